@@ -1,0 +1,1 @@
+"""LLVM IR emission that every back end shares."""

@@ -1,0 +1,176 @@
+"""Modules, functions and structured control flow, written as LLVM IR text.
+
+Text is about thirty times quicker to produce than `llvmlite.ir` objects.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from symgrad.compiler.llvm.values import SCALAR, Operand, Pointer, Reg, number_text, type_text
+from symgrad.ir.dtypes import DType
+
+# Without the last two, LLVM may split 512-bit vectors in half.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+
+class Module:
+    """A translation unit. `str()` gives its IR."""
+
+    def __init__(self) -> None:
+        self._functions: dict[str, Builder] = {}
+        self._declarations: dict[str, str] = {}
+
+    def function(self, name: str, result: DType | None = None, internal: bool = False) -> Builder:
+        """Starts a function. One with no `result` returns by itself at its end."""
+        self._functions[name] = Builder(self, name, result, internal)
+        return self._functions[name]
+
+    def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
+        self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
+    def __str__(self) -> str:
+        external = [text for name, text in self._declarations.items() if name not in self]
+        return "\n".join([*map(str, self._functions.values()), *external, ""])
+
+
+class Variable:
+    """A mutable local, which LLVM turns into registers."""
+
+    def __init__(self, builder: Builder, initial: Reg) -> None:
+        self._model = initial
+        self._address = builder.allocate(initial.type)
+        self.set(initial)
+
+    def get(self) -> Reg:
+        model = self._model
+        return model.builder.emit(model.dtype, model.lanes, f"load {model.type}, ptr {self._address}")
+
+    def set(self, value: Operand) -> None:
+        self._model.builder.line(f"store {self._model.like(value).typed}, ptr {self._address}")
+
+
+class Builder:
+    """Appends instructions to one function."""
+
+    def __init__(self, module: Module, name: str, result: DType | None, internal: bool) -> None:
+        self.module = module
+        self._result = result
+        returns = "void" if result is None else type_text(result)
+        self._head = f"define {'internal ' if internal else ''}{returns} @{name}"
+        self._parameters: list[str] = []
+        self._allocations: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def __str__(self) -> str:
+        head = f"{self._head}({', '.join(self._parameters)}) {_ATTRIBUTES} {{"
+        last = "  ret void" if self._result is None else "  unreachable"
+        return "\n".join([head, *self._allocations, *self._lines, last, "}", ""])
+
+    def parameter(self, name: str, dtype: DType = DType.int64, lanes: int = SCALAR) -> Reg:
+        value = Reg(self, dtype, lanes, f"%{name}")
+        self._parameters.append(value.typed)
+        return value
+
+    def pointer_parameter(self, name: str, dtype: DType = DType.uint8) -> Pointer:
+        self._parameters.append(f"ptr %{name}")
+        return Pointer(self, dtype, f"%{name}")
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " + text)
+
+    def assign(self, text: str) -> str:
+        """Emits an instruction that has a result, and returns the result's name."""
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {name} = {text}")
+        return name
+
+    def emit(self, dtype: DType, lanes: int, text: str) -> Reg:
+        return Reg(self, dtype, lanes, self.assign(text))
+
+    def allocate(self, kind: str) -> str:
+        """Reserves stack space for one value of an LLVM type, and returns its address."""
+        name = f"%s{next(self._numbers)}"
+        self._allocations.append(f"  {name} = alloca {kind}")
+        return name
+
+    def variable(self, initial: Reg) -> Variable:
+        return Variable(self, initial)
+
+    def constant(self, value: float, dtype: DType = DType.int64, lanes: int = SCALAR) -> Reg:
+        text = number_text(value, dtype)
+        return Reg(self, dtype, lanes, f"splat ({type_text(dtype)} {text})" if lanes else text)
+
+    def vector(self, values: Sequence[float], dtype: DType) -> Reg:
+        element = type_text(dtype)
+        text = ", ".join(f"{element} {number_text(value, dtype)}" for value in values)
+        return Reg(self, dtype, len(values), f"<{text}>")
+
+    def index(self, value: Reg | int) -> Reg:
+        return value if isinstance(value, Reg) else self.constant(value)
+
+    def first_lanes(self, count: Reg | int, lanes: int) -> Reg:
+        """The mask of the lanes below `count`, which must fit 32 bits."""
+        if isinstance(count, Reg):
+            return self.vector(range(lanes), DType.int32) < count.to(DType.int32)
+        return self.vector([lane < count for lane in range(lanes)], DType.bool)
+
+    def _call(self, result: str, callee: str, arguments: Sequence[Reg | Pointer | int]) -> str:
+        values = [self.constant(each) if isinstance(each, int) else each for each in arguments]
+        self.module.declare(result, callee, [value.type for value in values])
+        return f"call {result} @{callee}({', '.join(value.typed for value in values)})"
+
+    def call(self, callee: str, *arguments: Reg | Pointer | int) -> None:
+        self.line(self._call("void", callee, arguments))
+
+    def call_value(
+        self, dtype: DType, lanes: int, callee: str, *arguments: Reg | Pointer | int
+    ) -> Reg:
+        return self.emit(dtype, lanes, self._call(type_text(dtype, lanes), callee, arguments))
+
+    def return_(self, value: Reg | None = None) -> None:
+        self.line("ret void" if value is None else f"ret {value.typed}")
+        self._start(*self._labels("unreached"))
+
+    def _labels(self, *roles: str) -> list[str]:
+        number = next(self._numbers)
+        return [f"{role}{number}" for role in roles]
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        """Runs the block if a scalar condition holds."""
+        then, done = self._labels("then", "endif")
+        self.line(f"br {condition.typed}, label %{then}, label %{done}")
+        self._start(then)
+        yield
+        self.line(f"br label %{done}")
+        self._start(done)
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Reg]) -> Iterator[None]:
+        """Repeats the block while the scalar that `condition` emits holds."""
+        body, done = self._labels("loop", "done")
+        # Tested on entry and at the bottom, so that a trip takes one branch.
+        self.line(f"br {condition().typed}, label %{body}, label %{done}")
+        self._start(body)
+        yield
+        self.line(f"br {condition().typed}, label %{body}, label %{done}")
+        self._start(done)
+
+    @contextmanager
+    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
+        """Counts like `range`, upwards."""
+        counter = self.variable(self.index(start))
+        with self.while_(lambda: counter.get() < stop):
+            position = counter.get()
+            yield position
+            counter.set(position + step)

@@ -1,0 +1,1 @@
+"""Harnesses that check a graph's values and gradients."""

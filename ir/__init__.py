@@ -1,0 +1,1 @@
+"""Types, nodes, operator definitions, the verifier and the printer."""

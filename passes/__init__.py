@@ -1,0 +1,1 @@
+"""Passes over graphs: gradient, inference, decomposition, simplification, fusion, memory."""

@@ -1,0 +1,1 @@
+"""Fusion: which computations share a loop, and which share a tile."""

@@ -1,0 +1,1 @@
+"""Loads and runs compiled programs. Nothing here knows about graphs."""
