@@ -1,0 +1,99 @@
+"""The layout of floats, and the small steps that the maths functions share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TypeAlias
+
+from symgrad.compiler.llvm.values import Operand, Reg
+from symgrad.ir.dtypes import DType
+
+Coefficients: TypeAlias = Mapping[DType, Sequence[float]]
+"""A polynomial for each float dtype, constant term first."""
+
+LN2 = Fraction("0.6931471805599453094172321214581765680755")
+
+
+@dataclass(frozen=True)
+class Format:
+    integer: DType
+    """The signed dtype of the same width."""
+    fraction_bits: int
+    exponent_bits: int
+
+    @property
+    def bias(self) -> int:
+        return (1 << (self.exponent_bits - 1)) - 1
+
+    @property
+    def whole(self) -> float:
+        """From here on every float is an integer, so adding this rounds a fraction away."""
+        return 2.0**self.fraction_bits
+
+    def split(self, constant: Fraction, spare_bits: int = 0) -> tuple[float, float]:
+        """A constant in [1/2, 1) as a float that ends in `spare_bits` zeros, and what is left."""
+        scale = 1 << (self.fraction_bits + 1 - spare_bits)
+        head = Fraction(round(constant * scale), scale)
+        return float(head), float(constant - head)
+
+
+_FORMATS = {
+    DType.float32: Format(DType.int32, fraction_bits=23, exponent_bits=8),
+    DType.float64: Format(DType.int64, fraction_bits=52, exponent_bits=11),
+}
+
+
+def format_of(x: Reg) -> Format:
+    return _FORMATS[x.dtype]
+
+
+def bits_of(x: Reg) -> Reg:
+    return x.bitcast(format_of(x).integer)
+
+
+def polynomial(x: Reg, coefficients: Coefficients) -> Reg:
+    *lower, leading = coefficients[x.dtype]
+    total = x.like(leading)
+    for coefficient in reversed(lower):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def at_most(x: Reg, limit: float) -> Reg:
+    """The lesser of the two. NaN stays NaN."""
+    return x.like(limit).min(x)
+
+
+def at_least(x: Reg, limit: float) -> Reg:
+    """The greater of the two. NaN stays NaN."""
+    return x.like(limit).max(x)
+
+
+def with_sign_of(magnitude: Reg, x: Reg) -> Reg:
+    return magnitude.intrinsic("copysign", x)
+
+
+def nearest_integer(magnitude: Reg) -> Reg:
+    """Rounds a value in [0, `Format.whole`]. `llvm.roundeven` is a libm call on some machines."""
+    whole = format_of(magnitude).whole
+    return magnitude + whole - whole
+
+
+def exact_product(left: Reg, right: Operand) -> tuple[Reg, Reg]:
+    """The rounded product, and what rounding lost."""
+    product = left * right
+    return product, left.fma(right, -product)
+
+
+def exact_sum(larger: Reg, smaller: Reg) -> tuple[Reg, Reg]:
+    """The rounded sum, and what rounding lost. `larger` is the larger in magnitude, or zero."""
+    total = larger + smaller
+    return total, larger - total + smaller
+
+
+def broadcast(x: Reg, y: Reg) -> tuple[Reg, Reg]:
+    """Repeats a scalar that stands beside a vector."""
+    x = x.splat(x.lanes or y.lanes)
+    return x, x.like(y)

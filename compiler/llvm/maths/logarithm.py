@@ -1,0 +1,94 @@
+"""Logarithms, all from log(2**k (1 + f)) = k ln(2) + 2 atanh(s) with s = f / (2 + f)."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+from symgrad.compiler.llvm.maths import coefficients
+from symgrad.compiler.llvm.maths.floats import (
+    LN2,
+    bits_of,
+    exact_product,
+    exact_sum,
+    format_of,
+    polynomial,
+)
+from symgrad.compiler.llvm.values import Reg
+from symgrad.ir.dtypes import DType
+
+
+def log(x: Reg) -> Reg:
+    """Within 1 ULP."""
+    k, f = _decompose(x)
+    return _with_special_values(x, _combine(k, f, x.like(0)))
+
+
+def log1p(x: Reg) -> Reg:
+    """Within 2 ULP."""
+    total = 1 + x
+    k, f = _decompose_normal(total)
+    correction = (x - (total - 1)) / total
+    return x.eq(0).select(x, _with_special_values(total, _combine(k, f, correction)))
+
+
+def extended_log(x: Reg) -> tuple[Reg, Reg]:
+    """log(x) as a head and a tail, which add about as many bits as a float's exponent has.
+
+    The tail means nothing where the head is not finite.
+    """
+    layout = format_of(x)
+    k, f = _decompose(x)
+    divisor = 2 + f
+    s = f / divisor
+    square, square_lost = exact_product(s, s)
+    # What rounding took from s, times the slope of atanh. From here on s counts as exact.
+    correction = (-s).fma(f, s.fma(-2, f)) / (-square).fma(divisor, divisor)
+
+    cube, cube_lost = exact_product(square, s)
+    two_thirds, two_thirds_tail = layout.split(Fraction(2, 3))
+    cubic, cubic_lost = exact_product(cube, two_thirds)
+    higher = square.fma(polynomial(square, coefficients.EXTENDED_LOG), two_thirds_tail)
+    tail = square_lost.fma(s, cube_lost).fma(two_thirds, correction.fma(2, cubic_lost))
+
+    ln2_head, ln2_tail = layout.split(LN2, spare_bits=layout.exponent_bits)
+    head, first_lost = exact_sum(k * ln2_head, s + s)
+    head, second_lost = exact_sum(head, cubic)
+    head, tail = exact_sum(head, cube.fma(higher, k.fma(ln2_tail, first_lost + second_lost + tail)))
+    return _with_special_values(x, head), tail
+
+
+def _decompose(x: Reg) -> tuple[Reg, Reg]:
+    """k and f such that x = 2**k (1 + f) exactly, with 1 + f between sqrt(1/2) and sqrt(2)."""
+    layout = format_of(x)
+    subnormal = x < 2.0 ** (1 - layout.bias)
+    k, f = _decompose_normal(subnormal.select(x * layout.whole, x))
+    return subnormal.select(k - layout.fraction_bits, k), f
+
+
+def _decompose_normal(x: Reg) -> tuple[Reg, Reg]:
+    fraction_bits = format_of(x).fraction_bits
+    bits = bits_of(x)
+    k = (bits - bits_of(x.like(math.sqrt(0.5)))) >> fraction_bits
+    significand = (bits - (k << fraction_bits)).bitcast(x.dtype)
+    # Through 32 bits, as AVX2 cannot convert a vector of 64-bit integers.
+    return k.to(DType.int32).to(x.dtype), significand - 1
+
+
+def _combine(k: Reg, f: Reg, correction: Reg) -> Reg:
+    """k ln(2) + log(1 + f) + `correction`."""
+    layout = format_of(f)
+    ln2_head, ln2_tail = layout.split(LN2, spare_bits=layout.exponent_bits)
+    s = f / (2 + f)
+    square = s * s
+    # 2 s = f - f**2 / 2 + s f**2 / 2, which leaves the inexact s in the small terms alone.
+    half = f * 0.5
+    series = square.fma(polynomial(square, coefficients.LOG), half * f)
+    beyond_linear = (-half).fma(f, s.fma(series, k.fma(ln2_tail, correction)))
+    return k.fma(ln2_head, f + beyond_linear)
+
+
+def _with_special_values(x: Reg, logarithm: Reg) -> Reg:
+    """Completes a `logarithm` that is right for finite, positive x."""
+    not_positive = x.eq(0).select(x.like(-math.inf), math.nan)
+    return (x > 0).select((x < math.inf).select(logarithm, x), not_positive)

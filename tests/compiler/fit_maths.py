@@ -1,0 +1,194 @@
+"""Writes compiler/llvm/maths/coefficients.py. Run it as `python tests/compiler/fit_maths.py`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import mpmath as mp
+import numpy as np
+
+from symgrad.compiler.llvm.maths import coefficients
+from symgrad.compiler.llvm.maths.error_function import ERF_SERIES_LIMIT, ERFC_SLOPE
+from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
+
+POINTS = 160
+ROUNDS = 25
+
+HEADER = '''"""Near-minimax polynomials, constant term first. Written by tests/compiler/fit_maths.py.
+
+Beside each is the fit's relative error in the function that it serves, before any rounding.
+"""
+
+from symgrad.compiler.llvm.maths.floats import Coefficients
+from symgrad.ir.dtypes import DType
+'''
+
+
+@dataclass
+class Problem:
+    """Asks for p / q that minimises the greatest |weight * (p / q - target)| over `points`."""
+
+    points: list
+    target: Callable
+    weight: Callable
+    degree: int
+    denominator_degree: int = 0
+
+
+def chebyshev(low, high):
+    angles = (mp.pi * (index + 0.5) / POINTS for index in range(POINTS))
+    return [low + (high - low) * (1 - mp.cos(angle)) / 2 for angle in angles]
+
+
+def evaluate(polynomial, x):
+    return mp.fsum(coefficient * x**power for power, coefficient in enumerate(polynomial))
+
+
+def least_squares(rows, values, weights, scalar):
+    """Rounds the unknowns to `scalar` one at a time, so that the rest make up for each."""
+    columns = list(zip(*rows, strict=True))
+    weighted = [[w * entry for w, entry in zip(weights, each, strict=True)] for each in columns]
+    gram = mp.matrix([[mp.fdot(left, right) for right in columns] for left in weighted])
+    moments = mp.matrix([mp.fdot(left, values) for left in weighted])
+    if scalar is None:
+        return list(mp.lu_solve(gram, moments))
+    solution = []
+    for index in range(len(columns)):
+        solution.append(
+            mp.mpf(float(scalar(mp.lu_solve(gram[index:, index:], moments[index:, 0])[0])))
+        )
+        moments -= gram[:, index] * solution[-1]
+    return solution
+
+
+def fit(problem, scalar):
+    """Lawson's reweighted least squares on p - target * q, divided by the last round's q."""
+    points = problem.points
+    targets = [problem.target(x) for x in points]
+    weights = [problem.weight(x) for x in points]
+    # By rising power, so that the coefficients that matter most are rounded first.
+    terms = sorted(
+        [(power, "p") for power in range(problem.degree + 1)]
+        + [(power, "q") for power in range(1, problem.denominator_degree + 1)]
+    )
+    rows = [
+        [x**power * (1 if side == "p" else -target) for power, side in terms]
+        for x, target in zip(points, targets, strict=True)
+    ]
+    emphasis, q = [1] * POINTS, [1]
+    for turn in range(1, ROUNDS + 1):
+        scales = [
+            stress * (weight / evaluate(q, x)) ** 2
+            for x, weight, stress in zip(points, weights, emphasis, strict=True)
+        ]
+        solution = least_squares(rows, targets, scales, scalar if turn == ROUNDS else None)
+        p = [value for value, (_, side) in zip(solution, terms, strict=True) if side == "p"]
+        q = [1] + [value for value, (_, side) in zip(solution, terms, strict=True) if side == "q"]
+        errors = [
+            abs(weight * (evaluate(p, x) / evaluate(q, x) - target))
+            for x, target, weight in zip(points, targets, weights, strict=True)
+        ]
+        if turn > 3:  # q has settled
+            emphasis = [old * mp.sqrt(error) for old, error in zip(emphasis, errors, strict=True)]
+    return p, q, max(errors)
+
+
+def exp(degree, relative_to=mp.exp):
+    """exp(r) = 1 + r + r**2 p(r)"""
+    reach = mp.log(2) / 2 * 1.001
+    return Problem(
+        chebyshev(-reach, reach),
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2 / relative_to(r),
+        degree,
+    )
+
+
+def expm1(degree):
+    """expm1(r) = r + r**2 p(r)"""
+    return exp(degree, relative_to=mp.expm1)
+
+
+def odd_series(function, reach, known, power, degree):
+    """Fits function(x) = known(x) + x**power p(x**2)."""
+    return Problem(
+        [x**2 for x in chebyshev(-reach, reach)[POINTS // 2 :]] * 2,
+        lambda z: (function(mp.sqrt(z)) - known(mp.sqrt(z))) / mp.sqrt(z) ** power,
+        lambda z: mp.sqrt(z) ** power / function(mp.sqrt(z)),
+        degree,
+    )
+
+
+def tanh(degree):
+    """tanh(x) = x + x**3 p(x**2)"""
+    return odd_series(mp.tanh, TANH_SERIES_LIMIT, lambda x: x, 3, degree)
+
+
+def erf(degree):
+    """erf(x) = x + x p(x**2)"""
+    return odd_series(mp.erf, ERF_SERIES_LIMIT, lambda x: x, 1, degree)
+
+
+def twice_atanh(known, power, degree):
+    return odd_series(lambda s: 2 * mp.atanh(s), 3 - mp.sqrt(8), known, power, degree)
+
+
+def log(degree):
+    """2 atanh(s) = 2 s + s**3 p(s**2)"""
+    return twice_atanh(lambda s: 2 * s, 3, degree)
+
+
+def extended_log(degree):
+    """2 atanh(s) = 2 s + 2 s**3 / 3 + s**5 p(s**2)"""
+    return twice_atanh(lambda s: 2 * s + 2 * s**3 / 3, 5, degree)
+
+
+def erfc(degree, underflow):
+    """erfc(a) = exp(-a**2) / (1 + a (slope + p(a) / q(a)))"""
+
+    def scaled(a):
+        return mp.erfc(a) * mp.exp(a**2)
+
+    return Problem(
+        [2 * t / (1 - t) for t in chebyshev(0, underflow / (underflow + 2))],
+        lambda a: (1 / scaled(a) - 1) / a - ERFC_SLOPE,
+        lambda a: a * scaled(a),
+        degree,
+        degree,
+    )
+
+
+RECIPES = [  # with the arguments for float32 and for float64
+    (exp, [4], [9]),
+    (expm1, [5], [10]),
+    (tanh, [4], [11]),
+    (log, [2], [6]),
+    (extended_log, [2], [6]),
+    (erf, [6], [11]),
+    (erfc, [4, 10.1], [10, 27.3]),
+]
+
+
+def table(name, formula, fits, side):
+    lines = ["", f"# {formula}", f"{name}: Coefficients = {{"]
+    for scalar, fitted in fits.items():
+        lines.append(f"    DType.{scalar.__name__}: (  # 2**{float(mp.log(fitted[2], 2)):.1f}")
+        lines += [f"        {scalar(value)!s},".replace("e+", "e") for value in fitted[side]]
+        lines.append("    ),")
+    return "\n".join([*lines, "}", ""])
+
+
+def main():
+    mp.mp.prec = 500
+    text = HEADER
+    for recipe, single, double in RECIPES:
+        arguments = {np.float32: single, np.float64: double}
+        fits = {scalar: fit(recipe(*each), scalar) for scalar, each in arguments.items()}
+        is_rational = len(fits[np.float32][1]) > 1
+        for side, suffix in enumerate(["_NUMERATOR", "_DENOMINATOR"] if is_rational else [""]):
+            text += table(recipe.__name__.upper() + suffix, recipe.__doc__, fits, side)
+    Path(coefficients.__file__).write_text(text)
+
+
+if __name__ == "__main__":
+    main()
