@@ -1,0 +1,187 @@
+"""Single-threaded matrix products, with sizes and strides given at run time.
+
+An element of the result is summed in order of depth, in blocks whose length follows from `k` alone,
+so its bits do not depend on `m`, `n`, packing, or how a caller cuts up rows and columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.microkernel import MicroKernel, Product
+from symgrad.compiler.cpu.packing import define_packer
+from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.native import Machine
+
+_BLOCK_DEPTH = 256
+_BLOCK_BYTES = 256 * 1024
+
+
+class Matrix(NamedTuple):
+    """An operand where it lies. Strides count elements, and may be zero or negative."""
+
+    start: Pointer
+    row_stride: Reg | int
+    column_stride: Reg | int
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """Defines the product routines for one dtype and machine, and emits calls to them.
+
+    A product is `m x k` by `k x n`, and each size is at least 1.
+    """
+
+    dtype: DType
+    machine: Machine
+
+    @property
+    def rows(self) -> int:
+        """The height of the register tile."""
+        return 6
+
+    @property
+    def columns(self) -> int:
+        """The width of the register tile."""
+        return self._vectors * self._lanes
+
+    @property
+    def _vectors(self) -> int:
+        # Three quarters of the registers hold sums, and the rest hold factors.
+        return self.machine.vector_registers * 3 // 4 // self.rows
+
+    @property
+    def _lanes(self) -> int:
+        return self.machine.vector_bits // self.dtype.bits
+
+    def packed_left_size(self, m: int, k: int) -> int:
+        return -(-m // self.rows) * self.rows * k
+
+    def packed_right_size(self, k: int, n: int) -> int:
+        return -(-n // self.columns) * self.columns * k
+
+    def should_pack_left(self, m: int, n: int, k: int, row_stride: int, column_stride: int) -> bool:
+        return abs(column_stride) > 16 and k > 128
+
+    def should_pack_right(
+        self, m: int, n: int, k: int, row_stride: int, column_stride: int
+    ) -> bool:
+        return column_stride != 1 or m > 32
+
+    def pack_left(self, m: Reg | int, k: Reg | int, source: Matrix, target: Pointer) -> None:
+        """Emits a call that lays `source` out as `[ceil(m / rows)][k][rows]`."""
+        start, row_stride, column_stride = source
+        start.builder.call(
+            self._symbol("pack_left"), m, k, start, row_stride, column_stride, target
+        )
+
+    def pack_right(self, k: Reg | int, n: Reg | int, source: Matrix, target: Pointer) -> None:
+        """Emits a call that lays `source` out as `[ceil(n / columns)][k][columns]`."""
+        start, row_stride, column_stride = source
+        start.builder.call(
+            self._symbol("pack_right"), n, k, start, column_stride, row_stride, target
+        )
+
+    def multiply(
+        self,
+        m: Reg | int,
+        n: Reg | int,
+        k: Reg | int,
+        left: Matrix | Pointer,
+        right: Matrix | Pointer,
+        out: Pointer,
+        out_row_stride: Reg | int,
+        accumulate: Reg | bool,
+    ) -> None:
+        """Emits a call that writes the product to `out`, or adds it if `accumulate` holds.
+
+        A `Pointer` is a packed operand. The columns of `out`, and of a plain `right`, are adjacent.
+        """
+        index = out.builder.index
+        left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
+        right_tile_stride = 1 if isinstance(right, Matrix) else k
+        if isinstance(left, Pointer):
+            left = Matrix(left, 1, self.rows)
+        if isinstance(right, Pointer):
+            right = Matrix(right, self.columns, 1)
+        product = Product(
+            rows=index(m),
+            columns=index(n),
+            depth=index(k),
+            left=left.start,
+            right=right.start,
+            out=out,
+            left_tile_stride=index(left_tile_stride),
+            left_row_stride=index(left.row_stride),
+            left_depth_stride=index(left.column_stride),
+            right_tile_stride=index(right_tile_stride),
+            right_depth_stride=index(right.row_stride),
+            out_row_stride=index(out_row_stride),
+            accumulate=index(accumulate).to(DType.int64),
+        )
+        out.builder.call(self._symbol("multiply"), *product)
+
+    def library(self) -> Module:
+        """The routines that the emitted calls refer to."""
+        module = Module()
+        for routine, width in (("pack_left", self.rows), ("pack_right", self.columns)):
+            define_packer(module.function(self._symbol(routine)), self.dtype, width, self.machine)
+        for kernel in (*self._whole_kernels, *self._ragged_kernels):
+            builder = module.function(self._symbol(kernel.name), internal=True)
+            kernel.define(builder, self.dtype, self.machine)
+        self._define_multiply(module.function(self._symbol("multiply")))
+        return module
+
+    def _symbol(self, routine: str) -> str:
+        return f"gemm_{routine}_{self.dtype}"
+
+    @property
+    def _whole_kernels(self) -> list[MicroKernel]:
+        return [MicroKernel(rows, self._vectors, False) for rows in range(2, self.rows + 1, 2)]
+
+    @property
+    def _ragged_kernels(self) -> list[MicroKernel]:
+        return [MicroKernel(self.rows, vectors + 1, True) for vectors in range(self._vectors)]
+
+    def _define_multiply(self, builder: Builder) -> None:
+        product = Product.parameters(builder, self.dtype)
+        depth = _even_step(product.depth, builder.constant(_BLOCK_DEPTH))
+        panels = builder.constant(_BLOCK_BYTES // self.dtype.itemsize // self.columns) // depth
+        width = (
+            _even_step((product.columns + (self.columns - 1)) // self.columns, panels)
+            * self.columns
+        )
+        with builder.loop(0, product.columns, width) as column:
+            band = product.from_column(column, (product.columns - column).min(width))
+            with builder.loop(0, band.depth, depth) as level:
+                block = band.from_depth(level, (band.depth - level).min(depth))
+                with builder.loop(0, block.rows, self.rows) as row:
+                    self._multiply_strip(block.from_row(row, (block.rows - row).min(self.rows)))
+
+    def _multiply_strip(self, strip: Product) -> None:
+        builder = strip.out.builder
+        spare = strip.columns & (self.columns - 1)
+        whole = strip.columns - spare
+        with builder.when(whole > 0):
+            self._dispatch(
+                self._whole_kernels, (strip.rows - 1) >> 1, strip._replace(columns=whole)
+            )
+        with builder.when(spare > 0):
+            edge = strip.from_column(whole, spare)
+            self._dispatch(self._ragged_kernels, (spare - 1) // self._lanes, edge)
+
+    def _dispatch(self, kernels: Sequence[MicroKernel], choice: Reg, product: Product) -> None:
+        builder = choice.builder
+        for position, kernel in enumerate(kernels):
+            with builder.when(choice.eq(position)):
+                builder.call(self._symbol(kernel.name), *product)
+
+
+def _even_step(total: Reg, limit: Reg) -> Reg:
+    """The step, at most `limit`, that cuts `total` into the fewest and most even pieces."""
+    pieces = (total + limit - 1) // limit
+    return (total + pieces - 1) // pieces

@@ -1,0 +1,121 @@
+"""The innermost loops of a matrix product, which keep a tile of the result in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.partial import PartialVector, WholeVector
+from symgrad.compiler.llvm.builder import Builder
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.native import Machine
+
+
+class Product(NamedTuple):
+    """The arguments of a routine that multiplies. Packed operands and plain ones differ only here.
+
+    The tile whose corner is `(i, j)` reads from `left + i * left_tile_stride` and from
+    `right + j * right_tile_stride`. Within a tile, columns are adjacent.
+    """
+
+    rows: Reg
+    columns: Reg
+    depth: Reg
+    left: Pointer
+    right: Pointer
+    out: Pointer
+    left_tile_stride: Reg
+    left_row_stride: Reg
+    left_depth_stride: Reg
+    right_tile_stride: Reg
+    right_depth_stride: Reg
+    out_row_stride: Reg
+    accumulate: Reg
+
+    @classmethod
+    def parameters(cls, builder: Builder, dtype: DType) -> Product:
+        """Declares these as the parameters of the function being built."""
+        rows, columns, depth = map(builder.parameter, cls._fields[:3])
+        left, right, out = (builder.pointer_parameter(name, dtype) for name in cls._fields[3:6])
+        strides = map(builder.parameter, cls._fields[6:])
+        return cls(rows, columns, depth, left, right, out, *strides)
+
+    def from_row(self, row: Reg, rows: Reg) -> Product:
+        left = self.left + row * self.left_tile_stride
+        return self._replace(rows=rows, left=left, out=self.out + row * self.out_row_stride)
+
+    def from_column(self, column: Reg, columns: Reg) -> Product:
+        right = self.right + column * self.right_tile_stride
+        return self._replace(columns=columns, right=right, out=self.out + column)
+
+    def from_depth(self, level: Reg, depth: Reg) -> Product:
+        return self._replace(
+            depth=depth,
+            left=self.left + level * self.left_depth_stride,
+            right=self.right + level * self.right_depth_stride,
+            accumulate=self.accumulate | level,
+        )
+
+
+class MicroKernel(NamedTuple):
+    """Multiplies at most `rows` rows by a run of tiles that are `vectors` vectors wide.
+
+    A ragged one takes a single tile, whose last vector may be partial.
+    """
+
+    rows: int
+    vectors: int
+    ragged: bool
+
+    @property
+    def name(self) -> str:
+        return f"tile_{self.rows}x{self.vectors}{'_ragged' if self.ragged else ''}"
+
+    def define(self, builder: Builder, dtype: DType, machine: Machine) -> None:
+        product = Product.parameters(builder, dtype)
+        lanes = machine.vector_bits // dtype.bits
+        # Rows that the product lacks repeat its last one, and store the same values again.
+        last = product.rows - 1
+        rows = [builder.constant(0), *(last.min(row) for row in range(1, self.rows))]
+        lefts = [product.left + row * product.left_row_stride for row in rows]
+        outs = [product.out + row * product.out_row_stride for row in rows]
+        spans = [WholeVector(lanes)] * self.vectors
+        if self.ragged:
+            partial = PartialVector(product.columns - (self.vectors - 1) * lanes, lanes, machine)
+            self._tile(product, lefts, product.right, outs, [*spans[:-1], partial])
+        else:
+            with builder.loop(0, product.columns, self.vectors * lanes) as column:
+                right = product.right + column * product.right_tile_stride
+                self._tile(product, lefts, right, [out + column for out in outs], spans)
+
+    def _tile(
+        self,
+        product: Product,
+        lefts: Sequence[Pointer],
+        right: Pointer,
+        outs: Sequence[Pointer],
+        spans: Sequence[WholeVector | PartialVector],
+    ) -> None:
+        builder, lanes = right.builder, spans[0].lanes
+
+        def load(row: Pointer) -> list[Reg]:
+            return [span.load(row + vector * lanes) for vector, span in enumerate(spans)]
+
+        zero = builder.constant(0, right.dtype, lanes)
+        sums = [[builder.variable(zero) for _ in spans] for _ in lefts]
+        with builder.loop(0, product.depth) as level:
+            factors = load(right + level * product.right_depth_stride)
+            offset = level * product.left_depth_stride
+            for left, row in zip(lefts, sums, strict=True):
+                element = (left + offset).load().splat(lanes)
+                for factor, total in zip(factors, row, strict=True):
+                    total.set(element.intrinsic("fmuladd", factor, total.get()))
+        # Every load comes before every store, or a repeated row would be added twice.
+        with builder.when(product.accumulate.ne(0)):
+            for out, row in zip(outs, sums, strict=True):
+                for before, total in zip(load(out), row, strict=True):
+                    total.set(total.get() + before)
+        for out, row in zip(outs, sums, strict=True):
+            for vector, (span, total) in enumerate(zip(spans, row, strict=True)):
+                span.store(out + vector * lanes, total.get())

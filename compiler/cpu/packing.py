@@ -1,0 +1,136 @@
+"""Copies an operand of a matrix product into the order in which the micro-kernels read it.
+
+The two operands pack alike. Each is a number of *lines* (the left's rows, the right's columns) that
+run along the summed axis, the *depth*. A *panel* holds `width` lines as `[depth][width]`. What the
+last panel holds beyond the last line is unspecified.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad.compiler.cpu.partial import PartialVector
+from symgrad.compiler.llvm.builder import Builder
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.native import Machine
+
+# Source rows that a copy reads side by side. More would evict each other from an 8-way cache
+# when their stride is a power of two.
+_COPY_DEPTH = 8
+
+
+def define_packer(builder: Builder, dtype: DType, width: int, machine: Machine) -> None:
+    """Fills in `void(lines, depth, source, line_stride, depth_stride, target)`."""
+    _Packer(builder, dtype, width, machine).emit()
+
+
+class _Packer:
+    def __init__(self, builder: Builder, dtype: DType, width: int, machine: Machine) -> None:
+        self.builder, self.width, self.machine = builder, width, machine
+        self.lanes = min(machine.vector_bits // dtype.bits, 1 << (width - 1).bit_length())
+        self.lines = builder.parameter("lines")
+        self.depth = builder.parameter("depth")
+        self.source = builder.pointer_parameter("source", dtype)
+        self.line_stride = builder.parameter("line_stride")
+        self.depth_stride = builder.parameter("depth_stride")
+        self.target = builder.pointer_parameter("target", dtype)
+
+    def emit(self) -> None:
+        builder = self.builder
+        with builder.when(self.line_stride.eq(1)):
+            self._copy()
+            builder.return_()
+        with builder.when(self.depth_stride.eq(1) & (self.depth >= self.lanes)):
+            self._transpose()
+            builder.return_()
+        self._gather()
+
+    def _copy(self) -> None:
+        """Adjacent lines: each depth of a panel is one run of the source."""
+        builder, width = self.builder, self.width
+        whole = self.lines - self.lines % width
+        with builder.loop(0, self.depth, _COPY_DEPTH) as top:
+            bottom = (top + _COPY_DEPTH).min(self.depth)
+            with builder.loop(0, whole, width) as first:
+                source, panel = self.source + first, self._panel(first)
+                with builder.loop(top, bottom) as level:
+                    (panel + level * width).store((source + level * self.depth_stride).load(width))
+        with builder.loop(whole, self.lines, self.lanes) as first:
+            line = self._group_start(first - whole)
+            partial = PartialVector(self.lines - whole - line, self.lanes, self.machine)
+            source, target = self.source + (whole + line), self._panel(whole) + line
+            with builder.loop(0, self.depth) as level:
+                self._store_group(target, level, partial.load(source + level * self.depth_stride))
+
+    def _transpose(self) -> None:
+        """Contiguous lines: squares of `lanes` lines are turned over in registers."""
+        builder, lanes = self.builder, self.lanes
+        with builder.loop(0, self.lines, self.width) as first:
+            count = (self.lines - first).min(self.width)
+            with builder.loop(0, count, lanes) as nominal:
+                line = self._group_start(nominal)
+                # Past the last line, that line is read again.
+                sources = [
+                    self.source + (first + (line + each).min(count - 1)) * self.line_stride
+                    for each in range(min(lanes, self.width))
+                ]
+                with builder.loop(0, self.depth, lanes) as top:
+                    level = top.min(self.depth - lanes)  # the last square overlaps the one before
+                    square = [(source + level).load(lanes) for source in sources]
+                    square += square[: lanes - len(square)]
+                    target = self._panel(first) + (level * self.width + line)
+                    for offset, vector in enumerate(_transposed(square)):
+                        self._store_group(target, offset, vector)
+
+    def _gather(self) -> None:
+        """Any strides, an element at a time."""
+        builder, width = self.builder, self.width
+        with builder.loop(0, self.lines, width) as first:
+            count = (self.lines - first).min(width)
+            with builder.loop(0, self.depth) as level:
+                source = self.source + (first * self.line_stride + level * self.depth_stride)
+                target = self._panel(first) + level * width
+                with builder.loop(0, count) as line:
+                    (target + line).store((source + line * self.line_stride).load())
+
+    def _panel(self, first_line: Reg) -> Pointer:
+        return self.target + first_line * self.depth
+
+    def _group_start(self, line: Reg) -> Reg:
+        """Moves a vector of lines back, if need be, so that it ends within the panel."""
+        return line.min(max(self.width - self.lanes, 0)) if self.width % self.lanes else line
+
+    def _store_group(self, target: Pointer, level: Reg | int, vector: Reg) -> None:
+        fitted = vector.shuffle(range(self.width)) if self.width < self.lanes else vector
+        (target + level * self.width).store(fitted)
+
+
+def _transposed(square: Sequence[Reg]) -> list[Reg]:
+    """Transposes a square of vectors, by shuffles that are each one instruction.
+
+    Wide registers shuffle cheaply only within their 128-bit blocks, or by whole blocks. So the
+    small squares inside the blocks are transposed first, and then the square of blocks.
+    """
+    lanes = len(square)
+    block = 128 // square[0].dtype.bits
+    groups = [_riffled(square[top : top + block], 1, block) for top in range(0, lanes, block)]
+    across = [_riffled(vectors, block, lanes) for vectors in zip(*groups, strict=True)]
+    return [vector for vectors in zip(*across, strict=True) for vector in vectors]
+
+
+def _riffled(vectors: Sequence[Reg], unit: int, span: int) -> Sequence[Reg]:
+    """Transposes the units of `unit` lanes within each `span` lanes, by repeated interleaving."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
+    low = [
+        operand + start + offset + lane
+        for start in range(0, lanes, span)
+        for offset in range(0, span // 2, unit)
+        for operand in (0, lanes)
+        for lane in range(unit)
+    ]
+    high = [pick + span // 2 for pick in low]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [one.shuffle(picks, other) for one, other in pairs for picks in (low, high)]
+    return vectors
