@@ -14,7 +14,8 @@ from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
 POINTS = 160
 ROUNDS = 25
 
-HEADER = '''"""Near-minimax polynomials, constant term first. Written by tests/compiler/fit_maths.py.
+HEADER = '''\
+"""Near-minimax polynomials, constant term first. Written by tests/compiler/fit_maths.py.
 
 Beside each is the fit's relative error in the function that it serves, before any rounding.
 """
@@ -112,7 +113,7 @@ def expm1(degree):
 def odd_series(function, reach, known, power, degree):
     """Fits function(x) = known(x) + x**power p(x**2)."""
     return Problem(
-        [x**2 for x in chebyshev(-reach, reach)[POINTS // 2 :]] * 2,
+        chebyshev(0, reach**2),
         lambda z: (function(mp.sqrt(z)) - known(mp.sqrt(z))) / mp.sqrt(z) ** power,
         lambda z: mp.sqrt(z) ** power / function(mp.sqrt(z)),
         degree,
@@ -173,7 +174,7 @@ def table(name, formula, fits, side):
     lines = ["", f"# {formula}", f"{name}: Coefficients = {{"]
     for scalar, fitted in fits.items():
         lines.append(f"    DType.{scalar.__name__}: (  # 2**{float(mp.log(fitted[2], 2)):.1f}")
-        lines += [f"        {scalar(value)!s},".replace("e+", "e") for value in fitted[side]]
+        lines += [f"        {scalar(value)!s}," for value in fitted[side]]
         lines.append("    ),")
     return "\n".join([*lines, "}", ""])
 

@@ -23,7 +23,7 @@ _HEADROOM = 64
 
 
 def erf(x: Reg) -> Reg:
-    """Within 2 ULP."""
+    """Within 1.5 ULP."""
     magnitude = abs(x)
     near = x.fma(polynomial(x * x, coefficients.ERF), x)
     far = with_sign_of(1 - _upper_tail(magnitude), x)

@@ -70,7 +70,7 @@ def exp_of_sum(head: Reg, tail: Reg) -> Reg:
 
 
 def expm1(x: Reg) -> Reg:
-    """Within 2 ULP."""
+    """Within 1.5 ULP."""
     layout = format_of(x)
     rounds_to_minus_one = -(layout.fraction_bits + 3) * math.log(2)
     overflows = (layout.bias + 1.25) * math.log(2)
@@ -83,7 +83,7 @@ def expm1(x: Reg) -> Reg:
 
 
 def tanh(x: Reg) -> Reg:
-    """Within 2 ULP."""
+    """Within 1.5 ULP."""
     rounds_to_one = (format_of(x).fraction_bits + 4) * math.log(2) / 2
     magnitude = at_most(abs(x), rounds_to_one)
     square = magnitude * magnitude

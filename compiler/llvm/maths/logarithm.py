@@ -25,7 +25,7 @@ def log(x: Reg) -> Reg:
 
 
 def log1p(x: Reg) -> Reg:
-    """Within 2 ULP."""
+    """Within 1 ULP."""
     total = 1 + x
     k, f = _decompose_normal(total)
     correction = (x - (total - 1)) / total

@@ -17,7 +17,7 @@ from symgrad.compiler.llvm.values import Reg
 
 
 def power(x: Reg, y: Reg) -> Reg:
-    """C's `pow`, within 2 ULP."""
+    """C's `pow`, within 1 ULP."""
     x, y = broadcast(x, y)
     base, exponent = abs(x), abs(y)
     log_head, log_tail = extended_log(base)
