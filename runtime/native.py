@@ -2,15 +2,50 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+_T = TypeVar("_T")
+
+# The reentrant lock that llvmlite takes around each call. A child forked in the middle of another
+# thread's call would inherit it held, and LLVM half updated.
+_llvm_lock = llvm.ffi.lib._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_llvm_lock.__enter__,
+        after_in_parent=_llvm_lock.__exit__,
+        after_in_child=_llvm_lock.__exit__,
+    )
+
+
+def once(make: Callable[[], _T]) -> Callable[[], _T]:
+    """Like `functools.cache`, but threads that race to the first call share one result."""
+    made: list[_T] = []
+
+    @functools.wraps(make)
+    def get() -> _T:
+        if not made:
+            with _llvm_lock:
+                if not made:
+                    made.append(make())
+        return made[0]
+
+    return get
+
+
+def keep_forever(owner: object) -> None:
+    """Leaks a reference, for what native threads may still use while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 @dataclass(frozen=True)
@@ -44,22 +79,24 @@ def host() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def _enable_host_target() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+
+
 @functools.cache
 def _target_machine(machine: Machine) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if machine.triple == host().triple:
+        _enable_host_target()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
     )
 
 
-def _prepare(source: str, machine: Machine) -> tuple[Any, Any]:
-    target = _target_machine(machine)
-    # A context of its own, so that the module's types and constants are freed with it.
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple = machine.triple
-    module.data_layout = str(target.target_data)
-    module.verify()
+def _optimise(module: Any, target: Any) -> None:
     # Our IR is vectorised already. O3 would triple the compile time for a few percent.
     with (
         llvm.create_pipeline_tuning_options(speed_level=1) as tuning,
@@ -69,27 +106,39 @@ def _prepare(source: str, machine: Machine) -> tuple[Any, Any]:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, builder)
-    return target, module
+
+
+@contextmanager
+def _prepared(source: str, machine: Machine) -> Iterator[Any]:
+    target = _target_machine(machine)
+    # A context of its own, so that the module's types and constants are freed with it. The module
+    # must go first, which the garbage collector would not promise after an error.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple = machine.triple
+        module.data_layout = str(target.target_data)
+        module.verify()
+        _optimise(module, target)
+        yield module
 
 
 def object_code(source: str, machine: Machine) -> bytes:
     """Compiles a module of LLVM IR into a relocatable object."""
-    target, module = _prepare(source, machine)
-    with module:
-        return bytes(target.emit_object(module))
+    with _prepared(source, machine) as module:
+        return bytes(_target_machine(machine).emit_object(module))
 
 
 def assembly(source: str, machine: Machine) -> str:
     """The code of `object_code`, as text."""
-    target, module = _prepare(source, machine)
-    with module:
-        return str(target.emit_assembly(module))
+    with _prepared(source, machine) as module:
+        return str(_target_machine(machine).emit_assembly(module))
 
 
-@functools.cache
+@once
 def _jit() -> Any:
-    _target_machine(host())
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    _enable_host_target()
+    jit = llvm.create_lljit_compiler(suppress_errors=True)
+    keep_forever(jit)
+    return jit
 
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again

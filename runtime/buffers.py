@@ -1,0 +1,61 @@
+"""NumPy arrays in the form that compiled code reads and writes."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.runtime.program import ALIGNMENT
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
+@functools.cache
+def _physical_memory() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, OSError, ValueError):
+        return sys.maxsize - ALIGNMENT
+
+
+def checked_size(shape: Sequence[int], dtype: DType) -> int:
+    """The bytes in an array, or a `MemoryError` if the machine has fewer.
+
+    A system that overcommits would grant them, and kill the process when they are touched.
+    """
+    size = math.prod(map(int, shape)) * dtype.itemsize
+    if size > _physical_memory():
+        raise MemoryError(
+            f"an array of shape {tuple(shape)} and dtype {dtype} needs {size:,} bytes, "
+            f"and this machine has {_physical_memory():,}"
+        )
+    return size
+
+
+def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
+    """An uninitialised array that starts on a multiple of `ALIGNMENT`."""
+    space = np.empty(checked_size(shape, dtype) + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype.numpy, space, offset=-address_of(space) % ALIGNMENT)
+
+
+def aligned(array: Array) -> Array:
+    """The array, copied unless it is C-contiguous and starts on a multiple of `ALIGNMENT`."""
+    if array.flags.c_contiguous and array.dtype.isnative and address_of(array) % ALIGNMENT == 0:
+        return array
+    copy = aligned_empty(array.shape, as_dtype(array.dtype))
+    copy[...] = array
+    return copy
+
+
+def conform(array: Array, dtype: DType) -> Array:
+    """The array as an `Executable` accepts it, copied only if it must be."""
+    plain = np.asarray(array, dtype.numpy, order="C")
+    return plain if plain.flags.aligned else plain.copy()

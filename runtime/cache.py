@@ -1,0 +1,117 @@
+"""Object code and whole programs, kept so that they are compiled once."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import json
+import pkgutil
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.runtime import disk, native
+from symgrad.runtime.buffers import aligned
+from symgrad.runtime.native import Machine
+from symgrad.runtime.program import ArraySpec, Fault, Program
+
+_RECENT_OBJECTS = 4096  # of a few kilobytes each
+
+# Least recently used first. It needs no lock: at worst, threads that race compile a source twice.
+_recent: OrderedDict[str, bytes] = OrderedDict()
+
+
+def digest(*parts: str | bytes) -> str:
+    """A hash of the parts, their types and the boundaries between them."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        hasher.update(f"{'s' if isinstance(part, str) else 'b'}{len(data)}:".encode())
+        hasher.update(data)
+    return hasher.hexdigest()
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Stands for LLVM, the way we run it, the ABI and the format of entries."""
+    files = ("native.py", "program.py", "cache.py")
+    sources = (pkgutil.get_data("symgrad.runtime", name) or b"" for name in files)
+    return digest(native.LLVM_VERSION, llvmlite.__version__, *sources)
+
+
+def compiled_object(source: str, machine: Machine, persist: bool = False) -> bytes:
+    """`native.object_code`, remembered by this process and, with `persist`, on disk."""
+    key = digest(_toolchain(), machine.triple, machine.cpu, machine.features, source) + ".object"
+    stored = disk.read(key) if persist else None
+    code = _recent.pop(key, None) or bytes(stored or native.object_code(source, machine))
+    if persist and stored is None:
+        disk.write(key, [code])
+    _recent[key] = code
+    if len(_recent) > _RECENT_OBJECTS:
+        _recent.popitem(last=False)
+    return code
+
+
+# A program's entry is the length of a JSON header, the header, the objects and the constants.
+_LENGTH_BYTES = 8
+
+
+def _program_key(key: str) -> str:
+    return digest(_toolchain(), key) + ".program"
+
+
+def _encode_specs(specs: Iterable[ArraySpec]) -> list[Any]:
+    return [(shape, dtype.name) for shape, dtype in specs]
+
+
+def _decode_specs(specs: list[Any]) -> tuple[ArraySpec, ...]:
+    return tuple(ArraySpec(tuple(shape), DType[name]) for shape, name in specs)
+
+
+def store_program(key: str, program: Program) -> None:
+    constants = [aligned(constant) for constant in program.constants]
+    blobs = [*program.objects, *(each.reshape(-1).view(np.uint8).data for each in constants)]
+    fields = {
+        "arguments": _encode_specs(program.arguments),
+        "parameters": _encode_specs(program.parameters),
+        "outputs": _encode_specs(program.outputs),
+        "constants": _encode_specs(ArraySpec(c.shape, as_dtype(c.dtype)) for c in constants),
+        "arena_bytes": program.arena_bytes,
+        "scratch_bytes": program.scratch_bytes,
+        "faults": program.faults,
+        "objects": len(program.objects),
+        "blob_sizes": [len(blob) for blob in blobs],
+    }
+    header = json.dumps(fields, default=int).encode()
+    disk.write(_program_key(key), [len(header).to_bytes(_LENGTH_BYTES), header, *blobs])
+
+
+def load_program(key: str) -> Program | None:
+    entry = disk.read(_program_key(key))
+    if entry is None:
+        return None
+    header_end = _LENGTH_BYTES + int.from_bytes(entry[:_LENGTH_BYTES])
+    fields = json.loads(bytes(entry[_LENGTH_BYTES:header_end]))
+    bounds = itertools.accumulate(fields["blob_sizes"], initial=header_end)
+    blobs = [entry[start:stop] for start, stop in itertools.pairwise(bounds)]
+    objects, constants = blobs[: fields["objects"]], blobs[fields["objects"] :]
+    return Program(
+        objects=tuple(map(bytes, objects)),
+        arguments=_decode_specs(fields["arguments"]),
+        parameters=_decode_specs(fields["parameters"]),
+        outputs=_decode_specs(fields["outputs"]),
+        constants=tuple(
+            aligned(np.frombuffer(blob, dtype.numpy).reshape(shape))
+            for blob, (shape, dtype) in zip(
+                constants, _decode_specs(fields["constants"]), strict=True
+            )
+        ),
+        arena_bytes=fields["arena_bytes"],
+        scratch_bytes=fields["scratch_bytes"],
+        faults=tuple(Fault(*fault) for fault in fields["faults"]),
+    )

@@ -1,0 +1,307 @@
+; The shim between Python and every compiled program: `call(args: tuple, kwargs: dict)`.
+;
+; It returns the outputs, or the status of a program that failed, or NotImplemented if the
+; arguments are not exactly what the program takes. Arguments are borrowed from `args` and `kwargs`,
+; which no other thread may change meanwhile. executable.py defines %Head, the header of a Python
+; object, whose field 1 is its type; and it builds the tables below.
+
+; The public fields of NumPy's array.
+%Array = type {
+  %Head,
+  ptr,        ; 1 data
+  i32,        ; 2 rank
+  ptr,        ; 3 shape
+  ptr,        ; 4 strides
+  ptr,        ; 5 base
+  ptr,        ; 6 dtype
+  i32         ; 7 flags
+}
+
+; An argument or an output.
+%Port = type {
+  ptr,        ; 0 slot: where the program looks for the array's data
+  ptr,        ; 1 dtype
+  i32,        ; 2 rank
+  ptr,        ; 3 shape
+  ptr         ; 4 name, of an argument
+}
+
+%Table = type {
+  ptr,        ; 0 symgrad_run
+  ptr,        ; 1 slots
+  ptr,        ; 2 arena
+  ptr,        ; 3 pool
+  ptr,        ; 4 the arguments' ports
+  i64,        ; 5 their number
+  ptr,        ; 6 the outputs' ports
+  i64,        ; 7 their number
+  i64         ; 8 whether the one output is returned bare, not in a list
+}
+
+@name = private constant [5 x i8] c"call\00"
+@method = constant { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null } ; METH_FASTCALL
+
+@ndarray = external global i8
+@NotImplemented = external global i8
+
+declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
+declare ptr @PyErr_Occurred()
+declare i32 @PyErr_BadArgument()
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i64 @PyTuple_Size(ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare i64 @PyDict_Size(ptr)
+declare ptr @PyDict_GetItemWithError(ptr, ptr)
+declare ptr @PyList_New(i64)
+declare i32 @PyList_SetItem(ptr, i64, ptr)
+declare ptr @PyLong_FromLongLong(i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare i8 @PyArray_EquivTypes(ptr, ptr)
+declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+
+; `self` is a tuple: the table's address, and then all that the table points at.
+define internal ptr @call(ptr %self, ptr %operands, i64 %count) nounwind {
+entry:
+  %has.both = icmp eq i64 %count, 2
+  br i1 %has.both, label %bind, label %misused
+
+misused:
+  call i32 @PyErr_BadArgument()
+  ret ptr null
+
+bind:
+  %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %table = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %args = load ptr, ptr %operands
+  %kwargs.at = getelementptr ptr, ptr %operands, i64 1
+  %kwargs = load ptr, ptr %kwargs.at
+  %bound = call i1 @bind_arguments(ptr %table, ptr %args, ptr %kwargs)
+  br i1 %bound, label %allocate, label %unbound
+
+unbound:
+  %error = call ptr @PyErr_Occurred()
+  %only.mismatched = icmp eq ptr %error, null
+  br i1 %only.mismatched, label %decline, label %raise
+
+decline:
+  call void @Py_IncRef(ptr @NotImplemented)
+  ret ptr @NotImplemented
+
+allocate:
+  %result = call ptr @new_result(ptr %table)
+  %no.memory = icmp eq ptr %result, null
+  br i1 %no.memory, label %raise, label %run
+
+raise:
+  ret ptr null
+
+run:
+  %slots.at = getelementptr %Table, ptr %table, i64 0, i32 1
+  %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
+  %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
+  %thread = call ptr @PyEval_SaveThread()
+  %symgrad_run = load ptr, ptr %table
+  %slots = load ptr, ptr %slots.at
+  %arena = load ptr, ptr %arena.at
+  %pool = load ptr, ptr %pool.at
+  %status = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %pool)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %succeeded = icmp eq i32 %status, 0
+  br i1 %succeeded, label %done, label %fault
+
+done:
+  ret ptr %result
+
+fault:
+  call void @Py_DecRef(ptr %result)
+  %wide.status = sext i32 %status to i64
+  %status.object = call ptr @PyLong_FromLongLong(i64 %wide.status)
+  ret ptr %status.object
+}
+
+; Fills the arguments' slots, and says whether they all matched. It may leave an exception set.
+define internal i1 @bind_arguments(ptr %table, ptr %args, ptr %kwargs) nounwind {
+entry:
+  %ports.at = getelementptr %Table, ptr %table, i64 0, i32 4
+  %wanted.at = getelementptr %Table, ptr %table, i64 0, i32 5
+  %ports = load ptr, ptr %ports.at
+  %wanted = load i64, ptr %wanted.at
+  %positional = call i64 @PyTuple_Size(ptr %args)
+  %named = call i64 @PyDict_Size(ptr %kwargs)
+  %either = or i64 %positional, %named
+  %right.types = icmp sge i64 %either, 0
+  ; With the count right and every name found, no keyword is unknown or repeats a position.
+  %given = add i64 %positional, %named
+  %right.count = icmp eq i64 %given, %wanted
+  %plausible = and i1 %right.types, %right.count
+  br i1 %plausible, label %next, label %no
+
+next:
+  %index = phi i64 [ 0, %entry ], [ %next.index, %check ]
+  %finished = icmp eq i64 %index, %wanted
+  br i1 %finished, label %yes, label %find
+
+find:
+  %port = getelementptr %Port, ptr %ports, i64 %index
+  %is.positional = icmp slt i64 %index, %positional
+  br i1 %is.positional, label %by.position, label %by.name
+
+by.position:
+  %item = call ptr @PyTuple_GetItem(ptr %args, i64 %index)
+  br label %check
+
+by.name:
+  %name.at = getelementptr %Port, ptr %port, i64 0, i32 4
+  %name = load ptr, ptr %name.at
+  %value = call ptr @PyDict_GetItemWithError(ptr %kwargs, ptr %name)
+  %absent = icmp eq ptr %value, null
+  br i1 %absent, label %no, label %check
+
+check:
+  %object = phi ptr [ %item, %by.position ], [ %value, %by.name ]
+  %bound = call i1 @bind_argument(ptr %port, ptr %object)
+  %next.index = add i64 %index, 1
+  br i1 %bound, label %next, label %no
+
+yes:
+  ret i1 true
+
+no:
+  ret i1 false
+}
+
+define internal i1 @bind_argument(ptr %port, ptr %object) nounwind {
+entry:
+  %type.at = getelementptr %Head, ptr %object, i64 0, i32 1
+  %type = load ptr, ptr %type.at
+  %is.array = icmp eq ptr %type, @ndarray
+  br i1 %is.array, label %check.layout, label %no
+
+check.layout:
+  %flags.at = getelementptr %Array, ptr %object, i64 0, i32 7
+  %flags = load i32, ptr %flags.at
+  %layout = and i32 %flags, 257                   ; C_CONTIGUOUS | ALIGNED
+  %is.dense = icmp eq i32 %layout, 257
+  %rank.at = getelementptr %Array, ptr %object, i64 0, i32 2
+  %wanted.rank.at = getelementptr %Port, ptr %port, i64 0, i32 2
+  %rank = load i32, ptr %rank.at
+  %wanted.rank = load i32, ptr %wanted.rank.at
+  %same.rank = icmp eq i32 %rank, %wanted.rank
+  %right.layout = and i1 %is.dense, %same.rank
+  %shape.at = getelementptr %Array, ptr %object, i64 0, i32 3
+  %wanted.shape.at = getelementptr %Port, ptr %port, i64 0, i32 3
+  %shape = load ptr, ptr %shape.at
+  %wanted.shape = load ptr, ptr %wanted.shape.at
+  br i1 %right.layout, label %next.axis, label %no
+
+next.axis:
+  %axis = phi i32 [ 0, %check.layout ], [ %following, %check.extent ]
+  %same.shape = icmp eq i32 %axis, %rank
+  br i1 %same.shape, label %check.dtype, label %check.extent
+
+check.extent:
+  %extent.at = getelementptr i64, ptr %shape, i32 %axis
+  %wanted.extent.at = getelementptr i64, ptr %wanted.shape, i32 %axis
+  %extent = load i64, ptr %extent.at
+  %wanted.extent = load i64, ptr %wanted.extent.at
+  %same.extent = icmp eq i64 %extent, %wanted.extent
+  %following = add i32 %axis, 1
+  br i1 %same.extent, label %next.axis, label %no
+
+check.dtype:
+  %dtype.at = getelementptr %Array, ptr %object, i64 0, i32 6
+  %wanted.dtype.at = getelementptr %Port, ptr %port, i64 0, i32 1
+  %dtype = load ptr, ptr %dtype.at
+  %wanted.dtype = load ptr, ptr %wanted.dtype.at
+  %identical = icmp eq ptr %dtype, %wanted.dtype
+  br i1 %identical, label %yes, label %compare.dtypes
+
+compare.dtypes:                                   ; an unpickled array has a dtype of its own
+  %equivalence = call i8 @PyArray_EquivTypes(ptr %dtype, ptr %wanted.dtype)
+  %equivalent = icmp ne i8 %equivalence, 0
+  br i1 %equivalent, label %yes, label %no
+
+yes:
+  call void @fill_slot(ptr %port, ptr %object)
+  ret i1 true
+
+no:
+  ret i1 false
+}
+
+define internal void @fill_slot(ptr %port, ptr %array) nounwind {
+  %data.at = getelementptr %Array, ptr %array, i64 0, i32 1
+  %data = load ptr, ptr %data.at
+  %slot = load ptr, ptr %port
+  store ptr %data, ptr %slot
+  ret void
+}
+
+; The object that a successful call returns, with its slots filled; or null, with an exception set.
+define internal ptr @new_result(ptr %table) nounwind {
+entry:
+  %ports.at = getelementptr %Table, ptr %table, i64 0, i32 6
+  %count.at = getelementptr %Table, ptr %table, i64 0, i32 7
+  %bare.at = getelementptr %Table, ptr %table, i64 0, i32 8
+  %ports = load ptr, ptr %ports.at
+  %count = load i64, ptr %count.at
+  %bare = load i64, ptr %bare.at
+  %is.bare = icmp ne i64 %bare, 0
+  br i1 %is.bare, label %one, label %many
+
+one:
+  %only = call ptr @new_output(ptr %ports)
+  ret ptr %only
+
+many:
+  %list = call ptr @PyList_New(i64 %count)
+  %no.list = icmp eq ptr %list, null
+  br i1 %no.list, label %fail, label %next
+
+next:
+  %index = phi i64 [ 0, %many ], [ %next.index, %append ]
+  %finished = icmp eq i64 %index, %count
+  br i1 %finished, label %done, label %allocate
+
+allocate:
+  %port = getelementptr %Port, ptr %ports, i64 %index
+  %array = call ptr @new_output(ptr %port)
+  %no.array = icmp eq ptr %array, null
+  br i1 %no.array, label %fail, label %append
+
+append:
+  call i32 @PyList_SetItem(ptr %list, i64 %index, ptr %array)
+  %next.index = add i64 %index, 1
+  br label %next
+
+done:
+  ret ptr %list
+
+fail:
+  call void @Py_DecRef(ptr %list)                 ; which may be null, or partly filled
+  ret ptr null
+}
+
+define internal ptr @new_output(ptr %port) nounwind {
+entry:
+  %dtype.at = getelementptr %Port, ptr %port, i64 0, i32 1
+  %rank.at = getelementptr %Port, ptr %port, i64 0, i32 2
+  %shape.at = getelementptr %Port, ptr %port, i64 0, i32 3
+  %dtype = load ptr, ptr %dtype.at
+  %rank = load i32, ptr %rank.at
+  %shape = load ptr, ptr %shape.at
+  call void @Py_IncRef(ptr %dtype)                ; NumPy takes this reference, even if it fails
+  %array = call ptr @PyArray_NewFromDescr(
+      ptr @ndarray, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null, i32 0, ptr null)
+  %failed = icmp eq ptr %array, null
+  br i1 %failed, label %done, label %fill
+
+fill:
+  call void @fill_slot(ptr %port, ptr %array)
+  br label %done
+
+done:
+  ret ptr %array
+}

@@ -1,0 +1,141 @@
+"""A program loaded into this process, behind the native callable of call.ll."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
+from typing import Any, TypeAlias
+
+from symgrad.ir.dtypes import Array, DType
+from symgrad.runtime import native, numpy_abi, pool, resident
+from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
+from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
+from symgrad.runtime.program import ENTRY_POINT, ArraySpec, Program
+
+Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class _Port(ctypes.Structure):
+    """`%Port` in call.ll."""
+
+    _fields_ = (
+        ("slot", c_void_p),
+        ("dtype", py_object),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("name", py_object),
+    )
+
+
+class _Table(ctypes.Structure):
+    """`%Table` in call.ll. ctypes keeps alive whatever its typed fields point at."""
+
+    _fields_ = (
+        ("run", c_void_p),
+        ("slots", POINTER(c_void_p)),
+        ("arena", c_void_p),
+        ("pool", POINTER(pool.Handle)),
+        ("arguments", POINTER(_Port)),
+        ("argument_count", c_int64),
+        ("outputs", POINTER(_Port)),
+        ("output_count", c_int64),
+        ("single_output", c_int64),
+    )
+
+
+class Executable:
+    """A program linked to its parameters, with an arena and a number of threads of its own.
+
+    `call(args, kwargs)` takes the first arguments from a tuple, and the rest from a dict by their
+    `names`. It returns the outputs, in a list unless `single_output`; or the program's status, as
+    an int, if that is not 0. It returns `NotImplemented`, having run nothing, unless each argument
+    has the right shape and dtype and is as `buffers.conform` would leave it.
+
+    `call` keeps alive all that it needs. It must not be entered twice at once.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        names: Sequence[str],
+        parameters: Sequence[Array],
+        single_output: bool,
+    ) -> None:
+        _check_interface(program, names, parameters, single_output)
+        threads = pool.thread_count()
+        arena_bytes = program.arena_bytes + threads * program.scratch_bytes
+        arena = aligned_empty((arena_bytes,), DType.uint8)
+        constants = [aligned(constant) for constant in program.constants]
+        library = native.Library(program.objects, [ENTRY_POINT])
+
+        # The shim fills in the arguments and the outputs at each call.
+        addresses = [0] * len(names) + [*map(address_of, parameters)]
+        first_output = len(addresses)
+        addresses += [0] * len(program.outputs) + [*map(address_of, constants)]
+        slots = (c_void_p * len(addresses))(*addresses)
+        arguments = _ports(program.arguments, slots, 0)
+        for port, name in zip(arguments, names, strict=True):
+            port.name = sys.intern(str(name))  # as keywords are, so that they match by identity
+
+        table = _Table(
+            run=library.address(ENTRY_POINT),
+            slots=slots,
+            arena=address_of(arena),
+            pool=ctypes.pointer(pool.Handle(threads)),
+            arguments=arguments,
+            argument_count=len(names),
+            outputs=_ports(program.outputs, slots, first_output),
+            output_count=len(program.outputs),
+            single_output=single_output,
+        )
+        self.call = _bind_shim(table, library, arena, *parameters, *constants)
+
+
+def _check_interface(
+    program: Program, names: Sequence[str], parameters: Sequence[Array], single_output: bool
+) -> None:
+    """Nothing checks these later, and a mistake in them would corrupt memory."""
+    if len(names) != len(program.arguments) or len(parameters) != len(program.parameters):
+        raise ValueError("the program takes another number of arguments or parameters")
+    if single_output and len(program.outputs) != 1:
+        raise ValueError(f"the program has {len(program.outputs)} outputs, not a single one")
+    for array, (shape, dtype) in zip(parameters, program.parameters, strict=True):
+        is_dense = array.flags.c_contiguous and array.flags.aligned
+        if not is_dense or array.shape != shape or array.dtype != dtype.numpy:
+            raise ValueError(f"a parameter is not a dense {dtype} array of shape {shape}")
+    for shape, dtype in program.outputs:
+        checked_size(shape, dtype)
+
+
+def _ports(
+    specs: Sequence[ArraySpec], slots: ctypes.Array[c_void_p], first_slot: int
+) -> ctypes.Array[_Port]:
+    ports = (_Port * len(specs))()
+    for index, (shape, dtype) in enumerate(specs):
+        slot = ctypes.addressof(slots) + (first_slot + index) * POINTER_BYTES
+        ports[index] = _Port(slot, dtype.numpy, len(shape), (c_int64 * len(shape))(*shape))
+    return ports
+
+
+def shim_source() -> str:
+    head = f"%Head = type {{ [{OBJECT_HEAD_BYTES - POINTER_BYTES} x i8], ptr }}\n"
+    return resident.source("call.ll", head)
+
+
+@native.once
+def _shim() -> native.Library:
+    imports = {**numpy_abi.symbols(), "NotImplemented": id(NotImplemented)}
+    return resident.load(shim_source(), ["method"], imports)
+
+
+_new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _bind_shim(table: _Table, *referents: object) -> Call:
+    state = (ctypes.addressof(table), table, *referents)
+    call: Call = _new_builtin(_shim().address("method"), state, None)
+    return call
