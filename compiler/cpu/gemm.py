@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symgrad.compiler.cpu.microkernel import MicroKernel, Product
+from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES, MicroKernel, Product
 from symgrad.compiler.cpu.packing import define_packer
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
-_BLOCK_DEPTH = 256
-_BLOCK_BYTES = 256 * 1024
+_KIB = 1024
+_L1_BYTES = 32 * _KIB
+_DEPTH_BYTES = 2 * _KIB  # of each left row, so that a strip of them stays in L1
 
 
 class Matrix(NamedTuple):
@@ -58,19 +59,39 @@ class Gemm:
     def _lanes(self) -> int:
         return self.machine.vector_bits // self.dtype.bits
 
+    @property
+    def _block_bytes(self) -> int:
+        """Half of the least L2 cache among processors with this vector width."""
+        return (512 if self.machine.vector_bits == 512 else 256) * _KIB
+
     def packed_left_size(self, m: int, k: int) -> int:
+        """In elements."""
         return -(-m // self.rows) * self.rows * k
 
     def packed_right_size(self, k: int, n: int) -> int:
+        """In elements."""
         return -(-n // self.columns) * self.columns * k
 
     def should_pack_left(self, m: int, n: int, k: int, row_stride: int, column_stride: int) -> bool:
-        return abs(column_stride) > 16 and k > 128
+        return self._packing_pays(self.rows, k, column_stride, uses=n // self.columns)
 
     def should_pack_right(
         self, m: int, n: int, k: int, row_stride: int, column_stride: int
     ) -> bool:
-        return column_stride != 1 or m > 32
+        return column_stride != 1 or self._packing_pays(
+            self.columns, k, row_stride, uses=m // self.rows
+        )
+
+    def _packing_pays(self, width: int, k: int, depth_stride: int, uses: int) -> bool:
+        """Whether a panel that `uses` tiles read is worth a copy. The limits are measured ones."""
+        step = abs(depth_stride) * self.dtype.itemsize
+        reach = k * step
+        if step <= max(width * self.dtype.itemsize, CACHE_LINE_BYTES) or reach <= _L1_BYTES:
+            return False
+        # The widest tile has four times the arithmetic with which to hide each strided load.
+        if self.machine.vector_bits == 512:
+            return uses >= (8 if reach >= 2048 * _KIB else 32)
+        return uses >= (4 if reach >= 512 * _KIB else 16)
 
     def pack_left(self, m: Reg | int, k: Reg | int, source: Matrix, target: Pointer) -> None:
         """Emits a call that lays `source` out as `[ceil(m / rows)][k][rows]`."""
@@ -141,6 +162,7 @@ class Gemm:
 
     @property
     def _whole_kernels(self) -> list[MicroKernel]:
+        # Even heights only: each kernel takes some 7 ms to compile.
         return [MicroKernel(rows, self._vectors, False) for rows in range(2, self.rows + 1, 2)]
 
     @property
@@ -148,13 +170,12 @@ class Gemm:
         return [MicroKernel(self.rows, vectors + 1, True) for vectors in range(self._vectors)]
 
     def _define_multiply(self, builder: Builder) -> None:
+        """A block of the right operand stays in L2 while strips of the left one pass over it."""
         product = Product.parameters(builder, self.dtype)
-        depth = _even_step(product.depth, builder.constant(_BLOCK_DEPTH))
-        panels = builder.constant(_BLOCK_BYTES // self.dtype.itemsize // self.columns) // depth
-        width = (
-            _even_step((product.columns + (self.columns - 1)) // self.columns, panels)
-            * self.columns
-        )
+        itemsize = self.dtype.itemsize
+        depth = _even_step(product.depth, _DEPTH_BYTES // itemsize)
+        panels_that_fit = builder.constant(self._block_bytes // (self.columns * itemsize)) // depth
+        width = _even_step(_pieces(product.columns, self.columns), panels_that_fit) * self.columns
         with builder.loop(0, product.columns, width) as column:
             band = product.from_column(column, (product.columns - column).min(width))
             with builder.loop(0, band.depth, depth) as level:
@@ -163,6 +184,7 @@ class Gemm:
                     self._multiply_strip(block.from_row(row, (block.rows - row).min(self.rows)))
 
     def _multiply_strip(self, strip: Product) -> None:
+        """One tile's rows at most: the whole tiles, and then the columns that are left over."""
         builder = strip.out.builder
         spare = strip.columns & (self.columns - 1)
         whole = strip.columns - spare
@@ -181,7 +203,10 @@ class Gemm:
                 builder.call(self._symbol(kernel.name), *product)
 
 
-def _even_step(total: Reg, limit: Reg) -> Reg:
+def _pieces(total: Reg, size: Reg | int) -> Reg:
+    return (total + size - 1) // size
+
+
+def _even_step(total: Reg, limit: Reg | int) -> Reg:
     """The step, at most `limit`, that cuts `total` into the fewest and most even pieces."""
-    pieces = (total + limit - 1) // limit
-    return (total + pieces - 1) // pieces
+    return _pieces(total, _pieces(total, limit))

@@ -11,6 +11,8 @@ from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
+CACHE_LINE_BYTES = 64
+
 
 class Product(NamedTuple):
     """The arguments of a routine that multiplies. Packed operands and plain ones differ only here.
@@ -31,7 +33,7 @@ class Product(NamedTuple):
     right_tile_stride: Reg
     right_depth_stride: Reg
     out_row_stride: Reg
-    accumulate: Reg
+    accumulate: Reg  # add to `out` unless this is zero
 
     @classmethod
     def parameters(cls, builder: Builder, dtype: DType) -> Product:
@@ -50,6 +52,7 @@ class Product(NamedTuple):
         return self._replace(columns=columns, right=right, out=self.out + column)
 
     def from_depth(self, level: Reg, depth: Reg) -> Product:
+        """A stretch of the sum. Each after the first adds to what the earlier ones left."""
         return self._replace(
             depth=depth,
             left=self.left + level * self.left_depth_stride,
@@ -87,7 +90,10 @@ class MicroKernel(NamedTuple):
         else:
             with builder.loop(0, product.columns, self.vectors * lanes) as column:
                 right = product.right + column * product.right_tile_stride
-                self._tile(product, lefts, right, [out + column for out in outs], spans)
+                targets = [out + column for out in outs]
+                for target in targets:
+                    _prefetch(target, self.vectors * lanes)
+                self._tile(product, lefts, right, targets, spans)
 
     def _tile(
         self,
@@ -119,3 +125,11 @@ class MicroKernel(NamedTuple):
         for out, row in zip(outs, sums, strict=True):
             for vector, (span, total) in enumerate(zip(spans, row, strict=True)):
                 span.store(out + vector * lanes, total.get())
+
+
+def _prefetch(start: Pointer, count: int) -> None:
+    """Asks for `count` elements of the result now, to have them in L1 when the sums are done."""
+    builder = start.builder
+    read, keep_close, data = (builder.constant(flag, DType.int32) for flag in (0, 3, 1))
+    for offset in range(0, count, CACHE_LINE_BYTES // start.dtype.itemsize):
+        builder.call("llvm.prefetch.p0", start + offset, read, keep_close, data)

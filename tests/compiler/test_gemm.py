@@ -15,6 +15,7 @@ from tests.machines import AVX2, AVX512, NEON, RUNNABLE, SSE2
 FLOATS = [DType.float32, DType.float64]
 PACKINGS = list(itertools.product([False, True], repeat=2))
 PADDING = 1234.5
+LIBC = ctypes.CDLL(None)
 
 
 def guarded(size, dtype, at_end=True):
@@ -24,12 +25,9 @@ def guarded(size, dtype, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, usable + 2 * page), np.uint8)
     for guard in (0, page + usable):
         address = ctypes.c_void_p(memory.ctypes.data + guard)
-        assert _libc.mprotect(address, ctypes.c_size_t(page), 0) == 0
+        assert LIBC.mprotect(address, ctypes.c_size_t(page), 0) == 0
     start = page + (usable - length if at_end else 0)
     return memory[start : start + length].view(dtype)
-
-
-_libc = ctypes.CDLL(None)
 
 
 def laid_out(values, row_stride, column_stride, at_end=True, gaps=np.nan):
@@ -296,3 +294,14 @@ def test_the_tile_stays_in_registers(gemm):
 def test_a_right_operand_with_spread_columns_is_always_packed():
     gemm = Gemm(DType.float32, host())
     assert all(gemm.should_pack_right(1, 1, 1, 1, stride) for stride in (-1, 0, 2))
+
+
+@pytest.mark.parametrize("gemm", gemms([AVX2, AVX512]), ids=gemm_id)
+def test_only_operands_that_are_spread_out_and_reused_are_worth_packing(gemm):
+    size = 2000
+    assert gemm.should_pack_left(size, size, size, 1, size)
+    assert gemm.should_pack_right(size, size, size, -size, 1)
+    assert not gemm.should_pack_left(size, size, size, size, 1)
+    assert not gemm.should_pack_right(size, gemm.columns, size, gemm.columns, 1)
+    assert not gemm.should_pack_left(size, 1, size, 1, size)
+    assert not gemm.should_pack_right(1, size, size, size, 1)
