@@ -199,28 +199,18 @@ done:
 ; Waits until no worker is inside the job, which is closed.
 define internal void @await_workers(i64 %members) nounwind {
 entry:
-  %patience = load i64, ptr @patience
   br label %check
 
 check:
-  %index = phi i64 [ 1, %entry ], [ %next.index, %left ], [ %index, %spin ], [ %index, %yield ]
-  %spins = phi i64 [ 0, %entry ], [ %spins, %left ], [ %more.spins, %spin ], [ %spins, %yield ]
+  %index = phi i64 [ 1, %entry ], [ %next.index, %left ], [ %index, %spin ]
+  %spins = phi i64 [ 0, %entry ], [ %spins, %left ], [ %more.spins, %spin ]
   %active.at = getelementptr %Seat, ptr @seats, i64 %index, i32 2
   %active = load atomic i64, ptr %active.at seq_cst, align 8
   %has.left = icmp eq i64 %active, 0
-  br i1 %has.left, label %left, label %wait
-
-wait:
-  %patient = icmp slt i64 %spins, %patience
-  br i1 %patient, label %spin, label %yield
+  br i1 %has.left, label %left, label %spin
 
 spin:
-  call void @pause()
-  %more.spins = add i64 %spins, 1
-  br label %check
-
-yield:                                            ; the worker may be waiting for this very core
-  call void @yield_processor()
+  %more.spins = call i64 @spin_once(i64 %spins)
   br label %check
 
 left:
@@ -299,8 +289,7 @@ idle:
   br i1 %patient, label %spin, label %doze
 
 spin:
-  call void @pause()
-  %more.spins = add i64 %spins, 1
+  %more.spins = call i64 @spin_once(i64 %spins)
   br label %watch
 
 doze:
@@ -319,8 +308,26 @@ sleep:
   br label %watch
 }
 
+; One turn of a busy wait, which it counts. Every few microseconds it offers the core to others,
+; since the thread that we are waiting for may be queued behind us.
+define internal i64 @spin_once(i64 %spins) nounwind {
+entry:
+  call void @pause()
+  %more.spins = add i64 %spins, 1
+  %phase = and i64 %more.spins, 255
+  %is.due = icmp eq i64 %phase, 0
+  br i1 %is.due, label %yield, label %done
+
+yield:
+  call void @yield_processor()
+  br label %done
+
+done:
+  ret i64 %more.spins
+}
+
 ; Pauses `count` times, for pool.py to measure: a pause takes 3 to 50 ns, by processor.
-define void @spin(i64 %count) nounwind {
+define void @pause_often(i64 %count) nounwind {
 entry:
   br label %again
 

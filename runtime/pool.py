@@ -71,7 +71,7 @@ def source(machine: native.Machine) -> str:
 def _library() -> native.Library:
     library = resident.load(
         source(native.host()),
-        exports=["parallel", "patience", "spin", "forget_threads"],
+        exports=["parallel", "patience", "pause_often", "forget_threads"],
         imports={"yield_processor": _yield_address()},
     )
     patience = ctypes.c_int64.from_address(library.address("patience"))
@@ -92,10 +92,10 @@ def _yield_address() -> int:
 
 def _seconds_per_pause(library: native.Library) -> float:
     # PYFUNCTYPE keeps the GIL, which another thread might be slow to give back.
-    spin = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library.address("spin"))
+    pause_often = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library.address("pause_often"))
     pauses, timings = 1000, []
     for _ in range(3):
         start = time.perf_counter()
-        spin(pauses)
+        pause_often(pauses)
         timings.append(time.perf_counter() - start)
     return max(min(timings) / pauses, 1e-9)
