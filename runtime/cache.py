@@ -14,7 +14,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
-from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.runtime import disk, native
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.native import Machine
@@ -73,9 +73,14 @@ def _decode_specs(specs: list[Any]) -> tuple[ArraySpec, ...]:
     return tuple(ArraySpec(tuple(shape), DType[name]) for shape, name in specs)
 
 
+def _decode_array(blob: memoryview, spec: ArraySpec) -> Array:
+    return aligned(np.frombuffer(blob, spec.dtype.numpy).reshape(spec.shape))
+
+
 def store_program(key: str, program: Program) -> None:
     constants = [aligned(constant) for constant in program.constants]
-    blobs = [*program.objects, *(each.reshape(-1).view(np.uint8).data for each in constants)]
+    blobs = [memoryview(code) for code in program.objects]
+    blobs += [constant.reshape(-1).view(np.uint8).data for constant in constants]
     fields = {
         "arguments": _encode_specs(program.arguments),
         "parameters": _encode_specs(program.parameters),
@@ -105,12 +110,7 @@ def load_program(key: str) -> Program | None:
         arguments=_decode_specs(fields["arguments"]),
         parameters=_decode_specs(fields["parameters"]),
         outputs=_decode_specs(fields["outputs"]),
-        constants=tuple(
-            aligned(np.frombuffer(blob, dtype.numpy).reshape(shape))
-            for blob, (shape, dtype) in zip(
-                constants, _decode_specs(fields["constants"]), strict=True
-            )
-        ),
+        constants=tuple(map(_decode_array, constants, _decode_specs(fields["constants"]))),
         arena_bytes=fields["arena_bytes"],
         scratch_bytes=fields["scratch_bytes"],
         faults=tuple(Fault(*fault) for fault in fields["faults"]),
