@@ -130,6 +130,30 @@ class Census:
         assert seen == set(range(threads))
 
 
+def rendezvous(threads):
+    """A callable that runs a job which ends only if every thread takes one of its tasks."""
+    kernel = f"""
+      declare i32 @sched_yield()
+      define internal void @kernel(ptr %arrivals, i64 %task, ptr %scratch) nounwind {{
+        atomicrmw add ptr %arrivals, i64 1 seq_cst
+        br label %wait
+      wait:
+        call i32 @sched_yield()
+        %arrived = load atomic i64, ptr %arrivals seq_cst, align 8
+        %everyone = icmp eq i64 %arrived, {threads}
+        br i1 %everyone, label %done, label %wait
+      done:
+        ret void
+      }}"""
+    body = f"""
+      store i64 0, ptr %arena
+      %parallel = load ptr, ptr %pool
+      call void %parallel(ptr %pool, ptr @kernel, ptr %arena, i64 {threads}, ptr null, i64 0)
+      ret i32 0"""
+    call = Executable(program(body, helpers=kernel, arena_bytes=8), [], [], False).call
+    return lambda: call((), {})
+
+
 def run_python(script, **environment):
     """Runs a script in a fresh interpreter, which must exit cleanly, and returns its output."""
     done = subprocess.run(
