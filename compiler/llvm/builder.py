@@ -49,7 +49,9 @@ class Variable:
 
     def get(self) -> Reg:
         model = self._model
-        return model.builder.emit(model.dtype, model.lanes, f"load {model.type}, ptr {self._address}")
+        return model.builder.emit(
+            model.dtype, model.lanes, f"load {model.type}, ptr {self._address}"
+        )
 
     def set(self, value: Operand) -> None:
         self._model.builder.line(f"store {self._model.like(value).typed}, ptr {self._address}")
@@ -121,12 +123,16 @@ class Builder:
             return self.vector(range(lanes), DType.int32) < count.to(DType.int32)
         return self.vector([lane < count for lane in range(lanes)], DType.bool)
 
-    def _call(self, result: str, callee: str, arguments: Sequence[Reg | Pointer | int]) -> str:
+    def _call(
+        self, result: str, callee: str | Pointer, arguments: Sequence[Reg | Pointer | int]
+    ) -> str:
         values = [self.constant(each) if isinstance(each, int) else each for each in arguments]
-        self.module.declare(result, callee, [value.type for value in values])
-        return f"call {result} @{callee}({', '.join(value.typed for value in values)})"
+        if isinstance(callee, str):
+            self.module.declare(result, callee, [value.type for value in values])
+        function = f"@{callee}" if isinstance(callee, str) else callee.text
+        return f"call {result} {function}({', '.join(value.typed for value in values)})"
 
-    def call(self, callee: str, *arguments: Reg | Pointer | int) -> None:
+    def call(self, callee: str | Pointer, *arguments: Reg | Pointer | int) -> None:
         self.line(self._call("void", callee, arguments))
 
     def call_value(

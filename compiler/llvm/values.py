@@ -192,7 +192,9 @@ class Reg:
     def intrinsic(self, name: str, *others: Operand) -> Reg:
         """Calls `llvm.<name>`, whose operands and result all have this value's type."""
         callee = f"llvm.{name}.{type_suffix(self.dtype, self.lanes)}"
-        return self.builder.call_value(self.dtype, self.lanes, callee, self, *map(self.like, others))
+        return self.builder.call_value(
+            self.dtype, self.lanes, callee, self, *map(self.like, others)
+        )
 
     def fma(self, factor: Operand, addend: Operand) -> Reg:
         """`self * factor + addend`, rounded once."""
@@ -288,6 +290,10 @@ class Pointer:
             return self._masked_read("load", "ptr", "p0", self.text, mask)
         text = f"load {type_text(self._stored, lanes)}, {self.typed}, align {self.dtype.itemsize}"
         return self.builder.emit(self._stored, lanes, text).to(self.dtype)
+
+    def load_pointer(self, dtype: DType) -> Pointer:
+        """The address that is stored here, as that of a `dtype`."""
+        return Pointer(self.builder, dtype, self.builder.assign(f"load ptr, {self.typed}"))
 
     def store(self, value: Reg, mask: Reg | None = None) -> None:
         if mask is not None:

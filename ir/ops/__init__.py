@@ -1,1 +1,7 @@
-"""Operator definitions."""
+"""Operator definitions. Importing this package registers those of every module in it."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,110 @@
+"""The CPU's preferences: how to cut statements into tiles, and how long a tile should be.
+
+Time is counted in additions of one vector lane. Nothing here may depend on the number of threads,
+or the order of a sum, and so its bits, would.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from symgrad.compiler.cpu.gemm import Gemm
+from symgrad.compiler.loops import Schedule
+from symgrad.ir.primitives import Cumulation, Elementwise
+from symgrad.passes.fusion.regions import Effort
+from symgrad.passes.fusion.statements import Buffer, Statement
+from symgrad.passes.fusion.tiling import UNCUT, Cut
+from symgrad.runtime.native import Machine
+
+_LANES = 16
+_LAUNCH = 16_000
+_SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
+_LOOP_ENTRY = 32
+_CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
+_MOST_TASKS = 64
+_LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
+_L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
+
+
+@dataclass(frozen=True)
+class CpuCosts:
+    machine: Machine
+
+    def effort(self, statement: Statement, cut: Cut) -> Effort:
+        effort = self._product(statement, cut) if statement.is_product else _loops(statement, cut)
+        if cut.crosses(statement):
+            return effort.plus(Effort(_LAUNCH, per_tile=6 * statement.write.buffer.size))
+        return effort
+
+    def _product(self, statement: Statement, cut: Cut) -> Effort:
+        *batch, m, n, k = statement.shape
+        count = math.prod(batch)
+        work = count * m * k * -(-n // _LANES) * _LANES / 2
+        left, right = count * m * k, count * k * n
+        *right_batch, _, across, _ = statement.reads[1].layout.strides
+        if cut == Cut(len(batch), len(batch) + 1):
+            # Every tile reads the whole right factor, which is packed ahead unless it is a stack.
+            packing = 0 if across == 1 else _LAUNCH + 8 * right
+            return Effort(work + packing, right * (4 if any(right_batch) else 1.5), multiple=2)
+        if cut == Cut(len(batch) + 1, len(batch) + 2):
+            columns = Gemm(statement.write.buffer.dtype, self.machine).columns
+            return Effort(work + 3 * right, left * 1.5, multiple=columns)
+        return Effort(work + (0 if across == 1 else 3 * right))
+
+    def traffic(self, buffer: Buffer) -> float:
+        return buffer.nbytes
+
+    def time(self, effort: Effort, extent: int) -> float:
+        most = min(-(-extent // effort.multiple), effort.work / _SMALLEST_TASK, _CORE_COUNTS[-1])
+        choices = range(max(int(most), 1).bit_length())
+        return _LAUNCH + min(_time(effort, 1 << power) for power in choices)
+
+    def schedule(
+        self, effort: Effort, extent: int, local_bytes: float, accumulates: bool
+    ) -> Schedule:
+        """The tile that best trades overheads against parallelism and against fitting a cache."""
+        footprint = local_bytes + effort.reread_bytes
+
+        def time(tile: int) -> float:
+            spill = (
+                0 if tile * footprint <= _L1_BYTES else 0.5 if tile * footprint <= _L2_BYTES else 2
+            )
+            return _time(
+                effort.plus(Effort(spill * footprint * extent)), -(-extent // tile), effort.work
+            )
+
+        lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
+        tile = min((min(n + -n % effort.multiple, extent) for n in lengths), key=time)
+        tasks = max(1, min(_MOST_TASKS, int(effort.work // _SMALLEST_TASK)))
+        per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
+        return Schedule(tile, min(per_task, _LONGEST_RUN) if accumulates else per_task)
+
+
+def _time(effort: Effort, tiles: int, shareable: float = math.inf) -> float:
+    tasks = max(1, min(tiles, shareable / _SMALLEST_TASK))
+    share = sum(1 / min(cores, tasks) for cores in _CORE_COUNTS) / len(_CORE_COUNTS)
+    return (effort.work + effort.per_tile * tiles) * share
+
+
+def _loops(statement: Statement, cut: Cut) -> Effort:
+    shape, op, folded = statement.shape, statement.op, statement.folded
+    weight = op.cost if isinstance(op, Elementwise) else 1
+    down_columns = bool(folded) and folded[-1] < len(shape) - 1
+    itemsize = statement.write.buffer.dtype.itemsize
+    if isinstance(op, Cumulation) and not down_columns:
+        weight *= _LANES
+    if down_columns and folded[-1] < cut.start + (cut == UNCUT) * len(shape):
+        weight *= 4 if math.prod(shape) * itemsize > _L2_BYTES else 1  # long strides miss the cache
+    work = math.prod(shape) * weight
+    if cut == UNCUT:
+        return Effort(work)
+    outer, inner = math.prod(shape[: cut.start]), math.prod(shape[cut.stop :])
+    # A tile that cuts the innermost axis ends each run in a part of a vector.
+    per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 else 0)
+    return Effort(
+        work,
+        per_tile=outer * per_run,
+        reread_bytes=inner * itemsize if down_columns and cut.crosses(statement) else 0,
+        multiple=_LANES if inner == 1 and outer > 1 else 1,
+    )

@@ -1,0 +1,82 @@
+"""A kernel as the LLVM function that the thread pool calls for each task."""
+
+from __future__ import annotations
+
+import itertools
+from contextlib import ExitStack
+
+from symgrad.compiler.cpu.gemm import Gemm, Matrix
+from symgrad.compiler.cpu.nests import emit_nest
+from symgrad.compiler.cpu.scope import Scope
+from symgrad.compiler.llvm.builder import Module
+from symgrad.compiler.llvm.values import Pointer
+from symgrad.compiler.loops import COUNT, START, TASK, Kernel, Nest, Operand, Pack, Product
+from symgrad.ir.dtypes import DType
+from symgrad.passes.memory import plan_arena
+from symgrad.runtime.native import Machine
+
+
+def kernel_module(kernel: Kernel, name: str, machine: Machine) -> Module:
+    """Its arguments are words: the status's address and first fault, the buffers, and the sizes."""
+    module = Module()
+    builder = module.function(name)
+    arguments = builder.pointer_parameter("arguments", DType.int64)
+    task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
+    words = (arguments + position for position in itertools.count())
+    status, first_fault = next(words).load_pointer(DType.int32), next(words).load().to(DType.int32)
+    pointers = {buffer: next(words).load_pointer(buffer.dtype) for buffer in kernel.buffers}
+    for buffer, offset in plan_arena(kernel.local_uses).offsets.items():
+        pointers[buffer] = (scratch + offset).to(buffer.dtype)
+    scope = Scope(builder, machine, pointers, status, first_fault)
+    scope.variables = {TASK: task} | {size: next(words).load() for size in kernel.sizes}
+
+    tile, per_task = kernel.schedule
+    extent = builder.index(scope.value(kernel.extent))
+    start = first = task * (tile * per_task)
+    with ExitStack() as tiles:
+        if per_task > 1:
+            stop = (first + tile * per_task).min(extent)
+            start = tiles.enter_context(builder.loop(first, stop, tile))
+        scope.variables |= {START: start, COUNT: (extent - start).min(tile)}
+        scope.follows_a_tile = start.ne(first)
+        for stage in kernel.stages:
+            match stage:
+                case Nest():
+                    emit_nest(stage, scope)
+                case Pack():
+                    _emit_pack(stage, scope)
+                case Product():
+                    _emit_product(stage, scope)
+    return module
+
+
+def _factor(operand: Operand, scope: Scope) -> Matrix | Pointer:
+    first = scope.address(operand.first)
+    return first if operand.strides is None else Matrix(first, *operand.strides)
+
+
+def _emit_pack(pack: Pack, scope: Scope) -> None:
+    gemm = Gemm(pack.target.buffer.dtype, scope.machine)
+    source = _factor(pack.source, scope)
+    assert isinstance(source, Matrix)
+    routine = gemm.pack_left if pack.side == "left" else gemm.pack_right
+    routine(scope.value(pack.rows), scope.value(pack.columns), source, scope.address(pack.target))
+
+
+def _emit_product(product: Product, scope: Scope) -> None:
+    with ExitStack() as batch:
+        for axis in product.batch:
+            loop = scope.builder.loop(0, scope.value(axis.extent))
+            scope.variables[axis.name] = batch.enter_context(loop)
+        for pack in product.packs:
+            _emit_pack(pack, scope)
+        m, n, k = (
+            scope.value(each.extent) for each in (product.rows, product.columns, product.depth)
+        )
+        left, right, out = (
+            _factor(each, scope) for each in (product.left, product.right, product.out)
+        )
+        assert isinstance(out, Matrix) and scope.follows_a_tile is not None
+        accumulate = scope.follows_a_tile if product.across_tiles else False
+        gemm = Gemm(out.start.dtype, scope.machine)
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate)

@@ -1,0 +1,223 @@
+"""Loop nests as explicit vector code.
+
+Kept axes loop outside and folded ones inside, so that running totals stay in registers. One axis
+goes into the vector lanes: whole vectors first, and then one masked vector for what is left.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.scope import Scope
+from symgrad.compiler.index import Index
+from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.llvm.builder import Variable
+from symgrad.compiler.llvm.values import SCALAR, Reg
+from symgrad.compiler.loops import Apply, Axis, Carry, Element, Load, Nest, Number, Position, Scalar
+from symgrad.ir.dtypes import DType
+from symgrad.ir.ops.arithmetic import add
+from symgrad.runtime.native import Machine
+
+_RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
+
+
+class Vectorisation(NamedTuple):
+    axis: Axis | None
+    lanes: int
+
+
+def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
+    """The axis whose vectors cost least, given which accesses would have to gather or scatter."""
+    dtypes = {value.dtype for value in nest.body}
+    widths = [dtype.bits for dtype in dtypes if dtype.is_float] or [dtype.bits for dtype in dtypes]
+    most = machine.vector_bits // max(32, *widths)
+    arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
+    iterations = math.prod(axis.typical for axis in nest.axes)
+    results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
+    in_order = any(isinstance(value, Carry) for value in nest.body)
+
+    def cost(option: Vectorisation) -> float:
+        axis, lanes = option
+        if axis is None:
+            return iterations * arithmetic
+        strays = sum(at.stride(axis.name).constant not in (0, 1) for _, at in nest.elements)
+        vectors = iterations / axis.typical * -(-axis.typical // lanes)
+        across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.folded else 0
+        return vectors * (arithmetic + 3 * lanes * strays) + across
+
+    options = [
+        Vectorisation(axis, min(most, 1 << (axis.typical - 1).bit_length()))
+        for axis in reversed(nest.axes)
+        if axis.typical > 1 and not (axis.folded and in_order)
+    ]
+    return min([*options, Vectorisation(None, SCALAR)], key=cost)
+
+
+def emit_nest(nest: Nest, scope: Scope) -> None:
+    _Emitter(nest, scope).emit()
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, scope: Scope) -> None:
+        self._nest, self._scope, self._builder = nest, scope, scope.builder
+        self._vector, self._lanes = vectorise(nest, scope.machine)
+        self._folds_lanes = self._vector is not None and self._vector.folded
+        self._sums_floats = any(r.step is add and r.value.dtype.is_float for r in nest.reductions)
+        self._mask: Reg | None = None
+        self._totals: list[Variable] = []
+        self._carried: dict[Scalar, Variable] = {}
+
+    def emit(self) -> None:
+        axes = sorted(self._nest.axes, key=lambda axis: axis is self._vector)
+        folded = [axis for axis in axes if axis.folded]
+        self._nested([axis for axis in axes if not axis.folded], lambda: self._fold(folded))
+
+    def _nested(self, axes: Sequence[Axis], inner: Callable[[], None]) -> None:
+        if not axes:
+            inner()
+            return
+
+        def rest() -> None:
+            with self._subtotals() if axes[0].folded and axes[1:] else nullcontext():
+                self._nested(axes[1:], inner)
+
+        self._sweep(axes[0], rest)
+
+    def _sweep(self, axis: Axis, body: Callable[[], None]) -> None:
+        extent = self._scope.value(axis.extent)
+        if axis is not self._vector:
+            self._loop(axis, 0, extent, 1, axis.typical, body)
+            return
+        spare = extent & (self._lanes - 1)
+        whole = extent - spare
+        if not isinstance(whole, int) or whole:
+            self._loop(axis, 0, whole, self._lanes, axis.typical // self._lanes, body)
+        if not isinstance(spare, int) or spare:
+            with self._builder.when(spare > 0) if isinstance(spare, Reg) else nullcontext():
+                self._scope.variables[axis.name] = self._builder.index(whole)
+                self._mask = self._builder.first_lanes(spare, self._lanes)
+                body()
+                self._mask = None
+
+    def _loop(
+        self,
+        axis: Axis,
+        start: Reg | int,
+        stop: Reg | int,
+        step: int,
+        trips: int,
+        body: Callable[[], None],
+    ) -> None:
+        if axis.folded and self._sums_floats and trips > _RADIX:
+            block = _RADIX
+            while block * _RADIX < trips:
+                block *= _RADIX
+            with self._builder.loop(start, stop, step * block) as first, self._subtotals():
+                self._loop(axis, first, (first + step * block).min(stop), step, block, body)
+        elif isinstance(start, int) and isinstance(stop, int) and stop - start == step:
+            self._scope.variables[axis.name] = self._builder.index(start)
+            body()
+        else:
+            with self._builder.loop(start, stop, step) as self._scope.variables[axis.name]:
+                body()
+
+    def _fresh(self, initial: float, dtype: DType) -> Variable:
+        return self._builder.variable(self._builder.constant(initial, dtype, self._lanes))
+
+    def _fresh_totals(self) -> list[Variable]:
+        return [self._fresh(each.initial, each.value.dtype) for each in self._nest.reductions]
+
+    @contextmanager
+    def _subtotals(self) -> Iterator[None]:
+        outer, self._totals = self._totals, self._fresh_totals()
+        yield
+        for reduction, total, part in zip(self._nest.reductions, outer, self._totals, strict=True):
+            total.set(elementwise.step(reduction.step, part.get(), total.get()))
+        self._totals = outer
+
+    def _fold(self, axes: Sequence[Axis]) -> None:
+        """Everything for one position along the kept axes."""
+        self._totals = self._fresh_totals()
+        carries = (value for value in self._nest.body if isinstance(value, Carry))
+        self._carried = {carry: self._fresh(carry.initial, carry.dtype) for carry in carries}
+        self._nested(axes, self._iteration)
+        for reduction, variable in zip(self._nest.reductions, self._totals, strict=True):
+            total = variable.get()
+            if self._folds_lanes:
+                while half := total.lanes // 2:
+                    halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
+                    total = elementwise.step(reduction.step, *halves)
+                total = total.lane(0)
+            if reduction.across_tiles:
+                assert self._scope.follows_a_tile is not None
+                earlier = self._load(reduction.target, total.lanes)
+                combined = elementwise.step(reduction.step, total, earlier)
+                total = self._scope.follows_a_tile.select(combined, total)
+            self._store(reduction.target, total)
+
+    def _iteration(self) -> None:
+        values: dict[Scalar, Reg] = {}
+        for value in self._nest.body:
+            values[value] = self._compute(value, values)
+        for target, value in self._nest.stores:
+            self._store(target, values[value])
+        for reduction, variable in zip(self._nest.reductions, self._totals, strict=True):
+            before = variable.get()
+            after = elementwise.step(reduction.step, values[reduction.value], before)
+            if self._folds_lanes and self._mask is not None:
+                after = self._mask.select(after, before)
+            variable.set(after)
+
+    def _compute(self, value: Scalar, values: dict[Scalar, Reg]) -> Reg:
+        match value:
+            case Load():
+                return self._load(value.source, self._lanes)
+            case Number():
+                return self._builder.constant(value.value.item(), value.dtype, self._lanes)
+            case Position():
+                first = self._builder.index(self._scope.value(value.at)).to(value.dtype)
+                return self._lane_offsets(value.at, value.dtype) + first if self._lanes else first
+            case Carry():
+                state = self._carried[value].get()
+                for op, operand in value.steps:
+                    state = elementwise.step(op, state, values[operand])
+                self._carried[value].set(state)
+                return state
+            case Apply():
+                operands = map(values.__getitem__, value.operands)
+                result = elementwise.LOWERINGS[value.op](*operands, **value.attrs)
+                if isinstance(result, Reg):
+                    return result
+                assert value.fault is not None
+                failed = result.failed if self._mask is None else result.failed & self._mask
+                self._scope.report(value.fault, failed)
+                return result.value
+
+    def _lane_stride(self, at: Index) -> Index:
+        return Index() if self._vector is None else at.stride(self._vector.name)
+
+    def _lane_offsets(self, at: Index, dtype: DType = DType.int64) -> Reg:
+        stride = self._scope.value(self._lane_stride(at))
+        if isinstance(stride, int):
+            return self._builder.vector([lane * stride for lane in range(self._lanes)], dtype)
+        return self._builder.vector(range(self._lanes), dtype) * stride.to(dtype)
+
+    def _load(self, element: Element, lanes: int) -> Reg:
+        address, stride = self._scope.address(element), self._lane_stride(element.at).constant
+        if stride == 0:
+            return address.load().splat(lanes)
+        if stride == 1:
+            return address.load(lanes, self._mask)
+        return address.gather(self._lane_offsets(element.at), self._mask)
+
+    def _store(self, element: Element, value: Reg) -> None:
+        address = self._scope.address(element)
+        if value.lanes == SCALAR:
+            address.store(value)
+        elif self._lane_stride(element.at).constant == 1:
+            address.store(value, self._mask)
+        else:
+            address.scatter(self._lane_offsets(element.at), value, self._mask)

@@ -1,0 +1,115 @@
+"""How the CPU runs matrix products: as loops or on the matrix kernel, and with what packed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from symgrad.compiler.cpu.gemm import Gemm
+from symgrad.compiler.index import Index
+from symgrad.compiler.loops import (
+    COUNT,
+    START,
+    Axis,
+    Element,
+    Kernel,
+    Operand,
+    Pack,
+    Product,
+    Schedule,
+)
+from symgrad.compiler.plan import Launch
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.reshaping import expand_dims
+from symgrad.ir.ops.views import reshape_to
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.passes.rewrite import RuleSet
+from symgrad.runtime.native import Machine
+
+RULES = RuleSet()
+_SMALLEST_PRODUCT = 2048  # multiply-adds; fewer take less time than entering the matrix kernel
+_PACKED_PER_TASK = 16384  # elements
+
+Side = Literal["left", "right"]
+
+
+@RULES.on(contract)
+def product_as_loops(node: Node) -> Value | None:
+    """A thin or tiny product cannot fill a register tile, and as loops it fuses with more."""
+    lhs, rhs = node.inputs
+    (m, k), n = lhs.shape[-2:], rhs.shape[-1]
+    if node.out.dtype.is_float and min(m, n, k) > 1 and m * n * k >= _SMALLEST_PRODUCT:
+        return None
+    terms = expand_dims(lhs, -1) * expand_dims(rhs, -3)
+    return reshape_to(reduce_sum(terms, terms.ndim - 2), node.out.shape)
+
+
+def with_packing(launch: Launch, machine: Machine) -> list[Launch]:
+    """Packs the factors that gain by it: in each tile, or ahead if all tiles read the same one."""
+    packer = _Packer(launch, machine)
+    stages = [
+        packer.pack(each) if isinstance(each, Product) else each for each in launch.kernel.stages
+    ]
+    kernel = replace(launch.kernel, stages=(*stages,), local=frozenset(packer.local))
+    return [*packer.ahead, launch._replace(kernel=kernel)]
+
+
+class _Packer:
+    def __init__(self, launch: Launch, machine: Machine) -> None:
+        kernel = launch.kernel
+        self._machine = machine
+        self._tiles = launch.tasks * kernel.schedule.tiles_per_task
+        self.local = set(kernel.local)
+        self.ahead: list[Launch] = []
+
+    def pack(self, product: Product) -> Product:
+        gemm = Gemm(product.out.first.buffer.dtype, self._machine)
+        m, n, k = (axis.typical for axis in (product.rows, product.columns, product.depth))
+        left, right = product.left, product.right
+        assert left.strides and right.strides
+        packs: list[Pack] = []
+        shared = self._is_shared(left)
+        if gemm.should_pack_left(m, n * (self._tiles if shared else 1), k, *left.strides):
+            target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
+            pack = _pack("left", product.rows, product.depth, left, target)
+            self._place(pack, shared, gemm.rows, packs)
+            left = Operand(pack.target, None)
+        shared = self._is_shared(right)
+        if gemm.should_pack_right(m * (self._tiles if shared else 1), n, k, *right.strides):
+            target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
+            pack = _pack("right", product.depth, product.columns, right, target)
+            self._place(pack, shared, gemm.columns, packs)
+            right = Operand(pack.target, None)
+        return replace(product, left=left, right=right, packs=(*packs,))
+
+    def _is_shared(self, factor: Operand) -> bool:
+        buffer, at = factor.first
+        return at.constant is not None and buffer not in self.local and self._tiles > 1
+
+    def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> None:
+        if shared and pack.rows.constant and pack.columns.constant:
+            self.ahead.append(_packing_launch(pack, panel))
+        else:
+            self.local.add(pack.target.buffer)
+            in_tile.append(pack)
+
+
+def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer) -> Pack:
+    return Pack(side, rows.extent, columns.extent, source, Element(target, Index()))
+
+
+def _packing_launch(pack: Pack, panel: int) -> Launch:
+    """The same copy, cut into tiles of whole panels."""
+    assert pack.source.strides
+    is_left = pack.side == "left"
+    extent, depth = (pack.rows, pack.columns) if is_left else (pack.columns, pack.rows)
+    assert extent.constant and depth.constant
+    start, (buffer, at) = Index.of(START), pack.source.first
+    first = Element(buffer, at + start * pack.source.strides[0 if is_left else 1])
+    rows, columns = (Index.of(COUNT), depth) if is_left else (depth, Index.of(COUNT))
+    target = Element(pack.target.buffer, start * depth)
+    tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target)
+    schedule = Schedule(panel * -(-_PACKED_PER_TASK // (panel * depth.constant)))
+    return Launch(Kernel(extent, schedule, (tiled,)), schedule.tasks(extent.constant))

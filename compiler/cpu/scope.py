@@ -1,0 +1,46 @@
+"""What a kernel's stages can refer to, as LLVM values."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass, field
+
+from symgrad.compiler.index import Index
+from symgrad.compiler.llvm.builder import Builder
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.loops import Element
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.runtime.native import Machine
+
+
+@dataclass
+class Scope:
+    builder: Builder
+    machine: Machine
+    pointers: dict[Buffer, Pointer]
+    status: Pointer
+    first_fault: Reg
+    """The status that stands for the kernel's first fault."""
+    variables: dict[str, Reg] = field(default_factory=dict)
+    follows_a_tile: Reg | None = None
+    """Whether this task has run a tile already."""
+
+    def value(self, index: Index) -> Reg | int:
+        if index.constant is not None:
+            return index.constant
+        terms: list[Reg | int] = []
+        for names, factor in index.terms:
+            factors: list[Reg | int] = [self.variables[name] for name in names]
+            factors += [factor] if factor != 1 or not names else []
+            terms.append(functools.reduce(operator.mul, factors))
+        return functools.reduce(operator.add, terms)
+
+    def address(self, element: Element) -> Pointer:
+        return self.pointers[element.buffer] + self.value(element.at)
+
+    def report(self, fault: int, failed: Reg) -> None:
+        """The greatest status wins, so which fault is reported does not depend on timing."""
+        with self.builder.when(failed.any()):
+            code = self.first_fault + fault
+            self.builder.assign(f"atomicrmw umax {self.status.typed}, {code.typed} monotonic")

@@ -1,0 +1,187 @@
+"""The loop IR, which says what a kernel computes and leaves vectors and threads to a back end.
+
+A kernel is a parallel loop over tiles of one axis, and each tile runs the kernel's stages in order.
+Indices may use the stage's own axes, the kernel's run-time sizes, and the three variables below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from symgrad.compiler.index import Index
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Attrs
+from symgrad.ir.primitives import Elementwise
+from symgrad.passes.fusion.statements import Buffer
+
+TASK = "task"
+"""Which task this is. One thread runs a task's tiles, one after another."""
+START = "start"
+"""Where on the tiled axis this tile begins."""
+COUNT = "count"
+"""How long this tile is: the last one may be short."""
+
+
+class Axis(NamedTuple):
+    name: str
+    extent: Index
+    typical: int
+    """The extent to plan for, even where the true one comes at run time."""
+    folded: bool = False
+    """Whether the stage's reductions and carries run along it."""
+
+
+class Element(NamedTuple):
+    buffer: Buffer
+    at: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    dtype: DType
+    source: Element
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    dtype: DType
+    value: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """An index, as a value."""
+
+    dtype: DType
+    at: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    dtype: DType
+    op: Elementwise
+    operands: tuple[Scalar, ...]
+    attrs: Attrs
+    fault: int | None = None
+    """Which of the kernel's faults to report if the operator fails."""
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """A state that starts afresh outside the folded axis, and takes each step once an iteration."""
+
+    dtype: DType
+    initial: float
+    steps: tuple[tuple[Elementwise, Scalar], ...]
+
+
+Scalar: TypeAlias = Load | Number | Position | Apply | Carry
+
+
+class Store(NamedTuple):
+    target: Element
+    value: Scalar
+
+
+class Reduce(NamedTuple):
+    """Combines a value over the folded axes, in any order, and stores the result."""
+
+    target: Element
+    value: Scalar
+    step: Elementwise
+    initial: float
+    across_tiles: bool
+    """Whether to take in what the task's earlier tiles left in the target."""
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops round a body. An iteration computes all of `body` before it stores anything."""
+
+    axes: tuple[Axis, ...]
+    body: tuple[Scalar, ...]
+    stores: tuple[Store, ...]
+    reductions: tuple[Reduce, ...] = ()
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (each.source for each in self.body if isinstance(each, Load))
+        yield from (each.target for each in (*self.stores, *self.reductions))
+
+
+class Operand(NamedTuple):
+    """A matrix: its first element, and either its strides or none if it is packed."""
+
+    first: Element
+    strides: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Copies a factor into the form that the back end's matrix kernel reads fastest."""
+
+    side: Literal["left", "right"]
+    rows: Index
+    columns: Index
+    source: Operand
+    target: Element
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (self.source.first, self.target)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A matrix product for each position along `batch`, after its `packs`."""
+
+    batch: tuple[Axis, ...]
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    left: Operand
+    right: Operand
+    out: Operand
+    across_tiles: bool
+    packs: tuple[Pack, ...] = ()
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        for pack in self.packs:
+            yield from pack.elements
+        yield from (self.left.first, self.right.first, self.out.first)
+
+
+Stage: TypeAlias = Nest | Pack | Product
+
+
+class Schedule(NamedTuple):
+    tile: int
+    tiles_per_task: int = 1
+
+    def tasks(self, extent: int) -> int:
+        return -(-extent // (self.tile * self.tiles_per_task))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    extent: Index
+    schedule: Schedule
+    stages: tuple[Stage, ...]
+    local: frozenset[Buffer] = field(default_factory=frozenset)
+    """The buffers of which each thread has its own, and that no tile expects to find filled."""
+    sizes: tuple[str, ...] = ()
+    """The names of the integers that a launch supplies."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that a launch supplies, in order of first use."""
+        used = dict.fromkeys(each.buffer for stage in self.stages for each in stage.elements)
+        return [buffer for buffer in used if buffer not in self.local]
+
+    @property
+    def local_uses(self) -> list[list[Buffer]]:
+        """For each stage, the local buffers that it touches."""
+        return [[b for b, _ in stage.elements if b in self.local] for stage in self.stages]

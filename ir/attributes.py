@@ -1,0 +1,35 @@
+"""Attribute values as text, and as keys."""
+
+import hashlib
+import struct
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+_LISTED_ELEMENTS = 8
+
+
+def attribute_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        if value.size > _LISTED_ELEMENTS:
+            return f"<{value.size} elements>"
+        return str(value[()]) if value.ndim == 0 else str(value.tolist())
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{k}={attribute_text(v)}" for k, v in value.items()) + "}"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def exact_key(attribute: Any) -> Hashable:
+    """A key under which two attributes are equal only if all their bits are."""
+    if isinstance(attribute, np.ndarray):
+        data = attribute.tobytes()
+        bits = data if len(data) <= 32 else hashlib.sha256(data).digest()
+        return attribute.dtype.name, attribute.shape, bits
+    if isinstance(attribute, float):
+        return struct.pack("d", attribute)
+    if isinstance(attribute, Mapping):
+        return tuple((name, exact_key(value)) for name, value in attribute.items())
+    if isinstance(attribute, tuple):
+        return tuple(map(exact_key, attribute))
+    return repr(attribute)

@@ -1,0 +1,85 @@
+"""What a type rule works with: slots that only ever learn more, in whichever direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Attrs
+from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType
+
+
+class Clash(Exception):
+    """A contradiction. Whoever ran the rule adds the operator, its operands and the user's line."""
+
+
+def same_dim(first: Dim, second: Dim) -> Dim:
+    """What is known of a length that is both of these."""
+    if isinstance(first, int) and isinstance(second, int) and first != second:
+        raise Clash(f"lengths {first} and {second} must be equal")
+    return second if first is None or isinstance(second, int) else first
+
+
+class Slot:
+    """What is known so far of one value's type."""
+
+    __slots__ = ("changed", "dtype", "fallback", "literal", "shape", "wanted")
+
+    def __init__(self, known: TensorType, literal: Array | None = None) -> None:
+        self.shape, self.dtype = known
+        self.literal = literal
+        self.changed = False
+        self.fallback: DType | None = None
+        """The dtype to take if nothing else fixes one."""
+        self.wanted: DType | None = None
+        """The dtype that the operator converts this operand to."""
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    def learn_shape(self, shape: Shape | None) -> None:
+        if shape is None or shape == self.shape:
+            return
+        if self.shape is not None:
+            try:
+                shape = tuple(same_dim(*dims) for dims in zip(self.shape, shape, strict=True))
+            except (Clash, ValueError):
+                raise Clash(f"shapes {self.shape} and {shape} must be equal") from None
+        if len(shape) > MAX_RANK:
+            raise Clash(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+        if math.prod([dim for dim in shape if isinstance(dim, int) and dim]) > MAX_ELEMENTS:
+            raise Clash(f"shape {shape} has more elements than any memory holds")
+        self.changed |= shape != self.shape
+        self.shape = shape
+
+    def learn_dtype(self, dtype: DType | None) -> None:
+        if dtype is None or dtype is self.dtype:
+            return
+        if self.dtype is not None:
+            raise Clash(f"dtypes {self.dtype} and {dtype} must be equal")
+        self.dtype, self.changed = dtype, True
+
+
+class Typing:
+    """One node, as its type rules see it."""
+
+    __slots__ = ("attrs", "inputs", "outputs", "roles")
+
+    def __init__(
+        self, inputs: Sequence[Slot], roles: Sequence[str], outputs: Sequence[Slot], attrs: Attrs
+    ) -> None:
+        self.inputs, self.roles, self.outputs, self.attrs = inputs, roles, outputs, attrs
+
+    @property
+    def out(self) -> Slot:
+        return self.outputs[0]
+
+    def __getitem__(self, role: str) -> Slot:
+        """The input in a role. An absent one is a slot that nobody reads."""
+        return self.inputs[self.roles.index(role)] if role in self.roles else Slot(TensorType())
+
+
+Rule: TypeAlias = Callable[[Typing], None]

@@ -1,0 +1,122 @@
+"""Dtype rules. Floats are never widened silently: within a node they agree, or it is an error."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.dtypes import DType, as_dtype
+
+
+class Domain(enum.Enum):
+    """The dtypes that an operator computes in."""
+
+    ANY = "any values"
+    NUMBERS = "numbers"
+    FLOATS = "floats"
+    INTEGERS = "integers"
+    BITS = "integers or bools"
+
+    def check(self, dtype: DType) -> None:
+        if (dtype.is_float and self in (Domain.INTEGERS, Domain.BITS)) or (
+            dtype is DType.bool and self in (Domain.INTEGERS, Domain.NUMBERS)
+        ):
+            raise Clash(f"needs {self.value}, not {dtype}")
+
+
+def tie_dtypes(*slots: Slot) -> None:
+    dtype = next((slot.dtype for slot in slots if slot.dtype), None)
+    for slot in slots:
+        slot.learn_dtype(dtype)
+
+
+def same_dtype(t: Typing) -> None:
+    """Every output has the dtype of the first input."""
+    tie_dtypes(t.inputs[0], *t.outputs)
+
+
+def dtype_attribute(t: Typing) -> None:
+    t.out.learn_dtype(t.attrs["dtype"])
+    t.out.fallback = DType.float32
+
+
+def to_bool(t: Typing) -> None:
+    """Any operand is read as a truth value."""
+    for slot in t.inputs:
+        slot.wanted = DType.bool
+    t.out.learn_dtype(DType.bool)
+
+
+def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Domain.ANY) -> None:
+    """Finds the one dtype that `operands` are converted to, and that `result` has.
+
+    A float tensor decides it for all, the unknown ones included, and so does a float result.
+    Integers that give a float leave its width to their consumers.
+    """
+    slots = [*operands, result] if result else operands
+    floats = [s.dtype for s in slots if s.dtype and s.dtype.is_float and s.literal is None]
+    known = [slot.dtype for slot in operands if slot.dtype]
+    if floats:
+        common = floats[0]
+        if rivals := set(floats) - {common}:
+            raise Clash(f"{common} and {rivals.pop()} do not mix: cast one of them")
+    elif len(known) < len(operands):
+        return
+    elif domain is Domain.FLOATS or any(dtype.is_float for dtype in known):
+        common = DType.float64 if result is None or DType.float64 in known else DType.float32
+        if result and result.dtype is None:
+            domain.check(common)
+            result.fallback = common
+            return
+    else:
+        common = _common_integer(operands, widen=result is None)
+    domain.check(common)
+    for slot in operands:
+        slot.learn_dtype(slot.dtype or common)
+        slot.wanted = common
+    if result:
+        result.learn_dtype(common)
+
+
+def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
+    """NumPy's promotion. A Python integer must fit it, unless we may `widen` for its sake."""
+    dtypes = [slot.dtype.numpy for slot in operands if slot.dtype and slot.literal is None]
+    numbers = [int(slot.literal) for slot in operands if slot.literal is not None]
+    common = as_dtype(np.result_type(*dtypes, *[0] * len(numbers)))
+    if common.is_float:
+        raise Clash("no integer dtype holds both uint64 and a signed one: cast one of them")
+    low, high = common.limits
+    for number in numbers:
+        if not low <= number <= high:
+            if not widen:
+                raise Clash(f"{number} does not fit {common}")
+            return DType.int64 if common.bits < 64 and number < 2**63 else DType.float64
+    return common
+
+
+def promoting(domain: Domain) -> Rule:
+    return lambda t: promote(t.inputs, t.out, domain)
+
+
+any_values = promoting(Domain.ANY)
+numbers = promoting(Domain.NUMBERS)
+floats = promoting(Domain.FLOATS)
+integers = promoting(Domain.INTEGERS)
+bits = promoting(Domain.BITS)
+
+
+def comparison(t: Typing) -> None:
+    promote(t.inputs, None)
+    t.out.learn_dtype(DType.bool)
+
+
+def accumulating(t: Typing) -> None:
+    """As in NumPy, sums and products of integers and bools have 64 bits."""
+    dtype = t.inputs[0].dtype
+    if dtype is None or dtype.is_float:
+        promote(t.inputs, t.out)
+    else:
+        wide = DType.uint64 if dtype.is_integer and not dtype.is_signed else DType.int64
+        t.inputs[0].wanted = wide
+        t.out.learn_dtype(wide)

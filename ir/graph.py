@@ -1,0 +1,144 @@
+"""Immutable nodes and their values. A graph is whatever its outputs depend on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.infix import Infix
+from symgrad.ir.origin import Origin
+from symgrad.ir.registry import OPERATORS
+from symgrad.ir.types import Ints, TensorType
+
+if TYPE_CHECKING:
+    from symgrad.ir.op import Op
+
+Attrs: TypeAlias = Mapping[str, Any]
+
+
+class Value(Infix):
+    """One output of a node.
+
+    `type` holds what is known so far. `shape`, `dtype` and their kin are for code that runs after
+    inference, when everything is.
+    """
+
+    __slots__ = ("index", "node", "type")
+
+    def __init__(self, node: Node, index: int, type: TensorType) -> None:
+        self.node, self.index, self.type = node, index, type
+
+    @property
+    def shape(self) -> Ints:
+        return cast(Ints, self.type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return cast(DType, self.type.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def literal(self) -> Array | None:
+        """The number or array that this stands for, if its dtype yields to its neighbours'."""
+        attrs = self.node.attrs
+        return attrs["array"] if attrs.get("weak") else None
+
+    def _apply(self, operator: str, *operands: Any) -> Value:
+        return OPERATORS[operator](*operands)
+
+    def __repr__(self) -> str:
+        return f"<{self.node.op.name} {self.node.name}: {self.type}>"
+
+
+class Node:
+    """An operator applied to inputs. `roles` names the operator's parameter that each one fills."""
+
+    __slots__ = ("attrs", "inputs", "name", "op", "origin", "outputs", "roles")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: tuple[Value, ...],
+        roles: tuple[str, ...],
+        attrs: Attrs,
+        name: str,
+        origin: Origin,
+        types: Iterable[TensorType],
+    ) -> None:
+        self.op, self.inputs, self.roles, self.attrs = op, inputs, roles, attrs
+        self.name, self.origin = name, origin
+        self.outputs = tuple([Value(self, index, each) for index, each in enumerate(types)])
+
+    @property
+    def out(self) -> Value:
+        return self.outputs[0]
+
+    def clone(
+        self,
+        inputs: Iterable[Value] | None = None,
+        types: Iterable[TensorType] | None = None,
+        name: str | None = None,
+    ) -> Node:
+        """A copy with some parts replaced. The caller vouches that the types still fit."""
+        return Node(
+            self.op,
+            self.inputs if inputs is None else tuple(inputs),
+            self.roles,
+            self.attrs,
+            self.name if name is None else name,
+            self.origin,
+            [value.type for value in self.outputs] if types is None else types,
+        )
+
+    def with_inputs(self, inputs: Sequence[Value]) -> Node:
+        """This node over other inputs of the same types."""
+        return self if tuple(inputs) == self.inputs else self.clone(inputs)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.name}>"
+
+
+def toposort(outputs: Iterable[Value], boundary: Container[Value] = ()) -> list[Node]:
+    """The nodes that `outputs` depend on, short of `boundary`: depth first, left to right."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    path: list[Node] = []
+    pending = [iter(outputs)]
+    while pending:
+        for value in pending[-1]:
+            if value.node not in seen and value not in boundary:
+                seen.add(value.node)
+                path.append(value.node)
+                pending.append(iter(value.node.inputs))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def transform(
+    outputs: Sequence[Value],
+    rebuild: Callable[[Node, list[Value]], Sequence[Value]],
+    boundary: Container[Value] = (),
+) -> list[Value]:
+    """Replaces each node, producers first, by `rebuild(node, its inputs' replacements)`."""
+    replaced: dict[Value, Value] = {}
+    for node in toposort(outputs, boundary):
+        results = rebuild(node, [replaced.get(value, value) for value in node.inputs])
+        replaced.update(zip(node.outputs, results, strict=True))
+    return [replaced.get(value, value) for value in outputs]

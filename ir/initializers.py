@@ -1,0 +1,14 @@
+"""Functions from a shape to a parameter's first value. They draw from NumPy's global generator."""
+
+import math
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+from symgrad.ir.types import Ints
+
+
+def glorot_normal(shape: Ints) -> Array:
+    """Variance `2 / (fan in + fan out)`, for a weight whose last axis is one of the two."""
+    fans = math.prod(shape[:-1]) + math.prod(shape[-1:])
+    return np.asarray(np.random.normal(0.0, math.sqrt(2 / max(fans, 1)), shape))

@@ -1,0 +1,170 @@
+"""Operators: one record holds every fact about one."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Attrs, Node, Value
+from symgrad.ir.origin import Origin, identify
+from symgrad.ir.registry import OPERATORS, register
+from symgrad.ir.shape_rules import broadcasting
+from symgrad.ir.signature import Signature
+from symgrad.ir.types import TensorType
+
+GradientRule: TypeAlias = Callable[..., Value | None]
+"""Called as `rule(g, out, <the operator's arguments>)`. It gives one input's gradient.
+
+The rule of a variadic input is also told which one, as `index`.
+"""
+
+
+class Gradient(NamedTuple):
+    rule: GradientRule
+    typed: bool
+    """Whether the rule reads shapes or dtypes, and so must wait until they are known."""
+
+
+def graph_error(
+    problem: object, origin: Origin, operands: Iterable[tuple[str, TensorType]] = ()
+) -> GraphError:
+    """The one form that all complaints about a graph take."""
+    lines = [str(problem)]
+    if listed := ", ".join(f"{role}: {known}" for role, known in operands):
+        lines.append(f"  operands: {listed}")
+    return GraphError("\n".join([*lines, f"  in {origin}"]))
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """An operator. An instance decorates the function that defines it, and then builds nodes."""
+
+    shape: Rule
+    dtype: Rule
+    _: KW_ONLY
+    gradient: Sequence[GradientRule | None] | None = None
+    """A rule for each input, none of which reads a type. `None` passes that input nothing."""
+    differentiable: bool = True
+    public: bool = True
+    """Whether `sym` offers it."""
+    aliases: Sequence[str] = ()
+    complete: Callable[[Sequence[Value], Attrs], Attrs] = lambda inputs, attrs: attrs
+    """Fills in the attributes whose defaults depend on the call."""
+    output_count: Callable[[Attrs], int] = lambda attrs: 1
+    gives_pieces: bool = False
+    """Whether the result is a group even when it has just one output."""
+    mutates: Sequence[str] = ()
+    """The inputs that hold state which the operator changes."""
+
+    name: str = field(init=False)
+    function: Callable[..., Any] = field(init=False)
+    signature: Signature = field(init=False)
+    gradients: dict[str, Gradient] | None = field(init=False, default=None)
+    """The operator's own rules, by input. A composition without any is differentiated through."""
+
+    def define(self, function: Callable[..., Any]) -> Self:
+        self.name = function.__name__.rstrip("_")
+        self.function = function
+        self.signature = Signature(self.name, function)
+        if self.gradient is not None:
+            rules = zip(self.signature.inputs, self.gradient, strict=True)
+            self.gradients = {each.name: Gradient(rule, False) for each, rule in rules if rule}
+        register(self)
+        return self
+
+    def gradient_of(self, role: str, typed: bool = False) -> Callable[[GradientRule], None]:
+        """Decorates the gradient rule of one input."""
+
+        def attach(rule: GradientRule) -> None:
+            self.gradients = (self.gradients or {}) | {role: Gradient(rule, typed)}
+
+        return attach
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.shape is broadcasting
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Value:
+        return self.build(self.signature.bind(args, kwargs)).out
+
+    def build(self, arguments: dict[str, Any], name: str | None = None) -> Node:
+        """A node for a call's bound arguments, checked as far as its inputs' types are known."""
+        name, origin = identify(self.name, name)
+        inputs: list[Value] = []
+        roles: list[str] = []
+        attrs = {}
+        for role, parameter in self.signature.parameters.items():
+            argument = arguments[role]
+            try:
+                if parameter.convert:
+                    attrs[role] = parameter.convert(argument)
+                elif argument is not None:
+                    operands = argument if parameter.variadic else [argument]
+                    inputs += map(as_value, operands)
+                    roles += [role] * len(operands)
+            except (TypeError, ValueError, OverflowError) as problem:
+                if parameter.is_input:
+                    raise TypeError(f"{self.name}: bad input {role!r}: {problem}") from None
+                raise graph_error(f"{self.name}: bad {role}: {problem}", origin) from None
+        return self.node(tuple(inputs), tuple(roles), attrs, name, origin)
+
+    def node(
+        self,
+        inputs: tuple[Value, ...],
+        roles: tuple[str, ...],
+        attrs: Attrs,
+        name: str,
+        origin: Origin,
+    ) -> Node:
+        """A node for attributes that are normalised already."""
+        try:
+            if self.signature.variadic and not inputs:
+                raise Clash("needs at least one input")
+            attrs = self.complete(inputs, attrs)
+            outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
+            typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
+            self.shape(typing)
+            self.dtype(typing)
+        except Clash as clash:
+            operands = zip(roles, [value.type for value in inputs], strict=True)
+            raise graph_error(f"{self.name}: {clash}", origin, operands) from None
+        return Node(self, inputs, roles, attrs, name, origin, [slot.type for slot in outputs])
+
+    def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:
+        """Calls the defining function with `operands` in place of a node's inputs."""
+        args, kwargs = self.signature.arrange(operands, node.roles, node.attrs)
+        if self.signature.takes_result:
+            kwargs["result"] = node.out.type
+        results = self.function(*args, **kwargs)
+        return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_operator, (self.name,)
+
+
+class Composition(Op):
+    """An operator whose function expands it into simpler ones, once all types are known."""
+
+
+def composition(shape: Rule, dtype: Rule, **facts: Any) -> Callable[[Callable[..., Any]], Op]:
+    return Composition(shape, dtype, **facts).define
+
+
+def find_operator(name: str) -> Op:
+    return OPERATORS[name]
+
+
+def as_value(operand: Any) -> Value:
+    """An operand as a value: a number or an array becomes a constant."""
+    return operand if isinstance(operand, Value) else OPERATORS["constant"](operand)

@@ -1,0 +1,148 @@
+"""Activation functions."""
+
+import math
+
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtype_rules import floats, numbers
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import chain, maximum, minimum
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.reductions import exp_shift, reduce_max, reduce_sum, sum_
+from symgrad.ir.ops.special import erfc, exp, expm1, log, log1p, sigmoid
+from symgrad.ir.shape_rules import broadcasting, same_shape, same_shape_with_axis
+
+
+@composition(same_shape, numbers, gradient=[lambda g, out, x: where(out > 0, g, 0)])
+def relu(data: Value) -> Value:
+    """`maximum(data, 0)`. Its slope is 0 at 0."""
+    return maximum(data, 0)
+
+
+@composition(same_shape, floats)
+def leaky_relu(data: Value, alpha: float = 0.25) -> Value:
+    """`data` above 0, and `alpha * data` elsewhere."""
+    return where(data > 0, data, alpha * data)
+
+
+@composition(same_shape, floats)
+def elu(data: Value, alpha: float = 1.0) -> Value:
+    """`data` from 0 upwards, and `alpha * (exp(data) - 1)` below."""
+    return where(data >= 0, data, alpha * expm1(data))
+
+
+@composition(same_shape, floats)
+def hard_sigmoid(data: Value, slope: float = 0.2, offset: float = 0.5) -> Value:
+    """`slope * data + offset`, held between 0 and 1. Its slope is 0 at both corners."""
+    line = slope * data + offset
+    return where(line <= 0, 0, where(line >= 1, 1, line))
+
+
+@composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, (1 / (1 + abs(x))) ** 2)])
+def softsign(data: Value) -> Value:
+    """`data / (1 + abs(data))`."""
+    return data / (1 + abs(data))
+
+
+@composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, sigmoid(x))])
+def softplus(data: Value) -> Value:
+    """`log(1 + exp(data))`, without overflow."""
+    return maximum(data, 0) + log1p(exp(-abs(data)))
+
+
+@composition(same_shape, floats)
+def log_sigmoid(data: Value) -> Value:
+    """`log(sigmoid(data))`, without overflow."""
+    return -softplus(-data)
+
+
+def _gated(data: Value, gate: Value) -> Value:
+    """`data * gate`, which is 0 where the gate is shut, even at infinity."""
+    return chain(gate, data)
+
+
+@composition(same_shape, floats)
+def swish(data: Value, beta: float = 1.0) -> Value:
+    """`data * sigmoid(beta * data)`."""
+    return _gated(data, sigmoid(beta * data))
+
+
+@swish.gradient_of("data")
+def _(g: Value, out: Value, data: Value, beta: float) -> Value:
+    scaled = beta * data
+    gate = sigmoid(scaled)
+    return chain(g, gate + _gated(scaled, gate * sigmoid(-scaled)))
+
+
+@composition(same_shape, floats)
+def silu(data: Value) -> Value:
+    """`data * sigmoid(data)`."""
+    return swish(data)
+
+
+_GELU_LINEAR = math.sqrt(8 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+def _gelu_logit(data: Value) -> Value:
+    """The tanh form's `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which does not cancel."""
+    return data * (_GELU_LINEAR + _GELU_CUBIC * (data * data))
+
+
+def _gelu_gate(data: Value, approximate: bool) -> Value:
+    return sigmoid(_gelu_logit(data)) if approximate else 0.5 * erfc(data * -math.sqrt(0.5))
+
+
+@composition(same_shape, floats)
+def gelu(data: Value, approximate: bool = False) -> Value:
+    """`data` times its normal cumulative probability, or the tanh approximation of that."""
+    return _gated(data, _gelu_gate(data, approximate))
+
+
+@gelu.gradient_of("data")
+def _(g: Value, out: Value, data: Value, approximate: bool) -> Value:
+    gate = _gelu_gate(data, approximate)
+    if approximate:
+        steepness = _GELU_LINEAR + 3 * _GELU_CUBIC * (data * data)
+        density = _gated(steepness, gate * sigmoid(-_gelu_logit(data)))
+    else:
+        density = exp(-0.5 * (data * data)) * (1 / math.sqrt(2 * math.pi))
+    return chain(g, gate + _gated(data, density))
+
+
+@composition(same_shape_with_axis, floats)
+def softmax(data: Value, axis: int = -1) -> Value:
+    """`exp(data)`, scaled to sum to 1 along an axis."""
+    weights = exp(data - reduce_max(data, axis % data.ndim))
+    return weights * (1 / reduce_sum(weights, axis % data.ndim))
+
+
+@softmax.gradient_of("data")
+def _(g: Value, out: Value, data: Value, axis: int) -> Value:
+    return chain(g - sum_(chain(g, out), axis, keepdims=True), out)
+
+
+@composition(same_shape_with_axis, floats)
+def log_softmax(data: Value, axis: int = -1) -> Value:
+    """`log(softmax(data))`, without overflow or underflow."""
+    shifted = data - exp_shift(data, axis % data.ndim)
+    return shifted - log(reduce_sum(exp(shifted), axis % data.ndim))
+
+
+def _clipped(t: Typing) -> None:
+    if len(t.inputs) == 1:
+        raise Clash("needs a_min, a_max or both")
+    broadcasting(t)
+
+
+@composition(_clipped, numbers)
+def clip(data: Value, a_min: Value | None = None, a_max: Value | None = None) -> Value:
+    """Holds `data` between bounds, which are numbers or tensors. Crossed bounds give `a_max`.
+
+    The gradient passes on the closed interval, and goes to the active bound outside it.
+    """
+    if a_min is not None:
+        data = where(data >= a_min, data, maximum(data, a_min))
+    if a_max is not None:
+        data = where(data <= a_max, data, minimum(data, a_max))
+    return data

@@ -1,0 +1,192 @@
+"""Elementwise arithmetic. Every operator here broadcasts as NumPy's does."""
+
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtype_rules import any_values, floats, numbers, same_dtype
+from symgrad.ir.dtypes import Array
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.logic import equal, isfinite, where
+from symgrad.ir.primitives import elementwise
+from symgrad.ir.registry import OPERATORS
+from symgrad.ir.shape_rules import same_shape
+
+
+def _pass(g: Value, *_: Value) -> Value:
+    return g
+
+
+@elementwise(any_values, public=False)
+def chain(g: Array, slope: Array) -> Array:
+    """`g * slope`, except that a zero `g` stays zero even where the slope is not finite.
+
+    Gradient rules apply slopes with this, so that a branch `where` did not select adds nothing.
+    """
+    return np.where(g == 0, g, g * slope)
+
+
+chain.gradient_of("g")(lambda h, out, g, slope: chain(h, slope))
+
+
+@chain.gradient_of("slope")
+def _(h: Value, out: Value, g: Value, slope: Value) -> Value:
+    # Either factor may be the zero of a branch not taken.
+    return chain(where(equal(g, 0) & ~isfinite(h), 0, h), g)
+
+
+@composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"])
+def copy(data: Value) -> Value:
+    """The same values."""
+    return data
+
+
+@elementwise(numbers, gradient=[lambda g, out, x: -g])
+def negative(data: Array) -> Array:
+    """`-data`."""
+    return np.negative(data)
+
+
+@elementwise(any_values, gradient=[lambda g, out, x: where(x > 0, g, where(x < 0, -g, 0))])
+def abs_(data: Array) -> Any:
+    """The magnitude. Its slope is 0 at 0."""
+    return np.abs(data)
+
+
+@elementwise(any_values, gradient=[_pass, _pass], aliases=["broadcast_add"])
+def add(lhs: Array, rhs: Array) -> Any:
+    """`lhs + rhs`."""
+    return lhs + rhs
+
+
+@elementwise(numbers, gradient=[_pass, lambda g, out, a, b: -g], aliases=["broadcast_sub"])
+def subtract(lhs: Array, rhs: Array) -> Any:
+    """`lhs - rhs`."""
+    return lhs - rhs
+
+
+@elementwise(
+    any_values,
+    gradient=[lambda g, out, a, b: chain(g, b), lambda g, out, a, b: chain(g, a)],
+    aliases=["broadcast_mul"],
+)
+def multiply(lhs: Array, rhs: Array) -> Any:
+    """`lhs * rhs`."""
+    return lhs * rhs
+
+
+@elementwise(
+    floats,
+    gradient=[lambda g, out, a, b: chain(g, 1 / b), lambda g, out, a, b: chain(g, -out / b)],
+    cost=4,
+    aliases=["broadcast_div", "true_divide"],
+)
+def divide(lhs: Array, rhs: Array) -> Any:
+    """`lhs / rhs`. Integers give floats."""
+    return lhs / rhs
+
+
+@elementwise(numbers, cost=40, gradient=[None, None])
+def floor_divide(lhs: Array, rhs: Array) -> Any:
+    """`lhs // rhs`. An integer divided by 0 gives 0."""
+    return lhs // rhs
+
+
+@elementwise(
+    numbers,
+    gradient=[_pass, lambda g, out, a, b: chain(-g, a // b)],
+    cost=40,
+    aliases=["broadcast_mod", "remainder"],
+)
+def mod(lhs: Array, rhs: Array) -> Any:
+    """`lhs % rhs`, which has the sign of `rhs`. An integer modulo 0 gives 0."""
+    return lhs % rhs
+
+
+@elementwise(numbers, cost=80, aliases=["broadcast_pow"])
+def power(lhs: Array, rhs: Array) -> Any:
+    """`lhs ** rhs`. An integer to a negative power is truncated: 0, unless the base is 1 or -1."""
+    if lhs.dtype.kind == "f":
+        # With a scalar exponent of 0.5 NumPy takes `sqrt`, which differs at -0 and -inf.
+        base, exponent = np.broadcast_arrays(lhs, rhs)
+        return np.power(base.flatten(), exponent.flatten()).reshape(base.shape)
+    vanishes = (rhs < 0) & (np.abs(lhs) != 1)
+    return np.where(vanishes, 0, lhs ** np.where(rhs < 0, rhs & 1, rhs))
+
+
+@power.gradient_of("lhs", typed=True)
+def _(g: Value, out: Value, base: Value, exponent: Value) -> Value:
+    return chain(g, chain(exponent, base ** (exponent - 1)))
+
+
+@power.gradient_of("rhs", typed=True)
+def _(g: Value, out: Value, base: Value, exponent: Value) -> Value | None:
+    return chain(g, chain(out, OPERATORS["log"](base))) if out.dtype.is_float else None
+
+
+def _if_chosen(g: Value, mine: Value, other: Value, loses: Value) -> Value:
+    return where(loses, 0, where(equal(mine, other), g / 2, g))
+
+
+@elementwise(
+    any_values,
+    gradient=[
+        lambda g, out, a, b: _if_chosen(g, a, b, a < b),
+        lambda g, out, a, b: _if_chosen(g, b, a, b < a),
+    ],
+    aliases=["broadcast_max"],
+)
+def maximum(lhs: Array, rhs: Array) -> Any:
+    """The greater, or NaN if either is. On a tie each side takes half of the gradient."""
+    return np.maximum(lhs, rhs)
+
+
+@elementwise(
+    any_values,
+    gradient=[
+        lambda g, out, a, b: _if_chosen(g, a, b, a > b),
+        lambda g, out, a, b: _if_chosen(g, b, a, b > a),
+    ],
+    aliases=["broadcast_min"],
+)
+def minimum(lhs: Array, rhs: Array) -> Any:
+    """The lesser, or NaN if either is. On a tie each side takes half of the gradient."""
+    return np.minimum(lhs, rhs)
+
+
+@composition(same_shape, numbers, gradient=[lambda g, out, x: chain(g, 2 * x)])
+def square(data: Value) -> Value:
+    """`data * data`."""
+    return data * data
+
+
+@composition(same_shape, numbers, gradient=[None])
+def sign(data: Value) -> Value:
+    """-1, 0 or 1, and NaN for NaN."""
+    below = abs(data) if data.dtype.is_integer and not data.dtype.is_signed else -1
+    return where(data > 0, 1, where(data < 0, below, abs(data)))
+
+
+@elementwise(any_values, gradient=[None])
+def floor(data: Array) -> Any:
+    """Rounds down."""
+    return np.floor(data) if data.dtype.kind == "f" else data
+
+
+@elementwise(any_values, gradient=[None])
+def ceil(data: Array) -> Any:
+    """Rounds up."""
+    return np.ceil(data) if data.dtype.kind == "f" else data
+
+
+@elementwise(any_values, gradient=[None])
+def trunc(data: Array) -> Any:
+    """Rounds towards zero."""
+    return np.trunc(data) if data.dtype.kind == "f" else data
+
+
+@elementwise(any_values, gradient=[None])
+def round_(data: Array) -> Any:
+    """Rounds to the nearest whole number, and halves to the even one."""
+    return np.rint(data) if data.dtype.kind == "f" else data

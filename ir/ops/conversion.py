@@ -1,0 +1,132 @@
+"""Changes of dtype, filled tensors, and operators that tie one value's type to another's."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtype_rules import dtype_attribute, same_dtype, tie_dtypes
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.sources import constant, converted
+from symgrad.ir.ops.views import broadcast
+from symgrad.ir.primitives import Failure, elementwise
+from symgrad.ir.shape_rules import same_shape, shape_attribute, tie_shapes
+from symgrad.ir.signature import Number, as_number
+from symgrad.ir.types import Shape, TensorType
+
+
+def _cast_dtype(t: Typing) -> None:
+    dtype_attribute(t)
+    if t["data"].literal is not None:
+        t["data"].wanted = t.out.dtype  # straight from all of the number's bits
+
+
+@elementwise(_cast_dtype)
+def cast(data: Array, dtype: DType) -> Array:
+    """Converts to `dtype`. Floats saturate at an integer dtype's ends, and NaN gives 0.
+
+    No gradient passes through an integer dtype.
+    """
+    return converted(data, dtype)
+
+
+@cast.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value, dtype: DType) -> Value | None:
+    return cast(g, data.dtype) if dtype.is_float and data.dtype.is_float else None
+
+
+def _filled(fill_value: float, result: TensorType) -> Value:
+    return broadcast(constant(fill_value, result.dtype), result.shape)
+
+
+def _fill_value(value: Any) -> float:
+    if value is None:
+        raise TypeError("it is required")
+    return as_number(value)
+
+
+@composition(shape_attribute, dtype_attribute)
+def full(
+    shape: Shape | None = None,
+    fill_value: Annotated[Any, _fill_value] = None,
+    dtype: DType | None = None,
+    *,
+    result: TensorType,
+) -> Value:
+    """`fill_value` everywhere. A missing shape or dtype is inferred from where it is used."""
+    return _filled(fill_value, result)
+
+
+@composition(shape_attribute, dtype_attribute)
+def zeros(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
+    """`full` of 0."""
+    return _filled(0, result)
+
+
+@composition(shape_attribute, dtype_attribute)
+def ones(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
+    """`full` of 1."""
+    return _filled(1, result)
+
+
+@composition(same_shape, same_dtype, gradient=[None])
+def full_like(data: Value, fill_value: Number) -> Value:
+    """`fill_value`, in the shape and dtype of `data`."""
+    return _filled(fill_value, data.type)
+
+
+@composition(same_shape, same_dtype, gradient=[None])
+def zeros_like(data: Value) -> Value:
+    """`full_like` of 0."""
+    return _filled(0, data.type)
+
+
+@composition(same_shape, same_dtype, gradient=[None])
+def ones_like(data: Value) -> Value:
+    """`full_like` of 1."""
+    return _filled(1, data.type)
+
+
+@composition(same_shape, same_dtype, gradient=[lambda g, out, data: zeros_like(data)])
+def block_grad(data: Value) -> Value:
+    """The same values, with a gradient of zero."""
+    return data
+
+
+def _ensured_shape(t: Typing) -> None:
+    tie_shapes(t["like"], t.out)
+    if t["data"].literal is None or t["data"].shape != ():
+        tie_shapes(t["data"], t["like"], t.out)
+
+
+def _ensured_dtype(t: Typing) -> None:
+    tie_dtypes(t["like"], t.out)
+    if t["data"].literal is None:
+        tie_dtypes(t["data"], t["like"], t.out)
+    t["data"].wanted = t.out.dtype
+
+
+@composition(_ensured_shape, _ensured_dtype, gradient=[lambda g, *_: g, None], public=False)
+def ensure_like(data: Value, like: Value) -> Value:
+    """`data`, which must have the type of `like`. A plain number is repeated to fit."""
+    return broadcast(data, like.shape)
+
+
+def _index_dtype(t: Typing) -> None:
+    if t["index"].dtype is DType.bool:
+        raise Clash("an index is a whole number, not a bool")
+    t.out.learn_dtype(DType.int64)
+
+
+_BAD_INDEX = Failure(IndexError, "an index is out of range for length {length}, or is not whole")
+
+
+@elementwise(_index_dtype, failure=_BAD_INDEX, differentiable=False, public=False)
+def checked_index(index: Array, length: int) -> Array:
+    """An index as an int64 from 0 up to `length`. Negative ones count from the end."""
+    if not np.all((-length <= index) & (index < length) & (index == np.trunc(index))):
+        raise IndexError
+    whole = index.astype(np.int64)
+    return np.where(whole < 0, whole + length, whole)

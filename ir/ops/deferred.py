@@ -1,0 +1,61 @@
+"""The gradient of an operator, held as one node until its operands' types are known."""
+
+from typing import Any, NamedTuple
+
+from symgrad.ir.attributes import attribute_text
+from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.errors import CompilerError
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import Op, composition
+from symgrad.ir.shape_rules import tie_shapes
+from symgrad.ir.types import Ints, TensorType
+
+
+class Application(NamedTuple):
+    """A node without its inputs."""
+
+    op: Op
+    roles: tuple[str, ...]
+    attrs: Attrs
+
+    def __repr__(self) -> str:
+        return f"{self.op.name}{attribute_text(self.attrs) if self.attrs else ''}"
+
+
+def _operands(t: Typing) -> list[Slot]:
+    return list(t.inputs[len(t.attrs["seeded"]) :])
+
+
+def _gradient_shapes(t: Typing) -> None:
+    operands = _operands(t)
+    for index, output in zip(t.attrs["wrt"], t.outputs, strict=True):
+        tie_shapes(operands[index], output)
+
+
+def _gradient_dtypes(t: Typing) -> None:
+    """A gradient has the dtype that the operator converts its operand to."""
+    op, roles, attrs = t.attrs["of"]
+    operands = _operands(t)
+    trial = [Slot(slot.type, slot.literal) for slot in operands]
+    results = [Slot(TensorType()) for _ in range(op.output_count(attrs))]
+    op.dtype(Typing(trial, roles, results, attrs))
+    for index, g in zip(t.attrs["seeded"], t.inputs, strict=False):
+        if results[index].dtype is None and results[index].fallback:
+            results[index].dtype = g.dtype  # a float whose width its consumers decided
+            op.dtype(Typing(trial, roles, results, attrs))
+    if all(slot.dtype for slot in (*operands, *results)):
+        for slot, tried in zip(operands, trial, strict=True):
+            slot.wanted = tried.wanted
+        for index, output in zip(t.attrs["wrt"], t.outputs, strict=True):
+            output.learn_dtype(trial[index].wanted or trial[index].dtype)
+
+
+@composition(
+    _gradient_shapes, _gradient_dtypes, output_count=lambda attrs: len(attrs["wrt"]), public=False
+)
+def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:
+    """The gradients of the inputs `wrt` of an application.
+
+    The operands are the gradients of its outputs `seeded`, and then its inputs.
+    """
+    raise CompilerError("only the gradient pass can expand a vjp")

@@ -1,0 +1,143 @@
+"""Comparisons, truth values, bit operations and selection."""
+
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtype_rules import bits, comparison, integers, promote, to_bool
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.primitives import elementwise
+from symgrad.ir.shape_rules import broadcasting, same_shape
+
+
+@elementwise(comparison, differentiable=False, aliases=["broadcast_less"])
+def less(lhs: Array, rhs: Array) -> Any:
+    """`lhs < rhs`."""
+    return lhs < rhs
+
+
+@elementwise(comparison, differentiable=False, aliases=["broadcast_less_equal"])
+def less_equal(lhs: Array, rhs: Array) -> Any:
+    """`lhs <= rhs`."""
+    return lhs <= rhs
+
+
+@elementwise(comparison, differentiable=False, aliases=["broadcast_equal"])
+def equal(lhs: Array, rhs: Array) -> Any:
+    """Whether the elements are equal. `==` on symbols is identity instead."""
+    return lhs == rhs
+
+
+@composition(broadcasting, comparison, differentiable=False, aliases=["broadcast_greater"])
+def greater(lhs: Value, rhs: Value) -> Value:
+    """`lhs > rhs`."""
+    return less(rhs, lhs)
+
+
+@composition(broadcasting, comparison, differentiable=False, aliases=["broadcast_greater_equal"])
+def greater_equal(lhs: Value, rhs: Value) -> Value:
+    """`lhs >= rhs`."""
+    return less_equal(rhs, lhs)
+
+
+@composition(broadcasting, comparison, differentiable=False, aliases=["broadcast_not_equal"])
+def not_equal(lhs: Value, rhs: Value) -> Value:
+    """Whether the elements differ. NaN differs from everything."""
+    return ~equal(lhs, rhs)
+
+
+@composition(same_shape, comparison, differentiable=False)
+def isnan(data: Value) -> Value:
+    """Whether an element is NaN."""
+    return not_equal(data, data)
+
+
+@composition(same_shape, comparison, differentiable=False)
+def isinf(data: Value) -> Value:
+    """Whether an element is infinite."""
+    return equal(abs(data), np.inf)
+
+
+@composition(same_shape, comparison, differentiable=False)
+def isfinite(data: Value) -> Value:
+    """Whether an element is neither infinite nor NaN."""
+    return abs(data) < np.inf
+
+
+@elementwise(bits, differentiable=False)
+def bitwise_and(lhs: Array, rhs: Array) -> Any:
+    """`lhs & rhs`."""
+    return lhs & rhs
+
+
+@elementwise(bits, differentiable=False)
+def bitwise_or(lhs: Array, rhs: Array) -> Any:
+    """`lhs | rhs`."""
+    return lhs | rhs
+
+
+@elementwise(bits, differentiable=False)
+def bitwise_xor(lhs: Array, rhs: Array) -> Any:
+    """`lhs ^ rhs`."""
+    return lhs ^ rhs
+
+
+@elementwise(bits, differentiable=False)
+def invert(data: Array) -> Any:
+    """`~data`."""
+    return ~data
+
+
+@elementwise(integers, differentiable=False, aliases=["broadcast_left_shift"])
+def left_shift(lhs: Array, rhs: Array) -> Any:
+    """`lhs << rhs`. A negative or over-wide shift gives 0."""
+    return lhs << rhs
+
+
+@elementwise(integers, differentiable=False, aliases=["broadcast_right_shift"])
+def right_shift(lhs: Array, rhs: Array) -> Any:
+    """`lhs >> rhs`. A negative or over-wide shift leaves the sign alone: 0 or -1."""
+    return lhs >> rhs
+
+
+@composition(broadcasting, to_bool, differentiable=False)
+def logical_and(lhs: Value, rhs: Value) -> Value:
+    """Whether both are non-zero."""
+    return lhs & rhs
+
+
+@composition(broadcasting, to_bool, differentiable=False)
+def logical_or(lhs: Value, rhs: Value) -> Value:
+    """Whether either is non-zero."""
+    return lhs | rhs
+
+
+@composition(same_shape, to_bool, differentiable=False)
+def logical_not(data: Value) -> Value:
+    """Whether an element is zero."""
+    return ~data
+
+
+def _where_dtype(t: Typing) -> None:
+    t["condition"].wanted = DType.bool
+    promote(t.inputs[1:], t.out)
+
+
+@elementwise(
+    _where_dtype,
+    gradient=[
+        None,
+        lambda g, out, condition, x, y: where(condition, g, 0),
+        lambda g, out, condition, x, y: where(condition, 0, g),
+    ],
+)
+def where(condition: Array, x: Array, y: Array) -> Array:
+    """`x` where `condition` is non-zero, else `y`.
+
+    An elementwise branch that is not selected adds exactly zero to the gradient, even where its own
+    derivative is NaN or infinite.
+    """
+    return np.where(condition, x, y)

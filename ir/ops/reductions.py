@@ -1,0 +1,222 @@
+"""Reductions. `axis` is one axis, several, or `None` for all; `exclude` takes the others."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtype_rules import accumulating, floats, same_dtype, tie_dtypes
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import Composition, Op, composition
+from symgrad.ir.ops.arithmetic import add, chain, maximum, minimum, multiply
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.cumulative import product_of_others
+from symgrad.ir.ops.logic import equal, isfinite, isnan, where
+from symgrad.ir.ops.sources import iota
+from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.views import broadcast, reshape_to
+from symgrad.ir.primitives import Elementwise, Reduction
+from symgrad.ir.shape_rules import axis_indices, check_broadcasts, forwards, tie_shapes
+from symgrad.ir.types import Ints, Shape, TensorType
+
+
+def reduced_axes(rank: int, axis: Ints | None, exclude: bool = False) -> Ints:
+    if axis is None:
+        return tuple(range(rank))
+    listed = axis_indices(axis, rank)
+    return tuple(position for position in range(rank) if (position in listed) != exclude)
+
+
+def _reduced(
+    data: Shape, axis: Ints | None, keepdims: bool = True, exclude: bool = False, **_: Any
+) -> Shape:
+    axes = reduced_axes(len(data), axis, exclude)
+    return tuple(1 if a in axes else n for a, n in enumerate(data) if keepdims or a not in axes)
+
+
+_with_unit_axes = forwards(lambda data, axes: _reduced(data, axes))
+
+
+def _reduction(
+    step: Elementwise, initial: Callable[[DType], float]
+) -> Callable[[Callable[..., Any]], Reduction]:
+    return Reduction(
+        _with_unit_axes, same_dtype, steps=[step], initial=initial, public=False
+    ).define
+
+
+@_reduction(add, lambda dtype: 0)
+def reduce_sum(data: Array, axes: Ints) -> Any:
+    """The sum over `axes`."""
+    wide = np.longdouble if data.dtype == np.float64 else np.float64
+    return data.sum(axes, wide if data.dtype.kind == "f" else data.dtype, keepdims=True)
+
+
+@_reduction(multiply, lambda dtype: 1)
+def reduce_prod(data: Array, axes: Ints) -> Any:
+    """The product over `axes`."""
+    return data.prod(axes, data.dtype, keepdims=True)
+
+
+@_reduction(maximum, lambda dtype: dtype.limits[0])
+def reduce_max(data: Array, axes: Ints) -> Any:
+    """The greatest element over `axes`, or the dtype's least value if there is none."""
+    return data.max(axes, keepdims=True, initial=as_dtype(data.dtype).limits[0])
+
+
+@_reduction(minimum, lambda dtype: dtype.limits[1])
+def reduce_min(data: Array, axes: Ints) -> Any:
+    """The least element over `axes`, or the dtype's greatest value if there is none."""
+    return data.min(axes, keepdims=True, initial=as_dtype(data.dtype).limits[1])
+
+
+def _attains(data: Value, extreme: Value) -> Value:
+    return equal(data, extreme) | isnan(data)
+
+
+def _share_among_ties(g: Value, out: Value, data: Value, axes: Ints) -> Value:
+    tied = _attains(data, out)
+    return where(tied, g / reduce_sum(cast(tied, g.dtype), axes), 0)
+
+
+reduce_sum.gradient_of("data", typed=True)(lambda g, out, data, axes: broadcast(g, data.shape))
+reduce_prod.gradient_of("data", typed=True)(
+    lambda g, out, data, axes: chain(g, product_of_others(data, axes))
+)
+reduce_max.gradient_of("data", typed=True)(_share_among_ties)
+reduce_min.gradient_of("data", typed=True)(_share_among_ties)
+
+
+def reduce_mean(data: Value, axes: Ints) -> Value:
+    """The mean of a typed value over `axes`, which stay."""
+    return reduce_sum(data, axes) / math.prod(data.shape[axis] for axis in axes)
+
+
+def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Any, doc: str) -> Op:
+    def expand(
+        data: Value,
+        axis: Ints | None = None,
+        keepdims: bool = False,
+        exclude: bool = False,
+        *,
+        result: TensorType,
+    ) -> Value:
+        return reshape_to(reduce(data, reduced_axes(data.ndim, axis, exclude)), result.shape)
+
+    expand.__name__, expand.__doc__ = name, doc
+    return Composition(forwards(_reduced), dtype).define(expand)
+
+
+sum_ = _totalling("sum", reduce_sum, accumulating, "The sum. Integers and bools give 64 bits.")
+prod = _totalling("prod", reduce_prod, accumulating, "The product. Its gradient survives zeros.")
+mean = _totalling("mean", reduce_mean, floats, "The mean. That of nothing is NaN.")
+
+
+def _reduced_unless_empty(data: Shape, axis: Ints | None, **attrs: Any) -> Shape:
+    if any(data[position] == 0 for position in reduced_axes(len(data), axis, attrs["exclude"])):
+        raise Clash("an empty axis has no extreme")
+    return _reduced(data, axis, **attrs)
+
+
+def _first_position(data: Value, extreme: Value, axes: Ints) -> Value:
+    """Where `extreme` is first attained, counting row-major through `axes`."""
+    span = [length if axis in axes else 1 for axis, length in enumerate(data.shape)]
+    count = math.prod(span)
+    positions = reshape_to(iota(count, DType.int32 if count < 2**31 else DType.int64), span)
+    return reduce_min(where(_attains(data, extreme), positions, count), axes)
+
+
+def _extreme_dtypes(t: Typing) -> None:
+    if t.attrs["with_index"] or t.attrs["only_index"]:
+        t.outputs[-1].learn_dtype(DType.int64)
+    if not t.attrs["only_index"]:
+        tie_dtypes(t["data"], t.out)
+
+
+def _extreme_count(attrs: Attrs) -> int:
+    return 2 if attrs["with_index"] and not attrs["only_index"] else 1
+
+
+def _extreme(name: str, reduce: Reduction, adjective: str) -> Op:
+    def expand(
+        data: Value,
+        axis: Ints | None = None,
+        keepdims: bool = False,
+        exclude: bool = False,
+        with_index: bool = False,
+        only_index: bool = False,
+        *,
+        result: TensorType,
+    ) -> list[Value]:
+        axes = reduced_axes(data.ndim, axis, exclude)
+        extreme = reduce(data, axes)
+        found = [] if only_index else [extreme]
+        if with_index or only_index:
+            found.append(cast(_first_position(data, extreme, axes), DType.int64))
+        return [reshape_to(each, result.shape) for each in found]
+
+    expand.__name__ = name
+    expand.__doc__ = f"""The {adjective} element, or NaN if there is one. Ties share the gradient.
+
+    `with_index` adds the result of `arg{name}` as a second output; `only_index` gives that alone.
+    """
+    shape = forwards(_reduced_unless_empty)
+    return Composition(shape, _extreme_dtypes, output_count=_extreme_count).define(expand)
+
+
+def _position_of(extreme: Op) -> Op:
+    def expand(
+        data: Value,
+        axis: Ints | None = None,
+        keepdims: bool = False,
+        exclude: bool = False,
+        dtype: DType = DType.int64,
+    ) -> Value:
+        return cast(extreme(data, axis, keepdims, exclude, only_index=True), dtype)
+
+    expand.__name__ = f"arg{extreme.name}"
+    expand.__doc__ = f"Where `{extreme.name}` is first attained, row-major within the reduced axes."
+    return Composition(
+        extreme.shape, lambda t: t.out.learn_dtype(t.attrs["dtype"]), differentiable=False
+    ).define(expand)
+
+
+max_ = _extreme("max", reduce_max, "greatest")
+min_ = _extreme("min", reduce_min, "least")
+argmax, argmin = _position_of(max_), _position_of(min_)
+
+
+def _collapsed(t: Typing) -> None:
+    tie_shapes(t["like"], t.out)
+    if (data := t["data"].shape) is not None and t.out.shape is not None:
+        check_broadcasts(t.out.shape, data)
+
+
+@composition(_collapsed, same_dtype)
+def collapse_sum(data: Value, like: Value) -> Value:
+    """Sums `data` down to the shape of `like`: the adjoint of broadcasting."""
+    if data.shape == like.shape:
+        return data
+    aligned = (1,) * (data.ndim - like.ndim) + like.shape
+    axes = [axis for axis in range(data.ndim) if aligned[axis] != data.shape[axis]]
+    return reshape_to(reduce_sum(data, axes) if axes else data, like.shape)
+
+
+@composition(_with_unit_axes, same_dtype, gradient=[None], public=False)
+def exp_shift(data: Value, axes: Ints) -> Value:
+    """What to subtract so that `exp` cannot overflow. It cancels, so it has no gradient."""
+    peak = reduce_max(data, axes)
+    return where(isfinite(peak), peak, 0)
+
+
+@composition(forwards(_reduced), floats)
+def logsumexp(
+    data: Value, axis: Ints | None = None, keepdims: bool = False, *, result: TensorType
+) -> Value:
+    """`log(sum(exp(data)))`, without overflow."""
+    axes = reduced_axes(data.ndim, axis)
+    shift = exp_shift(data, axes)
+    return reshape_to(log(reduce_sum(exp(data - shift), axes)) + shift, result.shape)

@@ -1,0 +1,223 @@
+"""Operators that change a tensor's shape: most are one view, once inference has found the shape."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import any_values, same_dtype
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.views import broadcast, check_same_size, concatenate, reshape_to, transpose
+from symgrad.ir.shape_rules import (
+    axis_index,
+    axis_indices,
+    check_broadcasts,
+    forwards,
+    tie_shapes,
+)
+from symgrad.ir.types import MAX_RANK, Dim, Ints, Shape, TensorType, product
+
+
+def _undo_reshape(g: Value, out: Value, data: Value, *_: Value, **__: Any) -> Value:
+    return reshape_like(g, data)
+
+
+def _solve(dims: list[Dim], size: Dim) -> list[Dim]:
+    """Replaces a -1 among `dims` by the length that makes them span `size` elements."""
+    if dims.count(-1) > 1:
+        raise Clash("only one length can be -1")
+    if -1 not in dims:
+        return dims
+    rest = product(dim for dim in dims if dim != -1)
+    solved = size if rest == 1 else None
+    if isinstance(size, int) and isinstance(rest, int):
+        if rest == 0 or size % rest:
+            raise Clash(f"no length in place of -1 makes {tuple(dims)} span {size} elements")
+        solved = size // rest
+    return [solved if dim == -1 else dim for dim in dims]
+
+
+def _next(items: Iterator[Any], code: int) -> Any:
+    for item in items:
+        return item
+    raise Clash(f"code {code} runs past the end of the input's axes or of the new shape")
+
+
+def _reshaped(data: Shape, shape: Ints) -> Shape:
+    axes, codes = iter(data), iter(shape)
+    dims: list[Dim] = []
+    for code in codes:
+        if code > 0 or code == -1:
+            dims.append(code)
+            next(axes, None)
+        elif code == 0:
+            dims.append(_next(axes, code))
+        elif code == -2:
+            dims += axes
+        elif code == -3:
+            dims.append(product([_next(axes, code), _next(axes, code)]))
+        elif code == -4:
+            whole, parts = _next(axes, code), [_next(codes, code), _next(codes, code)]
+            if any(part < -1 for part in parts):
+                raise Clash("code -4 takes two lengths, of which one may be -1")
+            dims += _solve(parts, whole)
+            check_same_size((whole,), tuple(dims[-2:]))
+        else:
+            raise Clash(f"{code} is neither a length nor one of the codes 0 to -4")
+    result = tuple(_solve(dims, product(data)))
+    check_same_size(data, result)
+    return result
+
+
+@composition(forwards(_reshaped), same_dtype, gradient=[_undo_reshape])
+def reshape(data: Value, shape: Ints, *, result: TensorType) -> Value:
+    """The same elements under another shape.
+
+    Besides lengths, `shape` takes codes, read left to right against the input's axes: 0 keeps one
+    axis, -1 is solved for, -2 keeps all that remain, -3 merges the next two, and -4 splits one into
+    the next two entries, of which one may be -1.
+    """
+    return reshape_to(data, result.shape)
+
+
+def _reshaped_like(t: Typing) -> None:
+    tie_shapes(t["shape_like"], t.out)
+    if (data := t["data"].shape) is not None and t.out.shape is not None:
+        check_same_size(data, t.out.shape)
+
+
+@composition(_reshaped_like, same_dtype, gradient=[_undo_reshape, None])
+def reshape_like(data: Value, shape_like: Value) -> Value:
+    """The same elements under the shape of `shape_like`."""
+    return reshape_to(data, shape_like.shape)
+
+
+def _flattened(data: Shape) -> Shape:
+    return data[axis_index(0, len(data))], product(data[1:])
+
+
+@composition(forwards(_flattened), same_dtype, gradient=[_undo_reshape])
+def flatten(data: Value, *, result: TensorType) -> Value:
+    """Keeps axis 0 and merges the others."""
+    return reshape_to(data, result.shape)
+
+
+def _expanded(data: Shape, axis: int, num_newaxis: int) -> Shape:
+    if not 0 <= num_newaxis <= MAX_RANK:
+        raise Clash(f"cannot insert {num_newaxis} axes")
+    axis = axis_index(axis, len(data) + 1)
+    return data[:axis] + (1,) * num_newaxis + data[axis:]
+
+
+@composition(forwards(_expanded), same_dtype, gradient=[_undo_reshape])
+def expand_dims(data: Value, axis: int, num_newaxis: int = 1, *, result: TensorType) -> Value:
+    """Inserts unit axes before `axis`; -1 appends them."""
+    return reshape_to(data, result.shape)
+
+
+def _squeezed(t: Typing) -> None:
+    data, axis = t["data"].shape, t.attrs["axis"]
+    if data is None or (axis is None and not all(isinstance(dim, int) for dim in data)):
+        return
+    units = [position for position, dim in enumerate(data) if dim == 1]
+    dropped = axis_indices(units if axis is None else axis, len(data))
+    for position in dropped:
+        if isinstance(data[position], int) and data[position] != 1:
+            raise Clash(f"axis {position} has length {data[position]}, not 1")
+    t.out.learn_shape(tuple(dim for position, dim in enumerate(data) if position not in dropped))
+
+
+@composition(_squeezed, same_dtype, gradient=[_undo_reshape])
+def squeeze(data: Value, axis: Ints | None = None, *, result: TensorType) -> Value:
+    """Drops the listed unit axes, or all of them."""
+    return reshape_to(data, result.shape)
+
+
+def _swap(rank: int, axis1: int, axis2: int) -> list[int]:
+    order = list(range(rank))
+    first, second = axis_index(axis1, rank), axis_index(axis2, rank)
+    order[first], order[second] = second, first
+    return order
+
+
+def _swapped(data: Shape, axis1: int, axis2: int) -> Shape:
+    return tuple(data[axis] for axis in _swap(len(data), axis1, axis2))
+
+
+@composition(
+    forwards(_swapped), same_dtype, gradient=[lambda g, out, x, **axes: swapaxes(g, **axes)]
+)
+def swapaxes(data: Value, axis1: int, axis2: int) -> Value:
+    """Exchanges two axes."""
+    return transpose(data, _swap(data.ndim, axis1, axis2))
+
+
+def _broadcast_to(data: Shape, shape: Ints) -> Shape:
+    if len(shape) < len(data) or min(shape, default=0) < 0:
+        raise Clash(f"shape {data} does not broadcast to {shape}")
+    aligned = (0,) * (len(shape) - len(data)) + data
+    result = tuple(new or old for old, new in zip(aligned, shape, strict=True))
+    check_broadcasts(data, result)
+    return result
+
+
+@composition(forwards(_broadcast_to), same_dtype)
+def broadcast_to(data: Value, shape: Ints, *, result: TensorType) -> Value:
+    """Repeats along new leading axes and unit axes. A 0 in `shape` keeps the input's length."""
+    return broadcast(data, result.shape)
+
+
+def _with_reduced_axes(data: Shape, rank: int, axis: Ints, exclude: bool) -> Shape:
+    listed = axis_indices(axis, rank)
+    if len(data) == rank:
+        return data
+    if not data:
+        return (1,) * rank
+    kept = [position for position in range(rank) if (position in listed) == exclude]
+    if len(kept) != len(data):
+        raise Clash(f"inserting {rank - len(kept)} axes into {data} does not give {rank} axes")
+    return tuple(data[kept.index(position)] if position in kept else 1 for position in range(rank))
+
+
+def _expanded_like(t: Typing) -> None:
+    tie_shapes(t["shape_like"], t.out)
+    if (data := t["input"].shape) is not None and t.out.shape is not None:
+        check_broadcasts(_with_reduced_axes(data, len(t.out.shape), **t.attrs), t.out.shape)
+
+
+@composition(_expanded_like, same_dtype)
+def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool = False) -> Value:
+    """Undoes a reduction: inserts the listed axes (with `exclude`, the others) and repeats."""
+    aligned = _with_reduced_axes(input.shape, shape_like.ndim, axis, exclude)
+    return broadcast(reshape_to(input, aligned), shape_like.shape)
+
+
+def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
+    if min(reps, default=0) < 0:
+        raise Clash(f"reps {reps} must not be negative")
+    extra = len(reps) - len(data)
+    return list(zip((1,) * -extra + reps, (1,) * extra + data, strict=True))
+
+
+@composition(forwards(lambda data, reps: tuple(map(product, _tile_pairs(data, reps)))), same_dtype)
+def tile(data: Value, reps: Ints, *, result: TensorType) -> Value:
+    """Repeats the whole tensor `reps` times along each axis, as NumPy does."""
+    pairs = _tile_pairs(data.shape, reps)
+    spaced = reshape_to(data, [dim for _, length in pairs for dim in (1, length)])
+    return reshape_to(broadcast(spaced, [dim for pair in pairs for dim in pair]), result.shape)
+
+
+def _stacked(*shapes: Shape, axis: int) -> Shape:
+    if len(set(map(len, shapes))) > 1:
+        raise Clash("all inputs must have the same shape")
+    common = shapes[0]
+    for shape in shapes[1:]:
+        common = tuple(map(same_dim, common, shape))
+    axis = axis_index(axis, len(common) + 1)
+    return (*common[:axis], len(shapes), *common[axis:])
+
+
+@composition(forwards(_stacked), any_values)
+def stack(*data: Value, axis: int = 0) -> Value:
+    """Joins equally shaped tensors along a new axis."""
+    return concatenate([expand_dims(each, axis) for each in data], axis=axis)

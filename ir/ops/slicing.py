@@ -1,0 +1,224 @@
+"""Basic indexing, and the other ways to cut a tensor up or to pad it."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from types import EllipsisType
+from typing import Annotated, Any, TypeAlias
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import same_dtype
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.views import place, reshape_to, slice_, slice_axis
+from symgrad.ir.shape_rules import (
+    axis_index,
+    axis_indices,
+    forwards,
+    replaced,
+    same_shape_with_axis,
+)
+from symgrad.ir.signature import Number
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, total
+
+Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
+_WHOLE = slice(None)
+
+
+def _key_entry(entry: Any) -> int | slice | EllipsisType | None:
+    if entry is None or entry is Ellipsis:
+        return None if entry is None else Ellipsis
+    if isinstance(entry, slice):
+        if entry.step == 0:
+            raise ValueError("a slice's step cannot be 0")
+        return slice(*_bounds([entry.start, entry.stop, entry.step]))
+    if isinstance(entry, bool) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0):
+        raise TypeError(f"an index is an int, a slice, ... or None, not {type(entry).__name__}")
+    return operator.index(entry)
+
+
+def _key(key: Any) -> Key:
+    return tuple(map(_key_entry, key if isinstance(key, tuple) else (key,)))
+
+
+def _bounds(bounds: Any) -> tuple[int | None, ...]:
+    listed = bounds if isinstance(bounds, Iterable) else [bounds]
+    return tuple(None if bound is None else operator.index(bound) for bound in listed)
+
+
+def _spelt_out(key: Key, rank: int) -> list[int | slice | None]:
+    """`key` with a slice for each axis that `...` or its end leaves whole."""
+    used = sum(isinstance(entry, int | slice) for entry in key)
+    if used > rank or key.count(...) > 1:
+        raise Clash(f"too many indices for {rank} axes")
+    entries: list[int | slice | None] = []
+    for entry in key if ... in key else (*key, ...):
+        entries += [_WHOLE] * (rank - used) if isinstance(entry, EllipsisType) else [entry]
+    return entries
+
+
+def _sliced_length(length: Dim, cut: slice) -> Dim:
+    if isinstance(length, int):
+        return len(range(length)[cut])
+    return length if cut == _WHOLE else None
+
+
+def _indexed(data: Shape, key: Key) -> Shape:
+    dims = iter(data)
+    shape: list[Dim] = []
+    for entry in _spelt_out(key, len(data)):
+        length = 1 if entry is None else next(dims)
+        if not isinstance(entry, int):
+            shape.append(_sliced_length(length, entry or _WHOLE))
+        elif isinstance(length, int) and not -length <= entry < length:
+            raise Clash(f"index {entry} is out of range for length {length}")
+    return tuple(shape)
+
+
+@composition(forwards(_indexed), same_dtype)
+def getitem(data: Value, key: Annotated[Key, _key], *, result: TensorType) -> Value:
+    """`data[key]`, for ints, slices with any step, `...` and `None`."""
+    cuts = [entry for entry in _spelt_out(key, data.ndim) if entry is not None]
+    picks = [
+        range(length)[cut if isinstance(cut, slice) else slice(cut, cut + 1 or None)]
+        for length, cut in zip(data.shape, cuts, strict=True)
+    ]
+    starts = [pick.start if pick else 0 for pick in picks]
+    steps = [pick.step if len(pick) > 1 else 1 for pick in picks]
+    return reshape_to(slice_(data, starts, steps, list(map(len, picks))), result.shape)
+
+
+_Bounds: TypeAlias = Annotated[tuple[int | None, ...], _bounds]
+
+
+def _strided_key(begin: _Bounds, end: _Bounds, stride: _Bounds) -> Key:
+    if 0 in stride:
+        raise Clash("a stride cannot be 0")
+    return tuple(slice(*cut) for cut in zip_longest(begin, end, stride))
+
+
+@composition(forwards(lambda data, **cuts: _indexed(data, _strided_key(**cuts))), same_dtype)
+def strided_slice(data: Value, begin: _Bounds, end: _Bounds, stride: _Bounds = ()) -> Value:
+    """A Python slice for each leading axis. Short lists leave the later axes whole."""
+    return getitem(data, _strided_key(begin, end, stride))
+
+
+def _sliced_like(data: Shape, like: Shape, axis: Ints) -> Shape:
+    shape = list(data)
+    for position in axis_indices(axis or range(min(len(data), len(like))), len(data)):
+        have, want = data[position], like[axis_index(position, len(like))]
+        if isinstance(have, int) and isinstance(want, int) and want > have:
+            raise Clash(f"axis {position} has length {have}, which is less than {want}")
+        shape[position] = want
+    return tuple(shape)
+
+
+@composition(forwards(_sliced_like), same_dtype)
+def slice_like(data: Value, slice_like: Value, axis: Ints = (), *, result: TensorType) -> Value:
+    """Cuts the listed axes, by default all that the two share, to the second input's lengths."""
+    return slice_(data, [0] * data.ndim, [1] * data.ndim, result.shape)
+
+
+@composition(same_shape_with_axis, same_dtype, gradient=[lambda g, out, data, axis: flip(g, axis)])
+def flip(data: Value, axis: int = 0) -> Value:
+    """Reverses one axis."""
+    return slice_axis(data, axis, max(data.shape[axis] - 1, 0), data.shape[axis], -1)
+
+
+def _sections(spec: Any) -> int | Ints:
+    if isinstance(spec, Iterable):
+        return tuple(map(operator.index, spec))
+    if not 0 < operator.index(spec) <= 1 << 20:
+        raise ValueError(f"cannot split into {spec} sections")
+    return operator.index(spec)
+
+
+def _split_count(attrs: Attrs) -> int:
+    spec = attrs["indices_or_sections"]
+    return spec if isinstance(spec, int) else len(spec) + 1
+
+
+def _split_cuts(length: int, spec: int | Ints) -> list[range]:
+    if isinstance(spec, int):
+        if length % spec:
+            raise Clash(f"length {length} does not split into {spec} equal sections")
+        spec = tuple(length // spec * section for section in range(1, spec))
+    return [range(length)[a:b] for a, b in zip((0, *spec), (*spec, length), strict=True)]
+
+
+def _split_shapes(t: Typing) -> None:
+    if (data := t["data"].shape) is not None:
+        axis = axis_index(t.attrs["axis"], len(data))
+        lengths: list[Dim] = [None] * len(t.outputs)
+        if isinstance(length := data[axis], int):
+            lengths = list(map(len, _split_cuts(length, t.attrs["indices_or_sections"])))
+        for output, part in zip(t.outputs, lengths, strict=True):
+            output.learn_shape(replaced(data, axis, part))
+
+
+@composition(_split_shapes, same_dtype, output_count=_split_count, gives_pieces=True)
+def split(
+    data: Value, indices_or_sections: Annotated[int | Ints, _sections], axis: int = 1
+) -> list[Value]:
+    """Cuts an axis, axis 1 by default, into equal sections or at the given positions."""
+    cuts = _split_cuts(data.shape[axis], indices_or_sections)
+    return [slice_axis(data, axis, cut.start, len(cut)) for cut in cuts]
+
+
+def _count_pieces(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+    shape = inputs[0].type.shape
+    if "count" in attrs:
+        return attrs
+    length = None if shape is None else shape[axis_index(attrs["axis"], len(shape))]
+    if not isinstance(length, int) or length == 0:
+        raise Clash("the axis needs a known, non-zero length: that is the number of outputs")
+    return {**attrs, "count": length}
+
+
+def _unstacked(data: Shape, axis: int, count: int) -> Shape:
+    axis = axis_index(axis, len(data))
+    same_dim(data[axis], count)
+    return replaced(data, axis)
+
+
+@composition(
+    forwards(_unstacked),
+    same_dtype,
+    complete=_count_pieces,
+    output_count=lambda a: a["count"],
+    gives_pieces=True,
+)
+def unstack(data: Value, axis: int = 0, *, result: TensorType, **_: int) -> list[Value]:
+    """One output for each position along an axis, with that axis removed."""
+    pieces = (slice_axis(data, axis, position, 1) for position in range(data.shape[axis]))
+    return [reshape_to(piece, result.shape) for piece in pieces]
+
+
+_Widths: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def _widths(pairs: Any) -> _Widths:
+    widths = tuple((operator.index(before), operator.index(after)) for before, after in pairs)
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError(f"{widths} has a negative width")
+    return widths
+
+
+def _padded(data: Shape, pad_width: _Widths, pad_value: float) -> Shape:
+    if len(pad_width) != len(data):
+        raise Clash(f"needs a (before, after) pair for each of {len(data)} axes")
+    return tuple(total([dim, *pair]) for dim, pair in zip(data, pad_width, strict=True))
+
+
+@composition(forwards(_padded), same_dtype)
+def pad(
+    data: Value,
+    pad_width: Annotated[_Widths, _widths],
+    pad_value: Number = 0.0,
+    *,
+    result: TensorType,
+) -> Value:
+    """Surrounds with `pad_value`, by one (before, after) pair of widths for each axis."""
+    border = full(result.shape, pad_value, data.dtype)
+    return place(border, data, [before for before, _ in pad_width], [1] * data.ndim)

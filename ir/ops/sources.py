@@ -1,0 +1,104 @@
+"""Where values come from: variables, constants and counters."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtype_rules import dtype_attribute
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.errors import CompilerError
+from symgrad.ir.graph import Attrs, Node, Value, toposort
+from symgrad.ir.primitives import Source
+from symgrad.ir.shape_rules import forwards, shape_attribute
+from symgrad.ir.types import Ints, Shape
+
+Initializer = Array | float | Callable[[Ints], Any]
+
+
+def frozen_array(data: Any) -> Array:
+    """A private, read-only copy, so that a graph never changes behind its user's back."""
+    array = np.array(data, order="C")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"expected real numbers, not {type(data).__name__} {data!r:.60}")
+    array = array.astype(as_dtype(array.dtype).numpy, copy=False)
+    array.flags.writeable = False
+    return array
+
+
+def _number_or_array(data: Any) -> Array | float:
+    """Python's own numbers stay as they are, since they have no dtype yet."""
+    if type(data) is int and not -(2**63) <= data < 2**64:
+        return float(data)
+    return data if type(data) in (int, float) else frozen_array(data)
+
+
+def _initializer(init: Any) -> Initializer | None:
+    return init if init is None or callable(init) else _number_or_array(init)
+
+
+def _variable_shape(t: Typing) -> None:
+    shape_attribute(t)
+    if isinstance(t.attrs["init"], np.ndarray):
+        t.out.learn_shape(t.attrs["init"].shape)
+
+
+def _variable_dtype(t: Typing) -> None:
+    dtype_attribute(t)
+    if isinstance(t.attrs["init"], np.ndarray):
+        t.out.fallback = as_dtype(t.attrs["init"].dtype)
+
+
+@Source(_variable_shape, _variable_dtype, public=False).define
+def variable(
+    shape: Shape | None = None,
+    dtype: DType | None = None,
+    init: Annotated[Initializer | None, _initializer] = None,
+    trainable: bool = True,
+) -> Array:
+    """An input of the graph. One with an `init` is a parameter."""
+    raise CompilerError("a variable was evaluated without a value")
+
+
+def variables(outputs: Sequence[Value]) -> list[Node]:
+    return [node for node in toposort(outputs) if node.op is variable]
+
+
+def _settle_constant(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+    """Floats and Python integers with no stated dtype are weak: they take their neighbours'."""
+    if "weak" in attrs:
+        return attrs
+    data, dtype = attrs["array"], attrs["dtype"]
+    array = np.asarray(data)
+    if dtype is not None:
+        return {"array": converted(array, dtype), "dtype": dtype, "weak": False}
+    dtype = DType.float32 if type(data) is float else as_dtype(array.dtype)
+    return {"array": array, "dtype": dtype, "weak": dtype.is_float or type(data) is int}
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """As `astype`, but floats saturate at the ends of an integer dtype, and NaN gives 0."""
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype.numpy)
+    if array.dtype.kind != "f" or not dtype.is_integer:
+        return result
+    low, high = np.array(dtype.limits, dtype.numpy)
+    result = np.where(array >= float(int(high) + 1), high, np.where(array <= low, low, result))
+    return np.where(np.isnan(array), dtype.numpy.type(0), result)
+
+
+def _constant_shape(array: Array, **_: Any) -> Shape:
+    return array.shape
+
+
+@Source(forwards(_constant_shape), dtype_attribute, complete=_settle_constant).define
+def constant(array: Annotated[Any, _number_or_array], dtype: DType | None = None, **_: Any) -> Any:
+    """A fixed array. With no `dtype`, floats take that of the float symbol they meet."""
+    return array
+
+
+@Source(forwards(lambda length, dtype: (length,)), dtype_attribute, public=False).define
+def iota(length: int, dtype: DType = DType.int64) -> Array:
+    """The integers from 0 up to `length`."""
+    return np.arange(length)

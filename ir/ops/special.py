@@ -1,0 +1,85 @@
+"""Roots, exponentials and their kin. Outside its domain a function gives NaN."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtype_rules import floats
+from symgrad.ir.dtypes import Array
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import chain
+from symgrad.ir.ops.logic import where
+from symgrad.ir.primitives import elementwise
+from symgrad.ir.shape_rules import same_shape
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+@elementwise(floats, cost=6, gradient=[lambda g, out, x: chain(g, 0.5 / out)])
+def sqrt(data: Array) -> Any:
+    """The square root."""
+    return np.sqrt(data)
+
+
+@composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, -0.5 * out / x)])
+def rsqrt(data: Value) -> Value:
+    """`1 / sqrt(data)`."""
+    return 1 / sqrt(data)
+
+
+@elementwise(floats, cost=12, gradient=[lambda g, out, x: chain(g, out)])
+def exp(data: Array) -> Any:
+    """The exponential."""
+    return np.exp(data)
+
+
+@elementwise(floats, cost=14, gradient=[lambda g, out, x: chain(g, exp(x))])
+def expm1(data: Array) -> Any:
+    """`exp(data) - 1`, accurate near 0."""
+    return np.expm1(data)
+
+
+@elementwise(floats, cost=18, gradient=[lambda g, out, x: chain(g, 1 / x)])
+def log(data: Array) -> Any:
+    """The natural logarithm."""
+    return np.log(data)
+
+
+@elementwise(floats, cost=18, gradient=[lambda g, out, x: chain(g, 1 / (1 + x))])
+def log1p(data: Array) -> Any:
+    """`log(1 + data)`, accurate near 0."""
+    return np.log1p(data)
+
+
+@composition(same_shape, floats)
+def sigmoid(data: Value) -> Value:
+    """The logistic function, `1 / (1 + exp(-data))`, without overflow."""
+    decay = exp(-abs(data))
+    upper = 1 / (1 + decay)
+    return where(data < 0, decay * upper, upper)
+
+
+# Not `out * (1 - out)`, which is 0 long before the slope is. The two sigmoids share their work.
+sigmoid.gradient_of("data")(lambda g, out, x: chain(g, out * sigmoid(-x)))
+
+
+@elementwise(
+    floats, cost=20, gradient=[lambda g, out, x: chain(g, 4 * sigmoid(2 * x) * sigmoid(-(2 * x)))]
+)
+def tanh(data: Array) -> Any:
+    """The hyperbolic tangent."""
+    return np.tanh(data)
+
+
+@elementwise(floats, cost=30, gradient=[lambda g, out, x: chain(g, _ERF_SLOPE * exp(-x * x))])
+def erf(data: Array) -> Any:
+    """The error function."""
+    return np.vectorize(math.erf, otypes=[float])(data)
+
+
+@elementwise(floats, cost=28, gradient=[lambda g, out, x: chain(g, -_ERF_SLOPE * exp(-x * x))])
+def erfc(data: Array) -> Any:
+    """`1 - erf(data)`, accurate far into the tail."""
+    return np.vectorize(math.erfc, otypes=[float])(data)

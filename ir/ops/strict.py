@@ -1,0 +1,42 @@
+"""NNVM's arithmetic without broadcasting, where any one shape gives all the others."""
+
+import functools
+from collections.abc import Sequence
+
+from symgrad.ir.constraints import Clash
+from symgrad.ir.dtype_rules import any_values
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import Composition, Op, composition
+from symgrad.ir.ops.arithmetic import add, copy, divide, mod, multiply, power, subtract
+from symgrad.ir.shape_rules import same_shape
+
+
+def _strict(name: str, op: Op) -> Op:
+    def expand(lhs: Value, rhs: Value) -> Value:
+        return op(lhs, rhs)
+
+    expand.__name__ = name
+    expand.__doc__ = f"`{op.name}` of two tensors that have one shape."
+    strict = Composition(same_shape, op.dtype).define(expand)
+    strict.gradients = op.gradients
+    return strict
+
+
+elemwise_add = _strict("elemwise_add", add)
+elemwise_sub = _strict("elemwise_sub", subtract)
+elemwise_mul = _strict("elemwise_mul", multiply)
+elemwise_div = _strict("elemwise_div", divide)
+elemwise_mod = _strict("elemwise_mod", mod)
+elemwise_pow = _strict("elemwise_pow", power)
+
+
+def _count_args(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+    if attrs["num_args"] not in (None, len(inputs)):
+        raise Clash(f"num_args is {attrs['num_args']}, but there are {len(inputs)} inputs")
+    return {"num_args": len(inputs)}
+
+
+@composition(same_shape, any_values, complete=_count_args, gradient=[lambda g, *_, **__: copy(g)])
+def elemwise_sum(*args: Value, num_args: int | None = None) -> Value:
+    """The sum of any number of tensors that have one shape."""
+    return functools.reduce(add, args)

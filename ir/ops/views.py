@@ -1,0 +1,201 @@
+"""The primitives that move elements about. Their attributes are exact: no codes, no negatives."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import any_values, same_dtype
+from symgrad.ir.dtypes import Array
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.layout import Layout
+from symgrad.ir.primitives import Assembly, View
+from symgrad.ir.registry import OPERATORS
+from symgrad.ir.shape_rules import (
+    axis_index,
+    axis_indices,
+    check_broadcasts,
+    forwards,
+    replaced,
+    tie_shapes,
+)
+from symgrad.ir.types import Ints, Shape, product, total
+
+
+def check_same_size(old: Shape, new: Shape) -> None:
+    sizes = product(old), product(new)
+    if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
+        raise Clash(f"cannot arrange the {sizes[0]} elements of {old} as {new}")
+
+
+def _reshaped(data: Shape, shape: Ints) -> Shape:
+    check_same_size(data, shape)
+    return shape
+
+
+@View(
+    forwards(_reshaped),
+    same_dtype,
+    restride=lambda layout, node: layout.reshaped(node.out.shape),
+    public=False,
+).define
+def reshape_to(data: Array, shape: Ints) -> Array:
+    """The same elements, in row-major order, under another shape."""
+    return data.reshape(shape)
+
+
+reshape_to.gradient_of("data", typed=True)(lambda g, out, data, shape: reshape_to(g, data.shape))
+
+
+def _broadcast(data: Shape, shape: Ints) -> Shape:
+    check_broadcasts(data, shape)
+    return shape
+
+
+@View(
+    forwards(_broadcast),
+    same_dtype,
+    restride=lambda layout, node: layout.broadcast(node.out.shape),
+    gradient=[lambda g, out, data, shape: OPERATORS["collapse_sum"](g, data)],
+    public=False,
+).define
+def broadcast(data: Array, shape: Ints) -> Array:
+    """Repeats along new leading axes and along unit axes."""
+    return np.broadcast_to(data, shape)
+
+
+def permutation(axes: Ints, rank: int) -> Ints:
+    """The order that `transpose` puts the axes in."""
+    if axes and len(axes) != rank:
+        raise Clash(f"axes {axes} do not list all {rank} axes")
+    return axis_indices(axes or reversed(range(rank)), rank)
+
+
+def _inverse(order: Ints) -> Ints:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def _transposed(t: Typing) -> None:
+    data, axes = t["data"], t.attrs["axes"]
+    if data.shape is not None:
+        t.out.learn_shape(tuple(data.shape[a] for a in permutation(axes, len(data.shape))))
+    if t.out.shape is not None:
+        undo = _inverse(permutation(axes, len(t.out.shape)))
+        data.learn_shape(tuple(t.out.shape[axis] for axis in undo))
+
+
+@View(
+    _transposed,
+    same_dtype,
+    restride=lambda layout, node: layout.transposed(permutation(node.attrs["axes"], node.out.ndim)),
+    gradient=[lambda g, out, x, axes: transpose(g, _inverse(permutation(axes, len(axes))))],
+).define
+def transpose(data: Array, axes: Ints = ()) -> Array:
+    """Puts the axes in the order `axes`, or in reverse order if that is empty."""
+    return data.transpose(axes or None)
+
+
+def _slices(starts: Ints, steps: Ints, shape: Ints) -> tuple[slice, ...]:
+    return tuple(
+        slice(start, None if start + step * n < 0 else start + step * n, step) if n else slice(0)
+        for start, step, n in zip(starts, steps, shape, strict=True)
+    )
+
+
+def _check_window(whole: Shape, starts: Ints, steps: Ints, part: Shape) -> None:
+    for length, start, step, count in zip(whole, starts, steps, part, strict=True):
+        if isinstance(length, int) and isinstance(count, int) and count:
+            ends = start, start + step * (count - 1)
+            if min(ends) < 0 or max(ends) >= length:
+                raise Clash(f"positions {ends[0]} to {ends[1]} leave an axis of length {length}")
+
+
+def _sliced(data: Shape, starts: Ints, steps: Ints, shape: Ints) -> Shape:
+    _check_window(data, starts, steps, shape)
+    return shape
+
+
+@View(
+    forwards(_sliced),
+    same_dtype,
+    restride=lambda layout, node: layout.sliced(**node.attrs),
+    public=False,
+).define
+def slice_(data: Array, starts: Ints, steps: Ints, shape: Ints) -> Array:
+    """On each axis, `shape` elements that lie `steps` apart from `starts` on."""
+    return data[_slices(starts, steps, shape)]
+
+
+@slice_.gradient_of("data")
+def _(g: Value, out: Value, data: Value, starts: Ints, steps: Ints, shape: Ints) -> Value:
+    return place(OPERATORS["zeros_like"](data), g, starts, steps)
+
+
+def slice_axis(data: Value, axis: int, start: int, length: int, step: int = 1) -> Value:
+    """Slices one axis of a typed value, and leaves the others whole."""
+    starts, steps, shape = [0] * data.ndim, [1] * data.ndim, list(data.shape)
+    starts[axis], steps[axis], shape[axis] = start, step, length
+    return slice_(data, starts, steps, shape)
+
+
+def _placed(t: Typing) -> None:
+    tie_shapes(t["base"], t.out)
+    if t.out.shape is not None and (piece := t["piece"].shape) is not None:
+        _check_window(t.out.shape, t.attrs["starts"], t.attrs["steps"], piece)
+
+
+def _place_parts(whole: Layout, node: Node) -> list[Layout]:
+    return [whole, whole.sliced(shape=node.inputs[1].shape, **node.attrs)]
+
+
+@Assembly(_placed, any_values, parts=_place_parts, public=False).define
+def place(base: Array, piece: Array, starts: Ints, steps: Ints) -> Array:
+    """`base`, with `piece` in place of a slice."""
+    result = np.array(base)
+    result[_slices(starts, steps, piece.shape)] = piece
+    return result
+
+
+@place.gradient_of("base")
+def _(g: Value, out: Value, base: Value, piece: Value, starts: Ints, steps: Ints) -> Value:
+    return place(g, OPERATORS["zeros_like"](piece), starts, steps)
+
+
+@place.gradient_of("piece", typed=True)
+def _(g: Value, out: Value, base: Value, piece: Value, starts: Ints, steps: Ints) -> Value:
+    return slice_(g, starts, steps, piece.shape)
+
+
+def _concatenated(*shapes: Shape, axis: int) -> Shape:
+    if len(set(map(len, shapes))) > 1:
+        raise Clash("all inputs must have the same number of axes")
+    axis = axis_index(axis, len(shapes[0]))
+    common = replaced(shapes[0], axis, None)
+    for shape in shapes[1:]:
+        common = tuple(map(same_dim, common, replaced(shape, axis, None)))
+    return replaced(common, axis, total(shape[axis] for shape in shapes))
+
+
+def _offsets(pieces: Sequence[Value], axis: int) -> list[int]:
+    return list(accumulate((piece.shape[axis] for piece in pieces[:-1]), initial=0))
+
+
+def _concatenate_parts(whole: Layout, node: Node) -> list[Layout]:
+    axis = node.attrs["axis"]
+    return [
+        Layout.of(piece.shape, whole.strides, start * whole.strides[axis])
+        for piece, start in zip(node.inputs, _offsets(node.inputs, axis), strict=True)
+    ]
+
+
+@Assembly(forwards(_concatenated), any_values, parts=_concatenate_parts).define
+def concatenate(*data: Array, axis: int = 1) -> Any:
+    """Joins tensors, given one by one or as a list, along an axis: axis 1 by default."""
+    return np.concatenate(data, axis)
+
+
+@concatenate.gradient_of("data", typed=True)
+def _(g: Value, out: Value, *data: Value, axis: int, index: int) -> Value:
+    return slice_axis(g, axis, _offsets(data[: index + 1], axis)[-1], data[index].shape[axis])

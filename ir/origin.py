@@ -1,0 +1,72 @@
+"""Where a node came from. Whatever a pass derives from a node inherits its origin."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import sys
+from collections import defaultdict
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+
+class AutoName(str):
+    """A name that nobody chose. It depends on what was built before, so it is never printed."""
+
+    __slots__ = ()
+
+
+class Origin(NamedTuple):
+    """The call in the user's program that a node stems from."""
+
+    operator: str
+    name: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        place = f"{self.operator} {self.name!r} at {self.file}:{self.line}"
+        return f"{place}: {source}" if source else place
+
+
+_counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+_inherited: ContextVar[tuple[str, Origin] | None] = ContextVar("inherited", default=None)
+
+
+def fresh_name(operator: str) -> AutoName:
+    return AutoName(f"{operator}{next(_counters[operator])}")
+
+
+def suffixed(name: str, suffix: str) -> str:
+    return type(name)(name + suffix)
+
+
+class inheriting:
+    """Within this block, new nodes take the given name and origin."""
+
+    def __init__(self, name: str, origin: Origin) -> None:
+        self._identity = name, origin
+
+    def __enter__(self) -> None:
+        self._token = _inherited.set(self._identity)
+
+    def __exit__(self, *_: object) -> None:
+        _inherited.reset(self._token)
+
+
+def identify(operator: str, name: str | None) -> tuple[str, Origin]:
+    """The name and origin of a node that is being built now."""
+    if inherited := _inherited.get():
+        return inherited if name is None else (name, inherited[1])
+    if name is None:
+        name = fresh_name(operator)
+    frame = sys._getframe(1)
+    while frame.f_back is not None and _is_ours(frame):
+        frame = frame.f_back
+    return name, Origin(operator, name, frame.f_code.co_filename, frame.f_lineno)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "symgrad"

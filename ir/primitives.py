@@ -1,0 +1,89 @@
+"""The kinds of primitive. A kind says how the operator loops, which is all that fusion asks.
+
+The function that defines a primitive is its NumPy reference.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad.ir.constraints import Rule
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Node
+from symgrad.ir.layout import Layout
+from symgrad.ir.op import Op
+from symgrad.ir.shape_rules import broadcasting
+
+
+class Failure(NamedTuple):
+    """How an operator can fail while it runs."""
+
+    error: type[Exception]
+    reason: str
+    """A format string over the node's attributes."""
+
+    def describe(self, node: Node) -> str:
+        return self.reason.format(**node.attrs)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Primitive(Op):
+    failure: Failure | None = None
+
+    def evaluate(self, node: Node, operands: Sequence[Array]) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.invoke(node, operands)[0], node.out.dtype.numpy)
+
+
+class Source(Primitive):
+    """Has no inputs."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Elementwise(Primitive):
+    """Computes each element from the broadcast inputs' elements at the same position."""
+
+    cost: int = 1
+    """Roughly how many additions take as long. Fusion weighs work by it."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fold(Primitive):
+    """Carries a state along some axes: for each input in turn, `state = step(state, element)`."""
+
+    steps: Sequence[Elementwise]
+    initial: Callable[[DType], float]
+
+
+class Reduction(Fold):
+    """Keeps the last state. It may take elements in any order; `axes` stay, with length 1."""
+
+
+class Cumulation(Fold):
+    """Keeps every state along `axis`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class View(Primitive):
+    """Computes nothing: its elements are its input's, found by other strides."""
+
+    restride: Callable[[Layout, Node], Layout | None]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Assembly(Primitive):
+    """Copies its inputs, in order, into parts of its output."""
+
+    parts: Callable[[Layout, Node], list[Layout]]
+
+
+class Contraction(Primitive):
+    """Multiplies stacks of matrices."""
+
+
+def elementwise(dtype: Rule, **facts: Any) -> Callable[[Callable[..., Any]], Elementwise]:
+    return Elementwise(broadcasting, dtype, **facts).define

@@ -1,0 +1,171 @@
+"""An operator's parameters, read off the annotations of the function that defines it.
+
+A parameter annotated `Value` or `Array` is a tensor input. Any other is an attribute, which is
+checked and normalised as its annotation says.
+"""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import operator
+import types
+import typing
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.graph import Value
+from symgrad.ir.types import Ints, Shape, as_shape
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Marks an input that becomes a new parameter when it is left out."""
+
+    init: float | Callable[[Ints], Array]
+    unless_off: str | None = None
+    """A flag attribute that, when false, does without the input."""
+
+
+def _ints(value: Any) -> Ints:
+    return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
+
+
+def _real(value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"expected a number, not {value!r}")
+    return float(value)
+
+
+def as_number(value: Any) -> float:
+    """A bool, an int or a float, kept as what it is."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    return value if isinstance(value, int) else _real(value)
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, numbers.Integral | np.bool_):
+        raise TypeError(f"expected True or False, not {value!r}")
+    return bool(value)
+
+
+Number: TypeAlias = Annotated[float, as_number]
+
+_CONVERTERS: dict[Any, Callable[[Any], Any]] = {
+    int: operator.index,
+    float: _real,
+    bool: _flag,
+    DType: as_dtype,
+    Ints: _ints,
+    Shape: as_shape,
+    Any: lambda value: value,
+}
+
+
+def _converter(annotation: Any) -> Callable[[Any], Any]:
+    form, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if form is Annotated:
+        return typing.cast(Callable[[Any], Any], parts[1])
+    if form in (types.UnionType, typing.Union):
+        convert = _converter(parts[0])
+        return lambda value: None if value is None else convert(value)
+    if form is Literal:
+
+        def choose(value: Any) -> Any:
+            if not isinstance(value, str) or value not in parts:
+                raise ValueError(f"expected one of {', '.join(map(repr, parts))}, not {value!r}")
+            return value
+
+        return choose
+    return _CONVERTERS[annotation]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Any
+    convert: Callable[[Any], Any] | None
+    """Checks and normalises an attribute. An input has none."""
+    variadic: bool
+    learned: Learned | None
+
+    @property
+    def is_input(self) -> bool:
+        return self.convert is None
+
+    @staticmethod
+    def read(declared: inspect.Parameter) -> Parameter:
+        annotation, learned = declared.annotation, None
+        if isinstance(marker := getattr(annotation, "__metadata__", [None])[0], Learned):
+            annotation, learned = annotation.__origin__, marker
+        is_input = annotation in (Value, Value | None, Array)
+        return Parameter(
+            declared.name,
+            None if learned else declared.default,
+            None if is_input else _converter(annotation),
+            declared.kind is declared.VAR_POSITIONAL,
+            learned,
+        )
+
+
+class Signature:
+    def __init__(self, operator_name: str, function: Callable[..., Any]) -> None:
+        listed = inspect.signature(function, eval_str=True).parameters
+        declared = {n: p for n, p in listed.items() if p.kind is not p.VAR_KEYWORD}
+        self.takes_result = declared.pop("result", None) is not None
+        """Whether the function asks for the inferred type of its output, as `result`."""
+        self.parameters = {name: Parameter.read(each) for name, each in declared.items()}
+        self.inputs = [each for each in self.parameters.values() if each.is_input]
+        self.attributes = [each for each in self.parameters.values() if not each.is_input]
+        self.variadic = any(each.variadic for each in self.inputs)
+        self._positional = [n for n, p in declared.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._defaults = {name: each.default for name, each in self.parameters.items()}
+        self._operator = operator_name
+        self.as_users_see_it = [
+            each.replace(default=self._defaults[name], annotation=each.empty)
+            for name, each in declared.items()
+        ]
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Matches a call's arguments to parameters. A variadic one also takes a single list."""
+        if self.variadic:
+            listed = len(args) == 1 and isinstance(args[0], list | tuple)
+            given = {self.inputs[0].name: args[0] if listed else args}
+        elif len(args) > len(self._positional):
+            count = len(self._positional)
+            raise TypeError(f"{self._operator}() takes at most {count} positional arguments")
+        else:
+            given = dict(zip(self._positional, args, strict=False))
+        for name in kwargs:
+            if name not in self.parameters or name in given:
+                problem = "multiple values for" if name in given else "an unexpected keyword"
+                raise TypeError(f"{self._operator}() got {problem} argument {name!r}")
+        bound = self._defaults | given | kwargs
+        for name, value in bound.items():
+            if value is REQUIRED or (value is None and self._is_needed_input(name)):
+                raise TypeError(f"{self._operator}() is missing its argument {name!r}")
+        return bound
+
+    def _is_needed_input(self, name: str) -> bool:
+        return self._defaults[name] is REQUIRED and self.parameters[name].is_input
+
+    def arrange(
+        self, operands: Iterable[Any], roles: tuple[str, ...], attrs: typing.Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of a call with these operands: leading inputs go by position."""
+        if self.variadic:
+            return list(operands), dict(attrs)
+        named = {each.name: None for each in self.inputs} | dict(zip(roles, operands, strict=True))
+        positional = []
+        for name in self._positional:
+            if name not in named:
+                break
+            positional.append(named.pop(name))
+        return positional, {**named, **attrs}

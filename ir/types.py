@@ -1,0 +1,74 @@
+"""Shapes and tensor types, either of which may be partly unknown."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from symgrad.ir.dtypes import DType
+
+Dim: TypeAlias = int | str | None
+"""A length, the name of an unknown length, or just unknown."""
+Shape: TypeAlias = tuple[Dim, ...]
+Ints: TypeAlias = tuple[int, ...]
+
+MAX_RANK = 32
+MAX_ELEMENTS = 1 << 48  # more than any address space holds, and far from overflowing an offset
+
+
+class TensorType(NamedTuple):
+    shape: Shape | None = None
+    dtype: DType | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.dtype is not None and is_static(self.shape)
+
+    def __str__(self) -> str:
+        dims = "..." if self.shape is None else ", ".join(map(_dim_text, self.shape))
+        return f"{self.dtype or '?'}[{dims}]"
+
+
+def quoted(name: str) -> str:
+    """A user's name, in a form that cannot be mistaken for the syntax around it."""
+    plain = name.isascii() and name.replace(".", "_").isidentifier()
+    return name if plain else json.dumps(name)
+
+
+def _dim_text(dim: Dim) -> str:
+    return "?" if dim is None else quoted(dim) if isinstance(dim, str) else str(dim)
+
+
+def is_static(shape: Shape | None) -> bool:
+    return shape is not None and all(type(dim) is int for dim in shape)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """The number of elements that `dims` span, as far as it is known."""
+    factors = [dim for dim in dims if dim != 1]
+    if all(isinstance(dim, int) for dim in factors):
+        return math.prod(cast(list[int], factors))
+    return factors[0] if len(factors) == 1 else None
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum of `dims`, as far as it is known."""
+    terms = [dim for dim in dims if dim != 0]
+    if all(isinstance(dim, int) for dim in terms):
+        return sum(cast(list[int], terms))
+    return terms[0] if len(terms) == 1 else None
+
+
+def as_shape(spec: Any) -> Shape:
+    """The shape that a user wrote. A bare length means one axis."""
+    dims = spec if isinstance(spec, Iterable) and not isinstance(spec, str) else [spec]
+    try:
+        shape = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+    except TypeError:
+        raise ValueError(f"{spec!r} is not a shape: use whole numbers, names or None") from None
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise ValueError(f"{spec!r} has a negative length: use a name or None for an unknown one")
+    return shape

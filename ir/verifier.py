@@ -1,0 +1,37 @@
+"""Checks that a pass left a well-formed graph behind."""
+
+from collections.abc import Sequence
+
+from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.errors import CompilerError
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.primitives import Primitive
+
+
+def verify(outputs: Sequence[Value], lowered: bool = False) -> None:
+    """Every type must be complete and obey its operator's rules.
+
+    A `lowered` graph also holds only primitives, and converts dtypes only by `cast`.
+    """
+    for node in toposort(outputs):
+        try:
+            _verify_node(node, lowered)
+        except Clash as clash:
+            raise CompilerError(f"malformed {node.op.name}: {clash}\n  in {node.origin}") from None
+
+
+def _verify_node(node: Node, lowered: bool) -> None:
+    for value in node.outputs:
+        if not value.type.is_complete:
+            raise Clash(f"the type {value.type} is incomplete")
+    if node.op is variable:
+        return  # an override may have replaced what it declares
+    operands = [Slot(value.type, value.literal) for value in node.inputs]
+    typing = Typing(operands, node.roles, [Slot(value.type) for value in node.outputs], node.attrs)
+    node.op.shape(typing)
+    node.op.dtype(typing)
+    if lowered and not isinstance(node.op, Primitive):
+        raise Clash("it is not a primitive")
+    if lowered and any(s.literal is not None or s.wanted not in (None, s.dtype) for s in operands):
+        raise Clash("an operand is converted implicitly")

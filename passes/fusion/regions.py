@@ -1,0 +1,128 @@
+"""Tile fusion: which statements share one parallel loop over tiles, and so one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from symgrad.passes.fusion.clusters import cluster
+from symgrad.passes.fusion.order import delay_overwrites
+from symgrad.passes.fusion.stages import form_stages
+from symgrad.passes.fusion.statements import Buffer, Dependence, Statement
+from symgrad.passes.fusion.tiling import Cut, legal_cuts, stays_in_tile
+
+_MAX_STATEMENTS = 256
+_MAX_TILINGS = 8  # alternatives that a growing region keeps open
+
+
+class Effort(NamedTuple):
+    """What running statements under a cut takes, in a back end's own unit of time."""
+
+    work: float
+    per_tile: float = 0
+    """What each further tile adds."""
+    reread_bytes: float = 0
+    """What a tile reads out of order, for each position along the cut."""
+    multiple: int = 1
+    """Tile lengths should be multiples of this power of two."""
+
+    def plus(self, other: Effort) -> Effort:
+        return Effort(
+            self.work + other.work,
+            self.per_tile + other.per_tile,
+            self.reread_bytes + other.reread_bytes,
+            max(self.multiple, other.multiple),
+        )
+
+
+class CostModel(Protocol):
+    """A back end's preferences. They depend on shapes alone, never on timings or threads."""
+
+    def effort(self, statement: Statement, cut: Cut) -> Effort: ...
+
+    def time(self, effort: Effort, extent: int) -> float:
+        """Of one kernel, with its best tile length."""
+
+    def traffic(self, buffer: Buffer) -> float:
+        """The time saved by keeping a buffer inside a tile."""
+
+
+class Tiling(NamedTuple):
+    time: float
+    extent: int
+    effort: Effort
+    cuts: Mapping[Statement, Cut]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A parallel loop over tiles of one axis. Each tile runs the stages in order."""
+
+    stages: list[list[Statement]]
+    tiling: Tiling
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for stage in self.stages for statement in stage]
+
+
+def form_regions(
+    statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer] = {}
+) -> list[Region]:
+    """The regions, in the order in which they run.
+
+    `overwrites` maps results to the buffers whose place they would like to take.
+    """
+
+    def tilings(statement: Statement) -> list[Tiling]:
+        options = []
+        for cut in legal_cuts(statement):
+            extent, effort = cut.extent(statement), model.effort(statement, cut)
+            options.append(Tiling(model.time(effort, extent), extent, effort, {statement: cut}))
+        return _best_first(options)
+
+    def combine(
+        first: list[Tiling], second: list[Tiling], edges: list[Dependence], cause: Dependence
+    ) -> list[Tiling] | None:
+        options = _best_first(
+            [
+                _joined(a, b, model)
+                for a in first
+                for b in second
+                if a.extent == b.extent
+                and all(stays_in_tile(e, a.cuts[e.earlier], b.cuts[e.later]) for e in edges)
+            ]
+        )
+        shared = dict.fromkeys(edge.access.buffer for edge in (*edges, cause))
+        apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
+        return options if options and options[0].time <= apart else None
+
+    groups = delay_overwrites(cluster(statements, tilings, combine, _MAX_STATEMENTS), overwrites)
+    runs = _join_serial_neighbours([(group.members, group.state[0]) for group in groups], model)
+    return [Region(form_stages(members, tiling.cuts), tiling) for members, tiling in runs]
+
+
+def _best_first(options: list[Tiling]) -> list[Tiling]:
+    return sorted(options, key=lambda option: option.time)[:_MAX_TILINGS]
+
+
+def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
+    effort = first.effort.plus(second.effort)
+    cuts = {**first.cuts, **second.cuts}
+    return Tiling(model.time(effort, first.extent), first.extent, effort, cuts)
+
+
+def _join_serial_neighbours(
+    runs: list[tuple[list[Statement], Tiling]], model: CostModel
+) -> list[tuple[list[Statement], Tiling]]:
+    """Successive regions of one tile each might as well be one kernel."""
+    joined: list[tuple[list[Statement], Tiling]] = []
+    for members, tiling in runs:
+        if joined and tiling.extent == joined[-1][1].extent == 1:
+            previous, previous_tiling = joined[-1]
+            if len(previous) + len(members) <= _MAX_STATEMENTS:
+                joined[-1] = previous + members, _joined(previous_tiling, tiling, model)
+                continue
+        joined.append((members, tiling))
+    return joined

@@ -1,0 +1,50 @@
+"""Loop fusion: which statements of a region share one loop nest, and so pass values in registers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from symgrad.ir.primitives import Reduction
+from symgrad.ir.types import Ints
+from symgrad.passes.fusion.clusters import cluster
+from symgrad.passes.fusion.statements import Dependence, Statement
+from symgrad.passes.fusion.tiling import Cut
+
+_MAX_STATEMENTS = 96  # LLVM's time grows faster than a loop body does
+
+
+class _Loops(NamedTuple):
+    """What the statements of a stage agree on."""
+
+    shape: Ints
+    cut: Cut
+    fold: tuple[type, Ints] | None
+
+
+def form_stages(
+    statements: Sequence[Statement], cuts: Mapping[Statement, Cut]
+) -> list[list[Statement]]:
+    writers = Counter(statement.write.buffer for statement in statements)
+
+    def loops(statement: Statement) -> _Loops:
+        fold = (type(statement.op), statement.folded) if statement.folded else None
+        return _Loops(statement.shape, cuts[statement], fold)
+
+    def in_registers(edge: Dependence) -> bool:
+        """Whether an element is read only in the iteration that finishes it."""
+        producer = edge.earlier
+        return (
+            edge.access == producer.write
+            and writers[edge.access.buffer] == 1
+            and not (producer.is_product or edge.later.is_product)
+            and not isinstance(producer.op, Reduction)
+        )
+
+    def combine(a: _Loops, b: _Loops, edges: list[Dependence], _: Dependence) -> _Loops | None:
+        if a[:2] != b[:2] or (a.fold and b.fold and a.fold != b.fold):
+            return None
+        return (a if a.fold else b) if all(map(in_registers, edges)) else None
+
+    return [group.members for group in cluster(statements, loops, combine, _MAX_STATEMENTS)]

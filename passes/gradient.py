@@ -1,0 +1,170 @@
+"""Reverse-mode differentiation, from graph to graph.
+
+The pass reads no shape and no dtype, so its result serves for any that the graph is later given.
+It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and structural zeros.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.op import graph_error
+from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.conversion import cast, ensure_like, ones_like, zeros_like
+from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.reductions import collapse_sum
+from symgrad.ir.ops.strict import elemwise_sum
+from symgrad.ir.origin import inheriting, suffixed
+
+
+class NoGradientError(GraphError):
+    """The gradient would have to pass through an operator that has none."""
+
+
+def gradients(
+    ys: Sequence[Value],
+    xs: Sequence[Value],
+    seeds: Sequence[Value | None] | None = None,
+    allow_unused: bool = False,
+) -> list[Value]:
+    """The gradient of `sum(seed * y)`, over all of `ys`, for each of `xs`. No seed means ones."""
+    if seeds is not None and len(seeds) != len(ys):
+        raise GraphError(f"{len(seeds)} gradients were given for {len(ys)} outputs")
+    nodes = toposort(ys)
+    if not allow_unused:
+        used = set(ys).union(*(node.inputs for node in nodes))
+        for x in xs:
+            if x not in used:
+                problem = f"the outputs do not depend on {x.node.name!r}; allow_unused=True gives 0"
+                raise graph_error(problem, x.node.origin)
+    heads = []
+    for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
+        with inheriting(suffixed(y.node.name, "_head"), y.node.origin):
+            heads.append(ones_like(y) if seed is None else ensure_like(seed, y))
+    return _Sweep(nodes, ys, heads).gradients(xs)
+
+
+class _Sweep:
+    """One walk from outputs to inputs."""
+
+    def __init__(self, nodes: list[Node], ys: Sequence[Value], heads: Sequence[Value]) -> None:
+        self._nodes, self._ys = nodes, set(ys)
+        self._contributions: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._zero_sums: set[Value] = set()
+        for y, head in zip(ys, heads, strict=True):
+            self._contributions[y].append(head)
+
+    def gradients(self, xs: Sequence[Value]) -> list[Value]:
+        active = set(xs)
+        for node in self._nodes:
+            if not active.isdisjoint(node.inputs):
+                active.update(node.outputs)
+        for node in reversed(self._nodes):
+            self._pull_back(node, active)
+        return [self._total_or_zero(x) for x in xs]
+
+    def _is_zero(self, g: Value) -> bool:
+        return g.node.op is zeros_like or g in self._zero_sums
+
+    def _total(self, value: Value) -> Value | None:
+        parts = self._contributions[value]
+        if len(parts) > 1:
+            with inheriting("grad_sum", value.node.origin):
+                total = elemwise_sum(parts)
+            if all(map(self._is_zero, parts)):
+                self._zero_sums.add(total)
+            parts[:] = [total]
+        return parts[0] if parts else None
+
+    def _total_or_zero(self, x: Value) -> Value:
+        total = self._total(x)
+        with inheriting(suffixed(x.node.name, "_grad"), x.node.origin):
+            return zeros_like(x) if total is None else total
+
+    def _pull_back(self, node: Node, active: Container[Value]) -> None:
+        rules = node.op.gradients
+        wrt = [
+            index
+            for index, (value, role) in enumerate(zip(node.inputs, node.roles, strict=True))
+            if value in active and (rules is None or role in rules)
+        ]
+        if not wrt:
+            return
+        incoming = {y.index: g for y in node.outputs if (g := self._total(y)) is not None}
+        if not incoming:
+            return
+        name = suffixed(node.name, "_grad")
+        with inheriting(name, node.origin):
+            found = self._input_gradients(node, incoming, wrt)
+        for index, g in found.items():
+            if g.node.name is name and len(g.node.outputs) == 1:
+                g = g.node.clone(name=suffixed(name, f"_{index}")).out
+            self._contributions[node.inputs[index]].append(g)
+
+    def _input_gradients(
+        self, node: Node, incoming: dict[int, Value], wrt: list[int]
+    ) -> dict[int, Value]:
+        if all(map(self._is_zero, incoming.values())):
+            return {index: zeros_like(node.inputs[index]) for index in wrt}
+        if not node.op.differentiable:
+            dtype = node.out.type.dtype
+            if dtype and not dtype.is_float and self._ys.isdisjoint(node.outputs):
+                return {}  # a mask or an index inside a larger expression is locally constant
+            raise NoGradientError(*graph_error(f"{node.op.name} has no gradient", node.origin).args)
+        rules = node.op.gradients
+        if rules is not None and not any(rules[node.roles[index]].typed for index in wrt):
+            return _apply_rules(node, incoming[0], wrt)
+        arguments = {
+            "operands": [*incoming.values(), *node.inputs],
+            "of": Application(node.op, node.roles, node.attrs),
+            "wrt": wrt,
+            "seeded": incoming,
+        }
+        return dict(zip(wrt, vjp.build(arguments).outputs, strict=True))
+
+
+def _apply_rules(node: Node, g: Value, wrt: Sequence[int]) -> dict[int, Value]:
+    assert node.op.gradients is not None
+    signature = node.op.signature
+    args, kwargs = signature.arrange(node.inputs, node.roles, node.attrs)
+    # An input beside nothing but plain numbers has the output's shape.
+    tensors = sum(value.literal is None or value.literal.ndim > 0 for value in node.inputs)
+    found = {}
+    for index in wrt:
+        which = {"index": index} if signature.variadic else {}
+        result = node.op.gradients[node.roles[index]].rule(g, node.out, *args, **kwargs, **which)
+        if result is not None:
+            x = node.inputs[index]
+            stretched = node.op.broadcasts and tensors > (x.literal is None)
+            found[index] = collapse_sum(result, x) if stretched else result
+    return found
+
+
+def expand_vjp(deferred: Node) -> list[Value]:
+    """Finishes the work of a `vjp` node, now that its operands' types are known."""
+    op, roles, attrs = deferred.attrs["of"]
+    wrt, seeded = deferred.attrs["wrt"], deferred.attrs["seeded"]
+    # Copies tell apart inputs that are the same value, or that depend on one another.
+    inputs = tuple(map(copy, deferred.inputs[len(seeded) :]))
+    node = op.node(inputs, roles, attrs, deferred.name, deferred.origin)
+    heads = {}
+    for index, g in zip(seeded, deferred.inputs, strict=False):
+        dtype = node.outputs[index].dtype
+        if dtype.is_float or not g.dtype.is_float:  # none passes from a float into an integer
+            heads[index] = cast(g, dtype)
+    xs = [inputs[index] for index in wrt]
+    if op.gradients is not None:
+        found = _apply_rules(node, heads[0], wrt) if heads else {}
+        results = [found[i] if i in found else zeros_like(inputs[i]) for i in wrt]
+    else:
+        outputs = expand(node)
+        ys = [copy(outputs[index]) for index in heads]
+        nodes = toposort(ys, boundary={*deferred.inputs, *inputs})
+        results = _Sweep(nodes, ys, list(heads.values())).gradients(xs)
+    return [cast(g, x.dtype) for g, x in zip(results, xs, strict=True)]
+
+
+def expand(node: Node) -> Sequence[Value]:
+    """What a typed composition stands for, one level down."""
+    return expand_vjp(node) if node.op is vjp else node.op.invoke(node, node.inputs)

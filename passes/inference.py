@@ -1,0 +1,181 @@
+"""Shape and dtype inference: every rule runs, forwards and backwards, until none learns more."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
+from symgrad.ir.op import graph_error
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.types import Shape, TensorType
+
+
+class Inference:
+    """What follows from the variables' declarations. The graph itself is never written to.
+
+    `shapes` and `dtypes` replace declarations, by variable name. Values in `boundary` are taken to
+    have the types they carry.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Value],
+        shapes: Mapping[str, Shape] = {},
+        dtypes: Mapping[str, DType] = {},
+        boundary: Container[Value] = (),
+    ) -> None:
+        self._outputs, self._boundary = outputs, boundary
+        self.nodes = toposort(outputs, boundary)
+        self.variables = [node for node in self.nodes if node.op is variable]
+        self._slots: dict[Value, Slot] = {}
+        self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
+        self._typings: list[Typing] = []
+        for position, node in enumerate(self.nodes):
+            for value in node.outputs:
+                self._slots[value] = Slot(TensorType(), value.literal)
+            attrs = _overridden(node, shapes, dtypes) if node.op is variable else node.attrs
+            inputs, results = ([*map(self._slot, each)] for each in (node.inputs, node.outputs))
+            self._typings.append(Typing(inputs, node.roles, results, attrs))
+            for slot in (*inputs, *results):
+                self._watchers[slot].append(position)
+        self._pending = list(range(len(self.nodes)))
+        self._queued = set(self._pending)
+        self._named_axes = _named_axes(self.variables, shapes)
+        self._solve()
+
+    def _slot(self, value: Value) -> Slot:
+        if value not in self._slots:
+            self._slots[value] = Slot(value.type, value.literal)
+        return self._slots[value]
+
+    def type_of(self, value: Value) -> TensorType:
+        return self._slot(value).type
+
+    def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
+        """Adds to what is known of some values, and draws the consequences."""
+        for value, (shape, dtype) in facts:
+            slot = self._slot(value)
+            try:
+                slot.learn_shape(shape)
+                slot.learn_dtype(dtype)
+            except Clash as clash:
+                raise graph_error(clash, value.node.origin) from None
+            self._wake(slot)
+        self._solve()
+
+    def default_dtypes(self, nodes: Iterable[Node]) -> None:
+        """Gives each of `nodes` in turn its default dtype, unless by then something has fixed one."""
+        for node in nodes:
+            for value in node.outputs:
+                slot = self._slots[value]
+                if slot.dtype is None and slot.fallback is not None:
+                    self.assume([(value, TensorType(dtype=slot.fallback))])
+
+    def use_initial_dtypes(self) -> None:
+        """An `init` array gives its variable's dtype, unless something else has fixed one."""
+        self.default_dtypes(n for n in self.variables if isinstance(n.attrs["init"], np.ndarray))
+
+    def settle_dtypes(self) -> None:
+        """Leaves no dtype unknown."""
+        self.use_initial_dtypes()
+        self.default_dtypes(self.nodes)
+
+    def typed_outputs(self) -> list[Value]:
+        """A copy of the graph whose values carry the inferred types."""
+        return transform(
+            self._outputs,
+            lambda node, inputs: node.clone(inputs, map(self.type_of, node.outputs)).outputs,
+            self._boundary,
+        )
+
+    def _wake(self, slot: Slot, done: int | None = None) -> None:
+        if slot.changed:
+            slot.changed = False
+            for position in self._watchers[slot]:
+                if position not in self._queued and position != done:
+                    self._queued.add(position)
+                    heapq.heappush(self._pending, position)
+
+    def _solve(self) -> None:
+        while self._pending:
+            # Earliest first, so that what operands say is heard before what consumers would like.
+            while self._pending:
+                position = heapq.heappop(self._pending)
+                self._queued.remove(position)
+                self._run_rules(position)
+            self._bind_names()
+
+    def _run_rules(self, position: int) -> None:
+        node, typing = self.nodes[position], self._typings[position]
+        try:
+            node.op.shape(typing)
+            node.op.dtype(typing)
+        except Clash as clash:
+            operands = zip(node.roles, [slot.type for slot in typing.inputs], strict=True)
+            raise graph_error(f"{node.op.name}: {clash}", node.origin, operands) from None
+        for slot in typing.inputs:
+            self._wake(slot)
+        for slot in typing.outputs:
+            self._wake(slot, done=position)
+
+    def _bind_names(self) -> None:
+        """Once a named dimension has a length in one variable, it has it in those that lack one."""
+        for places in self._named_axes:
+            slots = [(self._slots[value], axis) for value, axis in places]
+            lengths = (slot.shape[axis] for slot, axis in slots if slot.shape)
+            length = next((dim for dim in lengths if isinstance(dim, int)), None)
+            for slot, axis in slots:
+                if length is not None and slot.shape and not isinstance(slot.shape[axis], int):
+                    slot.shape = (*slot.shape[:axis], length, *slot.shape[axis + 1 :])
+                    slot.changed = True
+                    self._wake(slot)
+
+
+def _overridden(node: Node, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> Attrs:
+    attrs = {**node.attrs, "dtype": dtypes.get(node.name, node.attrs["dtype"])}
+    if node.name in shapes:
+        attrs["shape"] = shapes[node.name]
+        if isinstance(init := attrs["init"], np.ndarray):
+            attrs["init"] = init if init.shape == attrs["shape"] else None
+    return attrs
+
+
+def _named_axes(
+    variables: Iterable[Node], shapes: Mapping[str, Shape]
+) -> list[list[tuple[Value, int]]]:
+    """For each dimension's name, the axes of variables that were declared with it."""
+    places: defaultdict[str, list[tuple[Value, int]]] = defaultdict(list)
+    for node in variables:
+        declared = node.attrs["shape"] or ()
+        if len(shapes.get(node.name, declared)) == len(declared):
+            for axis, dim in enumerate(declared):
+                if isinstance(dim, str):
+                    places[dim].append((node.out, axis))
+    return list(places.values())
+
+
+def infer(
+    outputs: Sequence[Value],
+    shapes: Mapping[str, Shape] = {},
+    dtypes: Mapping[str, DType] = {},
+) -> Inference:
+    """All that can be said before a call: an input's unknown dtype is left to its argument."""
+    inference = Inference(outputs, shapes, dtypes)
+    inference.use_initial_dtypes()
+    inference.default_dtypes(n for n in inference.variables if n.attrs["init"] is not None)
+    if all(inference.type_of(node.out).dtype for node in inference.variables):
+        inference.settle_dtypes()
+    return inference
+
+
+def require_complete(inference: Inference) -> None:
+    """Raises `GraphError` at the first value whose shape or dtype is not wholly known."""
+    for node in inference.nodes:
+        for known in map(inference.type_of, node.outputs):
+            if not known.is_complete:
+                problem = f"{node.op.name}: nothing fixes the rest of its type, {known}"
+                raise graph_error(problem, node.origin)

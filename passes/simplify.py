@@ -1,0 +1,194 @@
+"""The simplification rules.
+
+Each holds on its operands' whole domain, and keeps NaN, infinities and the sign of zero. So `x * 0`
+and `x + 0` stay. Only constant folding and the rules for powers may change how a result is rounded.
+"""
+
+import math
+
+import numpy as np
+
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.arithmetic import abs_, add, chain, divide, multiply, negative, power, subtract
+from symgrad.ir.ops.conversion import cast, full_like
+from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.special import sqrt
+from symgrad.ir.ops.views import broadcast, concatenate, permutation, reshape_to, slice_, transpose
+from symgrad.ir.primitives import (
+    Assembly,
+    Contraction,
+    Elementwise,
+    Fold,
+    Primitive,
+    Reduction,
+    View,
+)
+from symgrad.passes.rewrite import RuleSet
+
+RULES = RuleSet()
+_FOLDED_ELEMENTS = 4096  # larger constants are left to the kernels, and out of the cache
+
+
+def _number(value: Value) -> float | None:
+    """The number that a scalar constant holds."""
+    is_number = value.node.op is constant and value.ndim == 0
+    return value.node.attrs["array"].item() if is_number else None
+
+
+def _filled(node: Node, number: float) -> Value:
+    return broadcast(constant(number, node.out.dtype), node.out.shape)
+
+
+def _is_repeated_number(value: Value) -> bool:
+    return value.node.op is broadcast and _number(value.node.inputs[0]) is not None
+
+
+@RULES.on(Elementwise, Fold, View, Assembly, Contraction)
+def empty_result(node: Node) -> Value | None:
+    return _filled(node, 0) if node.out.size == 0 and not _is_repeated_number(node.out) else None
+
+
+@RULES.on(Reduction, contract)
+def total_of_nothing(node: Node) -> Value | None:
+    if node.inputs[0].size > 0:
+        return None
+    return _filled(node, node.op.initial(node.out.dtype) if isinstance(node.op, Fold) else 0)
+
+
+@RULES.on(Reduction)
+def reduce_over_no_axis(node: Node) -> Value | None:
+    adds = isinstance(node.op, Fold) and add in node.op.steps
+    if node.inputs[0].shape != node.out.shape:
+        return None
+    return node.inputs[0] + 0 if adds else node.inputs[0]  # a sum starts from +0
+
+
+@RULES.on(reshape_to, broadcast, concatenate)
+def same_arrangement(node: Node) -> Value | None:
+    first = node.inputs[0]
+    return first if first.shape == node.out.shape else None
+
+
+@RULES.on(slice_)
+def whole_slice(node: Node) -> Value | None:
+    whole = node.inputs[0].shape == node.out.shape and not any(node.attrs["starts"])
+    return node.inputs[0] if whole else None
+
+
+@RULES.on(reshape_to, broadcast)
+def repeated_view(node: Node) -> Value | None:
+    inner = node.inputs[0].node
+    return node.op(inner.inputs[0], node.out.shape) if inner.op is node.op else None
+
+
+@RULES.on(transpose)
+def repeated_transpose(node: Node) -> Value | None:
+    (data,) = node.inputs
+    order = permutation(node.attrs["axes"], data.ndim)
+    if data.node.op is transpose:
+        first = permutation(data.node.attrs["axes"], data.ndim)
+        return transpose(data.node.inputs[0], [first[axis] for axis in order])
+    return data if order == tuple(range(data.ndim)) else None
+
+
+@RULES.on(reshape_to, transpose, slice_)
+def view_of_a_number(node: Node) -> Value | None:
+    (data,) = node.inputs
+    if _is_repeated_number(data):
+        data = data.node.inputs[0]
+    return None if _number(data) is None else broadcast(data, node.out.shape)
+
+
+@RULES.on(Elementwise)
+def compute_before_repeating(node: Node) -> Value | None:
+    operands = [x.node.inputs[0] if x.node.op is broadcast else x for x in node.inputs]
+    if tuple(operands) == node.inputs:
+        return None
+    return broadcast(node.op(*operands, **node.attrs), node.out.shape)
+
+
+@RULES.on(Elementwise, Fold, reshape_to, transpose, slice_)
+def fold_constants(node: Node) -> Value | None:
+    assert isinstance(node.op, Primitive)
+    if node.op.failure or node.out.size > _FOLDED_ELEMENTS:
+        return None
+    if any(value.node.op is not constant for value in node.inputs):
+        return None
+    arrays = [value.node.attrs["array"] for value in node.inputs]
+    return constant(node.op.evaluate(node, arrays), node.out.dtype)
+
+
+@RULES.on(cast)
+def cast_to_own_dtype(node: Node) -> Value | None:
+    return node.inputs[0] if node.inputs[0].dtype is node.out.dtype else None
+
+
+@RULES.on(negative, abs_)
+def sign_twice(node: Node) -> Value | None:
+    inner = node.inputs[0].node
+    if inner.op is not negative or not node.out.dtype.is_float:
+        return None
+    return inner.inputs[0] if node.op is negative else abs(inner.inputs[0])
+
+
+@RULES.on(multiply)
+def times_one(node: Node) -> Value | None:
+    lhs, rhs = node.inputs
+    return lhs if _number(rhs) == 1 else rhs if _number(lhs) == 1 else None
+
+
+@RULES.on(add, subtract)
+def neutral_zero(node: Node) -> Value | None:
+    """For floats that is `x + -0` and `x - +0`: the other zeros would turn -0 into +0."""
+    lhs, rhs = node.inputs
+    for kept, other in [(lhs, rhs), (rhs, lhs)] if node.op is add else [(lhs, rhs)]:
+        zero = _number(other)
+        if zero == 0 and (not kept.dtype.is_float or np.signbit(zero) == (node.op is add)):
+            return kept
+    return None
+
+
+@RULES.on(divide)
+def divide_by_power_of_two(node: Node) -> Value | None:
+    divisor = _number(node.inputs[1])
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-100 < abs(divisor) < 2**100:
+        return None
+    return node.inputs[0] * (1 / divisor)
+
+
+@RULES.on(chain)
+def harmless_slope(node: Node) -> Value | None:
+    g, slope = node.inputs
+    known_g, known_slope = _number(g), _number(slope)
+    if known_g == 0:
+        return broadcast(g, node.out.shape)
+    harmless = known_slope is not None and 0 < known_slope < math.inf
+    return g * slope if harmless or known_g is not None or not g.dtype.is_float else None
+
+
+@RULES.on(where)
+def known_condition(node: Node) -> Value | None:
+    condition, x, y = node.inputs
+    truth = _number(condition)
+    return None if truth is None else broadcast(x if truth else y, node.out.shape)
+
+
+@RULES.on(power)
+def simple_exponent(node: Node) -> Value | None:
+    x, exponent = node.inputs[0], _number(node.inputs[1])
+    match exponent:
+        case 0:
+            return full_like(x, 1)
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case -1 if x.dtype.is_float:
+            return 1 / x
+        case 0.5:
+            return where(equal(x, -math.inf), math.inf, abs(sqrt(x)))
+    return None
