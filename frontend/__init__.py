@@ -1,1 +1,22 @@
 """symgrad: a compiler for differentiable tensor programs."""
+
+from symgrad import graph_util, optim, sym
+from symgrad.function import Function, compile
+from symgrad.graph_util import grad
+from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.symbol import Symbol
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompilerError",
+    "Function",
+    "GraphError",
+    "InputError",
+    "Symbol",
+    "compile",
+    "grad",
+    "graph_util",
+    "optim",
+    "sym",
+]

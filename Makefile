@@ -1,0 +1,34 @@
+# Each target sets up what it needs in a virtual environment of its own.
+PYTHON ?= python3
+VENV := .venv
+
+.PHONY: demo test test-all lint bench clean
+
+demo: $(VENV)/.examples
+	$(VENV)/bin/python examples/digits.py
+
+test: $(VENV)/.test
+	$(VENV)/bin/python -m pytest -q -m "not exhaustive"
+
+test-all: $(VENV)/.test
+	$(VENV)/bin/python -m pytest -q
+
+# mypy and import-linter cannot see through an editable install of this layout, so they check a
+# normal one. That also proves that setup.cfg lists every package.
+lint: .venv-lint/bin/python
+	rm -rf build
+	.venv-lint/bin/pip install -q ".[lint]"
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy --strict -p symgrad
+	.venv-lint/bin/lint-imports --no-cache
+
+clean:
+	rm -rf .venv .venv-* build dist *.egg-info
+
+$(VENV)/bin/python .venv-lint/bin/python:
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)/.%: setup.cfg pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,130 @@
+"""Gradient graphs, and shape and dtype inference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.graph import Value
+from symgrad.ir.op import as_value
+from symgrad.ir.printer import graph_text
+from symgrad.ir.types import Dim, Shape, TensorType, as_shape, is_static
+from symgrad.passes import gradient
+from symgrad.passes.inference import infer
+from symgrad.symbol import Symbol, is_group, operand, values_of
+
+__all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_shape"]
+
+Symbols: TypeAlias = Symbol | Iterable[Symbol]
+ListedShape: TypeAlias = list[Dim] | None
+
+
+def _listed_shape(known: TensorType) -> ListedShape:
+    return None if known.shape is None else list(known.shape)
+
+
+def _dtype_name(known: TensorType) -> str | None:
+    return known.dtype and known.dtype.name
+
+
+def _shape_report(types: Sequence[TensorType]) -> dict[str, Any]:
+    unknown = sum(not is_static(each.shape) for each in types)
+    return {"shape": list(map(_listed_shape, types)), "shape_num_unknown_nodes": unknown}
+
+
+def _dtype_report(types: Sequence[TensorType]) -> dict[str, Any]:
+    unknown = sum(each.dtype is None for each in types)
+    return {"dtype": list(map(_dtype_name, types)), "dtype_num_unknown_nodes": unknown}
+
+
+_REPORTS = {"InferShape": _shape_report, "InferType": _dtype_report}
+
+
+class Graph:
+    """A symbol, with what passes have found out about it."""
+
+    def __init__(self, symbol: Symbols) -> None:
+        self.symbol = symbol if isinstance(symbol, Symbol) else Symbol(values_of(symbol), True)
+        self._attributes: Mapping[str, Any] = {}
+
+    def apply(self, passes: str | Iterable[str]) -> Graph:
+        """A new graph, after `'InferShape'`, `'InferType'` or a list of them."""
+        names = [passes] if isinstance(passes, str) else list(passes)
+        for name in names:
+            if name not in _REPORTS:
+                raise ValueError(f"there is no pass {name!r}; the passes are {', '.join(_REPORTS)}")
+        inference = infer(values_of(self.symbol))
+        types = [inference.type_of(value) for node in inference.nodes for value in node.outputs]
+        graph = Graph(self.symbol)
+        graph._attributes = self._attributes
+        for name in names:
+            graph._attributes = {**graph._attributes, **_REPORTS[name](types)}
+        return graph
+
+    def json_attr(self, key: str) -> Any:
+        """What a pass recorded under `key`, or `None`."""
+        return self._attributes.get(key)
+
+    def ir(self) -> str:
+        """The graph as text, with the shapes and dtypes that can be inferred."""
+        return graph_text(infer(values_of(self.symbol)).typed_outputs())
+
+
+def _seeds(grad_ys: Any) -> list[Value | None] | None:
+    if grad_ys is None:
+        return None
+    listed = grad_ys if isinstance(grad_ys, list | tuple | Symbol) else [grad_ys]
+    return [None if seed is None else as_value(operand(seed)) for seed in listed]
+
+
+def get_gradient_graph(
+    ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False
+) -> Graph:
+    """The graph of the gradients of `ys`, summed, for each of `xs`. No shape need be known yet.
+
+    `grad_ys` has a seed for each output; the default is ones. An `x` that `ys` do not depend on is
+    an error, unless `allow_unused` asks for zeros.
+    """
+    found = gradient.gradients(values_of(ys), values_of(xs), _seeds(grad_ys), allow_unused)
+    return Graph(Symbol(found, is_group=True))
+
+
+def gradients(
+    ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False
+) -> list[Symbol]:
+    """The outputs of `get_gradient_graph`, as a list."""
+    return list(get_gradient_graph(ys, xs, grad_ys, allow_unused).symbol)
+
+
+def grad(ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False) -> Any:
+    """As `graph_util.gradients`, but one symbol for `xs` gives one symbol back."""
+    found = gradients(ys, xs, grad_ys, allow_unused)
+    return found[0] if isinstance(xs, Symbol) and not is_group(xs) else found
+
+
+def _inputs_and_outputs(
+    graph: Graph | Symbol, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]
+) -> tuple[list[TensorType], list[TensorType]]:
+    outputs = values_of(graph.symbol if isinstance(graph, Graph) else graph)
+    inference = infer(outputs, shapes, dtypes)
+    inputs = [node.out for node in inference.variables]
+    return list(map(inference.type_of, inputs)), list(map(inference.type_of, outputs))
+
+
+def infer_shape(
+    graph: Graph | Symbol, /, **shapes: Any
+) -> tuple[list[ListedShape], list[ListedShape]]:
+    """The shapes of the inputs and of the outputs, given those of some variables by name."""
+    given = {name: as_shape(shape) for name, shape in shapes.items() if shape is not None}
+    inputs, outputs = _inputs_and_outputs(graph, given, {})
+    return list(map(_listed_shape, inputs)), list(map(_listed_shape, outputs))
+
+
+def infer_dtype(
+    graph: Graph | Symbol, /, **dtypes: Any
+) -> tuple[list[str | None], list[str | None]]:
+    """The dtypes of the inputs and of the outputs, given those of some variables by name."""
+    given = {name: as_dtype(dtype) for name, dtype in dtypes.items() if dtype is not None}
+    inputs, outputs = _inputs_and_outputs(graph, {}, given)
+    return list(map(_dtype_name, inputs)), list(map(_dtype_name, outputs))

@@ -1,0 +1,111 @@
+"""Optimisers. Each builds the `updates` of a compiled training step."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from symgrad import sym
+from symgrad.graph_util import gradients
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node
+from symgrad.ir.ops.conversion import ensure_like
+from symgrad.passes.inference import infer
+from symgrad.symbol import Symbol, apply, value_of, values_of
+
+__all__ = ["SGD", "Adam", "Optimizer"]
+
+Updates = dict[Symbol, Symbol]
+
+
+class Optimizer(abc.ABC):
+    def updates(self, loss: Symbol, params: Iterable[Symbol] | None = None) -> Updates:
+        """The next value of each of `params`, by default all trainable ones, and of our state."""
+        weights = _trainable(loss) if params is None else list(sym.Group(params))
+        if not weights:
+            raise GraphError("the loss has no trainable parameter: give a float variable an init")
+        updates: Updates = {}
+        for weight, gradient in zip(weights, gradients(loss, weights), strict=True):
+            updates |= self._step(weight, gradient)
+        return updates
+
+    @abc.abstractmethod
+    def _step(self, weight: Symbol, gradient: Symbol) -> Updates: ...
+
+
+def _trainable(loss: Symbol) -> list[Symbol]:
+    inference = infer(values_of(loss))
+
+    def is_trainable(node: Node) -> bool:
+        dtype = inference.type_of(node.out).dtype
+        is_float = dtype is not None and dtype.is_float
+        return node.attrs["init"] is not None and node.attrs["trainable"] and is_float
+
+    return [x for x in loss.list_input_variables("read_only") if is_trainable(value_of(x).node)]
+
+
+def _check_rate(name: str, value: float | Symbol, below: float = math.inf) -> None:
+    if not isinstance(value, Symbol) and not 0 <= value < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+
+
+def _state(weight: Symbol, role: str) -> tuple[Symbol, Symbol]:
+    """A parameter that starts as zeros like `weight`, and its value tied to that type."""
+    state = sym.Variable(f"{weight.name}.{role}", init=0.0, trainable=False)
+    return state, apply(ensure_like, (state, weight), {})
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent. `lr` is a number, or a scalar symbol that may change from call to call."""
+
+    lr: float | Symbol = 0.01
+
+    def __post_init__(self) -> None:
+        _check_rate("lr", self.lr)
+
+    def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
+        return {weight: weight - self.lr * gradient}
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam, with `eps` added to the root of the bias-corrected second moment.
+
+    The state of a weight `w` is in the parameters `w.adam_mean`, `w.adam_square` and `w.adam_steps`.
+    """
+
+    lr: float | Symbol = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        _check_rate("lr", self.lr)
+        _check_rate("beta1", self.beta1, below=1)
+        _check_rate("beta2", self.beta2, below=1)
+        _check_rate("eps", self.eps)
+
+    def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
+        steps = sym.Variable(f"{weight.name}.adam_steps", (), "int64", init=0, trainable=False)
+        mean_state, mean = _state(weight, "adam_mean")
+        square_state, square = _state(weight, "adam_square")
+        count = steps + 1
+        mean = self.beta1 * mean + (1 - self.beta1) * gradient
+        square = self.beta2 * square + (1 - self.beta2) * (gradient * gradient)
+        # The corrections go into two scalars, which leaves one root and one division an element.
+        root = sym.sqrt(_filled_share(self.beta2, count))
+        rate = self.lr * root / _filled_share(self.beta1, count)
+        return {
+            weight: weight - rate * mean / (sym.sqrt(square) + self.eps * root),
+            mean_state: mean,
+            square_state: square,
+            steps: count,
+        }
+
+
+def _filled_share(beta: float, count: Symbol) -> Symbol:
+    """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
+    return -sym.expm1(count * (math.log(beta) if beta else -math.inf))

@@ -1,0 +1,56 @@
+"""Variables, groups, and a function for each public operator.
+
+Tensor inputs go by position or keyword, and may be numbers or arrays. Every operator takes `name=`.
+"""
+
+from __future__ import annotations
+
+import inspect as _inspect
+from collections.abc import Callable as _Callable
+from collections.abc import Iterable as _Iterable
+from typing import TYPE_CHECKING, Any
+
+from symgrad import symbol as _symbol
+from symgrad.ir import op as _op
+from symgrad.ir import registry as _registry
+from symgrad.ir.ops import sources as _sources
+from symgrad.symbol import Symbol
+
+
+def Variable(
+    name: str, shape: Any = None, dtype: Any = None, init: Any = None, trainable: bool = True
+) -> Symbol:
+    """An input of a graph.
+
+    A dimension of `shape` may be a name or `None`. `init` is an array, a number, or a function from
+    a shape to an array; a variable that has one is a parameter of the compiled function.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name is a string, not {type(name).__name__}")
+    return _symbol.apply(_sources.variable, (shape, dtype, init, trainable), {"name": name})
+
+
+def Group(symbols: _Iterable[Symbol]) -> Symbol:
+    """One symbol with the outputs of all of these, in order."""
+    return Symbol(_symbol.values_of(symbols), is_group=True)
+
+
+def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
+    def build(*args: Any, **kwargs: Any) -> Symbol:
+        return _symbol.apply(op, args, kwargs, name)
+
+    naming = _inspect.Parameter("name", _inspect.Parameter.KEYWORD_ONLY, default=None)
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = op.doc
+    vars(build)["__signature__"] = _inspect.Signature([*op.signature.as_users_see_it, naming])
+    return build
+
+
+_BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
+__all__ = ["Group", "Symbol", "Variable"]
+__all__ += sorted(_BUILDERS)
+globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _Callable[..., Symbol]: ...

@@ -1,0 +1,233 @@
+"""Symbols: what users build graphs from."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import symgrad.ir.ops  # noqa: F401  (registers the operators)
+from symgrad.ir.attributes import attribute_text
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.infix import Infix
+from symgrad.ir.op import Op, as_value, find_operator
+from symgrad.ir.ops.sources import variable, variables
+from symgrad.ir.origin import fresh_name
+from symgrad.ir.structure import flatten, unflatten
+from symgrad.ir.types import Shape, TensorType
+from symgrad.passes.inference import infer
+
+InputKind = Literal["all", "read_only", "aux_state"]
+
+
+class Symbol(Infix):
+    """One output of a graph, or a group of several.
+
+    `s[key]` indexes a tensor as in NumPy, and picks an output of a group by position or name. Two
+    symbols are equal if they stand for the same outputs.
+    """
+
+    __slots__ = ("_is_group", "_values")
+
+    def __init__(self, values: Iterable[Value], is_group: bool = False) -> None:
+        self._values = tuple(values)
+        self._is_group = is_group or len(self._values) != 1
+
+    def _apply(self, operator: str, *operands: Any) -> Symbol:
+        return apply(find_operator(operator), operands, {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return hash(self._values)
+
+    def __repr__(self) -> str:
+        if self._is_group:
+            return f"<Symbol group [{', '.join(self.list_output_names())}]>"
+        return f"<Symbol {self.name}: {self._values[0].type}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (*flatten(self._values), self._is_group)
+
+    @property
+    def _node(self) -> Node:
+        if len({value.node for value in self._values}) != 1:
+            raise ValueError("this group's outputs come from several nodes: pick one first")
+        return self._values[0].node
+
+    @property
+    def name(self) -> str:
+        return str(self._node.name)
+
+    @property
+    def _type(self) -> TensorType:
+        value = value_of(self)
+        return value.type if value.type.is_complete else infer([value]).type_of(value)
+
+    @property
+    def shape(self) -> Shape | None:
+        """What is known of the shape so far."""
+        return self._type.shape
+
+    @property
+    def dtype(self) -> str | None:
+        """The name of the dtype, if it is known so far."""
+        dtype = self._type.dtype
+        return dtype and dtype.name
+
+    @property
+    def T(self) -> Symbol:
+        return self._apply("transpose", self)
+
+    def reshape(self, *shape: Any) -> Symbol:
+        """`sym.reshape`, with the shape given whole or length by length."""
+        return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    def __getitem__(self, key: Any) -> Symbol:
+        if isinstance(key, str):
+            names = self.list_output_names()
+            if names.count(key) != 1:
+                problem = "more than one output" if key in names else "no output"
+                raise ValueError(f"{problem} is called {key!r}; the outputs are {names}")
+            return Symbol([self._values[names.index(key)]])
+        if not self._is_group:
+            return self._apply("getitem", self, key)
+        if isinstance(key, slice):
+            return Symbol(self._values[key], is_group=True)
+        return Symbol([self._values[operator.index(key)]])
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (Symbol([value]) for value in self._values)
+
+    def __len__(self) -> int:
+        """The number of outputs."""
+        return len(self._values)
+
+    def __call__(self, **replacements: Any) -> Symbol:
+        """A copy in which the variables with these names are replaced."""
+        if unknown := replacements.keys() - set(self.list_input_names()):
+            raise GraphError(f"there is no input {min(unknown)!r} to replace")
+        new = {name: as_value(operand(each)) for name, each in replacements.items()}
+
+        def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+            if node.op is variable:
+                return [new.get(node.name, node.out)]
+            return node.op.node(
+                tuple(inputs), node.roles, node.attrs, node.name, node.origin
+            ).outputs
+
+        return Symbol(transform(self._values, rebuild), self._is_group)
+
+    def list_input_variables(self, option: InputKind = "all") -> list[Symbol]:
+        """Depth first, left to right. `'aux_state'` gives those that an operator mutates."""
+        if option not in ("all", "read_only", "aux_state"):
+            raise ValueError(f"option is 'all', 'read_only' or 'aux_state', not {option!r}")
+        nodes = toposort(self._values)
+        mutated = {
+            x
+            for n in nodes
+            for x, role in zip(n.inputs, n.roles, strict=True)
+            if role in n.op.mutates
+        }
+        inputs = [node.out for node in nodes if node.op is variable]
+        return [
+            Symbol([x])
+            for x in inputs
+            if option == "all" or (x in mutated) == (option == "aux_state")
+        ]
+
+    def list_input_names(self, option: InputKind = "all") -> list[str]:
+        return [each.name for each in self.list_input_variables(option)]
+
+    def list_output_names(self) -> list[str]:
+        return [_output_name(value) for value in self._values]
+
+    def list_attr(self) -> dict[str, str]:
+        """The node's attributes, as strings."""
+        attrs = {name: value for name, value in self._node.attrs.items() if value is not None}
+        return {k: v if isinstance(v, str) else attribute_text(v) for k, v in attrs.items()}
+
+    def get_internals(self) -> Symbol:
+        """A group of every output of every node that this depends on."""
+        return Symbol((y for node in toposort(self._values) for y in node.outputs), is_group=True)
+
+    def get_children(self) -> Symbol:
+        """A group of the direct inputs."""
+        nodes = dict.fromkeys(value.node for value in self._values)
+        return Symbol((x for node in nodes for x in node.inputs), is_group=True)
+
+
+def _output_name(value: Value) -> str:
+    node = value.node
+    if node.op is variable:
+        return str(node.name)
+    return f"{node.name}_output{value.index if node.outputs[1:] or node.op.gives_pieces else ''}"
+
+
+def _restore(records: Any, outputs: Any, is_group: bool) -> Symbol:
+    return Symbol(unflatten(records, outputs), is_group)
+
+
+def is_group(symbol: Symbol) -> bool:
+    return symbol._is_group
+
+
+def values_of(symbols: Symbol | Iterable[Symbol], what: str = "a symbol") -> list[Value]:
+    """The outputs of a symbol, a group, or a list of either."""
+    listed = (
+        symbols if isinstance(symbols, Iterable) and not isinstance(symbols, str) else [symbols]
+    )
+    values: list[Value] = []
+    for each in listed:
+        if not isinstance(each, Symbol):
+            raise TypeError(f"expected {what}, not {type(each).__name__}")
+        values += each._values
+    return values
+
+
+def value_of(symbol: Symbol) -> Value:
+    values = values_of(symbol)
+    if len(values) != 1:
+        raise TypeError(f"expected one tensor, not a group of {len(values)}: pick one with [i]")
+    return values[0]
+
+
+def operand(argument: Any) -> Any:
+    return value_of(argument) if isinstance(argument, Symbol) else argument
+
+
+def named_variables(values: Sequence[Value]) -> dict[str, Node]:
+    """The variables that `values` depend on. Arguments go by name, so no two may share one."""
+    named: dict[str, Node] = {}
+    for node in variables(values):
+        if (first := named.setdefault(str(node.name), node)) is not node:
+            places = f"\n  {first.origin}\n  {node.origin}"
+            raise GraphError(f"two different variables are called {node.name!r}:{places}")
+    return named
+
+
+def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "") -> Symbol:
+    """Builds a node for a user's call, making the parameters that it leaves out."""
+    name = kwargs.pop("name", None)
+    if name is None:
+        name = fresh_name(called or op.name)
+    elif not isinstance(name, str):
+        raise TypeError(f"{op.name}: a name is a string, not {type(name).__name__}")
+    if op.signature.variadic and len(args) == 1 and isinstance(args[0], Symbol):
+        args = tuple(args[0])
+    arguments = op.signature.bind(args, kwargs)
+    for each in op.signature.inputs:
+        given, learned = arguments[each.name], each.learned
+        if each.variadic:
+            arguments[each.name] = list(map(operand, given))
+        elif learned and learned.unless_off and not arguments[learned.unless_off]:
+            arguments[each.name] = None
+        elif learned and given is None:
+            declared = variable.signature.bind((), {"init": learned.init})
+            arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
+        else:
+            arguments[each.name] = operand(given)
+    node = op.build(arguments, name)
+    return Symbol(node.outputs, is_group=op.gives_pieces)
