@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from symgrad.ir.primitives import Reduction
+from symgrad.ir.primitives import Fold, Reduction
 from symgrad.ir.types import Ints
 from symgrad.passes.fusion.clusters import cluster
 from symgrad.passes.fusion.statements import Dependence, Statement
@@ -29,7 +29,7 @@ def form_stages(
     writers = Counter(statement.write.buffer for statement in statements)
 
     def loops(statement: Statement) -> _Loops:
-        fold = (type(statement.op), statement.folded) if statement.folded else None
+        fold = (type(statement.op), statement.folded) if isinstance(statement.op, Fold) else None
         return _Loops(statement.shape, cuts[statement], fold)
 
     def in_registers(edge: Dependence) -> bool:
