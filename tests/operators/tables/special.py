@@ -1,0 +1,19 @@
+import numpy as np
+from scipy import special
+
+from tests.operators.cases import ALL, NUMBERS, unary
+
+CASES = [
+    *unary("sqrt", np.sqrt, within=(0.3, 9), dtypes=ALL),
+    *unary("rsqrt", lambda x: x**-0.5, within=(0.3, 9), dtypes=ALL),
+    *unary("exp", np.exp, dtypes=ALL),
+    *unary("expm1", np.expm1, dtypes=NUMBERS),
+    *unary("log", np.log, within=(0.3, 9), dtypes=NUMBERS),
+    *unary("log1p", np.log1p, within=(-0.7, 9), dtypes=NUMBERS),
+    *unary("sigmoid", special.expit, within=(-6, 6), dtypes=ALL),
+    *unary("tanh", np.tanh, dtypes=NUMBERS),
+    *unary("erf", special.erf, dtypes=NUMBERS),
+    *unary("erfc", special.erfc, dtypes=NUMBERS),
+]
+
+ERRORS = []

@@ -1,0 +1,108 @@
+"""Every case of the table against its reference, on every target."""
+
+import pytest
+
+from symgrad.compiler.llvm.elementwise import LOWERINGS
+from symgrad.ir import primitives
+from symgrad.ir.dtypes import DType
+from symgrad.ir.registry import all_operators
+from symgrad.runtime import native
+from tests import machines
+from tests.operators.cases import families
+from tests.operators.trials import check
+
+COMPILED_TARGETS = ["llvm"]
+FAMILIES = {name: module.CASES for name, module in families().items()}
+CASES = [case for cases in FAMILIES.values() for case in cases]
+
+_ONE_OF_EACH_KIND = ("float32", "float64", "int32", "uint8", "bool")
+_CASES_PER_COMPILE = 16
+
+
+def batches(choose):
+    """The (case, dtype) pairs that `choose(cases)` gives for each family, a compile at a time."""
+    for family, cases in FAMILIES.items():
+        pairs = choose(cases)
+        for start in range(0, len(pairs), _CASES_PER_COMPILE):
+            yield pytest.param(pairs[start : start + _CASES_PER_COMPILE], id=f"{family}-{start}")
+
+
+def first_cases(cases, dtypes, primitive):
+    """Each primitive's, or each composition's, first case in each of `dtypes` that it takes."""
+    chosen = {}
+    for case in cases:
+        if isinstance(case.op, primitives.Primitive) == primitive:
+            for dtype in [each for each in dtypes if each in case.dtypes]:
+                chosen.setdefault((case.op, dtype), (case, dtype))
+    return list(chosen.values())
+
+
+def one_case_per_composition(cases):
+    """In float32, if the operator takes floats."""
+    chosen = {}
+    for case, dtype in first_cases(cases, _ONE_OF_EACH_KIND, primitive=False):
+        if dtype == "float32" or case.op not in chosen:
+            chosen[case.op] = case, dtype
+    return list(chosen.values())
+
+
+def test_every_operator_is_in_the_table():
+    in_every_case = {"variable", "vjp"}
+    assert {op.name for op in all_operators()} - {case.op.name for case in CASES} == in_every_case
+
+
+def test_every_primitive_has_a_lowering():
+    elementwise = {op for op in all_operators() if isinstance(op, primitives.Elementwise)}
+    assert elementwise == set(LOWERINGS)
+    # The others are lowered by kind, from the facts that they carry.
+    kinds = ("Source", "Elementwise", "Reduction", "Cumulation", "View", "Assembly", "Contraction")
+    lowered = tuple(getattr(primitives, kind) for kind in kinds)
+    every = [op for op in all_operators() if isinstance(op, primitives.Primitive)]
+    assert [op for op in every if not isinstance(op, lowered)] == []
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_interpreted(case):
+    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.static], ids=str)
+def test_gradient_graph_built_before_any_type_is_known(case):
+    check([(case, "float64" if "float64" in case.dtypes else case.dtypes[0])], "numpy", 2, False)
+
+
+@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize(
+    "pairs", list(batches(lambda cases: first_cases(cases, _ONE_OF_EACH_KIND, primitive=True)))
+)
+def test_compiled_primitives(pairs, target):
+    check(pairs, target)
+
+
+@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize("pairs", list(batches(one_case_per_composition)))
+def test_compiled_compositions(pairs, target):
+    check(pairs, target, order=1)
+
+
+_EVERYTHING = list(
+    batches(lambda cases: [(c, d.name) for d in DType for c in cases if d.name in c.dtypes])
+)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize("pairs", _EVERYTHING)
+def test_everything_compiled(pairs, target):
+    check(pairs, target, order=2)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["AVX2", "SSE2"])
+@pytest.mark.parametrize("pairs", _EVERYTHING)
+def test_everything_on_other_processors(pairs, name, monkeypatch):
+    machine = getattr(machines, name)
+    if machine not in machines.RUNNABLE:
+        pytest.skip(f"this processor cannot run {name} code")
+    monkeypatch.setattr(native, "host", lambda: machine)
+    check(pairs, "llvm", order=2)

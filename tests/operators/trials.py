@@ -1,0 +1,193 @@
+"""Turns a case into symbols and the arrays that they must give, and runs many to a compile."""
+
+import functools
+import zlib
+
+import numpy as np
+
+import symgrad as sg
+from symgrad import sym
+from symgrad.ir.dtypes import DType, as_dtype
+
+# As a share of the greatest magnitude in a result, or of 1. In float64, derivatives are limited by
+# the finite differences that they are compared with.
+VALUE_TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
+DERIVATIVE_TOLERANCE = {"float32": 1e-5, "float64": 1e-7}
+_STEP = 1e-6
+
+
+def is_float(array):
+    return as_dtype(array.dtype).is_float
+
+
+def _listed(results):
+    several = isinstance(results, list | tuple)
+    return [np.asarray(each) for each in (results if several else [results])]
+
+
+def _central_difference(function, point, direction):
+    """The derivative of a function from a list of arrays to a list of arrays, along `direction`."""
+    ahead, behind = (
+        function([x + step * v for x, v in zip(point, direction, strict=True)])
+        for step in (_STEP, -_STEP)
+    )
+    return [(a - b) / (2 * _STEP) for a, b in zip(ahead, behind, strict=True)]
+
+
+class Trial:
+    """One case in one dtype, with its derivatives up to `order`.
+
+    Variables' names start with `prefix`. Unless `declared`, they have neither shape nor dtype.
+    """
+
+    def __init__(self, case, dtype, order=0, prefix="", declared=True):
+        self.case, self.dtype, self._prefix, self._declared = case, dtype, prefix, declared
+        self._rng = np.random.default_rng(zlib.crc32(str(case).encode()))
+        self.feeds = {}
+        self.arrays = [each.draw(dtype, self._rng) for each in case.inputs.values()]
+        self.inputs = [self._variable(array) for array in self.arrays]
+        self.outputs = list(case.build(self.inputs))
+        self.expected = self._values()
+        self.checks = []
+        """For each result: what it is, its symbol, the array it should be, and the tolerances."""
+        self._expect("output", self.outputs, self.expected, VALUE_TOLERANCE)
+
+        specs = enumerate(case.inputs.values())
+        self._varied = [i for i, spec in specs if is_float(self.arrays[i]) and not spec.whole]
+        self._smooth = [i for i, array in enumerate(self.expected) if is_float(array)]
+        if order and self._varied and self._smooth:
+            self._expect_derivatives(order)
+
+    def __str__(self):
+        return f"{self.case} in {self.dtype}"
+
+    def _variable(self, array):
+        name = f"{self._prefix}x{len(self.feeds)}"
+        self.feeds[name] = array
+        return sym.Variable(name, *((array.shape, array.dtype) if self._declared else ()))
+
+    def _random_like(self, arrays):
+        return [self._rng.uniform(-1, 1, each.shape).astype(each.dtype) for each in arrays]
+
+    def _expect(self, what, symbols, expected, tolerances):
+        for index, pair in enumerate(zip(symbols, expected, strict=True)):
+            self.checks.append((f"{what} {index}", *pair, tolerances))
+
+    def _evaluate(self, reference, arrays):
+        with np.errstate(all="ignore"):
+            return _listed(self.case.call(reference, arrays))
+
+    def _widened(self, also_integers=False):
+        specs = zip(self.arrays, self.case.inputs.values(), strict=True)
+        return [
+            x.astype(np.float64) if is_float(x) or (also_integers and not spec.dtype) else x
+            for x, spec in specs
+        ]
+
+    def _values(self):
+        """Floats are computed in float64, and integers in their own dtype, where they wrap."""
+        results = self._evaluate(self.case.reference, self._widened())
+        if not DType[self.dtype].is_float and any(each.dtype.kind == "f" for each in results):
+            results = self._evaluate(self.case.reference, self._widened(also_integers=True))
+        floats = self.case.gives or (self.dtype if DType[self.dtype].is_float else "float32")
+        return [
+            Expected(each, DType[floats].numpy if each.dtype.kind == "f" else each.dtype)
+            for each in results
+        ]
+
+    def _smooth_part(self, varied):
+        arrays = dict(enumerate(self._widened())) | dict(zip(self._varied, varied, strict=True))
+        results = self._evaluate(self.case.slope_of, arrays.values())
+        return [results[index] for index in self._smooth]
+
+    def _numerical_gradients(self, point, heads):
+        gradients = [np.zeros(x.shape) for x in point]
+        direction = [np.zeros(x.shape) for x in point]
+        for gradient, unit in zip(gradients, direction, strict=True):
+            for position in np.ndindex(unit.shape):
+                unit[position] = 1
+                slopes = _central_difference(self._smooth_part, point, direction)
+                gradient[position] = sum(map(np.vdot, slopes, heads))
+                unit[position] = 0
+        return gradients
+
+    def _float64_gradients(self, heads):
+        """Our first derivatives as a function, for finite differences to take second ones from."""
+        arrays = self._widened()
+        inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+        outputs = list(self.case.build(inputs))
+        ys, xs = [outputs[i] for i in self._smooth], [inputs[i] for i in self._varied]
+        function = sg.compile(sg.grad(ys, xs, heads), inputs, target="numpy")
+
+        def gradients(varied):
+            given = dict(enumerate(arrays)) | dict(zip(self._varied, varied, strict=True))
+            return function(*given.values())
+
+        return gradients
+
+    def _expect_derivatives(self, order):
+        xs, ys = [self.inputs[i] for i in self._varied], [self.outputs[i] for i in self._smooth]
+        arrays = [self.arrays[i] for i in self._varied]
+        point = [x.astype(np.float64) for x in arrays]
+        heads = self._random_like(self.expected[i] for i in self._smooth)
+        seeds = list(map(self._variable, heads))
+
+        def expect(what, symbols, values, like):
+            expected = [Expected(v, x.dtype) for v, x in zip(values, like, strict=True)]
+            self._expect(what, symbols, expected, DERIVATIVE_TOLERANCE)
+
+        first = sg.grad(ys, xs, seeds)
+        expect("gradient", first, self._numerical_gradients(point, heads), arrays)
+        if order > 1:
+            # The gradient of `direction . first` is the Hessian times `direction` for the inputs,
+            # and the Jacobian times it for the seeds: so linear operators are tested too.
+            direction = self._random_like(arrays)
+            along = functools.partial(
+                _central_difference, point=point, direction=[v.astype(float) for v in direction]
+            )
+            second = sg.grad(first, xs + seeds, list(map(self._variable, direction)), True)
+            values = along(self._float64_gradients(heads)) + along(self._smooth_part)
+            expect("second derivative", second, values, arrays + heads)
+
+    def problems(self, results):
+        """What is wrong with the computed `results`, which follow the order of `checks`."""
+        coarsest = min(
+            (as_dtype(x.dtype) for x in (*self.arrays, *self.expected) if is_float(x)),
+            key=lambda dtype: dtype.bits,
+            default=DType.float64,
+        )
+        for (what, symbol, expected, tolerances), got in zip(self.checks, results, strict=True):
+            wanted = expected.shape, expected.dtype.name
+            if self._declared and (symbol.shape, symbol.dtype) != wanted:
+                yield f"{self}: {what} is inferred as {symbol.shape, symbol.dtype}, not {wanted}"
+            if (got.shape, got.dtype.name) != wanted:
+                yield f"{self}: {what} is {got.shape, got.dtype.name}, not {wanted}"
+            elif (wrong := expected.differs_from(got, tolerances[coarsest.name])).any():
+                yield f"{self}: {what} has {got[wrong][:4]}, not {expected.value[wrong][:4]}"
+
+
+class Expected:
+    """A result's value, with all the bits that the reference gave, and its dtype."""
+
+    def __init__(self, value, dtype):
+        self.value, self.shape, self.dtype = np.asarray(value), np.shape(value), dtype
+
+    def differs_from(self, got, tolerance):
+        if not is_float(got):
+            return got != self.value
+        scale = np.abs(self.value[np.isfinite(self.value)]).max(initial=1)
+        close = np.isclose(got.astype(float), self.value, 0, tolerance * scale, equal_nan=True)
+        return ~np.asarray(close)
+
+
+def check(pairs, target, order=0, declared=True):
+    """Compiles (case, dtype) pairs as one function, and reports everything that is wrong."""
+    trials = [Trial(*pair, order, f"t{i}_", declared) for i, pair in enumerate(pairs)]
+    symbols = [symbol for trial in trials for _, symbol, *_ in trial.checks]
+    used = set(sym.Group(symbols).list_input_names())
+    feeds = {name: x for trial in trials for name, x in trial.feeds.items() if name in used}
+    results = iter(sg.compile(symbols, target=target)(**feeds))
+    problems = [
+        p for trial in trials for p in trial.problems([next(results) for _ in trial.checks])
+    ]
+    assert not problems, "\n".join(problems)
