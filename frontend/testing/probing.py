@@ -1,0 +1,125 @@
+"""Measures a compiled graph's slopes, element by element, stepping away from its kinks."""
+
+from __future__ import annotations
+
+import functools
+import timeit
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+from symgrad.ir.types import Ints
+from symgrad.testing.case import Case
+from symgrad.testing.kinks import OFFSETS, Window, has_kink
+from symgrad.testing.numerical import Differences, Slopes, probe_points
+
+_SIDESTEPS = (3, -3, 7, -7, 16, -16)  # in units of delta; uneven, so as to miss periodic steps
+
+
+@dataclass(frozen=True)
+class Sampling(Differences):
+    """What `numerical_grads_params` may say."""
+
+    max_elements: int | None = None
+    """An input with more elements has this many checked, chosen at random."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_elements is not None and self.max_elements < 1:
+            raise ValueError(f"max_elements must be at least 1, not {self.max_elements}")
+
+    def count(self, array: Array) -> int:
+        return min(array.size, self.max_elements or array.size)
+
+    def elements(self, array: Array) -> list[Ints]:
+        if (count := self.count(array)) == array.size:
+            return list(np.ndindex(array.shape))
+        chosen = np.sort(np.random.choice(array.size, count, replace=False))
+        return [tuple(map(int, np.unravel_index(each, array.shape))) for each in chosen]
+
+
+class Prober:
+    """Differentiates the sum over a case's outputs of `dot(head, output)`."""
+
+    def __init__(self, case: Case, names: Sequence[str], target: str, sampling: Sampling) -> None:
+        self._names, self._sampling = names, sampling
+        self._forward = case.compiled(target)
+        self._backward = case.derivative(names).compiled(target)
+        self._source, self._heads = case.source, list(case.heads.values())
+        self._inputs = {name: array.copy() for name, array in case.inputs.items()}
+        self._weights = _joined(self._heads)
+        self._roundings = _joined([abs(head * _epsilon(head)) for head in self._heads])
+        self._at_rest, self._claims = self._outputs(), self._gradients()
+
+    def seconds_needed(self) -> float:
+        """Roughly how long the `slopes` of all the inputs will take."""
+        elements = sum(self._sampling.count(self._inputs[name]) for name in self._names)
+        return elements * (len(OFFSETS) - 1) * min(timeit.repeat(self._outputs, number=1, repeat=2))
+
+    def slopes(self, name: str, skip_kinks: bool) -> list[Slopes]:
+        """A kink that an element may not be moved off is skipped, or else taken as it comes."""
+        array = self._inputs[name]
+        low, high = self._source.leeway(name, array.copy())
+        found = (
+            self._slopes_at(name, element, low[element], high[element], skip_kinks)
+            for element in self._sampling.elements(array)
+        )
+        with np.errstate(all="ignore"):
+            return [each for each in found if each is not None]
+
+    def _slopes_at(
+        self, name: str, element: Ints, low: float, high: float, skip_kinks: bool
+    ) -> Slopes | None:
+        window_at = functools.partial(self._window, name, element)
+        array = self._inputs[name]
+        start = float(array[element])
+        window, claimed = window_at(start), float(self._claims[name][element])
+        is_kinked = has_kink(window, window_at)
+        # As for `sqrt` at the foot of (0, 1): the probe is at fault for this NaN, not the graph.
+        overhangs = window.points[0] < low or window.points[-1] > high
+        strayed = overhangs and not window.is_finite and not np.isnan(self._at_rest).any()
+        for sidestep in _SIDESTEPS if is_kinked or strayed else ():
+            centre = float(array.dtype.type(start + sidestep * self._sampling.delta))
+            if not low <= centre <= high:
+                continue
+            if (moved := window_at(centre)).is_finite and not has_kink(moved, window_at):
+                array[element] = centre
+                window, claimed, is_kinked = moved, float(self._gradients()[name][element]), False
+                array[element] = start
+                break
+        if is_kinked and skip_kinks:
+            return None
+        return Slopes(element, self._sampling.estimate(window.secant, claimed), claimed)
+
+    def _window(self, name: str, element: Ints, centre: float) -> Window:
+        array, delta = self._inputs[name], self._sampling.delta
+        start = float(array[element])
+        points = probe_points(name, array.dtype.type(centre), (at * delta for at in OFFSETS))
+        rows = np.empty((len(points), self._at_rest.size))
+        for row, point in zip(rows, points, strict=True):
+            array[element] = point
+            row[:] = self._at_rest if point == start else self._outputs()
+        array[element] = start
+        # Outputs that stay put are left out, as they would only bury the change in rounding.
+        changed = (rows != rows[0]).any(axis=0)
+        rows = rows[:, changed]
+        heights = ((rows - rows[len(rows) // 2]) * self._weights[changed]).sum(axis=1)
+        rounding = np.linalg.norm(abs(rows).max(axis=0) * self._roundings[changed])
+        return Window(points, heights.tolist(), float(rounding))
+
+    def _outputs(self) -> Array:
+        return _joined(self._forward(*self._inputs.values()))
+
+    def _gradients(self) -> dict[str, Array]:
+        gradients = self._backward(*self._inputs.values(), *self._heads)
+        return dict(zip(self._names, gradients, strict=True))
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return np.concatenate(arrays, axis=None, dtype=float)
+
+
+def _epsilon(array: Array) -> float:
+    return float(np.finfo(array.dtype).eps) if array.dtype.kind == "f" else 0.0
