@@ -12,7 +12,7 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 from symgrad.ir.types import Ints
 from symgrad.testing.case import Case
-from symgrad.testing.kinks import OFFSETS, Window, has_kink
+from symgrad.testing.kinks import CLOSE_UP, OFFSETS, Window, has_kink
 from symgrad.testing.numerical import Differences, Slopes, probe_points
 
 _SIDESTEPS = (3, -3, 7, -7, 16, -16)  # in units of delta; uneven, so as to miss periodic steps
@@ -56,7 +56,7 @@ class Prober:
     def seconds_needed(self) -> float:
         """Roughly how long the `slopes` of all the inputs will take."""
         elements = sum(self._sampling.count(self._inputs[name]) for name in self._names)
-        return elements * (len(OFFSETS) - 1) * min(timeit.repeat(self._outputs, number=1, repeat=2))
+        return elements * len(OFFSETS) * min(timeit.repeat(self._outputs, number=1, repeat=2))
 
     def slopes(self, name: str, skip_kinks: bool) -> list[Slopes]:
         """A kink that an element may not be moved off is skipped, or else taken as it comes."""
@@ -78,7 +78,7 @@ class Prober:
         window, claimed = window_at(start), float(self._claims[name][element])
         is_kinked = has_kink(window, window_at)
         # As for `sqrt` at the foot of (0, 1): the probe is at fault for this NaN, not the graph.
-        overhangs = window.points[0] < low or window.points[-1] > high
+        overhangs = window.low < low or window.high > high
         strayed = overhangs and not window.is_finite and not np.isnan(self._at_rest).any()
         for sidestep in _SIDESTEPS if is_kinked or strayed else ():
             centre = float(array.dtype.type(start + sidestep * self._sampling.delta))
@@ -96,7 +96,9 @@ class Prober:
     def _window(self, name: str, element: Ints, centre: float) -> Window:
         array, delta = self._inputs[name], self._sampling.delta
         start = float(array[element])
-        points = probe_points(name, array.dtype.type(centre), (at * delta for at in OFFSETS))
+        middle = array.dtype.type(centre)
+        points = probe_points(name, middle, (offset * delta for offset in OFFSETS))
+        points += probe_points(name, middle, [max(CLOSE_UP * delta, abs(np.spacing(middle)))])
         rows = np.empty((len(points), self._at_rest.size))
         for row, point in zip(rows, points, strict=True):
             array[element] = point
@@ -105,7 +107,7 @@ class Prober:
         # Outputs that stay put are left out, as they would only bury the change in rounding.
         changed = (rows != rows[0]).any(axis=0)
         rows = rows[:, changed]
-        heights = ((rows - rows[len(rows) // 2]) * self._weights[changed]).sum(axis=1)
+        heights = ((rows - rows[OFFSETS.index(0)]) * self._weights[changed]).sum(axis=1)
         rounding = np.linalg.norm(abs(rows).max(axis=0) * self._roundings[changed])
         return Window(points, heights.tolist(), float(rounding))
 

@@ -474,6 +474,10 @@ class TestKinks:
             check_function(smooth, numerical_grads="if_possible", **options)
         assert "21 of 21 elements checked" in caplog.text
 
+    def test_steps_closer_together_than_delta_are_not_taken_for_a_slope(self):
+        with pytest.warns(UserWarning, match="unchecked"):
+            check_function(sym.floor(x * 4000), lambda x: np.floor(x * 4000))
+
     def test_a_probe_beyond_the_range_is_not_the_graphs_nan(self):
         check_function(sym.sqrt(v), shape=(60,), in_range={v: (0, 0.02)}, numerical_grads=True)
         with pytest.raises(ValueError, match="NaN"):
