@@ -23,10 +23,23 @@ lint: .venv-lint/bin/python
 	.venv-lint/bin/mypy --strict -p symgrad
 	.venv-lint/bin/lint-imports --no-cache
 
+# For example: make bench ARGS="mlp --only symgrad,jax"
+bench: .venv-peers/.installed .venv-pytensor/.installed
+	@.venv-peers/bin/python -m benchmarks $(ARGS)
+
+.venv-peers/.installed: setup.cfg pyproject.toml | .venv-peers/bin/python
+	.venv-peers/bin/pip install -q -e ".[bench]"
+	touch $@
+
+# PyTensor lives apart, because Numba needs an older llvmlite than symgrad does.
+.venv-pytensor/.installed: | .venv-pytensor/bin/python
+	.venv-pytensor/bin/pip install -q "pytensor>=3,<4" numba
+	touch $@
+
 clean:
 	rm -rf .venv .venv-* build dist *.egg-info
 
-$(VENV)/bin/python .venv-lint/bin/python:
+$(VENV)/bin/python .venv-lint/bin/python .venv-peers/bin/python .venv-pytensor/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(VENV)/.%: setup.cfg pyproject.toml | $(VENV)/bin/python

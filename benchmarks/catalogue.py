@@ -1,0 +1,109 @@
+"""Finds the benchmarks, and gives both kinds one interface for the harness."""
+
+import inspect
+import itertools
+import pkgutil
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import micro, workloads
+from benchmarks.contenders import CONTENDERS
+from benchmarks.protocol import NoResult
+
+
+class Entry(NamedTuple):
+    """What one process runs. A contender may have several variants in a micro-benchmark."""
+
+    contender: str
+    variant: str = ""
+
+    def __str__(self):
+        return ", ".join(filter(None, self))
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    sizes: tuple[tuple[str, int], ...] = ()  # those that differ from the defaults
+
+    def __str__(self):
+        sizes = ",".join(f"{name}={size}" for name, size in self.sizes)
+        return f"{self.name}:{sizes}" if sizes else self.name
+
+    @property
+    def module(self):
+        return import_module(f"{self.package.__name__}.{self.name}")
+
+    @property
+    def summary(self):
+        return self.module.__doc__.splitlines()[0]
+
+    def problem(self):
+        """The same numbers in every process."""
+        return self.module.problem(np.random.default_rng(0), **dict(self.sizes))
+
+
+class Workload(Benchmark):
+    package = workloads
+
+    def entries(self):
+        return [Entry(name) for name, contender in CONTENDERS.items() if contender.framework]
+
+    def prepare(self, entry):
+        """Does the imports and makes the data. Returns a function that builds the call to time."""
+        contender = CONTENDERS[entry.contender]
+        model = f"{self.module.__name__}.{contender.dialect}"
+        if find_spec(model) is None:
+            raise NoResult(f"not run: there is no {model}")
+        framework = import_module(f"benchmarks.frameworks.{contender.framework}")
+        loss, problem = import_module(model).loss, self.problem()
+
+        def build():
+            step, batches = framework.training_step(loss, problem), itertools.cycle(problem.batches)
+            return lambda: step(*next(batches))
+
+        return build
+
+
+class Micro(Benchmark):
+    package = micro
+
+    def entries(self):
+        return [Entry(*key) for key in self.module.VERSIONS]
+
+    def prepare(self, entry):
+        version, operands = self.module.VERSIONS[entry], self.problem()
+        return lambda: version(*operands)
+
+
+def _kinds():
+    return {
+        module.name: kind
+        for kind in (Workload, Micro)
+        for module in pkgutil.iter_modules(kind.package.__path__)
+    }
+
+
+def names():
+    return list(_kinds())
+
+
+def find(spec):
+    """The benchmark for a text such as `mlp` or `mlp:batch=100,hidden=500`."""
+    name, _, listed = spec.partition(":")
+    if (kind := _kinds().get(name)) is None:
+        raise ValueError(f"{name!r} is not one of {', '.join(names())}")
+    _, *known = inspect.signature(kind(name).module.problem).parameters
+    sizes = {}
+    for setting in filter(None, listed.split(",")):
+        key, _, size = setting.partition("=")
+        if key not in known:
+            raise ValueError(f"{name} has no size {key!r}; it has {', '.join(known)}")
+        if not size.isdecimal() or int(size) == 0:
+            raise ValueError(f"{key} must be a positive integer, not {size!r}")
+        sizes[key] = int(size)
+    return kind(name, tuple(sizes.items()))

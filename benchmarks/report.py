@@ -1,0 +1,92 @@
+"""Results as Markdown."""
+
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.catalogue import Workload
+from symgrad.runtime import native
+
+MICRO_COLUMNS = ("Call", "Spread", "Speed")
+WORKLOAD_COLUMNS = (
+    *("Step", "Spread", "Speed", "Share of floor"),
+    *("First step, cold", "First step, cached", "Peak memory", "Growth"),
+)
+
+
+def markdown(results, peak, settings):
+    """`results` maps each benchmark to its results, and `peak` is in operations a second."""
+    sections = [_section(benchmark, each, peak) for benchmark, each in results.items()]
+    return "\n\n".join([_preamble(results, peak, settings), *sections])
+
+
+def _preamble(results, peak, settings):
+    versions = {"Python": platform.python_version()}
+    for each in results.values():
+        for start in (start for result in each for start in result.cold):
+            versions |= start.versions
+    return "\n".join(
+        [
+            f"- Machine: {_processor()}. Threads: {settings.threads}."
+            f" Measured float32 multiply-add peak: {peak / 1e9:.0f} GFLOP/s.",
+            f"- Versions: {', '.join(map(' '.join, versions.items()))}.",
+            f"- Times are medians of {settings.windows} windows of {settings.window:g} s, taken in"
+            " turn. Spread is their interquartile range, as a share of the median.",
+            "- Speed is relative to the fastest peer: above 1 is faster.",
+        ]
+    )
+
+
+def _processor():
+    model = re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else platform.machine()} ({native.host().cpu})"
+
+
+def _section(benchmark, results, peak):
+    lines = [f"### {benchmark}", "", benchmark.summary, ""]
+    if not results:
+        return "\n".join([*lines, "None of the chosen contenders takes part."])
+    columns, floor = MICRO_COLUMNS, None
+    if isinstance(benchmark, Workload):
+        work = benchmark.problem().work
+        columns, floor = WORKLOAD_COLUMNS, work.operations / peak
+        basis = "an estimate of its vector maths" if work.is_estimate else "its matrix work"
+        lines += [f"The step's floor is {_duration(floor)}: {basis} at the peak.", ""]
+
+    peers = [result.seconds for result in results if not result.is_ours and not result.excuse]
+    rows = [("Contender", *columns), ("---", *["---:"] * len(columns))]
+    excuses = []
+    for result in results:
+        if result.excuse:
+            cells = [result.excuse.split(":")[0], *[""] * (len(columns) - 1)]
+            excuses += ["", f"{result.entry}: {result.excuse}"]
+        else:
+            cells = _timing_cells(result, min(peers, default=None))
+            if floor is not None:
+                cells += _workload_cells(result, floor)
+        rows.append((str(result.entry), *cells))
+    return "\n".join([*lines, *(f"| {' | '.join(row)} |" for row in rows), *excuses])
+
+
+def _timing_cells(result, fastest_peer):
+    low, high = np.percentile(result.windows, [25, 75])
+    speed = f"{fastest_peer / result.seconds:.2f}x" if fastest_peer else ""
+    return [_duration(result.seconds), f"{(high - low) / result.seconds:.0%}", speed]
+
+
+def _workload_cells(result, floor):
+    return [
+        f"{floor / result.seconds:.0%}",
+        _duration(np.median([start.seconds for start in result.cold])),
+        _duration(np.median([start.seconds for start in result.cached])),
+        *(f"{size / 1e6:.0f} MB" for size in result.memory),
+    ]
+
+
+def _duration(seconds):
+    """To three significant digits."""
+    rounded = float(f"{seconds:.3g}")
+    unit, scale = ("s", 1) if rounded >= 1 else ("ms", 1e3) if rounded >= 1e-3 else ("µs", 1e6)
+    return f"{rounded * scale:#.3g}".rstrip(".") + f" {unit}"

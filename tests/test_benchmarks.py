@@ -1,0 +1,137 @@
+"""The harness, with symgrad alone and at small sizes. Nothing here depends on how fast it is."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import catalogue, report
+from benchmarks.catalogue import Entry
+from benchmarks.contenders import CONTENDERS, ROOT
+from benchmarks.frameworks.with_symgrad import training_step
+from benchmarks.method import Result, Settings, check_agreement, compare
+from benchmarks.process import Process
+from benchmarks.protocol import NoResult, Start
+from benchmarks.worker import CHECKED_CALLS
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux")
+
+QUICK = Settings(threads=1, windows=2, window=0.001, starts=1, timeout=120)
+WORKLOADS = [
+    "logreg:rows=33,features=5",
+    "mlp:batch=9,inputs=7,hidden=6,narrow=5,classes=3",
+    "fusion:rows=9,width=19",
+]
+CALL = catalogue.find("call")
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+def result_of(contender, losses):
+    return Result(Entry(contender), cold=[Start(0.0, [[loss] for loss in losses], {})])
+
+
+def test_command_prints_a_full_row_for_each_entry():
+    specs = [WORKLOADS[0], "matmul:m=5,k=7,n=9", "call"]
+    run = bench(*specs, "--only=symgrad,numpy", "--windows=2", "--window=0.001", "--starts=2")
+    assert run.returncode == 0, run.stderr
+    assert "GFLOP/s" in run.stdout
+    lines = run.stdout.splitlines()
+    assert [line[4:] for line in lines if line.startswith("### ")] == specs
+    rows = [line[2:-2].split(" | ") for line in lines if line.startswith(("| symgrad", "| numpy"))]
+    names = ["symgrad", "symgrad", "numpy", "symgrad, by position", "symgrad, by keyword"]
+    assert [row[0] for row in rows] == names
+    assert [len(list(filter(None, row))) for row in rows] == [8, 4, 4, 3, 3]  # speed needs a peer
+
+
+@pytest.mark.parametrize(
+    ("argument", "complaint"),
+    [
+        ("resnet", "'resnet' is not one of"),
+        ("mlp:depth=3", "mlp has no size 'depth'"),
+        ("mlp:batch=0", "batch must be a positive integer"),
+        ("--only=keras", "'keras' is not one of"),
+    ],
+)
+def test_command_rejects_wrong_arguments(argument, complaint):
+    run = bench(argument)
+    assert run.returncode == 2
+    assert complaint in run.stderr
+
+
+@pytest.mark.parametrize("spec", WORKLOADS)
+def test_a_wrong_gradient_would_break_the_agreement(spec):
+    workload = catalogue.find(spec)
+    model = import_module(f"{workload.module.__name__}.in_symgrad")
+
+    def trained(contender, rate_factor):
+        problem = workload.problem()
+        optimizer = problem.optimizer._replace(lr=rate_factor * problem.optimizer.lr)
+        step = training_step(model.loss, problem._replace(optimizer=optimizer))
+        batches = (problem.batches * CHECKED_CALLS)[:CHECKED_CALLS]
+        return result_of(contender, [step(*batch) for batch in batches])
+
+    results = [trained("symgrad", 1), trained("torch", 1), trained("jax", 0.9)]
+    check_agreement(results)
+    assert [result.fails_run for result in results] == [False, False, True]
+
+
+@pytest.mark.parametrize("loss", [np.nan, np.inf])
+def test_a_loss_that_is_not_finite_agrees_with_nothing(loss):
+    results = [result_of("symgrad", [1.0, loss]), result_of("jax", [1.0, loss])]
+    check_agreement(results)
+    assert all(result.fails_run for result in results)
+
+
+@pytest.mark.parametrize(
+    ("change", "excuse"),
+    [
+        ({"venv": "no-such-venv"}, "missing: there is no no-such-venv"),
+        ({"venv": None}, "missing: torch is not installed"),
+    ],
+)
+def test_a_missing_peer_is_reported(monkeypatch, change, excuse):
+    if change["venv"] is None and find_spec("torch"):
+        pytest.skip("torch is installed here")
+    monkeypatch.setitem(CONTENDERS, "torch", dataclasses.replace(CONTENDERS["torch"], **change))
+    workload = catalogue.find(WORKLOADS[0])
+    [result] = compare(workload, [Entry("torch")], QUICK)
+    assert not result.fails_run
+    text = report.markdown({workload: [result]}, 1e9, QUICK)
+    assert "| torch | missing |" in text
+    assert f"torch: {excuse}" in text
+
+
+def test_a_refusal_is_reported_and_ours_fails_the_run():
+    [result] = compare(CALL, [Entry("symgrad", "by post")], QUICK)
+    assert result.excuse.startswith("refuses: KeyError")
+    assert result.fails_run
+
+
+def test_a_worker_is_frozen_between_requests_and_gone_afterwards(tmp_path):
+    with Process("symgrad", tmp_path, QUICK) as process:
+        process.ask("start", CALL, Entry("symgrad", "by position"))
+        _, status = os.waitpid(process.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(status)
+        assert process.ask("window", 0.001) > 0
+    assert not Path(f"/proc/{process.pid}").exists()
+
+
+def test_a_worker_that_dies_or_hangs_is_reported(tmp_path):
+    with Process("symgrad", tmp_path, QUICK) as process:
+        os.kill(process.pid, signal.SIGKILL)
+        with pytest.raises(NoResult, match="crashed"):
+            process.ask("start", CALL, Entry("symgrad", "by position"))
+    impatient = dataclasses.replace(QUICK, timeout=1e-3)
+    with Process("symgrad", tmp_path, impatient) as process, pytest.raises(NoResult, match="timed"):
+        process.ask("start", CALL, Entry("symgrad", "by position"))
