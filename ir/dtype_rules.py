@@ -89,10 +89,27 @@ def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
     low, high = common.limits
     for number in numbers:
         if not low <= number <= high:
-            if not widen:
+            # float64 rounds the greatest int64 up to 2**63, and so could not tell the two apart.
+            if not widen or (common is DType.int64 and float(number) == 2**63):
                 raise Clash(f"{number} does not fit {common}")
             return DType.int64 if common.bits < 64 and number < 2**63 else DType.float64
     return common
+
+
+def check_fits(number: float, dtype: DType | None) -> None:
+    """A number that an attribute gives must not wrap round or saturate in an integer dtype."""
+    if dtype and dtype.is_integer and not dtype.limits[0] <= number <= dtype.limits[1]:
+        raise Clash(f"{number} does not fit {dtype}")
+
+
+def holding(attribute: str, rule: Rule) -> Rule:
+    """`rule`, for an operator whose result holds the number that is its `attribute`."""
+
+    def checked(t: Typing) -> None:
+        rule(t)
+        check_fits(t.attrs[attribute], t.out.dtype)
+
+    return checked
 
 
 def promoting(domain: Domain) -> Rule:

@@ -7,7 +7,7 @@ from symgrad.ir.dtype_rules import floats, numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, maximum, minimum
-from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import exp_shift, reduce_max, reduce_sum, sum_
 from symgrad.ir.ops.special import erfc, exp, expm1, log, log1p, sigmoid
 from symgrad.ir.shape_rules import broadcasting, same_shape, same_shape_with_axis
@@ -56,22 +56,31 @@ def log_sigmoid(data: Value) -> Value:
     return -softplus(-data)
 
 
-def _gated(data: Value, gate: Value) -> Value:
-    """`data * gate`, which is 0 where the gate is shut, even at infinity."""
+@composition(
+    same_shape,
+    floats,
+    gradient=[
+        lambda g, out, data, gate: chain(g, gate),
+        lambda g, out, data, gate: where(equal(gate, 0), 0, chain(g, data)),
+    ],
+    public=False,
+)
+def gated(data: Value, gate: Value) -> Value:
+    """`data * gate`, for a gate that dies away. Where it is 0, so are the result and slopes."""
     return chain(gate, data)
 
 
 @composition(same_shape, floats)
 def swish(data: Value, beta: float = 1.0) -> Value:
     """`data * sigmoid(beta * data)`."""
-    return _gated(data, sigmoid(beta * data))
+    return gated(data, sigmoid(beta * data))
 
 
 @swish.gradient_of("data")
 def _(g: Value, out: Value, data: Value, beta: float) -> Value:
     scaled = beta * data
     gate = sigmoid(scaled)
-    return chain(g, gate + _gated(scaled, gate * sigmoid(-scaled)))
+    return chain(g, gate + gated(scaled, gate * sigmoid(-scaled)))
 
 
 @composition(same_shape, floats)
@@ -96,7 +105,7 @@ def _gelu_gate(data: Value, approximate: bool) -> Value:
 @composition(same_shape, floats)
 def gelu(data: Value, approximate: bool = False) -> Value:
     """`data` times its normal cumulative probability, or the tanh approximation of that."""
-    return _gated(data, _gelu_gate(data, approximate))
+    return gated(data, _gelu_gate(data, approximate))
 
 
 @gelu.gradient_of("data")
@@ -104,10 +113,10 @@ def _(g: Value, out: Value, data: Value, approximate: bool) -> Value:
     gate = _gelu_gate(data, approximate)
     if approximate:
         steepness = _GELU_LINEAR + 3 * _GELU_CUBIC * (data * data)
-        density = _gated(steepness, gate * sigmoid(-_gelu_logit(data)))
+        density = gated(steepness, gate * sigmoid(-_gelu_logit(data)))
     else:
         density = exp(-0.5 * (data * data)) * (1 / math.sqrt(2 * math.pi))
-    return chain(g, gate + _gated(data, density))
+    return chain(g, gate + gated(data, density))
 
 
 @composition(same_shape_with_axis, floats)

@@ -27,13 +27,14 @@ def chain(g: Array, slope: Array) -> Array:
     return np.where(g == 0, g, g * slope)
 
 
+def times_unless_zero(first: Value, second: Value) -> Value:
+    """As `chain`, but a zero on either side wins, and then the other side gets no gradient."""
+    return chain(where(equal(second, 0) & ~isfinite(first), 0, first), second)
+
+
 chain.gradient_of("g")(lambda h, out, g, slope: chain(h, slope))
-
-
-@chain.gradient_of("slope")
-def _(h: Value, out: Value, g: Value, slope: Value) -> Value:
-    # Either factor may be the zero of a branch not taken.
-    return chain(where(equal(g, 0) & ~isfinite(h), 0, h), g)
+# Either factor may be the zero of a branch not taken.
+chain.gradient_of("slope")(lambda h, out, g, slope: times_unless_zero(h, g))
 
 
 @composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"])
@@ -109,8 +110,8 @@ def power(lhs: Array, rhs: Array) -> Any:
     """`lhs ** rhs`. An integer to a negative power is truncated: 0, unless the base is 1 or -1."""
     if lhs.dtype.kind == "f":
         # With a scalar exponent of 0.5 NumPy takes `sqrt`, which differs at -0 and -inf.
-        base, exponent = np.broadcast_arrays(lhs, rhs)
-        return np.power(base.flatten(), exponent.flatten()).reshape(base.shape)
+        result = lhs**rhs
+        return np.where(rhs == 0.5, np.where(lhs == -np.inf, np.inf, np.abs(result)), result)
     vanishes = (rhs < 0) & (np.abs(lhs) != 1)
     return np.where(vanishes, 0, lhs ** np.where(rhs < 0, rhs & 1, rhs))
 
@@ -122,7 +123,7 @@ def _(g: Value, out: Value, base: Value, exponent: Value) -> Value:
 
 @power.gradient_of("rhs", typed=True)
 def _(g: Value, out: Value, base: Value, exponent: Value) -> Value | None:
-    return chain(g, chain(out, OPERATORS["log"](base))) if out.dtype.is_float else None
+    return chain(g, times_unless_zero(OPERATORS["log"](base), out)) if out.dtype.is_float else None
 
 
 def _if_chosen(g: Value, mine: Value, other: Value, loses: Value) -> Value:
@@ -164,8 +165,9 @@ def square(data: Value) -> Value:
 @composition(same_shape, numbers, gradient=[None])
 def sign(data: Value) -> Value:
     """-1, 0 or 1, and NaN for NaN."""
-    below = abs(data) if data.dtype.is_integer and not data.dtype.is_signed else -1
-    return where(data > 0, 1, where(data < 0, below, abs(data)))
+    if data.dtype.is_integer and not data.dtype.is_signed:
+        return minimum(data, 1)
+    return where(data > 0, 1, where(data < 0, -1, abs(data)))
 
 
 @elementwise(any_values, gradient=[None])

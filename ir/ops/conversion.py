@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from symgrad.ir.constraints import Clash, Typing
-from symgrad.ir.dtype_rules import dtype_attribute, same_dtype, tie_dtypes
+from symgrad.ir.dtype_rules import dtype_attribute, holding, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -47,7 +47,7 @@ def _fill_value(value: Any) -> float:
     return as_number(value)
 
 
-@composition(shape_attribute, dtype_attribute)
+@composition(shape_attribute, holding("fill_value", dtype_attribute))
 def full(
     shape: Shape | None = None,
     fill_value: Annotated[Any, _fill_value] = None,
@@ -71,7 +71,7 @@ def ones(shape: Shape | None = None, dtype: DType | None = None, *, result: Tens
     return _filled(1, result)
 
 
-@composition(same_shape, same_dtype, gradient=[None])
+@composition(same_shape, holding("fill_value", same_dtype), gradient=[None])
 def full_like(data: Value, fill_value: Number) -> Value:
     """`fill_value`, in the shape and dtype of `data`."""
     return _filled(fill_value, data.type)

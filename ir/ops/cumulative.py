@@ -9,7 +9,7 @@ from symgrad.ir.dtype_rules import accumulating, any_values, same_dtype
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import add, chain, multiply
+from symgrad.ir.ops.arithmetic import add, chain, multiply, times_unless_zero
 from symgrad.ir.ops.conversion import ones_like
 from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.views import place, reshape_to, slice_axis, transpose
@@ -69,7 +69,7 @@ def _(g: Value, out: Value, data: Value, axis: int) -> Value:
 
 @recurrence.gradient_of("factor", typed=True)
 def _(g: Value, out: Value, factor: Value, addend: Value, axis: int) -> Value:
-    return chain(_carried_back(g, factor, axis), _delayed(out, axis, first=0))
+    return times_unless_zero(_carried_back(g, factor, axis), _delayed(out, axis, first=0))
 
 
 @recurrence.gradient_of("addend", typed=True)

@@ -23,6 +23,8 @@ def _labelled_shapes(t: Typing) -> None:
     data, label = t["data"].shape, t["label"]
     if data is not None:
         axis = axis_index(t.attrs["axis"], len(data))
+        if data[axis] == 0:
+            raise Clash("needs at least one class")
         t["class_weight"].learn_shape((data[axis],))
         if label.shape is not None:
             keeps_axis = len(label.shape) == len(data)
@@ -52,8 +54,8 @@ def softmax_cross_entropy(
     """`-class_weight[label] * log_softmax(data)[label]`, and 0 where the label is `ignore_index`.
 
     `label` lacks the class axis, or has it with length 1. The mean divides by the number of counted
-    labels, not by their weights; with `normalize=False`, by the length of axis 0. Any other negative
-    label counts from the end, and one out of range raises `IndexError`.
+    labels, not by their weights; with `normalize=False`, by the length of axis 0. Any other
+    negative label counts from the end, and one out of range raises `IndexError`.
     """
     axis %= data.ndim
     classes = data.shape[axis]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from symgrad.ir.constraints import Typing
+from symgrad.ir.constraints import Clash, Typing
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -46,6 +46,8 @@ def _(
 
 
 def _layer_norm_shapes(t: Typing) -> None:
+    if not t.attrs["epsilon"] >= 0:
+        raise Clash("epsilon must not be negative")
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
         normalised = t.out.shape[axis_index(t.attrs["base_axis"], len(t.out.shape)) :]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
-from symgrad.ir.dtype_rules import accumulating, floats, same_dtype, tie_dtypes
+from symgrad.ir.constraints import Clash, Rule, Typing
+from symgrad.ir.dtype_rules import accumulating, check_fits, floats, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import Composition, Op, composition
@@ -20,7 +20,7 @@ from symgrad.ir.ops.special import exp, log
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.primitives import Elementwise, Reduction
 from symgrad.ir.shape_rules import axis_indices, check_broadcasts, forwards, tie_shapes
-from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.ir.types import Ints, Shape, TensorType, product
 
 
 def reduced_axes(rank: int, axis: Ints | None, exclude: bool = False) -> Ints:
@@ -95,7 +95,7 @@ def reduce_mean(data: Value, axes: Ints) -> Value:
     return reduce_sum(data, axes) / math.prod(data.shape[axis] for axis in axes)
 
 
-def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Any, doc: str) -> Op:
+def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Rule, doc: str) -> Op:
     def expand(
         data: Value,
         axis: Ints | None = None,
@@ -167,6 +167,19 @@ def _extreme(name: str, reduce: Reduction, adjective: str) -> Op:
     return Composition(shape, _extreme_dtypes, output_count=_extreme_count).define(expand)
 
 
+def _position_dtype(t: Typing) -> None:
+    dtype = t.attrs["dtype"]
+    if dtype is DType.bool:
+        raise Clash("a position is a whole number, not a bool")
+    t.out.learn_dtype(dtype)
+    if (data := t["data"].shape) is not None:
+        count = product(
+            data[a] for a in reduced_axes(len(data), t.attrs["axis"], t.attrs["exclude"])
+        )
+        if isinstance(count, int):
+            check_fits(count - 1, dtype)
+
+
 def _position_of(extreme: Op) -> Op:
     def expand(
         data: Value,
@@ -179,9 +192,7 @@ def _position_of(extreme: Op) -> Op:
 
     expand.__name__ = f"arg{extreme.name}"
     expand.__doc__ = f"Where `{extreme.name}` is first attained, row-major within the reduced axes."
-    return Composition(
-        extreme.shape, lambda t: t.out.learn_dtype(t.attrs["dtype"]), differentiable=False
-    ).define(expand)
+    return Composition(extreme.shape, _position_dtype, differentiable=False).define(expand)
 
 
 max_ = _extreme("max", reduce_max, "greatest")

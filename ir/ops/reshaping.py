@@ -1,6 +1,8 @@
 """Operators that change a tensor's shape: most are one view, once inference has found the shape."""
 
+import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from symgrad.ir.constraints import Clash, Typing, same_dim
@@ -22,19 +24,18 @@ def _undo_reshape(g: Value, out: Value, data: Value, *_: Value, **__: Any) -> Va
     return reshape_like(g, data)
 
 
-def _solve(dims: list[Dim], size: Dim) -> list[Dim]:
-    """Replaces a -1 among `dims` by the length that makes them span `size` elements."""
-    if dims.count(-1) > 1:
+def _solve(lengths: Ints, source: Shape) -> Dim:
+    """What the -1 among `lengths` stands for, if they span as many elements as `source`."""
+    if lengths.count(-1) > 1:
         raise Clash("only one length can be -1")
-    if -1 not in dims:
-        return dims
-    rest = product(dim for dim in dims if dim != -1)
-    solved = size if rest == 1 else None
-    if isinstance(size, int) and isinstance(rest, int):
-        if rest == 0 or size % rest:
-            raise Clash(f"no length in place of -1 makes {tuple(dims)} span {size} elements")
-        solved = size // rest
-    return [solved if dim == -1 else dim for dim in dims]
+    rest = -math.prod(lengths)
+    known = math.prod(dim for dim in source if isinstance(dim, int))
+    unknown = [dim for dim in source if not isinstance(dim, int)]
+    if rest and known % rest == 0:
+        return product([known // rest, *unknown])
+    if rest and unknown:
+        return None
+    raise Clash(f"no length in place of -1 makes {lengths} span the elements of {source}")
 
 
 def _next(items: Iterator[Any], code: int) -> Any:
@@ -46,10 +47,14 @@ def _next(items: Iterator[Any], code: int) -> Any:
 def _reshaped(data: Shape, shape: Ints) -> Shape:
     axes, codes = iter(data), iter(shape)
     dims: list[Dim] = []
+    # Axes that codes carry over play no part in solving for -1, so they may be unknown or empty.
+    lengths: list[int] = []
+    rearranged: list[Dim] = []
     for code in codes:
         if code > 0 or code == -1:
             dims.append(code)
-            next(axes, None)
+            lengths.append(code)
+            rearranged += islice(axes, 1)
         elif code == 0:
             dims.append(_next(axes, code))
         elif code == -2:
@@ -57,16 +62,17 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
         elif code == -3:
             dims.append(product([_next(axes, code), _next(axes, code)]))
         elif code == -4:
-            whole, parts = _next(axes, code), [_next(codes, code), _next(codes, code)]
-            if any(part < -1 for part in parts):
+            whole, parts = (_next(axes, code),), (_next(codes, code), _next(codes, code))
+            if min(parts) < -1:
                 raise Clash("code -4 takes two lengths, of which one may be -1")
-            dims += _solve(parts, whole)
-            check_same_size((whole,), tuple(dims[-2:]))
+            dims += [_solve(parts, whole) if part == -1 else part for part in parts]
+            check_same_size(whole, tuple(dims[-2:]))
         else:
             raise Clash(f"{code} is neither a length nor one of the codes 0 to -4")
-    result = tuple(_solve(dims, product(data)))
-    check_same_size(data, result)
-    return result
+    if -1 in lengths:
+        dims[dims.index(-1)] = _solve(tuple(lengths), (*rearranged, *axes))
+    check_same_size(data, tuple(dims))
+    return tuple(dims)
 
 
 @composition(forwards(_reshaped), same_dtype, gradient=[_undo_reshape])

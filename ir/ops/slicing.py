@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import Annotated, Any, TypeAlias
 
 from symgrad.ir.constraints import Clash, Typing, same_dim
-from symgrad.ir.dtype_rules import same_dtype
+from symgrad.ir.dtype_rules import holding, same_dtype
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import full
@@ -211,7 +211,7 @@ def _padded(data: Shape, pad_width: _Widths, pad_value: float) -> Shape:
     return tuple(total([dim, *pair]) for dim, pair in zip(data, pad_width, strict=True))
 
 
-@composition(forwards(_padded), same_dtype)
+@composition(forwards(_padded), holding("pad_value", same_dtype))
 def pad(
     data: Value,
     pad_width: Annotated[_Widths, _widths],

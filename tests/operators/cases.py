@@ -10,6 +10,8 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import OPERATORS
 from symgrad.symbol import apply
 
+COMPILED_TARGETS = ["llvm"]
+
 FLOATS = tuple(dtype.name for dtype in DType if dtype.is_float)
 SIGNED = tuple(dtype.name for dtype in DType if dtype.is_signed)
 INTEGERS = tuple(dtype.name for dtype in DType if dtype.is_integer)

@@ -8,10 +8,9 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import all_operators
 from symgrad.runtime import native
 from tests import machines
-from tests.operators.cases import families
+from tests.operators.cases import COMPILED_TARGETS, families
 from tests.operators.trials import check
 
-COMPILED_TARGETS = ["llvm"]
 FAMILIES = {name: module.CASES for name, module in families().items()}
 CASES = [case for cases in FAMILIES.values() for case in cases]
 
@@ -54,11 +53,9 @@ def test_every_operator_is_in_the_table():
 def test_every_primitive_has_a_lowering():
     elementwise = {op for op in all_operators() if isinstance(op, primitives.Elementwise)}
     assert elementwise == set(LOWERINGS)
-    # The others are lowered by kind, from the facts that they carry.
-    kinds = ("Source", "Elementwise", "Reduction", "Cumulation", "View", "Assembly", "Contraction")
-    lowered = tuple(getattr(primitives, kind) for kind in kinds)
-    every = [op for op in all_operators() if isinstance(op, primitives.Primitive)]
-    assert [op for op in every if not isinstance(op, lowered)] == []
+    # The others are lowered by kind, which only compiling them proves.
+    compiled = {case.op for case, _ in first_cases(CASES, _ONE_OF_EACH_KIND, primitive=True)}
+    assert compiled == {case.op for case in CASES if isinstance(case.op, primitives.Primitive)}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -16,14 +16,19 @@ def hard_sigmoid(x, slope=0.2, offset=0.5):
     return np.clip(slope * x + offset, 0, 1)
 
 
+def gated(x, gate):
+    """With the limit at infinity in place of NaN."""
+    return np.where(gate == 0, 0, x * gate)
+
+
 def swish(x, beta=1.0):
-    return x * special.expit(beta * x)
+    return gated(x, special.expit(beta * x))
 
 
 def gelu(x, approximate=False):
     if approximate:
         return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
-    return x * special.ndtr(x)
+    return gated(x, special.ndtr(x))
 
 
 def softmax(x, axis=-1):
@@ -56,6 +61,7 @@ CASES = [
     *unary("softsign", lambda x: x / (1 + abs(x)), dtypes=NUMBERS),
     *unary("softplus", lambda x: np.logaddexp(x, 0), dtypes=NUMBERS),
     *unary("log_sigmoid", special.log_expit, dtypes=NUMBERS),
+    Case("gated", gated, ODD, ODD),
     *unary("swish", swish, dtypes=NUMBERS),
     Case("swish", swish, (19,), beta=-1.7),
     *unary("silu", swish),

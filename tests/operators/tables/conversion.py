@@ -63,6 +63,8 @@ ERRORS = [
     Error("full", "bad fill_value", shape=(3,)),
     Error("full", "negative length", shape=(-1,), fill_value=0),
     Error("full", "more elements than any memory", shape=(2**40, 2**40), fill_value=0),
+    Error("full", "300 does not fit uint8", shape=(3,), fill_value=300, dtype="uint8"),
+    Error("full_like", "nan does not fit int32", Input((3,), dtype="int32"), np.nan),
     Error("constant", "expected real numbers", "text"),
     Error("ensure_like", "must be equal", (2,), (3,)),
     Error("checked_index", "not a bool", mask(3), 2),

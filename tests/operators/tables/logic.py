@@ -36,6 +36,7 @@ CASES = [
 
 ERRORS = [
     Error("less", "do not broadcast", (2,), (3,)),
+    Error("less", "does not fit int64", Input((3,), dtype="int64"), 2**63),
     Error("equal", "do not mix", (3,), Input((3,), dtype="float64")),
     Error("bitwise_and", "needs integers or bools, not float32", (3,), (3,)),
     Error("invert", "needs integers or bools", (3,)),

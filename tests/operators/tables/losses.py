@@ -41,6 +41,7 @@ ERRORS = [
     Error("softmax_cross_entropy", "must be equal", (2, 3), indices((3,), 0, 1)),
     Error("softmax_cross_entropy", "must be equal", (2, 3), (2, 3)),
     Error("softmax_cross_entropy", "must be equal", (2, 3), (2,), class_weight=Input((2,))),
+    Error("softmax_cross_entropy", "at least one class", (2, 0), (2,)),
     Error("softmax_cross_entropy", "not a bool", (2, 3), mask(2)),
     Error("softmax_cross_entropy", "out of range", (3,), ()),
     Error("softmax_cross_entropy", "bad reduction", (2, 3), (2,), reduction="no"),

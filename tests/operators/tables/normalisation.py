@@ -27,5 +27,6 @@ ERRORS = [
     Error("layer_norm", "must be equal", (2, 3), (2,), (3,)),
     Error("layer_norm", "axis 2 is out of range", (2, 3), base_axis=2),
     Error("layer_norm", "expected one of 'var', 'std'", (2, 3), epsilon_on="mean"),
+    Error("layer_norm", "epsilon must not be negative", (2, 3), epsilon=-1e-5),
     Error("layer_norm", "do not mix", (2, 3), Input((3,), dtype="float64")),
 ]

@@ -124,6 +124,8 @@ ERRORS = [
     Error("sum", "bad keepdims", (2, 3), keepdims=None),
     Error("max", "an empty axis has no extreme", (2, 0), axis=1),
     Error("argmin", "an empty axis has no extreme", (0,)),
+    Error("argmax", "128 does not fit int8", (3, 43), dtype="int8"),
+    Error("argmax", "not a bool", (2,), dtype="bool"),
     Error("collapse_sum", "does not broadcast", (3,), (2, 3)),
     Error("cumsum", "out of range", mask(3), axis=1),
 ]

@@ -30,6 +30,7 @@ CASES = [
     Case("reshape", giving(), (1, 1), shape=()),
     Case("reshape", giving(1, 1), (), shape=(1, -1)),
     Case("reshape", giving(0, 3), (0, 6), shape=(-1, 3)),
+    Case("reshape", giving(0, 6), (0, 2, 3), shape=(0, -1)),
     Case("reshape_like", giving(5, 6), _CUBE, Input((5, 6), dtype="int8"), dtypes=ALL),
     Case("reshape_like", giving(3, 0), (0, 2), (3, 0)),
     Case("reshape_to", giving(37, 3), ODD, shape=(37, 3), dtypes=ALL),

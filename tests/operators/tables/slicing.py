@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.operators.cases import ALL, ODD, Case, Error
+from tests.operators.cases import ALL, ODD, Case, Error, Input
 
 
 def picking(key):
@@ -68,5 +68,6 @@ ERRORS = [
     Error("unstack", "known, non-zero length", (0, 3)),
     Error("pad", "pair for each of 2 axes", (2, 3), [(1, 1)]),
     Error("pad", "negative width", (2,), [(-1, 1)]),
+    Error("pad", "-1 does not fit uint8", Input((2,), dtype="uint8"), [(1, 1)], -1),
     Error("pad", "bad pad_width", (2,), 1),
 ]

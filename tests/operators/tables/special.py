@@ -5,7 +5,7 @@ from tests.operators.cases import ALL, NUMBERS, unary
 
 CASES = [
     *unary("sqrt", np.sqrt, within=(0.3, 9), dtypes=ALL),
-    *unary("rsqrt", lambda x: x**-0.5, within=(0.3, 9), dtypes=ALL),
+    *unary("rsqrt", lambda x: 1 / np.sqrt(x), within=(0.3, 9), dtypes=ALL),
     *unary("exp", np.exp, dtypes=ALL),
     *unary("expm1", np.expm1, dtypes=NUMBERS),
     *unary("log", np.log, within=(0.3, 9), dtypes=NUMBERS),
