@@ -1,4 +1,4 @@
-"""Running sums and products, and the linear recurrence that their gradients need."""
+"""Running sums and products."""
 
 import math
 from typing import Any

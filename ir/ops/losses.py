@@ -3,7 +3,7 @@
 from typing import Literal
 
 from symgrad.ir.constraints import Clash, Typing
-from symgrad.ir.dtype_rules import Domain, promote
+from symgrad.ir.dtype_rules import Domain, check_fits, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -38,6 +38,7 @@ def _labelled_shapes(t: Typing) -> None:
 def _labelled_dtypes(t: Typing) -> None:
     if t["label"].dtype is DType.bool:
         raise Clash("a label is a whole number, not a bool")
+    check_fits(t.attrs["ignore_index"] or 0, DType.int64)
     promote([t[role] for role in t.roles if role != "label"], t.out, Domain.FLOATS)
 
 

@@ -208,9 +208,12 @@ def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
 @composition(forwards(lambda data, reps: tuple(map(product, _tile_pairs(data, reps)))), same_dtype)
 def tile(data: Value, reps: Ints, *, result: TensorType) -> Value:
     """Repeats the whole tensor `reps` times along each axis, as NumPy does."""
-    pairs = _tile_pairs(data.shape, reps)
-    spaced = reshape_to(data, [dim for _, length in pairs for dim in (1, length)])
-    return reshape_to(broadcast(spaced, [dim for pair in pairs for dim in pair]), result.shape)
+    before: list[Dim] = []
+    after: list[Dim] = []
+    for count, length in _tile_pairs(data.shape, reps):
+        before += [length] if count == 1 else [1, length]
+        after += [length] if count == 1 else [count, length]
+    return reshape_to(broadcast(reshape_to(data, before), after), result.shape)
 
 
 def _stacked(*shapes: Shape, axis: int) -> Shape:

@@ -1,4 +1,7 @@
-"""The primitives that move elements about. Their attributes are exact: no codes, no negatives."""
+"""Operators that move elements about.
+
+All are primitives. The private ones have exact attributes: no codes, and no negative axes.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate

@@ -25,6 +25,8 @@ def truncated_power(base, exponent):
     return np.trunc(base.astype(float) ** exponent).astype(base.dtype)
 
 
+_BINARY = ["divide", "mod", "maximum", "minimum"]
+
 CASES = [
     *unary("copy", np.copy, dtypes=ALL),
     *unary("negative", np.negative, dtypes=NUMBERS),
@@ -58,7 +60,16 @@ CASES = [
     Case("multiply", np.multiply, (7,), mask(3, 7), dtypes=ALL),
     Case("multiply", np.multiply, Input((3, 7), dtype="int64"), (7,)),
     Case("divide", np.divide, (7,), Input((3, 7), (1, 9), "uint8")),
-    Case("maximum", np.maximum, (7,), 0.25),
+    *(Case(name, getattr(np, name), (7,), number) for name in _BINARY for number in (0.3, 3)),
+    *(
+        Case(name, getattr(np, name), number, positive(7))
+        for name in _BINARY
+        for number in (0.3, 3)
+    ),
+    *(
+        Case(name, getattr(np, name), Input((7,), (1, 3), "uint8"), positive(3, 7))
+        for name in _BINARY
+    ),
     # Integers promote as NumPy's do.
     Case("add", np.add, (7,), Input((7,), dtype="int16"), dtypes=("int8", "uint16", "int64")),
     Case("elemwise_add", np.add, ODD, ODD, dtypes=ALL),

@@ -44,5 +44,6 @@ ERRORS = [
     Error("softmax_cross_entropy", "at least one class", (2, 0), (2,)),
     Error("softmax_cross_entropy", "not a bool", (2, 3), mask(2)),
     Error("softmax_cross_entropy", "out of range", (3,), ()),
+    Error("softmax_cross_entropy", "does not fit int64", (2, 3), (2,), ignore_index=2**63),
     Error("softmax_cross_entropy", "bad reduction", (2, 3), (2,), reduction="no"),
 ]

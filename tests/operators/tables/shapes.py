@@ -60,6 +60,7 @@ CASES = [
     Case("tile", np.tile, (3, 5), reps=(2, 3), dtypes=ALL),
     *(Case("tile", np.tile, (3, 5), reps=reps) for reps in [2, (2, 1, 2), (0, 2), ()]),
     Case("tile", np.tile, (), reps=3),
+    Case("tile", np.tile, (1,) * 17 + (3,), reps=2),
     Case("concatenate", concatenate, ODD, (3, 5), (3, 1), dtypes=ALL),
     Case("concatenate", concatenate, (2, 5), (0, 5), (3, 5), axis=-2),
     Case("concatenate", concatenate, (3,), Input((2,), dtype="int8"), np.ones(2), axis=0),
