@@ -40,8 +40,10 @@ def _initializer(init: Any) -> Initializer | None:
 
 def _variable_shape(t: Typing) -> None:
     shape_attribute(t)
-    if isinstance(t.attrs["init"], np.ndarray):
-        t.out.learn_shape(t.attrs["init"].shape)
+    init = t.attrs["init"]
+    # A NumPy scalar fills a declared shape, as a number does.
+    if isinstance(init, np.ndarray) and (init.ndim or t.attrs["shape"] is None):
+        t.out.learn_shape(init.shape)
 
 
 def _variable_dtype(t: Typing) -> None:
