@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from symgrad import sym
 from symgrad.function import Function, compile
 from symgrad.graph_util import get_gradient_graph
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.graph import Value
 from symgrad.ir.types import TensorType, as_shape, is_static
+from symgrad.parameter_types import default_to_scalars
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, named_variables, value_of, values_of
 from symgrad.testing.inputs import InputSource, option_for
@@ -93,7 +92,9 @@ def _input_types(symbol: Symbol, shape: Any, dtype: Any) -> dict[str, TensorType
     nodes = named_variables(outputs)
     shapes, dtypes = _by_input(nodes, shape, as_shape), _by_input(nodes, dtype, as_dtype)
     inference = Inference(outputs, shapes, dtypes)
-    settle(inference)
+    _require_shapes(inference, [node.out for node in nodes.values() if node.attrs["init"] is None])
+    default_to_scalars(inference, nodes.values())
+    inference.settle_dtypes()
     types = {name: inference.type_of(node.out) for name, node in nodes.items()}
     for name, known in types.items():
         reshaped = is_static(shapes.get(name)) and shapes[name] != known.shape
@@ -103,21 +104,11 @@ def _input_types(symbol: Symbol, shape: Any, dtype: Any) -> dict[str, TensorType
     return types
 
 
-def settle(inference: Inference) -> None:
-    """Applies the defaults that `compile` does, once every argument's shape is known."""
-    arguments = [node.out for node in inference.variables if node.attrs["init"] is None]
-    if all(inference.type_of(value).shape is not None for value in arguments):
-        for node in inference.variables:
-            if np.isscalar(node.attrs["init"]) and inference.type_of(node.out).shape is None:
-                inference.assume([(node.out, TensorType(()))])
-    inference.settle_dtypes()
-
-
 def _require_shapes(inference: Inference, values: Sequence[Value]) -> None:
     unknown = {
         f"{value.node.name!r} ({known})": None
         for value in values
-        if not (known := inference.type_of(value)).is_complete
+        if not is_static((known := inference.type_of(value)).shape)
     }
     if unknown:
         raise ValueError(f"nothing fixes the shape of {', '.join(unknown)}: give one in `shape`")

@@ -143,6 +143,8 @@ def _check_numerically(
             message = f"the gradient of {name!r} is unchecked: every element is on a step or kink"
             warnings.warn(message, stacklevel=3)
         aside = f"; {skipped} on a step or kink" if skipped else ""
+        if slopes and max(abs(each.numerical) for each in slopes) < sampling.atol:
+            aside += "; every slope is below atol"
         _log.info("  %s: %d of %d elements checked%s", name, len(slopes), array.size, aside)
         checked += len(slopes)
     return checked

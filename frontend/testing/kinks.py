@@ -19,7 +19,7 @@ _ROUNDING_GAIN = 8  # the weights of a third difference, 1, 3, 3 and 1, add up t
 
 
 class Window:
-    """A function's heights at `OFFSETS`, and then at `CLOSE_UP`, around one value of one element."""
+    """A function's heights at `OFFSETS` and then `CLOSE_UP`, around one value of one element."""
 
     def __init__(self, points: Sequence[float], heights: Sequence[float], rounding: float) -> None:
         """`rounding` is about how far off a height may be."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import timeit
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,8 +56,13 @@ class Prober:
 
     def seconds_needed(self) -> float:
         """Roughly how long the `slopes` of all the inputs will take."""
-        elements = sum(self._sampling.count(self._inputs[name]) for name in self._names)
-        return elements * len(OFFSETS) * min(timeit.repeat(self._outputs, number=1, repeat=2))
+        seconds = 0.0
+        for name in self._names:
+            if (array := self._inputs[name]).size:
+                first, start = (0,) * array.ndim, time.perf_counter()
+                self._window(name, first, float(array[first]))
+                seconds += (time.perf_counter() - start) * self._sampling.count(array)
+        return seconds
 
     def slopes(self, name: str, skip_kinks: bool) -> list[Slopes]:
         """A kink that an element may not be moved off is skipped, or else taken as it comes."""
@@ -66,8 +72,7 @@ class Prober:
             self._slopes_at(name, element, low[element], high[element], skip_kinks)
             for element in self._sampling.elements(array)
         )
-        with np.errstate(all="ignore"):
-            return [each for each in found if each is not None]
+        return [each for each in found if each is not None]
 
     def _slopes_at(
         self, name: str, element: Ints, low: float, high: float, skip_kinks: bool
@@ -105,11 +110,13 @@ class Prober:
             row[:] = self._at_rest if point == start else self._outputs()
         array[element] = start
         # Outputs that stay put are left out, as they would only bury the change in rounding.
-        changed = (rows != rows[0]).any(axis=0)
-        rows = rows[:, changed]
-        heights = ((rows - rows[OFFSETS.index(0)]) * self._weights[changed]).sum(axis=1)
-        rounding = np.linalg.norm(abs(rows).max(axis=0) * self._roundings[changed])
-        return Window(points, heights.tolist(), float(rounding))
+        changed = np.flatnonzero((rows != rows[0]).any(axis=0))
+        rows, weights = rows.take(changed, axis=1), self._weights[changed]
+        with np.errstate(all="ignore"):
+            roundings = np.maximum(rows.max(axis=0), -rows.min(axis=0)) * self._roundings[changed]
+            rows -= rows[OFFSETS.index(0)].copy()
+            heights = np.einsum("ij,j->i", rows, weights)
+            return Window(points, heights.tolist(), math.sqrt(np.square(roundings).sum()))
 
     def _outputs(self) -> Array:
         return _joined(self._forward(*self._inputs.values()))
