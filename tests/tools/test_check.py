@@ -1,0 +1,100 @@
+import pytest
+
+from symgrad.testing import harness
+
+QUICK = ("--shape", "x=4,6", "--target", "numpy", "--elements", "4")
+
+
+@pytest.mark.parametrize("name", ["loss", "step"])
+def test_a_classifier_with_labels_and_weights_passes(name, output):
+    text = output("check", f"model.py:{name}", "--shape", "x=40,6", "--range", "t=0,3")
+    assert "in float64" in text and "order 1 on llvm" in text and text.endswith("passed\n")
+    assert "x: 100 of 240 elements checked" in text and "fc2_bias: 3 of 3" in text
+
+
+def test_options_choose_the_order_the_inputs_and_the_elements(output):
+    text = output("check", "model.py:loss", *QUICK, "--order=2", "--wrt=fc1_weight", "--elements=0")
+    assert "order 2 on numpy" in text and text.count("fc1_weight: 48 of 48") == 2
+    assert "fc2" not in text
+
+
+def test_a_small_error_in_a_small_gradient_is_found_and_located(write, error):
+    write("faulty = (loss + 0.01 * sym.block_grad(loss, name='cut')) / 1000")
+    message = error("check", "model.py:faulty", *QUICK, "--wrt", "fc2_bias")
+    assert "block_grad 'cut' at" in message and "model.py:10" in message
+
+
+def test_weights_that_start_at_zero_hide_nothing(write, error):
+    write("faulty = sym.block_grad(x) * sym.Variable('w', init=0.0)")
+    assert "gradient of 'x'" in error("check", "model.py:faulty", *QUICK)
+
+
+def test_weights_stay_near_their_first_or_live_values(write, output):
+    write("""
+        scale = sym.Variable("scale", (6,), init=2.0)
+        fixed = sym.Variable("fixed", (6,), init=1.0, trainable=False)
+        first = x * sym.log(scale * fixed)
+        live = sg.compile(x * sym.log(-scale), params={"scale": [-2.0] * 6})
+    """)
+    assert "passed" in output("check", "model.py:first", *QUICK)
+    assert "passed" in output("check", "model.py:live", *QUICK)
+
+
+def test_a_range_keeps_an_input_in_its_domain(write, output, error):
+    write("logs = sym.log(x)")
+    assert "the first NaN comes from log" in error("check", "model.py:logs", *QUICK)
+    assert "passed" in output("check", "model.py:logs", *QUICK, "--range", "x=0,1")
+
+
+def test_the_seed_fixes_the_draws(write, error):
+    write("import numpy; numpy.random.seed(5); faulty = sym.block_grad(x, name='cut')")
+    first, again, other = (
+        error("check", "model.py:faulty", *QUICK, "--seed", seed) for seed in "112"
+    )
+    assert first == again != other
+
+
+def test_outputs_with_no_gradient_are_left_out(write, output):
+    write("both = [loss, sym.argmax(logits, axis=1)]")
+    assert "passed" in output("check", "model.py:both", *QUICK)
+
+
+def test_float32_is_kept_if_asked_for_or_forced(write, output):
+    write("faint = loss / 1000\nforced = sym.cast(x, 'float32') * x")
+    text = output("check", "model.py:faint", *QUICK, "--dtype", "x=float32")
+    assert "in float32" in text and "every slope is below atol" in text
+    assert "in float32" in output("check", "model.py:forced", *QUICK)
+
+
+def test_warnings_are_single_lines_on_stderr(write, run, monkeypatch):
+    monkeypatch.setattr(harness, "_PATIENCE_SECONDS", 0)
+    write("kinked = sym.relu(x) + sym.Variable('b', init=1.0)")
+    status, _, err = run("check", "model.py:kinked", *QUICK, "--range", "x=0,0")
+    slow, skipped = err.splitlines()
+    assert status == 0 and slow.startswith("warning: this will take")
+    assert skipped.startswith("warning: the gradient of 'x' is unchecked")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--range t=5,9", "a --range that fits"),
+        ("--dtype t=float32", "needs an integer --dtype"),
+        ("--range t=3", "two numbers"),
+        ("--range t=3,1", "low end first"),
+        ("--range y=0,1", "--range: there is no variable 'y'"),
+        ("--wrt t", "'t' is not a float input"),
+        ("--order 0", "--order"),
+        ("--seed -1", "--seed"),
+    ],
+)
+def test_a_wrong_option_is_explained(options, message, error):
+    assert message in error("check", "model.py:loss", *QUICK, *options.split())
+
+
+def test_a_missing_shape_is_named(error):
+    assert "--shape x=batch,6" in error("check", "model.py:loss")
+
+
+def test_it_does_not_pass_having_checked_nothing(error):
+    assert "nothing was checked" in error("check", "model.py:x", "--shape", "x=0,6")

@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from symgrad.tools.stages import STAGES
+
+PRIMITIVE = "checked_index("
+SIGNS = dict.fromkeys(STAGES, PRIMITIVE) | {
+    "graph": "%fc1_weight,",
+    "inferred": "%fc1_weight: float32[8, 6]",
+    "fused": "%fc1_weight",
+    "loops": "for ",
+    "plan": "launch ",
+    "llvm": "define ",
+    "asm": ".text",
+}
+
+
+@pytest.mark.parametrize("source", [["model.py:loss", "--grad"], ["model.py:step"]])
+@pytest.mark.parametrize("stage", STAGES)
+def test_every_stage_prints(stage, source, output):
+    assert SIGNS[stage] in output("ir", *source, "--stage", stage, "--shape", "x=4,6")
+
+
+def test_the_default_is_what_can_be_inferred_with_shapes_unknown(output):
+    text = output("ir", "model.py:loss")
+    assert "float32[batch, 8] = relu" in text and "%fc2_weight: float32[3, 8]" in text
+
+
+@pytest.mark.parametrize("shape", ["5,2", "(5, 2)", "[5,2,]"])
+def test_shapes_and_dtypes_beat_the_declarations(shape, output):
+    text = output("ir", "model.py:loss", "--shape", f"x={shape}", "--dtype", "x=float64")
+    assert "%fc1_weight: float64[8, 2]" in text and "%t: int64[5]" in text
+
+
+def test_an_empty_shape_is_a_scalar(output):
+    assert "%x: float32[]," in output("ir", "model.py:x", "--shape", "x=")
+
+
+def test_a_parameter_that_starts_as_a_number_is_a_scalar(write, output):
+    write("scaled = x * sym.Variable('gain', init=2.0)")
+    text = output("ir", "model.py:scaled", "--shape", "x=1,6", "--stage", "optimized")
+    assert "%gain: float32[]" in text
+
+
+def test_grad_adds_the_gradient_of_each_float_input(write, output):
+    write("both = [loss, sym.argmax(logits, axis=1)]")
+    returned = output("ir", "model.py:both", "--grad").splitlines()[-2]
+    assert len(returned.split(",")) == 2 + 5
+
+
+def test_a_compiled_function_keeps_its_updates_and_the_types_of_its_params(write, output):
+    write("""
+        import numpy as np
+        w = sym.Variable("w")
+        decay = sg.compile(sym.sum(w), params={"w": np.ones(7)}, updates={w: w / 2}, target="numpy")
+    """)
+    assert "%w: float64[7]" in output("ir", "model.py:decay")
+    assert "%w" in output("ir", "model.py:decay", "--stage", "plan").partition("\n")[2]
+    assert output("ir", "model.py:decay").splitlines()[-2].count("%") == 2
+
+
+def test_the_numpy_target_ends_at_decomposed(output, error):
+    command = ("ir", "model.py:loss", "--shape", "x=4,6", "--target", "numpy", "--stage")
+    assert PRIMITIVE in output(*command, "decomposed")
+    assert "has no later stage" in error(*command, "simplified")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--stage fused", "fill in --shape x=batch,6 --shape t=batch"),
+        ("--stage ptx", "'cuda', which this version does not have"),
+        ("--target cuda", "in this version there is no target 'cuda'"),
+        ("--stage parsed", "no stage 'parsed'; the stages are graph, inferred"),
+        ("--shape 2,3", "write it as NAME=2,3"),
+        ("--shape x=2,-3", "whole numbers"),
+        ("--shape x=2,,3", "whole numbers"),
+        ("--shape x=2,6 --shape x=3,6", "given twice"),
+        ("--shape y=2", "--shape: there is no variable 'y'; there are: x, fc1_weight"),
+        ("--shape x=99999999999999999999,6", "more elements than any memory holds"),
+        ("--dtype x=float33", "not a supported dtype"),
+        ("--dtype y=int8", "--dtype: there is no variable 'y'"),
+        ("--shape x=4,6 --shape t=5", "model.py:8: loss ="),
+        ("--verbose", "No such option"),
+    ],
+)
+def test_a_wrong_option_is_explained(options, message, error):
+    assert message in error("ir", "model.py:loss", *options.split())
+
+
+def test_grad_needs_a_float_input(error):
+    assert "no float output depends on a float input" in error("ir", "model.py:t", "--grad")
+
+
+def test_with_no_arguments_it_prints_its_help(run):
+    status, _, err = run()
+    assert status == 2 and "Usage: symgrad" in err
+
+
+def test_the_installed_command_runs():
+    command = Path(sysconfig.get_path("scripts"), "symgrad")
+    ran = subprocess.run([command, "ir", "model.py:loss"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "") and "relu(" in ran.stdout
+
+
+def test_a_closed_pipe_is_one_message():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "symgrad.tools", "ir", "model.py:loss"]
+    ran = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert (ran.returncode, ran.stderr) == (1, "error: cannot write the output: Broken pipe\n")

@@ -1,0 +1,113 @@
+"""`symgrad check`: chooses inputs and tolerances that suit a whole model, and runs the harness."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import Value, toposort
+from symgrad.ir.types import Ints
+from symgrad.params import Parameter
+from symgrad.symbol import Symbol, named_variables
+from symgrad.testing import check_function
+from symgrad.testing.numerical import Differences
+from symgrad.tools.model import Model
+
+_log = logging.getLogger("symgrad.tools")
+
+# The slopes of a mean loss are often below the harness's own `atol`, where any claim would pass.
+_IN_FLOAT64 = Differences(delta=1e-5, atol=1e-7, rtol=1e-4)
+_SPREAD = 0.1  # takes weights off zeros and ones, which hide wrong gradients, but keeps their signs
+_PURPOSE = "a check"
+
+
+@dataclass(frozen=True)
+class Check:
+    target: str
+    order: int
+    ranges: Mapping[str, tuple[float, float]]
+    wrt: Collection[str]
+    """The inputs whose gradients are checked. None at all means every float one."""
+    max_elements: int | None
+
+    def run(self, model: Model, chosen_dtypes: Collection[str]) -> None:
+        model.check_names("--range", self.ranges)
+        model.check_names("--wrt", self.wrt)
+        outputs, floats = model.differentiable_part()
+        names = [x.node.name for x in floats]
+        if strays := [name for name in self.wrt if name not in names]:
+            raise InputError(f"--wrt: {strays[0]!r} is not a float input of a float output")
+        model = _widened(replace(model, outputs=outputs, updates={}), set(names) - {*chosen_dtypes})
+        typed = model.complete_inference(_PURPOSE).typed_outputs()
+        inputs = {name: node.out for name, node in named_variables(typed).items()}
+        is_wide = not _computes_in_float32(typed)
+        differences = _IN_FLOAT64 if is_wide else Differences()
+        settings = ", ".join(f"{key}={value:g}" for key, value in asdict(differences).items())
+        _log.info("finite differences in %s: %s", "float64" if is_wide else "float32", settings)
+        in_range, values = self._ranges_and_values(model, inputs)
+        try:
+            check_function(
+                Symbol(outputs, is_group=True),
+                grad_input_vars=self.wrt or names,
+                shape={name: x.shape for name, x in inputs.items()},
+                dtype={name: x.dtype for name, x in inputs.items()},
+                in_range=in_range,
+                values=values,
+                only_targets=[self.target],
+                numerical_grads="if_possible",
+                numerical_grads_params={**asdict(differences), "max_elements": self.max_elements},
+                quiet=True,
+                order=self.order,
+            )
+        except IndexError as problem:
+            advice = "a label or index needs an integer --dtype, and a --range that fits"
+            raise InputError(f"{problem}\n{advice}") from None
+
+    def _ranges_and_values(
+        self, model: Model, inputs: Mapping[str, Value]
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        ranges: dict[str, Any] = dict(self.ranges)
+        values = {}
+        for name, x in inputs.items():
+            if name in ranges:
+                continue
+            start = _first_value(model, name, x.shape, x.dtype)
+            if start is None:
+                if not x.dtype.is_float:  # valid as a label, an index or a mask
+                    values[name] = np.random.randint(2, size=x.shape)
+            elif x.dtype.is_float and model.variables[name].attrs["trainable"]:
+                spread = _SPREAD * np.where(start == 0, 1, abs(start))
+                ranges[name] = (start - spread, start + spread)
+            else:
+                values[name] = start
+        return ranges, values
+
+
+def _computes_in_float32(typed: Sequence[Value]) -> bool:
+    values = (value for node in toposort(typed) for value in node.outputs)
+    return any(value.dtype is DType.float32 and value.literal is None for value in values)
+
+
+def _widened(model: Model, names: Collection[str]) -> Model:
+    """The model with these inputs in float64, unless the graph insists on float32 somewhere."""
+    wide = replace(model, dtypes={**model.dtypes, **dict.fromkeys(names, DType.float64)})
+    with contextlib.suppress(GraphError):
+        wide.complete_inference(_PURPOSE)
+        return wide
+    return model
+
+
+def _first_value(model: Model, name: str, shape: Ints, dtype: DType) -> Array | None:
+    """A parameter's live value, or else its `init`, if that fits the shape it is checked at."""
+    live = model.stored[name].storage if name in model.stored else None
+    init = model.variables[name].attrs["init"] if live is None else live
+    if init is None or (isinstance(init, np.ndarray) and init.shape != shape):
+        return None
+    return Parameter(name, dtype, init).materialise(shape)

@@ -1,0 +1,133 @@
+"""The commands and their options. Every failure ends here, as one message and a status."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+import numpy as np
+
+from symgrad import __version__
+from symgrad.compiler.targets import find_target
+from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import CompilerError, GraphError
+from symgrad.ir.types import Ints
+from symgrad.tools import console, options
+from symgrad.tools.checking import Check
+from symgrad.tools.source import load
+from symgrad.tools.stages import STAGES, check_stage, stage_text
+
+_INTERRUPTED = 130
+
+
+def _existing_target(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        find_target(name)
+    except ValueError as problem:
+        raise click.BadParameter(f"in this version {problem}") from None
+    return name
+
+
+_target = click.option(
+    "--target",
+    default="llvm",
+    metavar="T",
+    callback=_existing_target,
+    help="llvm (default) or numpy.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def symgrad() -> None:
+    """Shows the IR of a graph, or checks its gradients.
+
+    SOURCE is model.py:name, where name is a symbol, a list of symbols, a Graph, a compiled
+    function, or a function of no arguments that returns one of these.
+    """
+
+
+@symgrad.command()
+@click.argument("source")
+@click.option("--grad", is_flag=True, help="Add the gradients of the float inputs to the outputs.")
+@click.option(
+    "--stage", default="inferred", show_default=True, metavar="NAME", help=f"{', '.join(STAGES)}."
+)
+@_target
+@options.shapes
+@options.dtypes
+def ir(
+    source: str,
+    grad: bool,
+    stage: str,
+    target: str,
+    shapes: dict[str, Ints],
+    dtypes: dict[str, DType],
+) -> None:
+    """Prints the IR of SOURCE (model.py:name) at one stage."""
+    check_stage(stage, target)
+    model = load(source).declaring(shapes, dtypes)
+    console.write(stage_text(model.with_gradients() if grad else model, stage))
+
+
+@symgrad.command(context_settings={"show_default": True})
+@click.argument("source")
+@_target
+@options.shapes
+@options.dtypes
+@options.ranges
+@click.option("--wrt", multiple=True, metavar="NAME", help="Check this input alone. Repeatable.")
+@click.option("--order", type=click.IntRange(1), default=1, help="The highest derivative to check.")
+@click.option(
+    "--elements",
+    type=click.IntRange(0),
+    default=100,
+    help="How many elements of each input to check, chosen at random; 0 is all.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the random draws.")
+def check(
+    source: str,
+    target: str,
+    shapes: dict[str, Ints],
+    dtypes: dict[str, DType],
+    ranges: dict[str, tuple[float, float]],
+    wrt: tuple[str, ...],
+    order: int,
+    elements: int,
+    seed: int,
+) -> None:
+    """Checks the gradients of SOURCE (model.py:name) by finite differences."""
+    np.random.seed(seed)  # the file may draw its weights
+    model = load(source).declaring(shapes, dtypes)
+    np.random.seed(seed)  # and it may have set a seed of its own
+    with console.showing_progress():
+        Check(target, order, ranges, wrt, elements or None).run(model, chosen_dtypes=dtypes)
+    console.write("passed")
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = symgrad.main(arguments, "symgrad", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as problem:
+        problem.show()
+        status = problem.exit_code
+    except click.ClickException as problem:
+        _fail(problem.format_message(), problem.exit_code)
+    except click.Abort:
+        _fail("interrupted", _INTERRUPTED)
+    except (GraphError, ValueError, AssertionError) as problem:
+        _fail(str(problem))
+    except MemoryError as problem:
+        _fail(f"out of memory: {problem}")
+    except CompilerError as problem:
+        _fail(f"a bug in symgrad: {problem}")
+    except Exception as problem:
+        _fail(f"{type(problem).__name__}: {problem}")
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"error: {message}", err=True)
+    sys.exit(status)

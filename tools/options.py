@@ -1,0 +1,68 @@
+"""Options of the form `NAME=VALUE`, which say something of one variable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from symgrad.ir.dtypes import as_dtype
+from symgrad.ir.types import Ints
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _fields(text: str) -> list[str]:
+    """A list with commas, perhaps written as Python prints a tuple."""
+    bare = text.strip().strip("()[]").strip().removesuffix(",")
+    return [field.strip() for field in bare.split(",")] if bare else []
+
+
+def _shape(text: str) -> Ints:
+    if not all(field.isdecimal() for field in _fields(text)):
+        raise ValueError("lengths are whole numbers with commas between, as in x=2,3")
+    return tuple(map(int, _fields(text)))
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, _fields(text))
+    except ValueError:
+        raise ValueError("a range is two numbers, as in x=0,1") from None
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError("a range is finite, and has its low end first")
+    return low, high
+
+
+def _by_variable(
+    flag: str, form: str, parse: Callable[[str], Any], help: str
+) -> Callable[[_Command], _Command]:
+    def gather(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
+        gathered = {}
+        for item in items:
+            name, _equals, text = item.rpartition("=")
+            try:
+                if not name:
+                    raise ValueError(f"write it as NAME={form}")
+                if name in gathered:
+                    raise ValueError(f"{name!r} is given twice")
+                gathered[name] = parse(text)
+            except ValueError as problem:
+                raise click.BadParameter(f"{item!r}: {problem}") from None
+        return gathered
+
+    return click.option(
+        f"--{flag}", f"{flag}s", multiple=True, metavar=f"NAME={form}", callback=gather, help=help
+    )
+
+
+shapes = _by_variable("shape", "2,3", _shape, "A variable's shape; NAME= is a scalar. Repeatable.")
+dtypes = _by_variable("dtype", "float64", as_dtype, "A variable's dtype. Repeatable.")
+ranges = _by_variable(
+    "range",
+    "LOW,HIGH",
+    _range,
+    "Draw a variable from LOW up to, but not including, HIGH. Repeatable.",
+)
