@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from symgrad.compiler.index import Index
 from symgrad.ir.dtypes import Array, DType
-from symgrad.ir.graph import Attrs
+from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.primitives import Elementwise
 from symgrad.passes.fusion.statements import Buffer
 
@@ -38,10 +38,19 @@ class Element(NamedTuple):
     at: Index
 
 
+class Shift(NamedTuple):
+    """Moves an access `position` strides on. A back end keeps the position below `length`."""
+
+    position: Scalar
+    stride: int
+    length: int
+
+
 @dataclass(frozen=True, eq=False)
 class Load:
     dtype: DType
     source: Element
+    shift: Shift | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +92,9 @@ Scalar: TypeAlias = Load | Number | Position | Apply | Carry
 class Store(NamedTuple):
     target: Element
     value: Scalar
+    step: Elementwise | None = None
+    """Combines the value with what is there. Iterations may then share a target, and go in order."""
+    shift: Shift | None = None
 
 
 class Reduce(NamedTuple):
@@ -135,7 +147,10 @@ class Pack:
 
 @dataclass(frozen=True)
 class Product:
-    """A matrix product for each position along `batch`, after its `packs`."""
+    """A matrix product for each position along `batch`, after its `packs`.
+
+    The products along folded axes of `batch` add up.
+    """
 
     batch: tuple[Axis, ...]
     rows: Axis
@@ -154,7 +169,25 @@ class Product:
         yield from (self.left.first, self.right.first, self.out.first)
 
 
-Stage: TypeAlias = Nest | Pack | Product
+@dataclass(frozen=True)
+class Call:
+    """A run of a routine for each position along `batch`, on dense operands."""
+
+    batch: tuple[Axis, ...]
+    node: Node
+    """Says which routine, with what attributes and shapes."""
+    operands: tuple[Element, ...]
+    out: Element
+    workspace: Buffer | None = None
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (*self.operands, self.out)
+        if self.workspace:
+            yield Element(self.workspace, Index())
+
+
+Stage: TypeAlias = Nest | Pack | Product | Call
 
 
 class Schedule(NamedTuple):

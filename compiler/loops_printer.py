@@ -43,6 +43,10 @@ class _Printer:
                 shape = f"{stage.rows} x {stage.columns}"
                 source = self._operand(stage.source)
                 yield f"{self._element(stage.target)} = pack_{stage.side} {shape} of {source}"
+            case loops.Call():
+                operands = ", ".join(map(self._element, stage.operands))
+                yield _loops(stage.batch)
+                yield f"  {self._element(stage.out)} = {stage.node.op.name}({operands})"
             case Product():
                 yield _loops(stage.batch)
                 yield from (f"  {line}" for pack in stage.packs for line in self.stage(pack))
@@ -58,8 +62,9 @@ class _Printer:
                 text = self._definition(value)
                 self._values[value] = f"v{nest.body.index(value)}"
                 yield f"{self._values[value]}: {value.dtype} = {text}"
-        for target, value in nest.stores:
-            yield f"{self._element(target)} = {self._values[value]}"
+        for target, value, step, shift in nest.stores:
+            how = f"<- {step.name}" if step else "="
+            yield f"{self._element(target, shift)} {how} {self._values[value]}"
         for each in nest.reductions:
             scope = " across tiles" * each.across_tiles
             total = f"fold {each.step.name}({self._values[each.value]}){scope}"
@@ -68,7 +73,7 @@ class _Printer:
     def _definition(self, value: loops.Load | loops.Position | loops.Apply | loops.Carry) -> str:
         match value:
             case loops.Load():
-                return self._element(value.source)
+                return self._element(value.source, value.shift)
             case loops.Position():
                 return str(value.at)
             case loops.Apply():
@@ -77,8 +82,9 @@ class _Printer:
                 steps = (f"{step.name} {self._values[operand]}" for step, operand in value.steps)
                 return f"carry from {value.initial}: {', then '.join(steps)}"
 
-    def _element(self, element: Element) -> str:
-        return f"{self.names[element.buffer]}[{element.at}]"
+    def _element(self, element: Element, shift: loops.Shift | None = None) -> str:
+        moved = f" + {self._values[shift.position]}*{shift.stride}" if shift else ""
+        return f"{self.names[element.buffer]}[{element.at}{moved}]"
 
     def _operand(self, operand: Operand) -> str:
         form = "packed" if operand.strides is None else "by {}, {}".format(*operand.strides)

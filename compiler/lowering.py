@@ -12,7 +12,7 @@ from symgrad.ir.graph import Node
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, iota
-from symgrad.ir.primitives import Cumulation, Elementwise, Reduction
+from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
 from symgrad.passes.fusion.regions import Effort, Region
 from symgrad.passes.fusion.statements import Access, Buffer, Statement
 from symgrad.passes.fusion.tiling import UNCUT, Cut, slab_stride
@@ -88,15 +88,18 @@ class _Lowering:
         self._combiners: list[Statement] = []
 
     def run(self) -> tuple[Launch, list[Statement]]:
-        stages = tuple(
-            self._product(stage[0]) if stage[0].is_product else self._nest(stage)
-            for stage in self._region.stages
-        )
+        stages = tuple(map(self._stage, self._region.stages))
         # A ragged kernel has a run-time trip count anyway, so it might as well serve any extent.
         sizes = {_EXTENT: self._extent} if self._is_ragged else {}
         extent = Index.of(_EXTENT if sizes else self._extent)
         kernel = Kernel(extent, self._schedule, stages, frozenset(self._local.values()), (*sizes,))
-        return Launch(kernel, self._tasks, (*sizes.values(),), (*self._faults,)), self._combiners
+        return Launch(kernel, self._extent, (*sizes.values(),), (*self._faults,)), self._combiners
+
+    def _stage(self, stage: Sequence[Statement]) -> loops.Stage:
+        first = stage[0]
+        if first.has_loop_body:
+            return self._nest(stage)
+        return self._product(first) if first.is_product else self._call(first)
 
     def _axes(self, statement: Statement, folded: Container[int]) -> list[Axis]:
         """The statement's loops, with those of its cut replaced by one loop over a tile."""
@@ -150,24 +153,36 @@ class _Lowering:
         result = operand(out, rows, columns)
         return loops.Product((*batch,), rows, columns, depth, *factors, result, across_tiles)
 
+    def _call(self, statement: Statement) -> loops.Call:
+        inner = f"i{len(statement.shape)}"
+        elements = (self._element(statement, access) for access in statement.accesses)
+        *operands, out = (Element(buffer, at.at_zero(inner)) for buffer, at in elements)
+        return loops.Call((*self._axes(statement, ()),), statement.node, (*operands,), out)
+
     def _nest(self, stage: Sequence[Statement]) -> loops.Nest:
         axes, elements = self._loops_and_elements(stage)
         values: dict[Access, Scalar] = {}
         stores, reductions = [], []
         for statement in stage:
-            for access in statement.reads:
+            op, write = statement.op, statement.write
+            reads = statement.reads[1:] if isinstance(op, Gather) else statement.reads
+            for access in reads:
                 if access not in values:
                     values[access] = _read(elements[access])
-            operands = [values[access] for access in statement.reads]
-            op, write = statement.op, statement.write
+            operands = [values[access] for access in reads]
             if isinstance(op, Reduction):
                 target, across_tiles = self._target(statement, elements[write])
                 start = op.initial(write.buffer.dtype)
                 reductions.append(
                     loops.Reduce(target, operands[0], op.steps[0], start, across_tiles)
                 )
+            elif isinstance(op, Scatter):
+                target, shift = elements[write], None
+                if op.targets is None:
+                    target, shift = _shifted(target, write, operands[0])
+                stores.append(loops.Store(target, operands[-1], op.step, shift))
             else:
-                values[write] = self._compute(statement, operands)
+                values[write] = self._compute(statement, operands, elements)
                 if write in elements:
                     stores.append(loops.Store(elements[write], values[write]))
         body = tuple(dict.fromkeys(values.values()))
@@ -188,10 +203,15 @@ class _Lowering:
         gone = {axis.name for axis in separate} - {axis.name for axis in axes}
         return axes, {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
 
-    def _compute(self, statement: Statement, operands: list[Scalar]) -> Scalar:
+    def _compute(
+        self, statement: Statement, operands: list[Scalar], elements: dict[Access, Element]
+    ) -> Scalar:
         op, dtype = statement.op, statement.write.buffer.dtype
         if op is None:
             return operands[0]
+        if isinstance(op, Gather):
+            table = statement.reads[0]
+            return loops.Load(dtype, *_shifted(elements[table], table, operands[0]))
         if isinstance(op, Cumulation):
             return loops.Carry(dtype, op.initial(dtype), (*zip(op.steps, operands, strict=True),))
         assert isinstance(op, Elementwise)
@@ -211,11 +231,21 @@ def _read(element: Element) -> Scalar:
     return loops.Load(dtype, element)
 
 
+def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Element, loops.Shift]:
+    """Hands the access's last axis, which no loop walks, to a position found at run time."""
+    shape = access.layout.shape
+    counter = f"i{len(shape) - 1}"
+    shift = loops.Shift(position, element.at.stride(counter).constant or 0, shape[-1])
+    return Element(element.buffer, element.at.at_zero(counter)), shift
+
+
 def _combiner(statement: Statement, partials: Buffer) -> Statement:
     op = statement.op if isinstance(statement.op, Reduction) else reduce_sum
     shape = partials.shape if partials.shape[1] > 1 else partials.shape[:1]
     write = Access(statement.write.buffer, Layout.dense(shape[1:]).broadcast(shape))
-    return Statement(statement.node, op, (Access(partials, Layout.dense(shape)),), write, (0,))
+    return Statement(
+        statement.node, op, shape, (Access(partials, Layout.dense(shape)),), (write,), (0,)
+    )
 
 
 def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from symgrad.compiler.cpu import backend, products
 from symgrad.compiler.cpu.costs import CpuCosts
-from symgrad.compiler.plan import Plan
+from symgrad.compiler.plan_printer import kernels_text, plan_text
+from symgrad.ir.body import at_every_depth
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
@@ -15,6 +16,7 @@ from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import fuse
 from symgrad.passes.layout import orient_products
+from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.rewrite import rewrite
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
@@ -25,11 +27,12 @@ def _decomposed(step: Step, machine: Machine) -> Step:
 
 
 def _simplified(step: Step, machine: Machine) -> Step:
-    return step.after(lambda results: rewrite(results, [*simplify.RULES, *products.RULES]))
+    rules = [*simplify.RULES, *products.RULES]
+    return step.after(at_every_depth(lambda results: rewrite(results, rules)))
 
 
 def _oriented(step: Step, machine: Machine) -> Step:
-    return step.after(orient_products)
+    return step.after(at_every_depth(orient_products))
 
 
 def _units_text(units: list[backend.Unit]) -> str:
@@ -45,6 +48,7 @@ class Pass(NamedTuple):
 PASSES = (
     Pass("decomposed", _decomposed),
     Pass("simplified", _simplified),
+    Pass("pruned", lambda step, machine: step.after(prune_control_flow)),
     Pass("optimized", _oriented),
     Pass("fused", lambda step, machine: fuse(step, CpuCosts(machine))),
     Pass("plan", backend.schedule),
@@ -73,8 +77,8 @@ def _assembly_text(units: list[backend.Unit], machine: Machine) -> str:
 
 _VIEWS: dict[str, tuple[str, Callable[[Any, Machine], str]]] = {
     **{name: (name, lambda ir, _: str(ir)) for name, _ in PASSES[:-2]},
-    "loops": ("plan", lambda plan, _: Plan.kernels_text(plan)),
-    "plan": ("plan", lambda plan, _: str(plan)),
+    "loops": ("plan", lambda plan, _: kernels_text(plan)),
+    "plan": ("plan", lambda plan, _: plan_text(plan)),
     "llvm": ("llvm", lambda units, _: _units_text(units)),
     "asm": ("llvm", _assembly_text),
 }

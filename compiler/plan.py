@@ -2,25 +2,59 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from symgrad.compiler.loops import Kernel
-from symgrad.compiler.loops_printer import kernel_text
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.types import quoted
 from symgrad.passes.fusion.fuse import Fused
-from symgrad.passes.fusion.statements import Buffer
+from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.memory import Arena, plan_arena, updates_in_place
 
 
 class Launch(NamedTuple):
     kernel: Kernel
-    tasks: int
+    extent: int
     sizes: tuple[int, ...] = ()
     faults: tuple[Node, ...] = ()
     """The nodes that the kernel can report as having failed."""
+
+    @property
+    def tasks(self) -> int:
+        return self.kernel.schedule.tasks(self.extent)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return self.kernel.buffers
+
+
+class Flow(NamedTuple):
+    """A loop or a branch. Its bodies' plans read and write its buffers where they lie."""
+
+    node: Node
+    operands: list[Buffer]
+    results: list[Buffer]
+    bodies: list[Plan]
+    workspace: Buffer
+    """The arena of whichever body is running."""
+    spares: list[Buffer]
+    """For each carried value, the buffer that takes turns with its result."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        constants = (buffer for body in self.bodies for buffer in body.constants)
+        return [*self.operands, *self.results, self.workspace, *self.spares, *constants]
+
+
+def make_flow(statement: Statement, bodies: list[Plan]) -> Flow:
+    operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
+    workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
+    carried = results[: statement.node.attrs.get("carries", 0)]
+    spares = [Buffer(buffer.shape, buffer.dtype) for buffer in carried]
+    return Flow(statement.node, operands, results, bodies, workspace, spares)
 
 
 @dataclass(frozen=True)
@@ -32,60 +66,39 @@ class Plan:
     in_place: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter that it is written over."""
     arena: Arena
-    """Every other buffer that passes between kernels."""
-    launches: list[Launch]
+    """Every other buffer that passes between actions."""
+    actions: list[Launch | Flow]
     commits: dict[Buffer, Buffer]
-    """The next values that are copied to their parameters once every launch has succeeded."""
+    """The next values that are copied to their parameters once every action has succeeded."""
 
     @property
     def slots(self) -> list[Buffer]:
-        """The buffers whose addresses the runtime supplies."""
+        """The buffers whose addresses the caller supplies."""
         return [*self.arguments, *self.parameters, *self.outputs, *self.constants]
+
+    @functools.cached_property
+    def launches(self) -> list[Launch]:
+        """All of them, those inside bodies included, in the order in which they are written."""
+        launches = []
+        for action in self.actions:
+            if isinstance(action, Launch):
+                launches.append(action)
+            else:
+                launches += [each for body in action.bodies for each in body.launches]
+        return launches
 
     @property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
         return max((plan_arena(each.kernel.local_uses).nbytes for each in self.launches), default=0)
 
-    def _names(self) -> dict[Buffer, str]:
-        names = {b: f"%{quoted(b.source.name)}" for b in self.slots if b.source}
-        groups = {"out": self.outputs, "const": self.constants, "temp": list(self.arena.offsets)}
-        for prefix, buffers in groups.items():
-            names.update({buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)})
-        return names | {new: f"{names[old]}'" for new, old in self.in_place.items()}
 
-    def kernels_text(self) -> str:
-        names = self._names()
-        kernels = [launch.kernel for launch in self.launches]
-        return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
-
-    def __str__(self) -> str:
-        names = self._names()
-        lines = [f"arena of {self.arena.nbytes} bytes, and {self.scratch_bytes} for each thread"]
-        lines += [f"  {names[b]}: {b} at {offset}" for b, offset in self.arena.offsets.items()]
-        lines += [f"  {names[new]} overwrites {names[old]}" for new, old in self.in_place.items()]
-        for number, (kernel, tasks, sizes, faults) in enumerate(self.launches):
-            arguments = ", ".join([*map(names.__getitem__, kernel.buffers), *map(str, sizes)])
-            check = ", and stop if it fails" if faults else ""
-            lines.append(f"launch k{number}({arguments}) as {tasks} task{'s' * (tasks > 1)}{check}")
-        lines += [f"copy {names[new]} to {names[old]}" for new, old in self.commits.items()]
-        return "\n".join(lines)
-
-
-def make_plan(fused: Fused, launches: Sequence[Launch]) -> Plan:
+def make_plan(fused: Fused, actions: Sequence[Launch | Flow]) -> Plan:
     in_place = updates_in_place(fused)
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
-    placed = {*fused.arguments, *fused.parameters, *fused.outputs, *in_place}
-    uses = [[b for b in launch.kernel.buffers if b not in placed] for launch in launches]
+    interface = fused.arguments, fused.parameters, fused.outputs
+    placed = set(in_place).union(*interface)
+    uses = [[b for b in action.buffers if b not in placed] for action in actions]
     constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
-    return Plan(
-        fused.arguments,
-        fused.parameters,
-        fused.outputs,
-        constants,
-        in_place,
-        arena,
-        [*launches],
-        commits,
-    )
+    return Plan(*interface, constants, in_place, arena, [*actions], commits)

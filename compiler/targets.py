@@ -9,11 +9,13 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
-from symgrad.compiler.interpreter import Interpreter, failure_at
+from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import run_passes
 from symgrad.compiler.plan import Plan
+from symgrad.ir.body import nested_nodes
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError, InputError
+from symgrad.ir.evaluate import failure_at
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Primitive
@@ -41,7 +43,7 @@ def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Array], single
 
 def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Array], single: bool) -> Runner:
     machine = native.host()
-    origins = [node.origin for node in toposort(step.values)]
+    origins = [each.origin for node in toposort(step.values) for each in nested_nodes(node)]
     roles = repr((len(step.arguments), len(step.parameters), step.updated))
     key = cache.digest(_compiler_digest(), repr(machine), roles, fingerprint(step.values))
     program = cache.load_program(key)

@@ -11,6 +11,7 @@ from collections.abc import Iterable as _Iterable
 from typing import TYPE_CHECKING, Any
 
 from symgrad import symbol as _symbol
+from symgrad.control import cond, scan, while_loop
 from symgrad.ir import op as _op
 from symgrad.ir import registry as _registry
 from symgrad.ir.ops import sources as _sources
@@ -27,6 +28,8 @@ def Variable(
     """
     if not isinstance(name, str):
         raise TypeError(f"a variable's name is a string, not {type(name).__name__}")
+    if isinstance(init, Symbol):
+        raise TypeError(f"the init of {name!r} is an array, a number or a function, not a symbol")
     return _symbol.apply(_sources.variable, (shape, dtype, init, trainable), {"name": name})
 
 
@@ -47,7 +50,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
 
 
 _BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
-__all__ = ["Group", "Symbol", "Variable"]
+__all__ = ["Group", "Symbol", "Variable", "cond", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
 

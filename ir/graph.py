@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from symgrad.ir.op import Op
 
 Attrs: TypeAlias = Mapping[str, Any]
+
+next_serial = itertools.count().__next__
+"""Numbers nodes as they are made, so that a traced body can tell its own from those around it."""
 
 
 class Value(Infix):
@@ -62,11 +66,14 @@ class Value(Infix):
     def __repr__(self) -> str:
         return f"<{self.node.op.name} {self.node.name}: {self.type}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _output_of, (self.node, self.index)
+
 
 class Node:
     """An operator applied to inputs. `roles` names the operator's parameter that each one fills."""
 
-    __slots__ = ("attrs", "inputs", "name", "op", "origin", "outputs", "roles")
+    __slots__ = ("attrs", "inputs", "name", "op", "origin", "outputs", "roles", "serial")
 
     def __init__(
         self,
@@ -80,24 +87,40 @@ class Node:
     ) -> None:
         self.op, self.inputs, self.roles, self.attrs = op, inputs, roles, attrs
         self.name, self.origin = name, origin
+        self.serial = next_serial()
         self.outputs = tuple([Value(self, index, each) for index, each in enumerate(types)])
 
     @property
     def out(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def state_changes(self) -> list[tuple[Value, Value]]:
+        """Each input that the operator mutates, with its next value."""
+        return [
+            (self.inputs[self.roles.index(at) if isinstance(at, str) else at], self.outputs[index])
+            for at, index in self.op.state(self.attrs)
+        ]
+
+    @property
+    def results(self) -> list[Value]:
+        """The outputs that users see."""
+        hidden = {new for _, new in self.state_changes}
+        return [value for value in self.outputs if value not in hidden]
+
     def clone(
         self,
         inputs: Iterable[Value] | None = None,
         types: Iterable[TensorType] | None = None,
         name: str | None = None,
+        attrs: Attrs | None = None,
     ) -> Node:
         """A copy with some parts replaced. The caller vouches that the types still fit."""
         return Node(
             self.op,
             self.inputs if inputs is None else tuple(inputs),
             self.roles,
-            self.attrs,
+            self.attrs if attrs is None else attrs,
             self.name if name is None else name,
             self.origin,
             [value.type for value in self.outputs] if types is None else types,
@@ -109,6 +132,14 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        types = [value.type for value in self.outputs]
+        return Node, (self.op, self.inputs, self.roles, self.attrs, self.name, self.origin, types)
+
+
+def _output_of(node: Node, index: int) -> Value:
+    return node.outputs[index]
 
 
 def toposort(outputs: Iterable[Value], boundary: Container[Value] = ()) -> list[Node]:

@@ -37,6 +37,11 @@ class Layout(NamedTuple):
         offset = self.offset + sum(map(int.__mul__, starts, self.strides))
         return Layout.of(shape, tuple(map(int.__mul__, steps, self.strides)), offset)
 
+    def indexed(self, axis: int, shape: Ints) -> Layout:
+        """Broadcast to `shape`, with `axis` moved behind it, for an index to walk instead."""
+        strides = (*self.strides[:axis], 0, *self.strides[axis + 1 :], self.strides[axis])
+        return Layout((*shape, self.shape[axis]), strides, self.offset)
+
     def merged_stride(self, start: int, stop: int) -> int | None:
         """The stride of axes `start` to `stop` taken as one, if they are evenly spaced."""
         stride, span = 0, 1

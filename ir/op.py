@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -20,6 +20,13 @@ GradientRule: TypeAlias = Callable[..., Value | None]
 """Called as `rule(g, out, <the operator's arguments>)`. It gives one input's gradient.
 
 The rule of a variadic input is also told which one, as `index`.
+"""
+
+
+Pullback: TypeAlias = Callable[[Node, Mapping[int, Value], Sequence[int]], Mapping[int, Value]]
+"""From a node, some outputs' gradients and the inputs that are asked for, those inputs' gradients.
+
+Outputs and inputs go by position, and one that is left out has a gradient of zero.
 """
 
 
@@ -57,8 +64,11 @@ class Op:
     output_count: Callable[[Attrs], int] = lambda attrs: 1
     gives_pieces: bool = False
     """Whether the result is a group even when it has just one output."""
-    mutates: Sequence[str] = ()
-    """The inputs that hold state which the operator changes."""
+    state: Callable[[Attrs], Sequence[tuple[str | int, int]]] = lambda attrs: ()
+    """The inputs that the operator mutates, by role or position, each with the output that holds
+    its next value. Users never see those outputs: `compile` makes updates of them."""
+    pullback: Pullback | None = None
+    """One typed rule for all inputs at once, where separate rules would repeat their work."""
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)
@@ -94,6 +104,10 @@ class Op:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Value:
         return self.build(self.signature.bind(args, kwargs)).out
+
+    def outputs(self, *args: Any, **kwargs: Any) -> tuple[Value, ...]:
+        """As a call, for an operator that has several."""
+        return self.build(self.signature.bind(args, kwargs)).outputs
 
     def build(self, arguments: dict[str, Any], name: str | None = None) -> Node:
         """A node for a call's bound arguments, checked as far as its inputs' types are known."""
@@ -141,8 +155,10 @@ class Op:
     def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:
         """Calls the defining function with `operands` in place of a node's inputs."""
         args, kwargs = self.signature.arrange(operands, node.roles, node.attrs)
-        if self.signature.takes_result:
+        if "result" in self.signature.asks_for:
             kwargs["result"] = node.out.type
+        if "results" in self.signature.asks_for:
+            kwargs["results"] = [value.type for value in node.outputs]
         results = self.function(*args, **kwargs)
         return tuple(results) if isinstance(results, tuple | list) else (results,)
 

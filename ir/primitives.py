@@ -82,7 +82,36 @@ class Assembly(Primitive):
 
 
 class Contraction(Primitive):
-    """Multiplies stacks of matrices."""
+    """Multiplies stacks of matrices, and sums the products over the batch `axes`, if it has any."""
+
+
+class Gather(Primitive):
+    """Reads its first input at the positions along `axis` that its second holds."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Scatter(Primitive):
+    """Starts from its first input, and takes each element of its last into one of the output's.
+
+    A middle input holds positions along `axis`. Without one, `targets` says where elements go.
+    """
+
+    step: Elementwise
+    targets: Callable[[Layout, Node], Layout] | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Routine(Primitive):
+    """Runs a whole algorithm, such as a sort, for each position along its leading axes."""
+
+    core_rank: int
+    """How many trailing axes of the first input one run takes in."""
+    work: Callable[[Node], float]
+    """Roughly how many additions take as long as one run."""
+
+
+class Control(Primitive):
+    """Runs the graphs in its attribute `bodies`. It alone may have several outputs."""
 
 
 def elementwise(dtype: Rule, **facts: Any) -> Callable[[Callable[..., Any]], Elementwise]:

@@ -31,6 +31,7 @@ class Learned:
     init: float | Callable[[Ints], Array]
     unless_off: str | None = None
     """A flag attribute that, when false, does without the input."""
+    trainable: bool = True
 
 
 def _ints(value: Any) -> Ints:
@@ -119,8 +120,8 @@ class Signature:
     def __init__(self, operator_name: str, function: Callable[..., Any]) -> None:
         listed = inspect.signature(function, eval_str=True).parameters
         declared = {n: p for n, p in listed.items() if p.kind is not p.VAR_KEYWORD}
-        self.takes_result = declared.pop("result", None) is not None
-        """Whether the function asks for the inferred type of its output, as `result`."""
+        self.asks_for = {name for name in ("result", "results") if declared.pop(name, None)}
+        """By these names a function asks for the inferred type of its output, or of all of them."""
         self.parameters = {name: Parameter.read(each) for name, each in declared.items()}
         self.inputs = [each for each in self.parameters.values() if each.is_input]
         self.attributes = [each for each in self.parameters.values() if not each.is_input]

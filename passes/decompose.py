@@ -48,7 +48,7 @@ def _converted(value: Value, dtype: DType) -> Value:
 
 def _with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Sequence[Value]:
     """Most expansions are typed as they are built. One that makes floats of integers is not."""
-    if all(each.out.type.is_complete for each in toposort(expansion, known)):
+    if all(y.type.is_complete for each in toposort(expansion, known) for y in each.outputs):
         return expansion
     inference = Inference(expansion, boundary=known)
     expected = [TensorType(dtype=value.dtype) for value in node.outputs]

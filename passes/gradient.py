@@ -5,7 +5,7 @@ It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
@@ -108,13 +108,13 @@ class _Sweep:
         if all(map(self._is_zero, incoming.values())):
             return {index: zeros_like(node.inputs[index]) for index in wrt}
         if not node.op.differentiable:
-            dtype = node.out.type.dtype
-            if dtype and not dtype.is_float and self._ys.isdisjoint(node.outputs):
+            dtypes = [node.outputs[index].type.dtype for index in incoming]
+            if all(d and not d.is_float for d in dtypes) and self._ys.isdisjoint(node.outputs):
                 return {}  # a mask or an index inside a larger expression is locally constant
             raise NoGradientError(*graph_error(f"{node.op.name} has no gradient", node.origin).args)
         rules = node.op.gradients
         if rules is not None and not any(rules[node.roles[index]].typed for index in wrt):
-            return _apply_rules(node, incoming[0], wrt)
+            return _apply_rules(node, incoming, wrt)
         arguments = {
             "operands": [*incoming.values(), *node.inputs],
             "of": Application(node.op, node.roles, node.attrs),
@@ -124,8 +124,10 @@ class _Sweep:
         return dict(zip(wrt, vjp.build(arguments).outputs, strict=True))
 
 
-def _apply_rules(node: Node, g: Value, wrt: Sequence[int]) -> dict[int, Value]:
+def _apply_rules(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    """An operator with a rule for each input has one output that takes a gradient: its first."""
     assert node.op.gradients is not None
+    g = heads[0]
     signature = node.op.signature
     args, kwargs = signature.arrange(node.inputs, node.roles, node.attrs)
     # An input beside nothing but plain numbers has the output's shape.
@@ -154,8 +156,8 @@ def expand_vjp(deferred: Node) -> list[Value]:
         if dtype.is_float or not g.dtype.is_float:  # none passes from a float into an integer
             heads[index] = cast(g, dtype)
     xs = [inputs[index] for index in wrt]
-    if op.gradients is not None:
-        found = _apply_rules(node, heads[0], wrt) if heads else {}
+    if op.pullback or op.gradients is not None:
+        found = (op.pullback or _apply_rules)(node, heads, wrt) if heads else {}
         results = [found[i] if i in found else zeros_like(inputs[i]) for i in wrt]
     else:
         outputs = expand(node)

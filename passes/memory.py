@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from symgrad.ir.primitives import Reduction, Scatter
 from symgrad.passes.fusion.fuse import Fused
+from symgrad.passes.fusion.regions import Region
 from symgrad.passes.fusion.statements import Access, Buffer, Dependence, Statement
 from symgrad.passes.fusion.tiling import stays_in_tile
 from symgrad.runtime.program import ALIGNMENT
@@ -71,6 +73,11 @@ class _Space:
         self._gaps.insert(at, (start, stop))
 
 
+def _stores_once(statement: Statement) -> bool:
+    """Whether each iteration finishes one element of its own."""
+    return statement.has_loop_body and not isinstance(statement.op, Reduction | Scatter)
+
+
 def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     """The updates that may be written straight over their parameter.
 
@@ -79,11 +86,12 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     moments: dict[Statement, tuple[int, int]] = {}
     writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
     readers: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
-    for number, region in enumerate(fused.regions):
-        for position, stage in enumerate(region.stages):
+    for number, part in enumerate(fused.parts):
+        for position, stage in enumerate(part.stages):
             for statement in stage:
                 moments[statement] = number, position
-                writers[statement.write.buffer].append(statement)
+                for buffer, _ in statement.writes:
+                    writers[buffer].append(statement)
                 for access in statement.reads:
                     readers[access.buffer].append((statement, access))
     last_failure = max((moments[each][0] for each in moments if each.can_fail), default=-1)
@@ -92,8 +100,10 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
         if moments[reader][0] != moments[writer][0]:
             return moments[reader] < moments[writer]
         if moments[reader] == moments[writer]:  # a loop body loads before it stores
-            return access.layout == writer.write.layout and not writer.folded
-        cuts = fused.regions[moments[writer][0]].tiling.cuts
+            return access.layout == writer.write.layout and _stores_once(writer)
+        region = fused.parts[moments[writer][0]]
+        assert isinstance(region, Region)
+        cuts = region.tiling.cuts
         same_tile = stays_in_tile(Dependence(writer, reader, access), cuts[writer], cuts[reader])
         return moments[reader] < moments[writer] and same_tile
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.costs import CpuCosts
@@ -10,10 +10,11 @@ from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_module
 from symgrad.compiler.cpu.products import with_packing
-from symgrad.compiler.loops import Product
+from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
+from symgrad.compiler.loops import Call, Product
 from symgrad.compiler.lowering import lower_region
-from symgrad.compiler.plan import Launch, Plan, make_plan
-from symgrad.passes.fusion.fuse import Fused
+from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.passes.fusion.fuse import ControlFlow, Fused
 from symgrad.passes.fusion.regions import Region, form_regions
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime import cache
@@ -21,23 +22,26 @@ from symgrad.runtime.native import Machine
 
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
-    results = {*fused.outputs, *fused.updates}
-    return make_plan(fused, list(_launches(fused.regions, results, CpuCosts(machine))))
+    homes: dict[Buffer, Region | ControlFlow] = {}
+    escaping = {*fused.outputs, *fused.updates}
+    for part in fused.parts:
+        touched = (b for stage in part.stages for each in stage for b, _ in each.accesses)
+        escaping.update(b for b in touched if homes.setdefault(b, part) is not part)
+    actions: list[Launch | Flow] = []
+    for part in fused.parts:
+        if isinstance(part, Region):
+            actions += _launches(part, escaping, CpuCosts(machine))
+        else:
+            actions.append(make_flow(part.statement, [schedule(b, machine) for b in part.bodies]))
+    return make_plan(fused, actions)
 
 
-def _launches(regions: Sequence[Region], results: set[Buffer], costs: CpuCosts) -> Iterator[Launch]:
-    homes: dict[Buffer, Region] = {}
-    escaping = set(results)
-    for region in regions:
-        for statement in region.statements:
-            touched = (access.buffer for access in statement.accesses)
-            escaping.update(b for b in touched if homes.setdefault(b, region) is not region)
-    for region in regions:
-        launch, combiners = lower_region(region, escaping, costs.schedule)
-        yield from with_packing(launch, costs.machine)
-        if combiners:
-            totals = {statement.write.buffer for statement in combiners}
-            yield from _launches(form_regions(combiners, costs), totals, costs)
+def _launches(region: Region, escaping: set[Buffer], costs: CpuCosts) -> Iterator[Launch]:
+    launch, combiners = lower_region(region, escaping, costs.schedule)
+    yield from with_packing(with_workspaces(launch, costs.machine), costs.machine)
+    for totalling in form_regions(combiners, costs):
+        assert isinstance(totalling, Region)
+        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs)
 
 
 class Unit(NamedTuple):
@@ -48,14 +52,18 @@ class Unit(NamedTuple):
 
 
 def emit(plan: Plan, machine: Machine) -> list[Unit]:
-    """The entry point, each distinct kernel, and the matrix routines that they call."""
+    """The entry point, each distinct kernel, and the libraries that they call."""
     kernels: dict[str, Unit] = {}
     symbols = []
     for launch in plan.launches:
         source = str(kernel_module(launch.kernel, "kernel", machine))
         symbols.append(f"kernel_{cache.digest(source)[:20]}")
         kernels[symbols[-1]] = Unit(source.replace("@kernel(", f"@{symbols[-1]}(", 1))
-    stages = (stage for launch in plan.launches for stage in launch.kernel.stages)
-    dtypes = dict.fromkeys(s.out.first.buffer.dtype for s in stages if isinstance(s, Product))
-    libraries = [Unit(str(Gemm(dtype, machine).library()), is_library=True) for dtype in dtypes]
-    return [Unit(str(entry_module(plan, symbols))), *kernels.values(), *libraries]
+    libraries: dict[Library, None] = {}
+    for stage in (stage for launch in plan.launches for stage in launch.kernel.stages):
+        if isinstance(stage, Product):
+            libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
+        elif isinstance(stage, Call):
+            libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
+    shared = [Unit(str(each.library()), is_library=True) for each in libraries]
+    return [Unit(str(entry_module(plan, symbols))), *kernels.values(), *shared]

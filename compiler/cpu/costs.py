@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.loops import Schedule
-from symgrad.ir.primitives import Cumulation, Elementwise
+from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Routine, Scatter
 from symgrad.passes.fusion.regions import Effort
 from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.fusion.tiling import UNCUT, Cut
@@ -75,6 +75,8 @@ class CpuCosts:
             )
 
         lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
+        if accumulates:  # tiles of one would leave as many partial results as there were terms
+            lengths = (max(n, 2) for n in lengths)
         tile = min((min(n + -n % effort.multiple, extent) for n in lengths), key=time)
         tasks = max(1, min(_MOST_TASKS, int(effort.work // _SMALLEST_TASK)))
         per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
@@ -87,9 +89,21 @@ def _time(effort: Effort, tiles: int, shareable: float = math.inf) -> float:
     return (effort.work + effort.per_tile * tiles) * share
 
 
+def _weight(statement: Statement) -> float:
+    """The work of one iteration."""
+    match statement.op:
+        case Elementwise(cost=cost):
+            return cost
+        case Routine(work=work):
+            return work(statement.node)
+        case Gather() | Scatter():
+            return 4
+    return 1
+
+
 def _loops(statement: Statement, cut: Cut) -> Effort:
     shape, op, folded = statement.shape, statement.op, statement.folded
-    weight = op.cost if isinstance(op, Elementwise) else 1
+    weight = _weight(statement)
     down_columns = bool(folded) and folded[-1] < len(shape) - 1
     itemsize = statement.write.buffer.dtype.itemsize
     if isinstance(op, Cumulation) and not down_columns:
@@ -101,7 +115,7 @@ def _loops(statement: Statement, cut: Cut) -> Effort:
         return Effort(work)
     outer, inner = math.prod(shape[: cut.start]), math.prod(shape[cut.stop :])
     # A tile that cuts the innermost axis ends each run in a part of a vector.
-    per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 else 0)
+    per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 and statement.has_loop_body else 0)
     return Effort(
         work,
         per_tile=outer * per_run,

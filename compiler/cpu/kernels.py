@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from symgrad.compiler.cpu.gemm import Gemm, Matrix
 from symgrad.compiler.cpu.nests import emit_nest
+from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer
-from symgrad.compiler.loops import COUNT, START, TASK, Kernel, Nest, Operand, Pack, Product
+from symgrad.compiler.loops import (
+    COUNT,
+    START,
+    TASK,
+    Axis,
+    Call,
+    Kernel,
+    Nest,
+    Operand,
+    Pack,
+    Product,
+)
 from symgrad.ir.dtypes import DType
 from symgrad.passes.memory import plan_arena
 from symgrad.runtime.native import Machine
@@ -47,6 +60,8 @@ def kernel_module(kernel: Kernel, name: str, machine: Machine) -> Module:
                     _emit_pack(stage, scope)
                 case Product():
                     _emit_product(stage, scope)
+                case Call():
+                    _emit_call(stage, scope)
     return module
 
 
@@ -63,11 +78,24 @@ def _emit_pack(pack: Pack, scope: Scope) -> None:
     routine(scope.value(pack.rows), scope.value(pack.columns), source, scope.address(pack.target))
 
 
-def _emit_product(product: Product, scope: Scope) -> None:
-    with ExitStack() as batch:
-        for axis in product.batch:
+@contextmanager
+def _plain_loops(axes: Sequence[Axis], scope: Scope) -> Iterator[None]:
+    with ExitStack() as nest:
+        for axis in axes:
             loop = scope.builder.loop(0, scope.value(axis.extent))
-            scope.variables[axis.name] = batch.enter_context(loop)
+            scope.variables[axis.name] = nest.enter_context(loop)
+        yield
+
+
+def _emit_call(call: Call, scope: Scope) -> None:
+    assert call.workspace is not None
+    with _plain_loops(call.batch, scope):
+        operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
+        routine_for(call.node, scope.machine).emit(operands, out, scope.pointers[call.workspace])
+
+
+def _emit_product(product: Product, scope: Scope) -> None:
+    with _plain_loops(product.batch, scope):
         for pack in product.packs:
             _emit_pack(pack, scope)
         m, n, k = (
@@ -77,6 +105,9 @@ def _emit_product(product: Product, scope: Scope) -> None:
             _factor(each, scope) for each in (product.left, product.right, product.out)
         )
         assert isinstance(out, Matrix) and scope.follows_a_tile is not None
-        accumulate = scope.follows_a_tile if product.across_tiles else False
+        accumulate = scope.follows_a_tile & product.across_tiles
+        for axis in product.batch:
+            if axis.folded:
+                accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(out.start.dtype, scope.machine)
         gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate)

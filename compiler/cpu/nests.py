@@ -6,58 +6,42 @@ goes into the vector lanes: whole vectors first, and then one masked vector for 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.scope import Scope
+from symgrad.compiler.cpu.vectorise import varying_along, vectorise
 from symgrad.compiler.index import Index
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
-from symgrad.compiler.llvm.values import SCALAR, Reg
-from symgrad.compiler.loops import Apply, Axis, Carry, Element, Load, Nest, Number, Position, Scalar
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.loops import (
+    Apply,
+    Axis,
+    Carry,
+    Element,
+    Load,
+    Nest,
+    Number,
+    Position,
+    Scalar,
+    Shift,
+)
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
-from symgrad.runtime.native import Machine
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
 
 
-class Vectorisation(NamedTuple):
-    axis: Axis | None
-    lanes: int
-
-
-def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
-    """The axis whose vectors cost least, given which accesses would have to gather or scatter."""
-    dtypes = {value.dtype for value in nest.body}
-    widths = [dtype.bits for dtype in dtypes if dtype.is_float] or [dtype.bits for dtype in dtypes]
-    most = machine.vector_bits // max(32, *widths)
-    arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
-    iterations = math.prod(axis.typical for axis in nest.axes)
-    results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
-    in_order = any(isinstance(value, Carry) for value in nest.body)
-
-    def cost(option: Vectorisation) -> float:
-        axis, lanes = option
-        if axis is None:
-            return iterations * arithmetic
-        strays = sum(at.stride(axis.name).constant not in (0, 1) for _, at in nest.elements)
-        vectors = iterations / axis.typical * -(-axis.typical // lanes)
-        across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.folded else 0
-        return vectors * (arithmetic + 3 * lanes * strays) + across
-
-    options = [
-        Vectorisation(axis, min(most, 1 << (axis.typical - 1).bit_length()))
-        for axis in reversed(nest.axes)
-        if axis.typical > 1 and not (axis.folded and in_order)
-    ]
-    return min([*options, Vectorisation(None, SCALAR)], key=cost)
-
-
 def emit_nest(nest: Nest, scope: Scope) -> None:
     _Emitter(nest, scope).emit()
+
+
+class _Place(NamedTuple):
+    first: Pointer
+    spread: Reg | int | None
+    """Each lane's offset, or else the 0 or 1 by which one lane follows another."""
 
 
 class _Emitter:
@@ -66,7 +50,9 @@ class _Emitter:
         self._vector, self._lanes = vectorise(nest, scope.machine)
         self._folds_lanes = self._vector is not None and self._vector.folded
         self._sums_floats = any(r.step is add and r.value.dtype.is_float for r in nest.reductions)
+        self._varying = varying_along(nest, self._vector)
         self._mask: Reg | None = None
+        self._values: dict[Scalar, Reg] = {}
         self._totals: list[Variable] = []
         self._carried: dict[Scalar, Variable] = {}
 
@@ -151,19 +137,23 @@ class _Emitter:
                     halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
                     total = elementwise.step(reduction.step, *halves)
                 total = total.lane(0)
+            place = self._place(reduction.target)
             if reduction.across_tiles:
                 assert self._scope.follows_a_tile is not None
-                earlier = self._load(reduction.target, total.lanes)
+                earlier = self._load(place, total.lanes)
                 combined = elementwise.step(reduction.step, total, earlier)
                 total = self._scope.follows_a_tile.select(combined, total)
-            self._store(reduction.target, total)
+            self._store(place, total)
 
     def _iteration(self) -> None:
-        values: dict[Scalar, Reg] = {}
+        values = self._values
         for value in self._nest.body:
-            values[value] = self._compute(value, values)
-        for target, value in self._nest.stores:
-            self._store(target, values[value])
+            values[value] = self._compute(value)
+        for target, value, step, shift in self._nest.stores:
+            place, result = self._place(target, shift), values[value]
+            if step is not None:
+                result = elementwise.step(step, self._load(place, self._lanes), result)
+            self._store(place, result)
         for reduction, variable in zip(self._nest.reductions, self._totals, strict=True):
             before = variable.get()
             after = elementwise.step(reduction.step, values[reduction.value], before)
@@ -171,10 +161,11 @@ class _Emitter:
                 after = self._mask.select(after, before)
             variable.set(after)
 
-    def _compute(self, value: Scalar, values: dict[Scalar, Reg]) -> Reg:
+    def _compute(self, value: Scalar) -> Reg:
+        values = self._values
         match value:
             case Load():
-                return self._load(value.source, self._lanes)
+                return self._load(self._place(value.source, value.shift), self._lanes)
             case Number():
                 return self._builder.constant(value.value.item(), value.dtype, self._lanes)
             case Position():
@@ -205,19 +196,26 @@ class _Emitter:
             return self._builder.vector([lane * stride for lane in range(self._lanes)], dtype)
         return self._builder.vector(range(self._lanes), dtype) * stride.to(dtype)
 
-    def _load(self, element: Element, lanes: int) -> Reg:
-        address, stride = self._scope.address(element), self._lane_stride(element.at).constant
-        if stride == 0:
-            return address.load().splat(lanes)
-        if stride == 1:
-            return address.load(lanes, self._mask)
-        return address.gather(self._lane_offsets(element.at), self._mask)
+    def _place(self, element: Element, shift: Shift | None = None) -> _Place:
+        first, stride = self._scope.address(element), self._lane_stride(element.at).constant
+        if shift is not None:
+            # Graphs check their indices; this only makes sure that none can ever leave the buffer.
+            position = self._values[shift.position].to(DType.uint64).min(shift.length - 1)
+            distance = position.to(DType.int64) * shift.stride
+            if shift.position in self._varying:
+                return _Place(first, self._lane_offsets(element.at) + distance)
+            first += distance.lane(0) if distance.lanes else distance
+        return _Place(first, stride if stride in (0, 1) else self._lane_offsets(element.at))
 
-    def _store(self, element: Element, value: Reg) -> None:
-        address = self._scope.address(element)
-        if value.lanes == SCALAR:
-            address.store(value)
-        elif self._lane_stride(element.at).constant == 1:
-            address.store(value, self._mask)
+    def _load(self, place: _Place, lanes: int) -> Reg:
+        if isinstance(place.spread, Reg):
+            return place.first.gather(place.spread, self._mask)
+        return (
+            place.first.load(lanes, self._mask) if place.spread else place.first.load().splat(lanes)
+        )
+
+    def _store(self, place: _Place, value: Reg) -> None:
+        if isinstance(place.spread, Reg):
+            place.first.scatter(place.spread, value, self._mask)
         else:
-            address.scatter(self._lane_offsets(element.at), value, self._mask)
+            place.first.store(value, self._mask if value.lanes else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Literal
 
@@ -20,10 +21,10 @@ from symgrad.compiler.loops import (
 )
 from symgrad.compiler.plan import Launch
 from symgrad.ir.graph import Node, Value
-from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import expand_dims
 from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.primitives import Contraction
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.passes.rewrite import RuleSet
 from symgrad.runtime.native import Machine
@@ -35,15 +36,17 @@ _PACKED_PER_TASK = 16384  # elements
 Side = Literal["left", "right"]
 
 
-@RULES.on(contract)
+@RULES.on(Contraction)
 def product_as_loops(node: Node) -> Value | None:
     """A thin or tiny product cannot fill a register tile, and as loops it fuses with more."""
     lhs, rhs = node.inputs
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
-    if node.out.dtype.is_float and min(m, n, k) > 1 and m * n * k >= _SMALLEST_PRODUCT:
+    summed = node.attrs.get("axes", ())
+    work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
+    if node.out.dtype.is_float and min(m, n, k) > 1 and work >= max(_SMALLEST_PRODUCT, 1):
         return None
     terms = expand_dims(lhs, -1) * expand_dims(rhs, -3)
-    return reshape_to(reduce_sum(terms, terms.ndim - 2), node.out.shape)
+    return reshape_to(reduce_sum(terms, (*summed, terms.ndim - 2)), node.out.shape)
 
 
 def with_packing(launch: Launch, machine: Machine) -> list[Launch]:
@@ -60,7 +63,7 @@ class _Packer:
     def __init__(self, launch: Launch, machine: Machine) -> None:
         kernel = launch.kernel
         self._machine = machine
-        self._tiles = launch.tasks * kernel.schedule.tiles_per_task
+        self._tiles = -(-launch.extent // kernel.schedule.tile)
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
 
@@ -112,4 +115,4 @@ def _packing_launch(pack: Pack, panel: int) -> Launch:
     target = Element(pack.target.buffer, start * depth)
     tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target)
     schedule = Schedule(panel * -(-_PACKED_PER_TASK // (panel * depth.constant)))
-    return Launch(Kernel(extent, schedule, (tiled,)), schedule.tasks(extent.constant))
+    return Launch(Kernel(extent, schedule, (tiled,)), extent.constant)

@@ -10,7 +10,7 @@ from symgrad.compiler.llvm import maths
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
-from symgrad.ir.ops import arithmetic, conversion, logic, special
+from symgrad.ir.ops import arithmetic, checks, conversion, logic, special
 
 
 class Checked(NamedTuple):
@@ -142,6 +142,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     logic.left_shift: lambda a, count: _fits_a_shift(count).select(a << count, 0),
     logic.right_shift: _right_shift,
     logic.where: Reg.select,
+    checks.checked: lambda data, holds, reason: Checked(data, ~holds),
     conversion.cast: _cast,
     conversion.checked_index: _checked_index,
 }

@@ -285,6 +285,10 @@ class Pointer:
             return Pointer(self.builder, self.dtype, self._offset(offset.typed))
         return Pointer(self.builder, self.dtype, self._offset(f"i64 {offset}")) if offset else self
 
+    def where(self, condition: Reg, otherwise: Pointer) -> Pointer:
+        text = f"select {condition.typed}, {self.typed}, {otherwise.typed}"
+        return Pointer(self.builder, self.dtype, self.builder.assign(text))
+
     def load(self, lanes: int = SCALAR, mask: Reg | None = None) -> Reg:
         if mask is not None:
             return self._masked_read("load", "ptr", "p0", self.text, mask)

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.step import Step
 from symgrad.ir.types import quoted
+from symgrad.passes.fusion.listing import Listing
 from symgrad.passes.fusion.regions import CostModel, Region, form_regions
-from symgrad.passes.fusion.statements import Buffer, list_statements
+from symgrad.passes.fusion.statements import Buffer, Statement
+
+
+class ControlFlow(NamedTuple):
+    """A loop or a branch, with its bodies fused in their turn."""
+
+    statement: Statement
+    bodies: list[Fused]
+
+    @property
+    def stages(self) -> list[list[Statement]]:
+        return [[self.statement]]
 
 
 @dataclass(frozen=True)
@@ -24,47 +36,72 @@ class Fused:
     outputs: list[Buffer]
     updates: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter."""
-    regions: list[Region]
+    parts: list[Region | ControlFlow]
 
     def __str__(self) -> str:
-        names: defaultdict[Buffer, str] = defaultdict(lambda: f"%{len(names)}")
-
-        def name(buffer: Buffer) -> str:
-            source = buffer.source
-            if source is None:
-                return names[buffer]
-            if source.op is variable:
-                return f"%{quoted(source.name)}"
-            return (
-                attribute_text(source.attrs["array"]) if source.op is constant else source.op.name
-            )
-
-        lines = []
-        for region in self.regions:
-            extent = region.tiling.extent
-            lines.append(f"region, tiled over {extent} {{" if extent > 1 else "region {")
-            for stage in region.stages:
-                start, stop = region.tiling.cuts[stage[0]]
-                axes = [f"{n}*" if start <= a < stop else n for a, n in enumerate(stage[0].shape)]
-                lines.append(f"  stage [{', '.join(map(str, axes))}]")
-                for each in stage:
-                    call = each.op.name if each.op else "copy"
-                    operands = ", ".join(name(buffer) for buffer, _ in each.reads)
-                    target = each.write.buffer
-                    lines.append(f"    {name(target)}: {target} = {call}({operands})")
-            lines.append("}")
-        lines += [f"update {name(old)} = {name(new)}" for new, old in self.updates.items()]
-        return "\n".join([*lines, f"return {', '.join(map(name, self.outputs))}"])
+        return "\n".join(_Printer().lines(self))
 
 
 def fuse(step: Step, model: CostModel) -> Fused:
-    listing = list_statements(step.results)
+    listing = Listing(step.results)
 
     def buffers(values: Sequence[Value]) -> list[Buffer]:
         return [listing.sources.get(x) or Buffer(x.shape, x.dtype, x.node) for x in values]
+
+    def control_flow(statement: Statement) -> ControlFlow:
+        bodies = statement.node.attrs["bodies"]
+        return ControlFlow(
+            statement, [fuse(Step(b.parameters, (), b.results), model) for b in bodies]
+        )
 
     parameters = buffers(step.parameters)
     count = len(step.outputs)
     updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
     regions = form_regions(listing.statements, model, updates)
-    return Fused(buffers(step.arguments), parameters, listing.results[:count], updates, regions)
+    parts = [each if isinstance(each, Region) else control_flow(each) for each in regions]
+    return Fused(buffers(step.arguments), parameters, listing.results[:count], updates, parts)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Buffer, str] = {}
+
+    def _numbered(self, buffer: Buffer) -> str:
+        return self._names.setdefault(buffer, f"%{len(self._names)}")
+
+    def _name(self, buffer: Buffer) -> str:
+        source = buffer.source
+        if source is None or buffer in self._names:
+            return self._numbered(buffer)
+        if source.op is variable:
+            return f"%{quoted(source.name)}"
+        return attribute_text(source.attrs["array"]) if source.op is constant else source.op.name
+
+    def _statement(self, statement: Statement) -> str:
+        operands = ", ".join(self._name(buffer) for buffer, _ in statement.reads)
+        results = ", ".join(f"{self._name(buffer)}: {buffer}" for buffer, _ in statement.writes)
+        return f"{results} = {statement.op.name if statement.op else 'copy'}({operands})"
+
+    def lines(self, fused: Fused) -> Iterator[str]:
+        for part in fused.parts:
+            yield from self._region(part) if isinstance(part, Region) else self._control(part)
+        for new, old in fused.updates.items():
+            yield f"update {self._name(old)} = {self._name(new)}"
+        yield f"return {', '.join(map(self._name, fused.outputs))}"
+
+    def _region(self, region: Region) -> Iterator[str]:
+        extent = region.tiling.extent
+        yield f"region, tiled over {extent} {{" if extent > 1 else "region {"
+        for stage in region.stages:
+            start, stop = region.tiling.cuts[stage[0]]
+            axes = [f"{n}{'*' * (start <= axis < stop)}" for axis, n in enumerate(stage[0].shape)]
+            yield f"  stage [{', '.join(axes)}]"
+            yield from (f"    {self._statement(statement)}" for statement in stage)
+        yield "}"
+
+    def _control(self, flow: ControlFlow) -> Iterator[str]:
+        yield self._statement(flow.statement)
+        for body in flow.bodies:
+            yield f"  body({', '.join(map(self._numbered, body.arguments))}) {{"
+            yield from (f"    {line}" for line in self.lines(body))
+            yield "  }"

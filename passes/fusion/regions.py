@@ -69,13 +69,15 @@ class Region:
 
 def form_regions(
     statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer] = {}
-) -> list[Region]:
-    """The regions, in the order in which they run.
+) -> list[Region | Statement]:
+    """The regions, and between them the control flow, in the order in which they run.
 
     `overwrites` maps results to the buffers whose place they would like to take.
     """
 
     def tilings(statement: Statement) -> list[Tiling]:
+        if statement.is_control:
+            return []
         options = []
         for cut in legal_cuts(statement):
             extent, effort = cut.extent(statement), model.effort(statement, cut)
@@ -94,13 +96,18 @@ def form_regions(
                 and all(stays_in_tile(e, a.cuts[e.earlier], b.cuts[e.later]) for e in edges)
             ]
         )
+        if not options:
+            return None
         shared = dict.fromkeys(edge.access.buffer for edge in (*edges, cause))
         apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
-        return options if options and options[0].time <= apart else None
+        return options if options[0].time <= apart else None
 
     groups = delay_overwrites(cluster(statements, tilings, combine, _MAX_STATEMENTS), overwrites)
-    runs = _join_serial_neighbours([(group.members, group.state[0]) for group in groups], model)
-    return [Region(form_stages(members, tiling.cuts), tiling) for members, tiling in runs]
+    runs = [(group.members, group.state[0] if group.state else None) for group in groups]
+    return [
+        members[0] if tiling is None else Region(form_stages(members, tiling.cuts), tiling)
+        for members, tiling in _join_serial_neighbours(runs, model)
+    ]
 
 
 def _best_first(options: list[Tiling]) -> list[Tiling]:
@@ -113,16 +120,17 @@ def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
     return Tiling(model.time(effort, first.extent), first.extent, effort, cuts)
 
 
-def _join_serial_neighbours(
-    runs: list[tuple[list[Statement], Tiling]], model: CostModel
-) -> list[tuple[list[Statement], Tiling]]:
+_Run = tuple[list[Statement], Tiling | None]
+
+
+def _join_serial_neighbours(runs: list[_Run], model: CostModel) -> list[_Run]:
     """Successive regions of one tile each might as well be one kernel."""
-    joined: list[tuple[list[Statement], Tiling]] = []
+    joined: list[_Run] = []
     for members, tiling in runs:
-        if joined and tiling.extent == joined[-1][1].extent == 1:
-            previous, previous_tiling = joined[-1]
-            if len(previous) + len(members) <= _MAX_STATEMENTS:
-                joined[-1] = previous + members, _joined(previous_tiling, tiling, model)
-                continue
-        joined.append((members, tiling))
+        earlier, previous = joined[-1] if joined else ([], None)
+        fits = len(earlier) + len(members) <= _MAX_STATEMENTS
+        if tiling and previous and tiling.extent == previous.extent == 1 and fits:
+            joined[-1] = earlier + members, _joined(previous, tiling, model)
+        else:
+            joined.append((members, tiling))
     return joined

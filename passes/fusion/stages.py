@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from symgrad.ir.primitives import Fold, Reduction
+from symgrad.ir.primitives import Fold, Reduction, Scatter
 from symgrad.ir.types import Ints
 from symgrad.passes.fusion.clusters import cluster
 from symgrad.passes.fusion.statements import Dependence, Statement
@@ -26,10 +26,14 @@ class _Loops(NamedTuple):
 def form_stages(
     statements: Sequence[Statement], cuts: Mapping[Statement, Cut]
 ) -> list[list[Statement]]:
-    writers = Counter(statement.write.buffer for statement in statements)
+    writers = Counter(buffer for statement in statements for buffer, _ in statement.writes)
 
     def loops(statement: Statement) -> _Loops:
-        fold = (type(statement.op), statement.folded) if isinstance(statement.op, Fold) else None
+        fold = (
+            (type(statement.op), statement.folded)
+            if isinstance(statement.op, Fold | Scatter)
+            else None
+        )
         return _Loops(statement.shape, cuts[statement], fold)
 
     def in_registers(edge: Dependence) -> bool:
@@ -38,8 +42,9 @@ def form_stages(
         return (
             edge.access == producer.write
             and writers[edge.access.buffer] == 1
-            and not (producer.is_product or edge.later.is_product)
-            and not isinstance(producer.op, Reduction)
+            and producer.has_loop_body
+            and edge.later.has_loop_body
+            and not isinstance(producer.op, Reduction | Scatter)
         )
 
     def combine(a: _Loops, b: _Loops, edges: list[Dependence], _: Dependence) -> _Loops | None:

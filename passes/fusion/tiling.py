@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from symgrad.ir.layout import Layout
-from symgrad.ir.primitives import Cumulation
+from symgrad.ir.primitives import Cumulation, Scatter
 from symgrad.passes.fusion.statements import Dependence, Statement
 
 
@@ -44,8 +44,13 @@ def legal_cuts(statement: Statement) -> Iterator[Cut]:
                 break
             if any(each.layout.merged_stride(start, stop) is None for each in statement.accesses):
                 break
-            if shape[start] > 1 and shape[stop - 1] > 1:
-                yield Cut(start, stop)
+            cut = Cut(start, stop)
+            # Tiles of a scatter run at once, so no two of them may reach the same element.
+            collides = isinstance(statement.op, Scatter) and not slab_stride(
+                statement.write.layout, cut
+            )
+            if shape[start] > 1 and shape[stop - 1] > 1 and not collides:
+                yield cut
 
 
 def slab_stride(layout: Layout, cut: Cut) -> int | None:

@@ -1,0 +1,80 @@
+"""Chooses which axis of a loop nest goes into the vector lanes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from symgrad.compiler.llvm.values import SCALAR
+from symgrad.compiler.loops import (
+    Apply,
+    Axis,
+    Carry,
+    Load,
+    Nest,
+    Position,
+    Scalar,
+)
+from symgrad.runtime.native import Machine
+
+
+class Vectorisation(NamedTuple):
+    axis: Axis | None
+    lanes: int
+
+
+def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
+    """The axis whose vectors cost least, given which accesses would have to gather or scatter."""
+    dtypes = {value.dtype for value in nest.body}
+    widths = [dtype.bits for dtype in dtypes if dtype.is_float] or [dtype.bits for dtype in dtypes]
+    most = machine.vector_bits // max(32, *widths)
+    arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
+    iterations = math.prod(axis.typical for axis in nest.axes)
+    results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
+    in_order = any(isinstance(value, Carry) for value in nest.body)
+    accesses = [*(value for value in nest.body if isinstance(value, Load)), *nest.stores]
+    shifts = [access.shift for access in accesses if access.shift]
+
+    def cost(option: Vectorisation) -> float:
+        axis, lanes = option
+        if axis is None:
+            return iterations * arithmetic
+        strays = sum(at.stride(axis.name).constant not in (0, 1) for _, at in nest.elements)
+        varying = varying_along(nest, axis)
+        strays += sum(shift.position in varying for shift in shifts)
+        vectors = iterations / axis.typical * -(-axis.typical // lanes)
+        across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.folded else 0
+        return vectors * (arithmetic + 3 * lanes * strays) + across
+
+    options = [
+        Vectorisation(axis, min(most, 1 << (axis.typical - 1).bit_length()))
+        for axis in reversed(nest.axes)
+        if axis.typical > 1 and not (axis.folded and in_order) and not _collides(nest, axis)
+    ]
+    return min([*options, Vectorisation(None, SCALAR)], key=cost)
+
+
+def _collides(nest: Nest, axis: Axis) -> bool:
+    """Whether two lanes along an axis might combine into the same element."""
+    return any(each.step and axis.name not in each.target.at for each in nest.stores)
+
+
+def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
+    """The values that may differ from one position along an axis to the next."""
+    varying: set[Scalar] = set()
+    for value in nest.body if axis else ():
+        assert axis is not None
+        match value:
+            case Load():
+                varies = axis.name in value.source.at or bool(
+                    value.shift and value.shift.position in varying
+                )
+            case Position():
+                varies = axis.name in value.at
+            case Apply():
+                varies = not varying.isdisjoint(value.operands)
+            case _:
+                varies = isinstance(value, Carry)
+        if varies:
+            varying.add(value)
+    return varying

@@ -1,0 +1,58 @@
+"""A plan, and its kernels, as text."""
+
+import itertools
+from collections.abc import Iterator
+
+from symgrad.compiler.loops_printer import kernel_text
+from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.ir.types import quoted
+from symgrad.passes.fusion.statements import Buffer
+
+
+def _names(plan: Plan) -> dict[Buffer, str]:
+    names = {b: f"%{quoted(b.source.name)}" for b in plan.slots if b.source}
+    groups = {"out": [*plan.outputs], "const": plan.constants, "temp": [*plan.arena.offsets]}
+    pending = [plan]
+    for each in pending:
+        for body in (
+            b for action in each.actions if isinstance(action, Flow) for b in action.bodies
+        ):
+            pending.append(body)
+            groups.setdefault("in", []).extend(body.arguments)
+            groups["out"] += body.outputs
+            groups["temp"] += body.arena.offsets
+    for prefix, buffers in groups.items():
+        names.update({buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)})
+    return names | {new: f"{names[old]}'" for new, old in plan.in_place.items()}
+
+
+def kernels_text(plan: Plan) -> str:
+    names = _names(plan)
+    kernels = [launch.kernel for launch in plan.launches]
+    return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
+
+
+def plan_text(plan: Plan) -> str:
+    head = f"scratch of {plan.scratch_bytes} bytes for each thread"
+    return "\n".join([head, *_lines(plan, _names(plan), itertools.count())])
+
+
+def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iterator[str]:
+    def listed(buffers: list[Buffer]) -> str:
+        return ", ".join(map(names.__getitem__, buffers))
+
+    yield f"arena of {plan.arena.nbytes} bytes"
+    yield from (f"  {names[b]}: {b} at {offset}" for b, offset in plan.arena.offsets.items())
+    yield from (f"{names[new]} overwrites {names[old]}" for new, old in plan.in_place.items())
+    for action in plan.actions:
+        if isinstance(action, Launch):
+            arguments = ", ".join([listed(action.buffers), *map(str, action.sizes)])
+            tasks = f"{action.tasks} task{'s' * (action.tasks > 1)}"
+            check = ", and stop if it fails" if action.faults else ""
+            yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
+            continue
+        yield f"{listed(action.results)} = {action.node.op.name}({listed(action.operands)})"
+        for body in action.bodies:
+            yield f"  body({listed(body.arguments)}) -> {listed(body.outputs)}"
+            yield from (f"    {line}" for line in _lines(body, names, numbers))
+    yield from (f"copy {names[new]} to {names[old]}" for new, old in plan.commits.items())

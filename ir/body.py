@@ -1,0 +1,148 @@
+"""Bodies: the graphs that loops, branches and other higher-order nodes hold as attributes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from symgrad.ir.graph import Node, Value, next_serial, toposort, transform
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.state import state_changes
+from symgrad.ir.structure import fingerprint
+from symgrad.ir.types import TensorType
+
+GraphPass: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Body:
+    """A closed function: its results depend on no variables but its parameters.
+
+    Parameters declare nothing, so a body takes its types afresh from each node that holds it.
+    """
+
+    parameters: tuple[Value, ...]
+    results: tuple[Value, ...]
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint([*self.parameters, *self.results])
+
+    def __repr__(self) -> str:
+        """Equal for bodies that compute the same, which lets nodes that hold them be merged."""
+        return f"body({len(self.parameters)}, {self._fingerprint})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With producers saved first, pickle never recurses deeply.
+        return _restore, (toposort(self.results), self.parameters, self.results)
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        """A copy of a typed body over arguments of its parameters' types."""
+        given = dict(zip(self.parameters, arguments, strict=True))
+
+        def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+            return [given[node.out]] if node.out in given else node.clone(inputs).outputs
+
+        return transform(self.results, rebuild)
+
+    def after(self, graph_pass: GraphPass) -> Body:
+        return Body(self.parameters, tuple(graph_pass(self.results)))
+
+
+def _restore(nodes: list[Node], parameters: tuple[Value, ...], results: tuple[Value, ...]) -> Body:
+    return Body(parameters, results)
+
+
+def placeholder(known: TensorType) -> Value:
+    """A parameter for a body. It carries what is known of its type now, but declares none of it."""
+    node = variable.build(variable.signature.bind((), {}))
+    return node.clone(types=[known]).out
+
+
+def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) -> Body:
+    """The body of a function that uses nothing but its arguments."""
+    parameters = tuple(map(placeholder, types))
+    return Body(parameters, tuple(build(*parameters)))
+
+
+class Trace:
+    """Turns what a user's function builds into bodies, which may use values from around them."""
+
+    def __init__(self) -> None:
+        self._start = next_serial()
+
+    def close(self, *functions: Body) -> tuple[list[Body], list[Value], int]:
+        """Closed bodies, the outer values that each now takes as further parameters, and how many
+        of those come first because they are mutated. Each body gives their next values last.
+
+        A value is outer if it is older than this trace, or if it is a variable of the user's.
+        """
+        outer = _Outer(self._start, {value for each in functions for value in each.parameters})
+        inside = [toposort(each.results, outer) for each in functions]
+        changes = list(map(state_changes, inside))
+        mutated = list(dict.fromkeys(old for each in changes for old in each))
+        used = [value for nodes in inside for node in nodes for value in node.inputs]
+        used += [value for each in functions for value in each.results]
+        captured = [value for value in dict.fromkeys([*mutated, *used]) if value in outer]
+        bodies = []
+        for function, changed in zip(functions, changes, strict=True):
+            results = [*function.results, *(changed.get(old, old) for old in mutated)]
+            bodies.append(_closed(function.parameters, results, captured, outer))
+        return bodies, captured, len(mutated)
+
+
+def _closed(
+    parameters: Sequence[Value], results: Sequence[Value], captured: list[Value], outer: _Outer
+) -> Body:
+    inner = {value: placeholder(value.type) for value in captured}
+
+    def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        return node.with_inputs([inner.get(value, value) for value in inputs]).outputs
+
+    rebuilt = [inner.get(value, value) for value in transform(results, rebuild, outer)]
+    return Body((*parameters, *inner.values()), (*rebuilt,))
+
+
+@dataclass
+class _Outer:
+    start: int
+    own: set[Value]
+
+    def __contains__(self, value: object) -> bool:
+        assert isinstance(value, Value)
+        if value in self.own or value.literal is not None:
+            return False
+        return value.node.serial < self.start or value.node.op is variable
+
+
+def bodies_in(attribute: Any) -> Iterator[Body]:
+    if isinstance(attribute, Body):
+        yield attribute
+    elif isinstance(attribute, tuple | Mapping):
+        for each in attribute.values() if isinstance(attribute, Mapping) else attribute:
+            yield from bodies_in(each)
+
+
+def nested_nodes(node: Node) -> Iterator[Node]:
+    """A node, and all the nodes inside it."""
+    yield node
+    for body in bodies_in(node.attrs):
+        for inner in toposort(body.results):
+            yield from nested_nodes(inner)
+
+
+def at_every_depth(graph_pass: GraphPass) -> GraphPass:
+    """A pass over lowered graphs that first runs inside each loop and branch."""
+
+    def enter(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if "bodies" not in node.attrs:
+            return node.with_inputs(inputs).outputs
+        bodies = tuple(body.after(run) for body in node.attrs["bodies"])
+        return node.clone(inputs, attrs={**node.attrs, "bodies": bodies}).outputs
+
+    def run(results: Sequence[Value]) -> Sequence[Value]:
+        return graph_pass(transform(results, enter))
+
+    return run

@@ -1,0 +1,96 @@
+"""The primitives that read and write at positions found at run time.
+
+Positions are integers that `checked_index` or a clamp has put in range. They have the rank of the
+data, and broadcast against it on every axis but `axis`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
+from symgrad.ir.dtypes import Array
+from symgrad.ir.graph import Value
+from symgrad.ir.ops.arithmetic import add, maximum
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.reductions import collapse_sum
+from symgrad.ir.ops.reshaping import expand_like
+from symgrad.ir.primitives import Elementwise, Gather, Scatter
+from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, forwards, replaced
+from symgrad.ir.types import Dim, Shape
+
+
+def _check_reachable(length: Dim, accesses: Shape) -> None:
+    if length == 0 and 0 not in accesses:
+        raise Clash("no index is in range for an axis of length 0")
+
+
+def _gathered(data: Shape, positions: Shape, axis: int) -> Shape:
+    if len(data) != len(positions):
+        raise Clash("the positions must have as many axes as the data")
+    shape = broadcast_shapes(replaced(data, axis, 1), positions)
+    _check_reachable(data[axis], shape)
+    return shape
+
+
+def _key(target: Array, positions: Array, axis: int) -> tuple[Array, ...]:
+    grids = np.indices(target.shape, sparse=True)
+    return (*grids[:axis], positions, *grids[axis + 1 :])
+
+
+@Gather(forwards(_gathered), same_dtype, public=False).define
+def gather(data: Array, positions: Array, axis: int) -> Any:
+    """`out[..., j, ...] = data[..., positions[..., j, ...], ...]`."""
+    return data[_key(data, positions, axis)]
+
+
+@gather.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value, positions: Value, axis: int) -> Value:
+    zeros = full(replaced(g.shape, axis, data.shape[axis]), 0, g.dtype)
+    return collapse_sum(scatter_sum(zeros, positions, g, axis), data)
+
+
+def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int) -> Shape:
+    check_broadcasts(positions, updates)
+    _check_reachable(base[axis], updates)
+    if len(positions) != len(base) or replaced(base, axis) != replaced(updates, axis):
+        raise Clash("the updates must have the shape of the base on every other axis")
+    return base
+
+
+def _scattered_dtype(t: Typing) -> None:
+    tie_dtypes(t["base"], t["updates"], t.out)
+
+
+def _scatter(step: Elementwise, **facts: Any) -> Callable[[Callable[..., Any]], Scatter]:
+    return Scatter(forwards(_scattered), _scattered_dtype, step=step, public=False, **facts).define
+
+
+def _combined(ufunc: np.ufunc, base: Array, positions: Array, updates: Array, axis: int) -> Array:
+    result = np.array(base)
+    if result.size:
+        ufunc.at(result, _key(base, np.broadcast_to(positions, updates.shape), axis), updates)
+    return result
+
+
+@_scatter(
+    add,
+    gradient=[
+        lambda g, out, base, positions, updates, axis: g,
+        None,
+        lambda g, out, base, positions, updates, axis: expand_like(
+            gather(g, positions, axis), updates
+        ),
+    ],
+)
+def scatter_sum(base: Array, positions: Array, updates: Array, axis: int) -> Array:
+    """`base`, with each update added in order at its position."""
+    return _combined(np.add, base, positions, updates, axis)
+
+
+@_scatter(maximum, differentiable=False)
+def scatter_max(base: Array, positions: Array, updates: Array, axis: int) -> Array:
+    """`base`, raised to each update at its position."""
+    return _combined(np.maximum, base, positions, updates, axis)

@@ -1,0 +1,1 @@
+"""Higher-order operators. They are defined here, not in `ir`, because their rules run passes."""

@@ -1,0 +1,123 @@
+"""`scan`: a loop with a fixed number of trips. Its gradient is another, which runs the other way."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symgrad.ir.body import Body, body_of
+from symgrad.ir.constraints import Clash, Slot, Typing, same_dim
+from symgrad.ir.graph import Attrs, Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.conversion import zeros_like
+from symgrad.ir.types import Dim, TensorType
+from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, relate, typed
+
+
+def _row(stack: TensorType) -> TensorType:
+    if stack.shape == ():
+        raise Clash("a scalar has no rows to scan")
+    return TensorType(stack.shape and stack.shape[1:], stack.dtype)
+
+
+def _scan_types(t: Typing) -> None:
+    (body,), carries, scanned = t.attrs["bodies"], t.attrs["carries"], t.attrs["scanned"]
+    if t.attrs["history"]:
+        body = _with_history(body, carries)
+    stacks = [*t.inputs[carries : carries + scanned], *t.outputs[carries:]]
+    rows = [Slot(_row(stack.type), stack.literal) for stack in stacks]
+    parameters = [*t.inputs[:carries], *rows[:scanned], *t.inputs[carries + scanned :]]
+    relate((body, [*parameters, *t.outputs[:carries], *rows[scanned:]]))
+    length: Dim = t.attrs["length"]
+    for stack in stacks:
+        length = same_dim(length, stack.shape[0] if stack.shape else None)
+    for stack, row in zip(stacks, rows, strict=True):
+        stack.learn_shape(None if row.shape is None else (length, *row.shape))
+        stack.learn_dtype(row.dtype)
+        stack.wanted = row.wanted
+
+
+def _with_history(body: Body, carries: int) -> Body:
+    return Body(body.parameters, body.results + body.parameters[:carries])
+
+
+def _parameter_types(operands: Sequence[Value], carries: int, scanned: int) -> list[TensorType]:
+    rows = range(carries, carries + scanned)
+    return [_row(x.type) if index in rows else x.type for index, x in enumerate(operands)]
+
+
+def _output_count(attrs: Attrs) -> int:
+    return int(len(attrs["bodies"][0].results) + attrs["carries"] * attrs["history"])
+
+
+def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    """Each trip recomputes its body from the carried values that it began with, and from no more."""
+    inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
+    own = typed(node.attrs["bodies"][0], _parameter_types(inputs, carries, scanned))
+    body = _with_history(own, carries)
+    history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
+
+    carried = floats(inputs, range(carries))
+    seeded = floats(node.outputs, (index for index in heads if index >= carries))
+    rows = floats(inputs, (index for index in wrt if carries <= index < carries + scanned))
+    shared = floats(inputs, (index for index in wrt if index >= carries + scanned))
+    step = backward(body, carried + seeded, carried + shared + rows)
+    first, totals = len(carried), len(carried) + len(shared)
+
+    def trip(*parameters: Value) -> list[Value]:
+        found = step(*parameters[:first], *parameters[totals:])
+        sums = [a + b for a, b in zip(parameters[first:totals], found[first:totals], strict=True)]
+        return [*found[:first], *sums, *found[totals:]]
+
+    state = [heads[i] if i in heads else zeros_like(inputs[i]) for i in carried]
+    state += [zeros_like(inputs[index]) for index in shared]
+    stacks = [*(heads[index] for index in seeded), *history, *inputs[carries : carries + scanned]]
+    operands = [*state, *stacks, *inputs[carries + scanned :]]
+    if not state and not rows:
+        return {}
+    results = scan.outputs(
+        *operands,
+        bodies=(body_of(_parameter_types(operands, totals, len(stacks)), trip),),
+        carries=totals,
+        scanned=len(stacks),
+        length=node.attrs["length"],
+        reverse=not node.attrs["reverse"],
+    )
+    return dict(zip(carried + shared + rows, results, strict=True))
+
+
+def carried_state(attrs: Attrs) -> list[tuple[int, int]]:
+    """The last of a loop's carried values are the variables that its body mutates."""
+    return [
+        (index, index) for index in range(attrs["carries"] - attrs["stateful"], attrs["carries"])
+    ]
+
+
+@composition(
+    no_rule,
+    _scan_types,
+    output_count=_output_count,
+    pullback=_pullback,
+    state=carried_state,
+    public=False,
+)
+def scan(
+    *operands: Value,
+    bodies: Any,
+    carries: int,
+    scanned: int,
+    length: int | None = None,
+    reverse: bool = False,
+    stateful: int = 0,
+    history: bool = False,
+) -> Sequence[Value]:
+    """As the primitive `loop`. `history` adds the carried values that each trip began with.
+
+    The loop always records them, so that it merges with the one in its gradient. If nothing reads
+    them they are pruned.
+    """
+    body = _with_history(lowered(bodies[0], _parameter_types(operands, carries, scanned)), carries)
+    trips = operands[carries].shape[0] if scanned else length
+    results = loop.outputs(
+        *operands, bodies=(body,), carries=carries, scanned=scanned, length=trips, reverse=reverse
+    )
+    return results if history else results[: len(results) - carries]

@@ -1,0 +1,97 @@
+"""`while_loop`: a loop that runs while a test holds. Only a bounded one has a gradient."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symgrad.ir.body import Body, body_of
+from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Attrs, Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.types import TensorType
+from symgrad.passes.control.bodies import backward, floats, no_rule, relate, typed
+from symgrad.passes.control.cond import cond
+from symgrad.passes.control.scan import carried_state, scan
+from symgrad.passes.decompose import decompose
+
+
+def _while_types(t: Typing) -> None:
+    test, body = t.attrs["bodies"]
+    relate((body, [*t.inputs, *t.outputs]), (test, [*t.inputs, Slot(TensorType((), DType.bool))]))
+
+
+def _carries(attrs: Attrs) -> int:
+    return int(attrs["carries"])
+
+
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
+def _repeat(
+    operands: Sequence[Value], bodies: Sequence[Body], limit: int | None
+) -> Sequence[Value]:
+    """The primitive carries the test's verdict, and the number of trips, ahead of the user's values."""
+    test, body = (typed(each, _types(operands)) for each in bodies)
+    carries = len(body.results)
+
+    def verdict(trips: Value, values: Sequence[Value]) -> Value:
+        return test(*values)[0] if limit is None else test(*values)[0] & (trips < limit)
+
+    def trip(_: Value, trips: Value, *values: Value) -> list[Value]:
+        carried = body(*values)
+        return decompose([verdict(trips + 1, [*carried, *values[carries:]]), trips + 1, *carried])
+
+    none_yet = constant(0, DType.int64)
+    start = [verdict(none_yet, operands), none_yet, *operands]
+    return loop.outputs(*start, bodies=(body_of(_types(start), trip),), carries=2 + carries)[2:]
+
+
+@composition(
+    no_rule,
+    _while_types,
+    output_count=_carries,
+    state=carried_state,
+    differentiable=False,
+    public=False,
+)
+def while_loop(*operands: Value, bodies: Any, carries: int, stateful: int = 0) -> Sequence[Value]:
+    """Replaces the carried values by the second body's results while the first body gives true."""
+    return _repeat(operands, bodies, None)
+
+
+def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    """That of a scan over all the trips allowed, of which those after the last do nothing."""
+    types, carries = _types(node.inputs), node.attrs["carries"]
+    test, body = (typed(each, types) for each in node.attrs["bodies"])
+    rest = Body(body.parameters, body.parameters[:carries])
+
+    def trip(*values: Value) -> Sequence[Value]:
+        return cond.outputs(*test(*values), *values, bodies=(body, rest))
+
+    def whole(*values: Value) -> Sequence[Value]:
+        bodies, length = (body_of(types, trip),), node.attrs["max_iterations"]
+        return scan.outputs(*values, bodies=bodies, carries=carries, scanned=0, length=length)
+
+    seeded, wanted = floats(node.outputs, heads), floats(node.inputs, wrt)
+    found = backward(body_of(types, whole), seeded, wanted)(
+        *(heads[i] for i in seeded), *node.inputs
+    )
+    return dict(zip(wanted, found, strict=True))
+
+
+@composition(
+    no_rule,
+    _while_types,
+    output_count=_carries,
+    state=carried_state,
+    pullback=_pullback,
+    public=False,
+)
+def bounded_while_loop(
+    *operands: Value, bodies: Any, carries: int, max_iterations: int, stateful: int = 0
+) -> Sequence[Value]:
+    """`while_loop`, for at most `max_iterations` trips."""
+    return _repeat(operands, bodies, max_iterations)

@@ -1,0 +1,152 @@
+"""From a graph of primitives to statements. Views become the strides with which others read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from symgrad.ir import primitives
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.layout import Layout
+from symgrad.ir.ops.sources import iota
+from symgrad.ir.primitives import Primitive
+from symgrad.ir.types import Ints
+from symgrad.passes.fusion.statements import Access, Buffer, Statement
+
+
+def _whole(buffer: Buffer) -> Access:
+    return Access(buffer, Layout.dense(buffer.shape))
+
+
+class Listing:
+    """Statements in an order in which they can run, and a buffer of its own for each result."""
+
+    def __init__(self, results: Sequence[Value]) -> None:
+        self.statements: list[Statement] = []
+        self.sources: dict[Value, Buffer] = {}
+        self._homes: dict[Value, Access] = {}
+        for node in toposort(results):
+            self._add(node)
+        self.results: list[Buffer] = []
+        claimed: set[Buffer] = set()
+        for value in results:
+            buffer = self._dense(value)
+            if buffer.source or buffer in claimed:
+                buffer = self._copied(value)
+            claimed.add(buffer)
+            self.results.append(buffer)
+
+    def _add(self, node: Node) -> None:
+        op = node.op
+        assert isinstance(op, Primitive)
+        if isinstance(op, primitives.View):
+            buffer, layout = self._homes[node.inputs[0]]
+            if (viewed := op.restride(layout, node)) is None:
+                buffer, viewed = self._copied(node.inputs[0]), Layout.dense(node.out.shape)
+            self._homes[node.out] = Access(buffer, viewed)
+            return
+        source = node if isinstance(op, primitives.Source) else None
+        for value in node.outputs:
+            self._homes[value] = _whole(Buffer(value.shape, value.dtype, source))
+        if source:
+            self.sources[node.out] = self._homes[node.out].buffer
+        else:
+            self._compute(node, op)
+
+    def _compute(self, node: Node, op: Primitive) -> None:
+        reads = [self._homes[value] for value in node.inputs]
+        buffer, whole = out = self._homes[node.out]
+        shape = whole.shape
+        match op:
+            case primitives.Elementwise():
+                self._loops(node, op, shape, [_broadcast(each, shape) for each in reads], out)
+            case primitives.Cumulation():
+                self._loops(node, op, shape, reads, out, (node.attrs["axis"],))
+            case primitives.Reduction():
+                shape = node.inputs[0].shape
+                self._loops(node, op, shape, reads, _broadcast(out, shape), node.attrs["axes"])
+            case primitives.Assembly():
+                for read, part in zip(reads, op.parts(whole, node), strict=True):
+                    self._loops(node, None, part.shape, [read], Access(buffer, part))
+            case primitives.Gather():
+                table, layout = (
+                    reads[0] if not _is_counter(reads[0]) else _whole(self._copied(node.inputs[0]))
+                )
+                picked = Access(table, layout.indexed(node.attrs["axis"], shape))
+                self._loops(node, op, shape, [picked, _broadcast(reads[1], shape)], out)
+            case primitives.Scatter():
+                self._loops(node, None, shape, reads[:1], out)
+                shape = node.inputs[-1].shape
+                targets = (
+                    op.targets(whole, node)
+                    if op.targets
+                    else whole.indexed(node.attrs["axis"], shape)
+                )
+                reads = [_broadcast(each, shape) for each in reads[1:]]
+                self._loops(node, op, shape, reads, Access(buffer, targets))
+            case primitives.Contraction():
+                self.statements.append(_product(node, op, reads[0], reads[1], out))
+            case primitives.Routine():
+                runs = math.prod(node.inputs[0].shape[: -op.core_rank])
+                buffers = [*map(self._dense, node.inputs), buffer]
+                *reads, out = (Access(b, Layout.dense((runs, b.size // runs))) for b in buffers)
+                self._loops(node, op, (runs,), reads, out)
+            case _:
+                operands = tuple(_whole(self._dense(value)) for value in node.inputs)
+                results = tuple(self._homes[value] for value in node.outputs)
+                self.statements.append(Statement(node, op, (), operands, results))
+
+    def _dense(self, value: Value) -> Buffer:
+        """A buffer that holds a value in row-major order, and nothing else."""
+        buffer, layout = home = self._homes[value]
+        is_whole = layout == Layout.dense(value.shape) and buffer.size == value.size
+        return buffer if is_whole and not _is_counter(home) else self._copied(value)
+
+    def _copied(self, value: Value) -> Buffer:
+        buffer = Buffer(value.shape, value.dtype)
+        self._loops(value.node, None, value.shape, [self._homes[value]], _whole(buffer))
+        return buffer
+
+    def _loops(
+        self,
+        node: Node,
+        op: Primitive | None,
+        shape: Ints,
+        reads: list[Access],
+        write: Access,
+        folded: Ints = (),
+    ) -> None:
+        if 0 in shape:
+            return
+        kept = tuple(axis for axis, length in enumerate(shape) if length != 1)
+        *reads, write = (
+            Access(buffer, layout.transposed((*kept, *range(len(shape), len(layout.shape)))))
+            for buffer, layout in (*reads, write)
+        )
+        folded = tuple(position for position, axis in enumerate(kept) if axis in folded)
+        loops = tuple(shape[axis] for axis in kept)
+        self.statements.append(Statement(node, op, loops, (*reads,), (write,), folded))
+
+
+def _is_counter(access: Access) -> bool:
+    """A counter is its own index: it has no address until it is copied."""
+    return access.buffer.source is not None and access.buffer.source.op is iota
+
+
+def _broadcast(access: Access, shape: Ints) -> Access:
+    return Access(access.buffer, access.layout.broadcast(shape))
+
+
+def _product(node: Node, op: Primitive, lhs: Access, rhs: Access, out: Access) -> Statement:
+    *batch, rows, depth = lhs.layout.shape
+    shape = (*batch, rows, rhs.layout.shape[-1], depth)
+
+    def spread(access: Access, absent: int) -> Access:
+        """Over rows, columns and depth, of which each matrix lacks one."""
+        *strides, down, across = access.layout.strides
+        inner = [across, down] if absent == 0 else [down, across]
+        inner.insert(absent, 0)
+        return Access(access.buffer, Layout(shape, (*strides, *inner), access.layout.offset))
+
+    folded = (*node.attrs.get("axes", ()), len(shape) - 1)
+    return Statement(node, op, shape, (spread(lhs, 1), spread(rhs, 0)), (spread(out, 2),), folded)

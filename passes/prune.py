@@ -1,0 +1,63 @@
+"""Dead-code elimination through loops and branches: unread outputs go, and what only they need."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from symgrad.ir.body import Body
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.ops.control import loop
+from symgrad.ir.primitives import Control
+
+
+def prune_control_flow(results: Sequence[Value]) -> list[Value]:
+    nodes = toposort(results)
+    if not any(isinstance(node.op, Control) for node in nodes):
+        return list(results)
+    live = set(results)
+    pruned: dict[Node, tuple[Node, list[bool]]] = {}
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.outputs):
+            wanted = [value in live for value in node.outputs]
+            pruned[node] = (
+                _narrowed(node, wanted) if isinstance(node.op, Control) else (node, wanted)
+            )
+            live.update(pruned[node][0].inputs)
+    replaced: dict[Value, Value] = {}
+    for node, (narrow, kept) in reversed(pruned.items()):
+        rebuilt = narrow.with_inputs([replaced[value] for value in narrow.inputs])
+        replaced.update(zip(compress(node.outputs, kept), rebuilt.outputs, strict=True))
+    return [replaced[value] for value in results]
+
+
+def _restricted(body: Body, wanted: list[bool]) -> tuple[Body, list[bool]]:
+    """The body with only the wanted results, and which of its parameters those need."""
+    results = prune_control_flow(list(compress(body.results, wanted)))
+    reached = {node.out for node in toposort(results)}
+    return Body(body.parameters, (*results,)), [each in reached for each in body.parameters]
+
+
+def _narrowed(node: Node, wanted: list[bool]) -> tuple[Node, list[bool]]:
+    """A node with fewer inputs and outputs, and which of the old outputs it has."""
+    attrs = dict(node.attrs)
+    if node.op is loop:
+        carries, scanned = attrs["carries"], attrs["scanned"]
+        wanted = [wanted[0] or attrs["length"] is None, *wanted[1:]]
+        while True:  # a carried value is live if any live result reads it, trips later
+            body, needed = _restricted(attrs["bodies"][0], wanted)
+            carried = [a or b for a, b in zip(wanted[:carries], needed, strict=False)]
+            if carried == wanted[:carries]:
+                break
+            wanted[:carries] = carried
+        bodies, passed = [body], carried + needed[carries:]
+        attrs |= {"carries": sum(carried), "scanned": sum(passed[carries : carries + scanned])}
+        if not any(passed):
+            return node, [True] * len(wanted)
+        inputs = list(compress(node.inputs, passed))
+    else:
+        bodies, needs = zip(*(_restricted(each, wanted) for each in attrs["bodies"]), strict=True)
+        passed = list(map(any, zip(*needs, strict=True)))
+        inputs = list(compress(node.inputs, [True, *passed]))
+    attrs["bodies"] = tuple(Body((*compress(b.parameters, passed),), b.results) for b in bodies)
+    return node.op.node(
+        (*inputs,), node.roles[: len(inputs)], attrs, node.name, node.origin
+    ), wanted
