@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.types import Shape, TensorType
+from symgrad.ir.shape_rules import replaced
+from symgrad.ir.types import Dim, Shape, TensorType
+
+
+class _NamedAxis(NamedTuple):
+    value: Value
+    position: int
+    is_overridden: bool
 
 
 class Inference:
@@ -44,7 +52,7 @@ class Inference:
                 self._watchers[slot].append(position)
         self._pending = list(range(len(self.nodes)))
         self._queued = set(self._pending)
-        self._named_axes = _named_axes(self.variables, shapes)
+        self._named_axes = _named_axes(self.nodes, shapes)
         self._solve()
 
     def _slot(self, value: Value) -> Slot:
@@ -68,7 +76,7 @@ class Inference:
         self._solve()
 
     def default_dtypes(self, nodes: Iterable[Node]) -> None:
-        """Gives each of `nodes` in turn its default dtype, unless by then something has fixed one."""
+        """Gives each node in turn its default dtype, unless by then something has fixed one."""
         for node in nodes:
             for value in node.outputs:
                 slot = self._slots[value]
@@ -123,16 +131,29 @@ class Inference:
             self._wake(slot, done=position)
 
     def _bind_names(self) -> None:
-        """Once a named dimension has a length in one variable, it has it in those that lack one."""
-        for places in self._named_axes:
-            slots = [(self._slots[value], axis) for value, axis in places]
-            lengths = (slot.shape[axis] for slot, axis in slots if slot.shape)
+        """Once a named dimension has a length in one place, it has it in all."""
+        for name, axes in self._named_axes.items():
+            # An override is heard only if no declaration speaks, and is never contradicted.
+            lengths = (self._length(each) for each in sorted(axes, key=lambda a: a.is_overridden))
             length = next((dim for dim in lengths if isinstance(dim, int)), None)
-            for slot, axis in slots:
-                if length is not None and slot.shape and not isinstance(slot.shape[axis], int):
-                    slot.shape = (*slot.shape[:axis], length, *slot.shape[axis + 1 :])
-                    slot.changed = True
-                    self._wake(slot)
+            if length is not None:
+                for each in axes:
+                    self._bind_name(name, each, length)
+
+    def _length(self, axis: _NamedAxis) -> Dim:
+        shape = self._slots[axis.value].shape
+        return shape[axis.position] if shape else None
+
+    def _bind_name(self, name: str, axis: _NamedAxis, length: Dim) -> None:
+        slot = self._slots[axis.value]
+        if slot.shape is None or (axis.is_overridden and isinstance(self._length(axis), int)):
+            return
+        try:
+            slot.learn_shape(replaced(slot.shape, axis.position, length))
+        except Clash as clash:
+            problem = f"the dimension {name!r} is {length} elsewhere: {clash}"
+            raise graph_error(problem, axis.value.node.origin) from None
+        self._wake(slot)
 
 
 def _overridden(node: Node, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> Attrs:
@@ -140,22 +161,21 @@ def _overridden(node: Node, shapes: Mapping[str, Shape], dtypes: Mapping[str, DT
     if node.name in shapes:
         attrs["shape"] = shapes[node.name]
         if isinstance(init := attrs["init"], np.ndarray):
-            attrs["init"] = init if init.shape == attrs["shape"] else None
+            attrs["init"] = np.zeros((), init.dtype)  # which fits any shape, and keeps its dtype
     return attrs
 
 
-def _named_axes(
-    variables: Iterable[Node], shapes: Mapping[str, Shape]
-) -> list[list[tuple[Value, int]]]:
-    """For each dimension's name, the axes of variables that were declared with it."""
-    places: defaultdict[str, list[tuple[Value, int]]] = defaultdict(list)
-    for node in variables:
-        declared = node.attrs["shape"] or ()
-        if len(shapes.get(node.name, declared)) == len(declared):
-            for axis, dim in enumerate(declared):
+def _named_axes(nodes: Iterable[Node], shapes: Mapping[str, Shape]) -> dict[str, list[_NamedAxis]]:
+    """For each dimension's name, the axes of variables and filled tensors declared with it."""
+    axes: defaultdict[str, list[_NamedAxis]] = defaultdict(list)
+    for node in nodes:
+        declared = () if node.inputs else node.attrs.get("shape") or ()
+        override = shapes.get(node.name) if node.op is variable else None
+        if override is None or len(override) == len(declared):
+            for position, dim in enumerate(declared):
                 if isinstance(dim, str):
-                    places[dim].append((node.out, axis))
-    return list(places.values())
+                    axes[dim].append(_NamedAxis(node.out, position, override is not None))
+    return axes
 
 
 def infer(
