@@ -22,6 +22,10 @@ def verify(outputs: Sequence[Value], lowered: bool = False) -> None:
 
 
 def _verify_node(node: Node, lowered: bool) -> None:
+    if len(node.roles) != len(node.inputs):
+        raise Clash(f"it has {len(node.roles)} roles for {len(node.inputs)} inputs")
+    if len(node.outputs) != (count := node.op.output_count(node.attrs)):
+        raise Clash(f"it has {len(node.outputs)} outputs, not {count}")
     for value in node.outputs:
         if not value.type.is_complete:
             raise Clash(f"the type {value.type} is incomplete")
