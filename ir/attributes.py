@@ -30,6 +30,6 @@ def exact_key(attribute: Any) -> Hashable:
         return struct.pack("d", attribute)
     if isinstance(attribute, Mapping):
         return tuple((name, exact_key(value)) for name, value in attribute.items())
-    if isinstance(attribute, tuple):
+    if isinstance(attribute, tuple | list):
         return tuple(map(exact_key, attribute))
     return repr(attribute)
