@@ -2,54 +2,105 @@
 
 from __future__ import annotations
 
-from typing import Any
+import numbers
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
-from symgrad.ir.types import Shape
-from symgrad.runtime.buffers import conform
+from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.runtime.buffers import checked_size, conform
+
+NamedLengths: TypeAlias = dict[str, tuple[int, str]]
+"""The length of each named dimension, and the input that gave it."""
+
+
+class ArgumentType(NamedTuple):
+    """All that a specialisation depends on of one argument."""
+
+    name: str
+    shape: Ints
+    dtype: DType | None = None
+    """None where the graph has settled the dtype, so that the argument will be cast."""
+    is_weak: bool = False
+    """Lists and Python numbers are: they give their dtype only if nothing else does."""
+
+    def __str__(self) -> str:
+        return f"{self.name!r}: {TensorType(self.shape, self.dtype) if self.dtype else self.shape}"
+
+
+def has_dtype(data: Any) -> bool:
+    return hasattr(data, "dtype")
 
 
 def as_array(name: str, data: Any) -> Array:
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        raise InputError(f"{name!r} has masked elements: fill them first")
+    array = as_exact_array(name, data)
+    return cast_array(name, array, own_dtype(name, array)) if array.dtype.kind == "O" else array
+
+
+def as_exact_array(name: str, data: Any) -> Array:
+    """Real numbers, for `cast_array`. They stay Python objects if no dtype holds them all."""
     try:
         array = np.asarray(data)
-        if array.dtype.kind == "O" and data is not None:  # such as fractions, or huge integers
-            array = np.array([element + 0.0 for element in array.flat], float).reshape(array.shape)
     except (TypeError, ValueError, OverflowError, RuntimeError) as problem:
         raise InputError(f"{name!r} is not an array of numbers: {problem}") from None
-    if array.dtype.kind not in "biuf":
-        held = "None" if data is None else f"elements of type {array.dtype}"
+    if hasattr(data, "mask") and np.ma.is_masked(data):  # only then, as np.ma is slow to import
+        raise InputError(f"{name!r} has masked elements: fill them first")
+    if array.dtype.kind == "O":
+        _check_objects(name, array)
+    elif array.dtype.kind not in "biuf":
+        held = "text" if array.dtype.kind in "SUT" else array.dtype
         raise InputError(f"{name!r} must hold real numbers, not {held}")
+    elif isinstance(data, list | tuple) and _may_have_rounded_integers(array):
+        return np.array(data, object)
     return array
 
 
+def _check_objects(name: str, objects: Array) -> None:
+    checked_size(objects.shape, DType.float64)
+    for element in objects.flat:
+        if not isinstance(element, numbers.Real | np.bool_):
+            held = "None" if element is None else type(element).__name__
+            raise InputError(f"{name!r} must hold real numbers, not {held}")
+
+
+def _may_have_rounded_integers(array: Array) -> bool:
+    return array.dtype == np.float64 and bool((np.abs(array) >= 2**53).any())
+
+
 def own_dtype(name: str, array: Array) -> DType:
+    dtype = np.array(array.tolist()).dtype if array.dtype.kind == "O" else array.dtype
     try:
-        return as_dtype(array.dtype)
+        return DType.float64 if dtype.kind == "O" else as_dtype(dtype)
     except ValueError as problem:
         raise InputError(f"{name!r}: {problem}") from None
 
 
-def as_dtype_array(name: str, array: Array, dtype: DType) -> Array:
-    """Floats may round, but no integer may lose a fraction or wrap round."""
-    if not dtype.is_float and array.size and not np.can_cast(array.dtype, dtype.numpy):
-        low, high = dtype.limits
-        if array.dtype.kind == "f" and not np.array_equal(array, np.trunc(array)):
-            raise InputError(f"{name!r} must be {dtype}, but holds numbers that are not whole")
-        if array.min().item() < low or array.max().item() > high:
-            raise InputError(f"{name!r} must be {dtype}, but holds numbers outside its range")
-    with np.errstate(over="ignore"):
+def cast_array(name: str, array: Array, dtype: DType) -> Array:
+    """A dense array of `dtype`. Floats may round, but no integer may lose a fraction or wrap."""
+    checked_size(array.shape, dtype)  # a broadcast view may stand for more than memory holds
+    if array.dtype == dtype.numpy:
         return conform(array, dtype)
+    with np.errstate(all="ignore"):
+        if not dtype.is_float and array.size and not np.can_cast(array.dtype, dtype.numpy):
+            _check_exact(name, array, dtype)
+        try:
+            return conform(array, dtype)
+        except OverflowError:
+            raise InputError(f"{name!r} holds an integer too large for {dtype}") from None
 
 
-def check_shape(
-    name: str, actual: tuple[int, ...], expected: Shape | None, named: dict[str, tuple[int, str]]
-) -> None:
-    """`named` gathers the length of each named dimension, and the input that gave it."""
+def _check_exact(name: str, array: Array, dtype: DType) -> None:
+    if array.dtype.kind in "fO" and np.any(array % 1 != 0):
+        raise InputError(f"{name!r} must be {dtype}, but holds numbers that are not whole")
+    low, high = dtype.limits
+    if int(array.min()) < low or int(array.max()) > high:
+        raise InputError(f"{name!r} must be {dtype}, but holds numbers outside its range")
+
+
+def check_shape(name: str, actual: Ints, expected: Shape | None, named: NamedLengths) -> None:
+    """Also adds to `named`, and holds `actual` to what is there already."""
     if expected is None:
         return
     if len(actual) != len(expected) or any(

@@ -5,199 +5,143 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from symgrad.arguments import as_array, check_shape, own_dtype
-from symgrad.ir.dtypes import Array
+from symgrad.arguments import ArgumentType, NamedLengths, check_shape
 from symgrad.ir.errors import GraphError, InputError
-from symgrad.ir.graph import Node, Value
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import ensure_like
-from symgrad.ir.ops.sources import variable
+from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
-from symgrad.ir.types import TensorType, is_static
+from symgrad.ir.types import TensorType
+from symgrad.parameter_types import assume_parameter, default_to_scalars, make_parameters
 from symgrad.params import Parameter
 from symgrad.passes.inference import Inference, require_complete
-from symgrad.symbol import Symbol, named_variables, operand, value_of
+from symgrad.symbol import Symbol, named_variables, variable_of, weak_operand
 
 
 class Definition:
+    outputs: Sequence[Value]
+    updates: dict[str, Value]
+    """The next values of parameters, by name."""
+    variables: dict[str, Node]
+    positional: list[str]
+    """The variables that may be passed by position, in order."""
+    parameters: dict[str, Parameter]
+    required: list[str]
+    """The variables that every call must give."""
+    types: dict[str, TensorType]
+    """What is known of each variable before any call."""
+
     def __init__(
         self,
         outputs: Sequence[Value],
-        inputs: Iterable[Symbol | str] | None,
+        inputs: Sequence[Symbol | str],
         updates: Mapping[Symbol, Any],
         shared: Mapping[str, Parameter],
         given: Mapping[str, Any],
     ) -> None:
         """`shared` parameters are another function's; `given` ones are first values."""
-        listed = [
-            each if isinstance(each, str) else _variable(each, "an input") for each in inputs or ()
-        ]
-        targets = [_variable(target, "what is updated") for target in updates]
-        self._outputs = outputs
-        self._updates = {
-            str(target.name): _update(target, value)
-            for target, value in zip(targets, updates.values(), strict=True)
-        }
-        unused = [each.out for each in listed if isinstance(each, Node)]
-        self.variables = named_variables([*outputs, *self._updates.values(), *unused])
-        self.positional = [str(each if isinstance(each, str) else each.name) for each in listed]
-        for name in (*self.positional, *given):
+        listed = [variable_of(each, "an input").out for each in inputs if not isinstance(each, str)]
+        changes = _changes(outputs, updates)
+        updated, next_values = [old.node for old in changes], changes.values()
+        self.outputs = outputs
+        self.updates = {node.name: new for node, new in zip(updated, next_values, strict=True)}
+        self._results = [*outputs, *next_values]
+        self.variables = named_variables([*self._results, *listed])
+        self.positional = [each if isinstance(each, str) else each.name for each in inputs]
+        self._check_names([*self.positional, *given])
+
+        self.parameters = make_parameters(self._bare_inference(), shared, given)
+        for node in updated:
+            if node.name not in self.parameters:
+                problem = f"only a parameter can be updated: give {node.name!r} an init"
+                raise graph_error(problem, node.origin)
+        in_order = dict.fromkeys([*self.positional, *self.variables])
+        self.required = [name for name in in_order if name not in self.parameters]
+        inference = self._inference()
+        self.types = {name: inference.type_of(node.out) for name, node in self.variables.items()}
+
+    def declared_step(self) -> Step:
+        """The step, where declarations leave no shape open."""
+        return self._step(self._inference(), self.required)
+
+    def specialised_step(self, arguments: Sequence[ArgumentType]) -> Step:
+        """The step for these arguments. A parameter among them stands in for the stored one."""
+        inference = self._inference()
+        self._check_shapes(inference, arguments)
+        try:
+            self._assume(inference, arguments)
+        except GraphError as problem:
+            passed = ", ".join(map(str, arguments))
+            raise InputError(f"the arguments ({passed}) do not fit the graph: {problem}") from None
+        return self._step(inference, [argument.name for argument in arguments])
+
+    def _check_names(self, names: Iterable[str]) -> None:
+        for name in names:
             if name not in self.variables:
                 raise InputError(f"there is no variable {name!r}; there are {list(self.variables)}")
         if len(set(self.positional)) < len(self.positional):
             raise InputError(f"inputs {self.positional} list a variable twice")
 
-        self.parameters = self._make_parameters(shared, given)
-        for target in targets:
-            if target.name not in self.parameters:
-                problem = f"only a parameter can be updated: give {target.name!r} an init"
-                raise graph_error(problem, target.origin)
-        rest = [n for n in self.variables if n not in self.parameters and n not in self.positional]
-        self.arguments = [*(n for n in self.positional if n not in self.parameters), *rest]
-        """The names of the inputs that every call must give."""
-        inference = self._infer()
-        self.types = {name: inference.type_of(node.out) for name, node in self.variables.items()}
-        """What is known of each variable before any call."""
+    def _bare_inference(self) -> Inference:
+        return Inference([*(node.out for node in self.variables.values()), *self._results])
 
     def _inference(self) -> Inference:
-        variables = [node.out for node in self.variables.values()]
-        return Inference([*variables, *self._outputs, *self._updates.values()])
-
-    def _infer(self) -> Inference:
-        inference = self._inference()
-        inference.assume(
-            (self.variables[name].out, each.type) for name, each in self.parameters.items()
-        )
+        """All that the graph says, and its parameters as they are now."""
+        inference = self._bare_inference()
+        for name, parameter in self.parameters.items():
+            assume_parameter(inference, self.variables[name], parameter.type)
         return inference
 
-    def _make_parameters(
-        self, shared: Mapping[str, Parameter], given: Mapping[str, Any]
-    ) -> dict[str, Parameter]:
-        """Settles each one's dtype now, and makes its value too if its shape is known."""
-        inits = {name: node.attrs["init"] for name, node in self.variables.items()}
-        inits |= {name: as_array(name, value).copy() for name, value in given.items()}
-        nodes = {
-            n: node for n, node in self.variables.items() if n in shared or inits[n] is not None
-        }
-        inference = self._inference()
-        for name, node in nodes.items():
-            if name in shared or name in given:
-                known = shared[name].type if name in shared else TensorType(inits[name].shape)
-                _assume_parameter(inference, node, known)
-        for name in given:
-            if inference.type_of(nodes[name].out).dtype is None:
-                inference.assume(
-                    [(nodes[name].out, TensorType(dtype=own_dtype(name, inits[name])))]
-                )
-        inference.use_initial_dtypes()
-        inference.default_dtypes(nodes.values())
-        if all(
-            inference.type_of(self.variables[n].out).shape is not None for n in inits.keys() - nodes
-        ):
-            _default_to_scalars(inference, nodes.values())
+    def _check_shapes(self, inference: Inference, arguments: Sequence[ArgumentType]) -> None:
+        """Finds what inference would, but can name the argument at fault."""
+        named: NamedLengths = {}
+        for name, shape, *_ in arguments:
+            check_shape(name, shape, inference.type_of(self.variables[name].out).shape, named)
 
-        parameters = {}
-        for name, node in nodes.items():
-            shape, dtype = inference.type_of(node.out)
-            assert dtype is not None
-            parameters[name] = shared.get(name) or Parameter(name, dtype, inits[name])
-            if is_static(shape):
-                parameters[name].create(shape)  # type: ignore[arg-type]
-        return parameters
+    def _assume(self, inference: Inference, arguments: Sequence[ArgumentType]) -> None:
+        """Weak dtypes come last, and each only if nothing before it has decided."""
+        inference.assume(
+            (self.variables[name].out, TensorType(shape, None if is_weak else dtype))
+            for name, shape, dtype, is_weak in arguments
+        )
+        for name, _, dtype, _ in arguments:
+            if inference.type_of(value := self.variables[name].out).dtype is None:
+                inference.assume([(value, TensorType(dtype=dtype))])
 
-    def specialise(
-        self, arrays: Mapping[str, Array], loose: Iterable[str] = ()
-    ) -> tuple[Step, list[str]]:
-        """The step for these arguments, in their order, and the names of its parameters.
-
-        A parameter among the arguments stands in for the stored one, which is left alone. `loose`
-        arguments came as lists or numbers, so they give their dtype only if nothing else does.
-        """
-        inference = self._infer()
-        named: dict[str, tuple[int, str]] = {}
-        for name, parameter in self.parameters.items():
-            if parameter.storage is not None:
-                check_shape(
-                    name, parameter.storage.shape, self.variables[name].attrs["shape"], named
-                )
-        for name, array in arrays.items():
-            for expected in (
-                self.variables[name].attrs["shape"],
-                inference.type_of(self.variables[name].out).shape,
-            ):
-                check_shape(name, array.shape, expected, named)
-        undecided = [name for name in arrays if self.types[name].dtype is None]
-        try:
-            inference.assume(
-                (self.variables[n].out, TensorType(a.shape)) for n, a in arrays.items()
-            )
-            inference.assume(
-                (self.variables[name].out, TensorType(dtype=own_dtype(name, arrays[name])))
-                for name in undecided
-                if name not in loose
-            )
-            for name in undecided:
-                if inference.type_of(value := self.variables[name].out).dtype is None:
-                    inference.assume([(value, TensorType(dtype=own_dtype(name, arrays[name])))])
-        except GraphError as problem:
-            passed = ", ".join(f"{name!r}: {a.dtype}{list(a.shape)}" for name, a in arrays.items())
-            raise InputError(f"the arguments ({passed}) do not fit the graph: {problem}") from None
-        return self._step(inference, list(arrays))
-
-    def declared_step(self) -> tuple[Step, list[str]]:
-        """As `specialise`, where declarations leave nothing open."""
-        return self._step(self._infer(), self.arguments)
-
-    def _step(self, inference: Inference, arguments: list[str]) -> tuple[Step, list[str]]:
-        _default_to_scalars(inference, (self.variables[name] for name in self.parameters))
+    def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
+        default_to_scalars(inference, (self.variables[name] for name in self.parameters))
         inference.settle_dtypes()
         require_complete(inference)
-        values = inference.typed_outputs()
-        typed = dict(zip(self.variables, values, strict=False))
-        results = values[len(typed) :]
-        outputs, next_values = results[: len(self._outputs)], results[len(self._outputs) :]
-        stored = {
-            name: i for i, name in enumerate(n for n in self.parameters if n not in arguments)
-        }
-        updates = {
-            stored[n]: v for n, v in zip(self._updates, next_values, strict=True) if n in stored
-        }
-        step = Step(
-            [typed[name] for name in arguments],
-            [typed[name] for name in stored],
-            [*outputs, *updates.values()],
-            (*updates,),
+        typed = iter(inference.typed_outputs())
+        variables = {name: next(typed) for name in self.variables}
+        outputs = [next(typed) for _ in self.outputs]
+        next_values = dict(zip(self.updates, typed, strict=True))
+        stored = [name for name in self.parameters if name not in arguments]
+        updates = {i: next_values[name] for i, name in enumerate(stored) if name in next_values}
+        return Step(
+            arguments=[variables[name] for name in arguments],
+            parameters=[variables[name] for name in stored],
+            results=[*outputs, *updates.values()],
+            updated=tuple(updates),
         )
-        return step, list(stored)
 
 
-def _variable(symbol: Symbol, role: str) -> Node:
-    if not isinstance(symbol, Symbol):
-        raise TypeError(f"{role} must be a variable, not {type(symbol).__name__}")
-    node = value_of(symbol).node
-    if node.op is not variable:
-        raise graph_error(f"{role} must be a variable, not a {node.op.name}", node.origin)
-    return node
+def _changes(outputs: Sequence[Value], updates: Mapping[Symbol, Any]) -> dict[Value, Value]:
+    """The next value of each variable that `updates` lists, or that an operator mutates."""
+    listed = {}
+    for symbol, value in updates.items():
+        node = variable_of(symbol, "what is updated")
+        listed[node.out] = _next_value(node, value)
+    mutated = state_changes(toposort([*outputs, *listed.values()]))
+    for old in listed.keys() & mutated.keys():
+        problem = f"{old.node.name!r} is among the updates, and is also mutated here"
+        raise graph_error(problem, mutated[old].node.origin)
+    return listed | {old: _next_value(old.node, new) for old, new in mutated.items()}
 
 
-def _update(target: Node, value: Any) -> Value:
-    arguments = {"data": operand(value), "like": target.out}
-    return ensure_like.build(arguments, f"update of {target.name}").out
-
-
-def _assume_parameter(inference: Inference, node: Node, given: TensorType) -> None:
-    expected = inference.type_of(node.out)
-    try:
-        inference.assume([(node.out, given)])
-    except GraphError as problem:
-        message = f"parameter {node.name!r} is {given}, but the graph needs {expected}: {problem}"
-        raise InputError(message) from None
-
-
-def _default_to_scalars(inference: Inference, parameters: Iterable[Node]) -> None:
-    """A parameter that starts as a number is a scalar, unless something has given it a shape."""
-    for node in parameters:
-        if np.isscalar(node.attrs["init"]) and inference.type_of(node.out).shape is None:
-            inference.assume([(node.out, TensorType(()))])
+def _next_value(parameter: Node, value: Any) -> Value:
+    if value is None:
+        raise TypeError(f"the update of {parameter.name!r} is None, not a symbol")
+    arguments = {"data": weak_operand(value), "like": parameter.out}
+    return ensure_like.build(arguments, f"update of {parameter.name}").out

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from symgrad.arguments import as_array, as_dtype_array
-from symgrad.compiler.targets import Runner, find_target
+from symgrad.arguments import ArgumentType, as_exact_array, cast_array, has_dtype, own_dtype
+from symgrad.compiler.targets import find_target
 from symgrad.definition import Definition
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
-from symgrad.params import Params, shared_by
+from symgrad.params import Params, Store, name_of, store_behind
 from symgrad.runtime.executable import Call
 from symgrad.symbol import Symbol, is_group, values_of
 
 _MAX_SPECIALISATIONS = 64  # each holds an arena; the least recently used is dropped
+_MAX_RECENT = 4  # each one that declines a call has cost about a tenth of a microsecond
+
+_Signature: TypeAlias = tuple[ArgumentType, ...]
 
 
-class _Specialisation(NamedTuple):
-    runner: Runner
-    dtypes: list[DType]
+@dataclass(frozen=True, slots=True)
+class _Specialisation:
+    call: Call
+    failures: Sequence[Callable[[], Exception]]
+    dtypes: Sequence[DType]
+    positions: int
+    """How many of the first arguments the user may pass by position."""
 
-
-def _decline(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return NotImplemented
+    def failure(self, status: int) -> Exception:
+        return self.failures[status - 1]()
 
 
 class Function:
@@ -36,21 +43,17 @@ class Function:
     """
 
     def __init__(
-        self, definition: Definition, params: Params, target: str, single_output: bool
+        self, definition: Definition, store: Store, target: str, single_output: bool
     ) -> None:
-        self._definition, self._params, self._single_output = definition, params, single_output
-        self._target, self._compile = target, find_target(target)
-        _, self._lock = shared_by(params)
-        self._specialisations: dict[Hashable, _Specialisation] = {}
-        self._latest: Call = _decline
-        self._failures = Runner(_decline).failures
-        names = definition.arguments
-        self._by_position = sum(a == b for a, b in zip(definition.positional, names, strict=False))
-        if all(definition.types[name].is_complete for name in names):
-            types = [definition.types[name] for name in names]
-            key = tuple((name, t.shape, t.dtype) for name, t in zip(names, types, strict=True))
-            with self._lock:
-                self._specialisations[key] = self._build(*definition.declared_step(), names)
+        self._definition, self._target, self._single_output = definition, target, single_output
+        self._params, self._lock = Params(store), store.lock
+        self._result_type = np.ndarray if single_output else list
+        self._specialisations: dict[_Signature, _Specialisation] = {}  # the latest comes last
+        self._recent: Sequence[_Specialisation] = ()  # the latest comes first
+        if all(definition.types[name].is_complete for name in definition.required):
+            step = definition.declared_step()
+            signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
+            self._remember(signature, self._build(step))
 
     @property
     def params(self) -> Params:
@@ -62,70 +65,108 @@ class Function:
         return self._target
 
     def __repr__(self) -> str:
-        listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.arguments)
+        listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)
         return f"<Function ({', '.join(listed)}) on {self._target}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a function cannot be pickled or copied: keep its symbols and dict(params)")
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
-            # Most calls are just like the last one, and native code checks that far sooner.
-            result = (
-                self._latest(args, kwargs) if len(args) <= self._by_position else NotImplemented
-            )
-            if result is NotImplemented:
-                result = self._convert_and_call(self._bind(args, kwargs))
-            if type(result) is int:
-                raise self._failures[result - 1]()
-        return result
+        # `with` would add a fifth to a small call. Acquiring inside the `try` leaves no gap for an
+        # interrupt; if one ends the wait itself, the lock is another thread's and refuses release.
+        try:
+            self._lock.acquire()
+            # Most calls are just like a recent one, and native code checks that far sooner.
+            for recent in self._recent:
+                if len(args) <= recent.positions:
+                    result = recent.call(args, kwargs)
+                    if type(result) is self._result_type:
+                        return result
+                    if result is not NotImplemented:
+                        raise recent.failure(result)
+            return self._convert_and_call(self._bind(args, kwargs))
+        finally:
+            try:  # noqa: SIM105  (free, unlike contextlib.suppress)
+                self._lock.release()
+            except RuntimeError:
+                pass
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The arguments by name: the usual ones in order, and then any parameters' stand-ins."""
+        """The arguments by name, in an order that does not depend on how they were passed."""
         definition = self._definition
-        if len(args) > len(definition.positional):
-            if not definition.positional:
-                raise InputError(
-                    f"pass {definition.arguments} by name, or give compile an order as inputs"
-                )
-            raise InputError(f"{len(args)} arguments are too many for {definition.positional}")
-        given = dict(zip(definition.positional, args, strict=False))
+        positional, required = definition.positional, definition.required
+        if args and not positional and required:
+            raise InputError(f"pass {required} by name, or give compile an order as inputs")
+        if len(args) > len(positional):
+            raise InputError(f"{len(args)} arguments are too many for the inputs {positional}")
+        given = dict(zip(positional, args, strict=False))
         for name in kwargs:
             if name in given:
                 raise InputError(f"{name!r} is given both by position and by name")
             if name not in definition.variables:
-                raise InputError(
-                    f"there is no input {name!r}; the inputs are {definition.arguments}"
-                )
+                raise InputError(f"there is no input {name!r}; the inputs are {required}")
         given |= kwargs
-        if missing := [name for name in definition.arguments if name not in given]:
+        if missing := [name for name in required if name not in given]:
             raise InputError(f"missing input {', '.join(map(repr, missing))}")
-        stand_ins = sorted(given.keys() & definition.parameters.keys())
-        return {name: given[name] for name in (*definition.arguments, *stand_ins)}
+        return {name: given[name] for name in (*positional, *definition.variables) if name in given}
 
-    def _convert_and_call(self, given: dict[str, Any]) -> Any:
-        types = self._definition.types
-        arrays = {name: as_array(name, data) for name, data in given.items()}
-        loose = {
-            name for name, data in given.items() if not isinstance(data, np.ndarray | np.generic)
-        }
-        key = tuple(
-            (name, array.shape, types[name].dtype or (array.dtype, name in loose))
-            for name, array in arrays.items()
-        )
-        found = self._specialisations.pop(key, None)
-        found = found or self._build(*self._definition.specialise(arrays, loose), list(arrays))
-        self._specialisations[key] = found
+    def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
+        arrays = {name: as_exact_array(name, data) for name, data in given.items()}
+        signature = tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
+        if known := self._specialisations.get(signature):
+            self._remember(signature, known)
+            return _run(known, arrays)
+        return self._specialise_and_call(signature, arrays)
+
+    def _type_of(self, name: str, array: Array, data: Any) -> ArgumentType:
+        if self._definition.types[name].dtype is not None:
+            return ArgumentType(name, array.shape)
+        return ArgumentType(name, array.shape, own_dtype(name, array), not has_dtype(data))
+
+    def _specialise_and_call(self, signature: _Signature, arrays: Mapping[str, Array]) -> Any:
+        """Parameters that wait for their shapes take them only from a call that succeeds."""
+        waiting = [each for each in self._definition.parameters.values() if each.storage is None]
+        try:
+            specialisation = self._build(self._definition.specialised_step(signature))
+            result = _run(specialisation, arrays)
+        except BaseException:
+            for parameter in waiting:
+                parameter.storage = None
+            raise
+        self._remember(signature, specialisation)
+        return result
+
+    def _build(self, step: Step) -> _Specialisation:
+        parameters = self._definition.parameters
+        storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
+        names = [each.node.name for each in step.arguments]
+        call, failures = find_target(self._target)(step, names, storage, self._single_output)
+        positions = _common_prefix_length(names, self._definition.positional)
+        return _Specialisation(call, failures, [x.dtype for x in step.arguments], positions)
+
+    def _remember(self, signature: _Signature, specialisation: _Specialisation) -> None:
+        self._specialisations.pop(signature, None)
+        self._specialisations[signature] = specialisation
         if len(self._specialisations) > _MAX_SPECIALISATIONS:
             del self._specialisations[next(iter(self._specialisations))]
-        converted = tuple(map(as_dtype_array, arrays, arrays.values(), found.dtypes))
-        self._latest, self._failures = found.runner
-        return self._latest(converted, {})
+        self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
 
-    def _build(self, step: Step, stored: list[str], names: list[str]) -> _Specialisation:
-        parameters = [self._definition.parameters[name] for name in stored]
-        storage = [
-            p.create(value.shape) for p, value in zip(parameters, step.parameters, strict=True)
-        ]
-        runner = self._compile(step, names, storage, self._single_output)
-        return _Specialisation(runner, [value.dtype for value in step.arguments])
+
+def _run(specialisation: _Specialisation, arrays: Mapping[str, Array]) -> Any:
+    converted = tuple(map(cast_array, arrays, arrays.values(), specialisation.dtypes))
+    result = specialisation.call(converted, {})
+    if type(result) is int:
+        raise specialisation.failure(result)
+    return result
+
+
+def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
+    matches = [a == b for a, b in zip(first, second, strict=False)]
+    return [*matches, False].index(False)
+
+
+def definition_of(function: Function) -> Definition:
+    return function._definition
 
 
 def compile(
@@ -146,16 +187,26 @@ def compile(
     Shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
     find_target(target)
-    if params is not None and not isinstance(params, Mapping):
-        raise TypeError(f"params maps names to arrays; it is not a {type(params).__name__}")
-    shared, lock = shared_by(params)
-    given = {} if isinstance(params, Params) else _by_name(params or {})
-    listed = [inputs] if isinstance(inputs, str) else inputs
-    with lock:
-        definition = Definition(values_of(outputs), listed, dict(updates or {}), shared, given)
+    listed = _listed_inputs(inputs)
+    params = _mapping(params, "params maps names to arrays")
+    updates = _mapping(updates, "updates maps parameters to their next values")
+    given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
     single_output = isinstance(outputs, Symbol) and not is_group(outputs)
-    return Function(definition, Params(definition.parameters, lock), target, single_output)
+    shared, lock = store_behind(params)
+    with lock:
+        definition = Definition(values_of(outputs), listed, updates, shared, given)
+        return Function(definition, Store(definition.parameters, lock), target, single_output)
 
 
-def _by_name(params: Mapping[Any, Any]) -> dict[str, Any]:
-    return {key.name if isinstance(key, Symbol) else key: value for key, value in params.items()}
+def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:
+    if inputs is None:
+        return []
+    if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | set | frozenset):
+        raise TypeError(f"inputs lists variables in order, so it cannot be {type(inputs).__name__}")
+    return [inputs] if isinstance(inputs, str) else list(inputs)
+
+
+def _mapping(argument: Mapping[Any, Any] | None, meaning: str) -> Mapping[Any, Any]:
+    if argument is not None and not isinstance(argument, Mapping):
+        raise TypeError(f"{meaning}, so it cannot be {type(argument).__name__}")
+    return {} if argument is None else argument

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
-from symgrad.ir.op import as_value
 from symgrad.ir.printer import graph_text
 from symgrad.ir.types import Dim, Shape, TensorType, as_shape, is_static
 from symgrad.passes import gradient
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, is_group, operand, values_of
+from symgrad.symbol import Symbol, is_group, values_of, weak_operand
 
 __all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_shape"]
 
 Symbols: TypeAlias = Symbol | Iterable[Symbol]
 ListedShape: TypeAlias = list[Dim] | None
+_Parsed = TypeVar("_Parsed")
 
 
 def _listed_shape(known: TensorType) -> ListedShape:
@@ -46,20 +47,20 @@ class Graph:
 
     def __init__(self, symbol: Symbols) -> None:
         self.symbol = symbol if isinstance(symbol, Symbol) else Symbol(values_of(symbol), True)
-        self._attributes: Mapping[str, Any] = {}
+        self._attributes: dict[str, Any] = {}
 
     def apply(self, passes: str | Iterable[str]) -> Graph:
         """A new graph, after `'InferShape'`, `'InferType'` or a list of them."""
         names = [passes] if isinstance(passes, str) else list(passes)
         for name in names:
             if name not in _REPORTS:
-                raise ValueError(f"there is no pass {name!r}; the passes are {', '.join(_REPORTS)}")
+                raise InputError(f"there is no pass {name!r}; the passes are {', '.join(_REPORTS)}")
         inference = infer(values_of(self.symbol))
         types = [inference.type_of(value) for node in inference.nodes for value in node.outputs]
         graph = Graph(self.symbol)
-        graph._attributes = self._attributes
+        graph._attributes |= self._attributes
         for name in names:
-            graph._attributes = {**graph._attributes, **_REPORTS[name](types)}
+            graph._attributes |= _REPORTS[name](types)
         return graph
 
     def json_attr(self, key: str) -> Any:
@@ -75,7 +76,7 @@ def _seeds(grad_ys: Any) -> list[Value | None] | None:
     if grad_ys is None:
         return None
     listed = grad_ys if isinstance(grad_ys, list | tuple | Symbol) else [grad_ys]
-    return [None if seed is None else as_value(operand(seed)) for seed in listed]
+    return [None if seed is None else weak_operand(seed) for seed in listed]
 
 
 def get_gradient_graph(
@@ -103,6 +104,17 @@ def grad(ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = Fal
     return found[0] if isinstance(xs, Symbol) and not is_group(xs) else found
 
 
+def _parsed(specs: Mapping[str, Any], parse: Callable[[Any], _Parsed]) -> dict[str, _Parsed]:
+    parsed = {}
+    for name, spec in specs.items():
+        try:
+            if spec is not None:
+                parsed[name] = parse(spec)
+        except ValueError as problem:
+            raise InputError(f"{name!r}: {problem}") from None
+    return parsed
+
+
 def _inputs_and_outputs(
     graph: Graph | Symbol, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]
 ) -> tuple[list[TensorType], list[TensorType]]:
@@ -116,8 +128,7 @@ def infer_shape(
     graph: Graph | Symbol, /, **shapes: Any
 ) -> tuple[list[ListedShape], list[ListedShape]]:
     """The shapes of the inputs and of the outputs, given those of some variables by name."""
-    given = {name: as_shape(shape) for name, shape in shapes.items() if shape is not None}
-    inputs, outputs = _inputs_and_outputs(graph, given, {})
+    inputs, outputs = _inputs_and_outputs(graph, _parsed(shapes, as_shape), {})
     return list(map(_listed_shape, inputs)), list(map(_listed_shape, outputs))
 
 
@@ -125,6 +136,5 @@ def infer_dtype(
     graph: Graph | Symbol, /, **dtypes: Any
 ) -> tuple[list[str | None], list[str | None]]:
     """The dtypes of the inputs and of the outputs, given those of some variables by name."""
-    given = {name: as_dtype(dtype) for name, dtype in dtypes.items() if dtype is not None}
-    inputs, outputs = _inputs_and_outputs(graph, {}, given)
+    inputs, outputs = _inputs_and_outputs(graph, {}, _parsed(dtypes, as_dtype))
     return list(map(_dtype_name, inputs)), list(map(_dtype_name, outputs))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import abc
 import math
+import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from symgrad import sym
 from symgrad.graph_util import gradients
-from symgrad.ir.errors import GraphError
+from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.conversion import ensure_like
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, apply, value_of, values_of
+from symgrad.symbol import Symbol, apply, value_of, values_of, variable_of
 
 __all__ = ["SGD", "Adam", "Optimizer"]
 
@@ -21,9 +22,13 @@ Updates = dict[Symbol, Symbol]
 
 
 class Optimizer(abc.ABC):
+    """What all optimisers have in common. Their state is in parameters of the compiled step."""
+
     def updates(self, loss: Symbol, params: Iterable[Symbol] | None = None) -> Updates:
         """The next value of each of `params`, by default all trainable ones, and of our state."""
-        weights = _trainable(loss) if params is None else list(sym.Group(params))
+        weights = _trainable(sym.Group(loss)) if params is None else list(sym.Group(params))
+        for weight in weights:
+            variable_of(weight, "what is optimised")
         if not weights:
             raise GraphError("the loss has no trainable parameter: give a float variable an init")
         updates: Updates = {}
@@ -46,9 +51,16 @@ def _trainable(loss: Symbol) -> list[Symbol]:
     return [x for x in loss.list_input_variables("read_only") if is_trainable(value_of(x).node)]
 
 
-def _check_rate(name: str, value: float | Symbol, below: float = math.inf) -> None:
-    if not isinstance(value, Symbol) and not 0 <= value < below:
-        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+def _check_setting(name: str, value: float, below: float = math.inf) -> None:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not 0 <= float(value) < below:
+        raise InputError(f"{name} must be at least 0 and below {below}, not {value}")
+
+
+def _check_learning_rate(lr: float | Symbol) -> None:
+    if not isinstance(lr, Symbol):
+        _check_setting("lr", lr)
 
 
 def _state(weight: Symbol, role: str) -> tuple[Symbol, Symbol]:
@@ -64,7 +76,7 @@ class SGD(Optimizer):
     lr: float | Symbol = 0.01
 
     def __post_init__(self) -> None:
-        _check_rate("lr", self.lr)
+        _check_learning_rate(self.lr)
 
     def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
         return {weight: weight - self.lr * gradient}
@@ -74,7 +86,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Adam, with `eps` added to the root of the bias-corrected second moment.
 
-    The state of a weight `w` is in the parameters `w.adam_mean`, `w.adam_square` and `w.adam_steps`.
+    A weight `w` has its state in the parameters `w.adam_mean`, `w.adam_square` and `w.adam_steps`.
     """
 
     lr: float | Symbol = 1e-3
@@ -83,10 +95,10 @@ class Adam(Optimizer):
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
-        _check_rate("lr", self.lr)
-        _check_rate("beta1", self.beta1, below=1)
-        _check_rate("beta2", self.beta2, below=1)
-        _check_rate("eps", self.eps)
+        _check_learning_rate(self.lr)
+        _check_setting("beta1", self.beta1, below=1)
+        _check_setting("beta2", self.beta2, below=1)
+        _check_setting("eps", self.eps)
 
     def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
         steps = sym.Variable(f"{weight.name}.adam_steps", (), "int64", init=0, trainable=False)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
-from symgrad.arguments import as_array, as_dtype_array, check_shape
+from symgrad.arguments import as_exact_array, cast_array, check_shape
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
-from symgrad.ir.types import Ints, TensorType
+from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
+from symgrad.symbol import Symbol, variable_of
 
 
 class Parameter:
@@ -18,66 +19,93 @@ class Parameter:
 
     def __init__(self, name: str, dtype: DType, init: Any) -> None:
         self.name, self.dtype, self._init = name, dtype, init
+        self.expected_shape: Shape | None = None
+        """What the graphs that use it have fixed of its shape."""
         self.storage: Array | None = None
 
     @property
     def type(self) -> TensorType:
-        return TensorType(None if self.storage is None else self.storage.shape, self.dtype)
+        shape = self.expected_shape if self.storage is None else self.storage.shape
+        return TensorType(shape, self.dtype)
 
-    def create(self, shape: Ints) -> Array:
+    def materialise(self, shape: Ints) -> Array:
         """The storage, filled from the initialiser if this is its first use."""
         if self.storage is None:
             storage = aligned_empty(shape, self.dtype)
-            value = as_array(self.name, self._init(shape) if callable(self._init) else self._init)
+            value = as_exact_array(self.name, self._first_value(shape))
             check_shape(self.name, value.shape, shape if value.ndim else None, {})
-            storage[...] = as_dtype_array(self.name, value, self.dtype)
-            self.storage, self._init = storage, None
+            storage[...] = cast_array(self.name, value, self.dtype)
+            self.storage = storage
         return self.storage
 
+    def _first_value(self, shape: Ints) -> Any:
+        try:
+            return self._init(shape) if callable(self._init) else self._init
+        except Exception as problem:
+            problem.add_note(f"in the init of {self.name!r}, called with the shape {shape}")
+            raise
+
     def assign(self, data: Any) -> None:
-        value = as_dtype_array(self.name, as_array(self.name, data), self.dtype)
-        check_shape(self.name, value.shape, self.type.shape, {})
-        if self.storage is None:
-            self.storage = aligned_empty(value.shape, self.dtype)
-        self.storage[...] = value
+        array = as_exact_array(self.name, data)
+        check_shape(self.name, array.shape, self.type.shape, {})
+        value = cast_array(self.name, array, self.dtype)
+        storage = aligned_empty(value.shape, self.dtype) if self.storage is None else self.storage
+        storage[...] = value
+        self.storage = storage
+
+
+class Store(NamedTuple):
+    """A function's parameters."""
+
+    parameters: Mapping[str, Parameter]
+    lock: threading.RLock
+    """One for all the functions that share any of them."""
 
 
 class Params(Mapping[str, Array]):
     """A function's parameters, by name. Reading one gives a copy, and assigning to it writes."""
 
-    def __init__(self, parameters: dict[str, Parameter], lock: threading.Lock) -> None:
-        self._parameters = parameters
-        self._lock = lock  # one for all the functions that share any of these
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays cannot be compared with `==`
 
-    def __getitem__(self, name: str) -> Array:
-        with self._lock:
-            storage = self._parameters[name].storage
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __getitem__(self, key: str | Symbol) -> Array:
+        name = name_of(key)
+        with self._store.lock:
+            storage = self._store.parameters[name].storage
             if storage is None:
-                raise InputError(f"{name!r} has no value yet: its shape waits for the first call")
+                raise InputError(f"{name!r} has no value yet: declare its shape, or call first")
             return storage.copy()
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name not in self._parameters:
+    def __setitem__(self, key: str | Symbol, value: Any) -> None:
+        if (name := name_of(key)) not in self:
             raise InputError(f"there is no parameter {name!r}; the parameters are {list(self)}")
-        with self._lock:
-            self._parameters[name].assign(value)
+        with self._store.lock:
+            self._store.parameters[name].assign(value)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._parameters
+    def __contains__(self, key: Any) -> bool:
+        return name_of(key) in self._store.parameters
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._parameters)
+        return iter(self._store.parameters)
 
     def __len__(self) -> int:
-        return len(self._parameters)
+        return len(self._store.parameters)
 
     def __repr__(self) -> str:
-        listed = ", ".join(f"{name!r}: {each.type}" for name, each in self._parameters.items())
-        return f"Params({{{listed}}})"
+        listed = (f"{name!r}: {each.type}" for name, each in self._store.parameters.items())
+        return f"Params({{{', '.join(listed)}}})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("live parameters cannot be pickled or copied: take dict(params) instead")
 
 
-def shared_by(params: Mapping[str, Any] | None) -> tuple[dict[str, Parameter], threading.Lock]:
-    """The live parameters behind another function's `params`, and the lock that guards them."""
-    if isinstance(params, Params):
-        return params._parameters, params._lock
-    return {}, threading.Lock()
+def name_of(key: str | Symbol) -> str:
+    """A variable may stand for its name."""
+    return variable_of(key, "a parameter").name if isinstance(key, Symbol) else key
+
+
+def store_behind(params: Mapping[str, Any]) -> Store:
+    """The store of another function's `params`. Plain arrays share nothing, so theirs is empty."""
+    return params._store if isinstance(params, Params) else Store({}, threading.RLock())

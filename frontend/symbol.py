@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NoReturn
+
+import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.infix import Infix
-from symgrad.ir.op import Op, as_value, find_operator
+from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.origin import fresh_name
-from symgrad.ir.structure import flatten, unflatten
 from symgrad.ir.types import Shape, TensorType
 from symgrad.passes.inference import infer
 
@@ -49,7 +50,12 @@ class Symbol(Infix):
         return f"<Symbol {self.name}: {self._values[0].type}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (*flatten(self._values), self._is_group)
+        # With producers saved first, pickle never recurses deeply, and symbols that are saved
+        # together still share their nodes.
+        return _restore, (toposort(self._values), self._values, self._is_group)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a symbol has no elements until it is compiled and called")
 
     @property
     def _node(self) -> Node:
@@ -64,7 +70,11 @@ class Symbol(Infix):
     @property
     def _type(self) -> TensorType:
         value = value_of(self)
-        return value.type if value.type.is_complete else infer([value]).type_of(value)
+        if value.type.is_complete:
+            return value.type
+        inferred = infer([value]).type_of(value)  # which knows nothing of a loop's carried values
+        known = value.type.shape if inferred.shape is None else inferred.shape
+        return TensorType(known, inferred.dtype or value.type.dtype)
 
     @property
     def shape(self) -> Shape | None:
@@ -96,7 +106,9 @@ class Symbol(Infix):
             return self._apply("getitem", self, key)
         if isinstance(key, slice):
             return Symbol(self._values[key], is_group=True)
-        return Symbol([self._values[operator.index(key)]])
+        if not -len(self) <= (index := operator.index(key)) < len(self):
+            raise IndexError(f"there is no output {index} in a group of {len(self)}")
+        return Symbol([self._values[index]])
 
     def __iter__(self) -> Iterator[Symbol]:
         return (Symbol([value]) for value in self._values)
@@ -105,7 +117,7 @@ class Symbol(Infix):
         """The number of outputs."""
         return len(self._values)
 
-    def __call__(self, **replacements: Any) -> Symbol:
+    def __call__(self, /, **replacements: Any) -> Symbol:
         """A copy in which the variables with these names are replaced."""
         if unknown := replacements.keys() - set(self.list_input_names()):
             raise GraphError(f"there is no input {min(unknown)!r} to replace")
@@ -125,18 +137,11 @@ class Symbol(Infix):
         if option not in ("all", "read_only", "aux_state"):
             raise ValueError(f"option is 'all', 'read_only' or 'aux_state', not {option!r}")
         nodes = toposort(self._values)
-        mutated = {
-            x
-            for n in nodes
-            for x, role in zip(n.inputs, n.roles, strict=True)
-            if role in n.op.mutates
-        }
         inputs = [node.out for node in nodes if node.op is variable]
-        return [
-            Symbol([x])
-            for x in inputs
-            if option == "all" or (x in mutated) == (option == "aux_state")
-        ]
+        if option != "all":
+            mutated = {old for node in nodes for old, _ in node.state_changes}
+            inputs = [value for value in inputs if (value in mutated) == (option == "aux_state")]
+        return [Symbol([value]) for value in inputs]
 
     def list_input_names(self, option: InputKind = "all") -> list[str]:
         return [each.name for each in self.list_input_variables(option)]
@@ -151,7 +156,7 @@ class Symbol(Infix):
 
     def get_internals(self) -> Symbol:
         """A group of every output of every node that this depends on."""
-        return Symbol((y for node in toposort(self._values) for y in node.outputs), is_group=True)
+        return Symbol((y for node in toposort(self._values) for y in node.results), is_group=True)
 
     def get_children(self) -> Symbol:
         """A group of the direct inputs."""
@@ -163,28 +168,30 @@ def _output_name(value: Value) -> str:
     node = value.node
     if node.op is variable:
         return str(node.name)
-    return f"{node.name}_output{value.index if node.outputs[1:] or node.op.gives_pieces else ''}"
+    return f"{node.name}_output{value.index if node.results[1:] or node.op.gives_pieces else ''}"
 
 
-def _restore(records: Any, outputs: Any, is_group: bool) -> Symbol:
-    return Symbol(unflatten(records, outputs), is_group)
+def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
+    return Symbol(values, is_group)
 
 
 def is_group(symbol: Symbol) -> bool:
     return symbol._is_group
 
 
-def values_of(symbols: Symbol | Iterable[Symbol], what: str = "a symbol") -> list[Value]:
+def values_of(symbols: Symbol | Iterable[Symbol]) -> list[Value]:
     """The outputs of a symbol, a group, or a list of either."""
-    listed = (
-        symbols if isinstance(symbols, Iterable) and not isinstance(symbols, str) else [symbols]
-    )
     values: list[Value] = []
-    for each in listed:
+    for each in symbols if _is_list(symbols) else [symbols]:
         if not isinstance(each, Symbol):
-            raise TypeError(f"expected {what}, not {type(each).__name__}")
+            raise TypeError(f"expected a symbol, not {type(each).__name__}")
         values += each._values
     return values
+
+
+def _is_list(candidate: object) -> bool:
+    is_one_thing = isinstance(candidate, str | Mapping) or hasattr(candidate, "__array__")
+    return isinstance(candidate, Iterable) and not is_one_thing
 
 
 def value_of(symbol: Symbol) -> Value:
@@ -194,8 +201,27 @@ def value_of(symbol: Symbol) -> Value:
     return values[0]
 
 
+def variable_of(symbol: Symbol, role: str) -> Node:
+    if not isinstance(symbol, Symbol):
+        raise TypeError(f"{role} must be a variable, not {type(symbol).__name__}")
+    node = value_of(symbol).node
+    if node.op is not variable:
+        raise graph_error(f"{role} must be a variable, not the result of {node.op}", node.origin)
+    return node
+
+
 def operand(argument: Any) -> Any:
     return value_of(argument) if isinstance(argument, Symbol) else argument
+
+
+def weak_operand(argument: Any) -> Value:
+    """As `operand`, but an array of integers yields its dtype too, if floats can stand for it."""
+    if isinstance(argument, Symbol):
+        return value_of(argument)
+    value = as_value(argument)
+    array = value.node.attrs["array"]
+    is_exact = array.dtype.kind in "biu" and np.all(np.abs(array.astype(float)) < 2**53)
+    return as_value(array.astype(float)) if is_exact else value
 
 
 def named_variables(values: Sequence[Value]) -> dict[str, Node]:
@@ -225,9 +251,11 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
         elif learned and learned.unless_off and not arguments[learned.unless_off]:
             arguments[each.name] = None
         elif learned and given is None:
-            declared = variable.signature.bind((), {"init": learned.init})
+            declared = variable.signature.bind(
+                (), {"init": learned.init, "trainable": learned.trainable}
+            )
             arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
         else:
             arguments[each.name] = operand(given)
     node = op.build(arguments, name)
-    return Symbol(node.outputs, is_group=op.gives_pieces)
+    return Symbol(node.results, is_group=op.gives_pieces)
