@@ -1,6 +1,8 @@
 """Graphs as text. The same graph always prints the same way."""
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Node, Value, toposort
@@ -17,7 +19,8 @@ def _attributes(node: Node) -> list[str]:
     return [
         f"{name}={text}"
         for name, value in node.attrs.items()
-        if (text := attribute_text(value)) != attribute_text(defaults.get(name))
+        if name != "bodies"
+        and (text := attribute_text(value)) != attribute_text(defaults.get(name))
     ]
 
 
@@ -25,16 +28,42 @@ def _typed(value: Value, name: str) -> str:
     return name if value.type == (None, None) else f"{name}: {value.type}"
 
 
+def _variable_names(nodes: Sequence[Node]) -> dict[Value, str]:
+    """Different variables may have one name: the second is then `%x#2`."""
+    seen: Counter[str] = Counter()
+    names = {}
+    for node in nodes:
+        if node.op is variable:
+            seen[node.name] += 1
+            repeat = f"#{seen[node.name]}" if seen[node.name] > 1 else ""
+            names[node.out] = f"%{quoted(node.name)}{repeat}"
+    return names
+
+
 def graph_text(outputs: Sequence[Value]) -> str:
     nodes = toposort(outputs)
-    names = {node.out: f"%{quoted(node.name)}" for node in nodes if node.op is variable}
-    lines = ["graph(", *(f"  {_typed(value, name)}," for value, name in names.items()), ") {"]
-    operations = [node for node in nodes if node.op is not variable]
-    for number, node in enumerate(operations):
+    names = _variable_names(nodes)
+    head = ["graph(", *(f"  {_typed(value, name)}," for value, name in names.items()), ") {"]
+    return "\n".join([*head, *_lines(nodes, outputs, names, itertools.count()), "}"])
+
+
+def _lines(
+    nodes: Sequence[Node], outputs: Sequence[Value], names: dict[Value, str], numbers: Iterator[int]
+) -> Iterator[str]:
+    for node in nodes:
+        if node.op is variable:
+            continue
+        number = next(numbers)
         for value in node.outputs:
             names[value] = f"%{number}.{value.index}" if node.outputs[1:] else f"%{number}"
         results = ", ".join(_typed(value, names[value]) for value in node.outputs)
         arguments = ", ".join([*(names[value] for value in node.inputs), *_attributes(node)])
         label = "" if isinstance(node.name, AutoName) else f"  # {quoted(node.name)}"
-        lines.append(f"  {results} = {node.op.name}({arguments}){label}")
-    return "\n".join([*lines, f"  return {', '.join(names[value] for value in outputs)}", "}"])
+        yield f"  {results} = {node.op.name}({arguments}){label}"
+        for body in node.attrs.get("bodies", ()):
+            inner = {value: f"%{next(numbers)}" for value in body.parameters}
+            yield f"    body({', '.join(_typed(value, name) for value, name in inner.items())}) {{"
+            listed = _lines(toposort(body.results), body.results, inner, numbers)
+            yield from (f"    {line}" for line in listed)
+            yield "    }"
+    yield f"  return {', '.join(names[value] for value in outputs)}"
