@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import symgrad as sg
+import symgrad.testing
+from symgrad.ir.registry import OPERATORS
+
+PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+
+
+def unmentioned(names):
+    return [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", PAGE)]
+
+
+@pytest.mark.parametrize("module", [sg, sg.sym, sg.graph_util, sg.optim, symgrad.testing])
+def test_the_page_names_all_that_a_module_exports(module):
+    assert all(hasattr(module, name) for name in module.__all__)
+    assert unmentioned(name for name in module.__all__ if name not in OPERATORS) == []
+
+
+@pytest.mark.parametrize(
+    "public", [sg.Symbol, sg.Function, sg.graph_util.Graph, sg.optim.Optimizer]
+)
+def test_the_page_names_every_public_member(public):
+    assert unmentioned(name for name in dir(public) if not name.startswith("_")) == []
+
+
+def test_the_page_names_every_environment_variable():
+    folders = {*sg.__path__, *(Path(sg.__file__).parents[1] / f for f in ("runtime", "compiler"))}
+    source = "".join(p.read_text("utf-8") for f in folders for p in Path(f).rglob("*.py"))
+    variables = set(re.findall(r"SYMGRAD_[A-Z_]+", source))
+    assert "SYMGRAD_CACHE_DIR" in variables
+    assert unmentioned(variables) == []
+
+
+def test_the_example_prints_what_it_says(capsys):
+    example = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
+    exec(example, {})
+    assert capsys.readouterr().out == example.rpartition("# ")[2]
