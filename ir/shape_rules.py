@@ -32,9 +32,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         lengths = [dim for dim in rivals if isinstance(dim, int)]
         if len(lengths) > 1:
             raise Clash(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(
-            lengths[0] if lengths else None if len(rivals) > 1 else max(rivals, default=1)
-        )
+        result.append(lengths[0] if lengths else None if len(rivals) > 1 else next(iter(rivals), 1))
     return tuple(reversed(result))
 
 

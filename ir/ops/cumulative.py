@@ -18,14 +18,7 @@ from symgrad.ir.shape_rules import axis_index, forwards, same_shape
 from symgrad.ir.types import Ints, Shape, product
 
 
-@Cumulation(
-    same_shape,
-    same_dtype,
-    steps=[add],
-    initial=lambda dtype: -0.0,
-    gradient=[lambda g, out, data, axis: flip(running_sum(flip(g, axis), axis), axis)],
-    public=False,
-).define
+@Cumulation(same_shape, same_dtype, steps=[add], initial=lambda dtype: -0.0, public=False).define
 def running_sum(data: Array, axis: int) -> Array:
     """`out[i] = out[i - 1] + data[i]`."""
     return np.cumsum(data, axis, data.dtype)
@@ -60,6 +53,11 @@ def _delayed(data: Value, axis: int, first: float = 1) -> Value:
 def _carried_back(g: Value, factor: Value, axis: int) -> Value:
     """`out[i] = g[i] + out[i + 1] * factor[i + 1]`: the gradient of each state of a recurrence."""
     return flip(recurrence(_delayed(flip(factor, axis), axis), flip(g, axis), axis), axis)
+
+
+@running_sum.gradient_of("data")
+def _(g: Value, out: Value, data: Value, axis: int) -> Value:
+    return flip(running_sum(flip(g, axis), axis), axis)
 
 
 @running_product.gradient_of("data", typed=True)

@@ -126,14 +126,7 @@ def _where_dtype(t: Typing) -> None:
     promote(t.inputs[1:], t.out)
 
 
-@elementwise(
-    _where_dtype,
-    gradient=[
-        None,
-        lambda g, out, condition, x, y: where(condition, g, 0),
-        lambda g, out, condition, x, y: where(condition, 0, g),
-    ],
-)
+@elementwise(_where_dtype)
 def where(condition: Array, x: Array, y: Array) -> Array:
     """`x` where `condition` is non-zero, else `y`.
 
@@ -141,3 +134,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     derivative is NaN or infinite.
     """
     return np.where(condition, x, y)
+
+
+where.gradient_of("x")(lambda g, out, condition, x, y: where(condition, g, 0))
+where.gradient_of("y")(lambda g, out, condition, x, y: where(condition, 0, g))

@@ -27,18 +27,14 @@ def _contracted(lhs: Shape, rhs: Shape) -> Shape:
     return (*(same_dim(*dims) for dims in zip(lhs[:-2], rhs[:-2], strict=True)), lhs[-2], rhs[-1])
 
 
-@Contraction(
-    forwards(_contracted),
-    numbers,
-    gradient=[
-        lambda g, out, lhs, rhs: contract(g, swapaxes(rhs, -1, -2)),
-        lambda g, out, lhs, rhs: contract(swapaxes(lhs, -1, -2), g),
-    ],
-    public=False,
-).define
+@Contraction(forwards(_contracted), numbers, public=False).define
 def contract(lhs: Array, rhs: Array) -> Any:
     """The products of two equally shaped stacks of matrices."""
     return lhs @ rhs
+
+
+contract.gradient_of("lhs")(lambda g, out, lhs, rhs: contract(g, swapaxes(rhs, -1, -2)))
+contract.gradient_of("rhs")(lambda g, out, lhs, rhs: contract(swapaxes(lhs, -1, -2), g))
 
 
 def _swapped_if(flag: bool, shape: Shape) -> Shape:

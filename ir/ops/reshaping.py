@@ -150,12 +150,13 @@ def _swapped(data: Shape, axis1: int, axis2: int) -> Shape:
     return tuple(data[axis] for axis in _swap(len(data), axis1, axis2))
 
 
-@composition(
-    forwards(_swapped), same_dtype, gradient=[lambda g, out, x, **axes: swapaxes(g, **axes)]
-)
+@composition(forwards(_swapped), same_dtype)
 def swapaxes(data: Value, axis1: int, axis2: int) -> Value:
     """Exchanges two axes."""
     return transpose(data, _swap(data.ndim, axis1, axis2))
+
+
+swapaxes.gradient_of("data")(lambda g, out, data, **axes: swapaxes(g, **axes))
 
 
 def _broadcast_to(data: Shape, shape: Ints) -> Shape:

@@ -6,6 +6,8 @@ from itertools import zip_longest
 from types import EllipsisType
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
+
 from symgrad.ir.constraints import Clash, Typing, same_dim
 from symgrad.ir.dtype_rules import holding, same_dtype
 from symgrad.ir.graph import Attrs, Value
@@ -33,7 +35,7 @@ def _key_entry(entry: Any) -> int | slice | EllipsisType | None:
         if entry.step == 0:
             raise ValueError("a slice's step cannot be 0")
         return slice(*_bounds([entry.start, entry.stop, entry.step]))
-    if isinstance(entry, bool) or not hasattr(entry, "__index__") or getattr(entry, "ndim", 0):
+    if isinstance(entry, bool) or not hasattr(entry, "__index__") or np.ndim(entry) > 0:
         raise TypeError(f"an index is an int, a slice, ... or None, not {type(entry).__name__}")
     return operator.index(entry)
 
@@ -120,10 +122,13 @@ def slice_like(data: Value, slice_like: Value, axis: Ints = (), *, result: Tenso
     return slice_(data, [0] * data.ndim, [1] * data.ndim, result.shape)
 
 
-@composition(same_shape_with_axis, same_dtype, gradient=[lambda g, out, data, axis: flip(g, axis)])
+@composition(same_shape_with_axis, same_dtype)
 def flip(data: Value, axis: int = 0) -> Value:
     """Reverses one axis."""
     return slice_axis(data, axis, max(data.shape[axis] - 1, 0), data.shape[axis], -1)
+
+
+flip.gradient_of("data")(lambda g, out, data, axis: flip(g, axis))
 
 
 def _sections(spec: Any) -> int | Ints:

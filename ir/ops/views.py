@@ -93,11 +93,15 @@ def _transposed(t: Typing) -> None:
     _transposed,
     same_dtype,
     restride=lambda layout, node: layout.transposed(permutation(node.attrs["axes"], node.out.ndim)),
-    gradient=[lambda g, out, x, axes: transpose(g, _inverse(permutation(axes, len(axes))))],
 ).define
 def transpose(data: Array, axes: Ints = ()) -> Array:
     """Puts the axes in the order `axes`, or in reverse order if that is empty."""
     return data.transpose(axes or None)
+
+
+@transpose.gradient_of("data")
+def _(g: Value, out: Value, data: Value, axes: Ints) -> Value:
+    return transpose(g, _inverse(permutation(axes, len(axes))))
 
 
 def _slices(starts: Ints, steps: Ints, shape: Ints) -> tuple[slice, ...]:

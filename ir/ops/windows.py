@@ -52,7 +52,6 @@ def _windowed(data: Any, **window: Any) -> Shape:
     forwards(_windowed),
     same_dtype,
     restride=_restride,
-    gradient=[lambda g, out, data, **window: overlap_add(zeros_like(data), g, **window)],
     public=False,
 ).define
 def windows(data: Array, first: int, sizes: Ints, strides: Ints, dilations: Ints) -> Array:
@@ -86,6 +85,11 @@ def overlap_add(
         cell: tuple[Any, ...] = (*[slice(None)] * (first + len(sizes)), *offset)
         targets[cell] += patches[cell]
     return result
+
+
+windows.gradient_of("data")(
+    lambda g, out, data, **window: overlap_add(zeros_like(data), g, **window)
+)
 
 
 def _summed(lhs: Shape, rhs: Shape, axes: Ints) -> Shape:
