@@ -1,0 +1,169 @@
+"""Stable sorts: by one byte at a time from the least significant, or by insertion if short."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
+from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node
+from symgrad.ir.ops.sorting import argsort_rows, sort_rows
+from symgrad.runtime.native import Machine
+
+_BUCKETS = 256
+_INSERTIONS_PER_BYTE = 8
+"""Up to this many elements for each byte of one, inserting is quicker than walking the buckets."""
+
+
+class _Records(NamedTuple):
+    """Elements as bit patterns, and where each came from if that is wanted."""
+
+    bits: Pointer
+    positions: Pointer | None
+
+    def read(self, at: Reg) -> list[Reg]:
+        return [(column + at).load() for column in self if column is not None]
+
+    def write(self, at: Reg, record: Sequence[Reg]) -> None:
+        for column, field in zip(self, record, strict=False):
+            if column is not None:
+                (column + at).store(field)
+
+    def where(self, condition: Reg, otherwise: _Records) -> _Records:
+        bits = self.bits.where(condition, otherwise.bits)
+        if self.positions is None or otherwise.positions is None:
+            return _Records(bits, None)
+        return _Records(bits, self.positions.where(condition, otherwise.positions))
+
+
+@dataclass(frozen=True)
+class Sorter:
+    dtype: DType
+    gives_positions: bool
+
+    @property
+    def symbol(self) -> str:
+        return f"{'argsort' if self.gives_positions else 'sort'}_{self.dtype}"
+
+    @property
+    def _word(self) -> DType:
+        return DType[f"int{self.dtype.bits}"]
+
+    def workspace_bytes(self, length: int) -> int:
+        size = self.dtype.itemsize
+        return 8 * _BUCKETS * size + length * (8 + 2 * size if self.gives_positions else size)
+
+    def library(self) -> Module:
+        module = Module()
+        builder = module.function(self.symbol)
+        length = builder.parameter("length")
+        data, out = (builder.pointer_parameter(name, self._word) for name in ("data", "out"))
+        counts = builder.pointer_parameter("workspace", DType.int64)
+        free = counts + _BUCKETS * self.dtype.itemsize
+        if self.gives_positions:
+            bits = (free + length).to(self._word)
+            result, spare = _Records(bits, out.to(DType.int64)), _Records(bits + length, free)
+        else:
+            result, spare = _Records(out, None), _Records(free.to(self._word), None)
+        with builder.when(length <= _INSERTIONS_PER_BYTE * self.dtype.itemsize):
+            self._insert(builder, data, length, result)
+            builder.return_()
+        self._copy_and_count(builder, data, length, result, counts)
+        self._distribute(builder, length, counts, result, spare)
+        return module
+
+    def _key(self, bits: Reg) -> Reg:
+        """An unsigned integer that orders as the element does."""
+        sign_bit = 1 << (self.dtype.bits - 1)
+        if self.dtype.is_float:
+            infinity = int(np.array(np.inf, self.dtype.numpy).view(self._word.numpy))
+            magnitude, sign = bits & (sign_bit - 1), bits >> (self.dtype.bits - 1)
+            bits = (magnitude > infinity).select(sign_bit - 1, (magnitude ^ sign) - sign)
+        if self.dtype.is_float or self.dtype.is_signed:
+            bits ^= sign_bit
+        return bits.to(DType[f"uint{self.dtype.bits}"])
+
+    def _insert(self, builder: Builder, data: Pointer, length: Reg, result: _Records) -> None:
+        with builder.loop(0, length) as position:
+            bits = (data + position).load()
+            result.write(position, (bits, position))  # so that the test below reads no garbage
+            key, gap = self._key(bits), builder.variable(position)
+
+            def follows_a_greater() -> Reg:
+                previous = (result.bits + (gap.get() - 1).max(0)).load()
+                return (gap.get() > 0) & (self._key(previous) > key)
+
+            with builder.while_(follows_a_greater):
+                result.write(gap.get(), result.read(gap.get() - 1))
+                gap.set(gap.get() - 1)
+            result.write(gap.get(), (bits, position))
+
+    def _copy_and_count(
+        self, builder: Builder, data: Pointer, length: Reg, result: _Records, counts: Pointer
+    ) -> None:
+        """Reads `data` just once, so the counts hold even if another thread is writing to it."""
+        with builder.loop(0, _BUCKETS * self.dtype.itemsize) as bucket:
+            (counts + bucket).store(builder.constant(0))
+        with builder.loop(0, length) as position:
+            bits = (data + position).load()
+            result.write(position, (bits, position))
+            key = self._key(bits)
+            for byte in range(self.dtype.itemsize):
+                _take_next(counts + byte * _BUCKETS + _digit(key, builder.constant(byte)))
+
+    def _distribute(
+        self, builder: Builder, length: Reg, counts: Pointer, result: _Records, spare: _Records
+    ) -> None:
+        """Moves the records to and fro, once for each byte in which the keys differ."""
+        any_key = self._key(result.bits.load())
+        in_result = builder.variable(builder.constant(True, DType.bool))
+        with builder.loop(0, self.dtype.itemsize) as byte:
+            places = counts + byte * _BUCKETS
+            with builder.when((places + _digit(any_key, byte)).load() < length):
+                _counts_to_starts(places)
+                source = result.where(in_result.get(), spare)
+                target = spare.where(in_result.get(), result)
+                with builder.loop(0, length) as position:
+                    record = source.read(position)
+                    target.write(_take_next(places + _digit(self._key(record[0]), byte)), record)
+                in_result.set(~in_result.get())
+        with builder.when(~in_result.get()), builder.loop(0, length) as position:
+            result.write(position, spare.read(position))
+
+
+def _counts_to_starts(buckets: Pointer) -> None:
+    builder = buckets.builder
+    total = builder.variable(builder.constant(0))
+    with builder.loop(0, _BUCKETS) as bucket:
+        count = (buckets + bucket).load()
+        (buckets + bucket).store(total.get())
+        total.set(total.get() + count)
+
+
+def _digit(key: Reg, byte: Reg) -> Reg:
+    return (key.to(DType.int64) >> byte * 8) & (_BUCKETS - 1)
+
+
+def _take_next(counter: Pointer) -> Reg:
+    taken = counter.load()
+    counter.store(taken + 1)
+    return taken
+
+
+def _lower(node: Node, machine: Machine) -> Lowered:
+    sorter = Sorter(node.inputs[0].dtype, gives_positions=node.op is argsort_rows)
+    length = node.out.shape[-1]
+
+    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+        out.builder.call(sorter.symbol, length, *operands, out, workspace)
+
+    return Lowered(emit, [sorter], sorter.workspace_bytes(length))
+
+
+ROUTINES[sort_rows] = ROUTINES[argsort_rows] = _lower
