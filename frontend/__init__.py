@@ -5,6 +5,7 @@ from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.symbol import Symbol
+from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
 
 __version__ = "0.1.0"
 
@@ -15,8 +16,13 @@ __all__ = [
     "InputError",
     "Symbol",
     "compile",
+    "custom_gradient",
     "grad",
     "graph_util",
+    "hessian",
+    "jacobian",
+    "jvp",
     "optim",
     "sym",
+    "vmap",
 ]

@@ -38,15 +38,13 @@ def scan(
     carry_form, initial = Nesting.of(init)
     row_form, stacks = Nesting.of(xs)
     if (length is None and not stacks) or (length is not None and operator.index(length) < 0):
-        raise _misuse("scan", "needs xs, or a length that is not negative")
+        raise misuse("scan", "needs xs, or a length that is not negative")
     trace = Trace()
-    carried = list(map(_stand_in, initial))
-    rows = [
-        placeholder(TensorType(x.type.shape and x.type.shape[1:], _firm_dtype(x))) for x in stacks
-    ]
+    carried = list(map(stand_in, initial))
+    rows = [stand_in(stack, row=True) for stack in stacks]
     returned = fn(carry_form.build(carried), row_form.build(rows))
     if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise _misuse("scan", "fn must return a pair (carry, y), where either may be None")
+        raise misuse("scan", "fn must return a pair (carry, y), where either may be None")
     y_form, ys = Nesting.of(returned[1])
     following = _next_carry("scan", returned[0], carried)
     (body,), outer, stateful = trace.close(Body((*carried, *rows), (*following, *ys)))
@@ -83,7 +81,7 @@ def cond(
     trace = Trace()
     (form, first), (_, second) = Nesting.of(if_true()), Nesting.of(if_false())
     if not first or len(first) != len(second):
-        raise _misuse("cond", f"the branches give {len(first)} and {len(second)} values")
+        raise misuse("cond", f"the branches give {len(first)} and {len(second)} values")
     sides = (first, second), (second, first)
     functions = [Body((), tuple(map(_yielding, mine, theirs))) for mine, theirs in sides]
     bodies, outer, stateful = trace.close(*functions)
@@ -106,14 +104,14 @@ def while_loop(
     """
     form, initial = Nesting.of(init)
     if not initial or (max_iterations is not None and operator.index(max_iterations) < 0):
-        raise _misuse("while_loop", "needs something to carry, and a limit that is not negative")
+        raise misuse("while_loop", "needs something to carry, and a limit that is not negative")
     trace = Trace()
-    carried = tuple(map(_stand_in, initial))
+    carried = tuple(map(stand_in, initial))
     verdict = cast(_single("while_loop", cond_fn(form.build(carried))), DType.bool)
     following = _next_carry("while_loop", body_fn(form.build(carried)), carried)
     (test, body), outer, stateful = trace.close(Body(carried, (verdict,)), Body(carried, following))
     if test.results[1:] != test.parameters[len(carried) :][:stateful]:
-        raise _misuse("while_loop", "cond_fn cannot draw random numbers or change state")
+        raise misuse("while_loop", "cond_fn cannot draw random numbers or change state")
     attrs = {"bodies": (Body(test.parameters, test.results[:1]), body), "stateful": stateful}
     attrs |= {"carries": len(carried) + stateful}
     op = _while.while_loop
@@ -122,7 +120,7 @@ def while_loop(
     return form.build(_results(op, [*initial, *outer], name, **attrs))
 
 
-def _misuse(function: str, problem: str) -> GraphError:
+def misuse(function: str, problem: str) -> GraphError:
     return graph_error(f"{function}: {problem}", identify(function, function)[1])
 
 
@@ -130,22 +128,22 @@ def _single(function: str, predicate: Any) -> Value:
     _, values = Nesting.of(predicate)
     if len(values) != 1 or values[0].type.shape not in (None, ()):
         found = ", ".join(str(value.type) for value in values)
-        raise _misuse(function, f"the condition must be one scalar, not ({found})")
+        raise misuse(function, f"the condition must be one scalar, not ({found})")
     return values[0]
 
 
-def _firm_dtype(value: Value) -> DType | None:
-    return value.type.dtype if value.literal is None else None
-
-
-def _stand_in(value: Value) -> Value:
-    return placeholder(TensorType(value.type.shape, _firm_dtype(value)))
+def stand_in(value: Value, row: bool = False) -> Value:
+    """A body's parameter for a value, or for one row of it."""
+    shape, dtype = value.type
+    if row:
+        shape = shape[1:] if shape else None
+    return placeholder(TensorType(shape, dtype if value.literal is None else None))
 
 
 def _next_carry(function: str, returned: Any, carried: Sequence[Value]) -> tuple[Value, ...]:
     _, values = Nesting.of(returned)
     if len(values) != len(carried):
-        raise _misuse(function, f"{len(carried)} values are carried in, but {len(values)} out")
+        raise misuse(function, f"{len(carried)} values are carried in, but {len(values)} out")
     return tuple(map(ensure_like, values, carried))
 
 

@@ -32,6 +32,11 @@ class Nesting:
         )
         return form, [value for _, values in parts for value in values]
 
+    def holding(self, inner: Nesting) -> Nesting:
+        """This nesting, with `inner` in place of each tensor."""
+        parts = tuple(part.holding(inner) for part in self.parts)
+        return inner if self.kind is Symbol else Nesting(self.kind, parts)
+
     def build(self, values: Iterable[Value]) -> Any:
         """Symbols for `values`, nested in this way."""
         return self._take(iter(values))

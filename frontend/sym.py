@@ -16,6 +16,7 @@ from symgrad.ir import op as _op
 from symgrad.ir import registry as _registry
 from symgrad.ir.ops import sources as _sources
 from symgrad.symbol import Symbol
+from symgrad.transforms import custom_gradient
 
 
 def Variable(
@@ -50,7 +51,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
 
 
 _BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
-__all__ = ["Group", "Symbol", "Variable", "cond", "scan", "while_loop"]
+__all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
 

@@ -69,6 +69,8 @@ class Op:
     its next value. Users never see those outputs: `compile` makes updates of them."""
     pullback: Pullback | None = None
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
+    takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
+    """Whether a `pullback` passes anything to the input at a position."""
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)

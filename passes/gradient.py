@@ -87,7 +87,8 @@ class _Sweep:
         wrt = [
             index
             for index, (value, role) in enumerate(zip(node.inputs, node.roles, strict=True))
-            if value in active and (rules is None or role in rules)
+            if value in active
+            and (node.op.takes_gradient(node.attrs, index) if rules is None else role in rules)
         ]
         if not wrt:
             return

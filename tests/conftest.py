@@ -16,3 +16,8 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def _seed_global_generator():
     np.random.seed(0)
+
+
+@pytest.fixture(params=["llvm", "numpy"])
+def target(request):
+    return request.param

@@ -4,45 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad.ir.body import Body, body_of
-from symgrad.ir.constraints import Clash, Slot, Typing, same_dim
+from symgrad.ir.constraints import Typing
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.conversion import zeros_like
-from symgrad.ir.types import Dim, TensorType
-from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, relate, typed
-
-
-def _row(stack: TensorType) -> TensorType:
-    if stack.shape == ():
-        raise Clash("a scalar has no rows to scan")
-    return TensorType(stack.shape and stack.shape[1:], stack.dtype)
+from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, typed
+from symgrad.passes.control.rows import relate_rows, row_types
 
 
 def _scan_types(t: Typing) -> None:
-    (body,), carries, scanned = t.attrs["bodies"], t.attrs["carries"], t.attrs["scanned"]
+    (body,), carries = t.attrs["bodies"], t.attrs["carries"]
     if t.attrs["history"]:
         body = _with_history(body, carries)
-    stacks = [*t.inputs[carries : carries + scanned], *t.outputs[carries:]]
-    rows = [Slot(_row(stack.type), stack.literal) for stack in stacks]
-    parameters = [*t.inputs[:carries], *rows[:scanned], *t.inputs[carries + scanned :]]
-    relate((body, [*parameters, *t.outputs[:carries], *rows[scanned:]]))
-    length: Dim = t.attrs["length"]
-    for stack in stacks:
-        length = same_dim(length, stack.shape[0] if stack.shape else None)
-    for stack, row in zip(stacks, rows, strict=True):
-        stack.learn_shape(None if row.shape is None else (length, *row.shape))
-        stack.learn_dtype(row.dtype)
-        stack.wanted = row.wanted
+    relate_rows(t, body, carries, t.attrs["scanned"], t.attrs["length"])
 
 
 def _with_history(body: Body, carries: int) -> Body:
     return Body(body.parameters, body.results + body.parameters[:carries])
-
-
-def _parameter_types(operands: Sequence[Value], carries: int, scanned: int) -> list[TensorType]:
-    rows = range(carries, carries + scanned)
-    return [_row(x.type) if index in rows else x.type for index, x in enumerate(operands)]
 
 
 def _output_count(attrs: Attrs) -> int:
@@ -52,7 +31,7 @@ def _output_count(attrs: Attrs) -> int:
 def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """Each trip recomputes its body from the carried values that it began with, and from no more."""
     inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
-    own = typed(node.attrs["bodies"][0], _parameter_types(inputs, carries, scanned))
+    own = typed(node.attrs["bodies"][0], row_types(inputs, carries, scanned))
     body = _with_history(own, carries)
     history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
 
@@ -76,7 +55,7 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
         return {}
     results = scan.outputs(
         *operands,
-        bodies=(body_of(_parameter_types(operands, totals, len(stacks)), trip),),
+        bodies=(body_of(row_types(operands, totals, len(stacks)), trip),),
         carries=totals,
         scanned=len(stacks),
         length=node.attrs["length"],
@@ -115,7 +94,7 @@ def scan(
     The loop always records them, so that it merges with the one in its gradient. If nothing reads
     them they are pruned.
     """
-    body = _with_history(lowered(bodies[0], _parameter_types(operands, carries, scanned)), carries)
+    body = _with_history(lowered(bodies[0], row_types(operands, carries, scanned)), carries)
     trips = operands[carries].shape[0] if scanned else length
     results = loop.outputs(
         *operands, bodies=(body,), carries=carries, scanned=scanned, length=trips, reverse=reverse

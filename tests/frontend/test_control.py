@@ -5,15 +5,9 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph_util, sym
-from symgrad.compiler.pipeline import run_passes
 from symgrad.passes.gradient import NoGradientError
-from symgrad.runtime import native
 from symgrad.testing import check_function
-
-
-@pytest.fixture(params=["llvm", "numpy"])
-def target(request):
-    return request.param
+from tests.plans import plan_of
 
 
 def variables(**shapes):
@@ -146,11 +140,6 @@ def test_an_unbounded_while_loop_has_no_gradient():
     _, y = sym.while_loop(lambda s: s[1] < 9, lambda s: (s[0] + 1, s[1] * 2), (0, x))
     with pytest.raises(NoGradientError, match="while_loop"):
         sg.grad(y * 2, x)
-
-
-def plan_of(outputs):
-    step = sg.compile(outputs, target="numpy")._definition.declared_step()
-    return dict(run_passes(step, native.host(), verified=True))["plan"]
 
 
 def test_the_code_for_a_gradient_does_not_grow_with_the_trips():

@@ -1,0 +1,203 @@
+"""Batching: from a lowered body for one example to a graph for many, with a new leading axis."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from symgrad.ir.body import Body, body_of
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.op import Op
+from symgrad.ir.ops.control import branch, loop
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.reductions import reduce_max
+from symgrad.ir.ops.reshaping import swapaxes
+from symgrad.ir.ops.views import broadcast, permutation, reshape_to, transpose
+from symgrad.ir.origin import inheriting
+from symgrad.ir.primitives import Elementwise
+from symgrad.ir.types import TensorType
+from symgrad.passes.decompose import decompose
+
+
+class Batch(NamedTuple):
+    """A value for every example: stacked along a new first axis if it `varies`, else shared."""
+
+    value: Value
+    varies: bool
+
+    def stacked(self, size: int) -> Value:
+        return self.value if self.varies else broadcast(self.value, (size, *self.value.shape))
+
+    def aligned(self, rank: int) -> Value:
+        """Ready to broadcast against examples that have `rank` axes."""
+        if not self.varies:
+            return self.value
+        size, *shape = self.value.shape
+        return reshape_to(self.value, (size, *[1] * (rank - len(shape)), *shape))
+
+
+def batch(body: Body, operands: Sequence[Batch], size: int) -> list[Batch]:
+    batches = dict(zip(body.parameters, operands, strict=True))
+    for node in toposort(body.results, boundary=set(body.parameters)):
+        inputs = [batches[value] for value in node.inputs]
+        if any(each.varies for each in inputs):
+            rule = (
+                _elementwise if isinstance(node.op, Elementwise) else _RULES.get(node.op, _stacked)
+            )
+            with inheriting(node.name, node.origin):
+                results = rule(node, inputs, size)
+        else:
+            shared = node.with_inputs([each.value for each in inputs])
+            results = [Batch(value, False) for value in shared.outputs]
+        batches.update(zip(node.outputs, results, strict=True))
+    return [batches[value] for value in body.results]
+
+
+def _varying(*values: Value) -> list[Batch]:
+    return [Batch(value, True) for value in values]
+
+
+def _elementwise(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    return _varying(node.op(*(each.aligned(node.out.ndim) for each in inputs), **node.attrs))
+
+
+def _next_axis(axis: int, size: int) -> int:
+    return axis + (axis >= 0)
+
+
+# Primitives name their attributes alike, so these say how any of them meets a new leading axis.
+_WITH_LEADING_AXIS: dict[str, Callable[[Any, int], Any]] = {
+    "axis": _next_axis,
+    "first": _next_axis,
+    "axes": lambda axes, size: [axis + 1 for axis in axes],
+    "shape": lambda shape, size: (size, *shape),
+    "starts": lambda starts, size: (0, *starts),
+    "steps": lambda steps, size: (1, *steps),
+}
+
+
+def _stacked(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    attrs = {
+        name: _WITH_LEADING_AXIS[name](value, size) if name in _WITH_LEADING_AXIS else value
+        for name, value in node.attrs.items()
+    }
+    return _varying(node.op(*(each.stacked(size) for each in inputs), **attrs))
+
+
+def _broadcast(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    return _varying(broadcast(inputs[0].aligned(node.out.ndim), (size, *node.out.shape)))
+
+
+def _transpose(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    order = permutation(node.attrs["axes"], node.out.ndim)
+    return _varying(transpose(inputs[0].value, [0, *(axis + 1 for axis in order)]))
+
+
+def _contract(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    """Against a shared matrix, all the examples' rows make one tall product."""
+    lhs, rhs = inputs
+    if node.out.ndim > 2 or (lhs.varies and rhs.varies):
+        return _stacked(node, inputs, size)
+
+    def tall(stack: Value, matrix: Value) -> Value:
+        _, rows, depth = stack.shape
+        product = contract(reshape_to(stack, (size * rows, depth)), matrix)
+        return reshape_to(product, (size, rows, matrix.shape[1]))
+
+    if lhs.varies:
+        return _varying(tall(lhs.value, rhs.value))
+    return _varying(swapaxes(tall(swapaxes(rhs.value, 1, 2), transpose(lhs.value)), 1, 2))
+
+
+def _chosen(predicate: Batch, if_true: Batch, if_false: Batch, rank: int) -> Value:
+    return where(*(each.aligned(rank) for each in (predicate, if_true, if_false)))
+
+
+def _batched_body(
+    body: Body, varying: Sequence[bool], size: int, finish: Callable[..., Sequence[Value]]
+) -> Body:
+    """`finish(operands, results)` gives the new body's results."""
+
+    def build(*parameters: Value) -> list[Value]:
+        operands = list(map(Batch, parameters, varying))
+        return decompose(finish(operands, batch(body, operands, size)))
+
+    pairs = zip(body.parameters, varying, strict=True)
+    return body_of([TensorType((size,) * varies + x.shape, x.dtype) for x, varies in pairs], build)
+
+
+def _branch(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    """If the examples disagree about the way to go, both ways run."""
+    predicate, *operands = inputs
+    if predicate.varies:
+        first, second = (batch(body, operands, size) for body in node.attrs["bodies"])
+        triples = zip(first, second, node.outputs, strict=True)
+        return _varying(*(_chosen(predicate, a, b, out.ndim) for a, b, out in triples))
+    varying = [each.varies for each in operands]
+    bodies = tuple(
+        _batched_body(body, varying, size, lambda _, ys: [y.stacked(size) for y in ys])
+        for body in node.attrs["bodies"]
+    )
+    return _varying(*branch.outputs(*(each.value for each in inputs), bodies=bodies))
+
+
+def _varying_results(body: Body, varying: Sequence[bool]) -> list[bool]:
+    tainted = {x for x, varies in zip(body.parameters, varying, strict=True) if varies}
+    for node in toposort(body.results):
+        if not tainted.isdisjoint(node.inputs):
+            tainted.update(node.outputs)
+    return [value in tainted for value in body.results]
+
+
+def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    (body,), carries, scanned = (node.attrs[name] for name in ("bodies", "carries", "scanned"))
+    varying = [each.varies for each in inputs]
+    while True:  # a carried value varies if it does after any number of trips
+        results = _varying_results(body, varying)
+        carried = [a or b for a, b in zip(varying[:carries], results, strict=False)]
+        if carried == varying[:carries]:
+            break
+        varying[:carries] = carried
+    if node.attrs["length"] is None and varying[0]:
+        return _uneven_loop(body, carries, inputs, size)
+
+    kept = carried + results[carries:]
+    operands = [x.stacked(size) if v else x.value for x, v in zip(inputs, varying, strict=True)]
+    for index in range(carries, carries + scanned):
+        operands[index] = swapaxes(operands[index], 0, 1) if varying[index] else operands[index]
+
+    def finish(_: list[Batch], ys: list[Batch]) -> list[Value]:
+        return [y.stacked(size) if varies else y.value for y, varies in zip(ys, kept, strict=True)]
+
+    attrs = {**node.attrs, "bodies": (_batched_body(body, varying, size, finish),)}
+    return [
+        Batch(swapaxes(y, 0, 1) if varies and y.index >= carries else y, varies)
+        for y, varies in zip(loop.outputs(*operands, **attrs), kept, strict=True)
+    ]
+
+
+def _uneven_loop(body: Body, carries: int, inputs: list[Batch], size: int) -> list[Batch]:
+    """Goes on until the last example is done. Those that are keep their values."""
+
+    def anyone(active: Value) -> Value:
+        return reshape_to(reduce_max(active, 0), ())
+
+    def finish(before: list[Batch], after: list[Batch]) -> list[Value]:
+        triples = zip(after, before, body.results, strict=False)
+        state = [_chosen(before[0], new, old, like.ndim) for new, old, like in triples]
+        return [anyone(state[0]), *state]
+
+    state = [each.stacked(size) for each in inputs[:carries]]
+    operands = [anyone(state[0]), *state, *(each.value for each in inputs[carries:])]
+    varying = [True] * carries + [each.varies for each in inputs[carries:]]
+    step = _batched_body(body, varying, size, finish)
+    bodies = (body_of([x.type for x in operands], lambda _, *values: step(*values)),)
+    return _varying(*loop.outputs(*operands, bodies=bodies, carries=1 + carries)[1:])
+
+
+_RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {
+    broadcast: _broadcast,
+    transpose: _transpose,
+    contract: _contract,
+    branch: _branch,
+    loop: _loop,
+}

@@ -1,0 +1,37 @@
+"""`custom_gradient`: a value whose gradient is a body of the user's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtype_rules import same_dtype
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.shape_rules import tie_shapes
+from symgrad.passes.control.bodies import no_rule, relate, typed
+
+
+def _types(t: Typing) -> None:
+    tie_shapes(t.inputs[0], t.out)
+    same_dtype(t)
+    outer = 1 + t.attrs["count"]
+    relate((t.attrs["bodies"][0], [t.out, *t.inputs[outer:], *t.inputs[1:outer]]))
+
+
+def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    outer = 1 + node.attrs["count"]
+    arguments = [heads[0], *node.inputs[outer:]]
+    body = typed(node.attrs["bodies"][0], [x.type for x in (*arguments, *node.inputs[1:outer])])
+    return dict(enumerate(body(*arguments), start=1))
+
+
+@composition(
+    no_rule,
+    _types,
+    pullback=_pullback,
+    takes_gradient=lambda attrs, index: 0 < index <= attrs["count"],
+    public=False,
+)
+def custom_gradient(*operands: Value, bodies: Any, count: int) -> Value:
+    """The first operand. The body gives the gradients of the next `count`, and may use the rest."""
+    return operands[0]
