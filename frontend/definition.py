@@ -137,7 +137,7 @@ def _changes(outputs: Sequence[Value], updates: Mapping[Symbol, Any]) -> dict[Va
     for old in listed.keys() & mutated.keys():
         problem = f"{old.node.name!r} is among the updates, and is also mutated here"
         raise graph_error(problem, mutated[old].node.origin)
-    return listed | {old: _next_value(old.node, new) for old, new in mutated.items()}
+    return listed | {old: _next_value(old.node, Symbol([new])) for old, new in mutated.items()}
 
 
 def _next_value(parameter: Node, value: Any) -> Value:

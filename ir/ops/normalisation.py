@@ -16,7 +16,7 @@ from symgrad.ir.types import Ints
 EpsilonOn = Literal["var", "std"]
 
 
-def _moments(data: Value, axes: Ints) -> tuple[Value, Value]:
+def moments(data: Value, axes: Ints) -> tuple[Value, Value]:
     """The deviations from the mean, and their mean square: two passes, so nothing cancels."""
     centred = data - reduce_mean(data, axes)
     return centred, reduce_mean(centred * centred, axes)
@@ -29,7 +29,7 @@ def _inverse_spread(variance: Value, epsilon: float, epsilon_on: EpsilonOn) -> V
 @composition(same_shape, floats, public=False)
 def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn = "var") -> Value:
     """Shifts and scales to mean 0 and variance 1 over `axes`."""
-    centred, variance = _moments(data, axes)
+    centred, variance = moments(data, axes)
     return centred * _inverse_spread(variance, epsilon, epsilon_on)
 
 
@@ -37,7 +37,7 @@ def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn =
 def _(
     g: Value, out: Value, data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn
 ) -> Value:
-    _, variance = _moments(data, axes)
+    _, variance = moments(data, axes)
     inverse = _inverse_spread(variance, epsilon, epsilon_on)
     stretch = chain(
         reduce_mean(chain(g, out), axes), inverse if epsilon_on == "var" else rsqrt(variance)

@@ -118,10 +118,11 @@ class Trial:
         outputs = list(self.case.build(inputs))
         ys, xs = [outputs[i] for i in self._smooth], [inputs[i] for i in self._varied]
         function = sg.compile(sg.grad(ys, xs, heads), inputs, target="numpy")
+        state = dict(function.params)
 
         def gradients(varied):
             given = dict(enumerate(arrays)) | dict(zip(self._varied, varied, strict=True))
-            return function(*given.values())
+            return function(*given.values(), **state)
 
         return gradients
 

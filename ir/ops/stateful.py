@@ -1,0 +1,214 @@
+"""Operators that keep running statistics, and assignment.
+
+Each gives the next values of its state as its last outputs, so its expansion is a pure function.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, TypeAlias
+
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtype_rules import Domain, promote, tie_dtypes
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import Op, composition
+from symgrad.ir.ops.activations import relu
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.normalisation import moments, standardize
+from symgrad.ir.ops.reductions import reduce_mean, reduced_axes
+from symgrad.ir.ops.special import rsqrt
+from symgrad.ir.ops.views import broadcast, reshape_to
+from symgrad.ir.shape_rules import axis_indices, tie_shapes
+from symgrad.ir.signature import Learned
+from symgrad.ir.types import Ints
+
+_Ones: TypeAlias = Annotated[Value, Learned(1.0)]
+_Zeros: TypeAlias = Annotated[Value, Learned(0.0)]
+_StateOfOnes: TypeAlias = Annotated[Value, Learned(1.0, trainable=False)]
+_StateOfZeros: TypeAlias = Annotated[Value, Learned(0.0, trainable=False)]
+
+
+def _batch_norm_shapes(t: Typing) -> None:
+    if not t.attrs["epsilon"] >= 0:
+        raise Clash("epsilon must not be negative")
+    if not 0 <= t.attrs["momentum"] <= 1:
+        raise Clash("momentum must lie between 0 and 1")
+    tie_shapes(t["data"], t["residual"], t.out)
+    gamma = t["gamma"]
+    per_channel = [gamma, t["beta"], t["moving_mean"], t["moving_var"], *t.outputs[1:]]
+    tie_shapes(*per_channel)
+    if (data := t.out.shape) is not None:
+        kept = axis_indices(t.attrs["axis"], len(data))
+        has_all_axes = gamma.shape is not None and len(gamma.shape) == len(data)
+        axes = range(len(data)) if has_all_axes else sorted(kept)
+        gamma.learn_shape(tuple(data[axis] if axis in kept else 1 for axis in axes))
+        tie_shapes(*per_channel)
+
+
+def _floats_throughout(t: Typing) -> None:
+    promote(t.inputs, t.out, Domain.FLOATS)
+    tie_dtypes(*t.outputs)
+
+
+def _batch_norm_output_count(attrs: Attrs) -> int:
+    return int(1 + 2 * attrs["output_stat"] + 2 * attrs["training"])
+
+
+def _moving_statistics(attrs: Attrs) -> Sequence[tuple[str, int]]:
+    count = _batch_norm_output_count(attrs)
+    return [("moving_mean", count - 2), ("moving_var", count - 1)] if attrs["training"] else []
+
+
+def _normalising(function: Callable[..., list[Value]]) -> Op:
+    facts = {"output_count": _batch_norm_output_count, "state": _moving_statistics}
+    return composition(_batch_norm_shapes, _floats_throughout, **facts)(function)
+
+
+@_normalising
+def batch_norm(
+    data: Value,
+    gamma: _Ones,
+    beta: _Zeros,
+    moving_mean: _StateOfZeros,
+    moving_var: _StateOfOnes,
+    axis: Ints = (1,),
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    training: bool = False,
+    momentum: float = 0.9,
+    output_stat: bool = False,
+) -> list[Value]:
+    """`gamma * (data - mean) / sqrt(variance + epsilon) + beta`, for each position along `axis`.
+
+    Inference reads the moving statistics. Training uses the batch's mean and biased variance, and
+    once a call sets `moving = momentum * moving + (1 - momentum) * batch`, with the variance made
+    unbiased. `output_stat` adds the mean and variance that were used as two more outputs.
+
+    The four parameters share one shape, like `(C,)` or `(1, C, 1, 1)`. `axis` may list several
+    axes. With `center` or `scale` off, `beta` or `gamma` is ignored.
+    """
+    axes = reduced_axes(data.ndim, axis, exclude=True)
+    aligned = [1 if position in axes else length for position, length in enumerate(data.shape)]
+    if training:
+        mean = reshape_to(reduce_mean(data, axes), moving_mean.shape)
+        variance = reshape_to(moments(data, axes)[1], moving_var.shape)
+        y = standardize(data, axes, epsilon)
+        y = y * reshape_to(gamma, aligned) if scale else y
+    else:
+        mean, variance = moving_mean, moving_var
+        factor = gamma * rsqrt(variance + epsilon) if scale else rsqrt(variance + epsilon)
+        y = (data - reshape_to(mean, aligned)) * reshape_to(factor, aligned)
+    outputs = [y + reshape_to(beta, aligned) if center else y]
+    if output_stat:
+        outputs += [mean, variance]
+    if training:
+        count = math.prod(data.shape[position] for position in axes)
+        unbiased = variance * (count / max(count - 1, 1))
+        for moving, batch in (moving_mean, mean), (moving_var, unbiased):
+            outputs.append(momentum * moving + (1 - momentum) * batch if count else moving)
+    return outputs
+
+
+@_normalising
+def fused_batch_norm(
+    data: Value,
+    gamma: _Ones,
+    beta: _Zeros,
+    moving_mean: _StateOfZeros,
+    moving_var: _StateOfOnes,
+    residual: Value | None = None,
+    activation: Literal["relu"] = "relu",
+    axis: Ints = (1,),
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    training: bool = False,
+    momentum: float = 0.9,
+    output_stat: bool = False,
+) -> list[Value]:
+    """`relu(batch_norm(data) + residual)`. The statistics ignore `residual`, which is optional."""
+    options = axis, epsilon, center, scale, training, momentum, output_stat
+    y, *others = batch_norm.outputs(data, gamma, beta, moving_mean, moving_var, *options)
+    return [relu(y if residual is None else y + residual), *others]
+
+
+def batch_rank(base_axis: int, rank: int) -> int:
+    """How many axes come before `base_axis`, which may be all of them or none."""
+    if not -rank <= base_axis <= rank:
+        raise Clash(f"base_axis {base_axis} is out of range for {rank} axes")
+    return base_axis + rank if base_axis < 0 else base_axis
+
+
+def _mean_subtraction_shapes(t: Typing) -> None:
+    tie_shapes(t["data"], t.out)
+    t["count"].learn_shape((1,))
+    if (data := t.out.shape) is not None:
+        t["running_mean"].learn_shape(data[batch_rank(t.attrs["base_axis"], len(data)) :])
+    for state, following in zip(t.inputs[1:], t.outputs[1:], strict=False):
+        tie_shapes(state, following)
+
+
+def _mean_subtraction_dtypes(t: Typing) -> None:
+    promote(t.inputs[:2], t.out, Domain.FLOATS)
+    count = t["count"]
+    if count.dtype is None:
+        starts_as_integer = count.fallback and count.fallback.is_integer
+        count.learn_dtype(count.fallback if starts_as_integer else DType.int64)
+    if count.dtype and not count.dtype.is_integer:
+        raise Clash(f"count must be an integer tensor, not {count.dtype}")
+    for state, following in zip([t.out, count], t.outputs[1:], strict=False):
+        tie_dtypes(state, following)
+
+
+@composition(
+    _mean_subtraction_shapes,
+    _mean_subtraction_dtypes,
+    output_count=lambda attrs: 3 if attrs["training"] else 1,
+    state=lambda attrs: [("running_mean", 1), ("count", 2)] if attrs["training"] else [],
+)
+def mean_subtraction(
+    data: Value,
+    running_mean: _StateOfZeros,
+    count: _StateOfZeros,
+    base_axis: int = 1,
+    training: bool = False,
+) -> list[Value]:
+    """Subtracts the mean of all the batches so far. The axes before `base_axis` are the batch.
+
+    Training first takes this batch's mean into `running_mean`, and adds 1 to `count`, an integer
+    tensor of shape `(1,)`. The gradient allows for the batch's share in the new mean.
+    """
+    if not training:
+        return [data - running_mean]
+    if data.size == 0:
+        return [data, running_mean, count]
+    batch = reduce_mean(data, tuple(range(batch_rank(base_axis, data.ndim))))
+    count += count < count.dtype.limits[1]  # it stops rather than wraps
+    batches = cast(reshape_to(count, ()), data.dtype)
+    updated = running_mean + (reshape_to(batch, running_mean.shape) - running_mean) / batches
+    return [data - updated, updated, count]
+
+
+def _assigned_shape(t: Typing) -> None:
+    is_number = t["src"].literal is not None and t["src"].shape == ()
+    tie_shapes(*(t.inputs[:1] if is_number else t.inputs), *t.outputs)
+
+
+def _assigned_dtype(t: Typing) -> None:
+    tie_dtypes(*(t.inputs if t["src"].literal is None else t.inputs[:1]), *t.outputs)
+    t["src"].wanted = t.out.dtype
+
+
+@composition(
+    _assigned_shape,
+    _assigned_dtype,
+    output_count=lambda attrs: 2,
+    state=lambda attrs: [("dst", 1)],
+)
+def assign(dst: Value, src: Value) -> list[Value]:
+    """`src`, which also becomes the value of the parameter `dst` once the call ends.
+
+    The two have one shape and dtype, or `src` is a number. The gradient goes to `src` alone.
+    """
+    return [broadcast(src, dst.shape)] * 2
