@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import Clash, Typing, same_dim
 from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
@@ -19,11 +19,11 @@ from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.reshaping import expand_like
 from symgrad.ir.primitives import Elementwise, Gather, Scatter
 from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, forwards, replaced
-from symgrad.ir.types import Dim, Shape
+from symgrad.ir.types import Dim, Shape, is_static
 
 
-def _check_reachable(length: Dim, accesses: Shape) -> None:
-    if length == 0 and 0 not in accesses:
+def check_reachable(length: Dim, accesses: Shape) -> None:
+    if length == 0 and is_static(accesses) and 0 not in accesses:
         raise Clash("no index is in range for an axis of length 0")
 
 
@@ -31,7 +31,7 @@ def _gathered(data: Shape, positions: Shape, axis: int) -> Shape:
     if len(data) != len(positions):
         raise Clash("the positions must have as many axes as the data")
     shape = broadcast_shapes(replaced(data, axis, 1), positions)
-    _check_reachable(data[axis], shape)
+    check_reachable(data[axis], shape)
     return shape
 
 
@@ -54,10 +54,10 @@ def _(g: Value, out: Value, data: Value, positions: Value, axis: int) -> Value:
 
 def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int) -> Shape:
     check_broadcasts(positions, updates)
-    _check_reachable(base[axis], updates)
-    if len(positions) != len(base) or replaced(base, axis) != replaced(updates, axis):
-        raise Clash("the updates must have the shape of the base on every other axis")
-    return base
+    if not len(base) == len(positions) == len(updates):
+        raise Clash("the positions and the updates must have as many axes as the base")
+    check_reachable(base[axis], updates)
+    return tuple(map(same_dim, base, replaced(updates, axis, None)))
 
 
 def _scattered_dtype(t: Typing) -> None:

@@ -1,4 +1,4 @@
-"""Seeded random programs that mix views, broadcasts, folds and products.
+"""Seeded random programs that mix views, broadcasts, folds, products, gathers and scatters.
 
 Their values are small whole numbers in float64, so every order of summing gives the same bits.
 """
@@ -9,6 +9,8 @@ import numpy as np
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.ops import indirect, windows
+from symgrad.symbol import apply
 
 _LENGTHS = (1, 2, 3, 4, 6, 8, 16, 17, 35, 70)
 _MAX_SIZE = 30_000
@@ -122,6 +124,56 @@ class RandomProgram:
         batch = x.shape[:-2] if self.random.random() < 0.5 else ()
         return _small(x @ self.leaf((*batch, x.shape[-1], *self.shape(1))))
 
+    def positions(self, shape, axis, length):
+        """Indices below `length` that broadcast to `shape`: given, or computed from the pool."""
+        shape = [n if a == axis or self.random.random() < 0.5 else 1 for a, n in enumerate(shape)]
+        alike = [y for y in self.pool if list(y.shape) == shape]
+        if alike and self.random.random() < 0.7:
+            return sym.cast(self.random.choice(alike), "int64") % length
+        array = self.numbers.integers(0, length, shape)
+        if self.random.random() < 0.3:
+            return sym.constant(array)
+        name = f"v{len(self.arguments) + len(self.parameters)}"
+        self.arguments[name] = sym.Variable(name, shape, "int64"), array
+        return self.arguments[name][0]
+
+    def resized(self, x, axis):
+        length = self.random.choice([x.shape[axis], *self.lengths])
+        return (*x.shape[:axis], length, *x.shape[axis + 1 :])
+
+    def gather(self, x):
+        if not x.shape:
+            return None
+        axis = self.axis(x)
+        positions = self.positions(self.resized(x, axis), axis, x.shape[axis])
+        return apply(indirect.gather, (x, positions, axis), {})
+
+    def scatter(self, x):
+        if not x.shape:
+            return None
+        axis = self.axis(x)
+        shape = self.resized(x, axis)
+        alike = [y for y in self.pool if y.shape == shape]
+        base = self.random.choice(alike) if alike else self.leaf(shape)
+        operands = base, self.positions(x.shape, axis, shape[axis]), x, axis
+        if self.random.random() < 0.7:
+            return _small(apply(indirect.scatter_sum, operands, {}))
+        return sym.block_grad(apply(indirect.scatter_max, operands, {}))
+
+    def slide(self, x):
+        if not x.shape:
+            return None
+        first = self.axis(x)
+        lengths = x.shape[first : first + self.random.randint(1, 2)]
+        sizes = [self.random.randint(1, min(n, 3)) for n in lengths]
+        strides = [self.random.randint(1, 3) for _ in lengths]
+        dilations = [self.random.randint(1, 2) if n > 4 else 1 for n in lengths]
+        patches = apply(windows.windows, (x, first, sizes, strides, dilations), {})
+        if self.random.random() < 0.5:
+            return patches
+        operands = x, _small(patches * self.leaf(patches.shape[-1:])), first, sizes
+        return _small(apply(windows.overlap_add, (*operands, strides, dilations), {}))
+
     MOVES = (
         *[elementwise] * 4,
         reduce,
@@ -134,6 +186,11 @@ class RandomProgram:
         slice,
         join,
         pad,
+        gather,
+        gather,
+        scatter,
+        scatter,
+        slide,
     )
 
 

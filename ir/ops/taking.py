@@ -1,0 +1,279 @@
+"""Reading and writing at indices that are tensors.
+
+An index may be a float that holds a whole number. A negative one counts from the end, and one out
+of range raises `IndexError` when the function runs.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.dtype_rules import check_fits, promote, same_dtype, tie_dtypes
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import maximum, minimum
+from symgrad.ir.ops.conversion import cast, checked_index, full
+from symgrad.ir.ops.cumulative import cumsum
+from symgrad.ir.ops.indirect import check_reachable, gather, scatter_sum
+from symgrad.ir.ops.logic import equal, not_equal, where
+from symgrad.ir.ops.slicing import getitem
+from symgrad.ir.ops.sources import iota
+from symgrad.ir.ops.views import broadcast, reshape_to
+from symgrad.ir.shape_rules import (
+    axis_index,
+    broadcast_shapes,
+    check_broadcasts,
+    forwards,
+    replaced,
+    tie_shapes,
+)
+from symgrad.ir.signature import Learned
+from symgrad.ir.types import Ints, Shape, TensorType, product
+
+
+def take_at(data: Value, positions: Value, axis: int) -> Value:
+    """The slices of a typed value at positions that are in range, whose axes replace `axis`."""
+    in_line = reshape_to(positions, replaced((1,) * data.ndim, axis, positions.size))
+    return reshape_to(gather(data, in_line, axis), replaced(data.shape, axis, *positions.shape))
+
+
+def flat_position(coordinates: Sequence[Value], lengths: Ints) -> Value:
+    """The row-major position in a block of `lengths`, with each coordinate checked."""
+    position = checked_index(coordinates[0], lengths[0])
+    for coordinate, length in zip(coordinates[1:], lengths[1:], strict=True):
+        position = position * length + checked_index(coordinate, length)
+    return position
+
+
+def store_into(data: Slot, value: Slot, out: Slot) -> None:
+    """The dtype rule for writing `value` into `data`, which keeps its dtype."""
+    if data.dtype is None or data.dtype.is_float:
+        promote([data, value], out)
+        return
+    if value.dtype and value.dtype.is_float:
+        raise Clash(f"{data.dtype} cannot hold floats: cast one of them")
+    if value.literal is not None:
+        check_fits(int(value.literal), data.dtype)
+    out.learn_dtype(data.dtype)
+    value.wanted = data.dtype
+
+
+def _indexing(rule: Rule) -> Rule:
+    """The dtype `rule`, for an operator that has an input called `indices`."""
+
+    def checked(t: Typing) -> None:
+        if t["indices"].dtype is DType.bool:
+            raise Clash("an index is a whole number, not a bool")
+        rule(t)
+
+    return checked
+
+
+def _taken(data: Shape, indices: Shape, axis: int | None, mode: str) -> Shape:
+    if axis is None:
+        data, axis = (product(data),), 0
+    axis = axis_index(axis, len(data))
+    check_reachable(data[axis], indices)
+    return replaced(data, axis, *indices)
+
+
+def _widened(indices: Value) -> Value:
+    """In a dtype that holds any length."""
+    if indices.dtype is DType.uint64:
+        return indices
+    return cast(indices, DType.float64 if indices.dtype.is_float else DType.int64)
+
+
+@composition(forwards(_taken), _indexing(same_dtype))
+def take(
+    data: Value,
+    indices: Value,
+    axis: int | None = None,
+    mode: Literal["raise", "clip", "wrap"] = "raise",
+) -> Value:
+    """The slices at `indices` along an axis, as NumPy's `take`. `None` flattens first.
+
+    An index out of range raises `IndexError`, unless `mode` clips it or wraps it round. A negative
+    one counts from the end, except that `'clip'` makes it 0.
+    """
+    if axis is None:
+        data, axis = reshape_to(data, [data.size]), 0
+    length = data.shape[axis]
+    if mode == "clip":
+        indices = minimum(maximum(_widened(indices), 0), max(length - 1, 0))
+    elif mode == "wrap":
+        indices = _widened(indices) % length
+    return take_at(data, checked_index(indices, length), axis % data.ndim)
+
+
+def _taken_along(data: Shape, indices: Shape, axis: int | None) -> Shape:
+    if axis is None:
+        data, axis = (product(data),), 0
+    axis = axis_index(axis, len(data))
+    if len(indices) != len(data):
+        raise Clash(f"the indices need {len(data)} axes, not {len(indices)}")
+    check_reachable(data[axis], indices)
+    return broadcast_shapes(replaced(data, axis, 1), indices)
+
+
+@composition(forwards(_taken_along), _indexing(same_dtype))
+def take_along_axis(data: Value, indices: Value, axis: int | None = -1) -> Value:
+    """Looks each index up in its own line along `axis`, as NumPy does. The other axes broadcast."""
+    if axis is None:
+        data, axis = reshape_to(data, [data.size]), 0
+    return gather(data, checked_index(indices, data.shape[axis]), axis % data.ndim)
+
+
+def standard_normal(shape: Ints) -> Array:
+    return np.random.standard_normal(shape)
+
+
+def _embedded_shapes(t: Typing) -> None:
+    sizes = t.attrs["num_embeddings"], t.attrs["dim"]
+    if any(size is not None and size < 0 for size in sizes):
+        raise Clash("num_embeddings and dim cannot be negative")
+    weight = t["weight"]
+    weight.learn_shape(sizes)
+    assert weight.shape is not None
+    if (indices := t["indices"].shape) is not None:
+        check_reachable(weight.shape[0], indices)
+        t.out.learn_shape((*indices, weight.shape[1]))
+    if t.out.shape:
+        t["indices"].learn_shape(t.out.shape[:-1])
+        weight.learn_shape((None, t.out.shape[-1]))
+
+
+def _embedded_dtypes(t: Typing) -> None:
+    check_fits(t.attrs["ignore_index"] or 0, DType.int64)
+    tie_dtypes(t["weight"], t.out)
+
+
+@composition(_embedded_shapes, _indexing(_embedded_dtypes))
+def embedding(
+    indices: Value,
+    weight: Annotated[Value, Learned(standard_normal)],
+    num_embeddings: int | None = None,
+    dim: int | None = None,
+    ignore_index: int | None = None,
+) -> Value:
+    """The rows of a (`num_embeddings`, `dim`) table. One left out starts standard normal.
+
+    An index equal to `ignore_index` gives a row of zeros, and no gradient. Any other negative one
+    counts from the end, and one out of range raises `IndexError`.
+    """
+    if ignore_index is None:
+        return take(weight, indices, 0)
+    counted = not_equal(indices, ignore_index)
+    rows = take(weight, where(counted, indices, 0), 0)
+    return where(reshape_to(counted, (*indices.shape, 1)), rows, full((), 0, weight.dtype))
+
+
+def _gathered_nd(t: Typing) -> None:
+    data, indices = t["data"].shape, t["indices"].shape
+    if indices == () or (indices and indices[0] == 0):
+        raise Clash("the first axis of the indices must hold at least one coordinate")
+    if data is not None and indices and isinstance(count := indices[0], int):
+        if count > len(data):
+            raise Clash(f"{count} coordinates are too many for {len(data)} axes")
+        check_reachable(product(data[:count]), indices)
+        t.out.learn_shape(indices[1:] + data[count:])
+
+
+@composition(_gathered_nd, _indexing(same_dtype))
+def gather_nd(data: Value, indices: Value) -> Value:
+    """`data[indices[0], indices[1], ...]`: the coordinates lie along the first axis."""
+    count = indices.shape[0]
+    block, rest = data.shape[:count], data.shape[count:]
+    position = flat_position([getitem(indices, axis) for axis in range(count)], block)
+    return take_at(reshape_to(data, (math.prod(block), *rest)), position, 0)
+
+
+def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
+    if min(shape, default=0) < 1:
+        raise Clash(f"needs one or more positive lengths, not {shape}")
+    if not indices or (isinstance(indices[-1], int) and indices[-1] != len(shape)):
+        raise Clash(f"the last axis of the indices must have length {len(shape)}, as shape has")
+    return indices[:-1] + shape
+
+
+@composition(forwards(_one_hot_shape), _indexing(lambda t: t.out.learn_dtype(DType.float32)))
+def one_hot(indices: Value, shape: Ints, *, result: TensorType) -> Value:
+    """For each row of coordinates, a float32 block of `shape` that is 1 there and 0 elsewhere.
+
+    The last axis of `indices` holds `len(shape)` coordinates, even if that is just one.
+    """
+    position = flat_position([getitem(indices, (..., a, None)) for a in range(len(shape))], shape)
+    size = math.prod(shape)
+    # Positions no wider than the result keep the comparison in the same vector lanes.
+    narrow = DType.int32 if size < 2**31 else DType.int64
+    hot = equal(cast(position, narrow), iota(size, narrow))
+    return reshape_to(cast(hot, DType.float32), result.shape)
+
+
+def _along(indices: Shape, rank: int, axis: int) -> Shape:
+    """The shape of `indices`, with a lone axis turned to lie along `axis`."""
+    return replaced((1,) * rank, axis, *indices) if len(indices) == 1 else indices
+
+
+def _scatter_added(t: Typing) -> None:
+    tie_shapes(t["data"], t.out)
+    data, indices, updates = (slot.shape for slot in t.inputs)
+    if data is not None and indices is not None:
+        axis = axis_index(t.attrs["axis"], len(data))
+        reached = _taken_along(data, _along(indices, len(data), axis), axis)
+        check_broadcasts(replaced(reached, axis), replaced(data, axis))
+        check_broadcasts(updates or (), reached)
+
+
+@composition(_scatter_added, _indexing(lambda t: store_into(t["data"], t["updates"], t.out)))
+def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
+    """`data`, with `updates` added where `take_along_axis` would read. Repeated indices add up.
+
+    Indices with just one axis pick whole slices, as in `np.add.at`. `updates` broadcast.
+    """
+    axis %= data.ndim
+    indices = reshape_to(indices, _along(indices.shape, data.ndim, axis))
+    updates = broadcast(updates, replaced(data.shape, axis, indices.shape[axis]))
+    positions = checked_index(indices, data.shape[axis])
+    if data.dtype is DType.bool:
+        counts = [cast(each, DType.int64) for each in (data, updates)]
+        return not_equal(scatter_sum(counts[0], positions, counts[1], axis), 0)
+    return scatter_sum(data, positions, updates, axis)
+
+
+def _bool_scattered_shapes(t: Typing) -> None:
+    src, mask = t["src"].shape, t["mask"].shape
+    if src == ():
+        raise Clash("src needs an axis that lists the values")
+    if src is not None and mask is not None:
+        t.out.learn_shape(mask + src[1:])
+    tie_shapes(t["dst"], t.out)
+
+
+def _bool_scattered_dtypes(t: Typing) -> None:
+    t["mask"].wanted = DType.bool
+    if "dst" in t.roles:
+        store_into(t["dst"], t["src"], t.out)
+    else:
+        same_dtype(t)
+
+
+@composition(_bool_scattered_shapes, _bool_scattered_dtypes)
+def bool_scatter(src: Value, mask: Value, dst: Value | None = None) -> Value:
+    """Puts `src[k]` at the k-th non-zero position of `mask`, and `dst` or 0 at the others.
+
+    `mask` spans the result's leading axes. Marking more positions than `src` has entries raises
+    `IndexError`.
+    """
+    entries, *entry = src.shape
+    marks_so_far = reshape_to(cumsum(mask), mask.shape)
+    if entries:
+        positions = checked_index(where(mask, marks_so_far - 1, 0), entries)
+    else:  # unmarked positions still need something to read
+        src, positions = full((1, *entry), 0, src.dtype), checked_index(marks_so_far, 1)
+    marked = reshape_to(mask, mask.shape + (1,) * len(entry))
+    return where(marked, take_at(src, positions, 0), full((), 0, src.dtype) if dst is None else dst)
