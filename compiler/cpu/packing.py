@@ -80,7 +80,7 @@ class _Packer:
                     square = [(source + level).load(lanes) for source in sources]
                     square += square[: lanes - len(square)]
                     target = self._panel(first) + (level * self.width + line)
-                    for offset, vector in enumerate(_transposed(square)):
+                    for offset, vector in enumerate(transposed(square)):
                         self._store_group(target, offset, vector)
 
     def _gather(self) -> None:
@@ -106,7 +106,7 @@ class _Packer:
         (target + level * self.width).store(fitted)
 
 
-def _transposed(square: Sequence[Reg]) -> list[Reg]:
+def transposed(square: Sequence[Reg]) -> list[Reg]:
     """Transposes a square of vectors, by shuffles that are each one instruction.
 
     Wide registers shuffle cheaply only within their 128-bit blocks, or by whole blocks. So the
