@@ -30,14 +30,14 @@ def reduced_axes(rank: int, axis: Ints | None, exclude: bool = False) -> Ints:
     return tuple(position for position in range(rank) if (position in listed) != exclude)
 
 
-def _reduced(
+def reduced_shape(
     data: Shape, axis: Ints | None, keepdims: bool = True, exclude: bool = False, **_: Any
 ) -> Shape:
     axes = reduced_axes(len(data), axis, exclude)
     return tuple(1 if a in axes else n for a, n in enumerate(data) if keepdims or a not in axes)
 
 
-_with_unit_axes = forwards(lambda data, axes: _reduced(data, axes))
+_with_unit_axes = forwards(lambda data, axes: reduced_shape(data, axes))
 
 
 def _reduction(
@@ -107,7 +107,7 @@ def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Rule, d
         return reshape_to(reduce(data, reduced_axes(data.ndim, axis, exclude)), result.shape)
 
     expand.__name__, expand.__doc__ = name, doc
-    return Composition(forwards(_reduced), dtype).define(expand)
+    return Composition(forwards(reduced_shape), dtype).define(expand)
 
 
 sum_ = _totalling("sum", reduce_sum, accumulating, "The sum. Integers and bools give 64 bits.")
@@ -118,7 +118,7 @@ mean = _totalling("mean", reduce_mean, floats, "The mean. That of nothing is NaN
 def _reduced_unless_empty(data: Shape, axis: Ints | None, **attrs: Any) -> Shape:
     if any(data[position] == 0 for position in reduced_axes(len(data), axis, attrs["exclude"])):
         raise Clash("an empty axis has no extreme")
-    return _reduced(data, axis, **attrs)
+    return reduced_shape(data, axis, **attrs)
 
 
 def _first_position(data: Value, extreme: Value, axes: Ints) -> Value:
@@ -223,7 +223,7 @@ def exp_shift(data: Value, axes: Ints) -> Value:
     return where(isfinite(peak), peak, 0)
 
 
-@composition(forwards(_reduced), floats)
+@composition(forwards(reduced_shape), floats)
 def logsumexp(
     data: Value, axis: Ints | None = None, keepdims: bool = False, *, result: TensorType
 ) -> Value:
