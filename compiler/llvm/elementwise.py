@@ -10,7 +10,7 @@ from symgrad.compiler.llvm import maths
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
-from symgrad.ir.ops import arithmetic, checks, conversion, logic, special
+from symgrad.ir.ops import arithmetic, checks, conversion, logic, special, trigonometry
 
 
 class Checked(NamedTuple):
@@ -129,9 +129,13 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     special.expm1: maths.expm1,
     special.log: maths.log,
     special.log1p: maths.log1p,
+    special.log2: maths.log2,
     special.tanh: maths.tanh,
     special.erf: maths.erf,
     special.erfc: maths.erfc,
+    trigonometry.sin: maths.sin,
+    trigonometry.cos: maths.cos,
+    trigonometry.arctan2: maths.arctan2,
     logic.less: operator.lt,
     logic.less_equal: operator.le,
     logic.equal: Reg.eq,

@@ -53,6 +53,12 @@ def log1p(data: Array) -> Any:
     return np.log1p(data)
 
 
+@elementwise(floats, cost=22, gradient=[lambda g, out, x: chain(g, math.log2(math.e) / x)])
+def log2(data: Array) -> Any:
+    """The logarithm to base 2, exact for powers of two."""
+    return np.log2(data)
+
+
 @composition(same_shape, floats)
 def sigmoid(data: Value) -> Value:
     """The logistic function, `1 / (1 + exp(-data))`, without overflow."""

@@ -13,6 +13,7 @@ from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
 
 POINTS = 160
 ROUNDS = 25
+ANGLE_REACH = 0.79  # beyond pi / 4, as the count of quarter turns comes from a rounded 2 / pi
 
 HEADER = '''\
 """Near-minimax polynomials, constant term first. Written by tests/compiler/fit_maths.py.
@@ -159,6 +160,21 @@ def erfc(degree, underflow):
     )
 
 
+def sin(degree):
+    """sin(r) = r + r**3 p(r**2)"""
+    return odd_series(mp.sin, ANGLE_REACH, lambda r: r, 3, degree)
+
+
+def cos(degree):
+    """cos(r) = 1 - r**2 / 2 + r**4 p(r**2)"""
+    return odd_series(mp.cos, ANGLE_REACH, lambda r: 1 - r**2 / 2, 4, degree)
+
+
+def arctan(degree):
+    """arctan(t) = t + t**3 p(t**2)"""
+    return odd_series(mp.atan, 1, lambda t: t, 3, degree)
+
+
 RECIPES = [  # with the arguments for float32 and for float64
     (exp, [4], [9]),
     (expm1, [5], [10]),
@@ -167,6 +183,9 @@ RECIPES = [  # with the arguments for float32 and for float64
     (extended_log, [2], [6]),
     (erf, [6], [11]),
     (erfc, [4, 10.1], [10, 27.3]),
+    (sin, [3], [6]),
+    (cos, [2], [5]),
+    (arctan, [8], [19]),
 ]
 
 

@@ -25,10 +25,14 @@ ULP_BOUNDS = {
     "log1p": 1,
     "erf": 1.5,
     "erfc": 4,
+    "log2": 1,
+    "sin": 1,
+    "cos": 1,
+    "arctan2": 2,
     "power": 1,
     "fmod": 0,
 }
-BINARY = ["power", "fmod"]
+BINARY = ["arctan2", "power", "fmod"]
 UNARY = [name for name in ULP_BOUNDS if name not in BINARY]
 NVPTX = Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx78")
 WIDE_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
@@ -139,6 +143,7 @@ def borders(dtype):
     limits = np.array([info.smallest_subnormal, info.smallest_normal, info.max], dtype)
     centres = [*limits, *abs(np.log(limits)), np.log(2) - np.log(limits[0]), info.eps / 4]
     centres += [info.eps, np.log(2) / 2, 0.625, 1, 0.5**0.5, 2**0.5, 1 - 0.5**0.5, 2**0.5 - 1]
+    centres += [np.pi / 4, 3 * np.pi / 4, 2.0 ** (info.nmant - 8), 2.0**44]
     bits = np.array(centres, dtype).view(f"i{info.bits // 8}")
     values = (bits[:, None] + np.arange(-16, 17, dtype=bits.dtype)).ravel().view(dtype)
     return np.concatenate([values, -values])
@@ -240,6 +245,35 @@ def test_representable_powers_are_exact(dtype):
     cases += [(x, 1, x) for x in random_bits(np.random.default_rng(0), dtype, 10_000)]
     x, y, expected = np.array(cases, dtype).T
     assert_identical(run("power", x, y), expected)
+
+
+@each_dtype
+def test_log2_of_a_power_of_two_is_exact(dtype):
+    info = np.finfo(dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    assert_identical(run("log2", (2.0**exponents).astype(dtype)), exponents.astype(dtype))
+
+
+def nearly_whole_quarter_turns(dtype):
+    """In each binade, the floats that continued fractions find next to a multiple of pi / 2."""
+    info, found = np.finfo(dtype), []
+    with mpmath.workprec(1400):
+        for exponent in range(-info.nmant, info.maxexp - info.nmant):
+            rest, before, count = mpmath.frac(mpmath.ldexp(2 / mpmath.pi, exponent)), 0, 1
+            while count < 2 << info.nmant:
+                whole, rest = int(1 / rest), mpmath.frac(1 / rest)
+                before, count = count, whole * count + before
+            found.append(np.ldexp(float(before), exponent))
+    return np.array(found, dtype)
+
+
+@each_dtype
+def test_angles_that_cancel_most(dtype):
+    angles = nearly_whole_quarter_turns(dtype)
+    assert abs(np.sin(2 * angles[:-1])).max() < 100 * np.finfo(dtype).eps ** 0.75
+    multiples = (np.arange(1, 50_000) * (np.pi / 2)).astype(dtype)
+    for name in ("sin", "cos"):
+        assert_within_bound(name, np.concatenate([angles, multiples]))
 
 
 @each_dtype

@@ -6,8 +6,23 @@ function states its error bound, which holds on its whole domain, subnormal numb
 
 from symgrad.compiler.llvm.maths.error_function import erf, erfc
 from symgrad.compiler.llvm.maths.exponential import exp, expm1, tanh
-from symgrad.compiler.llvm.maths.logarithm import log, log1p
+from symgrad.compiler.llvm.maths.logarithm import log, log1p, log2
 from symgrad.compiler.llvm.maths.powers import power
 from symgrad.compiler.llvm.maths.remainder import fmod
+from symgrad.compiler.llvm.maths.trigonometry import arctan2, cos, sin
 
-__all__ = ["erf", "erfc", "exp", "expm1", "fmod", "log", "log1p", "power", "tanh"]
+__all__ = [
+    "arctan2",
+    "cos",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "fmod",
+    "log",
+    "log1p",
+    "log2",
+    "power",
+    "sin",
+    "tanh",
+]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -37,6 +38,15 @@ class Format:
         scale = 1 << (self.fraction_bits + 1 - spare_bits)
         head = Fraction(round(constant * scale), scale)
         return float(head), float(constant - head)
+
+    def parts(self, constant: Fraction, count: int) -> list[float]:
+        """Floats that add up to `constant`, each the nearest to what the earlier ones left."""
+        parts = []
+        for _ in range(count):
+            unit = Fraction(2) ** (math.frexp(constant)[1] - self.fraction_bits - 1)
+            parts.append(float(round(constant / unit) * unit))
+            constant -= Fraction(parts[-1])
+        return parts
 
 
 _FORMATS = {
@@ -91,6 +101,13 @@ def exact_sum(larger: Reg, smaller: Reg) -> tuple[Reg, Reg]:
     """The rounded sum, and what rounding lost. `larger` is the larger in magnitude, or zero."""
     total = larger + smaller
     return total, larger - total + smaller
+
+
+def exact_sum_in_any_order(left: Reg, right: Reg) -> tuple[Reg, Reg]:
+    """As `exact_sum`, for twice the work."""
+    total = left + right
+    from_right = total - left
+    return total, (left - (total - from_right)) + (right - from_right)
 
 
 def broadcast(x: Reg, y: Reg) -> tuple[Reg, Reg]:

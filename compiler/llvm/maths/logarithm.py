@@ -32,6 +32,16 @@ def log1p(x: Reg) -> Reg:
     return x.eq(0).select(x, _with_special_values(total, _combine(k, f, correction)))
 
 
+def log2(x: Reg) -> Reg:
+    """Within 1 ULP, and exact for powers of two."""
+    k, f = _decompose(x)
+    first, second = format_of(x).parts(1 / LN2, 2)
+    linear, product_lost = exact_product(f, first)
+    head, sum_lost = exact_sum(k, linear)
+    tail = _beyond_linear(f, x.like(0)).fma(first, f.fma(second, product_lost + sum_lost))
+    return _with_special_values(x, head + tail)
+
+
 def extended_log(x: Reg) -> tuple[Reg, Reg]:
     """log(x) as a head and a tail, which add about as many bits as a float's exponent has.
 
@@ -79,13 +89,17 @@ def _combine(k: Reg, f: Reg, correction: Reg) -> Reg:
     """k ln(2) + log(1 + f) + `correction`."""
     layout = format_of(f)
     ln2_head, ln2_tail = layout.split(LN2, spare_bits=layout.exponent_bits)
+    return k.fma(ln2_head, f + _beyond_linear(f, k.fma(ln2_tail, correction)))
+
+
+def _beyond_linear(f: Reg, extra: Reg) -> Reg:
+    """log(1 + f) - f + `extra`."""
     s = f / (2 + f)
     square = s * s
     # 2 s = f - f**2 / 2 + s f**2 / 2, which leaves the inexact s in the small terms alone.
     half = f * 0.5
     series = square.fma(polynomial(square, coefficients.LOG), half * f)
-    beyond_linear = (-half).fma(f, s.fma(series, k.fma(ln2_tail, correction)))
-    return k.fma(ln2_head, f + beyond_linear)
+    return (-half).fma(f, s.fma(series, extra))
 
 
 def _with_special_values(x: Reg, logarithm: Reg) -> Reg:

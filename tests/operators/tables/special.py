@@ -10,6 +10,7 @@ CASES = [
     *unary("expm1", np.expm1, dtypes=NUMBERS),
     *unary("log", np.log, within=(0.3, 9), dtypes=NUMBERS),
     *unary("log1p", np.log1p, within=(-0.7, 9), dtypes=NUMBERS),
+    *unary("log2", np.log2, within=(0.3, 9), dtypes=NUMBERS),
     *unary("sigmoid", special.expit, within=(-6, 6), dtypes=ALL),
     *unary("tanh", np.tanh, dtypes=NUMBERS),
     *unary("erf", special.erf, dtypes=NUMBERS),
