@@ -12,3 +12,9 @@ def glorot_normal(shape: Ints) -> Array:
     """Variance `2 / (fan in + fan out)`, for a weight whose last axis is one of the two."""
     fans = math.prod(shape[:-1]) + math.prod(shape[-1:])
     return np.asarray(np.random.normal(0.0, math.sqrt(2 / max(fans, 1)), shape))
+
+
+def glorot_kernel(shape: Ints) -> Array:
+    """`glorot_normal` for a convolution's (outputs, inputs, *taps) weight."""
+    fans = sum(shape[:2]) * math.prod(shape[2:])
+    return np.asarray(np.random.normal(0.0, math.sqrt(2 / max(fans, 1)), shape))

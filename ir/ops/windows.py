@@ -19,8 +19,18 @@ from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Contraction, Scatter, View
-from symgrad.ir.shape_rules import forwards
+from symgrad.ir.shape_rules import forwards, same_shape
 from symgrad.ir.types import Ints, Shape
+
+
+def _if_dense(layout: Layout, node: Node) -> Layout | None:
+    return layout if layout.strides == Layout.dense(layout.shape).strides else None
+
+
+@View(same_shape, same_dtype, restride=_if_dense, gradient=[lambda g, *_: g], public=False).define
+def contiguous(data: Array) -> Array:
+    """The same elements in row-major order, which takes a copy only if they lie otherwise."""
+    return np.asarray(data, order="C")
 
 
 def _slide(layout: Layout, first: int, sizes: Ints, strides: Ints, dilations: Ints) -> Layout:

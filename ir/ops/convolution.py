@@ -1,0 +1,290 @@
+"""Convolutions, which are cross-correlations, and their adjoints."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeAlias
+
+from symgrad.ir.constraints import Clash, Rule, Slot, Typing, same_dim
+from symgrad.ir.dtype_rules import Domain, numbers, promote
+from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.initializers import glorot_kernel
+from symgrad.ir.op import composition
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.correlation import correlate, correlate_adjoint
+from symgrad.ir.ops.sweeps import (
+    ImageLayout,
+    Lengths,
+    Margins,
+    Sweep,
+    channels_first,
+    channels_last,
+    per_axis,
+    reordered,
+    source_lengths,
+    sweeps_of,
+    window_counts,
+)
+from symgrad.ir.ops.views import reshape_to, transpose
+from symgrad.ir.signature import Learned
+from symgrad.ir.types import Dim, Shape, TensorType
+
+_Weight: TypeAlias = Annotated[Value, Learned(glorot_kernel)]
+_Bias: TypeAlias = Annotated[Value | None, Learned(0.0, unless_off="use_bias")]
+_KernelLayout: TypeAlias = Literal["OIHW", "OHWI", "HWIO", "HWOI"]
+_OutDType: TypeAlias = Annotated[Any, lambda name: "same" if name == "same" else as_dtype(name)]
+
+
+def _settle_channels(t: Typing, base: int, rank: int, transposed: bool) -> Dim:
+    """Ties the channels of the data, the weight and the bias together, and gives the result's."""
+    data, weight, bias, groups = t["data"], t["weight"], t["bias"], t.attrs["groups"]
+    if groups < 1 or (t.attrs["channels"] or 0) < 0:
+        raise Clash("groups must be positive, and channels not negative")
+    sizes = t.attrs["kernel_size"]
+    taps = (None,) * rank if sizes is None else per_axis("kernel_size", sizes, rank)
+    weight.learn_shape((None, None, *taps))
+    bias.learn_shape((t.attrs["channels"],))
+    assert weight.shape is not None and bias.shape is not None
+
+    # A weight's first axis has all the channels of one side, and its second a group of the other's.
+    sides = [bias.shape[0], None if data.shape is None else data.shape[base]]
+    whole, divided = sides[::-1] if transposed else sides
+    whole, part = same_dim(whole, weight.shape[0]), weight.shape[1]
+    for count in whole, divided:
+        if isinstance(count, int) and count % groups:
+            raise Clash(f"{count} channels do not split into {groups} groups")
+    if groups == 1:
+        divided = part = same_dim(divided, part)
+    elif isinstance(part, int):
+        divided = same_dim(divided, part * groups)
+    elif isinstance(divided, int):
+        part = divided // groups
+    inputs, outputs = (whole, divided) if transposed else (divided, whole)
+    weight.learn_shape((whole, part, *taps))
+    bias.learn_shape((outputs,))
+    if data.shape is not None:
+        data.learn_shape((*data.shape[:base], inputs, *data.shape[base + 1 :]))
+    return outputs
+
+
+def _shapes(lengths_of: Callable[[Shape, list[Sweep], Attrs], Shape], transposed: bool) -> Rule:
+    """The rule for (*batch, channels, *spatial) data."""
+
+    def rule(t: Typing) -> None:
+        data, weight, attrs = t["data"], t["weight"], t.attrs
+        if (base := attrs.get("base_axis", 1)) < 0:
+            raise Clash("base_axis must not be negative")
+        if data.shape is not None:
+            rank = len(data.shape) - base - 1
+        elif weight.shape is not None:
+            rank = len(weight.shape) - 2
+        else:
+            return
+        if rank < 1:
+            raise Clash("needs an axis of channels and at least one spatial axis")
+        outputs = _settle_channels(t, base, rank, transposed)
+        assert weight.shape is not None
+        sizes = tuple(size for size in weight.shape[2:] if isinstance(size, int))
+        if 0 in sizes:
+            raise Clash("the kernel is empty")
+        if data.shape is not None:
+            lengths: Shape = (None,) * rank
+            if len(sizes) == rank:
+                sweeps = sweeps_of(sizes, attrs["strides"], attrs["padding"], attrs["dilation"])
+                lengths = lengths_of(data.shape[base + 1 :], sweeps, attrs)
+            t.out.learn_shape((*data.shape[:base], outputs, *lengths))
+
+    return rule
+
+
+def _adjoint_lengths(counts: Shape, sweeps: list[Sweep], attrs: Attrs) -> Shape:
+    extra = per_axis("output_padding", attrs.get("output_padding", 0), len(sweeps))
+    if any(extra) and attrs["output_size"] is not None:
+        raise Clash("give output_padding or output_size, not both")
+    if any(more >= max(s.stride, s.dilation) for more, s in zip(extra, sweeps, strict=True)):
+        raise Clash("output_padding must be less than the stride or the dilation")
+    return source_lengths(counts, sweeps, extra, attrs["output_size"], {False, True})
+
+
+_convolved = _shapes(lambda n, sweeps, attrs: window_counts(n, sweeps, attrs["ceil_mode"]), False)
+_deconvolved = _shapes(_adjoint_lengths, True)
+
+
+def _in_layouts(rule: Rule) -> Rule:
+    """`rule`, which knows NCHW and OIHW, for the layouts that a node names."""
+
+    def reorder(source: Slot, have: str, target: Slot, want: str) -> None:
+        if source.shape is not None:
+            if len(source.shape) != len(have):
+                raise Clash(f"layout {have} has {len(have)} axes, not {len(source.shape)}")
+            target.learn_shape(tuple(source.shape[have.index(letter)] for letter in want))
+
+    def laid_out(t: Typing) -> None:
+        given = [
+            (t["data"], t.attrs["layout"], "NCHW"),
+            (t["weight"], t.attrs["kernel_layout"], "OIHW"),
+            (t.out, t.attrs.get("out_layout") or t.attrs["layout"], "NCHW"),
+        ]
+        data, weight, out = plain = [Slot(TensorType()) for _ in given]
+        for (slot, layout, usual), twin in zip(given, plain, strict=True):
+            reorder(slot, layout, twin, usual)
+        weight.learn_shape((None,) * 4)
+        rule(Typing([data, weight, t["bias"]], ["data", "weight", "bias"], [out], t.attrs))
+        for (slot, layout, usual), twin in zip(given, plain, strict=True):
+            reorder(twin, usual, slot, layout)
+
+    return laid_out
+
+
+def _with_out_dtype(t: Typing) -> None:
+    data, weight, bias, dtype = t["data"], t["weight"], t["bias"], t.attrs["out_dtype"]
+    if dtype == "same":
+        numbers(t)
+        return
+    Domain.NUMBERS.check(dtype)
+    weight.learn_dtype(weight.dtype or data.dtype)
+    promote([data, weight], None, Domain.NUMBERS)
+    bias.learn_dtype(bias.dtype or dtype)
+    bias.wanted = dtype
+    t.out.learn_dtype(dtype)
+
+
+def _widened(operand: Value, out_dtype: DType | str) -> Value:
+    """Products are summed in `out_dtype`, unless that would round a float operand first."""
+    if not isinstance(out_dtype, DType):
+        return operand
+    is_finer = out_dtype.is_float and out_dtype.bits > operand.dtype.bits
+    return cast(operand, out_dtype) if is_finer or not operand.dtype.is_float else operand
+
+
+def _finished(sums: Value, bias: Value | None, out_dtype: DType | str = "same") -> Value:
+    sums = cast(sums, out_dtype) if isinstance(out_dtype, DType) else sums
+    return sums if bias is None else sums + bias
+
+
+def _taps_first(weight: Value) -> Value:
+    return transpose(weight, [*range(2, weight.ndim), 1, 0])
+
+
+def _lengths(result: TensorType, layout: str) -> Any:
+    assert result.shape is not None
+    return result.shape[layout.index("H") :][:2]
+
+
+@composition(_convolved, numbers)
+def conv_nd(
+    data: Value,
+    weight: _Weight,
+    bias: _Bias = None,
+    channels: int | None = None,
+    kernel_size: Lengths | None = None,
+    strides: Lengths = 1,
+    padding: Margins = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+    use_bias: bool = True,
+    ceil_mode: bool = False,
+    base_axis: int = 1,
+    *,
+    result: TensorType,
+) -> Value:
+    """Cross-correlates (*batch, C, *spatial) data with a (channels, C / groups, *kernel) weight.
+
+    The batch axes are those before `base_axis`. `padding` is one width, one for each axis, or
+    those before every axis and then those after. `ceil_mode` rounds the number of windows up.
+    """
+    assert result.shape is not None
+    images = reshape_to(data, (math.prod(data.shape[:base_axis]), *data.shape[base_axis:]))
+    sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
+    counts = result.shape[base_axis + 1 :]
+    sums = correlate(channels_last(images), _taps_first(weight), sweeps, counts, groups)
+    return reshape_to(channels_first(_finished(sums, bias)), result.shape)
+
+
+@composition(_in_layouts(_convolved), _with_out_dtype)
+def conv2d(
+    data: Value,
+    weight: _Weight,
+    bias: _Bias = None,
+    channels: int | None = None,
+    kernel_size: Lengths | None = None,
+    strides: Lengths = (1, 1),
+    padding: Margins = (0, 0),
+    dilation: Lengths = (1, 1),
+    groups: int = 1,
+    layout: ImageLayout = "NCHW",
+    kernel_layout: _KernelLayout = "OIHW",
+    out_layout: ImageLayout | None = None,
+    out_dtype: _OutDType = "same",
+    use_bias: bool = True,
+    ceil_mode: bool = False,
+    *,
+    result: TensorType,
+) -> Value:
+    """`conv_nd` for images, in NCHW or NHWC, with a kernel in OIHW, OHWI, HWIO or HWOI.
+
+    `out_dtype` is that of the sums and the bias, as int32 is for int8 operands.
+    """
+    images = reordered(_widened(data, out_dtype), layout, "NHWC")
+    kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
+    sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation)
+    sums = correlate(images, kernel, sweeps, _lengths(result, out_layout or layout), groups)
+    return reordered(_finished(sums, bias, out_dtype), "NHWC", out_layout or layout)
+
+
+@composition(_deconvolved, numbers)
+def conv_transpose_nd(
+    data: Value,
+    weight: _Weight,
+    bias: _Bias = None,
+    channels: int | None = None,
+    kernel_size: Lengths | None = None,
+    strides: Lengths = 1,
+    padding: Margins = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+    use_bias: bool = True,
+    output_size: Lengths | None = None,
+    *,
+    result: TensorType,
+) -> Value:
+    """The adjoint of `conv_nd`, for a (C, channels / groups, *kernel) weight, plus the bias.
+
+    A length `n` becomes `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`, or else
+    an `output_size` that `conv_nd` would map to `n`, with or without `ceil_mode`.
+    """
+    sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
+    lengths: Any = (result.shape or ())[2:]
+    sums = correlate_adjoint(channels_last(data), _taps_first(weight), sweeps, lengths, groups)
+    return channels_first(_finished(sums, bias))
+
+
+@composition(_in_layouts(_deconvolved), _with_out_dtype)
+def conv2d_transpose(
+    data: Value,
+    weight: _Weight,
+    bias: _Bias = None,
+    channels: int | None = None,
+    kernel_size: Lengths | None = None,
+    strides: Lengths = (1, 1),
+    padding: Margins = (0, 0),
+    output_padding: Margins = (0, 0),
+    dilation: Lengths = (1, 1),
+    groups: int = 1,
+    layout: ImageLayout = "NCHW",
+    kernel_layout: _KernelLayout = "OIHW",
+    out_dtype: _OutDType = "same",
+    use_bias: bool = True,
+    output_size: Lengths | None = None,
+    *,
+    result: TensorType,
+) -> Value:
+    """`conv_transpose_nd` for images. `output_padding` lengthens the result on the far side.
+
+    The weight is that of the `conv2d` whose adjoint this is, so its O is the channels of `data`.
+    """
+    images = reordered(_widened(data, out_dtype), layout, "NHWC")
+    kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
+    sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation)
+    sums = correlate_adjoint(images, kernel, sweeps, _lengths(result, layout), groups)
+    return reordered(_finished(sums, bias, out_dtype), "NHWC", layout)
