@@ -29,7 +29,7 @@ class Interpreter:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         step = self._step
-        arguments = [*args, *map(kwargs.get, self._names[len(args) :])]
+        arguments: list[Any] = [*args, *map(kwargs.get, self._names[len(args) :])]
         if not len(args) + len(kwargs) == len(arguments) == len(step.arguments):
             return NotImplemented
         if not all(map(_fits, arguments, step.arguments)):

@@ -120,7 +120,8 @@ class Nest:
     @property
     def elements(self) -> Iterator[Element]:
         yield from (each.source for each in self.body if isinstance(each, Load))
-        yield from (each.target for each in (*self.stores, *self.reductions))
+        yield from (each.target for each in self.stores)
+        yield from (each.target for each in self.reductions)
 
 
 class Operand(NamedTuple):

@@ -9,7 +9,7 @@ from symgrad.compiler.cpu import backend, products
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.plan_printer import kernels_text, plan_text
 from symgrad.ir.body import at_every_depth
-from symgrad.ir.errors import CompilerError
+from symgrad.ir.errors import CompilerError, GraphError
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
@@ -64,7 +64,7 @@ def run_passes(step: Step, machine: Machine, verified: bool = False) -> Iterator
             ir = run(ir, machine)
             if verified and isinstance(ir, Step):
                 verify(ir.results, lowered=True)
-        except MemoryError:
+        except (GraphError, MemoryError):
             raise
         except Exception as problem:  # the graph was typed and checked, so this is our fault
             raise CompilerError(f"the pass that gives {name!r} failed: {problem}") from problem

@@ -76,12 +76,14 @@ def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]
         ]
     except RuntimeError as problem:
         raise CompilerError(f"LLVM rejected what the pass 'llvm' gave: {problem}") from problem
-    positions = {origin: position for position, origin in enumerate(origins)}
+    positions = {id(origin): position for position, origin in enumerate(origins)}
     faults = []
     for node in (node for launch in plan.launches for node in launch.faults):
         assert isinstance(node.op, Primitive) and node.op.failure
         failure = node.op.failure
-        faults.append(Fault(positions[node.origin], failure.error.__name__, failure.describe(node)))
+        faults.append(
+            Fault(positions[id(node.origin)], failure.error.__name__, failure.describe(node))
+        )
     return Program(
         objects=(*objects,),
         arguments=_specs(step.arguments),

@@ -28,10 +28,17 @@ REQUIRED: Any = inspect.Parameter.empty
 class Learned:
     """Marks an input that becomes a new parameter when it is left out."""
 
-    init: float | Callable[[Ints], Array]
+    init: float | Callable[[Any], Any]
     unless_off: str | None = None
     """A flag attribute that, when false, does without the input."""
     trainable: bool = True
+    made_from: str | None = None
+    """An attribute from which `init` makes the initialiser, where that depends on the call."""
+
+    def initialiser(self, arguments: typing.Mapping[str, Any]) -> Any:
+        if self.made_from and callable(self.init):
+            return self.init(arguments[self.made_from])
+        return self.init
 
 
 def _ints(value: Any) -> Ints:
@@ -48,7 +55,8 @@ def as_number(value: Any) -> float:
     """A bool, an int or a float, kept as what it is."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
-    return value if isinstance(value, int) else _real(value)
+    real = _real(value)  # which also refuses an int that no dtype could come near
+    return value if isinstance(value, int) else real
 
 
 def _flag(value: Any) -> bool:
@@ -96,6 +104,8 @@ class Parameter:
     """Checks and normalises an attribute. An input has none."""
     variadic: bool
     learned: Learned | None
+    is_needed: bool
+    """Whether this is an input that `None` will not do for."""
 
     @property
     def is_input(self) -> bool:
@@ -113,6 +123,7 @@ class Parameter:
             None if is_input else _converter(annotation),
             declared.kind is declared.VAR_POSITIONAL,
             learned,
+            annotation in (Value, Array) and not learned and declared.default is REQUIRED,
         )
 
 
@@ -137,8 +148,10 @@ class Signature:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Matches a call's arguments to parameters. A variadic one also takes a single list."""
         if self.variadic:
-            listed = len(args) == 1 and isinstance(args[0], list | tuple)
-            given = {self.inputs[0].name: args[0] if listed else args}
+            rest = args[len(self._positional) :]
+            listed = len(rest) == 1 and isinstance(rest[0], list | tuple)
+            given = dict(zip(self._positional, args, strict=False))
+            given[self.inputs[0].name] = rest[0] if listed else rest
         elif len(args) > len(self._positional):
             count = len(self._positional)
             raise TypeError(f"{self._operator}() takes at most {count} positional arguments")
@@ -150,19 +163,17 @@ class Signature:
                 raise TypeError(f"{self._operator}() got {problem} argument {name!r}")
         bound = self._defaults | given | kwargs
         for name, value in bound.items():
-            if value is REQUIRED or (value is None and self._is_needed_input(name)):
+            if value is REQUIRED or (value is None and self.parameters[name].is_needed):
                 raise TypeError(f"{self._operator}() is missing its argument {name!r}")
         return bound
-
-    def _is_needed_input(self, name: str) -> bool:
-        return self._defaults[name] is REQUIRED and self.parameters[name].is_input
 
     def arrange(
         self, operands: Iterable[Any], roles: tuple[str, ...], attrs: typing.Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments of a call with these operands: leading inputs go by position."""
         if self.variadic:
-            return list(operands), dict(attrs)
+            rest = dict(attrs)
+            return [*map(rest.pop, self._positional), *operands], rest
         named = {each.name: None for each in self.inputs} | dict(zip(roles, operands, strict=True))
         positional = []
         for name in self._positional:

@@ -54,8 +54,8 @@ def _narrowed(node: Node, wanted: list[bool]) -> tuple[Node, list[bool]]:
             return node, [True] * len(wanted)
         inputs = list(compress(node.inputs, passed))
     else:
-        bodies, needs = zip(*(_restricted(each, wanted) for each in attrs["bodies"]), strict=True)
-        passed = list(map(any, zip(*needs, strict=True)))
+        (first, needed), (second, also) = (_restricted(each, wanted) for each in attrs["bodies"])
+        bodies, passed = [first, second], [a or b for a, b in zip(needed, also, strict=True)]
         inputs = list(compress(node.inputs, [True, *passed]))
     attrs["bodies"] = tuple(Body((*compress(b.parameters, passed),), b.results) for b in bodies)
     return node.op.node(

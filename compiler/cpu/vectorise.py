@@ -14,6 +14,7 @@ from symgrad.compiler.loops import (
     Nest,
     Position,
     Scalar,
+    Store,
 )
 from symgrad.runtime.native import Machine
 
@@ -32,7 +33,10 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     iterations = math.prod(axis.typical for axis in nest.axes)
     results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
     in_order = any(isinstance(value, Carry) for value in nest.body)
-    accesses = [*(value for value in nest.body if isinstance(value, Load)), *nest.stores]
+    accesses: list[Load | Store] = [
+        *(value for value in nest.body if isinstance(value, Load)),
+        *nest.stores,
+    ]
     shifts = [access.shift for access in accesses if access.shift]
 
     def cost(option: Vectorisation) -> float:

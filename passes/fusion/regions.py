@@ -14,6 +14,7 @@ from symgrad.passes.fusion.tiling import Cut, legal_cuts, stays_in_tile
 
 _MAX_STATEMENTS = 256
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
+_NEARLY_EQUAL = 1.005
 
 
 class Effort(NamedTuple):
@@ -103,7 +104,7 @@ def form_regions(
         return options if options[0].time <= apart else None
 
     groups = delay_overwrites(cluster(statements, tilings, combine, _MAX_STATEMENTS), overwrites)
-    runs = [(group.members, group.state[0] if group.state else None) for group in groups]
+    runs = [(group.members, _preferred(group.state)) for group in groups]
     return [
         members[0] if tiling is None else Region(form_stages(members, tiling.cuts), tiling)
         for members, tiling in _join_serial_neighbours(runs, model)
@@ -112,6 +113,12 @@ def form_regions(
 
 def _best_first(options: list[Tiling]) -> list[Tiling]:
     return sorted(options, key=lambda option: option.time)[:_MAX_TILINGS]
+
+
+def _preferred(options: list[Tiling]) -> Tiling | None:
+    """Among near equals, a longer axis leaves more freedom to make tiles fit a cache."""
+    close = (each for each in options if each.time <= _NEARLY_EQUAL * options[0].time)
+    return max(close, key=lambda each: each.extent, default=None)
 
 
 def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:

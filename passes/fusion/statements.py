@@ -97,13 +97,13 @@ class Dependence(NamedTuple):
 
 
 def dependences(statements: Sequence[Statement]) -> Iterator[Dependence]:
-    writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
+    """Each on a buffer's latest writer alone: order and alignment with the others follow."""
+    writers: dict[Buffer, Statement] = {}
     for statement in statements:
         for access in statement.accesses:
-            for writer in writers[access.buffer]:
-                yield Dependence(writer, statement, access)
-        for buffer, _ in statement.writes:
-            writers[buffer].append(statement)
+            if access.buffer in writers:
+                yield Dependence(writers[access.buffer], statement, access)
+        writers.update((buffer, statement) for buffer, _ in statement.writes)
 
 
 def siblings(statements: Sequence[Statement]) -> Iterator[Dependence]:

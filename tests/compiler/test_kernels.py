@@ -1,0 +1,71 @@
+"""Kernels on their own: sizes at run time, sharing, and code for other processors."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad import sym
+from symgrad.compiler import loops
+from symgrad.compiler.cpu.kernels import kernel_module
+from symgrad.compiler.index import Index
+from symgrad.compiler.pipeline import stage_text
+from symgrad.ir.dtypes import DType
+from symgrad.ir.ops.arithmetic import add
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.runtime import native
+from tests import machines
+
+
+@pytest.mark.parametrize("machine", machines.RUNNABLE, ids=lambda each: each.cpu)
+def test_one_kernel_serves_any_extents_and_strides(machine):
+    source, sums = (Buffer((), DType.float32) for _ in range(2))
+    row = Index.of(loops.START) + Index.of("i")
+    at = row * Index.of("pitch") + Index.of("j") * Index.of("step")
+    element = loops.Load(DType.float32, loops.Element(source, at))
+    axes = loops.Axis("i", Index.of(loops.COUNT), 4), loops.Axis("j", Index.of("width"), 64, True)
+    total = loops.Reduce(loops.Element(sums, row), element, add, 0, False)
+    stages = (loops.Nest(axes, (element,), (), (total,)),)
+    sizes = ("rows", "width", "pitch", "step")
+    kernel = loops.Kernel(Index.of("rows"), loops.Schedule(4), stages, sizes=sizes)
+    code = native.object_code(str(kernel_module(kernel, "sums", machine)), machine)
+    library = native.Library([code], ["sums"])
+    run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address("sums"))
+
+    whole = np.arange(9 * 200, dtype="float32").reshape(9, 200) % 7
+    for view in (whole, whole[:5, :37], whole[::2, ::3], whole.T, whole[:, :0]):
+        out = np.full(len(view), np.nan, "float32")
+        words = [0, 0, view.ctypes.data, out.ctypes.data, *view.shape, *np.divide(view.strides, 4)]
+        arguments = (ctypes.c_int64 * len(words))(*map(int, words))
+        for task in range(kernel.schedule.tasks(len(view))):
+            run(arguments, task, None)
+        np.testing.assert_array_equal(out, view.sum(1))
+
+
+def test_specialisations_share_the_kernels_that_are_the_same(monkeypatch):
+    compiled = []
+    compile_object = native.object_code
+    monkeypatch.setattr(
+        native, "object_code", lambda ir, to: compiled.append(ir) or compile_object(ir, to)
+    )
+    x, w = sym.Variable("x", ("batch",), "float32"), sym.Variable("w", (700, 701), "float32")
+    f = sg.compile([x * 0.40625, sym.erf(w * 0.40625)])
+    counts = []
+    for batch in (3, 5):
+        f(x=np.ones(batch), w=np.ones((700, 701)))
+        counts.append(sum("@kernel_" in ir and "@symgrad_run" not in ir for ir in compiled))
+    assert counts == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("machine", "register"),
+    [(machines.AVX2, "%ymm"), (machines.AVX512, "%zmm"), (machines.NEON, ".4s")],
+    ids=["AVX2", "AVX512", "NEON"],
+)
+def test_code_is_vector_code_without_fast_math(machine, register):
+    y = sym.softmax(sym.gelu(sym.Variable("x", (40, 100), "float32")))
+    step = sg.compile(y, target="numpy")._definition.declared_step()
+    assert register in stage_text(step, "asm", machine)
+    ir = stage_text(step, "llvm", machine)
+    assert not any(f" {flag} " in ir for flag in ("fast", "contract", "nnan", "reassoc", "nsz"))

@@ -1,0 +1,68 @@
+"""The engine, and the shape of what the rules leave. test_numerics.py has their values."""
+
+import pytest
+
+import symgrad as sg
+from symgrad import sym
+from symgrad.compiler import pipeline
+from symgrad.ir.graph import toposort
+from symgrad.ir.ops.arithmetic import add
+from symgrad.passes import simplify
+from symgrad.passes.decompose import decompose
+from symgrad.passes.layout import orient_products
+from symgrad.passes.rewrite import RuleSet, rewrite
+from symgrad.symbol import values_of
+
+x, y = (sym.Variable(name, (4, 4), "float32") for name in "xy")
+
+
+def simplified(symbol, rules=simplify.RULES):
+    return rewrite(decompose(values_of(symbol)), rules)
+
+
+def operators(values):
+    return [node.op.name for node in toposort(values) if node.inputs]
+
+
+@pytest.mark.parametrize(
+    ("symbol", "expected"),
+    [
+        (sym.exp(x) + sym.exp(x), ["exp", "add"]),
+        (x * 1 / 1 - 0, []),
+        (x.T.T.reshape(16).reshape(4, 4), []),
+        (x * (sym.ones_like(y) + 2), ["multiply"]),
+        (x**2 / 4, ["multiply", "multiply"]),
+        (sym.exp(sym.broadcast_to(x, (9, 4, 4))), ["exp", "broadcast"]),
+        (x * 0, ["multiply"]),
+        (x + 0, ["add"]),
+    ],
+)
+def test_what_is_left(symbol, expected):
+    assert operators(simplified(symbol)) == expected
+
+
+def test_a_rewritten_node_keeps_the_users_line():
+    square = x**2
+    (result,) = simplified(square)
+    assert result.node.origin == values_of(square)[0].node.origin
+
+
+def test_a_transposed_product_is_computed_the_other_way_round():
+    assert operators(orient_products(simplified((x @ y).T)))[-1] == "contract"
+
+
+def test_rules_that_undo_each_other_are_named():
+    rules = RuleSet()
+
+    @rules.on(add)
+    def commute(node):
+        return node.inputs[1] + node.inputs[0]
+
+    with pytest.raises(sg.CompilerError, match="commute never finish"):
+        simplified(x + y, rules)
+
+
+def test_a_pass_that_fails_is_named(monkeypatch):
+    monkeypatch.setattr(pipeline, "fuse", lambda *_: 1 // 0)
+    with pytest.raises(sg.CompilerError, match=r"'fused'.*division"):
+        sg.compile(x * 0.8125)
