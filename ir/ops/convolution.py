@@ -22,12 +22,13 @@ from symgrad.ir.ops.sweeps import (
     per_axis,
     reordered,
     source_lengths,
+    static_shape,
     sweeps_of,
     window_counts,
 )
 from symgrad.ir.ops.views import reshape_to, transpose
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Dim, Shape, TensorType
+from symgrad.ir.types import Dim, Ints, Shape, TensorType
 
 _Weight: TypeAlias = Annotated[Value, Learned(glorot_kernel)]
 _Bias: TypeAlias = Annotated[Value | None, Learned(0.0, unless_off="use_bias")]
@@ -166,9 +167,8 @@ def _taps_first(weight: Value) -> Value:
     return transpose(weight, [*range(2, weight.ndim), 1, 0])
 
 
-def _lengths(result: TensorType, layout: str) -> Any:
-    assert result.shape is not None
-    return result.shape[layout.index("H") :][:2]
+def _lengths(result: TensorType, layout: str) -> Ints:
+    return static_shape(result)[layout.index("H") :][:2]
 
 
 @composition(_convolved, numbers)
@@ -193,10 +193,9 @@ def conv_nd(
     The batch axes are those before `base_axis`. `padding` is one width, one for each axis, or
     those before every axis and then those after. `ceil_mode` rounds the number of windows up.
     """
-    assert result.shape is not None
     images = reshape_to(data, (math.prod(data.shape[:base_axis]), *data.shape[base_axis:]))
     sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
-    counts = result.shape[base_axis + 1 :]
+    counts = static_shape(result)[base_axis + 1 :]
     sums = correlate(channels_last(images), _taps_first(weight), sweeps, counts, groups)
     return reshape_to(channels_first(_finished(sums, bias)), result.shape)
 
@@ -254,7 +253,7 @@ def conv_transpose_nd(
     an `output_size` that `conv_nd` would map to `n`, with or without `ceil_mode`.
     """
     sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
-    lengths: Any = (result.shape or ())[2:]
+    lengths = static_shape(result)[2:]
     sums = correlate_adjoint(channels_last(data), _taps_first(weight), sweeps, lengths, groups)
     return channels_first(_finished(sums, bias))
 

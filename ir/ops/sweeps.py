@@ -5,14 +5,14 @@ Both work channels-last, on (batch, *spatial, channels), whatever layout their u
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast
 
 from symgrad.ir.constraints import Clash
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.views import place, slice_, transpose
 from symgrad.ir.ops.windows import windows
-from symgrad.ir.types import Dim, Ints, Shape
+from symgrad.ir.types import Dim, Ints, Shape, TensorType
 
 
 def _at_least(least: int) -> Callable[[Any], Ints]:
@@ -53,7 +53,7 @@ class Sweep(NamedTuple):
         return self.dilation * (self.size - 1) + 1
 
     def reach(self, count: int) -> int:
-        """How many cells `count` windows cover, from the first one's start to the last one's end."""
+        """The cells from the start of the first of `count` windows to the end of the last."""
         return self.stride * (count - 1) + self.span
 
     def count(self, length: int, round_up: bool) -> int:
@@ -90,7 +90,7 @@ def window_counts(lengths: Shape, sweeps: Sequence[Sweep], round_up: bool) -> Sh
 def source_lengths(
     counts: Shape, sweeps: Sequence[Sweep], extra: Ints, stated: Ints | None, roundings: set[bool]
 ) -> Shape:
-    """The lengths that have `counts` windows: the `stated` ones, or what they cover plus `extra`."""
+    """The lengths with `counts` windows: the `stated` ones, or what they cover plus `extra`."""
     if stated is None:
         lengths = tuple(
             sweep.reach(count) - sweep.before - sweep.after + more
@@ -107,6 +107,11 @@ def source_lengths(
         if isinstance(count, int) and count not in found - {0}:
             raise Clash(f"output_size {stated} does not map back to {counts}")
     return stated
+
+
+def static_shape(result: TensorType) -> Ints:
+    """The shape of a composition's result, which is all known by the time that it expands."""
+    return cast(Ints, result.shape)
 
 
 def reordered(data: Value, source: str, target: str) -> Value:

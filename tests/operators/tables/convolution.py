@@ -26,7 +26,7 @@ def meetings(lengths, counts, sizes, strides, before, dilation):
         shifts = np.multiply(tap, dilation) - before
         cells = map(lambda n, s, d: np.arange(n) * s + d, counts, each_axis(strides, rank), shifts)
         cells = list(cells)
-        real = [np.flatnonzero((0 <= at) & (at < n)) for at, n in zip(cells, lengths, strict=True)]
+        real = [np.flatnonzero((at >= 0) & (at < n)) for at, n in zip(cells, lengths, strict=True)]
         yield tap, (..., *np.ix_(*real)), (..., *np.ix_(*map(np.take, cells, real)))
 
 
