@@ -3,18 +3,23 @@
 from typing import Literal
 
 from symgrad.ir.constraints import Clash, Typing
-from symgrad.ir.dtype_rules import Domain, check_fits, promote
+from symgrad.ir.dtype_rules import Domain, check_fits, floats, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import maximum
+from symgrad.ir.ops.activations import relu, softplus
+from symgrad.ir.ops.arithmetic import chain, maximum, square
+from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, checked_index
-from symgrad.ir.ops.logic import equal, not_equal, where
-from symgrad.ir.ops.reductions import exp_shift, reduce_sum, sum_
+from symgrad.ir.ops.logic import equal, isnan, not_equal, where
+from symgrad.ir.ops.products import matmul
+from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape, sum_
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.statistics import root
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import axis_index, replaced, tie_shapes
+from symgrad.ir.types import Ints, Shape
 
 Reduce = Literal["mean", "sum", "none"]
 
@@ -83,3 +88,139 @@ def softmax_cross_entropy(
     return sum_(losses) / (
         max(label.size, 1) if ignore_index is None else maximum(sum_(counted), 1)
     )
+
+
+def learn_loss_shape(t: Typing, unreduced: Shape | None) -> None:
+    t.out.learn_shape(unreduced if t.attrs["reduction"] == "none" else ())
+
+
+def reduced(losses: Value, reduction: Reduce, axis: Ints | None = None) -> Value:
+    if reduction == "none":
+        return losses
+    return sum_(losses, axis) if reduction == "sum" else mean(losses, axis)
+
+
+def _paired_shapes(t: Typing) -> None:
+    """A prediction and its target have one shape: broadcasting them is nearly always a slip."""
+    tie_shapes(*t.inputs, *([t.out] if t.attrs["reduction"] == "none" else []))
+    shape, axis = t.inputs[0].shape, t.attrs.get("axis")
+    if shape == () and t.attrs.get("per_batch"):
+        raise Clash("per_batch needs a batch axis")
+    if axis is None or t.attrs["reduction"] == "none":
+        learn_loss_shape(t, shape)
+    elif shape is not None:
+        t.out.learn_shape(reduced_shape(shape, axis, keepdims=False))
+
+
+@composition(_paired_shapes, floats)
+def sigmoid_cross_entropy(data: Value, target: Value, reduction: Reduce = "mean") -> Value:
+    """`-target * log(sigmoid(data)) - (1 - target) * log(1 - sigmoid(data))`, without overflow.
+
+    `target` has the shape of `data`, and holds probabilities, bools, or 0 and 1.
+    """
+    return reduced(chain(target, softplus(-data)) + chain(1 - target, softplus(data)), reduction)
+
+
+@composition(_paired_shapes, floats)
+def categorical_cross_entropy(
+    prob: Value, target: Value, eps: float = 1e-8, reduction: Reduce = "sum"
+) -> Value:
+    """`-target * log(prob + eps)`, on probabilities and dense targets of one shape.
+
+    A target of 0 gives 0 even where the logarithm is infinite. The mean is over all elements.
+    """
+    return reduced(chain(target, -log(prob + eps)), reduction)
+
+
+@composition(_paired_shapes, floats)
+def mse_loss(
+    pred: Value,
+    target: Value,
+    reduction: Reduce = "mean",
+    ignore_nan: bool = False,
+    half: bool = False,
+    per_batch: bool = False,
+) -> Value:
+    """`(pred - target) ** 2`, on tensors of one shape.
+
+    `ignore_nan` takes a NaN difference as 0, which the mean still counts. `half` divides by 2, and
+    `per_batch` by the length of axis 0, whatever the reduction.
+    """
+    error = pred - target
+    if ignore_nan:
+        error = where(isnan(error), 0, error)
+    loss = reduced(square(error), reduction)
+    divisor = (2 if half else 1) * (pred.shape[0] if per_batch else 1)
+    return loss if divisor == 1 else loss / divisor
+
+
+def _huber_shapes(t: Typing) -> None:
+    if not t.attrs["delta"] > 0:
+        raise Clash("delta must be positive")
+    _paired_shapes(t)
+
+
+@composition(_huber_shapes, floats)
+def huber_loss(
+    pred: Value,
+    target: Value,
+    delta: float = 1.0,
+    reduction: Reduce = "mean",
+    axis: Ints | None = None,
+    per_batch: bool = False,
+) -> Value:
+    """With `d = abs(pred - target)`: `d**2 / 2` below `delta`, and then `delta * (d - delta / 2)`.
+
+    The sum or mean is over `axis`, by default all. `per_batch` divides by the length of axis 0,
+    whatever the reduction.
+    """
+    error = pred - target
+    losses = where(abs(error) < delta, 0.5 * square(error), delta * (abs(error) - delta / 2))
+    loss = reduced(losses, reduction, axis)
+    return loss / pred.shape[0] if per_batch else loss
+
+
+def _contrastive_shapes(t: Typing) -> None:
+    if not t.attrs["margin"] > 0:
+        raise Clash("margin must be positive")
+    tie_shapes(t["x0"], t["x1"])
+    if (shape := t["x0"].shape) is not None:
+        if len(shape) != 2:
+            raise Clash("needs two (N, F) tensors")
+        t["label"].learn_shape(shape[:1])
+    learn_loss_shape(t, t["label"].shape)
+
+
+@composition(_contrastive_shapes, lambda t: promote(t.inputs[:2], t.out, Domain.FLOATS))
+def contrastive_loss(
+    x0: Value, x1: Value, label: Value, margin: float = 1.0, reduction: Reduce = "mean"
+) -> Value:
+    """For two rows at distance D: `D**2 / 2` for label 1, and `max(margin - D, 0)**2 / 2` for 0.
+
+    Any other label raises `ValueError`. At distance 0 the gradient is 0.
+    """
+    is_binary = equal(label, 0) | equal(label, 1)
+    alike = checked(equal(label, 1), is_binary, "a label is neither 0 nor 1")
+    squares = sum_(square(x0 - x1), 1)
+    return reduced(0.5 * where(alike, squares, square(relu(margin - root(squares)))), reduction)
+
+
+def _decov_shapes(t: Typing) -> None:
+    shape = t["data"].shape
+    if shape is not None and len(shape) != 2:
+        raise Clash("needs (N, F) data")
+    features = None if shape is None else shape[1]
+    learn_loss_shape(t, (features, features))
+
+
+@composition(_decov_shapes, floats)
+def decov_loss(data: Value, reduction: Literal["sum", "none"] = "sum") -> Value:
+    """Half the sum of the squared covariances between different columns of (N, F) data.
+
+    Covariances divide by N. `'none'` gives their (F, F) matrix instead, with a diagonal of zeros.
+    """
+    rows, features = data.shape
+    centred = data - mean(data, 0)
+    on_diagonal = equal(iota(features), reshape_to(iota(features), (features, 1)))
+    covariance = where(on_diagonal, 0, matmul(centred, centred, transpose_a=True) / rows)
+    return covariance if reduction == "none" else 0.5 * sum_(square(covariance))

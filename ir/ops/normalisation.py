@@ -1,15 +1,29 @@
 """Normalisation layers."""
 
+import math
 from typing import Annotated, Literal
 
 from symgrad.ir.constraints import Clash, Typing
 from symgrad.ir.dtype_rules import floats
+from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import chain
-from symgrad.ir.ops.reductions import reduce_mean
+from symgrad.ir.ops.arithmetic import chain, maximum, square
+from symgrad.ir.ops.channels import bias_add, scale
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.reductions import reduce_mean, reduced_axes, sum_
+from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt, sqrt
-from symgrad.ir.shape_rules import axis_index, same_shape, tie_shapes
+from symgrad.ir.ops.statistics import vector_norm
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.windows import windows
+from symgrad.ir.shape_rules import (
+    axis_index,
+    check_broadcasts,
+    same_shape,
+    same_shape_with_axis,
+    tie_shapes,
+)
 from symgrad.ir.signature import Learned
 from symgrad.ir.types import Ints
 
@@ -45,9 +59,13 @@ def _(
     return chain(g - reduce_mean(g, axes), inverse) - chain(stretch, out)
 
 
-def _layer_norm_shapes(t: Typing) -> None:
-    if not t.attrs["epsilon"] >= 0:
+def _check_epsilon(epsilon: float) -> None:
+    if not epsilon >= 0:
         raise Clash("epsilon must not be negative")
+
+
+def _layer_norm_shapes(t: Typing) -> None:
+    _check_epsilon(t.attrs["epsilon"])
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
         normalised = t.out.shape[axis_index(t.attrs["base_axis"], len(t.out.shape)) :]
@@ -70,3 +88,105 @@ def layer_norm(
     """
     axes = range(base_axis % data.ndim, data.ndim)
     return standardize(data, axes, epsilon, epsilon_on) * gamma + beta
+
+
+def _rms_norm_shapes(t: Typing) -> None:
+    _check_epsilon(t.attrs["epsilon"])
+    tie_shapes(t["data"], t.out)
+    if t.out.shape is not None:
+        t["gamma"].learn_shape((t.out.shape[axis_index(-1, len(t.out.shape))],))
+
+
+@composition(_rms_norm_shapes, floats)
+def rms_norm(data: Value, gamma: Annotated[Value, Learned(1.0)], epsilon: float = 1e-6) -> Value:
+    """`gamma * data / sqrt(mean(data**2) + epsilon)`, over the last axis."""
+    return data * rsqrt(reduce_mean(square(data), (data.ndim - 1,)) + epsilon) * gamma
+
+
+def _group_norm_shapes(t: Typing) -> None:
+    _check_epsilon(t.attrs["epsilon"])
+    if (groups := t.attrs["groups"]) < 1:
+        raise Clash("groups must be positive")
+    tie_shapes(t["data"], t.out)
+    if t.out.shape is not None:
+        channels = t.out.shape[axis_index(1, len(t.out.shape))]
+        if isinstance(channels, int) and channels % groups:
+            raise Clash(f"{channels} channels do not split into {groups} groups")
+        t["gamma"].learn_shape((channels,))
+        t["beta"].learn_shape((channels,))
+
+
+@composition(_group_norm_shapes, floats)
+def group_norm(
+    data: Value,
+    gamma: Annotated[Value, Learned(1.0)],
+    beta: Annotated[Value, Learned(0.0)],
+    groups: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    """Standardises each sample of (N, C, ...) data within `groups` runs of consecutive channels.
+
+    The variance is the biased one. `gamma` and `beta` then scale and shift each channel.
+    """
+    batch, channels, *rest = data.shape
+    grouped = reshape_to(data, (batch, groups, channels // groups, *rest))
+    standard = standardize(grouped, range(2, grouped.ndim), epsilon)
+    return bias_add(scale(reshape_to(standard, data.shape), gamma), beta)
+
+
+def _lrn_shapes(t: Typing) -> None:
+    if t.attrs["size"] < 1:
+        raise Clash("size must be positive")
+    same_shape_with_axis(t)
+
+
+@composition(_lrn_shapes, floats)
+def lrn(data: Value, size: int, axis: int, alpha: float, beta: float, bias: float) -> Value:
+    """Local response normalisation: `data / (bias + alpha * S / size) ** beta`.
+
+    S is the sum of the squares within `size // 2` positions along `axis`, cut off at the ends.
+    """
+    if data.size == 0:
+        return data
+    axis %= data.ndim
+    reach = min(size // 2, data.shape[axis] - 1)
+    squares = pad(square(data), [(reach, reach) if a == axis else (0, 0) for a in range(data.ndim)])
+    nearby = sum_(windows(squares, axis, [2 * reach + 1], [1], [1]), axis + 1)
+    return data * (bias + alpha / size * nearby) ** -beta
+
+
+def _same_shape_with_axes(t: Typing) -> None:
+    tie_shapes(t["data"], t.out)
+    if t.out.shape is not None:
+        reduced_axes(len(t.out.shape), t.attrs["axis"])
+
+
+def _l2_normalize_shapes(t: Typing) -> None:
+    _check_epsilon(t.attrs["eps"])
+    _same_shape_with_axes(t)
+
+
+@composition(_l2_normalize_shapes, floats)
+def l2_normalize(data: Value, eps: float, axis: Ints | None) -> Value:
+    """`data / sqrt(max(sum(data**2), eps))`, summed over one axis or several, without overflow."""
+    return data / maximum(vector_norm(data, reduced_axes(data.ndim, axis)), math.sqrt(eps))
+
+
+def _clip_by_norm_shapes(t: Typing) -> None:
+    limit = t["clip_norm"]
+    if limit.literal is not None and limit.literal.ndim == 0 and not limit.literal > 0:
+        raise InputError(f"clip_by_norm: clip_norm must be positive, not {limit.literal}")
+    _same_shape_with_axes(t)
+    if t.out.shape is not None and limit.shape is not None:
+        check_broadcasts(limit.shape, t.out.shape)
+
+
+@composition(_clip_by_norm_shapes, floats)
+def clip_by_norm(data: Value, clip_norm: Value, axis: Ints | None = None) -> Value:
+    """Scales `data` down so that its Euclidean norm over `axis` is at most `clip_norm`.
+
+    `clip_norm` is a tensor that broadcasts to `data`, or a positive number; any other number raises
+    `ValueError`. Within the limit, zeros included, values and gradients pass unchanged.
+    """
+    size = vector_norm(data, reduced_axes(data.ndim, axis))
+    return data * where(size <= clip_norm, 1, clip_norm / size)

@@ -1,0 +1,159 @@
+"""One step of a recurrent network. `scan` runs one along a sequence."""
+
+from symgrad.ir.constraints import Clash, Rule, Slot, Typing, same_dim
+from symgrad.ir.dtype_rules import floats, tie_dtypes
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.special import sigmoid, tanh
+from symgrad.ir.ops.views import slice_axis
+from symgrad.ir.shape_rules import replaced, tie_shapes
+from symgrad.ir.types import Dim, TensorType, product
+
+
+def _cell_dtypes(t: Typing) -> None:
+    tie_dtypes(*t.outputs)
+    floats(t)
+    tie_dtypes(*t.outputs)
+
+
+def _units_in(width: Dim, gates: int) -> Dim:
+    if isinstance(width, int) and width % gates:
+        raise Clash(f"length {width} does not split into {gates} gates")
+    return width // gates if isinstance(width, int) else None
+
+
+def _length(slot: Slot, axis: int) -> Dim:
+    return None if slot.shape is None else slot.shape[axis]
+
+
+def _gated_shapes(gates: int) -> Rule:
+    def rule(t: Typing) -> None:
+        x, w, wr = t["x"], t["w"], t["wr"]
+        states = [t["h"], t["c"], *t.outputs]
+        tie_shapes(*states)
+        if () in (x.shape, t.out.shape):
+            raise Clash("the input and the state each need an axis of features")
+        w.learn_shape((_length(x, -1), None))
+        wr.learn_shape((_length(t.out, -1), _length(w, 1)))
+        units = same_dim(_length(wr, 0), _units_in(_length(wr, 1), gates))
+        width = product([gates, units])
+        w.learn_shape((None, width))
+        wr.learn_shape((units, width))
+        t["b"].learn_shape((width,))
+        t["br"].learn_shape((width,))
+        t["peephole"].learn_shape((product([3, units]),))
+        if x.shape is not None:
+            t.out.learn_shape((*x.shape[:-1], units))
+        if t.out.shape is not None:
+            x.learn_shape((*t.out.shape[:-1], _length(w, 0)))
+        tie_shapes(*states)
+
+    return rule
+
+
+def _blocks(data: Value, count: int) -> list[Value]:
+    units = data.shape[-1] // count
+    return [slice_axis(data, -1, block * units, units) for block in range(count)]
+
+
+def _plus(total: Value, term: Value | None) -> Value:
+    return total if term is None else total + term
+
+
+@composition(_gated_shapes(4), _cell_dtypes, output_count=lambda attrs: 2)
+def lstm_cell(
+    x: Value,
+    h: Value | None,
+    c: Value | None,
+    w: Value,
+    wr: Value,
+    b: Value | None = None,
+    peephole: Value | None = None,
+    *,
+    results: list[TensorType],
+) -> tuple[Value, Value]:
+    """The next `(h, c)` of a long short-term memory with H units. A state of `None` is zeros.
+
+    `w` is (inputs, 4H), `wr` (H, 4H) and `b` (4H,). `x @ w + h @ wr + b` splits into candidate,
+    forget, input and output blocks, which is not PyTorch's order. Then `c' = sigmoid(input) *
+    tanh(candidate) + sigmoid(forget) * c` and `h' = sigmoid(output) * tanh(c')`.
+
+    `peephole` is (3H,), in blocks forget, input and output. Each is added to its gate, the first
+    two times the old `c`, and the last times the new one.
+    """
+    if c is None:
+        c = full(results[0].shape, 0, x.dtype)
+    gates = _plus(_plus(x @ w, b), None if h is None else h @ wr)
+    candidate, forget, admit, emit = _blocks(gates, 4)
+    if peephole is not None:
+        to_forget, to_admit, to_emit = _blocks(peephole, 3)
+        forget, admit = forget + to_forget * c, admit + to_admit * c
+    c = sigmoid(admit) * tanh(candidate) + sigmoid(forget) * c
+    if peephole is not None:
+        emit += to_emit * c
+    return sigmoid(emit) * tanh(c), c
+
+
+@composition(_gated_shapes(3), _cell_dtypes)
+def gru_cell(
+    x: Value,
+    h: Value | None,
+    w: Value,
+    wr: Value,
+    b: Value | None = None,
+    br: Value | None = None,
+    *,
+    result: TensorType,
+) -> Value:
+    """The next `h` of a gated recurrent unit with H units. A state of `None` is zeros.
+
+    `w` is (inputs, 3H), `wr` (H, 3H), and the biases (3H,). `x @ w + b` and `h @ wr + br` each
+    split into update, reset and candidate blocks. The gates `z` and `r` are the sigmoids of their
+    two blocks' sums. With `n = tanh(x's candidate + r * h's candidate)`, `h' = z*h + (1 - z)*n`.
+    """
+    fresh = _plus(x @ w, b)
+    if h is None:
+        h, recurrent = full(result.shape, 0, x.dtype), full(fresh.shape, 0, x.dtype)
+    else:
+        recurrent = h @ wr
+    x_update, x_reset, x_candidate = _blocks(fresh, 3)
+    h_update, h_reset, h_candidate = _blocks(_plus(recurrent, br), 3)
+    update = x_update + h_update
+    candidate = tanh(x_candidate + sigmoid(x_reset + h_reset) * h_candidate)
+    return sigmoid(update) * h + sigmoid(-update) * candidate
+
+
+def _tree_shapes(t: Typing) -> None:
+    states, inputs = [t["c1"], t["c2"], *t.outputs], [t["x1"], t["x2"]]
+    tie_shapes(*states)
+    tie_shapes(*inputs)
+    state, gates = t.out.shape, t["x1"].shape
+    if any(shape is not None and len(shape) < 2 for shape in (state, gates)):
+        raise Clash("needs a batch axis and an axis of units")
+    if gates is not None:
+        t.out.learn_shape(replaced(gates, 1, _units_in(gates[1], 4)))
+    if state is not None:
+        t["x1"].learn_shape(replaced(state, 1, product([4, state[1]])))
+    tie_shapes(*states)
+    tie_shapes(*inputs)
+
+
+def _child(c: Value, x: Value) -> tuple[Value, Value]:
+    """What a child adds to its parent's memory, and to its output gate."""
+    units = c.shape[1]
+    candidate, admit, forget, emit = (slice_axis(x, 1, gate, units, 4) for gate in range(4))
+    return tanh(candidate) * sigmoid(admit) + sigmoid(forget) * c, emit
+
+
+@composition(_tree_shapes, _cell_dtypes, output_count=lambda attrs: 2)
+def slstm(c1: Value, c2: Value, x1: Value, x2: Value) -> tuple[Value, Value]:
+    """The `(c, h)` of a tree node, from its two children's memories and gate inputs.
+
+    A memory is (N, H, ...) and an input (N, 4H, ...), where entries `4j` to `4j + 3` are the
+    `a`, `i`, `f` and `o` of unit j. `c` is the sum over both children of `tanh(a) * sigmoid(i) +
+    sigmoid(f) * c_child`, and `h = sigmoid(o1 + o2) * tanh(c)`.
+    """
+    (memory1, emit1), (memory2, emit2) = _child(c1, x1), _child(c2, x2)
+    c = memory1 + memory2
+    return c, sigmoid(emit1 + emit2) * tanh(c)

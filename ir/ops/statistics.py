@@ -1,0 +1,156 @@
+"""Reductions that measure a tensor: its spread, its size, and whether it holds any truth."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash
+from symgrad.ir.dtype_rules import floats, to_bool
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import maximum, square
+from symgrad.ir.ops.conversion import block_grad, cast
+from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.reductions import (
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
+    reduced_axes,
+    reduced_shape,
+)
+from symgrad.ir.ops.special import sqrt
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.shape_rules import axis_indices, forwards
+from symgrad.ir.signature import as_number
+from symgrad.ir.types import Ints, Shape, TensorType
+
+_SAFE_EXPONENT = 40
+"""Powers within 2 to the plus or minus this can be summed in float32, however many they are."""
+
+
+def root(total: Value, degree: float = 2) -> Value:
+    """A root whose slope at 0 is 0, and not infinite: that is the least subgradient of a norm."""
+    rooted = sqrt(total) if degree == 2 else total ** (1 / degree)
+    return where(equal(total, 0), 0, rooted) if degree > 0 else rooted
+
+
+@composition(forwards(reduced_shape), floats)
+def var(
+    data: Value,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    ddof: float = 0,
+    *,
+    result: TensorType,
+) -> Value:
+    """The variance: the squared deviations from the mean, summed and divided by `count - ddof`."""
+    axes = reduced_axes(data.ndim, axis)
+    freedom = max(math.prod(data.shape[each] for each in axes) - ddof, 0)
+    squares = square(data - reduce_mean(data, axes))
+    return reshape_to(reduce_sum(squares, axes) / freedom, result.shape)
+
+
+@composition(forwards(reduced_shape), floats)
+def std(data: Value, axis: Ints | None = None, keepdims: bool = False, ddof: float = 0) -> Value:
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    return root(var(data, axis, keepdims, ddof))
+
+
+def _unit(data: Value, axes: Ints, power: float) -> Value:
+    """What to divide by so that powers stay in range: mostly 1. It cancels, so has no gradient."""
+    peak, limit = reduce_max(abs(data), axes), 2 ** (_SAFE_EXPONENT / power)
+    is_extreme = ((peak > limit) & isfinite(peak)) | (peak < 1 / limit)
+    least = float(np.finfo(data.dtype.numpy).smallest_normal)
+    return block_grad(where(is_extreme, maximum(peak, least), 1))
+
+
+def vector_norm(data: Value, axes: Ints, power: float = 2) -> Value:
+    """The norm of a typed value over `axes`, which stay."""
+    if power == math.inf:
+        return where((peak := reduce_max(abs(data), axes)) < 0, 0, peak)
+    if power == -math.inf:
+        return reduce_min(abs(data), axes)
+    if power == 0:
+        return reduce_sum(cast(not_equal(data, 0), data.dtype), axes)
+    if power == 1:
+        return reduce_sum(abs(data), axes)
+    if power < 1:
+        return root(reduce_sum(abs(data) ** power, axes), power)
+    unit = _unit(data, axes, power)
+    scaled = data * (1 / unit)
+    powers = square(scaled) if power == 2 else abs(scaled) ** power
+    return unit * root(reduce_sum(powers, axes), power)
+
+
+def _order(order: Any) -> float | str | None:
+    if order is None or isinstance(order, str):
+        return order
+    if math.isnan(number := as_number(order)):
+        raise ValueError("NaN is no order of a norm")
+    return number
+
+
+def _normed(data: Shape, ord: float | str | None, axis: Ints | None, keepdims: bool) -> Shape:
+    count = len(reduced_axes(len(data), axis))
+    if ord is not None and count not in (1, 2):
+        raise Clash(f"with an ord, a norm is over one axis or two, not {count}")
+    if count == 1 and isinstance(ord, str):
+        raise Clash(f"a vector's ord is a number, not {ord!r}")
+    if count == 2 and ord not in (None, "fro", 1, -1, math.inf, -math.inf):
+        raise Clash(f"a matrix's ord is 'fro', 1, -1, inf or -inf, not {ord!r}")
+    return reduced_shape(data, axis, keepdims)
+
+
+@composition(forwards(_normed), floats)
+def norm(
+    data: Value,
+    ord: Annotated[Any, _order] = None,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    *,
+    result: TensorType,
+) -> Value:
+    """NumPy's `linalg.norm`: by default the root of the sum of squares, over any axes.
+
+    Over one axis `ord` is any number. Over two it is `'fro'`, 1, -1, `inf` or `-inf`; those that
+    need singular values are not offered. For an `ord` of 1 or more no intermediate overflows or
+    underflows. Where a norm is 0, so is its gradient.
+    """
+    axes = axis_indices(range(data.ndim) if axis is None else axis, data.ndim)
+    if ord in (None, "fro"):
+        size = vector_norm(data, reduced_axes(data.ndim, axis))
+    elif len(axes) == 1:
+        size = vector_norm(data, axes, ord)
+    else:
+        summed, compared = axes if abs(ord) == 1 else axes[::-1]
+        sums = reduce_sum(abs(data), summed)
+        size = vector_norm(sums, (compared,), math.copysign(math.inf, ord))
+    return reshape_to(size, result.shape)
+
+
+@composition(forwards(reduced_shape), to_bool, differentiable=False)
+def any_(
+    data: Value,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    *,
+    result: TensorType,
+) -> Value:
+    """Whether any element is non-zero. Of nothing it is false."""
+    return reshape_to(reduce_max(data, reduced_axes(data.ndim, axis, exclude)), result.shape)
+
+
+@composition(forwards(reduced_shape), to_bool, differentiable=False)
+def all_(
+    data: Value,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    *,
+    result: TensorType,
+) -> Value:
+    """Whether every element is non-zero. Of nothing it is true."""
+    return reshape_to(reduce_min(data, reduced_axes(data.ndim, axis, exclude)), result.shape)

@@ -1,0 +1,61 @@
+import numpy as np
+
+from tests.operators.cases import ALL, FLOATS, ODD, Case, Error, Input, positive
+
+
+def norm(*args, **kwargs):
+    return Case("norm", np.linalg.norm, *args, **kwargs)
+
+
+def spread(name, reference):
+    return [
+        Case(name, reference, ODD, axis=1, dtypes=(*FLOATS, "int32")),
+        Case(name, reference, (2, 3, 5), axis=(0, -1), keepdims=True, ddof=1),
+        Case(name, reference, (3, 5)),
+        Case(name, reference, ()),
+        Case(name, reference, (0, 3), axis=1),
+    ]
+
+
+def truth(name, reference, within):
+    return [
+        Case(name, reference, Input((37, 2), within, whole=True), axis=1, dtypes=ALL),
+        Case(name, reference, Input((2, 37, 2), within, "bool"), axis=(0, 2), keepdims=True),
+        Case(
+            name,
+            lambda x, **_: reference(x, 0),
+            Input((2, 9), within, "int8"),
+            axis=1,
+            exclude=True,
+        ),
+        Case(name, reference, (), dtypes=ALL),
+        Case(name, reference, (0, 3), axis=0),
+    ]
+
+
+CASES = [
+    *spread("var", np.var),
+    *spread("std", np.std),
+    norm(ODD, axis=1, dtypes=(*FLOATS, "int32")),
+    norm((2, 3, 2)),
+    norm(()),
+    norm((0, 3), axis=0),
+    norm((0, 3), ord=np.inf, axis=0),
+    *(norm((3, 5), ord=order, axis=-1) for order in (0, 1, 2, 3, np.inf, -np.inf)),
+    *(norm(positive(5), ord=order, keepdims=True) for order in (0.5, -2)),
+    *(norm((3, 5), ord=order) for order in ("fro", 1, -1, np.inf, -np.inf)),
+    norm((2, 3, 4), ord=1, axis=(2, 0), keepdims=True),
+    *truth("any", np.any, (0, 1)),
+    *truth("all", np.all, (0, 1)),
+]
+
+ERRORS = [
+    Error("var", "out of range", (2, 3), axis=2),
+    Error("std", "one axis twice", (2, 3), axis=(1, -1)),
+    Error("any", "out of range", (2, 3), axis=-3),
+    Error("norm", "one axis or two, not 3", (2, 3, 4), ord=1),
+    Error("norm", "a vector's ord is a number", (3,), ord="fro"),
+    Error("norm", "a matrix's ord", (2, 3), ord=2),
+    Error("norm", "a matrix's ord", (2, 3), ord="nuc"),
+    Error("norm", "NaN is no order", (3,), ord=np.nan),
+]
