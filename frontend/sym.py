@@ -10,6 +10,8 @@ from collections.abc import Callable as _Callable
 from collections.abc import Iterable as _Iterable
 from typing import TYPE_CHECKING, Any
 
+from symgrad import indexing as _indexing
+from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
 from symgrad.control import cond, scan, while_loop
 from symgrad.ir import op as _op
@@ -51,6 +53,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
 
 
 _BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
+_BUILDERS |= _indexing.BUILDERS | _sequences.BUILDERS
 __all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins

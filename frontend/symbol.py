@@ -103,7 +103,9 @@ class Symbol(Infix):
                 raise ValueError(f"{problem} is called {key!r}; the outputs are {names}")
             return Symbol([self._values[names.index(key)]])
         if not self._is_group:
-            return self._apply("getitem", self, key)
+            from symgrad.indexing import getitem  # which is built on this module
+
+            return getitem(self, key)
         if isinstance(key, slice):
             return Symbol(self._values[key], is_group=True)
         if not -len(self) <= (index := operator.index(key)) < len(self):
@@ -252,7 +254,7 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
             arguments[each.name] = None
         elif learned and given is None:
             declared = variable.signature.bind(
-                (), {"init": learned.init, "trainable": learned.trainable}
+                (), {"init": learned.initialiser(arguments), "trainable": learned.trainable}
             )
             arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
         else:

@@ -40,7 +40,7 @@ def _key_entry(entry: Any) -> int | slice | EllipsisType | None:
     return operator.index(entry)
 
 
-def _key(key: Any) -> Key:
+def as_key(key: Any) -> Key:
     return tuple(map(_key_entry, key if isinstance(key, tuple) else (key,)))
 
 
@@ -66,7 +66,7 @@ def _sliced_length(length: Dim, cut: slice) -> Dim:
     return length if cut == _WHOLE else None
 
 
-def _indexed(data: Shape, key: Key) -> Shape:
+def indexed_shape(data: Shape, key: Key) -> Shape:
     dims = iter(data)
     shape: list[Dim] = []
     for entry in _spelt_out(key, len(data)):
@@ -78,17 +78,26 @@ def _indexed(data: Shape, key: Key) -> Shape:
     return tuple(shape)
 
 
-@composition(forwards(_indexed), same_dtype)
-def getitem(data: Value, key: Annotated[Key, _key], *, result: TensorType) -> Value:
-    """`data[key]`, for ints, slices with any step, `...` and `None`."""
-    cuts = [entry for entry in _spelt_out(key, data.ndim) if entry is not None]
+def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]:
+    """The starts, steps and lengths of what `key` selects along each axis of a shape."""
+    cuts = [entry for entry in _spelt_out(key, len(data)) if entry is not None]
     picks = [
         range(length)[cut if isinstance(cut, slice) else slice(cut, cut + 1 or None)]
-        for length, cut in zip(data.shape, cuts, strict=True)
+        for length, cut in zip(data, cuts, strict=True)
     ]
     starts = [pick.start if pick else 0 for pick in picks]
     steps = [pick.step if len(pick) > 1 else 1 for pick in picks]
-    return reshape_to(slice_(data, starts, steps, list(map(len, picks))), result.shape)
+    return starts, steps, list(map(len, picks))
+
+
+@composition(forwards(indexed_shape), same_dtype)
+def getitem(data: Value, key: Annotated[Key, as_key], *, result: TensorType) -> Value:
+    """`data[key]` as in NumPy: ints, slices, `...`, `None`, index arrays or symbols, and masks.
+
+    A mask must be a constant, since it decides the result's shape. An index in an array or a symbol
+    that is out of range raises `IndexError` when the function runs.
+    """
+    return reshape_to(slice_(data, *selected_box(data.shape, key)), result.shape)
 
 
 _Bounds: TypeAlias = Annotated[tuple[int | None, ...], _bounds]
@@ -100,7 +109,7 @@ def _strided_key(begin: _Bounds, end: _Bounds, stride: _Bounds) -> Key:
     return tuple(slice(*cut) for cut in zip_longest(begin, end, stride))
 
 
-@composition(forwards(lambda data, **cuts: _indexed(data, _strided_key(**cuts))), same_dtype)
+@composition(forwards(lambda data, **cuts: indexed_shape(data, _strided_key(**cuts))), same_dtype)
 def strided_slice(data: Value, begin: _Bounds, end: _Bounds, stride: _Bounds = ()) -> Value:
     """A Python slice for each leading axis. Short lists leave the later axes whole."""
     return getitem(data, _strided_key(begin, end, stride))

@@ -1,0 +1,199 @@
+"""Operators that roll, repeat and resample along axes."""
+
+import operator
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import floats, same_dtype
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.taking import take_at
+from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis, transpose
+from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
+
+Layout: TypeAlias = Literal["NCHW", "NHWC"]
+Method: TypeAlias = Literal["NEAREST_NEIGHBOR", "BILINEAR"]
+
+
+def _shifts(shift: Ints, axis: Ints) -> list[tuple[int, int]]:
+    """Pairs each shift with its axis. A lone one of either serves all of the other."""
+    if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
+        raise Clash(f"{len(shift)} shifts do not match {len(axis)} axes")
+    return [(int(s), int(a)) for s, a in np.broadcast(shift, axis)]
+
+
+def _rolled(t: Typing) -> None:
+    same_shape(t)
+    if t.attrs["axis"] is not None:
+        for _, axis in _shifts(**t.attrs):
+            if t.out.shape is not None:
+                axis_index(axis, len(t.out.shape))
+
+
+@composition(_rolled, same_dtype)
+def roll(data: Value, shift: Ints, axis: Ints | None = None) -> Value:
+    """Moves elements `shift` places along each axis, round the end. `None` rolls them flattened."""
+    if axis is None:
+        return reshape_to(roll(reshape_to(data, [data.size]), shift, 0), data.shape)
+    for places, along in _shifts(shift, axis):
+        length = data.shape[along]
+        if wrapped := places % max(length, 1):
+            head = slice_axis(data, along, length - wrapped, wrapped)
+            data = concatenate(head, slice_axis(data, along, 0, length - wrapped), axis=along)
+    return data
+
+
+def _counts(spec: Any) -> Ints:
+    counts = tuple(map(operator.index, spec if isinstance(spec, Iterable) else [spec]))
+    if min(counts, default=0) < 0:
+        raise ValueError("a count cannot be negative")
+    return counts
+
+
+def _repeated(data: Shape, repeats: Ints, axis: int | None) -> Shape:
+    if axis is None:
+        data, axis = (product(data),), 0
+    axis = axis_index(axis, len(data))
+    if len(repeats) == 1:
+        return replaced(data, axis, product([data[axis], *repeats]))
+    same_dim(data[axis], len(repeats))
+    return replaced(data, axis, sum(repeats))
+
+
+@composition(forwards(_repeated), same_dtype)
+def repeat(
+    data: Value, repeats: Annotated[Ints, _counts], axis: int | None = None, *, result: TensorType
+) -> Value:
+    """Repeats each slice along an axis: all by one count, or each by its own. `None` flattens."""
+    if axis is None:
+        data, axis = reshape_to(data, [data.size]), 0
+    axis %= data.ndim
+    length = data.shape[axis]
+    if len(repeats) != 1:
+        return take_at(data, constant(np.repeat(np.arange(length), np.array(repeats, int))), axis)
+    spaced = reshape_to(data, replaced(data.shape, axis, length, 1))
+    return reshape_to(broadcast(spaced, replaced(data.shape, axis, length, *repeats)), result.shape)
+
+
+def _check_images(data: Shape) -> None:
+    if len(data) != 4:
+        raise Clash(f"needs a batch of images, with 4 axes, not {len(data)}")
+
+
+def _check_positive(name: str, *numbers: int) -> None:
+    if min(numbers) < 1:
+        raise Clash(f"{name} must be positive")
+
+
+def _divided(length: Dim, divisor: int) -> Dim:
+    if isinstance(length, int) and length % divisor:
+        raise Clash(f"length {length} is not a multiple of {divisor}")
+    return length // divisor if isinstance(length, int) else None
+
+
+def _deepened(data: Shape, block_size: int) -> Shape:
+    _check_images(data)
+    _check_positive("block_size", block_size)
+    batch, channels, *space = data
+    return batch, product([channels, block_size**2]), *(_divided(n, block_size) for n in space)
+
+
+@composition(forwards(_deepened), same_dtype)
+def space_to_depth(data: Value, block_size: int, *, result: TensorType) -> Value:
+    """Moves each `r` by `r` block of NCHW images into the channels.
+
+    Pixel `(r * y + i, r * x + j)` of channel `c` goes to channel `(i * r + j) * C + c`.
+    """
+    (batch, channels, height, width), r = data.shape, block_size
+    blocks = reshape_to(data, (batch, channels, height // r, r, width // r, r))
+    return reshape_to(transpose(blocks, (0, 3, 5, 1, 2, 4)), result.shape)
+
+
+def _spread_out(data: Shape, block_size: int) -> Shape:
+    _check_images(data)
+    _check_positive("block_size", block_size)
+    batch, channels, *space = data
+    return batch, _divided(channels, block_size**2), *(product([n, block_size]) for n in space)
+
+
+@composition(forwards(_spread_out), same_dtype)
+def depth_to_space(data: Value, block_size: int, *, result: TensorType) -> Value:
+    """The inverse of `space_to_depth`."""
+    (batch, channels, height, width), r = data.shape, block_size
+    blocks = reshape_to(data, (batch, r, r, channels // r**2, height, width))
+    return reshape_to(transpose(blocks, (0, 3, 4, 1, 5, 2)), result.shape)
+
+
+def _resampled_dtype(t: Typing) -> None:
+    (floats if t.attrs["method"] == "BILINEAR" else same_dtype)(t)
+
+
+def _resized(data: Shape, size: Ints, layout: Layout, **_: Any) -> Shape:
+    _check_images(data)
+    if len(size) != 2:
+        raise Clash(f"size is a height and a width, not {size}")
+    _check_positive("size", *size)
+    first = layout.index("H")
+    if 0 in data[first : first + 2]:
+        raise Clash("an empty image has nothing to sample")
+    return (*data[:first], *size, *data[first + 2 :])
+
+
+def _resample(data: Value, axis: int, count: int, method: Method, align_corners: bool) -> Value:
+    length = data.shape[axis]
+    if count == length:
+        return data
+    # Whole numbers keep a sample that falls on a pixel exactly there.
+    pixels, gaps = (length - 1, max(count - 1, 1)) if align_corners else (length, count)
+    near, beyond = np.divmod(np.arange(count) * pixels, gaps)
+    if method == "NEAREST_NEIGHBOR":
+        return take_at(data, constant(near + (align_corners & (2 * beyond >= gaps))), axis)
+    far = np.minimum(near + 1, length - 1)
+    share = np.where(far > near, beyond / gaps, 0).reshape(count, *[1] * (data.ndim - axis - 1))
+    before, after = (take_at(data, constant(positions), axis) for positions in (near, far))
+    # A neighbour with no share must not turn an infinity into NaN.
+    return where(share > 0, before * (1 - share) + after * share, before)
+
+
+@composition(forwards(_resized), _resampled_dtype)
+def resize(
+    data: Value,
+    size: Ints,
+    layout: Layout = "NCHW",
+    method: Method = "BILINEAR",
+    align_corners: bool = False,
+) -> Value:
+    """Resamples images to `size`, a height and a width.
+
+    Output position `i` samples `i * in / out`, with no half-pixel offset; with `align_corners`,
+    `i * (in - 1) / (out - 1)`. `'NEAREST_NEIGHBOR'` rounds that down; aligned, it rounds half up.
+    """
+    for axis, count in enumerate(size, layout.index("H")):
+        data = _resample(data, axis, count, method, align_corners)
+    return data
+
+
+def _upsampled(data: Shape, scale: int, layout: Layout, method: Method) -> Shape:
+    _check_images(data)
+    _check_positive("scale", scale)
+    named = zip(layout, data, strict=True)
+    return tuple(product([dim, scale]) if name in "HW" else dim for name, dim in named)
+
+
+@composition(forwards(_upsampled), _resampled_dtype)
+def upsampling(
+    data: Value, scale: int, layout: Layout = "NCHW", method: Method = "NEAREST_NEIGHBOR"
+) -> Value:
+    """Enlarges images by a whole factor. `'BILINEAR'` is `resize` without aligned corners."""
+    for axis in map(layout.index, "WH"):
+        if method == "BILINEAR":
+            data = _resample(data, axis, data.shape[axis] * scale, method, align_corners=False)
+        else:
+            data = repeat(data, scale, axis)
+    return data

@@ -1,0 +1,122 @@
+"""Batches of sequences whose lengths differ.
+
+A packed batch lists step after step, and in each only the sequences that are still live, longest
+first. Lengths decide shapes, so they are attributes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import any_values, holding, same_dtype
+from symgrad.ir.dtypes import Array
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.reshaping import stack
+from symgrad.ir.ops.slicing import pad
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.taking import take_at
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.shape_rules import forwards
+from symgrad.ir.signature import Number
+from symgrad.ir.types import Dim, Ints, Shape, TensorType
+
+
+def _batched(steps: Dim, count: int, batch_first: bool) -> Shape:
+    return (count, steps) if batch_first else (steps, count)
+
+
+def _padded(*sequences: Shape, batch_first: bool, padding_value: float) -> Shape:
+    if len(set(map(len, sequences))) > 1 or not sequences[0]:
+        raise Clash("the sequences must have the same number of axes, and at least one")
+    step = sequences[0][1:]
+    for shape in sequences[1:]:
+        step = tuple(map(same_dim, step, shape[1:]))
+    lengths = [shape[0] for shape in sequences]
+    known = [length for length in lengths if isinstance(length, int)]
+    longest = max(known) if len(known) == len(lengths) else None
+    return _batched(longest, len(sequences), batch_first) + step
+
+
+@composition(forwards(_padded), holding("padding_value", any_values))
+def pad_sequence(
+    *sequences: Value, batch_first: bool = False, padding_value: Number = 0.0
+) -> Value:
+    """Stacks a list of (T_i, ...) sequences as (T_max, B, ...), or as (B, T_max, ...)."""
+    longest = max(each.shape[0] for each in sequences)
+    whole = [(0, 0)] * (sequences[0].ndim - 1)
+    padded = [pad(x, [(0, longest - x.shape[0]), *whole], padding_value) for x in sequences]
+    return stack(padded, axis=0 if batch_first else 1)
+
+
+def longest_first(lengths: Ints | Array) -> Array:
+    """The order of the sequences within a packed step. Equally long ones keep theirs."""
+    return np.argsort(-np.array(lengths), kind="stable")
+
+
+def _padded_rows(lengths: Ints, steps: int, batch_first: bool) -> Array:
+    """Where each packed row lies in the padded batch, with its first two axes merged."""
+    order = longest_first(lengths)
+    step, rank = np.nonzero(np.arange(steps)[:, None] < np.array(lengths)[order])
+    rows: Array = order[rank] * steps + step if batch_first else step * len(lengths) + order[rank]
+    return rows
+
+
+def _check_lengths(lengths: Ints, steps: Dim) -> None:
+    if min(lengths, default=0) < 1:
+        raise Clash("needs at least one sequence, and at least one step in each")
+    if isinstance(steps, int) and max(lengths) > steps:
+        raise Clash(f"a sequence of length {max(lengths)} does not fit {steps} steps")
+
+
+def _packed(t: Typing) -> None:
+    lengths, padded = t.attrs["lengths"], t["padded"].shape
+    _check_lengths(lengths, None)
+    if t.attrs["enforce_sorted"] and list(lengths) != sorted(lengths, reverse=True):
+        raise Clash("the lengths must not increase: sort them, or pass enforce_sorted=False")
+    if padded is not None:
+        if len(padded) < 2:
+            raise Clash("needs an axis of steps and an axis of sequences")
+        steps, count = padded[1::-1] if t.attrs["batch_first"] else padded[:2]
+        if isinstance(count, int) and count != len(lengths):
+            raise Clash(f"there are {len(lengths)} lengths for {count} sequences")
+        _check_lengths(lengths, steps)
+        t.out.learn_shape((sum(lengths), *padded[2:]))
+
+
+@composition(_packed, same_dtype, public=False)
+def pack_steps(
+    padded: Value, lengths: Ints, batch_first: bool = False, enforce_sorted: bool = False
+) -> Value:
+    """The live rows of a padded batch, packed."""
+    first, second, *step = padded.shape
+    rows = _padded_rows(lengths, second if batch_first else first, batch_first)
+    return take_at(reshape_to(padded, (first * second, *step)), constant(rows), 0)
+
+
+def _unpacked(packed: Shape, lengths: Ints, steps: int, batch_first: bool, **_: Any) -> Shape:
+    _check_lengths(lengths, steps)
+    if not packed or (isinstance(packed[0], int) and packed[0] != sum(lengths)):
+        raise Clash(f"these lengths need {sum(lengths)} packed rows")
+    return _batched(steps, len(lengths), batch_first) + packed[1:]
+
+
+@composition(forwards(_unpacked), holding("padding_value", same_dtype), public=False)
+def unpack_steps(
+    packed: Value,
+    lengths: Ints,
+    steps: int,
+    batch_first: bool = False,
+    padding_value: Number = 0.0,
+    *,
+    result: TensorType,
+) -> Value:
+    """The inverse of `pack_steps`, padded to `steps`."""
+    sources = np.full(steps * len(lengths), -1)
+    sources[_padded_rows(lengths, steps, batch_first)] = np.arange(sum(lengths))
+    is_live = (sources >= 0).reshape(-1, *[1] * (packed.ndim - 1))
+    rows = take_at(packed, constant(np.maximum(sources, 0)), 0)
+    return reshape_to(where(is_live, rows, full((), padding_value, packed.dtype)), result.shape)
