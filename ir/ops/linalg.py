@@ -1,0 +1,241 @@
+"""Linear algebra over the last two axes, with any leading axes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
+
+from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.dtype_rules import floats, tie_dtypes
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import chain, sign
+from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.conversion import cast, zeros_like
+from symgrad.ir.ops.factorisations import (
+    adjoint,
+    coefficient_gradient,
+    diagonal_distance,
+    learn_square,
+    pivoted_lu,
+    square_result,
+    substitute,
+    upper_cholesky,
+)
+from symgrad.ir.ops.indirect import gather, scatter_sum
+from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.reductions import reduce_prod, reduce_sum
+from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.views import broadcast, reshape_to, slice_axis, transpose
+from symgrad.ir.shape_rules import broadcast_shapes
+from symgrad.ir.types import TensorType
+
+_SINGULAR = "a matrix is singular"
+
+
+def float_pair(t: Typing) -> None:
+    """`floats`, for an operator with two outputs."""
+    tie_dtypes(*t.outputs)
+    floats(t)
+    tie_dtypes(*t.outputs)
+    t.outputs[1].fallback = t.out.fallback
+
+
+def _one_per_matrix(t: Typing) -> None:
+    learn_square(t["data"])
+    if (shape := t["data"].shape) is not None:
+        for output in t.outputs:
+            output.learn_shape(shape[:-2])
+
+
+def _system_shapes(t: Typing) -> None:
+    learn_square(t["a"])
+    a, b = t["a"].shape, t["b"].shape
+    if b == ():
+        raise Clash("the right-hand side must be a vector or a matrix")
+    if a is not None and b is not None:
+        rows, *columns = b[-2:]
+        t.out.learn_shape((*broadcast_shapes(a[:-2], b[:-2]), same_dim(a[-1], rows), *columns))
+
+
+def _diagonal(matrices: Value) -> Value:
+    """As a matrix of one row. Rows beyond the square are ignored."""
+    *batch, rows, size = matrices.shape
+    return slice_axis(reshape_to(matrices, (*batch, 1, rows * size)), -1, 0, size, size + 1)
+
+
+def _invertible(triangles: Value) -> Value:
+    """The check is on the operand, so that a gradient which needs no solution makes it too."""
+    return checked(triangles, not_equal(_diagonal(triangles), 0), _SINGULAR)
+
+
+class _LU(NamedTuple):
+    factors: Value
+    order: Value
+    """A column of the positions that the rows came from."""
+    signed_pivots: Value
+    """A row whose product is the determinant."""
+
+    @staticmethod
+    def of(matrices: Value) -> "_LU":
+        packed, size = pivoted_lu(matrices), matrices.shape[-1]
+        order, signs = (slice_axis(packed, -2, row, 1) for row in (size, size + 1))
+        factors = slice_axis(packed, -2, 0, size)
+        return _LU(factors, adjoint(cast(order, DType.int64)), _diagonal(packed) * signs)
+
+
+def _over_batch(solver: Callable[[Value], Value], a: Value, b: Value) -> Value:
+    """Calls `solver` with a right-hand side that has the leading axes of `a`.
+
+    The axes along which `a` is shared become more columns, so it is factored only once.
+    """
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rank, own = len(batch), (1,) * (b.ndim - a.ndim) + a.shape[:-2]
+    shared = [axis for axis in range(rank) if own[axis] != batch[axis]]
+    order = [*(axis for axis in range(rank + 1) if axis not in shared), *shared, rank + 1]
+    arranged = transpose(broadcast(b, (*batch, *b.shape[-2:])), order)
+    columns = math.prod(arranged.shape[-1 - len(shared) :])
+    solution = reshape_to(solver(reshape_to(arranged, (*a.shape[:-1], columns))), arranged.shape)
+    return transpose(solution, [order.index(axis) for axis in range(rank + 2)])
+
+
+def _solved(solver: Callable[[Value], Value], a: Value, b: Value, result: TensorType) -> Value:
+    columns = reshape_to(b, (*b.shape, 1)) if b.ndim == 1 else b
+    return reshape_to(_over_batch(solver, a, columns), result.shape)
+
+
+@composition(_system_shapes, floats, public=False)
+def solve_by_lu(a: Value, b: Value, transposed: bool = False) -> Value:
+    """Solves `a @ x = b`, or `a.T @ x = b`, for equally long stacks of matrices.
+
+    Both start from the factors of `a`, so a gradient shares them with the forward pass.
+    """
+    lu, rows = _LU.of(a), a.ndim - 2
+    factors = _invertible(lu.factors)
+    if not transposed:
+        y = substitute(factors, gather(b, lu.order, rows), lower=True, unit_diagonal=True)
+        return substitute(factors, y, lower=False)
+    y = substitute(factors, b, lower=False, transposed=True)
+    shuffled = substitute(factors, y, lower=True, unit_diagonal=True, transposed=True)
+    return scatter_sum(zeros_like(b), lu.order, shuffled, rows)
+
+
+@solve_by_lu.gradient_of("b")
+def _(g: Value, out: Value, a: Value, b: Value, transposed: bool) -> Value:
+    return solve_by_lu(a, g, not transposed)
+
+
+@solve_by_lu.gradient_of("a")
+def _(g: Value, out: Value, a: Value, b: Value, transposed: bool) -> Value:
+    return coefficient_gradient(solve_by_lu(a, g, not transposed), out, transposed)
+
+
+@composition(_system_shapes, floats)
+def solve(a: Value, b: Value, *, result: TensorType) -> Value:
+    """The `x` for which `a @ x = b`, by LU factorisation with partial pivoting.
+
+    As in NumPy 2, `b` is a vector only if it has one axis, and leading axes broadcast. The call
+    raises `ValueError` if any matrix has a pivot of exactly 0. One that is only nearly singular
+    gives an inaccurate answer, and float32 is computed in float32.
+    """
+    return _solved(lambda rhs: solve_by_lu(a, rhs), a, b, result)
+
+
+def _is_transposed(trans: Any) -> bool:
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"expected 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    return trans not in (0, "N")
+
+
+@composition(_system_shapes, floats)
+def solve_triangular(
+    a: Value,
+    b: Value,
+    trans: Annotated[bool, _is_transposed] = False,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    result: TensorType,
+) -> Value:
+    """As `solve`, for the upper or the `lower` triangle of `a`. The rest is not read.
+
+    As in SciPy, `trans=1` or `'T'` solves with the transpose, and `unit_diagonal` takes the
+    diagonal to be ones. Otherwise a 0 on it raises `ValueError` from the call.
+    """
+    triangle = a if unit_diagonal else _invertible(a)
+    return _solved(lambda rhs: substitute(triangle, rhs, lower, unit_diagonal, trans), a, b, result)
+
+
+@composition(square_result, floats)
+def inv(data: Value) -> Value:
+    """The inverse of each matrix. The call raises `ValueError` if any is singular, as in `solve`.
+
+    `solve(a, b)` is quicker and more accurate than `inv(a) @ b`.
+    """
+    identity = cast(equal(diagonal_distance(data.shape[-1]), 0), data.dtype)
+    return solve_by_lu(data, broadcast(identity, data.shape))
+
+
+@composition(square_result, floats)
+def cholesky(data: Value) -> Value:
+    """The lower triangular `L` for which `L @ L.T = data`. Only the lower triangle is read.
+
+    The call raises `ValueError` if any matrix is not positive definite, or holds NaN. The gradient
+    is symmetric: it is the right one for changes that keep `data` symmetric.
+    """
+    upper = upper_cholesky(adjoint(data))
+    return adjoint(checked(upper, _diagonal(upper) > 0, "a matrix is not positive definite"))
+
+
+@cholesky.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value) -> Value:
+    """The symmetric `L⁻ᵀ S L⁻¹ / 2`, where `S` mirrors the lower triangle of `Lᵀ g`."""
+    in_lower = diagonal_distance(data.shape[-1]) <= 0
+    inner = contract(adjoint(out), where(in_lower, g, 0))
+    mirrored = where(in_lower, inner, adjoint(inner))
+    once = substitute(out, mirrored, lower=True, transposed=True)
+    twice = substitute(out, adjoint(once), lower=True, transposed=True)
+    return (twice + adjoint(twice)) / 4
+
+
+def _sign_and_log(pivots: Value) -> tuple[Value, Value]:
+    last = [pivots.ndim - 1]
+    return reduce_prod(sign(pivots), last), reduce_sum(log(abs(pivots)), last)
+
+
+def _times_log_det_slope(g: Value, data: Value) -> Value:
+    return chain(reshape_to(g, (*g.shape, 1, 1)), adjoint(inv(data)))
+
+
+@composition(_one_per_matrix, floats)
+def det(data: Value, *, result: TensorType) -> Value:
+    """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
+
+    A singular matrix gives 0, but a call that computes its gradient raises `ValueError`.
+    """
+    pivots = cast(_LU.of(data).signed_pivots, DType.float64)
+    product = reduce_prod(pivots, [data.ndim - 1])
+    # A partial product may leave the range although the whole one lies within it.
+    signs, logarithm = _sign_and_log(pivots)
+    value = where(isfinite(product) & not_equal(product, 0), product, signs * exp(logarithm) + 0)
+    return reshape_to(cast(value, data.dtype), result.shape)
+
+
+@det.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value) -> Value:
+    return _times_log_det_slope(chain(g, out), data)
+
+
+def _slogdet_pullback(node: Node, heads: Mapping[int, Value], _: Sequence[int]) -> dict[int, Value]:
+    return {0: _times_log_det_slope(heads[1], node.inputs[0])} if 1 in heads else {}
+
+
+@composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)
+def slogdet(data: Value, *, result: TensorType) -> tuple[Value, Value]:
+    """The sign of each determinant, and the natural logarithm of its magnitude.
+
+    A singular matrix gives (0, -inf), but a call that computes its gradient raises `ValueError`.
+    """
+    signs, logarithm = _sign_and_log(_LU.of(data).signed_pivots)
+    return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)
