@@ -1,0 +1,216 @@
+"""Fast Fourier transforms.
+
+The signal is read as a nearly square matrix. Its columns are transformed, it is twisted (multiplied
+by roots of unity, and transposed), and its columns are transformed again. So vectors always run
+along a row, and the only tables are two short ones, which each run computes for itself.
+
+Columns are transformed by Stockham's passes, which leave the result in order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.packing import transposed
+from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
+from symgrad.compiler.cpu.routines.phasors import Complex, Planes, unit_root
+from symgrad.compiler.cpu.routines.runs import vectors
+from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node
+from symgrad.ir.ops.fourier import dft, prime_factors, unit_roots
+from symgrad.runtime.native import Machine
+
+_UNROLLED_RADICES = (2, 4)
+
+
+class _Pass(NamedTuple):
+    """Cuts each of `done` interleaved transforms, of length `radix * groups`, into `radix`."""
+
+    radix: Reg
+    groups: Reg
+    done: Reg
+    width: Reg
+    roots: Planes
+    source: Planes
+    target: Planes
+
+    @staticmethod
+    def parameters(builder: Builder, dtype: DType) -> _Pass:
+        radix, groups, done, width = map(builder.parameter, _Pass._fields[:4])
+        planes = (Planes.parameters(builder, name, dtype) for name in _Pass._fields[4:])
+        return _Pass(radix, groups, done, width, *planes)
+
+    def twiddle(self, group: Reg, output: Reg | int) -> Complex:
+        return self.roots.at(group * output * self.done).load()
+
+    @property
+    def run(self) -> Reg:
+        """How many adjacent elements share their twiddles."""
+        return self.done * self.width
+
+
+@dataclass(frozen=True)
+class Fourier:
+    dtype: DType
+    machine: Machine
+
+    @property
+    def _lanes(self) -> int:
+        return self.machine.vector_bits // self.dtype.bits
+
+    def symbol(self, routine: str) -> str:
+        return f"fourier_{routine}_{self.dtype}"
+
+    def library(self) -> Module:
+        module = Module()
+        self._define_table(module.function(self.symbol("table")))
+        self._define_roots(module.function(self.symbol("roots")))
+        self._define_twist(module.function(self.symbol("twist")))
+        self._define_any_pass(module.function(self.symbol("pass")))
+        for radix in _UNROLLED_RADICES:
+            self._define_unrolled_pass(module.function(self.symbol(f"pass{radix}")), radix)
+        return module
+
+    def _counting_from(self, first: Reg) -> Reg:
+        return first.builder.vector(range(self._lanes), DType.float64) + first.to(DType.float64)
+
+    def _define_table(self, builder: Builder) -> None:
+        """All the roots of one order."""
+        order, out = builder.parameter("order"), Planes.parameters(builder, "out", self.dtype)
+        with vectors(builder, order, self._lanes) as (offset, live):
+            root = unit_root(self._counting_from(offset), order.to(DType.float64), self.dtype)
+            out.at(offset).store(root, live)
+
+    def _define_roots(self, builder: Builder) -> None:
+        count, order = builder.parameter("count"), builder.parameter("order").to(DType.float64)
+        powers = builder.pointer_parameter("powers", DType.int64)
+        out = Planes.parameters(builder, "out", self.dtype)
+        with vectors(builder, count, self._lanes) as (offset, live):
+            power = (powers + offset).load(mask=live).to(DType.float64)
+            out.at(offset).store(unit_root(power, order, self.dtype), live)
+
+    def _define_twist(self, builder: Builder) -> None:
+        rows, columns = builder.parameter("rows"), builder.parameter("columns")
+        source, target = (Planes.parameters(builder, n, self.dtype) for n in ("source", "target"))
+        lanes, order = self._lanes, (rows * columns).to(DType.float64)
+        square = builder.constant(0, self.dtype, 2 * lanes * lanes).type
+        tile = Pointer(builder, self.dtype, builder.allocate(square))
+        with (
+            vectors(builder, rows, lanes) as (top, live_rows),
+            vectors(builder, columns, lanes) as (left, live_columns),
+        ):
+            with builder.loop(0, 2) as part:
+                corner = source.real.where(part.eq(0), source.imag) + left
+                starts = [corner + (top + row).min(rows - 1) * columns for row in range(lanes)]
+                read = [start.load(mask=live_columns) for start in starts]
+                for line, vector in enumerate(transposed(read)):
+                    (tile + (part * lanes + line) * lanes).store(vector)
+            with builder.loop(left, (left + lanes).min(columns)) as column:
+                value = Planes.stacked(tile + (column - left) * lanes, lanes * lanes)
+                powers = self._counting_from(top) * column.to(DType.float64)
+                twisted = value.load(live_rows) * unit_root(powers, order, self.dtype)
+                target.at(column * rows + top).store(twisted, live_rows)
+
+    def _define_unrolled_pass(self, builder: Builder, radix: int) -> None:
+        step = _Pass.parameters(builder, self.dtype)
+        run = step.run
+        with builder.loop(0, step.groups) as group:
+            sources = [step.source.at((group + j * step.groups) * run) for j in range(radix)]
+            targets = [step.target.at((group * radix + k) * run) for k in range(radix)]
+            twiddles = [step.twiddle(group, k) for k in range(1, radix)]
+            with vectors(builder, run, self._lanes) as (offset, live):
+                first, *others = _butterfly([each.at(offset).load(live) for each in sources])
+                results = [first, *(x * w for x, w in zip(others, twiddles, strict=True))]
+                for target, result in zip(targets, results, strict=True):
+                    target.at(offset).store(result, live)
+
+    def _define_any_pass(self, builder: Builder) -> None:
+        """Sums each output directly, so an element costs `radix` multiplications."""
+        step = _Pass.parameters(builder, self.dtype)
+        run, spacing = step.run, step.groups * step.done
+        with (
+            builder.loop(0, step.groups) as group,
+            vectors(builder, run, self._lanes) as (offset, live),
+            builder.loop(0, step.radix) as k,
+        ):
+            source = step.source.at(group * run + offset)
+            first = source.load(live)
+            real, imag = builder.variable(first.real), builder.variable(first.imag)
+            power = builder.variable(k)  # j * k, modulo the radix
+            with builder.loop(1, step.radix) as j:
+                root = step.roots.at(power.get() * spacing).load()
+                term = source.at(j * step.groups * run).load(live) * root
+                real.set(real.get() + term.real)
+                imag.set(imag.get() + term.imag)
+                following = power.get() + k
+                power.set((following < step.radix).select(following, following - step.radix))
+            result = Complex(real.get(), imag.get()) * step.twiddle(group, k)
+            step.target.at((group * step.radix + k) * run + offset).store(result, live)
+
+
+def _butterfly(inputs: Sequence[Complex]) -> list[Complex]:
+    if len(inputs) == 2:
+        return [inputs[0] + inputs[1], inputs[0] - inputs[1]]
+    even, odd = _butterfly(inputs[::2]), _butterfly(inputs[1::2])
+    odd[1] = odd[1].turned()
+    return [even[0] + odd[0], even[1] + odd[1], even[0] - odd[0], even[1] - odd[1]]
+
+
+def _halves(length: int) -> tuple[list[int], list[int]]:
+    """The radices of the two transforms, whose lengths are nearly equal."""
+    primes = prime_factors(length)
+    twos = primes.count(2)
+    halves: tuple[list[int], list[int]] = [], []
+    for radix in sorted([*[4] * (twos // 2), *[2] * (twos % 2), *primes[twos:]], reverse=True):
+        min(halves, key=math.prod).append(radix)
+    return halves
+
+
+def _lower_dft(node: Node, machine: Machine) -> Lowered:
+    length, dtype = node.out.shape[-1], node.out.dtype
+    fourier, (first, second) = Fourier(dtype, machine), _halves(length)
+    rows, columns = math.prod(first), math.prod(second)
+
+    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+        call, spare = out.builder.call, workspace.to(dtype)
+        roots = Planes.stacked(spare + 2 * length, max(rows, columns))
+        # Each step writes where the one before it read, and the last one writes the output.
+        later_steps = reversed(range(len(first) + 1 + len(second)))
+        places = [operands[0], *(spare if later % 2 else out for later in later_steps)]
+        moves = itertools.pairwise(Planes.stacked(place, length) for place in places)
+
+        def transform_columns(radices: Sequence[int], height: int) -> None:
+            call(fourier.symbol("table"), height, *roots)
+            done = 1
+            for radix, (source, target) in zip(radices, moves, strict=False):
+                symbol = fourier.symbol(f"pass{radix}" if radix in _UNROLLED_RADICES else "pass")
+                sizes = radix, height // (done * radix), done, length // height
+                call(symbol, *sizes, *roots, *source, *target)
+                done *= radix
+
+        transform_columns(first, rows)
+        source, target = next(moves)
+        call(fourier.symbol("twist"), rows, columns, *source, *target)
+        transform_columns(second, columns)
+
+    return Lowered(emit, [fourier], 2 * (length + max(rows, columns)) * dtype.itemsize)
+
+
+def _lower_unit_roots(node: Node, machine: Machine) -> Lowered:
+    count, fourier = node.out.shape[-1], Fourier(node.out.dtype, machine)
+
+    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+        planes = Planes.stacked(out, count)
+        out.builder.call(fourier.symbol("roots"), count, node.attrs["order"], *operands, *planes)
+
+    return Lowered(emit, [fourier])
+
+
+ROUTINES[dft] = _lower_dft
+ROUTINES[unit_roots] = _lower_unit_roots
