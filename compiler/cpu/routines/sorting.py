@@ -1,4 +1,4 @@
-"""Stable sorts: by one byte at a time from the least significant, or by insertion if short."""
+"""Stable sorts: by one byte at a time from the least significant, or by ranking if short."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
+from symgrad.compiler.cpu.routines.runs import vectors
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
@@ -17,8 +18,6 @@ from symgrad.ir.ops.sorting import argsort_rows, sort_rows
 from symgrad.runtime.native import Machine
 
 _BUCKETS = 256
-_INSERTIONS_PER_BYTE = 8
-"""Up to this many elements for each byte of one, inserting is quicker than walking the buckets."""
 
 
 class _Records(NamedTuple):
@@ -46,6 +45,7 @@ class _Records(NamedTuple):
 class Sorter:
     dtype: DType
     gives_positions: bool
+    machine: Machine
 
     @property
     def symbol(self) -> str:
@@ -54,6 +54,15 @@ class Sorter:
     @property
     def _word(self) -> DType:
         return DType[f"int{self.dtype.bits}"]
+
+    @property
+    def _key_dtype(self) -> DType:
+        return DType[f"uint{self.dtype.bits}"]
+
+    @property
+    def longest_ranked(self) -> int:
+        """Up to here, comparing all pairs beats walking the buckets. A rank fits one byte."""
+        return self.machine.vector_bits // 4
 
     def workspace_bytes(self, length: int) -> int:
         size = self.dtype.itemsize
@@ -71,8 +80,8 @@ class Sorter:
             result, spare = _Records(bits, out.to(DType.int64)), _Records(bits + length, free)
         else:
             result, spare = _Records(out, None), _Records(free.to(self._word), None)
-        with builder.when(length <= _INSERTIONS_PER_BYTE * self.dtype.itemsize):
-            self._insert(builder, data, length, result)
+        with builder.when(length <= self.longest_ranked):
+            self._rank(builder, data, length, result, counts)
             builder.return_()
         self._copy_and_count(builder, data, length, result, counts)
         self._distribute(builder, length, counts, result, spare)
@@ -87,22 +96,29 @@ class Sorter:
             bits = (magnitude > infinity).select(sign_bit - 1, (magnitude ^ sign) - sign)
         if self.dtype.is_float or self.dtype.is_signed:
             bits ^= sign_bit
-        return bits.to(DType[f"uint{self.dtype.bits}"])
+        return bits.to(self._key_dtype)
 
-    def _insert(self, builder: Builder, data: Pointer, length: Reg, result: _Records) -> None:
+    def _rank(
+        self, builder: Builder, data: Pointer, length: Reg, result: _Records, free: Pointer
+    ) -> None:
+        """Counts the elements that belong before each. No branch depends on the data."""
+        lanes = self.machine.vector_bits // self.dtype.bits
+        keys = free.to(self._key_dtype)
+        ranks = keys + self.longest_ranked
+        with vectors(builder, length, lanes) as (offset, live):
+            (keys + offset).store(self._key((data + offset).load(mask=live)))
+        with builder.loop(0, length, lanes) as offset:
+            own = (keys + offset).load(lanes)
+            positions = builder.vector(range(lanes), own.dtype) + offset.to(own.dtype)
+            rank = builder.variable(own.like(0))
+            with builder.loop(0, length) as other:
+                key, is_earlier = (keys + other).load(), other.to(own.dtype) < positions
+                precedes = (key < own) | (is_earlier & key.eq(own))
+                rank.set(rank.get() + precedes.to(own.dtype))
+            (ranks + offset).store(rank.get())
         with builder.loop(0, length) as position:
-            bits = (data + position).load()
-            result.write(position, (bits, position))  # so that the test below reads no garbage
-            key, gap = self._key(bits), builder.variable(position)
-
-            def follows_a_greater() -> Reg:
-                previous = (result.bits + (gap.get() - 1).max(0)).load()
-                return (gap.get() > 0) & (self._key(previous) > key)
-
-            with builder.while_(follows_a_greater):
-                result.write(gap.get(), result.read(gap.get() - 1))
-                gap.set(gap.get() - 1)
-            result.write(gap.get(), (bits, position))
+            place = (ranks + position).load().to(DType.int64)
+            result.write(place, ((data + position).load(), position))
 
     def _copy_and_count(
         self, builder: Builder, data: Pointer, length: Reg, result: _Records, counts: Pointer
@@ -157,7 +173,7 @@ def _take_next(counter: Pointer) -> Reg:
 
 
 def _lower(node: Node, machine: Machine) -> Lowered:
-    sorter = Sorter(node.inputs[0].dtype, gives_positions=node.op is argsort_rows)
+    sorter = Sorter(node.inputs[0].dtype, node.op is argsort_rows, machine)
     length = node.out.shape[-1]
 
     def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
