@@ -90,7 +90,8 @@ class _Pool:
         rank = len(self.lengths)
         self.sweeps = _sweeps(rank, *window)
         self.counts = tuple(
-            sweep.count(n, ceil_mode) for sweep, n in zip(self.sweeps, self.lengths, strict=True)
+            sweep.window_count(n, ceil_mode)
+            for sweep, n in zip(self.sweeps, self.lengths, strict=True)
         )
         self.axes = tuple(range(rank + 1, 2 * rank + 1))
 

@@ -56,7 +56,7 @@ class Sweep(NamedTuple):
         """The cells from the start of the first of `count` windows to the end of the last."""
         return self.stride * (count - 1) + self.span
 
-    def count(self, length: int, round_up: bool) -> int:
+    def window_count(self, length: int, round_up: bool) -> int:
         """The number of windows on an axis, which is less than 1 if none fits."""
         slack = self.before + length + self.after - self.span
         return (slack + round_up * (self.stride - 1)) // self.stride + 1
@@ -77,7 +77,7 @@ def window_counts(lengths: Shape, sweeps: Sequence[Sweep], round_up: bool) -> Sh
     def count(length: Dim, sweep: Sweep) -> Dim:
         if not isinstance(length, int):
             return None
-        if (found := sweep.count(length, round_up)) < 1:
+        if (found := sweep.window_count(length, round_up)) < 1:
             padded = sweep.before + length + sweep.after
             raise Clash(
                 f"a window that spans {sweep.span} does not fit a padded length of {padded}"
@@ -103,7 +103,7 @@ def source_lengths(
         return lengths
     stated = per_axis("output_size", stated, len(sweeps))
     for length, count, sweep in zip(stated, counts, sweeps, strict=True):
-        found = {sweep.count(length, round_up) for round_up in roundings}
+        found = {sweep.window_count(length, round_up) for round_up in roundings}
         if isinstance(count, int) and count not in found - {0}:
             raise Clash(f"output_size {stated} does not map back to {counts}")
     return stated
@@ -138,7 +138,7 @@ def framed(data: Value, before: Sequence[int], lengths: Sequence[int], fill: flo
     border, steps = full(shape, fill, data.dtype), [1] * data.ndim
     if min(kept[1:-1]) <= 0:
         return border
-    inside = slice_(data, skipped, steps, kept)
+    inside = data if kept == data.shape else slice_(data, skipped, steps, kept)
     return inside if kept == shape else place(border, inside, starts, steps)
 
 
