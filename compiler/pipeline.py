@@ -15,7 +15,7 @@ from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import fuse
-from symgrad.passes.layout import orient_products
+from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.rewrite import rewrite
 from symgrad.runtime import native
@@ -32,7 +32,7 @@ def _simplified(step: Step, machine: Machine) -> Step:
 
 
 def _oriented(step: Step, machine: Machine) -> Step:
-    return step.after(at_every_depth(orient_products))
+    return step.after(at_every_depth(choose_layouts))
 
 
 def _units_text(units: list[backend.Unit]) -> str:
