@@ -28,6 +28,7 @@ WORKLOADS = [
     "logreg:rows=33,features=5",
     "mlp:batch=9,inputs=7,hidden=6,narrow=5,classes=3",
     "fusion:rows=9,width=19",
+    "cnn:batch=3,side=9,colours=2,narrow=3,wide=5,classes=3",
 ]
 CALL = catalogue.find("call")
 
