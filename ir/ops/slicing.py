@@ -1,7 +1,7 @@
 """Basic indexing, and the other ways to cut a tensor up or to pad it."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from types import EllipsisType
 from typing import Annotated, Any, TypeAlias
@@ -10,10 +10,11 @@ import numpy as np
 
 from symgrad.ir.constraints import Clash, Typing, same_dim
 from symgrad.ir.dtype_rules import holding, same_dtype
-from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.conversion import full
-from symgrad.ir.ops.views import place, reshape_to, slice_, slice_axis
+from symgrad.ir.ops.conversion import full, zeros_like
+from symgrad.ir.ops.reshaping import stack
+from symgrad.ir.ops.views import concatenate, place, reshape_to, slice_, slice_axis
 from symgrad.ir.shape_rules import (
     axis_index,
     axis_indices,
@@ -171,7 +172,28 @@ def _split_shapes(t: Typing) -> None:
             output.learn_shape(replaced(data, axis, part))
 
 
-@composition(_split_shapes, same_dtype, output_count=_split_count, gives_pieces=True)
+def _piece_gradients(node: Node, heads: Mapping[int, Value]) -> list[Value]:
+    return [heads[y.index] if y.index in heads else zeros_like(y) for y in node.outputs]
+
+
+def _rejoin(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    """One copy of each piece, where slicing's own rule would fill a whole tensor for each."""
+    (data,), axis = node.inputs, node.attrs["axis"]
+    pieces = _piece_gradients(node, heads)
+    if sum(piece.shape[axis] for piece in pieces) == data.shape[axis]:
+        return {0: concatenate(pieces, axis=axis)}
+    # Positions that go backwards make pieces that overlap.
+    total, steps = zeros_like(data), [1] * data.ndim
+    cuts = _split_cuts(data.shape[axis], node.attrs["indices_or_sections"])
+    for piece, cut in zip(pieces, cuts, strict=True):
+        starts = replaced((0,) * data.ndim, axis % data.ndim, cut.start)
+        total += place(zeros_like(data), piece, starts, steps)
+    return {0: total}
+
+
+@composition(
+    _split_shapes, same_dtype, output_count=_split_count, gives_pieces=True, pullback=_rejoin
+)
 def split(
     data: Value, indices_or_sections: Annotated[int | Ints, _sections], axis: int = 1
 ) -> list[Value]:
@@ -202,6 +224,9 @@ def _unstacked(data: Shape, axis: int, count: int) -> Shape:
     complete=_count_pieces,
     output_count=lambda a: a["count"],
     gives_pieces=True,
+    pullback=lambda node, heads, _: {
+        0: stack(_piece_gradients(node, heads), axis=node.attrs["axis"])
+    },
 )
 def unstack(data: Value, axis: int = 0, *, result: TensorType, **_: int) -> list[Value]:
     """One output for each position along an axis, with that axis removed."""
