@@ -86,6 +86,8 @@ class Listing:
                 self._loops(node, op, shape, reads, Access(buffer, targets))
             case primitives.Contraction():
                 self.statements.append(_product(node, op, reads[0], reads[1], out))
+            case primitives.Routine() if buffer.size == 0:
+                pass
             case primitives.Routine():
                 runs = math.prod(node.inputs[0].shape[: -op.core_rank])
                 buffers = [*map(self._dense, node.inputs), buffer]

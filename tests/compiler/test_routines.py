@@ -52,6 +52,11 @@ def test_every_routine_has_a_lowering():
     assert {op for op in all_operators() if isinstance(op, Routine)} == set(ROUTINES)
 
 
+@pytest.mark.parametrize(("a", "b"), [((0, 20, 20), (0, 20, 1)), ((20, 20), (20, 0))])
+def test_a_routine_with_an_empty_result_does_not_run(a, b):
+    assert run(sym.solve, np.broadcast_to(np.eye(20), a), np.zeros(b)).shape == b
+
+
 def awkward_rows(rng, dtype, length):
     """Any bit patterns, many ties among extreme values, keys that share bytes, and a constant."""
     dtype = np.dtype(dtype)
@@ -123,10 +128,10 @@ def test_lu(size, dtype, rng):
     *results, logarithm = run(build, a, b)
     a, b = a.astype(float), b.astype(float)
     solutions = np.linalg.solve(a, b), np.linalg.solve(a.mT, b), np.linalg.inv(a)
-    sign, expected_logarithm = np.linalg.slogdet(a)
-    for got, expected in zip(results, [*solutions, np.linalg.det(a), sign], strict=True):
+    sign = np.linalg.slogdet(a).sign  # the exact determinant: NumPy's own is less accurate
+    for got, expected in zip(results, [*solutions, sign, sign], strict=True):
         assert_close(got, expected, roundings=2 * size)
-    assert_close(1 + logarithm, 1 + expected_logarithm, roundings=2 * size)
+    assert_close(1 + logarithm, np.ones(2), roundings=2 * size)
 
 
 @pytest.mark.usefixtures("each_machine")
