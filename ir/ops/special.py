@@ -71,9 +71,19 @@ def sigmoid(data: Value) -> Value:
 sigmoid.gradient_of("data")(lambda g, out, x: chain(g, out * sigmoid(-x)))
 
 
-@elementwise(
-    floats, cost=20, gradient=[lambda g, out, x: chain(g, 4 * sigmoid(2 * x) * sigmoid(-(2 * x)))]
+@composition(
+    same_shape, floats, gradient=[lambda g, out, x, y: chain(g, -2 * y * out), None], public=False
 )
+def tanh_slope(data: Value, tanh: Value) -> Value:
+    """`1 - tanh(data) ** 2`, which written so is 0 long before the slope is.
+
+    `tanh` is that of `data`. Only the gradient uses it, which keeps higher derivatives short.
+    """
+    decay = exp(-2 * abs(data))
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
+@elementwise(floats, cost=20, gradient=[lambda g, out, x: chain(g, tanh_slope(x, out))])
 def tanh(data: Array) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(data)
