@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from symgrad.ir.constraints import Clash, Rule, Slot, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, numbers, promote
-from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Attrs, Value
-from symgrad.ir.initializers import glorot_kernel
+from symgrad.ir.initializers import glorot_kernel, glorot_ohwi, glorot_taps_first
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.correlation import correlate, correlate_adjoint
@@ -30,7 +30,13 @@ from symgrad.ir.ops.views import reshape_to, transpose
 from symgrad.ir.signature import Learned
 from symgrad.ir.types import Dim, Ints, Shape, TensorType
 
+
+def _glorot_for(layout: str) -> Callable[[Ints], Array]:
+    return {"OIHW": glorot_kernel, "OHWI": glorot_ohwi}.get(str(layout), glorot_taps_first)
+
+
 _Weight: TypeAlias = Annotated[Value, Learned(glorot_kernel)]
+_LaidOutWeight: TypeAlias = Annotated[Value, Learned(_glorot_for, made_from="kernel_layout")]
 _Bias: TypeAlias = Annotated[Value | None, Learned(0.0, unless_off="use_bias")]
 _KernelLayout: TypeAlias = Literal["OIHW", "OHWI", "HWIO", "HWOI"]
 _OutDType: TypeAlias = Annotated[Any, lambda name: "same" if name == "same" else as_dtype(name)]
@@ -203,7 +209,7 @@ def conv_nd(
 @composition(_in_layouts(_convolved), _with_out_dtype)
 def conv2d(
     data: Value,
-    weight: _Weight,
+    weight: _LaidOutWeight,
     bias: _Bias = None,
     channels: int | None = None,
     kernel_size: Lengths | None = None,
@@ -261,7 +267,7 @@ def conv_transpose_nd(
 @composition(_in_layouts(_deconvolved), _with_out_dtype)
 def conv2d_transpose(
     data: Value,
-    weight: _Weight,
+    weight: _LaidOutWeight,
     bias: _Bias = None,
     channels: int | None = None,
     kernel_size: Lengths | None = None,

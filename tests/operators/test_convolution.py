@@ -103,14 +103,15 @@ def test_convolutions_that_take_many_tiles(operator, data, weight, attrs):
     assert np.vdot(gw, dw) == np.vdot(g, reference(x, dw, **attrs))
 
 
-def test_a_missing_weight_is_inferred_and_initialised():
+@pytest.mark.parametrize("layout", ["OIHW", "OHWI", "HWIO", "HWOI"])
+def test_a_missing_weight_is_inferred_and_initialised(layout):
     x = sym.Variable("x", ("n", 40, 9, 9))
-    y = sym.conv2d(x, channels=60, kernel_size=3, strides=2, name="conv")
+    y = sym.conv2d(x, channels=60, kernel_size=3, strides=2, kernel_layout=layout, name="conv")
     assert y.shape == ("n", 60, 4, 4)
     function = sg.compile(y, target="numpy")
     function(x=np.zeros((1, 40, 9, 9)))
     weight = function.params["conv_weight"]
-    assert weight.shape == (60, 40, 3, 3)
+    assert weight.shape == tuple(map({"O": 60, "I": 40, "H": 3, "W": 3}.get, layout))
     assert weight.var() == pytest.approx(2 / (9 * 100), rel=0.1)
 
 
