@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import checked_size, conform
@@ -49,7 +50,7 @@ def as_exact_array(name: str, data: Any) -> Array:
         raise InputError(f"{name!r} has masked elements: fill them first")
     if array.dtype.kind == "O":
         _check_objects(name, array)
-    elif array.dtype.kind not in "biuf":
+    elif kind_of(array) not in "biuf":
         held = "text" if array.dtype.kind in "SUT" else array.dtype
         raise InputError(f"{name!r} must hold real numbers, not {held}")
     elif isinstance(data, list | tuple) and _may_have_rounded_integers(array):
@@ -84,11 +85,30 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
         return conform(array, dtype)
     with np.errstate(all="ignore"):
         if not dtype.is_float and array.size and not np.can_cast(array.dtype, dtype.numpy):
-            _check_exact(name, array, dtype)
+            _check_exact(name, widened_array(array), dtype)
         try:
             return conform(array, dtype)
         except OverflowError:
             raise InputError(f"{name!r} holds an integer too large for {dtype}") from None
+
+
+@np.errstate(all="ignore")
+def round_floats(arguments: dict[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    """The share of `cast_array` that needs no check: plain floats, for inputs of float `dtypes`."""
+    for name, data in arguments.items():
+        if name in dtypes and (isinstance(data, float | np.floating) or _is_dense_floats(data)):
+            arguments[name] = np.asarray(data, dtypes[name], "C")
+
+
+@np.errstate(all="ignore")
+def round_numbers(arguments: dict[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, Any]:
+    """A copy in which Python's floats have become arrays, where `dtypes` has one for them."""
+    numbers = (name for name in dtypes if type(arguments.get(name)) is float)
+    return arguments | {name: np.asarray(arguments[name], dtypes[name]) for name in numbers}
+
+
+def _is_dense_floats(data: Any) -> bool:
+    return type(data) is np.ndarray and data.dtype.kind == "f" and data.flags.forc
 
 
 def _check_exact(name: str, array: Array, dtype: DType) -> None:

@@ -8,7 +8,15 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from symgrad.arguments import ArgumentType, as_exact_array, cast_array, has_dtype, own_dtype
+from symgrad.arguments import (
+    ArgumentType,
+    as_exact_array,
+    cast_array,
+    has_dtype,
+    own_dtype,
+    round_floats,
+    round_numbers,
+)
 from symgrad.compiler.targets import find_target
 from symgrad.definition import Definition
 from symgrad.ir.dtypes import Array, DType
@@ -31,6 +39,8 @@ class _Specialisation:
     dtypes: Sequence[DType]
     positions: int
     """How many of the first arguments the user may pass by position."""
+    weak_floats: Mapping[str, np.dtype[Any]]
+    """The dtypes that it gave to Python's floats, where the graph had left them open."""
 
     def failure(self, status: int) -> Exception:
         return self.failures[status - 1]()
@@ -50,10 +60,15 @@ class Function:
         self._result_type = np.ndarray if single_output else list
         self._specialisations: dict[_Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
+        self._float_dtypes = {
+            name: dtype.numpy
+            for name, (_, dtype) in definition.types.items()
+            if dtype is not None and dtype.is_float
+        }
         if all(definition.types[name].is_complete for name in definition.required):
             step = definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
-            self._remember(signature, self._build(step))
+            self._remember(signature, self._build(step, signature))
 
     @property
     def params(self) -> Params:
@@ -84,12 +99,26 @@ class Function:
                         return result
                     if result is not NotImplemented:
                         raise recent.failure(result)
-            return self._convert_and_call(self._bind(args, kwargs))
+            return self._round_and_call(args, kwargs)
         finally:
             try:  # noqa: SIM105  (free, unlike contextlib.suppress)
                 self._lock.release()
             except RuntimeError:
                 pass
+
+    def _round_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Often all that a recent call had otherwise is the width of a float, such as a rate's."""
+        given = dict(zip(self._definition.positional, args, strict=False), **kwargs)
+        if len(given) == len(args) + len(kwargs):
+            round_floats(given, self._float_dtypes)
+            for recent in self._recent:
+                weak = recent.weak_floats
+                result = recent.call((), round_numbers(given, weak) if weak else given)
+                if type(result) is self._result_type:
+                    return result
+                if result is not NotImplemented:
+                    raise recent.failure(result)
+        return self._convert_and_call(self._bind(args, kwargs))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by name, in an order that does not depend on how they were passed."""
@@ -127,7 +156,7 @@ class Function:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
         waiting = [each for each in self._definition.parameters.values() if each.storage is None]
         try:
-            specialisation = self._build(self._definition.specialised_step(signature))
+            specialisation = self._build(self._definition.specialised_step(signature), signature)
             result = _run(specialisation, arrays)
         except BaseException:
             for parameter in waiting:
@@ -136,13 +165,19 @@ class Function:
         self._remember(signature, specialisation)
         return result
 
-    def _build(self, step: Step) -> _Specialisation:
+    def _build(self, step: Step, signature: _Signature) -> _Specialisation:
         parameters = self._definition.parameters
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
         call, failures = find_target(self._target)(step, names, storage, self._single_output)
         positions = _common_prefix_length(names, self._definition.positional)
-        return _Specialisation(call, failures, [x.dtype for x in step.arguments], positions)
+        dtypes = [x.dtype for x in step.arguments]
+        weak_floats = {
+            given.name: dtype.numpy
+            for given, dtype in zip(signature, dtypes, strict=True)
+            if given.is_weak and given.dtype is DType.float64 and dtype.is_float
+        }
+        return _Specialisation(call, failures, dtypes, positions, weak_floats)
 
     def _remember(self, signature: _Signature, specialisation: _Specialisation) -> None:
         self._specialisations.pop(signature, None)

@@ -12,9 +12,10 @@ from symgrad import sym
 from symgrad.graph_util import gradients
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node
-from symgrad.ir.ops.conversion import ensure_like
+from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
+from symgrad.ir.state import state_changes, trained_state
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, apply, value_of, values_of, variable_of
+from symgrad.symbol import Symbol, apply, values_of, variable_of
 
 __all__ = ["SGD", "Adam", "Optimizer"]
 
@@ -33,11 +34,15 @@ class Optimizer(abc.ABC):
             raise GraphError("the loss has no trainable parameter: give a float variable an init")
         updates: Updates = {}
         for weight, gradient in zip(weights, gradients(loss, weights), strict=True):
-            updates |= self._step(weight, gradient)
+            wide = apply(widen, (weight,), {})
+            slope = apply(widen, (apply(ensure_like, (gradient, weight), {}),), {})
+            moved, state = self._step(weight.name, wide, slope)
+            updates |= {weight: apply(cast_like, (moved, weight), {}), **state}
         return updates
 
     @abc.abstractmethod
-    def _step(self, weight: Symbol, gradient: Symbol) -> Updates: ...
+    def _step(self, name: str, weight: Symbol, gradient: Symbol) -> tuple[Symbol, Updates]:
+        """The next value of the weight `name`, and of its state. 16-bit floats come as float32."""
 
 
 def _trainable(loss: Symbol) -> list[Symbol]:
@@ -48,7 +53,8 @@ def _trainable(loss: Symbol) -> list[Symbol]:
         is_float = dtype is not None and dtype.is_float
         return node.attrs["init"] is not None and node.attrs["trainable"] and is_float
 
-    return [x for x in loss.list_input_variables("read_only") if is_trainable(value_of(x).node)]
+    state = state_changes(inference.nodes).keys() - trained_state(inference.nodes)
+    return [Symbol([n.out]) for n in inference.variables if is_trainable(n) and n.out not in state]
 
 
 def _check_setting(name: str, value: float, below: float = math.inf) -> None:
@@ -63,9 +69,13 @@ def _check_learning_rate(lr: float | Symbol) -> None:
         _check_setting("lr", lr)
 
 
-def _state(weight: Symbol, role: str) -> tuple[Symbol, Symbol]:
+def _rate_for(weight: Symbol, lr: float | Symbol) -> float | Symbol:
+    return apply(cast_like, (lr, weight), {}) if isinstance(lr, Symbol) else lr
+
+
+def _state(name: str, weight: Symbol) -> tuple[Symbol, Symbol]:
     """A parameter that starts as zeros like `weight`, and its value tied to that type."""
-    state = sym.Variable(f"{weight.name}.{role}", init=0.0, trainable=False)
+    state = sym.Variable(name, init=0.0, trainable=False)
     return state, apply(ensure_like, (state, weight), {})
 
 
@@ -78,8 +88,8 @@ class SGD(Optimizer):
     def __post_init__(self) -> None:
         _check_learning_rate(self.lr)
 
-    def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
-        return {weight: weight - self.lr * gradient}
+    def _step(self, name: str, weight: Symbol, gradient: Symbol) -> tuple[Symbol, Updates]:
+        return weight - _rate_for(weight, self.lr) * gradient, {}
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,7 @@ class Adam(Optimizer):
     """Adam, with `eps` added to the root of the bias-corrected second moment.
 
     A weight `w` has its state in the parameters `w.adam_mean`, `w.adam_square` and `w.adam_steps`.
+    The first two are float32 for a 16-bit weight, in which small squares would vanish.
     """
 
     lr: float | Symbol = 1e-3
@@ -100,22 +111,18 @@ class Adam(Optimizer):
         _check_setting("beta2", self.beta2, below=1)
         _check_setting("eps", self.eps)
 
-    def _step(self, weight: Symbol, gradient: Symbol) -> Updates:
-        steps = sym.Variable(f"{weight.name}.adam_steps", (), "int64", init=0, trainable=False)
-        mean_state, mean = _state(weight, "adam_mean")
-        square_state, square = _state(weight, "adam_square")
+    def _step(self, name: str, weight: Symbol, gradient: Symbol) -> tuple[Symbol, Updates]:
+        steps = sym.Variable(f"{name}.adam_steps", (), "int64", init=0, trainable=False)
+        mean_state, mean = _state(f"{name}.adam_mean", weight)
+        square_state, square = _state(f"{name}.adam_square", weight)
         count = steps + 1
         mean = self.beta1 * mean + (1 - self.beta1) * gradient
         square = self.beta2 * square + (1 - self.beta2) * (gradient * gradient)
         # The corrections go into two scalars, which leaves one root and one division an element.
         root = sym.sqrt(_filled_share(self.beta2, count))
-        rate = self.lr * root / _filled_share(self.beta1, count)
-        return {
-            weight: weight - rate * mean / (sym.sqrt(square) + self.eps * root),
-            mean_state: mean,
-            square_state: square,
-            steps: count,
-        }
+        rate = _rate_for(weight, self.lr) * root / _filled_share(self.beta1, count)
+        moved = weight - rate * mean / (sym.sqrt(square) + self.eps * root)
+        return moved, {mean_state: mean, square_state: square, steps: count}
 
 
 def _filled_share(beta: float, count: Symbol) -> Symbol:

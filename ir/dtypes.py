@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +13,11 @@ Array: TypeAlias = npt.NDArray[Any]
 
 
 class DType(enum.Enum):
-    """An element type. Its value is its NNVM code."""
+    """An element type. Its value is its NNVM code, or for bfloat16 the next free one."""
 
     float32 = 0
     float64 = 1
+    float16 = 2
     uint8 = 3
     int32 = 4
     int8 = 5
@@ -25,20 +27,35 @@ class DType(enum.Enum):
     uint32 = 9
     uint64 = 10
     bool = 11
+    bfloat16 = 12
 
     def __init__(self, code: int) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(self._name_)
-        self.itemsize = self.numpy.itemsize
+        alike = np.dtype(self._name_.replace("bfloat", "float"))
+        self.itemsize = alike.itemsize
         self.bits = 8 * self.itemsize
-        self.is_float = self.numpy.kind == "f"
-        self.is_signed = self.numpy.kind == "i"
-        self.is_integer = self.numpy.kind in "iu"
+        self.is_float = alike.kind == "f"
+        self.is_half = self.is_float and self.bits == 16
+        self.is_signed = alike.kind == "i"
+        self.is_integer = alike.kind in "iu"
 
     def __str__(self) -> str:
         return self._name_
 
     __repr__ = __str__
     __hash__ = object.__hash__
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is not DType.bfloat16:
+            return np.dtype(str(self))
+        import ml_dtypes  # late, as it takes most of a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+    @property
+    def widened(self) -> DType:
+        """The dtype that operators compute in."""
+        return DType.float32 if self.is_half else self
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -50,7 +67,7 @@ class DType(enum.Enum):
         return False, True
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.bfloat16}
 
 
 def as_dtype(spec: Any) -> DType:
@@ -60,8 +77,28 @@ def as_dtype(spec: Any) -> DType:
     try:
         if isinstance(spec, int) and not isinstance(spec, bool):
             return DType(spec)
+        if isinstance(spec, str) and spec in DType.__members__:
+            return DType[spec]
         if spec is not None:
-            return _BY_NUMPY[np.dtype(spec).newbyteorder("=")]
+            dtype = np.dtype(spec).newbyteorder("=")
+            return DType.bfloat16 if _is_bfloat16(dtype) else _BY_NUMPY[dtype]
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass
     raise ValueError(f"{spec!r} is not a supported dtype; use one of {', '.join(map(str, DType))}")
+
+
+def _is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def kind_of(array: Array) -> str:
+    """NumPy's letter for the kind of an array's elements, with bfloat16 among the floats."""
+    return "f" if _is_bfloat16(array.dtype) else array.dtype.kind
+
+
+def widened_array(array: Array) -> Array:
+    """16-bit floats as float32, and anything else as it is."""
+    if array.itemsize != 2 or kind_of(array) != "f":
+        return array
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return array.astype(np.float32)

@@ -11,6 +11,7 @@ from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.types import TensorType
 from symgrad.passes.gradient import expand
+from symgrad.passes.halves import must_widen, widened
 from symgrad.passes.inference import Inference
 
 
@@ -21,22 +22,33 @@ def decompose(outputs: Sequence[Value], boundary: Container[Value] = ()) -> list
 
 
 def _lower(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    if isinstance(node.op, Primitive) and not inputs:
+    widens = must_widen(node)
+    if isinstance(node.op, Primitive) and not inputs and not widens:
         return node.outputs
     with inheriting(node.name, node.origin):
-        operands = _converted_operands(node, inputs)
-        node = node.with_inputs(operands)
-        if isinstance(node.op, Primitive):
-            return node.outputs
-        known = set(operands)
-        expansion = _with_types(expand(node), node, known)
-        return decompose(expansion, known)
+        dtypes = _wanted_dtypes(node, inputs)
+        if not widens:
+            return _expanded(node.with_inputs(list(map(_converted, inputs, dtypes))))
+        results = _expanded(widened(node, list(map(_widened_operand, inputs, dtypes))))
+        return [_converted(wide, y.dtype) for wide, y in zip(results, node.outputs, strict=True)]
 
 
-def _converted_operands(node: Node, inputs: list[Value]) -> list[Value]:
+def _expanded(node: Node) -> Sequence[Value]:
+    if isinstance(node.op, Primitive):
+        return node.outputs
+    known = set(node.inputs)
+    return decompose(_with_types(expand(node), node, known), known)
+
+
+def _wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
     slots = [Slot(value.type, value.literal) for value in inputs]
     node.op.dtype(Typing(slots, node.roles, [Slot(y.type) for y in node.outputs], node.attrs))
-    return [_converted(x, slot.wanted or x.dtype) for x, slot in zip(inputs, slots, strict=True)]
+    return [slot.wanted or x.dtype for x, slot in zip(inputs, slots, strict=True)]
+
+
+def _widened_operand(value: Value, dtype: DType) -> Value:
+    """A plain number is rounded to `dtype` first, so that it can equal a stored one."""
+    return _converted(value if value.literal is None else _converted(value, dtype), dtype.widened)
 
 
 def _converted(value: Value, dtype: DType) -> Value:

@@ -8,9 +8,11 @@ import math
 
 import numpy as np
 
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.arithmetic import abs_, add, chain, divide, multiply, negative, power, subtract
 from symgrad.ir.ops.conversion import cast, full_like
+from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.sources import constant
@@ -25,6 +27,7 @@ from symgrad.ir.primitives import (
     Reduction,
     View,
 )
+from symgrad.ir.types import TensorType
 from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
@@ -123,6 +126,35 @@ def fold_constants(node: Node) -> Value | None:
 @RULES.on(cast)
 def cast_to_own_dtype(node: Node) -> Value | None:
     return node.inputs[0] if node.inputs[0].dtype is node.out.dtype else None
+
+
+def _before_widening(value: Value) -> Value | None:
+    """The same elements in 16 bits, if `value` is just a view of widened ones."""
+    views = []
+    while isinstance(value.node.op, View):
+        views.append(value.node)
+        value = value.node.inputs[0]
+    if value.node.op is not cast or value.dtype is not DType.float32:
+        return None
+    if not (half := value.node.inputs[0]).dtype.is_half:
+        return None
+    for view in reversed(views):
+        half = view.clone([half], [TensorType(view.out.shape, half.dtype)]).out
+    return half
+
+
+@RULES.on(cast)
+def narrow_what_was_widened(node: Node) -> Value | None:
+    half = _before_widening(node.inputs[0]) if node.out.dtype.is_half else None
+    return half if half is not None and half.dtype is node.out.dtype else None
+
+
+@RULES.on(gather)
+def gather_before_widening(node: Node) -> Value | None:
+    """Or else each look-up would widen a whole table."""
+    data, positions = node.inputs
+    half = _before_widening(data)
+    return None if half is None else cast(gather(half, positions, **node.attrs), data.dtype)
 
 
 @RULES.on(negative, abs_)

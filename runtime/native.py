@@ -63,6 +63,10 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or self.has("neon")
+
     @functools.cached_property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512bw") else 256 if self.has("avx2") else 128

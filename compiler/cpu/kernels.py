@@ -31,7 +31,7 @@ from symgrad.runtime.native import Machine
 
 def kernel_module(kernel: Kernel, name: str, machine: Machine) -> Module:
     """Its arguments are words: the status's address and first fault, the buffers, and the sizes."""
-    module = Module()
+    module = Module(converts_float16=machine.converts_float16)
     builder = module.function(name)
     arguments = builder.pointer_parameter("arguments", DType.int64)
     task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")

@@ -19,7 +19,9 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="51
 class Module:
     """A translation unit. `str()` gives its IR."""
 
-    def __init__(self) -> None:
+    def __init__(self, converts_float16: bool = False) -> None:
+        self.converts_float16 = converts_float16
+        """Whether the processor has instructions that convert between float16 and float32."""
         self._functions: dict[str, Builder] = {}
         self._declarations: dict[str, str] = {}
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from symgrad.compiler.llvm import maths
+from symgrad.compiler.llvm import halves, maths
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
@@ -91,6 +91,10 @@ def _right_shift(a: Reg, count: Reg) -> Reg:
 
 
 def _cast(x: Reg, dtype: DType) -> Reg:
+    if x.dtype.is_half:
+        x = halves.widen(x)
+    if dtype.is_half:
+        return halves.narrow(x, dtype)
     result = x.to(dtype)
     if x.dtype.is_float and dtype.is_integer:
         low, high = dtype.limits

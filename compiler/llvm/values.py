@@ -23,7 +23,8 @@ SCALAR = 0
 
 
 def type_text(dtype: DType, lanes: int = SCALAR) -> str:
-    if dtype.is_float:
+    """A 16-bit float is held as an integer, on which nothing but halves.py computes."""
+    if dtype.is_float and not dtype.is_half:
         element = "float" if dtype.bits == 32 else "double"
     else:
         element = "i1" if dtype is DType.bool else f"i{dtype.bits}"
@@ -32,7 +33,7 @@ def type_text(dtype: DType, lanes: int = SCALAR) -> str:
 
 def type_suffix(dtype: DType, lanes: int = SCALAR) -> str:
     """How a type is spelt in the name of an overloaded intrinsic."""
-    element = f"f{dtype.bits}" if dtype.is_float else type_text(dtype)
+    element = f"f{dtype.bits}" if dtype.is_float and not dtype.is_half else type_text(dtype)
     return f"v{lanes}{element}" if lanes else element
 
 
@@ -40,8 +41,10 @@ def number_text(value: float, dtype: DType) -> str:
     if dtype.is_float:
         # LLVM wants the bits of the double that equals the value, whatever the type.
         with np.errstate(all="ignore"):
-            rounded = float(dtype.numpy.type(value))
-        return "0x" + struct.pack(">d", rounded).hex().upper()
+            rounded = dtype.numpy.type(value)
+        if dtype.is_half:
+            return str(np.asarray(rounded).view(np.int16))
+        return "0x" + struct.pack(">d", float(rounded)).hex().upper()
     if dtype is DType.bool:
         return "true" if value else "false"
     half = 1 << (dtype.bits - 1)
@@ -207,6 +210,8 @@ class Reg:
     def to(self, dtype: DType) -> Reg:
         """Converts as C does: a float that does not fit an integer `dtype` gives poison."""
         source = self.dtype
+        if source is not dtype and (source.is_half or dtype.is_half):
+            raise TypeError(f"halves.py converts {source} to {dtype}")
         if dtype is DType.bool:
             return self if source is dtype else self.ne(0)
         if type_text(source) == type_text(dtype):

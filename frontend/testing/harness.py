@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from symgrad import sym
 from symgrad.graph_util import Graph
+from symgrad.ir.dtypes import kind_of
 from symgrad.ir.printer import graph_text
 from symgrad.passes.gradient import NoGradientError
 from symgrad.symbol import Symbol
@@ -119,7 +120,7 @@ def _orders(case: Case, names: list[str], order: int) -> Iterator[tuple[Case, li
     """Each order checks the gradient graph of the one before, whose heads are inputs too."""
     for level in range(order if names else 0):
         if level:
-            heads = [name for name, head in case.heads.items() if head.dtype.kind == "f"]
+            heads = [name for name, head in case.heads.items() if kind_of(head) == "f"]
             case, names = case.derivative(names), [*names, *heads]
         yield case, names
 

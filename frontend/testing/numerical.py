@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.types import Ints
 
 Secant: TypeAlias = Callable[[float, float], float]
@@ -129,7 +129,7 @@ def check_numerical_grads(
         return Slopes(element, differences.estimate(secant, claimed), claimed)
 
     for key, claim in claims.items():
-        array, claim = np.asarray(inputs[key]), np.asarray(claim)
+        array, claim = widened_array(np.asarray(inputs[key])), np.asarray(claim)
         if claim.shape != array.shape:
             raise AssertionError(f"{key!r} has shape {array.shape}, but its gradient {claim.shape}")
         array = array if array.dtype.kind == "f" else array.astype(float)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.arguments import as_array
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, widened_array
 from symgrad.testing.case import Case
 from symgrad.testing.inputs import name_of
 
@@ -57,7 +57,8 @@ class References:
 
     def _compare(self, what: str, got: Array, reference: Any) -> None:
         """A NaN or an infinity must be matched by the same, and a scalar stands for an array."""
-        expected = as_array(f"the reference for {what}", reference)
+        expected = widened_array(as_array(f"the reference for {what}", reference))
+        got = widened_array(got)
         if expected.ndim and expected.shape != got.shape:
             raise AssertionError(f"{what} has shape {got.shape}, its reference {expected.shape}")
         expected = np.broadcast_to(expected, got.shape)

@@ -37,6 +37,32 @@ def _(g: Value, out: Value, data: Value, dtype: DType) -> Value | None:
     return cast(g, data.dtype) if dtype.is_float and data.dtype.is_float else None
 
 
+def _cast_like_dtype(t: Typing) -> None:
+    tie_dtypes(t["like"], t.out)
+    if t["data"].literal is not None:
+        t["data"].wanted = t.out.dtype
+    elif t.out.dtype and t.out.dtype.is_float:
+        t["data"].fallback = t.out.dtype.widened
+
+
+@composition(lambda t: tie_shapes(t["data"], t.out), _cast_like_dtype, public=False)
+def cast_like(data: Value, like: Value) -> Value:
+    """`data` in the dtype of `like`. If nothing fixes its own, it takes that one, widened."""
+    return cast(data, like.dtype)
+
+
+def _widened_dtype(t: Typing) -> None:
+    t.out.learn_dtype(t["data"].dtype and t["data"].dtype.widened)
+    if t.out.dtype is not DType.float32:
+        t["data"].learn_dtype(t.out.dtype)
+
+
+@composition(same_shape, _widened_dtype, public=False)
+def widen(data: Value) -> Value:
+    """16-bit floats as float32, and anything else as it is."""
+    return cast(data, data.dtype.widened)
+
+
 def _filled(fill_value: float, result: TensorType) -> Value:
     return broadcast(constant(fill_value, result.dtype), result.shape)
 
@@ -101,10 +127,18 @@ def _ensured_shape(t: Typing) -> None:
         tie_shapes(t["data"], t["like"], t.out)
 
 
+def _check_exact(numbers: Array, dtype: DType) -> None:
+    changed = numbers[converted(numbers, dtype).astype(object) != numbers.astype(object)]
+    if changed.size:
+        raise Clash(f"{changed[0]} does not fit {dtype}")
+
+
 def _ensured_dtype(t: Typing) -> None:
     tie_dtypes(t["like"], t.out)
     if t["data"].literal is None:
         tie_dtypes(t["data"], t["like"], t.out)
+    elif t.out.dtype and not t.out.dtype.is_float:
+        _check_exact(t["data"].literal, t.out.dtype)
     t["data"].wanted = t.out.dtype
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from symgrad.ir.constraints import Typing
 from symgrad.ir.dtype_rules import dtype_attribute
-from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.primitives import Source
@@ -20,7 +20,7 @@ Initializer = Array | float | Callable[[Ints], Any]
 def frozen_array(data: Any) -> Array:
     """A private, read-only copy, so that a graph never changes behind its user's back."""
     array = np.array(data, order="C")
-    if array.dtype.kind not in "biuf":
+    if kind_of(array) not in "biuf":
         raise TypeError(f"expected real numbers, not {type(data).__name__} {data!r:.60}")
     array = array.astype(as_dtype(array.dtype).numpy, copy=False)
     array.flags.writeable = False
@@ -81,6 +81,7 @@ def _settle_constant(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
 
 def converted(array: Array, dtype: DType) -> Array:
     """As `astype`, but floats saturate at the ends of an integer dtype, and NaN gives 0."""
+    array = widened_array(array)
     with np.errstate(all="ignore"):
         result = array.astype(dtype.numpy)
     if array.dtype.kind != "f" or not dtype.is_integer:

@@ -156,3 +156,24 @@ def test_a_result_or_parameter_larger_than_memory_is_a_memory_error(compile_):
         compile_(x + x.T)(x=np.ones((2**22, 1), "int8"))
     with pytest.raises(MemoryError, match="bytes"):
         compile_(sym.sum(sym.Variable("w", (2**22, 2**22), init=0.0)))
+
+
+def test_floats_of_another_width_are_rounded_on_every_call(compile_):
+    x, rate = sym.Variable("x", (2,), "float32"), sym.Variable("rate", (), "float32")
+    function = compile_([x, rate], [x, rate])
+    for given, expected in [(0.1, np.float32(0.1)), (np.float64(2), 2), (1e300, np.inf)]:
+        xs, got = function(np.full(2, given), rate=given)
+        assert got.dtype == xs.dtype == np.float32
+        assert got == xs[1] == expected
+    with pytest.raises(sg.InputError, match="both by position and by name"):
+        function(np.ones(2), 0.5, rate=0.5)
+    with pytest.raises(sg.InputError, match="too many"):
+        function(np.ones(2), 0.5, 0.5)
+
+
+def test_a_python_float_yields_to_whichever_array_comes_with_it(compile_):
+    function = compile_(sym.Variable("x") * sym.Variable("rate"))
+    for dtype in ("float32", "float64", "float32", "float64"):
+        result = function(x=np.ones(2, dtype), rate=0.1)
+        assert (result.dtype, result[0]) == (dtype, np.array(0.1, dtype))
+    assert function(x=1.0, rate=0.1).dtype == np.float64

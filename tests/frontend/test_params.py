@@ -263,3 +263,13 @@ def test_an_interrupted_wait_leaves_the_lock_with_its_holder(interrupt_soon):
         assert not is_free(lock)
         holder.submit(lock.release).result()
     assert f() == 1
+
+
+@pytest.mark.parametrize("value", [1.5, 300, np.nan, [1, 2.5]])
+def test_an_update_of_integers_loses_no_fraction_and_never_wraps(compile_, value):
+    count = sym.Variable("count", (2,), "int8", init=0)
+    with pytest.raises(sg.GraphError, match="does not fit int8"):
+        compile_(count, updates={count: value})
+    step = compile_(count, updates={count: 2.0})
+    step()
+    assert step.params["count"].tolist() == [2, 2]

@@ -12,7 +12,8 @@ from symgrad.symbol import apply
 
 COMPILED_TARGETS = ["llvm"]
 
-FLOATS = tuple(dtype.name for dtype in DType if dtype.is_float)
+FLOATS = tuple(dtype.name for dtype in DType if dtype.is_float and not dtype.is_half)
+"""Every case that has float32 also runs in the 16-bit floats, in test_halves.py."""
 SIGNED = tuple(dtype.name for dtype in DType if dtype.is_signed)
 INTEGERS = tuple(dtype.name for dtype in DType if dtype.is_integer)
 NUMBERS = (*FLOATS, *INTEGERS)

@@ -13,6 +13,9 @@ from symgrad.ir.dtypes import DType, as_dtype
 # the finite differences that they are compared with.
 VALUE_TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
 DERIVATIVE_TOLERANCE = {"float32": 1e-5, "float64": 1e-7}
+# A 16-bit value is rounded once, by half of its last place; a gradient may take a few operators.
+VALUE_TOLERANCE |= {"float16": 2**-10, "bfloat16": 2**-7}
+DERIVATIVE_TOLERANCE |= {"float16": 2**-8, "bfloat16": 2**-5}
 _STEP = 1e-6
 
 
@@ -138,7 +141,11 @@ class Trial:
             self._expect(what, symbols, expected, DERIVATIVE_TOLERANCE)
 
         first = sg.grad(ys, xs, seeds)
-        expect("gradient", first, self._numerical_gradients(point, heads), arrays)
+        if DType[self.dtype].is_half:  # inputs so coarse often tie, or sit on a kink
+            slopes = self._float64_gradients(heads)(point)
+        else:
+            slopes = self._numerical_gradients(point, heads)
+        expect("gradient", first, slopes, arrays)
         if order > 1:
             # The gradient of `direction . first` is the Hessian times `direction` for the inputs,
             # and the Jacobian times it for the seeds: so linear operators are tested too.

@@ -45,6 +45,10 @@ CASES = [
     *unary("block_grad", np.copy, slope_of=np.zeros_like, dtypes=ALL),
     Case("ensure_like", lambda x, like: x, ODD, ODD, dtypes=ALL),
     Case("ensure_like", lambda x, like: np.full_like(like, x), 2, (5,), dtypes=NUMBERS),
+    *(Case("cast_like", lambda x, like: x, Input(ODD, dtype=own), (2,)) for own in FLOATS),
+    Case("cast_like", lambda x, like: np.asarray(x, like.dtype), 2, (5,), dtypes=NUMBERS),
+    Case("widen", np.copy, ODD, dtypes=["float64", "int16"]),
+    Case("widen", np.copy, ODD, gives="float32", dtypes=_ONCE),
     Case("checked_index", lambda i, length: i.astype(int) % length, indices(ODD, -7, 6, None), 7,
          dtypes=NUMBERS),
     Case("constant", np.array, np.linspace(0, 1, 7), dtypes=["float64"]),
@@ -67,5 +71,6 @@ ERRORS = [
     Error("full_like", "nan does not fit int32", Input((3,), dtype="int32"), np.nan),
     Error("constant", "expected real numbers", "text"),
     Error("ensure_like", "must be equal", (2,), (3,)),
+    Error("ensure_like", "1.5 does not fit int32", 1.5, Input((3,), dtype="int32")),
     Error("checked_index", "not a bool", mask(3), 2),
 ]

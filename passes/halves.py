@@ -1,0 +1,64 @@
+"""float16 and bfloat16 are storage types: an operator computes in float32, and rounds once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.body import Body
+from symgrad.ir.dtypes import DType, widened_array
+from symgrad.ir.graph import Attrs, Node, Value, transform
+from symgrad.ir.ops import conversion
+from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.sources import constant, variable
+from symgrad.ir.primitives import Assembly, Gather, View
+from symgrad.ir.types import TensorType
+
+_CASTS = (conversion.cast, conversion.cast_like)
+_COMPUTING_NOTHING = {
+    *_CASTS,
+    *(variable, constant, copy, conversion.block_grad, conversion.ensure_like),
+    *(conversion.full, conversion.zeros, conversion.ones),
+    *(conversion.full_like, conversion.zeros_like, conversion.ones_like),
+}
+
+
+def must_widen(node: Node) -> bool:
+    """Whether a typed node would compute with 16-bit floats. A body is lowered on its own."""
+    if not any(value.dtype.is_half for value in (*node.inputs, *node.outputs)):
+        return False
+    op, attrs = node.op, node.attrs
+    if op in _COMPUTING_NOTHING or isinstance(op, View | Assembly | Gather):
+        return False
+    while op is vjp:  # which adds up, even where its operator only moves
+        op, _, attrs = attrs["of"]
+    return op not in _CASTS and "bodies" not in attrs
+
+
+def widened(node: Node, inputs: Sequence[Value]) -> Node:
+    """A node over `inputs` that has float32 wherever this one has a 16-bit float."""
+    types = [TensorType(y.type.shape, y.type.dtype and y.dtype.widened) for y in node.outputs]
+    return node.clone(inputs, types, attrs=_widened_attributes(node.attrs))
+
+
+def without_halves(outputs: Sequence[Value]) -> list[Value]:
+    """A graph that never rounds to 16 bits, and whose variables have float32 in their place."""
+    return transform(outputs, lambda node, inputs: widened(node, inputs).outputs)
+
+
+def _widened_attributes(attrs: Attrs) -> Attrs:
+    return {name: _widened_attribute(value) for name, value in attrs.items()}
+
+
+def _widened_attribute(attribute: Any) -> Any:
+    match attribute:
+        case DType():
+            return attribute.widened
+        case np.ndarray():
+            return widened_array(attribute)
+        case Application():
+            return attribute._replace(attrs=_widened_attributes(attribute.attrs))
+        case [Body(), *_]:
+            return tuple(body.after(without_halves) for body in attribute)
+    return attribute
