@@ -55,6 +55,8 @@ class Workload(Benchmark):
 
     def prepare(self, entry):
         """Does the imports and makes the data. Returns a function that builds the call to time."""
+        if reason := getattr(self.module, "NOT_RUN", {}).get(entry.contender):
+            raise NoResult(f"not run: {reason}")
         contender = CONTENDERS[entry.contender]
         model = f"{self.module.__name__}.{contender.dialect}"
         if find_spec(model) is None:

@@ -29,6 +29,12 @@ WORKLOADS = [
     "mlp:batch=9,inputs=7,hidden=6,narrow=5,classes=3",
     "fusion:rows=9,width=19",
     "cnn:batch=3,side=9,colours=2,narrow=3,wide=5,classes=3",
+    "rnn:steps=7,batch=3,inputs=5,hidden=6",
+    pytest.param(
+        "transformer:batch=2,length=5,heads=2,head_width=3,hidden=7,vocabulary=11",
+        marks=pytest.mark.exhaustive,
+    ),
+    pytest.param("pinn:points=33,hidden=7", marks=pytest.mark.exhaustive),
 ]
 CALL = catalogue.find("call")
 
@@ -111,6 +117,19 @@ def test_a_missing_peer_is_reported(monkeypatch, change, excuse):
     text = report.markdown({workload: [result]}, 1e9, QUICK)
     assert "| torch | missing |" in text
     assert f"torch: {excuse}" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "contender", "excuse"),
+    [
+        ("rnn", "torch.compile", "not run: it unrolls a Python loop"),
+        ("transformer", "pytensor", "not run: it has no attention operator"),
+        ("cnn", "pytensor", "not run: there is no benchmarks.workloads.cnn.in_pytensor"),
+    ],
+)
+def test_a_peer_that_is_left_out_says_why_before_it_is_imported(name, contender, excuse):
+    with pytest.raises(NoResult, match=excuse):
+        catalogue.find(name).prepare(Entry(contender))
 
 
 def test_a_refusal_is_reported_and_ours_fails_the_run():
