@@ -45,13 +45,17 @@ def quietly(function, *args, **kwargs):
         return function(*args, **kwargs)
 
 
-def assert_same(got, expected, what="", ulps=0, signed_zeros=True):
-    """NaNs, infinities and signs of zero agree, and the rest lie within `ulps` of one another."""
+def assert_same(got, expected, what="", ulps=0, signed_zeros=True, floor=0):
+    """NaNs, infinities and signs of zero agree, and the rest lie within `ulps` of one another.
+
+    For results smaller than `floor`, those are its ULP.
+    """
     expected = quietly(np.asarray, expected, got.dtype)
     assert got.shape == expected.shape, what
     same = got == expected
     if got.dtype.kind == "f":
-        same |= quietly(lambda: abs(got - expected) <= ulps * np.spacing(abs(expected)))
+        size = quietly(np.maximum, abs(expected), got.dtype.type(floor))
+        same |= quietly(lambda: abs(got - expected) <= ulps * np.spacing(size))
         if signed_zeros:
             same &= np.signbit(got) == np.signbit(expected)
         same |= np.isnan(got) & np.isnan(expected)
@@ -100,6 +104,7 @@ _CORRECTLY_ROUNDED = {
     *("floor", "ceil", "trunc", "round", "square", "sign", "where", "copy", "block_grad"),
     "elemwise_sum",
 }
+_CANCELS_AT_ITS_ZEROS = {"lgamma", "logaddexp"}
 _EITHER_ZERO = {"maximum", "minimum", "relu", "swish", "silu", "gelu"}
 
 
@@ -113,7 +118,8 @@ def test_special_values_through_every_elementwise_operator(run, dtype, count, ca
         given = operands if exact else [x.astype(float) for x in operands]
         expected = quietly(case.call, case.reference, given)
         ulps = 0 if exact else 4 if isinstance(case.op, Elementwise) else 16
-        assert_same(got, expected, case.name, ulps, case.name not in _EITHER_ZERO)
+        floor = 0.5 if case.name in _CANCELS_AT_ITS_ZEROS else 0
+        assert_same(got, expected, case.name, ulps, case.name not in _EITHER_ZERO, floor)
 
 
 # What tempts a simplifier, written once for `m`, which is NumPy or `sym`.

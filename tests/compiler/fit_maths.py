@@ -1,4 +1,7 @@
-"""Writes compiler/llvm/maths/coefficients.py. Run it as `python tests/compiler/fit_maths.py`."""
+"""Writes compiler/llvm/maths/coefficients.py and ir/ops/gamma_coefficients.py.
+
+Run it as `python tests/compiler/fit_maths.py`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +13,8 @@ import numpy as np
 from symgrad.compiler.llvm.maths import coefficients
 from symgrad.compiler.llvm.maths.error_function import ERF_SERIES_LIMIT, ERFC_SLOPE
 from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
+from symgrad.ir.ops import gamma_coefficients
+from symgrad.ir.ops.gamma import SERIES_START
 
 POINTS = 160
 ROUNDS = 25
@@ -21,7 +26,6 @@ HEADER = '''\
 Beside each is the fit's relative error in the function that it serves, before any rounding.
 """
 
-from symgrad.compiler.llvm.maths.floats import Coefficients
 from symgrad.ir.dtypes import DType
 '''
 
@@ -175,6 +179,25 @@ def arctan(degree):
     return odd_series(mp.atan, 1, lambda t: t, 3, degree)
 
 
+def gamma_correction(function, zeros, degree):
+    """Fits function(1 + t) = p(t) / q(t), times t - zero for each of `zeros`."""
+
+    def target(t):
+        return function(1 + t) / mp.fprod(t - zero for zero in zeros)
+
+    return Problem(chebyshev(0, SERIES_START), target, lambda t: 1 / target(t), degree, degree)
+
+
+def lgamma(degree):
+    """lgamma(1 + t) = t (t - 1) p(t) / q(t)"""
+    return gamma_correction(mp.loggamma, [0, 1], degree)
+
+
+def digamma(degree):
+    """digamma(1 + t) = (t - root) p(t) / q(t)"""
+    return gamma_correction(mp.digamma, [mp.findroot(mp.digamma, 1.5) - 1], degree)
+
+
 RECIPES = [  # with the arguments for float32 and for float64
     (exp, [4], [9]),
     (expm1, [5], [10]),
@@ -187,10 +210,11 @@ RECIPES = [  # with the arguments for float32 and for float64
     (cos, [2], [5]),
     (arctan, [8], [19]),
 ]
+GAMMA_RECIPES = [(lgamma, [5], [11]), (digamma, [5], [10])]
 
 
 def table(name, formula, fits, side):
-    lines = ["", f"# {formula}", f"{name}: Coefficients = {{"]
+    lines = ["", f"# {formula}", f"{name}: dict[DType, tuple[float, ...]] = {{"]
     for scalar, fitted in fits.items():
         lines.append(f"    DType.{scalar.__name__}: (  # 2**{float(mp.log(fitted[2], 2)):.1f}")
         lines += [f"        {scalar(value)!s}," for value in fitted[side]]
@@ -198,16 +222,21 @@ def table(name, formula, fits, side):
     return "\n".join([*lines, "}", ""])
 
 
-def main():
-    mp.mp.prec = 500
+def write(module, recipes):
     text = HEADER
-    for recipe, single, double in RECIPES:
+    for recipe, single, double in recipes:
         arguments = {np.float32: single, np.float64: double}
         fits = {scalar: fit(recipe(*each), scalar) for scalar, each in arguments.items()}
         is_rational = len(fits[np.float32][1]) > 1
         for side, suffix in enumerate(["_NUMERATOR", "_DENOMINATOR"] if is_rational else [""]):
             text += table(recipe.__name__.upper() + suffix, recipe.__doc__, fits, side)
-    Path(coefficients.__file__).write_text(text)
+    Path(module.__file__).write_text(text)
+
+
+def main():
+    mp.mp.prec = 500
+    write(coefficients, RECIPES)
+    write(gamma_coefficients, GAMMA_RECIPES)
 
 
 if __name__ == "__main__":

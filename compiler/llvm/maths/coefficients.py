@@ -3,11 +3,10 @@
 Beside each is the fit's relative error in the function that it serves, before any rounding.
 """
 
-from symgrad.compiler.llvm.maths.floats import Coefficients
 from symgrad.ir.dtypes import DType
 
 # exp(r) = 1 + r + r**2 p(r)
-EXP: Coefficients = {
+EXP: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-28.2
         0.49999994,
         0.1666652,
@@ -30,7 +29,7 @@ EXP: Coefficients = {
 }
 
 # expm1(r) = r + r**2 p(r)
-EXPM1: Coefficients = {
+EXPM1: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-31.0
         0.5,
         0.16666666,
@@ -55,7 +54,7 @@ EXPM1: Coefficients = {
 }
 
 # tanh(x) = x + x**3 p(x**2)
-TANH: Coefficients = {
+TANH: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-27.7
         -0.3333328,
         0.13331416,
@@ -80,7 +79,7 @@ TANH: Coefficients = {
 }
 
 # 2 atanh(s) = 2 s + s**3 p(s**2)
-LOG: Coefficients = {
+LOG: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-30.2
         0.66666776,
         0.3997759,
@@ -98,7 +97,7 @@ LOG: Coefficients = {
 }
 
 # 2 atanh(s) = 2 s + 2 s**3 / 3 + s**5 p(s**2)
-EXTENDED_LOG: Coefficients = {
+EXTENDED_LOG: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-36.8
         0.40000153,
         0.285471,
@@ -116,7 +115,7 @@ EXTENDED_LOG: Coefficients = {
 }
 
 # erf(x) = x + x p(x**2)
-ERF: Coefficients = {
+ERF: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-29.3
         0.12837917,
         -0.37612626,
@@ -143,7 +142,7 @@ ERF: Coefficients = {
 }
 
 # erfc(a) = exp(-a**2) / (1 + a (slope + p(a) / q(a)))
-ERFC_NUMERATOR: Coefficients = {
+ERFC_NUMERATOR: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-27.1
         -0.49662045,
         -0.3407537,
@@ -167,7 +166,7 @@ ERFC_NUMERATOR: Coefficients = {
 }
 
 # erfc(a) = exp(-a**2) / (1 + a (slope + p(a) / q(a)))
-ERFC_DENOMINATOR: Coefficients = {
+ERFC_DENOMINATOR: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-27.1
         1.0,
         1.2363276,
@@ -191,7 +190,7 @@ ERFC_DENOMINATOR: Coefficients = {
 }
 
 # sin(r) = r + r**3 p(r**2)
-SIN: Coefficients = {
+SIN: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-32.2
         -0.16666667,
         0.008333372,
@@ -210,7 +209,7 @@ SIN: Coefficients = {
 }
 
 # cos(r) = 1 - r**2 / 2 + r**4 p(r**2)
-COS: Coefficients = {
+COS: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-32.9
         0.041666646,
         -0.0013887304,
@@ -227,7 +226,7 @@ COS: Coefficients = {
 }
 
 # arctan(t) = t + t**3 p(t**2)
-ARCTAN: Coefficients = {
+ARCTAN: dict[DType, tuple[float, ...]] = {
     DType.float32: (  # 2**-28.5
         -0.333333,
         0.19998534,
