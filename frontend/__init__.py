@@ -4,6 +4,7 @@ from symgrad import graph_util, optim, sym
 from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.streams import seed
 from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
 
@@ -23,6 +24,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "optim",
+    "seed",
     "sym",
     "vmap",
 ]

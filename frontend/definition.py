@@ -10,7 +10,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import ensure_like
-from symgrad.ir.state import state_changes
+from symgrad.ir.state import state_changes, trained_state
 from symgrad.ir.step import Step
 from symgrad.ir.types import TensorType
 from symgrad.parameter_types import assume_parameter, default_to_scalars, make_parameters
@@ -39,10 +39,14 @@ class Definition:
         updates: Mapping[Symbol, Any],
         shared: Mapping[str, Parameter],
         given: Mapping[str, Any],
+        is_pure: bool = False,
     ) -> None:
-        """`shared` parameters are another function's; `given` ones are first values."""
+        """`shared` parameters are another function's; `given` ones are first values.
+
+        A pure function changes nothing, so to it an operator's state is an input like any other.
+        """
         listed = [variable_of(each, "an input").out for each in inputs if not isinstance(each, str)]
-        changes = _changes(outputs, updates)
+        changes = {} if is_pure else _changes(outputs, updates)
         updated, next_values = [old.node for old in changes], changes.values()
         self.outputs = outputs
         self.updates = {node.name: new for node, new in zip(updated, next_values, strict=True)}
@@ -133,7 +137,10 @@ def _changes(outputs: Sequence[Value], updates: Mapping[Symbol, Any]) -> dict[Va
     for symbol, value in updates.items():
         node = variable_of(symbol, "what is updated")
         listed[node.out] = _next_value(node, value)
-    mutated = state_changes(toposort([*outputs, *listed.values()]))
+    nodes = toposort([*outputs, *listed.values()])
+    mutated = state_changes(nodes)
+    for old in listed.keys() & trained_state(nodes):
+        del mutated[old]
     for old in listed.keys() & mutated.keys():
         problem = f"{old.node.name!r} is among the updates, and is also mutated here"
         raise graph_error(problem, mutated[old].node.origin)

@@ -166,10 +166,10 @@ def _overridden(node: Node, shapes: Mapping[str, Shape], dtypes: Mapping[str, DT
 
 
 def _named_axes(nodes: Iterable[Node], shapes: Mapping[str, Shape]) -> dict[str, list[_NamedAxis]]:
-    """For each dimension's name, the axes of variables and filled tensors declared with it."""
+    """For each dimension's name, the axes of variables and other sources declared with it."""
     axes: defaultdict[str, list[_NamedAxis]] = defaultdict(list)
     for node in nodes:
-        declared = () if node.inputs else node.attrs.get("shape") or ()
+        declared = node.attrs.get("shape") or ()
         override = shapes.get(node.name) if node.op is variable else None
         if override is None or len(override) == len(declared):
             for position, dim in enumerate(declared):

@@ -1,0 +1,60 @@
+"""The state of a random operator: a key and a counter, in a parameter of its own."""
+
+import operator
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.signature import Learned
+from symgrad.ir.types import Ints
+
+STREAM_SHAPE = (2,)
+_GLOBAL = -1
+_MIN_BIT_CHANGES = 24  # SplitMix's test for a key too regular for its hash to hide
+
+
+def seed(n: int) -> None:
+    """Resets the global generator, from which new parameters and random streams start.
+
+    That generator is NumPy's, so this also makes `np.random` repeat itself.
+    """
+    if operator.index(n) < 0:
+        raise InputError(f"a seed must not be negative, and {n} is")
+    np.random.seed(np.random.SeedSequence(n).generate_state(4))
+
+
+@dataclass(frozen=True)
+class StreamStart:
+    """The initialiser of a stream."""
+
+    seed: int
+
+    def __call__(self, shape: Ints) -> Array:
+        entropy = int.from_bytes(np.random.bytes(16)) if self.seed == _GLOBAL else self.seed
+        key, counter = map(int, np.random.SeedSequence(entropy).generate_state(2, np.uint64))
+        key |= 1
+        if (key ^ key >> 1).bit_count() < _MIN_BIT_CHANGES:
+            key ^= 0xAAAAAAAAAAAAAAAA
+        return np.array([key, counter], np.uint64)
+
+
+def is_stream(variable: Node) -> bool:
+    return isinstance(variable.attrs["init"], StreamStart)
+
+
+def _seed(value: Any) -> int:
+    if (number := operator.index(value)) < _GLOBAL:
+        raise ValueError(f"expected {_GLOBAL} or a number that is not negative, not {number}")
+    return number
+
+
+def new_stream(unless_off: str | None = None) -> Learned:
+    return Learned(StreamStart, unless_off, trainable=False, made_from="seed")
+
+
+Seed: TypeAlias = Annotated[int, _seed]
+Stream: TypeAlias = Annotated[Value, new_stream()]
