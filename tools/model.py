@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from symgrad.function import Function, definition_of
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
-from symgrad.ir.graph import Node, Value
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
 from symgrad.ir.types import Shape, is_static
 from symgrad.parameter_types import default_to_scalars
@@ -29,6 +30,13 @@ class Model:
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     dtypes: Mapping[str, DType] = field(default_factory=dict)
     """These and `shapes` beat the declarations."""
+
+    @staticmethod
+    def of(outputs: Sequence[Value]) -> Model:
+        """With the updates that `compile` makes of the parameters that operators mutate."""
+        changes = {old.node: new for old, new in state_changes(toposort(outputs)).items()}
+        updates = {old.name: new for old, new in changes.items() if old.attrs["init"] is not None}
+        return Model(outputs, updates)
 
     @staticmethod
     def behind(function: Function) -> Model:

@@ -52,7 +52,7 @@ def load(source: str) -> Model:
         raise InputError(f"{source} {verb} {type(found).__name__}, not {_KINDS}")
     if isinstance(found, Function):
         return Model.behind(found)
-    return Model(values_of(found.symbol if isinstance(found, Graph) else found))
+    return Model.of(values_of(found.symbol if isinstance(found, Graph) else found))
 
 
 def _is_graph(value: Any) -> bool:

@@ -10,12 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from symgrad.function import compile
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.symbol import Symbol, value_of
-from symgrad.testing.case import Case, declare
+from symgrad.testing.case import Case, compile_pure, declare
 from symgrad.testing.inputs import InputSource
 from symgrad.testing.probing import Prober, Sampling
 
@@ -46,7 +45,7 @@ def blame(case: Case, name: str, sampling: Sampling) -> str:
 
 def _values_seen(case: Case, nodes: list[Node]) -> dict[Value, Array]:
     values = [value for node in nodes for value in node.outputs]
-    function = compile(Symbol(values, is_group=True), target=_TARGET)
+    function = compile_pure(Symbol(values, is_group=True), [], _TARGET)
     read = {node.name: case.inputs[node.name] for node in nodes if node.op is variable}
     return dict(zip(values, function(**read), strict=True))
 

@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from symgrad import sym
-from symgrad.function import Function, compile
+from symgrad.definition import Definition
+from symgrad.function import Function
 from symgrad.graph_util import get_gradient_graph
-from symgrad.ir.dtypes import Array, as_dtype
-from symgrad.ir.graph import Value
+from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
+from symgrad.ir.graph import Value, toposort
+from symgrad.ir.streams import STREAM_SHAPE, is_stream
 from symgrad.ir.types import TensorType, as_shape, is_static
 from symgrad.parameter_types import default_to_scalars
+from symgrad.params import store_behind
+from symgrad.passes.halves import without_halves
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, named_variables, value_of, values_of
 from symgrad.testing.inputs import InputSource, option_for
@@ -46,13 +50,14 @@ class Case:
     @staticmethod
     def of(symbol: Symbol, shape: Any, dtype: Any, source: InputSource) -> Case:
         """Types the graph, where `shape` and `dtype` beat declarations, and draws its inputs."""
+        symbol = _with_fixed_draws(symbol, source)
         types = _input_types(symbol, shape, dtype)
         variables = {name: declare(name, known) for name, known in types.items()}
         inputs = {name: source.draw(name, value_of(each)) for name, each in variables.items()}
         return Case(sym.Group(symbol)(**variables), variables, inputs, source)
 
     def float_inputs(self) -> list[str]:
-        return sorted(name for name, array in self.inputs.items() if array.dtype.kind == "f")
+        return sorted(name for name, array in self.inputs.items() if kind_of(array) == "f")
 
     def derivative(self, names: Iterable[str]) -> Case:
         """The gradients of these inputs, as a case of its own. Our heads are among its inputs."""
@@ -71,8 +76,17 @@ class Case:
     def compiled(self, target: str) -> Function:
         """A function from arrays in the order of `inputs` to a list of the outputs."""
         if target not in self._functions:
-            self._functions[target] = compile(self.symbol, self.variables.values(), target=target)
+            self._functions[target] = compile_pure(self.symbol, self.variables.values(), target)
         return self._functions[target]
+
+    def unrounded(self, target: str) -> Function:
+        """As `compiled`, with float32 for 16-bit floats, in which a small step changes nothing."""
+        variables = list(map(value_of, self.variables.values()))
+        typed = [*variables, *(y for node in toposort(self.outputs) for y in node.outputs)]
+        if not any(value.dtype.is_half for value in typed):
+            return self.compiled(target)
+        wide = [Symbol([y]) for y in without_halves([*variables, *values_of(self.symbol)])]
+        return compile_pure(sym.Group(wide[len(variables) :]), wide[: len(variables)], target)
 
     def run(self, target: str) -> list[Array]:
         return list(self.compiled(target)(*self.inputs.values()))
@@ -80,6 +94,23 @@ class Case:
 
 def declare(name: str, known: TensorType) -> Symbol:
     return sym.Variable(name, known.shape, known.dtype)
+
+
+def compile_pure(symbol: Symbol, inputs: Iterable[Symbol], target: str) -> Function:
+    """A function that mutates no state, so that every evaluation sees the same."""
+    definition = Definition(values_of(symbol), list(inputs), {}, {}, {}, is_pure=True)
+    return Function(definition, store_behind({}), target, single_output=False)
+
+
+def _with_fixed_draws(symbol: Symbol, source: InputSource) -> Symbol:
+    """Random streams become constants, which no option or reference need know of."""
+    starts = {}
+    for name, node in named_variables(values_of(symbol)).items():
+        if is_stream(node):
+            given = option_for(name, source.values)
+            start = node.attrs["init"](STREAM_SHAPE) if given is None else given
+            starts[name] = sym.constant(start, DType.uint64)
+    return symbol(**starts)
 
 
 def _by_input(names: Iterable[str], option: Any, parse: Callable[[Any], Any]) -> dict[str, Any]:
