@@ -10,12 +10,13 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.activations import log_softmax, softplus
 from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import checked_index
-from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import not_equal, where
 from symgrad.ir.ops.losses import Reduce, learn_loss_shape, reduced
 from symgrad.ir.ops.reductions import logsumexp, sum_
+from symgrad.ir.ops.reshaping import expand_dims
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log1p
+from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import concatenate, reshape_to
 from symgrad.ir.types import Dim
 
@@ -55,11 +56,9 @@ def _as_column(values: Value) -> Value:
 
 def _scores(data: Value, label: Value, weight: Value, samples: Value) -> tuple[Value, Value]:
     """The (N, 1 + k) scores of each row's words, and which column holds the true one's."""
-    (rows, features), count = data.shape, 1 + samples.shape[1]
     words = [checked_index(each, weight.shape[0]) for each in (_as_column(label), samples)]
-    vectors = gather(weight, _as_column(concatenate(words)), 0)
-    products = reshape_to(vectors, (rows, count, features)) * reshape_to(data, (rows, 1, features))
-    return sum_(products, 2), iota(count) < 1
+    scores = sum_(take_at(weight, concatenate(words), 0) * expand_dims(data, 1), 2)
+    return scores, iota(scores.shape[1]) < 1
 
 
 @composition(_sampled_shapes, _sampled_dtypes)

@@ -129,6 +129,27 @@ def test_einsum_takes_its_operands_singly_or_as_a_list():
     assert sym.einsum("ij,jk", a, b).shape == sym.einsum("ij,jk", [a, b]).shape == (2, 5)
 
 
+def test_random_equations_give_what_numpy_gives():
+    rng = np.random.default_rng(0)
+    products, expected = [], []
+    for _ in range(150):
+        lengths = dict(
+            zip("abcde", rng.choice([0, 1, 2, 3], 5, p=[0.05, 0.2, 0.4, 0.35]), strict=True)
+        )
+        terms = [
+            "".join(rng.choice([*lengths], rng.integers(4))) for _ in range(rng.integers(1, 5))
+        ]
+        kept = [letter for letter in rng.permutation([*lengths]) if letter in "".join(terms)]
+        spec = f"{','.join(terms)}->{''.join(kept[: rng.integers(4)])}"
+        arrays = [rng.integers(-9, 9, [lengths[letter] for letter in term]) for term in terms]
+        products.append(sym.einsum(spec, *arrays))
+        expected.append((spec, np.einsum(spec, *arrays)))
+    for actual, (spec, wanted) in zip(
+        sg.compile(products, target="numpy")(), expected, strict=True
+    ):
+        np.testing.assert_array_equal(actual, wanted, spec, strict=True)
+
+
 def chain_of_matrices(sizes):
     letters = "abcdefghijklmnopqrstuvwxyz"[: len(sizes)]
     equation = Equation(list(itertools.pairwise(letters)), (letters[0], letters[-1]))
