@@ -47,10 +47,11 @@ class DType(enum.Enum):
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is not DType.bfloat16:
-            return np.dtype(str(self))
+            return np.dtype(self._name_)
         import ml_dtypes  # late, as it takes most of a second
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
 
     @property
     def widened(self) -> DType:

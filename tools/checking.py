@@ -92,7 +92,7 @@ class Check:
 
 def _computes_in_float32(typed: Sequence[Value]) -> bool:
     values = (value for node in toposort(typed) for value in node.outputs)
-    return any(value.dtype is DType.float32 and value.literal is None for value in values)
+    return any(value.dtype.widened is DType.float32 and value.literal is None for value in values)
 
 
 def _widened(model: Model, names: Collection[str]) -> Model:

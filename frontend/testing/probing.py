@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.types import Ints
 from symgrad.testing.case import Case
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, Window, has_kink
@@ -46,10 +46,11 @@ class Prober:
 
     def __init__(self, case: Case, names: Sequence[str], target: str, sampling: Sampling) -> None:
         self._names, self._sampling = names, sampling
-        self._forward = case.compiled(target)
+        self._forward = case.unrounded(target)
         self._backward = case.derivative(names).compiled(target)
-        self._source, self._heads = case.source, list(case.heads.values())
-        self._inputs = {name: array.copy() for name, array in case.inputs.items()}
+        self._source, self._heads = case.source, list(map(widened_array, case.heads.values()))
+        self._inputs = {name: widened_array(array).copy() for name, array in case.inputs.items()}
+        self._stored_as = {name: array.dtype.type for name, array in case.inputs.items()}
         self._weights = _joined(self._heads)
         self._roundings = _joined([abs(head * _epsilon(head)) for head in self._heads])
         self._at_rest, self._claims = self._outputs(), self._gradients()
@@ -86,7 +87,7 @@ class Prober:
         overhangs = window.low < low or window.high > high
         strayed = overhangs and not window.is_finite and not np.isnan(self._at_rest).any()
         for sidestep in _SIDESTEPS if is_kinked or strayed else ():
-            centre = float(array.dtype.type(start + sidestep * self._sampling.delta))
+            centre = float(self._stored_as[name](start + sidestep * self._sampling.delta))
             if not low <= centre <= high:
                 continue
             if (moved := window_at(centre)).is_finite and not has_kink(moved, window_at):
