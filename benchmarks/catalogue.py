@@ -58,9 +58,9 @@ class Workload(Benchmark):
         if reason := getattr(self.module, "NOT_RUN", {}).get(entry.contender):
             raise NoResult(f"not run: {reason}")
         contender = CONTENDERS[entry.contender]
-        model = f"{self.module.__name__}.{contender.dialect}"
-        if find_spec(model) is None:
-            raise NoResult(f"not run: there is no {model}")
+        models = [f"{self.module.__name__}.{dialect}" for dialect in contender.dialects]
+        if (model := next(filter(find_spec, models), None)) is None:
+            raise NoResult(f"not run: there is no {models[-1]}")
         framework = import_module(f"benchmarks.frameworks.{contender.framework}")
         loss, problem = import_module(model).loss, self.problem()
 

@@ -29,7 +29,7 @@ class Contender:
     packages: tuple[str, ...]  # these must be installed, and their versions are reported
     venv: str | None = None  # by default, the one that the harness runs in
     framework: str | None = None  # the module in `frameworks` that trains a model
-    dialect: str | None = None  # which of a workload's `in_*` modules it is given
+    dialects: tuple[str, ...] = ()  # it is given the first of these modules that a workload has
 
     @property
     def python(self):
@@ -37,12 +37,16 @@ class Contender:
 
 
 CONTENDERS = {
-    "symgrad": Contender(("symgrad", "llvmlite"), None, "with_symgrad", "in_symgrad"),
-    "torch": Contender(("torch",), ".venv-peers", "with_torch", "in_torch"),
-    "torch.compile": Contender(("torch",), ".venv-peers", "with_torch_compile", "in_torch"),
-    "jax": Contender(("jax",), ".venv-peers", "with_jax", "in_jax"),
+    "symgrad": Contender(("symgrad", "llvmlite"), None, "with_symgrad", ("in_symgrad",)),
+    "torch": Contender(("torch",), ".venv-peers", "with_torch", ("in_torch",)),
+    "torch.compile": Contender(
+        ("torch",), ".venv-peers", "with_torch_compile", ("in_torch_compile", "in_torch")
+    ),
+    "jax": Contender(("jax",), ".venv-peers", "with_jax", ("in_jax",)),
     # Numba needs an older llvmlite than symgrad does.
-    "pytensor": Contender(("pytensor", "numba"), ".venv-pytensor", "with_pytensor", "in_pytensor"),
+    "pytensor": Contender(
+        ("pytensor", "numba"), ".venv-pytensor", "with_pytensor", ("in_pytensor",)
+    ),
     "numpy": Contender(("numpy",)),
 }
 

@@ -7,7 +7,8 @@ Each workload is a folder:
   each contender that is left out to the reason.
 - `in_symgrad.py`, `in_torch.py`, `in_jax.py` and `in_pytensor.py` each have a function
   `loss(weights, *batch)`, where `weights` maps names to that framework's tensors. An absent one is
-  reported as not run. torch.compile takes the same `loss` as torch, through `torch.func`.
+  reported as not run. torch.compile takes the same `loss` as torch, through `torch.func`,
+  unless there is an `in_torch_compile.py`.
 """
 
 from typing import NamedTuple
