@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.catalogue import Workload
 from symgrad.runtime import native
 
-MICRO_COLUMNS = ("Call", "Spread", "Speed")
+MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold")
 WORKLOAD_COLUMNS = (
     *("Step", "Spread", "Speed", "Share of floor"),
     *("First step, cold", "First step, cached", "Peak memory", "Growth"),
@@ -64,8 +64,7 @@ def _section(benchmark, results, peak):
             excuses += ["", f"{result.entry}: {result.excuse}"]
         else:
             cells = _timing_cells(result, min(peers, default=None))
-            if floor is not None:
-                cells += _workload_cells(result, floor)
+            cells += [_start(result.cold)] if floor is None else _workload_cells(result, floor)
         rows.append((str(result.entry), *cells))
     return "\n".join([*lines, *(f"| {' | '.join(row)} |" for row in rows), *excuses])
 
@@ -79,10 +78,14 @@ def _timing_cells(result, fastest_peer):
 def _workload_cells(result, floor):
     return [
         f"{floor / result.seconds:.0%}",
-        _duration(np.median([start.seconds for start in result.cold])),
-        _duration(np.median([start.seconds for start in result.cached])),
+        _start(result.cold),
+        _start(result.cached),
         *(f"{size / 1e6:.0f} MB" for size in result.memory),
     ]
+
+
+def _start(starts):
+    return _duration(np.median([start.seconds for start in starts]))
 
 
 def _duration(seconds):

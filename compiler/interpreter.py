@@ -12,6 +12,7 @@ from symgrad.ir.evaluate import Evaluator
 from symgrad.ir.graph import Value
 from symgrad.ir.step import Step
 from symgrad.passes.decompose import decompose
+from symgrad.passes.prune import prune_control_flow
 from symgrad.runtime.buffers import checked_size
 
 
@@ -21,7 +22,7 @@ class Interpreter:
     def __init__(
         self, step: Step, names: Sequence[str], parameters: Sequence[Array], single_output: bool
     ) -> None:
-        self._step = step.after(decompose)
+        self._step = step.after(decompose).after(prune_control_flow)
         self._names, self._parameters, self._single_output = names, parameters, single_output
         self._evaluate = Evaluator([*step.arguments, *step.parameters], self._step.results)
         for value in self._evaluate.allocated:

@@ -93,7 +93,7 @@ class Store(NamedTuple):
     target: Element
     value: Scalar
     step: Elementwise | None = None
-    """Combines the value with what is there. Iterations may then share a target, and go in order."""
+    """Combines the value with what is there. Iterations may then share a target, in order."""
     shift: Shift | None = None
 
 

@@ -50,7 +50,7 @@ def lower_region(
 
 
 def _kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buffer, Statement]:
-    """The buffers that only later stages of the region read, each with a statement that writes it."""
+    """The buffers that only later stages of the region read, each with one of its writers."""
     writers: dict[Buffer, Statement] = {}
     kept = {}
     for stage in region.stages:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,14 +11,15 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import Op, graph_error
-from symgrad.ir.ops.conversion import cast, ensure_like, full
+from symgrad.ir.ops.conversion import cast, ensure_like, zeros
 from symgrad.ir.ops.sources import constant
-from symgrad.ir.origin import identify
+from symgrad.ir.origin import AutoName, identify, inheriting
 from symgrad.ir.types import TensorType
 from symgrad.nesting import Nesting
 from symgrad.passes.control import cond as _cond
 from symgrad.passes.control import scan as _scan
 from symgrad.passes.control import while_loop as _while
+from symgrad.symbol import Symbol
 
 
 def scan(
@@ -37,8 +38,11 @@ def scan(
     """
     carry_form, initial = Nesting.of(init)
     row_form, stacks = Nesting.of(xs)
-    if (length is None and not stacks) or (length is not None and operator.index(length) < 0):
-        raise misuse("scan", "needs xs, or a length that is not negative")
+    if length is None and not stacks:
+        raise misuse("scan", "needs xs or a length")
+    _check_count("scan", "length", length)
+    if any(stack.type.shape == () for stack in stacks):
+        raise misuse("scan", "a scalar has no rows; a list is several sequences, and an array one")
     trace = Trace()
     carried = list(map(stand_in, initial))
     rows = [stand_in(stack, row=True) for stack in stacks]
@@ -46,7 +50,7 @@ def scan(
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise misuse("scan", "fn must return a pair (carry, y), where either may be None")
     y_form, ys = Nesting.of(returned[1])
-    following = _next_carry("scan", returned[0], carried)
+    following = _next_carry("scan", returned[0], carry_form, carried)
     (body,), outer, stateful = trace.close(Body((*carried, *rows), (*following, *ys)))
 
     count = len(carried)
@@ -79,9 +83,9 @@ def cond(
         raise TypeError("cond takes two functions of no arguments, such as `lambda: x + 1`")
     predicate = _single("cond", pred)
     trace = Trace()
-    (form, first), (_, second) = Nesting.of(if_true()), Nesting.of(if_false())
-    if not first or len(first) != len(second):
-        raise misuse("cond", f"the branches give {len(first)} and {len(second)} values")
+    (form, first), (other_form, second) = Nesting.of(if_true()), Nesting.of(if_false())
+    if not first or str(form) != str(other_form):
+        raise misuse("cond", f"the branches give {form} and {other_form}")
     sides = (first, second), (second, first)
     functions = [Body((), tuple(map(_yielding, mine, theirs))) for mine, theirs in sides]
     bodies, outer, stateful = trace.close(*functions)
@@ -103,12 +107,13 @@ def while_loop(
     and has a gradient, which keeps that many copies of `value`.
     """
     form, initial = Nesting.of(init)
-    if not initial or (max_iterations is not None and operator.index(max_iterations) < 0):
-        raise misuse("while_loop", "needs something to carry, and a limit that is not negative")
+    if not initial:
+        raise misuse("while_loop", "needs something to carry")
+    _check_count("while_loop", "max_iterations", max_iterations)
     trace = Trace()
     carried = tuple(map(stand_in, initial))
     verdict = cast(_single("while_loop", cond_fn(form.build(carried))), DType.bool)
-    following = _next_carry("while_loop", body_fn(form.build(carried)), carried)
+    following = _next_carry("while_loop", body_fn(form.build(carried)), form, carried)
     (test, body), outer, stateful = trace.close(Body(carried, (verdict,)), Body(carried, following))
     if test.results[1:] != test.parameters[len(carried) :][:stateful]:
         raise misuse("while_loop", "cond_fn cannot draw random numbers or change state")
@@ -140,18 +145,42 @@ def stand_in(value: Value, row: bool = False) -> Value:
     return placeholder(TensorType(shape, dtype if value.literal is None else None))
 
 
-def _next_carry(function: str, returned: Any, carried: Sequence[Value]) -> tuple[Value, ...]:
-    _, values = Nesting.of(returned)
-    if len(values) != len(carried):
-        raise misuse(function, f"{len(carried)} values are carried in, but {len(values)} out")
-    return tuple(map(ensure_like, values, carried))
+def _check_count(function: str, argument: str, count: Any) -> None:
+    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 0):
+        advice = "; a while_loop can stop by a symbol" if isinstance(count, Symbol) else ""
+        raise misuse(function, f"{argument} must be a whole number that is not negative{advice}")
+
+
+def matching(
+    function: str, what: str, values: Sequence[Value], like: Sequence[Value]
+) -> list[Value]:
+    """`values`, each held to the type of its partner. An error then says which of them it is."""
+    matched = []
+    for position, pair in enumerate(zip(values, like, strict=True)):
+        name, origin = identify(function, AutoName(f"{what} {position}"))
+        with inheriting(name, origin):
+            matched.append(ensure_like(*pair))
+    return matched
+
+
+def _next_carry(
+    function: str, returned: Any, form: Nesting, carried: Sequence[Value]
+) -> tuple[Value, ...]:
+    returned_form, values = Nesting.of(returned)
+    if str(returned_form) != str(form):
+        raise misuse(function, f"{form} is carried in, but {returned_form} out")
+    return tuple(matching(function, "carried value", values, carried))
 
 
 def _yielding(mine: Value, theirs: Value) -> Value:
-    """A plain number from one branch takes the type of the tensor from the other."""
-    if mine.literal is not None and mine.literal.ndim == 0 and theirs.literal is None:
-        return full(fill_value=mine.literal)
-    return mine
+    """A literal from one branch takes its type from the other, or else from where it is used."""
+    if mine.literal is None:
+        return mine
+    is_plain_float = mine.ndim == 0 and mine.dtype.is_float
+    if theirs.literal is not None and mine.type == theirs.type and not is_plain_float:
+        return mine
+    stays_as_it_is = mine.ndim > 0 or (theirs.literal is not None and theirs.ndim == 0)
+    return ensure_like(mine, zeros(mine.shape if stays_as_it_is else None))
 
 
 def _moved(values: Sequence[Value], carries: int, others: int, stateful: int) -> tuple[Value, ...]:

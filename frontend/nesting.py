@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,35 +13,51 @@ from symgrad.symbol import Symbol, is_group, operand
 
 @dataclass(frozen=True)
 class Nesting:
-    """A tensor, `None`, or a tuple or list of more of these. A group counts as a tuple."""
+    """A tensor, `None`, or a tuple, list or dict of more of these. A group counts as a tuple."""
 
     kind: type | None
     parts: tuple[Nesting, ...] = ()
+    keys: tuple[Any, ...] = ()
 
     @staticmethod
     def of(nested: Any) -> tuple[Nesting, list[Value]]:
         if nested is None:
             return Nesting(None), []
-        if not isinstance(nested, tuple | list) and not (
-            isinstance(nested, Symbol) and is_group(nested)
-        ):
+        kind = type(nested)
+        keys: tuple[Any, ...] = ()
+        if isinstance(nested, Mapping):
+            kind, keys = dict, tuple(sorted(nested, key=str))
+            nested = [nested[key] for key in keys]
+        elif isinstance(nested, Symbol) and is_group(nested):
+            kind = tuple
+        elif not isinstance(nested, tuple | list):
             return Nesting(Symbol), [as_value(operand(nested))]
         parts = [Nesting.of(part) for part in nested]
-        form = Nesting(
-            list if isinstance(nested, list) else tuple, tuple(form for form, _ in parts)
-        )
-        return form, [value for _, values in parts for value in values]
+        values = [value for _, held in parts for value in held]
+        return Nesting(kind, tuple(form for form, _ in parts), keys), values
+
+    def __str__(self) -> str:
+        """Equal for nestings that hold their tensors in the same places."""
+        if self.kind in (None, Symbol):
+            return "tensor" if self.kind else "None"
+        if self.kind is dict:
+            pairs = zip(self.keys, self.parts, strict=True)
+            return "{" + ", ".join(f"{key!r}: {part}" for key, part in pairs) + "}"
+        return f"({', '.join(map(str, self.parts))})"
 
     def holding(self, inner: Nesting) -> Nesting:
         """This nesting, with `inner` in place of each tensor."""
         parts = tuple(part.holding(inner) for part in self.parts)
-        return inner if self.kind is Symbol else Nesting(self.kind, parts)
+        return inner if self.kind is Symbol else Nesting(self.kind, parts, self.keys)
 
     def build(self, values: Iterable[Value]) -> Any:
         """Symbols for `values`, nested in this way."""
         return self._take(iter(values))
 
     def _take(self, values: Iterator[Value]) -> Any:
-        if self.kind is Symbol:
-            return Symbol([next(values)])
-        return self.kind and self.kind([part._take(values) for part in self.parts])
+        if self.kind is None or self.kind is Symbol:
+            return self.kind and Symbol([next(values)])
+        parts = [part._take(values) for part in self.parts]
+        if self.kind is dict:
+            return dict(zip(self.keys, parts, strict=True))
+        return getattr(self.kind, "_make", self.kind)(parts)  # as a named tuple needs

@@ -9,11 +9,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symgrad.control import misuse, stand_in
+from symgrad.control import matching, misuse, stand_in
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import basis, moveaxis, unflatten_rows
-from symgrad.ir.ops.conversion import ensure_like, ones_like
+from symgrad.ir.ops.conversion import ones_like
 from symgrad.nesting import Nesting
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import vmap as _vmap
@@ -31,8 +31,10 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
     # The gradient is linear in its seeds, so its own gradient for them is its transpose.
     seeds = list(map(ones_like, outputs))
-    pulled = gradients(outputs, inputs, seeds)
-    return form.build(gradients(pulled, seeds, directions, allow_unused=True))
+    smooth = [i for i, y in enumerate(outputs) if y.type.dtype is None or y.dtype.is_float]
+    pulled = gradients([outputs[i] for i in smooth], inputs, [seeds[i] for i in smooth], True)
+    along = matching("jvp", "tangent", directions, inputs)
+    return form.build(gradients(pulled, seeds, along, allow_unused=True))
 
 
 def _mapped(fn: Callable[..., Sequence[Value]], stacks: Sequence[Value]) -> Sequence[Value]:
@@ -59,6 +61,10 @@ def vmap(
         axes = list(in_axes) if isinstance(in_axes, Sequence) else [in_axes] * len(arguments)
         if len(axes) != len(arguments):
             raise misuse("vmap", f"in_axes has {len(axes)} entries for {len(arguments)} arguments")
+        if not all(isinstance(axis, int | None) for axis in (*axes, out_axes)):
+            raise misuse(
+                "vmap", "in_axes has one int or None for each argument, and out_axes is an int"
+            )
         positions = [position for position, axis in enumerate(axes) if axis is not None]
         parts = [Nesting.of(arguments[position]) for position in positions]
         stacks = [
@@ -85,8 +91,8 @@ def vmap(
     return batched
 
 
-def _jacobians(y: Value, xs: Sequence[Value], allow_unused: bool = False) -> list[Value]:
-    rows = _mapped(lambda seed: gradients([y], xs, [seed], allow_unused), [basis(y)])
+def _jacobians(y: Value, xs: Sequence[Value]) -> list[Value]:
+    rows = _mapped(lambda seed: gradients([y], xs, [seed], allow_unused=True), [basis(y)])
     return [unflatten_rows(each, y) for each in rows]
 
 
@@ -106,7 +112,7 @@ def hessian(y: Symbol, xs: Any) -> Any:
     """
     form, inputs = Nesting.of(xs)
     slopes = _jacobians(value_of(y), inputs)
-    blocks = [block for slope in slopes for block in _jacobians(slope, inputs, allow_unused=True)]
+    blocks = [block for slope in slopes for block in _jacobians(slope, inputs)]
     return form.holding(form).build(blocks)
 
 
@@ -115,18 +121,23 @@ def custom_gradient(
 ) -> Symbol:
     """The value of `output`, with `backward(g)` as the gradient of `inputs`, and none for the rest.
 
-    `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use outer
-    symbols, and is itself differentiated for higher derivatives.
+    `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use
+    outer symbols, and is itself differentiated for higher derivatives.
     """
     value, (_, xs) = value_of(output), Nesting.of(inputs)
     trace = Trace()
     g = stand_in(value)
-    _, found = Nesting.of(backward(Symbol([g])))
+    returned = backward(Symbol([g]))
+    if isinstance(returned, tuple | list):
+        returned = [0 if each is None else each for each in returned]
+    _, found = Nesting.of(returned)
     if len(found) != len(xs):
         raise misuse(
             "custom_gradient", f"backward gives {len(found)} gradients for {len(xs)} inputs"
         )
-    (body,), outer, stateful = trace.close(Body((g,), (*map(ensure_like, found, xs),)))
+    (body,), outer, stateful = trace.close(
+        Body((g,), (*matching("custom_gradient", "gradient", found, xs),))
+    )
     if stateful:
         raise misuse("custom_gradient", "backward cannot draw random numbers or change state")
     op = _custom.custom_gradient

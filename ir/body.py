@@ -9,11 +9,15 @@ from typing import Any, TypeAlias
 
 from symgrad.ir.graph import Node, Value, next_serial, toposort, transform
 from symgrad.ir.ops.sources import variable
+from symgrad.ir.origin import AutoName
 from symgrad.ir.state import state_changes
 from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
 
 GraphPass: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+
+# Users see this only if they let such a value out of the function that it was passed to.
+_PLACEHOLDER = AutoName("<a value that exists only inside a loop, a branch or vmap>")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +61,7 @@ def _restore(nodes: list[Node], parameters: tuple[Value, ...], results: tuple[Va
 
 def placeholder(known: TensorType) -> Value:
     """A parameter for a body. It carries what is known of its type now, but declares none of it."""
-    node = variable.build(variable.signature.bind((), {}))
+    node = variable.build(variable.signature.bind((), {}), _PLACEHOLDER)
     return node.clone(types=[known]).out
 
 

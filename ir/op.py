@@ -56,6 +56,8 @@ class Op:
     gradient: Sequence[GradientRule | None] | None = None
     """A rule for each input, none of which reads a type. `None` passes that input nothing."""
     differentiable: bool = True
+    gradient_advice: str = ""
+    """What to add when telling a user that the operator is not differentiable."""
     public: bool = True
     """Whether `sym` offers it."""
     aliases: Sequence[str] = ()

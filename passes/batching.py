@@ -1,15 +1,17 @@
 """Batching: from a lowered body for one example to a graph for many, with a new leading axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.control import branch, loop
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.products import contract
-from symgrad.ir.ops.reductions import reduce_max
+from symgrad.ir.ops.reductions import argmax, reduce_max
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast, permutation, reshape_to, transpose
 from symgrad.ir.origin import inheriting
@@ -113,30 +115,54 @@ def _chosen(predicate: Batch, if_true: Batch, if_false: Batch, rank: int) -> Val
 
 
 def _batched_body(
-    body: Body, varying: Sequence[bool], size: int, finish: Callable[..., Sequence[Value]]
+    body: Body, varying: Sequence[bool], size: int, shared: Container[int] = ()
 ) -> Body:
-    """`finish(operands, results)` gives the new body's results."""
+    """The results are stacked, except those that `shared` lists."""
 
     def build(*parameters: Value) -> list[Value]:
-        operands = list(map(Batch, parameters, varying))
-        return decompose(finish(operands, batch(body, operands, size)))
+        results = enumerate(batch(body, list(map(Batch, parameters, varying)), size))
+        return decompose([y.value if i in shared else y.stacked(size) for i, y in results])
 
     pairs = zip(body.parameters, varying, strict=True)
     return body_of([TensorType((size,) * varies + x.shape, x.dtype) for x, varies in pairs], build)
+
+
+def _anyone(active: Value) -> Value:
+    return reshape_to(reduce_max(active, 0), ())
+
+
+def _only_active(active: Value, operands: Sequence[Batch]) -> list[Batch]:
+    """The other examples repeat an active one, so their unwanted work cannot fail or hang."""
+    if active.size == 0:
+        return list(operands)
+    first = argmax(active)
+
+    def substitute(x: Value) -> Value:
+        stand_in = gather(x, reshape_to(first, [1] * x.ndim), 0)
+        return where(Batch(active, True).aligned(x.ndim - 1), x, stand_in)
+
+    return [Batch(substitute(each.value), True) if each.varies else each for each in operands]
+
+
+def _if_anyone(active: Value, body: Body, operands: Sequence[Batch], size: int) -> list[Batch]:
+    """A body's results for the active examples. If there are none, it does not run."""
+    varying = [each.varies for each in operands]
+    run = _batched_body(body, varying, size)
+    skip = Body(run.parameters, (*decompose([full(y.shape, 0, y.dtype) for y in run.results]),))
+    values = [each.value for each in _only_active(active, operands)]
+    return _varying(*branch.outputs(_anyone(active), *values, bodies=(run, skip)))
 
 
 def _branch(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     """If the examples disagree about the way to go, both ways run."""
     predicate, *operands = inputs
     if predicate.varies:
-        first, second = (batch(body, operands, size) for body in node.attrs["bodies"])
+        ways = zip((predicate.value, ~predicate.value), node.attrs["bodies"], strict=True)
+        first, second = (_if_anyone(active, body, operands, size) for active, body in ways)
         triples = zip(first, second, node.outputs, strict=True)
         return _varying(*(_chosen(predicate, a, b, out.ndim) for a, b, out in triples))
     varying = [each.varies for each in operands]
-    bodies = tuple(
-        _batched_body(body, varying, size, lambda _, ys: [y.stacked(size) for y in ys])
-        for body in node.attrs["bodies"]
-    )
+    bodies = tuple(_batched_body(body, varying, size) for body in node.attrs["bodies"])
     return _varying(*branch.outputs(*(each.value for each in inputs), bodies=bodies))
 
 
@@ -165,10 +191,8 @@ def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     for index in range(carries, carries + scanned):
         operands[index] = swapaxes(operands[index], 0, 1) if varying[index] else operands[index]
 
-    def finish(_: list[Batch], ys: list[Batch]) -> list[Value]:
-        return [y.stacked(size) if varies else y.value for y, varies in zip(ys, kept, strict=True)]
-
-    attrs = {**node.attrs, "bodies": (_batched_body(body, varying, size, finish),)}
+    shared = [index for index, varies in enumerate(kept) if not varies]
+    attrs = {**node.attrs, "bodies": (_batched_body(body, varying, size, shared),)}
     return [
         Batch(swapaxes(y, 0, 1) if varies and y.index >= carries else y, varies)
         for y, varies in zip(loop.outputs(*operands, **attrs), kept, strict=True)
@@ -178,19 +202,18 @@ def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
 def _uneven_loop(body: Body, carries: int, inputs: list[Batch], size: int) -> list[Batch]:
     """Goes on until the last example is done. Those that are keep their values."""
 
-    def anyone(active: Value) -> Value:
-        return reshape_to(reduce_max(active, 0), ())
+    state = [each.stacked(size) for each in inputs[:carries]]
+    operands = [_anyone(state[0]), *state, *(each.value for each in inputs[carries:])]
+    varying = [True] * carries + [each.varies for each in inputs[carries:]]
 
-    def finish(before: list[Batch], after: list[Batch]) -> list[Value]:
+    def trip(_: Value, *values: Value) -> list[Value]:
+        before = list(map(Batch, values, varying))
+        after = batch(body, _only_active(values[0], before), size)
         triples = zip(after, before, body.results, strict=False)
         state = [_chosen(before[0], new, old, like.ndim) for new, old, like in triples]
-        return [anyone(state[0]), *state]
+        return decompose([_anyone(state[0]), *state])
 
-    state = [each.stacked(size) for each in inputs[:carries]]
-    operands = [anyone(state[0]), *state, *(each.value for each in inputs[carries:])]
-    varying = [True] * carries + [each.varies for each in inputs[carries:]]
-    step = _batched_body(body, varying, size, finish)
-    bodies = (body_of([x.type for x in operands], lambda _, *values: step(*values)),)
+    bodies = (body_of([x.type for x in operands], trip),)
     return _varying(*loop.outputs(*operands, bodies=bodies, carries=1 + carries)[1:])
 
 

@@ -112,7 +112,8 @@ class _Sweep:
             dtypes = [node.outputs[index].type.dtype for index in incoming]
             if all(d and not d.is_float for d in dtypes) and self._ys.isdisjoint(node.outputs):
                 return {}  # a mask or an index inside a larger expression is locally constant
-            raise NoGradientError(*graph_error(f"{node.op.name} has no gradient", node.origin).args)
+            problem = f"{node.op.name} has no gradient{node.op.gradient_advice}"
+            raise NoGradientError(*graph_error(problem, node.origin).args)
         rules = node.op.gradients
         if rules is not None and not any(rules[node.roles[index]].typed for index in wrt):
             return _apply_rules(node, incoming, wrt)

@@ -58,7 +58,7 @@ def test_command_prints_a_full_row_for_each_entry():
     rows = [line[2:-2].split(" | ") for line in lines if line.startswith(("| symgrad", "| numpy"))]
     names = ["symgrad", "symgrad", "numpy", "symgrad, by position", "symgrad, by keyword"]
     assert [row[0] for row in rows] == names
-    assert [len(list(filter(None, row))) for row in rows] == [8, 4, 4, 3, 3]  # speed needs a peer
+    assert [len(list(filter(None, row))) for row in rows] == [8, 5, 5, 4, 4]  # speed needs a peer
 
 
 @pytest.mark.parametrize(

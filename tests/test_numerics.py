@@ -180,6 +180,17 @@ def test_arithmetic_matches_numpy_bit_for_bit(run, dtype):
         assert_same(got, quietly(expression, np, x, y), name)
 
 
+def _moved_halves(x):
+    return [x.reshape(-1, 1), sym.take(x, np.arange(x.shape[0])[::-1])]
+
+
+def test_moving_halves_about_keeps_their_special_values(run):
+    x = special_values("float16")
+    column, backwards = run(_moved_halves, x)
+    assert_same(column, x[:, None], "reshape")
+    assert_same(backwards, x[::-1], "take")
+
+
 def test_every_simplification_rule_meets_the_special_values():
     applied = set()
 
@@ -192,7 +203,8 @@ def test_every_simplification_rule_meets_the_special_values():
         return rule._replace(replace=replace)
 
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
-    rewrite(decompose(values_of(_temptations(x, y) + _slopes(x))), map(watched, simplify.RULES))
+    graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
+    rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 
 

@@ -64,6 +64,6 @@ def loop(
 
 @_control().define
 def branch(*operands: Array, bodies: Any) -> list[Array]:
-    """Runs the first body if the first operand is true, and else the second, on the other operands."""
+    """Runs the first body if the first operand is true, and else the second, on the others."""
     body = bodies[0 if operands[0] else 1]
     return Evaluator(body.parameters, body.results)(*operands[1:])

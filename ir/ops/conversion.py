@@ -127,7 +127,7 @@ def _ensured_shape(t: Typing) -> None:
         tie_shapes(t["data"], t["like"], t.out)
 
 
-def _check_exact(numbers: Array, dtype: DType) -> None:
+def check_exact(numbers: Array, dtype: DType) -> None:
     changed = numbers[converted(numbers, dtype).astype(object) != numbers.astype(object)]
     if changed.size:
         raise Clash(f"{changed[0]} does not fit {dtype}")
@@ -138,7 +138,7 @@ def _ensured_dtype(t: Typing) -> None:
     if t["data"].literal is None:
         tie_dtypes(t["data"], t["like"], t.out)
     elif t.out.dtype and not t.out.dtype.is_float:
-        _check_exact(t["data"].literal, t.out.dtype)
+        check_exact(t["data"].literal, t.out.dtype)
     t["data"].wanted = t.out.dtype
 
 

@@ -1,12 +1,14 @@
 """Inference, lowering and differentiation of bodies."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Slot, Typing
-from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Value
+from symgrad.ir.ops.conversion import check_exact
 from symgrad.ir.types import TensorType
 from symgrad.passes.decompose import decompose
 from symgrad.passes.gradient import gradients
@@ -39,35 +41,42 @@ def _deduce(body: Body, known: Types, settle: bool) -> Types:
     return answers[known, settle]
 
 
-def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
-    """Lets bodies and the slots for their parameters, and then results, learn from each other.
+def _with_literals(body: Body, slots: Sequence[Slot], settle: bool) -> Types:
+    """A literal keeps its own dtype unless the body forbids that, so a counter stays an integer.
 
-    A plain number takes the dtype that a body gives it, and keeps its own only if none does.
+    A float one yields to all that may yet be learnt, until it is time to `settle`.
     """
+    known = [TensorType(s.shape, s.dtype if s.literal is None else None) for s in slots]
+    ranks = {i: slot.literal.ndim for i, slot in enumerate(slots) if slot.literal is not None}
+    for index in sorted(ranks, key=lambda index: ranks[index] == 0):  # arrays before numbers
+        slot = slots[index]
+        if settle or not (slot.dtype and slot.dtype.is_float):
+            with contextlib.suppress(GraphError):
+                _deduce(body, (*known[:index], slot.type, *known[index + 1 :]), settle=False)
+                known[index] = slot.type
+    return _deduce(body, (*known,), settle)
 
-    def sweep(settle: bool) -> None:
-        for body, slots in bindings:
-            known = tuple(TensorType(slot.shape, _dtype(slot)) for slot in slots)
-            for slot, (shape, dtype) in zip(slots, _deduce(body, known, settle), strict=True):
-                slot.learn_shape(shape)
-                if slot.literal is None:
-                    slot.learn_dtype(dtype)
-                else:
-                    slot.wanted = dtype
 
+def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
+    """Lets bodies and the slots for their parameters, and then results, learn from each other."""
     operands = [slot for body, slots in bindings for slot in slots[: len(body.parameters)]]
-    for slot in operands:
-        slot.wanted = None
-    for _ in bindings:
-        sweep(settle=False)
-    if all(slot.dtype for slot in operands):
-        for slot in operands:
-            slot.wanted = slot.wanted or slot.dtype
-        sweep(settle=True)
-
-
-def _dtype(slot: Slot) -> DType | None:
-    return slot.dtype if slot.literal is None else slot.wanted
+    for body, slots in bindings * len(bindings):
+        # An integer dtype may stem from a literal, which an operand still unknown could overrule.
+        is_final = all(s.dtype for s in operands) or all(s.literal is None for s in operands)
+        for slot, (shape, dtype) in zip(slots, _with_literals(body, slots, False), strict=True):
+            slot.learn_shape(shape)
+            if slot.literal is None and dtype and (is_final or dtype.is_float):
+                slot.learn_dtype(dtype)
+    if not all(slot.dtype for slot in operands):
+        return
+    for body, slots in reversed(bindings):
+        for slot, (_, dtype) in zip(slots, _with_literals(body, slots, True), strict=True):
+            if slot.dtype is None:
+                slot.fallback = dtype  # the graph around the body has its say first
+            elif slot.literal is not None and dtype:
+                if not dtype.is_float:
+                    check_exact(slot.literal, dtype)
+                slot.wanted = dtype
 
 
 def typed(body: Body, types: Sequence[TensorType]) -> Body:
@@ -87,8 +96,8 @@ def lowered(body: Body, types: Sequence[TensorType]) -> Body:
 def backward(body: Body, seeded: Sequence[int], wrt: Sequence[int]) -> Body:
     """The gradient of a typed body.
 
-    It takes the gradients of the results `seeded`, and then the body's own parameters, and gives the
-    gradients of the parameters `wrt`.
+    It takes the gradients of the results `seeded`, and then the body's own parameters, and gives
+    the gradients of the parameters `wrt`.
     """
 
     def build(*operands: Value) -> list[Value]:

@@ -35,4 +35,4 @@ def relate_rows(t: Typing, body: Body, carries: int, stacks: int, length: Dim = 
     for stack, row in zip(stacked, rows, strict=True):
         stack.learn_shape(None if row.shape is None else (length, *row.shape))
         stack.learn_dtype(row.dtype)
-        stack.wanted = row.wanted
+        stack.wanted, stack.fallback = row.wanted, row.fallback or stack.fallback

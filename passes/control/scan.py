@@ -1,11 +1,11 @@
-"""`scan`: a loop with a fixed number of trips. Its gradient is another, which runs the other way."""
+"""`scan`: a loop with a fixed number of trips. Its gradient is another, run the other way."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Typing
-from symgrad.ir.graph import Attrs, Node, Value
+from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.conversion import zeros_like
@@ -28,14 +28,27 @@ def _output_count(attrs: Attrs) -> int:
     return int(len(attrs["bodies"][0].results) + attrs["carries"] * attrs["history"])
 
 
+def _carries_behind(body: Body, carries: int, seeded: Sequence[int]) -> list[int]:
+    """The carried floats that some results depend on. A zero sent to another could become NaN."""
+    live = set(seeded)
+    while True:
+        reached = {node.out for node in toposort(body.results[index] for index in live)}
+        found = floats(
+            body.parameters, (i for i in range(carries) if body.parameters[i] in reached)
+        )
+        if live.issuperset(found):
+            return sorted(index for index in live if index < carries)
+        live.update(found)
+
+
 def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
-    """Each trip recomputes its body from the carried values that it began with, and from no more."""
+    """Each trip recomputes its body from the carried values that it began with."""
     inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
     own = typed(node.attrs["bodies"][0], row_types(inputs, carries, scanned))
     body = _with_history(own, carries)
     history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
 
-    carried = floats(inputs, range(carries))
+    carried = _carries_behind(body, carries, floats(node.outputs, heads))
     seeded = floats(node.outputs, (index for index in heads if index >= carries))
     rows = floats(inputs, (index for index in wrt if carries <= index < carries + scanned))
     shared = floats(inputs, (index for index in wrt if index >= carries + scanned))

@@ -33,7 +33,7 @@ def _types(values: Sequence[Value]) -> list[TensorType]:
 def _repeat(
     operands: Sequence[Value], bodies: Sequence[Body], limit: int | None
 ) -> Sequence[Value]:
-    """The primitive carries the test's verdict, and the number of trips, ahead of the user's values."""
+    """The primitive carries the test's verdict and a count of trips, then the user's values."""
     test, body = (typed(each, _types(operands)) for each in bodies)
     carries = len(body.results)
 
@@ -55,6 +55,7 @@ def _repeat(
     output_count=_carries,
     state=carried_state,
     differentiable=False,
+    gradient_advice=" without max_iterations",
     public=False,
 )
 def while_loop(*operands: Value, bodies: Any, carries: int, stateful: int = 0) -> Sequence[Value]:

@@ -1,4 +1,4 @@
-"""Loop fusion: which statements of a region share one loop nest, and so pass values in registers."""
+"""Loop fusion: which statements of a region share one loop nest, passing values in registers."""
 
 from __future__ import annotations
 

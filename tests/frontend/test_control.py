@@ -1,3 +1,4 @@
+import collections
 import pickle
 
 import numpy as np
@@ -74,6 +75,58 @@ def test_a_plain_number_carries_the_dtype_of_the_rows(target):
     np.testing.assert_array_equal(found, np.float64(0.1 + 0.2 + 0.3), strict=True)
 
 
+def test_a_counter_stays_an_integer_beside_floats(target):
+    f = sym.Variable("f", (), "float32")
+    (count, total), _ = sym.scan(lambda c, _: ((c[0] + 1, c[1] + f * c[0]), None), (0, 0), length=4)
+    found = sg.compile([count, total], target=target)(f=0.5)
+    assert [(x.item(), x.dtype.name) for x in found] == [(4, "int64"), (3.0, "float32")]
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda s: sym.scan(lambda c, v: (c + v, None), 0.0, np.arange(4.0))[0], 6),
+        (lambda s: sym.cond(s > 0, lambda: 0.1, lambda: 2) * s, 0.1),
+        (
+            lambda s: sym.cond(s > 0, lambda: np.full(1, 0.1, "float32"), lambda: s[None]),
+            np.float32(0.1),
+        ),
+        (lambda s: sym.scan(lambda c, _: (c + 0.1, None), 0, length=1)[0] * s, 0.1),
+        (lambda s: sym.while_loop(lambda c: c < 2, lambda c: c * 1.5, 1) * s, 2.25),
+    ],
+)
+def test_plain_numbers_take_their_dtype_from_around_them(target, build, expected):
+    (s,) = variables(s=())
+    found = sg.compile(build(s), [s], target=target)(1)
+    assert (found.item(), found.dtype) == (expected, np.float64)
+
+
+def test_named_tuples_and_dicts_are_carried(target):
+    Pair = collections.namedtuple("Pair", "count sums")
+
+    def step(pair, x):
+        return Pair(pair.count + 1, {"y": pair.sums["y"] + x, "x": pair.sums["x"] - x}), None
+
+    last, _ = sym.scan(step, Pair(0, {"x": 0.0, "y": 0.0}), np.arange(4.0))
+    assert sg.compile([last.count, last.sums["x"], last.sums["y"]], target=target)() == [4, -6, 6]
+
+
+def test_a_carried_value_that_nothing_reads_sends_no_gradient(target):
+    (x,) = variables(x=(2, 2))
+    (kept, _), _ = sym.scan(lambda c, _: ((c[0] * 2, c[0] @ c[1]), None), (x, x / 0), length=2)
+    np.testing.assert_array_equal(sg.compile(sg.grad(kept, x), target=target)(x=np.eye(2)), 4)
+
+
+def test_a_wrong_gradient_is_traced_into_bodies():
+    (xs,) = variables(xs=(3, 2))
+
+    def step(total, x):
+        return sym.cond(sym.sum(x) < 9, lambda: total + sym.block_grad(x), lambda: total), None
+
+    with pytest.raises(AssertionError, match="fails on its own is block_grad"):
+        check_function(sym.scan(step, sym.zeros(2), xs)[0], numerical_grads=True, quiet=True)
+
+
 def test_nested_loops_and_branches(target):
     xs, w = variables(xs=(3, 4), w=())
 
@@ -138,7 +191,7 @@ def test_a_bounded_while_loop_has_gradients(target, limit):
 def test_an_unbounded_while_loop_has_no_gradient():
     (x,) = variables(x=())
     _, y = sym.while_loop(lambda s: s[1] < 9, lambda s: (s[0] + 1, s[1] * 2), (0, x))
-    with pytest.raises(NoGradientError, match="while_loop"):
+    with pytest.raises(NoGradientError, match="while_loop has no gradient without max_iterations"):
         sg.grad(y * 2, x)
 
 
@@ -172,14 +225,22 @@ def test_loops_print_and_pickle(target):
     [
         (lambda x: sym.scan(lambda c, row: (c, None), x), "needs xs"),
         (lambda x: sym.scan(lambda c, row: c, x, x), "must return a pair"),
-        (lambda x: sym.scan(lambda c, row: ((c, c), None), x, x), "1 values are carried in"),
+        (
+            lambda x: sym.scan(lambda c, row: ((c, c), None), x, x),
+            r"tensor is carried in, but \(tensor, tensor\) out",
+        ),
         (lambda x: sym.scan(lambda c, row: (row, None), x, x), r"\(4,\) and \(3, 4\)|\(3, 4\) and"),
         (lambda x: sym.scan(lambda c, row: (c, None), x, (x, x.T)), "lengths 3 and 4"),
         (lambda x: sym.scan(lambda c, row: (c, None), x, x, length=5), "lengths 5 and 3"),
         (lambda x: sym.scan(lambda c, row: (c, None), x, x[0, 0]), "no rows"),
         (lambda x: sym.cond(x > 0, lambda: x, lambda: x), "one scalar"),
         (lambda x: sym.cond(True, lambda: x, lambda: x.T), "must be equal"),
-        (lambda x: sym.cond(True, lambda: x, lambda: (x, x)), "1 and 2 values"),
+        (lambda x: sym.cond(True, lambda: x, lambda: (x, x)), r"tensor and \(tensor, tensor\)"),
+        (lambda x: sym.cond(True, lambda: (x, None), lambda: (None, x)), "the branches give"),
+        (lambda x: sym.cond(True, lambda: 0.5, lambda: sym.argmax(x)), "0.5 does not fit int64"),
+        (lambda x: sym.scan(lambda c, i: (i, c), 0.5, sym.argmax(x, 0)), "0.5 does not fit int64"),
+        (lambda x: sym.scan(lambda c, _: (c[0], None), x, length=2), "scan 'carried value 0'"),
+        (lambda x: sym.scan(lambda c, _: (c, None), x, length=x), "while_loop can stop"),
         (lambda x: sym.while_loop(lambda v: v > 0, lambda v: v, x), "one scalar"),
     ],
 )

@@ -118,6 +118,31 @@ def test_vmap_of_loops_that_end_at_different_times(target):
     assert (last.tolist(), count.tolist()) == ([128, 120, 100, 198], [7, 2, 0, 1])
 
 
+def test_examples_that_do_not_take_a_way_cannot_fail_or_hang_on_it(target):
+    x, table = variables(x=(3,), table=(3,))
+
+    def grown(v):
+        return sym.cond(
+            v > 0, lambda: sym.while_loop(lambda c: c < 9, lambda c: c * 2, v), lambda: v
+        )
+
+    def tail_sum(start):
+        return sym.while_loop(
+            lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + table[s[0]]), (start, 0.0)
+        )[1]
+
+    f = sg.compile([sg.vmap(grown)(x), sg.vmap(tail_sum)(x)], target=target)
+    assert np.array(f(x=[1, 0, 2], table=[1, 10, 100])).tolist() == [[16, 0, 16], [110, 111, 100]]
+    assert np.array(f(x=[0, 0, 0], table=[1, 10, 100])).tolist() == [[0] * 3, [111] * 3]
+
+
+def test_what_does_not_move_has_a_derivative_of_zero(target):
+    x, unused = variables(x=(2,), unused=(3,))
+    outputs = [*sg.jvp([x * 2, sym.argmax(x)], [x, unused], [1, 1]), sg.jacobian(x * 2, unused)]
+    found = run(outputs, target, x=[1, 2], unused=[1, 2, 3])
+    assert [each.tolist() for each in found] == [[2, 2], 0, [[0] * 3] * 2]
+
+
 def straight_through(x):
     return sym.custom_gradient(sym.round(x), x, lambda g: g * x)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from symgrad import sym
 from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import OPERATORS
 from symgrad.symbol import apply
@@ -112,6 +113,18 @@ class Case(Call):
         super().__init__(operator, args, kwargs)
         self.reference, self.slope_of = reference, slope_of or reference
         self.dtypes, self.gives, self.static = dtypes, gives, static
+
+
+class Traced(Case):
+    """An operator that only a function of the front end builds, such as one that holds a body."""
+
+    def __init__(self, operator, build, reference, /, *args, **options):
+        super().__init__(operator, reference, *args, **options)
+        self._build = build
+
+    def build(self, symbols):
+        built = self._build(*symbols)
+        return sym.Group(built) if isinstance(built, tuple) else built
 
 
 class Error(Call):

@@ -2,19 +2,7 @@ import numpy as np
 
 import symgrad as sg
 from symgrad import sym
-from tests.operators.cases import ALL, Case, Error, Input, indices, mask
-
-
-class Traced(Case):
-    """An operator that holds a body, and so is built by a function of the front end's."""
-
-    def __init__(self, operator, build, reference, /, *args, **options):
-        super().__init__(operator, reference, *args, **options)
-        self._build = build
-
-    def build(self, symbols):
-        built = self._build(*symbols)
-        return sym.Group(built) if isinstance(built, tuple) else built
+from tests.operators.cases import ALL, Case, Error, Input, Traced, indices, mask
 
 
 def smoothing(xs, start, rate):

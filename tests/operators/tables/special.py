@@ -1,10 +1,10 @@
 import numpy as np
 from scipy import special
 
-import symgrad as sg
 from symgrad import sym
-from tests.operators.cases import ALL, NUMBERS, ODD, unary
-from tests.operators.tables.higher_order import Traced
+from symgrad.ir.ops.special import tanh_slope
+from symgrad.symbol import apply
+from tests.operators.cases import ALL, NUMBERS, ODD, Traced, unary
 
 CASES = [
     *unary("sqrt", np.sqrt, within=(0.3, 9), dtypes=ALL),
@@ -16,7 +16,12 @@ CASES = [
     *unary("log2", np.log2, within=(0.3, 9), dtypes=NUMBERS),
     *unary("sigmoid", special.expit, within=(-6, 6), dtypes=ALL),
     *unary("tanh", np.tanh, dtypes=NUMBERS),
-    Traced("tanh_slope", lambda x: sg.grad(sym.tanh(x), x), lambda x: np.cosh(x) ** -2, ODD),
+    Traced(
+        "tanh_slope",
+        lambda x: apply(tanh_slope, (x, sym.tanh(x)), {}),
+        lambda x: np.cosh(x) ** -2,
+        ODD,
+    ),
     *unary("erf", special.erf, dtypes=NUMBERS),
     *unary("erfc", special.erfc, dtypes=NUMBERS),
 ]
