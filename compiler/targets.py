@@ -13,7 +13,6 @@ from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import run_passes
 from symgrad.compiler.plan import Plan
 from symgrad.ir.body import nested_nodes
-from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.ir.evaluate import failure_at
 from symgrad.ir.graph import Value, toposort
@@ -24,6 +23,7 @@ from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache, native
 from symgrad.runtime.executable import Call, Executable
 from symgrad.runtime.program import ArraySpec, Fault, Program
+from symgrad.runtime.storage import Storage
 
 
 class Runner(NamedTuple):
@@ -33,15 +33,15 @@ class Runner(NamedTuple):
     """What to raise for each status, from 1 on."""
 
 
-Target = Callable[[Step, Sequence[str], Sequence[Array], bool], Runner]
+Target = Callable[[Step, Sequence[str], Sequence[Storage], bool], Runner]
 """Takes a step, its arguments' names, its parameters' storage, and whether it has a lone output."""
 
 
-def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Array], single: bool) -> Runner:
-    return Runner(Interpreter(step, names, parameters, single))
+def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
+    return Runner(Interpreter(step, names, [each.host() for each in parameters], single))
 
 
-def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Array], single: bool) -> Runner:
+def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
     machine = native.host()
     origins = [each.origin for node in toposort(step.values) for each in nested_nodes(node)]
     roles = repr((len(step.arguments), len(step.parameters), step.updated))
@@ -54,7 +54,8 @@ def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Array], single:
         functools.partial(failure_at, getattr(builtins, error), reason, origins[node])
         for node, error, reason in program.faults
     ]
-    return Runner(Executable(program, names, parameters, single).call, failures)
+    arrays = [each.host() for each in parameters]
+    return Runner(Executable(program, names, arrays, single).call, failures)
 
 
 _TARGETS: dict[str, Target] = {"llvm": _llvm, "numpy": _numpy}
@@ -64,6 +65,10 @@ def find_target(name: str) -> Target:
     if not isinstance(name, str) or name not in _TARGETS:
         raise InputError(f"there is no target {name!r}; the targets are {', '.join(_TARGETS)}")
     return _TARGETS[name]
+
+
+def is_device(target: str) -> bool:
+    return target.startswith("cuda")
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:

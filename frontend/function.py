@@ -17,12 +17,13 @@ from symgrad.arguments import (
     round_floats,
     round_numbers,
 )
-from symgrad.compiler.targets import find_target
+from symgrad.compiler.targets import find_target, is_device
 from symgrad.definition import Definition
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
-from symgrad.params import Params, Store, name_of, store_behind
+from symgrad.params import Params, Store, lock_for, name_of, store_behind
+from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
 from symgrad.symbol import Symbol, is_group, values_of
 
@@ -91,6 +92,8 @@ class Function:
         # interrupt; if one ends the wait itself, the lock is another thread's and refuses release.
         try:
             self._lock.acquire()
+            if device.OPENED:
+                self._fetch_parameters()
             # Most calls are just like a recent one, and native code checks that far sooner.
             for recent in self._recent:
                 if len(args) <= recent.positions:
@@ -105,6 +108,13 @@ class Function:
                 self._lock.release()
             except RuntimeError:
                 pass
+
+    def _fetch_parameters(self) -> None:
+        """Host code reads parameters at fixed addresses, so a device may not hold newer values."""
+        if not is_device(self._target):
+            for name, parameter in self._definition.parameters.items():
+                if parameter.storage is not None:
+                    parameter.storage.host(writing=name in self._definition.updates)
 
     def _round_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Often all that a recent call had otherwise is the width of a float, such as a rate's."""
@@ -230,7 +240,8 @@ def compile(
     shared, lock = store_behind(params)
     with lock:
         definition = Definition(values_of(outputs), listed, updates, shared, given)
-        return Function(definition, Store(definition.parameters, lock), target, single_output)
+        store = Store(definition.parameters, lock_for(definition.parameters, lock))
+        return Function(definition, store, target, single_output)
 
 
 def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:

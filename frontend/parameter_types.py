@@ -9,7 +9,7 @@ from symgrad.arguments import as_exact_array, has_dtype, own_dtype
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node
 from symgrad.ir.types import Shape, TensorType
-from symgrad.params import Parameter
+from symgrad.params import LiveParameter, Parameter
 from symgrad.passes.inference import Inference
 
 
@@ -25,6 +25,8 @@ def make_parameters(
         for node in inference.variables
         if node.name in shared or node.name in given or node.attrs["init"] is not None
     }
+    inits = {name: node.attrs["init"] for name, node in nodes.items() if name not in given}
+    shared = {**{n: init for n, init in inits.items() if isinstance(init, LiveParameter)}, **shared}
     for name, node in nodes.items():
         if name in shared:
             assume_parameter(inference, node, shared[name].type)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from symgrad.arguments import as_exact_array, cast_array, check_shape
-from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, variable_of
 
 
@@ -21,21 +22,21 @@ class Parameter:
         self.name, self.dtype, self._init = name, dtype, init
         self.expected_shape: Shape | None = None
         """What the graphs that use it have fixed of its shape."""
-        self.storage: Array | None = None
+        self.storage: Storage | None = None
 
     @property
     def type(self) -> TensorType:
         shape = self.expected_shape if self.storage is None else self.storage.shape
         return TensorType(shape, self.dtype)
 
-    def materialise(self, shape: Ints) -> Array:
+    def materialise(self, shape: Ints) -> Storage:
         """The storage, filled from the initialiser if this is its first use."""
         if self.storage is None:
             storage = aligned_empty(shape, self.dtype)
             value = as_exact_array(self.name, self._first_value(shape))
             check_shape(self.name, value.shape, shape if value.ndim else None, {})
             storage[...] = cast_array(self.name, value, self.dtype)
-            self.storage = storage
+            self.storage = Storage(storage)
         return self.storage
 
     def _first_value(self, shape: Ints) -> Any:
@@ -49,9 +50,24 @@ class Parameter:
         array = as_exact_array(self.name, data)
         check_shape(self.name, array.shape, self.type.shape, {})
         value = cast_array(self.name, array, self.dtype)
-        storage = aligned_empty(value.shape, self.dtype) if self.storage is None else self.storage
-        storage[...] = value
+        storage = self.storage or Storage(aligned_empty(value.shape, self.dtype))
+        storage.host(writing=True)[...] = value
         self.storage = storage
+
+
+class LiveParameter(Parameter):
+    """A tensor's value. As the `init` of a variable, it is shared by every function that uses it."""
+
+    lock = threading.RLock()
+    """One for all of them, since any two may meet in a function."""
+
+    def __init__(self, name: str, storage: Storage) -> None:
+        super().__init__(name, as_dtype(storage.dtype), None)
+        self.storage = storage
+
+    def __call__(self, shape: Ints) -> Array:
+        """As an initialiser it gives today's value, to those that want a copy of their own."""
+        return self.materialise(shape).host().copy()
 
 
 class Store(NamedTuple):
@@ -76,7 +92,7 @@ class Params(Mapping[str, Array]):
             storage = self._store.parameters[name].storage
             if storage is None:
                 raise InputError(f"{name!r} has no value yet: declare its shape, or call first")
-            return storage.copy()
+            return storage.host().copy()
 
     def __setitem__(self, key: str | Symbol, value: Any) -> None:
         if (name := name_of(key)) not in self:
@@ -104,6 +120,11 @@ class Params(Mapping[str, Array]):
 def name_of(key: str | Symbol) -> str:
     """A variable may stand for its name."""
     return variable_of(key, "a parameter").name if isinstance(key, Symbol) else key
+
+
+def lock_for(parameters: Mapping[str, Parameter], own: threading.RLock) -> threading.RLock:
+    is_live = any(isinstance(each, LiveParameter) for each in parameters.values())
+    return LiveParameter.lock if is_live else own
 
 
 def store_behind(params: Mapping[str, Any]) -> Store:

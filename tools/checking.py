@@ -107,7 +107,7 @@ def _widened(model: Model, names: Collection[str]) -> Model:
 def _first_value(model: Model, name: str, shape: Ints, dtype: DType) -> Array | None:
     """A parameter's live value, or else its `init`, if that fits the shape it is checked at."""
     live = model.stored[name].storage if name in model.stored else None
-    init = model.variables[name].attrs["init"] if live is None else live
+    init = model.variables[name].attrs["init"] if live is None else live.host()
     if init is None or (isinstance(init, np.ndarray) and init.shape != shape):
         return None
-    return Parameter(name, dtype, init).materialise(shape)
+    return Parameter(name, dtype, init).materialise(shape).host()

@@ -1,0 +1,1 @@
+"""Loads and runs CUDA kernels, on a GPU or on the simulator."""

@@ -1,0 +1,53 @@
+"""A mutable array that the host and the devices take turns to use."""
+
+from __future__ import annotations
+
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.cuda.device import Device, DeviceArray
+
+
+class Storage:
+    """It has at most one copy in each place, and no copy ever moves.
+
+    Values travel only when they are asked for in a place whose copy is out of date.
+    """
+
+    __slots__ = ("_copies", "_current", "_host", "dtype", "shape")
+
+    def __init__(self, value: Array | DeviceArray) -> None:
+        """Takes over a dense array, without copying it."""
+        self.shape, self.dtype = value.shape, value.dtype
+        self._host: Array | None = None
+        self._copies: dict[Device, DeviceArray] = {}
+        self._current: list[Device | None] = [None]  # `None` stands for the host
+        if isinstance(value, DeviceArray):
+            self._copies[value.device], self._current = value, [value.device]
+        else:
+            self._host = value
+
+    def host(self, writing: bool = False) -> Array:
+        """The host's copy, up to date. `writing` makes it the only one that is."""
+        if self._host is None:
+            self._host = aligned_empty(self.shape, as_dtype(self.dtype))
+        if None not in self._current:
+            self._newest_copy().numpy(out=self._host)
+            self._current.append(None)
+        if writing and len(self._current) > 1:
+            self._current = [None]
+        return self._host
+
+    def on(self, device: Device, writing: bool = False) -> DeviceArray:
+        """A device's copy, up to date. `writing` makes it the only one that is."""
+        if device not in self._current:
+            if device not in self._copies:
+                self._copies[device] = device.empty(self.shape, as_dtype(self.dtype))
+            source = self.host() if None in self._current else self._newest_copy()
+            self._copies[device].copy_from(source)
+            self._current.append(device)
+        if writing:
+            self._current = [device]
+        return self._copies[device]
+
+    def _newest_copy(self) -> DeviceArray:
+        return next(self._copies[place] for place in self._current if place is not None)
