@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from symgrad.compiler.targets import is_device
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import checked_size, conform
+from symgrad.runtime.cuda import foreign
+from symgrad.runtime.cuda.device import DeviceArray, find_device
 
 NamedLengths: TypeAlias = dict[str, tuple[int, str]]
 """The length of each named dimension, and the input that gave it."""
@@ -70,7 +74,9 @@ def _may_have_rounded_integers(array: Array) -> bool:
     return array.dtype == np.float64 and bool((np.abs(array) >= 2**53).any())
 
 
-def own_dtype(name: str, array: Array) -> DType:
+def own_dtype(name: str, array: Array | DeviceArray) -> DType:
+    if isinstance(array, DeviceArray):
+        return as_dtype(array.dtype)
     dtype = np.array(array.tolist()).dtype if array.dtype.kind == "O" else array.dtype
     try:
         return DType.float64 if dtype.kind == "O" else as_dtype(dtype)
@@ -90,6 +96,39 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
             return conform(array, dtype)
         except OverflowError:
             raise InputError(f"{name!r} holds an integer too large for {dtype}") from None
+
+
+@contextmanager
+def argument_arrays(
+    given: Mapping[str, Any], target: str
+) -> Iterator[dict[str, Array | DeviceArray]]:
+    """`as_exact_array` of each, except that a device's target leaves device arrays where they are.
+
+    Other libraries' arrays are only lent: all work on them must be queued inside the block.
+    """
+    if not is_device(target):
+        yield {name: as_exact_array(name, data) for name, data in given.items()}
+        return
+    device = find_device(target)
+    with ExitStack() as loans:
+
+        def converted(name: str, data: Any) -> Array | DeviceArray:
+            if type(data) is DeviceArray:
+                return data
+            if foreign.is_gpu(device) and (array := foreign.foreign_array(name, data)):
+                return loans.enter_context(foreign.borrowed(array, device))
+            return as_exact_array(name, data)
+
+        yield {name: converted(name, data) for name, data in given.items()}
+
+
+def cast_argument(name: str, array: Array | DeviceArray, dtype: DType) -> Array | DeviceArray:
+    """As `cast_array`. A device array of another dtype is checked and cast on the host."""
+    if not isinstance(array, DeviceArray):
+        return cast_array(name, array, dtype)
+    if array.dtype == dtype.numpy:
+        return array
+    return array.device.array(cast_array(name, array.numpy(), dtype))
 
 
 @np.errstate(all="ignore")

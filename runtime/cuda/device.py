@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
+import threading
 from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.errors import InputError
+from symgrad.ir.types import TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.cuda.driver import Driver
+from symgrad.runtime.cuda.nvidia import NvidiaDriver
+from symgrad.runtime.cuda.ptx import ARCHITECTURES
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +24,10 @@ class Device:
     name: str
     """Such as `cuda:0` or `cuda-sim:1`. It is also the target that compiles for this device."""
     driver: Driver
+    architecture: str = ARCHITECTURES[-1]
+
+    def __str__(self) -> str:
+        return self.name
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         with self.driver.current():
@@ -28,6 +39,12 @@ class Device:
         result = self.empty(source.shape, as_dtype(source.dtype))
         result.copy_from(source)
         return result
+
+    def holding(self, source: Array | DeviceArray) -> DeviceArray:
+        """The array itself if it is on this device, or else a copy."""
+        if isinstance(source, DeviceArray) and source.device is self:
+            return source
+        return self.array(source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,29 +62,105 @@ class DeviceArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def __repr__(self) -> str:
+        return f"<DeviceArray {_type_of(self)} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device array cannot be pickled or copied: take its numpy() instead")
+
     def copy_from(self, source: Array | DeviceArray) -> None:
         """Takes the values of an array of the same shape and dtype."""
+        if not isinstance(source, np.ndarray | np.generic | DeviceArray):
+            raise TypeError(f"copy_from takes a NumPy or device array, not {type(source).__name__}")
+        if source.shape != self.shape or source.dtype.newbyteorder("=") != self.dtype:
+            raise InputError(f"cannot copy {_type_of(source)} into {_type_of(self)}")
         driver = self.device.driver
         if isinstance(source, DeviceArray) and source.device is not self.device:
-            source = source.numpy()
+            source = source.numpy()  # through the host, which needs no peer access
         with driver.current():
-            if isinstance(source, DeviceArray):
+            if not isinstance(source, DeviceArray):
+                driver.upload(self.address, np.asarray(source, self.dtype, order="C"))
+            elif source.address != self.address:
                 driver.copy(self.address, source.address, self.nbytes)
-            else:
-                driver.upload(self.address, np.asarray(source, order="C"))
 
     def numpy(self, out: Array | None = None) -> Array:
-        """A copy on the host."""
-        out = aligned_empty(self.shape, as_dtype(self.dtype)) if out is None else out
+        """A copy on the host, in `out` if that is given."""
+        if out is None:
+            out = aligned_empty(self.shape, as_dtype(self.dtype))
+        elif (out.shape, out.dtype) != (self.shape, self.dtype) or not (
+            out.flags.c_contiguous and out.flags.writeable
+        ):
+            raise InputError(f"out must be a writable, dense array of type {_type_of(self)}")
         with self.device.driver.current():
             self.device.driver.download(out, self.address)
         return out
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError(f"an array on {self.device} cannot reach the host without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        driver = self.device.driver
+        if not isinstance(driver, NvidiaDriver):
+            raise AttributeError(f"an array on {self.device} is not in a GPU's memory")
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.address if self.nbytes else 0, False),
+            "strides": None,
+            "stream": driver.stream_handle,
+        }
+
+
+def _type_of(array: Any) -> str:
+    try:
+        return str(TensorType(array.shape, as_dtype(array.dtype)))
+    except ValueError:
+        return f"an array of {array.dtype}"
 
 
 OPENED: dict[str, Device] = {}
 """The devices in use. While there are none, every value is on the host."""
 
+_NAME = re.compile(r"(cuda|cuda-sim)(?::([0-9]{1,4}))?")
+_opening = threading.Lock()
+
 
 def find_device(name: str) -> Device:
     """The one device of that name, or an `InputError` that says why it cannot be used."""
-    raise NotImplementedError
+    match = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if match is None:
+        raise InputError(
+            f"there is no device {name!r}: a GPU is 'cuda' or, by number, 'cuda:1', "
+            "and the simulator is 'cuda-sim'"
+        )
+    kind, number = match[1], int(match[2] or 0)
+    name = f"{kind}:{number}"
+    if name not in OPENED:
+        with _opening:
+            if name not in OPENED:
+                OPENED[name] = _gpu(name, number) if kind == "cuda" else _simulated(name)
+    return OPENED[name]
+
+
+def _gpu(name: str, number: int) -> Device:
+    driver = NvidiaDriver(number)
+    return Device(name, driver, driver.architecture)
+
+
+def _simulated(name: str) -> Device:
+    from symgrad.runtime.cuda.simulator import Simulator  # late, as few programs use it
+
+    return Device(name, Simulator())

@@ -1,0 +1,134 @@
+"""A plan as a program for a device. `symgrad.runtime.cuda.program` describes that."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.ir.ops.control import loop
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.runtime.cuda import program
+from symgrad.runtime.cuda.driver import Extent
+from symgrad.runtime.cuda.program import Action, Actions, DeviceProgram, Place, Setup
+from symgrad.runtime.program import ArraySpec, Fault
+
+if TYPE_CHECKING:
+    from symgrad.compiler.cuda.backend import Emitted
+
+Places = Callable[[Buffer], Place]
+
+
+def device_program(
+    plan: Plan, emitted: Sequence[Emitted], faults: Sequence[Fault]
+) -> DeviceProgram:
+    """`emitted` has the kernel of each of the plan's launches, and `faults` all of theirs."""
+    writer = _Writer(plan, iter(emitted))
+    actions, committing = writer.top_level(can_fault=bool(faults))
+    overwritten = {*plan.in_place.values(), *plan.commits.values()}
+    return DeviceProgram(
+        arguments=_specs(plan.arguments),
+        parameters=_specs(plan.parameters),
+        updated=frozenset(i for i, each in enumerate(plan.parameters) if each in overwritten),
+        outputs=_specs(plan.outputs),
+        constants=tuple(each.source.attrs["array"] for each in plan.constants if each.source),
+        arena_bytes=plan.arena.nbytes,
+        loop_bases=writer.loop_bases,
+        setups=tuple(writer.setups),
+        actions=actions,
+        committing=committing,
+        faults=tuple(faults),
+    )
+
+
+def _specs(buffers: Sequence[Buffer]) -> tuple[ArraySpec, ...]:
+    return tuple(ArraySpec(buffer.shape, buffer.dtype) for buffer in buffers)
+
+
+def _places(plan: Plan, supplied: Places, arena: Place) -> Places:
+    def place(buffer: Buffer) -> Place:
+        if buffer in plan.arena.offsets:
+            return Place(arena.base, arena.offset + plan.arena.offsets[buffer])
+        return supplied(plan.in_place.get(buffer, buffer))
+
+    return place
+
+
+class _Writer:
+    def __init__(self, plan: Plan, emitted: Iterator[Emitted]) -> None:
+        self._plan, self._emitted = plan, emitted
+        self._slots = {buffer: Place(base) for base, buffer in enumerate(plan.slots)}
+        self._arena = Place(len(plan.slots))
+        self._next_fault = 0
+        self.setups: dict[Setup, int] = {}
+        self.loop_bases = 0
+
+    def top_level(self, can_fault: bool) -> tuple[Actions, Actions]:
+        """The actions before any parameter is written, and those from there on."""
+        plan = self._plan
+        place = _places(plan, self._slots.__getitem__, self._arena)
+        actions: list[Action] = []
+        committing: list[Action] = []
+        for action in plan.actions:
+            overwrites = not plan.in_place.keys().isdisjoint(action.buffers)
+            (committing if overwrites or committing else actions).extend(self._walk(action, place))
+        if can_fault:  # kernels that overwrite look at the status themselves, but copies cannot
+            (committing or actions).append(program.Check())
+        copies = ((place(old), place(new), new.nbytes) for new, old in plan.commits.items())
+        committing += [program.Copy(*each) for each in copies if each[-1]]
+        return (*actions,), (*committing,)
+
+    def _walk(self, action: Launch | Flow, place: Places) -> Actions:
+        if isinstance(action, Launch):
+            return self._launch(action, place)
+        return ((self._loop if action.node.op is loop else self._branch)(action, place),)
+
+    def _launch(self, launch: Launch, place: Places) -> Actions:
+        kernel, written = next(self._emitted)
+        first_fault = self._next_fault
+        self._next_fault += len(launch.faults)
+        if launch.tasks == 0:  # the driver refuses an empty grid
+            return ()
+        extents = tuple(Extent(buffer.nbytes, buffer in written) for buffer in launch.buffers)
+        setup = Setup(kernel, int(launch.tasks), extents, tuple(map(int, launch.sizes)))
+        number = self.setups.setdefault(setup, len(self.setups))
+        return (program.Launch(number, tuple(map(place, launch.buffers)), first_fault),)
+
+    def _body(self, body: Plan, places: Sequence[Place], workspace: Place) -> Actions:
+        bound = dict(zip([*body.arguments, *body.outputs], places, strict=True))
+        place = _places(body, lambda buffer: bound.get(buffer) or self._slots[buffer], workspace)
+        return (*itertools.chain.from_iterable(self._walk(a, place) for a in body.actions),)
+
+    def _branch(self, flow: Flow, place: Places) -> program.Branch:
+        predicate, *places = map(place, [*flow.operands, *flow.results])
+        bodies = [self._body(body, places, place(flow.workspace)) for body in flow.bodies]
+        return program.Branch(predicate, *bodies)
+
+    def _new_base(self) -> int:
+        self.loop_bases += 1
+        return self._arena.base + self.loop_bases
+
+    def _loop(self, flow: Flow, place: Places) -> program.Loop:
+        attrs, (body,) = flow.node.attrs, flow.bodies
+        count, first_fixed = attrs["carries"], attrs["carries"] + attrs["scanned"]
+        carries = [
+            program.Carry(self._new_base(), self._new_base(), *map(place, three), three[0].nbytes)
+            for three in zip(flow.operands, flow.results, flow.spares, strict=False)
+        ]
+
+        def rows(stacks: Sequence[Buffer], ones: Sequence[Buffer]) -> list[program.Rows]:
+            pairs = zip(stacks, ones, strict=True)
+            return [program.Rows(self._new_base(), place(s), one.nbytes) for s, one in pairs]
+
+        xs = rows(flow.operands[count:first_fixed], body.arguments[count:first_fixed])
+        ys = rows(flow.results[count:], body.outputs[count:])
+        places = [
+            *(Place(each.read) for each in carries),
+            *(Place(each.base) for each in xs),
+            *map(place, flow.operands[first_fixed:]),
+            *(Place(each.written) for each in carries),
+            *(Place(each.base) for each in ys),
+        ]
+        actions = self._body(body, places, place(flow.workspace))
+        return program.Loop(attrs["length"], attrs["reverse"], (*carries,), (*xs, *ys), actions)

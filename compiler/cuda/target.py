@@ -1,0 +1,69 @@
+"""The CUDA targets. A real GPU and the simulator are given the very same program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from symgrad.compiler import programs
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.program import device_program
+from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.programs import Runner, Target
+from symgrad.ir.step import Step
+from symgrad.runtime.cuda import cache
+from symgrad.runtime.cuda.device import Device, find_device
+from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
+from symgrad.runtime.program import ArraySpec
+from symgrad.runtime.storage import Storage
+
+
+def cuda_target(name: str) -> Target:
+    """Raises an `InputError` that says why, if the device cannot be used."""
+    device = find_device(name)
+
+    def target(
+        step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool
+    ) -> Runner:
+        executable, failures = _loaded(step, device)
+        return Runner(DeviceCall(executable, names, parameters, single), failures)
+
+    return target
+
+
+def device_runner(
+    step: Step, name: str
+) -> Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]:
+    """A function from arguments and parameters, which it updates, to outputs on the device."""
+    device = find_device(name)
+    executable, failures = _loaded(step, device)
+    program = executable.program
+
+    def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
+        if not (_fit(arguments, program.arguments) and _fit(parameters, program.parameters)):
+            raise ValueError("the arrays are not of the step's shapes and dtypes")
+        # An update may be written while an argument is still read, so the two cannot be one.
+        updated = [parameters[position] for position in program.updated]
+        arrays = [device.array(s.on(device)) if s in updated else s.on(device) for s in arguments]
+        try:
+            return [*map(Storage, executable.run(arrays, parameters))]
+        except Faulted as faulted:
+            raise failures[faulted.fault]() from None
+
+    return run
+
+
+def _fit(storages: Sequence[Storage], specs: Sequence[ArraySpec]) -> bool:
+    types = [(each.shape, each.dtype) for each in storages]
+    return types == [(shape, dtype.numpy) for shape, dtype in specs]
+
+
+def _loaded(step: Step, device: Device) -> tuple[DeviceExecutable, list[Callable[[], Exception]]]:
+    gpu, origins = Gpu.chosen(device.architecture), programs.origins_of(step)
+    key = programs.program_key(step, gpu)
+    program = cache.load_program(key)
+    if program is None:
+        results = dict(run_passes(step, gpu))
+        plan = results["plan"]
+        program = device_program(plan, results["llvm"], programs.faults_of(plan, origins))
+        cache.store_program(key, program)
+    return DeviceExecutable(program, device), programs.failures_of(program.faults, origins)

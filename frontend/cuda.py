@@ -1,0 +1,45 @@
+"""Arrays in a GPU's memory, which compiled functions take and give without a copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symgrad.arguments import argument_arrays, cast_argument, own_dtype
+from symgrad.ir.errors import InputError
+from symgrad.runtime.cuda import installation
+from symgrad.runtime.cuda.device import DeviceArray, find_device
+from symgrad.runtime.cuda.nvidia import NvidiaDriver
+
+__all__ = ["DeviceArray", "array", "is_available", "release_memory", "synchronize"]
+
+
+def is_available() -> bool:
+    """Whether the target `"cuda"` can be used. If not, compiling for it says why."""
+    try:
+        installation.find_card(0)
+    except InputError:
+        return False
+    return True
+
+
+def array(data: Any, device: str = "cuda") -> DeviceArray:
+    """A copy on a device of an array from the host, from any device or from another library."""
+    home = find_device(device)
+    with argument_arrays({"data": data}, home.name) as arrays:
+        (source,) = arrays.values()
+        return home.array(cast_argument("data", source, own_dtype("data", source)))
+
+
+def synchronize(device: str = "cuda") -> None:
+    """Waits until a device has done all that calls have queued on it."""
+    driver = find_device(device).driver
+    with driver.current():
+        driver.synchronize()
+
+
+def release_memory(device: str = "cuda") -> None:
+    """Frees the memory that is kept for reuse, so that other libraries can have it."""
+    driver = find_device(device).driver
+    if isinstance(driver, NvidiaDriver):
+        with driver.current():
+            driver.release_memory()

@@ -1,0 +1,193 @@
+"""A real GPU as a `Driver`, through pycuda."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+from symgrad.ir.errors import CompilerError, InputError
+from symgrad.runtime import native
+from symgrad.runtime.cuda import installation
+from symgrad.runtime.cuda.driver import Allocation, Extent, Kernel, Launcher
+from symgrad.runtime.cuda.libcuda import Home
+from symgrad.runtime.cuda.pool import Pool
+from symgrad.runtime.cuda.ptx import to_ptx
+
+_MOST_BYTES = 1 << 62
+
+
+class _Current:
+    """Makes a context current in one thread, and then restores whichever was."""
+
+    def __init__(self, context: Any) -> None:
+        self._context, self._pushes = context, _Pushes()
+        atexit.register(self._unwind)
+
+    def __enter__(self) -> None:
+        installation.check_process()
+        self._pushes.count += 1
+        self._context.push()
+
+    def __exit__(self, *exception: object) -> None:
+        self._pushes.count -= 1
+        self._context.pop()
+
+    def _unwind(self) -> None:
+        """Ctrl-C can strike inside these methods, and pycuda aborts if a context stays pushed."""
+        while self._pushes.count > 0:
+            self.__exit__()
+
+
+class _Pushes(threading.local):
+    count = 0
+
+
+class NvidiaDriver:
+    """It works in the primary context, which other libraries use too, so memory can be shared."""
+
+    def __init__(self, number: int) -> None:
+        self._cuda, self._library, device, self.architecture = installation.find_card(number)
+        self._name, self.description = f"cuda:{number}", str(device.name())
+        try:
+            self._context = device.retain_primary_context()
+        except self._cuda.Error as problem:
+            raise InputError(
+                f"{self._name!r} ({self.description}) could not be opened ({problem}): "
+                "see with nvidia-smi whether another process has filled or reserved it"
+            ) from None
+        # pycuda's destructors need the context current, which it is not at exit or after a fork.
+        native.keep_forever(self)
+        self._current = _Current(self._context)
+        with self._current:
+            # Without flags, a stream keeps its order with the default one, which most others use.
+            self._stream = self._cuda.Stream()
+        self.stream_handle = int(self._stream.handle)
+        self._pool = Pool(self._cuda.mem_alloc)
+        self._functions: dict[Kernel, Any] = {}
+        self._loading = threading.Lock()
+        self._loans: deque[tuple[int, object]] = deque()
+        self._settling = threading.RLock()
+
+    def current(self) -> AbstractContextManager[None]:
+        return self._current
+
+    def allocate(self, nbytes: int) -> Allocation:
+        for is_last_try in (False, True) if nbytes < _MOST_BYTES else ():
+            try:
+                return self._pool.take(int(nbytes))
+            except self._cuda.MemoryError:
+                if not is_last_try:
+                    gc.collect()
+                    self.release_memory()
+        free, total = self._cuda.mem_get_info()
+        raise MemoryError(
+            f"{self._name!r} ({self.description}) has too little memory: {nbytes:,} bytes are "
+            f"needed, and {free:,} of {total:,} are free. Use a smaller batch, give compile a "
+            "memory_limit, or stop what else runs on it"
+        )
+
+    def release_memory(self) -> None:
+        """Hands back what is kept for reuse."""
+        self.synchronize()
+        self._pool.release()
+
+    def upload(self, target: int, source: Array) -> None:
+        if source.nbytes:
+            self._cuda.memcpy_htod_async(target, _as_bytes(source), self._stream)
+            # The driver takes ordinary memory at once, but reads page-locked memory in its turn.
+            if not source.flags.owndata and self._library.home_of(source.ctypes.data):
+                self.synchronize()
+
+    def download(self, target: Array, source: int) -> None:
+        if target.nbytes:
+            self._cuda.memcpy_dtoh_async(_as_bytes(target), source, self._stream)
+        self.synchronize()
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            self._cuda.memcpy_dtod_async(target, source, int(nbytes), self._stream)
+
+    def fill(self, target: int, byte: int, nbytes: int) -> None:
+        if nbytes:
+            self._cuda.memset_d8_async(target, byte, int(nbytes), self._stream)
+
+    def load(self, kernels: Sequence[Kernel]) -> None:
+        with self._loading:
+            new = [each for each in dict.fromkeys(kernels) if each not in self._functions]
+            for kernel, ptx in zip(new, to_ptx(new, self.architecture), strict=True):
+                self._functions[kernel] = self._function(kernel, ptx)
+
+    def _function(self, kernel: Kernel, ptx: str) -> Any:
+        """pycuda's function keeps its module loaded."""
+        try:
+            return self._cuda.module_from_buffer(ptx.encode()).get_function(kernel.name)
+        except self._cuda.MemoryError as problem:
+            raise MemoryError(f"{self._name!r} has too little memory to load a kernel") from problem
+        except self._cuda.Error as problem:
+            raise CompilerError(f"the driver rejected the PTX of a kernel: {problem}") from problem
+
+    def prepare(
+        self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
+    ) -> Launcher:
+        function = self._functions[kernel]
+        with self._loading:  # the format is built up in place, where others may be launching
+            if not hasattr(function, "arg_format"):
+                function.prepare("Pq" + "P" * len(extents) + "q" * len(sizes))
+        call, stream = function.prepared_async_call, self._stream
+        # pycuda refuses NumPy's integers.
+        grid, block, numbers = (int(blocks), 1, 1), (int(kernel.threads), 1, 1), [*map(int, sizes)]
+
+        def launch(status: int, ticket: int, buffers: Sequence[int]) -> None:
+            call(grid, block, stream, status, ticket, *buffers, *numbers)
+
+        return launch
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+        if self._loans:
+            self._settle()
+
+    def home_of(self, address: int) -> Home | None:
+        return self._library.home_of(address)
+
+    def can_reach(self, home: Home) -> bool:
+        """Whether kernels may use memory that is on this device."""
+        return home.context in (None, self._context.handle)
+
+    @contextmanager
+    def borrowing(self, owner: object, stream: int | None) -> Iterator[None]:
+        """Lets work be queued on another library's memory, which that uses on `stream`.
+
+        The work comes after all that is on that stream now, and before all that follows. `owner`
+        is kept alive until it is done. The host waits for none of this.
+        """
+        others = [] if stream in (None, self.stream_handle) else [stream or 0]
+        with self._current:
+            for other in others:
+                self._library.order(other, self.stream_handle)
+        try:
+            yield
+        finally:
+            with self._current:
+                for other in others:
+                    self._library.order(self.stream_handle, other)
+                self._loans.append((self._library.mark(self.stream_handle), owner))
+                self._settle()
+
+    def _settle(self) -> None:
+        with self._settling:
+            while self._loans and self._library.has_happened(self._loans[0][0]):
+                self._library.drop(self._loans.popleft()[0])
+
+
+def _as_bytes(array: Array) -> Array:
+    """The buffer protocol does not know bfloat16."""
+    return array.reshape(-1).view(np.uint8)
