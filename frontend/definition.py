@@ -16,13 +16,15 @@ from symgrad.ir.types import TensorType
 from symgrad.parameter_types import assume_parameter, default_to_scalars, make_parameters
 from symgrad.params import Parameter
 from symgrad.passes.inference import Inference, require_complete
-from symgrad.symbol import Symbol, named_variables, variable_of, weak_operand
+from symgrad.symbol import Symbol, named_variables, value_of, variable_of, weak_operand
 
 
 class Definition:
     outputs: Sequence[Value]
     updates: dict[str, Value]
     """The next values of parameters, by name."""
+    stated_updates: dict[Value, Value]
+    """The updates as `compile` was given them, without the mutations that operators add."""
     variables: dict[str, Node]
     positional: list[str]
     """The variables that may be passed by position, in order."""
@@ -50,6 +52,7 @@ class Definition:
         updated, next_values = [old.node for old in changes], changes.values()
         self.outputs = outputs
         self.updates = {node.name: new for node, new in zip(updated, next_values, strict=True)}
+        self.stated_updates = {value_of(old): weak_operand(new) for old, new in updates.items()}
         self._results = [*outputs, *next_values]
         self.variables = named_variables([*self._results, *listed])
         self.positional = [each if isinstance(each, str) else each.name for each in inputs]

@@ -6,6 +6,7 @@ import itertools
 import linecache
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -25,18 +26,29 @@ class Origin(NamedTuple):
     file: str
     line: int
 
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
     def __str__(self) -> str:
-        source = linecache.getline(self.file, self.line).strip()
         place = f"{self.operator} {self.name!r} at {self.file}:{self.line}"
-        return f"{place}: {source}" if source else place
+        return f"{place}: {source}" if (source := self.source) else place
 
 
 _counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+_reserved: set[str] = set()
 _inherited: ContextVar[tuple[str, Origin] | None] = ContextVar("inherited", default=None)
 
 
 def fresh_name(operator: str) -> AutoName:
-    return AutoName(f"{operator}{next(_counters[operator])}")
+    while (name := f"{operator}{next(_counters[operator])}") in _reserved:
+        pass
+    return AutoName(name)
+
+
+def reserve_names(names: Iterable[str]) -> None:
+    """Keeps `fresh_name` from giving out again what another process has given out."""
+    _reserved.update(name for name in names if isinstance(name, AutoName))
 
 
 def suffixed(name: str, suffix: str) -> str:
