@@ -36,7 +36,9 @@ def replacing(path: str) -> Iterator[Path]:
 def _check_replaceable(final: Path) -> None:
     """A rename would also replace a device, or a file that its owner has protected."""
     if final.exists() and not final.is_file():
-        raise OSError(errno.EINVAL, "it is a folder" if final.is_dir() else "it is not a plain file")
+        raise OSError(
+            errno.EINVAL, "it is a folder" if final.is_dir() else "it is not a plain file"
+        )
     if final.exists() and not os.access(final, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
     if not final.parent.is_dir():

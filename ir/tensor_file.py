@@ -138,7 +138,9 @@ def _shortfall(file: str) -> str | None:
             length = int.from_bytes(opened.read(_LENGTH_BYTES), "little")
             header = json.loads(opened.read(min(length, _MAX_HEADER_BYTES)))
             size = opened.seek(0, os.SEEK_END)
-        ends = [entry["data_offsets"][1] for name, entry in header.items() if name != _RESERVED_NAME]
+        ends = [
+            entry["data_offsets"][1] for name, entry in header.items() if name != _RESERVED_NAME
+        ]
         expected = _LENGTH_BYTES + length + max(ends, default=0)
     except (OSError, ValueError, TypeError, LookupError, RecursionError):
         return None
