@@ -6,9 +6,9 @@ Indices may use the stage's own axes, the kernel's run-time sizes, and the three
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from symgrad.compiler.index import Index
 from symgrad.ir.dtypes import Array, DType
@@ -124,6 +124,27 @@ class Nest:
         yield from (each.target for each in self.reductions)
 
 
+def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
+    """The values that may differ from one position along an axis to the next."""
+    varying: set[Scalar] = set()
+    for value in nest.body if axis else ():
+        assert axis is not None
+        match value:
+            case Load():
+                varies = axis.name in value.source.at or bool(
+                    value.shift and value.shift.position in varying
+                )
+            case Position():
+                varies = axis.name in value.at
+            case Apply():
+                varies = not varying.isdisjoint(value.operands)
+            case _:
+                varies = isinstance(value, Carry)
+        if varies:
+            varying.add(value)
+    return varying
+
+
 class Operand(NamedTuple):
     """A matrix: its first element, and either its strides or none if it is packed."""
 
@@ -146,6 +167,17 @@ class Pack:
         yield from (self.source.first, self.target)
 
 
+class Blocking(NamedTuple):
+    """How a GPU's blocks share a product out."""
+
+    rows: int
+    columns: int
+    depth: int
+    """How much of it a block takes in at a time."""
+    splits: int = 1
+    """Into how many partial results, which lie one after another, the whole depth is cut."""
+
+
 @dataclass(frozen=True)
 class Product:
     """A matrix product for each position along `batch`, after its `packs`.
@@ -153,6 +185,7 @@ class Product:
     The products along folded axes of `batch` add up.
     """
 
+    node: Node
     batch: tuple[Axis, ...]
     rows: Axis
     columns: Axis
@@ -162,6 +195,7 @@ class Product:
     out: Operand
     across_tiles: bool
     packs: tuple[Pack, ...] = ()
+    blocking: Blocking | None = None
 
     @property
     def elements(self) -> Iterator[Element]:
@@ -188,7 +222,37 @@ class Call:
             yield Element(self.workspace, Index())
 
 
-Stage: TypeAlias = Nest | Pack | Product | Call
+@dataclass(frozen=True)
+class Phase:
+    """One launch of a routine that a GPU runs as several, with code that is written by hand."""
+
+    name: str
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    threads: int
+    emit: Callable[[Any], None]
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        return (Element(buffer, Index()) for buffer in (*self.reads, *self.writes))
+
+
+Stage: TypeAlias = Nest | Pack | Product | Call | Phase
+
+
+def _targets(stage: Stage) -> Sequence[Buffer]:
+    match stage:
+        case Nest():
+            writers: list[Store | Reduce] = [*stage.stores, *stage.reductions]
+            return [each.target.buffer for each in writers]
+        case Pack():
+            return [stage.target.buffer]
+        case Product():
+            return [stage.out.first.buffer, *(pack.target.buffer for pack in stage.packs)]
+        case Call():
+            return [stage.out.buffer]
+        case Phase():
+            return stage.writes
 
 
 class Schedule(NamedTuple):
@@ -214,6 +278,11 @@ class Kernel:
         """Those that a launch supplies, in order of first use."""
         used = dict.fromkeys(each.buffer for stage in self.stages for each in stage.elements)
         return [buffer for buffer in used if buffer not in self.local]
+
+    @property
+    def written(self) -> set[Buffer]:
+        """Those of `buffers` that it may change."""
+        return {buffer for stage in self.stages for buffer in _targets(stage)} - self.local
 
     @property
     def local_uses(self) -> list[list[Buffer]]:

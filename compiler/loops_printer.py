@@ -47,12 +47,19 @@ class _Printer:
                 operands = ", ".join(map(self._element, stage.operands))
                 yield _loops(stage.batch)
                 yield f"  {self._element(stage.out)} = {stage.node.op.name}({operands})"
+            case loops.Phase():
+                reads, writes = (map(self.names.get, each) for each in (stage.reads, stage.writes))
+                yield f"{', '.join(map(str, writes))} = {stage.name}({', '.join(map(str, reads))})"
             case Product():
                 yield _loops(stage.batch)
                 yield from (f"  {line}" for pack in stage.packs for line in self.stage(pack))
                 sizes = " x ".join(str(a.extent) for a in (stage.rows, stage.depth, stage.columns))
                 out, left, right = map(self._operand, (stage.out, stage.left, stage.right))
                 yield f"  {out} {'+=' if stage.across_tiles else '='} {left} @ {right}, {sizes}"
+                if stage.blocking:
+                    rows, columns, depth, splits = stage.blocking
+                    parts = f", with the depth in {splits} parts" * (splits > 1)
+                    yield f"  in blocks of {rows} x {depth} x {columns}{parts}"
 
     def _body(self, nest: Nest) -> Iterator[str]:
         for value in nest.body:

@@ -33,7 +33,7 @@ def lower_region(
     Only the `escaping` buffers are seen outside the region.
     """
     tiling = region.tiling
-    kept = _kept_between_stages(region, escaping)
+    kept = kept_between_stages(region, escaping)
     accumulates = any(tiling.cuts[each].crosses(each) for each in region.statements)
     sample = 16  # enough positions for padding not to count
     tiles = {
@@ -49,7 +49,7 @@ def lower_region(
     return _Lowering(region, schedule, kept, escaping).run()
 
 
-def _kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buffer, Statement]:
+def kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buffer, Statement]:
     """The buffers that only later stages of the region read, each with one of its writers."""
     writers: dict[Buffer, Statement] = {}
     kept = {}
@@ -136,7 +136,7 @@ class _Lowering:
             whole = target.buffer
             partials = Buffer((self._tasks, whole.size), whole.dtype)
             target = Element(partials, target.at + Index.of(TASK) * whole.size)
-            self._combiners.append(_combiner(statement, partials))
+            self._combiners.append(combiner(statement, partials))
         return target, self._schedule.tiles_per_task > 1
 
     def _product(self, statement: Statement) -> loops.Product:
@@ -151,7 +151,8 @@ class _Lowering:
         out, across_tiles = self._target(statement, out)
         factors = operand(left, rows, depth), operand(right, depth, columns)
         result = operand(out, rows, columns)
-        return loops.Product((*batch,), rows, columns, depth, *factors, result, across_tiles)
+        axes = (*batch,), rows, columns, depth
+        return loops.Product(statement.node, *axes, *factors, result, across_tiles)
 
     def _call(self, statement: Statement) -> loops.Call:
         inner = f"i{len(statement.shape)}"
@@ -239,7 +240,8 @@ def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Elemen
     return Element(element.buffer, element.at.at_zero(counter)), shift
 
 
-def _combiner(statement: Statement, partials: Buffer) -> Statement:
+def combiner(statement: Statement, partials: Buffer) -> Statement:
+    """The statement that finishes one whose partial results are the rows of `partials`."""
     op = statement.op if isinstance(statement.op, Reduction) else reduce_sum
     shape = partials.shape if partials.shape[1] > 1 else partials.shape[:1]
     write = Access(statement.write.buffer, Layout.dense(shape[1:]).broadcast(shape))

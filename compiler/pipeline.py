@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from symgrad.compiler.cpu import backend, products
+from symgrad.compiler import thin_products
+from symgrad.compiler.cpu import backend as cpu
 from symgrad.compiler.cpu.costs import CpuCosts
+from symgrad.compiler.cuda import backend as cuda
+from symgrad.compiler.cuda import scans
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.plan import Plan
 from symgrad.compiler.plan_printer import kernels_text, plan_text
 from symgrad.ir.body import at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError
@@ -14,54 +19,74 @@ from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
-from symgrad.passes.fusion.fuse import fuse
+from symgrad.passes.fusion.fuse import Fused, fuse
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
-from symgrad.passes.rewrite import rewrite
-from symgrad.runtime import native
+from symgrad.passes.rewrite import Rewrite, rewrite
 from symgrad.runtime.native import Machine
 
-
-def _decomposed(step: Step, machine: Machine) -> Step:
-    return step.after(decompose)
+Processor: TypeAlias = Machine | Gpu
 
 
-def _simplified(step: Step, machine: Machine) -> Step:
-    rules = [*simplify.RULES, *products.RULES]
+class BackEnd(NamedTuple):
+    """What differs between processors. Each function takes the processor last."""
+
+    rules: Sequence[Rewrite]
+    fuse: Callable[[Step, Any], Fused]
+    schedule: Callable[[Fused, Any], Plan]
+    emit: Callable[[Plan, Any], Sequence[Any]]
+    """Gives modules of LLVM IR, each with its `source`."""
+    assembly: Callable[[Any, Any], str]
+    assembly_stage: str
+
+
+_CPU = BackEnd(
+    [*simplify.RULES, *thin_products.RULES],
+    lambda step, machine: fuse(step, CpuCosts(machine)),
+    cpu.schedule,
+    cpu.emit,
+    cpu.assembly,
+    "asm",
+)
+_CUDA = BackEnd(
+    [*_CPU.rules, *scans.RULES], cuda.fuse, cuda.schedule, cuda.emit, cuda.assembly, "ptx"
+)
+
+
+def back_end(processor: Processor) -> BackEnd:
+    return _CUDA if isinstance(processor, Gpu) else _CPU
+
+
+def _simplified(step: Step, processor: Processor) -> Step:
+    rules = back_end(processor).rules
     return step.after(at_every_depth(lambda results: rewrite(results, rules)))
-
-
-def _oriented(step: Step, machine: Machine) -> Step:
-    return step.after(at_every_depth(choose_layouts))
-
-
-def _units_text(units: list[backend.Unit]) -> str:
-    return "\n".join(unit.source for unit in units)
 
 
 class Pass(NamedTuple):
     name: str
     """What the IR is called after this pass."""
-    run: Callable[[Any, Machine], Any]
+    run: Callable[[Any, Processor], Any]
 
 
 PASSES = (
-    Pass("decomposed", _decomposed),
+    Pass("decomposed", lambda step, _: step.after(decompose)),
     Pass("simplified", _simplified),
-    Pass("pruned", lambda step, machine: step.after(prune_control_flow)),
-    Pass("optimized", _oriented),
-    Pass("fused", lambda step, machine: fuse(step, CpuCosts(machine))),
-    Pass("plan", backend.schedule),
-    Pass("llvm", backend.emit),
+    Pass("pruned", lambda step, _: step.after(prune_control_flow)),
+    Pass("optimized", lambda step, _: step.after(at_every_depth(choose_layouts))),
+    Pass("fused", lambda step, processor: back_end(processor).fuse(step, processor)),
+    Pass("plan", lambda fused, processor: back_end(processor).schedule(fused, processor)),
+    Pass("llvm", lambda plan, processor: back_end(processor).emit(plan, processor)),
 )
 
 
-def run_passes(step: Step, machine: Machine, verified: bool = False) -> Iterator[tuple[str, Any]]:
+def run_passes(
+    step: Step, processor: Processor, verified: bool = False
+) -> Iterator[tuple[str, Any]]:
     """Yields each pass's name and result. A pass runs only when its result is asked for."""
     ir: Any = step
     for name, run in PASSES:
         try:
-            ir = run(ir, machine)
+            ir = run(ir, processor)
             if verified and isinstance(ir, Step):
                 verify(ir.results, lowered=True)
         except (GraphError, MemoryError):
@@ -71,22 +96,23 @@ def run_passes(step: Step, machine: Machine, verified: bool = False) -> Iterator
         yield name, ir
 
 
-def _assembly_text(units: list[backend.Unit], machine: Machine) -> str:
-    return "\n".join(native.assembly(unit.source, machine) for unit in units)
+def _assembly_text(modules: Sequence[Any], processor: Processor) -> str:
+    return back_end(processor).assembly(modules, processor)
 
 
-_VIEWS: dict[str, tuple[str, Callable[[Any, Machine], str]]] = {
+_VIEWS: dict[str, tuple[str, Callable[[Any, Processor], str]]] = {
     **{name: (name, lambda ir, _: str(ir)) for name, _ in PASSES[:-2]},
     "loops": ("plan", lambda plan, _: kernels_text(plan)),
     "plan": ("plan", lambda plan, _: plan_text(plan)),
-    "llvm": ("llvm", lambda units, _: _units_text(units)),
+    "llvm": ("llvm", lambda modules, _: "\n".join(dict.fromkeys(m.source for m in modules))),
     "asm": ("llvm", _assembly_text),
+    "ptx": ("llvm", _assembly_text),
 }
 STAGES = tuple(_VIEWS)
 
 
-def stage_text(step: Step, stage: str, machine: Machine) -> str:
+def stage_text(step: Step, stage: str, processor: Processor) -> str:
     """The IR of a typed step at one of `STAGES`, verified on the way."""
     wanted, show = _VIEWS[stage]
-    ir = next(ir for name, ir in run_passes(step, machine, verified=True) if name == wanted)
-    return show(ir, machine)
+    ir = next(ir for name, ir in run_passes(step, processor, verified=True) if name == wanted)
+    return show(ir, processor)

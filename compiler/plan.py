@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,8 +93,11 @@ class Plan:
         return max((plan_arena(each.kernel.local_uses).nbytes for each in self.launches), default=0)
 
 
-def make_plan(fused: Fused, actions: Sequence[Launch | Flow]) -> Plan:
-    in_place = updates_in_place(fused)
+def make_plan(
+    fused: Fused, actions: Sequence[Launch | Flow], copied: Container[Buffer] = ()
+) -> Plan:
+    """The `copied` updates are never written straight over their parameters."""
+    in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
     interface = fused.arguments, fused.parameters, fused.outputs
     placed = set(in_place).union(*interface)

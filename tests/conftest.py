@@ -21,3 +21,22 @@ def _seed_global_generator():
 @pytest.fixture(params=["llvm", "numpy"])
 def target(request):
     return request.param
+
+
+_assembled = set()
+
+
+@pytest.fixture
+def assembled(monkeypatch):
+    """Has ptxas assemble a test's GPU kernels: all for sm_90, and one in eight for the others."""
+    from symgrad.compiler.cuda import backend
+    from tests import ptxas
+
+    make, kernels = backend.gpu_kernel, []
+    monkeypatch.setattr(backend, "gpu_kernel", lambda *a: kernels.append(make(*a)) or kernels[-1])
+    yield
+    new = [kernel for kernel in dict.fromkeys(kernels) if kernel.name not in _assembled]
+    if new and ptxas.program():
+        _assembled.update(kernel.name for kernel in new)
+        for architecture, step in ("sm_90", 1), ("sm_80", 8), ("sm_75", 8):
+            ptxas.assemble(new[::step], architecture)

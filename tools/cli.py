@@ -10,7 +10,8 @@ import click
 import numpy as np
 
 from symgrad import __version__
-from symgrad.compiler.targets import find_target
+from symgrad.compiler.cuda.gpu import ARCHITECTURES
+from symgrad.compiler.targets import check_target_name
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import CompilerError, GraphError
 from symgrad.ir.types import Ints
@@ -24,9 +25,9 @@ _INTERRUPTED = 130
 
 def _existing_target(_: click.Context, __: click.Parameter, name: str) -> str:
     try:
-        find_target(name)
+        check_target_name(name)
     except ValueError as problem:
-        raise click.BadParameter(f"in this version {problem}") from None
+        raise click.BadParameter(str(problem)) from None
     return name
 
 
@@ -35,7 +36,7 @@ _target = click.option(
     default="llvm",
     metavar="T",
     callback=_existing_target,
-    help="llvm (default) or numpy.",
+    help="llvm (default), numpy, cuda or cuda-sim.",
 )
 
 
@@ -56,6 +57,14 @@ def symgrad() -> None:
     "--stage", default="inferred", show_default=True, metavar="NAME", help=f"{', '.join(STAGES)}."
 )
 @_target
+@click.option(
+    "--arch",
+    "architecture",
+    default=ARCHITECTURES[-1],
+    show_default=True,
+    type=click.Choice(ARCHITECTURES),
+    help="The kind of GPU, for --target cuda.",
+)
 @options.shapes
 @options.dtypes
 def ir(
@@ -63,13 +72,15 @@ def ir(
     grad: bool,
     stage: str,
     target: str,
+    architecture: str,
     shapes: dict[str, Ints],
     dtypes: dict[str, DType],
 ) -> None:
     """Prints the IR of SOURCE (model.py:name) at one stage."""
     check_stage(stage, target)
     model = load(source).declaring(shapes, dtypes)
-    console.write(stage_text(model.with_gradients() if grad else model, stage))
+    model = model.with_gradients() if grad else model
+    console.write(stage_text(model, stage, target, architecture))
 
 
 @symgrad.command(context_settings={"show_default": True})

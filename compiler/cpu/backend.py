@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.costs import CpuCosts
@@ -14,19 +14,15 @@ from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.loops import Call, Product
 from symgrad.compiler.lowering import lower_region
 from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
-from symgrad.passes.fusion.fuse import ControlFlow, Fused
+from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.fusion.regions import Region, form_regions
 from symgrad.passes.fusion.statements import Buffer
-from symgrad.runtime import cache
+from symgrad.runtime import cache, native
 from symgrad.runtime.native import Machine
 
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
-    homes: dict[Buffer, Region | ControlFlow] = {}
-    escaping = {*fused.outputs, *fused.updates}
-    for part in fused.parts:
-        touched = (b for stage in part.stages for each in stage for b, _ in each.accesses)
-        escaping.update(b for b in touched if homes.setdefault(b, part) is not part)
+    escaping = fused.escaping()
     actions: list[Launch | Flow] = []
     for part in fused.parts:
         if isinstance(part, Region):
@@ -67,3 +63,7 @@ def emit(plan: Plan, machine: Machine) -> list[Unit]:
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     shared = [Unit(str(each.library()), is_library=True) for each in libraries]
     return [Unit(str(entry_module(plan, symbols))), *kernels.values(), *shared]
+
+
+def assembly(units: Sequence[Unit], machine: Machine) -> str:
+    return "\n".join(native.assembly(unit.source, machine) for unit in units)

@@ -30,6 +30,10 @@ _L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
 @dataclass(frozen=True)
 class CpuCosts:
     machine: Machine
+    most_statements = 256
+
+    def stands_alone(self, statement: Statement) -> bool:
+        return False
 
     def effort(self, statement: Statement, cut: Cut) -> Effort:
         effort = self._product(statement, cut) if statement.is_product else _loops(statement, cut)

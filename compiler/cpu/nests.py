@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.scope import Scope
-from symgrad.compiler.cpu.vectorise import varying_along, vectorise
+from symgrad.compiler.cpu.vectorise import vectorise
 from symgrad.compiler.index import Index
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
@@ -27,6 +27,7 @@ from symgrad.compiler.loops import (
     Position,
     Scalar,
     Shift,
+    varying_along,
 )
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from dataclasses import dataclass, field
 
 from symgrad.compiler.index import Index
 from symgrad.compiler.llvm.builder import Builder
+from symgrad.compiler.llvm.indices import index_value
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.loops import Element
 from symgrad.passes.fusion.statements import Buffer
@@ -27,14 +26,7 @@ class Scope:
     """Whether this task has run a tile already."""
 
     def value(self, index: Index) -> Reg | int:
-        if index.constant is not None:
-            return index.constant
-        terms: list[Reg | int] = []
-        for names, factor in index.terms:
-            factors: list[Reg | int] = [self.variables[name] for name in names]
-            factors += [factor] if factor != 1 or not names else []
-            terms.append(functools.reduce(operator.mul, factors))
-        return functools.reduce(operator.add, terms)
+        return index_value(index, self.variables)
 
     def address(self, element: Element) -> Pointer:
         return self.pointers[element.buffer] + self.value(element.at)

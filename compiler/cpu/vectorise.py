@@ -12,9 +12,8 @@ from symgrad.compiler.loops import (
     Carry,
     Load,
     Nest,
-    Position,
-    Scalar,
     Store,
+    varying_along,
 )
 from symgrad.runtime.native import Machine
 
@@ -61,24 +60,3 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
 def _collides(nest: Nest, axis: Axis) -> bool:
     """Whether two lanes along an axis might combine into the same element."""
     return any(each.step and axis.name not in each.target.at for each in nest.stores)
-
-
-def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
-    """The values that may differ from one position along an axis to the next."""
-    varying: set[Scalar] = set()
-    for value in nest.body if axis else ():
-        assert axis is not None
-        match value:
-            case Load():
-                varies = axis.name in value.source.at or bool(
-                    value.shift and value.shift.position in varying
-                )
-            case Position():
-                varies = axis.name in value.at
-            case Apply():
-                varies = not varying.isdisjoint(value.operands)
-            case _:
-                varies = isinstance(value, Carry)
-        if varies:
-            varying.add(value)
-    return varying

@@ -22,12 +22,17 @@ class Module:
     def __init__(self, converts_float16: bool = False) -> None:
         self.converts_float16 = converts_float16
         """Whether the processor has instructions that convert between float16 and float32."""
+        self.globals: list[str] = []
         self._functions: dict[str, Builder] = {}
         self._declarations: dict[str, str] = {}
 
     def function(self, name: str, result: DType | None = None, internal: bool = False) -> Builder:
         """Starts a function. One with no `result` returns by itself at its end."""
-        self._functions[name] = Builder(self, name, result, internal)
+        return self.define(name, result, "internal " if internal else "", _ATTRIBUTES)
+
+    def define(self, name: str, result: DType | None, prefix: str, attributes: str) -> Builder:
+        """As `function`, with a linkage or calling convention and attributes of one's own."""
+        self._functions[name] = Builder(self, name, result, prefix, attributes)
         return self._functions[name]
 
     def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
@@ -38,7 +43,7 @@ class Module:
 
     def __str__(self) -> str:
         external = [text for name, text in self._declarations.items() if name not in self]
-        return "\n".join([*map(str, self._functions.values()), *external, ""])
+        return "\n".join([*self.globals, *map(str, self._functions.values()), *external, ""])
 
 
 class Variable:
@@ -62,18 +67,20 @@ class Variable:
 class Builder:
     """Appends instructions to one function."""
 
-    def __init__(self, module: Module, name: str, result: DType | None, internal: bool) -> None:
+    def __init__(
+        self, module: Module, name: str, result: DType | None, prefix: str, attributes: str
+    ) -> None:
         self.module = module
-        self._result = result
+        self._result, self._attributes = result, attributes
         returns = "void" if result is None else type_text(result)
-        self._head = f"define {'internal ' if internal else ''}{returns} @{name}"
+        self._head = f"define {prefix}{returns} @{name}"
         self._parameters: list[str] = []
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
     def __str__(self) -> str:
-        head = f"{self._head}({', '.join(self._parameters)}) {_ATTRIBUTES} {{"
+        head = f"{self._head}({', '.join(self._parameters)}) {self._attributes} {{"
         last = "  ret void" if self._result is None else "  unreachable"
         return "\n".join([head, *self._allocations, *self._lines, last, "}", ""])
 

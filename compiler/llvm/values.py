@@ -250,6 +250,10 @@ class Reg:
     def lane(self, position: int) -> Reg:
         return self.builder.emit(self.dtype, SCALAR, f"extractelement {self.typed}, i32 {position}")
 
+    def with_lane(self, position: int, value: Reg) -> Reg:
+        text = f"insertelement {self.typed}, {value.typed}, i32 {position}"
+        return self.builder.emit(self.dtype, self.lanes, text)
+
     def any(self) -> Reg:
         """Whether any lane of this mask is set, as a scalar."""
         if not self.lanes:
@@ -297,7 +301,14 @@ class Pointer:
     def load(self, lanes: int = SCALAR, mask: Reg | None = None) -> Reg:
         if mask is not None:
             return self._masked_read("load", "ptr", "p0", self.text, mask)
-        text = f"load {type_text(self._stored, lanes)}, {self.typed}, align {self.dtype.itemsize}"
+        return self._load(lanes, self.dtype.itemsize)
+
+    def load_aligned(self, lanes: int) -> Reg:
+        """For an address that is a multiple of the whole vector's size."""
+        return self._load(lanes, self.dtype.itemsize * max(lanes, 1))
+
+    def _load(self, lanes: int, alignment: int) -> Reg:
+        text = f"load {type_text(self._stored, lanes)}, {self.typed}, align {alignment}"
         return self.builder.emit(self._stored, lanes, text).to(self.dtype)
 
     def load_pointer(self, dtype: DType) -> Pointer:
@@ -308,8 +319,13 @@ class Pointer:
         if mask is not None:
             self._masked_write("store", "ptr", "p0", self.text, value, mask)
         else:
-            stored = value.to(self._stored)
-            self.builder.line(f"store {stored.typed}, {self.typed}, align {self.dtype.itemsize}")
+            self._store(value, self.dtype.itemsize)
+
+    def store_aligned(self, value: Reg) -> None:
+        self._store(value, self.dtype.itemsize * max(value.lanes, 1))
+
+    def _store(self, value: Reg, alignment: int) -> None:
+        self.builder.line(f"store {value.to(self._stored).typed}, {self.typed}, align {alignment}")
 
     def gather(self, offsets: Reg, mask: Reg | None = None) -> Reg:
         addresses, mask = self._spread(offsets, mask)

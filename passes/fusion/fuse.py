@@ -38,6 +38,15 @@ class Fused:
     """From a parameter's next value to the parameter."""
     parts: list[Region | ControlFlow]
 
+    def escaping(self) -> set[Buffer]:
+        """The buffers that are seen outside the part that writes them."""
+        homes: dict[Buffer, Region | ControlFlow] = {}
+        escaping = {*self.outputs, *self.updates}
+        for part in self.parts:
+            touched = (b for stage in part.stages for each in stage for b, _ in each.accesses)
+            escaping.update(b for b in touched if homes.setdefault(b, part) is not part)
+        return escaping
+
     def __str__(self) -> str:
         return "\n".join(_Printer().lines(self))
 

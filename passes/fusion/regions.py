@@ -10,9 +10,8 @@ from symgrad.passes.fusion.clusters import cluster
 from symgrad.passes.fusion.order import delay_overwrites
 from symgrad.passes.fusion.stages import form_stages
 from symgrad.passes.fusion.statements import Buffer, Dependence, Statement
-from symgrad.passes.fusion.tiling import Cut, legal_cuts, stays_in_tile
+from symgrad.passes.fusion.tiling import UNCUT, Cut, legal_cuts, stays_in_tile
 
-_MAX_STATEMENTS = 256
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
 
@@ -39,6 +38,13 @@ class Effort(NamedTuple):
 
 class CostModel(Protocol):
     """A back end's preferences. They depend on shapes alone, never on timings or threads."""
+
+    @property
+    def most_statements(self) -> int:
+        """In one region."""
+
+    def stands_alone(self, statement: Statement) -> bool:
+        """Whether the back end shares it out in a way of its own. It is then an uncut region."""
 
     def effort(self, statement: Statement, cut: Cut) -> Effort: ...
 
@@ -77,7 +83,7 @@ def form_regions(
     """
 
     def tilings(statement: Statement) -> list[Tiling]:
-        if statement.is_control:
+        if statement.is_control or model.stands_alone(statement):
             return []
         options = []
         for cut in legal_cuts(statement):
@@ -103,12 +109,21 @@ def form_regions(
         apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
         return options if options[0].time <= apart else None
 
-    groups = delay_overwrites(cluster(statements, tilings, combine, _MAX_STATEMENTS), overwrites)
+    groups = cluster(statements, tilings, combine, model.most_statements)
+    groups = delay_overwrites(groups, overwrites)
     runs = [(group.members, _preferred(group.state)) for group in groups]
-    return [
-        members[0] if tiling is None else Region(form_stages(members, tiling.cuts), tiling)
-        for members, tiling in _join_serial_neighbours(runs, model)
-    ]
+    return [_part(*run) for run in _join_serial_neighbours(runs, model)]
+
+
+def uncut_region(stages: list[list[Statement]]) -> Region:
+    cuts = {statement: UNCUT for stage in stages for statement in stage}
+    return Region(stages, Tiling(0, 1, Effort(0), cuts))
+
+
+def _part(members: list[Statement], tiling: Tiling | None) -> Region | Statement:
+    if tiling is not None:
+        return Region(form_stages(members, tiling.cuts), tiling)
+    return members[0] if members[0].is_control else uncut_region([members])
 
 
 def _best_first(options: list[Tiling]) -> list[Tiling]:
@@ -135,7 +150,7 @@ def _join_serial_neighbours(runs: list[_Run], model: CostModel) -> list[_Run]:
     joined: list[_Run] = []
     for members, tiling in runs:
         earlier, previous = joined[-1] if joined else ([], None)
-        fits = len(earlier) + len(members) <= _MAX_STATEMENTS
+        fits = len(earlier) + len(members) <= model.most_statements
         if tiling and previous and tiling.extent == previous.extent == 1 and fits:
             joined[-1] = earlier + members, _joined(previous, tiling, model)
         else:

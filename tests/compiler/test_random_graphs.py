@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from symgrad.compiler.cpu import products
+from symgrad.compiler import thin_products
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.loops import Schedule
 from symgrad.passes.fusion.regions import Effort
@@ -50,7 +50,7 @@ def test_any_legal_schedule(seed, monkeypatch):
     monkeypatch.setattr(CpuCosts, "time", lambda self, effort, extent: effort.work)
     monkeypatch.setattr(CpuCosts, "traffic", lambda self, buffer: 5)
     monkeypatch.setattr(CpuCosts, "schedule", schedule)
-    monkeypatch.setattr(products, "_SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(thin_products, "_SMALLEST_PRODUCT", 0)
     monkeypatch.setattr(cache, "store_program", lambda key, program: None)
     machine = chance.choice(RUNNABLE)
     monkeypatch.setattr(native, "host", lambda: machine)

@@ -17,13 +17,21 @@ SIGNS = dict.fromkeys(STAGES, PRIMITIVE) | {
     "plan": "launch ",
     "llvm": "define ",
     "asm": ".text",
+    "ptx": ".target sm_80",
 }
 
 
 @pytest.mark.parametrize("source", [["model.py:loss", "--grad"], ["model.py:step"]])
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage != "ptx"])
 def test_every_stage_prints(stage, source, output):
     assert SIGNS[stage] in output("ir", *source, "--stage", stage, "--shape", "x=4,6")
+
+
+@pytest.mark.parametrize("stage", ["fused", "loops", "plan", "llvm", "ptx"])
+def test_a_gpus_stages_need_no_gpu_and_no_pycuda(stage, output, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycuda", None)
+    options = "--target", "cuda", "--arch", "sm_80", "--shape", "x=400,6"
+    assert SIGNS[stage] in output("ir", "model.py:loss", "--stage", stage, *options)
 
 
 def test_the_default_is_what_can_be_inferred_with_shapes_unknown(output):
@@ -74,8 +82,9 @@ def test_the_numpy_target_ends_at_decomposed(output, error):
     ("options", "message"),
     [
         ("--stage fused", "fill in --shape x=batch,6 --shape t=batch"),
-        ("--stage ptx", "'cuda', which this version does not have"),
-        ("--target cuda", "in this version there is no target 'cuda'"),
+        ("--stage ptx", "stage 'ptx' needs --target cuda"),
+        ("--target cuda --stage asm", "stage 'asm' needs --target llvm"),
+        ("--target metal", "there is no target 'metal'"),
         ("--stage parsed", "no stage 'parsed'; the stages are graph, inferred"),
         ("--shape 2,3", "write it as NAME=2,3"),
         ("--shape x=2,-3", "whole numbers"),

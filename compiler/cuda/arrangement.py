@@ -1,0 +1,106 @@
+"""Chooses how a block's threads share out the iterations of a loop nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgrad.compiler.cuda.block import Block, power_of_two_from
+from symgrad.compiler.cuda.iteration import is_one_access
+from symgrad.compiler.llvm.values import SCALAR
+from symgrad.compiler.loops import Axis, Carry, Nest, Store, varying_along
+from symgrad.runtime.cuda.driver import VECTOR_BYTES, WARP
+
+_SHORT_BODY = 16  # values; a longer one has no registers to spare for more than four lanes
+
+
+class Arrangement(NamedTuple):
+    """The threads form teams, and a team takes one position along the `kept` axes at a time.
+
+    Its members share out the `folded` axes. In a scatter they all walk those in order, and each
+    makes the updates whose positions it owns.
+    """
+
+    in_step: Sequence[Axis]
+    """The whole block walks these together, with a barrier after each position."""
+    kept: Sequence[Axis]
+    folded: Sequence[Axis]
+    vector: Axis | None
+    lanes: int
+    team: int = 1
+    members_are_neighbours: bool = False
+    """Or else neighbouring threads belong to successive teams."""
+
+    def steps(self, axis: Axis) -> int:
+        return axis.typical // self.lanes if axis == self.vector else axis.typical
+
+    def count(self, axes: Sequence[Axis]) -> int:
+        return math.prod(map(self.steps, axes))
+
+
+def arrange(nest: Nest, block: Block) -> Arrangement:
+    # Neighbouring threads go along the axis on which most accesses have neighbouring elements.
+    axes = sorted(nest.axes, key=lambda axis: _unit_strides(nest, axis))
+    if scatters := [store for store in nest.stores if store.step]:
+        return _scattering(nest, scatters, axes, block)
+    kept, folded = ([a for a in axes if a.folded == wanted] for wanted in (False, True))
+    if any(isinstance(value, Carry) for value in nest.body):
+        return Arrangement((), kept, folded, *_vector(nest, kept, block))
+    plain = Arrangement((), kept, folded, *_vector(nest, axes, block))
+    members = power_of_two_from(plain.count(folded))
+    spare = max(block.threads // power_of_two_from(plain.count(kept)), 1)
+    if folded and axes[-1].folded:
+        return plain._replace(team=min(members, max(spare, WARP)), members_are_neighbours=True)
+    return plain._replace(team=min(members, spare))
+
+
+def _unit_strides(nest: Nest, axis: Axis) -> int:
+    if axis.typical == 1:
+        return -1
+    return sum(at.stride(axis.name).constant in (1, -1) for _, at in nest.elements)
+
+
+def _vector(nest: Nest, axes: Sequence[Axis], block: Block) -> tuple[Axis | None, int]:
+    """The last of `axes`, if whole vectors cover it and save some accesses."""
+    for axis in axes[-1:]:
+        moved = [each.buffer for each in nest.elements if axis.name in each.at]
+        widths = [each.dtype.itemsize for each in (*moved, *(r.value for r in nest.reductions))]
+        lanes = VECTOR_BYTES // max(2 if len(nest.body) <= _SHORT_BODY else 4, *widths, 1)
+        if block.multiple(axis.extent) % lanes == 0 and any(
+            is_one_access(element, axis, lanes, block) for element in nest.elements
+        ):
+            return axis, lanes
+    return None, SCALAR
+
+
+def _scattering(
+    nest: Nest, scatters: Sequence[Store], axes: Sequence[Axis], block: Block
+) -> Arrangement:
+    """No two threads update an element at once, and updates come in a fixed order."""
+    apart: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: -axis.typical):
+        if all(_never_collide([*apart, axis], store) for store in scatters):
+            apart.append(axis)
+    kept, others = ([a for a in axes if (a in apart) == wanted] for wanted in (True, False))
+    vector, lanes = _vector(nest, kept, block)
+    if any(axis.name in store.target.at for axis in others for store in scatters):
+        return Arrangement(others, kept, (), vector, lanes)
+    alone = Arrangement((), kept, others, vector, lanes)
+    shift = scatters[0].shift
+    if not shift or len(nest.stores) > 1 or shift.position in varying_along(nest, vector):
+        return alone
+    spare = max(block.threads // power_of_two_from(alone.count(kept)), 1)
+    useful = power_of_two_from(min(shift.length, alone.count(others)))
+    return alone._replace(team=min(spare, useful))
+
+
+def _never_collide(axes: Sequence[Axis], store: Store) -> bool:
+    """Whether each position along these axes has a target of its own."""
+    walks = [(abs(store.target.at.stride(a.name).constant or 0), a.typical) for a in axes]
+    reach = 0
+    for stride, length in sorted(walks):
+        if length > 1 and stride <= reach:
+            return False
+        reach += stride * (length - 1)
+    return True

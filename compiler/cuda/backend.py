@@ -1,0 +1,135 @@
+"""The CUDA back end's share of the pipeline: from a graph to a plan, and on to kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from symgrad.compiler.cuda import costs
+from symgrad.compiler.cuda.contraction import Contraction
+from symgrad.compiler.cuda.costs import GpuCosts
+from symgrad.compiler.cuda.epilogues import join_epilogues
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.kernels import gpu_kernel
+from symgrad.compiler.cuda.routines import routine_launches
+from symgrad.compiler.cuda.tensor_cores import instruction_for
+from symgrad.compiler.index import Index
+from symgrad.compiler.loops import Blocking, Element, Product, Schedule
+from symgrad.compiler.lowering import combiner, kept_between_stages, lower_region
+from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.ir.step import Step
+from symgrad.passes.fusion import fuse as fusion
+from symgrad.passes.fusion.fuse import Fused
+from symgrad.passes.fusion.regions import Region, form_regions, uncut_region
+from symgrad.passes.fusion.statements import Buffer, Statement
+from symgrad.passes.memory import plan_arena
+from symgrad.runtime.cuda import driver
+
+
+def fuse(step: Step, gpu: Gpu) -> Fused:
+    fused = fusion.fuse(step, GpuCosts())
+    return join_epilogues(fused, lambda product: _blocking(product, gpu).splits == 1)
+
+
+def schedule(fused: Fused, gpu: Gpu) -> Plan:
+    escaping = fused.escaping()
+    actions: list[Launch | Flow] = []
+    for part in fused.parts:
+        if isinstance(part, Region):
+            actions += _launches(part, escaping, gpu)
+        else:
+            actions.append(make_flow(part.statement, [schedule(b, gpu) for b in part.bodies]))
+    return make_plan(fused, actions, {*_copied_updates(fused)})
+
+
+def _copied_updates(fused: Fused) -> Iterator[Buffer]:
+    """A body's kernels are not guarded, and a product's other blocks may still be reading."""
+    for part in fused.parts:
+        first = part.stages[0][0]
+        factors = {buffer for buffer, _ in first.reads} if first.is_product else set()
+        for buffer, _ in (write for stage in part.stages for s in stage for write in s.writes):
+            if first.is_control or fused.updates.get(buffer) in factors:
+                yield buffer
+
+
+def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launch]:
+    first = region.stages[0][0]
+    if not first.has_loop_body and not first.is_product:
+        yield from routine_launches(first)
+        return
+    launch, combiners = (
+        _product(region, escaping, gpu) if first.is_product else _tiles(region, escaping)
+    )
+    yield launch
+    for totalling in form_regions(combiners, GpuCosts()):
+        assert isinstance(totalling, Region)
+        yield from _launches(totalling, {each.write.buffer for each in combiners}, gpu)
+
+
+def _tiles(region: Region, escaping: set[Buffer]) -> tuple[Launch, list[Statement]]:
+    """Values that pass between stages stay in shared memory, but for the largest if need be."""
+    kept = kept_between_stages(region, escaping)
+    spilled = {
+        buffer for stage in region.stages for s in stage for buffer, _ in s.writes
+    } & escaping
+    for largest in sorted(kept, key=lambda buffer: -buffer.nbytes):
+        lowered = lower_region(region, spilled, costs.scheduler(region))
+        if plan_arena(lowered[0].kernel.local_uses).nbytes <= costs.LOCAL_BYTES:
+            return lowered
+        spilled.add(largest)
+    return lower_region(region, spilled, costs.scheduler(region))
+
+
+def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Product]:
+    launch, _ = lower_region(region, escaping, lambda *_: Schedule(1))
+    product = launch.kernel.stages[0]
+    assert isinstance(product, Product)
+    return launch, product
+
+
+def _blocking(statement: Statement, gpu: Gpu) -> Blocking:
+    _, product = _whole(uncut_region([[statement]]), ())
+    instruction = instruction_for(statement.node, gpu)
+    return Contraction.of(product).best_blocking(instruction.depth if instruction else 0)
+
+
+def _product(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, list[Statement]]:
+    statement = region.stages[0][0]
+    launch, product = _whole(region, escaping)
+    blocking, combiners = _blocking(statement, gpu), []
+    blocks = Contraction.of(product).blocks(blocking)
+    if blocking.splits > 1:
+        out, at = product.out.first
+        partials = Buffer((blocking.splits, out.size), out.dtype)
+        product = replace(product, out=product.out._replace(first=Element(partials, at)))
+        combiners.append(combiner(statement, partials))
+    stages = replace(product, blocking=blocking), *launch.kernel.stages[1:]
+    kernel = replace(launch.kernel, extent=Index.of(blocks), stages=stages)
+    return launch._replace(kernel=kernel, extent=blocks), combiners
+
+
+class Emitted(NamedTuple):
+    kernel: driver.Kernel
+    written: set[Buffer]
+
+    @property
+    def source(self) -> str:
+        return self.kernel.source
+
+
+def emit(plan: Plan, gpu: Gpu) -> list[Emitted]:
+    """A kernel for each launch. The host never waits to see a fault, so overwrites check for it."""
+    can_fail = any(launch.faults for launch in plan.launches)
+    emitted = []
+    for launch in plan.launches:
+        written = launch.kernel.written
+        is_guarded = can_fail and not written.isdisjoint(plan.in_place)
+        emitted.append(Emitted(gpu_kernel(launch, gpu, is_guarded), written))
+    return emitted
+
+
+def assembly(emitted: Sequence[Emitted], gpu: Gpu) -> str:
+    from symgrad.runtime.cuda.ptx import to_ptx  # late, as few programs need it
+
+    return "\n".join(to_ptx([*dict.fromkeys(each.kernel for each in emitted)], gpu.architecture))

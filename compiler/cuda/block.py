@@ -1,0 +1,132 @@
+"""A block of GPU threads: what a kernel's code can refer to, and how its threads communicate.
+
+`symgrad.runtime.cuda.driver` describes a kernel's interface. Pointers carry no address space, since
+LLVM infers them all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Literal
+
+from symgrad.compiler.index import Index
+from symgrad.compiler.llvm.builder import Module
+from symgrad.compiler.llvm.indices import index_value
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.compiler.loops import Element, Kernel
+from symgrad.ir.dtypes import DType
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, VECTOR_BYTES, WARP
+
+MOST_THREADS = 256
+NAME = "kernel"
+_UNSIGNED = {8: DType.uint8, 16: DType.uint16, 32: DType.uint32, 64: DType.uint64}
+
+
+def power_of_two_from(count: int) -> int:
+    """The least that is no less than `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def counter_dtype(count: int) -> DType:
+    """A GPU divides 32-bit integers several times faster."""
+    return DType.uint32 if count < 1 << 30 else DType.uint64
+
+
+def is_aligned(buffer: Buffer) -> bool:
+    """Whether it starts on a multiple of `VECTOR_BYTES`, wherever it lies."""
+    return buffer.nbytes % VECTOR_BYTES == 0
+
+
+class Block:
+    """Starts a kernel's function. `str()` gives the finished module."""
+
+    def __init__(self, kernel: Kernel, threads: int) -> None:
+        attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
+        self._module = Module(converts_float16=True)
+        self.builder = builder = self._module.define(NAME, None, "ptx_kernel ", attributes)
+        self._status = builder.pointer_parameter("status", DType.uint64)
+        self._ticket = builder.parameter("ticket", DType.uint64)
+        self.pointers = {
+            buffer: builder.pointer_parameter(f"b{position}", buffer.dtype)
+            for position, buffer in enumerate(kernel.buffers)
+        }
+        self.variables = {name: builder.parameter(f"n{i}") for i, name in enumerate(kernel.sizes)}
+        """The int64 value of each name that indices use."""
+        self.multiples: dict[str, int] = {}
+        """What some of those are known to be multiples of."""
+        self.threads = threads
+        self.thread, self.index = self._special("tid"), self._special("ctaid")
+        """Which thread of the block this is, and which block of the launch: both uint32."""
+        self._shared = builder.assign("addrspacecast ptr addrspace(3) @shared to ptr")
+        self._shared_bytes = 0
+
+    def __str__(self) -> str:
+        assert self._shared_bytes <= SHARED_BYTES
+        space = f"[{max(self._shared_bytes, VECTOR_BYTES)} x i8]"
+        self._module.globals = [f"@shared = internal addrspace(3) global {space} undef, align 16"]
+        return str(self._module)
+
+    def _special(self, name: str) -> Reg:
+        return self.builder.call_value(DType.uint32, SCALAR, f"llvm.nvvm.read.ptx.sreg.{name}.x")
+
+    def shared(self, count: int, dtype: DType) -> Pointer:
+        """Sets aside shared memory, aligned to `VECTOR_BYTES`."""
+        start = Pointer(self.builder, DType.uint8, self._shared) + self._shared_bytes
+        self._shared_bytes += -(-count * dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+        return start.to(dtype)
+
+    def value(self, index: Index) -> Reg | int:
+        return index_value(index, self.variables)
+
+    def multiple(self, index: Index) -> int:
+        """The greatest number that is known to divide an index. Every number divides 0."""
+        known = self.multiples.get
+        return math.gcd(*(c * math.prod(known(n, 1) for n in names) for names, c in index.terms))
+
+    def address(self, element: Element) -> Pointer:
+        return self.pointers[element.buffer] + self.value(element.at)
+
+    def barrier(self) -> None:
+        """Waits for the whole block. Its threads then see one another's stores."""
+        zero = self.builder.constant(0, DType.int32)
+        self.builder.call("llvm.nvvm.barrier.cta.sync.aligned.all", zero)
+
+    def shuffle(
+        self, kind: Literal["bfly", "idx", "up", "down"], value: Reg, lane: Reg | int
+    ) -> Reg:
+        """Another thread's value, of any dtype. Every thread of the warp must take part."""
+        if value.lanes:
+            result = value
+            for position in range(value.lanes):
+                result = result.with_lane(position, self.shuffle(kind, value.lane(position), lane))
+            return result
+        if value.dtype is DType.bool:
+            return self.shuffle(kind, value.to(DType.uint32), lane).to(DType.bool)
+        bits = value.bitcast(_UNSIGNED[value.dtype.bits])
+
+        def word(part: Reg) -> Reg:
+            part, clamp = part.to(DType.uint32), 0 if kind == "up" else WARP - 1
+            operands = map(part.like, (-1, part, lane, clamp))
+            callee = f"llvm.nvvm.shfl.sync.{kind}.i32"
+            return self.builder.call_value(DType.uint32, SCALAR, callee, *operands).to(bits.dtype)
+
+        moved = word(bits) | word(bits >> 32) << 32 if value.dtype.bits == 64 else word(bits)
+        return moved.bitcast(value.dtype)
+
+    @contextmanager
+    def when(self, condition: Reg | None) -> Iterator[None]:
+        """As the builder's, where `None` stands for a condition that is known to hold."""
+        with nullcontext() if condition is None else self.builder.when(condition):
+            yield
+
+    def report(self, fault: int, failed: Reg) -> None:
+        with self.builder.when(failed.any()):
+            code = self._ticket + fault
+            self.builder.assign(f"atomicrmw umin {self._status.typed}, {code.typed} monotonic")
+
+    def stop_after_a_fault(self) -> None:
+        with self.builder.when(self._status.load().ne(NO_FAULT)):
+            self.builder.return_()

@@ -1,0 +1,134 @@
+"""A stack of products as one product, whose rows, columns and depth each span several loops.
+
+A convolution's positions thus become rows and its taps depth, with no patches ever stored.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from symgrad.compiler.cuda.block import is_aligned
+from symgrad.compiler.llvm.values import Reg
+from symgrad.compiler.loops import Blocking, Product
+from symgrad.ir.dtypes import DType
+
+Role: TypeAlias = Literal["left", "right", "out"]
+
+_MULTIPROCESSORS = 128
+_SHORTEST_SPLIT = 512  # of the depth; less does not pay for the launch that adds the parts up
+_SIDES = (128, 64, 32)
+
+
+class Loop(NamedTuple):
+    """Its length, and each matrix's stride along it."""
+
+    length: int
+    left: int
+    right: int
+    out: int
+
+
+class Span(tuple[Loop, ...]):
+    """Loops that are walked as one, the last of them fastest."""
+
+    @staticmethod
+    def of(loops: Iterable[Loop], ordered_by: Role) -> Span:
+        merged: list[Loop] = []
+        for loop in sorted(loops, key=lambda loop: -abs(getattr(loop, ordered_by))):
+            if merged and merged[-1][1:] == tuple(stride * loop.length for stride in loop[1:]):
+                merged[-1] = loop._replace(length=merged[-1].length * loop.length)
+            elif loop.length > 1:
+                merged.append(loop)
+        return Span(merged)
+
+    @property
+    def length(self) -> int:
+        return math.prod(loop.length for loop in self)
+
+    def last_stride(self, role: Role) -> int:
+        return getattr(self[-1], role) if self else 0
+
+    def offset(self, role: Role, position: Reg) -> Reg:
+        """Of a position that lies inside."""
+        total = position.builder.constant(0)
+        for number, loop in reversed([*enumerate(self)]):
+            digit = position % loop.length if number else position
+            total += digit.to(DType.int64) * getattr(loop, role)
+            position //= loop.length
+        return total
+
+
+class Contraction(NamedTuple):
+    product: Product
+    batch: Span
+    rows: Span
+    columns: Span
+    depth: Span
+
+    @staticmethod
+    def of(product: Product) -> Contraction:
+        operands = product.left, product.right, product.out
+        left, right, out = (each.strides or (0, 0) for each in operands)
+        batch = []
+        rows = [Loop(product.rows.typical, left[0], 0, out[0])]
+        columns = [Loop(product.columns.typical, 0, right[1], out[1])]
+        depth = [Loop(product.depth.typical, left[1], right[0], 0)]
+        for axis in product.batch:
+            strides = (each.first.at.stride(axis.name).constant or 0 for each in operands)
+            loop = Loop(axis.typical, *strides)
+            kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
+            (depth if axis.folded else kept).append(loop)
+        spans = (Span.of(loops, "out") for loops in (batch, rows, columns))
+        return Contraction(product, *spans, Span.of(depth, "left"))
+
+    @property
+    def dtype(self) -> DType:
+        return self.product.out.first.buffer.dtype
+
+    def start(self, role: Role) -> int:
+        """The offset of a matrix's very first element."""
+        at = getattr(self.product, role).first.at
+        return at.at_zero(*(axis.name for axis in self.product.batch)).constant or 0
+
+    def has_vectors(self, role: Role, along: Span, lanes: int) -> bool:
+        """Whether each `lanes` successive positions along a span make one aligned access."""
+        spans = self.batch, self.rows, self.columns, self.depth
+        others = [loop for span in spans for loop in (span[:-1] if span is along else span)]
+        steps = [self.start(role), *(getattr(loop, role) for loop in others)]
+        return (
+            along.last_stride(role) == 1
+            and math.gcd(along[-1].length, *steps) % lanes == 0
+            and is_aligned(getattr(self.product, role).first.buffer)
+        )
+
+    def blocks(self, blocking: Blocking) -> int:
+        down = -(-self.rows.length // blocking.rows)
+        across = -(-self.columns.length // blocking.columns)
+        return self.batch.length * down * across * blocking.splits
+
+    def steps(self, blocking: Blocking) -> int:
+        """How many times a block takes in more of the depth."""
+        return -(-self.depth.length // (blocking.depth * blocking.splits))
+
+    def best_blocking(self, least_depth: int = 0) -> Blocking:
+        """Large tiles load least for their arithmetic, and small ones keep more of a GPU busy."""
+        sides = _SIDES if self.dtype.itemsize == 4 else _SIDES[1:]
+        options = []
+        for rows, columns in itertools.product(sides, repeat=2):
+            whole = Blocking(rows, columns, max(8 if rows == columns == 128 else 16, least_depth))
+            idle = 2 * _MULTIPROCESSORS // self.blocks(whole)
+            options += [whole]
+            if (splits := min(idle, self.depth.length // _SHORTEST_SPLIT)) >= 4:
+                options += [whole._replace(splits=splits)]
+        return min(options, key=self._time)
+
+    def _time(self, blocking: Blocking) -> float:
+        """In multiply-adds of one multiprocessor."""
+        rows, columns, depth, splits = blocking
+        step = depth * (rows * columns + 32 * (rows + columns))
+        waves = -(-self.blocks(blocking) // _MULTIPROCESSORS)
+        latency = 60_000  # no step ends before its loads have arrived
+        return self.steps(blocking) * max(waves * step, latency) + 800_000 * (splits > 1)

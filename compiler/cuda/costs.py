@@ -1,0 +1,81 @@
+"""A GPU's preferences: a block runs a tile, and there should be a few hundred blocks.
+
+Time is counted in nanoseconds of one block. The figures are estimates from data sheets, and depend
+on no particular card, so that a sum's order, and its bits, are the same on all of them.
+"""
+
+from __future__ import annotations
+
+import math
+
+from symgrad.compiler.cuda.block import MOST_THREADS, power_of_two_from
+from symgrad.compiler.loops import Schedule
+from symgrad.compiler.lowering import Scheduler
+from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
+from symgrad.passes.fusion.regions import Effort, Region
+from symgrad.passes.fusion.statements import Buffer, Statement
+from symgrad.passes.fusion.tiling import UNCUT, Cut
+from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
+
+LOCAL_BYTES = SHARED_BYTES - MOST_THREADS * VECTOR_BYTES
+"""For tile-local buffers. The rest of shared memory is where reductions combine their warps."""
+
+_LAUNCH = 4000
+_BLOCKS_AT_ONCE = 256
+_TILE = 4 * MOST_THREADS  # iterations: one vector of float32 for each thread
+_MOST_PARTIALS = 1024
+_FEWEST_TERMS = 8  # in a partial result, so that writing it costs little beside reading them
+_LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
+
+
+class GpuCosts:
+    most_statements = 120  # each has at most four buffers, and a launch takes 4 KB of arguments
+
+    def stands_alone(self, statement: Statement) -> bool:
+        return not statement.has_loop_body
+
+    def effort(self, statement: Statement, cut: Cut) -> Effort:
+        shape = statement.shape
+        work = math.prod(shape) * _weight(statement)
+        outer, inner = math.prod(shape[: cut.start]), math.prod(shape[cut.stop :])
+        # Neighbouring threads should touch neighbouring addresses.
+        multiple = WARP if cut != UNCUT and inner == 1 and outer > 1 else 1
+        if isinstance(statement.op, Cumulation):
+            # A thread has a whole line to itself, so a block with few lines is mostly idle.
+            length = math.prod(shape[axis] for axis in statement.folded)
+            return Effort(work, per_tile=10 * length, multiple=multiple if cut == UNCUT else WARP)
+        if cut.crosses(statement):
+            partials = statement.write.buffer.size * _weight(statement)
+            return Effort(work + _LAUNCH * _BLOCKS_AT_ONCE, partials, multiple=multiple)
+        return Effort(work, multiple=multiple)
+
+    def time(self, effort: Effort, extent: int) -> float:
+        blocks = min(-(-extent // effort.multiple), _BLOCKS_AT_ONCE)
+        return _LAUNCH + effort.work / blocks + effort.per_tile
+
+    def traffic(self, buffer: Buffer) -> float:
+        return buffer.nbytes / 750  # written and read again at 1.5 TB/s
+
+
+def _weight(statement: Statement) -> float:
+    """The time of one iteration."""
+    match statement.op:
+        case Elementwise(cost=cost):
+            return 0.1 + cost / 64
+        case Gather() | Scatter():
+            return 1
+    return 0.25
+
+
+def scheduler(region: Region) -> Scheduler:
+    widest = max(math.prod(statement.shape) for statement in region.statements)
+
+    def schedule(effort: Effort, extent: int, local_bytes: float, accumulates: bool) -> Schedule:
+        """The shortest tile that fills a block, as far as shared memory allows."""
+        run = max(-(-extent // _MOST_PARTIALS), _FEWEST_TERMS) if accumulates else 1
+        tile = power_of_two_from(max(_TILE * extent // widest, effort.multiple, run))
+        while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:
+            tile //= 2
+        return Schedule(min(tile, extent), min(-(-run // tile), _LONGEST_RUN))
+
+    return schedule

@@ -1,0 +1,61 @@
+"""Joins a product and the elementwise stage that reads it, which then works on its registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from symgrad.ir.layout import Layout
+from symgrad.ir.primitives import Fold, Scatter
+from symgrad.passes.fusion.fuse import ControlFlow, Fused
+from symgrad.passes.fusion.regions import Region, uncut_region
+from symgrad.passes.fusion.statements import Buffer, Statement
+
+
+def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement], bool]) -> Fused:
+    """A product takes its first reader, if that suits. They run where neither delays anything."""
+    parts: dict[int, Region | ControlFlow] = {}
+    written: dict[Buffer, int] = {}
+    unread: dict[Buffer, Statement] = {}
+    for position, part in enumerate(fused.parts):
+        if isinstance(part, ControlFlow):
+            bodies = [join_epilogues(body, is_finished_in_registers) for body in part.bodies]
+            part = part._replace(bodies=bodies)
+        statements = [each for stage in part.stages for each in stage]
+        touched = dict.fromkeys(buffer for each in statements for buffer, _ in each.accesses)
+        writes = [buffer for each in statements for buffer, _ in each.writes]
+        products = [unread.pop(buffer) for buffer in touched if buffer in unread]
+        suited = [each for each in products if _is_epilogue(part.stages, each.write.buffer)]
+        if suited:
+            out = suited[-1].write.buffer
+            del parts[written[out]]
+            part = uncut_region([[suited[-1]], statements])
+            is_ready = all(written.get(buffer, -1) <= written[out] for buffer in touched)
+            if is_ready and fused.updates.keys().isdisjoint(writes):
+                position = written[out]
+            writes.append(out)
+        elif statements[0].is_product and is_finished_in_registers(statements[0]):
+            unread[writes[0]] = statements[0]
+        parts[position] = part
+        written |= dict.fromkeys(writes, position)
+    return replace(fused, parts=[parts[position] for position in sorted(parts)])
+
+
+def _is_epilogue(stages: list[list[Statement]], out: Buffer) -> bool:
+    """Whether this is one map, with one iteration for each element of `out`."""
+    stage = stages[0]
+    if len(stages) > 1 or any(
+        not s.has_loop_body or isinstance(s.op, Fold | Scatter) for s in stage
+    ):
+        return False
+    layouts = {layout for each in stage for buffer, layout in each.accesses if buffer is out}
+    layout = layouts.pop()
+    order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+    in_order = layout.transposed(tuple(order))
+    return (
+        not layouts
+        and layout.shape == stage[0].shape
+        and in_order == Layout.dense(in_order.shape)
+        and in_order.strides[:1] != ()
+        and in_order.shape[0] * in_order.strides[0] == out.size
+    )

@@ -1,0 +1,124 @@
+"""One iteration of a loop nest, for one thread: a scalar, or a short vector along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from symgrad.compiler.cuda.block import Block, is_aligned
+from symgrad.compiler.index import Index
+from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.llvm.builder import Variable
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.loops import (
+    Apply,
+    Axis,
+    Carry,
+    Element,
+    Load,
+    Nest,
+    Number,
+    Position,
+    Scalar,
+    Shift,
+    varying_along,
+)
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.cuda.driver import VECTOR_BYTES
+
+
+def is_one_access(element: Element, axis: Axis, lanes: int, block: Block) -> bool:
+    """Whether the lanes along an axis lie side by side, at an address that suits their size."""
+    buffer, at = element
+    return (
+        at.stride(axis.name).constant == 1
+        and block.multiple(at.at_zero(axis.name)) % lanes == 0
+        and is_aligned(buffer)
+        and lanes * buffer.dtype.itemsize <= VECTOR_BYTES
+    )
+
+
+class Iteration:
+    """The counters are the block's variables. That of `vector` is a multiple of `lanes`."""
+
+    def __init__(self, nest: Nest, block: Block, vector: Axis | None, lanes: int) -> None:
+        self._nest, self._block, self._vector, self._lanes = nest, block, vector, lanes
+        self._varying = varying_along(nest, vector)
+        self.values: dict[Scalar, Reg] = {}
+        self.carried: dict[Scalar, Variable] = {}
+
+    def compute(self, body: Iterable[Scalar]) -> None:
+        for value in body:
+            self.values[value] = self._compute(value)
+
+    def store_results(self) -> None:
+        for target, value, step, shift in self._nest.stores:
+            result = self.values[value]
+            if step is not None:
+                result = elementwise.step(step, self.load(target, self._lanes, shift), result)
+            self.store(target, result, shift)
+
+    def _compute(self, value: Scalar) -> Reg:
+        builder = self._block.builder
+        match value:
+            case Load():
+                return self.load(value.source, self._lanes, value.shift)
+            case Number():
+                return builder.constant(value.value.item(), value.dtype, self._lanes)
+            case Position():
+                first = builder.index(self._block.value(value.at)).to(value.dtype)
+                steps = [lane * self._stride(value.at) for lane in range(self._lanes)]
+                return builder.vector(steps, value.dtype) + first if steps else first
+            case Carry():
+                state = self.carried[value].get()
+                for op, operand in value.steps:
+                    state = elementwise.step(op, state, self.values[operand])
+                self.carried[value].set(state)
+                return state
+            case Apply():
+                operands = map(self.values.__getitem__, value.operands)
+                result = elementwise.LOWERINGS[value.op](*operands, **value.attrs)
+                if isinstance(result, Reg):
+                    return result
+                assert value.fault is not None
+                self._block.report(value.fault, result.failed)
+                return result.value
+
+    def load(self, element: Element, lanes: int, shift: Shift | None = None) -> Reg:
+        place = self._place(element, lanes, shift)
+        if isinstance(place, Pointer):
+            return place.load_aligned(lanes)
+        result = place[0].load().splat(lanes)
+        for lane in range(1, len(place)):
+            result = result.with_lane(lane, place[lane].load())
+        return result
+
+    def store(self, element: Element, value: Reg, shift: Shift | None = None) -> None:
+        place = self._place(element, value.lanes, shift)
+        if isinstance(place, Pointer):
+            place.store_aligned(value)
+        else:
+            for lane, address in enumerate(place):
+                address.store(value.lane(lane))
+
+    def position(self, shift: Shift) -> Reg:
+        """Graphs check their indices; this only makes sure that none can ever leave the buffer."""
+        position = self.values[shift.position]
+        if position.lanes and shift.position not in self._varying:
+            position = position.lane(0)
+        return position.to(DType.uint64).min(shift.length - 1).to(DType.int64)
+
+    def _stride(self, at: Index) -> int:
+        return 0 if self._vector is None else at.stride(self._vector.name).constant or 0
+
+    def _place(self, element: Element, lanes: int, shift: Shift | None) -> Pointer | list[Pointer]:
+        """The address of all the lanes together, or else that of each one that differs."""
+        first, stride = self._block.address(element), self._stride(element.at)
+        if shift is not None:
+            distance = self.position(shift) * shift.stride
+            if distance.lanes:
+                return [first + lane * stride + distance.lane(lane) for lane in range(lanes)]
+            first += distance
+            element = element._replace(at=element.at + Index.of("shift") * shift.stride)
+        if not lanes or (self._vector and is_one_access(element, self._vector, lanes, self._block)):
+            return first
+        return [first + lane * stride for lane in range(lanes if stride else 1)]

@@ -1,0 +1,76 @@
+"""A kernel of the loop IR as a GPU's: a block for each task, and a barrier after each stage."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from symgrad.compiler.cuda.block import MOST_THREADS, NAME, Block, power_of_two_from
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.matmul import emit_product
+from symgrad.compiler.cuda.multipliers import threads_for
+from symgrad.compiler.cuda.nests import emit_nest
+from symgrad.compiler.loops import COUNT, START, TASK, Kernel, Nest, Phase, Product
+from symgrad.compiler.plan import Launch
+from symgrad.ir.dtypes import DType
+from symgrad.passes.memory import plan_arena
+from symgrad.runtime import cache
+from symgrad.runtime.cuda import driver
+
+
+def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
+    """A guarded kernel does nothing if an earlier one has failed. Equal kernels get one name."""
+    kernel = launch.kernel
+    block = Block(kernel, _threads(kernel))
+    if is_guarded:
+        block.stop_after_a_fault()
+    match kernel.stages:
+        case [Phase() as phase]:
+            phase.emit(block)
+        case [Product() as product]:
+            emit_product(product, None, block, gpu)
+        case [Product() as product, Nest() as epilogue]:
+            emit_product(product, epilogue, block, gpu)
+        case _:
+            _emit_tiles(launch, block)
+    source = str(block)
+    name = f"{NAME}_{cache.digest(source)[:20]}"
+    return driver.Kernel(name, source.replace(f"@{NAME}(", f"@{name}(", 1), block.threads)
+
+
+def _threads(kernel: Kernel) -> int:
+    match kernel.stages[0]:
+        case Phase(threads=threads):
+            return threads
+        case Product(blocking=blocking) if blocking:
+            return threads_for(blocking)
+    iterations = max(math.prod(axis.typical for axis in nest.axes) for nest in _nests(kernel))
+    return min(max(power_of_two_from(iterations // 4), driver.WARP), MOST_THREADS)
+
+
+def _nests(kernel: Kernel) -> list[Nest]:
+    return [stage for stage in kernel.stages if isinstance(stage, Nest)]
+
+
+def _emit_tiles(launch: Launch, block: Block) -> None:
+    kernel, builder = launch.kernel, block.builder
+    arena = plan_arena(kernel.local_uses)
+    local = block.shared(arena.nbytes, DType.uint8)
+    block.pointers |= {b: (local + offset).to(b.dtype) for b, offset in arena.offsets.items()}
+    reduces = any(nest.reductions for nest in _nests(kernel))
+    exchange = block.shared(reduces * block.threads * driver.VECTOR_BYTES, DType.uint8)
+
+    tile, per_task = kernel.schedule
+    # Only what bears on vectors, so that other extents still share the kernel.
+    block.multiples = {START: tile, COUNT: math.gcd(tile, launch.extent, driver.VECTOR_BYTES)}
+    task, extent = block.index.to(DType.int64), builder.index(block.value(kernel.extent))
+    start = first = task * (tile * per_task)
+    with ExitStack() as tiles:
+        if per_task > 1:
+            stop = (first + tile * per_task).min(extent)
+            start = tiles.enter_context(builder.loop(first, stop, tile))
+        block.variables |= {TASK: task, START: start, COUNT: (extent - start).min(tile)}
+        for nest in _nests(kernel):
+            emit_nest(nest, block, start.ne(first), exchange)
+            if per_task > 1 or nest is not kernel.stages[-1]:
+                block.barrier()

@@ -1,0 +1,184 @@
+"""The matrix kernel. A block makes one tile of the result, and then runs the epilogue on it.
+
+The factors pass through shared memory in panels. There are two of each, so that the next one is on
+its way from global memory while the block multiplies this one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symgrad.compiler.cuda.block import Block, counter_dtype
+from symgrad.compiler.cuda.contraction import Contraction, Role, Span
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.iteration import Iteration
+from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile
+from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
+from symgrad.compiler.llvm.values import SCALAR, Reg
+from symgrad.compiler.loops import Blocking, Load, Nest, Product
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.cuda.driver import VECTOR_BYTES
+
+
+def emit_product(product: Product, epilogue: Nest | None, block: Block, gpu: Gpu) -> None:
+    whole, blocking, builder = Contraction.of(product), product.blocking, block.builder
+    assert blocking is not None
+    tile = _Tile(whole, blocking, block)
+    left = _Factor("left", whole.rows, blocking.rows, tile.top, tile)
+    right = _Factor("right", whole.columns, blocking.columns, tile.edge, tile)
+    instruction = instruction_for(product.node, gpu)
+    multiplier: Multiplier = (
+        WarpTile(block, blocking, instruction)
+        if instruction
+        else RegisterTile(block, blocking, whole.dtype)
+    )
+
+    zero = tile.split.like(0)
+    for factor in (left, right):
+        factor.stash(factor.fetch(zero), zero)
+    block.barrier()
+    with builder.loop(zero, whole.steps(blocking)) as step:
+        coming = [factor.fetch(step + 1) for factor in (left, right)]
+        multiplier.accumulate(left.panel(step), right.panel(step))
+        for factor, values in zip((left, right), coming, strict=True):
+            factor.stash(values, step + 1)
+        block.barrier()
+    _Results(tile, epilogue).deliver(multiplier)
+
+
+class _Tile:
+    """The part of a contraction that falls to this block."""
+
+    def __init__(self, whole: Contraction, blocking: Blocking, block: Block) -> None:
+        self.whole, self.blocking, self.block = whole, blocking, block
+        self.counters = counter_dtype(max(span.length for span in whole[1:]))
+        across = -(-whole.columns.length // blocking.columns)
+        down = -(-whole.rows.length // blocking.rows)
+        index = block.index.to(self.counters)
+        self.edge = index % across * blocking.columns
+        self.top = index // across % down * blocking.rows
+        self._matrix = index // (across * down) % whole.batch.length
+        self.split = index // (across * down * whole.batch.length)
+
+    def start(self, role: Role) -> Reg:
+        """The offset of this block's matrix in the stack."""
+        return self.whole.batch.offset(role, self._matrix) + self.whole.start(role)
+
+
+class _Factor:
+    """Copies panels of one factor. Rows or columns past its end repeat its last ones."""
+
+    def __init__(self, role: Role, side: Span, width: int, first: Reg, tile: _Tile) -> None:
+        whole, block, depth = tile.whole, tile.block, tile.blocking.depth
+        self._role, self._tile = role, tile
+        most = VECTOR_BYTES // whole.dtype.itemsize
+        self._pitch = width + most  # so that successive depths start in different banks
+        self._panels = block.shared(2 * depth * self._pitch, whole.dtype)
+
+        strides = [abs(span.last_stride(role)) or float("inf") for span in (whole.depth, side)]
+        self._along_depth = strides[0] <= strides[1]
+        lanes = min(most, width * depth // block.threads)
+        has_vectors = whole.has_vectors(role, whole.depth if self._along_depth else side, lanes)
+        self._lanes = lanes if has_vectors and lanes > 1 else SCALAR
+
+        run = max(self._lanes, 1)
+        line = depth if self._along_depth else width
+        matrix = block.pointers[getattr(whole.product, role).first.buffer] + tile.start(role)
+        self._chunks = []
+        for chunk in range(0, width * depth // run, block.threads):
+            position = (block.thread.to(tile.counters) + chunk) * run
+            k, x = position // line, position % line
+            k, x = (x, k) if self._along_depth else (k, x)
+            inside = (first + x).min(side.length - (1 if self._along_depth else run))
+            self._chunks.append((matrix + side.offset(role, inside), k, k * self._pitch + x))
+
+    def fetch(self, step: Reg) -> list[Reg]:
+        """This thread's share of a panel. Depths past the end are zeros."""
+        tile, depth = self._tile, self._tile.whole.depth
+        steps, (_, _, taken, splits) = tile.whole.steps(tile.blocking), tile.blocking
+        first = (tile.split * steps + step) * taken
+        last = depth.length - (max(self._lanes, 1) if self._along_depth else 1)
+        values = []
+        for line, k, _ in self._chunks:
+            at = first + k
+            value = (line + depth.offset(self._role, at.min(last))).load_aligned(self._lanes)
+            is_ragged = splits * steps * taken > depth.length
+            values.append((at <= last).select(value, 0) if is_ragged else value)
+        return values
+
+    def stash(self, values: Sequence[Reg], step: Reg) -> None:
+        panel = self.panel(step).start
+        for (_, _, offset), value in zip(self._chunks, values, strict=True):
+            if self._along_depth and value.lanes:
+                for lane in range(value.lanes):
+                    (panel + offset + lane * self._pitch).store(value.lane(lane))
+            else:
+                (panel + offset).store_aligned(value)
+
+    def panel(self, step: Reg) -> Panel:
+        size = self._tile.blocking.depth * self._pitch
+        return Panel(self._panels + (step & 1) * size, self._pitch)
+
+
+class _Results:
+    """Takes a tile from registers to memory in a loop, so that the epilogue is emitted once."""
+
+    def __init__(self, tile: _Tile, epilogue: Nest | None) -> None:
+        self._tile, self._epilogue = tile, epilogue
+        self._out = out = tile.whole.product.out.first.buffer
+        body = epilogue.body if epilogue else ()
+        self._reads = [
+            each for each in body if isinstance(each, Load) and each.source.buffer is out
+        ]
+        self._axes = [axis for axis in epilogue.axes if axis.typical > 1] if epilogue else []
+        self._axes.sort(key=lambda axis: self._reads[0].source.at.stride(axis.name).constant or 0)
+
+    def deliver(self, multiplier: Multiplier) -> None:
+        tile, whole, builder = self._tile, self._tile.whole, self._tile.block.builder
+        pieces, splits = multiplier.pieces(), tile.blocking.splits
+        lanes, part = pieces[0].lanes, self._out.size // splits
+        start = tile.start("out") + tile.split.to(DType.int64) * part
+        runs = [part, *(axis.typical for axis in self._axes[:1])]
+        are_whole = whole.has_vectors("out", whole.columns, lanes) and all(
+            run % lanes == 0 for run in runs
+        )
+
+        def finish(value: Reg, row: Reg, column: Reg) -> None:
+            with builder.when((row < whole.rows.length) & (column < whole.columns.length)):
+                at = whole.rows.offset("out", row) + whole.columns.offset("out", column)
+                self._finish(value, start + at)
+
+        zero = builder.constant(0, DType.uint32)
+        with builder.loop(zero, len(pieces)) as number:
+            piece = _chosen(pieces, number)
+            down, across = (each.to(tile.counters) for each in multiplier.corner(number))
+            row, column = tile.top + down, tile.edge + across
+            if are_whole:
+                finish(piece, row, column)
+            else:
+                with builder.loop(zero, lanes) as lane:
+                    element = _chosen([*map(piece.lane, range(lanes))], lane)
+                    finish(element, row, column + lane.to(tile.counters))
+
+    def _finish(self, value: Reg, offset: Reg) -> None:
+        block, epilogue = self._tile.block, self._epilogue
+        if self._out in block.pointers:
+            (block.pointers[self._out] + offset).store_aligned(value)
+        if epilogue is None:
+            return
+        position = offset.to(counter_dtype(self._out.size))
+        for axis in self._axes:
+            block.variables[axis.name] = (position % axis.typical).to(DType.int64)
+            position //= axis.typical
+        iteration = Iteration(epilogue, block, self._axes[0] if value.lanes else None, value.lanes)
+        iteration.values = dict.fromkeys(self._reads, value)
+        iteration.compute(each for each in epilogue.body if each not in self._reads)
+        iteration.store_results()
+
+
+def _chosen(options: Sequence[Reg], number: Reg) -> Reg:
+    """Registers cannot be indexed, and an array that could would live in slow memory."""
+    result = options[0]
+    for position in range(1, len(options)):
+        result = number.eq(position).select(options[position], result)
+    return result

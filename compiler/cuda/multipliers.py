@@ -1,0 +1,84 @@
+"""The inside of the matrix kernel: a thread's part of a tile of the result, in registers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from symgrad.compiler.cuda.block import Block
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.loops import Blocking
+from symgrad.ir.dtypes import DType
+from symgrad.runtime.cuda.driver import VECTOR_BYTES
+
+
+class Panel(NamedTuple):
+    """A piece of a factor in shared memory, with the depth as its slow axis."""
+
+    start: Pointer
+    pitch: int
+
+
+class Multiplier(Protocol):
+    def accumulate(self, left: Panel, right: Panel) -> None: ...
+
+    def pieces(self) -> list[Reg]:
+        """The thread's results: vectors of equal length, each along the columns."""
+
+    def corner(self, piece: Reg) -> tuple[Reg, Reg]:
+        """The row and column in the tile at which a piece starts."""
+
+
+def _shares(blocking: Blocking) -> tuple[int, int]:
+    """How many rows and columns of the tile each thread has."""
+    rows, columns = blocking[:2]
+    is_large = min(rows, columns) >= 64
+    return 8 if is_large and rows == 128 else 4, 8 if is_large and columns == 128 else 4
+
+
+def threads_for(blocking: Blocking) -> int:
+    rows, columns = _shares(blocking)
+    return blocking.rows * blocking.columns // (rows * columns)
+
+
+class RegisterTile:
+    """Outer products of 16-byte vectors.
+
+    A thread's vectors lie evenly spread over the tile, so that a warp reads neighbouring ones and
+    no two of its threads want different words of one bank.
+    """
+
+    def __init__(self, block: Block, blocking: Blocking, dtype: DType) -> None:
+        builder, self._blocking = block.builder, blocking
+        self._lanes = lanes = VECTOR_BYTES // dtype.itemsize
+        rows, columns = _shares(blocking)
+        self._down, self._across = rows // lanes, columns // lanes
+        side_by_side = blocking.columns // columns
+        self._row = block.thread // side_by_side * lanes
+        self._column = block.thread % side_by_side * lanes
+        zeros = builder.constant(0, dtype, lanes)
+        self._sums = [builder.variable(zeros) for _ in range(rows * self._across)]
+
+    def accumulate(self, left: Panel, right: Panel) -> None:
+        rows, columns, depth, _ = self._blocking
+        mine = left.start + self._row, right.start + self._column
+        sums = self.pieces()
+        for k in range(depth):
+            lefts = self._vectors(mine[0] + k * left.pitch, rows, self._down)
+            rights = self._vectors(mine[1] + k * right.pitch, columns, self._across)
+            factors = [each.lane(i).splat(self._lanes) for each in lefts for i in range(each.lanes)]
+            pairs = ((a, b) for a in factors for b in rights)
+            sums = [a.fma(b, total) for (a, b), total in zip(pairs, sums, strict=True)]
+        for variable, total in zip(self._sums, sums, strict=True):
+            variable.set(total)
+
+    def _vectors(self, first: Pointer, side: int, count: int) -> list[Reg]:
+        return [(first + at).load_aligned(self._lanes) for at in range(0, side, side // count)]
+
+    def pieces(self) -> list[Reg]:
+        return [each.get() for each in self._sums]
+
+    def corner(self, piece: Reg) -> tuple[Reg, Reg]:
+        rows, columns = self._blocking[:2]
+        row, vector = piece // self._across, piece % self._across
+        down = row // self._lanes * (rows // self._down) + row % self._lanes
+        return self._row + down, self._column + vector * (columns // self._across)

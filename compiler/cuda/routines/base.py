@@ -1,0 +1,40 @@
+"""A routine on a GPU is a list of launches, which pass their results on through new buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from symgrad.compiler.cuda.block import Block
+from symgrad.compiler.index import Index
+from symgrad.compiler.loops import Kernel, Phase, Schedule
+from symgrad.compiler.plan import Launch
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node
+from symgrad.ir.op import Op
+from symgrad.passes.fusion.statements import Buffer, Statement
+
+ROUTINES: dict[Op, Callable[[Node, Sequence[Buffer], Buffer], Sequence[Launch]]] = {}
+"""Each takes the node, its dense operands and its output, and covers all of the leading axes."""
+
+
+def routine_launches(statement: Statement) -> Sequence[Launch]:
+    node = statement.node
+    if node.op not in ROUTINES:
+        raise GraphError(f"{node.op.name} does not run on a GPU\n  in {node.origin}")
+    operands = [buffer for buffer, _ in statement.reads]
+    return ROUTINES[node.op](node, operands, statement.write.buffer)
+
+
+def phase(
+    name: str,
+    emit: Callable[[Block], None],
+    reads: Sequence[Buffer],
+    writes: Sequence[Buffer],
+    blocks: int,
+    threads: int,
+    sizes: Mapping[str, int] = {},
+) -> Launch:
+    """`emit` finds the buffers in `block.pointers`, and the sizes in `block.variables`."""
+    stage = Phase(name, (*reads,), (*writes,), threads, emit)
+    kernel = Kernel(Index.of(blocks), Schedule(1), (stage,), sizes=(*sizes,))
+    return Launch(kernel, blocks, (*sizes.values(),))
