@@ -9,10 +9,13 @@ import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.evaluate import Evaluator
-from symgrad.ir.graph import Value
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.collectives import all_reduce_bucket
 from symgrad.ir.step import Step
+from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.prune import prune_control_flow
+from symgrad.runtime import mpi
 from symgrad.runtime.buffers import checked_size
 
 
@@ -22,9 +25,10 @@ class Interpreter:
     def __init__(
         self, step: Step, names: Sequence[str], parameters: Sequence[Array], single_output: bool
     ) -> None:
-        self._step = step.after(decompose).after(prune_control_flow)
+        self._step = step.after(decompose).after(order_collectives).after(prune_control_flow)
         self._names, self._parameters, self._single_output = names, parameters, single_output
-        self._evaluate = Evaluator([*step.arguments, *step.parameters], self._step.results)
+        inputs = [*step.arguments, *step.parameters]
+        self._evaluate = Evaluator(inputs, self._step.results, {all_reduce_bucket: _all_reduce})
         for value in self._evaluate.allocated:
             checked_size(value.shape, value.dtype)
 
@@ -41,6 +45,11 @@ class Interpreter:
         for index, array in zip(step.updated, results[count:], strict=True):
             self._parameters[index][...] = array
         return results[0] if self._single_output else results[:count]
+
+
+def _all_reduce(node: Node, operands: list[Array]) -> list[Array]:
+    message = mpi.Message(node.out.size, node.out.dtype, **node.attrs)
+    return [mpi.job().all_reduce(operands[0], message)]
 
 
 def _fits(argument: Any, value: Value) -> bool:

@@ -1,11 +1,12 @@
 """Runs a graph of primitives on their NumPy references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.op import Op
 from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Control, Primitive, View
 
@@ -16,10 +17,18 @@ def failure_at(error: type[Exception], reason: str, origin: Origin) -> Exception
 
 
 class Evaluator:
-    """A function from the arrays of `inputs` to those of `results`, which may be views of them."""
+    """A function from the arrays of `inputs` to those of `results`, which may be views of them.
 
-    def __init__(self, inputs: Sequence[Value], results: Sequence[Value]) -> None:
-        self._inputs, self._results = inputs, results
+    `externals` runs the operators that reach outside the process, and so have no reference.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Value],
+        results: Sequence[Value],
+        externals: Mapping[Op, Callable[[Node, list[Array]], Sequence[Array]]] = {},
+    ) -> None:
+        self._inputs, self._results, self._externals = inputs, results, externals
         self._nodes = toposort(results, boundary=set(inputs))
         self._last_reader = {value: node for node in self._nodes for value in node.inputs}
         for value in results:
@@ -34,7 +43,8 @@ class Evaluator:
     def __call__(self, *operands: Array) -> list[Array]:
         arrays = dict(zip(self._inputs, operands, strict=True))
         for node in self._nodes:
-            results = _evaluate(node, [arrays[value] for value in node.inputs])
+            run = self._externals.get(node.op, _evaluate)
+            results = run(node, [arrays[value] for value in node.inputs])
             arrays.update(zip(node.outputs, results, strict=True))
             for value in node.inputs:
                 if self._last_reader.get(value) is node:

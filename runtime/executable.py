@@ -9,7 +9,7 @@ from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime import native, numpy_abi, pool, resident
+from symgrad.runtime import mpi, native, numpy_abi, pool, resident
 from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.program import ENTRY_POINT, ArraySpec, Program
@@ -64,11 +64,12 @@ class Executable:
         single_output: bool,
     ) -> None:
         _check_interface(program, names, parameters, single_output)
+        imports = mpi.imports_for(program.objects)  # first, as joining a job shares out the threads
         threads = pool.thread_count()
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
-        library = native.Library(program.objects, [ENTRY_POINT])
+        library = native.Library(program.objects, [ENTRY_POINT], imports)
 
         # The shim fills in the arguments and the outputs at each call.
         addresses = [0] * len(names) + [*map(address_of, parameters)]

@@ -1,0 +1,187 @@
+"""This process as one rank of an MPI job. It joins at first use, and mpi.ll says how ranks meet."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterable
+from ctypes import c_int64, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array, DType
+from symgrad.runtime import native, pool, resident
+from symgrad.runtime.buffers import address_of, conform
+
+SUM = "symgrad_sum_over_ranks"
+"""`int64_t (void *source, void *target, <Message.words>)`, which returns the number of ranks."""
+
+_DTYPES = (DType.int64, DType.float32, DType.float64)
+_PIECE_BYTES = 2**30  # MPI counts with an int
+
+# What a rank may have come to a meeting for, other than a message.
+_EXIT, _BARRIER, _BROADCAST, _GATHER = -1, -2, -3, -4
+_DOINGS = {
+    _EXIT: "exiting",
+    _BARRIER: "at a barrier",
+    _BROADCAST: "synchronizing",
+    _GATHER: "synchronizing",
+}
+
+_Disagree = ctypes.CFUNCTYPE(None, c_int64, c_int64, c_int64)
+
+
+class Message(NamedTuple):
+    """All that the ranks must agree on about one all-reduce."""
+
+    elements: int
+    dtype: DType
+    mean: bool
+    turn: int
+
+    @property
+    def words(self) -> tuple[int, int, int]:
+        kind = _DTYPES.index(self.dtype)
+        return self.elements, kind, self.turn << 34 | self.elements << 3 | kind << 1 | self.mean
+
+
+def _describe(purpose: int) -> str:
+    if purpose in _DOINGS:
+        return _DOINGS[purpose]
+    turn, elements, kind = purpose >> 34, purpose >> 3 & 2**31 - 1, purpose >> 1 & 3
+    what = f"the {'mean' if purpose & 1 else 'sum'} of {elements} {_DTYPES[kind]}"
+    return f"in all-reduce {turn + 1} of a function ({what})"
+
+
+class _Table(ctypes.Structure):
+    """`%Job` in mpi.ll."""
+
+    _fields_ = (
+        ("all_reduce", c_void_p),
+        ("disagree", _Disagree),
+        ("communicator", c_int64),
+        ("ranks", c_int64),
+        ("max", c_int64),
+        ("sum", c_int64),
+        ("types", c_int64 * len(_DTYPES)),
+    )
+
+
+def _load_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as problem:  # the second, if it finds no MPI library
+        advice = "pip install 'symgrad[mpi]'"
+        raise ImportError(f"several processes need mpi4py and MPI ({advice}): {problem}") from None
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    return MPI
+
+
+class Job:
+    """Every rank must call the same methods in the same order, or else the job is ended."""
+
+    def __init__(self) -> None:
+        mpi = self._mpi = _load_mpi()
+        self._world = mpi.COMM_WORLD.Dup()  # so that a user's own messages never meet ours
+        self._world.Set_errhandler(mpi.ERRORS_ARE_FATAL)
+        self.rank: int = self._world.Get_rank()
+        self.size: int = self._world.Get_size()
+        self._process = os.getpid()
+
+        library = resident.load(resident.source("mpi.ll", ""), ["job", "meet", SUM], {})
+        self.imports = {SUM: library.address(SUM)}
+        self._meet = ctypes.CFUNCTYPE(None, c_int64)(library.address("meet"))
+        self._sum = ctypes.CFUNCTYPE(c_int64, *[c_void_p] * 2, *[c_int64] * 3)(self.imports[SUM])
+        table = self._table = _Table.from_address(library.address("job"))
+        # Looked up through mpi4py's extension, so that it is of the library that mpi4py uses.
+        table.all_reduce = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Allreduce, c_void_p)
+        table.disagree = _Disagree(self._disagree)
+        table.communicator, table.ranks = self._world.handle, self.size
+        table.max, table.sum = mpi.MAX.handle, mpi.SUM.handle
+        table.types[:] = [each.handle for each in (mpi.INT64_T, mpi.FLOAT, mpi.DOUBLE)]
+
+        if self.size > 1:
+            self._share_processors()
+            self._report_exception, sys.excepthook = sys.excepthook, self._fail
+            atexit.register(self._leave)
+
+    def all_reduce(self, data: Array, message: Message) -> Array:
+        """What compiled code does."""
+        source = conform(data, message.dtype)
+        total = np.empty_like(source)
+        ranks = self._sum(address_of(source), address_of(total), *message.words)
+        if message.mean:
+            with np.errstate(all="ignore"):
+                total /= ranks
+        return total
+
+    def barrier(self) -> None:
+        self._meet(_BARRIER)
+
+    def broadcast(self, array: Array) -> None:
+        """Overwrites a dense array with rank 0's, which has the same size."""
+        self._meet(_BROADCAST)
+        data = array.reshape(-1).view(np.uint8)
+        for start in range(0, data.size, _PIECE_BYTES):
+            self._world.Bcast(data[start : start + _PIECE_BYTES])
+
+    def gather(self, texts: list[str]) -> list[list[str]]:
+        """Every rank's list."""
+        self._meet(_GATHER)
+        return list(self._world.allgather(texts))
+
+    def _share_processors(self) -> None:
+        """Threads that spin while they wait are ruinous if they outnumber the processors."""
+        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        machine = self._world.Split_type(self._mpi.COMM_TYPE_SHARED)
+        rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
+        machine.Free()
+        if not os.environ.get("SYMGRAD_NUM_THREADS", "").strip():
+            os.environ["SYMGRAD_NUM_THREADS"] = str(max(pool.thread_count() // rivals, 1))
+
+    @property
+    def _is_member(self) -> bool:
+        """A forked child is not, though it inherits our hooks."""
+        return os.getpid() == self._process and not self._mpi.Is_finalized()
+
+    def _leave(self) -> None:
+        if self._is_member:
+            _flush()
+            self._meet(_EXIT)
+
+    def _fail(self, *exception: Any) -> None:
+        try:
+            self._report_exception(*exception)
+        finally:
+            if self._is_member:
+                self._abort("has failed")
+
+    def _disagree(self, mine: int, least: int, greatest: int) -> None:
+        other = least if mine == greatest else greatest
+        self._abort(f"is {_describe(mine)}, but another is {_describe(other)}")
+
+    def _abort(self, state: str) -> None:
+        try:
+            sys.stderr.write(f"symgrad is ending the job: rank {self.rank} {state}\n")
+            _flush()
+        finally:
+            self._mpi.COMM_WORLD.Abort(1)
+
+
+def _flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # absent, broken or closed
+            stream.flush()
+
+
+job = native.once(Job)
+
+
+def imports_for(objects: Iterable[bytes]) -> dict[str, int]:
+    """The symbols of ours that a program needs. Only one that names any makes this process join."""
+    return job().imports if any(SUM.encode() in code for code in objects) else {}
