@@ -41,12 +41,17 @@ def _deduce(body: Body, known: Types, settle: bool) -> Types:
     return answers[known, settle]
 
 
+def _firm(slots: Sequence[Slot]) -> Types:
+    """What is known of slots, without the dtypes of literals, which may yet yield."""
+    return tuple(TensorType(s.shape, s.dtype if s.literal is None else None) for s in slots)
+
+
 def _with_literals(body: Body, slots: Sequence[Slot], settle: bool) -> Types:
     """A literal keeps its own dtype unless the body forbids that, so a counter stays an integer.
 
     A float one yields to all that may yet be learnt, until it is time to `settle`.
     """
-    known = [TensorType(s.shape, s.dtype if s.literal is None else None) for s in slots]
+    known = list(_firm(slots))
     ranks = {i: slot.literal.ndim for i, slot in enumerate(slots) if slot.literal is not None}
     for index in sorted(ranks, key=lambda index: ranks[index] == 0):  # arrays before numbers
         slot = slots[index]
@@ -63,9 +68,10 @@ def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
     for body, slots in bindings * len(bindings):
         # An integer dtype may stem from a literal, which an operand still unknown could overrule.
         is_final = all(s.dtype for s in operands) or all(s.literal is None for s in operands)
-        for slot, (shape, dtype) in zip(slots, _with_literals(body, slots, False), strict=True):
+        found, certain = _with_literals(body, slots, False), _deduce(body, _firm(slots), False)
+        for slot, (shape, dtype), (_, sure) in zip(slots, found, certain, strict=True):
             slot.learn_shape(shape)
-            if slot.literal is None and dtype and (is_final or dtype.is_float):
+            if slot.literal is None and dtype and (is_final or dtype.is_float or sure):
                 slot.learn_dtype(dtype)
     if not all(slot.dtype for slot in operands):
         return
