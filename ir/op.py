@@ -69,6 +69,8 @@ class Op:
     state: Callable[[Attrs], Sequence[tuple[str | int, int]]] = lambda attrs: ()
     """The inputs that the operator mutates, by role or position, each with the output that holds
     its next value. Users never see those outputs: `compile` makes updates of them."""
+    tracks_state: bool = False
+    """Whether its results ignore the state that it mutates, so that nodes may share that state."""
     pullback: Pullback | None = None
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True

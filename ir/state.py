@@ -8,17 +8,38 @@ from symgrad.ir.registry import OPERATORS
 
 
 def state_changes(nodes: Iterable[Node]) -> dict[Value, Value]:
-    """The next value of each variable that one of `nodes` mutates."""
+    """The next value of each variable that one of `nodes` mutates.
+
+    Nodes that merely keep track in a variable may share it. They take turns in the order of their
+    making, as they would have if each had run at once.
+    """
     changes: dict[Value, Value] = {}
-    for node in nodes:
+    for node in sorted((each for each in nodes if each.state_changes), key=lambda x: x.serial):
+        earlier = {old: changes.pop(old) for old, _ in node.state_changes if old in changes}
+        in_turn = node.with_inputs([earlier.get(value, value) for value in node.inputs])
         for old, new in node.state_changes:
             if old.node.op is not OPERATORS["variable"]:
                 problem = f"{node.op.name} mutates {old.node.name!r}, so that must be a variable"
                 raise graph_error(problem, node.origin)
-            if changes.setdefault(old, new) is not new:
-                problem = f"{old.node.name!r} is mutated twice, first by {changes[old].node.origin}"
+            if old in changes or (old in earlier and not _only_tracks(node, old)):
+                first = (earlier | changes)[old].node.origin
+                problem = f"{old.node.name!r} is mutated twice, first by {first}"
                 raise graph_error(problem, node.origin)
+            changes[old] = in_turn.outputs[new.index]
     return changes
+
+
+def _only_tracks(node: Node, state: Value) -> bool:
+    """Whether `state` reaches nothing but its own next value, in the node and in its bodies."""
+    if "bodies" not in node.attrs:
+        return node.op.tracks_state and any(old is state for old, _ in node.state_changes)
+    for body in node.attrs["bodies"]:
+        bound = zip(reversed(body.parameters), reversed(node.inputs), strict=False)
+        inner = {parameter for parameter, outer in bound if outer is state}
+        for reader in toposort(body.results):
+            if not all(_only_tracks(reader, value) for value in inner.intersection(reader.inputs)):
+                return False
+    return True
 
 
 def trained_state(nodes: Iterable[Node]) -> set[Value]:

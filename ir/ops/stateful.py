@@ -61,7 +61,7 @@ def _moving_statistics(attrs: Attrs) -> Sequence[tuple[str, int]]:
 
 def _normalising(function: Callable[..., list[Value]]) -> Op:
     facts = {"output_count": _batch_norm_output_count, "state": _moving_statistics}
-    return composition(_batch_norm_shapes, _floats_throughout, **facts)(function)
+    return composition(_batch_norm_shapes, _floats_throughout, tracks_state=True, **facts)(function)
 
 
 @_normalising
