@@ -14,7 +14,7 @@ from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.plan import Plan
 from symgrad.compiler.plan_printer import kernels_text, plan_text
 from symgrad.ir.body import at_every_depth
-from symgrad.ir.errors import CompilerError, GraphError
+from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
@@ -22,6 +22,7 @@ from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import Fused, fuse
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
+from symgrad.passes.recomputation.search import fit_in_memory
 from symgrad.passes.rewrite import Rewrite, rewrite
 from symgrad.runtime.native import Machine
 
@@ -62,6 +63,22 @@ def _simplified(step: Step, processor: Processor) -> Step:
     return step.after(at_every_depth(lambda results: rewrite(results, rules)))
 
 
+def _peak_memory(plan: Plan, processor: Processor) -> int:
+    """A GPU's tiles are not in its main memory."""
+    scratch = 0 if isinstance(processor, Gpu) else plan.scratch_bytes
+    return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs)
+
+
+def _recomputed(step: Step, processor: Processor) -> Step:
+    def peak_memory(candidate: Step) -> int:
+        chosen = back_end(processor)
+        return _peak_memory(
+            chosen.schedule(chosen.fuse(candidate, processor), processor), processor
+        )
+
+    return fit_in_memory(step, peak_memory)
+
+
 class Pass(NamedTuple):
     name: str
     """What the IR is called after this pass."""
@@ -73,6 +90,7 @@ PASSES = (
     Pass("simplified", _simplified),
     Pass("pruned", lambda step, _: step.after(prune_control_flow)),
     Pass("optimized", lambda step, _: step.after(at_every_depth(choose_layouts))),
+    Pass("recomputed", _recomputed),
     Pass("fused", lambda step, processor: back_end(processor).fuse(step, processor)),
     Pass("plan", lambda fused, processor: back_end(processor).schedule(fused, processor)),
     Pass("llvm", lambda plan, processor: back_end(processor).emit(plan, processor)),
@@ -89,11 +107,17 @@ def run_passes(
             ir = run(ir, processor)
             if verified and isinstance(ir, Step):
                 verify(ir.results, lowered=True)
-        except (GraphError, MemoryError):
+        except (GraphError, InputError, MemoryError):
             raise
         except Exception as problem:  # the graph was typed and checked, so this is our fault
             raise CompilerError(f"the pass that gives {name!r} failed: {problem}") from problem
         yield name, ir
+
+
+def planned_memory(step: Step, processor: Processor) -> int:
+    """The bytes that a call of a typed step takes beside its inputs. No code is generated."""
+    plan = next(ir for name, ir in run_passes(step, processor) if name == "plan")
+    return _peak_memory(plan, processor)
 
 
 def _assembly_text(modules: Sequence[Any], processor: Processor) -> str:

@@ -36,7 +36,7 @@ Target = Callable[[Step, Sequence[str], Sequence[Storage], bool], Runner]
 
 def program_key(step: Step, processor: object) -> str:
     """Names, lines and parameters' values stay out of it."""
-    roles = repr((len(step.arguments), len(step.parameters), step.updated))
+    roles = repr((len(step.arguments), len(step.parameters), step.updated, step.memory_limit))
     return cache.digest(_compiler_digest(), repr(processor), roles, fingerprint(step.values))
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad.compiler import programs
+from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
-from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.pipeline import planned_memory, run_passes
 from symgrad.compiler.plan import Plan
 from symgrad.compiler.programs import Runner, Target, specs_of
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.ir.origin import Origin
 from symgrad.ir.step import Step
 from symgrad.runtime import cache, native
+from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
@@ -55,6 +57,16 @@ def find_target(name: str) -> Target:
 
 def is_device(target: str) -> bool:
     return target.partition(":")[0] in _DEVICE_KINDS
+
+
+def peak_memory(step: Step, target: str) -> int:
+    if is_device(target):
+        return planned_memory(step, Gpu.chosen(find_device(target).architecture))
+    if target == "numpy":
+        raise InputError(
+            "the target 'numpy' has no memory plan: ask a compiled one, such as 'llvm'"
+        )
+    return planned_memory(step, native.host())
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:

@@ -5,6 +5,7 @@ from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
+from symgrad.recomputation import checkpoint
 from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
 
@@ -16,6 +17,7 @@ __all__ = [
     "GraphError",
     "InputError",
     "Symbol",
+    "checkpoint",
     "compile",
     "custom_gradient",
     "grad",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -17,7 +19,7 @@ from symgrad.arguments import (
     round_floats,
     round_numbers,
 )
-from symgrad.compiler.targets import find_target, is_device
+from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.definition import Definition
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
@@ -54,8 +56,14 @@ class Function:
     """
 
     def __init__(
-        self, definition: Definition, store: Store, target: str, single_output: bool
+        self,
+        definition: Definition,
+        store: Store,
+        target: str,
+        single_output: bool,
+        memory_limit: int | None = None,
     ) -> None:
+        self._memory_limit = memory_limit
         self._definition, self._target, self._single_output = definition, target, single_output
         self._params, self._lock = Params(store), store.lock
         self._result_type = np.ndarray if single_output else list
@@ -66,7 +74,8 @@ class Function:
             for name, (_, dtype) in definition.types.items()
             if dtype is not None and dtype.is_float
         }
-        if all(definition.types[name].is_complete for name in definition.required):
+        self._is_declared = all(definition.types[name].is_complete for name in definition.required)
+        if self._is_declared:
             step = definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
             self._remember(signature, self._build(step, signature))
@@ -79,6 +88,24 @@ class Function:
     @property
     def target(self) -> str:
         return self._target
+
+    @property
+    def memory_limit(self) -> int | None:
+        return self._memory_limit
+
+    def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
+        """The bytes that a call with these arguments would work in. Nothing is run or allocated.
+
+        That is its intermediates and its outputs, but not its arguments, parameters or constants.
+        A function whose shapes and dtypes are all declared needs no arguments.
+        """
+        with self._lock:
+            if self._is_declared and not args and not kwargs:
+                step = self._definition.declared_step()
+            else:
+                _, signature = self._read(self._bind(args, kwargs))
+                step = self._definition.specialised_step(signature)
+        return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
 
     def __repr__(self) -> str:
         listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)
@@ -149,9 +176,13 @@ class Function:
             raise InputError(f"missing input {', '.join(map(repr, missing))}")
         return {name: given[name] for name in (*positional, *definition.variables) if name in given}
 
-    def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
+    def _read(self, given: Mapping[str, Any]) -> tuple[dict[str, Array], _Signature]:
         arrays = {name: as_exact_array(name, data) for name, data in given.items()}
         signature = tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
+        return arrays, signature
+
+    def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
+        arrays, signature = self._read(given)
         if known := self._specialisations.get(signature):
             self._remember(signature, known)
             return _run(known, arrays)
@@ -176,7 +207,10 @@ class Function:
         return result
 
     def _build(self, step: Step, signature: _Signature) -> _Specialisation:
-        parameters = self._definition.parameters
+        step, parameters = (
+            replace(step, memory_limit=self._memory_limit),
+            self._definition.parameters,
+        )
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
         call, failures = find_target(self._target)(step, names, storage, self._single_output)
@@ -221,18 +255,20 @@ def compile(
     params: Mapping[str, Any] | None = None,
     updates: Mapping[Symbol, Any] | None = None,
     target: str = "llvm",
+    memory_limit: float | None = None,
 ) -> Function:
     """Compiles a graph into a function from arrays to arrays.
 
     One symbol gives one array, and a list or a group gives a list. `inputs` orders the positional
     arguments. `params` maps names to first values, or is another function's `params`, which are
     then shared. `updates` maps parameters to their next values: outputs see the old ones, and then
-    all change at once.
+    all change at once. `memory_limit` holds `Function.peak_memory` to so many bytes, by computing
+    some values twice.
 
     Shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
     find_target(target)
-    listed = _listed_inputs(inputs)
+    listed, limit = _listed_inputs(inputs), _whole_bytes(memory_limit)
     params = _mapping(params, "params maps names to arrays")
     updates = _mapping(updates, "updates maps parameters to their next values")
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
@@ -241,7 +277,7 @@ def compile(
     with lock:
         definition = Definition(values_of(outputs), listed, updates, shared, given)
         store = Store(definition.parameters, lock_for(definition.parameters, lock))
-        return Function(definition, store, target, single_output)
+        return Function(definition, store, target, single_output, limit)
 
 
 def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:
@@ -250,6 +286,16 @@ def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:
     if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | set | frozenset):
         raise TypeError(f"inputs lists variables in order, so it cannot be {type(inputs).__name__}")
     return [inputs] if isinstance(inputs, str) else list(inputs)
+
+
+def _whole_bytes(limit: Any) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Real):
+        raise TypeError(f"memory_limit is a number of bytes, so it cannot be {limit!r}")
+    if not 0 <= float(limit) < math.inf:
+        raise InputError(f"memory_limit must be finite and not negative, not {limit}")
+    return math.floor(limit)
 
 
 def _mapping(argument: Mapping[Any, Any] | None, meaning: str) -> Mapping[Any, Any]:

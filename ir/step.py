@@ -20,6 +20,8 @@ class Step:
     """The outputs, and then the next values."""
     updated: Ints = ()
     """Which parameter each next value is for."""
+    memory_limit: int | None = None
+    """The most bytes that its plan may take."""
 
     @property
     def outputs(self) -> Sequence[Value]:

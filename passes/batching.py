@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
+from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.control import branch, loop
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.indirect import gather
@@ -108,6 +109,15 @@ def _contract(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     if lhs.varies:
         return _varying(tall(lhs.value, rhs.value))
     return _varying(swapaxes(tall(swapaxes(rhs.value, 1, 2), transpose(lhs.value)), 1, 2))
+
+
+def _milestone(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    return [Batch(milestone(*(each.value for each in inputs)), False)]
+
+
+def _barrier(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    data, after = inputs
+    return [Batch(barrier(data.value, after.value), data.varies)]
 
 
 def _chosen(predicate: Batch, if_true: Batch, if_false: Batch, rank: int) -> Value:
@@ -221,6 +231,8 @@ _RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {
     broadcast: _broadcast,
     transpose: _transpose,
     contract: _contract,
+    milestone: _milestone,
+    barrier: _barrier,
     branch: _branch,
     loop: _loop,
 }

@@ -10,6 +10,7 @@ from symgrad.ir.dtypes import DType, widened_array
 from symgrad.ir.graph import Attrs, Node, Value, transform
 from symgrad.ir.ops import conversion
 from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.deferred import Application, vjp
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.primitives import Assembly, Gather, View
@@ -18,7 +19,7 @@ from symgrad.ir.types import TensorType
 _CASTS = (conversion.cast, conversion.cast_like)
 _COMPUTING_NOTHING = {
     *_CASTS,
-    *(variable, constant, copy, conversion.block_grad, conversion.ensure_like),
+    *(variable, constant, copy, milestone, conversion.block_grad, conversion.ensure_like),
     *(conversion.full, conversion.zeros, conversion.ones),
     *(conversion.full_like, conversion.zeros_like, conversion.ones_like),
 }

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.ops.barriers import barrier
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.views import (
     broadcast,
@@ -18,11 +19,12 @@ from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Elementwise, Reduction
 from symgrad.ir.types import Ints
 from symgrad.passes.rewrite import RuleSet, rewrite
-from symgrad.passes.simplify import repeated_transpose, view_of_a_number
+from symgrad.passes.simplify import repeated_transpose, view_after_barrier, view_of_a_number
 
 _SINKING = RuleSet()
 _SINKING.on(transpose)(repeated_transpose)
 _SINKING.on(transpose)(view_of_a_number)
+_SINKING.on(barrier)(view_after_barrier)
 
 
 def choose_layouts(outputs: Sequence[Value]) -> list[Value]:

@@ -11,6 +11,7 @@ import numpy as np
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.arithmetic import abs_, add, chain, divide, multiply, negative, power, subtract
+from symgrad.ir.ops.barriers import barrier
 from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import equal, where
@@ -104,6 +105,16 @@ def view_of_a_number(node: Node) -> Value | None:
     return None if _number(data) is None else broadcast(data, node.out.shape)
 
 
+@RULES.on(barrier)
+def view_after_barrier(node: Node) -> Value | None:
+    """Shows the other rules what a recomputation starts from. Neither kind is ever computed."""
+    data, after = node.inputs
+    inner = data.node
+    if isinstance(inner.op, View) and inner.op is not barrier:
+        return inner.clone([barrier(inner.inputs[0], after)]).out
+    return data if inner.op is constant else None
+
+
 @RULES.on(Elementwise)
 def compute_before_repeating(node: Node) -> Value | None:
     operands = [x.node.inputs[0] if x.node.op is broadcast else x for x in node.inputs]
@@ -139,7 +150,7 @@ def _before_widening(value: Value) -> Value | None:
     if not (half := value.node.inputs[0]).dtype.is_half:
         return None
     for view in reversed(views):
-        half = view.clone([half], [TensorType(view.out.shape, half.dtype)]).out
+        half = view.clone([half, *view.inputs[1:]], [TensorType(view.out.shape, half.dtype)]).out
     return half
 
 

@@ -52,7 +52,7 @@ class Fused:
 
 
 def fuse(step: Step, model: CostModel) -> Fused:
-    listing = Listing(step.results)
+    listing = Listing(step)
 
     def buffers(values: Sequence[Value]) -> list[Buffer]:
         return [listing.sources.get(x) or Buffer(x.shape, x.dtype, x.node) for x in values]
@@ -66,7 +66,7 @@ def fuse(step: Step, model: CostModel) -> Fused:
     parameters = buffers(step.parameters)
     count = len(step.outputs)
     updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
-    regions = form_regions(listing.statements, model, updates)
+    regions = [each for phase in listing.phases for each in form_regions(phase, model, updates)]
     parts = [each if isinstance(each, Region) else control_flow(each) for each in regions]
     return Fused(buffers(step.arguments), parameters, listing.results[:count], updates, parts)
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 
 from symgrad.ir import primitives
-from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.primitives import Primitive
+from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
 from symgrad.passes.fusion.statements import Access, Buffer, Statement
+from symgrad.passes.phases import phases, repeated_nodes
 
 
 def _whole(buffer: Buffer) -> Access:
@@ -21,20 +23,30 @@ def _whole(buffer: Buffer) -> Access:
 class Listing:
     """Statements in an order in which they can run, and a buffer of its own for each result."""
 
-    def __init__(self, results: Sequence[Value]) -> None:
-        self.statements: list[Statement] = []
+    def __init__(self, step: Step) -> None:
+        self.phases: list[list[Statement]] = []
+        """Each is over before the next begins."""
         self.sources: dict[Value, Buffer] = {}
         self._homes: dict[Value, Access] = {}
-        for node in toposort(results):
-            self._add(node)
-        self.results: list[Buffer] = []
-        claimed: set[Buffer] = set()
-        for value in results:
-            buffer = self._dense(value)
-            if buffer.source or buffer in claimed:
-                buffer = self._copied(value)
-            claimed.add(buffer)
-            self.results.append(buffer)
+        ordered = phases(step)
+        self._repeated = repeated_nodes(step) if len(ordered) > 1 else set()
+        self._claimed: set[Buffer] = set()
+        results: dict[int, Buffer] = {}
+        for nodes in ordered:
+            self.phases.append([])
+            for node in nodes:
+                self._add(node)
+            for position, value in enumerate(step.results):
+                if position not in results and value in self._homes:
+                    results[position] = self._claim(value)
+        self.results = [results[position] for position in sorted(results)]
+
+    def _claim(self, result: Value) -> Buffer:
+        buffer = self._dense(result)
+        if buffer.source or buffer in self._claimed:
+            buffer = self._copied(result)
+        self._claimed.add(buffer)
+        return buffer
 
     def _add(self, node: Node) -> None:
         op = node.op
@@ -85,7 +97,8 @@ class Listing:
                 reads = [_broadcast(each, shape) for each in reads[1:]]
                 self._loops(node, op, shape, reads, Access(buffer, targets))
             case primitives.Contraction():
-                self.statements.append(_product(node, op, reads[0], reads[1], out))
+                product = _product(node, op, reads[0], reads[1], out)
+                self.phases[-1].append(replace(product, is_repeated=node in self._repeated))
             case primitives.Routine() if buffer.size == 0:
                 pass
             case primitives.Routine():
@@ -96,7 +109,7 @@ class Listing:
             case _:
                 operands = tuple(_whole(self._dense(value)) for value in node.inputs)
                 results = tuple(self._homes[value] for value in node.outputs)
-                self.statements.append(Statement(node, op, (), operands, results))
+                self.phases[-1].append(Statement(node, op, (), operands, results))
 
     def _dense(self, value: Value) -> Buffer:
         """A buffer that holds a value in row-major order, and nothing else."""
@@ -127,7 +140,7 @@ class Listing:
         )
         folded = tuple(position for position, axis in enumerate(kept) if axis in folded)
         loops = tuple(shape[axis] for axis in kept)
-        self.statements.append(Statement(node, op, loops, (*reads,), (write,), folded))
+        self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), folded))
 
 
 def _is_counter(access: Access) -> bool:

@@ -60,6 +60,8 @@ class Statement:
     """Just one, except for control flow."""
     folded: Ints = ()
     """The axes along which a state is carried: reduced, accumulated or contracted."""
+    is_repeated: bool = False
+    """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
 
     @property
     def write(self) -> Access:

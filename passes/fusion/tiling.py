@@ -49,7 +49,8 @@ def legal_cuts(statement: Statement) -> Iterator[Cut]:
             collides = isinstance(statement.op, Scatter) and not slab_stride(
                 statement.write.layout, cut
             )
-            if shape[start] > 1 and shape[stop - 1] > 1 and not collides:
+            reorders = statement.is_repeated and cut.crosses(statement)
+            if shape[start] > 1 and shape[stop - 1] > 1 and not collides and not reorders:
                 yield cut
 
 
