@@ -56,7 +56,7 @@ class Parameter:
 
 
 class LiveParameter(Parameter):
-    """A tensor's value. As the `init` of a variable, it is shared by every function that uses it."""
+    """A tensor's value. As the `init` of a variable, every function that uses it shares it."""
 
     lock = threading.RLock()
     """One for all of them, since any two may meet in a function."""
@@ -68,6 +68,10 @@ class LiveParameter(Parameter):
     def __call__(self, shape: Ints) -> Array:
         """As an initialiser it gives today's value, to those that want a copy of their own."""
         return self.materialise(shape).host().copy()
+
+
+class Setting(LiveParameter):
+    """A value that functions only read, such as a learning rate. Their `params` do not list it."""
 
 
 class Store(NamedTuple):
@@ -84,7 +88,7 @@ class Params(Mapping[str, Array]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # arrays cannot be compared with `==`
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store = Store(_without_settings(store.parameters), store.lock)
 
     def __getitem__(self, key: str | Symbol) -> Array:
         name = name_of(key)
@@ -122,8 +126,13 @@ def name_of(key: str | Symbol) -> str:
     return variable_of(key, "a parameter").name if isinstance(key, Symbol) else key
 
 
+def _without_settings(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    return {name: each for name, each in parameters.items() if not isinstance(each, Setting)}
+
+
 def lock_for(parameters: Mapping[str, Parameter], own: threading.RLock) -> threading.RLock:
-    is_live = any(isinstance(each, LiveParameter) for each in parameters.values())
+    listed = _without_settings(parameters).values()
+    is_live = any(isinstance(each, LiveParameter) for each in listed)
     return LiveParameter.lock if is_live else own
 
 
