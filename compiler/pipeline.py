@@ -18,6 +18,7 @@ from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
+from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import Fused, fuse
 from symgrad.passes.layout import choose_layouts
@@ -86,7 +87,7 @@ class Pass(NamedTuple):
 
 
 PASSES = (
-    Pass("decomposed", lambda step, _: step.after(decompose)),
+    Pass("decomposed", lambda step, _: step.after(decompose).after(order_collectives)),
     Pass("simplified", _simplified),
     Pass("pruned", lambda step, _: step.after(prune_control_flow)),
     Pass("optimized", lambda step, _: step.after(at_every_depth(choose_layouts))),
