@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.compiler.programs import specs_of
 from symgrad.ir.ops.control import loop
+from symgrad.ir.step import Step
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda import program
 from symgrad.runtime.cuda.driver import Extent
 from symgrad.runtime.cuda.program import Action, Actions, DeviceProgram, Place, Setup
-from symgrad.runtime.program import ArraySpec, Fault
+from symgrad.runtime.program import Fault
 
 if TYPE_CHECKING:
     from symgrad.compiler.cuda.backend import Emitted
@@ -21,17 +23,17 @@ Places = Callable[[Buffer], Place]
 
 
 def device_program(
-    plan: Plan, emitted: Sequence[Emitted], faults: Sequence[Fault]
+    step: Step, plan: Plan, emitted: Sequence[Emitted], faults: Sequence[Fault]
 ) -> DeviceProgram:
     """`emitted` has the kernel of each of the plan's launches, and `faults` all of theirs."""
     writer = _Writer(plan, iter(emitted))
     actions, committing = writer.top_level(can_fault=bool(faults))
     overwritten = {*plan.in_place.values(), *plan.commits.values()}
     return DeviceProgram(
-        arguments=_specs(plan.arguments),
-        parameters=_specs(plan.parameters),
+        arguments=specs_of(step.arguments),
+        parameters=specs_of(step.parameters),
         updated=frozenset(i for i, each in enumerate(plan.parameters) if each in overwritten),
-        outputs=_specs(plan.outputs),
+        outputs=specs_of(step.outputs),
         constants=tuple(each.source.attrs["array"] for each in plan.constants if each.source),
         arena_bytes=plan.arena.nbytes,
         loop_bases=writer.loop_bases,
@@ -40,10 +42,6 @@ def device_program(
         committing=committing,
         faults=tuple(faults),
     )
-
-
-def _specs(buffers: Sequence[Buffer]) -> tuple[ArraySpec, ...]:
-    return tuple(ArraySpec(buffer.shape, buffer.dtype) for buffer in buffers)
 
 
 def _places(plan: Plan, supplied: Places, arena: Place) -> Places:

@@ -64,6 +64,6 @@ def _loaded(step: Step, device: Device) -> tuple[DeviceExecutable, list[Callable
     if program is None:
         results = dict(run_passes(step, gpu))
         plan = results["plan"]
-        program = device_program(plan, results["llvm"], programs.faults_of(plan, origins))
+        program = device_program(step, plan, results["llvm"], programs.faults_of(plan, origins))
         cache.store_program(key, program)
     return DeviceExecutable(program, device), programs.failures_of(program.faults, origins)
