@@ -1,11 +1,15 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
 from symgrad import graph_util, optim, sym
+from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
+from symgrad.eager.stats import graph_stats
+from symgrad.eager.tensor import Tensor
 from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
 from symgrad.recomputation import checkpoint
+from symgrad.saving import load, save
 from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
 
@@ -17,16 +21,24 @@ __all__ = [
     "GraphError",
     "InputError",
     "Symbol",
+    "Tensor",
+    "auto_forward",
     "checkpoint",
     "compile",
     "custom_gradient",
+    "device",
     "grad",
+    "graph_stats",
     "graph_util",
     "hessian",
     "jacobian",
     "jvp",
+    "load",
+    "no_grad",
     "optim",
+    "save",
     "seed",
+    "set_default_device",
     "sym",
     "vmap",
 ]

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace, placeholder
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
@@ -22,6 +23,7 @@ from symgrad.passes.control import while_loop as _while
 from symgrad.symbol import Symbol
 
 
+@also_on_tensors("scan")
 def scan(
     fn: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -71,6 +73,7 @@ def scan(
     return carry_form.build(results[:count]), y_form.build(results[count:])
 
 
+@also_on_tensors("cond")
 def cond(
     pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], name: str | None = None
 ) -> Any:
@@ -94,6 +97,7 @@ def cond(
     )
 
 
+@also_on_tensors("while_loop")
 def while_loop(
     cond_fn: Callable[[Any], Any],
     body_fn: Callable[[Any], Any],

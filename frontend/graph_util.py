@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from symgrad.eager import derivatives
+from symgrad.eager.calls import is_eager
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
@@ -12,7 +14,7 @@ from symgrad.ir.printer import graph_text
 from symgrad.ir.types import Dim, Shape, TensorType, as_shape, is_static
 from symgrad.passes import gradient
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, is_group, values_of, weak_operand
+from symgrad.symbol import StandIn, Symbol, is_group, values_of, weak_operand
 
 __all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_shape"]
 
@@ -98,10 +100,16 @@ def gradients(
     return list(get_gradient_graph(ys, xs, grad_ys, allow_unused).symbol)
 
 
-def grad(ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False) -> Any:
-    """As `graph_util.gradients`, but one symbol for `xs` gives one symbol back."""
+def grad(ys: Any, xs: Any, grad_ys: Any = None, allow_unused: bool = False) -> Any:
+    """As `graph_util.gradients`, but one symbol for `xs` gives one symbol back.
+
+    On tensors it gives tensors, which can be differentiated again, and changes no `.grad`.
+    """
+    if is_eager([ys, xs]):
+        return derivatives.grad(ys, xs, grad_ys, allow_unused)
     found = gradients(ys, xs, grad_ys, allow_unused)
-    return found[0] if isinstance(xs, Symbol) and not is_group(xs) else found
+    is_one = isinstance(xs, StandIn) or (isinstance(xs, Symbol) and not is_group(xs))
+    return found[0] if is_one else found
 
 
 def _parsed(specs: Mapping[str, Any], parse: Callable[[Any], _Parsed]) -> dict[str, _Parsed]:

@@ -52,12 +52,15 @@ class Nesting:
 
     def build(self, values: Iterable[Value]) -> Any:
         """Symbols for `values`, nested in this way."""
-        return self._take(iter(values))
+        return self.fill(Symbol([value]) for value in values)
 
-    def _take(self, values: Iterator[Value]) -> Any:
+    def fill(self, tensors: Iterable[Any]) -> Any:
+        return self._take(iter(tensors))
+
+    def _take(self, tensors: Iterator[Any]) -> Any:
         if self.kind is None or self.kind is Symbol:
-            return self.kind and Symbol([next(values)])
-        parts = [part._take(values) for part in self.parts]
+            return self.kind and next(tensors)
+        parts = [part._take(tensors) for part in self.parts]
         if self.kind is dict:
             return dict(zip(self.keys, parts, strict=True))
         return getattr(self.kind, "_make", self.kind)(parts)  # as a named tuple needs

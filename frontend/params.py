@@ -12,14 +12,14 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.storage import Storage
-from symgrad.symbol import Symbol, variable_of
+from symgrad.symbol import StandIn, Symbol, variable_of
 
 
 class Parameter:
     """One value. Its storage is made once its shape is known, and then never moves."""
 
     def __init__(self, name: str, dtype: DType, init: Any) -> None:
-        self.name, self.dtype, self._init = name, dtype, init
+        self.name, self.dtype, self.init = name, dtype, init
         self.expected_shape: Shape | None = None
         """What the graphs that use it have fixed of its shape."""
         self.storage: Storage | None = None
@@ -41,7 +41,7 @@ class Parameter:
 
     def _first_value(self, shape: Ints) -> Any:
         try:
-            return self._init(shape) if callable(self._init) else self._init
+            return self.init(shape) if callable(self.init) else self.init
         except Exception as problem:
             problem.add_note(f"in the init of {self.name!r}, called with the shape {shape}")
             raise
@@ -64,6 +64,8 @@ class LiveParameter(Parameter):
     def __init__(self, name: str, storage: Storage) -> None:
         super().__init__(name, as_dtype(storage.dtype), None)
         self.storage = storage
+        self.trainable, self.weight_decay = True, 0.0
+        """What its weight asks of optimisers at present."""
 
     def __call__(self, shape: Ints) -> Array:
         """As an initialiser it gives today's value, to those that want a copy of their own."""
@@ -123,7 +125,7 @@ class Params(Mapping[str, Array]):
 
 def name_of(key: str | Symbol) -> str:
     """A variable may stand for its name."""
-    return variable_of(key, "a parameter").name if isinstance(key, Symbol) else key
+    return variable_of(key, "a parameter").name if isinstance(key, Symbol | StandIn) else key
 
 
 def _without_settings(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:

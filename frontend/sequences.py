@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symgrad.eager.calls import apply
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError
 from symgrad.ir.ops import sequences as ops
-from symgrad.symbol import Symbol, apply
+from symgrad.symbol import Symbol
 
 
 class PackedSequence(NamedTuple):
     """A batch of sequences without padding. `_replace(data=...)` gives it other rows."""
 
-    data: Symbol
-    """Step after step, the rows of the sequences that are still live, longest first."""
+    data: Any
+    """A symbol or a tensor: step after step, the rows of the sequences that are still live, longest first."""
     batch_sizes: Array
     """How many sequences are live at each step."""
     sorted_indices: Array
@@ -30,7 +31,7 @@ def pad_sequence(
     padding_value: float = 0.0,
     *,
     name: str | None = None,
-) -> Symbol:
+) -> Any:
     options = {"batch_first": batch_first, "padding_value": padding_value, "name": name}
     return apply(ops.pad_sequence, (list(sequences),), options)
 
@@ -81,7 +82,7 @@ def pad_packed_sequence(
     total_length: int | None = None,
     *,
     name: str | None = None,
-) -> tuple[Symbol, Array]:
+) -> tuple[Any, Array]:
     """The padded batch and its lengths, in the caller's order. `total_length` pads further."""
     if not isinstance(packed, PackedSequence):
         raise TypeError(f"expected a PackedSequence, not {type(packed).__name__}")

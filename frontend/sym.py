@@ -1,6 +1,7 @@
 """Variables, groups, and a function for each public operator.
 
 Tensor inputs go by position or keyword, and may be numbers or arrays. Every operator takes `name=`.
+On eager tensors an operator computes, and gives tensors.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from symgrad import indexing as _indexing
 from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
 from symgrad.control import cond, scan, while_loop
+from symgrad.eager import calls as _calls
+from symgrad.eager import forms as _forms
 from symgrad.ir import op as _op
 from symgrad.ir import registry as _registry
 from symgrad.ir.ops import sources as _sources
@@ -41,9 +44,9 @@ def Group(symbols: _Iterable[Symbol]) -> Symbol:
     return Symbol(_symbol.values_of(symbols), is_group=True)
 
 
-def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
-    def build(*args: Any, **kwargs: Any) -> Symbol:
-        return _symbol.apply(op, args, kwargs, name)
+def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
+    def build(*args: Any, **kwargs: Any) -> Any:
+        return _calls.apply(op, args, kwargs, name)
 
     naming = _inspect.Parameter("name", _inspect.Parameter.KEYWORD_ONLY, default=None)
     build.__name__ = build.__qualname__ = name
@@ -53,11 +56,11 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Symbol]:
 
 
 _BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
-_BUILDERS |= _indexing.BUILDERS | _sequences.BUILDERS
+_BUILDERS |= _indexing.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
 __all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
 
 if TYPE_CHECKING:
 
-    def __getattr__(name: str) -> _Callable[..., Symbol]: ...
+    def __getattr__(name: str) -> _Callable[..., Any]: ...

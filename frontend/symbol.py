@@ -22,6 +22,15 @@ from symgrad.passes.inference import infer
 InputKind = Literal["all", "read_only", "aux_state"]
 
 
+class StandIn:
+    """What may take the place of a symbol, as an eager tensor does."""
+
+    __slots__ = ()
+
+    def _as_value(self) -> Value:
+        raise NotImplementedError
+
+
 class Symbol(Infix):
     """One output of a graph, or a group of several.
 
@@ -181,13 +190,13 @@ def is_group(symbol: Symbol) -> bool:
     return symbol._is_group
 
 
-def values_of(symbols: Symbol | Iterable[Symbol]) -> list[Value]:
+def values_of(symbols: Symbol | StandIn | Iterable[Symbol | StandIn]) -> list[Value]:
     """The outputs of a symbol, a group, or a list of either."""
     values: list[Value] = []
     for each in symbols if _is_list(symbols) else [symbols]:
-        if not isinstance(each, Symbol):
+        if not isinstance(each, Symbol | StandIn):
             raise TypeError(f"expected a symbol, not {type(each).__name__}")
-        values += each._values
+        values += each._values if isinstance(each, Symbol) else [each._as_value()]
     return values
 
 
@@ -196,15 +205,15 @@ def _is_list(candidate: object) -> bool:
     return isinstance(candidate, Iterable) and not is_one_thing
 
 
-def value_of(symbol: Symbol) -> Value:
+def value_of(symbol: Symbol | StandIn) -> Value:
     values = values_of(symbol)
     if len(values) != 1:
         raise TypeError(f"expected one tensor, not a group of {len(values)}: pick one with [i]")
     return values[0]
 
 
-def variable_of(symbol: Symbol, role: str) -> Node:
-    if not isinstance(symbol, Symbol):
+def variable_of(symbol: Symbol | StandIn, role: str) -> Node:
+    if not isinstance(symbol, Symbol | StandIn):
         raise TypeError(f"{role} must be a variable, not {type(symbol).__name__}")
     node = value_of(symbol).node
     if node.op is not variable:
@@ -213,12 +222,12 @@ def variable_of(symbol: Symbol, role: str) -> Node:
 
 
 def operand(argument: Any) -> Any:
-    return value_of(argument) if isinstance(argument, Symbol) else argument
+    return value_of(argument) if isinstance(argument, Symbol | StandIn) else argument
 
 
 def weak_operand(argument: Any) -> Value:
     """As `operand`, but an array of integers yields its dtype too, if floats can stand for it."""
-    if isinstance(argument, Symbol):
+    if isinstance(argument, Symbol | StandIn):
         return value_of(argument)
     value = as_value(argument)
     array = value.node.attrs["array"]

@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad.control import matching, misuse, stand_in
+from symgrad.eager import derivatives
+from symgrad.eager.calls import is_eager
+from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import basis, moveaxis, unflatten_rows
@@ -26,6 +29,8 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
 
     `ys` and `xs` are each a symbol or a list, and the result has the form of `ys`.
     """
+    if is_eager([ys, xs, tangents]):
+        return derivatives.jvp(ys, xs, tangents)
     (form, outputs), (_, inputs), (_, directions) = map(Nesting.of, (ys, xs, tangents))
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
@@ -56,6 +61,7 @@ def vmap(
     positions. `out_axes` is where the axis goes in the results. `fn` may use outer symbols.
     """
 
+    @also_on_tensors("vmap")
     @functools.wraps(fn)
     def batched(*arguments: Any) -> Any:
         axes = list(in_axes) if isinstance(in_axes, Sequence) else [in_axes] * len(arguments)
@@ -96,29 +102,34 @@ def _jacobians(y: Value, xs: Sequence[Value]) -> list[Value]:
     return [unflatten_rows(each, y) for each in rows]
 
 
-def jacobian(y: Symbol, xs: Any) -> Any:
+def jacobian(y: Any, xs: Any) -> Any:
     """The derivative of each element of `y` by each of `x`, of shape `y.shape + x.shape`.
 
     A list for `xs` gives a list. The work is that of one gradient for each element of `y`, batched.
     """
+    if is_eager([y, xs]):
+        return derivatives.jacobian(y, xs)
     form, inputs = Nesting.of(xs)
     return form.build(_jacobians(value_of(y), inputs))
 
 
-def hessian(y: Symbol, xs: Any) -> Any:
+def hessian(y: Any, xs: Any) -> Any:
     """The second derivatives of `y`, of shape `y.shape + x.shape + x.shape`.
 
     A list for `xs` gives a list of lists, with a block for each pair.
     """
+    if is_eager([y, xs]):
+        return derivatives.hessian(y, xs)
     form, inputs = Nesting.of(xs)
     slopes = _jacobians(value_of(y), inputs)
     blocks = [block for slope in slopes for block in _jacobians(slope, inputs)]
     return form.holding(form).build(blocks)
 
 
+@also_on_tensors("custom_gradient")
 def custom_gradient(
-    output: Symbol, inputs: Any, backward: Callable[[Symbol], Any], name: str | None = None
-) -> Symbol:
+    output: Any, inputs: Any, backward: Callable[[Symbol], Any], name: str | None = None
+) -> Any:
     """The value of `output`, with `backward(g)` as the gradient of `inputs`, and none for the rest.
 
     `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-_Tensor = TypeVar("_Tensor", bound="Infix")
+_Tensor = TypeVar("_Tensor", bound="Operators")
 
 
 def _unary(operator: str) -> Callable[[_Tensor], _Tensor]:
@@ -20,11 +20,8 @@ def _reflected(operator: str) -> Callable[[_Tensor, Any], _Tensor]:
     return lambda self, other: self._apply(operator, other, self)
 
 
-class Infix:
-    """`==` stays identity, because symbols and values are dictionary keys."""
-
+class Operators:
     __slots__ = ()
-    __array_ufunc__ = None  # makes `array + symbol` defer to us
 
     def _apply(self, operator: str, *operands: Any) -> Self:
         raise NotImplementedError
@@ -46,6 +43,13 @@ class Infix:
     __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+
+
+class Infix(Operators):
+    """For what has no elements yet. `==` stays identity, since these are dictionary keys."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # makes `array + symbol` defer to us
 
     def __bool__(self) -> bool:
         raise TypeError("a symbol has no truth value until it is computed: use sym.where")

@@ -10,6 +10,8 @@ OFFSETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 """Where a window samples, in units of `delta`: all that any estimate reads."""
 CLOSE_UP = 0.01
 """One more offset. Many small steps look like a smooth slope until they are seen from this near."""
+SIDESTEPS = (3, -3, 7, -7, 16, -16)
+"""Where else to look, in units of `delta`. They are uneven, so as to miss periodic steps."""
 
 _NEGLIGIBLE = 1e-5  # of the slope
 _BLATANT = 0.1  # of the slope, or of 1 where the slope is small

@@ -13,10 +13,8 @@ import numpy as np
 from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.types import Ints
 from symgrad.testing.case import Case
-from symgrad.testing.kinks import CLOSE_UP, OFFSETS, Window, has_kink
+from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
 from symgrad.testing.numerical import Differences, Slopes, probe_points
-
-_SIDESTEPS = (3, -3, 7, -7, 16, -16)  # in units of delta; uneven, so as to miss periodic steps
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ class Prober:
         # As for `sqrt` at the foot of (0, 1): the probe is at fault for this NaN, not the graph.
         overhangs = window.low < low or window.high > high
         strayed = overhangs and not window.is_finite and not np.isnan(self._at_rest).any()
-        for sidestep in _SIDESTEPS if is_kinked or strayed else ():
+        for sidestep in SIDESTEPS if is_kinked or strayed else ():
             centre = float(self._stored_as[name](start + sidestep * self._sampling.delta))
             if not low <= centre <= high:
                 continue

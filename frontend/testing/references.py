@@ -30,7 +30,7 @@ class References:
         if len(expected) != len(outputs):
             raise ValueError(f"forward gave {len(expected)} results for {len(outputs)} outputs")
         for number, (got, reference) in enumerate(zip(outputs, expected, strict=True)):
-            self._compare(f"output {number}", got, reference)
+            compare(f"output {number}", got, reference, self.atol, self.rtol)
         return len(outputs)
 
     def check_backward(
@@ -48,38 +48,39 @@ class References:
         for name, reference in expected.items():
             if name not in gradients:
                 raise ValueError(f"backward gave a gradient for {name!r}, not one of {list(names)}")
-            self._compare(f"the gradient of {name!r}", gradients[name], reference)
+            compare(f"the gradient of {name!r}", gradients[name], reference, self.atol, self.rtol)
         return len(expected)
 
     def _call(self, reference: Callable[..., Any], case: Case, **extra: Any) -> Any:
         inputs = {name: array.copy() for name, array in case.inputs.items()}
         return reference(**inputs, **self.additional_params, **extra)
 
-    def _compare(self, what: str, got: Array, reference: Any) -> None:
-        """A NaN or an infinity must be matched by the same, and a scalar stands for an array."""
-        expected = widened_array(as_array(f"the reference for {what}", reference))
-        got = widened_array(got)
-        if expected.ndim and expected.shape != got.shape:
-            raise AssertionError(f"{what} has shape {got.shape}, its reference {expected.shape}")
-        expected = np.broadcast_to(expected, got.shape)
-        # Python's integers neither wrap nor lose the low bits of an int64.
-        exact = float if "f" in (got.dtype.kind, expected.dtype.kind) else object
-        with np.errstate(all="ignore"):
-            error = abs(got.astype(exact) - expected.astype(exact))
-            allowed = self.atol + self.rtol * abs(expected.astype(float))
-            is_close = (error <= allowed) & np.isfinite(expected)
-        is_same = np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected)
-        wrong = np.argwhere(~(is_close | is_same))
-        if len(wrong):
-            summary = (
-                f"{what} differs from its reference in {len(wrong)} of {got.size} elements "
-                f"(atol={self.atol:g}, rtol={self.rtol:g}):"
-            )
-            rows = (
-                f"  {at}: got {got[*at]!s}, expected {expected[*at]!s}"
-                for at in wrong[:_LISTED].tolist()
-            )
-            raise AssertionError("\n".join([summary, *rows]))
+
+def compare(what: str, got: Array, reference: Any, atol: float, rtol: float) -> None:
+    """A NaN or an infinity must be matched by the same, and a scalar stands for an array."""
+    expected = widened_array(as_array(f"the reference for {what}", reference))
+    got = widened_array(got)
+    if expected.ndim and expected.shape != got.shape:
+        raise AssertionError(f"{what} has shape {got.shape}, its reference {expected.shape}")
+    expected = np.broadcast_to(expected, got.shape)
+    # Python's integers neither wrap nor lose the low bits of an int64.
+    exact = float if "f" in (got.dtype.kind, expected.dtype.kind) else object
+    with np.errstate(all="ignore"):
+        error = abs(got.astype(exact) - expected.astype(exact))
+        allowed = atol + rtol * abs(expected.astype(float))
+        is_close = (error <= allowed) & np.isfinite(expected)
+    is_same = np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected)
+    wrong = np.argwhere(~(is_close | is_same))
+    if len(wrong):
+        summary = (
+            f"{what} differs from its reference in {len(wrong)} of {got.size} elements "
+            f"(atol={atol:g}, rtol={rtol:g}):"
+        )
+        rows = (
+            f"  {at}: got {got[*at]!s}, expected {expected[*at]!s}"
+            for at in wrong[:_LISTED].tolist()
+        )
+        raise AssertionError("\n".join([summary, *rows]))
 
 
 def _as_list(result: Any) -> list[Any]:

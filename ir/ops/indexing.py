@@ -14,6 +14,7 @@ from symgrad.ir.constraints import Clash, Typing
 from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.infix import Operators
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import full
@@ -50,7 +51,7 @@ def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
         elif isinstance(entry, list | tuple | range):
             entry = np.asarray(entry)
         picks: list[tuple[Any, int | None]]
-        if not isinstance(entry, Value) and np.ndim(entry) == 0:
+        if not isinstance(entry, Operators) and np.ndim(entry) == 0:
             rest.append(entry)
             continue
         if isinstance(entry, np.ndarray) and entry.dtype == bool:

@@ -1,0 +1,96 @@
+"""The mutable side of a tensor: its value and its gradient, which several tensors may share."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from symgrad.arguments import as_exact_array, cast_array
+from symgrad.eager.modes import Place
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.errors import InputError
+from symgrad.ir.types import Ints
+from symgrad.runtime.buffers import checked_size
+from symgrad.runtime.storage import Storage
+
+tick = itertools.count(1).__next__
+"""Orders writes and runs, so that a gradient can tell a value that has changed since."""
+
+
+class Cell:
+    __slots__ = (
+        "dtype",
+        "gradient",
+        "gradient_was_freed",
+        "is_fixed",
+        "persistent",
+        "place",
+        "recompute",
+        "shape",
+        "value",
+        "was_freed",
+        "written",
+    )
+
+    def __init__(
+        self, shape: Ints, dtype: DType, place: Place, value: Storage | None = None
+    ) -> None:
+        self.shape, self.dtype, self.place, self.value = shape, dtype, place, value
+        self.is_fixed = value is not None
+        """Whether others may rely on this very storage, which is then never freed or replaced."""
+        self.gradient: Storage | None = None
+        """`None` stands for zeros."""
+        self.persistent = self.recompute = self.was_freed = self.gradient_was_freed = False
+        self.written = 0
+
+    def store(self, value: Storage) -> None:
+        """Takes a new result, which nobody else holds."""
+        if self.is_fixed and self.value is not None:
+            copy_values(self.value, value, self.place)
+        else:
+            self.value = value
+
+    def free(self) -> None:
+        if self.value is not None and not (self.is_fixed or self.persistent):
+            self.value, self.was_freed = None, True
+
+    def zeros(self) -> Storage:
+        return Storage(zeros(self.shape, self.dtype))
+
+
+class Lease:
+    """Held by the tensors that a user has of a cell. The value goes with the last of them."""
+
+    __slots__ = ("_cell",)
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def __del__(self) -> None:
+        self._cell.free()
+
+
+def zeros(shape: Ints, dtype: DType) -> Array:
+    checked_size(shape, dtype)
+    return np.zeros(shape, dtype.numpy)
+
+
+def copy_values(destination: Storage, source: Storage, place: Place) -> None:
+    """Between storages of one dtype and size. The copy is made in `place`."""
+    if destination is source:
+        return
+    if place is None or destination.shape != source.shape:
+        destination.host(writing=True)[...] = source.host().reshape(destination.shape)
+    else:
+        destination.on(place, writing=True).copy_from(source.on(place))
+
+
+def fitted(what: str, data: Any, shape: Ints, dtype: DType) -> Array:
+    """`data` cast to `dtype` and broadcast to `shape`, as a read-only view."""
+    array = cast_array(what, as_exact_array(what, data), dtype)
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise InputError(f"{what!r} has shape {array.shape}, which does not fit {shape}") from None

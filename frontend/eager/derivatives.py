@@ -1,0 +1,62 @@
+"""`grad`, `jvp`, `jacobian` and `hessian` on tensors, in the forms that they have on symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad.eager import calls, gradients
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.errors import GraphError
+from symgrad.ir.op import find_operator
+
+
+def _listed(tensors: Any) -> list[Tensor]:
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    for each in listed:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"expected a tensor, not {type(each).__name__}")
+    return listed
+
+
+def _in_form_of(given: Any, results: Sequence[Any]) -> Any:
+    return results[0] if isinstance(given, Tensor) else list(results)
+
+
+def _one_for_each(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def grad(ys: Any, xs: Any, grad_ys: Any, allow_unused: bool) -> Any:
+    seeds = None if grad_ys is None else _one_for_each(grad_ys)
+    return _in_form_of(xs, gradients.grad(_listed(ys), _listed(xs), seeds, allow_unused))
+
+
+def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
+    """The gradient is linear in its seeds, so its own gradient for them is its transpose."""
+    outputs, inputs, directions = _listed(ys), _listed(xs), _one_for_each(tangents)
+    if len(directions) != len(inputs):
+        raise GraphError(f"jvp: {len(directions)} tangents were given for {len(inputs)} inputs")
+    seeds = [Tensor(np.ones(y.shape, y._cell.dtype.numpy)) for y in outputs]
+    smooth = [at for at, y in enumerate(outputs) if y._cell.dtype.is_float]
+    heads = [seeds[at] for at in smooth]
+    pulled = gradients.grad([outputs[at] for at in smooth], inputs, heads, allow_unused=True)
+    return _in_form_of(ys, gradients.grad(pulled, seeds, directions, allow_unused=True))
+
+
+def jacobian(y: Tensor, xs: Any) -> Any:
+    inputs = _listed(xs)
+    if not y.size:
+        empty = [Tensor.zeros(y.shape + x.shape, x.dtype) for x in inputs]
+        return _in_form_of(xs, empty)
+    units = (np.eye(1, y.size, at).reshape(y.shape) for at in range(y.size))
+    rows = [gradients.grad([y], inputs, [unit], allow_unused=True) for unit in units]
+    stacks = (calls.apply(find_operator("stack"), each, {}) for each in zip(*rows, strict=True))
+    blocks = [calls.reshaped(s, y.shape + x.shape) for s, x in zip(stacks, inputs, strict=True)]
+    return _in_form_of(xs, blocks)
+
+
+def hessian(y: Tensor, xs: Any) -> Any:
+    return _in_form_of(xs, [jacobian(slope, xs) for slope in jacobian(y, _listed(xs))])

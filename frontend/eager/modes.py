@@ -1,0 +1,81 @@
+"""The blocks that change how operators on tensors behave. Each thread has its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Value
+from symgrad.runtime.cuda.device import Device, find_device
+
+Place: TypeAlias = Device | None
+"""`None` stands for the CPU."""
+
+
+class Mode(NamedTuple):
+    auto_forward: bool | None = None
+    """`None` outside any block, where operators compute but those without tensors give symbols."""
+    no_grad: bool = False
+    has_device: bool = False
+    device: Place = None
+    capture: Callable[[Any], Value] | None = None
+    """While a user's function is traced, operators give symbols, and this stands tensors in."""
+
+
+_OUTSIDE = Mode()
+_mode = ContextVar("mode", default=_OUTSIDE)
+_default_place: Place = None
+
+current = _mode.get
+
+
+@contextmanager
+def changed(**settings: Any) -> Iterator[None]:
+    token = _mode.set(current()._replace(**settings))
+    try:
+        yield
+    finally:
+        _mode.reset(token)
+
+
+def auto_forward(flag: bool = True) -> AbstractContextManager[None]:
+    """A block whose operators compute when called or, with `False`, wait for `forward()`.
+
+    In either, an operator that has no tensor among its inputs, such as `randn`, gives a tensor.
+    """
+    return changed(auto_forward=bool(flag))
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """A block whose results need no gradient, and are freed as soon as you let go of them."""
+    return changed(no_grad=True)
+
+
+def device(name: str) -> AbstractContextManager[None]:
+    """A block whose tensors are made and computed on `"cpu"`, `"cuda:N"` or `"cuda-sim:N"`."""
+    return changed(has_device=True, device=place_called(name))
+
+
+def set_default_device(name: str) -> None:
+    """Chooses the device of new tensors outside `device` blocks, in every thread."""
+    global _default_place
+    _default_place = place_called(name)
+
+
+def place_called(name: str) -> Place:
+    if not isinstance(name, str) or not (name == "cpu" or name.startswith("cuda")):
+        raise InputError(f"there is no device {name!r}: use 'cpu', 'cuda:N' or 'cuda-sim:N'")
+    return None if name == "cpu" else find_device(name)
+
+
+def chosen_place(of_operands: Place = None) -> Place:
+    """A block has the first say, then an operand that is on a GPU, and then the default."""
+    mode = current()
+    return mode.device if mode.has_device else of_operands or _default_place
+
+
+def target_for(place: Place) -> str:
+    return "llvm" if place is None else place.name

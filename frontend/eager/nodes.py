@@ -1,0 +1,305 @@
+"""The record of what was computed. A node holds its inputs; its outputs are not kept alive."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from symgrad.eager import modes
+from symgrad.eager.cells import Cell, Lease, copy_values, tick
+from symgrad.eager.operations import Operation, Pullback
+from symgrad.eager.tensor import Tensor, tensor_over
+from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.op import graph_error
+from symgrad.ir.origin import Origin
+from symgrad.ir.types import Ints
+from symgrad.runtime.storage import Storage
+
+
+class TensorNode:
+    """One call of an operator on tensors."""
+
+    __slots__ = (
+        "_call",
+        "_cells",
+        "_given",
+        "_handles",
+        "_made",
+        "_operands",
+        "_operation",
+        "_place",
+        "_ran",
+        "_without_gradient",
+    )
+
+    def __init__(self, operation: Operation, operands: Sequence[Tensor], given: int) -> None:
+        """Users see the first `given` operands. The rest are the node's own, such as a stream."""
+        place = None
+        for each in operands:
+            place = place or each._cell.place
+        self._place = place = modes.chosen_place(place)
+        self._without_gradient = modes.current().no_grad
+        self._operands = [*map(_cut_off, operands)] if self._without_gradient else operands
+        self._operation, self._given = operation, given
+        self._cells = [Cell(shape, dtype, place) for shape, dtype in operation.output_types]
+        self._handles: list[weakref.ref[Tensor] | None] = [None] * len(self._cells)
+        self._made, self._ran = tick(), 0
+        self._call = _users_line()
+
+    @property
+    def name(self) -> str:
+        """The operator's."""
+        return str(self._operation.name)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The operator's other arguments."""
+        return MappingProxyType(self._operation.attrs)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return list(self._operands[: self._given])
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self._output(index) for index in range(self._operation.visible)]
+
+    def __repr__(self) -> str:
+        return f"<TensorNode {self.name} at {self._origin.file}:{self._origin.line}>"
+
+    def forward(
+        self, inputs: Sequence[Tensor] | None = None, outputs: Sequence[Tensor] | None = None
+    ) -> None:
+        """Runs this node alone, on its own tensors or on others of the same types."""
+        operands, cells = self._bound(inputs, outputs)
+        restore(operands)
+        self._run(operands, cells)
+
+    def backward(
+        self,
+        inputs: Sequence[Tensor] | None = None,
+        outputs: Sequence[Tensor] | None = None,
+        accum: Sequence[bool] | None = None,
+    ) -> None:
+        """Takes the outputs' gradients, and adds to those of the inputs that need one.
+
+        Where `accum` is false, the input's gradient is overwritten instead.
+        """
+        from symgrad.eager.gradients import node_backward  # which is built on this module
+
+        operands, cells = self._bound(inputs, outputs)
+        accum = [True] * self._given if accum is None else list(accum)
+        if len(accum) != self._given:
+            raise InputError(f"accum has {len(accum)} flags for {self._given} inputs")
+        node_backward(self, operands, cells, accum)
+
+    def recompute(self) -> None:
+        """Computes the outputs again as the last run did: with its draws, and changing no state."""
+        restore(self._operands)
+        self._replay()
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.name, self.name, *self._call)
+
+    def _output(self, index: int) -> Tensor:
+        handle = self._handles[index]
+        tensor = handle and handle()
+        if tensor is None:
+            flag = False if self._without_gradient else None
+            tensor = tensor_over(self._cells[index], self._shape_of(index), flag, self, index)
+            self._handles[index] = weakref.ref(tensor)
+        return tensor
+
+    def _shape_of(self, index: int) -> Ints:
+        return self._cells[index].shape
+
+    def _bound(
+        self, inputs: Sequence[Tensor] | None, outputs: Sequence[Tensor] | None
+    ) -> tuple[Sequence[Tensor], Sequence[Cell]]:
+        operands, cells = self._operands, self._cells
+        if inputs is not None:
+            inputs = _like("inputs", inputs, self.inputs)
+            operands = [*inputs, *operands[self._given :]]
+        if outputs is not None:
+            outputs = _like("outputs", outputs, self.outputs)
+            cells = [*(each._cell for each in outputs), *cells[len(outputs) :]]
+        return operands, cells
+
+    def _run(self, operands: Sequence[Tensor], cells: Sequence[Cell]) -> None:
+        values: list[Any] = [each._cell.value for each in operands]
+        results = self._compute(self._operation, values)
+        for cell, result in zip(cells, results, strict=False):
+            cell.store(result)
+        if self._operation.mutated:
+            for at, following in zip(self._operation.mutated, results[len(cells) :], strict=True):
+                copy_values(values[at], following, self._place)
+                operands[at]._cell.written = tick()
+        self._ran = tick()
+
+    def _replay(self) -> None:
+        if not self._ran:
+            return self._run(self._operands, self._cells)
+        visible = self._operation.visible
+        cells = [each._cell for each in self._operands]
+        for at, began_with in zip(self._operation.mutated, self._cells[visible:], strict=True):
+            cells[at] = began_with
+        self._check_unchanged(cells)
+        values: list[Any] = [cell.value for cell in cells]
+        results = self._compute(self._operation, values)
+        for cell, result in zip(self._cells[:visible], results, strict=False):
+            cell.store(result)
+        return None
+
+    def _roll_back(self) -> None:
+        """Gives the state back the values that the last run began with."""
+        began_with = self._cells[self._operation.visible :]
+        for at, cell in zip(self._operation.mutated, began_with, strict=True):
+            state = self._operands[at]._cell
+            if state.value is not None and cell.value is not None:
+                copy_values(state.value, cell.value, self._place)
+
+    def _check_unchanged(self, cells: Iterable[Cell]) -> None:
+        for cell in cells:
+            if cell.written > self._ran > 0:
+                problem = (
+                    f"{self.name} needs a value of shape {cell.shape} that has been written to"
+                    " since it ran: call backward() before the write, or forward() after it"
+                )
+                raise graph_error(problem, self._origin)
+
+    def _compute(self, operation: Operation, values: Sequence[Storage]) -> list[Storage]:
+        try:
+            return operation.run(values, self._place)
+        except (IndexError, ValueError) as problem:
+            self._blame(problem)
+            raise
+
+    def _pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+        try:
+            return self._operation.pullback(seeded, wrt, is_final)
+        except GraphError as problem:
+            self._blame(problem)
+            raise
+
+    def _read_by(self, pullback: Pullback) -> list[Tensor]:
+        operands, count = self._operands, len(self._operands)
+        return [operands[at] if at < count else self._output(at - count) for at in pullback.reads]
+
+    def _blame(self, problem: Exception) -> None:
+        """An operation names the line of the first call of its form, which may be another's."""
+        first, this = str(self._operation.origin), str(self._origin)
+        problem.args = tuple(
+            a.replace(first, this) if isinstance(a, str) else a for a in problem.args
+        )
+
+
+class ViewNode(TensorNode):
+    """A change of shape alone. Its output shares the cell of its input, so nothing has to run."""
+
+    __slots__ = ()
+
+    def __init__(self, operation: Operation, operand: Tensor) -> None:
+        super().__init__(operation, [operand], 1)
+        self._cells = [operand._cell]
+
+    def _shape_of(self, index: int) -> Ints:
+        return self._operation.outputs[index].shape
+
+    def _run(self, operands: Sequence[Tensor], cells: Sequence[Cell]) -> None:
+        if cells[0] is not operands[0]._cell:
+            super()._run(operands, cells)
+
+    def _replay(self) -> None:
+        pass
+
+
+def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list[Tensor]:
+    """The outputs of a new node, which has run unless `auto_forward` is off."""
+    node = TensorNode(operation, operands, given)
+    if modes.current().auto_forward is not False:
+        restore(operands)
+        node._run(operands, node._cells)
+    outputs = node.outputs
+    if node._without_gradient:
+        for each in outputs:
+            each._lease = Lease(each._cell)
+    return outputs
+
+
+def _cut_off(tensor: Tensor) -> Tensor:
+    """What a node under `no_grad` keeps of an input: no path for a gradient, and no lease."""
+    if tensor.need_grad:
+        return tensor_over(tensor._cell, tensor._shape, False)
+    if tensor._lease is None:
+        return tensor
+    return tensor_over(tensor._cell, tensor._shape, False, tensor._parent, tensor._index)
+
+
+def _users_line() -> tuple[str, int]:
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symgrad."):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _like(what: str, given: Sequence[Tensor], own: Sequence[Tensor]) -> list[Tensor]:
+    def types(tensors: Sequence[Tensor]) -> list[str]:
+        stored = (f" as a view of {t._cell.shape}" * (t._cell.shape != t.shape) for t in tensors)
+        return [f"{t._type}{view}" for t, view in zip(tensors, stored, strict=True)]
+
+    if not isinstance(given, Sequence) or not all(
+        each is None or isinstance(each, Tensor) for each in given
+    ):
+        raise TypeError(f"a node's {what} are a list of tensors")
+    present = [each for each in given if each is not None]
+    if types(present) != types(own):
+        raise InputError(f"the {what} must be {types(own)}, not {types(present)}")
+    return present
+
+
+def nodes_behind(
+    tensors: Iterable[Tensor], follows: Callable[[Tensor], bool] = lambda tensor: True
+) -> list[TensorNode]:
+    """The nodes that tensors depend on, by way of those that `follows` accepts: producers first."""
+    order: list[TensorNode] = []
+    seen: set[TensorNode] = set()
+    path: list[TensorNode] = []
+    pending = [iter(tensors)]
+    while pending:
+        for tensor in pending[-1]:
+            node = tensor._parent
+            if node is not None and node not in seen and follows(tensor):
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(node._operands))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def restore(tensors: Sequence[Tensor]) -> None:
+    """Computes those that were freed, or that never ran, and whatever is missing behind them."""
+    for each in tensors:
+        if each._cell.value is None:
+            break
+    else:
+        return
+    for node in nodes_behind(tensors, lambda tensor: tensor._cell.value is None):
+        require_values(node._operands)
+        node._replay()
+    require_values(tensors)
+
+
+def require_values(tensors: Iterable[Tensor]) -> None:
+    for each in tensors:
+        if each._cell.value is None:
+            raise GraphError(
+                f"a tensor of type {each._type} has no value yet: call forward() first"
+            )

@@ -1,0 +1,159 @@
+"""Operations: the typed graphs that tensors run. One serves every call of the same form."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from symgrad.compiler.sized import SizedRunner, sized_runner
+from symgrad.eager.modes import Place, target_for
+from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
+from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.conversion import cast, zeros, zeros_like
+from symgrad.ir.ops.sources import variable, variables
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.origin import Origin, inheriting
+from symgrad.ir.state import trained_state
+from symgrad.ir.step import Step
+from symgrad.ir.types import Ints, TensorType
+from symgrad.passes.decompose import decompose
+from symgrad.passes.gradient import gradients
+from symgrad.passes.inference import Inference
+from symgrad.runtime.storage import Storage
+
+_Entry = TypeVar("_Entry")
+
+
+class RecentlyUsed(Generic[_Entry]):
+    """A cache that any thread may use. It is bounded, since shapes may never repeat."""
+
+    def __init__(self, capacity: int) -> None:
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._capacity, self._lock = capacity, threading.Lock()
+
+    def get(self, key: Hashable) -> _Entry | None:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:
+            return None
+
+    def add(self, key: Hashable, entry: _Entry) -> _Entry:
+        with self._lock:
+            self._entries[key] = entry
+            if len(self._entries) > self._capacity:
+                self._entries.popitem(last=False)
+        return entry
+
+
+def argument(known: TensorType) -> Value:
+    return variable(*known)
+
+
+def conformed(value: Value, known: TensorType) -> Value:
+    """The same elements, in another shape or dtype."""
+    value = value if value.shape == known.shape else reshape_to(value, known.shape)
+    return value if value.dtype is known.dtype else cast(value, known.dtype)
+
+
+def replacing(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        rebuilt = zip(node.outputs, node.with_inputs(inputs).outputs, strict=True)
+        return [replacements.get(old, new) for old, new in rebuilt]
+
+    return transform(outputs, rebuild)
+
+
+class Pullback(NamedTuple):
+    """From some outputs' gradients to some inputs' gradients."""
+
+    operation: Operation
+    reads: Ints
+    """Its arguments after those gradients, as positions among the inputs and then the outputs."""
+    gives: Ints
+    """The inputs whose gradients it gives. Any other that was asked for is a structural zero."""
+
+
+class Operation:
+    """A pure function. After the outputs that users see come the state that it began with, from
+    which gradients and replays make the same draws, and last the next state."""
+
+    def __init__(
+        self,
+        name: str,
+        origin: Origin,
+        arguments: Sequence[Value],
+        outputs: Sequence[Value],
+        next_state: Mapping[int, Value] = {},
+        attrs: Attrs = {},
+    ) -> None:
+        """`next_state` goes by the positions of the arguments that are mutated."""
+        self.name, self.origin, self.attrs, self.arguments = name, origin, attrs, arguments
+        self.mutated = tuple(next_state)
+        self.visible = len(outputs)
+        with inheriting(name, origin):
+            self.outputs = [*outputs, *(copy(arguments[at]) for at in self.mutated)]
+        self.output_types = [(each.shape, each.dtype) for each in self.outputs]
+        self._step = Step(arguments, (), [*self.outputs, *next_state.values()])
+        trained = trained_state(toposort(outputs)) if next_state else ()
+        self.differentiable = tuple(
+            at
+            for at, each in enumerate(arguments)
+            if each.dtype.is_float and (at not in next_state or each in trained)
+        )
+        self._runners: dict[Place, SizedRunner] = {}
+        self._pullbacks: dict[tuple[Ints, Ints, bool], Pullback] = {}
+
+    def run(self, arguments: Sequence[Storage], place: Place) -> list[Storage]:
+        runner = self._runners.get(place)
+        if runner is None:
+            runner = self._runners[place] = sized_runner(self._step, target_for(place))
+        return runner(arguments, ())
+
+    def inline(self, operands: Sequence[Value]) -> list[Value]:
+        """The outputs, as a graph over other values of the arguments' types."""
+        return replacing(self.outputs, dict(zip(self.arguments, operands, strict=True)))
+
+    def pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+        """A final one will not be differentiated, so it reads only what its values depend on."""
+        key = seeded, wrt, is_final
+        if key not in self._pullbacks:
+            with inheriting(self.name, self.origin):
+                self._pullbacks[key] = self._derive(*key)
+        return self._pullbacks[key]
+
+    def _derive(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+        ys, xs = [self.outputs[at] for at in seeded], [self.arguments[at] for at in wrt]
+        seeds = [argument(y.type) for y in ys]
+        found = dict(zip(wrt, gradients(ys, xs, seeds, allow_unused=True), strict=True))
+        found = {at: g for at, g in found.items() if g.node.op is not zeros_like}
+
+        # The gradient reads the outputs that the call left, rather than compute them again.
+        kept = [argument(y.type) for y in self.outputs]
+        cut = dict(zip(self.outputs[: self.visible], kept, strict=False))
+        cut = {y: saved for y, saved in cut.items() if y.node.op is not variable}
+        cut |= zip((self.arguments[at] for at in self.mutated), kept[self.visible :], strict=True)
+        results = _typed(replacing([*found.values()], cut))
+
+        available = [*self.arguments, *kept]
+        used = {node.out for node in variables(decompose(results) if is_final else results)}
+        unread = {each: zeros(*each.type) for each in available if each not in used}
+        reads = tuple(at for at, each in enumerate(available) if each in used)
+        arguments = [*seeds, *(available[at] for at in reads)]
+        operation = Operation(
+            f"{self.name}_grad", self.origin, arguments, replacing(results, unread)
+        )
+        return Pullback(operation, reads, tuple(found))
+
+
+def _typed(results: Sequence[Value]) -> list[Value]:
+    """Rules leave the dtypes of some constants open."""
+    inference = Inference(results, boundary={node.out for node in variables(results)})
+    inference.settle_dtypes()
+    return inference.typed_outputs()
+
+
+def remembered(cache: RecentlyUsed[_Entry], key: Hashable, make: Callable[[], _Entry]) -> _Entry:
+    return cache.get(key) or cache.add(key, make())

@@ -1,0 +1,79 @@
+"""Runs recorded graphs again, and frees the values that can be had back from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from symgrad.eager.cells import Cell, tick
+from symgrad.eager.gradients import gradient_paths, is_flagged
+from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.errors import GraphError
+
+
+def forward(root: Tensor, clear_buffer: bool, clear_no_need_grad: bool) -> None:
+    nodes = nodes_behind([root])
+    last_reader = {each._cell: node for node in nodes for each in node._operands}
+    last_reader.pop(root._cell, None)
+    needed = _read_by_backward(root) if clear_no_need_grad and not clear_buffer else set()
+    clears = clear_buffer or clear_no_need_grad
+    for node in nodes:
+        run_nodes([node])
+        for each in node._operands:
+            cell = each._cell
+            is_spare = cell.recompute or (clears and cell not in needed)
+            if is_spare and last_reader.get(cell) is node and is_result(each):
+                cell.free()
+
+
+def run_nodes(nodes: Iterable[TensorNode]) -> None:
+    for node in nodes:
+        require_values(node._operands)
+        node._run(node._operands, node._cells)
+
+
+def is_result(tensor: Tensor) -> bool:
+    """Whether its node can compute it again, as it cannot the state that a run began with."""
+    return tensor._parent is not None and tensor._index < tensor._parent._operation.visible
+
+
+def _read_by_backward(root: Tensor) -> set[Cell]:
+    needed = set()
+    for node, wrt in gradient_paths([root], is_flagged).items():
+        if type(node) is not ViewNode:
+            outputs = node._cells[: node._operation.visible]
+            seeded = tuple(index for index, cell in enumerate(outputs) if cell.dtype.is_float)
+            try:
+                read = node._read_by(node._pullback(seeded, wrt, is_final=True))
+            except GraphError:
+                continue  # there is no gradient here, which is for `backward` to report
+            needed.update(each._cell for each in read)
+    return needed
+
+
+def checkpointed(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`fn(*args, **kwargs)`, of which only the results are kept. `backward` recomputes the rest."""
+    start = tick()
+    returned = fn(*args, **kwargs)
+    results = list(tensors_in(returned))
+    kept = {each._cell for each in results}
+    for node in nodes_behind(results, lambda each: _is_newer(each._parent, start)):
+        if type(node) is not ViewNode:
+            for cell in node._cells[: node._operation.visible]:
+                if cell not in kept:
+                    cell.recompute = True
+                    cell.free()
+    return returned
+
+
+def _is_newer(node: TensorNode | None, start: int) -> bool:
+    return node is not None and node._made > start
+
+
+def tensors_in(nested: Any) -> Iterator[Tensor]:
+    if isinstance(nested, Tensor):
+        yield nested
+    elif isinstance(nested, tuple | list | Mapping):
+        for each in nested.values() if isinstance(nested, Mapping) else nested:
+            yield from tensors_in(each)

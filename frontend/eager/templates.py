@@ -1,0 +1,213 @@
+"""Turns an operator's call into an operation, and its numbers and arrays into arguments.
+
+Types are inferred only when a call of a new form is met.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad.eager.operations import Operation, RecentlyUsed, argument, conformed
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.attributes import exact_key
+from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.dtypes import DType, kind_of
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import Op, as_value
+from symgrad.ir.ops.arithmetic import power
+from symgrad.ir.ops.sources import frozen_array, variable
+from symgrad.ir.origin import Origin, identify, inheriting
+from symgrad.ir.signature import Parameter
+from symgrad.ir.types import TensorType
+from symgrad.passes.inference import Inference, require_complete
+
+_PLAIN_EXPONENTS = frozenset(
+    {2, 3, 4, -1, -2, 0.5, -0.5}
+)  # far cheaper when the compiler sees them
+
+
+class Made(NamedTuple):
+    """An input that the call left out: a stream, private state, or a neutral scale or shift."""
+
+    init: Any
+    known: TensorType
+
+
+class Template(NamedTuple):
+    operation: Operation
+    """It takes the call's operands, and then what is `made`."""
+    conversions: Sequence[tuple[int, DType]]
+    """The operands that are numbers or arrays, by position, and the dtypes that they take."""
+    made: Sequence[Made]
+
+
+_TEMPLATES: RecentlyUsed[Template] = RecentlyUsed(2048)
+
+
+def match(op: Op, arguments: dict[str, Any], name: str) -> tuple[Template, list[Any]]:
+    """The template for a call's bound arguments, and its operands in order."""
+    key: list[Hashable] = [op]
+    operands: list[Any] = []
+    for role, parameter in op.signature.parameters.items():
+        given = arguments[role]
+        if parameter.convert:
+            if given is not parameter.default:
+                key += role, _attribute_key(parameter, arguments)
+        elif _is_compiled_in(op, role, given):
+            key += role, repr(given)
+        elif given is not None and not _is_switched_off(parameter, arguments):
+            key.append(role)
+            for each in given if parameter.variadic else (given,):
+                if isinstance(each, Tensor):
+                    cell = each._cell
+                    key += each._shape, cell.shape, cell.dtype
+                else:
+                    each = _plain(op, role, each)
+                    key.append(_kind_of_plain(each))
+                operands.append(each)
+    template = _TEMPLATES.get(form := tuple(key))
+    if template is None:
+        template = _TEMPLATES.add(form, _build(op, arguments, operands, name))
+    return template, operands
+
+
+def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
+    assert parameter.convert
+    try:
+        arguments[parameter.name] = value = parameter.convert(arguments[parameter.name])
+    except (TypeError, ValueError, OverflowError):
+        return object()  # building the node says what is wrong
+    return value if type(value) in (int, str) else exact_key(value)
+
+
+def _is_compiled_in(op: Op, role: str, given: Any) -> bool:
+    return (
+        op is power and role == "rhs" and type(given) in (int, float) and given in _PLAIN_EXPONENTS
+    )
+
+
+def _is_switched_off(parameter: Parameter, arguments: Mapping[str, Any]) -> bool:
+    learned = parameter.learned
+    return (
+        learned is not None and learned.unless_off is not None and not arguments[learned.unless_off]
+    )
+
+
+def _plain(op: Op, role: str, given: Any) -> Any:
+    """A Python number, or an array."""
+    if type(given) is float or (type(given) is int and -(2**63) <= given < 2**64):
+        return given
+    try:
+        if type(given) is np.ndarray and kind_of(given) in "biuf" and given.dtype.isnative:
+            return given
+        return float(given) if type(given) is int else frozen_array(given)
+    except (TypeError, ValueError, OverflowError) as problem:
+        raise TypeError(f"{op.name}: bad input {role!r}: {problem}") from None
+
+
+def _kind_of_plain(operand: Any) -> Hashable:
+    """All that type rules ask of it. Of a number, that is its sign and the integers that hold it."""
+    if type(operand) is float:
+        return float, operand > 0
+    if type(operand) is int:
+        return int, operand > 0, operand < 0, max(operand, ~operand, 127).bit_length()
+    return operand.shape, operand.dtype, operand.ndim == 0 and bool(operand > 0)
+
+
+def _build(op: Op, arguments: Mapping[str, Any], operands: Sequence[Any], name: str) -> Template:
+    """Floats of several widths are cast to the widest, unless the operator takes them as they are."""
+    origin = identify(name, name)[1]
+    floats = {each._cell.dtype for each in operands if isinstance(each, Tensor)}
+    floats = {dtype for dtype in floats if dtype.is_float}
+    with inheriting(name, origin):
+        try:
+            return _template(op, arguments, operands, origin, None)
+        except GraphError:
+            if len(floats) < 2:
+                raise
+        widest = DType.float64 if DType.float64 in floats else DType.float32
+        return _template(op, arguments, operands, origin, widest)
+
+
+def _template(
+    op: Op,
+    arguments: Mapping[str, Any],
+    operands: Sequence[Any],
+    origin: Origin,
+    floats: DType | None,
+) -> Template:
+    stored = {
+        at: argument(TensorType(each._cell.shape, each._cell.dtype))
+        for at, each in enumerate(operands)
+        if isinstance(each, Tensor)
+    }
+    given = [
+        _as_seen(stored[at], each, floats) if at in stored else as_value(each)
+        for at, each in enumerate(operands)
+    ]
+    node = op.build(_over(op, arguments, iter(given)))
+    left_out = [
+        x for x in node.inputs if x.node.op is variable and x.node.attrs["init"] is not None
+    ]
+    inference = Inference(node.outputs)
+    inference.settle_dtypes()
+    require_complete(inference)
+
+    types = _operand_types(node, inference)
+    positions = {x: at for at, x in enumerate([*given, *left_out])}
+    passed = {x: argument(types[x]) for x, at in positions.items() if at not in stored}
+    declared = [stored[at] if at in stored else passed[x] for x, at in positions.items()]
+    inputs = [passed.get(x, x) for x in node.inputs]
+    typed = node.clone(inputs, map(inference.type_of, node.outputs))
+
+    next_state = {}
+    for (old, _), (_, new) in zip(node.state_changes, typed.state_changes, strict=True):
+        at = positions[old]
+        if at < len(given) and at not in stored:
+            role = node.roles[node.inputs.index(old)]
+            raise TypeError(f"{op.name} changes its input {role!r}, so that must be a tensor")
+        next_state[at] = conformed(new, declared[at].type)
+    return Template(
+        Operation(origin.operator, origin, declared, typed.results, next_state, node.attrs),
+        [(at, declared[at].dtype) for at in range(len(given)) if at not in stored],
+        [Made(x.node.attrs["init"], types[x]) for x in left_out],
+    )
+
+
+def _as_seen(stored: Value, tensor: Tensor, floats: DType | None) -> Value:
+    dtype = floats if floats and stored.dtype.is_float else stored.dtype
+    return conformed(stored, TensorType(tensor._shape, dtype))
+
+
+def _over(op: Op, arguments: Mapping[str, Any], values: Iterator[Value]) -> dict[str, Any]:
+    """The call's arguments, with `values` for its operands and variables for those it left out."""
+    bound = dict(arguments)
+    for parameter in op.signature.inputs:
+        role, learned = parameter.name, parameter.learned
+        if _is_switched_off(parameter, arguments):
+            bound[role] = None
+        elif parameter.variadic:
+            bound[role] = [next(values) for _ in arguments[role]]
+        elif arguments[role] is not None:
+            if not _is_compiled_in(op, role, arguments[role]):
+                bound[role] = next(values)
+        elif learned and not (learned.trainable and learned.unless_off):  # a bias is just absent
+            if learned.trainable and learned.init not in (0, 1):
+                raise TypeError(f"{op.name}() on tensors is missing its argument {role!r}")
+            bound[role] = variable(init=learned.initialiser(arguments))
+    return bound
+
+
+def _operand_types(node: Node, inference: Inference) -> dict[Value, TensorType]:
+    """A number or an array takes the dtype that the operator would convert it to."""
+    slots = [Slot(inference.type_of(x), x.literal) for x in node.inputs]
+    results = [Slot(inference.type_of(y)) for y in node.outputs]
+    node.op.dtype(Typing(slots, node.roles, results, node.attrs))
+    return {
+        x: TensorType(slot.shape, slot.dtype if x.literal is None else slot.wanted or slot.dtype)
+        for x, slot in zip(node.inputs, slots, strict=True)
+    }

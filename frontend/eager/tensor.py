@@ -1,0 +1,401 @@
+"""Tensors: what users compute with, line by line."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from symgrad.arguments import as_array, own_dtype
+from symgrad.eager import modes
+from symgrad.eager.cells import Cell, Lease, copy_values, fitted, tick, zeros
+from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
+from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import Value
+from symgrad.ir.infix import Operators
+from symgrad.ir.op import find_operator
+from symgrad.ir.types import Ints, TensorType, as_shape, is_static
+from symgrad.runtime.storage import Storage
+from symgrad.symbol import StandIn, Symbol
+
+_FLAGS = ("need_grad", "persistent", "recompute")
+
+
+class Tensor(Operators, StandIn):
+    """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
+
+    __slots__ = ("__weakref__", "_cell", "_flag", "_index", "_lease", "_parent", "_shape")
+    __array_priority__ = 100  # makes `array * tensor` defer to us, and lets `np.exp(tensor)` work
+    __hash__ = object.__hash__
+
+    _flag: bool | None
+    """`need_grad`, or `None` if that follows from the inputs."""
+
+    def __init__(self, array: Any, need_grad: bool = False) -> None:
+        """A leaf with a copy of `array`, in its dtype."""
+        given = as_array("array", array)
+        dtype = own_dtype("array", given)
+        value = Storage(np.array(given, dtype.numpy, order="C"))
+        cell = Cell(given.shape, dtype, modes.chosen_place(), value)
+        self._start(cell, cell.shape, bool(need_grad), None, 0)
+
+    def _start(
+        self,
+        cell: Cell,
+        shape: Ints,
+        flag: bool | None,
+        parent: nodes.TensorNode | None,
+        index: int,
+    ) -> None:
+        self._cell, self._shape, self._flag = cell, shape, flag
+        self._parent, self._index = parent, index
+        self._lease: Lease | None = None
+
+    @staticmethod
+    def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:
+        """A leaf to fill later."""
+        try:
+            lengths: Any = as_shape(shape)
+            dtype = as_dtype(dtype)
+        except ValueError as problem:
+            raise InputError(str(problem)) from None
+        if not is_static(lengths):
+            raise InputError(f"a tensor's shape is whole numbers, not {shape!r}")
+        return leaf_over(Storage(zeros(lengths, dtype)), dtype, bool(need_grad))
+
+    @staticmethod
+    def from_dlpack(source: Any, need_grad: bool = False) -> Tensor:
+        """A leaf that shares another library's array, if that is dense, writable and on the CPU."""
+        if not hasattr(source, "__dlpack__"):
+            raise TypeError(f"{type(source).__name__} has no __dlpack__: use Tensor(array)")
+        is_on_host = source.__dlpack_device__()[0] == 1
+        array = np.from_dlpack(source) if is_on_host else np.from_dlpack(source, device="cpu")
+        dtype = own_dtype("source", array)
+        return leaf_over(Storage(np.require(array, requirements="CAW")), dtype, bool(need_grad))
+
+    @property
+    def _type(self) -> TensorType:
+        return TensorType(self._shape, self._cell.dtype)
+
+    @property
+    def shape(self) -> Ints:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def dtype(self) -> str:
+        return self._cell.dtype.name
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._cell.place is None else self._cell.place.name
+
+    @property
+    def parent(self) -> nodes.TensorNode | None:
+        """The node that computes this, or `None` for a leaf."""
+        return self._parent
+
+    @property
+    def need_grad(self) -> bool:
+        """Until it is set, a result needs a gradient if any of its inputs does."""
+        return gradients.needs_gradient(self) if self._flag is None else self._flag
+
+    @need_grad.setter
+    def need_grad(self, flag: bool) -> None:
+        self._flag = bool(flag)
+
+    @property
+    def persistent(self) -> bool:
+        """Whether the data and the gradient are kept when buffers are cleared."""
+        return self._cell.persistent
+
+    @persistent.setter
+    def persistent(self, flag: bool) -> None:
+        self._cell.persistent = bool(flag)
+
+    @property
+    def recompute(self) -> bool:
+        """Whether `forward` frees the data after its last use, for `backward` to compute again."""
+        return self._cell.recompute
+
+    @recompute.setter
+    def recompute(self, flag: bool) -> None:
+        self._cell.recompute = bool(flag)
+
+    def apply(self, **flags: bool) -> Self:
+        """Sets `need_grad`, `persistent` or `recompute`, and returns this tensor."""
+        if unknown := flags.keys() - set(_FLAGS):
+            raise TypeError(f"there is no flag {min(unknown)!r}; the flags are {', '.join(_FLAGS)}")
+        for name, flag in flags.items():
+            setattr(self, name, flag)
+        return self
+
+    def _read(self) -> Array:
+        return value_storage(self).host().reshape(self._shape)
+
+    @property
+    def data(self) -> Array:
+        """A writable view of the values. Assigning to it casts and broadcasts."""
+        return value_storage(self).host(writing=True).reshape(self._shape)
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        array = fitted("data", values, self._shape, self._cell.dtype)
+        self._destination().host(writing=True).reshape(self._shape)[...] = array
+
+    def _destination(self) -> Storage:
+        cell = self._cell
+        cell.value, cell.written = cell.value or cell.zeros(), tick()
+        return cell.value
+
+    @property
+    def grad(self) -> Array:
+        """A writable view of the gradient, which starts at zero."""
+        cell = self._cell
+        cell.gradient = cell.gradient or cell.zeros()
+        return cell.gradient.host(writing=True).reshape(self._shape)
+
+    @grad.setter
+    def grad(self, values: Any) -> None:
+        if values is None:
+            self.zero_grad()
+        else:
+            self.grad[...] = fitted("grad", values, self._shape, self._cell.dtype)
+
+    def zero_grad(self) -> None:
+        """Drops the gradient, which then reads as zeros. Earlier views of it are left behind."""
+        self._cell.gradient = None
+
+    def copy_from(self, source: Tensor) -> None:
+        """Takes the values of a tensor of the same shape and dtype, on any device."""
+        if not isinstance(source, Tensor):
+            raise TypeError(f"expected a tensor, not {type(source).__name__}: assign to .data")
+        if source._type != self._type:
+            raise InputError(f"cannot copy {source._type} into {self._type}")
+        values = value_storage(source)
+        copy_values(self._destination(), values, self._cell.place)
+
+    def to(self, device: str) -> Self:
+        """Moves this very tensor, with its gradient, and returns it."""
+        cell, place = self._cell, modes.place_called(device)
+        for storage in filter(None, (cell.value, cell.gradient)):
+            storage.host() if place is None else storage.on(place)
+        cell.place = place
+        return self
+
+    def clear(self) -> None:
+        """Frees the data of a result that is not persistent. Reading it computes it again."""
+        if recomputation.is_result(self):
+            self._cell.free()
+
+    @property
+    def clear_called(self) -> bool:
+        """Whether the data has been freed, and not computed since."""
+        return self._cell.value is None and self._cell.was_freed
+
+    @property
+    def grad_clear_called(self) -> bool:
+        """Whether `backward` freed the gradient, which then reads as zeros."""
+        return self._cell.gradient is None and self._cell.gradient_was_freed
+
+    def forward(self, clear_buffer: bool = False, clear_no_need_grad: bool = False) -> None:
+        """Runs every node that this depends on, from the data that the leaves hold now.
+
+        `clear_buffer` frees each intermediate after its last use, and `clear_no_need_grad` those
+        that `backward` will not read.
+        """
+        recomputation.forward(self, clear_buffer, clear_no_need_grad)
+
+    def backward(self, grad: Any = 1, clear_buffer: bool = False) -> None:
+        """Adds to the gradient of each leaf that needs one, and sets those of the intermediates.
+
+        `grad` is this tensor's own, or `None` for the one that it holds. `clear_buffer` frees the
+        intermediates' data and gradients on the way.
+        """
+        gradients.backward(self, grad, clear_buffer)
+
+    def visit(self, f: Callable[[nodes.TensorNode], object]) -> None:
+        """Calls `f` once on each node that this depends on, producers first."""
+        for node in nodes.nodes_behind([self]):
+            f(node)
+
+    def unlinked(self, need_grad: bool | None = None) -> Tensor:
+        """A leaf that shares this tensor's data and gradient."""
+        if self.clear_called:
+            nodes.restore([self])
+        self._cell.is_fixed = True
+        flag = self.need_grad if need_grad is None else bool(need_grad)
+        return tensor_over(self._cell, self._shape, flag)
+
+    def reshape(self, *shape: Any, unlink: bool = False) -> Tensor:
+        """A view of the data and of the gradient. With `unlink` it is a leaf."""
+        result: Tensor = calls.view(self, shape[0] if len(shape) == 1 else shape)
+        return result.unlinked(self.need_grad) if unlink else result
+
+    @property
+    def T(self) -> Tensor:
+        return self._apply("transpose", self)
+
+    def _apply(self, operator: str, *operands: Any) -> Any:
+        return calls.apply(find_operator(operator), operands, {})
+
+    def __eq__(self, other: Any) -> Any:
+        return self._apply("equal", self, other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return self._apply("not_equal", self, other) if _is_operand(other) else NotImplemented
+
+    def __getitem__(self, key: Any) -> Tensor:
+        from symgrad.indexing import getitem  # which is built on this module
+
+        result: Tensor = getitem(self, key)
+        return result
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._apply("unstack", self) if len(self) else ())
+
+    def _number(self) -> Any:
+        if not self.size:
+            raise InputError(f"a tensor of shape {self._shape} holds no number")
+        array = widened_array(self._read())
+        return array.item() if array.size == 1 else array.mean(dtype=np.float64).item()
+
+    def __float__(self) -> float:
+        """The one value, or the mean of several."""
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __index__(self) -> int:
+        return operator.index(self._read())
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise InputError(f"a tensor of shape {self._shape} has no one truth: use any or all")
+        return bool(self._number())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec and self.size == 1 else format(str(self), spec)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """The data itself on the CPU, and a read-only view of it for another device."""
+        array = self.data if self._cell.place is None else self._read()
+        array.flags.writeable = self._cell.place is None
+        return np.array(array, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        """Lets other CUDA libraries use a GPU tensor's memory."""
+        if (place := self._cell.place) is None:
+            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+        interface = value_storage(self).on(place, writing=True).__cuda_array_interface__
+        return {**interface, "shape": self._shape}
+
+    def __repr__(self) -> str:
+        if self._cell.value is None:
+            return f"<Tensor {self._type}, {'freed' if self.clear_called else 'not yet computed'}>"
+        details = [np.array2string(self._read(), separator=", ", prefix="Tensor("), self.dtype]
+        details += [self.device] * (self._cell.place is not None) + ["need_grad"] * self.need_grad
+        return f"Tensor({', '.join(details)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a leaf."""
+        return Tensor, (self._read(), self.need_grad)
+
+    def _variable(self) -> Value | None:
+        return None
+
+    def _as_value(self) -> Value:
+        return (modes.current().capture or lifting.lifted)(self)
+
+
+def _is_operand(other: Any) -> bool:
+    return isinstance(other, Tensor | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def tensor_over(
+    cell: Cell,
+    shape: Ints,
+    flag: bool | None,
+    parent: nodes.TensorNode | None = None,
+    index: int = 0,
+) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._start(cell, shape, flag, parent, index)
+    return tensor
+
+
+def leaf_over(value: Storage, dtype: DType, need_grad: bool = False) -> Tensor:
+    return tensor_over(
+        Cell(value.shape, dtype, modes.chosen_place(), value), value.shape, need_grad
+    )
+
+
+def value_storage(tensor: Tensor) -> Storage:
+    """A leaf's is the same for life."""
+    cell = tensor._cell
+    if cell.value is None:
+        if cell.was_freed:
+            nodes.restore([tensor])
+        if cell.value is None:
+            raise GraphError(f"this {tensor._type} has no value yet: call forward() first")
+    return cell.value
+
+
+def gradient_storage(tensor: Tensor) -> Storage | None:
+    """`None` if nothing has given it a gradient since `zero_grad`."""
+    return tensor._cell.gradient
+
+
+def target_of(tensor: Tensor) -> str:
+    """The target that would compute on this tensor now."""
+    return modes.target_for(modes.chosen_place(tensor._cell.place))
+
+
+def mark_written(tensors: Iterable[Tensor]) -> None:
+    """Makes it an error to differentiate what was computed from their earlier values."""
+    now = tick()
+    for each in tensors:
+        each._cell.written = now
+
+
+def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
+    """True for tensors without a symbol, false for any symbol, and else `default`.
+
+    Tuples, lists and dicts are looked into.
+    """
+    found, pending = default, list(arguments)
+    for each in pending:
+        if isinstance(each, Tensor):
+            found = True
+        elif isinstance(each, Symbol):
+            return False
+        elif isinstance(each, (tuple, list, dict)):
+            pending += each.values() if isinstance(each, dict) else each
+    return found
+
+
+# These are built on the class above, whose methods lead to them.
+from symgrad.eager import calls, gradients, lifting, nodes, recomputation  # noqa: E402

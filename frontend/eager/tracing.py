@@ -1,0 +1,115 @@
+"""Loops, branches and transforms on tensors. The user's function is traced, once, to a graph that
+then runs as a single node; so it is as fast as in a compiled function, and can be run again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from symgrad.eager import calls, modes
+from symgrad.eager.lifting import lifted
+from symgrad.eager.nodes import record
+from symgrad.eager.operations import (
+    Operation,
+    RecentlyUsed,
+    argument,
+    conformed,
+    remembered,
+    replacing,
+)
+from symgrad.eager.templates import Made
+from symgrad.eager.tensor import Tensor, holds_tensors
+from symgrad.eager.weights import weight_behind
+from symgrad.ir.graph import Node, Value, next_serial, toposort
+from symgrad.ir.ops.sources import variables
+from symgrad.ir.origin import identify
+from symgrad.ir.state import state_changes
+from symgrad.ir.structure import fingerprint
+from symgrad.ir.types import TensorType
+from symgrad.nesting import Nesting
+from symgrad.passes.inference import Inference, require_complete
+
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+
+_OPERATIONS: RecentlyUsed[tuple[Operation, Sequence[TensorType]]] = RecentlyUsed(256)
+
+
+def also_on_tensors(name: str) -> Callable[[_Builder], _Builder]:
+    """Lets a function that builds symbols take tensors, and give tensors if it met no symbol."""
+
+    def decorate(build: _Builder) -> _Builder:
+        @functools.wraps(build)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return _trace(name, build, args, kwargs)
+
+        return cast(_Builder, wrapper)
+
+    return decorate
+
+
+def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if modes.current().capture is not None:
+        return build(*args, **kwargs)
+    if not holds_tensors([args, kwargs], default=True):
+        with modes.changed(capture=lifted):
+            return build(*args, **kwargs)
+    capture = _Capture()
+    with modes.changed(capture=capture):
+        built = build(*args, **kwargs)
+    return capture.finish(name, built)
+
+
+class _Capture:
+    """Gives each tensor that a traced function uses a variable."""
+
+    def __init__(self) -> None:
+        self._start = next_serial()
+        self._arguments: dict[Tensor, Value] = {}
+
+    def __call__(self, tensor: Tensor) -> Value:
+        if tensor not in self._arguments:
+            self._arguments[tensor] = argument(TensorType(tensor._cell.shape, tensor._cell.dtype))
+        return conformed(self._arguments[tensor], tensor._type)
+
+    def finish(self, name: str, built: Any) -> Any:
+        form, outputs = Nesting.of(built)
+        captured = set(self._arguments.values())
+        others = [node for node in variables(outputs) if node.out not in captured]
+        weights = {
+            node.out: weight for node in others if (weight := weight_behind(node)) is not None
+        }
+        private = [node for node in others if node.out not in weights]
+        if not (outputs and self._arguments and all(map(self._is_private_state, private))):
+            symbolic = {x: conformed(lifted(t), x.type) for t, x in self._arguments.items()}
+            return form.build(replacing(outputs, symbolic)) if symbolic else built
+
+        outputs = replacing(outputs, {value: self(weight) for value, weight in weights.items()})
+        arguments = [*self._arguments.values(), *(node.out for node in private)]
+        key = fingerprint([*arguments, *outputs]), len(arguments), name
+        operation, types = remembered(
+            _OPERATIONS, key, lambda: _operation(name, arguments, outputs)
+        )
+        given = list(self._arguments)
+        own = zip(private, types[len(given) :], strict=True)
+        made = [calls.made_tensor(Made(node.attrs["init"], known)) for node, known in own]
+        return form.fill(record(operation, [*given, *made], len(given)))
+
+    def _is_private_state(self, node: Node) -> bool:
+        """Such as the stream of a random operator inside the function."""
+        is_state = node.attrs["init"] is not None and not node.attrs["trainable"]
+        return is_state and node.serial > self._start
+
+
+def _operation(
+    name: str, arguments: Sequence[Value], outputs: Sequence[Value]
+) -> tuple[Operation, Sequence[TensorType]]:
+    changes = state_changes(toposort(outputs))
+    inference = Inference([*arguments, *outputs, *changes.values()])
+    inference.settle_dtypes()
+    require_complete(inference)
+    typed = iter(inference.typed_outputs())
+    declared, results = [next(typed) for _ in arguments], [next(typed) for _ in outputs]
+    next_state = {arguments.index(old): next(typed) for old in changes}
+    origin = identify(name, name)[1]
+    return Operation(name, origin, declared, results, next_state), [x.type for x in declared]

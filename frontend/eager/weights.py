@@ -1,0 +1,83 @@
+"""Weights: tensors that are also variables, so that one model serves both kinds of graph."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+from symgrad import symbol
+from symgrad.eager.tensor import Tensor, value_storage
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.sources import variable
+from symgrad.params import LiveParameter
+from symgrad.symbol import Symbol, value_of
+
+_BY_VARIABLE: WeakValueDictionary[Node, Weight] = WeakValueDictionary()
+
+
+class Weight(Tensor):
+    """A named leaf. Beside a symbol it stands for its `variable`, a parameter with the same value:
+    what a compiled step writes, the tensor reads, and the reverse."""
+
+    __slots__ = ("_parameter", "_symbol")
+
+    def __init__(
+        self, name: str, array: Any, trainable: bool = True, weight_decay: float = 0.0
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
+        first = Tensor(array)
+        self._parameter = LiveParameter(name, value_storage(first))
+        self._start(first._cell, first._shape, bool(trainable), None, 0)
+        self.weight_decay = weight_decay
+        declaration = self._shape, self._cell.dtype, self._parameter, bool(trainable)
+        self._symbol = symbol.apply(variable, declaration, {"name": name})
+        _BY_VARIABLE[value_of(self._symbol).node] = self
+
+    @property
+    def name(self) -> str:
+        return self._parameter.name
+
+    @property
+    def variable(self) -> Symbol:
+        return self._symbol
+
+    @property
+    def parameter(self) -> LiveParameter:
+        return self._parameter
+
+    @property
+    def trainable(self) -> bool:
+        """Whether optimisers change it. This is `need_grad` by another name."""
+        return self._parameter.trainable
+
+    @trainable.setter
+    def trainable(self, flag: bool) -> None:
+        self._parameter.trainable = bool(flag)
+
+    _flag = trainable
+
+    @property
+    def weight_decay(self) -> float:
+        """Each optimiser step adds this many times the weight to its gradient."""
+        return self._parameter.weight_decay
+
+    @weight_decay.setter
+    def weight_decay(self, rate: float) -> None:
+        if not 0 <= float(rate) < float("inf"):
+            raise InputError(f"the weight_decay of {self.name!r} must be 0 or more, not {rate}")
+        self._parameter.weight_decay = float(rate)
+
+    def _variable(self) -> Value:
+        return value_of(self._symbol)
+
+    def __repr__(self) -> str:
+        return f"<Weight {self.name}: {self._type}{'' if self.trainable else ', not trainable'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weight, (self.name, self._read(), self.trainable, self.weight_decay)
+
+
+def weight_behind(node: Node) -> Weight | None:
+    return _BY_VARIABLE.get(node)

@@ -1,0 +1,220 @@
+"""`check_backward`: checks a function of tensors along one random direction."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad.arguments import as_array
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
+from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
+from symgrad.testing.references import compare
+from symgrad.testing.subject import Subject
+
+_MAGNITUDES = (0.5, 1.0)  # of the direction's components, before it is scaled to unit length
+
+
+def check_backward(
+    func: Callable[..., Any],
+    x_data: Any,
+    y_grad: Any,
+    params: Iterable[Tensor] = (),
+    eps: float = 1e-3,
+    atol: float = 1e-5,
+    rtol: float = 1e-4,
+    no_grads: Sequence[bool] | None = None,
+    dtype: Any = None,
+    forward: Callable[..., Any] | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> None:
+    """Checks the gradients of `func` for its inputs, and for the `params` that it closes over.
+
+    The central difference of the sum of `y * y_grad`, along one random direction, must match the
+    gradients' projection on it. `dtype` is for the differences alone. `forward(*inputs)` is a
+    reference for the values. `backward(*inputs, *y_grad)` is one for the gradients, and takes the
+    place of the differences for each input that it does not give `None`.
+
+    A wrong value or gradient raises `AssertionError`. Inputs, parameters and state end as they were.
+    """
+    if not (0 < eps < math.inf and atol >= 0 and rtol >= 0):
+        raise ValueError("eps must be positive, and neither tolerance negative")
+    inputs = [x if x is None else as_array(f"input {i}", x) for i, x in enumerate(_listed(x_data))]
+    subject = Subject(func, inputs, _parameters(params), _numerical_dtype(dtype))
+    checked = _checked(subject, no_grads)
+    try:
+        outputs = subject.outputs(subject.start)
+        heads = _heads(y_grad, outputs)
+        if forward is not None:
+            expected = _listed(forward(*_copies(inputs)))
+            if len(expected) != len(outputs):
+                raise ValueError(f"forward gave {len(expected)} results for {len(outputs)} outputs")
+            for number, pair in enumerate(zip(outputs, expected, strict=True)):
+                compare(f"output {number}", *pair, atol, rtol)
+        elif not checked:
+            raise ValueError("nothing was checked: no float input or parameter needs a gradient")
+        if backward is not None:
+            references = _listed(backward(*_copies(inputs), *_copies(heads)))
+            checked = _compare_gradients(subject, heads, checked, references, atol, rtol)
+        if any(subject.start[at].size for at in checked):
+            _Line(subject, heads, checked, eps).judge(atol, rtol)
+    finally:
+        subject.restore()
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _copies(arrays: Sequence[Array | None]) -> list[Array | None]:
+    return [None if each is None else each.copy() for each in arrays]
+
+
+def _parameters(params: Any) -> list[Tensor]:
+    listed = params.values() if hasattr(params, "values") else params
+    listed = [params] if isinstance(params, Tensor) else list(listed)
+    if not all(isinstance(each, Tensor) and each.parent is None for each in listed):
+        raise TypeError("params are the leaf tensors that func closes over")
+    return list(dict.fromkeys(listed))
+
+
+def _numerical_dtype(spec: Any) -> DType | None:
+    if spec is not None and not as_dtype(spec).is_float:
+        raise ValueError(f"dtype must be a float, not {as_dtype(spec)}")
+    return None if spec is None else as_dtype(spec)
+
+
+def _checked(subject: Subject, no_grads: Sequence[bool] | None) -> list[int]:
+    """Positions among the inputs, and then the parameters."""
+    count = subject.input_count
+    if no_grads is not None and len(no_grads) != count:
+        raise ValueError(f"no_grads has {len(no_grads)} flags for {count} inputs")
+    floats = [at for at, x in subject.start.items() if kind_of(x) == "f"]
+    return [at for at in floats if no_grads is None or at >= count or not no_grads[at]]
+
+
+def _heads(y_grad: Any, outputs: Sequence[Array]) -> list[Array | None]:
+    if y_grad is None:
+        if len(outputs) != 1 or outputs[0].size != 1:
+            raise ValueError("y_grad=None needs a single scalar output")
+        return [np.ones_like(outputs[0])]
+    given = _listed(y_grad)
+    if len(given) != len(outputs):
+        raise ValueError(f"y_grad has {len(given)} entries for {len(outputs)} outputs")
+    heads: list[Array | None] = []
+    for number, (head, output) in enumerate(zip(given, outputs, strict=True)):
+        if head is None or kind_of(output) != "f":
+            heads.append(None)
+        elif (array := as_array("y_grad", head)).shape in ((), output.shape):
+            heads.append(np.broadcast_to(array, output.shape).astype(output.dtype))
+        else:
+            raise ValueError(f"y_grad {number} has shape {array.shape}, its output {output.shape}")
+    return heads
+
+
+def _compare_gradients(
+    subject: Subject,
+    heads: Sequence[Array | None],
+    checked: list[int],
+    references: Sequence[Any],
+    atol: float,
+    rtol: float,
+) -> list[int]:
+    """Returns the positions that have no reference."""
+    if not subject.input_count <= len(references) <= subject.count:
+        raise ValueError(
+            f"backward gave {len(references)} gradients for {subject.input_count} inputs"
+        )
+    given = {at: each for at, each in enumerate(references) if each is not None}
+    for at, gradient in subject.gradients(subject.start, heads, checked).items():
+        if at in given:
+            compare(f"the gradient of {subject.describe(at)}", gradient, given[at], atol, rtol)
+    return [at for at in checked if at not in given]
+
+
+class _Line:
+    """The function along a random unit direction, with no component near zero."""
+
+    def __init__(
+        self, subject: Subject, heads: Sequence[Array | None], checked: list[int], eps: float
+    ) -> None:
+        self._subject, self._heads, self._eps = subject, heads, eps
+        shapes = {at: subject.start[at].shape for at in checked}
+        drawn = {
+            at: np.random.choice([-1, 1], shape) * np.random.uniform(*_MAGNITUDES, shape)
+            for at, shape in shapes.items()
+        }
+        length = math.sqrt(sum(np.vdot(each, each) for each in drawn.values()))
+        self._direction = {at: each / length for at, each in drawn.items()}
+
+    def judge(self, atol: float, rtol: float) -> None:
+        centre = self._smooth_place()
+        subject, base = self._subject, self._moved(self._subject.start, centre, numerical=False)
+        ahead, behind = (self._moved(base, step) for step in (self._eps, -self._eps))
+        # Rounding bends the step, so the gradient is projected on the one that was truly taken.
+        taken = {
+            at: (_wide(ahead[at]) - _wide(behind[at])) / (2 * self._eps) for at in self._direction
+        }
+        for at, step in taken.items():
+            if step.size and not step.any():
+                raise ValueError(
+                    f"eps is lost in rounding {subject.describe(at)} to {ahead[at].dtype}:"
+                    " use a larger one, or dtype='float64'"
+                )
+        gradients = subject.gradients(base, self._heads, list(taken))
+        with np.errstate(all="ignore"):
+            claimed = float(sum(np.vdot(_wide(gradients[at]), taken[at]) for at in taken))
+            change = self._terms(ahead) - self._terms(behind)
+            numerical = float(change.sum()) / (2 * self._eps)
+        if not abs(claimed - numerical) <= atol + rtol * abs(numerical) < math.inf:
+            names = ", ".join(map(subject.describe, taken))
+            raise AssertionError(
+                f"along a random direction in {names}, the gradient gives a slope of"
+                f" {claimed:.8g} and the central difference {numerical:.8g}"
+                f" (eps={self._eps:g}, atol={atol:g}, rtol={rtol:g})"
+            )
+
+    def _smooth_place(self) -> float:
+        """The nearest place with no kink within `eps`, or else the least rough of those tried."""
+        window_at = functools.cache(self._window)
+        places = [0.0, *(each * self._eps for each in SIDESTEPS)]
+        if not window_at(0.0).is_finite:
+            return 0.0
+        for place in places:
+            if window_at(place).is_finite and not has_kink(window_at(place), window_at):
+                return place
+        finite = [place for place in places if window_at(place).is_finite]
+        return min(finite, key=lambda place: window_at(place).roughness)
+
+    def _window(self, centre: float) -> Window:
+        points = [centre + offset * self._eps for offset in (*OFFSETS, CLOSE_UP)]
+        rows = np.array([self._terms(self._moved(self._subject.start, p)) for p in points])
+        precision = self._subject.numerical_precision()
+        with np.errstate(all="ignore"):
+            changed = rows[:, (rows != rows[0]).any(axis=0)]
+            rounding = precision * math.sqrt(np.square(changed[0]).sum())
+            return Window(points, (changed - changed[0]).sum(axis=1).tolist(), rounding)
+
+    def _moved(
+        self, base: dict[int, Array], distance: float, numerical: bool = True
+    ) -> dict[int, Array]:
+        values = self._subject.for_differences(base) if numerical else base
+        return values | {
+            at: np.asarray(_wide(base[at]) + distance * direction).astype(values[at].dtype)
+            for at, direction in self._direction.items()
+        }
+
+    def _terms(self, values: dict[int, Array]) -> Array:
+        """Those of the sum of `y * y_grad`. Subtracting before adding keeps small changes."""
+        pairs = zip(self._subject.outputs(values), self._heads, strict=True)
+        with np.errstate(all="ignore"):
+            terms = [_wide(y) * _wide(head) for y, head in pairs if head is not None]
+        return np.concatenate([[0.0], *terms], axis=None)
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.float64)

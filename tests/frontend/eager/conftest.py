@@ -1,0 +1,25 @@
+import pytest
+
+import symgrad as sg
+
+
+@pytest.fixture(params=[True, False], ids=["at_once", "recorded"])
+def mode(request):
+    with sg.auto_forward(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def steps_built(monkeypatch):
+    """Each step that tensors hand to the compiler from now on."""
+    from symgrad.eager import gradients, operations
+
+    steps, compile_ = [], operations.sized_runner
+
+    def counting(step, target):
+        steps.append(step)
+        return compile_(step, target)
+
+    for module in operations, gradients:
+        monkeypatch.setattr(module, "sized_runner", counting)
+    return steps

@@ -1,0 +1,100 @@
+"""Every case of the operator table on tensors, against the same call on symbols."""
+
+import zlib
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symgrad as sg
+from symgrad import Tensor, sym
+from symgrad.eager.calls import apply
+from symgrad.passes.gradient import NoGradientError
+from tests.operators.cases import Traced, families
+
+FAMILIES = {name: module.CASES for name, module in families().items()}
+QUICK = {"batch_norm", "clip", "dense", "max", "split", "where"}
+
+
+def cases():
+    """The first case of a few operators of different kinds, and the rest when exhaustive."""
+    seen = set()
+    for case in (case for each in FAMILIES.values() for case in each):
+        is_quick = case.name in QUICK - seen
+        seen.add(case.name)
+        yield pytest.param(case, id=str(case), marks=() if is_quick else pytest.mark.exhaustive)
+
+
+def on_tensors(case, tensors):
+    with sg.auto_forward():
+        if isinstance(case, Traced):
+            built = case._build(*tensors)
+        else:
+            built = case.call(lambda *args, **kwargs: apply(case.op, args, kwargs), tensors)
+    return list(built) if isinstance(built, tuple) else [built]
+
+
+def interpreted(symbols, inputs, arrays):
+    """Every input is a parameter, as those that an operator mutates must be."""
+    np.random.seed(0)
+    params = {x.name: array for x, array in zip(inputs, arrays, strict=True)}
+    return sg.compile(symbols, inputs, params=params, target="numpy")()
+
+
+def assert_close(got, expected):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1)
+    assert_allclose(got, expected, 0, scale * (1e-9 if got.dtype == np.float64 else 1e-5))
+
+
+@pytest.mark.parametrize("case", list(cases()))
+def test_b75_values_gradients_need_grad_and_accum(case):
+    rng = np.random.default_rng(zlib.crc32(str(case).encode()))
+    dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
+    arrays = [each.draw(dtype, rng) for each in case.inputs.values()]
+    inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+    symbols = list(case.build(inputs))
+    tensors = [Tensor(x) for x in arrays]
+    np.random.seed(0)
+    outputs = on_tensors(case, tensors)
+    for y, expected in zip(outputs, interpreted(symbols, inputs, arrays), strict=True):
+        assert_close(y.data, expected)
+
+    smooth = [i for i, y in enumerate(outputs) if y.data.dtype.kind == "f"]
+    varied = [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]
+    if not smooth or not varied:
+        return
+    heads = [rng.uniform(-1, 1, outputs[i].shape).astype(outputs[i].dtype) for i in smooth]
+    try:
+        slopes = sg.grad([symbols[i] for i in smooth], [inputs[i] for i in varied], heads, True)
+    except NoGradientError:
+        tensors[varied[0]].need_grad = True
+        with pytest.raises(NoGradientError):
+            outputs[smooth[0]].backward()
+        return
+    expected = dict(zip(varied, interpreted(slopes, inputs, arrays), strict=True))
+
+    def backward():
+        for i, head in zip(smooth, heads, strict=True):
+            outputs[i].backward(head)
+
+    for chosen in varied:  # B62: one input at a time needs a gradient, which is added to
+        for i in varied:
+            tensors[i].need_grad, tensors[i].grad = i == chosen, 1
+        backward()
+        assert_close(tensors[chosen].grad, np.asarray(expected[chosen] + 1, arrays[chosen].dtype))
+        for i in set(varied) - {chosen}:
+            assert_array_equal(tensors[i].grad, 1)
+
+    node = outputs[0].parent
+    if {id(x) for x in node.inputs} >= {id(tensors[i]) for i in varied}:
+        for chosen in varied:  # B61: one input at a time is overwritten
+            for i, head in zip(smooth, heads, strict=True):
+                outputs[i].grad = head
+            for i in varied:
+                tensors[i].need_grad, tensors[i].grad = True, np.nan if i == chosen else 1
+            node.backward(
+                node.inputs, node.outputs, [x is not tensors[chosen] for x in node.inputs]
+            )
+            for i in varied:
+                assert_close(tensors[i].grad, np.asarray(expected[i] + (i != chosen)))
