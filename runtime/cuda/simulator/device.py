@@ -1,0 +1,130 @@
+"""The `Driver` of the "cuda-sim" target."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Extent, Kernel, Launcher
+from symgrad.runtime.cuda.simulator.launch import launch
+from symgrad.runtime.cuda.simulator.linking import linked
+from symgrad.runtime.cuda.simulator.memory import Block, Memory
+from symgrad.runtime.cuda.simulator.reports import MAX_THREADS, Region, SimulatorError
+
+_MAX_BLOCKS = 2**31 - 1
+_STATUS_BYTES = 8
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise SimulatorError(complaint)
+
+
+def _bytes_of(array: Array) -> Array:
+    _require(array.flags.c_contiguous, "an array that is copied must be C-contiguous")
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+class Simulator:
+    """Runs GPU kernels on the host, and raises `SimulatorError` where a GPU might go wrong.
+
+    Work is done as it is queued. `capacity` limits the bytes of memory. Blocks and threads take
+    their turns from the first to the last, or the other way if `descending`.
+    """
+
+    description = "simulated GPU"
+
+    def __init__(self, capacity: int | None = None, descending: bool = False) -> None:
+        self._memory = Memory(capacity)
+        self._descending = descending
+        self._loaded: set[int] = set()  # hashes, as the sources would add up
+        self._lock = threading.RLock()
+        self._local = threading.local()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        was_current = getattr(self._local, "is_current", False)
+        self._local.is_current = True
+        try:
+            yield
+        finally:
+            self._local.is_current = was_current
+
+    def _in_use(self) -> threading.RLock:
+        is_current = getattr(self._local, "is_current", False)
+        _require(is_current, "the device is used by a thread that has not made it current")
+        return self._lock
+
+    def allocate(self, nbytes: int) -> Block:
+        with self._in_use():
+            return self._memory.allocate(nbytes)
+
+    def upload(self, target: int, source: Array) -> None:
+        with self._in_use():
+            self._memory.view(target, source.nbytes, "an upload's target")[:] = _bytes_of(source)
+
+    def download(self, target: Array, source: int) -> None:
+        with self._in_use():
+            _bytes_of(target)[:] = self._memory.view(source, target.nbytes, "a download's source")
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        with self._in_use():
+            _require(abs(target - source) >= nbytes, "a copy's source and target overlap")
+            values = self._memory.view(source, nbytes, "a copy's source")
+            self._memory.view(target, nbytes, "a copy's target")[:] = values
+
+    def fill(self, target: int, byte: int, nbytes: int) -> None:
+        with self._in_use():
+            self._memory.view(target, nbytes, "a fill's target")[:] = byte
+
+    def load(self, kernels: Sequence[Kernel]) -> None:
+        with self._in_use():
+            for kernel in kernels:
+                _require(
+                    kernel.threads in range(WARP, MAX_THREADS + 1, WARP),
+                    f"kernel {kernel.name} cannot have blocks of {kernel.threads} threads",
+                )
+                shared_bytes = linked(kernel).thread.shared_bytes
+                _require(
+                    shared_bytes <= SHARED_BYTES,
+                    f"kernel {kernel.name} declares {shared_bytes:,} bytes of shared memory, "
+                    f"and a block may have {SHARED_BYTES:,}",
+                )
+                self._loaded.add(hash(kernel))
+
+    def prepare(
+        self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
+    ) -> Launcher:
+        title = f"kernel {kernel.name}"
+        with self._in_use():
+            _require(hash(kernel) in self._loaded, f"{title} has not been loaded")
+        _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
+        code = linked(kernel)
+        status_name, *names = code.thread.pointers
+        _require(
+            (len(extents), len(sizes)) == (len(names), code.thread.sizes),
+            f"{title} takes {len(names)} buffers and {code.thread.sizes} sizes, "
+            f"and is given {len(extents)} and {len(sizes)}",
+        )
+        extents, sizes = tuple(extents), tuple(sizes)
+
+        def launcher(status_address: int, ticket: int, addresses: Sequence[int]) -> None:
+            _require(len(addresses) == len(names), f"{title} takes {len(names)} buffers")
+            status = Region(status_name, status_address, _STATUS_BYTES, True)
+            buffers = [
+                Region(name, address, *extent)
+                for name, address, extent in zip(names, addresses, extents, strict=True)
+            ]
+            with self._in_use():
+                for name, address, nbytes, _ in (status, *buffers):
+                    self._memory.view(address, nbytes, f"{name} of {title}")
+                launch(code, blocks, status, ticket, buffers, sizes, self._descending)
+
+        return launcher
+
+    def synchronize(self) -> None:
+        self._in_use()
