@@ -17,16 +17,21 @@ from typing import NamedTuple
 
 from symgrad.compiler.cpu.packing import transposed
 from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
-from symgrad.compiler.cpu.routines.phasors import Complex, Planes, unit_root
 from symgrad.compiler.cpu.routines.runs import vectors
 from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.phasors import (
+    BUTTERFLY_RADICES,
+    Complex,
+    Planes,
+    butterfly,
+    radices_of,
+    unit_root,
+)
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.ops.fourier import dft, prime_factors, unit_roots
+from symgrad.ir.ops.fourier import dft, unit_roots
 from symgrad.runtime.native import Machine
-
-_UNROLLED_RADICES = (2, 4)
 
 
 class _Pass(NamedTuple):
@@ -73,7 +78,7 @@ class Fourier:
         self._define_roots(module.function(self.symbol("roots")))
         self._define_twist(module.function(self.symbol("twist")))
         self._define_any_pass(module.function(self.symbol("pass")))
-        for radix in _UNROLLED_RADICES:
+        for radix in BUTTERFLY_RADICES:
             self._define_unrolled_pass(module.function(self.symbol(f"pass{radix}")), radix)
         return module
 
@@ -125,7 +130,7 @@ class Fourier:
             targets = [step.target.at((group * radix + k) * run) for k in range(radix)]
             twiddles = [step.twiddle(group, k) for k in range(1, radix)]
             with vectors(builder, run, self._lanes) as (offset, live):
-                first, *others = _butterfly([each.at(offset).load(live) for each in sources])
+                first, *others = butterfly([each.at(offset).load(live) for each in sources])
                 results = [first, *(x * w for x, w in zip(others, twiddles, strict=True))]
                 for target, result in zip(targets, results, strict=True):
                     target.at(offset).store(result, live)
@@ -154,20 +159,10 @@ class Fourier:
             step.target.at((group * step.radix + k) * run + offset).store(result, live)
 
 
-def _butterfly(inputs: Sequence[Complex]) -> list[Complex]:
-    if len(inputs) == 2:
-        return [inputs[0] + inputs[1], inputs[0] - inputs[1]]
-    even, odd = _butterfly(inputs[::2]), _butterfly(inputs[1::2])
-    odd[1] = odd[1].turned()
-    return [even[0] + odd[0], even[1] + odd[1], even[0] - odd[0], even[1] - odd[1]]
-
-
 def _halves(length: int) -> tuple[list[int], list[int]]:
     """The radices of the two transforms, whose lengths are nearly equal."""
-    primes = prime_factors(length)
-    twos = primes.count(2)
     halves: tuple[list[int], list[int]] = [], []
-    for radix in sorted([*[4] * (twos // 2), *[2] * (twos % 2), *primes[twos:]], reverse=True):
+    for radix in radices_of(length):
         min(halves, key=math.prod).append(radix)
     return halves
 
@@ -189,7 +184,7 @@ def _lower_dft(node: Node, machine: Machine) -> Lowered:
             call(fourier.symbol("table"), height, *roots)
             done = 1
             for radix, (source, target) in zip(radices, moves, strict=False):
-                symbol = fourier.symbol(f"pass{radix}" if radix in _UNROLLED_RADICES else "pass")
+                symbol = fourier.symbol(f"pass{radix}" if radix in BUTTERFLY_RADICES else "pass")
                 sizes = radix, height // (done * radix), done, length // height
                 call(symbol, *sizes, *roots, *source, *target)
                 done *= radix

@@ -1,4 +1,4 @@
-"""Complex numbers in pairs of registers, and the roots of unity."""
+"""Complex numbers in pairs of registers, the roots of unity, and the smallest transforms."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import NamedTuple
 from symgrad.compiler.llvm.builder import Builder
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
+from symgrad.ir.ops.fourier import prime_factors
+
+BUTTERFLY_RADICES = (2, 4)
 
 _TAYLOR_TERMS = {DType.float32: 6, DType.float64: 9}  # enough up to an eighth of a turn
 
@@ -82,3 +85,19 @@ def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+def butterfly(inputs: Sequence[Complex]) -> list[Complex]:
+    """A transform whose length is one of `BUTTERFLY_RADICES`, and so needs no multiplication."""
+    if len(inputs) == 2:
+        return [inputs[0] + inputs[1], inputs[0] - inputs[1]]
+    even, odd = butterfly(inputs[::2]), butterfly(inputs[1::2])
+    odd[1] = odd[1].turned()
+    return [even[0] + odd[0], even[1] + odd[1], even[0] - odd[0], even[1] - odd[1]]
+
+
+def radices_of(length: int) -> list[int]:
+    """Its prime factors, greatest first, with the twos in pairs."""
+    primes = prime_factors(length)
+    twos = primes.count(2)
+    return sorted([*[4] * (twos // 2), *[2] * (twos % 2), *primes[twos:]], reverse=True)
