@@ -248,6 +248,10 @@ def definition_of(function: Function) -> Definition:
     return function._definition
 
 
+def gives_one_array(function: Function) -> bool:
+    return function._single_output
+
+
 def compile(
     outputs: Symbol | Iterable[Symbol],
     inputs: Iterable[Symbol | str] | None = None,

@@ -1,0 +1,116 @@
+"""Functions in files: what `compile` was given, and each parameter's value today."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from symgrad.function import Function, compile, definition_of, gives_one_array
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.file_format.atoms import can_write_init, read_atom
+from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
+from symgrad.ir.file_format.versions import Document
+from symgrad.ir.graph import Attrs, Node
+from symgrad.ir.streams import is_stream
+from symgrad.params import Parameter, Params, Setting, Store, store_behind
+from symgrad.runtime.buffers import aligned
+from symgrad.runtime.storage import Storage
+from symgrad.saving.symbols import shapeless
+from symgrad.symbol import Symbol, variable_of
+
+
+def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
+    definition = definition_of(function)
+    variables, parameters = definition.variables, definition.parameters
+    with store_behind(function.params).lock:  # so that all values are from between the same calls
+        values = {n: p.storage.host().copy() for n, p in parameters.items() if p.storage}
+    changes = {variables[n]: _init(variables[n], p, n in values) for n, p in parameters.items()}
+    updates = definition.stated_updates
+    inputs = [node.out for node in variables.values()]
+    graph = GraphWriter([*inputs, *definition.outputs, *updates.values()], changes)
+
+    def entry(name: str) -> dict[str, Any]:
+        stored = graph.atoms.store(values[name], name) if name in values else None
+        return {
+            "variable": graph.references(variables[name].outputs)[0],
+            "dtype": parameters[name].dtype.name,
+            "value": graph.atoms.write(stored),
+            "setting": isinstance(parameters[name], Setting),
+        }
+
+    section = {
+        "outputs": graph.references(definition.outputs),
+        "group": not gives_one_array(function),
+        "inputs": graph.references(variables[name].out for name in definition.positional),
+        "updates": [graph.references(pair) for pair in updates.items()],
+        "parameters": list(map(entry, parameters)),
+        "options": {"target": function.target, "memory_limit": function.memory_limit},
+    }
+    return {**graph.document(), "function": section}, graph.atoms.arrays
+
+
+def _init(node: Node, parameter: Parameter, has_value: bool) -> Attrs:
+    """A parameter that has a value is done with its `init`, which marks a stream as one, though."""
+    if has_value:
+        return {} if is_stream(node) else {"init": None}
+    if not can_write_init(parameter.init):
+        raise shapeless(node.name)
+    return {"init": parameter.init}
+
+
+@dataclass(frozen=True)
+class SavedFunction:
+    outputs: Symbol
+    inputs: list[Symbol]
+    updates: dict[Symbol, Symbol]
+    parameters: dict[str, Parameter]
+    streams: list[str]
+    """The parameters that are random streams, in the graph's order."""
+    options: dict[str, Any]
+
+    @staticmethod
+    def read(document: Document, arrays: Mapping[str, Array]) -> SavedFunction:
+        section = document["function"]
+        entries = section["parameters"]
+        inits = {e["variable"][0]: _setting(document, e, arrays) for e in entries if e["setting"]}
+        graph = GraphReader(document, arrays, inits)
+
+        def symbols(references: Any) -> list[Symbol]:
+            return [Symbol([value]) for value in graph.read(references)]
+
+        nodes = [variable_of(x, "a parameter") for x in symbols(e["variable"] for e in entries)]
+        target, limit = section["options"]["target"], section["options"]["memory_limit"]
+        if not isinstance(target, str) or not isinstance(limit, int | None):
+            raise ValueError(f"{section['options']!r:.100} are not options of compile")
+        return SavedFunction(
+            Symbol(graph.read(section["outputs"]), bool(section["group"])),
+            symbols(section["inputs"]),
+            dict(map(symbols, section["updates"])),
+            {n.name: _parameter(n, e, arrays) for n, e in zip(nodes, entries, strict=True)},
+            [node.name for node in nodes if is_stream(node)],
+            {"target": target, "memory_limit": limit},
+        )
+
+    def compile(self, **options: Any) -> Function:
+        params = Params(Store(self.parameters, threading.RLock()))
+        options = self.options | options
+        return compile(self.outputs, self.inputs, params=params, updates=self.updates, **options)
+
+
+def _parameter(node: Node, entry: Any, arrays: Mapping[str, Array]) -> Parameter:
+    if isinstance(setting := node.attrs["init"], Setting):
+        return setting
+    parameter = Parameter(node.name, as_dtype(entry["dtype"]), node.attrs["init"])
+    if (value := read_atom(entry["value"], arrays)) is not None:
+        parameter.assign(value)
+    elif parameter.init is None:
+        raise ValueError(f"{node.name!r} has neither a value nor an init")
+    return parameter
+
+
+def _setting(document: Document, entry: Any, arrays: Mapping[str, Array]) -> Setting:
+    """`params` cannot carry a setting to `compile`, so it has to be its variable's `init`."""
+    name = document["nodes"][entry["variable"][0]]["name"]
+    return Setting(name, Storage(aligned(read_atom(entry["value"], arrays))))

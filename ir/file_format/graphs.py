@@ -1,0 +1,211 @@
+"""Graphs as flat lists, producers first. The nodes of bodies are in the one list with the rest."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from symgrad.ir.body import Body, bodies_in
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.file_format import limits
+from symgrad.ir.file_format.atoms import AtomWriter, Unknown, named, read_atom
+from symgrad.ir.file_format.origins import read_origin, write_origin
+from symgrad.ir.file_format.versions import Document
+from symgrad.ir.graph import Attrs, Node, Value, toposort
+from symgrad.ir.op import Op
+from symgrad.ir.ops.deferred import Application
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.origin import Origin
+from symgrad.ir.registry import OPERATORS
+from symgrad.ir.signature import REQUIRED
+from symgrad.ir.types import TensorType, as_shape
+
+_Entry = TypeVar("_Entry")
+
+
+class GraphWriter:
+    """Lists all that `values` depend on. `changes` replaces some attributes of some nodes."""
+
+    def __init__(self, values: Sequence[Value], changes: Mapping[Node, Attrs]) -> None:
+        self.atoms = AtomWriter()
+        self._changes = changes
+        self._positions = {node: position for position, node in enumerate(_as_built(values))}
+        limits.VALUES.check(sum(len(node.outputs) for node in self._positions))
+        self._origins: dict[Origin, int] = {}
+        self._bodies: dict[Body, int] = {}
+        self._depths: dict[Body, int] = {}
+        self._nodes = list(map(self._node, self._positions))
+
+    def references(self, values: Iterable[Value]) -> list[tuple[int, int]]:
+        return [(self._positions[value.node], value.index) for value in values]
+
+    def document(self) -> Document:
+        bodies = [
+            {"parameters": self.references(b.parameters), "results": self.references(b.results)}
+            for b in self._bodies
+        ]
+        origins = list(map(write_origin, self._origins))
+        return {"origins": origins, "nodes": self._nodes, "bodies": bodies}
+
+    def _node(self, node: Node) -> Any:
+        attrs = {**node.attrs, **self._changes.get(node, {})}
+        if node.op is variable and isinstance(attrs["init"], np.ndarray):
+            attrs["init"] = self.atoms.store(attrs["init"], node.name)
+        entry = self._application(node.op, node.roles, attrs, depth=0)
+        entry["inputs"] = self.references(node.inputs)
+        entry["name"] = self.atoms.write(node.name)
+        entry["origin"] = self._origins.setdefault(node.origin, len(self._origins))
+        if node.op is variable:  # it may know more than it declares, as a body's parameters do
+            entry["type"] = self._attribute(node.out.type, depth=0)
+        return entry
+
+    def _application(self, op: Op, roles: Sequence[str], attrs: Attrs, depth: int) -> Any:
+        written = {name: self._attribute(value, depth) for name, value in attrs.items()}
+        return {"op": op.name, "roles": roles, "attrs": written}
+
+    def _attribute(self, value: Any, depth: int) -> Any:
+        limits.ATTRIBUTE_DEPTH.check(depth)
+        if isinstance(value, Application):
+            return {"application": self._application(*value, depth + 1)}
+        if isinstance(value, tuple):
+            return [self._attribute(each, depth + 1) for each in value]
+        if isinstance(value, Body):
+            if value not in self._depths:
+                self._depths[value] = _checked_depth(toposort(value.results), self._depths)
+            return {"body": self._bodies.setdefault(value, len(self._bodies))}
+        return self.atoms.write(value)
+
+
+def _as_built(values: Sequence[Value]) -> list[Node]:
+    """Nodes at every depth, oldest first. That order decides which mutation of a state is first."""
+    nodes: list[Node] = []
+    seen: set[Value] = set()
+    pending = [values]
+    while pending:
+        for node in toposort(pending.pop(), seen):
+            nodes.append(node)
+            seen.update(node.outputs)
+            pending += [(*body.parameters, *body.results) for body in bodies_in(node.attrs)]
+    return sorted(nodes, key=lambda node: node.serial)
+
+
+class GraphReader:
+    """Builds a document's nodes. Each is checked as it would be if a user had built it.
+
+    `inits` replaces the `init` of the variables at some positions.
+    """
+
+    def __init__(
+        self, document: Document, arrays: Mapping[str, Array], inits: Mapping[int, Any] = {}
+    ) -> None:
+        self.nodes: list[Node] = []
+        self._inits = inits
+        self._arrays, self._body_entries = arrays, document["bodies"]
+        self._origins = list(map(read_origin, document["origins"]))
+        self._bodies: dict[int, Body] = {}
+        self._depths: dict[Body, int] = {}
+        self._value_count = 0
+        for entry in document["nodes"]:
+            self.nodes.append(self._node(entry))
+
+    def read(self, references: Iterable[Any]) -> tuple[Value, ...]:
+        return tuple(
+            _entry(_entry(self.nodes, node, "earlier node").outputs, index, "output")
+            for node, index in references
+        )
+
+    def _node(self, entry: Any) -> Node:
+        op, roles, attrs = self._application(entry, depth=0)
+        inputs, name = self.read(entry["inputs"]), read_atom(entry["name"], self._arrays)
+        if len(inputs) != len(roles) or not isinstance(name, str):
+            raise ValueError(f"node {len(self.nodes)} needs a name, and a role for each input")
+        self._value_count += max(op.output_count(op.complete(inputs, attrs)), 1)
+        limits.VALUES.check(self._value_count)
+        node = op.node(inputs, roles, attrs, name, _entry(self._origins, entry["origin"], "origin"))
+        if op is not variable:
+            return node
+        shape, dtype = self._attribute(entry["type"], depth=0)
+        known = TensorType(shape if shape is None else as_shape(shape), dtype and as_dtype(dtype))
+        init = self._inits.get(len(self.nodes), attrs["init"])
+        return node.clone(types=[known], attrs={**attrs, "init": init})
+
+    def _application(self, entry: Any, depth: int) -> Application:
+        op = named(OPERATORS, entry["op"], "operator")
+        attrs = {name: self._attribute(data, depth) for name, data in entry["attrs"].items()}
+        return Application(op, _checked_roles(op, entry["roles"]), _checked_attributes(op, attrs))
+
+    def _attribute(self, data: Any, depth: int) -> Any:
+        limits.ATTRIBUTE_DEPTH.check(depth)
+        match data:
+            case list():
+                return tuple([self._attribute(each, depth + 1) for each in data])
+            case {"application": entry}:
+                return self._application(entry, depth + 1)
+            case {"body": int(position)}:
+                return self._body(position)
+        return read_atom(data, self._arrays)
+
+    def _body(self, position: int) -> Body:
+        if position not in self._bodies:
+            entry = _entry(self._body_entries, position, "body")
+            body = Body(self.read(entry["parameters"]), self.read(entry["results"]))
+            inside = toposort([*body.parameters, *body.results])
+            if tuple(node.out for node in inside if node.op is variable) != body.parameters:
+                raise ValueError(f"the variables of body {position} are not its parameters")
+            self._depths[body] = _checked_depth(inside, self._depths)
+            self._bodies[position] = body
+        return self._bodies[position]
+
+
+def _checked_depth(inside: Iterable[Node], depths: Mapping[Body, int]) -> int:
+    """Passes recurse into bodies, though never along a chain."""
+    depth = 1 + max((depths[body] for node in inside for body in bodies_in(node.attrs)), default=0)
+    limits.BODY_DEPTH.check(depth)
+    return depth
+
+
+def _entry(entries: Sequence[_Entry], position: int, kind: str) -> _Entry:
+    if not 0 <= position < len(entries):
+        raise ValueError(f"there is no {kind} {position}")
+    return entries[position]
+
+
+def _checked_roles(op: Op, roles: Sequence[str]) -> tuple[str, ...]:
+    expected: list[str] = []
+    for each in op.signature.inputs:
+        if each.variadic:
+            expected += [each.name] * roles.count(each.name)
+        elif each.is_needed or each.name in roles:
+            expected.append(each.name)
+    if strays := set(roles) - set(expected):
+        raise Unknown(f"the input {min(strays)!r:.60} of {op.name}")
+    if roles != expected:
+        raise ValueError(f"{op.name} has the inputs {roles!r:.200}, not {expected!r:.200}")
+    return tuple(roles)
+
+
+def _checked_attributes(op: Op, given: Attrs) -> Attrs:
+    """An attribute that is newer than the file takes its default."""
+    attrs = {}
+    for each in op.signature.attributes:
+        assert each.convert is not None
+        if (value := given.get(each.name, each.default)) is REQUIRED:
+            raise ValueError(f"{op.name} lacks its attribute {each.name!r}")
+        try:
+            attrs[each.name] = each.convert(value)
+        except (TypeError, ValueError, OverflowError) as problem:
+            raise ValueError(f"{op.name}: bad {each.name}: {problem}") from None
+    derived = {name: value for name, value in given.items() if name not in attrs}
+    if derived and not _derives_attributes(op):
+        raise Unknown(f"the attribute {min(derived)!r:.60} of {op.name}")
+    return attrs | derived
+
+
+@functools.cache
+def _derives_attributes(op: Op) -> bool:
+    """What an operator's `complete` adds, its function takes as `**keywords`."""
+    return inspect.getfullargspec(op.function).varkw is not None
