@@ -17,6 +17,8 @@ from symgrad.runtime.buffers import checked_size, conform
 from symgrad.runtime.cuda import foreign
 from symgrad.runtime.cuda.device import DeviceArray, find_device
 
+Argument: TypeAlias = Array | DeviceArray
+
 NamedLengths: TypeAlias = dict[str, tuple[int, str]]
 """The length of each named dimension, and the input that gave it."""
 
@@ -74,7 +76,7 @@ def _may_have_rounded_integers(array: Array) -> bool:
     return array.dtype == np.float64 and bool((np.abs(array) >= 2**53).any())
 
 
-def own_dtype(name: str, array: Array | DeviceArray) -> DType:
+def own_dtype(name: str, array: Argument) -> DType:
     if isinstance(array, DeviceArray):
         return as_dtype(array.dtype)
     dtype = np.array(array.tolist()).dtype if array.dtype.kind == "O" else array.dtype
@@ -99,9 +101,7 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
 
 
 @contextmanager
-def argument_arrays(
-    given: Mapping[str, Any], target: str
-) -> Iterator[dict[str, Array | DeviceArray]]:
+def argument_arrays(given: Mapping[str, Any], target: str) -> Iterator[dict[str, Argument]]:
     """`as_exact_array` of each, except that a device's target leaves device arrays where they are.
 
     Other libraries' arrays are only lent: all work on them must be queued inside the block.
@@ -112,7 +112,7 @@ def argument_arrays(
     device = find_device(target)
     with ExitStack() as loans:
 
-        def converted(name: str, data: Any) -> Array | DeviceArray:
+        def converted(name: str, data: Any) -> Argument:
             if type(data) is DeviceArray:
                 return data
             if foreign.is_gpu(device) and (array := foreign.foreign_array(name, data)):
@@ -122,7 +122,7 @@ def argument_arrays(
         yield {name: converted(name, data) for name, data in given.items()}
 
 
-def cast_argument(name: str, array: Array | DeviceArray, dtype: DType) -> Array | DeviceArray:
+def cast_argument(name: str, array: Argument, dtype: DType) -> Argument:
     """As `cast_array`. A device array of another dtype is checked and cast on the host."""
     if not isinstance(array, DeviceArray):
         return cast_array(name, array, dtype)

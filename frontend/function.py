@@ -11,9 +11,10 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from symgrad.arguments import (
+    Argument,
     ArgumentType,
-    as_exact_array,
-    cast_array,
+    argument_arrays,
+    cast_argument,
     has_dtype,
     own_dtype,
     round_floats,
@@ -21,7 +22,7 @@ from symgrad.arguments import (
 )
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.definition import Definition
-from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
 from symgrad.params import Params, Store, lock_for, name_of, store_behind
@@ -45,8 +46,11 @@ class _Specialisation:
     weak_floats: Mapping[str, np.dtype[Any]]
     """The dtypes that it gave to Python's floats, where the graph had left them open."""
 
-    def failure(self, status: int) -> Exception:
-        return self.failures[status - 1]()
+    def checked(self, result: Any) -> Any:
+        """What a call gave, unless that is a status."""
+        if type(result) is int:
+            raise self.failures[result - 1]()
+        return result
 
 
 class Function:
@@ -103,8 +107,9 @@ class Function:
             if self._is_declared and not args and not kwargs:
                 step = self._definition.declared_step()
             else:
-                _, signature = self._read(self._bind(args, kwargs))
-                step = self._definition.specialised_step(signature)
+                given = self._bind(args, kwargs)
+                with argument_arrays(given, self._target) as arrays:
+                    step = self._definition.specialised_step(self._signature(given, arrays))
         return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
 
     def __repr__(self) -> str:
@@ -128,7 +133,7 @@ class Function:
                     if type(result) is self._result_type:
                         return result
                     if result is not NotImplemented:
-                        raise recent.failure(result)
+                        return recent.checked(result)
             return self._round_and_call(args, kwargs)
         finally:
             try:  # noqa: SIM105  (free, unlike contextlib.suppress)
@@ -151,10 +156,8 @@ class Function:
             for recent in self._recent:
                 weak = recent.weak_floats
                 result = recent.call((), round_numbers(given, weak) if weak else given)
-                if type(result) is self._result_type:
-                    return result
                 if result is not NotImplemented:
-                    raise recent.failure(result)
+                    return recent.checked(result)
         return self._convert_and_call(self._bind(args, kwargs))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -176,24 +179,23 @@ class Function:
             raise InputError(f"missing input {', '.join(map(repr, missing))}")
         return {name: given[name] for name in (*positional, *definition.variables) if name in given}
 
-    def _read(self, given: Mapping[str, Any]) -> tuple[dict[str, Array], _Signature]:
-        arrays = {name: as_exact_array(name, data) for name, data in given.items()}
-        signature = tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
-        return arrays, signature
+    def _signature(self, given: Mapping[str, Any], arrays: Mapping[str, Argument]) -> _Signature:
+        return tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
 
     def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
-        arrays, signature = self._read(given)
-        if known := self._specialisations.get(signature):
-            self._remember(signature, known)
-            return _run(known, arrays)
-        return self._specialise_and_call(signature, arrays)
+        with argument_arrays(given, self._target) as arrays:
+            signature = self._signature(given, arrays)
+            if known := self._specialisations.get(signature):
+                self._remember(signature, known)
+                return _run(known, arrays)
+            return self._specialise_and_call(signature, arrays)
 
-    def _type_of(self, name: str, array: Array, data: Any) -> ArgumentType:
+    def _type_of(self, name: str, array: Argument, data: Any) -> ArgumentType:
         if self._definition.types[name].dtype is not None:
             return ArgumentType(name, array.shape)
         return ArgumentType(name, array.shape, own_dtype(name, array), not has_dtype(data))
 
-    def _specialise_and_call(self, signature: _Signature, arrays: Mapping[str, Array]) -> Any:
+    def _specialise_and_call(self, signature: _Signature, arrays: Mapping[str, Argument]) -> Any:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
         waiting = [each for each in self._definition.parameters.values() if each.storage is None]
         try:
@@ -231,12 +233,9 @@ class Function:
         self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
 
 
-def _run(specialisation: _Specialisation, arrays: Mapping[str, Array]) -> Any:
-    converted = tuple(map(cast_array, arrays, arrays.values(), specialisation.dtypes))
-    result = specialisation.call(converted, {})
-    if type(result) is int:
-        raise specialisation.failure(result)
-    return result
+def _run(specialisation: _Specialisation, arrays: Mapping[str, Argument]) -> Any:
+    converted = tuple(map(cast_argument, arrays, arrays.values(), specialisation.dtypes))
+    return specialisation.checked(specialisation.call(converted, {}))
 
 
 def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
