@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -21,13 +20,15 @@ class Index:
     def of(value: Index | int | str) -> Index:
         if isinstance(value, Index):
             return value
-        return Index._sum([((value,), 1) if isinstance(value, str) else ((), value)])
+        if isinstance(value, str):
+            return Index((((value,), 1),))
+        return Index((((), value),) if value else ())
 
     @staticmethod
     def _sum(terms: Iterable[Term]) -> Index:
-        totals: Counter[tuple[str, ...]] = Counter()
+        totals: dict[tuple[str, ...], int] = {}
         for variables, coefficient in terms:
-            totals[variables] += coefficient
+            totals[variables] = totals.get(variables, 0) + coefficient
         return Index(tuple(sorted(term for term in totals.items() if term[1])))
 
     def __add__(self, other: Index | int) -> Index:

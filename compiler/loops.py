@@ -44,6 +44,12 @@ class Shift(NamedTuple):
     position: Scalar
     stride: int
     length: int
+    at_run_time: tuple[Index, Index] | None = None
+    """Takes the place of the two numbers, in a CPU kernel for any size."""
+
+    @property
+    def sizes(self) -> tuple[Index, Index]:
+        return self.at_run_time or (Index.of(self.stride), Index.of(self.length))
 
 
 @dataclass(frozen=True, eq=False)

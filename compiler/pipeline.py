@@ -59,9 +59,8 @@ def back_end(processor: Processor) -> BackEnd:
     return _CUDA if isinstance(processor, Gpu) else _CPU
 
 
-def _simplified(step: Step, processor: Processor) -> Step:
-    rules = back_end(processor).rules
-    return step.after(at_every_depth(lambda results: rewrite(results, rules)))
+def _simplified(step: Step, chosen: BackEnd, processor: Processor) -> Step:
+    return step.after(at_every_depth(lambda results: rewrite(results, chosen.rules)))
 
 
 def _peak_memory(plan: Plan, processor: Processor) -> int:
@@ -70,9 +69,8 @@ def _peak_memory(plan: Plan, processor: Processor) -> int:
     return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs)
 
 
-def _recomputed(step: Step, processor: Processor) -> Step:
+def _recomputed(step: Step, chosen: BackEnd, processor: Processor) -> Step:
     def peak_memory(candidate: Step) -> int:
-        chosen = back_end(processor)
         return _peak_memory(
             chosen.schedule(chosen.fuse(candidate, processor), processor), processor
         )
@@ -83,29 +81,29 @@ def _recomputed(step: Step, processor: Processor) -> Step:
 class Pass(NamedTuple):
     name: str
     """What the IR is called after this pass."""
-    run: Callable[[Any, Processor], Any]
+    run: Callable[[Any, BackEnd, Processor], Any]
 
 
 PASSES = (
-    Pass("decomposed", lambda step, _: step.after(decompose).after(order_collectives)),
+    Pass("decomposed", lambda step, *_: step.after(decompose).after(order_collectives)),
     Pass("simplified", _simplified),
-    Pass("pruned", lambda step, _: step.after(prune_control_flow)),
-    Pass("optimized", lambda step, _: step.after(at_every_depth(choose_layouts))),
+    Pass("pruned", lambda step, *_: step.after(prune_control_flow)),
+    Pass("optimized", lambda step, *_: step.after(at_every_depth(choose_layouts))),
     Pass("recomputed", _recomputed),
-    Pass("fused", lambda step, processor: back_end(processor).fuse(step, processor)),
-    Pass("plan", lambda fused, processor: back_end(processor).schedule(fused, processor)),
-    Pass("llvm", lambda plan, processor: back_end(processor).emit(plan, processor)),
+    Pass("fused", lambda step, chosen, processor: chosen.fuse(step, processor)),
+    Pass("plan", lambda fused, chosen, processor: chosen.schedule(fused, processor)),
+    Pass("llvm", lambda plan, chosen, processor: chosen.emit(plan, processor)),
 )
 
 
 def run_passes(
-    step: Step, processor: Processor, verified: bool = False
+    step: Step, processor: Processor, verified: bool = False, using: BackEnd | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Yields each pass's name and result. A pass runs only when its result is asked for."""
     ir: Any = step
     for name, run in PASSES:
         try:
-            ir = run(ir, processor)
+            ir = run(ir, using or back_end(processor), processor)
             if verified and isinstance(ir, Step):
                 verify(ir.results, lowered=True)
         except (GraphError, InputError, MemoryError):

@@ -6,7 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.runtime import mpi, native, numpy_abi, pool, resident
@@ -75,23 +75,53 @@ class Executable:
         addresses = [0] * len(names) + [*map(address_of, parameters)]
         first_output = len(addresses)
         addresses += [0] * len(program.outputs) + [*map(address_of, constants)]
-        slots = (c_void_p * len(addresses))(*addresses)
-        arguments = _ports(program.arguments, slots, 0)
-        for port, name in zip(arguments, names, strict=True):
-            port.name = sys.intern(str(name))  # as keywords are, so that they match by identity
-
-        table = _Table(
-            run=library.address(ENTRY_POINT),
-            slots=slots,
-            arena=address_of(arena),
-            pool=ctypes.pointer(pool.Handle(threads)),
-            arguments=arguments,
-            argument_count=len(names),
-            outputs=_ports(program.outputs, slots, first_output),
-            output_count=len(program.outputs),
-            single_output=single_output,
+        interface = Interface(
+            names, program.arguments, program.outputs, first_output, single_output
         )
-        self.call = _bind_shim(table, library, arena, *parameters, *constants)
+        run, referents = library.address(ENTRY_POINT), [library, *parameters, *constants]
+        self.call = native_call(run, interface, addresses, arena, threads, referents)
+
+
+class Interface(NamedTuple):
+    """The slots that the shim fills in. The arguments take the first ones."""
+
+    names: Sequence[str]
+    arguments: Sequence[ArraySpec]
+    outputs: Sequence[ArraySpec]
+    first_output: int
+    single_output: bool = False
+
+
+def native_call(
+    run: int,
+    interface: Interface,
+    addresses: Sequence[int],
+    arena: Array,
+    threads: int,
+    referents: Sequence[object],
+) -> Call:
+    """An entry point as `Executable.call`, given the first values of its slots.
+
+    The call keeps the arena and the `referents` alive.
+    """
+    for shape, dtype in interface.outputs:
+        checked_size(shape, dtype)
+    slots = (c_void_p * len(addresses))(*addresses)
+    arguments = _ports(interface.arguments, slots, 0)
+    for port, name in zip(arguments, interface.names, strict=True):
+        port.name = sys.intern(str(name))  # as keywords are, so that they match by identity
+    table = _Table(
+        run=run,
+        slots=slots,
+        arena=address_of(arena),
+        pool=ctypes.pointer(pool.Handle(threads)),
+        arguments=arguments,
+        argument_count=len(arguments),
+        outputs=_ports(interface.outputs, slots, interface.first_output),
+        output_count=len(interface.outputs),
+        single_output=interface.single_output,
+    )
+    return _bind_shim(table, arena, *referents)
 
 
 def _check_interface(
@@ -106,8 +136,6 @@ def _check_interface(
         is_dense = array.flags.c_contiguous and array.flags.aligned
         if not is_dense or array.shape != shape or array.dtype != dtype.numpy:
             raise ValueError(f"a parameter is not a dense {dtype} array of shape {shape}")
-    for shape, dtype in program.outputs:
-        checked_size(shape, dtype)
 
 
 def _ports(

@@ -91,7 +91,9 @@ def _emit_call(call: Call, scope: Scope) -> None:
     assert call.workspace is not None
     with _plain_loops(call.batch, scope):
         operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
-        routine_for(call.node, scope.machine).emit(operands, out, scope.pointers[call.workspace])
+        lowered = routine_for(call.node, scope.machine)
+        sizes = map(scope.builder.constant, lowered.sizes)
+        lowered.emit(operands, out, scope.pointers[call.workspace], *sizes)
 
 
 def _emit_product(product: Product, scope: Scope) -> None:

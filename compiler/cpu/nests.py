@@ -180,7 +180,11 @@ class _Emitter:
                 return state
             case Apply():
                 operands = map(values.__getitem__, value.operands)
-                result = elementwise.LOWERINGS[value.op](*operands, **value.attrs)
+                attrs = {
+                    name: self._scope.value(each) if isinstance(each, Index) else each
+                    for name, each in value.attrs.items()
+                }
+                result = elementwise.LOWERINGS[value.op](*operands, **attrs)
                 if isinstance(result, Reg):
                     return result
                 assert value.fault is not None
@@ -201,8 +205,10 @@ class _Emitter:
         first, stride = self._scope.address(element), self._lane_stride(element.at).constant
         if shift is not None:
             # Graphs check their indices; this only makes sure that none can ever leave the buffer.
-            position = self._values[shift.position].to(DType.uint64).min(shift.length - 1)
-            distance = position.to(DType.int64) * shift.stride
+            step, length = map(self._scope.value, shift.sizes)
+            last = self._builder.index(length - 1).to(DType.uint64)
+            position = self._values[shift.position].to(DType.uint64).min(last)
+            distance = position.to(DType.int64) * step
             if shift.position in self._varying:
                 return _Place(first, self._lane_offsets(element.at) + distance)
             first += distance.lane(0) if distance.lanes else distance

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.llvm.values import SCALAR
 from symgrad.compiler.loops import (
+    COUNT,
     Apply,
     Axis,
     Carry,
@@ -50,11 +51,18 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
         return vectors * (arithmetic + 3 * lanes * strays) + across
 
     options = [
-        Vectorisation(axis, min(most, 1 << (axis.typical - 1).bit_length()))
+        Vectorisation(axis, _lanes(axis, most))
         for axis in reversed(nest.axes)
         if axis.typical > 1 and not (axis.folded and in_order) and not _collides(nest, axis)
     ]
     return min([*options, Vectorisation(None, SCALAR)], key=cost)
+
+
+def _lanes(axis: Axis, most: int) -> int:
+    """Fewer do for a short axis, unless the launch gives its extent."""
+    if axis.extent.at_zero(COUNT).constant is None:
+        return most
+    return min(most, 1 << (axis.typical - 1).bit_length())
 
 
 def _collides(nest: Nest, axis: Axis) -> bool:

@@ -103,7 +103,7 @@ def _cast(x: Reg, dtype: DType) -> Reg:
     return result
 
 
-def _checked_index(index: Reg, length: int) -> Checked:
+def _checked_index(index: Reg, length: Reg | int) -> Checked:
     whole = _cast(index, DType.int64)
     valid = (whole < length) & (whole >= (0 if index.dtype is DType.uint64 else -length))
     if index.dtype.is_float:
@@ -111,6 +111,7 @@ def _checked_index(index: Reg, length: int) -> Checked:
     return Checked(valid.select((whole < 0).select(whole + length, whole), 0), ~valid)
 
 
+# In a kernel for any size, an integer attribute comes as a scalar register.
 LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.negative: operator.neg,
     arithmetic.abs_: abs,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,7 +51,12 @@ class Fused:
         return "\n".join(_Printer().lines(self))
 
 
-def fuse(step: Step, model: CostModel) -> Fused:
+Grouping = Callable[
+    [Sequence[Statement], CostModel, Mapping[Buffer, Buffer]], list[Region | Statement]
+]
+
+
+def fuse(step: Step, model: CostModel, group: Grouping = form_regions) -> Fused:
     listing = Listing(step)
 
     def buffers(values: Sequence[Value]) -> list[Buffer]:
@@ -60,13 +65,13 @@ def fuse(step: Step, model: CostModel) -> Fused:
     def control_flow(statement: Statement) -> ControlFlow:
         bodies = statement.node.attrs["bodies"]
         return ControlFlow(
-            statement, [fuse(Step(b.parameters, (), b.results), model) for b in bodies]
+            statement, [fuse(Step(b.parameters, (), b.results), model, group) for b in bodies]
         )
 
     parameters = buffers(step.parameters)
     count = len(step.outputs)
     updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
-    regions = [each for phase in listing.phases for each in form_regions(phase, model, updates)]
+    regions = [each for phase in listing.phases for each in group(phase, model, updates)]
     parts = [each if isinstance(each, Region) else control_flow(each) for each in regions]
     return Fused(buffers(step.arguments), parameters, listing.results[:count], updates, parts)
 

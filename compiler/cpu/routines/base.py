@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.llvm.values import Pointer
 from symgrad.compiler.loops import Call
 from symgrad.compiler.plan import Launch
 from symgrad.ir.dtypes import DType
@@ -28,10 +27,13 @@ class Library(Hashable, Protocol):
 
 
 class Lowered(NamedTuple):
-    emit: Callable[[Sequence[Pointer], Pointer, Pointer], None]
-    """Emits one run, given the operands, the output and the workspace. None overlaps another."""
+    emit: Callable[..., None]
+    """Emits one run, given a list of the operands' pointers, the output's, the workspace's, and
+    then the sizes as registers. No array overlaps another."""
     libraries: Sequence[Library]
     workspace_bytes: int = 0
+    sizes: Sequence[int] = ()
+    """The numbers that `emit` can do without knowing, so that other shapes may share its code."""
 
 
 ROUTINES: dict[Op, Callable[[Node, Machine], Lowered]] = {}

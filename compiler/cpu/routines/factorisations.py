@@ -212,34 +212,34 @@ def _exchange(first: Pointer, second: Pointer, mask: Reg | None = None) -> None:
     second.store(one, mask)
 
 
-def _lowered(
-    node: Node, factoriser: Factoriser, emit: Callable[[Sequence[Pointer], Pointer, Pointer], None]
-) -> Lowered:
+def _lowered(node: Node, factoriser: Factoriser, emit: Callable[..., None], *sizes: int) -> Lowered:
     size, gemm = node.inputs[0].shape[-1], factoriser.gemm
     longest_half = 1 << (size - 1).bit_length() >> 1
     packed = gemm.packed_right_size(longest_half, node.out.shape[-1]) if size > _LEAF else 0
-    return Lowered(emit, [factoriser, gemm], packed * gemm.dtype.itemsize)
+    return Lowered(emit, [factoriser, gemm], packed * gemm.dtype.itemsize, sizes)
 
 
 def _lower_factorisation(node: Node, machine: Machine) -> Lowered:
     factoriser = Factoriser(node.out.dtype, machine)
     symbol = factoriser.symbol("lu" if node.op is pivoted_lu else "cholesky")
 
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
-        out.builder.call(symbol, node.out.shape[-1], *operands, out, workspace)
+    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer, size: Reg) -> None:
+        out.builder.call(symbol, size, *operands, out, workspace)
 
-    return _lowered(node, factoriser, emit)
+    return _lowered(node, factoriser, emit, node.out.shape[-1])
 
 
 def _lower_substitute(node: Node, machine: Machine) -> Lowered:
-    factoriser, (size, width) = Factoriser(node.out.dtype, machine), node.out.shape[-2:]
-    down, across = (1, size) if node.attrs["transposed"] else (size, 1)
-    # Read from its last element backwards, an upper triangle is a lower one.
-    first, way = (size - 1, -1) if node.attrs["lower"] == node.attrs["transposed"] else (0, 1)
+    factoriser, is_transposed = Factoriser(node.out.dtype, machine), node.attrs["transposed"]
 
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+    def emit(
+        operands: Sequence[Pointer], out: Pointer, workspace: Pointer, size: Reg, width: Reg
+    ) -> None:
         builder, (matrix, rhs) = out.builder, operands
-        copy(rhs, out, builder.constant(size * width), machine.vector_bits // out.dtype.bits)
+        down, across = (size.like(1), size) if is_transposed else (size, size.like(1))
+        # Read from its last element backwards, an upper triangle is a lower one.
+        first, way = (size - 1, -1) if node.attrs["lower"] == is_transposed else (size.like(0), 1)
+        copy(rhs, out, size * width, machine.vector_bits // out.dtype.bits)
         triangle = Matrix(matrix + first * (size + 1), way * down, way * across)
         system = *triangle, out + first * width, way * width
         unit_diagonal = int(node.attrs["unit_diagonal"])
@@ -247,7 +247,7 @@ def _lower_substitute(node: Node, machine: Machine) -> Lowered:
             factoriser.symbol("substitute"), size, width, unit_diagonal, *system, workspace
         )
 
-    return _lowered(node, factoriser, emit)
+    return _lowered(node, factoriser, emit, *node.out.shape[-2:])
 
 
 ROUTINES[pivoted_lu] = ROUTINES[upper_cholesky] = _lower_factorisation

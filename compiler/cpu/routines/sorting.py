@@ -174,12 +174,11 @@ def _take_next(counter: Pointer) -> Reg:
 
 def _lower(node: Node, machine: Machine) -> Lowered:
     sorter = Sorter(node.inputs[0].dtype, node.op is argsort_rows, machine)
-    length = node.out.shape[-1]
 
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer, length: Reg) -> None:
         out.builder.call(sorter.symbol, length, *operands, out, workspace)
 
-    return Lowered(emit, [sorter], sorter.workspace_bytes(length))
+    return Lowered(emit, [sorter], sorter.workspace_bytes(node.out.shape[-1]), node.out.shape[-1:])
 
 
 ROUTINES[sort_rows] = ROUTINES[argsort_rows] = _lower

@@ -1,0 +1,87 @@
+"""Plans whose loop nests follow from the graph alone, so that all shapes share them.
+
+Which statements share a tile depends on their sizes. Here each stage is therefore a region of its
+own, and sizes choose only how it is cut up, which no kernel's code shows.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from symgrad.compiler import thin_products
+from symgrad.compiler.cpu.costs import CpuCosts
+from symgrad.compiler.pipeline import back_end, run_passes
+from symgrad.compiler.plan import Plan
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.primitives import Contraction
+from symgrad.ir.step import Step
+from symgrad.passes import simplify
+from symgrad.passes.fusion.fuse import Fused, fuse
+from symgrad.passes.fusion.regions import CostModel, Effort, Region, Tiling
+from symgrad.passes.fusion.stages import form_stages
+from symgrad.passes.fusion.statements import Buffer, Statement
+from symgrad.passes.fusion.tiling import UNCUT, Cut, legal_cuts
+from symgrad.passes.rewrite import RuleSet
+from symgrad.runtime.native import Machine
+
+# The rule left out would give a mean other code whenever the count is a power of two.
+_RULES = RuleSet(each for each in simplify.RULES if each.replace != simplify.divide_by_power_of_two)
+
+
+@_RULES.on(Contraction)
+def thin_product_as_loops(node: Node) -> Value | None:
+    """A single product stays on the matrix kernel however small it is."""
+    lhs, rhs = node.inputs
+    is_single = math.prod(lhs.shape[:-2]) == 1
+    if is_single and node.out.dtype.is_float and min(*lhs.shape[-2:], rhs.shape[-1]) > 1:
+        return None
+    return thin_products.product_as_loops(node)
+
+
+def plan_for_any_size(step: Step, machine: Machine) -> Plan:
+    ours = back_end(machine)._replace(rules=_RULES, fuse=_fuse)
+    plan: Plan = next(ir for name, ir in run_passes(step, machine, using=ours) if name == "plan")
+    return plan
+
+
+def _fuse(step: Step, machine: Machine) -> Fused:
+    return fuse(step, CpuCosts(machine), _stages_apart)
+
+
+def _stages_apart(
+    statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer]
+) -> list[Region | Statement]:
+    return [
+        stage[0] if stage[0].is_control else Region([stage], _best_tiling(stage, model))
+        for stage in form_stages(statements, dict.fromkeys(statements, UNCUT))
+    ]
+
+
+def _best_tiling(stage: Sequence[Statement], model: CostModel) -> Tiling:
+    def tiling(cut: Cut) -> Tiling:
+        effort = functools.reduce(Effort.plus, (model.effort(each, cut) for each in stage))
+        extent = cut.extent(stage[0])
+        return Tiling(model.time(effort, extent), extent, effort, dict.fromkeys(stage, cut))
+
+    return min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
+
+
+def _shared_cuts(stage: Sequence[Statement]) -> Iterator[Cut]:
+    legal = [set(legal_cuts(each)) for each in stage[1:]]
+    for cut in legal_cuts(stage[0]):
+        if all(cut in each for each in legal) and not _adds_a_loop(stage, cut):
+            yield cut
+
+
+def _adds_a_loop(stage: Sequence[Statement], cut: Cut) -> bool:
+    """Whether the cut starts between two axes that would otherwise be walked as one."""
+    inner, outer = cut.start, cut.start - 1
+    if inner == 0 or not stage[0].has_loop_body:
+        return False
+    return all(
+        (outer in each.folded) == (inner in each.folded)
+        and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
+        for each in stage
+    )
