@@ -1,6 +1,6 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-from symgrad import graph_util, optim, sym
+from symgrad import distributed, graph_util, optim, sym
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -27,6 +27,7 @@ __all__ = [
     "compile",
     "custom_gradient",
     "device",
+    "distributed",
     "grad",
     "graph_stats",
     "graph_util",

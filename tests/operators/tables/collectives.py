@@ -1,4 +1,4 @@
-"""The tests' own process is a job of one rank. tests/frontend/test_distributed.py starts more."""
+"""The tests' own process is a job of one rank. Those in tests/frontend/distributed start more."""
 
 from tests.operators.cases import NUMBERS, ODD, Case, Error, Input, mask
 

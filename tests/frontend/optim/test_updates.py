@@ -117,3 +117,67 @@ def test_adam_trains_a_parameter_that_starts_as_a_number(compile_):
 def test_an_impossible_setting_is_named(settings, error):
     with pytest.raises(error, match=f"{next(iter(settings))} must be"):
         optim.Adam(**settings)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: optim.SGD(momentum=1), sg.InputError, "momentum must be"),
+        (lambda: optim.RMSprop(alpha=-1), sg.InputError, "alpha must be"),
+        (lambda: optim.AdamW(weight_decay=-1), sg.InputError, "weight_decay must be"),
+        (lambda: optim.Adagrad(clip_norm=0), sg.InputError, "clip_norm must be above 0"),
+        (lambda: optim.SGD(clip_value="1"), TypeError, "clip_value must be a number"),
+        (lambda: optim.SGD(transform=1), TypeError, "transform must be a function"),
+        (lambda: optim.CosineDecay(0.1, 0), sg.InputError, "steps must be at least 1"),
+        (lambda: optim.StepDecay(0.1, 0.5), TypeError, "every must be a whole number"),
+        (lambda: optim.Piecewise(0.1, [3]), TypeError, "changes must be a dict"),
+        (lambda: optim.Warmup(-1, 3), sg.InputError, "lr must be"),
+        (lambda: setattr(optim.SGD(), "lr", -1), sg.InputError, "lr must be"),
+        (lambda: setattr(optim.SGD(optim.Warmup(1, 2)), "lr", 1), sg.InputError, "given a number"),
+        (lambda: setattr(optim.SGD(), "momentum", 0.5), AttributeError, "only lr can be set"),
+        (
+            lambda: optim.SGD(lambda n: None).updates(sym.Variable("w", init=1.0)),
+            TypeError,
+            "what the schedule gives must be a number",
+        ),
+    ],
+)
+def test_other_mistakes_are_named(make, error, message):
+    with pytest.raises(error, match=message):
+        make()
+
+
+def test_a_snapshot_resumes_a_schedule(compile_):
+    w = sym.Variable("w", init=0.0)
+    step = compile_(w, updates=optim.SGD(optim.StepDecay(8, 1, 0.5)).updates(w))
+    step(), step()
+    assert dict(step.params) == {"w": -12, "w.schedule_steps": 2}
+    updates = optim.SGD(optim.StepDecay(8, 1, 0.5)).updates(w)
+    resumed = compile_(w, updates=updates, params=dict(step.params))
+    assert [resumed() for _ in range(3)] == [-12, -14, -15]
+
+
+@pytest.mark.parametrize("take", [dict, lambda params: params])
+def test_parameters_never_carry_an_old_rate_into_a_new_step(compile_, take):
+    w = sym.Variable("w", init=0.0)
+    coarse = compile_([], updates=optim.SGD(8).updates(w))
+    fine = compile_([], updates=optim.SGD(1).updates(w), params=take(coarse.params))
+    fine()
+    assert dict(fine.params) == {"w": -1}
+
+
+def test_two_optimisers_share_a_step(compile_):
+    a, b, c, d = (sym.Variable(name, init=0.0) for name in "abcd")
+    loss, plain = a + b + c + d, optim.SGD(1)
+    updates = plain.updates(loss, [a]) | plain.updates(loss, [b])
+    for weight, peak in (c, 4), (d, 8):
+        updates |= optim.SGD(optim.Warmup(peak, 2)).updates(loss, [weight])
+    step = compile_([], updates=updates)
+    step(), step()
+    assert [step.params[name] for name in "abcd"] == [-2, -2, -6, -12]
+
+
+def test_a_rate_makes_no_two_functions_take_turns():
+    w = sym.Variable("w", init=0.0)
+    first, second = (sg.compile([], updates=optim.SGD().updates(w)) for _ in range(2))
+    assert first._lock is not second._lock

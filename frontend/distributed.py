@@ -1,0 +1,124 @@
+"""Data-parallel training over MPI: `mpiexec -n 2 python train.py`.
+
+Each process is a rank. It joins the job at first use, and one started alone is a job of one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from symgrad import sym
+from symgrad.arguments import as_array
+from symgrad.eager import calls
+from symgrad.eager.tensor import Tensor, mark_written, value_storage
+from symgrad.function import Function, compile, definition_of
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.errors import InputError
+from symgrad.ir.ops import collectives
+from symgrad.ir.ops.collectives import BUCKET_BYTES
+from symgrad.ir.streams import STREAM_SHAPE
+from symgrad.ir.types import TensorType
+from symgrad.optim.selection import named
+from symgrad.params import LiveParameter
+from symgrad.runtime import mpi
+from symgrad.runtime.storage import Storage
+from symgrad.symbol import Symbol, apply, is_group
+
+__all__ = ["all_reduce", "average", "barrier", "rank", "size", "synchronize"]
+
+_STREAM = TensorType(STREAM_SHAPE, DType.uint64)
+_STREAM_SPACING = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: its multiples stay far apart
+
+
+def rank() -> int:
+    """This process's number, from 0 up to `size()`."""
+    return mpi.job().rank
+
+
+def size() -> int:
+    """How many processes the job has."""
+    return mpi.job().size
+
+
+def barrier() -> None:
+    """Waits until every rank has called it."""
+    mpi.job().barrier()
+
+
+def all_reduce(
+    values: Any, op: Literal["sum", "mean"] = "sum", bucket_bytes: int = BUCKET_BYTES
+) -> Any:
+    """The sum or mean over all ranks of a symbol, a tensor or an array, or of each in a list.
+
+    Those of a list travel together, in messages of up to `bucket_bytes`.
+    """
+    if op not in ("sum", "mean"):
+        raise InputError(f"op is 'sum' or 'mean', not {op!r}")
+    is_list = isinstance(values, list | tuple) or (isinstance(values, Symbol) and is_group(values))
+    items = list(values) if is_list else [values]
+    settings = {"mean": op == "mean", "bucket_bytes": bucket_bytes}
+    if any(isinstance(each, Symbol | Tensor) for each in items):
+        results = list(calls.apply(collectives.all_reduce, (items,), settings))
+    else:
+        results = _reduce_arrays(items, settings) if items else []
+    return results if is_list else results[0]
+
+
+def average(values: Any) -> Any:
+    """`all_reduce(values, "mean")`. As an optimiser's `transform`, it trains data-parallel."""
+    return all_reduce(values, "mean")
+
+
+def _reduce_arrays(items: list[Any], settings: dict[str, Any]) -> list[Any]:
+    arrays = [as_array("values", each) for each in items]
+    if settings["mean"]:
+        arrays = [x if as_dtype(x.dtype).is_float else x.astype(np.float64) for x in arrays]
+    inputs = [sym.Variable(f"values{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+    totals = apply(collectives.all_reduce, (inputs,), settings)
+    return [total[()] for total in compile(totals, inputs, target="numpy")(*arrays)]
+
+
+def synchronize(model: Any, distinct_draws: bool = True) -> None:
+    """Gives every rank rank 0's parameters: a compiled function's, a model's or a list of tensors.
+
+    With `distinct_draws`, each rank's random streams are then moved on by a distance of its own.
+    """
+    if isinstance(model, Function):
+        definition, params = definition_of(model), model.params
+        _check_alike({name: definition.parameters[name].type for name in params})
+        for name in sorted(params):
+            params[name] = _from_rank_0(params[name], distinct_draws and name in definition.updates)
+        return
+    tensors = named(model)
+    storages = {name: value_storage(tensor) for name, tensor in tensors.items()}
+    _check_alike({name: _type_of(storage) for name, storage in storages.items()})
+    with LiveParameter.lock:
+        for storage in dict.fromkeys(storages[name] for name in sorted(storages)):
+            _from_rank_0(storage.host(writing=True), distinct_draws)
+    mark_written(tensors.values())
+
+
+def _type_of(storage: Storage) -> TensorType:
+    return TensorType(storage.shape, as_dtype(storage.dtype))
+
+
+def _check_alike(types: Mapping[str, TensorType]) -> None:
+    """Every rank raises, or none does."""
+    first, *others = map(set, mpi.job().gather([f"{name}: {t}" for name, t in types.items()]))
+    for number, theirs in enumerate(others, 1):
+        if theirs != first:
+            mine, yours = sorted(first - theirs), sorted(theirs - first)
+            raise InputError(f"only rank 0 has {mine}, and only rank {number} has {yours}")
+    if not types:
+        raise InputError("there are no parameters yet: layers make theirs when first called")
+
+
+def _from_rank_0(array: Array, may_be_stream: bool) -> Array:
+    """Streams move by a fixed distance, so one that is saved by rank 0 resumes those of all."""
+    mpi.job().broadcast(array)
+    if may_be_stream and TensorType(array.shape, as_dtype(array.dtype)) == _STREAM:
+        array[1] = (int(array[1]) + rank() * _STREAM_SPACING) % 2**64
+    return array

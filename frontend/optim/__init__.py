@@ -1,0 +1,29 @@
+"""Optimisers and learning-rate schedules, for compiled steps and for tensors."""
+
+from symgrad.optim.optimizer import Optimizer
+from symgrad.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+from symgrad.optim.schedules import (
+    CosineDecay,
+    ExponentialDecay,
+    LinearDecay,
+    Piecewise,
+    Schedule,
+    StepDecay,
+    Warmup,
+)
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "CosineDecay",
+    "ExponentialDecay",
+    "LinearDecay",
+    "Optimizer",
+    "Piecewise",
+    "RMSprop",
+    "Schedule",
+    "StepDecay",
+    "Warmup",
+]

@@ -1,0 +1,135 @@
+"""The update rules. Each is written once, as a graph, and serves compiled steps and tensors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from symgrad import sym
+from symgrad.optim.checks import check_number
+from symgrad.optim.optimizer import Optimizer
+from symgrad.optim.rates import Rate
+from symgrad.optim.state import Kind, State
+from symgrad.symbol import Symbol
+
+
+@dataclass(eq=False)
+class SGD(Optimizer):
+    """Gradient descent, with classical or Nesterov's momentum."""
+
+    lr: Rate = 0.01
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("momentum", self.momentum, below=1)
+        super().__post_init__()
+
+    def _state_kinds(self) -> dict[str, Kind]:
+        return {"sgd_velocity": Kind.MOMENT} if self.momentum else {}
+
+    def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
+        if not self.momentum:
+            return rate * gradient
+        velocity = state["sgd_velocity"] = self.momentum * state["sgd_velocity"] + gradient
+        return rate * (gradient + self.momentum * velocity if self.nesterov else velocity)
+
+
+@dataclass(eq=False)
+class Adam(Optimizer):
+    """Adam, with `eps` added to the root of the bias-corrected second moment."""
+
+    lr: Rate = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        check_number("beta1", self.beta1, below=1)
+        check_number("beta2", self.beta2, below=1)
+        check_number("eps", self.eps)
+        super().__post_init__()
+
+    def _state_kinds(self) -> dict[str, Kind]:
+        return {"adam_mean": Kind.MOMENT, "adam_square": Kind.MOMENT, "adam_steps": Kind.COUNT}
+
+    def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
+        count = state["adam_steps"] = state["adam_steps"] + 1
+        mean = state["adam_mean"] = _moving(state["adam_mean"], gradient, self.beta1)
+        square = _moving(state["adam_square"], gradient * gradient, self.beta2)
+        state["adam_square"] = square
+        # The corrections go into two scalars, which leaves one root and one division an element.
+        root = sym.sqrt(_filled_share(self.beta2, count))
+        corrected = rate * root / _filled_share(self.beta1, count)
+        return corrected * mean / (sym.sqrt(square) + self.eps * root)
+
+
+@dataclass(eq=False)
+class AdamW(Adam):
+    """Adam, whose `weight_decay` shrinks the weights directly instead of entering the moments."""
+
+    weight_decay: float = field(default=0.01, kw_only=True)
+
+    def _penalty(self) -> float:
+        return 0.0
+
+    def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
+        change = super()._change(weight, gradient, rate, state)
+        return change + rate * self.weight_decay * weight if self.weight_decay else change
+
+
+@dataclass(eq=False)
+class RMSprop(Optimizer):
+    """Divides the gradient by the root of a moving mean of its squares, which decays by `alpha`."""
+
+    lr: Rate = 0.01
+    alpha: float = 0.99
+    eps: float = 1e-8
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, below=1)
+        check_number("eps", self.eps)
+        check_number("momentum", self.momentum, below=1)
+        super().__post_init__()
+
+    def _state_kinds(self) -> dict[str, Kind]:
+        roles = ["rmsprop_square", "rmsprop_velocity"] if self.momentum else ["rmsprop_square"]
+        return dict.fromkeys(roles, Kind.MOMENT)
+
+    def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
+        square = _moving(state["rmsprop_square"], gradient * gradient, self.alpha)
+        state["rmsprop_square"] = square
+        direction = gradient / (sym.sqrt(square) + self.eps)
+        if self.momentum:
+            direction = self.momentum * state["rmsprop_velocity"] + direction
+            state["rmsprop_velocity"] = direction
+        return rate * direction
+
+
+@dataclass(eq=False)
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of all its squares so far."""
+
+    lr: Rate = 0.01
+    eps: float = 1e-10
+
+    def __post_init__(self) -> None:
+        check_number("eps", self.eps)
+        super().__post_init__()
+
+    def _state_kinds(self) -> dict[str, Kind]:
+        return {"adagrad_square": Kind.MOMENT}
+
+    def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
+        square = state["adagrad_square"] = state["adagrad_square"] + gradient * gradient
+        return rate * gradient / (sym.sqrt(square) + self.eps)
+
+
+def _moving(mean: Symbol, sample: Symbol, decay: float) -> Symbol:
+    return decay * mean + (1 - decay) * sample
+
+
+def _filled_share(beta: float, count: Symbol) -> Symbol:
+    """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
+    return -sym.expm1(count * (math.log(beta) if beta else -math.inf))

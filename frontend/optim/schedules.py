@@ -1,0 +1,129 @@
+"""Learning rates that depend on how many steps have been taken. The step itself computes them."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from symgrad import sym
+from symgrad.function import compile
+from symgrad.optim.checks import check_number, check_steps
+from symgrad.symbol import Symbol
+
+RateFunction: TypeAlias = Callable[[Symbol], Any]
+
+
+class Schedule(abc.ABC):
+    """A function from the number of steps taken so far, a float64 symbol, to the next rate."""
+
+    @abc.abstractmethod
+    def __call__(self, taken: Symbol, /) -> Symbol: ...
+
+    def at(self, taken: Any) -> Any:
+        """The rate after so many steps, or an array of rates for an array of counts."""
+        count = sym.Variable("taken", np.shape(taken), "float64")
+        return compile(self(count), [count], target="numpy")(taken)[()]
+
+
+@dataclass(frozen=True)
+class _Geometric(Schedule):
+    lr: float
+    every: int
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number("lr", self.lr)
+        check_steps("every", self.every)
+        check_number("factor", self.factor)
+
+
+class StepDecay(_Geometric):
+    """`lr`, multiplied by `factor` at the end of each run of `every` steps."""
+
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        return self.lr * self.factor ** (taken // self.every)
+
+
+class ExponentialDecay(_Geometric):
+    """`lr`, falling smoothly by `factor` in each `every` steps."""
+
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        return self.lr * self.factor ** (taken / self.every)
+
+
+@dataclass(frozen=True)
+class _Descent(Schedule):
+    lr: float
+    steps: int
+    final: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("lr", self.lr)
+        check_steps("steps", self.steps)
+        check_number("final", self.final)
+
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        height = self._height(sym.minimum(taken / self.steps, 1))
+        return self.lr * height + self.final * (1 - height)
+
+    @abc.abstractmethod
+    def _height(self, progress: Symbol) -> Symbol:
+        """Falls from 1 to 0 as `progress` rises from 0 to 1."""
+
+
+class LinearDecay(_Descent):
+    """From `lr` to `final` along a straight line of `steps` steps, and `final` from then on."""
+
+    def _height(self, progress: Symbol) -> Symbol:
+        return 1 - progress
+
+
+class CosineDecay(_Descent):
+    """From `lr` to `final` along half a cosine of `steps` steps, and `final` from then on."""
+
+    def _height(self, progress: Symbol) -> Symbol:
+        return (1 + sym.cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True)
+class Piecewise(Schedule):
+    """`lr` at first. `changes` maps a number of steps taken to the rate from then on."""
+
+    lr: float
+    changes: Mapping[int, float]
+
+    def __post_init__(self) -> None:
+        check_number("lr", self.lr)
+        if not isinstance(self.changes, Mapping):
+            raise TypeError(f"changes must be a dict of rates, not {type(self.changes).__name__}")
+        for start, rate in self.changes.items():
+            check_steps("a step in changes", start)
+            check_number("a rate in changes", rate)
+
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        rate = sym.full_like(taken, self.lr)
+        for start in sorted(self.changes):
+            rate = sym.where(taken < start, rate, self.changes[start])
+        return rate
+
+
+@dataclass(frozen=True)
+class Warmup(Schedule):
+    """Rises to `lr` in `steps` equal steps. If `lr` is a schedule, it starts only after them."""
+
+    lr: float | RateFunction
+    steps: int
+
+    def __post_init__(self) -> None:
+        if isinstance(self.lr, Symbol) or not callable(self.lr):
+            check_number("lr", self.lr)
+        check_steps("steps", self.steps)
+
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        full = self.lr(sym.maximum(taken - self.steps, 0)) if callable(self.lr) else self.lr
+        return sym.minimum((taken + 1) / self.steps, 1) * full

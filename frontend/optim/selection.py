@@ -1,0 +1,97 @@
+"""Finds the weights to train, in a graph or among the tensors that a user names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symgrad.eager.tensor import Tensor
+from symgrad.eager.weights import Weight
+from symgrad.ir.graph import Node
+from symgrad.ir.state import state_changes, trained_state
+from symgrad.params import LiveParameter
+from symgrad.passes.inference import infer
+from symgrad.symbol import Symbol, value_of, values_of, variable_of
+
+
+def listed(params: Any) -> list[Any]:
+    """What `params` holds now. A model or a function may have more after its next call."""
+    if isinstance(params, Symbol):
+        return list(params)
+    if isinstance(params, Tensor):
+        return [params]
+    if hasattr(params, "parameters"):
+        params = params.parameters()
+    elif callable(params):
+        params = params()
+    if isinstance(params, Mapping):
+        params = params.values()
+    if not isinstance(params, Iterable) or isinstance(params, str | set | frozenset | np.ndarray):
+        raise TypeError(f"params is a model or a list of weights, not {type(params).__name__}")
+    items = list(params)
+    if all(isinstance(each, Tensor) for each in items):
+        return items
+    return [each for item in items for each in listed(item)]
+
+
+def live_value(variable: Symbol) -> LiveParameter | None:
+    init = value_of(variable).node.attrs["init"]
+    return init if isinstance(init, LiveParameter) else None
+
+
+def _is_trainable(variable: Node) -> bool:
+    """A layer's weight can be frozen at any time, so its value has the say."""
+    live = live_value(Symbol(variable.outputs))
+    return bool(variable.attrs["trainable"] if live is None else live.trainable)
+
+
+def trained_variables(loss: Symbol, params: Any) -> list[Symbol]:
+    """A variable that `params` lists is always trained. A weight is treated as by default."""
+    inference = infer(values_of(loss))
+    state = state_changes(inference.nodes).keys() - trained_state(inference.nodes)
+
+    def is_trained(node: Node) -> bool:
+        dtype = inference.type_of(node.out).dtype
+        is_float = dtype is not None and dtype.is_float
+        is_parameter = node.attrs["init"] is not None and node.out not in state
+        return is_parameter and is_float and _is_trainable(node)
+
+    default = dict.fromkeys(Symbol([node.out]) for node in filter(is_trained, inference.variables))
+    if params is None:
+        return list(default)
+    chosen = []
+    for each in listed(params):
+        if not isinstance(each, Weight):
+            variable_of(each, "what is optimised")
+            chosen.append(each)
+        elif each.variable in default:
+            chosen.append(each.variable)
+    return list(dict.fromkeys(chosen))
+
+
+def tensors_in(params: Any) -> list[Tensor]:
+    tensors = listed(params)
+    for each in tensors:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"params must hold tensors for this, not {type(each).__name__}")
+    return tensors
+
+
+def named(params: Any) -> dict[str, Tensor]:
+    """Every tensor, frozen ones too, by its place in `params`, which any other run will repeat."""
+    if hasattr(params, "named_parameters"):
+        return dict(params.named_parameters(trainable_only=False))
+    if isinstance(params, Tensor):
+        return {"0": params}
+    if callable(params) and not isinstance(params, Symbol):
+        params = params()
+    tensors_in(params)
+    found: dict[str, Tensor] = {}
+    for key, held in params.items() if isinstance(params, Mapping) else enumerate(params):
+        if isinstance(held, Tensor):
+            found[str(key)] = held
+        else:
+            found |= {f"{key}/{name}": tensor for name, tensor in named(held).items()}
+    return found

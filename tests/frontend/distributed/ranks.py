@@ -1,0 +1,204 @@
+"""What each rank runs for test_distributed.py: `python ranks.py NAME` calls the function NAME."""
+
+import os
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symgrad as sg
+from symgrad import distributed, optim, sym
+from symgrad.distributed import all_reduce, average, rank, size
+
+TARGETS = ("llvm", "numpy")
+
+
+def everyones(array):
+    """Each rank's array, by a way that owes nothing to symgrad."""
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD.allgather(array)
+
+
+def classifier(x, labels, weights):
+    first, bias, second = weights
+    return sym.softmax_cross_entropy(sym.tanh(x @ first + bias) @ second, labels)
+
+
+def drawn_weights(seed):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=shape) for shape in [(6, 40), (40,), (40, 3)]]
+
+
+def batches():
+    rng = np.random.default_rng(9)
+    return [(rng.normal(size=(24, 6)), rng.integers(3, size=24)) for _ in range(10)]
+
+
+def training_step(seed, target="llvm", **settings):
+    x, labels = sym.Variable("x", ("n", 6)), sym.Variable("labels", ("n",), "int64")
+    weights = [sym.Variable(f"w{i}", init=each) for i, each in enumerate(drawn_weights(seed))]
+    loss = classifier(x, labels, weights)
+    updates = optim.Adam(0.05, clip_norm=1, **settings).updates(loss)
+    return sg.compile(loss, [x, labels], updates=updates, target=target)
+
+
+def sums():
+    for target in TARGETS:
+        rng = np.random.default_rng(rank())
+        types = [((3, 37), "float32"), ((), "float64"), ((0, 2), "float32"), ((5,), "float32")]
+        types += [((4,), "float16"), ((2,), "int8"), ((3,), "uint64"), ((70_000,), "float64")]
+        arrays = [rng.integers(100, size=shape).astype(dtype) for shape, dtype in types]
+        xs = [sym.Variable(f"x{i}", *each) for i, each in enumerate(types)]
+        outputs = [*all_reduce(xs, bucket_bytes=500), *average(xs[:5]), all_reduce(xs[0].T)]
+        found = sg.compile(outputs, xs, target=target)(*arrays)
+        stacks = [np.stack(everyones(x)) for x in arrays]
+        expected = [each.sum(0, dtype=each.dtype) for each in stacks]
+        expected += [*(total / size() for total in expected[:5]), expected[0].T]
+        for got, wanted in zip(found, expected, strict=True):
+            assert_array_equal(got, wanted, strict=True)
+    total = sum(range(size()))
+    assert (all_reduce(rank()), average(rank()), all_reduce([])) == (total, total / size(), [])
+    distributed.barrier()
+
+
+def constants_are_not_folded():
+    total = all_reduce(sym.constant(1.0)) + all_reduce(sym.constant(1.0))
+    assert sg.compile(total)() == 2 * size()
+
+
+def gradients():
+    x, mine = sym.Variable("x", (3,), "float64"), np.arange(3.0) + rank()
+    scale = rank() + 1
+    slope = sg.grad(sym.sum(scale * average(x * x) ** 2), x)
+    curvature = sg.grad(sym.sum(slope), x)
+    xs, scales = np.stack(everyones(mine)), np.mean(everyones(scale))
+    for target in TARGETS:
+        first, second = sg.compile([slope, curvature], target=target)(x=mine)
+        assert_allclose(first, 4 * scales * np.mean(xs**2, 0) * mine)
+        assert_allclose(second, 4 * scales * (np.mean(xs**2, 0) + 2 * mine * xs.mean(0)))
+
+
+def halves_train_as_the_whole():
+    whole = training_step(seed=0, target="numpy")
+    for batch in batches():
+        whole(*batch)
+    small_buckets = {"transform": lambda gs: all_reduce(gs, "mean", bucket_bytes=1500)}
+    for target, settings in ("llvm", {"transform": average}), (TARGETS[rank() % 2], small_buckets):
+        step = training_step(seed=rank(), target=target, **settings)
+        distributed.synchronize(step)
+        for batch in batches():
+            step(*(each[rank() :: size()] for each in batch))
+        for name, value in step.params.items():
+            assert_allclose(value, whole.params[name], rtol=0, atol=1e-12)
+        if settings is not small_buckets:
+            assert len({each.tobytes() for each in everyones(step.params["w0"])}) == 1
+
+
+def tensors_train_as_the_whole():
+    whole = training_step(seed=0, target="numpy")
+    weights = [sg.Tensor(each, need_grad=True) for each in drawn_weights(seed=rank())]
+    distributed.synchronize(weights)
+    adam = optim.Adam(0.05, clip_norm=1, params=weights, transform=average)
+    for batch in batches():
+        adam.zero_grad()
+        loss = classifier(*(sg.Tensor(each[rank() :: size()]) for each in batch), weights)
+        loss.backward()
+        adam.step()
+        assert_allclose(float(average(loss)), whole(*batch))
+    for position, weight in enumerate(weights):
+        assert_allclose(weight.data, whole.params[f"w{position}"], rtol=0, atol=1e-12)
+    x = sg.Tensor(np.ones(2), need_grad=True)
+    sym.sum(all_reduce(x) * (rank() + 1)).backward()
+    assert_array_equal(x.grad, sum(range(size() + 1)))
+
+
+def shapes_do_not_change_the_order():
+    """Each rank has another input that is empty, and another that is large."""
+    xs = [sym.Variable(name, (None, 40), "float64") for name in "abc"]
+    totals = [all_reduce(sym.sum(sym.exp(x), axis=0) * i) for i, x in enumerate(xs, 1)]
+    lengths = np.roll([0, 3, 5000], rank())
+    found = sg.compile(totals, xs)(*(np.zeros((n, 40)) for n in lengths))
+    assert_array_equal(np.array(found)[:, 0], sum(everyones(lengths)) * [1, 2, 3])
+
+
+def streams():
+    def start(**options):
+        step = sg.compile(sym.rand(shape=(50,), name="noise"), **options)
+        distributed.synchronize(step)
+        return step
+
+    step = start()
+    draws = np.concatenate(everyones([step(), step()]), axis=None)
+    assert len(set(draws)) > 0.98 * len(draws)
+    resumed = start(params=dict(step.params) if rank() == 0 else {})
+    assert_array_equal(resumed(), step())
+    distributed.synchronize(step, distinct_draws=False)
+    assert len({each.tobytes() for each in everyones(step())}) == 1
+
+
+def unlike_models_are_refused_by_all():
+    w = sym.Variable("w", init=np.zeros(2 + (rank() == 1)))
+    with pytest.raises(sg.InputError, match=r"only rank 0 has \['w: float64\[2\]'\].*rank 1 has"):
+        distributed.synchronize(sg.compile(w, target="numpy"))
+
+
+def a_forked_child_leaves_the_job_alone():
+    distributed.barrier()
+    if (child := os.fork()) == 0:
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+    distributed.barrier()
+
+
+def processors_are_shared():
+    assert 1 <= int(os.environ["SYMGRAD_NUM_THREADS"]) <= max(os.cpu_count() // size(), 1)
+
+
+def all_is_well():
+    for check in (
+        sums,
+        constants_are_not_folded,
+        gradients,
+        halves_train_as_the_whole,
+        tensors_train_as_the_whole,
+        shapes_do_not_change_the_order,
+        streams,
+        unlike_models_are_refused_by_all,
+        a_forked_child_leaves_the_job_alone,
+        processors_are_shared,
+    ):
+        check()
+    print(f"rank {rank()} of {size()} is done")
+
+
+def rank_1_fails(how):
+    if how == "before_joining" and os.environ["PMI_RANK"] == "1":
+        raise KeyError("no data")
+    step = training_step(seed=0, transform=average)
+    for count, (x, labels) in enumerate(batches()):
+        if count == 2 and rank() == 1:
+            match how:
+                case "exception" | "exception_while_others_sleep":
+                    raise KeyError("no data")
+                case "exit":
+                    sys.exit(3)
+                case "return":
+                    return
+                case "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "fault":
+                    labels = labels + 100
+                case "mismatch":
+                    average(np.zeros(7, np.float32))
+        if count == 2 and how == "exception_while_others_sleep":
+            time.sleep(3600)
+        step(x, labels)
+    print("finished")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
