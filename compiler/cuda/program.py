@@ -110,15 +110,16 @@ class _Writer:
     def _loop(self, flow: Flow, place: Places) -> program.Loop:
         attrs, (body,) = flow.node.attrs, flow.bodies
         count, first_fixed = attrs["carries"], attrs["carries"] + attrs["scanned"]
-        carries = [
-            program.Carry(self._new_base(), self._new_base(), *map(place, three), three[0].nbytes)
-            for three in zip(flow.operands, flow.results, flow.spares, strict=False)
-        ]
+
+        def carry(initial: Buffer, result: Buffer, spare: Buffer) -> program.Carry:
+            bases = self._new_base(), self._new_base()
+            return program.Carry(*bases, place(initial), place(result), place(spare), spare.nbytes)
 
         def rows(stacks: Sequence[Buffer], ones: Sequence[Buffer]) -> list[program.Rows]:
             pairs = zip(stacks, ones, strict=True)
             return [program.Rows(self._new_base(), place(s), one.nbytes) for s, one in pairs]
 
+        carries = [*map(carry, flow.operands, flow.results, flow.spares)]
         xs = rows(flow.operands[count:first_fixed], body.arguments[count:first_fixed])
         ys = rows(flow.results[count:], body.outputs[count:])
         places = [
