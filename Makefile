@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all lint bench clean
+.PHONY: demo test test-all lint bench gpu-check clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -36,10 +36,20 @@ bench: .venv-peers/.installed .venv-pytensor/.installed
 	.venv-pytensor/bin/pip install -q "pytensor>=3,<4" numba
 	touch $@
 
+# For a machine with an NVIDIA GPU. Building pycuda needs the CUDA toolkit.
+gpu-check: .venv-gpu/.installed
+	@.venv-gpu/bin/python -m benchmarks.gpu_check $(ARGS)
+
+# The checks are worth running even if the peers cannot be installed.
+.venv-gpu/.installed: setup.cfg pyproject.toml | .venv-gpu/bin/python
+	.venv-gpu/bin/pip install -q -e ".[test,cuda]"
+	-.venv-gpu/bin/pip install -q -e ".[bench]" "jax[cuda13]"
+	touch $@
+
 clean:
 	rm -rf .venv .venv-* build dist *.egg-info
 
-$(VENV)/bin/python .venv-lint/bin/python .venv-peers/bin/python .venv-pytensor/bin/python:
+$(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(VENV)/.%: setup.cfg pyproject.toml | $(VENV)/bin/python

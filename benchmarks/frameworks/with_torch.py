@@ -12,13 +12,16 @@ def parameter(array):
     return torch.from_numpy(array).clone(memory_format=layout)
 
 
+def optimizer_for(weights, problem):
+    if isinstance(problem.optimizer, SGD):
+        return torch.optim.SGD(weights.values(), problem.optimizer.lr, fused=True)
+    lr, beta1, beta2, eps = problem.optimizer
+    return torch.optim.Adam(weights.values(), lr, (beta1, beta2), eps, fused=True)
+
+
 def training_step(loss, problem):
     weights = {name: parameter(value).requires_grad_() for name, value in problem.weights.items()}
-    if isinstance(problem.optimizer, SGD):
-        optimizer = torch.optim.SGD(weights.values(), problem.optimizer.lr, fused=True)
-    else:
-        lr, beta1, beta2, eps = problem.optimizer
-        optimizer = torch.optim.Adam(weights.values(), lr, (beta1, beta2), eps, fused=True)
+    optimizer = optimizer_for(weights, problem)
 
     def step(*arrays):
         optimizer.zero_grad()

@@ -1,0 +1,97 @@
+"""The command line."""
+
+import sys
+import tempfile
+import time
+
+import click
+
+import symgrad as sg
+from benchmarks.gpu_check import problems, report
+from benchmarks.gpu_check.parts import Session, Verdict
+from symgrad.runtime.cuda.device import find_device
+
+_TABLE = "tests/operators/test_table.py"
+_WORKLOADS = "benchmarks/gpu_check/test_workloads.py"
+_TIMED = ("copy", "product", *problems.WORKLOADS)
+
+# The most that each part may take, as a share of the whole. Few need all of it.
+_SHARES = {
+    "runtime": 0.15,
+    "primitives": 0.35,
+    "workloads": 0.25,
+    "compositions": 0.15,
+    "timings": 0.2,  # for each contender
+    "tensor-cores": 0.1,
+}
+
+
+def _selections(target):
+    return {
+        "runtime": [f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "neighbours")],
+        "primitives": [f"{_TABLE}::test_compiled_primitives", "-k", target],
+        "workloads": [_WORKLOADS, "-k", "not tensor_cores"],
+        "compositions": [f"{_TABLE}::test_compiled_compositions", "-k", target],
+        "tensor-cores": [f"{_WORKLOADS}::test_tensor_cores"],
+    }
+
+
+def _parse_parts(context, parameter, text):
+    if unknown := set(text.split(",")) - _SHARES.keys():
+        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(_SHARES)}")
+    return [name for name in _SHARES if name in text.split(",")]
+
+
+def _time(session, peers, seconds, figures):
+    """Only our own figures must all be there: a peer may not be installed."""
+    began, names = time.monotonic(), ("driver-copy", *_TIMED)
+    figures["symgrad"] = session.figures(sys.executable, "symgrad", names, seconds)
+    for peer in ("torch", "jax"):
+        figures[peer] = session.figures(peers, peer, _TIMED, seconds)
+    text = ", ".join(f"{len(found)} of {name}" for name, found in figures.items())
+    return Verdict(text, len(figures["symgrad"]) == len(names), time.monotonic() - began)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--target", default="cuda", help="A GPU, or cuda-sim to try this command out.")
+@click.option("--small", is_flag=True, help="Use sizes that the simulator can manage.")
+@click.option("--only", default=",".join(_SHARES), callback=_parse_parts, help="Parts to run.")
+@click.option("--seconds", default=460.0, type=click.FloatRange(min=1), help="For all of it.")
+@click.option(
+    "--peers", default=sys.executable, type=click.Path(exists=True), help="Python with torch, JAX."
+)
+def main(target, small, only, seconds, peers):
+    """Checks symgrad on a GPU, times it beside torch and JAX, and prints two tables.
+
+    It fails if a check does. Speeds are reported, and not judged.
+    """
+    deadline = time.monotonic() + seconds
+    try:
+        device = find_device(target)
+    except sg.InputError as problem:
+        raise click.ClickException(str(problem)) from None
+    verdicts, figures = {}, {}
+    with tempfile.TemporaryDirectory(prefix="symgrad-gpu-check-") as cache:
+        session = Session(target, "small" if small else "full", cache, deadline)
+        for name in only:
+            print(f"{name}...", flush=True)
+            limit = _SHARES[name] * seconds
+            if name == "timings":
+                verdicts[name] = _time(session, peers, limit, figures)
+            else:
+                is_sample = name == "compositions"
+                verdicts[name] = session.test(_selections(target)[name], limit, is_sample)
+            print(f"{name}: {verdicts[name].text}", flush=True)
+        if figures and "tensor-cores" in verdicts and verdicts["tensor-cores"].is_good:
+            request = sys.executable, "symgrad", ["product"], limit
+            if found := session.figures(*request, SYMGRAD_TENSOR_CORES="1"):
+                figures["symgrad"]["tf32"] = found["product"]
+    print(f"\n{device.name}: {device.driver.description}\n\n{report.checks(verdicts)}")
+    if figures:
+        print(f"\n{report.timings(figures, small)}")
+    if not all(each.is_good for each in verdicts.values()):
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks.gpu_check")
