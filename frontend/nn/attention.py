@@ -1,0 +1,55 @@
+"""Multi-head attention."""
+
+from typing import Unpack
+
+from symgrad import sym
+from symgrad.ir.constraints import Clash
+from symgrad.ir.types import Shape
+from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.operands import Operand, check_count, shape_of
+
+_PROJECTIONS = "query", "key", "value", "output"
+
+
+class MultiHeadAttention(WeightedLayer):
+    """Attention on (..., length, width) data, whose width the heads share out.
+
+    Each of the query, key, value and output projections has a (width, width) weight and a bias.
+    With `causal`, no position sees a later one.
+    """
+
+    def __init__(self, heads: int, causal: bool = False, **options: Unpack[WeightOptions]) -> None:
+        super().__init__(**options)
+        self.heads, self.causal = check_count("heads", heads), causal
+
+    def build(self, input_shape: Shape) -> None:
+        width = self._whole(input_shape)[-1]
+        if isinstance(width, int) and width % self.heads:
+            raise Clash(f"a width of {width} does not split into {self.heads} heads")
+        for role in _PROJECTIONS:
+            self._weight(f"{role}_weight", (width, width))
+            self._bias(f"{role}_bias", (width,))
+
+    def forward(self, x: Operand, memory: Operand = None, mask: Operand = None) -> Operand:
+        """Keys and values come from `memory`, which is as wide as `x`, or else from `x`.
+
+        `mask` broadcasts to (..., heads, queries, keys). A bool one is true where a query may
+        attend, and a float one is added to the scores.
+        """
+        memory = x if memory is None else memory
+        queries = self._heads("query", x)
+        keys, values = self._heads("key", memory), self._heads("value", memory)
+        mixed = sym.swapaxes(sym.attention(queries, keys, values, mask, self.causal), -3, -2)
+        leading = (0,) * (len(shape_of(mixed)) - 2)
+        return self._projected("output", sym.reshape(mixed, (*leading, -3)))
+
+    def _heads(self, role: str, x: Operand) -> Operand:
+        """(..., heads, length, width / heads)."""
+        if (rank := len(shape_of(x))) < 2:
+            raise Clash("the input needs an axis of positions and one of features")
+        split = (*(0,) * (rank - 1), -4, self.heads, -1)
+        return sym.swapaxes(sym.reshape(self._projected(role, x), split), -3, -2)
+
+    def _projected(self, role: str, x: Operand) -> Operand:
+        weight, bias = self.params[f"{role}_weight"], self.params.get(f"{role}_bias")
+        return sym.dense(x, weight, bias, use_bias=bias is not None)

@@ -1,0 +1,77 @@
+"""Recurrent layers that take one step a call, and keep their state until it is reset."""
+
+from typing import Unpack
+
+import numpy as np
+
+from symgrad import sym
+from symgrad.ir.types import Shape
+from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.operands import Operand, check_count
+
+
+class Recurrent(WeightedLayer):
+    """Its weights are those of `sym.lstm_cell` and `sym.gru_cell`, with a block for each gate."""
+
+    def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
+        super().__init__(**options)
+        self.units = check_count("units", units)
+
+    def _make_gates(self, features: int | str | None, gates: int, suffix: str = "") -> None:
+        width = gates * self.units
+        self._weight(f"weight{suffix}", (features, width))
+        self._weight(f"recurrent_weight{suffix}", (self.units, width))
+        first = np.zeros((gates, self.units))
+        if gates == 4:
+            first[1] = 1  # an LSTM starts by remembering
+        self._bias(f"bias{suffix}", (width,), first.ravel())
+
+    def _gates(self, suffix: str = "") -> tuple[Operand, Operand, Operand]:
+        weights = self.params
+        bias = weights.get(f"bias{suffix}")
+        return weights[f"weight{suffix}"], weights[f"recurrent_weight{suffix}"], bias
+
+
+class LSTMCell(Recurrent):
+    """One step of a long short-term memory. It returns `h`, and keeps `(h, c)` as `state`."""
+
+    def __init__(
+        self, units: int, peephole: bool = False, **options: Unpack[WeightOptions]
+    ) -> None:
+        super().__init__(units, **options)
+        self.peephole = peephole
+        self.state: tuple[Operand, Operand] | None = None
+
+    def build(self, input_shape: Shape) -> None:
+        self._make_gates(self._whole(input_shape)[-1], 4)
+        if self.peephole:
+            self._weight("peephole", (3 * self.units,))
+
+    def forward(self, x: Operand) -> Operand:
+        h, c = self.state or (None, None)
+        h, c = sym.lstm_cell(x, h, c, *self._gates(), self.params.get("peephole"))
+        self.state = h, c
+        return h
+
+    def reset(self, state: tuple[Operand, Operand] | None = None) -> None:
+        """Starts a new sequence, from zeros or from the given `(h, c)`."""
+        self.state = state
+
+
+class GRUCell(Recurrent):
+    """One step of a gated recurrent unit. It returns `h`, and keeps it as `state`."""
+
+    def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
+        super().__init__(units, **options)
+        self.state: Operand = None
+
+    def build(self, input_shape: Shape) -> None:
+        self._make_gates(self._whole(input_shape)[-1], 3)
+
+    def forward(self, x: Operand) -> Operand:
+        self.state = sym.gru_cell(x, self.state, *self._gates())
+        return self.state
+
+    def reset(self, state: Operand = None) -> None:
+        """Starts a new sequence, from zeros or from the given `h`."""
+        self.state = state

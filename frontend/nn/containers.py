@@ -1,0 +1,94 @@
+"""Layers that have no weights of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Unpack, overload
+
+from symgrad import sym
+from symgrad.ir.constraints import Clash
+from symgrad.nn.layer import Layer, ModuleOptions
+from symgrad.nn.module import Module, parts_in
+from symgrad.nn.operands import Operand, check_choice, check_number, shape_of
+
+Step = Callable[..., Any]
+
+
+def _check_callable(layer: Any) -> None:
+    if isinstance(layer, type) and issubclass(layer, Module):
+        raise TypeError(f"{layer.__name__} is a class: call it to make a layer")
+    if not callable(layer):
+        raise TypeError(f"a layer is a module or a function, not {type(layer).__name__}")
+
+
+class Sequential(Module):
+    """Passes its input through each layer in turn. A layer may be any function, like `sym.relu`."""
+
+    def __init__(self, *layers: Step, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        for layer in layers:
+            _check_callable(layer)
+        self.layers = list(layers)
+
+    def forward(self, x: Operand) -> Operand:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequential: ...
+    def __getitem__(self, index: int | slice) -> Step:
+        """A layer, or for a slice a model that shares those layers."""
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def _parts(self) -> Iterator[tuple[str, Module]]:
+        return ((key.removeprefix("layers/"), part) for key, part in parts_in(vars(self)))
+
+
+class TimeDistributed(Layer):
+    """Applies one layer at every position of axis 1, by merging that axis into the batch."""
+
+    def __init__(self, layer: Step, *, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        _check_callable(layer)
+        self.layer = layer
+
+    def forward(self, x: Operand) -> Operand:
+        if len(shape := shape_of(x)) < 2:
+            raise Clash(f"the input needs a batch axis and an axis of steps, but is {shape}")
+        y = self.layer(sym.reshape(x, (-3, -2)))
+        if isinstance(shape[1], int) and shape[1] > 0:
+            return sym.reshape(y, (-4, -1, shape[1], -2))
+        # No code can split off an unknown length, so borrow the shape of a broadcast.
+        grid = sym.sum(x, axis=(0, 1), exclude=True)
+        grid = sym.expand_dims(grid, -1, num_newaxis=len(shape_of(y)) - 1)
+        return sym.reshape_like(y, sym.where(grid, sym.sum(y, axis=0), 0))
+
+
+class Dropout(Layer):
+    """In training, zeroes elements with the chance `rate`, and divides the rest by `1 - rate`."""
+
+    def __init__(self, rate: float = 0.5, **options: Unpack[ModuleOptions]) -> None:
+        super().__init__(**options)
+        self.rate = check_number("rate", rate, most=1)
+
+    def forward(self, x: Operand) -> Operand:
+        return sym.dropout(x, self.rate, training=True) if self.training and self.rate else x
+
+
+class Readout(Layer):
+    """Reduces `axis` by `'sum'` or `'max'`. `'summax'` joins the two along the last axis."""
+
+    def __init__(self, mode: str = "sum", axis: int = 1, **options: Unpack[ModuleOptions]) -> None:
+        super().__init__(**options)
+        self.mode, self.axis = check_choice("mode", mode, ("sum", "max", "summax")), axis
+
+    def forward(self, x: Operand) -> Operand:
+        if self.mode == "summax":
+            return sym.concatenate(sym.sum(x, self.axis), sym.max(x, self.axis), axis=-1)
+        return (sym.sum if self.mode == "sum" else sym.max)(x, self.axis)

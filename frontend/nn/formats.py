@@ -1,0 +1,156 @@
+"""Reads files of weights: safetensors, NumPy's `.npz` and NNabla's HDF5. None can run code."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symgrad.ir import tensor_file
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.errors import InputError
+from symgrad.ir.file_format.atoms import OWN_PREFIX
+
+FROZEN = "not_trainable"
+"""The key of the metadata that lists, in JSON, the entries that optimisers leave alone."""
+
+_SNIFFED_BYTES = 9
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Entry(NamedTuple):
+    array: Array
+    trainable: bool = True
+
+
+def read(file: str) -> dict[str, Entry]:
+    """The entries in the order of their making. The contents tell the format, not the name."""
+    entries = _reader_of(file)(file)
+    if not entries:
+        raise InputError(f"{file!r} holds no weights")
+    return {name: _checked(file, name, entry) for name, entry in entries.items()}
+
+
+def _reader_of(file: str) -> Callable[[str], dict[str, Entry]]:
+    """The safetensors reader gets all that is nothing else, and says what is wrong with it."""
+    start = b""
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as stream:
+            start = stream.read(_SNIFFED_BYTES)
+    if start.startswith(b"PK") and not tensor_file.starts_like_one(start):
+        return _read_npz
+    return _read_hdf5 if start.startswith(_HDF5_SIGNATURE) else _read_safetensors
+
+
+def _checked(file: str, name: str, entry: Entry) -> Entry:
+    if "" in name.split("/"):
+        raise InputError(f"{file!r} has an entry {name!r}, whose name has an empty level")
+    try:
+        dtype = as_dtype(entry.array.dtype)
+    except ValueError:
+        raise InputError(
+            f"{file!r}: {name!r} holds {entry.array.dtype}, not real numbers"
+        ) from None
+    return Entry(entry.array.astype(dtype.numpy, copy=False), entry.trainable and dtype.is_float)
+
+
+def _read_safetensors(file: str) -> dict[str, Entry]:
+    arrays, metadata = tensor_file.read(file)
+    try:
+        frozen = set(json.loads(metadata.get(FROZEN, "[]")))
+    except (ValueError, TypeError):
+        raise InputError(f"{file!r} is corrupt: its {FROZEN!r} is not a list of names") from None
+    if any(name.startswith(OWN_PREFIX) for name in arrays):
+        arrays = _of_layers(arrays)
+    return {name: Entry(array, name not in frozen) for name, array in arrays.items()}
+
+
+def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:
+    """What `sg.save` wrote, less the graph, other variables, and state such as `w.adam_mean`."""
+    return {
+        name: array
+        for name, array in saved.items()
+        if "/" in name and not name.startswith(OWN_PREFIX) and name.rpartition(".")[0] not in saved
+    }
+
+
+def _read_npz(file: str) -> dict[str, Entry]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.namelist()
+            if other := next((name for name in members if not name.endswith(".npy")), None):
+                advice = "save the weights as safetensors or with np.savez"
+                raise InputError(f"{file!r} is a zip file with {other!r}, not an .npz: {advice}")
+            return {name.removesuffix(".npy"): _read_member(archive, name) for name in members}
+    except InputError:
+        raise
+    except Exception as problem:  # zipfile, zlib and NumPy each have errors of their own
+        raise InputError(f"{file!r} is truncated or corrupt: {problem}") from None
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> Entry:
+    with archive.open(name) as stream:
+        try:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        except ValueError as problem:
+            if "allow_pickle" not in str(problem):
+                raise
+            held = "holds pickled objects, which could run code"
+            raise InputError(
+                f"{archive.filename!r}: {name.removesuffix('.npy')!r} {held}"
+            ) from None
+        if stream.read(1):  # which also makes zipfile compare the checksum
+            raise ValueError(f"{name!r} is longer than its header says")
+    return Entry(array)
+
+
+def _read_hdf5(file: str) -> dict[str, Entry]:
+    try:
+        import h5py
+    except ImportError:
+        raise ImportError(f"reading {file!r} needs h5py: pip install 'symgrad[hdf5]'") from None
+    found: list[tuple[int, str, Entry]] = []
+
+    def visit(name: str, held: Any) -> None:  # h5py follows no link out of the file
+        if isinstance(held, h5py.Dataset):
+            if held.external or held.is_virtual:
+                raise InputError(f"{file!r}: {name!r} refers to data in another file")
+            entry = Entry(np.asarray(held[()]), bool(held.attrs.get("need_grad", True)))
+            found.append((int(held.attrs.get("index", len(found))), name, entry))
+
+    try:
+        with h5py.File(file, "r") as groups:
+            groups.visititems(visit)
+    except InputError:
+        raise
+    except Exception as problem:  # HDF5's errors come as most of Python's
+        raise InputError(f"{file!r} is truncated or corrupt: {problem}") from None
+    found.sort(key=lambda each: each[0])
+    return dict(_from_nnabla(name, entry) for _, name, entry in found)
+
+
+_NNABLA_NAMES = {
+    "affine": {"W": "weight", "b": "bias"},
+    "conv": {"W": "weight", "b": "bias"},
+    "deconv": {"W": "weight", "b": "bias"},
+    "embed": {"W": "weight"},
+    "bn": {"gamma": "gamma", "beta": "beta", "mean": "moving_mean", "var": "moving_var"},
+}
+
+
+def _from_nnabla(name: str, entry: Entry) -> tuple[str, Entry]:
+    """Gives the weights of NNabla's layers the names and the layouts of ours."""
+    *levels, own = name.split("/")
+    layer, array = "".join(levels[-1:]), entry.array
+    if own not in _NNABLA_NAMES.get(layer, ()):
+        return name, entry
+    if (layer, own) == ("affine", "W") and array.ndim:
+        array = np.moveaxis(array, 0, -1)
+    elif layer == "bn":
+        array = np.atleast_1d(array.squeeze())
+    return "/".join([*levels, _NNABLA_NAMES[layer][own]]), entry._replace(array=array)

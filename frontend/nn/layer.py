@@ -1,0 +1,91 @@
+"""What the built-in layers have in common."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.constraints import Clash
+from symgrad.ir.dtypes import Array, kind_of
+from symgrad.ir.errors import GraphError
+from symgrad.ir.ops.sources import Initializer
+from symgrad.ir.types import Dim, Ints, Shape
+from symgrad.nn.initializers import glorot_normal
+from symgrad.nn.module import Module
+from symgrad.nn.operands import check_number
+
+
+class ModuleOptions(TypedDict, total=False):
+    name: str | None
+    dtype: Any
+    input_size: int | Ints | None
+
+
+class WeightOptions(ModuleOptions, total=False):
+    initializer: Initializer | None
+    use_bias: bool
+    weight_decay: float
+
+
+class Layer(Module):
+    """It takes an array for a tensor, and puts its name on the errors of its operators."""
+
+    _batch_length: Dim = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], np.ndarray):
+            args = self._as_tensor(args[0]), *args[1:]
+        try:
+            return super().__call__(*args, **kwargs)
+        except (GraphError, Clash) as problem:
+            label = f"{type(self).__name__} {self._record.title!r}"
+            raise GraphError(f"{label}: {problem}") from None
+
+    def _as_tensor(self, array: Array) -> Tensor:
+        tensor = Tensor(array)
+        return tensor.to(self._record.device) if self._record.device else tensor
+
+    def _build(self, shape: Shape) -> None:
+        if not shape and type(self).build is not Module.build:
+            self._refuse_scalar()
+        self._batch_length = shape[0] if shape else None
+        super()._build(shape)
+
+    def _refuse_scalar(self) -> None:
+        raise Clash("the input is a scalar, and has no axis of features")
+
+    def _whole(self, input_shape: Shape) -> Shape:
+        """With the batch axis again, as attributes that name an axis count it."""
+        return self._batch_length, *input_shape
+
+
+class WeightedLayer(Layer):
+    """`initializer` and `weight_decay` are for its weights. Biases start at 0, and never decay."""
+
+    def __init__(
+        self,
+        *,
+        initializer: Initializer | None = None,
+        use_bias: bool = True,
+        weight_decay: float = 0.0,
+        **options: Unpack[ModuleOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.initializer, self.use_bias = initializer, use_bias
+        self.weight_decay = check_number("weight_decay", weight_decay)
+
+    def _as_tensor(self, array: Array) -> Tensor:
+        """Floats take the weights' dtype, as they do when a compiled function is called."""
+        if kind_of(array) == "f":
+            array = array.astype(self._settled_record().weight_dtype.numpy, copy=False)
+        return super()._as_tensor(array)
+
+    def _weight(self, name: str, shape: Shape, default: Initializer = glorot_normal) -> None:
+        initializer = default if self.initializer is None else self.initializer
+        self.param(name, shape, initializer, weight_decay=self.weight_decay)
+
+    def _bias(self, name: str, shape: Shape, initializer: Initializer = 0.0) -> None:
+        if self.use_bias:
+            self.param(name, shape, initializer)

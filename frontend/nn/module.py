@@ -1,0 +1,269 @@
+"""`Module`: how layers and models hold weights and one another."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self, cast
+
+from symgrad.eager.tensor import Tensor
+from symgrad.eager.weights import Weight
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.ops.sources import Initializer
+from symgrad.ir.types import Ints, Shape, as_shape, is_static
+from symgrad.nn.initializers import glorot_normal
+from symgrad.nn.operands import check_number, shape_of
+from symgrad.nn.record import Record
+from symgrad.nn.registry import REGISTRY, join
+from symgrad.nn.scopes import CURRENT, Scope, checked_name
+from symgrad.params import Parameter
+
+
+class _ModuleType(abc.ABCMeta):
+    """Does what must wait until the last `__init__` has returned."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        module = super().__call__(*args, **kwargs)
+        module._adopt_parts()
+        if (input_size := module._record.input_size) is not None:
+            module._build_for((None, *input_size))
+        module._record.is_constructed = True
+        return module
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        return inspect.signature(functools.partial(cast(Any, cls).__init__, None))
+
+
+class Module(metaclass=_ModuleType):
+    """The base of layers and models. Calling one runs `forward`, on symbols or on tensors.
+
+    The modules that it holds as attributes, or in lists, tuples and dicts, are its parts. `dtype`
+    is that of its weights: by default its owner's, or else float32. Given `input_size`, the shape
+    of an input without the batch axis, it is built at once rather than on its first call.
+    """
+
+    training: bool
+    _record: Record
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Sets up here, so that a subclass need not call `super().__init__`."""
+        self = super().__new__(cls)
+        self.training, self._record = True, Record(cls.__name__)
+        if (running := CURRENT.get().module) is not None:
+            own, outer = self._record, running._record
+            self.training, own.is_made_in_forward = running.training, outer.is_built
+            own.device, own.is_frozen = outer.device, outer.is_frozen
+        return self
+
+    def __init__(
+        self, *, name: str | None = None, dtype: Any = None, input_size: int | Ints | None = None
+    ) -> None:
+        self._record.name = None if name is None else checked_name(name)
+        self._record.dtype = None if dtype is None else as_dtype(dtype)
+        self._record.input_size = None if input_size is None else as_shape(input_size)
+
+    def build(self, input_shape: Shape) -> None:
+        """Makes weights with `param`, once, for the first input's shape without the batch axis."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        record = self._record
+        if not record.is_built:
+            needs_shape = type(self).build is not Module.build
+            self._build_for(self._shape_to_build(*args, **kwargs) if needs_shape else ())
+        token = CURRENT.set(Scope(self))
+        try:
+            result = self.forward(*args, **kwargs)
+        finally:
+            CURRENT.reset(token)
+        if not record.has_run:
+            if record.has_path and record.path in REGISTRY.promises:
+                _, *parts = modules_of(self).values()
+                REGISTRY.check_promise(record.path, (x._settled_record().path for x in parts))
+            record.has_run = True
+        return result
+
+    def param(
+        self,
+        name: str,
+        shape: int | Shape,
+        initializer: Initializer = glorot_normal,
+        trainable: bool = True,
+        weight_decay: float = 0.0,
+    ) -> Weight:
+        """The weight `name`, made now unless it exists or was loaded.
+
+        `initializer` is a function from the shape to an array, or else an array or a number.
+        """
+        record, lengths = self._settled_record(), as_shape(shape)
+        check_number("weight_decay", weight_decay)
+        if "/" in checked_name(name):
+            raise InputError(f"a weight's own name cannot hold a slash, as {name!r} does")
+        if not is_static(lengths):
+            advice = "declare the input's lengths, or give the layer an input_size"
+            raise GraphError(f"{name!r} would have the shape {lengths}: {advice}")
+        if record.is_transient:
+            advice = "make it in __init__ or build, or give it a name"
+            raise GraphError(f"a layer made in forward would get new weights every call: {advice}")
+        if name in record.weights and record.weights[name].shape == lengths:
+            return record.weights[name]
+        full_name, dtype, static = join(record.path, name), record.weight_dtype, cast(Ints, lengths)
+
+        def make(value: Array | None) -> Weight:
+            if value is None:
+                value = Parameter(full_name, dtype, initializer).materialise(static).host()
+            learns = trainable and dtype.is_float and not record.is_frozen
+            weight = Weight(full_name, value, learns, weight_decay)
+            return weight.to(record.device) if record.device else weight
+
+        weight = record.weights[name] = REGISTRY.fetch(full_name, static, dtype, make)
+        if not (trainable and dtype.is_float):
+            record.state_names.add(name)
+        return weight
+
+    @property
+    def params(self) -> Mapping[str, Weight]:
+        """Its own weights and state, by name, without those of its parts."""
+        return MappingProxyType(self._record.weights)
+
+    def named_parameters(self, trainable_only: bool = True) -> dict[str, Weight]:
+        """Its weights and its parts', each once, under keys such as `blocks/0/weight`."""
+        found: dict[int, tuple[str, Weight]] = {}
+        for key, module in modules_of(self).items():
+            for name, weight in module._record.weights.items():
+                if weight.trainable or not trainable_only:
+                    found.setdefault(id(weight), (join(key, name), weight))
+        return dict(found.values())
+
+    def parameters(self, trainable_only: bool = True) -> list[Weight]:
+        return list(self.named_parameters(trainable_only).values())
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets the mode of later calls, for its parts too. Graphs that exist keep theirs."""
+        for module in modules_of(self).values():
+            module.training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def freeze(self, frozen: bool = True) -> Self:
+        """Keeps optimisers off its weights and its parts', those still to be made included."""
+        for module in modules_of(self).values():
+            record = module._record
+            record.is_frozen = bool(frozen)
+            for name, weight in record.weights.items():
+                weight.trainable = not frozen and name not in record.state_names
+        return self
+
+    def to(self, device: str) -> Self:
+        """Moves its weights and its parts', those still to be made included."""
+        device = Tensor.zeros(()).to(device).device  # a bad name fails before anything moves
+        for module in modules_of(self).values():
+            module._record.device = device
+            for weight in module._record.weights.values():
+                weight.to(device)
+        return self
+
+    def __repr__(self) -> str:
+        count = sum(weight.size for weight in self.parameters())
+        return f"<{type(self).__name__} {self._record.title!r}: {count:,} trainable values>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A second model with weights of its own, under new names."""
+        modules = {key: each for key, each in modules_of(self).items() if id(each) not in memo}
+        root = REGISTRY.private_path(join(CURRENT.get().path, self._record.kind))
+        for key, module in modules.items():
+            memo[id(module)] = object.__new__(type(module))
+            for name, old in module._record.weights.items():
+                if id(old) not in memo:
+                    new = Weight(join(root, key, name), old.data, old.trainable, old.weight_decay)
+                    memo[id(old)] = REGISTRY.weights[new.name] = new.to(old.device)
+        for key, module in modules.items():
+            record = copy.copy(module._record)
+            record.scope, record.dtype = Scope(), record.weight_dtype
+            memo[id(module._record)] = record = copy.deepcopy(record, memo)
+            record.path = join(root, key)
+        for module in modules.values():
+            vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+        return cast(Self, memo[id(self)])
+
+    def _shape_to_build(self, /, *args: Any, **kwargs: Any) -> Shape:
+        """The whole shape of the input from which the weights' shapes follow."""
+        if not args and not kwargs:
+            return ()
+        return shape_of([*args, *kwargs.values()][0])
+
+    def _build_for(self, shape: Shape) -> None:
+        record = self._settled_record()
+        token = CURRENT.set(Scope(self))
+        try:
+            self._build(shape)
+        finally:
+            CURRENT.reset(token)
+        self._adopt_parts()
+        record.is_built = True
+
+    def _build(self, shape: Shape) -> None:
+        self.build(shape[1:])
+
+    def _settled_record(self) -> Record:
+        """Its record, with a scope: the current one, unless a module holds this one."""
+        record, scope = self._record, CURRENT.get()
+        if record.scope is None and scope.module is not None:
+            scope.module._adopt_parts()  # it may have been given new ones since it was made
+        if record.scope is None:
+            record.scope = scope
+            if scope.module is not None and record.name:
+                scope.module._record.visitors[join(scope.levels, record.name)] = self
+        elif record.scope.module is not None:
+            record.scope.module._settled_record()  # a part may be called before its owner is
+        return record
+
+    def _adopt_parts(self) -> None:
+        for key, part in self._parts():
+            record = part._record
+            is_free = record.scope is None and record.is_constructed
+            if is_free and record not in self._record.lineage():
+                record.scope, record.key = Scope(self), key
+                if record.name:
+                    self._record.levels_taken.add(record.name)
+
+    def _parts(self) -> Iterator[tuple[str, Module]]:
+        return parts_in(vars(self))
+
+
+def parts_in(holder: Any, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    """The modules in a dict, a list or a tuple, at any depth, each with the way to it."""
+    for key, held in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        if isinstance(type(held), _ModuleType):  # far sooner than asking an abstract class
+            yield f"{prefix}{key}", held
+        elif isinstance(held, dict | list | tuple):
+            yield from parts_in(held, f"{prefix}{key}/")
+
+
+def modules_of(model: Module) -> dict[str, Module]:
+    """A model and all its parts, each once, owners first. A part's name beats its attribute's."""
+    found, seen = {"": model}, {id(model)}
+
+    def visit(prefix: str, module: Module) -> None:
+        parts = [(part._record.name or key, key, part) for key, part in module._parts()]
+        parts += [(key, key, part) for key, part in module._record.visitors.items()]
+        for name, key, part in parts:
+            if id(part) not in seen:
+                seen.add(id(part))
+                if (path := join(prefix, name)) in found:
+                    path = join(prefix, f"{name}_{key}")
+                found[path] = part
+                visit(path, part)
+
+    visit("", model)
+    return found

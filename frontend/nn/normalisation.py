@@ -1,0 +1,94 @@
+"""Normalisation layers. The scale is their weight, and the shift their bias."""
+
+from typing import Unpack
+
+import numpy as np
+
+from symgrad import sym
+from symgrad.ir.shape_rules import axis_index, axis_indices
+from symgrad.ir.types import Ints, Shape
+from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.operands import Operand, check_number
+
+
+class BatchNorm(WeightedLayer):
+    """Standardises each position along `axis`, which may list several axes.
+
+    Training uses the batch's statistics, and moves `moving_mean` and `moving_var` towards them by
+    `1 - momentum` with every use. Evaluation uses those.
+    """
+
+    def __init__(
+        self,
+        axis: int | Ints = 1,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        **options: Unpack[WeightOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.axis = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+        self.momentum = check_number("momentum", momentum, most=1)
+        self.epsilon = check_number("epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        whole = self._whole(input_shape)
+        shape = tuple(whole[axis] for axis in sorted(axis_indices(self.axis, len(whole))))
+        self._weight("gamma", shape, 1.0)
+        self._bias("beta", shape)
+        self.param("moving_mean", shape, 0.0, trainable=False)
+        self.param("moving_var", shape, 1.0, trainable=False)
+
+    def forward(self, x: Operand) -> Operand:
+        return sym.batch_norm(
+            x,
+            **{"beta": np.zeros(self.params["gamma"].shape), **self.params},
+            axis=self.axis,
+            epsilon=self.epsilon,
+            center="beta" in self.params,
+            training=self.training,
+            momentum=self.momentum,
+        )
+
+
+class LayerNorm(WeightedLayer):
+    """Standardises each sample over the axes from `base_axis` on, then scales and shifts it.
+
+    The weights `gain` and `bias` have the shape of those axes, and start at the given numbers.
+    """
+
+    def __init__(
+        self,
+        base_axis: int = -1,
+        gain: float = 1.0,
+        bias: float = 0.0,
+        epsilon: float = 1e-5,
+        **options: Unpack[WeightOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.base_axis, self._first_gain, self._first_bias = base_axis, gain, bias
+        self.epsilon = check_number("epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        whole = self._whole(input_shape)
+        shape = whole[axis_index(self.base_axis, len(whole)) :]
+        self._weight("gain", shape, self._first_gain)
+        self._bias("bias", shape, self._first_bias)
+
+    def forward(self, x: Operand) -> Operand:
+        gain = self.params["gain"]
+        bias = self.params["bias"] if "bias" in self.params else np.zeros(gain.shape)
+        return sym.layer_norm(x, gain, bias, self.base_axis, self.epsilon)
+
+
+class RMSNorm(WeightedLayer):
+    """Divides by the root mean square over the last axis, and scales by `gain`. It has no bias."""
+
+    def __init__(self, epsilon: float = 1e-6, **options: Unpack[WeightOptions]) -> None:
+        super().__init__(**options)
+        self.epsilon = check_number("epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        self._weight("gain", self._whole(input_shape)[-1:], 1.0)
+
+    def forward(self, x: Operand) -> Operand:
+        return sym.rms_norm(x, self.params["gain"], self.epsilon)

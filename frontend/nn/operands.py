@@ -1,0 +1,75 @@
+"""What layers are given: settings, and inputs that may be symbols, tensors or arrays."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from symgrad import sym
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import Attrs
+from symgrad.ir.types import Shape
+from symgrad.symbol import Symbol, is_group, value_of
+
+Operand: TypeAlias = Any
+"""A symbol or a tensor. A layer gives back the kind that it was given."""
+
+
+def shape_of(data: Any) -> Shape:
+    """The shape of an input, or of the first one in a list of them."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Symbol | Tensor):
+        data = data[0]
+    if not isinstance(data, Symbol):
+        return tuple(data.shape if isinstance(data, Tensor) else np.shape(data))
+    value = value_of(data[0] if is_group(data) else data)
+    shape = value.type.shape
+    if shape is None or None in shape[1:]:  # only then, as inference visits the whole graph
+        shape = Symbol([value]).shape
+    if shape is None:
+        raise GraphError(
+            "the input's shape is unknown: declare it, or give the layer an input_size"
+        )
+    return shape
+
+
+def alike(data: Any, model: Operand) -> Operand:
+    """An array or a list as the kind of thing that `model` is. Anything else stays as it is."""
+    if isinstance(data, Symbol | Tensor):
+        return data
+    return sym.constant(data) if isinstance(model, Symbol) else Tensor(data).to(model.device)
+
+
+def producer_of(result: Any) -> tuple[str, Sequence[Operand], Attrs]:
+    """The operator that gave a symbol or a tensor, with its inputs and attributes."""
+    if isinstance(result, Symbol):
+        node = value_of(result).node
+        return node.op.name, [Symbol([value]) for value in node.inputs], node.attrs
+    if isinstance(result, Tensor) and (parent := result.parent) is not None:
+        return parent.name, parent.inputs, parent.attrs
+    return "constant", [], {}
+
+
+def check_count(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < 1:
+        raise InputError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def check_number(name: str, value: Any, most: float = math.inf) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (0 <= float(value) <= most and math.isfinite(value)):
+        bounds = "be finite and not negative" if most == math.inf else f"lie from 0 to {most}"
+        raise InputError(f"{name} must {bounds}, not {value}")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return str(value)

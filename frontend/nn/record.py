@@ -1,0 +1,106 @@
+"""What a module knows of itself, kept apart so that its subclass may use any attribute name."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from symgrad.eager.weights import Weight
+from symgrad.ir.dtypes import DType
+from symgrad.ir.types import Shape
+from symgrad.nn.registry import REGISTRY, join
+from symgrad.nn.scopes import TOP, Scope
+
+if TYPE_CHECKING:
+    from symgrad.nn.module import Module
+
+
+@dataclass(eq=False)
+class Record:
+    class_name: str
+    name: str | None = None
+    dtype: DType | None = None
+    input_size: Shape | None = None
+    device: str | None = None
+    is_frozen: bool = False
+
+    scope: Scope | None = None
+    """Where its name goes: into the module that holds it, or else where it was first used."""
+    key: str | None = None
+    """The attribute by which that module holds it."""
+    is_made_in_forward: bool = False
+    is_constructed: bool = False
+    is_built: bool = False
+    has_run: bool = False
+
+    weights: dict[str, Weight] = field(default_factory=dict)
+    state_names: set[str] = field(default_factory=set)
+    """The weights that are never trainable, frozen or not."""
+    visitors: dict[str, Module] = field(default_factory=dict)
+    """The named layers that `forward` calls, but that no attribute holds."""
+    levels_taken: set[str] = field(default_factory=set)
+
+    @property
+    def owner(self) -> Record | None:
+        module = self.scope and self.scope.module
+        return None if module is None else module._record
+
+    def lineage(self) -> Iterator[Record]:
+        """This record, its owner's, and so on outwards."""
+        record: Record | None = self
+        while record:
+            yield record
+            record = record.owner
+
+    @property
+    def weight_dtype(self) -> DType:
+        return next((each.dtype for each in self.lineage() if each.dtype), DType.float32)
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether some `forward` makes it anew each call, with no name to find its weights by."""
+        return any(x.is_made_in_forward and not (x.name or x.key) for x in self.lineage())
+
+    @property
+    def kind(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", self.class_name).lower()
+
+    @functools.cached_property
+    def path(self) -> str:
+        """The prefix of its weights' names. Only layers of one name in one scope share a path."""
+        assert self.scope is not None
+        # A layer that is built as it is constructed cannot know which model it is for. If its name
+        # alone decided, two such models would share its weights.
+        if self.name and (self.is_constructed or self.scope != TOP):
+            return REGISTRY.shared_path(join(self.scope.path, self.name))
+        if self.key and self.owner:
+            return self.owner._path_of_part(self.key)
+        return REGISTRY.private_path(join(self.scope.path, self.name or self.kind))
+
+    @property
+    def has_path(self) -> bool:
+        return "path" in vars(self)
+
+    def _path_of_part(self, key: str) -> str:
+        """Modules that share a path name their parts alike, but a part's replacement differs."""
+        levels = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(1)))
+        level = next(
+            each
+            for each in levels
+            if each not in self.levels_taken and not REGISTRY.is_private(join(self.path, each))
+        )
+        self.levels_taken.add(level)
+        return REGISTRY.shared_path(join(self.path, level))
+
+    @property
+    def title(self) -> str:
+        """Its path, for messages, or what that is likely to be. This reserves nothing."""
+        if self.has_path:
+            return self.path
+        levels = self.scope.levels if self.scope else ""
+        own = self.name or self.key or self.kind
+        return join(self.owner.title if self.owner else "", levels, own)
