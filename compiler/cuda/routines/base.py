@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from symgrad.compiler.cuda.block import Block
+from symgrad.compiler.cuda.block import MOST_THREADS, Block
 from symgrad.compiler.index import Index
+from symgrad.compiler.llvm.values import Reg
 from symgrad.compiler.loops import Kernel, Phase, Schedule
 from symgrad.compiler.plan import Launch
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node
 from symgrad.ir.op import Op
@@ -38,3 +40,30 @@ def phase(
     stage = Phase(name, (*reads,), (*writes,), threads, emit)
     kernel = Kernel(Index.of(blocks), Schedule(1), (stage,), sizes=(*sizes,))
     return Launch(kernel, blocks, (*sizes.values(),))
+
+
+def thread_each(
+    name: str,
+    emit: Callable[[Block, Reg, Reg], None],
+    reads: Sequence[Buffer],
+    writes: Sequence[Buffer],
+    runs: int,
+    count: int,
+    sizes: Mapping[str, int] = {},
+) -> Launch:
+    """A phase with a thread for each of `count` items in each run. `emit` is given both numbers."""
+
+    def emit_all(block: Block) -> None:
+        run, item = place_in_grid(block, block.variables["count"])
+        with block.when(run < block.variables["runs"]):
+            emit(block, run, item)
+
+    blocks, sizes = -(-runs * count // MOST_THREADS), {"runs": runs, "count": count, **sizes}
+    return phase(name, emit_all, reads, writes, blocks, MOST_THREADS, sizes)
+
+
+def place_in_grid(block: Block, width: Reg) -> tuple[Reg, Reg]:
+    """This thread's row and column, if all those of the launch stand in rows of `width`."""
+    number = block.index.to(DType.int64) * block.threads + block.thread.to(DType.int64)
+    row = number // width
+    return row, number - row * width

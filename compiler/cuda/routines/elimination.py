@@ -1,0 +1,141 @@
+"""The steps that factorisations and triangular solves share. They work a panel at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from symgrad.compiler.cuda.block import Block
+from symgrad.compiler.cuda.multipliers import Panel, RegisterTile, threads_for
+from symgrad.compiler.cuda.routines.base import phase, thread_each
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.loops import Blocking
+from symgrad.compiler.plan import Launch
+from symgrad.ir.dtypes import DType
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.runtime.cuda.driver import WARP
+
+PANEL = WARP
+_TILE = 64
+_PITCH = _TILE + 4  # so that the threads which fill one column spread over the banks
+_BLOCKING = Blocking(_TILE, _TILE, 1, 1)
+
+Addresses = Callable[[Reg | int, Reg | int], Pointer]
+"""Those of a matrix's elements, by row and column."""
+
+
+class Matrices(NamedTuple):
+    """The same part of each run's matrix. Kernels take the numbers at run time."""
+
+    buffer: Buffer
+    pitch: int
+    """From one run to the next."""
+    start: int
+    down: int
+    across: int
+
+    @staticmethod
+    def dense(buffer: Buffer, rows: int, columns: int) -> Matrices:
+        return Matrices(buffer, rows * columns, 0, columns, 1)
+
+    @property
+    def runs(self) -> int:
+        return self.buffer.size // self.pitch
+
+    def beginning(self, row: int, column: int) -> Matrices:
+        return self._replace(start=self.start + row * self.down + column * self.across)
+
+    def flipped(self) -> Matrices:
+        return self._replace(down=self.across, across=self.down)
+
+    def sizes(self, name: str) -> dict[str, int]:
+        return {f"{name}_{field}": getattr(self, field) for field in self._fields[1:]}
+
+    def addresses(self, name: str, block: Block, run: Reg) -> Addresses:
+        """In a kernel that was launched with `sizes(name)`."""
+        pitch, start, down, across = map(block.variables.__getitem__, self.sizes(name))
+        first = block.pointers[self.buffer] + (run * pitch + start)
+        return lambda row, column: first + (down * row + across * column)
+
+
+def panels(size: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + PANEL, size)) for start in range(0, size, PANEL))
+
+
+def copy(source: Buffer, target: Matrices) -> Launch:
+    """Starts each of the dense matrices with its share of `source`."""
+
+    def emit(block: Block, run: Reg, item: Reg) -> None:
+        value = (block.pointers[source] + (run * block.variables["count"] + item)).load()
+        (block.pointers[target.buffer] + (run * block.variables["pitch"] + item)).store(value)
+
+    count, sizes = source.size // target.runs, {"pitch": target.pitch}
+    return thread_each("copy", emit, [source], [target.buffer], target.runs, count, sizes)
+
+
+def eliminated(value: Reg, weights: Addresses, rows: Addresses, row: Reg, column: Reg) -> Reg:
+    """`value` less each earlier row's element in that column, times `weights(row, earlier)`."""
+    builder = value.builder
+    total = builder.variable(value)
+    with builder.loop(0, row) as earlier:
+        total.set((-weights(row, earlier).load()).fma(rows(earlier, column).load(), total.get()))
+    return total.get()
+
+
+def solve_panel(
+    triangle: Matrices, x: Matrices, height: int, width: int, unit_diagonal: bool
+) -> Launch:
+    """Solves in place with a small lower triangle. A thread takes one column."""
+
+    def emit(block: Block, run: Reg, column: Reg) -> None:
+        weights, rows = triangle.addresses("triangle", block, run), x.addresses("x", block, run)
+        with block.builder.loop(0, block.variables["height"]) as row:
+            own = rows(row, column)
+            value = eliminated(own.load(), weights, rows, row, column)
+            own.store(value if unit_diagonal else value / weights(row, row).load())
+
+    sizes = {"height": height, **triangle.sizes("triangle"), **x.sizes("x")}
+    reads = [triangle.buffer, x.buffer]
+    return thread_each("solve_panel", emit, reads, [x.buffer], x.runs, width, sizes)
+
+
+def subtract(left: Matrices, right: Matrices, out: Matrices, height: int, width: int) -> Launch:
+    """Takes `left @ right`, whose depth is `PANEL`, from `out`. A block takes one tile."""
+
+    def emit(block: Block) -> None:
+        builder, dtype = block.builder, out.buffer.dtype
+        height, width = block.variables["height"], block.variables["width"]
+        number = block.index.to(DType.int64)
+        down, across = ((side + (_TILE - 1)) // _TILE for side in (height, width))
+        run = number // (down * across)
+        top, edge = number // across % down * _TILE, number % across * _TILE
+
+        lefts, rights = left.addresses("left", block, run), right.addresses("right", block, run)
+        staged = [block.shared(PANEL * _PITCH, dtype) for _ in range(2)]
+        with builder.loop(block.thread.to(DType.int64), PANEL * _TILE, block.threads) as item:
+            # Beyond the edges, the last row and column stand in for those that are missing.
+            row, k = item // PANEL, item % PANEL
+            (staged[0] + (k * _PITCH + row)).store(lefts((top + row).min(height - 1), k).load())
+            k, column = item // _TILE, item % _TILE
+            value = rights(k, (edge + column).min(width - 1)).load()
+            (staged[1] + (k * _PITCH + column)).store(value)
+        block.barrier()
+
+        tile = RegisterTile(block, _BLOCKING, dtype)
+        with builder.loop(0, PANEL) as k:
+            tile.accumulate(*(Panel(each + k * _PITCH, _PITCH) for each in staged))
+
+        results = out.addresses("out", block, run)
+        for piece, sums in enumerate(tile.pieces()):
+            corner = tile.corner(block.thread.like(piece))
+            row, first = top + corner[0].to(DType.int64), edge + corner[1].to(DType.int64)
+            for lane in range(sums.lanes):
+                with block.when((row < height) & (first + lane < width)):
+                    own = results(row, first + lane)
+                    own.store(own.load() - sums.lane(lane))
+
+    sizes = {"height": height, "width": width}
+    sizes |= left.sizes("left") | right.sizes("right") | out.sizes("out")
+    blocks = out.runs * -(-height // _TILE) * -(-width // _TILE)
+    reads = [left.buffer, right.buffer, out.buffer]
+    return phase("subtract", emit, reads, [out.buffer], blocks, threads_for(_BLOCKING), sizes)
