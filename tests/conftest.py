@@ -38,5 +38,7 @@ def assembled(monkeypatch):
     new = [kernel for kernel in dict.fromkeys(kernels) if kernel.name not in _assembled]
     if new and ptxas.program():
         _assembled.update(kernel.name for kernel in new)
-        for architecture, step in ("sm_90", 1), ("sm_80", 8), ("sm_75", 8):
-            ptxas.assemble(new[::step], architecture)
+        ptxas.assemble(new, "sm_90")
+        portable = [kernel for kernel in new if "nvvm.mma" not in kernel.source]
+        for architecture in ("sm_80", "sm_75") if portable else ():
+            ptxas.assemble(portable[::8], architecture)

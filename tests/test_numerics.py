@@ -16,14 +16,15 @@ from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
 from symgrad.passes.rewrite import rewrite
 from symgrad.symbol import values_of
-from tests.operators.cases import ALL, COMPILED_TARGETS, FLOATS, INTEGERS, families
+from tests.gpus import GPU
+from tests.operators.cases import ALL, FLOATS, INTEGERS, families
 
 inf, nan = np.inf, np.nan
 every_float = pytest.mark.parametrize("dtype", FLOATS)
 every_integer = pytest.mark.parametrize("dtype", INTEGERS)
 
 
-@pytest.fixture(params=["numpy", *COMPILED_TARGETS])
+@pytest.fixture(params=["numpy", "llvm", pytest.param(GPU, marks=pytest.mark.exhaustive)])
 def target(request):
     return request.param
 

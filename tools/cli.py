@@ -10,11 +10,11 @@ import click
 import numpy as np
 
 from symgrad import __version__
-from symgrad.compiler.cuda.gpu import ARCHITECTURES
 from symgrad.compiler.targets import check_target_name
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import CompilerError, GraphError
 from symgrad.ir.types import Ints
+from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.tools import console, options
 from symgrad.tools.checking import Check
 from symgrad.tools.source import load

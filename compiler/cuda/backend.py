@@ -25,6 +25,7 @@ from symgrad.passes.fusion.regions import Region, form_regions, uncut_region
 from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.memory import plan_arena
 from symgrad.runtime.cuda import driver
+from symgrad.runtime.cuda.ptx import to_ptx
 
 
 def fuse(step: Step, gpu: Gpu) -> Fused:
@@ -130,6 +131,4 @@ def emit(plan: Plan, gpu: Gpu) -> list[Emitted]:
 
 
 def assembly(emitted: Sequence[Emitted], gpu: Gpu) -> str:
-    from symgrad.runtime.cuda.ptx import to_ptx  # late, as few programs need it
-
     return "\n".join(to_ptx([*dict.fromkeys(each.kernel for each in emitted)], gpu.architecture))

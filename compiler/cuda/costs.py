@@ -22,7 +22,6 @@ LOCAL_BYTES = SHARED_BYTES - MOST_THREADS * VECTOR_BYTES
 
 _LAUNCH = 4000
 _BLOCKS_AT_ONCE = 256
-_TILE = 4 * MOST_THREADS  # iterations: one vector of float32 for each thread
 _MOST_PARTIALS = 1024
 _FEWEST_TERMS = 8  # in a partial result, so that writing it costs little beside reading them
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
@@ -69,11 +68,13 @@ def _weight(statement: Statement) -> float:
 
 def scheduler(region: Region) -> Scheduler:
     widest = max(math.prod(statement.shape) for statement in region.statements)
+    has_halves = any(b.dtype.is_half for each in region.statements for b, _ in each.accesses)
+    filled = MOST_THREADS * (8 if has_halves else 4)  # iterations: a vector for each thread
 
     def schedule(effort: Effort, extent: int, local_bytes: float, accumulates: bool) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
         run = max(-(-extent // _MOST_PARTIALS), _FEWEST_TERMS) if accumulates else 1
-        tile = power_of_two_from(max(_TILE * extent // widest, effort.multiple, run))
+        tile = power_of_two_from(max(filled * extent // widest, effort.multiple, run))
         while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:
             tile //= 2
         return Schedule(min(tile, extent), min(-(-run // tile), _LONGEST_RUN))

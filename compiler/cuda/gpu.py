@@ -6,8 +6,7 @@ import os
 from dataclasses import dataclass
 
 from symgrad.ir.errors import InputError
-
-ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
+from symgrad.runtime.cuda.ptx import ARCHITECTURES
 
 
 @dataclass(frozen=True)

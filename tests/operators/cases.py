@@ -10,8 +10,9 @@ from symgrad import sym
 from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import OPERATORS
 from symgrad.symbol import apply
+from tests.gpus import GPU
 
-COMPILED_TARGETS = ["llvm"]
+COMPILED_TARGETS = ["llvm", GPU]
 
 FLOATS = tuple(dtype.name for dtype in DType if dtype.is_float and not dtype.is_half)
 """Every case that has float32 also runs in the 16-bit floats, in test_halves.py."""

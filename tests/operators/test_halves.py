@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.gpus import GPU
 from tests.operators.cases import COMPILED_TARGETS, families
 from tests.operators.trials import check
+
+pytestmark = pytest.mark.usefixtures("assembled")
 
 HALVES = ["float16", "bfloat16"]
 _CASES_PER_COMPILE = 16
@@ -30,7 +33,7 @@ def test_every_operator_interpreted(cases, dtype):
     check([(case, dtype) for case in cases], "numpy", order=1)
 
 
-@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize("target", ["llvm", pytest.param(GPU, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("cases", list(batches(lambda cases: first_of_each_operator(cases)[:2])))
 def test_a_few_of_each_family_compiled(cases, target):
     check([(case, HALVES[i % 2]) for i, case in enumerate(cases)], target)

@@ -8,8 +8,11 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import all_operators
 from symgrad.runtime import native
 from tests import machines
+from tests.gpus import GPU
 from tests.operators.cases import COMPILED_TARGETS, families
 from tests.operators.trials import check
+
+pytestmark = pytest.mark.usefixtures("assembled")
 
 FAMILIES = {name: module.CASES for name, module in families().items()}
 CASES = [case for cases in FAMILIES.values() for case in cases]
@@ -76,7 +79,7 @@ def test_compiled_primitives(pairs, target):
     check(pairs, target)
 
 
-@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize("target", ["llvm", pytest.param(GPU, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("pairs", list(batches(one_case_per_composition)))
 def test_compiled_compositions(pairs, target):
     check(pairs, target, order=1)

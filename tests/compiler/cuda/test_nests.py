@@ -31,11 +31,12 @@ def ptx_of(outputs):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
 def test_a_fused_map_moves_sixteen_bytes_at_a_time(dtype):
-    x, y = (sym.Variable(name, (512, 1024), dtype) for name in "xy")
-    ptx = ptx_of(sym.relu(x * y + sym.Variable("bias", (1024,), dtype)))
+    x, y, z = (sym.Variable(name, (512, 1024), dtype) for name in "xyz")
+    ptx = ptx_of(sym.relu(x * y + z))
     accesses = re.findall(r"\b(ld|st)\.global(?:\.nc)?\.(\S+)", ptx)
     assert ptx.count(".entry") == 1
-    assert [kind for kind, _ in accesses] == ["ld", "ld", "ld", "st"]
+    kinds = [kind for kind, _ in accesses]
+    assert kinds.count("ld") == 3 * kinds.count("st") > 0
     assert all(re.fullmatch(r"v4\.[bfu]32|v2\.[bfu]64", form) for _, form in accesses)
 
 

@@ -95,7 +95,7 @@ class TestSabotage:
             return source[: found.start()] + source[found.end() :]
 
         run_changed(build, shape, lambda source: source)
-        with pytest.raises(SimulatorError, match=r"race|never written"):
+        with pytest.raises(SimulatorError, match=r"race|not before a barrier"):
             run_changed(build, shape, without_it)
 
     def test_a_stray_write(self, run_changed):
@@ -105,5 +105,5 @@ class TestSabotage:
                 store, r"  %stray = getelementptr float, ptr \2, i64 1\n\1%stray\3", source
             )
 
-        with pytest.raises(SimulatorError, match=r"out of bounds|out-of-bounds"):
+        with pytest.raises(SimulatorError, match="out of bounds"):
             run_changed(lambda x: x + 1, (37,), one_further)
