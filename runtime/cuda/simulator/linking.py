@@ -45,12 +45,24 @@ def _compile(source: str, level: int) -> bytes:
         module.triple = native.host().triple
         module.data_layout = str(target.target_data)
         module.verify()
+        # A coroutine is lowered to three copies of itself, and most of two is dead.
+        passes.add_sccp_pass()
+        passes.add_simplify_cfg_pass()
         passes.run(module, builder)
         return bytes(target.emit_object(module))
 
 
+def _read(name: str) -> str:
+    return (pkgutil.get_data(__package__, name) or b"").decode()
+
+
+@functools.cache
+def _toolchain() -> str:
+    return cache.digest(native.LLVM_VERSION, repr(native.host()), _read("linking.py"))
+
+
 def _object_code(source: str, level: int) -> bytes:
-    key = cache.digest(native.LLVM_VERSION, repr(native.host()), str(level), source) + ".simulated"
+    key = cache.digest(_toolchain(), source) + ".simulated"
     if stored := disk.read(key):
         return bytes(stored)
     code = _compile(source, level)
@@ -60,8 +72,7 @@ def _object_code(source: str, level: int) -> bytes:
 
 @native.once
 def monitor() -> native.Library:
-    source = (pkgutil.get_data(__package__, "monitor.ll") or b"").decode()
-    library = native.Library([_object_code(source, _MONITOR_LEVEL)], ["run", *MONITOR])
+    library = native.Library([_object_code(_read("monitor.ll"), _MONITOR_LEVEL)], ["run", *MONITOR])
     native.keep_forever(library)
     return library
 
