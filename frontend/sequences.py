@@ -16,7 +16,7 @@ class PackedSequence(NamedTuple):
     """A batch of sequences without padding. `_replace(data=...)` gives it other rows."""
 
     data: Any
-    """A symbol or a tensor: step after step, the rows of the sequences that are still live, longest first."""
+    """Step after step, the rows of the sequences that are still live, longest first."""
     batch_sizes: Array
     """How many sequences are live at each step."""
     sorted_indices: Array

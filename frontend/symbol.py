@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeGuard, cast
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class Symbol(Infix):
         if not self._is_group:
             from symgrad.indexing import getitem  # which is built on this module
 
-            return getitem(self, key)
+            return cast(Symbol, getitem(self, key))
         if isinstance(key, slice):
             return Symbol(self._values[key], is_group=True)
         if not -len(self) <= (index := operator.index(key)) < len(self):
@@ -200,7 +200,7 @@ def values_of(symbols: Symbol | StandIn | Iterable[Symbol | StandIn]) -> list[Va
     return values
 
 
-def _is_list(candidate: object) -> bool:
+def _is_list(candidate: object) -> TypeGuard[Iterable[Any]]:
     is_one_thing = isinstance(candidate, str | Mapping) or hasattr(candidate, "__array__")
     return isinstance(candidate, Iterable) and not is_one_thing
 

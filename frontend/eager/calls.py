@@ -57,7 +57,7 @@ def _leaf(plain: Any, dtype: DType) -> Tensor:
 
 
 def made_tensor(made: Made) -> Tensor:
-    shape, dtype = made.known
+    shape, dtype = made.shape, made.dtype
     return _leaf(made.init(shape) if callable(made.init) else np.full(shape, made.init), dtype)
 
 

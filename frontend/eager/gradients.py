@@ -75,7 +75,7 @@ class _Sweep(Generic[Gradient]):
         for node, wrt in reversed(paths.items()):
             seeds: dict[int, Gradient] = {}
             for index, handle in enumerate(node._handles):
-                output = handle and handle()
+                output = handle() if handle else None
                 if output is not None and output in self.totals and output._flag is not False:
                     seeds[index] = self.totals.pop(output)
                     self.settle(output, seeds[index])

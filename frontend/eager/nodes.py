@@ -107,7 +107,7 @@ class TensorNode:
 
     def _output(self, index: int) -> Tensor:
         handle = self._handles[index]
-        tensor = handle and handle()
+        tensor = handle() if handle else None
         if tensor is None:
             flag = False if self._without_gradient else None
             tensor = tensor_over(self._cells[index], self._shape_of(index), flag, self, index)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from symgrad.compiler.sized import SizedRunner, sized_runner
 from symgrad.eager.modes import Place, target_for
-from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
+from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, zeros, zeros_like
 from symgrad.ir.ops.sources import variable, variables
@@ -87,7 +87,7 @@ class Operation:
         arguments: Sequence[Value],
         outputs: Sequence[Value],
         next_state: Mapping[int, Value] = {},
-        attrs: Attrs = {},
+        attrs: Mapping[str, Any] = {},
     ) -> None:
         """`next_state` goes by the positions of the arguments that are mutated."""
         self.name, self.origin, self.attrs, self.arguments = name, origin, attrs, arguments
@@ -128,7 +128,7 @@ class Operation:
         ys, xs = [self.outputs[at] for at in seeded], [self.arguments[at] for at in wrt]
         seeds = [argument(y.type) for y in ys]
         found = dict(zip(wrt, gradients(ys, xs, seeds, allow_unused=True), strict=True))
-        found = {at: g for at, g in found.items() if g.node.op is not zeros_like}
+        found = {at: cast(g, self.arguments[at].dtype) for at, g in found.items() if _counts(g)}
 
         # The gradient reads the outputs that the call left, rather than compute them again.
         kept = [argument(y.type) for y in self.outputs]
@@ -146,6 +146,12 @@ class Operation:
             f"{self.name}_grad", self.origin, arguments, replacing(results, unread)
         )
         return Pullback(operation, reads, tuple(found))
+
+
+def _counts(gradient: Value) -> bool:
+    """It does not if it is blocked, or is that of floats which were read as a mask."""
+    dtype = gradient.type.dtype
+    return gradient.node.op is not zeros_like and (dtype is None or dtype.is_float)
 
 
 def _typed(results: Sequence[Value]) -> list[Value]:

@@ -39,7 +39,7 @@ def is_result(tensor: Tensor) -> bool:
 
 
 def _read_by_backward(root: Tensor) -> set[Cell]:
-    needed = set()
+    needed: set[Cell] = set()
     for node, wrt in gradient_paths([root], is_flagged).items():
         if type(node) is not ViewNode:
             outputs = node._cells[: node._operation.visible]

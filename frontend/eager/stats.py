@@ -25,7 +25,8 @@ def graph_stats() -> GraphStats:
     gc.collect()
     live = [each for each in gc.get_objects() if issubclass(type(each), TensorNode)]
     depths: dict[TensorNode | None, int] = {None: 0}
-    for node in [*nodes_behind(each for node in live for each in node._operands), *live]:
+    producers = nodes_behind(each for node in live for each in node._operands)
+    for node in [*producers, *live]:
         depths[node] = 1 + max((depths[each._parent] for each in node._operands), default=0)
     lengths = Counter(depths[node] for node in live)
     operators = Counter(node.name for node in live)

@@ -22,7 +22,7 @@ from symgrad.ir.ops.arithmetic import power
 from symgrad.ir.ops.sources import frozen_array, variable
 from symgrad.ir.origin import Origin, identify, inheriting
 from symgrad.ir.signature import Parameter
-from symgrad.ir.types import TensorType
+from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.inference import Inference, require_complete
 
 _PLAIN_EXPONENTS = frozenset(
@@ -34,7 +34,8 @@ class Made(NamedTuple):
     """An input that the call left out: a stream, private state, or a neutral scale or shift."""
 
     init: Any
-    known: TensorType
+    shape: Ints
+    dtype: DType
 
 
 class Template(NamedTuple):
@@ -110,7 +111,7 @@ def _plain(op: Op, role: str, given: Any) -> Any:
 
 
 def _kind_of_plain(operand: Any) -> Hashable:
-    """All that type rules ask of it. Of a number, that is its sign and the integers that hold it."""
+    """All that type rules ask of it. Of a number, that is its sign and how many bits it takes."""
     if type(operand) is float:
         return float, operand > 0
     if type(operand) is int:
@@ -119,7 +120,7 @@ def _kind_of_plain(operand: Any) -> Hashable:
 
 
 def _build(op: Op, arguments: Mapping[str, Any], operands: Sequence[Any], name: str) -> Template:
-    """Floats of several widths are cast to the widest, unless the operator takes them as they are."""
+    """Floats of several widths are cast to the widest, unless the operator takes them so."""
     origin = identify(name, name)[1]
     floats = {each._cell.dtype for each in operands if isinstance(each, Tensor)}
     floats = {dtype for dtype in floats if dtype.is_float}
@@ -174,7 +175,7 @@ def _template(
     return Template(
         Operation(origin.operator, origin, declared, typed.results, next_state, node.attrs),
         [(at, declared[at].dtype) for at in range(len(given)) if at not in stored],
-        [Made(x.node.attrs["init"], types[x]) for x in left_out],
+        [Made(x.node.attrs["init"], passed[x].shape, passed[x].dtype) for x in left_out],
     )
 
 

@@ -74,7 +74,7 @@ class Tensor(Operators, StandIn):
         is_on_host = source.__dlpack_device__()[0] == 1
         array = np.from_dlpack(source) if is_on_host else np.from_dlpack(source, device="cpu")
         dtype = own_dtype("source", array)
-        return leaf_over(Storage(np.require(array, requirements="CAW")), dtype, bool(need_grad))
+        return leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
 
     @property
     def _type(self) -> TensorType:
@@ -246,8 +246,9 @@ class Tensor(Operators, StandIn):
     def T(self) -> Tensor:
         return self._apply("transpose", self)
 
-    def _apply(self, operator: str, *operands: Any) -> Any:
-        return calls.apply(find_operator(operator), operands, {})
+    def _apply(self, operator: str, *operands: Any) -> Tensor:
+        result: Tensor = calls.apply(find_operator(operator), operands, {})
+        return result
 
     def __eq__(self, other: Any) -> Any:
         return self._apply("equal", self, other) if _is_operand(other) else NotImplemented

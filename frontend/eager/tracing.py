@@ -32,7 +32,7 @@ from symgrad.passes.inference import Inference, require_complete
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
-_OPERATIONS: RecentlyUsed[tuple[Operation, Sequence[TensorType]]] = RecentlyUsed(256)
+_OPERATIONS: RecentlyUsed[Operation] = RecentlyUsed(256)
 
 
 def also_on_tensors(name: str) -> Callable[[_Builder], _Builder]:
@@ -87,12 +87,10 @@ class _Capture:
         outputs = replacing(outputs, {value: self(weight) for value, weight in weights.items()})
         arguments = [*self._arguments.values(), *(node.out for node in private)]
         key = fingerprint([*arguments, *outputs]), len(arguments), name
-        operation, types = remembered(
-            _OPERATIONS, key, lambda: _operation(name, arguments, outputs)
-        )
+        operation = remembered(_OPERATIONS, key, lambda: _operation(name, arguments, outputs))
         given = list(self._arguments)
-        own = zip(private, types[len(given) :], strict=True)
-        made = [calls.made_tensor(Made(node.attrs["init"], known)) for node, known in own]
+        own = zip(private, operation.arguments[len(given) :], strict=True)
+        made = [calls.made_tensor(Made(node.attrs["init"], x.shape, x.dtype)) for node, x in own]
         return form.fill(record(operation, [*given, *made], len(given)))
 
     def _is_private_state(self, node: Node) -> bool:
@@ -101,9 +99,7 @@ class _Capture:
         return is_state and node.serial > self._start
 
 
-def _operation(
-    name: str, arguments: Sequence[Value], outputs: Sequence[Value]
-) -> tuple[Operation, Sequence[TensorType]]:
+def _operation(name: str, arguments: Sequence[Value], outputs: Sequence[Value]) -> Operation:
     changes = state_changes(toposort(outputs))
     inference = Inference([*arguments, *outputs, *changes.values()])
     inference.settle_dtypes()
@@ -112,4 +108,4 @@ def _operation(
     declared, results = [next(typed) for _ in arguments], [next(typed) for _ in outputs]
     next_state = {arguments.index(old): next(typed) for old in changes}
     origin = identify(name, name)[1]
-    return Operation(name, origin, declared, results, next_state), [x.type for x in declared]
+    return Operation(name, origin, declared, results, next_state)

@@ -39,7 +39,7 @@ def check_backward(
     reference for the values. `backward(*inputs, *y_grad)` is one for the gradients, and takes the
     place of the differences for each input that it does not give `None`.
 
-    A wrong value or gradient raises `AssertionError`. Inputs, parameters and state end as they were.
+    A wrong value or gradient raises `AssertionError`. Parameters and state end as they were.
     """
     if not (0 < eps < math.inf and atol >= 0 and rtol >= 0):
         raise ValueError("eps must be positive, and neither tolerance negative")

@@ -10,7 +10,8 @@ import symgrad as sg
 from symgrad import Tensor, sym
 from symgrad.eager.calls import apply
 from symgrad.passes.gradient import NoGradientError
-from tests.operators.cases import Traced, families
+from tests.operators import cases as table
+from tests.operators.cases import families
 
 FAMILIES = {name: module.CASES for name, module in families().items()}
 QUICK = {"batch_norm", "clip", "dense", "max", "split", "where"}
@@ -25,12 +26,21 @@ def cases():
         yield pytest.param(case, id=str(case), marks=() if is_quick else pytest.mark.exhaustive)
 
 
-def on_tensors(case, tensors):
-    with sg.auto_forward():
-        if isinstance(case, Traced):
-            built = case._build(*tensors)
-        else:
-            built = case.call(lambda *args, **kwargs: apply(case.op, args, kwargs), tensors)
+def on_tensors(case, tensors, symbols):
+    """Builds the case again, with tensors for the variables that `symbols` gave it as state."""
+    names = sym.Group(symbols).list_input_names()
+    shapes = dict(zip(names, sg.graph_util.infer_shape(sym.Group(symbols))[0], strict=True))
+
+    def state(like, role, init=0):
+        return Tensor(np.full(shapes[f"x0_{role}"], init, like.dtype))
+
+    with pytest.MonkeyPatch.context() as patch, sg.auto_forward():
+        for module in table, *families().values():
+            for name, replacement in ("apply", apply), ("parameter_like", state):
+                if hasattr(module, name):
+                    patch.setattr(module, name, replacement)
+        patch.setattr(sym, "Group", tuple)
+        built = case.build(tensors)
     return list(built) if isinstance(built, tuple) else [built]
 
 
@@ -56,7 +66,7 @@ def test_b75_values_gradients_need_grad_and_accum(case):
     symbols = list(case.build(inputs))
     tensors = [Tensor(x) for x in arrays]
     np.random.seed(0)
-    outputs = on_tensors(case, tensors)
+    outputs = on_tensors(case, tensors, symbols)
     for y, expected in zip(outputs, interpreted(symbols, inputs, arrays), strict=True):
         assert_close(y.data, expected)
 
@@ -72,7 +82,8 @@ def test_b75_values_gradients_need_grad_and_accum(case):
         with pytest.raises(NoGradientError):
             outputs[smooth[0]].backward()
         return
-    expected = dict(zip(varied, interpreted(slopes, inputs, arrays), strict=True))
+    found = zip(varied, interpreted(slopes, inputs, arrays), strict=True)
+    expected = {i: slope.astype(arrays[i].dtype) for i, slope in found}  # a mask's is bool
 
     def backward():
         for i, head in zip(smooth, heads, strict=True):
