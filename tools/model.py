@@ -30,6 +30,7 @@ class Model:
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     dtypes: Mapping[str, DType] = field(default_factory=dict)
     """These and `shapes` beat the declarations."""
+    memory_limit: int | None = None
 
     @staticmethod
     def of(outputs: Sequence[Value]) -> Model:
@@ -48,6 +49,7 @@ class Model:
             stored,
             {name: p.storage.shape for name, p in stored.items() if p.storage is not None},
             {name: p.dtype for name, p in stored.items()},
+            function.memory_limit,
         )
 
     @property
@@ -87,7 +89,8 @@ class Model:
         return ys, xs
 
     def with_gradients(self) -> Model:
-        return replace(self, outputs=[*self.outputs, *gradients(*self.differentiable_part())])
+        outputs = [*self.outputs, *gradients(*self.differentiable_part())]
+        return replace(self, outputs=outputs, memory_limit=None)  # that was set for less work
 
     def complete_inference(self, purpose: str) -> Inference:
         """Types every value, or says which `--shape` that `purpose` lacks."""
@@ -116,6 +119,7 @@ class Model:
             parameters=[typed[name].out for name in parameters],
             results=results,
             updated=tuple(map(parameters.index, self.updates)),
+            memory_limit=self.memory_limit,
         )
 
 

@@ -1,4 +1,4 @@
-"""Finds the graph that `model.py:name` stands for, by running the user's file."""
+"""Finds the graph that a SOURCE stands for: in a saved file, or by running `model.py:name`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from symgrad import saving
 from symgrad.function import Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import InputError
+from symgrad.ir.tensor_file import starts_like_one
 from symgrad.symbol import Symbol, values_of
 from symgrad.tools.model import Model
 
 _MODULE = "__model__"  # not the file's own name, which may be that of a module we need
+_TELLING_BYTES = 16
 _KINDS = "a symbol, a list of symbols, a Graph or a compiled function"
 
 
@@ -27,13 +31,34 @@ def load(source: str) -> Model:
     path = Path(file).absolute()
     if not path.is_file():
         raise InputError(f"{file!r} is not a file" if path.exists() else f"no such file: {file!r}")
-    if not name:
+    is_saved = starts_like_one(_bytes_of(file, _TELLING_BYTES))
+    if name and is_saved:
+        raise InputError(f"{file!r} is a saved file, which holds one graph: leave out :{name}")
+    if name:
+        return _defined(path, file, name)
+    if not is_saved and path.suffix in (".py", ""):
         raise InputError(f"say which graph of {file!r} is meant, as in {file}:loss")
+    return _saved(file)
+
+
+def _bytes_of(file: str, count: int = -1) -> bytes:
     try:
-        code = path.read_bytes()  # as bytes, so that Python finds the encoding
+        with open(file, "rb") as opened:
+            return opened.read(count)
     except OSError as problem:
         raise InputError(f"cannot read {file!r}: {problem.strerror}") from None
 
+
+def _saved(file: str) -> Model:
+    saved = saving.read(file)
+    if isinstance(saved, Symbol):
+        return Model.of(values_of(saved))
+    function = saved.compile(target="numpy", memory_limit=None)  # its own target may be missing
+    return replace(Model.behind(function), memory_limit=saved.options["memory_limit"])
+
+
+def _defined(path: Path, file: str, name: str) -> Model:
+    code, source = _bytes_of(file), f"{file}:{name}"  # as bytes, so that Python finds the encoding
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))

@@ -51,7 +51,7 @@ def load(
     With `into`, that function takes the saved values instead, all or none, and is returned. So do
     the layers and tensors that share its parameters.
     """
-    options = {} if target is None else {"target": target}
+    options: dict[str, Any] = {} if target is None else {"target": target}
     options |= {} if memory_limit is _AS_SAVED else {"memory_limit": memory_limit}
     if into is not None and not isinstance(into, Function):
         raise TypeError(f"into is a compiled function, not {type(into).__name__}")
@@ -68,7 +68,8 @@ def load(
     try:
         return saved.compile(**options)
     except (GraphError, InputError) as problem:
-        raise InputError(f"cannot compile {file!r}: {problem}") from None
+        chosen = ", ".join(f"{key}={value!r}" for key, value in (saved.options | options).items())
+        raise InputError(f"cannot compile {file!r} with {chosen}: {problem}") from None
 
 
 def read(path: FilePath) -> SavedFunction | Symbol:

@@ -87,7 +87,7 @@ class SavedFunction:
         return SavedFunction(
             Symbol(graph.read(section["outputs"]), bool(section["group"])),
             symbols(section["inputs"]),
-            dict(map(symbols, section["updates"])),
+            {pair[0]: pair[1] for pair in map(symbols, section["updates"])},
             {n.name: _parameter(n, e, arrays) for n, e in zip(nodes, entries, strict=True)},
             [node.name for node in nodes if is_stream(node)],
             {"target": target, "memory_limit": limit},

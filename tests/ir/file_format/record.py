@@ -1,6 +1,6 @@
 """The record of what saved files may say of each operator. Running this module updates it.
 
-An operator is a set of words: `data` for an input, `bias?` for an optional one, `*args` for many,
+An operator is a set of words: `data` for an input, `mask?` for an optional one, `*args` for many,
 `axis=` for an attribute that must be given, `axis=1` for one with a default, and `mode:same` for a
 choice that an attribute offers.
 """
@@ -34,7 +34,9 @@ def words_of(op):
     declared = inspect.signature(op.function, eval_str=True).parameters
     words = []
     for each in op.signature.inputs:
-        words.append(f"*{each.name}" if each.variadic else each.name + "?" * (not each.is_needed))
+        # A file lists the weights that a call made, so an older one would lack a new kind.
+        is_optional = not each.is_needed and not each.learned
+        words.append(f"*{each.name}" if each.variadic else each.name + "?" * is_optional)
     for each in op.signature.attributes:
         default = "" if each.default is REQUIRED else repr(each.default).replace(" ", "")
         words.append(f"{each.name}={default}")
