@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
 from symgrad.compiler.cpu.routines.runs import vectors
 from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.ordering import sort_key
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
@@ -88,15 +87,7 @@ class Sorter:
         return module
 
     def _key(self, bits: Reg) -> Reg:
-        """An unsigned integer that orders as the element does."""
-        sign_bit = 1 << (self.dtype.bits - 1)
-        if self.dtype.is_float:
-            infinity = int(np.array(np.inf, self.dtype.numpy).view(self._word.numpy))
-            magnitude, sign = bits & (sign_bit - 1), bits >> (self.dtype.bits - 1)
-            bits = (magnitude > infinity).select(sign_bit - 1, (magnitude ^ sign) - sign)
-        if self.dtype.is_float or self.dtype.is_signed:
-            bits ^= sign_bit
-        return bits.to(self._key_dtype)
+        return sort_key(bits, self.dtype)
 
     def _rank(
         self, builder: Builder, data: Pointer, length: Reg, result: _Records, free: Pointer
