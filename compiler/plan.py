@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from symgrad.compiler.loops import Kernel
 from symgrad.ir.dtypes import DType
@@ -57,6 +57,21 @@ def make_flow(statement: Statement, bodies: list[Plan]) -> Flow:
     return Flow(statement.node, operands, results, bodies, workspace, spares)
 
 
+class Exchange(NamedTuple):
+    """A collective that the host makes for a device, whose kernels cannot call MPI."""
+
+    node: Node
+    source: Buffer
+    target: Buffer
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.source, self.target]
+
+
+Action: TypeAlias = Launch | Flow | Exchange
+
+
 @dataclass(frozen=True)
 class Plan:
     arguments: list[Buffer]
@@ -67,7 +82,7 @@ class Plan:
     """From a parameter's next value to the parameter that it is written over."""
     arena: Arena
     """Every other buffer that passes between actions."""
-    actions: list[Launch | Flow]
+    actions: list[Action]
     commits: dict[Buffer, Buffer]
     """The next values that are copied to their parameters once every action has succeeded."""
 
@@ -83,7 +98,7 @@ class Plan:
         for action in self.actions:
             if isinstance(action, Launch):
                 launches.append(action)
-            else:
+            elif isinstance(action, Flow):
                 launches += [each for body in action.bodies for each in body.launches]
         return launches
 
@@ -93,9 +108,7 @@ class Plan:
         return max((plan_arena(each.kernel.local_uses).nbytes for each in self.launches), default=0)
 
 
-def make_plan(
-    fused: Fused, actions: Sequence[Launch | Flow], copied: Container[Buffer] = ()
-) -> Plan:
+def make_plan(fused: Fused, actions: Sequence[Action], copied: Container[Buffer] = ()) -> Plan:
     """The `copied` updates are never written straight over their parameters."""
     in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from symgrad.compiler.loops_printer import kernel_text
-from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.compiler.plan import Exchange, Flow, Launch, Plan
 from symgrad.ir.types import quoted
 from symgrad.passes.fusion.statements import Buffer
 
@@ -50,6 +50,10 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
             tasks = f"{action.tasks} task{'s' * (action.tasks > 1)}"
             check = ", and stop if it fails" if action.faults else ""
             yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
+            continue
+        if isinstance(action, Exchange):
+            call = f"{action.node.op.name}({names[action.source]})"
+            yield f"{names[action.target]} = {call}, on the host"
             continue
         yield f"{listed(action.results)} = {action.node.op.name}({listed(action.operands)})"
         for body in action.bodies:

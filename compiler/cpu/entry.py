@@ -56,6 +56,7 @@ class _Entry:
             if isinstance(action, Launch):
                 self._launch(action, address)
             else:
+                assert isinstance(action, Flow)
                 (self._loop if action.node.op is loop else self._branch)(action, address)
         for new, old in plan.commits.items():
             self._copy(address(new), address(old), new)

@@ -17,7 +17,8 @@ from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.index import Index
 from symgrad.compiler.loops import Blocking, Element, Product, Schedule
 from symgrad.compiler.lowering import combiner, kept_between_stages, lower_region
-from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.plan import Action, Exchange, Launch, Plan, make_flow, make_plan
+from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.step import Step
 from symgrad.passes.fusion import fuse as fusion
 from symgrad.passes.fusion.fuse import Fused
@@ -35,7 +36,7 @@ def fuse(step: Step, gpu: Gpu) -> Fused:
 
 def schedule(fused: Fused, gpu: Gpu) -> Plan:
     escaping = fused.escaping()
-    actions: list[Launch | Flow] = []
+    actions: list[Action] = []
     for part in fused.parts:
         if isinstance(part, Region):
             actions += _launches(part, escaping, gpu)
@@ -54,8 +55,11 @@ def _copied_updates(fused: Fused) -> Iterator[Buffer]:
                 yield buffer
 
 
-def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launch]:
+def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launch | Exchange]:
     first = region.stages[0][0]
+    if isinstance(first.op, Collective):
+        yield Exchange(first.node, first.reads[0].buffer, first.write.buffer)
+        return
     if not first.has_loop_body and not first.is_product:
         yield from routine_launches(first)
         return

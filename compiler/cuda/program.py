@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.compiler.cuda.backend import Emitted
+from symgrad.compiler.plan import Exchange, Flow, Launch, Plan
 from symgrad.compiler.programs import specs_of
 from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
@@ -14,10 +14,8 @@ from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda import program
 from symgrad.runtime.cuda.driver import Extent
 from symgrad.runtime.cuda.program import Action, Actions, DeviceProgram, Place, Setup
+from symgrad.runtime.mpi import Message
 from symgrad.runtime.program import Fault
-
-if TYPE_CHECKING:
-    from symgrad.compiler.cuda.backend import Emitted
 
 Places = Callable[[Buffer], Place]
 
@@ -77,9 +75,13 @@ class _Writer:
         committing += [program.Copy(*each) for each in copies if each[-1]]
         return (*actions,), (*committing,)
 
-    def _walk(self, action: Launch | Flow, place: Places) -> Actions:
+    def _walk(self, action: Launch | Flow | Exchange, place: Places) -> Actions:
         if isinstance(action, Launch):
             return self._launch(action, place)
+        if isinstance(action, Exchange):
+            node, source, target = action
+            message = Message(target.size, target.dtype, **node.attrs)
+            return (program.AllReduce(place(target), place(source), message),)
         return ((self._loop if action.node.op is loop else self._branch)(action, place),)
 
     def _launch(self, launch: Launch, place: Places) -> Actions:

@@ -122,6 +122,7 @@ class _Writer:
             if isinstance(action, Launch):
                 self._launch(action, address)
             else:
+                assert isinstance(action, Flow)
                 (self._loop if action.node.op is loop else self._branch)(action, address)
         for new, old in plan.commits.items():
             self._copy(address(new), address(old), new.nbytes)

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.runtime import mpi
 from symgrad.runtime.cuda.device import Device, DeviceArray
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation, Driver, Launcher
 from symgrad.runtime.cuda.interrupts import interrupts_held
 from symgrad.runtime.cuda.program import (
     Actions,
+    AllReduce,
     Branch,
     Check,
     Copy,
@@ -42,6 +44,8 @@ class DeviceExecutable:
 
     def __init__(self, program: DeviceProgram, device: Device) -> None:
         self.program, self.device = program, device
+        if any(isinstance(each, AllReduce) for each in (*program.actions, *program.committing)):
+            mpi.job()  # so that a missing MPI is found now, and not halfway through a call
         driver = device.driver
         with driver.current():
             driver.load(list(dict.fromkeys(setup.kernel for setup in program.setups)))
@@ -52,7 +56,7 @@ class DeviceExecutable:
     def run(
         self, arguments: Sequence[DeviceArray], parameters: Sequence[Storage]
     ) -> list[DeviceArray]:
-        """Queues one call. It waits only for predicates, and for the status if it can fault."""
+        """Queues one call. It waits only for predicates, all-reduces and any fault's status."""
         program, device, driver = self.program, self.device, self.device.driver
         with driver.current():
             # Whatever can run out of memory comes before the first kernel.
@@ -101,6 +105,8 @@ class _Walk:
                 self._driver.copy(self._at(action.target), self._at(action.source), action.nbytes)
             elif isinstance(action, Check):
                 self._check()
+            elif isinstance(action, AllReduce):
+                self._all_reduce(action)
             elif isinstance(action, Branch):
                 is_true = self._truth(self._at(action.predicate))
                 self.run(action.if_true if is_true else action.if_false)
@@ -116,13 +122,18 @@ class _Walk:
         return int(value[0])
 
     def _check(self) -> None:
-        if (status := self._read(self._status, np.uint64)) != NO_FAULT:
+        if self._fault_count and (status := self._read(self._status, np.uint64)) != NO_FAULT:
             raise Faulted(status % self._fault_count)
 
     def _truth(self, address: int) -> bool:
-        if self._fault_count:  # a predicate computed after a fault might stay true for ever
-            self._check()
+        self._check()  # a predicate computed after a fault might stay true for ever
         return self._read(address, np.uint8) != 0
+
+    def _all_reduce(self, action: AllReduce) -> None:
+        self._check()  # or the other ranks would be sent wrong values
+        mine = np.empty(action.message.elements, action.message.dtype.numpy)
+        self._driver.download(mine, self._at(action.source))
+        self._driver.upload(self._at(action.target), mpi.job().all_reduce(mine, action.message))
 
     def _loop(self, loop: Loop) -> None:
         """Nothing is copied between trips: carried values alternate between two buffers."""

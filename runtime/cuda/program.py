@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from symgrad.ir.dtypes import Array
 from symgrad.runtime.cuda.driver import Extent, Kernel
+from symgrad.runtime.mpi import Message
 from symgrad.runtime.program import ArraySpec, Fault
 
 
@@ -45,6 +46,14 @@ class Copy(NamedTuple):
 
 class Check(NamedTuple):
     """Waits for the status, and ends the run if a kernel has reported a fault."""
+
+
+class AllReduce(NamedTuple):
+    """Passes through the host, since few builds of MPI can reach a device's memory."""
+
+    target: Place
+    source: Place
+    message: Message
 
 
 class Branch(NamedTuple):
@@ -86,7 +95,7 @@ class Loop(NamedTuple):
     body: Actions
 
 
-Action: TypeAlias = Launch | Copy | Check | Branch | Loop
+Action: TypeAlias = Launch | Copy | Check | AllReduce | Branch | Loop
 Actions: TypeAlias = tuple[Action, ...]
 
 

@@ -13,7 +13,7 @@ import symgrad as sg
 from symgrad import distributed, optim, sym
 from symgrad.distributed import all_reduce, average, rank, size
 
-TARGETS = ("llvm", "numpy")
+TARGETS = ("llvm", "numpy", "cuda-sim")
 
 
 def everyones(array):

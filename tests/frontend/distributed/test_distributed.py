@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import symgrad as sg
 from symgrad import distributed, sym
 from symgrad.compiler.pipeline import stage_text
 from symgrad.function import definition_of
-from symgrad.runtime import native
+from symgrad.runtime import mpi, native
 
 RANKS = Path(__file__).with_name("ranks.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "data_parallel.py"
@@ -119,9 +120,15 @@ def test_control_flow_cannot_hold_an_all_reduce(build, target):
         sg.compile(build(sym.Variable("x", (3,), "float32")), target=target)
 
 
-def test_a_gpu_target_refuses_an_all_reduce():
-    with pytest.raises(sg.GraphError, match=r"(?s)all_reduce.*GPU.*test_distributed\.py"):
-        sg.compile(distributed.average(sym.Variable("x", (3,), "float32")), target="cuda-sim")
+def test_a_gpu_sends_nothing_after_a_fault(monkeypatch):
+    i, sent = sym.Variable("i", (), "int64"), []
+    job = SimpleNamespace(all_reduce=lambda data, _: sent.append(data) or 2 * data)
+    monkeypatch.setattr(mpi, "job", lambda: job)
+    f = sg.compile(distributed.all_reduce(sym.take(np.arange(3.0), i)), [i], target="cuda-sim")
+    assert f(2) == 4
+    with pytest.raises(IndexError):
+        f(3)
+    assert len(sent) == 1
 
 
 def test_bad_arguments_are_named():
