@@ -11,8 +11,9 @@ from benchmarks.frameworks.with_symgrad import training_step
 from benchmarks.gpu_check import problems
 from benchmarks.gpu_check.on_symgrad import Contender
 from benchmarks.method import TOLERANCE
+from tests.gpus import GPU
 
-TARGET, SMALL = os.environ["SYMGRAD_TEST_TARGETS"], os.environ["GPU_CHECK_SIZE"] == "small"
+SMALL = os.environ.get("GPU_CHECK_SIZE") != "full"
 
 
 @pytest.mark.parametrize("name", problems.WORKLOADS)
@@ -22,20 +23,20 @@ def test_training_matches_the_cpu_and_repeats_exactly(name):
         step = training_step(loss, problem, target)
         return [step(*batch) for batch in 2 * problem.batches]
 
-    found = losses(TARGET)
+    found = losses(GPU)
     np.testing.assert_allclose(found, losses("llvm"), TOLERANCE)
-    assert losses(TARGET) == found  # a race would seldom give the same bits twice
+    assert losses(GPU) == found  # a race would seldom give the same bits twice
 
 
 def test_the_copy_bound_kernel():
     x = problems.vector(SMALL)
-    assert np.array_equal(Contender(TARGET).compile(lambda x: x + 1, x)(x), x + 1)
+    assert np.array_equal(Contender(GPU).compile(lambda x: x + 1, x)(x), x + 1)
 
 
 def product_error(a, b):
     """As a share of the largest element, over rows from every part of the result."""
     rows = slice(None, None, 1 + len(a) // 100)
-    found = Contender(TARGET).compile(operator.matmul, a, b)(a, b)[rows].astype(np.float64)
+    found = Contender(GPU).compile(operator.matmul, a, b)(a, b)[rows].astype(np.float64)
     expected = a[rows].astype(np.float64) @ b.astype(np.float64)
     return np.abs(found - expected).max() / np.abs(expected).max()
 
