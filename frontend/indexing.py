@@ -1,5 +1,6 @@
 """`getitem` and `set_item`, whose keys may hold symbols, tensors and arrays."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -27,14 +28,35 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     entries = key if isinstance(key, tuple) else (key,)
     if not is_eager([*operands.values(), *entries]):
         entries = tuple(each if _is_mask(each) else operand(each) for each in entries)
-    elif not isinstance(operands["data"], Tensor):
-        operands["data"] = Tensor(operands["data"])
+    elif not isinstance(data := operands["data"], Tensor):
+        operands["data"] = Tensor(data)
+    elif basic is slicing.getitem:
+        entries = _with_moving_parts(entries, data)
     # What a mask marks decides a shape, so it is read now.
     entries = tuple(np.asarray(each) if _is_mask(each) else each for each in entries)
     indices, attrs = indexing.take_apart(entries)
     if not indices:
         return apply(basic, (), {**operands, "key": attrs["key"], "name": name})
     return apply(advanced, (*operands.values(), *indices), {**attrs, "name": name}, basic.name)
+
+
+def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:
+    """Makes operands of what loops change, as in `xs[:, t]` and `data[i : i + 32]`, so that one
+    operation serves every position."""
+    picks = [at for at, each in enumerate(entries) if not _keeps_axes(each)]
+    if len(picks) == 1 and isinstance(index := entries[picks[0]], int | np.integer):
+        if not isinstance(index, bool) and -(2**63) <= index < 2**63:
+            return (*entries[: picks[0]], Tensor(np.int64(index)), *entries[picks[0] + 1 :])
+    elif len(entries) == 1 and isinstance(entries[0], slice) and data.ndim:
+        with contextlib.suppress(TypeError, ValueError):  # the operator says what is wrong
+            rows = range(len(data))[entries[0]]
+            if 0 < 4 * len(rows) <= len(data):
+                return (np.arange(rows.start, rows.stop, rows.step),)
+    return entries
+
+
+def _keeps_axes(entry: Any) -> bool:
+    return entry is None or entry is ... or isinstance(entry, slice)
 
 
 def _is_mask(entry: Any) -> bool:

@@ -6,6 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
+from symgrad.eager.calls import is_eager
+from symgrad.eager.cells import tick
+from symgrad.eager.recomputation import keep_only
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.sources import variable
@@ -21,15 +24,20 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     them.
 
     `fn` takes any arguments, may use outer symbols, and returns a symbol or a tuple, list or dict
-    of them. The second computation sees the same random draws, and changes no state.
+    of them. The second computation sees the same random draws, and changes no state. On eager
+    tensors `fn` runs line by line, and its intermediates are freed when it returns.
     """
     if not callable(fn):
         raise TypeError(f"checkpoint takes a function, not {type(fn).__name__}")
 
     @functools.wraps(fn, updated=())  # a layer's attributes are not the wrapper's
     def checkpointed(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        trace = Trace()
-        return cast(_Result, _enclosed(fn(*args, **kwargs), trace))
+        trace, start = Trace(), tick()
+        returned = fn(*args, **kwargs)
+        if not is_eager([returned]):
+            return cast(_Result, _enclosed(returned, trace))
+        keep_only(returned, start)
+        return returned
 
     return checkpointed
 

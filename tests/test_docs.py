@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/loops-and-transforms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/loops-and-transforms.md", "docs/eager.md"])
 def test_examples_print_what_they_claim(page, capsys):
     text = (ROOT / page).read_text(encoding="utf-8")
     program = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))

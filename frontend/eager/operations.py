@@ -11,7 +11,7 @@ from symgrad.compiler.sized import SizedRunner, sized_runner
 from symgrad.eager.modes import Place, target_for
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import copy
-from symgrad.ir.ops.conversion import cast, zeros, zeros_like
+from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.origin import Origin, inheriting
@@ -136,15 +136,14 @@ class Operation:
         cut = {y: saved for y, saved in cut.items() if y.node.op is not variable}
         cut |= zip((self.arguments[at] for at in self.mutated), kept[self.visible :], strict=True)
         results = _typed(replacing([*found.values()], cut))
+        if is_final:
+            results = decompose(results)  # which drops what was wanted only for its type
 
         available = [*self.arguments, *kept]
-        used = {node.out for node in variables(decompose(results) if is_final else results)}
-        unread = {each: zeros(*each.type) for each in available if each not in used}
+        used = {node.out for node in variables(results)}
         reads = tuple(at for at, each in enumerate(available) if each in used)
         arguments = [*seeds, *(available[at] for at in reads)]
-        operation = Operation(
-            f"{self.name}_grad", self.origin, arguments, replacing(results, unread)
-        )
+        operation = Operation(f"{self.name}_grad", self.origin, arguments, results)
         return Pullback(operation, reads, tuple(found))
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from symgrad.eager.cells import Cell, tick
+from symgrad.eager.cells import Cell
 from symgrad.eager.gradients import gradient_paths, is_flagged
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
 from symgrad.eager.tensor import Tensor
@@ -52,10 +52,8 @@ def _read_by_backward(root: Tensor) -> set[Cell]:
     return needed
 
 
-def checkpointed(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`fn(*args, **kwargs)`, of which only the results are kept. `backward` recomputes the rest."""
-    start = tick()
-    returned = fn(*args, **kwargs)
+def keep_only(returned: Any, start: int) -> None:
+    """Frees what a function computed since the tick `start` on its way to what it `returned`."""
     results = list(tensors_in(returned))
     kept = {each._cell for each in results}
     for node in nodes_behind(results, lambda each: _is_newer(each._parent, start)):
@@ -64,7 +62,6 @@ def checkpointed(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
                 if cell not in kept:
                     cell.recompute = True
                     cell.free()
-    return returned
 
 
 def _is_newer(node: TensorNode | None, start: int) -> bool:

@@ -268,7 +268,9 @@ class Tensor(Operators, StandIn):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._apply("unstack", self) if len(self) else ())
+        if len(self) and self.need_grad:  # each row on its own would make a whole gradient
+            return iter(calls.apply(find_operator("unstack"), (self,), {}))
+        return map(self.__getitem__, range(len(self)))
 
     def _number(self) -> Any:
         if not self.size:

@@ -4,27 +4,49 @@ from pathlib import Path
 import pytest
 
 import symgrad as sg
+import symgrad.nn
 import symgrad.testing
+from symgrad.eager.nodes import TensorNode
 from symgrad.ir.registry import OPERATORS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+
+def read(page):
+    return (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
 
 
-def unmentioned(names):
-    return [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(]", PAGE)]
+PAGE = read("api")
 
 
-@pytest.mark.parametrize("module", [sg, sg.sym, sg.graph_util, sg.optim, symgrad.testing])
-def test_the_page_names_all_that_a_module_exports(module):
-    assert all(hasattr(module, name) for name in module.__all__)
-    assert unmentioned(name for name in module.__all__ if name not in OPERATORS) == []
+def unmentioned(names, page="api"):
+    text = read(page)
+    return [name for name in names if not re.search(rf"`(\w+\.)*{name}[`(=]", text)]
 
 
 @pytest.mark.parametrize(
-    "public", [sg.Symbol, sg.Function, sg.graph_util.Graph, sg.optim.Optimizer]
+    ("module", "page"),
+    [
+        *((module, "api") for module in (sg, sg.sym, sg.graph_util, symgrad.testing)),
+        (sg.optim, "optimisers"),
+        (sg.distributed, "distributed"),
+        (symgrad.nn, "training"),
+    ],
 )
-def test_the_page_names_every_public_member(public):
-    assert unmentioned(name for name in dir(public) if not name.startswith("_")) == []
+def test_the_page_names_all_that_a_module_exports(module, page):
+    assert all(hasattr(module, name) for name in module.__all__)
+    assert unmentioned((name for name in module.__all__ if name not in OPERATORS), page) == []
+
+
+@pytest.mark.parametrize(
+    ("public", "page"),
+    [
+        *((public, "api") for public in (sg.Symbol, sg.Function, sg.graph_util.Graph)),
+        (sg.optim.Optimizer, "optimisers"),
+        (sg.Tensor, "eager"),
+        (TensorNode, "eager"),
+    ],
+)
+def test_the_page_names_every_public_member(public, page):
+    assert unmentioned((name for name in dir(public) if not name.startswith("_")), page) == []
 
 
 def test_the_page_names_every_environment_variable():

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symgrad as sg
-from symgrad import Tensor, sym
+from symgrad import Tensor, nn, sym
 from symgrad.testing import check_backward
 
 X = np.array([[0.1, -0.2, 0.3], [0.4, 0.5, -0.6]])
@@ -129,6 +129,20 @@ def test_b76_a_recorded_graph():
         check_backward(lambda: wrong, (), None, [w], eps=1e-3, atol=1e-2)
     with pytest.raises(ValueError, match="leave out dtype"):
         check_backward(lambda: loss, (), None, [w], dtype="d")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Dense(3), nn.BatchNorm()),
+        pytest.param(lambda: nn.LSTM(2), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_b79_b81_a_float32_layer_against_doubles(make):
+    layer, x = make(), np.random.randn(4, 2, 3).astype("f")
+    outputs = layer(Tensor(x))
+    heads = [np.random.randn(*y.shape) for y in (outputs if type(outputs) is tuple else [outputs])]
+    check_backward(layer, x, heads, layer.parameters(), dtype="d")
 
 
 def test_draws_and_state_are_the_same_in_every_evaluation():

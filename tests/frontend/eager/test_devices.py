@@ -57,6 +57,14 @@ def test_b82_b84_moving():
     assert_array_equal(x.to("cpu").grad, 1 + A)
 
 
+@pytest.mark.parametrize("target", ["llvm", GPU])
+def test_a_compiled_function_takes_tensors_from_any_device(target):
+    f = sg.compile(sym.Variable("x", (4, 3)) + 1, target=target)
+    for x in Tensor(A), Tensor(A - 1).to(GPU) + 1:
+        assert_allclose(np.asarray(f(x=x)), A + 1, 1e-6)
+    assert_array_equal(Tensor(f(x=A)), A + 1)
+
+
 def test_state_changes_on_a_device():
     with sg.device(GPU):
         total = Tensor(A)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import Tensor, sym
+from symgrad.runtime import native
 
 A = np.array([[0.1, -0.2, 0.3], [0.4, 0.5, -0.6]], np.float32)
 
@@ -250,6 +251,17 @@ def test_b92_a_loop_compiles_once_and_does_not_grow(steps_built):
         tracemalloc.stop()
     assert last < first and not steps_built and sg.graph_stats() == nodes
     assert sizes[1] - sizes[0] < 2000
+
+
+def test_new_batch_sizes_and_rates_soon_need_no_new_code(monkeypatch):
+    w = leaf()
+    for batch in range(1, 8):
+        training_step(w, batch, 1 / batch)
+    linked, link = [], native.Library.__init__
+    monkeypatch.setattr(native.Library, "__init__", lambda *a: linked.append(a) or link(*a))
+    for batch in 9, 16, 23, 40, 57:
+        training_step(w, batch, 1 / batch)
+    assert not linked
 
 
 def test_graphs_of_any_length_share_their_compiled_steps(steps_built):

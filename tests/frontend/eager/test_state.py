@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import Tensor, sym
-from symgrad.eager.recomputation import checkpointed
 
 DATA = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 
@@ -157,7 +156,7 @@ def test_a_flagged_intermediate_is_freed_by_forward_and_again_by_backward():
 
 
 def test_a_checkpoint_keeps_only_its_results_and_gives_the_same_gradients():
-    def gradient(call):
+    def gradient(wrap):
         sg.seed(0)
         x, mean, inside = Tensor(DATA, need_grad=True), Tensor.zeros(3), []
 
@@ -166,14 +165,14 @@ def test_a_checkpoint_keeps_only_its_results_and_gives_the_same_gradients():
             inside.append(sym.dropout(inside[-1], training=True))
             return inside[-1] * h
 
-        between = call(block, x)
-        y = call(block, between)
+        between = wrap(block)(x)
+        y = wrap(block)(between)
         freed = [each.clear_called for each in (*inside, between, y)]
         y.backward()
         assert freed == [each.clear_called for each in (*inside, between, y)]
         return freed, x.grad, mean.data
 
-    plain, saving = gradient(lambda fn, x: fn(x)), gradient(checkpointed)
+    plain, saving = gradient(lambda fn: fn), gradient(sg.checkpoint)
     assert saving[0] == [True] * 4 + [False] * 2
     assert_array_equal(saving[1], plain[1])
     assert_array_equal(saving[2], plain[2])

@@ -237,6 +237,24 @@ def test_indexing():
     assert_array_equal(sym.set_item(x, x > 4, 0), np.where(A > 4, 0, A))
 
 
+def test_a_moving_index_or_batch_compiles_once(steps_built):
+    array = np.arange(36, dtype=np.float32).reshape(12, 3)
+    x = Tensor(array, need_grad=True)
+    for i in range(-3, 3):
+        for key in i, (..., None, i), slice(i + 3, i + 5), slice(i + 7, i + 3, -2):
+            x.zero_grad()
+            x[key].backward()
+            marks = np.zeros_like(array)
+            marks[key] = 1
+            assert_array_equal(x[key], array[key], strict=True)
+            assert_array_equal(x.grad, marks)
+        assert i == -3 or not steps_built
+        steps_built.clear()
+    assert_array_equal(list(Tensor(array)), array)
+    with pytest.raises(IndexError, match="out of range for length 12"):
+        x[12]
+
+
 def test_a_failure_names_the_line_of_its_own_call():
     x = Tensor(A)
     sym.take(x, Tensor([0]))
