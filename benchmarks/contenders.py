@@ -38,6 +38,9 @@ class Contender:
 
 CONTENDERS = {
     "symgrad": Contender(("symgrad", "llvmlite"), None, "with_symgrad", ("in_symgrad",)),
+    "symgrad.eager": Contender(
+        ("symgrad", "llvmlite"), None, "with_symgrad_eager", ("in_symgrad",)
+    ),
     "torch": Contender(("torch",), ".venv-peers", "with_torch", ("in_torch",)),
     "torch.compile": Contender(
         ("torch",), ".venv-peers", "with_torch_compile", ("in_torch_compile", "in_torch")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.catalogue import Entry, Workload
+from benchmarks.contenders import CONTENDERS
 from benchmarks.process import Process
 from benchmarks.protocol import Memory, NoResult, Start
 
@@ -36,7 +37,7 @@ class Result:
 
     @property
     def is_ours(self):
-        return self.entry.contender == "symgrad"
+        return "symgrad" in CONTENDERS[self.entry.contender].packages
 
     @property
     def fails_run(self):

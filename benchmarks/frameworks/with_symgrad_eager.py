@@ -1,0 +1,20 @@
+"""symgrad's eager tensors, written as for eager PyTorch."""
+
+import symgrad as sg
+from benchmarks.workloads import SGD
+from symgrad import optim
+
+
+def training_step(loss, problem):
+    weights = {name: sg.Tensor(value, need_grad=True) for name, value in problem.weights.items()}
+    kind = optim.SGD if isinstance(problem.optimizer, SGD) else optim.Adam
+    optimizer = kind(*problem.optimizer, params=weights)
+
+    def step(*arrays):
+        optimizer.zero_grad()
+        value = loss(weights, *map(sg.Tensor, arrays))
+        value.backward()
+        optimizer.step()
+        return float(value)
+
+    return step
