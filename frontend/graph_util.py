@@ -95,8 +95,10 @@ def get_gradient_graph(
 
 def gradients(
     ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False
-) -> list[Symbol]:
-    """The outputs of `get_gradient_graph`, as a list."""
+) -> list[Any]:
+    """The outputs of `get_gradient_graph`, as a list. On tensors it gives tensors."""
+    if is_eager([ys, xs]):
+        return derivatives.gradients_of(ys, xs, grad_ys, allow_unused)
     return list(get_gradient_graph(ys, xs, grad_ys, allow_unused).symbol)
 
 
@@ -105,8 +107,6 @@ def grad(ys: Any, xs: Any, grad_ys: Any = None, allow_unused: bool = False) -> A
 
     On tensors it gives tensors, which can be differentiated again, and changes no `.grad`.
     """
-    if is_eager([ys, xs]):
-        return derivatives.grad(ys, xs, grad_ys, allow_unused)
     found = gradients(ys, xs, grad_ys, allow_unused)
     is_one = isinstance(xs, StandIn) or (isinstance(xs, Symbol) and not is_group(xs))
     return found[0] if is_one else found

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.eager import calls, gradients
+from symgrad.eager import calls, gradients, modes
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.errors import GraphError
 from symgrad.ir.op import find_operator
@@ -21,6 +21,12 @@ def _listed(tensors: Any) -> list[Tensor]:
     return listed
 
 
+def _check_recorded(outputs: Sequence[Tensor]) -> None:
+    """An input that is unused has a derivative of zero here, which would hide this mistake."""
+    if any(y.parent is not None and y._flag is False for y in outputs):
+        raise GraphError("an output's need_grad is off, as under no_grad, so it has no derivative")
+
+
 def _in_form_of(given: Any, results: Sequence[Any]) -> Any:
     return results[0] if isinstance(given, Tensor) else list(results)
 
@@ -29,9 +35,9 @@ def _one_for_each(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def grad(ys: Any, xs: Any, grad_ys: Any, allow_unused: bool) -> Any:
+def gradients_of(ys: Any, xs: Any, grad_ys: Any, allow_unused: bool) -> list[Tensor]:
     seeds = None if grad_ys is None else _one_for_each(grad_ys)
-    return _in_form_of(xs, gradients.grad(_listed(ys), _listed(xs), seeds, allow_unused))
+    return gradients.grad(_listed(ys), _listed(xs), seeds, allow_unused)
 
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
@@ -39,15 +45,18 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     outputs, inputs, directions = _listed(ys), _listed(xs), _one_for_each(tangents)
     if len(directions) != len(inputs):
         raise GraphError(f"jvp: {len(directions)} tangents were given for {len(inputs)} inputs")
+    _check_recorded(outputs)
     seeds = [Tensor(np.ones(y.shape, y._cell.dtype.numpy)) for y in outputs]
     smooth = [at for at, y in enumerate(outputs) if y._cell.dtype.is_float]
     heads = [seeds[at] for at in smooth]
-    pulled = gradients.grad([outputs[at] for at in smooth], inputs, heads, allow_unused=True)
+    with modes.changed(no_grad=False):
+        pulled = gradients.grad([outputs[at] for at in smooth], inputs, heads, allow_unused=True)
     return _in_form_of(ys, gradients.grad(pulled, seeds, directions, allow_unused=True))
 
 
 def jacobian(y: Tensor, xs: Any) -> Any:
     inputs = _listed(xs)
+    _check_recorded(_listed(y))
     if not y.size:
         empty = [Tensor.zeros(y.shape + x.shape, x.dtype) for x in inputs]
         return _in_form_of(xs, empty)
@@ -59,4 +68,6 @@ def jacobian(y: Tensor, xs: Any) -> Any:
 
 
 def hessian(y: Tensor, xs: Any) -> Any:
-    return _in_form_of(xs, [jacobian(slope, xs) for slope in jacobian(y, _listed(xs))])
+    with modes.changed(no_grad=False):
+        slopes = jacobian(y, _listed(xs))
+    return _in_form_of(xs, [jacobian(slope, xs) for slope in slopes])

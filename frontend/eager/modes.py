@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +23,8 @@ class Mode(NamedTuple):
     device: Place = None
     capture: Callable[[Any], Value] | None = None
     """While a user's function is traced, operators give symbols, and this stands tensors in."""
+    outer: Any = None
+    """The mode to go back to."""
 
 
 _OUTSIDE = Mode()
@@ -32,16 +34,20 @@ _default_place: Place = None
 current = _mode.get
 
 
-@contextmanager
-def changed(**settings: Any) -> Iterator[None]:
-    token = _mode.set(current()._replace(**settings))
-    try:
-        yield
-    finally:
-        _mode.reset(token)
+class changed(ContextDecorator):
+    """A block with other settings. It keeps no state, so it can be entered again, by any thread."""
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        _mode.set(current()._replace(**self._settings, outer=current()))
+
+    def __exit__(self, *_: object) -> None:
+        _mode.set(current().outer or _OUTSIDE)
 
 
-def auto_forward(flag: bool = True) -> AbstractContextManager[None]:
+def auto_forward(flag: bool = True) -> changed:
     """A block whose operators compute when called or, with `False`, wait for `forward()`.
 
     In either, an operator that has no tensor among its inputs, such as `randn`, gives a tensor.
@@ -49,12 +55,12 @@ def auto_forward(flag: bool = True) -> AbstractContextManager[None]:
     return changed(auto_forward=bool(flag))
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> changed:
     """A block whose results need no gradient, and are freed as soon as you let go of them."""
     return changed(no_grad=True)
 
 
-def device(name: str) -> AbstractContextManager[None]:
+def device(name: str) -> changed:
     """A block whose tensors are made and computed on `"cpu"`, `"cuda:N"` or `"cuda-sim:N"`."""
     return changed(has_device=True, device=place_called(name))
 

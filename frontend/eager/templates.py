@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad.eager.operations import Operation, RecentlyUsed, argument, conformed
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor import Tensor, holds_tensors
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Slot, Typing
 from symgrad.ir.dtypes import DType, kind_of
@@ -105,6 +105,8 @@ def _plain(op: Op, role: str, given: Any) -> Any:
     try:
         if type(given) is np.ndarray and kind_of(given) in "biuf" and given.dtype.isnative:
             return given
+        if isinstance(given, list | tuple) and holds_tensors(given):
+            raise TypeError("a list of tensors would lose their gradients: stack them")
         return float(given) if type(given) is int else frozen_array(given)
     except (TypeError, ValueError, OverflowError) as problem:
         raise TypeError(f"{op.name}: bad input {role!r}: {problem}") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -261,6 +261,9 @@ class Tensor(Operators, StandIn):
 
         result: Tensor = getitem(self, key)
         return result
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError("write t.data[key] = value, or sym.set_item(t, key, value) for a gradient")
 
     def __len__(self) -> int:
         if not self._shape:

@@ -219,9 +219,13 @@ def test_a_backward_that_fails_leaves_the_leaves_alone():
 def test_jvp_jacobian_and_hessian():
     x = leaf(np.array([1.0, 2.0]))
     y = x * x * x
-    assert_allclose(sg.jvp(y, x, np.array([1.0, -1.0])), [3, -12])
-    assert_allclose(sg.jacobian(y, x), np.diag([3, 12]))
-    assert_allclose(sg.hessian(sym.sum(y), x), np.diag([6, 12]))
+    total = sym.sum(y)
+    with sg.no_grad():
+        assert_allclose(sg.jvp(y, x, np.array([1.0, -1.0])), [3, -12])
+        assert_allclose(sg.jacobian(y, x), np.diag([3, 12]))
+        assert_allclose(sg.hessian(total, x), np.diag([6, 12]))
+        with pytest.raises(sg.GraphError, match="need_grad is off"):
+            sg.jacobian(x * x, x)
 
 
 def training_step(weights, batch, rate):

@@ -51,6 +51,10 @@ def test_bad_tensors_are_refused():
         Tensor.zeros((2**30, 2**14))
     with pytest.raises(TypeError, match="bad input 'rhs'"):
         Tensor(A) + "one"
+    with pytest.raises(TypeError, match="stack them"):
+        sym.sum([Tensor(A), Tensor(A)])
+    with pytest.raises(TypeError, match="set_item"):
+        Tensor(A)[0] = 1
 
 
 def test_b47_sources_give_tensors_only_inside_a_block():
@@ -120,6 +124,15 @@ def test_b49_blocks_nest_and_both_modes_agree():
     waiting.forward()
     assert_array_equal(waiting, at_once)
     assert_array_equal(also_waiting * 1, sym.tanh(x))
+
+
+def test_a_block_can_be_entered_again_and_can_decorate():
+    x, block = Tensor(A, need_grad=True), sg.no_grad()
+    with block:
+        with block:
+            pass
+        assert not (x * 1).need_grad
+    assert (x * 1).need_grad and not block(lambda: x * 1)().need_grad
 
 
 def test_a_block_holds_for_its_own_thread_alone():
