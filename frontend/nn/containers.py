@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Unpack, overload
 
+import numpy as np
+
 from symgrad import sym
 from symgrad.ir.constraints import Clash
-from symgrad.nn.layer import Layer, ModuleOptions
-from symgrad.nn.module import Module, parts_in
+from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
+from symgrad.nn.module import Module, modules_of, parts_in
 from symgrad.nn.operands import Operand, check_choice, check_number, shape_of
 
 Step = Callable[..., Any]
@@ -31,6 +33,9 @@ class Sequential(Module):
         self.layers = list(layers)
 
     def forward(self, x: Operand) -> Operand:
+        if isinstance(x, np.ndarray):
+            weighted = (m for m in modules_of(self).values() if isinstance(m, WeightedLayer))
+            x = next(weighted, Layer())._as_tensor(x)
         for layer in self.layers:
             x = layer(x)
         return x

@@ -30,7 +30,8 @@ class Dense(WeightedLayer):
 
     def forward(self, x: Operand) -> Operand:
         weights = self.params
-        return sym.dense(x, **weights, use_bias="bias" in weights, base_axis=self.base_axis)
+        bias = weights.get("bias")
+        return sym.dense(x, weights["weight"], bias, None, bias is not None, self.base_axis)
 
 
 class Maxout(WeightedLayer):

@@ -177,6 +177,11 @@ class Module(metaclass=_ModuleType):
         count = sum(weight.size for weight in self.parameters())
         return f"<{type(self).__name__} {self._record.title!r}: {count:,} trainable values>"
 
+    def __getstate__(self) -> object:
+        if self._record.weights:  # a copy's weights would have the same names
+            raise TypeError("weights cannot be pickled: use nn.save_parameters, or copy.deepcopy")
+        return super().__getstate__()
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A second model with weights of its own, under new names."""
         modules = {key: each for key, each in modules_of(self).items() if id(each) not in memo}
@@ -198,9 +203,8 @@ class Module(metaclass=_ModuleType):
 
     def _shape_to_build(self, /, *args: Any, **kwargs: Any) -> Shape:
         """The whole shape of the input from which the weights' shapes follow."""
-        if not args and not kwargs:
-            return ()
-        return shape_of([*args, *kwargs.values()][0])
+        given = args or [*inspect.signature(self.forward).bind(**kwargs).arguments.values()]
+        return shape_of(given[0]) if given else ()
 
     def _build_for(self, shape: Shape) -> None:
         record = self._settled_record()

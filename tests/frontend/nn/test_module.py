@@ -1,6 +1,7 @@
 """Building, modes, state, and training one model through symbols and through tensors."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -212,6 +213,24 @@ def test_compiled_functions_and_tensors_share_one_value():
     assert f(np.ones((1, 3))) == 7
     f.params["dense/weight"] = [[1, 2, 3]]
     assert float(layer(np.ones((1, 3)))) == 10
+
+
+def test_an_array_is_taken_for_a_tensor_of_the_weights_dtype():
+    y = nn.Sequential(sym.relu, nn.Dense(1, initializer=1.0))(np.array([[2.0, -1.0]]))
+    assert (y.dtype, y.data.tolist()) == ("float32", [[2]])
+
+
+def test_the_first_parameter_of_forward_decides_the_shapes_however_it_is_passed():
+    lstm = nn.LSTM(2)
+    lstm(mask=sym.Variable("mask", (4, 5)), x=sym.Variable("x", (4, 5, 3)))
+    assert lstm.params["weight"].shape == (3, 8)
+
+
+def test_only_a_model_without_weights_can_be_pickled():
+    model = pickle.loads(pickle.dumps(nn.Sequential(nn.Dense(2))))
+    assert model(X).shape == ("batch", 2)
+    with pytest.raises(TypeError, match="save_parameters"):
+        pickle.dumps(model)
 
 
 def test_help_shows_a_layers_own_arguments():
