@@ -10,6 +10,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.ptx import to_ptx
 from tests.gpus import GPU, gpu_kernels, gpu_stages
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("assembled")
 
 
 def whole(shape, dtype="float32", seed=0):
-    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(DType[dtype].numpy)
 
 
 def run(build, *arrays, target=GPU):
