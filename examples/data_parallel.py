@@ -18,15 +18,15 @@ BATCH = 240
 def spirals(rng, count):
     labels = rng.integers(ARMS, size=count)
     radius = rng.uniform(0.1, 1, count)
-    angle = 2 * np.pi * (labels / ARMS + radius) + rng.normal(0, 0.2, count)
+    angle = 2 * np.pi * (labels / ARMS + 0.75 * radius) + rng.normal(0, 0.2, count)
     return radius[:, None] * np.stack([np.cos(angle), np.sin(angle)], axis=1), labels
 
 
 def build_model(steps):
     points = sym.Variable("points", shape=("batch", 2), dtype="float32")
     labels = sym.Variable("labels", shape=("batch",), dtype="int64")
-    hidden = sym.tanh(sym.dense(points, units=64))
-    hidden = sym.tanh(sym.dense(hidden, units=64))
+    hidden = sym.relu(sym.dense(points, units=64))
+    hidden = sym.relu(sym.dense(hidden, units=64))
     logits = sym.dense(hidden, units=ARMS)
     loss = sym.softmax_cross_entropy(logits, labels)
 

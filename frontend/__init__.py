@@ -1,6 +1,6 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-from symgrad import cuda, distributed, graph_util, optim, sym
+from symgrad import cuda, graph_util, optim, sym
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -28,7 +28,6 @@ __all__ = [
     "cuda",
     "custom_gradient",
     "device",
-    "distributed",
     "grad",
     "graph_stats",
     "graph_util",

@@ -1,6 +1,6 @@
 """Data-parallel training over MPI: `mpiexec -n 2 python train.py`.
 
-Each process is a rank. It joins the job at first use, and one started alone is a job of one.
+Each process is a rank, and joins the job as it imports this module. One alone is a job of one.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ __all__ = ["all_reduce", "average", "barrier", "rank", "size", "synchronize"]
 
 _STREAM = TensorType(STREAM_SHAPE, DType.uint64)
 _STREAM_SPACING = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: its multiples stay far apart
+
+mpi.job()  # now, because the others would wait for ever for a rank that fails before it has joined
 
 
 def rank() -> int:

@@ -1,4 +1,4 @@
-"""This process as one rank of an MPI job. It joins at first use, and mpi.ll says how ranks meet."""
+"""This process as one rank of an MPI job. mpi.ll says how the ranks meet."""
 
 from __future__ import annotations
 

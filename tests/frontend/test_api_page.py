@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import symgrad as sg
+import symgrad.distributed
 import symgrad.nn
 import symgrad.testing
 from symgrad.eager.nodes import TensorNode

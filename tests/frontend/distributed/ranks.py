@@ -127,7 +127,7 @@ def shapes_do_not_change_the_order():
 
 def streams():
     def start(**options):
-        step = sg.compile(sym.rand(shape=(50,), name="noise"), **options)
+        step = sg.compile(sym.randn(shape=(50,), name="noise"), **options)
         distributed.synchronize(step)
         return step
 
@@ -176,7 +176,7 @@ def all_is_well():
 
 
 def rank_1_fails(how):
-    if how == "before_joining" and os.environ["PMI_RANK"] == "1":
+    if how == "before_any_call" and os.environ["PMI_RANK"] == "1":
         raise KeyError("no data")
     step = training_step(seed=0, transform=average)
     for count, (x, labels) in enumerate(batches()):

@@ -19,7 +19,7 @@ from symgrad.runtime import mpi, native
 
 RANKS = Path(__file__).with_name("ranks.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "data_parallel.py"
-PATIENCE = 300  # seconds, after which a job counts as hanging
+PATIENCE = 120  # seconds, after which a job counts as hanging
 
 
 def mpiexec(ranks, *arguments):
@@ -55,7 +55,7 @@ def rarely(*values):
         ("fault", "IndexError: an index is out of range"),
         ("mismatch", r"all-reduce 1 of a function \(the mean of 7 float32\)"),
         rarely("exception", "KeyError: 'no data'"),
-        rarely("before_joining", "KeyError: 'no data'"),
+        rarely("before_any_call", "KeyError: 'no data'"),
         rarely("exit", "is exiting"),
         rarely("kill", ""),
     ],
@@ -80,11 +80,10 @@ import sys
 sys.modules["mpi4py"] = None
 import symgrad as sg
 x = sg.sym.Variable("x", (2,), "float32")
-for attempt in sg.distributed.rank, lambda: sg.compile(sg.distributed.average(x)):
-    try:
-        attempt()
-    except ImportError as problem:
-        print(problem)
+try:
+    from symgrad import distributed
+except ImportError as problem:
+    print(problem)
 print(sg.compile(x + x)(x=[1, 2]))
 """
 
@@ -92,7 +91,7 @@ print(sg.compile(x + x)(x=[1, 2]))
 def test_only_those_who_use_mpi_need_it():
     command = [sys.executable, "-c", _WITHOUT_MPI4PY]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert said.count("pip install 'symgrad[mpi]'") == 2 and said.endswith("[2. 4.]\n")
+    assert "pip install 'symgrad[mpi]'" in said and said.endswith("[2. 4.]\n")
 
 
 def messages(outputs):
@@ -138,5 +137,5 @@ def test_bad_arguments_are_named():
         distributed.all_reduce("one")
     with pytest.raises(sg.InputError, match="no parameters yet"):
         distributed.synchronize([])
-    with pytest.raises(sg.InputError, match="'fc_bias' has no value yet"):
+    with pytest.raises(sg.InputError, match="'fc_weight' has no value yet"):
         distributed.synchronize(sg.compile(sym.dense(sym.Variable("x"), units=2, name="fc")))
