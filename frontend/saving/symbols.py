@@ -40,7 +40,8 @@ def read_symbol(document: Document, arrays: Mapping[str, Array]) -> Symbol:
 
 def _as_it_is_now(parameter: LiveParameter) -> Attrs:
     assert parameter.storage is not None
-    return {"init": parameter.storage.host().copy(), "dtype": parameter.dtype}
+    value = parameter.storage.host().copy()
+    return {"init": value, "dtype": parameter.dtype, "trainable": parameter.trainable}
 
 
 def _first_values(outputs: Sequence[Value], nodes: Sequence[Node]) -> dict[Node, Attrs]:

@@ -82,6 +82,22 @@ def test_the_damaged_array_is_named(path):
         read(path)
 
 
+@pytest.mark.parametrize(
+    "mangle",
+    [
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.decode("latin-1").encode("utf-8"),
+        lambda data: data.decode("latin-1").encode("utf-16"),
+        lambda data: b"\xef\xbb\xbf" + data,
+    ],
+)
+def test_a_file_that_was_handled_as_text_is_refused(mangle, path):
+    write(path, {"w": np.arange(256, dtype="uint8")})
+    path.write_bytes(mangle(path.read_bytes()))
+    with pytest.raises(InputError, match="is corrupt"):
+        read(path)
+
+
 def written_by(save):
     file = io.BytesIO()
     save(file, np.ones(3))

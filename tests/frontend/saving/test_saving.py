@@ -1,6 +1,8 @@
 import os
 import pickle
+import re
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,14 @@ def test_the_target_may_change(again):
         again(step, target="abacus")
 
 
+@pytest.mark.exhaustive
+def test_values_come_from_a_device_and_go_back_to_it(path):
+    step, rebuilt = classifier("cuda-sim", (8, 4)), classifier("cuda-sim", (8, 4))
+    losses(step, 1), losses(rebuilt, 2)
+    sg.save(path, step)
+    assert losses(sg.load(path, into=rebuilt), 2) == losses(step, 2)
+
+
 def test_the_memory_limit_is_kept_unless_another_is_given(again):
     f = sg.compile(sym.exp(sym.Variable("x", (3,), "float32")), memory_limit=1 << 20)
     assert again(f).memory_limit == 1 << 20
@@ -199,9 +209,11 @@ def test_symbols_groups_lists_and_graphs(again):
 def test_a_symbol_of_layers_takes_their_weights_as_they_are(again):
     layer = nn.Dense(2, dtype="float64")
     y = layer(sym.Variable("x", (8, 4)))
-    layer.parameters()[0].data[...] = 0.25
+    weight, bias = layer.parameters()
+    weight.data[...], weight.trainable = 0.25, False
     loaded = again(y)
-    layer.parameters()[0].data[...] = 0
+    weight.data[...] = 0
+    assert [each.name for each in optim.SGD().updates(loaded)] == [bias.name]
     result = sg.compile(loaded, target="numpy")(x=X)
     np.testing.assert_allclose(result[:, 0], X.astype(float).sum(axis=1) / 4, rtol=1e-14)
 
@@ -269,6 +281,18 @@ def test_into_gives_waiting_parameters_their_values(path):
     losses(step)
     sg.save(path, step)
     assert losses(sg.load(path, into=waiting)) == losses(step)
+
+
+def test_the_example_in_the_manual_runs_and_resumes(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "saving.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    ends = []
+    for _ in range(2):
+        nn.clear_parameters()
+        exec(example, scope := {})
+        ends.append(scope["model"].parameters()[0].data.tobytes())
+    assert capsys.readouterr().out == "100\n100\n" and ends[0] == ends[1]
 
 
 def test_misuse_is_explained(path):
