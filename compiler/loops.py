@@ -236,7 +236,8 @@ class Phase:
     reads: tuple[Buffer, ...]
     writes: tuple[Buffer, ...]
     threads: int
-    emit: Callable[[Any], None]
+    emit: Callable[[Any], None] = field(compare=False)
+    """The other fields must settle the code, as equal phases are emitted once."""
 
     @property
     def elements(self) -> Iterator[Element]:

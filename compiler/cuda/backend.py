@@ -15,7 +15,7 @@ from symgrad.compiler.cuda.kernels import gpu_kernel
 from symgrad.compiler.cuda.routines import routine_launches
 from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.index import Index
-from symgrad.compiler.loops import Blocking, Element, Product, Schedule
+from symgrad.compiler.loops import Blocking, Element, Phase, Product, Schedule
 from symgrad.compiler.lowering import combiner, kept_between_stages, lower_region
 from symgrad.compiler.plan import Action, Exchange, Launch, Plan, make_flow, make_plan
 from symgrad.ir.ops.collectives import Collective
@@ -126,11 +126,14 @@ class Emitted(NamedTuple):
 def emit(plan: Plan, gpu: Gpu) -> list[Emitted]:
     """A kernel for each launch. The host never waits to see a fault, so overwrites check for it."""
     can_fail = any(launch.faults for launch in plan.launches)
-    emitted = []
+    emitted, phases = [], dict[Phase, driver.Kernel]()  # a routine may repeat one many times
     for launch in plan.launches:
-        written = launch.kernel.written
+        written, first = launch.kernel.written, launch.kernel.stages[0]
         is_guarded = can_fail and not written.isdisjoint(plan.in_place)
-        emitted.append(Emitted(gpu_kernel(launch, gpu, is_guarded), written))
+        if isinstance(first, Phase) and first not in phases:
+            phases[first] = gpu_kernel(launch, gpu, is_guarded)
+        kernel = phases[first] if isinstance(first, Phase) else gpu_kernel(launch, gpu, is_guarded)
+        emitted.append(Emitted(kernel, written))
     return emitted
 
 
