@@ -116,7 +116,9 @@ def _read_hdf5(file: str) -> dict[str, Entry]:
         raise ImportError(f"reading {file!r} needs h5py: pip install 'symgrad[hdf5]'") from None
     found: list[tuple[int, str, Entry]] = []
 
-    def visit(name: str, held: Any) -> None:  # h5py follows no link out of the file
+    def visit(name: str | bytes, held: Any) -> None:  # h5py follows no link out of the file
+        if isinstance(name, bytes):
+            raise ValueError(f"the name {name!r} is not UTF-8")
         if isinstance(held, h5py.Dataset):
             if held.external or held.is_virtual:
                 raise InputError(f"{file!r}: {name!r} refers to data in another file")

@@ -247,6 +247,11 @@ def test_a_truncated_or_corrupt_file_is_refused(path, write):
     np.testing.assert_equal(snapshot(), before)
 
 
+def write_hdf5_name(path, name):
+    with h5py.File(path, "w") as file:
+        file[name] = [1.0]
+
+
 def zipped(name, contents):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr(name, contents)
@@ -266,6 +271,7 @@ def zipped(name, contents):
         (lambda path: write_npz(path, w=np.array([{}])), "'w' holds pickled objects"),
         (lambda path: write_npz(path, w=["text"]), "'w' holds <U4, not real numbers"),
         (lambda path: write_npz(path, w=[1j]), "'w' holds complex128"),
+        (lambda path: write_hdf5_name(path, b"\xff"), "corrupt: the name .* is not UTF-8"),
         (lambda path: write_nnabla(path, {"w": "text"}), "'w' holds .* not real numbers"),
     ],
 )
