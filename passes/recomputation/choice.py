@@ -1,7 +1,7 @@
 """Which tasks to repeat. Nothing here knows of gradients: it sees only what is held, and when.
 
-Memory is greatest at some position, the *turn*, which in training is where the backward pass
-begins. A result is *saved* if it is made before the turn and read after it.
+Memory climbs to a *turn* and falls again, once for each backward pass that follows another. A
+result is *saved* if it is made on the climb and read after the turn.
 """
 
 from __future__ import annotations
@@ -9,83 +9,122 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from symgrad.passes.recomputation.tasks import Task, last_reads, peak, replay, totals
+from symgrad.passes.recomputation.tasks import Task, last_reads, profile, replay, totals
 
-_MOST_ROUNDS = 6  # each lowers one peak, and a step with several backward passes has several
-_TOLERANCE = 1.25  # the budget leaves out what the backward pass itself works on
-_WORTHWHILE = 0.95
-_LONGEST_CHAIN = 3  # of saved results that are derived from each other, and so come back together
+_NEGLIGIBLE = 1 / 16  # one size beside another, as a row's mean is beside the row
 
 
 def lean_tasks(tasks: Sequence[Task], budget: float) -> Sequence[Task]:
-    """Tasks that save about `budget` bytes, or as few as can be."""
-    held, turn = peak(tasks)
-    if held <= budget:
-        return tasks
-    best = tasks = replay(tasks, turn, _cheap_to_repeat(tasks, turn))
-    lowest, turn = peak(tasks)
-    held, allowed = lowest, budget
-    for _ in range(_MOST_ROUNDS):
-        if held <= allowed or not (dropped := _Segments(tasks, turn).dropped(budget)):
-            break
-        tasks, allowed = replay(tasks, turn, dropped), budget * _TOLERANCE
-        held, turn = peak(tasks)
-        if held < lowest * _WORTHWHILE:
-            best, lowest = tasks, held
-    return best
+    """Tasks that hold about `budget` bytes at each turn, or as few as can be.
+
+    Maps are repeated first, as they cost little. If that is not enough, whole segments are.
+    """
+    for choose in _cheap_maps, _whole_segments:
+        dropped = {
+            climb.turn: [climb.start + position for position in choose(climb)]
+            for climb in _climbs(tasks, budget)
+        }
+        tasks = replay(tasks, dropped)
+    return tasks
 
 
-def _saved(tasks: Sequence[Task], turn: int) -> set[int]:
-    return {read for task in tasks[turn:] for read in task.reads if read < turn}
+class _Climb(NamedTuple):
+    """The tasks from a valley to a turn. Positions in them count from `start`."""
+
+    start: int
+    tasks: list[Task]
+    saved: set[int]
+    room: float
+    """The budget, less what was held in the valley."""
+
+    @property
+    def turn(self) -> int:
+        return self.start + len(self.tasks)
 
 
-def _cheap_to_repeat(tasks: Sequence[Task], turn: int) -> set[int]:
-    """The maps that follow from what is saved anyway, or from one smaller result in their stead."""
-    saved = _saved(tasks, turn)
+def _climbs(tasks: Sequence[Task], budget: float) -> Iterator[_Climb]:
+    """Those that end above the budget."""
+    held, last = profile(tasks), last_reads(tasks)
+    for start, turn in _valleys_and_turns(held):
+        if held[turn] > budget:
+            own = [
+                task._replace(reads=tuple(read - start for read in task.reads if read >= start))
+                for task in tasks[start:turn]
+            ]
+            saved = {position - start for position in range(start, turn) if last[position] >= turn}
+            yield _Climb(start, own, saved, max(budget - held[start], 0))
+
+
+def _valleys_and_turns(held: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """A rise or a fall counts only if it doubles or halves what is held."""
+    valley, turn = 0, None
+    for position, nbytes in enumerate(held):
+        if turn is None:
+            if nbytes <= held[valley]:
+                valley = position
+            elif nbytes > 2 * held[valley]:
+                turn = position
+        elif nbytes > held[turn]:
+            turn = position
+        elif 2 * nbytes < held[turn]:
+            yield valley, turn
+            valley, turn = position, None
+    if turn is not None:
+        yield valley, turn
+
+
+def _cheap_maps(climb: _Climb) -> set[int]:
+    """The maps that follow from what is saved anyway, or from one smaller result in their stead.
+
+    A map that outlives other work is no candidate. It could link each layer's repeats to those of
+    the one before, and then all would come back at once.
+    """
+    tasks, saved = climb.tasks, climb.saved
+    others_before = list(itertools.accumulate((not task.is_cheap for task in tasks), initial=0))
     lacks: list[set[int]] = []  # what else must be saved for a reader to have each result again
-    chains: list[int] = []
     candidates: dict[int, set[int]] = {}
     gains: Counter[int] = Counter()
-    for position, task in enumerate(tasks[:turn]):
-        roots = set().union(*(lacks[read] for read in task.reads))
-        chain = max((chains[read] for read in task.reads), default=0) + (position in saved)
-        if task.is_cheap and len(roots) <= 1 and chain <= _LONGEST_CHAIN:
+    for position, (task, last) in enumerate(zip(tasks, last_reads(tasks), strict=True)):
+        lacking = (root for read in task.reads for root in lacks[read])
+        roots = {root for root in lacking if tasks[root].nbytes > task.nbytes * _NEGLIGIBLE}
+        if task.is_cheap and len(roots) <= 1 and others_before[last] == others_before[position]:
             candidates[position] = roots
             gains.update(dict.fromkeys(roots, task.nbytes * (position in saved)))
         else:
-            roots, chain = {position}, 0
+            roots = {position}
         lacks.append(set() if position in saved else roots)
-        chains.append(chain)
     worth_saving = {root for root, gain in gains.items() if gain > tasks[root].nbytes}
     return {position for position, roots in candidates.items() if roots <= worth_saving}
 
 
+def _whole_segments(climb: _Climb) -> set[int]:
+    """For the least room, from the climb's own up, that will do."""
+    segments, room = _Segments(climb), climb.room
+    while (dropped := segments.dropped(room)) is None:
+        room = max(room * 1.05, segments.least_room)
+    return dropped
+
+
 class _Segments:
-    """Cuts what precedes the turn into segments, and keeps only what passes between them.
+    """Cuts a climb into segments, and keeps only what passes between them.
 
     A segment comes back whole, beside all that earlier ones keep, so they shorten towards the turn.
-    The last is never dropped. This is the scheme of Chen, Xu, Zhang and Guestrin (2016).
+    The last is never dropped.
     """
 
-    def __init__(self, tasks: Sequence[Task], turn: int) -> None:
-        self._tasks = tasks[:turn]
-        self._saved = _saved(tasks, turn)
-        self._last = last_reads(self._tasks)
-        sizes = (task.nbytes * (i in self._saved) for i, task in enumerate(self._tasks))
+    def __init__(self, climb: _Climb) -> None:
+        self._tasks, self._saved, self._last = climb.tasks, climb.saved, last_reads(climb.tasks)
+        sizes = [task.nbytes * (i in climb.saved) for i, task in enumerate(climb.tasks)]
+        self.least_room = max([1, *sizes])
         self._saved_before = list(itertools.accumulate(sizes, initial=0))
-        spans = [(i + 1, self._last[i], task.nbytes) for i, task in enumerate(self._tasks)]
-        self._widths = totals(spans, turn + 1)
+        spans = [(i + 1, self._last[i], task.nbytes) for i, task in enumerate(climb.tasks)]
+        self._widths = totals(spans, len(spans) + 1)
         """The bytes that pass over a cut before each position."""
 
-    def dropped(self, budget: float) -> set[int]:
-        """For the least budget, from this one up, that can be met."""
-        while (dropped := self._within(budget)) is None:
-            budget = budget * 1.1 + 1
-        return dropped
-
-    def _within(self, room: float) -> set[int] | None:
+    def dropped(self, room: float) -> set[int] | None:
         dropped, start = set(), 0
         while self._saved_before[-1] - self._saved_before[start] > room:
             if (stop := self._next_cut(start, room)) is None:

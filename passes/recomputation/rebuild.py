@@ -12,7 +12,7 @@ from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Contraction, Control, Routine
 from symgrad.ir.step import Step
 from symgrad.passes.footprint import Footprint
-from symgrad.passes.recomputation.tasks import Task, lives, peak, totals
+from symgrad.passes.recomputation.tasks import Task, lives, profile, totals
 
 _SLACK = 1 / 8  # of the peak
 
@@ -44,7 +44,7 @@ def _phase_starts(tasks: Sequence[Task]) -> Iterator[bool]:
     It ends where little fusion is lost: before a product, or before a run of repeats.
     """
     deaths = totals([(last, last, nbytes) for _, last, nbytes in lives(tasks)], len(tasks))
-    slack, freed = peak(tasks)[0] * _SLACK, 0
+    slack, freed = max(profile(tasks), default=0) * _SLACK, 0
     for position, task in enumerate(tasks):
         is_joint = isinstance(task.node.op, Contraction | Routine | Control) or (
             task.is_repeat and not tasks[position - 1].is_repeat

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad.ir.graph import Node
@@ -84,36 +84,41 @@ def lives(tasks: Sequence[Task]) -> list[tuple[int, int, int]]:
     ]
 
 
-def peak(tasks: Sequence[Task]) -> tuple[int, int]:
-    """An estimate of the most bytes that are held at once, and the first position where."""
-    held = totals(lives(tasks), len(tasks))
-    most = max(held)
-    return most, held.index(most)
+def profile(tasks: Sequence[Task]) -> list[int]:
+    """An estimate of the bytes that are held at each position."""
+    return totals(lives(tasks), len(tasks))
 
 
-def replay(tasks: Sequence[Task], turn: int, dropped: Container[int]) -> list[Task]:
-    """From `turn` on, the results of the `dropped` tasks are computed again when first needed."""
-    replayed = list(tasks[:turn])
-    moved: dict[int, int] = {}
-    for position in range(turn, len(tasks)):
-        missing, pending = set(), [position]
+def replay(tasks: Sequence[Task], dropped: Mapping[int, Collection[int]]) -> list[Task]:
+    """Drops some results at some positions, and computes each again when it is next needed."""
+    absent: set[int] = set()
+
+    def take(wanted: Iterable[int]) -> list[int]:
+        """Those of the wanted that are absent, and all the absent ones that they need."""
+        taken, pending = [], list(wanted)
         while pending:
-            missing.add(each := pending.pop())
-            pending += (
-                read
-                for read in tasks[each].reads
-                if read in dropped and read not in moved and read not in missing
-            )
-        for each in sorted(missing):
-            task, is_repeat = tasks[each], each < turn
-            moved[each] = len(replayed)
+            if (position := pending.pop()) in absent:
+                absent.remove(position)
+                taken.append(position)
+                pending += tasks[position].reads
+        return taken
+
+    replayed: list[Task] = []
+    latest: dict[int, int] = {}
+    for position, task in enumerate(tasks):
+        absent.update(dropped.get(position, ()))
+        if repeats := take(task.reads):
+            # What lay between them comes too, or its operands would be held in its place.
+            repeats += take(range(min(repeats), max(repeats)))
+        opens_phase = task.opens_phase or bool(dropped.get(position))
+        for each in [*sorted(repeats), position]:
+            reads = tuple(map(latest.__getitem__, tasks[each].reads))
+            is_repeat = each < position or task.is_repeat
+            latest[each] = len(replayed)
             replayed.append(
-                task._replace(
-                    reads=tuple(moved.get(read, read) for read in task.reads),
-                    opens_phase=len(replayed) == turn or (task.opens_phase and not is_repeat),
-                    is_repeat=is_repeat or task.is_repeat,
-                )
+                tasks[each]._replace(reads=reads, opens_phase=opens_phase, is_repeat=is_repeat)
             )
+            opens_phase = False
     return _without_unread(replayed)
 
 
