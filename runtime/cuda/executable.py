@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class DeviceExecutable:
         self.program, self.device = program, device
         if any(isinstance(each, AllReduce) for each in (*program.actions, *program.committing)):
             mpi.job()  # so that a missing MPI is found now, and not halfway through a call
+        # Holding interrupts costs more than a launch, and a lone action writes all or nothing.
+        self._commits_in_steps = sum(not isinstance(a, Check) for a in program.committing) > 1
         driver = device.driver
         with driver.current():
             driver.load(list(dict.fromkeys(setup.kernel for setup in program.setups)))
@@ -68,9 +71,8 @@ class DeviceExecutable:
             bases += [arena.address] + [0] * program.loop_bases
             walk = _Walk(driver, self._launchers, bases, status.address, len(program.faults))
             walk.run(program.actions)
-            if program.committing:
-                with interrupts_held():
-                    walk.run(program.committing)
+            with interrupts_held() if self._commits_in_steps else nullcontext():
+                walk.run(program.committing)
         return outputs
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import threading
 from collections import deque
@@ -16,38 +15,13 @@ from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.runtime import native
 from symgrad.runtime.cuda import installation
+from symgrad.runtime.cuda.contexts import Current
 from symgrad.runtime.cuda.driver import Allocation, Extent, Kernel, Launcher
 from symgrad.runtime.cuda.libcuda import Home
 from symgrad.runtime.cuda.pool import Pool
 from symgrad.runtime.cuda.ptx import to_ptx
 
 _MOST_BYTES = 1 << 62
-
-
-class _Current:
-    """Makes a context current in one thread, and then restores whichever was."""
-
-    def __init__(self, context: Any) -> None:
-        self._context, self._pushes = context, _Pushes()
-        atexit.register(self._unwind)
-
-    def __enter__(self) -> None:
-        installation.check_process()
-        self._pushes.count += 1
-        self._context.push()
-
-    def __exit__(self, *exception: object) -> None:
-        self._pushes.count -= 1
-        self._context.pop()
-
-    def _unwind(self) -> None:
-        """Ctrl-C can strike inside these methods, and pycuda aborts if a context stays pushed."""
-        while self._pushes.count > 0:
-            self.__exit__()
-
-
-class _Pushes(threading.local):
-    count = 0
 
 
 class NvidiaDriver:
@@ -65,7 +39,7 @@ class NvidiaDriver:
             ) from None
         # pycuda's destructors need the context current, which it is not at exit or after a fork.
         native.keep_forever(self)
-        self._current = _Current(self._context)
+        self._current = Current(self._context)
         with self._current:
             # Without flags, a stream keeps its order with the default one, which most others use.
             self._stream = self._cuda.Stream()

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.runtime.cuda import installation, libcuda
+from symgrad.runtime.cuda import contexts, installation, libcuda
 from symgrad.runtime.cuda.device import find_device
 from tests.runtime.cuda import fake_pycuda
 from tests.runtime.cuda.fake_pycuda import Foreign, Machine
@@ -72,6 +72,17 @@ def test_a_wrong_number(machine):
     assert "there is no device 'cuda:2'; the GPUs are 'cuda:0', 'cuda:1'" in refusal("cuda:2")
     assert sg.cuda.is_available()
     assert find_device("cuda") is find_device("cuda:0") is not find_device("cuda:1")
+
+
+def test_contexts_nest_and_are_popped_even_if_a_block_is_never_left(machine):
+    first, second = (find_device(f"cuda:{number}").driver for number in range(2))
+    with first.current(), first.current(), second.current(), first.current():
+        assert [gpu.number for gpu in machine.stack] == [0, 1, 0]
+    assert machine.stack == []
+    for driver in (first, first, second):
+        driver.current().__enter__()
+    contexts._unwind()
+    assert machine.stack == []
 
 
 def test_use_after_a_fork(machine, monkeypatch):
