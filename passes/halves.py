@@ -61,5 +61,10 @@ def _widened_attribute(attribute: Any) -> Any:
         case Application():
             return attribute._replace(attrs=_widened_attributes(attribute.attrs))
         case [Body(), *_]:
-            return tuple(body.after(without_halves) for body in attribute)
+            return tuple(map(_widened_body, attribute))
     return attribute
+
+
+def _widened_body(body: Body) -> Body:
+    values, count = without_halves([*body.parameters, *body.results]), len(body.parameters)
+    return Body((*values[:count],), (*values[count:],))

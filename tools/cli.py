@@ -45,8 +45,8 @@ _target = click.option(
 def symgrad() -> None:
     """Shows the IR of a graph, or checks its gradients.
 
-    SOURCE is model.py:name, where name is a symbol, a list of symbols, a Graph, a compiled
-    function, or a function of no arguments that returns one of these.
+    SOURCE is a file that sg.save wrote, or model.py:name, where name is a symbol, a list of
+    symbols, a Graph, a compiled function, or a function of no arguments that returns one of these.
     """
 
 
@@ -76,7 +76,7 @@ def ir(
     shapes: dict[str, Ints],
     dtypes: dict[str, DType],
 ) -> None:
-    """Prints the IR of SOURCE (model.py:name) at one stage."""
+    """Prints the IR of SOURCE (model.py:name, or a saved file) at one stage."""
     check_stage(stage, target)
     model = load(source).declaring(shapes, dtypes)
     model = model.with_gradients() if grad else model
@@ -109,7 +109,7 @@ def check(
     elements: int,
     seed: int,
 ) -> None:
-    """Checks the gradients of SOURCE (model.py:name) by finite differences."""
+    """Checks the gradients of SOURCE (model.py:name, or a saved file) by finite differences."""
     np.random.seed(seed)  # the file may draw its weights
     model = load(source).declaring(shapes, dtypes)
     np.random.seed(seed)  # and it may have set a seed of its own

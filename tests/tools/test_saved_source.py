@@ -39,6 +39,12 @@ def test_a_saved_function_is_checked_at_its_saved_weights(output):
     assert "w: 3 of 3 elements checked" in printed and printed.endswith("passed\n")
 
 
+def test_a_saved_loop_beside_16_bit_floats_is_checked(output):
+    h, _ = sym.scan(lambda h, _: (sym.tanh(h), None), sym.Variable("x", (3,), "float32"), length=2)
+    sg.save("model.sg", h * sym.cast(sym.constant([1.5], "float16"), "float32"))
+    assert "x: 3 of 3 elements checked" in output("check", "model.sg", "--target", "numpy")
+
+
 def test_the_saved_target_need_not_exist_here(model, output):
     sg.save("model.sg", model["step"])
     arrays, metadata = tensor_file.read("model.sg")
