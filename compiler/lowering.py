@@ -82,7 +82,7 @@ class _Lowering:
         self._region, self._schedule, self._escaping = region, schedule, escaping
         self._extent, self._cuts = region.tiling.extent, region.tiling.cuts
         self._tasks = schedule.tasks(self._extent)
-        self._is_ragged = self._extent % schedule.tile != 0
+        self._is_ragged = region.any_extent or self._extent % schedule.tile != 0
         self._local = {b: _tile_of(s, self._cuts[s], schedule.tile) for b, s in kept.items()}
         self._faults: list[Node] = []
         self._combiners: list[Statement] = []

@@ -87,6 +87,11 @@ class CpuCosts:
         return Schedule(tile, min(per_task, _LONGEST_RUN) if accumulates else per_task)
 
 
+def is_worth_sharing(effort: Effort) -> bool:
+    """Whether there is enough work for a second task."""
+    return effort.work >= 2 * _SMALLEST_TASK
+
+
 def _time(effort: Effort, tiles: int, shareable: float = math.inf) -> float:
     tasks = max(1, min(tiles, shareable / _SMALLEST_TASK))
     share = sum(1 / min(cores, tasks) for cores in _CORE_COUNTS) / len(_CORE_COUNTS)

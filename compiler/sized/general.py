@@ -23,8 +23,9 @@ from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.primitives import Elementwise
 from symgrad.passes.fusion.statements import Buffer
 
-# All that code is told of an axis: whether it is too short to be worth the vector lanes.
-_SHORT, _LONG = 4, 1 << 15
+SHORT = 4
+"""Code knows if an inner axis is no longer than this, and then seldom puts it in vector lanes."""
+_LONG = 1 << 15  # sums over the other axes are trees with room for this many terms, or more
 
 _ZERO = Index()
 
@@ -113,9 +114,11 @@ class _Generaliser:
 
     def _axis(self, axis: Axis) -> Axis:
         """The outermost one counts as long, since it is most often the batch."""
-        is_short = axis.typical <= _SHORT and axis is not self._nest.axes[0]
-        name, extent = self._counters[axis.name], self._size(axis.extent)
-        return Axis(name, extent, _SHORT if is_short else _LONG, axis.folded)
+        name, length, axes = self._counters[axis.name], axis.extent.constant, self._nest.axes
+        is_short = length is not None and length <= SHORT and axis is not axes[0]
+        if is_short and len(axes) > 2:  # such as a pooling window, which takes twice as long if not
+            return axis._replace(name=name)
+        return Axis(name, self._size(axis.extent), SHORT if is_short else _LONG, axis.folded)
 
     def _steps(self, at: Index) -> Index:
         """The part of an index that the nest's own loops move."""

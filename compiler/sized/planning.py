@@ -11,9 +11,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from symgrad.compiler import thin_products
-from symgrad.compiler.cpu.costs import CpuCosts
+from symgrad.compiler.cpu.costs import CpuCosts, is_worth_sharing
 from symgrad.compiler.pipeline import back_end, run_passes
 from symgrad.compiler.plan import Plan
+from symgrad.compiler.sized.general import SHORT
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.primitives import Contraction
 from symgrad.ir.step import Step
@@ -53,34 +54,35 @@ def _fuse(step: Step, machine: Machine) -> Fused:
 def _stages_apart(
     statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer]
 ) -> list[Region | Statement]:
-    return [
-        stage[0] if stage[0].is_control else Region([stage], _best_tiling(stage, model))
-        for stage in form_stages(statements, dict.fromkeys(statements, UNCUT))
-    ]
+    stages = form_stages(statements, dict.fromkeys(statements, UNCUT))
+    return [stage[0] if stage[0].is_control else _region(stage, model) for stage in stages]
 
 
-def _best_tiling(stage: Sequence[Statement], model: CostModel) -> Tiling:
+def _region(stage: list[Statement], model: CostModel) -> Region:
     def tiling(cut: Cut) -> Tiling:
         effort = functools.reduce(Effort.plus, (model.effort(each, cut) for each in stage))
         extent = cut.extent(stage[0])
         return Tiling(model.time(effort, extent), extent, effort, dict.fromkeys(stage, cut))
 
-    return min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
+    best = tiling(UNCUT)
+    if is_worth_sharing(best.effort):
+        best = min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
+    return Region([stage], best, any_extent=True)
 
 
 def _shared_cuts(stage: Sequence[Statement]) -> Iterator[Cut]:
     legal = [set(legal_cuts(each)) for each in stage[1:]]
     for cut in legal_cuts(stage[0]):
-        if all(cut in each for each in legal) and not _adds_a_loop(stage, cut):
+        if all(cut in each for each in legal) and not _changes_the_form(stage, cut):
             yield cut
 
 
-def _adds_a_loop(stage: Sequence[Statement], cut: Cut) -> bool:
-    """Whether the cut starts between two axes that would otherwise be walked as one."""
+def _changes_the_form(stage: Sequence[Statement], cut: Cut) -> bool:
+    """Whether it cuts a short inner axis, or parts two that would otherwise be walked as one."""
     inner, outer = cut.start, cut.start - 1
     if inner == 0 or not stage[0].has_loop_body:
         return False
-    return all(
+    return cut.extent(stage[0]) <= SHORT or all(
         (outer in each.folded) == (inner in each.folded)
         and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
         for each in stage
