@@ -73,6 +73,9 @@ class _Table(ctypes.Structure):
 
 def _load_mpi() -> Any:
     try:
+        import mpi4py
+
+        mpi4py.rc.finalize = False  # it would do so in a forked child too, and break the job
         from mpi4py import MPI
     except (ImportError, RuntimeError) as problem:  # the second, if it finds no MPI library
         advice = "pip install 'symgrad[mpi]'"
@@ -105,10 +108,10 @@ class Job:
         table.max, table.sum = mpi.MAX.handle, mpi.SUM.handle
         table.types[:] = [each.handle for each in (mpi.INT64_T, mpi.FLOAT, mpi.DOUBLE)]
 
+        atexit.register(self._leave)
         if self.size > 1:
             self._share_processors()
             self._report_exception, sys.excepthook = sys.excepthook, self._fail
-            atexit.register(self._leave)
 
     def all_reduce(self, data: Array, message: Message) -> Array:
         """What compiled code does."""
@@ -153,6 +156,7 @@ class Job:
         if self._is_member:
             _flush()
             self._meet(_EXIT)
+            self._mpi.Finalize()
 
     def _fail(self, *exception: Any) -> None:
         try:

@@ -88,10 +88,8 @@ class Optimizer(abc.ABC):
         moved, slopes = [], []
         for tensor in tensors:
             if tensor.need_grad and (gradient := gradient_storage(tensor)) is not None:
-                if tensor.parent is not None:
-                    raise InputError(
-                        f"only a leaf is optimised, not a result of {tensor.parent.name}"
-                    )
+                if (parent := tensor.parent) is not None:
+                    raise InputError(f"only a leaf is optimised, not a result of {parent.name}")
                 if (value := value_storage(tensor)) not in leaves:
                     leaves[value] = value, getattr(tensor, "weight_decay", 0.0)
                     moved.append(tensor)
@@ -109,7 +107,7 @@ class Optimizer(abc.ABC):
         """A copy of all that we remember about the tensors of `params`, for `load_state`."""
         with LiveParameter.lock:
             state = self._named_state(self._is_tracked)
-            return {name: value(value.type.shape) for name, value in state.items()}
+            return {name: value.materialise(()).host().copy() for name, value in state.items()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Takes over what `state` gave. If any of it does not fit, nothing changes."""

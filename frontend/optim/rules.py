@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from symgrad import sym
+from symgrad.ir.ops.special import expm1, sqrt
 from symgrad.optim.checks import check_number
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State
-from symgrad.symbol import Symbol
+from symgrad.symbol import Symbol, apply
 
 
 @dataclass(eq=False)
@@ -59,9 +59,9 @@ class Adam(Optimizer):
         square = _moving(state["adam_square"], gradient * gradient, self.beta2)
         state["adam_square"] = square
         # The corrections go into two scalars, which leaves one root and one division an element.
-        root = sym.sqrt(_filled_share(self.beta2, count))
+        root = _root(_filled_share(self.beta2, count))
         corrected = rate * root / _filled_share(self.beta1, count)
-        return corrected * mean / (sym.sqrt(square) + self.eps * root)
+        return corrected * mean / (_root(square) + self.eps * root)
 
 
 @dataclass(eq=False)
@@ -100,7 +100,7 @@ class RMSprop(Optimizer):
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         square = _moving(state["rmsprop_square"], gradient * gradient, self.alpha)
         state["rmsprop_square"] = square
-        direction = gradient / (sym.sqrt(square) + self.eps)
+        direction = gradient / (_root(square) + self.eps)
         if self.momentum:
             direction = self.momentum * state["rmsprop_velocity"] + direction
             state["rmsprop_velocity"] = direction
@@ -123,7 +123,11 @@ class Adagrad(Optimizer):
 
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         square = state["adagrad_square"] = state["adagrad_square"] + gradient * gradient
-        return rate * gradient / (sym.sqrt(square) + self.eps)
+        return rate * gradient / (_root(square) + self.eps)
+
+
+def _root(value: Symbol) -> Symbol:
+    return apply(sqrt, (value,), {})
 
 
 def _moving(mean: Symbol, sample: Symbol, decay: float) -> Symbol:
@@ -132,4 +136,4 @@ def _moving(mean: Symbol, sample: Symbol, decay: float) -> Symbol:
 
 def _filled_share(beta: float, count: Symbol) -> Symbol:
     """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
-    return -sym.expm1(count * (math.log(beta) if beta else -math.inf))
+    return -apply(expm1, (count * (math.log(beta) if beta else -math.inf),), {})

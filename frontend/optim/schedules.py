@@ -87,7 +87,8 @@ class CosineDecay(_Descent):
     """From `lr` to `final` along half a cosine of `steps` steps, and `final` from then on."""
 
     def _height(self, progress: Symbol) -> Symbol:
-        return (1 + sym.cos(math.pi * progress)) / 2
+        cosine: Symbol = sym.cos(math.pi * progress)
+        return (1 + cosine) / 2
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Piecewise(Schedule):
             check_number("a rate in changes", rate)
 
     def __call__(self, taken: Symbol, /) -> Symbol:
-        rate = sym.full_like(taken, self.lr)
+        rate: Symbol = sym.full_like(taken, self.lr)
         for start in sorted(self.changes):
             rate = sym.where(taken < start, rate, self.changes[start])
         return rate
@@ -126,4 +127,5 @@ class Warmup(Schedule):
 
     def __call__(self, taken: Symbol, /) -> Symbol:
         full = self.lr(sym.maximum(taken - self.steps, 0)) if callable(self.lr) else self.lr
-        return sym.minimum((taken + 1) / self.steps, 1) * full
+        rate: Symbol = sym.minimum((taken + 1) / self.steps, 1) * full
+        return rate

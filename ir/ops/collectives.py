@@ -30,7 +30,6 @@ class Collective(Routine):
     same_dtype,
     core_rank=0,
     work=lambda node: 10 * node.out.size,
-    gradient=[lambda g, out, data, after, mean, turn: all_reduce_bucket(g, mean=mean), None],
     public=False,
 ).define
 def all_reduce_bucket(
@@ -41,6 +40,11 @@ def all_reduce_bucket(
     `order_collectives` gives each its `turn`, and the result of the one before as `after`.
     """
     raise CompilerError("only a target can reach the other ranks")
+
+
+@all_reduce_bucket.gradient_of("data")
+def _(g: Value, out: Value, data: Value, after: Value | None, mean: bool, turn: int) -> Value:
+    return all_reduce_bucket(g, mean=mean)
 
 
 def _count_inputs(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
