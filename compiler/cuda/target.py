@@ -41,9 +41,7 @@ def device_runner(
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
         if not (_fit(arguments, program.arguments) and _fit(parameters, program.parameters)):
             raise ValueError("the arrays are not of the step's shapes and dtypes")
-        # An update may be written while an argument is still read, so the two cannot be one.
-        updated = [parameters[position] for position in program.updated]
-        arrays = [device.array(s.on(device)) if s in updated else s.on(device) for s in arguments]
+        arrays = [each.on(device) for each in arguments]
         try:
             return [*map(Storage, executable.run(arrays, parameters))]
         except Faulted as faulted:

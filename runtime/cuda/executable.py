@@ -63,17 +63,29 @@ class DeviceExecutable:
         program, device, driver = self.program, self.device, self.device.driver
         with driver.current():
             # Whatever can run out of memory comes before the first kernel.
-            values = [each.on(device, i in program.updated) for i, each in enumerate(parameters)]
+            inputs = self._inputs(arguments, parameters)
             outputs = [device.empty(*spec) for spec in program.outputs]
             arena = driver.allocate(program.arena_bytes)
             status = self._lasting_status or _new_status(driver)
-            bases = [each.address for each in (*arguments, *values, *outputs, *self._constants)]
+            bases = [each.address for each in (*inputs, *outputs, *self._constants)]
             bases += [arena.address] + [0] * program.loop_bases
             walk = _Walk(driver, self._launchers, bases, status.address, len(program.faults))
             walk.run(program.actions)
             with interrupts_held() if self._commits_in_steps else nullcontext():
                 walk.run(program.committing)
         return outputs
+
+    def _inputs(
+        self, arguments: Sequence[DeviceArray], parameters: Sequence[Storage]
+    ) -> list[DeviceArray]:
+        """A parameter that is updated may also be passed to be read, and is then copied."""
+        device, updated = self.device, self.program.updated
+        values = [each.on(device, writing=i in updated) for i, each in enumerate(parameters)]
+        written = {values[i].address for i in updated}
+        return [
+            device.array(each) if each.address in written and i not in updated else each
+            for i, each in enumerate((*arguments, *values), start=-len(arguments))
+        ]
 
 
 def _new_status(driver: Driver) -> Allocation:

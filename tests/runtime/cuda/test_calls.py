@@ -241,7 +241,7 @@ def test_a_step_runs_on_any_storages(device):
     function = sg.compile(w * x, updates={w: w + x[::-1]}, target="numpy")
     run = cuda_target.device_runner(definition_of(function).declared_step(), device)
     weights = Storage(FIVE.copy())
-    (product,) = run([weights], [weights])
+    (product,) = run([weights], [weights])  # `x` is still read while `w` is written
     assert_allclose([product.host(), weights.host()], [FIVE * FIVE, np.full(5, 4)])
     with pytest.raises(ValueError, match="shapes and dtypes"):
         run([Storage(FIVE[:4])], [weights])
