@@ -1,6 +1,6 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-from symgrad import cuda, graph_util, optim, sym
+from symgrad import cuda, graph_util, nn, optim, sym
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -35,6 +35,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "load",
+    "nn",
     "no_grad",
     "optim",
     "save",
