@@ -10,6 +10,7 @@ import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda.routines import ROUTINES
 from symgrad.compiler.cuda.routines.sorting import TILE
+from symgrad.compiler.loops import Phase
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.factorisations import pivoted_lu
 from symgrad.ir.primitives import Routine
@@ -17,7 +18,7 @@ from symgrad.ir.registry import all_operators
 from symgrad.symbol import apply
 from tests.compiler import test_routines as on_cpu
 from tests.compiler.test_routines import FLOATS, INTEGERS, assert_close, awkward_rows, orthogonal
-from tests.gpus import GPU
+from tests.gpus import GPU, gpu_stages
 
 pytestmark = pytest.mark.usefixtures("assembled")
 
@@ -38,6 +39,16 @@ def rng():
 def test_every_routine_has_a_lowering():
     routines = {op for op in all_operators() if isinstance(op, Routine)}
     assert {op for op in routines if not isinstance(op, Collective)} == set(ROUTINES)
+
+
+@pytest.mark.parametrize("build", [sym.argsort, sym.inv, sym.cholesky, lambda x: sym.fft(x, x)[0]])
+def test_a_larger_problem_needs_no_other_code(build):
+    def routine_kernels(size):
+        stages = gpu_stages(build(sym.Variable("x", (size, size), "float32")))
+        pairs = zip(stages["plan"].launches, stages["llvm"], strict=True)
+        return {each.kernel for launch, each in pairs if isinstance(launch.kernel.stages[0], Phase)}
+
+    assert routine_kernels(3 * TILE) == routine_kernels(12 * TILE) != set()
 
 
 @pytest.mark.parametrize(
