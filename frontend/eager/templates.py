@@ -5,7 +5,7 @@ Types are inferred only when a call of a new form is met.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +25,8 @@ from symgrad.ir.signature import Parameter
 from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.inference import Inference, require_complete
 
-_PLAIN_EXPONENTS = frozenset(
-    {2, 3, 4, -1, -2, 0.5, -0.5}
-)  # far cheaper when the compiler sees them
+_PLAIN_EXPONENTS = (2, 3, -1, 0.5)
+"""These are compiled in, since a rewrite rule has far cheaper forms for them."""
 
 
 class Made(NamedTuple):
@@ -86,16 +85,13 @@ def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
 
 
 def _is_compiled_in(op: Op, role: str, given: Any) -> bool:
-    return (
-        op is power and role == "rhs" and type(given) in (int, float) and given in _PLAIN_EXPONENTS
-    )
+    is_exponent = op is power and role == "rhs"
+    return is_exponent and type(given) in (int, float) and given in _PLAIN_EXPONENTS
 
 
 def _is_switched_off(parameter: Parameter, arguments: Mapping[str, Any]) -> bool:
-    learned = parameter.learned
-    return (
-        learned is not None and learned.unless_off is not None and not arguments[learned.unless_off]
-    )
+    flag = parameter.learned.unless_off if parameter.learned else None
+    return flag is not None and not arguments[flag]
 
 
 def _plain(op: Op, role: str, given: Any) -> Any:
@@ -124,16 +120,21 @@ def _kind_of_plain(operand: Any) -> Hashable:
 def _build(op: Op, arguments: Mapping[str, Any], operands: Sequence[Any], name: str) -> Template:
     """Floats of several widths are cast to the widest, unless the operator takes them so."""
     origin = identify(name, name)[1]
-    floats = {each._cell.dtype for each in operands if isinstance(each, Tensor)}
-    floats = {dtype for dtype in floats if dtype.is_float}
     with inheriting(name, origin):
         try:
             return _template(op, arguments, operands, origin, None)
         except GraphError:
-            if len(floats) < 2:
+            if (widest := widest_of_mixed_floats(operands)) is None:
                 raise
-        widest = DType.float64 if DType.float64 in floats else DType.float32
         return _template(op, arguments, operands, origin, widest)
+
+
+def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
+    """`None` unless the tensors among them have floats of several dtypes."""
+    dtypes = {each._cell.dtype for each in operands if isinstance(each, Tensor)}
+    if sum(dtype.is_float for dtype in dtypes) < 2:
+        return None
+    return DType.float64 if DType.float64 in dtypes else DType.float32
 
 
 def _template(
@@ -149,7 +150,7 @@ def _template(
         if isinstance(each, Tensor)
     }
     given = [
-        _as_seen(stored[at], each, floats) if at in stored else as_value(each)
+        as_seen(stored[at], each, floats) if at in stored else as_value(each)
         for at, each in enumerate(operands)
     ]
     node = op.build(_over(op, arguments, iter(given)))
@@ -181,7 +182,8 @@ def _template(
     )
 
 
-def _as_seen(stored: Value, tensor: Tensor, floats: DType | None) -> Value:
+def as_seen(stored: Value, tensor: Tensor, floats: DType | None) -> Value:
+    """The argument for a tensor's cell, in the tensor's own shape, and cast if it is a float."""
     dtype = floats if floats and stored.dtype.is_float else stored.dtype
     return conformed(stored, TensorType(tensor._shape, dtype))
 

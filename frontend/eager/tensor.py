@@ -272,7 +272,8 @@ class Tensor(Operators, StandIn):
 
     def __iter__(self) -> Iterator[Tensor]:
         if len(self) and self.need_grad:  # each row on its own would make a whole gradient
-            return iter(calls.apply(find_operator("unstack"), (self,), {}))
+            rows: tuple[Tensor, ...] = calls.apply(find_operator("unstack"), (self,), {})
+            return iter(rows)
         return map(self.__getitem__, range(len(self)))
 
     def _number(self) -> Any:

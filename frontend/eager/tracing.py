@@ -18,9 +18,11 @@ from symgrad.eager.operations import (
     remembered,
     replacing,
 )
-from symgrad.eager.templates import Made
+from symgrad.eager.templates import Made, as_seen, widest_of_mixed_floats
 from symgrad.eager.tensor import Tensor, holds_tensors
 from symgrad.eager.weights import weight_behind
+from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, next_serial, toposort
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.origin import identify
@@ -54,41 +56,51 @@ def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if not holds_tensors([args, kwargs], default=True):
         with modes.changed(capture=lifted):
             return build(*args, **kwargs)
-    capture = _Capture()
-    with modes.changed(capture=capture):
-        built = build(*args, **kwargs)
+    capture = _Capture(floats=None)
+    try:
+        built = capture.call(build, args, kwargs)
+    except GraphError:
+        if (widest := widest_of_mixed_floats(capture.arguments)) is None:
+            raise
+        capture = _Capture(floats=widest)
+        built = capture.call(build, args, kwargs)
     return capture.finish(name, built)
 
 
 class _Capture:
     """Gives each tensor that a traced function uses a variable."""
 
-    def __init__(self) -> None:
-        self._start = next_serial()
-        self._arguments: dict[Tensor, Value] = {}
+    def __init__(self, floats: DType | None) -> None:
+        """`floats` is a dtype to cast them all to."""
+        self._floats, self._start = floats, next_serial()
+        self.arguments: dict[Tensor, Value] = {}
 
     def __call__(self, tensor: Tensor) -> Value:
-        if tensor not in self._arguments:
-            self._arguments[tensor] = argument(TensorType(tensor._cell.shape, tensor._cell.dtype))
-        return conformed(self._arguments[tensor], tensor._type)
+        if tensor not in self.arguments:
+            self.arguments[tensor] = argument(TensorType(tensor._cell.shape, tensor._cell.dtype))
+        return as_seen(self.arguments[tensor], tensor, self._floats)
+
+    def call(self, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with modes.changed(capture=self):
+            return build(*args, **kwargs)
 
     def finish(self, name: str, built: Any) -> Any:
         form, outputs = Nesting.of(built)
-        captured = set(self._arguments.values())
+        captured = set(self.arguments.values())
         others = [node for node in variables(outputs) if node.out not in captured]
         weights = {
             node.out: weight for node in others if (weight := weight_behind(node)) is not None
         }
         private = [node for node in others if node.out not in weights]
-        if not (outputs and self._arguments and all(map(self._is_private_state, private))):
-            symbolic = {x: conformed(lifted(t), x.type) for t, x in self._arguments.items()}
+        if not (outputs and self.arguments and all(map(self._is_private_state, private))):
+            symbolic = {x: conformed(lifted(t), x.type) for t, x in self.arguments.items()}
             return form.build(replacing(outputs, symbolic)) if symbolic else built
 
         outputs = replacing(outputs, {value: self(weight) for value, weight in weights.items()})
-        arguments = [*self._arguments.values(), *(node.out for node in private)]
+        arguments = [*self.arguments.values(), *(node.out for node in private)]
         key = fingerprint([*arguments, *outputs]), len(arguments), name
         operation = remembered(_OPERATIONS, key, lambda: _operation(name, arguments, outputs))
-        given = list(self._arguments)
+        given = list(self.arguments)
         own = zip(private, operation.arguments[len(given) :], strict=True)
         made = [calls.made_tensor(Made(node.attrs["init"], x.shape, x.dtype)) for node, x in own]
         return form.fill(record(operation, [*given, *made], len(given)))

@@ -32,6 +32,14 @@ def test_scan_gives_what_a_python_loop_does(mode, steps_built):
     assert not steps_built
 
 
+def test_a_loop_casts_floats_of_two_widths_as_operators_do():
+    w = Tensor(np.array([2, 3], np.float32), need_grad=True)
+    total, _ = sym.scan(lambda h, row: (h + row * w, None), Tensor.zeros(2), Tensor(ROWS))
+    total.backward()
+    assert_allclose(total, ROWS.sum(0) * [2, 3], 1e-14)
+    assert_allclose(w.grad, ROWS.sum(0).astype(np.float32), 1e-6, strict=True)
+
+
 def test_cond_runs_one_branch_and_chooses_again_at_each_forward():
     x, index = Tensor(ROWS[0], need_grad=True), Tensor(5)
     y = sym.cond(index < 2, lambda: sym.take(x, index), lambda: sym.sum(x) * 3)
