@@ -100,6 +100,7 @@ def places(data, path=()):
             yield from places(data[key], (*path, key))
 
 
+@pytest.mark.exhaustive
 def test_no_entry_can_cause_another_kind_of_error(file, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     original, refused = file.document, 0
