@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import zipfile
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,9 @@ from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import OWN_PREFIX
+
+if TYPE_CHECKING:
+    import zipfile
 
 FROZEN = "not_trainable"
 """The key of the metadata that lists, in JSON, the entries that optimisers leave alone."""
@@ -80,6 +82,8 @@ def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:
 
 
 def _read_npz(file: str) -> dict[str, Entry]:
+    import zipfile  # late, as most programs never read one
+
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()

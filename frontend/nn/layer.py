@@ -49,12 +49,9 @@ class Layer(Module):
 
     def _build(self, shape: Shape) -> None:
         if not shape and type(self).build is not Module.build:
-            self._refuse_scalar()
+            raise Clash("the input is a scalar, and has no axis of features")
         self._batch_length = shape[0] if shape else None
         super()._build(shape)
-
-    def _refuse_scalar(self) -> None:
-        raise Clash("the input is a scalar, and has no axis of features")
 
     def _whole(self, input_shape: Shape) -> Shape:
         """With the batch axis again, as attributes that name an axis count it."""

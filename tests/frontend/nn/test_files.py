@@ -88,19 +88,17 @@ def test_b73_loading_fills_the_registry_and_later_layers_pick_the_values_up(path
 
 
 def test_b73_a_file_loads_in_another_run_of_the_program(path):
-    program = """if True:
-        import sys
-        from symgrad import nn, sym
-        if sys.argv[1] == "load":
-            nn.load_parameters(sys.argv[2])
-        for model in nn.Sequential(nn.Dense(2), nn.Dense(2)), nn.Dense(1), nn.Dense(1):
-            model(sym.Variable("x", (1, 3)))
-        print({name: w.data.tolist() for name, w in nn.get_parameters().items()})
-        nn.save_parameters(sys.argv[2])
-    """
-    command = [sys.executable, "-c", program]
-    saved, loaded = (subprocess.check_output([*command, how, path]) for how in ("save", "load"))
-    assert b"dense_1/weight" in saved and saved == loaded
+    program = """
+from symgrad import nn, sym
+for model in nn.Sequential(nn.Dense(2), nn.Dense(2)), nn.Dense(1), nn.Dense(1):
+    model(sym.Variable("x", (1, 3)))
+"""
+    saving = f"{program}nn.save_parameters({str(path)!r})"
+    subprocess.run([sys.executable, "-c", saving], check=True)
+    nn.load_parameters(path)
+    exec(program, {})
+    assert len(snapshot()) == 8
+    np.testing.assert_equal(snapshot(), safetensors.numpy.load_file(path))
 
 
 def test_b73_files_are_relative_to_the_scope(path):

@@ -238,7 +238,7 @@ def on_tensors(model, arrays, heads):
     return [y.data for y in outputs], [x.grad for x in wrt]
 
 
-ALWAYS_EAGER = "Dense", "MaxUnpoolNd", "BatchNorm on several axes", "GRUCell", "LSTM", "RNN"
+ALWAYS_EAGER = "Dense", "MaxUnpoolNd", "BatchNorm on several axes", "LSTM", "RNN"
 
 
 def trials():
@@ -329,6 +329,10 @@ def test_time_distributed_needs_no_declared_lengths():
     assert y.shape[:3] == ("batch", "steps", 2)
     wanted = [ref.convolution(sequence, values_of(layer.layer)) for sequence in data]
     np.testing.assert_allclose(evaluate(y, x=data), wanted, atol=1e-6)
+
+    table = nn.Embedding(5, 2)
+    rows = nn.TimeDistributed(table)(sym.Variable("x", (None, None), "int64"))
+    np.testing.assert_array_equal(evaluate(rows, x=INDICES), table.params["weight"].data[INDICES])
 
 
 def test_a_transposed_convolution_takes_an_output_size():
