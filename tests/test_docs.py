@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/loops-and-transforms.md", "docs/eager.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/loops-and-transforms.md", "docs/eager.md", "docs/optimisers.md"]
+)
 def test_examples_print_what_they_claim(page, capsys):
     text = (ROOT / page).read_text(encoding="utf-8")
     program = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))

@@ -58,6 +58,11 @@ class Optimizer(abc.ABC):
             self._rate.set(value)
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self._live_state:  # which belongs to these very tensors, and not to their copies
+            raise TypeError("an optimiser of tensors cannot be pickled or copied: keep its state()")
+        return vars(self)
+
     @abc.abstractmethod
     def _state_kinds(self) -> dict[str, Kind]:
         """What the rule remembers of each weight, by role."""

@@ -47,6 +47,8 @@ def _compile(target: str, leaves: Sequence[Leaf], rule: Rule) -> _Compiled:
     weights, gradients = [], []
     for position, (storage, weight_decay) in enumerate(leaves):
         value = LiveParameter(f"weight{position}", storage)
+        if not value.dtype.is_float:
+            raise InputError(f"only floats are optimised, not a tensor of {value.type}")
         value.weight_decay = weight_decay
         weights.append(live_variable(value.name, value))
         gradients.append(sym.Variable(f"gradient{position}", *value.type))

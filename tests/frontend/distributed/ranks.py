@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
-from symgrad import distributed, optim, sym
+from symgrad import distributed, nn, optim, sym
 from symgrad.distributed import all_reduce, average, rank, size
 
 TARGETS = ("llvm", "numpy", "cuda-sim")
@@ -140,6 +141,33 @@ def streams():
     assert len({each.tobytes() for each in everyones(step())}) == 1
 
 
+def layers_resume_from_rank_0s_file():
+    def start():
+        model = nn.Sequential(nn.Dense(20), nn.Dropout(0.5), nn.Dense(3), name="model")
+        x, labels = sym.Variable("x", ("n", 6), "float32"), sym.Variable("labels", ("n",), "int64")
+        loss = sym.softmax_cross_entropy(sg.checkpoint(model)(x), labels)
+        distributed.synchronize(model)
+        weights = model.parameters(trainable_only=False)
+        assert len({each.tobytes() for each in everyones(weights[0].data)}) == 1
+        updates = optim.Adam(optim.Warmup(0.05, 8), transform=average).updates(loss)
+        return sg.compile(loss, [x, labels], updates=updates)
+
+    def losses(step, batches):
+        return [step(*(each[rank() :: size()] for each in batch)) for batch in batches]
+
+    step = start()
+    distributed.synchronize(step)
+    losses(step, batches()[:4])
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(everyones(folder)[0], "step.sg")
+        if rank() == 0:
+            sg.save(path, step)
+        distributed.barrier()
+        resumed = sg.load(path)
+        distributed.synchronize(resumed)
+    assert losses(resumed, batches()[4:]) == losses(step, batches()[4:])
+
+
 def unlike_models_are_refused_by_all():
     w = sym.Variable("w", init=np.zeros(2 + (rank() == 1)))
     with pytest.raises(sg.InputError, match=r"only rank 0 has \['w: float64\[2\]'\].*rank 1 has"):
@@ -167,6 +195,7 @@ def all_is_well():
         tensors_train_as_the_whole,
         shapes_do_not_change_the_order,
         streams,
+        layers_resume_from_rank_0s_file,
         unlike_models_are_refused_by_all,
         a_forked_child_leaves_the_job_alone,
         processors_are_shared,

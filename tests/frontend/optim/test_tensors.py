@@ -1,5 +1,7 @@
 """Optimisers on tensors and on layers' weights."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -151,6 +153,22 @@ def test_a_step_that_cannot_be_taken_says_why(settings, error, message):
     with pytest.raises(error, match=message):
         optim.SGD(**settings(w)).step()
     assert w.data == 1
+
+
+def test_a_copy_never_loses_state_unnoticed():
+    w = leaf(1)
+    adam = optim.Adam(0.5, params=w)
+    assert copy.deepcopy(adam).lr == 0.5
+    take_step(adam, lambda: sym.sum(w))
+    with pytest.raises(TypeError, match=r"keep its state\(\)"):
+        copy.deepcopy(adam)
+
+
+def test_only_floats_are_optimised():
+    whole = sg.Tensor([1, 2], need_grad=True)
+    whole.grad = 1
+    with pytest.raises(sg.InputError, match=r"not a tensor of int64\[2\]"):
+        optim.SGD(params=whole).step()
 
 
 def test_only_a_leaf_is_optimised():
