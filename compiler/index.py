@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -25,20 +25,29 @@ class Index:
         return Index((((), value),) if value else ())
 
     @staticmethod
-    def _sum(terms: Iterable[Term]) -> Index:
+    def _sum(terms: Sequence[Term]) -> Index:
+        if len(terms) < 2:  # none has a coefficient of zero
+            return Index(tuple(terms))
         totals: dict[tuple[str, ...], int] = {}
         for variables, coefficient in terms:
             totals[variables] = totals.get(variables, 0) + coefficient
         return Index(tuple(sorted(term for term in totals.items() if term[1])))
 
     def __add__(self, other: Index | int) -> Index:
-        return Index._sum(self.terms + Index.of(other).terms)
+        other = Index.of(other)
+        if not (self.terms and other.terms):
+            return self if self.terms else other
+        return Index._sum(self.terms + other.terms)
 
     def __mul__(self, other: Index | int) -> Index:
+        if not isinstance(other, Index):
+            return Index(tuple([(names, a * other) for names, a in self.terms]) if other else ())
         return Index._sum(
-            (tuple(sorted(mine + theirs)), a * b)
-            for mine, a in self.terms
-            for theirs, b in Index.of(other).terms
+            [
+                (tuple(sorted(mine + theirs)), a * b)
+                for mine, a in self.terms
+                for theirs, b in other.terms
+            ]
         )
 
     def __contains__(self, variable: str) -> bool:
@@ -47,20 +56,22 @@ class Index:
     def stride(self, variable: str) -> Index:
         """How much this grows with each step of a variable in which it is linear."""
         return Index._sum(
-            (tuple(each for each in variables if each != variable), coefficient)
-            for variables, coefficient in self.terms
-            if variable in variables
+            [
+                (tuple([each for each in variables if each != variable]), coefficient)
+                for variables, coefficient in self.terms
+                if variable in variables
+            ]
         )
 
     def at_zero(self, *zeroed: str) -> Index:
-        return Index(tuple(term for term in self.terms if set(zeroed).isdisjoint(term[0])))
+        is_kept = set(zeroed).isdisjoint
+        return Index(tuple([term for term in self.terms if is_kept(term[0])]))
 
     @property
     def constant(self) -> int | None:
         """The value, if it is known at compile time."""
-        if any(variables for variables, _ in self.terms):
-            return None
-        return sum(coefficient for _, coefficient in self.terms)
+        variables, coefficient = self.terms[-1] if self.terms else ((), 0)  # a number sorts first
+        return None if variables else coefficient
 
     def __str__(self) -> str:
         products = [

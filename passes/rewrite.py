@@ -49,13 +49,17 @@ class RuleSet(list[Rewrite]):
 
 def rewrite(outputs: Sequence[Value], rules: Iterable[Rewrite]) -> list[Value]:
     """Rewrites a graph of primitives until no rule applies to any node."""
-    return transform(outputs, _Engine(list(rules)).visit)
+    return transform(outputs, _Engine(tuple(rules)).visit)
+
+
+_MATCHING: dict[tuple[Rewrite, ...], dict[Op, list[Rewrite]]] = {}
+"""Each set's rules for the operators met so far. It outlives a sweep, as eager graphs are tiny."""
 
 
 class _Engine:
-    def __init__(self, rules: list[Rewrite]) -> None:
+    def __init__(self, rules: tuple[Rewrite, ...]) -> None:
         self._all_rules = rules
-        self._rules: dict[Op, list[Rewrite]] = {}
+        self._rules = _MATCHING.setdefault(rules, {})
         self._seen: defaultdict[Op, dict[Hashable, Sequence[Value]]] = defaultdict(dict)
         self._final: set[Value] = set()
         self._trail: list[str] = []

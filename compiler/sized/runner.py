@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.plan import Plan
@@ -97,8 +97,8 @@ def _interpreted(step: Step) -> Runner:
     interpret = Interpreter(pure, [""] * len(pure.arguments), [], single_output=False)
     count, first_parameter = len(step.outputs), len(step.arguments)
 
-    def call(arrays: tuple[Array, ...], keywords: dict[str, Array]) -> list[Array]:
-        results: list[Array] = interpret(arrays, keywords)
+    def call(arrays: tuple[Array, ...], keywords: dict[str, Array]) -> Any:
+        results = interpret(arrays, keywords)
         if results is NotImplemented:
             return results
         for position, value in zip(step.updated, results[count:], strict=True):

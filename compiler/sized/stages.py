@@ -13,6 +13,7 @@ from symgrad.compiler.sized.general import Word, generalise
 from symgrad.compiler.sized.kernels import Linked
 from symgrad.compiler.sized.walker import FOLLOWS
 from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import CompilerError
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.native import Machine
@@ -45,6 +46,7 @@ def calls_for(stage: loops.Stage, first_fault: int, machine: Machine) -> Calls:
             kernel, sizes = kernels.routine_kernel(stage.node, machine)
             words = [*map(_address, stage.elements), *map(_number, sizes)]
             return Calls([Call(kernel, words)], stage.batch)
+    raise CompilerError(f"a CPU runs no {type(stage).__name__}")
 
 
 def _number(value: Index | int | str) -> Word:

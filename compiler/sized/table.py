@@ -165,7 +165,7 @@ class _Writer:
                 start, scale = self._zero, 1 if base is None else base.dtype.itemsize
                 if isinstance(base, np.ndarray):
                     start = self._constant(base)
-                elif base in local:
+                elif base is not None and base in local:
                     start = start.plus(local[base])
                     terms.append((len(sums), names.index(SCRATCH), 1))
                 elif base is not None:
