@@ -182,7 +182,7 @@ def test_calls_that_alternate_between_shapes_convert_nothing(compile_, monkeypat
     f = compile_(x * w, [x, w])
     calls = [(np.ones(2, "f"),), (np.ones(3, "f"),), (np.ones(3, "f"), np.array(5, "f"))]
     expected = [f(*args).tolist() for args in calls]
-    monkeypatch.delattr(function, "as_exact_array")
+    monkeypatch.delattr(function, "argument_arrays")
     assert [f(*args).tolist() for args in calls] == expected == [[2, 2], [2, 2, 2], [5, 5, 5]]
 
 
