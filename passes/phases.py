@@ -20,7 +20,7 @@ Times = dict[Node, int]
 
 
 def phases(step: Step) -> list[list[Node]]:
-    """A step's nodes, but for the milestones. Without any, the order is the graph's own."""
+    """A step's nodes. Without milestones there is one phase, in the graph's own order."""
     nodes = toposort(step.results)
     if all(node.op is not milestone for node in nodes):
         return [nodes]
@@ -34,8 +34,7 @@ def frugal_phases(step: Step, nodes: Sequence[Node], footprint: Footprint) -> li
     depths = timing.times({}, tick=1)
     found: list[list[Node]] = [[] for _ in range(len(milestones) + 1)]
     for node in sorted(nodes, key=depths.__getitem__):  # stable, so producers stay ahead
-        if node.op is not milestone:
-            found[numbers[node]].append(node)
+        found[numbers[node]].append(node)
     return found
 
 

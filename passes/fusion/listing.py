@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 
 from symgrad.ir import primitives
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
-from symgrad.ir.ops.sources import iota
+from symgrad.ir.ops.barriers import milestone
+from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
@@ -31,15 +33,17 @@ class Listing:
         ordered = phases(step)
         self._repeated = repeated_nodes(step) if len(ordered) > 1 else set()
         self._claimed: set[Buffer] = set()
+        positions: defaultdict[Node, list[int]] = defaultdict(list)
+        for position, value in enumerate(step.results):
+            positions[value.node].append(position)
         results: dict[int, Buffer] = {}
         for nodes in ordered:
             self.phases.append([])
             for node in nodes:
                 self._add(node)
-            for position, value in enumerate(step.results):
-                if position not in results and value in self._homes:
-                    results[position] = self._claim(value)
-        self.results = [results[position] for position in sorted(results)]
+            for position in sorted(each for node in nodes for each in positions.get(node, ())):
+                results[position] = self._claim(step.results[position])
+        self.results = [results[position] for position in range(len(step.results))]
 
     def _claim(self, result: Value) -> Buffer:
         buffer = self._dense(result)
@@ -58,6 +62,8 @@ class Listing:
             self._homes[node.out] = Access(buffer, viewed)
             return
         source = node if isinstance(op, primitives.Source) else None
+        if op is milestone:  # the phases stand for it, so only its value is left
+            source = constant(True).node
         for value in node.outputs:
             self._homes[value] = _whole(Buffer(value.shape, value.dtype, source))
         if source:
