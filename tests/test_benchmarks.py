@@ -93,6 +93,24 @@ def test_a_wrong_gradient_would_break_the_agreement(spec):
     assert [result.fails_run for result in results] == [False, False, True]
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        WORKLOADS[1],
+        *(pytest.param(spec, marks=pytest.mark.exhaustive) for spec in WORKLOADS[2:5]),
+        *WORKLOADS[5:],
+    ],
+)
+def test_eager_tensors_train_as_the_compiled_step_does(spec):
+    def trained(contender):
+        step = catalogue.find(spec).prepare(Entry(contender))()
+        return result_of(contender, [step() for _ in range(CHECKED_CALLS)])
+
+    results = [trained("symgrad"), trained("symgrad.eager")]
+    check_agreement(results)
+    assert [(each.is_ours, each.fails_run) for each in results] == [(True, False)] * 2
+
+
 @pytest.mark.parametrize("loss", [np.nan, np.inf])
 def test_a_loss_that_is_not_finite_agrees_with_nothing(loss):
     results = [result_of("symgrad", [1.0, loss]), result_of("jax", [1.0, loss])]

@@ -144,7 +144,7 @@ class _Generaliser:
             case Number() if dtype.is_integer:  # LLVM can then take what uses it out of the loops
                 return _shared(Position, dtype, self._size(value.value.astype("int64").item()))
             case Number():
-                pointer = self._address(Word(_ZERO, value.value), dtype)
+                pointer = self._address(Word(_ZERO, value.value.astype(dtype.numpy)), dtype)
                 return _shared(Load, dtype, Element(pointer, _ZERO))
             case Position():
                 first = self._size(value.at.at_zero(*self._counters))

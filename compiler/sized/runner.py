@@ -75,7 +75,8 @@ def _tabulated(step: Step) -> Runner:
     words, registers, threads, referents = tabulate(plan, machine)
     inputs = specs_of([*step.arguments, *step.parameters])
     interface = Interface([""] * len(inputs), inputs, specs_of(step.outputs), len(inputs))
-    call = native_call(walker(machine).run.address, interface, registers, words, threads, referents)
+    entry, library = walker(machine).run
+    call = native_call(entry, interface, registers, words, threads, [library, *referents])
     return Runner(call, [_out_of_memory, *_failures(plan)])
 
 
