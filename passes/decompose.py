@@ -7,55 +7,66 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.types import TensorType
 from symgrad.passes.gradient import expand
 from symgrad.passes.halves import must_widen, widened
 from symgrad.passes.inference import Inference
+from symgrad.passes.zeros import Zeros
 
 
 def decompose(outputs: Sequence[Value], boundary: Container[Value] = ()) -> list[Value]:
     """Values in `boundary` are lowered already. Recursion goes only as deep as operators nest."""
-    results = transform(outputs, _lower, boundary)
-    return [_converted(value, value.dtype) for value in results]
+    return _Decomposition().run(outputs, boundary)
 
 
-def _lower(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    widens = must_widen(node)
-    if isinstance(node.op, Primitive) and not inputs and not widens:
-        return node.outputs
-    with inheriting(node.name, node.origin):
-        dtypes = _wanted_dtypes(node, inputs)
-        if not widens:
-            return _expanded(node.with_inputs(list(map(_converted, inputs, dtypes))))
-        results = _expanded(widened(node, list(map(_widened_operand, inputs, dtypes))))
-        return [_converted(wide, y.dtype) for wide, y in zip(results, node.outputs, strict=True)]
+class _Decomposition:
+    def __init__(self) -> None:
+        self._zeros = Zeros()
 
+    def run(self, outputs: Sequence[Value], boundary: Container[Value]) -> list[Value]:
+        results = transform(outputs, self._lower, boundary)
+        return [self._converted(value, value.dtype) for value in results]
 
-def _expanded(node: Node) -> Sequence[Value]:
-    if isinstance(node.op, Primitive):
-        return node.outputs
-    known = set(node.inputs)
-    return decompose(_with_types(expand(node), node, known), known)
+    def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        widens = must_widen(node)
+        if isinstance(node.op, Primitive) and not inputs and not widens:
+            return self._expanded(node)
+        with inheriting(node.name, node.origin):
+            dtypes = _wanted_dtypes(node, inputs)
+            if not widens:
+                return self._expanded(node.with_inputs([*map(self._converted, inputs, dtypes)]))
+            results = self._expanded(widened(node, [*map(self._widened_operand, inputs, dtypes)]))
+            return [*map(self._converted, results, (y.dtype for y in node.outputs))]
+
+    def _expanded(self, node: Node) -> Sequence[Value]:
+        if isinstance(node.op, Primitive):
+            self._zeros.consider(node)
+            return node.outputs
+        if node.op is elemwise_sum:
+            terms = [term for term in node.inputs if term not in self._zeros]
+            node = elemwise_sum(terms or node.inputs[:1]).node
+        known = set(node.inputs)
+        return self.run(_with_types(expand(node, self._zeros), node, known), known)
+
+    def _widened_operand(self, value: Value, dtype: DType) -> Value:
+        """A plain number is rounded to `dtype` first, so that it can equal a stored one."""
+        rounded = value if value.literal is None else self._converted(value, dtype)
+        return self._converted(rounded, dtype.widened)
+
+    def _converted(self, value: Value, dtype: DType) -> Value:
+        if value.literal is not None:
+            with inheriting(value.node.name, value.node.origin):
+                return self._expanded(constant(value.literal, dtype).node)[0]
+        return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
 
 
 def _wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
     slots = [Slot(value.type, value.literal) for value in inputs]
     node.op.dtype(Typing(slots, node.roles, [Slot(y.type) for y in node.outputs], node.attrs))
     return [slot.wanted or x.dtype for x, slot in zip(inputs, slots, strict=True)]
-
-
-def _widened_operand(value: Value, dtype: DType) -> Value:
-    """A plain number is rounded to `dtype` first, so that it can equal a stored one."""
-    return _converted(value if value.literal is None else _converted(value, dtype), dtype.widened)
-
-
-def _converted(value: Value, dtype: DType) -> Value:
-    if value.literal is not None:
-        with inheriting(value.node.name, value.node.origin):
-            return constant(value.literal, dtype)
-    return value if value.dtype is dtype else cast(value, dtype)
 
 
 def _with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Sequence[Value]:

@@ -145,17 +145,19 @@ def _apply_rules(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> 
     return found
 
 
-def expand_vjp(deferred: Node) -> list[Value]:
+def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
     """Finishes the work of a `vjp` node, now that its operands' types are known."""
     op, roles, attrs = deferred.attrs["of"]
     wrt, seeded = deferred.attrs["wrt"], deferred.attrs["seeded"]
+    operands = deferred.inputs[len(seeded) :]
     # Copies tell apart inputs that are the same value, or that depend on one another.
-    inputs = tuple(map(copy, deferred.inputs[len(seeded) :]))
+    inputs = tuple(map(copy, operands))
     node = op.node(inputs, roles, attrs, deferred.name, deferred.origin)
     heads = {}
     for index, g in zip(seeded, deferred.inputs, strict=False):
         dtype = node.outputs[index].dtype
-        if dtype.is_float or not g.dtype.is_float:  # none passes from a float into an integer
+        passes = dtype.is_float or not g.dtype.is_float  # none does from a float into an integer
+        if passes and g not in zeros:
             heads[index] = cast(g, dtype)
     xs = [inputs[index] for index in wrt]
     if op.pullback or op.gradients is not None:
@@ -166,9 +168,13 @@ def expand_vjp(deferred: Node) -> list[Value]:
         ys = [copy(outputs[index]) for index in heads]
         nodes = toposort(ys, boundary={*deferred.inputs, *inputs})
         results = _Sweep(nodes, ys, list(heads.values())).gradients(xs)
+    if op is vjp and all(g in zeros for g in operands[: len(attrs["seeded"])]):
+        # It is linear in its own seeds, so at zero ones nothing else moves it.
+        moved = [index < len(attrs["seeded"]) for index in wrt]
+        results = [g if m else zeros_like(x) for g, x, m in zip(results, xs, moved, strict=True)]
     return [cast(g, x.dtype) for g, x in zip(results, xs, strict=True)]
 
 
-def expand(node: Node) -> Sequence[Value]:
-    """What a typed composition stands for, one level down."""
-    return expand_vjp(node) if node.op is vjp else node.op.invoke(node, node.inputs)
+def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
+    """What a typed composition stands for, one level down. No gradient comes from `zeros`."""
+    return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)

@@ -33,8 +33,15 @@ def contract(lhs: Array, rhs: Array) -> Any:
     return lhs @ rhs
 
 
-contract.gradient_of("lhs")(lambda g, out, lhs, rhs: contract(g, swapaxes(rhs, -1, -2)))
-contract.gradient_of("rhs")(lambda g, out, lhs, rhs: contract(swapaxes(lhs, -1, -2), g))
+# These need no types, but by then it is known whether `g` is a zero that they can skip.
+@contract.gradient_of("lhs", typed=True)
+def _(g: Value, out: Value, lhs: Value, rhs: Value) -> Value:
+    return contract(g, swapaxes(rhs, -1, -2))
+
+
+@contract.gradient_of("rhs", typed=True)
+def _(g: Value, out: Value, lhs: Value, rhs: Value) -> Value:
+    return contract(swapaxes(lhs, -1, -2), g)
 
 
 def _swapped_if(flag: bool, shape: Shape) -> Shape:
