@@ -30,7 +30,7 @@ _L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
 @dataclass(frozen=True)
 class CpuCosts:
     machine: Machine
-    most_statements = 256
+    most_statements = 1024
 
     def stands_alone(self, statement: Statement) -> bool:
         return False

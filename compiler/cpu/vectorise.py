@@ -18,6 +18,10 @@ from symgrad.compiler.loops import (
 )
 from symgrad.runtime.native import Machine
 
+_LONG_CHAIN = (
+    48  # additions' worth of work, beyond which iterations no longer overlap by themselves
+)
+
 
 class Vectorisation(NamedTuple):
     axis: Axis | None
@@ -30,6 +34,8 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     widths = [dtype.bits for dtype in dtypes if dtype.is_float] or [dtype.bits for dtype in dtypes]
     most = machine.vector_bits // max(32, *widths)
     arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
+    if arithmetic >= _LONG_CHAIN:
+        most *= 2  # LLVM makes two interleaved streams of these, and each hides the other's latency
     iterations = math.prod(axis.typical for axis in nest.axes)
     results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
     in_order = any(isinstance(value, Carry) for value in nest.body)
