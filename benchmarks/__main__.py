@@ -8,7 +8,7 @@ import click
 from benchmarks import catalogue, report
 from benchmarks.contenders import CONTENDERS
 from benchmarks.method import Settings, compare
-from benchmarks.peak import measure_peak
+from symgrad.compiler.cpu.peak import measure_peak
 from symgrad.runtime.pool import thread_count
 
 POSITIVE = click.IntRange(min=1)

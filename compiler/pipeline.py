@@ -13,14 +13,17 @@ from symgrad.compiler.cuda import scans
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.plan import Plan
 from symgrad.compiler.plan_printer import kernels_text, plan_text
-from symgrad.ir.body import at_every_depth
+from symgrad.ir.body import at_every_depth, nested_nodes
 from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.graph import toposort
+from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import Fused, fuse
+from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
@@ -69,6 +72,14 @@ def _peak_memory(plan: Plan, processor: Processor) -> int:
     return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs)
 
 
+def _hoisted(step: Step, chosen: BackEnd, processor: Processor) -> Step:
+    if not any(node.op is loop for each in toposort(step.results) for node in nested_nodes(each)):
+        return step
+    may_grow = step.memory_limit is None
+    step = step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
+    return _simplified(step, chosen, processor).after(prune_control_flow)
+
+
 def _recomputed(step: Step, chosen: BackEnd, processor: Processor) -> Step:
     def peak_memory(candidate: Step) -> int:
         return _peak_memory(
@@ -88,6 +99,7 @@ PASSES = (
     Pass("decomposed", lambda step, *_: step.after(decompose).after(order_collectives)),
     Pass("simplified", _simplified),
     Pass("pruned", lambda step, *_: step.after(prune_control_flow)),
+    Pass("hoisted", _hoisted),
     Pass("optimized", lambda step, *_: step.after(at_every_depth(choose_layouts))),
     Pass("recomputed", _recomputed),
     Pass("fused", lambda step, chosen, processor: chosen.fuse(step, processor)),

@@ -21,6 +21,8 @@ class Launch(NamedTuple):
     sizes: tuple[int, ...] = ()
     faults: tuple[Node, ...] = ()
     """The nodes that the kernel can report as having failed."""
+    statements: tuple[Statement, ...] = ()
+    """What it stands for."""
 
     @property
     def tasks(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad.compiler import programs
+from symgrad.compiler.cpu.backend import Unit
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import planned_memory, run_passes
@@ -71,11 +72,18 @@ def peak_memory(step: Step, target: str) -> int:
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
     results = dict(run_passes(step, machine))
-    plan: Plan = results["plan"]
+    return link_program(step, results["plan"], results["llvm"], machine, origins)
+
+
+def link_program(
+    step: Step,
+    plan: Plan,
+    units: Sequence[Unit],
+    machine: native.Machine,
+    origins: Sequence[Origin],
+) -> Program:
     try:
-        objects = [
-            cache.compiled_object(text, machine, persist) for text, persist in results["llvm"]
-        ]
+        objects = [cache.compiled_object(text, machine, persist) for text, persist in units]
     except RuntimeError as problem:
         raise CompilerError(f"LLVM rejected what the pass 'llvm' gave: {problem}") from problem
     return Program(

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from symgrad.arguments import (
     ArgumentType,
     argument_arrays,
     cast_argument,
+    cast_array,
     has_dtype,
     own_dtype,
     round_floats,
@@ -29,6 +30,9 @@ from symgrad.params import Params, Store, lock_for, name_of, store_behind
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
 from symgrad.symbol import Symbol, is_group, values_of
+
+if TYPE_CHECKING:
+    from symgrad.compiler.profiling import Profile
 
 _MAX_SPECIALISATIONS = 64  # each holds an arena; the least recently used is dropped
 _MAX_RECENT = 4  # each one that declines a call has cost about a tenth of a microsecond
@@ -111,6 +115,22 @@ class Function:
                 with argument_arrays(given, self._target) as arrays:
                     step = self._definition.specialised_step(self._signature(given, arrays))
         return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Times each kernel over several calls with these arguments. No parameter changes."""
+        from symgrad.compiler.profiling import profile  # late, as few programs need it
+
+        if self._target != "llvm":
+            raise InputError(f"only the target 'llvm' can be profiled, not {self._target!r}")
+        with self._lock:
+            given = self._bind(args, kwargs)
+            with argument_arrays(given, self._target) as arrays:
+                step = self._definition.specialised_step(self._signature(given, arrays))
+            stored = self._definition.parameters
+            parameters = [stored[x.node.name].copy_of_value(x.shape) for x in step.parameters]
+        dtypes = [x.dtype for x in step.arguments]
+        arguments = [*map(cast_array, arrays, map(np.asarray, arrays.values()), dtypes)]
+        return profile(replace(step, memory_limit=self._memory_limit), arguments, parameters)
 
     def __repr__(self) -> str:
         listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)

@@ -39,6 +39,13 @@ class Parameter:
             self.storage = Storage(storage)
         return self.storage
 
+    def copy_of_value(self, shape: Ints) -> Array:
+        """One that has no value yet is left without."""
+        source = self if self.storage else Parameter(self.name, self.dtype, self.init)
+        copy = aligned_empty(shape, self.dtype)
+        copy[...] = source.materialise(shape).host()
+        return copy
+
     def _first_value(self, shape: Ints) -> Any:
         try:
             return self.init(shape) if callable(self.init) else self.init

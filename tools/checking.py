@@ -13,8 +13,6 @@ import numpy as np
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value, toposort
-from symgrad.ir.types import Ints
-from symgrad.params import Parameter
 from symgrad.symbol import Symbol, named_variables
 from symgrad.testing import check_function
 from symgrad.testing.numerical import Differences
@@ -78,7 +76,7 @@ class Check:
         for name, x in inputs.items():
             if name in ranges:
                 continue
-            start = _first_value(model, name, x.shape, x.dtype)
+            start = model.first_value(name, x.shape, x.dtype)
             if start is None:
                 if not x.dtype.is_float:  # valid as a label, an index or a mask
                     values[name] = np.random.randint(2, size=x.shape)
@@ -102,12 +100,3 @@ def _widened(model: Model, names: Collection[str]) -> Model:
         wide.complete_inference(_PURPOSE)
         return wide
     return model
-
-
-def _first_value(model: Model, name: str, shape: Ints, dtype: DType) -> Array | None:
-    """A parameter's live value, or else its `init`, if that fits the shape it is checked at."""
-    live = model.stored[name].storage if name in model.stored else None
-    init = model.variables[name].attrs["init"] if live is None else live.host()
-    if init is None or (isinstance(init, np.ndarray) and init.shape != shape):
-        return None
-    return Parameter(name, dtype, init).materialise(shape).host()

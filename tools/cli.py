@@ -17,6 +17,7 @@ from symgrad.ir.types import Ints
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.tools import console, options
 from symgrad.tools.checking import Check
+from symgrad.tools.profiling import profile_model
 from symgrad.tools.source import load
 from symgrad.tools.stages import STAGES, check_stage, stage_text
 
@@ -31,6 +32,9 @@ def _existing_target(_: click.Context, __: click.Parameter, name: str) -> str:
     return name
 
 
+_grad = click.option(
+    "--grad", is_flag=True, help="Add the gradients of the float inputs to the outputs."
+)
 _target = click.option(
     "--target",
     default="llvm",
@@ -43,7 +47,7 @@ _target = click.option(
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def symgrad() -> None:
-    """Shows the IR of a graph, or checks its gradients.
+    """Shows the IR of a graph, checks its gradients, or times its kernels.
 
     SOURCE is a file that sg.save wrote, or model.py:name, where name is a symbol, a list of
     symbols, a Graph, a compiled function, or a function of no arguments that returns one of these.
@@ -52,7 +56,7 @@ def symgrad() -> None:
 
 @symgrad.command()
 @click.argument("source")
-@click.option("--grad", is_flag=True, help="Add the gradients of the float inputs to the outputs.")
+@_grad
 @click.option(
     "--stage", default="inferred", show_default=True, metavar="NAME", help=f"{', '.join(STAGES)}."
 )
@@ -116,6 +120,24 @@ def check(
     with console.showing_progress():
         Check(target, order, ranges, wrt, elements or None).run(model, chosen_dtypes=dtypes)
     console.write("passed")
+
+
+@symgrad.command()
+@click.argument("source")
+@_grad
+@options.shapes
+@options.dtypes
+@options.ranges
+def profile(
+    source: str,
+    grad: bool,
+    shapes: dict[str, Ints],
+    dtypes: dict[str, DType],
+    ranges: dict[str, tuple[float, float]],
+) -> None:
+    """Times each CPU kernel of SOURCE (model.py:name, or a saved file) on random inputs."""
+    model = load(source).declaring(shapes, dtypes)
+    console.write(str(profile_model(model.with_gradients() if grad else model, ranges)))
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

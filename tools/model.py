@@ -7,13 +7,15 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from symgrad.function import Function, definition_of
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
-from symgrad.ir.types import Shape, is_static
+from symgrad.ir.types import Ints, Shape, is_static
 from symgrad.parameter_types import default_to_scalars
 from symgrad.params import Parameter
 from symgrad.passes.gradient import gradients
@@ -62,6 +64,14 @@ class Model:
 
     def is_parameter(self, name: str) -> bool:
         return name in self.stored or self.variables[name].attrs["init"] is not None
+
+    def first_value(self, name: str, shape: Ints, dtype: DType) -> Array | None:
+        """A copy of a parameter's live value, or else its `init`, if that fits the shape."""
+        live = self.stored[name].storage if name in self.stored else None
+        init = self.variables[name].attrs["init"] if live is None else live.host()
+        if init is None or (isinstance(init, np.ndarray) and init.shape != shape):
+            return None
+        return Parameter(name, dtype, init).materialise(shape).host()
 
     def check_names(self, option: str, names: Iterable[str]) -> None:
         for name in names:

@@ -34,6 +34,7 @@ def schedule(fused: Fused, machine: Machine) -> Plan:
 
 def _launches(region: Region, escaping: set[Buffer], costs: CpuCosts) -> Iterator[Launch]:
     launch, combiners = lower_region(region, escaping, costs.schedule)
+    launch = launch._replace(statements=(*region.statements,))
     yield from with_packing(with_workspaces(launch, costs.machine), costs.machine)
     for totalling in form_regions(combiners, costs):
         assert isinstance(totalling, Region)
@@ -47,7 +48,7 @@ class Unit(NamedTuple):
     is_library: bool = False
 
 
-def emit(plan: Plan, machine: Machine) -> list[Unit]:
+def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     """The entry point, each distinct kernel, and the libraries that they call."""
     kernels: dict[str, Unit] = {}
     symbols = []
@@ -62,7 +63,7 @@ def emit(plan: Plan, machine: Machine) -> list[Unit]:
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     shared = [Unit(str(each.library()), is_library=True) for each in libraries]
-    return [Unit(str(entry_module(plan, symbols))), *kernels.values(), *shared]
+    return [Unit(str(entry_module(plan, symbols, timed))), *kernels.values(), *shared]
 
 
 def assembly(units: Sequence[Unit], machine: Machine) -> str:

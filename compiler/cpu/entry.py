@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.llvm.builder import Builder, Module
@@ -15,10 +17,14 @@ from symgrad.runtime.program import ENTRY_POINT
 Addresses = Callable[[Buffer], Pointer]
 
 
-def entry_module(plan: Plan, symbols: Sequence[str]) -> Module:
-    """`symbols` names the function of each of the plan's launches."""
+def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
+    """`symbols` names the function of each of the plan's launches.
+
+    A `timed` one takes a further slot, in which it adds up each launch's nanoseconds and runs.
+    """
     module = Module()
-    _Entry(module.function(ENTRY_POINT, DType.int32), plan, iter(symbols)).emit()
+    kind = _TimedEntry if timed else _Entry
+    kind(module.function(ENTRY_POINT, DType.int32), plan, iter(symbols)).emit()
     return module
 
 
@@ -132,3 +138,22 @@ class _Entry:
             trips.set(trip + 1)
         for last, result, buffer in zip(current(), results, flow.results, strict=False):
             self._copy(last, result, buffer)
+
+
+class _TimedEntry(_Entry):
+    def __init__(self, builder: Builder, plan: Plan, symbols: Iterator[str]) -> None:
+        super().__init__(builder, plan, symbols)
+        self._timers = (self._slots + len(plan.slots)).load_pointer(DType.int64)
+        self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
+        self._numbers = itertools.count()
+
+    def _now(self) -> Reg:
+        which = self._builder.constant(time.CLOCK_MONOTONIC, DType.int32)
+        self._builder.call("clock_gettime", which, self._clock)
+        return self._clock.load() * 10**9 + (self._clock + 1).load()
+
+    def _launch(self, launch: Launch, address: Addresses) -> None:
+        began, nanoseconds = self._now(), self._timers + 2 * next(self._numbers)
+        super()._launch(launch, address)
+        nanoseconds.store(nanoseconds.load() + (self._now() - began))
+        (nanoseconds + 1).store((nanoseconds + 1).load() + 1)

@@ -81,8 +81,8 @@ class Contraction(NamedTuple):
             loop = Loop(axis.typical, *strides)
             kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
             (depth if axis.folded else kept).append(loop)
-        spans = (Span.of(loops, "out") for loops in (batch, rows, columns))
-        return Contraction(product, *spans, Span.of(depth, "left"))
+        stack, down, across = (Span.of(loops, "out") for loops in (batch, rows, columns))
+        return Contraction(product, stack, down, across, Span.of(depth, "left"))
 
     @property
     def dtype(self) -> DType:
@@ -95,7 +95,7 @@ class Contraction(NamedTuple):
 
     def has_vectors(self, role: Role, along: Span, lanes: int) -> bool:
         """Whether each `lanes` successive positions along a span make one aligned access."""
-        spans = self.batch, self.rows, self.columns, self.depth
+        spans: list[Span] = [self.batch, self.rows, self.columns, self.depth]
         others = [loop for span in spans for loop in (span[:-1] if span is along else span)]
         steps = [self.start(role), *(getattr(loop, role) for loop in others)]
         return (

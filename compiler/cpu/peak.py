@@ -6,17 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from symgrad.runtime import native
 
-CHAINS = 12  # enough to hide the latency on two units, and they fit in sixteen registers
-ITERATIONS = 5_000_000
-TRIES = 20
+_CHAINS = 12  # enough to hide the latency on two units, and they fit in sixteen registers
+_ITERATIONS = 5_000_000
+_TRIES = 20
 
 
-def _source(lanes):
+def _source(lanes: int) -> str:
     vector = f"<{lanes} x float>"
     fma = f"{vector} @llvm.fmuladd.v{lanes}f32"
 
-    def each_chain(line):
-        return "\n".join(line.replace("#", str(chain)) for chain in range(CHAINS))
+    def each_chain(line: str) -> str:
+        return "\n".join(line.replace("#", str(chain)) for chain in range(_CHAINS))
 
     # Volatile accesses keep LLVM from merging the chains or dropping them.
     return f"""
@@ -38,7 +38,7 @@ def _source(lanes):
         }}"""
 
 
-def measure_peak(threads):
+def measure_peak(threads: int) -> float:
     """Operations a second on this many threads at once, at best."""
     lanes = native.host().vector_bits // 32
     library = native.Library([native.object_code(_source(lanes), native.host())], ["spin"])
@@ -46,8 +46,8 @@ def measure_peak(threads):
     buffers = [(ctypes.c_float * lanes)() for _ in range(threads)]
     times = []
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(TRIES):
+        for _ in range(_TRIES):
             began = time.perf_counter()
-            list(pool.map(spin, buffers, [ITERATIONS] * threads))
+            list(pool.map(spin, buffers, [_ITERATIONS] * threads))
             times.append(time.perf_counter() - began)
-    return 2 * lanes * CHAINS * ITERATIONS * threads / min(times)
+    return 2 * lanes * _CHAINS * _ITERATIONS * threads / min(times)

@@ -1,0 +1,128 @@
+"""Where a compiled step's time goes, kernel by kernel."""
+
+from __future__ import annotations
+
+import functools
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from symgrad.compiler import programs
+from symgrad.compiler.cpu import backend
+from symgrad.compiler.cpu.peak import measure_peak
+from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.plan import Launch, Plan
+from symgrad.compiler.targets import link_program
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.primitives import Elementwise, Routine
+from symgrad.ir.step import Step
+from symgrad.passes.fusion.statements import Statement
+from symgrad.runtime import native, pool
+from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.executable import Executable
+
+_OPERATIONS = 3e10  # to time in all. Not a duration, since every rank must make the same calls
+_FEWEST_CALLS, _MOST_CALLS = 3, 101
+_LINES_SHOWN = 3
+
+_peak = functools.cache(measure_peak)
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """The figures are for one call of the function, with all of the kernel's runs in it."""
+
+    name: str
+    """As the stages `loops` and `plan` call it."""
+    runs: int
+    seconds: float
+    operations: float
+    nbytes: int
+    lines: tuple[str, ...]
+    """The user's lines and their operators, those with the most work first."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    seconds: float
+    peak: float
+    """The float32 operations a second that this machine can do at best."""
+    kernels: tuple[KernelProfile, ...]
+    """The slowest first."""
+
+    def __str__(self) -> str:
+        total = sum(kernel.seconds for kernel in self.kernels) or math.inf
+        rows = ["kernel   runs         ms  share  GFLOP/s  of peak     GB/s  lines"]
+        for name, runs, seconds, operations, nbytes, lines in (
+            vars(kernel).values() for kernel in self.kernels
+        ):
+            rate, traffic = (amount / (seconds or math.inf) for amount in (operations, nbytes))
+            more = [f"{len(lines) - _LINES_SHOWN} more"] if len(lines) > _LINES_SHOWN else []
+            rows.append(
+                f"{name:<6}{runs:>7}{seconds * 1e3:>11.4f}{seconds / total:>7.0%}{rate / 1e9:>9.1f}"
+                f"{rate / self.peak:>9.0%}{traffic / 1e9:>9.1f}  "
+                + "; ".join([*lines[:_LINES_SHOWN], *more])
+            )
+        whole = f"{self.seconds * 1e3:.4f} ms a call; the peak is {self.peak / 1e9:.0f} GFLOP/s"
+        return "\n".join([*rows, whole])
+
+
+def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array]) -> Profile:
+    """Medians over several calls on the CPU, which update the given parameters."""
+    machine, origins = native.host(), programs.origins_of(step)
+    plan: Plan = next(ir for name, ir in run_passes(step, machine) if name == "plan")
+    program = link_program(step, plan, backend.emit(plan, machine, timed=True), machine, origins)
+    timers = aligned_empty((len(plan.launches), 2), DType.int64)
+    program = replace(program, constants=(*program.constants, timers))
+    call = Executable(program, [str(i) for i in range(len(arguments))], parameters, False).call
+
+    work = [sum(map(_operations, launch.statements)) for launch in plan.launches]
+    calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
+    readings, durations = [], []
+    for _ in range(1 + calls):  # the first one warms up
+        timers[...] = 0
+        began = time.perf_counter()
+        result = call((*arguments,), {})
+        durations.append(time.perf_counter() - began)
+        if isinstance(result, int):
+            raise programs.failures_of(program.faults, origins)[result - 1]()
+        readings.append(timers.copy())
+    kernels = [
+        _kernel(f"k{number}", launch, work[number], *map(int, reading))
+        for number, (launch, reading) in enumerate(
+            zip(plan.launches, np.median(readings[1:], axis=0), strict=True)
+        )
+    ]
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    return Profile(statistics.median(durations[1:]), _peak(pool.thread_count()), (*kernels,))
+
+
+def _operations(statement: Statement) -> float:
+    """Exact for products. A maths function counts as the additions that take as long."""
+    count = math.prod(statement.shape)
+    match statement.op:
+        case None:
+            return 0
+        case Elementwise(cost=cost):
+            return count * cost
+        case Routine(work=work):
+            return count * work(statement.node)
+    return count * (2 if statement.is_product else 1)
+
+
+def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int) -> KernelProfile:
+    operators: dict[str, Counter[str]] = {}
+    for statement in launch.statements:
+        origin = statement.node.origin
+        line = operators.setdefault(f"{Path(origin.file).name}:{origin.line}", Counter())
+        line[origin.operator] += int(_operations(statement))
+    ranked = sorted(operators.items(), key=lambda item: -item[1].total())
+    lines = [f"{place} {', '.join(n for n, _ in each.most_common(3))}" for place, each in ranked]
+    nbytes = sum(buffer.nbytes for buffer in launch.buffers)
+    return KernelProfile(name, runs, nanoseconds / 1e9, work * runs, nbytes * runs, (*lines,))

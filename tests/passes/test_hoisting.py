@@ -1,0 +1,81 @@
+"""What leaves a loop, read off the plan, and that the answers stay the same."""
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad import sym
+from symgrad.compiler.plan import Flow
+from tests.plans import plan_of
+
+STEPS, BATCH, WIDTH = 7, 16, 24
+
+
+def variables():
+    shapes = {"xs": (STEPS, BATCH, WIDTH), "h": (BATCH, WIDTH), "w": (WIDTH, WIDTH)}
+    return [sym.Variable(name, shape, "float64") for name, shape in shapes.items()]
+
+
+def operators_in_loops(outputs):
+    flows = (action for action in plan_of(outputs).actions if isinstance(action, Flow))
+    return [
+        [s.op.name for launch in flow.bodies[0].launches for s in launch.statements if s.op]
+        for flow in flows
+    ]
+
+
+def assert_same_as_interpreted(outputs, inputs):
+    arrays = [np.random.uniform(-0.5, 0.5, x.shape) for x in inputs]
+    got, expected = (sg.compile(outputs, inputs, target=t)(*arrays) for t in ("llvm", "numpy"))
+    for pair in zip(got, expected, strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("layout", ["IO", "OI"])
+def test_a_recurrent_layers_gradient_keeps_one_product_a_trip(layout, reverse):
+    inputs = xs, h, w = variables()
+
+    def step(h, x):
+        h = sym.tanh(x + sym.dense(h, w, use_bias=False, weight_layout=layout))
+        return h, h
+
+    last, states = sym.scan(step, h, xs, reverse=reverse)
+    outputs = sg.grad(sym.sum(last) + sym.sum(states * xs), inputs)
+    assert [names.count("contract") for names in operators_in_loops(outputs)] == [1, 1]
+    assert_same_as_interpreted(outputs, inputs)
+
+
+def test_what_no_trip_changes_is_computed_once():
+    inputs = xs, h, w = variables()
+    last, _ = sym.scan(lambda h, x: (h @ sym.erf(w) * x, None), h, xs)
+    assert sorted(*operators_in_loops([last])) == ["contract", "multiply"]
+    assert_same_as_interpreted([last], inputs)
+
+
+def test_a_sum_that_the_loop_reads_stays_inside():
+    inputs = xs, _, w = variables()
+    outputs = sym.scan(lambda total, x: (total + x.T @ x, sym.sum(total)), w, xs)
+    assert "contract" in operators_in_loops([*outputs])[0]
+    assert_same_as_interpreted([*outputs], inputs)
+
+
+def test_a_sum_of_products_of_rows_needs_no_loop():
+    inputs = xs, _, w = variables()
+    total, _ = sym.scan(lambda total, x: (total + x.T @ x, None), w, xs)
+    assert operators_in_loops([total]) == []
+    assert_same_as_interpreted([total], inputs)
+
+
+def test_rows_are_not_stored_if_they_would_dwarf_the_loops_own():
+    xs = sym.Variable("xs", (1000, 64, 2), "float32")
+    w = sym.Variable("w", (2, 512), "float32")
+    _, sums = sym.scan(lambda _, x: (None, sym.sum(sym.tanh(x @ w))), None, xs)
+    assert plan_of([sums]).arena.nbytes < 1 << 20
+
+
+def test_what_can_fail_does_not_run_if_the_loop_does_not():
+    table, index = sym.Variable("table", (3,), "float32"), sym.Variable("index", (), "int64")
+    start = sym.Variable("start", (), "float32")
+    last = sym.while_loop(lambda x: x < 0, lambda x: x + sym.take(table, index), start)
+    assert sg.compile(last)(table=[1, 2, 3], index=7, start=5) == 5
