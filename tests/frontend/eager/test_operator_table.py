@@ -109,3 +109,34 @@ def test_b75_values_gradients_need_grad_and_accum(case):
             )
             for i in varied:
                 assert_close(tensors[i].grad, np.asarray(expected[i] + (i != chosen)))
+
+
+FIRST_CASES = {case.op: case for each in FAMILIES.values() for case in reversed(each)}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "case", [c for c in FIRST_CASES.values() if "float64" in c.dtypes], ids=str
+)
+def test_b82_second_derivatives(case):
+    arrays = [each.draw("float64", np.random.default_rng(0)) for each in case.inputs.values()]
+    inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+    symbols = list(case.build(inputs))
+
+    def second(ys, xs):
+        ys, xs = ([each for each in side if each.dtype == "float64"] for side in (ys, xs))
+        if not ys or not xs:
+            return []
+        first = sg.grad([sym.sin(y) for y in ys], xs, allow_unused=True)
+        return sg.grad([sym.sin(g) for g in first], xs, allow_unused=True)
+
+    try:
+        expected = interpreted(second(symbols, inputs), inputs, arrays)
+    except NoGradientError:
+        pytest.skip("it has no gradient, which the test above checks")
+    tensors = [Tensor(x) for x in arrays]
+    np.random.seed(0)
+    for got, wanted in zip(
+        second(on_tensors(case, tensors, symbols), tensors), expected, strict=True
+    ):
+        assert_close(got.data, wanted)
