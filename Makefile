@@ -8,10 +8,10 @@ demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
 
 test: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q -m "not exhaustive"
+	$(VENV)/bin/python -m pytest -q -n 2 -m "not exhaustive"
 
 test-all: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python -m pytest -q -n auto
 
 # mypy and import-linter cannot see through an editable install of this layout, so they check a
 # normal one. That also proves that setup.cfg lists every package.

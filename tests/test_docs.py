@@ -9,7 +9,14 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/loops-and-transforms.md", "docs/eager.md", "docs/optimisers.md"]
+    "page",
+    [
+        "README.md",
+        "docs/cuda.md",
+        "docs/loops-and-transforms.md",
+        "docs/eager.md",
+        "docs/optimisers.md",
+    ],
 )
 def test_examples_print_what_they_claim(page, capsys):
     text = (ROOT / page).read_text(encoding="utf-8")
