@@ -116,7 +116,8 @@ def matrix_kernels(gemm: Gemm) -> MatrixKernels:
         words = _Words(module, name)
         m, n, k = (words.size() for _ in range(3))
         *factors, out = (words.matrix(dtype) for _ in range(3))
-        left, right = (x.start if packed else x for x, packed in zip(factors, are_packed))  # noqa: B905
+        pairs = zip(factors, are_packed, strict=True)
+        left, right = (factor.start if is_packed else factor for factor, is_packed in pairs)
         gemm.multiply(m, n, k, left, right, out.start, out.row_stride, words.size())
     library = link(str(module), [*packers, *names.values()], [gemm], gemm.machine)
     return MatrixKernels(

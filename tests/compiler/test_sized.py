@@ -213,6 +213,16 @@ def test_an_unknown_target_is_refused():
         sized_runner(step_of([], []), "tpu")
 
 
+def test_a_workspace_that_cannot_be_had_is_a_memory_error(monkeypatch):
+    (x,) = variables((3,), dtype="float64")
+    step = step_of(x - sym.sum(x), [x])
+    modest = sized_runner(step, "llvm")
+    monkeypatch.setattr(table, "checked_size", lambda shape, dtype: 1 << 60)
+    with pytest.raises(MemoryError, match="no room"):
+        sized_runner(step, "llvm")(storages([1.0, 2, 3]), [])
+    assert_array_equal(modest(storages([1.0, 2, 3]), [])[0].host(), [-5, -4, -3])
+
+
 def test_threads_may_share_runners():
     runners = {}
     for rows in 50, 400:
