@@ -172,7 +172,7 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
         # It is linear in its own seeds, so at zero ones nothing else moves it.
         moved = [index < len(attrs["seeded"]) for index in wrt]
         results = [g if m else zeros_like(x) for g, x, m in zip(results, xs, moved, strict=True)]
-    return [cast(g, x.dtype) for g, x in zip(results, xs, strict=True)]
+    return [cast(g, y.dtype) for g, y in zip(results, deferred.outputs, strict=True)]
 
 
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:

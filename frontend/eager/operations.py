@@ -128,7 +128,11 @@ class Operation:
         ys, xs = [self.outputs[at] for at in seeded], [self.arguments[at] for at in wrt]
         seeds = [argument(y.type) for y in ys]
         found = dict(zip(wrt, gradients(ys, xs, seeds, allow_unused=True), strict=True))
-        found = {at: cast(g, self.arguments[at].dtype) for at, g in found.items() if _counts(g)}
+        found = {
+            at: cast(g, self.arguments[at].dtype)
+            for at, g in found.items()
+            if g.node.op is not zeros_like
+        }
 
         # The gradient reads the outputs that the call left, rather than compute them again.
         kept = [argument(y.type) for y in self.outputs]
@@ -145,12 +149,6 @@ class Operation:
         arguments = [*seeds, *(available[at] for at in reads)]
         operation = Operation(f"{self.name}_grad", self.origin, arguments, results)
         return Pullback(operation, reads, tuple(found))
-
-
-def _counts(gradient: Value) -> bool:
-    """It does not if it is blocked, or is that of floats which were read as a mask."""
-    dtype = gradient.type.dtype
-    return gradient.node.op is not zeros_like and (dtype is None or dtype.is_float)
 
 
 def _typed(results: Sequence[Value]) -> list[Value]:

@@ -33,7 +33,7 @@ def _gradient_shapes(t: Typing) -> None:
 
 
 def _gradient_dtypes(t: Typing) -> None:
-    """A gradient has the dtype that the operator converts its operand to."""
+    """A gradient has the dtype that the operator converts its operand to. A float's is a float."""
     op, roles, attrs = t.attrs["of"]
     operands = _operands(t)
     trial = [Slot(slot.type, slot.literal) for slot in operands]
@@ -47,7 +47,9 @@ def _gradient_dtypes(t: Typing) -> None:
         for slot, tried in zip(operands, trial, strict=True):
             slot.wanted = tried.wanted
         for index, output in zip(t.attrs["wrt"], t.outputs, strict=True):
-            output.learn_dtype(trial[index].wanted or trial[index].dtype)
+            own, wanted = trial[index].dtype, trial[index].wanted
+            is_mask = own is not None and own.is_float and not (wanted and wanted.is_float)
+            output.learn_dtype(own if is_mask else wanted or own)
 
 
 @composition(

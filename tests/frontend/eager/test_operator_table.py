@@ -82,8 +82,7 @@ def test_b75_values_gradients_need_grad_and_accum(case):
         with pytest.raises(NoGradientError):
             outputs[smooth[0]].backward()
         return
-    found = zip(varied, interpreted(slopes, inputs, arrays), strict=True)
-    expected = {i: slope.astype(arrays[i].dtype) for i, slope in found}  # a mask's is bool
+    expected = dict(zip(varied, interpreted(slopes, inputs, arrays), strict=True))
 
     def backward():
         for i, head in zip(smooth, heads, strict=True):
