@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import benchmarks
 from benchmarks import micro, workloads
 from benchmarks.contenders import CONTENDERS
 from benchmarks.protocol import NoResult
@@ -82,12 +83,19 @@ class Micro(Benchmark):
         return lambda: version(*operands)
 
 
+class Study(Micro):
+    """Versions of one step in symgrad alone."""
+
+    package = benchmarks
+
+
 def _kinds():
-    return {
+    found = {
         module.name: kind
         for kind in (Workload, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
     }
+    return found | {"recomputation": Study}
 
 
 def names():

@@ -59,17 +59,19 @@ def _climbs(tasks: Sequence[Task], budget: float) -> Iterator[_Climb]:
 
 
 def _valleys_and_turns(held: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """A rise or a fall counts only if it doubles or halves what is held."""
-    valley, turn = 0, None
+    """A rise or a fall counts only if it doubles or halves what is held, and is no mere ripple."""
+    ripple = max(held, default=0) / 8
+    valley = 0
+    turn: int | None = 0 if held else None
     for position, nbytes in enumerate(held):
         if turn is None:
-            if nbytes <= held[valley]:
+            if nbytes < held[valley]:
                 valley = position
             elif nbytes > 2 * held[valley]:
                 turn = position
         elif nbytes > held[turn]:
             turn = position
-        elif 2 * nbytes < held[turn]:
+        elif held[turn] > max(2 * nbytes, ripple):
             yield valley, turn
             valley, turn = position, None
     if turn is not None:
