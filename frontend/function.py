@@ -26,7 +26,7 @@ from symgrad.definition import Definition
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
-from symgrad.params import Params, Store, lock_for, name_of, store_behind
+from symgrad.params import Params, Store, announcing_writes, lock_for, name_of, store_behind
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
 from symgrad.symbol import Symbol, is_group, values_of
@@ -236,6 +236,8 @@ class Function:
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
         call, failures = find_target(self._target)(step, names, storage, self._single_output)
+        updated = (parameters[step.parameters[at].node.name] for at in step.updated)
+        call = announcing_writes(call, updated)
         positions = _common_prefix_length(names, self._definition.positional)
         dtypes = [x.dtype for x in step.arguments]
         weak_floats = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from symgrad.arguments import as_exact_array, cast_array, check_shape
@@ -11,6 +11,7 @@ from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.executable import Call
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol, variable_of
 
@@ -73,6 +74,13 @@ class LiveParameter(Parameter):
         self.storage = storage
         self.trainable, self.weight_decay = True, 0.0
         """What its weight asks of optimisers at present."""
+        self.on_write: Callable[[], None] | None = None
+        """Tells its weight, whose recorded graphs can then no longer be differentiated."""
+
+    def assign(self, data: Any) -> None:
+        super().assign(data)
+        if self.on_write:
+            self.on_write()
 
     def __call__(self, shape: Ints) -> Array:
         """As an initialiser it gives today's value, to those that want a copy of their own."""
@@ -143,6 +151,20 @@ def lock_for(parameters: Mapping[str, Parameter], own: threading.RLock) -> threa
     listed = _without_settings(parameters).values()
     is_live = any(isinstance(each, LiveParameter) for each in listed)
     return LiveParameter.lock if is_live else own
+
+
+def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
+    """`call`, which also tells the weights that it has updated, if there are any."""
+    listeners = [x.on_write for x in updated if isinstance(x, LiveParameter) and x.on_write]
+
+    def announcing(args: Any, kwargs: Any) -> Any:
+        result = call(args, kwargs)
+        if result is not NotImplemented and type(result) is not int:  # declined, or failed
+            for listener in listeners:
+                listener()
+        return result
+
+    return announcing if listeners else call
 
 
 def store_behind(params: Mapping[str, Any]) -> Store:

@@ -45,7 +45,9 @@ class Symbol(Infix):
         self._is_group = is_group or len(self._values) != 1
 
     def _apply(self, operator: str, *operands: Any) -> Symbol:
-        return apply(find_operator(operator), operands, {})
+        from symgrad.eager.calls import cut_if_no_grad  # which is built on this module
+
+        return cast(Symbol, cut_if_no_grad(apply(find_operator(operator), operands, {})))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Symbol) and self._values == other._values

@@ -16,9 +16,12 @@ from symgrad.eager.templates import Made, match
 from symgrad.eager.tensor import Tensor, holds_tensors, leaf_over
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import Value
 from symgrad.ir.op import Op, find_operator
+from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.ops.sources import constant, converted
 from symgrad.ir.types import Ints
+from symgrad.nesting import Nesting
 from symgrad.runtime.storage import Storage
 
 _RESHAPE = find_operator("reshape")
@@ -33,7 +36,7 @@ def is_eager(arguments: Iterable[Any]) -> bool:
 
 def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "") -> Any:
     if not is_eager((*args, *kwargs.values()) if kwargs else args):
-        return symbol.apply(op, args, kwargs, called)
+        return cut_if_no_grad(symbol.apply(op, args, kwargs, called))
     if kwargs and not isinstance(name := kwargs.pop("name", None), str | None):
         raise TypeError(f"{op.name}: a name is a string, not {type(name).__name__}")
     arguments = op.signature.bind(args, kwargs)
@@ -47,6 +50,21 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
     operands += map(made_tensor, template.made)
     outputs = record(template.operation, operands, given)
     return tuple(outputs) if op.gives_pieces or len(outputs) > 1 else outputs[0]
+
+
+def cut_if_no_grad(built: Any) -> Any:
+    """Under `no_grad`, symbols pass no gradient either, so a model trains alike on both kinds."""
+    if not modes.current().no_grad:
+        return built
+    form, values = Nesting.of(built)
+    cut = [block_grad(each) if _may_pass_gradient(each) else each for each in values]
+    is_symbol = isinstance(built, symbol.Symbol)
+    return symbol.Symbol(cut, symbol.is_group(built)) if is_symbol else form.build(cut)
+
+
+def _may_pass_gradient(value: Value) -> bool:
+    dtype = value.type.dtype
+    return bool(value.node.inputs) and (dtype is None or dtype.is_float)
 
 
 def _leaf(plain: Any, dtype: DType) -> Tensor:
@@ -64,7 +82,7 @@ def made_tensor(made: Made) -> Tensor:
 def view(tensor: Tensor, shape: Any) -> Any:
     """`reshape`, sharing the data and the gradient."""
     if not is_eager([tensor]):
-        return symbol.apply(_RESHAPE, (tensor, shape), {})
+        return apply(_RESHAPE, (tensor, shape), {})
     template, _ = match(_RESHAPE, _RESHAPE.signature.bind((tensor, shape), {}), _RESHAPE.name)
     if modes.current().auto_forward is not False:
         restore([tensor])

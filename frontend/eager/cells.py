@@ -52,6 +52,9 @@ class Cell:
         else:
             self.value = value
 
+    def mark_written(self) -> None:
+        self.written = tick()
+
     def free(self) -> None:
         if self.value is not None and not (self.is_fixed or self.persistent):
             self.value, self.was_freed = None, True

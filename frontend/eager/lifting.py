@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from symgrad.eager import modes
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind
 from symgrad.eager.operations import conformed
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor import Tensor, holds_tensors
+from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import as_value
 from symgrad.ir.ops.sources import constant, variable
@@ -20,7 +28,12 @@ def lifted(tensor: Tensor) -> Value:
     def live(each: Tensor) -> Value | None:
         if each._parent in outputs and each._flag is not False:
             return outputs[each._parent][each._index]
-        return each._variable()
+        if (own := each._variable()) is None and each._flag and each._cell.dtype.is_float:
+            raise GraphError(
+                f"a tensor of type {each._type} needs a gradient, but beside a symbol it would be"
+                " a constant: make it an nn.Weight to train it, or else pass its data"
+            )
+        return own
 
     for node in nodes_behind([tensor], lambda each: each._flag is not False):
         known = list(map(live, node._operands))
@@ -29,6 +42,22 @@ def lifted(tensor: Tensor) -> Value:
             outputs[node] = operands if type(node) is ViewNode else node._operation.inline(operands)
     value = live(tensor)
     return as_value(tensor._read()) if value is None else conformed(value, tensor._type)
+
+
+def block_for(arguments: Sequence[Any]) -> AbstractContextManager[None]:
+    """A block in which all operators give what a model was called with: symbols, or tensors.
+
+    Otherwise its noise would be a symbol among tensors, and what it computes from its weights
+    alone under `no_grad` a constant among symbols.
+    """
+    mode = modes.current()
+    if mode.capture is None:
+        if not holds_tensors(arguments, default=True):
+            return modes.changed(capture=lifted)
+        has_arrays = any(isinstance(each, np.ndarray) for each in arguments)
+        if mode.auto_forward is None and holds_tensors(arguments, default=has_arrays):
+            return modes.auto_forward()
+    return nullcontext()
 
 
 def _fixed(node: TensorNode, position: int) -> Value:

@@ -231,6 +231,8 @@ class Tensor(Operators, StandIn):
 
     def unlinked(self, need_grad: bool | None = None) -> Tensor:
         """A leaf that shares this tensor's data and gradient."""
+        if modes.current().capture is lifting.lifted:  # a leaf would not follow the weights
+            return self._apply("block_grad", self)
         if self.clear_called:
             nodes.restore([self])
         self._cell.is_fixed = True
@@ -240,7 +242,11 @@ class Tensor(Operators, StandIn):
     def reshape(self, *shape: Any, unlink: bool = False) -> Tensor:
         """A view of the data and of the gradient. With `unlink` it is a leaf."""
         result: Tensor = calls.view(self, shape[0] if len(shape) == 1 else shape)
-        return result.unlinked(self.need_grad) if unlink else result
+        if not unlink:
+            return result
+        if not isinstance(result, Tensor):
+            return self._apply("block_grad", result)
+        return result.unlinked(self.need_grad)
 
     @property
     def T(self) -> Tensor:

@@ -43,11 +43,18 @@ def also_on_tensors(name: str) -> Callable[[_Builder], _Builder]:
     def decorate(build: _Builder) -> _Builder:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return _trace(name, build, args, kwargs)
+            return _trace(name, functools.partial(_as_one_operator, build), args, kwargs)
 
         return cast(_Builder, wrapper)
 
     return decorate
+
+
+def _as_one_operator(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`no_grad` cuts off its results, and not the gradients that the function itself takes."""
+    with modes.changed(no_grad=False):
+        built = build(*args, **kwargs)
+    return calls.cut_if_no_grad(built)
 
 
 def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:

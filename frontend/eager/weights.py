@@ -29,6 +29,7 @@ class Weight(Tensor):
             raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
         first = Tensor(array)
         self._parameter = LiveParameter(name, value_storage(first))
+        self._parameter.on_write = first._cell.mark_written
         self._start(first._cell, first._shape, bool(trainable), None, 0)
         self.weight_decay = weight_decay
         declaration = self._shape, self._cell.dtype, self._parameter, bool(trainable)
@@ -42,10 +43,6 @@ class Weight(Tensor):
     @property
     def variable(self) -> Symbol:
         return self._symbol
-
-    @property
-    def parameter(self) -> LiveParameter:
-        return self._parameter
 
     @property
     def trainable(self) -> bool:

@@ -5,9 +5,12 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
+from symgrad.eager.calls import is_eager
+from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.layer import WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand, check_count
+from symgrad.symbol import Symbol
 
 
 class Recurrent(WeightedLayer):
@@ -32,7 +35,20 @@ class Recurrent(WeightedLayer):
         return weights[f"weight{suffix}"], weights[f"recurrent_weight{suffix}"], bias
 
 
-class LSTMCell(Recurrent):
+class Cell(Recurrent):
+    """Takes one step a call."""
+
+    state: Operand
+    _has_stepped_on_tensors = False
+
+    def _check_continues(self, x: Operand) -> None:
+        """The steps of a debugging run would otherwise become the start of a compiled sequence."""
+        if self._has_stepped_on_tensors and self.state is not None and isinstance(x, Symbol):
+            raise Clash("its state is from a sequence of tensors: reset() it before a symbol")
+        self._has_stepped_on_tensors = is_eager([x])
+
+
+class LSTMCell(Cell):
     """One step of a long short-term memory. It returns `h`, and keeps `(h, c)` as `state`."""
 
     def __init__(
@@ -48,6 +64,7 @@ class LSTMCell(Recurrent):
             self._weight("peephole", (3 * self.units,))
 
     def forward(self, x: Operand) -> Operand:
+        self._check_continues(x)
         h, c = self.state or (None, None)
         h, c = sym.lstm_cell(x, h, c, *self._gates(), self.params.get("peephole"))
         self.state = h, c
@@ -55,10 +72,10 @@ class LSTMCell(Recurrent):
 
     def reset(self, state: tuple[Operand, Operand] | None = None) -> None:
         """Starts a new sequence, from zeros or from the given `(h, c)`."""
-        self.state = state
+        self.state, self._has_stepped_on_tensors = state, False
 
 
-class GRUCell(Recurrent):
+class GRUCell(Cell):
     """One step of a gated recurrent unit. It returns `h`, and keeps it as `state`."""
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
@@ -69,9 +86,10 @@ class GRUCell(Recurrent):
         self._make_gates(self._whole(input_shape)[-1], 3)
 
     def forward(self, x: Operand) -> Operand:
+        self._check_continues(x)
         self.state = sym.gru_cell(x, self.state, *self._gates())
         return self.state
 
     def reset(self, state: Operand = None) -> None:
         """Starts a new sequence, from zeros or from the given `h`."""
-        self.state = state
+        self.state, self._has_stepped_on_tensors = state, False

@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from symgrad.arguments import cast_array
 from symgrad.eager.weights import Weight
 from symgrad.ir import tensor_file
@@ -33,7 +35,7 @@ def save_parameters(path: FilePath, model: Module | None = None) -> None:
         raise InputError("there are no weights to save: layers make theirs on their first call")
     frozen = [key for key, weight in weights.items() if not weight.trainable]
     with LiveParameter.lock:  # or a step on another thread could change some of them meanwhile
-        arrays = {key: weight.parameter(weight.shape) for key, weight in weights.items()}
+        arrays = {key: np.array(weight) for key, weight in weights.items()}
     tensor_file.write(path, arrays, {formats.FROZEN: json.dumps(frozen)})
 
 

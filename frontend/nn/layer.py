@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from symgrad.eager.tensor import Tensor
+from symgrad.eager.weights import Weight
 from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import Array, kind_of
 from symgrad.ir.errors import GraphError
@@ -78,6 +79,13 @@ class WeightedLayer(Layer):
         if kind_of(array) == "f":
             array = array.astype(self._settled_record().weight_dtype.numpy, copy=False)
         return super()._as_tensor(array)
+
+    def _hold(self, key: str, weight: Weight) -> None:
+        """`forward` reads `params`, so the usual way to tie weights would silently do nothing."""
+        if key in ("weight", "bias", *self.params) and not self._record.holds(weight):
+            advice = "assign to its data, or tie weights by giving one to an operator in sym"
+            raise AttributeError(f"a layer's {key} cannot be replaced: {advice}")
+        super()._hold(key, weight)
 
     def _weight(self, name: str, shape: Shape, default: Initializer = glorot_normal) -> None:
         initializer = default if self.initializer is None else self.initializer

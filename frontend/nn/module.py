@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, cast
 
+from symgrad.eager import modes
+from symgrad.eager.lifting import block_for
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, as_dtype
@@ -81,7 +83,8 @@ class Module(metaclass=_ModuleType):
             self._build_for(self._shape_to_build(*args, **kwargs) if needs_shape else ())
         token = CURRENT.set(Scope(self))
         try:
-            result = self.forward(*args, **kwargs)
+            with block_for((*args, *kwargs.values())):
+                result = self.forward(*args, **kwargs)
         finally:
             CURRENT.reset(token)
         if not record.has_run:
@@ -173,6 +176,11 @@ class Module(metaclass=_ModuleType):
                 weight.to(device)
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Weight):
+            self._hold(name, value)
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         count = sum(weight.size for weight in self.parameters())
         return f"<{type(self).__name__} {self._record.title!r}: {count:,} trainable values>"
@@ -199,7 +207,12 @@ class Module(metaclass=_ModuleType):
             record.path = join(root, key)
         for module in modules.values():
             vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
-        return cast(Self, memo[id(self)])
+        twin = cast(Self, memo[id(self)])
+        originals = set(map(id, modules.values()))
+        if shared := [key for key, each in modules_of(twin).items() if id(each) in originals]:
+            advice = "hold the layer itself, and wrap it in forward"
+            raise TypeError(f"a copy would share {shared[0]!r}, which a function wraps: {advice}")
+        return twin
 
     def _shape_to_build(self, /, *args: Any, **kwargs: Any) -> Shape:
         """The whole shape of the input from which the weights' shapes follow."""
@@ -210,7 +223,8 @@ class Module(metaclass=_ModuleType):
         record = self._settled_record()
         token = CURRENT.set(Scope(self))
         try:
-            self._build(shape)
+            with modes.changed(capture=None):  # first values may be computed with tensors
+                self._build(shape)
         finally:
             CURRENT.reset(token)
         self._adopt_parts()
@@ -240,6 +254,12 @@ class Module(metaclass=_ModuleType):
                 record.scope, record.key = Scope(self), key
                 if record.name:
                     self._record.levels_taken.add(record.name)
+        for key, weight in _weights_in(vars(self)):
+            self._hold(key, weight)
+
+    def _hold(self, key: str, weight: Weight) -> None:
+        if REGISTRY.weights.get(weight.name) is not weight:  # else some module made it
+            self._record.adopt(key, weight)
 
     def _parts(self) -> Iterator[tuple[str, Module]]:
         return parts_in(vars(self))
@@ -252,6 +272,23 @@ def parts_in(holder: Any, prefix: str = "") -> Iterator[tuple[str, Module]]:
             yield f"{prefix}{key}", held
         elif isinstance(held, dict | list | tuple):
             yield from parts_in(held, f"{prefix}{key}/")
+        elif callable(held) and isinstance(inner := _unwrapped(held), Module):
+            yield f"{prefix}{key}", inner
+
+
+def _unwrapped(function: Any) -> Any:
+    """What `checkpoint`, `vmap`, `functools.partial` or a decorator was given."""
+    while hasattr(function, "__wrapped__") or isinstance(function, functools.partial):
+        function = function.__wrapped__ if hasattr(function, "__wrapped__") else function.func
+    return function
+
+
+def _weights_in(holder: Any, prefix: str = "") -> Iterator[tuple[str, Weight]]:
+    for key, held in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        if isinstance(held, Weight):
+            yield f"{prefix}{key}", held
+        elif isinstance(held, dict | list | tuple):
+            yield from _weights_in(held, f"{prefix}{key}/")
 
 
 def modules_of(model: Module) -> dict[str, Module]:

@@ -11,6 +11,7 @@ from symgrad import sym
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Attrs
+from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.types import Shape
 from symgrad.symbol import Symbol, is_group, value_of
 
@@ -46,6 +47,7 @@ def producer_of(result: Any) -> tuple[str, Sequence[Operand], Attrs]:
     """The operator that gave a symbol or a tensor, with its inputs and attributes."""
     if isinstance(result, Symbol):
         node = value_of(result).node
+        node = node.inputs[0].node if node.op is block_grad else node  # as under `no_grad`
         return node.op.name, [Symbol([value]) for value in node.inputs], node.attrs
     if isinstance(result, Tensor) and (parent := result.parent) is not None:
         return parent.name, parent.inputs, parent.attrs

@@ -56,6 +56,18 @@ class Record:
             yield record
             record = record.owner
 
+    def holds(self, weight: Weight) -> bool:
+        return any(weight is each for each in self.weights.values())
+
+    def adopt(self, key: str, weight: Weight) -> None:
+        """Takes a weight that the user made, and that the module holds as an attribute."""
+        if not self.holds(weight):
+            self.weights[key] = weight.to(self.device) if self.device else weight
+            self.state_names.discard(key)
+            if not weight.trainable:
+                self.state_names.add(key)
+            weight.trainable &= not self.is_frozen
+
     @property
     def weight_dtype(self) -> DType:
         return next((each.dtype for each in self.lineage() if each.dtype), DType.float32)

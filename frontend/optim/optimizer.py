@@ -23,6 +23,8 @@ from symgrad.params import LiveParameter
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, apply
 
+_LAZY = "layers make theirs when first called, so give the model itself as params="
+
 
 @dataclass(eq=False)
 class Optimizer(abc.ABC):
@@ -77,9 +79,10 @@ class Optimizer(abc.ABC):
 
     def updates(self, loss: Symbol, params: Any = None) -> Updates:
         """The next value of each of `params`, by default all trainable ones, and of our state."""
-        weights = trained_variables(sym.Group(loss), self.params if params is None else params)
-        if not weights:
-            raise GraphError("the loss has no trainable parameter: give a float variable an init")
+        params = self.params if params is None else params
+        if not (weights := trained_variables(sym.Group(loss), params)):
+            advice = ": give a float variable an init" if params is None else f" in params: {_LAZY}"
+            raise GraphError(f"the loss has no trainable parameter{advice}")
         are_live = all(map(live_value, weights))
         rate, counted = self._rate.for_variables(weights[0].name, are_live)
         return self._next_values(weights, gradients(loss, weights), rate) | counted
@@ -87,8 +90,7 @@ class Optimizer(abc.ABC):
     def step(self) -> None:
         """Moves each tensor of `params` that needs a gradient and has one, all in one call."""
         if not (tensors := tensors_in(self._given_params())):
-            advice = "layers make theirs when first called, so give the model itself as params="
-            raise InputError(f"params holds no trainable weight: {advice}")
+            raise InputError(f"params holds no trainable weight: {_LAZY}")
         leaves: dict[Storage, Leaf] = {}
         moved, slopes = [], []
         for tensor in tensors:
@@ -105,7 +107,7 @@ class Optimizer(abc.ABC):
 
     def zero_grad(self) -> None:
         """Forgets the gradient of each tensor of `params`."""
-        for tensor in tensors_in(self._given_params()):
+        for tensor in tensors_in(self._given_params(), frozen_too=True):
             tensor.zero_grad()
 
     def state(self) -> dict[str, Array]:

@@ -16,13 +16,15 @@ from symgrad.passes.inference import infer
 from symgrad.symbol import Symbol, value_of, values_of, variable_of
 
 
-def listed(params: Any) -> list[Any]:
+def listed(params: Any, frozen_too: bool = False) -> list[Any]:
     """What `params` holds now. A model or a function may have more after its next call."""
     if isinstance(params, Symbol):
         return list(params)
     if isinstance(params, Tensor):
         return [params]
-    if hasattr(params, "parameters"):
+    if frozen_too and hasattr(params, "named_parameters"):
+        params = params.named_parameters(trainable_only=False)
+    elif hasattr(params, "parameters"):
         params = params.parameters()
     elif callable(params):
         params = params()
@@ -33,7 +35,7 @@ def listed(params: Any) -> list[Any]:
     items = list(params)
     if all(isinstance(each, Tensor) for each in items):
         return items
-    return [each for item in items for each in listed(item)]
+    return [each for item in items for each in listed(item, frozen_too)]
 
 
 def live_value(variable: Symbol) -> LiveParameter | None:
@@ -71,8 +73,8 @@ def trained_variables(loss: Symbol, params: Any) -> list[Symbol]:
     return list(dict.fromkeys(chosen))
 
 
-def tensors_in(params: Any) -> list[Tensor]:
-    tensors = listed(params)
+def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
+    tensors = listed(params, frozen_too)
     for each in tensors:
         if not isinstance(each, Tensor):
             raise TypeError(f"params must hold tensors for this, not {type(each).__name__}")
@@ -85,7 +87,9 @@ def named(params: Any) -> dict[str, Tensor]:
         return dict(params.named_parameters(trainable_only=False))
     if isinstance(params, Tensor):
         return {"0": params}
-    if callable(params) and not isinstance(params, Symbol):
+    if hasattr(params, "parameters"):
+        params = params.parameters()
+    elif callable(params) and not isinstance(params, Symbol):
         params = params()
     tensors_in(params)
     found: dict[str, Tensor] = {}

@@ -48,13 +48,12 @@ def test_dropout_of_a_weight_draws_anew_in_a_graph():
     assert not np.array_equal(f(x=0), f(x=0))
 
 
-def test_trainable_is_need_grad_and_the_parameter_knows():
+def test_trainable_is_need_grad():
     w = Weight("w", W, weight_decay=0.5)
     y = w * 2
     w.need_grad, w.weight_decay = False, 0.25
     y.backward()
-    assert not (w.trainable or w.parameter.trainable or w.grad.any())
-    assert w.parameter.weight_decay == 0.25
+    assert not (w.trainable or w.grad.any())
     with pytest.raises(sg.InputError, match="weight_decay of 'w'"):
         w.weight_decay = -1
     twin = copy.deepcopy(w)
