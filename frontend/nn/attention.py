@@ -3,10 +3,11 @@
 from typing import Unpack
 
 from symgrad import sym
+from symgrad.checks import check_count
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.layer import WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, check_count, shape_of
+from symgrad.nn.operands import Operand, shape_of
 
 _PROJECTIONS = "query", "key", "value", "output"
 

@@ -5,11 +5,12 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
+from symgrad.checks import check_count
 from symgrad.eager.calls import is_eager
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.layer import WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, check_count
+from symgrad.nn.operands import Operand
 from symgrad.symbol import Symbol
 
 

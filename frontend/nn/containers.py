@@ -8,10 +8,11 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from symgrad import sym
+from symgrad.checks import check_choice, check_number
 from symgrad.ir.constraints import Clash
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
 from symgrad.nn.module import Module, modules_of, parts_in
-from symgrad.nn.operands import Operand, check_choice, check_number, shape_of
+from symgrad.nn.operands import Operand, shape_of
 
 Step = Callable[..., Any]
 

@@ -3,12 +3,13 @@
 from typing import ClassVar, Unpack
 
 from symgrad import sym
+from symgrad.checks import check_count
 from symgrad.ir.constraints import Clash
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.sweeps import per_axis
 from symgrad.ir.types import Dim, Ints, Shape, is_static
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, check_count, producer_of, shape_of
+from symgrad.nn.operands import Operand, producer_of, shape_of
 
 
 def _lengths(name: str, given: int | Ints) -> Ints:

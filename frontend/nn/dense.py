@@ -3,13 +3,14 @@
 from typing import Unpack
 
 from symgrad import sym
+from symgrad.checks import check_count
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.dtypes import Array
 from symgrad.ir.ops.taking import standard_normal
 from symgrad.ir.shape_rules import axis_index
 from symgrad.ir.types import Shape, product
 from symgrad.nn.layer import Layer, WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, check_count
+from symgrad.nn.operands import Operand
 
 
 class Dense(WeightedLayer):

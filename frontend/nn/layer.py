@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from symgrad.checks import check_number
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.constraints import Clash
@@ -15,7 +16,6 @@ from symgrad.ir.ops.sources import Initializer
 from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.nn.initializers import glorot_normal
 from symgrad.nn.module import Module
-from symgrad.nn.operands import check_number
 
 
 class ModuleOptions(TypedDict, total=False):

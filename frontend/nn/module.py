@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, cast
 
+from symgrad.checks import check_number
 from symgrad.eager import modes
 from symgrad.eager.lifting import block_for
 from symgrad.eager.tensor import Tensor
@@ -19,7 +20,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.sources import Initializer
 from symgrad.ir.types import Ints, Shape, as_shape, is_static
 from symgrad.nn.initializers import glorot_normal
-from symgrad.nn.operands import check_number, shape_of
+from symgrad.nn.operands import shape_of
 from symgrad.nn.record import Record
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import CURRENT, Scope, checked_name

@@ -5,10 +5,11 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
+from symgrad.checks import check_number
 from symgrad.ir.shape_rules import axis_index, axis_indices
 from symgrad.ir.types import Ints, Shape
 from symgrad.nn.layer import WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, check_number
+from symgrad.nn.operands import Operand
 
 
 class BatchNorm(WeightedLayer):

@@ -1,7 +1,5 @@
-"""What layers are given: settings, and inputs that may be symbols, tensors or arrays."""
+"""The inputs of layers, which may be symbols, tensors or arrays."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from symgrad import sym
 from symgrad.eager.tensor import Tensor
-from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs
 from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.types import Shape
@@ -52,26 +50,3 @@ def producer_of(result: Any) -> tuple[str, Sequence[Operand], Attrs]:
     if isinstance(result, Tensor) and (parent := result.parent) is not None:
         return parent.name, parent.inputs, parent.attrs
     return "constant", [], {}
-
-
-def check_count(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if int(value) < 1:
-        raise InputError(f"{name} must be at least 1, not {value}")
-    return int(value)
-
-
-def check_number(name: str, value: Any, most: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not (0 <= float(value) <= most and math.isfinite(value)):
-        bounds = "be finite and not negative" if most == math.inf else f"lie from 0 to {most}"
-        raise InputError(f"{name} must {bounds}, not {value}")
-    return float(value)
-
-
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return str(value)

@@ -6,11 +6,12 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from symgrad import sym
+from symgrad.checks import check_choice, check_count, check_number
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.cells import Recurrent
 from symgrad.nn.layer import WeightOptions
-from symgrad.nn.operands import Operand, alike, check_choice, check_count, check_number, shape_of
+from symgrad.nn.operands import Operand, alike, shape_of
 
 State: TypeAlias = tuple[Operand, ...]
 

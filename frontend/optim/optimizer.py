@@ -8,12 +8,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from symgrad import sym
+from symgrad.checks import check_limit, check_number
 from symgrad.eager.tensor import Tensor, gradient_storage, mark_written, target_of, value_storage
 from symgrad.graph_util import gradients
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
-from symgrad.optim.checks import check_limit, check_number
 from symgrad.optim.clipping import clip_by_norm, clip_by_value
 from symgrad.optim.rates import Rate, rate_source
 from symgrad.optim.selection import live_value, named, tensors_in, trained_variables

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+from symgrad.checks import check_number
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.origin import fresh_name
-from symgrad.optim.checks import check_number
 from symgrad.optim.schedules import RateFunction
 from symgrad.optim.state import Kind, Updates, live_variable, zeros
 from symgrad.params import LiveParameter, Setting

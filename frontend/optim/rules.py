@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from symgrad.checks import check_number
 from symgrad.ir.ops.special import expm1, sqrt
-from symgrad.optim.checks import check_number
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State

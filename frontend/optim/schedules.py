@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgrad import sym
+from symgrad.checks import check_count, check_number
 from symgrad.function import compile
-from symgrad.optim.checks import check_number, check_steps
 from symgrad.symbol import Symbol
 
 RateFunction: TypeAlias = Callable[[Symbol], Any]
@@ -38,7 +38,7 @@ class _Geometric(Schedule):
 
     def __post_init__(self) -> None:
         check_number("lr", self.lr)
-        check_steps("every", self.every)
+        check_count("every", self.every)
         check_number("factor", self.factor)
 
 
@@ -64,7 +64,7 @@ class _Descent(Schedule):
 
     def __post_init__(self) -> None:
         check_number("lr", self.lr)
-        check_steps("steps", self.steps)
+        check_count("steps", self.steps)
         check_number("final", self.final)
 
     def __call__(self, taken: Symbol, /) -> Symbol:
@@ -103,7 +103,7 @@ class Piecewise(Schedule):
         if not isinstance(self.changes, Mapping):
             raise TypeError(f"changes must be a dict of rates, not {type(self.changes).__name__}")
         for start, rate in self.changes.items():
-            check_steps("a step in changes", start)
+            check_count("a step in changes", start)
             check_number("a rate in changes", rate)
 
     def __call__(self, taken: Symbol, /) -> Symbol:
@@ -123,7 +123,7 @@ class Warmup(Schedule):
     def __post_init__(self) -> None:
         if isinstance(self.lr, Symbol) or not callable(self.lr):
             check_number("lr", self.lr)
-        check_steps("steps", self.steps)
+        check_count("steps", self.steps)
 
     def __call__(self, taken: Symbol, /) -> Symbol:
         full = self.lr(sym.maximum(taken - self.steps, 0)) if callable(self.lr) else self.lr
