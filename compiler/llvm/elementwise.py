@@ -81,13 +81,14 @@ def _power(base: Reg, exponent: Reg) -> Reg:
     return (negative & abs(base).ne(1)).select(0, result.get())
 
 
-def _fits_a_shift(count: Reg) -> Reg:
-    return (count >= 0) & (count < count.dtype.bits)
+def _shift(shift: Callable[[Reg, Reg], Reg], a: Reg, count: Reg) -> Reg:
+    """In two steps, so that a count outside the width moves every bit out.
 
-
-def _right_shift(a: Reg, count: Reg) -> Reg:
-    beyond = a >> (a.dtype.bits - 1) if a.dtype.is_signed else a.like(0)
-    return _fits_a_shift(count).select(a >> count, beyond)
+    NVPTX folds a select that guards one step into a shift by the count's low 32 bits.
+    """
+    count = count.to(DType[f"uint{a.dtype.bits}"]).min(a.dtype.bits).to(a.dtype)
+    half = count >> 1
+    return shift(shift(a, half), count - half)
 
 
 def _cast(x: Reg, dtype: DType) -> Reg:
@@ -148,8 +149,8 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     logic.bitwise_or: operator.or_,
     logic.bitwise_xor: operator.xor,
     logic.invert: operator.invert,
-    logic.left_shift: lambda a, count: _fits_a_shift(count).select(a << count, 0),
-    logic.right_shift: _right_shift,
+    logic.left_shift: lambda a, count: _shift(operator.lshift, a, count),
+    logic.right_shift: lambda a, count: _shift(operator.rshift, a, count),
     logic.where: Reg.select,
     checks.checked: lambda data, holds, reason: Checked(data, ~holds),
     conversion.cast: _cast,
