@@ -23,6 +23,8 @@ class Launch(NamedTuple):
     """The nodes that the kernel can report as having failed."""
     statements: tuple[Statement, ...] = ()
     """What it stands for."""
+    blocks_per_task: int = 1
+    """On a GPU, how many blocks share out each task."""
 
     @property
     def tasks(self) -> int:

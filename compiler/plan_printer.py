@@ -48,6 +48,8 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
         if isinstance(action, Launch):
             arguments = ", ".join([listed(action.buffers), *map(str, action.sizes)])
             tasks = f"{action.tasks} task{'s' * (action.tasks > 1)}"
+            if action.blocks_per_task > 1:
+                tasks += f" of {action.blocks_per_task} blocks"
             check = ", and stop if it fails" if action.faults else ""
             yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
             continue

@@ -13,6 +13,7 @@ from symgrad.compiler.loops import Axis, Carry, Nest, Store, varying_along
 from symgrad.runtime.cuda.driver import VECTOR_BYTES, WARP
 
 _SHORT_BODY = 16  # values; a longer one has no registers to spare for more than four lanes
+_FEWEST_NEIGHBOURS = 8  # threads that read side by side, so that they use whole cache lines
 
 
 class Arrangement(NamedTuple):
@@ -40,19 +41,50 @@ class Arrangement(NamedTuple):
 
 
 def arrange(nest: Nest, block: Block) -> Arrangement:
-    # Neighbouring threads go along the axis on which most accesses have neighbouring elements.
-    axes = sorted(nest.axes, key=lambda axis: _unit_strides(nest, axis))
-    if scatters := [store for store in nest.stores if store.step]:
-        return _scattering(nest, scatters, axes, block)
-    kept, folded = ([a for a in axes if a.folded == wanted] for wanted in (False, True))
+    kept = independent_axes(nest)
+    axes = _ordered(nest)
+    folded = [axis for axis in axes if axis not in kept]
+    if _scatters(nest):
+        return _scattering(nest, kept, folded, block)
     if any(isinstance(value, Carry) for value in nest.body):
         return Arrangement((), kept, folded, *_vector(nest, kept, block))
     plain = Arrangement((), kept, folded, *_vector(nest, axes, block))
     members = power_of_two_from(plain.count(folded))
-    spare = max(block.threads // power_of_two_from(plain.count(kept)), 1)
+    teams = power_of_two_from(-(-plain.count(kept) // block.per_task))
     if folded and axes[-1].folded:
-        return plain._replace(team=min(members, max(spare, WARP)), members_are_neighbours=True)
-    return plain._replace(team=min(members, spare))
+        team = min(members, max(block.threads // teams, WARP))
+        return plain._replace(team=team, members_are_neighbours=True)
+    teams = max(teams, min(power_of_two_from(plain.count(kept)), _FEWEST_NEIGHBOURS))
+    return plain._replace(team=min(members, max(block.threads // teams, 1)))
+
+
+def independent_axes(nest: Nest) -> list[Axis]:
+    """Those along which no two positions write the same element."""
+    axes, scatters = _ordered(nest), _scatters(nest)
+    if not scatters:
+        return [axis for axis in axes if not axis.folded]
+    apart: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: -axis.typical):
+        if all(_never_collide([*apart, axis], store) for store in scatters):
+            apart.append(axis)
+    return [axis for axis in axes if axis in apart]
+
+
+def walked_in_step(nest: Nest) -> list[Axis]:
+    """A scatter's other axes, if they take one thread to where another has been."""
+    kept = independent_axes(nest)
+    others = [axis for axis in _ordered(nest) if axis not in kept]
+    moves = any(axis.name in store.target.at for axis in others for store in _scatters(nest))
+    return others if moves else []
+
+
+def _scatters(nest: Nest) -> list[Store]:
+    return [store for store in nest.stores if store.step]
+
+
+def _ordered(nest: Nest) -> list[Axis]:
+    """Neighbouring threads go along the last, on which most accesses have neighbouring elements."""
+    return sorted(nest.axes, key=lambda axis: _unit_strides(nest, axis))
 
 
 def _unit_strides(nest: Nest, axis: Axis) -> int:
@@ -75,19 +107,14 @@ def _vector(nest: Nest, axes: Sequence[Axis], block: Block) -> tuple[Axis | None
 
 
 def _scattering(
-    nest: Nest, scatters: Sequence[Store], axes: Sequence[Axis], block: Block
+    nest: Nest, kept: Sequence[Axis], others: Sequence[Axis], block: Block
 ) -> Arrangement:
     """No two threads update an element at once, and updates come in a fixed order."""
-    apart: list[Axis] = []
-    for axis in sorted(axes, key=lambda axis: -axis.typical):
-        if all(_never_collide([*apart, axis], store) for store in scatters):
-            apart.append(axis)
-    kept, others = ([a for a in axes if (a in apart) == wanted] for wanted in (True, False))
     vector, lanes = _vector(nest, kept, block)
-    if any(axis.name in store.target.at for axis in others for store in scatters):
+    if walked_in_step(nest):
         return Arrangement(others, kept, (), vector, lanes)
     alone = Arrangement((), kept, others, vector, lanes)
-    shift = scatters[0].shift
+    shift = _scatters(nest)[0].shift
     if not shift or len(nest.stores) > 1 or shift.position in varying_along(nest, vector):
         return alone
     spare = max(block.threads // power_of_two_from(alone.count(kept)), 1)

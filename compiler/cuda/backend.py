@@ -13,6 +13,7 @@ from symgrad.compiler.cuda.epilogues import join_epilogues
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.kernels import gpu_kernel
 from symgrad.compiler.cuda.routines import routine_launches
+from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.index import Index
 from symgrad.compiler.loops import Blocking, Element, Phase, Product, Schedule
@@ -66,7 +67,13 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
     launch, combiners = (
         _product(region, escaping, gpu) if first.is_product else _tiles(region, escaping)
     )
-    yield launch
+    stages = region.stages
+    if not first.is_product and len(stages) > 1 and is_better_in_parts(launch, len(stages)):
+        passed_on = escaping.union(kept_between_stages(region, escaping))
+        for stage in stages:
+            yield from _launches(replace(region, stages=[stage]), passed_on, gpu)
+        return
+    yield from spread(launch)
     for totalling in form_regions(combiners, GpuCosts()):
         assert isinstance(totalling, Region)
         yield from _launches(totalling, {each.write.buffer for each in combiners}, gpu)

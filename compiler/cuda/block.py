@@ -43,7 +43,7 @@ def is_aligned(buffer: Buffer) -> bool:
 class Block:
     """Starts a kernel's function. `str()` gives the finished module."""
 
-    def __init__(self, kernel: Kernel, threads: int) -> None:
+    def __init__(self, kernel: Kernel, threads: int, per_task: int = 1) -> None:
         attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
         self._module = Module(converts_float16=True)
         self.builder = builder = self._module.define(NAME, None, "ptx_kernel ", attributes)
@@ -57,7 +57,8 @@ class Block:
         """The int64 value of each name that indices use."""
         self.multiples: dict[str, int] = {}
         """What some of those are known to be multiples of."""
-        self.threads = threads
+        self.threads, self.per_task = threads, per_task
+        """How many threads it has, and how many blocks share its task."""
         self.thread, self.index = self._special("tid"), self._special("ctaid")
         """Which thread of the block this is, and which block of the launch: both uint32."""
         self._shared = builder.assign("addrspacecast ptr addrspace(3) @shared to ptr")

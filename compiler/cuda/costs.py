@@ -73,7 +73,11 @@ def scheduler(region: Region) -> Scheduler:
 
     def schedule(effort: Effort, extent: int, local_bytes: float, accumulates: bool) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
-        run = max(-(-extent // _MOST_PARTIALS), _FEWEST_TERMS) if accumulates else 1
+        run = -(-extent // _MOST_PARTIALS) if accumulates else 1
+        for each in region.statements:
+            if region.tiling.cuts[each].crosses(each):
+                terms = max(math.prod(each.shape[axis] for axis in each.folded), 1)
+                run = max(run, -(-_FEWEST_TERMS * extent // terms))
         tile = power_of_two_from(max(filled * extent // widest, effort.multiple, run))
         while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:
             tile //= 2

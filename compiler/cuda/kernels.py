@@ -21,7 +21,7 @@ from symgrad.runtime.cuda import driver
 def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
     """A guarded kernel does nothing if an earlier one has failed. Equal kernels get one name."""
     kernel = launch.kernel
-    block = Block(kernel, _threads(kernel))
+    block = Block(kernel, _threads(kernel), launch.blocks_per_task)
     if is_guarded:
         block.stop_after_a_fault()
     match kernel.stages:
@@ -63,7 +63,8 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
     tile, per_task = kernel.schedule
     # Only what bears on vectors, so that other extents still share the kernel.
     block.multiples = {START: tile, COUNT: math.gcd(tile, launch.extent, driver.VECTOR_BYTES)}
-    task, extent = block.index.to(DType.int64), builder.index(block.value(kernel.extent))
+    task = (block.index // block.per_task).to(DType.int64)
+    extent = builder.index(block.value(kernel.extent))
     start = first = task * (tile * per_task)
     with ExitStack() as tiles:
         if per_task > 1:

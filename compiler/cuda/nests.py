@@ -68,7 +68,9 @@ class _Emitter:
         chosen, thread = self._arrangement, self._block.thread
         count = chosen.count(chosen.kept)
         team = thread // chosen.team if chosen.members_are_neighbours else thread % self._teams
-        with self._builder.loop(self._counter(0, count), count, self._teams) as first:
+        blocks = self._block.per_task
+        start = self._counter(self._block.index % blocks * self._teams, count)
+        with self._builder.loop(start, count, blocks * self._teams) as first:
             position = first + self._counter(team, count)
             ragged = [position < count] if count % self._teams else []
             inside = self._enter(chosen.kept, position, *ragged)

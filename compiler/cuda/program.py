@@ -91,7 +91,8 @@ class _Writer:
         if launch.tasks == 0:  # the driver refuses an empty grid
             return ()
         extents = tuple(Extent(buffer.nbytes, buffer in written) for buffer in launch.buffers)
-        setup = Setup(kernel, int(launch.tasks), extents, tuple(map(int, launch.sizes)))
+        blocks = int(launch.tasks * launch.blocks_per_task)
+        setup = Setup(kernel, blocks, extents, tuple(map(int, launch.sizes)))
         number = self.setups.setdefault(setup, len(self.setups))
         return (program.Launch(number, tuple(map(place, launch.buffers)), first_fault),)
 
