@@ -44,7 +44,8 @@ class RegisterTile:
     """Outer products of 16-byte vectors.
 
     A thread's vectors lie evenly spread over the tile, so that a warp reads neighbouring ones and
-    no two of its threads want different words of one bank.
+    no two of its threads want different words of one bank. Each four threads make a square, since
+    shared memory serves vectors twice as fast when pairs of them want the same one.
     """
 
     def __init__(self, block: Block, blocking: Blocking, dtype: DType) -> None:
@@ -53,8 +54,9 @@ class RegisterTile:
         rows, columns = _shares(blocking)
         self._down, self._across = rows // lanes, columns // lanes
         side_by_side = blocking.columns // columns
-        self._row = block.thread // side_by_side * lanes
-        self._column = block.thread % side_by_side * lanes
+        pair = block.thread // 2
+        self._row = (pair // side_by_side * 2 + block.thread % 2) * lanes
+        self._column = pair % side_by_side * lanes
         zeros = builder.constant(0, dtype, lanes)
         self._sums = [builder.variable(zeros) for _ in range(rows * self._across)]
 

@@ -103,7 +103,9 @@ class WarpTile:
         sums = [each.get().lane(lane).typed for each in variables for lane in range(2)]
         callee = f"llvm.nvvm.mma.{name}"
         builder.module.declare(_SUMS, callee, [register] * len(factors) + ["float"] * 4)
-        results = builder.assign(f"call {_SUMS} @{callee}({', '.join(factors + sums)})")
+        # A whole warp must arrive here together, which LLVM's own declaration does not say.
+        call = f"call {_SUMS} @{callee}({', '.join(factors + sums)}) convergent"
+        results = builder.assign(call)
         for half, variable in enumerate(variables):
             low, high = (
                 builder.emit(DType.float32, SCALAR, f"extractvalue {_SUMS} {results}, {position}")
