@@ -13,6 +13,7 @@ from symgrad.runtime.cuda.device import find_device
 
 _TABLE = "tests/operators/test_table.py"
 _WORKLOADS = "benchmarks/gpu_check/test_workloads.py"
+_RUN_ON_THE_DEVICE = "not (tensor_cores or TensorCores or Sabotage or in_registers)"
 _TIMED = ("copy", "product", *problems.WORKLOADS)
 
 # The most that each part may take, as a share of the whole. Few need all of it.
@@ -20,6 +21,7 @@ _SHARES = {
     "runtime": 0.15,
     "primitives": 0.35,
     "workloads": 0.25,
+    "schedules": 0.15,
     "compositions": 0.15,
     "timings": 0.2,  # for each contender
     "tensor-cores": 0.1,
@@ -31,6 +33,8 @@ def _selections(target):
         "runtime": [f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "neighbours")],
         "primitives": [f"{_TABLE}::test_compiled_primitives", "-k", target],
         "workloads": [_WORKLOADS, "-k", "not tensor_cores"],
+        # The table's arrays are too small for vectors, several warps or a split depth.
+        "schedules": ["tests/compiler/cuda", "-m", "not exhaustive", "-k", _RUN_ON_THE_DEVICE],
         "compositions": [f"{_TABLE}::test_compiled_compositions", "-k", target],
         "tensor-cores": [f"{_WORKLOADS}::test_tensor_cores"],
     }
