@@ -120,6 +120,8 @@ class Optimizer(abc.ABC):
         """Takes over what `state` gave. If any of it does not fit, nothing changes."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state maps names to arrays, so it cannot be {type(state).__name__}")
+        if state.keys() - self._rate.state.keys() and not named(self._given_params()):
+            raise InputError("params holds no weight yet: call the model once, and then load")
         owners = {str(key).rpartition(".")[0] for key in state}
         with LiveParameter.lock:
             needed = self._named_state(lambda _, tensor: tensor.need_grad)

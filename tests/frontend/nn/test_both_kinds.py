@@ -199,6 +199,12 @@ def test_parameters_listed_before_the_first_call_get_advice():
         step_for(model, optim.SGD(params=model.parameters()))
 
 
+def test_state_loaded_before_the_first_call_gets_advice():
+    state = optim.Adam(params=nn.Dense(2, input_size=3)).state()
+    with pytest.raises(sg.InputError, match="call the model once"):
+        optim.Adam(params=nn.Dense(2)).load_state(state)
+
+
 def test_training_may_alternate_between_the_kinds():
     mixed = nn.Sequential(nn.Dense(4, use_bias=False, weight_decay=0.1), nn.BatchNorm(), sym.tanh)
     mixed(X)
