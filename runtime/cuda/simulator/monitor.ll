@@ -283,7 +283,7 @@ define internal i1 @holds(i64 %index, i64 %address, i64 %bytes) alwaysinline {
   ret i1 %fits
 }
 
-; The region that an access lies in.
+; The region that an access lies in. An update in place lies in two, and the written one counts.
 define internal i64 @locate(i64 %line, i64 %address, i64 %bytes, i64 %claimed) alwaysinline {
 entry:
   %is_known = icmp sge i64 %claimed, 0
@@ -295,15 +295,22 @@ confirm:
   ret i64 %claimed
 search:
   %index = phi i64 [0, %entry], [%next, %search]
-  %is_found = call i1 @holds(i64 %index, i64 %address, i64 %bytes)
+  %earlier = phi i64 [-1, %entry], [%match, %search]
+  %is_here = call i1 @holds(i64 %index, i64 %address, i64 %bytes)
+  %match = select i1 %is_here, i64 %index, i64 %earlier
+  %region = call %Region @region(i64 %index)
+  %written = extractvalue %Region %region, 2
+  %is_written = icmp ne i64 %written, 0
+  %is_best = and i1 %is_here, %is_written
   %next = add i64 %index, 1
   %count = load i64, ptr @region_count
   %is_last = icmp eq i64 %next, %count
-  %is_lost = select i1 %is_found, i1 false, i1 %is_last
+  %is_over = or i1 %is_best, %is_last
+  br i1 %is_over, label %searched, label %search
+searched:
+  %is_lost = icmp slt i64 %match, 0
   call void @refuse(i1 %is_lost, i64 1, i64 %line, i64 -1, i64 %address, i64 %bytes)
-  br i1 %is_found, label %found, label %search
-found:
-  ret i64 %index
+  ret i64 %match
 }
 
 define internal i64 @stamp(i64 %line, i64 %kind) alwaysinline {

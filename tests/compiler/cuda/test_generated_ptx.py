@@ -103,6 +103,12 @@ def test_tensor_cores_with_most_threads_outside_the_result(dtype, monkeypatch):
     test_matmul.check_product(5, 40, 16, dtype=dtype)
 
 
+def test_an_update_in_place():
+    w = sym.Variable("w", init=np.arange(8, dtype="float32"))
+    step = sg.compile(sym.sum(w), updates={w: 2 * w}, target=GPU)
+    assert [step(), step()] == [28, 56]
+
+
 def test_a_wrong_index_is_reported():
     with pytest.raises(IndexError):
         run(lambda x, at: sym.take(x, at, 0), np.ones(9, "float32"), np.arange(64) // 7)
