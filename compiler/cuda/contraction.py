@@ -72,7 +72,7 @@ class Contraction(NamedTuple):
     def of(product: Product) -> Contraction:
         operands = product.left, product.right, product.out
         left, right, out = (each.strides or (0, 0) for each in operands)
-        batch = []
+        batch: list[Loop] = []
         rows = [Loop(product.rows.typical, left[0], 0, out[0])]
         columns = [Loop(product.columns.typical, 0, right[1], out[1])]
         depth = [Loop(product.depth.typical, left[1], right[0], 0)]
