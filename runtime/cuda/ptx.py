@@ -26,6 +26,7 @@ ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 _SCRIPT = Path(__file__).with_name("ptx_worker.py")
 _KERNELS_PER_WORKER = 4  # starting a worker takes about as long as compiling these
 _MOST_WORKERS = 8
+_LIFETIME = 400  # requests; LLVM's pipeline leaks about 100 KB with each
 
 
 def to_ptx(kernels: Sequence[Kernel], architecture: str) -> list[str]:
@@ -67,7 +68,7 @@ def _compiled(kernel: Kernel, architecture: str) -> str:
     except BaseException:  # after an interrupt, its next reply would be to the wrong request
         worker.stop()
         raise
-    if worker.is_alive:
+    if worker.is_alive and worker.requests < _LIFETIME:
         _idle.append(worker)
     else:
         worker.stop()
@@ -84,6 +85,7 @@ class _Worker:
     """A process that runs ptx_worker.py."""
 
     def __init__(self) -> None:
+        self.requests = 0
         self._resources = contextlib.ExitStack()
         self._complaints = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = self._resources.enter_context(
@@ -102,6 +104,7 @@ class _Worker:
 
     def ask(self, source: str, architecture: str) -> dict[str, str]:
         assert self._process.stdin and self._process.stdout
+        self.requests += 1
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps([source, architecture]).encode() + b"\n")
             self._process.stdin.flush()
