@@ -132,7 +132,7 @@ SCHEDULES = [
 ]
 
 
-@pytest.mark.parametrize(("schedule", "reference"), SCHEDULES, ids=repr)
+@pytest.mark.parametrize(("schedule", "reference"), SCHEDULES, ids=[repr(s) for s, _ in SCHEDULES])
 def test_a_schedule_gives_its_rates(schedule, reference):
     rates = list(map(reference, range(12)))
     np.testing.assert_allclose(schedule.at(np.arange(12)), rates, atol=1e-16)
