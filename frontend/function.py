@@ -320,7 +320,7 @@ def _whole_bytes(limit: Any) -> int | None:
         raise TypeError(f"memory_limit is a number of bytes, so it cannot be {limit!r}")
     if not 0 <= float(limit) < math.inf:
         raise InputError(f"memory_limit must be finite and not negative, not {limit}")
-    return math.floor(limit)
+    return int(float(limit))
 
 
 def _mapping(argument: Mapping[Any, Any] | None, meaning: str) -> Mapping[Any, Any]:

@@ -77,7 +77,7 @@ class _Timing:
                 last_reads[owner] = max(last_reads[owner], times[node])
         wanted = {value.node: times[value.node] for value in self._step.results}
         for node in reversed(self._nodes):
-            due, owners = wanted[node], reads.get(node, ())
+            due, owners = wanted[node], reads.get(node, [])
             held = sum(nbytes(owner) for owner in owners if last_reads[owner] < due)
             gains = node in self._light or held <= sum(map(nbytes, node.outputs))
             if gains and not _is_urgent(node):

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
     "page",
     [
         "README.md",
+        "docs/memory.md",
         "docs/cuda.md",
         "docs/loops-and-transforms.md",
         "docs/eager.md",

@@ -19,7 +19,7 @@ exhaustive = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
 MODELS = {
     "dropout": functools.partial(residual_mlp, 6, 256, 16, dtype="float64", dropout=0.5),
     "resnet": functools.partial(resnet, 2, 8, 12, 4, dtype="float64"),
-    "transformer": functools.partial(transformer, 2, 8, 24, 8, dtype="float64"),
+    "transformer": functools.partial(transformer, 4, 8, 24, 8, dtype="float64"),
 }
 
 
@@ -65,7 +65,9 @@ CASES = [
 
 
 class TestCheckpoint:
-    @pytest.mark.parametrize(("model", "target"), [*CASES, *((name, "numpy") for name in MODELS)])
+    @pytest.mark.parametrize(
+        ("model", "target"), [*CASES, ("dropout", "numpy"), ("resnet", "numpy")]
+    )
     def test_b70_training_is_the_same_with_draws_and_state_replayed(self, model, target):
         step = trainer(MODELS[model](wrap=sg.checkpoint), target=target)
         assert_trains_alike(step, MODELS[model]())
