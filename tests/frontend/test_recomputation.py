@@ -56,7 +56,7 @@ def assert_trains_alike(step, loss):
 
 CASES = [
     ("dropout", "llvm"),
-    ("dropout", GPU),
+    exhaustive("dropout", GPU),
     exhaustive("resnet", "llvm"),
     exhaustive("transformer", "llvm"),
     exhaustive("resnet", GPU),

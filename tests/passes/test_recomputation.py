@@ -70,13 +70,14 @@ def test_the_benchmark_fits_in_a_third_of_its_memory_with_no_more_than_one_extra
     assert not limited.plan.commits  # every weight is still updated in place
 
 
-@pytest.mark.parametrize("processor", [native.host(), exhaustive(Gpu())], ids=["cpu", "gpu"])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("processor", [native.host(), Gpu()], ids=["cpu", "gpu"])
 @pytest.mark.parametrize(
     "model",
     [
-        exhaustive(functools.partial(resnet, 6, 32, 32, 32)),
+        functools.partial(resnet, 6, 32, 32, 32),
         functools.partial(transformer, 4, 16, 128, 128),
-        exhaustive(functools.partial(residual_mlp, 24, 4096, 1024, dropout=0.1)),
+        functools.partial(residual_mlp, 24, 4096, 1024, dropout=0.1),
     ],
     ids=["resnet", "transformer", "dropout"],
 )
