@@ -20,6 +20,7 @@ def _family(op: Op) -> str:
 
 
 def _as_typed(parameter: inspect.Parameter) -> inspect.Parameter:
+    parameter = parameter.replace(annotation=parameter.empty)
     is_dtype = isinstance(parameter.default, DType)
     return parameter.replace(default=parameter.default.name) if is_dtype else parameter
 

@@ -192,6 +192,17 @@ def test_moving_halves_about_keeps_their_special_values(run):
     assert_same(backwards, x[::-1], "take")
 
 
+def _recomputed_slope(x):
+    """The second computation starts from a view."""
+    return [sg.grad(sg.checkpoint(lambda v: abs(v) * v)(x[::-1]), x)]
+
+
+def test_a_checkpoint_keeps_special_values(run):
+    x = special_values("float32")
+    (plain,) = run(lambda x: [sg.grad((lambda v: abs(v) * v)(x[::-1]), x)], x)
+    assert_same(*run(_recomputed_slope, x), plain, "checkpoint")
+
+
 def test_every_simplification_rule_meets_the_special_values():
     applied = set()
 
@@ -205,6 +216,7 @@ def test_every_simplification_rule_meets_the_special_values():
 
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
     graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
+    graph += _recomputed_slope(x)
     rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 
