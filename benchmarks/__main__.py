@@ -9,7 +9,7 @@ from benchmarks import catalogue, report
 from benchmarks.contenders import CONTENDERS
 from benchmarks.method import Settings, compare
 from symgrad.compiler.cpu.peak import measure_peak
-from symgrad.runtime.pool import thread_count
+from symgrad.runtime.processors import thread_count
 
 POSITIVE = click.IntRange(min=1)
 SECONDS = click.FloatRange(min=0, min_open=True)

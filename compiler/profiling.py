@@ -23,9 +23,10 @@ from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.primitives import Elementwise, Routine
 from symgrad.ir.step import Step
 from symgrad.passes.fusion.statements import Statement
-from symgrad.runtime import native, pool
+from symgrad.runtime import native
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Executable
+from symgrad.runtime.processors import thread_count
 
 _OPERATIONS = 3e10  # to time in all. Not a duration, since every rank must make the same calls
 _FEWEST_CALLS, _MOST_CALLS = 3, 101
@@ -100,7 +101,7 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
         )
     ]
     kernels.sort(key=lambda kernel: -kernel.seconds)
-    return Profile(statistics.median(durations[1:]), _peak(pool.thread_count()), (*kernels,))
+    return Profile(statistics.median(durations[1:]), _peak(thread_count()), (*kernels,))
 
 
 def _operations(statement: Statement) -> float:

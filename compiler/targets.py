@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad.compiler import programs
-from symgrad.compiler.cpu.backend import Unit
+from symgrad.compiler.cpu.backend import Unit, foreseen_units
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import planned_memory, run_passes
 from symgrad.compiler.plan import Plan
 from symgrad.compiler.programs import Runner, Target, specs_of
+from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import CompilerError, InputError
+from symgrad.ir.graph import toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.step import Step
-from symgrad.runtime import cache, native
+from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
-from symgrad.runtime.executable import Executable
+from symgrad.runtime.executable import Executable, prepare_runtime
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
+
+_NODES_PER_KERNEL = 25  # roughly
 
 
 def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
@@ -71,7 +75,16 @@ def peak_memory(step: Step, target: str) -> int:
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
-    results = dict(run_passes(step, machine))
+    """LLVM's workers start on what is sure to be needed while the passes still run."""
+    prepare_runtime()
+    results = {}
+    for name, ir in run_passes(step, machine):
+        results[name] = ir
+        if name == "simplified":
+            nodes = [each for node in toposort(ir.results) for each in nested_nodes(node)]
+            for unit in foreseen_units(nodes, machine):
+                cache.request_object(unit.source, machine, persist=True)
+            workers.expect(len(nodes) // _NODES_PER_KERNEL)
     return link_program(step, results["plan"], results["llvm"], machine, origins)
 
 
@@ -82,8 +95,10 @@ def link_program(
     machine: native.Machine,
     origins: Sequence[Origin],
 ) -> Program:
+    longest_first = sorted(units, key=lambda unit: -len(unit.source))  # so that all end together
+    jobs = {u: cache.request_object(u.source, machine, u.is_library) for u in longest_first}
     try:
-        objects = [cache.compiled_object(text, machine, persist) for text, persist in units]
+        objects = [jobs[unit]() for unit in units]
     except RuntimeError as problem:
         raise CompilerError(f"LLVM rejected what the pass 'llvm' gave: {problem}") from problem
     return Program(

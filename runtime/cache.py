@@ -6,16 +6,19 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 import pkgutil
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from dataclasses import astuple
 from typing import Any
 
 import llvmlite
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
-from symgrad.runtime import disk, native
+from symgrad.runtime import codegen, disk, native, workers
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.native import Machine
 from symgrad.runtime.program import ArraySpec, Fault, Program
@@ -23,7 +26,9 @@ from symgrad.runtime.program import ArraySpec, Fault, Program
 _RECENT_OBJECTS = 4096  # of a few kilobytes each
 
 # Least recently used first. It needs no lock: at worst, threads that race compile a source twice.
-_recent: OrderedDict[str, bytes] = OrderedDict()
+_recent: OrderedDict[str, Future[bytes]] = OrderedDict()
+if hasattr(os, "register_at_fork"):  # nobody there would finish the jobs that are under way
+    os.register_at_fork(after_in_child=_recent.clear)
 
 
 def digest(*parts: str | bytes) -> str:
@@ -37,24 +42,39 @@ def digest(*parts: str | bytes) -> str:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Stands for LLVM, the way we run it, the ABI and the format of entries."""
-    files = ("native.py", "program.py", "cache.py")
+    files = ("codegen.py", "program.py", "cache.py")
     sources = (pkgutil.get_data("symgrad.runtime", name) or b"" for name in files)
     return digest(native.LLVM_VERSION, llvmlite.__version__, *sources)
 
 
 def compiled_object(source: str, machine: Machine, persist: bool = False) -> bytes:
     """`native.object_code`, remembered by this process and, with `persist`, on disk."""
-    key = digest(_toolchain(), machine.triple, machine.cpu, machine.features, source) + ".object"
+    return request_object(source, machine, persist)()
+
+
+def request_object(source: str, machine: Machine, persist: bool = False) -> Callable[[], bytes]:
+    """Starts on `compiled_object` in the background. The result waits for it."""
+    processor = astuple(machine)
+    key = digest(toolchain(), *processor, source) + ".object"
     stored = disk.read(key) if persist else None
-    code = _recent.pop(key, None) or bytes(stored or native.object_code(source, machine))
-    if persist and stored is None:
-        disk.write(key, [code])
-    _recent[key] = code
+    job = _recent.pop(key, None)
+    if stored is not None:
+        job = Future()
+        job.set_result(bytes(stored))
+    elif job is None or (job.done() and job.exception()):
+        job = workers.submit(codegen.object_code, source, *processor)
+    _recent[key] = job
     if len(_recent) > _RECENT_OBJECTS:
         _recent.popitem(last=False)
-    return code
+
+    def finished() -> bytes:
+        if persist and stored is None:
+            disk.write(key, [job.result()])
+        return job.result()
+
+    return finished
 
 
 # A program's entry is the length of a JSON header, the header, the objects and the constants.
@@ -62,7 +82,7 @@ _LENGTH_BYTES = 8
 
 
 def _program_key(key: str) -> str:
-    return digest(_toolchain(), key) + ".program"
+    return digest(toolchain(), key) + ".program"
 
 
 def _encode_specs(specs: Iterable[ArraySpec]) -> list[Any]:

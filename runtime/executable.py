@@ -9,9 +9,10 @@ from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime import mpi, native, numpy_abi, pool, resident
+from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident
 from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
+from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ENTRY_POINT, ArraySpec, Program
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -65,7 +66,7 @@ class Executable:
     ) -> None:
         _check_interface(program, names, parameters, single_output)
         imports = mpi.imports_for(program.objects)  # first, as joining a job shares out the threads
-        threads = pool.thread_count()
+        threads = thread_count()
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
@@ -146,6 +147,13 @@ def _ports(
         slot = ctypes.addressof(slots) + (first_slot + index) * POINTER_BYTES
         ports[index] = _Port(slot, dtype.numpy, len(shape), (c_int64 * len(shape))(*shape))
     return ports
+
+
+@native.once
+def prepare_runtime() -> None:
+    """Has the shim and the pool compiled in the background, unless the cache has them."""
+    for source in (shim_source(), pool.source(native.host())):
+        cache.request_object(source, native.host(), persist=True)
 
 
 def shim_source() -> str:

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime import native, pool, resident
+from symgrad.runtime import native, resident
 from symgrad.runtime.buffers import address_of, conform
+from symgrad.runtime.processors import thread_count
 
 SUM = "symgrad_sum_over_ranks"
 """`int64_t (void *source, void *target, <Message.words>)`, which returns the number of ranks."""
@@ -145,7 +146,7 @@ class Job:
         rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
         machine.Free()
         if not os.environ.get("SYMGRAD_NUM_THREADS", "").strip():
-            os.environ["SYMGRAD_NUM_THREADS"] = str(max(pool.thread_count() // rivals, 1))
+            os.environ["SYMGRAD_NUM_THREADS"] = str(max(thread_count() // rivals, 1))
 
     @property
     def _is_member(self) -> bool:

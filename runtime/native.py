@@ -6,12 +6,13 @@ import ctypes
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple, dataclass
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
+
+from symgrad.runtime import codegen
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
@@ -83,63 +84,19 @@ def host() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _enable_host_target() -> None:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-
-
-@functools.cache
-def _target_machine(machine: Machine) -> Any:
-    if machine.triple == host().triple:
-        _enable_host_target()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
-def _optimise(module: Any, target: Any) -> None:
-    # Our IR is vectorised already. O3 would triple the compile time for a few percent.
-    with (
-        llvm.create_pipeline_tuning_options(speed_level=1) as tuning,
-        llvm.create_pass_builder(target, tuning) as builder,
-        llvm.create_new_module_pass_manager() as passes,
-    ):
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, builder)
-
-
-@contextmanager
-def _prepared(source: str, machine: Machine) -> Iterator[Any]:
-    target = _target_machine(machine)
-    # A context of its own, so that the module's types and constants are freed with it. The module
-    # must go first, which the garbage collector would not promise after an error.
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        module.triple = machine.triple
-        module.data_layout = str(target.target_data)
-        module.verify()
-        _optimise(module, target)
-        yield module
-
-
 def object_code(source: str, machine: Machine) -> bytes:
-    """Compiles a module of LLVM IR into a relocatable object."""
-    with _prepared(source, machine) as module:
-        return bytes(_target_machine(machine).emit_object(module))
+    """Compiles a module of LLVM IR into a relocatable object, in this process."""
+    return codegen.object_code(source, *astuple(machine))
 
 
 def assembly(source: str, machine: Machine) -> str:
     """The code of `object_code`, as text."""
-    with _prepared(source, machine) as module:
-        return str(_target_machine(machine).emit_assembly(module))
+    return codegen.assembly(source, *astuple(machine)).decode()
 
 
 @once
 def _jit() -> Any:
-    _enable_host_target()
+    codegen.enable_target(host().triple)
     jit = llvm.create_lljit_compiler(suppress_errors=True)
     keep_forever(jit)
     return jit

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from benchmarks.contenders import ROOT
 from benchmarks.gpu_check.timing import FIGURE
-from symgrad.runtime.pool import thread_count
+from symgrad.runtime.processors import thread_count
 
 _MOST_PROCESSES = 8  # each has a context on the GPU
 _GRACE = 4  # the seconds in which an interrupted pytest may say what has failed

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.costs import CpuCosts
@@ -14,6 +15,8 @@ from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.loops import Call, Product
 from symgrad.compiler.lowering import lower_region
 from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.ir.graph import Node
+from symgrad.ir.primitives import Contraction
 from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.fusion.regions import Region, form_regions
 from symgrad.passes.fusion.statements import Buffer
@@ -62,8 +65,19 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
             libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
-    shared = [Unit(str(each.library()), is_library=True) for each in libraries]
+    shared = map(_library_unit, libraries)
     return [Unit(str(entry_module(plan, symbols, timed))), *kernels.values(), *shared]
+
+
+def foreseen_units(nodes: Iterable[Node], machine: Machine) -> list[Unit]:
+    """Those that `emit` will give for a simplified graph, however it is fused."""
+    dtypes = dict.fromkeys(node.out.dtype for node in nodes if isinstance(node.op, Contraction))
+    return [_library_unit(Gemm(dtype, machine)) for dtype in dtypes]
+
+
+@functools.lru_cache(64)
+def _library_unit(library: Library) -> Unit:
+    return Unit(str(library.library()), is_library=True)
 
 
 def assembly(units: Sequence[Unit], machine: Machine) -> str:

@@ -19,9 +19,9 @@ from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.ops.control import loop
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.passes.memory import plan_arena
-from symgrad.runtime import pool
 from symgrad.runtime.buffers import address_of, checked_size
 from symgrad.runtime.native import Machine
+from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
 
 _COPYING = Schedule(256 << 10)  # bytes
@@ -72,7 +72,7 @@ class _Writer:
     def table(self) -> Table:
         self._run(self._plan, self._slots.__getitem__, self._workspace.plus(ALIGNMENT))
         self._instruction(Opcode.STOP)
-        threads = pool.thread_count()  # last, as joining an MPI job shares out the threads
+        threads = thread_count()  # last, as joining an MPI job shares out the threads
         # A line's gap keeps one thread's words out of the cache line that the next one prefetches.
         step = (self._scratch_bytes // ALIGNMENT + 2) * ALIGNMENT
         scratch = ALIGNMENT + self._plan.arena.nbytes

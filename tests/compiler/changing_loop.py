@@ -7,7 +7,7 @@ import numpy as np
 
 import symgrad as sg
 from symgrad import nn, optim, sym
-from symgrad.runtime import native
+from symgrad.runtime import workers
 
 
 def mlp():
@@ -32,13 +32,13 @@ def lstm():
 
 
 def compiles_in_each_step(model, batches):
-    counts, compile_object = [0], native.object_code
+    counts, submit = [0], workers.submit
 
-    def counted(source, machine):
+    def counted(*job):
         counts[-1] += 1
-        return compile_object(source, machine)
+        return submit(*job)
 
-    native.object_code = counted
+    workers.submit = counted
     layers, shape, logits = model()
     optimizer = optim.Adam(params=layers)
     for step, batch in enumerate(batches):

@@ -14,7 +14,7 @@ from symgrad.compiler.pipeline import stage_text
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes.fusion.statements import Buffer
-from symgrad.runtime import native
+from symgrad.runtime import native, workers
 from tests import machines
 
 
@@ -45,10 +45,8 @@ def test_one_kernel_serves_any_extents_and_strides(machine):
 
 def test_specialisations_share_the_kernels_that_are_the_same(monkeypatch):
     compiled = []
-    compile_object = native.object_code
-    monkeypatch.setattr(
-        native, "object_code", lambda ir, to: compiled.append(ir) or compile_object(ir, to)
-    )
+    submit = workers.submit
+    monkeypatch.setattr(workers, "submit", lambda *job: compiled.append(job[1]) or submit(*job))
     x, w = sym.Variable("x", ("batch",), "float32"), sym.Variable("w", (700, 701), "float32")
     f = sg.compile([x * 0.40625, sym.erf(w * 0.40625)])
     counts = []

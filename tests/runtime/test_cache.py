@@ -8,7 +8,7 @@ import platformdirs
 import pytest
 
 from symgrad.ir.dtypes import DType
-from symgrad.runtime import cache, disk, native
+from symgrad.runtime import cache, disk, workers
 from symgrad.runtime.program import ALIGNMENT, ArraySpec, Fault, Program
 from tests.machines import AVX2, SSE2
 from tests.runtime.programs import run_python
@@ -42,13 +42,13 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch):
     """The sources that reach LLVM."""
-    sources, object_code = [], native.object_code
+    sources, submit = [], workers.submit
 
-    def counted(source, machine):
+    def counted(function, source, *processor):
         sources.append(source)
-        return object_code(source, machine)
+        return submit(function, source, *processor)
 
-    monkeypatch.setattr(native, "object_code", counted)
+    monkeypatch.setattr(workers, "submit", counted)
     return sources
 
 
@@ -187,7 +187,7 @@ def test_persisted_object_outlives_the_process_but_not_the_toolchain(compiled, m
     cache._recent.clear()
     assert cache.compiled_object(SOURCE, SSE2, persist=True) == code
     assert len(compiled) == 1
-    monkeypatch.setattr(cache, "_toolchain", lambda: "another LLVM")
+    monkeypatch.setattr(cache, "toolchain", lambda: "another LLVM")
     cache.compiled_object(SOURCE, SSE2, persist=True)
     assert len(compiled) == 2
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from symgrad.ir.errors import InputError
-from symgrad.runtime import native, pool
+from symgrad.runtime import native, pool, processors
 from tests.machines import NEON, SSE2
 from tests.runtime.programs import Census, run_python
 
@@ -13,7 +13,7 @@ def unset(monkeypatch, tmp_path):
     """No setting, 48 allowed processors, and the cgroup folder, which is empty."""
     monkeypatch.delenv("SYMGRAD_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(48)), raising=False)
-    monkeypatch.setattr(pool, "_CGROUP", tmp_path)
+    monkeypatch.setattr(processors, "_CGROUP", tmp_path)
     return tmp_path
 
 
@@ -32,22 +32,22 @@ def test_default_follows_affinity_and_quota(unset, files, threads):
     (unset / "cpu").mkdir()
     for name, text in files.items():
         (unset / name).write_text(text)
-    assert pool.thread_count() == threads
+    assert processors.thread_count() == threads
 
 
 @pytest.mark.parametrize(
-    ("setting", "threads"), [("", 48), ("1", 1), (" 64 ", 64), ("100000", pool.MAX_THREADS)]
+    ("setting", "threads"), [("", 48), ("1", 1), (" 64 ", 64), ("100000", processors.MAX_THREADS)]
 )
 def test_setting_is_honoured(unset, monkeypatch, setting, threads):
     monkeypatch.setenv("SYMGRAD_NUM_THREADS", setting)
-    assert pool.thread_count() == threads
+    assert processors.thread_count() == threads
 
 
 @pytest.mark.parametrize("setting", ["0", "-2", "2.5", "many", "²"])
 def test_bad_setting(monkeypatch, setting):
     monkeypatch.setenv("SYMGRAD_NUM_THREADS", setting)
     with pytest.raises(InputError, match=f"SYMGRAD_NUM_THREADS.*{setting}"):
-        pool.thread_count()
+        processors.thread_count()
 
 
 @pytest.mark.parametrize(("machine", "pause"), [(SSE2, "pause"), (NEON, "isb")])
@@ -118,7 +118,7 @@ def test_many_python_threads_share_the_pool():
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's list of threads")
 def test_workers_start_when_needed_and_sleep_when_idle():
     script = """
-        import os, time
+        import os, threading, time
         from pathlib import Path
         from tests.runtime.programs import Census
 
@@ -128,6 +128,7 @@ def test_workers_start_when_needed_and_sleep_when_idle():
 
         before = set(os.listdir("/proc/self/task"))
         census = Census()
+        before |= {str(each.native_id) for each in threading.enumerate()}  # those that compiled it
         for tasks, workers in ((1, 0), (2, 1), (100, 3)):
             census.run(tasks)
             assert len(states()) == workers

@@ -1,11 +1,7 @@
-import os
-import subprocess
-import sys
-
 import pytest
 
 from symgrad.ir.errors import CompilerError, InputError
-from symgrad.runtime.cuda import ptx
+from symgrad.runtime import workers
 from symgrad.runtime.cuda.driver import Kernel
 from symgrad.runtime.cuda.ptx import ARCHITECTURES, to_ptx
 
@@ -65,28 +61,10 @@ def test_many_kernels_come_back_in_order_and_then_from_the_disk(monkeypatch):
     kernels = [adding(number) for number in (*range(1, 10), 3)]
     texts = to_ptx(kernels, "sm_80")
     assert all(f".entry {k.name}(" in text for k, text in zip(kernels, texts, strict=True))
-    monkeypatch.setattr(ptx, "_compiled", lambda *args, **kwargs: pytest.fail("compiled again"))
+    monkeypatch.setattr(workers, "submit", lambda *job: pytest.fail("compiled again"))
     assert to_ptx(kernels, "sm_80") == texts
 
 
 def test_an_unknown_architecture_is_refused():
     with pytest.raises(InputError, match="sm_75, sm_80, sm_90"):
         to_ptx([adding(1)], "sm_70")
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
-def test_a_forked_process_has_workers_of_its_own_and_all_end_quietly():
-    script = """if True:
-        import os
-        from symgrad.runtime.cuda import ptx
-        from tests.runtime.cuda.test_ptx import adding
-        ptx.to_ptx([adding(101)], "sm_75")
-        (first,) = ptx._idle
-        if child := os.fork():
-            assert os.waitpid(child, 0)[1] == 0
-        ptx.to_ptx([adding(102 + bool(child))], "sm_75")
-        assert (ptx._idle == [first]) == bool(child)
-    """
-    command = [sys.executable, "-W", "error::ResourceWarning", "-c", script]
-    run = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (run.returncode, run.stderr) == (0, "")
