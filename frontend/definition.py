@@ -33,6 +33,8 @@ class Definition:
     """The variables that every call must give."""
     types: dict[str, TensorType]
     """What is known of each variable before any call."""
+    _unspent: list[Inference]
+    """At most one, which knows nothing of any call yet. It saves the first step a fresh one."""
 
     def __init__(
         self,
@@ -58,15 +60,20 @@ class Definition:
         self.positional = [each if isinstance(each, str) else each.name for each in inputs]
         self._check_names([*self.positional, *given])
 
-        self.parameters = make_parameters(self._bare_inference(), shared, given)
+        inference = self._bare_inference()
+        self.parameters = make_parameters(inference, shared, given)
         for node in updated:
             if node.name not in self.parameters:
                 problem = f"only a parameter can be updated: give {node.name!r} an init"
                 raise graph_error(problem, node.origin)
         in_order = dict.fromkeys([*self.positional, *self.variables])
         self.required = [name for name in in_order if name not in self.parameters]
+        # It may have tried out a shape for a parameter that is still without one.
+        is_sound = all(each.type.is_complete for each in self.parameters.values())
+        self._unspent = [inference] if is_sound else []
         inference = self._inference()
         self.types = {name: inference.type_of(node.out) for name, node in self.variables.items()}
+        self._unspent = [inference] if is_sound else []
 
     def declared_step(self) -> Step:
         """The step, where declarations leave no shape open."""
@@ -95,7 +102,7 @@ class Definition:
 
     def _inference(self) -> Inference:
         """All that the graph says, and its parameters as they are now."""
-        inference = self._bare_inference()
+        inference = self._unspent.pop() if self._unspent else self._bare_inference()
         for name, parameter in self.parameters.items():
             assume_parameter(inference, self.variables[name], parameter.type)
         return inference

@@ -21,6 +21,7 @@ from symgrad.arguments import (
     round_floats,
     round_numbers,
 )
+from symgrad.collector import full_collections_postponed
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.definition import Definition
 from symgrad.ir.dtypes import DType
@@ -219,7 +220,9 @@ class Function:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
         waiting = [each for each in self._definition.parameters.values() if each.storage is None]
         try:
-            specialisation = self._build(self._definition.specialised_step(signature), signature)
+            with full_collections_postponed():
+                step = self._definition.specialised_step(signature)
+                specialisation = self._build(step, signature)
             result = _run(specialisation, arrays)
         except BaseException:
             for parameter in waiting:
@@ -299,7 +302,7 @@ def compile(
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
     single_output = isinstance(outputs, Symbol) and not is_group(outputs)
     shared, lock = store_behind(params)
-    with lock:
+    with lock, full_collections_postponed():
         definition = Definition(values_of(outputs), listed, updates, shared, given)
         store = Store(definition.parameters, lock_for(definition.parameters, lock))
         return Function(definition, store, target, single_output, limit)

@@ -7,6 +7,7 @@ It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
@@ -151,14 +152,14 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
     wrt, seeded = deferred.attrs["wrt"], deferred.attrs["seeded"]
     operands = deferred.inputs[len(seeded) :]
     # Copies tell apart inputs that are the same value, or that depend on one another.
-    inputs = tuple(map(copy, operands))
+    inputs = tuple(copy(x) if index in wrt else x for index, x in enumerate(operands))
     node = op.node(inputs, roles, attrs, deferred.name, deferred.origin)
     heads = {}
     for index, g in zip(seeded, deferred.inputs, strict=False):
         dtype = node.outputs[index].dtype
         passes = dtype.is_float or not g.dtype.is_float  # none does from a float into an integer
         if passes and g not in zeros:
-            heads[index] = cast(g, dtype)
+            heads[index] = _in_dtype(g, dtype)
     xs = [inputs[index] for index in wrt]
     if op.pullback or op.gradients is not None:
         found = (op.pullback or _apply_rules)(node, heads, wrt) if heads else {}
@@ -172,7 +173,11 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
         # It is linear in its own seeds, so at zero ones nothing else moves it.
         moved = [index < len(attrs["seeded"]) for index in wrt]
         results = [g if m else zeros_like(x) for g, x, m in zip(results, xs, moved, strict=True)]
-    return [cast(g, y.dtype) for g, y in zip(results, deferred.outputs, strict=True)]
+    return [_in_dtype(g, y.dtype) for g, y in zip(results, deferred.outputs, strict=True)]
+
+
+def _in_dtype(g: Value, dtype: DType) -> Value:
+    return g if g.type.dtype is dtype and g.literal is None else cast(g, dtype)
 
 
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
