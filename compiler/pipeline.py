@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from symgrad.compiler import thin_products
 from symgrad.compiler.cpu import backend as cpu
-from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda import scans
 from symgrad.compiler.cuda.gpu import Gpu
@@ -22,7 +21,7 @@ from symgrad.ir.verifier import verify
 from symgrad.passes import simplify
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
-from symgrad.passes.fusion.fuse import Fused, fuse
+from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
@@ -47,7 +46,7 @@ class BackEnd(NamedTuple):
 
 _CPU = BackEnd(
     [*simplify.RULES, *thin_products.RULES],
-    lambda step, machine: fuse(step, CpuCosts(machine)),
+    cpu.fuse,
     cpu.schedule,
     cpu.emit,
     cpu.assembly,

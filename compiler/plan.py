@@ -46,6 +46,8 @@ class Flow(NamedTuple):
     """The arena of whichever body is running."""
     spares: list[Buffer]
     """For each carried value, the buffer that takes turns with its result."""
+    is_tiled: bool = False
+    """Whether the body is one launch, each task of which runs all the trips by itself."""
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -22,7 +22,7 @@ def _names(plan: Plan) -> dict[Buffer, str]:
             groups["out"] += body.outputs
             groups["temp"] += body.arena.offsets
     for prefix, buffers in groups.items():
-        names.update({buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)})
+        names = {buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)} | names
     return names | {new: f"{names[old]}'" for new, old in plan.in_place.items()}
 
 
@@ -57,7 +57,8 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
             call = f"{action.node.op.name}({names[action.source]})"
             yield f"{names[action.target]} = {call}, on the host"
             continue
-        yield f"{listed(action.results)} = {action.node.op.name}({listed(action.operands)})"
+        call = f"{action.node.op.name}({listed(action.operands)})"
+        yield f"{listed(action.results)} = {call}{', task by task' * action.is_tiled}"
         for body in action.bodies:
             yield f"  body({listed(body.arguments)}) -> {listed(body.outputs)}"
             yield from (f"    {line}" for line in _lines(body, names, numbers))

@@ -1,4 +1,4 @@
-"""Moves work out of loops: what no trip changes, and products that can be one for all the trips.
+"""Moves work out of loops: what no trip changes, and products and sums over all the trips.
 
 One large product runs on every thread, and packs its weights once.
 """
@@ -7,21 +7,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from symgrad.ir.body import Body, nested_nodes, placeholder
 from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.products import contract
-from symgrad.ir.ops.sources import variable
-from symgrad.ir.ops.views import reshape_to, transpose
+from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.sources import constant, variable
+from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Primitive, Source, View
 
 _PINNED = variable, barrier, milestone
 _GROWTH = 2  # new rows may take this many times the memory of those that a loop has anyway
+_CACHED_BYTES = 256 << 10  # to carry more would cost more traffic than a trip's launches take
 
 
 def hoist_from_loops(results: Sequence[Value], may_grow: bool = True) -> list[Value]:
@@ -53,6 +57,7 @@ class _Loop:
         may_grow &= self._length is not None and all(
             n.op is not barrier for n in nested_nodes(node)
         )
+        self._may_grow = may_grow
         self._room = may_grow * _GROWTH * sum(row.nbytes for row in (*self._scanned, *self._rows))
 
     def improved(self) -> list[Value]:
@@ -60,6 +65,7 @@ class _Loop:
         self._hoist_products_of_rows()
         carried, row_count = [*self._carried], len(self._rows)
         sums = self._take_sums_of_products()
+        postponed = self._postpone_reductions()
         parameters = {**self._carried, **self._scanned, **self._fixed}
         attrs = {
             **self._node.attrs,
@@ -70,7 +76,10 @@ class _Loop:
         outputs = loop.outputs(*parameters.values(), **attrs)
         finals, stacks = dict(zip(self._carried, outputs, strict=False)), outputs[len(self._next) :]
         stacked = dict(zip(self._rows, stacks, strict=True)) | self._scanned
-        finals |= {total: each.over(stacked) for total, each in sums.items()}
+        finals |= {total: each.of_stacks(stacked) for total, each in sums.items()}
+        finals |= {
+            total: each.of_terms(finals[terms]) for total, (terms, each) in postponed.items()
+        }
         return [*(finals[each] for each in carried), *stacks[:row_count]]
 
     def _nodes(self) -> list[Node]:
@@ -128,55 +137,83 @@ class _Loop:
                     self._scanned[parameter] = reshape_to(products, (self._length, *node.out.shape))
         self._replace(moved)
 
-    def _take_sums_of_products(self) -> dict[Value, _SumOfProducts]:
-        """Drops each carried value that only adds up products, and stores their factors instead."""
+    def _sums(self, op: Op) -> dict[Value, _Sum]:
+        """The carried values that only add up results of `op`, which nothing else reads."""
         results = [*self._next.values(), *self._rows]
         uses = Counter([*results, *(value for node in self._nodes() for value in node.inputs)])
         sums = {}
-        for total, following in [*self._next.items()]:
-            terms = following.node.inputs
-            if (
-                following.node.op is add
-                and terms[0] is total
-                and uses[total] == uses[following] == 1
-            ):
-                found = _SumOfProducts.of(self._carried[total], terms[1], uses)
-                if found is None or not self._room:
-                    continue
-                stored = {*self._scanned, *self._rows}
-                new = [each for each in dict.fromkeys(found.factors) if each not in stored]
-                if not new or self._has_room_for(*new):
-                    sums[total] = found
-                    self._rows += new
-                    del self._carried[total], self._next[total]
+        for total, following in self._next.items():
+            if following.node.op is not add or not uses[total] == uses[following] == 1:
+                continue
+            first, term = following.node.inputs
+            views = []
+            while term.node.op in (transpose, reshape_to) and uses[term] == 1:
+                views.append(term.node)
+                term = term.node.inputs[0]
+            if first is total and term.node.op is op and uses[term] == 1:
+                sums[total] = _Sum(self._carried[total], term.node, views[::-1])
         return sums
 
+    def _take_sums_of_products(self) -> dict[Value, _Sum]:
+        """Drops each carried value that only adds up products, and stores their factors instead."""
+        taken = {}
+        for total, found in self._sums(contract).items():
+            if found.term.out.ndim != 2 or not self._room:
+                continue
+            stored = {*self._scanned, *self._rows}
+            factors = _factors(found.term)
+            new = [each for each in dict.fromkeys(factors) if each not in stored]
+            if not new or self._has_room_for(*new):
+                taken[total] = found._replace(operands=factors)
+                self._rows += new
+                del self._carried[total], self._next[total]
+        return taken
 
-class _SumOfProducts:
-    """`initial` plus, for each trip, some views of `left.T @ right`."""
+    def _postpone_reductions(self) -> dict[Value, tuple[Value, _Sum]]:
+        """Carries the terms of a sum of sums, so that no trip mixes the rows of a batch.
 
-    def __init__(self, initial: Value, product: Node, views: Sequence[Node]) -> None:
-        self._initial, self._product, self._views = initial, product, views
-        left, right = product.inputs
-        is_turned = left.node.op is transpose
-        self.factors = left.node.inputs[0] if is_turned else transpose(left, (1, 0)), right
+        Returns, for each total that it drops, the carried value that takes its place.
+        """
+        postponed = {}
+        for total, found in self._sums(reduce_sum).items() if self._may_grow else ():
+            (term,) = found.term.inputs
+            if 0 < term.nbytes <= _CACHED_BYTES:
+                terms = placeholder(term.type)
+                with inheriting(found.term.name, found.term.origin):
+                    self._carried[terms] = broadcast(constant(0, term.dtype), term.shape)
+                    self._next[terms] = add(terms, term)
+                del self._carried[total], self._next[total]
+                postponed[total] = terms, found
+        return postponed
 
-    @staticmethod
-    def of(initial: Value, term: Value, uses: Mapping[Value, int]) -> _SumOfProducts | None:
-        views = []
-        while term.node.op in (transpose, reshape_to) and uses[term] == 1:
-            views.append(term.node)
-            term = term.node.inputs[0]
-        suits = term.node.op is contract and term.ndim == 2 and uses[term] == 1
-        return _SumOfProducts(initial, term.node, views[::-1]) if suits else None
 
-    def over(self, stacks: Mapping[Value, Value]) -> Value:
-        left, right = (_tall(stacks[factor]) for factor in self.factors)
-        with inheriting(self._product.name, self._product.origin):
-            total = contract(transpose(left, (1, 0)), right)
-            for view in self._views:
-                total = view.clone([total]).out
-            return add(self._initial, total)
+class _Sum(NamedTuple):
+    """`initial` plus, for each trip, some views of `term`."""
+
+    initial: Value
+    term: Node
+    views: Sequence[Node]
+    operands: Sequence[Value] = ()
+    """For a product, the `left` and `right` for which it is `left.T @ right`."""
+
+    def of_stacks(self, stacks: Mapping[Value, Value]) -> Value:
+        left, right = (_tall(stacks[factor]) for factor in self.operands)
+        with inheriting(self.term.name, self.term.origin):
+            return self._finished(contract(transpose(left, (1, 0)), right))
+
+    def of_terms(self, terms: Value) -> Value:
+        with inheriting(self.term.name, self.term.origin):
+            return self._finished(self.term.clone([terms]).out)
+
+    def _finished(self, total: Value) -> Value:
+        for view in self.views:
+            total = view.clone([total]).out
+        return add(self.initial, total)
+
+
+def _factors(product: Node) -> tuple[Value, Value]:
+    left, right = product.inputs
+    return left.node.inputs[0] if left.node.op is transpose else transpose(left, (1, 0)), right
 
 
 def _tall(stack: Value) -> Value:

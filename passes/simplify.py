@@ -30,6 +30,7 @@ from symgrad.ir.primitives import (
 )
 from symgrad.ir.types import TensorType
 from symgrad.passes.rewrite import RuleSet
+from symgrad.passes.strips import join_strips
 
 RULES = RuleSet()
 _FOLDED_ELEMENTS = 4096  # larger constants are left to the kernels, and out of the cache
@@ -103,6 +104,9 @@ def view_of_a_number(node: Node) -> Value | None:
     if _is_repeated_number(data):
         data = data.node.inputs[0]
     return None if _number(data) is None else broadcast(data, node.out.shape)
+
+
+RULES.on(add)(join_strips)
 
 
 @RULES.on(barrier)

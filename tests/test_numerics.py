@@ -203,6 +203,20 @@ def test_a_checkpoint_keeps_special_values(run):
     assert_same(*run(_recomputed_slope, x), plain, "checkpoint")
 
 
+def _joined_slopes(g):
+    x = sym.zeros_like(g)
+    cuts = [slice(0, 2), slice(9, 12), slice(2, 7), slice(11, 13)]
+    return [sg.grad([x[c] for c in cuts[:n]], x, [g[c] for c in cuts[:n]]) for n in (2, 3, 4)]
+
+
+def test_the_gradients_of_slices_add_up_from_zero(run):
+    g = special_values("float32")
+    counts = np.zeros((3, len(g)), int)
+    counts[:, [0, 1, 9, 10, 11]], counts[1:, 2:7], counts[2, 11:13] = 1, 1, [2, 1]
+    for got, count in zip(run(_joined_slopes, g), counts, strict=True):
+        assert_same(got, np.choose(count, [np.zeros_like(g), g + 0, quietly(np.add, g, g) + 0]))
+
+
 def test_every_simplification_rule_meets_the_special_values():
     applied = set()
 
@@ -216,7 +230,7 @@ def test_every_simplification_rule_meets_the_special_values():
 
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
     graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
-    graph += _recomputed_slope(x)
+    graph += _recomputed_slope(x) + _joined_slopes(x)
     rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 

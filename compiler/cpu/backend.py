@@ -4,44 +4,79 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_module
-from symgrad.compiler.cpu.products import with_packing
+from symgrad.compiler.cpu.products import Runs, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.loops import Call, Product
 from symgrad.compiler.lowering import lower_region
 from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
 from symgrad.ir.graph import Node
+from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
-from symgrad.passes.fusion.fuse import Fused
+from symgrad.ir.step import Step
+from symgrad.passes.fusion import fuse as fusion
+from symgrad.passes.fusion.fuse import ControlFlow, Fused
 from symgrad.passes.fusion.regions import Region, form_regions
 from symgrad.passes.fusion.statements import Buffer
+from symgrad.passes.fusion.trips import tile_loops
 from symgrad.runtime import cache, native
 from symgrad.runtime.native import Machine
 
+_TYPICAL_TRIPS = 16  # of a loop that does not say
+
+
+def fuse(step: Step, machine: Machine) -> Fused:
+    costs = CpuCosts(machine)
+    return tile_loops(fusion.fuse(step, costs), costs)
+
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
+    return make_plan(fused, _actions(fused, CpuCosts(machine), {}))
+
+
+def _actions(fused: Fused, costs: CpuCosts, runs: Runs) -> list[Launch | Flow]:
     escaping = fused.escaping()
     actions: list[Launch | Flow] = []
     for part in fused.parts:
         if isinstance(part, Region):
-            actions += _launches(part, escaping, CpuCosts(machine))
+            actions += _launches(part, escaping, costs, runs)
+        elif part.statement.op is loop:
+            actions += _loop(part, costs)
         else:
-            actions.append(make_flow(part.statement, [schedule(b, machine) for b in part.bodies]))
-    return make_plan(fused, actions)
+            bodies = [schedule(body, costs.machine) for body in part.bodies]
+            actions.append(make_flow(part.statement, bodies))
+    return actions
 
 
-def _launches(region: Region, escaping: set[Buffer], costs: CpuCosts) -> Iterator[Launch]:
+def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
+    """Factors that no trip changes are packed once, before it."""
+    attrs, (body,) = part.statement.node.attrs, part.bodies
+    operands = [*zip(body.arguments, (buffer for buffer, _ in part.statement.reads), strict=True)]
+    fixed = dict(operands[attrs["carries"] + attrs["scanned"] :])
+    runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIPS)
+    before, inside = packed_before(_actions(body, costs, runs), fixed)
+    packed = [buffer for launch in before for buffer in launch.kernel.written]
+    plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
+    flow = make_flow(part.statement, [plan])
+    is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks > 1
+    return [*before, flow._replace(operands=[*flow.operands, *packed], is_tiled=is_tiled)]
+
+
+def _launches(
+    region: Region, escaping: set[Buffer], costs: CpuCosts, runs: Runs
+) -> Iterator[Launch]:
     launch, combiners = lower_region(region, escaping, costs.schedule)
     launch = launch._replace(statements=(*region.statements,))
-    yield from with_packing(with_workspaces(launch, costs.machine), costs.machine)
+    yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, runs)
     for totalling in form_regions(combiners, costs):
         assert isinstance(totalling, Region)
-        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs)
+        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs, {})
 
 
 class Unit(NamedTuple):

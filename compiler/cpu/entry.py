@@ -15,6 +15,7 @@ from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.program import ENTRY_POINT
 
 Addresses = Callable[[Buffer], Pointer]
+Word = Pointer | Reg
 
 
 def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
@@ -37,11 +38,11 @@ class _Entry:
             builder.pointer_parameter("pool"),
         )
         self._positions = {buffer: position for position, buffer in enumerate(plan.slots)}
-        most = max((len(each.buffers) + len(each.sizes) for each in plan.launches), default=0)
-        self._arguments = Pointer(builder, DType.int64, builder.allocate(f"[{2 + most} x i64]"))
+        self._arguments = _words(builder, _most_words(plan))
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._scratch_bytes = plan.scratch_bytes
         self._next_fault = 1
+        self._loop_numbers = itertools.count()
 
     def emit(self) -> None:
         success = self._builder.constant(0, DType.int32)
@@ -72,18 +73,20 @@ class _Entry:
         self._builder.call("llvm.memmove.p0.p0.i64", target, source, like.nbytes, is_volatile)
 
     def _launch(self, launch: Launch, address: Addresses) -> None:
-        builder, symbol = self._builder, next(self._symbols)
-        words: list[Pointer | Reg] = [self._status, builder.constant(self._next_fault)]
-        words += [*map(address, launch.buffers), *map(builder.constant, launch.sizes)]
-        for position, word in enumerate(words):
-            builder.line(f"store {word.typed}, {(self._arguments + position).typed}")
+        words = [*map(address, launch.buffers), *map(self._builder.constant, launch.sizes)]
+        self._run_tasks(next(self._symbols), words, launch)
+
+    def _run_tasks(self, symbol: str, words: Sequence[Word], launch: Launch, runs: int = 1) -> None:
+        """Calls a function for each task of a launch, which it `runs` some number of times."""
+        builder, arguments = self._builder, self._arguments
+        _store_words([self._status, builder.constant(self._next_fault), *words], arguments)
         scratch = self._arena + self._plan.arena.nbytes
         if launch.tasks == 1:
-            builder.call(symbol, self._arguments, 0, scratch)
+            builder.call(symbol, arguments, 0, scratch)
         else:
             builder.module.declare("void", symbol, ["ptr", "i64", "ptr"])
             kernel = Pointer(builder, DType.uint8, f"@{symbol}")
-            job = kernel, self._arguments, launch.tasks, scratch, self._scratch_bytes
+            job = kernel, arguments, launch.tasks, scratch, self._scratch_bytes
             builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         if launch.faults:
             self._next_fault += len(launch.faults)
@@ -102,42 +105,100 @@ class _Entry:
                 self._run_body(body, pointers, address(flow.workspace))
 
     def _loop(self, flow: Flow, address: Addresses) -> None:
-        """Nothing is copied between trips: carried values alternate between two buffers."""
-        builder, attrs, (body,) = self._builder, flow.node.attrs, flow.bodies
-        carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
-        operands, results = [*map(address, flow.operands)], [*map(address, flow.results)]
-        spares = [*map(address, flow.spares)]
-        trips = builder.variable(builder.constant(0))
-
-        def written_by(trip: Reg) -> list[Pointer]:
-            is_odd = (trip & 1).ne(0)
-            return [
-                spare.where(is_odd, result) for spare, result in zip(spares, results, strict=False)
-            ]
-
-        def current() -> list[Pointer]:
-            trip = trips.get()
-            pairs = zip(operands, written_by(trip - 1), strict=False)
-            return [initial.where(trip.eq(0), latest) for initial, latest in pairs]
-
-        def goes_on() -> Reg:
-            return current()[0].to(DType.bool).load() if length is None else trips.get() < length
-
-        with builder.while_(goes_on):
-            trip = trips.get()
-            row = length - 1 - trip if attrs["reverse"] else trip
-            rows_in = zip(
-                operands[carries : carries + scanned], body.arguments[carries:], strict=False
+        (body,) = flow.bodies
+        if flow.is_tiled:
+            name = f"trips{next(self._loop_numbers)}"
+            _define_trips(
+                self._builder.module.function(name, internal=True), flow, next(self._symbols)
             )
-            rows_out = zip(results[carries:], body.outputs[carries:], strict=True)
-            xs, ys = (
-                [start + row * one.nbytes for start, one in rows] for rows in (rows_in, rows_out)
+            length = flow.node.attrs["length"]
+            self._run_tasks(name, [*map(address, flow.buffers)], body.launches[0], length)
+            finals = [*map(address, flow.results if length % 2 else flow.spares)]
+        else:
+            workspace = address(flow.workspace)
+            finals = _trips(
+                self._builder, flow, address, lambda p: self._run_body(body, p, workspace)
             )
-            inputs = [*current(), *xs, *operands[carries + scanned :]]
-            self._run_body(body, [*inputs, *written_by(trip), *ys], address(flow.workspace))
-            trips.set(trip + 1)
-        for last, result, buffer in zip(current(), results, flow.results, strict=False):
-            self._copy(last, result, buffer)
+        for final, result in zip(finals[: len(flow.spares)], flow.results, strict=False):
+            self._copy(final, address(result), result)
+
+
+def _most_words(plan: Plan) -> int:
+    """That any call of a kernel takes, after the status and the first fault."""
+    return max(
+        (
+            len(action.buffers) + len(action.sizes)
+            if isinstance(action, Launch)
+            else max(len(action.buffers), *map(_most_words, action.bodies))
+            for action in plan.actions
+            if isinstance(action, Launch | Flow)
+        ),
+        default=0,
+    )
+
+
+def _words(builder: Builder, count: int) -> Pointer:
+    return Pointer(builder, DType.int64, builder.allocate(f"[{2 + count} x i64]"))
+
+
+def _store_words(words: Sequence[Word], target: Pointer) -> None:
+    for position, word in enumerate(words):
+        target.builder.line(f"store {word.typed}, {(target + position).typed}")
+
+
+def _trips(
+    builder: Builder, flow: Flow, address: Addresses, run_body: Callable[[list[Pointer]], None]
+) -> list[Pointer]:
+    """Emits a loop round a body, and returns where that leaves the carried values.
+
+    Nothing is copied between trips: carried values alternate between two buffers.
+    """
+    attrs, (body,) = flow.node.attrs, flow.bodies
+    carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
+    operands, results = [*map(address, flow.operands)], [*map(address, flow.results)]
+    spares = [*map(address, flow.spares)]
+    trips = builder.variable(builder.constant(0))
+
+    def written_by(trip: Reg) -> list[Pointer]:
+        is_odd = (trip & 1).ne(0)
+        return [spare.where(is_odd, result) for spare, result in zip(spares, results, strict=False)]
+
+    def current() -> list[Pointer]:
+        trip = trips.get()
+        pairs = zip(operands, written_by(trip - 1), strict=False)
+        return [initial.where(trip.eq(0), latest) for initial, latest in pairs]
+
+    def goes_on() -> Reg:
+        return current()[0].to(DType.bool).load() if length is None else trips.get() < length
+
+    with builder.while_(goes_on):
+        trip = trips.get()
+        row = length - 1 - trip if attrs["reverse"] else trip
+        rows_in = zip(operands[carries : carries + scanned], body.arguments[carries:], strict=False)
+        rows_out = zip(results[carries:], body.outputs[carries:], strict=True)
+        xs, ys = ([start + row * one.nbytes for start, one in rows] for rows in (rows_in, rows_out))
+        run_body([*current(), *xs, *operands[carries + scanned :], *written_by(trip), *ys])
+        trips.set(trip + 1)
+    return current()
+
+
+def _define_trips(builder: Builder, flow: Flow, symbol: str) -> None:
+    """A kernel that takes a tiled loop's buffers, and runs one task of its body in every trip."""
+    given = builder.pointer_parameter("arguments", DType.int64)
+    task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
+    (body,), (launch,) = flow.bodies, flow.bodies[0].launches
+    status = [given.load(), (given + 1).load()]
+    outer = {b: (given + at).load_pointer(DType.uint8) for at, b in enumerate(flow.buffers, 2)}
+    arguments = _words(builder, _most_words(body))
+
+    def run_body(pointers: list[Pointer]) -> None:
+        bound = outer | dict(zip([*body.arguments, *body.outputs], pointers, strict=True))
+        bound |= {buffer: outer[flow.workspace] + at for buffer, at in body.arena.offsets.items()}
+        buffers = map(bound.__getitem__, launch.buffers)
+        _store_words([*status, *buffers, *map(builder.constant, launch.sizes)], arguments)
+        builder.call(symbol, arguments, task, scratch)
+
+    _trips(builder, flow, outer.__getitem__, run_body)
 
 
 class _TimedEntry(_Entry):
@@ -152,8 +213,8 @@ class _TimedEntry(_Entry):
         self._builder.call("clock_gettime", which, self._clock)
         return self._clock.load() * 10**9 + (self._clock + 1).load()
 
-    def _launch(self, launch: Launch, address: Addresses) -> None:
+    def _run_tasks(self, symbol: str, words: Sequence[Word], launch: Launch, runs: int = 1) -> None:
         began, nanoseconds = self._now(), self._timers + 2 * next(self._numbers)
-        super()._launch(launch, address)
+        super()._run_tasks(symbol, words, launch, runs)
         nanoseconds.store(nanoseconds.load() + (self._now() - began))
-        (nanoseconds + 1).store((nanoseconds + 1).load() + 1)
+        (nanoseconds + 1).store((nanoseconds + 1).load() + runs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -18,18 +19,20 @@ from symgrad.compiler.loops import (
     Product,
     Schedule,
 )
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan import Flow, Launch
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.native import Machine
 
 _PACKED_PER_TASK = 16384  # elements
 
 Side = Literal["left", "right"]
+Runs = Mapping[Buffer, int]
+"""For the buffers that a loop does not change, how many times its body runs."""
 
 
-def with_packing(launch: Launch, machine: Machine) -> list[Launch]:
+def with_packing(launch: Launch, machine: Machine, runs: Mapping[Buffer, int] = {}) -> list[Launch]:
     """Packs the factors that gain by it: in each tile, or ahead if all tiles read the same one."""
-    packer = _Packer(launch, machine)
+    packer = _Packer(launch, machine, runs)
     stages = [
         packer.pack(each) if isinstance(each, Product) else each for each in launch.kernel.stages
     ]
@@ -37,10 +40,29 @@ def with_packing(launch: Launch, machine: Machine) -> list[Launch]:
     return [*packer.ahead, launch._replace(kernel=kernel)]
 
 
+def packed_before(
+    actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffer]
+) -> tuple[list[Launch], list[Launch | Flow]]:
+    """Parts a body's actions into the packing of `fixed` buffers, and the rest.
+
+    `fixed` gives each of them its name outside the body, under which the packing then reads it.
+    """
+    before, rest = [], []
+    for action in actions:
+        match action:
+            case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
+                buffer, at = pack.source.first
+                outer = replace(pack, source=pack.source._replace(first=Element(fixed[buffer], at)))
+                before.append(action._replace(kernel=replace(action.kernel, stages=(outer,))))
+            case _:
+                rest.append(action)
+    return before, rest
+
+
 class _Packer:
-    def __init__(self, launch: Launch, machine: Machine) -> None:
+    def __init__(self, launch: Launch, machine: Machine, runs: Runs) -> None:
         kernel = launch.kernel
-        self._machine = machine
+        self._machine, self._runs = machine, runs
         self._tiles = -(-launch.extent // kernel.schedule.tile)
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
@@ -51,23 +73,25 @@ class _Packer:
         left, right = product.left, product.right
         assert left.strides and right.strides
         packs: list[Pack] = []
-        shared = self._is_shared(left)
-        if gemm.should_pack_left(m, n * (self._tiles if shared else 1), k, *left.strides):
+        readers = self._readers(left)
+        if gemm.should_pack_left(m, n * readers, k, *left.strides):
             target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
             pack = _pack("left", product.rows, product.depth, left, target)
-            self._place(pack, shared, gemm.rows, packs)
+            self._place(pack, readers > 1, gemm.rows, packs)
             left = Operand(pack.target, None)
-        shared = self._is_shared(right)
-        if gemm.should_pack_right(m * (self._tiles if shared else 1), n, k, *right.strides):
+        readers = self._readers(right)
+        if gemm.should_pack_right(m * readers, n, k, *right.strides):
             target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
             pack = _pack("right", product.depth, product.columns, right, target)
-            self._place(pack, shared, gemm.columns, packs)
+            self._place(pack, readers > 1, gemm.columns, packs)
             right = Operand(pack.target, None)
         return replace(product, left=left, right=right, packs=(*packs,))
 
-    def _is_shared(self, factor: Operand) -> bool:
+    def _readers(self, factor: Operand) -> int:
+        """How many tiles read the very same matrix."""
         buffer, at = factor.first
-        return at.constant is not None and buffer not in self.local and self._tiles > 1
+        is_shared = at.constant is not None and buffer not in self.local
+        return self._tiles * self._runs.get(buffer, 1) if is_shared else 1
 
     def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> None:
         if shared and pack.rows.constant and pack.columns.constant:

@@ -21,6 +21,8 @@ class ControlFlow(NamedTuple):
 
     statement: Statement
     bodies: list[Fused]
+    is_tiled: bool = False
+    """Whether it is a loop round one region, whose tiles never read what other tiles wrote."""
 
     @property
     def stages(self) -> list[list[Statement]]:
@@ -114,7 +116,7 @@ class _Printer:
         yield "}"
 
     def _control(self, flow: ControlFlow) -> Iterator[str]:
-        yield self._statement(flow.statement)
+        yield self._statement(flow.statement) + ", tile by tile" * flow.is_tiled
         for body in flow.bodies:
             yield f"  body({', '.join(map(self._numbered, body.arguments))}) {{"
             yield from (f"    {line}" for line in self.lines(body))

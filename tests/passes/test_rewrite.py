@@ -4,11 +4,11 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler import pipeline
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
+from symgrad.passes.fusion import fuse as fusion
 from symgrad.passes.layout import orient_products
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.symbol import values_of
@@ -41,6 +41,13 @@ def test_what_is_left(symbol, expected):
     assert operators(simplified(symbol)) == expected
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 0, 2, 3)])
+def test_the_gradients_of_neighbouring_slices_are_joined(order):
+    heads = [y[:, at : at + 1] for at in order]
+    gradient = sg.grad([x[:, at : at + 1] for at in order], x, heads)
+    assert operators(simplified(gradient)) == [*["slice", "add"] * 4, "concatenate"]
+
+
 def test_a_rewritten_node_keeps_the_users_line():
     square = x**2
     (result,) = simplified(square)
@@ -63,6 +70,6 @@ def test_rules_that_undo_each_other_are_named():
 
 
 def test_a_pass_that_fails_is_named(monkeypatch):
-    monkeypatch.setattr(pipeline, "fuse", lambda *_: 1 // 0)
+    monkeypatch.setattr(fusion, "fuse", lambda *_: 1 // 0)
     with pytest.raises(sg.CompilerError, match=r"'fused'.*division"):
         sg.compile(x * 0.8125)

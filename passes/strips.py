@@ -1,0 +1,69 @@
+"""The rule that joins the gradients of slices side by side, instead of padding and adding them."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.views import broadcast, concatenate, place
+from symgrad.ir.shape_rules import replaced
+
+_MOST_STRIPS = 64  # each join copies the list of those before it
+
+
+def join_strips(node: Node) -> Value | None:
+    """For a sum of two values that are zero outside some strips, no two of which overlap."""
+    if any(x.shape != node.out.shape for x in node.inputs):
+        return None
+    left, right = map(_strips, node.inputs)
+    if left is None or right is None or left[0] != right[0]:
+        return None
+    axis, strips = left[0], sorted(left[1] + right[1], key=lambda each: each[0])
+    if len(strips) > _MOST_STRIPS:
+        return None
+    pieces, end = [], 0
+    for start, piece in [*strips, (node.out.shape[axis], None)]:
+        if start < end:
+            return None
+        if start > end:
+            gap = replaced(node.out.shape, axis, start - end)
+            pieces.append(broadcast(constant(0, node.out.dtype), gap))
+        if piece is not None:
+            pieces.append(_plus_zero(piece))
+            end = start + piece.shape[axis]
+    return concatenate(pieces, axis=axis)
+
+
+def _strips(value: Value) -> tuple[int, list[tuple[int, Value]]] | None:
+    """An axis, and each piece that is not zero with its start along it."""
+    node = value.node
+    if node.op is concatenate:
+        axis = node.attrs["axis"] % value.ndim
+        starts = itertools.accumulate((x.shape[axis] for x in node.inputs), initial=0)
+        return axis, [
+            pair for pair in zip(starts, node.inputs, strict=False) if not _is_zero(pair[1])
+        ]
+    if node.op is place and _is_zero(node.inputs[0]) and set(node.attrs["steps"]) == {1}:
+        piece = node.inputs[1]
+        short = [axis for axis in range(value.ndim) if piece.shape[axis] < value.shape[axis]]
+        if len(short) == 1:
+            return short[0], [(node.attrs["starts"][short[0]], piece)]
+    return None
+
+
+def _is_zero(value: Value) -> bool:
+    """Whether it is +0 throughout."""
+    node = value.node.inputs[0].node if value.node.op is broadcast else value.node
+    if node.op is not constant or node.out.ndim:
+        return False
+    return not node.attrs["array"] and not np.signbit(node.attrs["array"])
+
+
+def _plus_zero(piece: Value) -> Value:
+    """The sum would have turned -0 into +0."""
+    has_been = piece.node.op is add and _is_zero(piece.node.inputs[1])
+    return piece if has_been or not piece.dtype.is_float else piece + 0
