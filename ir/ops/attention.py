@@ -1,7 +1,10 @@
 """Scaled dot-product attention."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
+from symgrad.ir import body  # as a module, since it imports the operators in turn
 from symgrad.ir.constraints import Clash, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, floats, promote
 from symgrad.ir.dtypes import DType
@@ -13,8 +16,16 @@ from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, reduce_sum, sum_
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp
-from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis, transpose
+from symgrad.ir.registry import OPERATORS
 from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, same_shape
+from symgrad.ir.types import TensorType
+
+_MOST_SCORES = 512 * 512  # of one head; up to here, to keep them is cheaper than to repeat them
+_BLOCK = 128  # queries
+_SHORTEST_BAND, _MOST_BANDS = 512, 4  # each band is compiled on its own
+
+Operands = dict[str, Value]
 
 
 @composition(same_shape, floats, public=False)
@@ -56,9 +67,54 @@ def _attention_dtypes(t: Typing) -> None:
     promote(operands, t.out, Domain.FLOATS)
 
 
-def _up_to_diagonal(queries: int, keys: int) -> Value:
-    narrow = DType.int32 if max(queries, keys) < 2**31 else DType.int64
-    return iota(keys, narrow) <= reshape_to(iota(queries, narrow), (queries, 1))
+def _attend(given: Operands, scale: float) -> Value:
+    scores = matmul(given["q"], given["k"], transpose_b=True) * scale
+    if (mask := given.get("mask")) is not None:
+        scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
+    if (positions := given.get("positions")) is not None:
+        scores = where(iota(scores.shape[-1], positions.dtype) <= positions, scores, -math.inf)
+    return matmul(attention_weights(scores), given["v"])
+
+
+def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
+    """A loop over blocks of the `rows`, one for each query. Its gradient repeats each block."""
+    queries = rows["q"].shape[-2]
+    size = min(queries, _BLOCK)
+
+    def blocks(x: Value) -> Value:
+        cut = reshape_to(x, (*x.shape[:-2], queries // size, size, x.shape[-1]))
+        return transpose(cut, (x.ndim - 2, *range(x.ndim - 2), x.ndim - 1, x.ndim))
+
+    def trip(*parameters: Value) -> list[Value]:
+        return [_attend(dict(zip([*rows, *shared], parameters, strict=True)), scale)]
+
+    stacks = [*map(blocks, rows.values())]
+    types = [TensorType(x.shape[1:], x.dtype) for x in stacks] + [x.type for x in shared.values()]
+    out = OPERATORS["scan"](
+        *stacks,
+        *shared.values(),
+        bodies=(body.body_of(types, trip),),
+        carries=0,
+        scanned=len(stacks),
+    )
+    in_order = transpose(out, (*range(1, out.ndim - 2), 0, out.ndim - 2, out.ndim - 1))
+    return reshape_to(in_order, (*out.shape[1:-2], queries, out.shape[-1]))
+
+
+def _bands(queries: int, causal: bool) -> Iterator[tuple[int, int]]:
+    """Runs of whole blocks, and what is left over. A causal band skips the keys after its end."""
+    blocks = queries // _BLOCK
+    count = min(max(queries // _SHORTEST_BAND, 1), _MOST_BANDS) if causal else 1
+    bounds = [blocks * band // count * _BLOCK for band in range(count + 1)]
+    return itertools.pairwise(dict.fromkeys([*bounds, queries]))
+
+
+def _first_keys(operands: Operands, count: int) -> Operands:
+    axes = {"k": -2, "v": -2, "mask": -1}
+    return {
+        role: slice_axis(x, axes[role], 0, min(count, x.shape[axes[role]])) if role in axes else x
+        for role, x in operands.items()
+    }
 
 
 @composition(_attention_shapes, _attention_dtypes)
@@ -75,13 +131,23 @@ def attention(
     Leading axes, such as the heads, broadcast. `scale` defaults to `1 / sqrt(dim)`. `mask`
     broadcasts to (..., queries, keys): a bool one is true where a query may attend, and a float one
     is added. With `causal`, query i also sees no key after key i. A query that sees no key gives
-    zeros.
+    zeros. Past 512 x 512 scores a head, queries go in blocks, and memory is linear in the length.
     """
     if scale is None:
         scale = 1 / math.sqrt(max(q.shape[-1], 1))
-    scores = matmul(q, k, transpose_b=True) * scale
+    queries, keys = q.shape[-2], k.shape[-2]
+    rows, shared = {"q": q}, {"k": k, "v": v}
     if mask is not None:
-        scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
+        mask = reshape_to(mask, (1,) * (2 - mask.ndim) + mask.shape)
+        (shared if mask.shape[-2] == 1 else rows)["mask"] = mask
     if causal:
-        scores = where(_up_to_diagonal(q.shape[-2], k.shape[-2]), scores, -math.inf)
-    return matmul(attention_weights(scores), v)
+        narrow = DType.int32 if max(queries, keys) < 2**31 else DType.int64
+        rows["positions"] = reshape_to(iota(queries, narrow), (queries, 1))
+    if queries <= _BLOCK or queries * keys <= _MOST_SCORES:
+        return _attend(rows | shared, scale)
+    parts = []
+    for start, stop in _bands(queries, causal):
+        band = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
+        seen = stop if causal else keys
+        parts.append(_attend_in_blocks(_first_keys(band, seen), _first_keys(shared, seen), scale))
+    return concatenate(parts, axis=-2)
