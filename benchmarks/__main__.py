@@ -17,7 +17,7 @@ SECONDS = click.FloatRange(min=0, min_open=True)
 
 def parse_benchmarks(context, parameter, specs):
     try:
-        return [catalogue.find(spec) for spec in specs or catalogue.names()]
+        return [catalogue.find(spec) for spec in specs or catalogue.everything()]
     except ValueError as problem:
         raise click.BadParameter(str(problem)) from None
 
@@ -50,8 +50,9 @@ def keep_to_cores(count):
 def main(benchmarks, only, **options):
     """Runs BENCHMARKS, by default all, and prints Markdown tables.
 
-    Sizes may follow a name, as in mlp:batch=100,hidden=500. The run fails if symgrad does, or if
-    the contenders' first results disagree.
+    Sizes may follow a name, as in mlp:batch=100,hidden=500, and mlp:odd has sizes that are
+    multiples of no vector width. The run fails if symgrad does, or if the contenders'
+    first results disagree.
     """
     if sys.platform != "linux":
         raise click.ClickException("the benchmarks need Linux, to pin threads and measure memory")

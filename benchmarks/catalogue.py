@@ -88,6 +88,12 @@ class Study(Micro):
 
     package = benchmarks
 
+    def baseline(self, entry):
+        """The version that another one's times are set against."""
+        if choose := getattr(self.module, "baseline", None):
+            return entry._replace(variant=choose(entry.variant))
+        return self.entries()[0]
+
 
 def _kinds():
     found = {
@@ -95,18 +101,28 @@ def _kinds():
         for kind in (Workload, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
     }
-    return found | {"recomputation": Study}
+    return found | dict.fromkeys(("recomputation", "scaling", "depth"), Study)
 
 
 def names():
     return list(_kinds())
 
 
+def workload_names():
+    return [name for name, kind in _kinds().items() if kind is Workload]
+
+
+def everything():
+    return [*names(), *(f"{name}:odd" for name in workload_names())]
+
+
 def find(spec):
-    """The benchmark for a text such as `mlp` or `mlp:batch=100,hidden=500`."""
+    """The benchmark for a text such as `mlp`, `mlp:odd` or `mlp:batch=100,hidden=500`."""
     name, _, listed = spec.partition(":")
     if (kind := _kinds().get(name)) is None:
         raise ValueError(f"{name!r} is not one of {', '.join(names())}")
+    if listed == "odd" and kind is Workload:
+        return kind(name, tuple(kind(name).module.ODD_SIZES.items()))
     _, *known = inspect.signature(kind(name).module.problem).parameters
     sizes = {}
     for setting in filter(None, listed.split(",")):

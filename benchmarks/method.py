@@ -64,7 +64,8 @@ def compare(benchmark, entries, settings):
             print(f"{benchmark}: starting {result.entry}", file=sys.stderr)
             with result.noting_excuse():
                 processes[result.entry] = _start(benchmark, result, settings, stack)
-        check_agreement(_standing(results))
+        if getattr(benchmark.module, "SAME_RESULTS", True):
+            check_agreement(_standing(results))
 
         print(f"{benchmark}: timing", file=sys.stderr)
         for _ in range(settings.windows):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.catalogue import Workload
+from benchmarks.catalogue import Study, Workload
 from symgrad.runtime import native
 
 MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold")
+STUDY_COLUMNS = ("Call", "Spread", "Relative", "First call, cold", "Relative")
 WORKLOAD_COLUMNS = (
     *("Step", "Spread", "Speed", "Share of floor"),
     *("First step, cold", "First step, cached", "Peak memory", "Growth"),
@@ -48,7 +49,7 @@ def _section(benchmark, results, peak):
     lines = [f"### {benchmark}", "", benchmark.summary, ""]
     if not results:
         return "\n".join([*lines, "None of the chosen contenders takes part."])
-    columns, floor = MICRO_COLUMNS, None
+    columns, floor = STUDY_COLUMNS if isinstance(benchmark, Study) else MICRO_COLUMNS, None
     if isinstance(benchmark, Workload):
         work = benchmark.problem().work
         columns, floor = WORKLOAD_COLUMNS, work.operations / peak
@@ -62,6 +63,9 @@ def _section(benchmark, results, peak):
         if result.excuse:
             cells = [result.excuse.split(":")[0], *[""] * (len(columns) - 1)]
             excuses += ["", f"{result.entry}: {result.excuse}"]
+        elif isinstance(benchmark, Study):
+            base = next(each for each in results if each.entry == benchmark.baseline(result.entry))
+            cells = _study_cells(result, result if base.excuse else base)
         else:
             cells = _timing_cells(result, min(peers, default=None))
             cells += [_start(result.cold)] if floor is None else _workload_cells(result, floor)
@@ -73,6 +77,12 @@ def _timing_cells(result, fastest_peer):
     low, high = np.percentile(result.windows, [25, 75])
     speed = f"{fastest_peer / result.seconds:.2f}x" if fastest_peer else ""
     return [_duration(result.seconds), f"{(high - low) / result.seconds:.0%}", speed]
+
+
+def _study_cells(result, base):
+    call, spread, _ = _timing_cells(result, None)
+    ratios = result.seconds / base.seconds, result.cold[0].seconds / base.cold[0].seconds
+    return [call, spread, f"{ratios[0]:.2f}", _start(result.cold), f"{ratios[1]:.2f}"]
 
 
 def _workload_cells(result, floor):

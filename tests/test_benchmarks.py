@@ -61,6 +61,24 @@ def test_command_prints_a_full_row_for_each_entry():
     assert [len(list(filter(None, row))) for row in rows] == [8, 5, 5, 4, 4]  # speed needs a peer
 
 
+def test_a_study_sets_each_version_against_its_baseline():
+    study = catalogue.find("depth:layers=1,batch=3,width=5")
+    text = report.markdown({study: compare(study, study.entries(), QUICK)}, 1e9, QUICK)
+    shallow, deep = (line[2:-2].split(" | ") for line in text.splitlines()[-2:])
+    assert shallow[3] == shallow[5] == "1.00" and float(deep[3]) > 0 < float(deep[5])
+    scaling = catalogue.find("scaling")
+    assert {scaling.baseline(each).variant for each in scaling.entries()} == {
+        *catalogue.workload_names()
+    }
+
+
+@pytest.mark.parametrize("name", catalogue.workload_names())
+def test_odd_sizes_are_odd(name):
+    workload = catalogue.find(f"{name}:odd")
+    assert workload.sizes and all(size % 2 for _, size in workload.sizes)
+    assert catalogue.find(str(workload)) == workload
+
+
 @pytest.mark.parametrize(
     ("argument", "complaint"),
     [

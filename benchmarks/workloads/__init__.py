@@ -4,7 +4,7 @@ Each workload is a folder:
 
 - `__init__.py` has `problem(rng, **sizes)`, which gives every size a default and returns a
   `Problem`. The first line of its docstring goes into the report. `NOT_RUN`, if it is there, maps
-  each contender that is left out to the reason.
+  each contender that is left out to the reason. `ODD_SIZES` are multiples of no vector width.
 - `in_symgrad.py`, `in_torch.py`, `in_jax.py` and `in_pytensor.py` each have a function
   `loss(weights, *batch)`, where `weights` maps names to that framework's tensors. An absent one is
   reported as not run. torch.compile takes the same `loss` as torch, through `torch.func`,

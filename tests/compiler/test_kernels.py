@@ -1,16 +1,17 @@
 """Kernels on their own: sizes at run time, sharing, and code for other processors."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad import sym
+from symgrad import optim, sym
 from symgrad.compiler import loops
 from symgrad.compiler.cpu.kernels import kernel_module
 from symgrad.compiler.index import Index
-from symgrad.compiler.pipeline import stage_text
+from symgrad.compiler.pipeline import run_passes, stage_text
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes.fusion.statements import Buffer
@@ -54,6 +55,22 @@ def test_specialisations_share_the_kernels_that_are_the_same(monkeypatch):
         f(x=np.ones(batch), w=np.ones((700, 701)))
         counts.append(sum("@kernel_" in ir and "@symgrad_run" not in ir for ir in compiled))
     assert counts == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("machine", "multiply_add"),
+    [(machines.AVX512, r"vfmadd\w+ps.*(%zmm\d+)"), (machines.NEON, r"fmla\s+(v\d+)\.4s")],
+    ids=["AVX512", "NEON"],
+)
+def test_a_training_step_assembles_with_tiles_that_fill_the_registers(machine, multiply_add):
+    x, t = sym.Variable("x", (50, 70), "float32"), sym.Variable("t", (50,), "int64")
+    loss = sym.softmax_cross_entropy(sym.dense(sym.tanh(sym.dense(x, units=90)), units=11), t)
+    f = sg.compile(loss, updates=optim.Adam().updates(loss), target="numpy")
+    units = dict(run_passes(f._definition.declared_step(), machine))["llvm"]
+    assert all(native.object_code(unit.source, machine).startswith(b"\x7fELF") for unit in units)
+    (products,) = (unit for unit in units if unit.is_library)
+    sums = set(re.findall(multiply_add, native.assembly(products.source, machine)))
+    assert len(sums) >= 24  # of 32 registers
 
 
 @pytest.mark.parametrize(

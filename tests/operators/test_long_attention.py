@@ -41,7 +41,9 @@ def test_blocks_match_the_reference(small_blocks, mask, queries, keys, causal):
 def test_blocks_have_first_and_second_derivatives(small_blocks):
     shapes = {"q": (2, 9, 2), "k": (9, 2), "v": (2, 9, 1), "bias": (9, 9)}
     out = sym.attention(*map(sym.Variable, shapes), causal=True)
-    check_function(out, shape=shapes, dtype="float64", numerical_grads=True, order=2, only_targets=["numpy"])
+    check_function(
+        out, shape=shapes, dtype="float64", numerical_grads=True, order=2, only_targets=["numpy"]
+    )
 
 
 def long_attention(length):

@@ -4,6 +4,7 @@ from benchmarks.data import labels, normal
 from benchmarks.workloads import BATCHES, SGD, Problem, Work
 
 EPSILON = 1e-5
+ODD_SIZES = {"batch": 31, "side": 31, "narrow": 33, "wide": 61, "classes": 11}
 
 
 def problem(rng, batch=32, side=32, colours=3, narrow=32, wide=64, classes=10):

@@ -8,6 +8,7 @@ EPSILON = 1e-5
 # An error function, three exponentials and the arithmetic round them, forward and backward, take
 # about as long as this many operations at the peak.
 OPERATIONS_PER_ELEMENT = 540
+ODD_SIZES = {"rows": 4093, "width": 1021}
 
 
 def problem(rng, rows=4096, width=1024):

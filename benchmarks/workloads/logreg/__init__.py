@@ -10,6 +10,7 @@ L2 = 1e-3
 # An exponential, a logarithm, a division and the passes over a row's sum take about as long as
 # this many operations at the peak.
 OPERATIONS_PER_ROW = 870
+ODD_SIZES = {"rows": 1001, "features": 21}
 
 
 def problem(rng, rows=1000, features=20):

@@ -5,6 +5,8 @@ from itertools import pairwise
 from benchmarks.data import labels, normal
 from benchmarks.workloads import BATCHES, Adam, Problem, Work
 
+ODD_SIZES = {"batch": 127, "inputs": 783, "hidden": 509, "narrow": 251, "classes": 11}
+
 
 def problem(rng, batch=128, inputs=784, hidden=512, narrow=256, classes=10):
     layers = list(pairwise([inputs, hidden, narrow, classes]))

@@ -8,6 +8,7 @@ from benchmarks.workloads import BATCHES, Adam, Problem, Work
 
 HIDDEN_LAYERS = 3
 VISCOSITY = 0.01 / math.pi
+ODD_SIZES = {"points": 2047, "hidden": 63}
 
 
 def _points(rng, count):

@@ -4,6 +4,7 @@ from benchmarks.data import normal
 from benchmarks.workloads import BATCHES, Adam, Problem, Work
 
 NOT_RUN = {"torch.compile": "it unrolls a Python loop, and so compiles every step on its own"}
+ODD_SIZES = {"steps": 101, "batch": 17, "inputs": 31, "hidden": 63}
 
 
 def problem(rng, steps=100, batch=16, inputs=32, hidden=64):

@@ -6,6 +6,14 @@ from benchmarks.workloads import BATCHES, Adam, Problem, Work
 BLOCKS = 2
 EPSILON = 1e-5
 NOT_RUN = {"pytensor": "it has no attention operator, and no model is written without one"}
+ODD_SIZES = {
+    "batch": 7,
+    "length": 131,
+    "heads": 5,
+    "head_width": 27,
+    "hidden": 509,
+    "vocabulary": 251,
+}
 
 
 def problem(rng, batch=8, length=128, heads=4, head_width=32, hidden=512, vocabulary=256):
