@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Layout(NamedTuple):
         return Layout(shape, tuple(canonical), offset)
 
     @staticmethod
+    @functools.lru_cache(1 << 10)
     def dense(shape: Ints) -> Layout:
         """The row-major layout."""
         return Layout.of(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))

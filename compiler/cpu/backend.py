@@ -10,9 +10,10 @@ from typing import NamedTuple
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
-from symgrad.compiler.cpu.kernels import kernel_module
+from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.cpu.products import Runs, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
+from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.loops import Call, Product
 from symgrad.compiler.lowering import lower_region
 from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
@@ -25,9 +26,10 @@ from symgrad.passes.fusion.fuse import ControlFlow, Fused
 from symgrad.passes.fusion.regions import Region, form_regions
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.passes.fusion.trips import tile_loops
-from symgrad.runtime import cache, native
+from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 
+_UNIT_INSTRUCTIONS = 1000  # enough to hide LLVM's 3 ms a module, and few enough to share out
 _TYPICAL_TRIPS = 16  # of a loop that does not say
 
 
@@ -87,13 +89,13 @@ class Unit(NamedTuple):
 
 
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
-    """The entry point, each distinct kernel, and the libraries that they call."""
-    kernels: dict[str, Unit] = {}
-    symbols = []
+    """The entry point, each distinct kernel and nest, and the libraries that they call."""
+    symbols, defined, units = [], set[str](), []
     for launch in plan.launches:
-        source = str(kernel_module(launch.kernel, "kernel", machine))
-        symbols.append(f"kernel_{cache.digest(source)[:20]}")
-        kernels[symbols[-1]] = Unit(source.replace("@kernel(", f"@{symbols[-1]}(", 1))
+        modules = kernel_modules(launch.kernel, machine)
+        symbols.append(next(iter(modules)))
+        units += _bundled([each for symbol, each in modules.items() if symbol not in defined])
+        defined.update(modules)
     libraries: dict[Library, None] = {}
     for stage in (stage for launch in plan.launches for stage in launch.kernel.stages):
         if isinstance(stage, Product):
@@ -101,7 +103,17 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     shared = map(_library_unit, libraries)
-    return [Unit(str(entry_module(plan, symbols, timed))), *kernels.values(), *shared]
+    return [Unit(str(entry_module(plan, symbols, timed))), *units, *shared]
+
+
+def _bundled(modules: Sequence[Module]) -> list[Unit]:
+    bundles: list[Module] = []
+    for module in modules:
+        if bundles and bundles[-1].instructions < _UNIT_INSTRUCTIONS:
+            bundles[-1].include(module)
+        else:
+            bundles.append(module)
+    return [Unit(str(bundle)) for bundle in bundles]
 
 
 def foreseen_units(nodes: Iterable[Node], machine: Machine) -> list[Unit]:

@@ -6,6 +6,7 @@ or the order of a sum, and so its bits, would.
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -60,9 +61,7 @@ class CpuCosts:
         return buffer.nbytes
 
     def time(self, effort: Effort, extent: int) -> float:
-        most = min(-(-extent // effort.multiple), effort.work / _SMALLEST_TASK, _CORE_COUNTS[-1])
-        choices = range(max(int(most), 1).bit_length())
-        return _LAUNCH + min(_time(effort, 1 << power) for power in choices)
+        return _LAUNCH + _least_time(effort, extent)
 
     def schedule(
         self, effort: Effort, extent: int, local_bytes: float, accumulates: bool
@@ -90,6 +89,12 @@ class CpuCosts:
 def is_worth_sharing(effort: Effort) -> bool:
     """Whether there is enough work for a second task."""
     return effort.work >= 2 * _SMALLEST_TASK
+
+
+@functools.lru_cache(1 << 12)  # fusion asks the same of every layer
+def _least_time(effort: Effort, extent: int) -> float:
+    most = min(-(-extent // effort.multiple), effort.work / _SMALLEST_TASK, _CORE_COUNTS[-1])
+    return min(_time(effort, 1 << power) for power in range(max(int(most), 1).bit_length()))
 
 
 def _time(effort: Effort, tiles: int, shareable: float = math.inf) -> float:

@@ -25,7 +25,10 @@ def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Mod
     """
     module = Module()
     kind = _TimedEntry if timed else _Entry
-    kind(module.function(ENTRY_POINT, DType.int32), plan, iter(symbols)).emit()
+    # A straight run of calls gains nothing from LLVM's slow instruction selector.
+    is_straight = all(isinstance(action, Launch) for action in plan.actions)
+    attributes = "nounwind" + " noinline optnone" * is_straight
+    kind(module.define(ENTRY_POINT, DType.int32, "", attributes), plan, iter(symbols)).emit()
     return module
 
 

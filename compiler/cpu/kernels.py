@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from symgrad.compiler.cpu.gemm import Gemm, Matrix
 from symgrad.compiler.cpu.nests import emit_nest
+from symgrad.compiler.cpu.outlining import call_nest, named_by_content
 from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.llvm.builder import Module
@@ -25,27 +25,35 @@ from symgrad.compiler.loops import (
     Product,
 )
 from symgrad.ir.dtypes import DType
+from symgrad.passes.fusion.statements import Buffer
 from symgrad.passes.memory import plan_arena
 from symgrad.runtime.native import Machine
 
 
-def kernel_module(kernel: Kernel, name: str, machine: Machine) -> Module:
-    """Its arguments are words: the status's address and first fault, the buffers, and the sizes."""
+def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
+    """The kernel, and then the nests that it calls, by their symbols.
+
+    Its arguments are words: the status's address and first fault, the buffers, and the sizes.
+    """
     module = Module(converts_float16=machine.converts_float16)
-    builder = module.function(name)
+    builder = module.function("kernel")
     arguments = builder.pointer_parameter("arguments", DType.int64)
     task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
-    words = (arguments + position for position in itertools.count())
-    status, first_fault = next(words).load_pointer(DType.int32), next(words).load().to(DType.int32)
-    pointers = {buffer: next(words).load_pointer(buffer.dtype) for buffer in kernel.buffers}
-    for buffer, offset in plan_arena(kernel.local_uses).offsets.items():
-        pointers[buffer] = (scratch + offset).to(buffer.dtype)
+    status, first_fault = (
+        arguments.load_pointer(DType.int32),
+        (arguments + 1).load().to(DType.int32),
+    )
+    pointers = _Pointers(kernel, arguments + 2, scratch)
+    if len(kernel.stages) == 1:  # whose loops are emitted here, and must not hold these loads
+        pointers.update({buffer: pointers[buffer] for buffer in kernel.buffers})
     scope = Scope(builder, machine, pointers, status, first_fault)
-    scope.variables = {TASK: task} | {size: next(words).load() for size in kernel.sizes}
+    sizes = enumerate(kernel.sizes, 2 + len(kernel.buffers))
+    scope.variables = {TASK: task} | {size: (arguments + at).load() for at, size in sizes}
 
     tile, per_task = kernel.schedule
     extent = builder.index(scope.value(kernel.extent))
     start = first = task * (tile * per_task)
+    nests: dict[str, Module] = {}
     with ExitStack() as tiles:
         if per_task > 1:
             stop = (first + tile * per_task).min(extent)
@@ -54,15 +62,31 @@ def kernel_module(kernel: Kernel, name: str, machine: Machine) -> Module:
         scope.follows_a_tile = start.ne(first)
         for stage in kernel.stages:
             match stage:
-                case Nest():
+                case Nest() if len(kernel.stages) == 1:
                     emit_nest(stage, scope)
+                case Nest():
+                    nests |= call_nest(stage, scope)
                 case Pack():
                     _emit_pack(stage, scope)
                 case Product():
                     _emit_product(stage, scope)
                 case Call():
                     _emit_call(stage, scope)
-    return module
+    return {named_by_content(module, "kernel"): module, **nests}
+
+
+class _Pointers(dict[Buffer, Pointer]):
+    """Fetches an address where it is used. To hold them all across calls would only spill them."""
+
+    def __init__(self, kernel: Kernel, words: Pointer, scratch: Pointer) -> None:
+        self._words, self._scratch = words, scratch
+        self._positions = {buffer: position for position, buffer in enumerate(kernel.buffers)}
+        self._offsets = plan_arena(kernel.local_uses).offsets
+
+    def __missing__(self, buffer: Buffer) -> Pointer:
+        if buffer in self._offsets:
+            return (self._scratch + self._offsets[buffer]).to(buffer.dtype)
+        return (self._words + self._positions[buffer]).load_pointer(buffer.dtype)
 
 
 def _factor(operand: Operand, scope: Scope) -> Matrix | Pointer:

@@ -38,6 +38,21 @@ class Module:
     def declare(self, result: str, name: str, parameters: Sequence[str]) -> None:
         self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
+    def rename(self, old: str, new: str) -> None:
+        """For a function that nothing here calls."""
+        self._functions[new] = self._functions.pop(old)
+        self._functions[new].name = new
+
+    def include(self, other: Module) -> None:
+        """Takes in another's contents. Whatever has one name in both must be the same."""
+        self.globals = [*dict.fromkeys(self.globals + other.globals)]
+        self._functions |= other._functions
+        self._declarations |= other._declarations
+
+    @property
+    def instructions(self) -> int:
+        return sum(len(function._lines) for function in self._functions.values())
+
     def __contains__(self, name: str) -> bool:
         return name in self._functions
 
@@ -70,17 +85,17 @@ class Builder:
     def __init__(
         self, module: Module, name: str, result: DType | None, prefix: str, attributes: str
     ) -> None:
-        self.module = module
+        self.module, self.name = module, name
         self._result, self._attributes = result, attributes
         returns = "void" if result is None else type_text(result)
-        self._head = f"define {prefix}{returns} @{name}"
+        self._head = f"define {prefix}{returns}"
         self._parameters: list[str] = []
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
     def __str__(self) -> str:
-        head = f"{self._head}({', '.join(self._parameters)}) {self._attributes} {{"
+        head = f"{self._head} @{self.name}({', '.join(self._parameters)}) {self._attributes} {{"
         last = "  ret void" if self._result is None else "  unreachable"
         return "\n".join([head, *self._allocations, *self._lines, last, "}", ""])
 

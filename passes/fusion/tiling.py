@@ -6,6 +6,7 @@ two of them inside a tile if both assign every element of it to the same positio
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -54,6 +55,7 @@ def legal_cuts(statement: Statement) -> Iterator[Cut]:
                 yield cut
 
 
+@functools.lru_cache(1 << 12)
 def slab_stride(layout: Layout, cut: Cut) -> int | None:
     """The `s` for which `address // s % extent` is an element's position on the cut, if any."""
     stride = layout.merged_stride(*cut)

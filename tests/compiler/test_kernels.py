@@ -9,7 +9,7 @@ import pytest
 import symgrad as sg
 from symgrad import optim, sym
 from symgrad.compiler import loops
-from symgrad.compiler.cpu.kernels import kernel_module
+from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.index import Index
 from symgrad.compiler.pipeline import run_passes, stage_text
 from symgrad.ir.dtypes import DType
@@ -30,9 +30,9 @@ def test_one_kernel_serves_any_extents_and_strides(machine):
     stages = (loops.Nest(axes, (element,), (), (total,)),)
     sizes = ("rows", "width", "pitch", "step")
     kernel = loops.Kernel(Index.of("rows"), loops.Schedule(4), stages, sizes=sizes)
-    code = native.object_code(str(kernel_module(kernel, "sums", machine)), machine)
-    library = native.Library([code], ["sums"])
-    run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address("sums"))
+    ((symbol, module),) = kernel_modules(kernel, machine).items()
+    library = native.Library([native.object_code(str(module), machine)], [symbol])
+    run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address(symbol))
 
     whole = np.arange(9 * 200, dtype="float32").reshape(9, 200) % 7
     for view in (whole, whole[:5, :37], whole[::2, ::3], whole.T, whole[:, :0]):
