@@ -110,7 +110,7 @@ class MicroKernel(NamedTuple):
 
         zero = builder.constant(0, right.dtype, lanes)
         sums = [[builder.variable(zero) for _ in spans] for _ in lefts]
-        with builder.loop(0, product.depth) as level:
+        with builder.loop(0, product.depth, is_hot=True) as level:
             factors = load(right + level * product.right_depth_stride)
             offset = level * product.left_depth_stride
             for left, row in zip(lefts, sums, strict=True):

@@ -14,6 +14,7 @@ from symgrad.ir.dtypes import DType
 
 # Without the last two, LLVM may split 512-bit vectors in half.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_ALIGNED_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.align", i32 64}}'
 
 
 class Module:
@@ -186,21 +187,29 @@ class Builder:
         self._start(done)
 
     @contextmanager
-    def while_(self, condition: Callable[[], Reg]) -> Iterator[None]:
-        """Repeats the block while the scalar that `condition` emits holds."""
+    def while_(self, condition: Callable[[], Reg], is_hot: bool = False) -> Iterator[None]:
+        """Repeats the block while the scalar that `condition` emits holds.
+
+        A hot one starts on a cache line. Otherwise its speed varies by a tenth with its address.
+        """
         body, done = self._labels("loop", "done")
         # Tested on entry and at the bottom, so that a trip takes one branch.
         self.line(f"br {condition().typed}, label %{body}, label %{done}")
         self._start(body)
         yield
-        self.line(f"br {condition().typed}, label %{body}, label %{done}")
+        hint = ", !llvm.loop !0" * is_hot
+        self.line(f"br {condition().typed}, label %{body}, label %{done}{hint}")
+        if is_hot and _ALIGNED_LOOP not in self.module.globals:
+            self.module.globals.append(_ALIGNED_LOOP)
         self._start(done)
 
     @contextmanager
-    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
+    def loop(
+        self, start: Reg | int, stop: Reg | int, step: Reg | int = 1, is_hot: bool = False
+    ) -> Iterator[Reg]:
         """Counts like `range`, upwards."""
         counter = self.variable(self.index(start))
-        with self.while_(lambda: counter.get() < stop):
+        with self.while_(lambda: counter.get() < stop, is_hot):
             position = counter.get()
             yield position
             counter.set(position + step)
