@@ -129,7 +129,5 @@ class MicroKernel(NamedTuple):
 
 def _prefetch(start: Pointer, count: int) -> None:
     """Asks for `count` elements of the result now, to have them in L1 when the sums are done."""
-    builder = start.builder
-    read, keep_close, data = (builder.constant(flag, DType.int32) for flag in (0, 3, 1))
     for offset in range(0, count, CACHE_LINE_BYTES // start.dtype.itemsize):
-        builder.call("llvm.prefetch.p0", start + offset, read, keep_close, data)
+        (start + offset).prefetch(level=1)

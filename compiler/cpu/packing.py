@@ -55,6 +55,8 @@ class _Packer:
             with builder.loop(0, whole, width) as first:
                 source, panel = self.source + first, self._panel(first)
                 with builder.loop(top, bottom) as level:
+                    # The processor's own prefetcher does not follow long strides.
+                    (source + (level + 2 * _COPY_DEPTH) * self.depth_stride).prefetch(level=2)
                     (panel + level * width).store((source + level * self.depth_stride).load(width))
         with builder.loop(whole, self.lines, self.lanes) as first:
             line = self._group_start(first - whole)

@@ -327,6 +327,12 @@ class Pointer:
     def _store(self, value: Reg, alignment: int) -> None:
         self.builder.line(f"store {value.to(self._stored).typed}, {self.typed}, align {alignment}")
 
+    def prefetch(self, level: int) -> None:
+        """Asks for this element's line in that level of the cache. The address may be invalid."""
+        flags = 0, 4 - level, 1  # to read, how close, and as data
+        constants = (self.builder.constant(flag, DType.int32) for flag in flags)
+        self.builder.call("llvm.prefetch.p0", self, *constants)
+
     def gather(self, offsets: Reg, mask: Reg | None = None) -> Reg:
         addresses, mask = self._spread(offsets, mask)
         return self._masked_read("gather", *addresses, mask)

@@ -23,7 +23,8 @@ from symgrad.ir.types import TensorType
 
 _MOST_SCORES = 512 * 512  # of one head; up to here, to keep them is cheaper than to repeat them
 _BLOCK = 128  # queries
-_SHORTEST_BAND, _MOST_BANDS = 512, 4  # each band is compiled on its own
+_SHORTEST_BAND, _SHORTEST_LOOP, _MOST_BANDS = 64, 512, 4  # each band is compiled on its own
+_ALIGNED = 16  # keys, so that a band's rows are whole vectors
 
 Operands = dict[str, Value]
 
@@ -101,12 +102,11 @@ def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
     return reshape_to(in_order, (*out.shape[1:-2], queries, out.shape[-1]))
 
 
-def _bands(queries: int, causal: bool) -> Iterator[tuple[int, int]]:
-    """Runs of whole blocks, and what is left over. A causal band skips the keys after its end."""
-    blocks = queries // _BLOCK
-    count = min(max(queries // _SHORTEST_BAND, 1), _MOST_BANDS) if causal else 1
-    bounds = [blocks * band // count * _BLOCK for band in range(count + 1)]
-    return itertools.pairwise(dict.fromkeys([*bounds, queries]))
+def _bands(queries: int, causal: bool, unit: int, shortest: int) -> Iterator[tuple[int, int]]:
+    """Runs of whole units of queries. A causal band skips the keys after its end."""
+    count = min(max(queries // shortest, 1), _MOST_BANDS) if causal else 1
+    bounds = [queries // unit * band // count * unit for band in range(count)]
+    return itertools.pairwise([*bounds, queries])
 
 
 def _first_keys(operands: Operands, count: int) -> Operands:
@@ -143,11 +143,20 @@ def attention(
     if causal:
         narrow = DType.int32 if max(queries, keys) < 2**31 else DType.int64
         rows["positions"] = reshape_to(iota(queries, narrow), (queries, 1))
-    if queries <= _BLOCK or queries * keys <= _MOST_SCORES:
-        return _attend(rows | shared, scale)
+    is_long = queries > _BLOCK and queries * keys > _MOST_SCORES
+    whole = queries - queries % _BLOCK
+    if is_long:
+        bands = [
+            *_bands(whole, causal, _BLOCK, _SHORTEST_LOOP),
+            *[(whole, queries)] * (whole < queries),
+        ]
+    else:
+        bands = [*_bands(queries, causal, _ALIGNED, _SHORTEST_BAND)]
     parts = []
-    for start, stop in _bands(queries, causal):
+    for start, stop in bands:
         band = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
-        seen = stop if causal else keys
-        parts.append(_attend_in_blocks(_first_keys(band, seen), _first_keys(shared, seen), scale))
+        band, seen = (_first_keys(each, stop if causal else keys) for each in (band, shared))
+        parts.append(
+            _attend_in_blocks(band, seen, scale) if is_long else _attend(band | seen, scale)
+        )
     return concatenate(parts, axis=-2)

@@ -19,10 +19,11 @@ MASKS = {
 }
 
 
-@pytest.fixture
-def small_blocks(monkeypatch, tmp_path):
+@pytest.fixture(params=[0, 1000], ids=["loops", "bands"])
+def small_blocks(request, monkeypatch, tmp_path):
     monkeypatch.setenv("SYMGRAD_CACHE_DIR", str(tmp_path))  # its key cannot know of these
-    for name, size in {"_MOST_SCORES": 0, "_BLOCK": 2, "_SHORTEST_BAND": 4}.items():
+    sizes = {"_BLOCK": 2, "_ALIGNED": 2, "_SHORTEST_BAND": 4, "_SHORTEST_LOOP": 4}
+    for name, size in {"_MOST_SCORES": request.param, **sizes}.items():
         monkeypatch.setattr(definition, name, size)
 
 
@@ -39,7 +40,7 @@ def test_blocks_match_the_reference(small_blocks, mask, queries, keys, causal):
 
 
 def test_blocks_have_first_and_second_derivatives(small_blocks):
-    shapes = {"q": (2, 9, 2), "k": (9, 2), "v": (2, 9, 1), "bias": (9, 9)}
+    shapes = {"q": (9, 2), "k": (9, 2), "v": (2, 9, 1), "bias": (9,)}
     out = sym.attention(*map(sym.Variable, shapes), causal=True)
     check_function(
         out, shape=shapes, dtype="float64", numerical_grads=True, order=2, only_targets=["numpy"]
@@ -56,7 +57,8 @@ def test_a_long_sequence_compiled(monkeypatch):
     inputs, outputs = long_attention(1100)
     arrays = [np.random.randn(*x.shape) for x in inputs]
     got = sg.compile(outputs, inputs)(*arrays)
-    monkeypatch.setattr(definition, "_MOST_SCORES", 1 << 30)
+    for name in "_MOST_SCORES", "_SHORTEST_BAND":
+        monkeypatch.setattr(definition, name, 1 << 30)
     for pair in zip(got, sg.compile(outputs, inputs, target="numpy")(*arrays), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4)
 
