@@ -22,6 +22,7 @@ from symgrad.passes import simplify
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import Fused
+from symgrad.passes.histories import keep_products
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
@@ -76,7 +77,10 @@ def _hoisted(step: Step, chosen: BackEnd, processor: Processor) -> Step:
         return step
     may_grow = step.memory_limit is None
     step = step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
-    return _simplified(step, chosen, processor).after(prune_control_flow)
+    step = _simplified(step, chosen, processor)
+    if may_grow:
+        step = step.after(at_every_depth(keep_products))
+    return step.after(prune_control_flow)
 
 
 def _recomputed(step: Step, chosen: BackEnd, processor: Processor) -> Step:

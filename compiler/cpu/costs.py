@@ -23,7 +23,7 @@ _LAUNCH = 16_000
 _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
 _LOOP_ENTRY = 32
 _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
-_MOST_TASKS = 64
+_MOST_TASKS, _MOST_PARTIAL_RESULTS = 64, 32
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
 _L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
 
@@ -81,7 +81,8 @@ class CpuCosts:
         if accumulates:  # tiles of one would leave as many partial results as there were terms
             lengths = (max(n, 2) for n in lengths)
         tile = min((min(n + -n % effort.multiple, extent) for n in lengths), key=time)
-        tasks = max(1, min(_MOST_TASKS, int(effort.work // _SMALLEST_TASK)))
+        most = _MOST_PARTIAL_RESULTS if accumulates else _MOST_TASKS
+        tasks = max(1, min(most, int(effort.work // _SMALLEST_TASK)))
         per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
         return Schedule(tile, min(per_task, _LONGEST_RUN) if accumulates else per_task)
 
