@@ -32,6 +32,7 @@ _L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
 class CpuCosts:
     machine: Machine
     most_statements = 1024
+    longest_stage = 20  # a longer body spills registers, and its iterations no longer overlap
 
     def stands_alone(self, statement: Statement) -> bool:
         return False

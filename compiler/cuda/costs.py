@@ -13,6 +13,7 @@ from symgrad.compiler.loops import Schedule
 from symgrad.compiler.lowering import Scheduler
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
 from symgrad.passes.fusion.regions import Effort, Region
+from symgrad.passes.fusion.stages import LONGEST_STAGE
 from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.fusion.tiling import UNCUT, Cut
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
@@ -29,6 +30,7 @@ _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding err
 
 class GpuCosts:
     most_statements = 120  # each has at most four buffers, and a launch takes 4 KB of arguments
+    longest_stage = LONGEST_STAGE
 
     def stands_alone(self, statement: Statement) -> bool:
         return not statement.has_loop_body

@@ -43,6 +43,10 @@ class CostModel(Protocol):
     def most_statements(self) -> int:
         """In one region."""
 
+    @property
+    def longest_stage(self) -> int:
+        """In statements."""
+
     def stands_alone(self, statement: Statement) -> bool:
         """Whether the back end shares it out in a way of its own. It is then an uncut region."""
 
@@ -114,7 +118,7 @@ def form_regions(
     groups = cluster(statements, tilings, combine, model.most_statements)
     groups = delay_overwrites(groups, overwrites)
     runs = [(group.members, _preferred(group.state)) for group in groups]
-    return [_part(*run) for run in _join_serial_neighbours(runs, model)]
+    return [_part(*run, model) for run in _join_serial_neighbours(runs, model)]
 
 
 def uncut_region(stages: list[list[Statement]]) -> Region:
@@ -122,9 +126,9 @@ def uncut_region(stages: list[list[Statement]]) -> Region:
     return Region(stages, Tiling(0, 1, Effort(0), cuts))
 
 
-def _part(members: list[Statement], tiling: Tiling | None) -> Region | Statement:
+def _part(members: list[Statement], tiling: Tiling | None, model: CostModel) -> Region | Statement:
     if tiling is not None:
-        return Region(form_stages(members, tiling.cuts), tiling)
+        return Region(form_stages(members, tiling.cuts, model.longest_stage), tiling)
     return members[0] if members[0].is_control else uncut_region([members])
 
 

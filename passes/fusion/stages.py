@@ -12,7 +12,7 @@ from symgrad.passes.fusion.clusters import cluster
 from symgrad.passes.fusion.statements import Dependence, Statement
 from symgrad.passes.fusion.tiling import Cut
 
-_MAX_STATEMENTS = 96  # LLVM's time grows faster than a loop body does
+LONGEST_STAGE = 96  # statements; LLVM's time grows faster than a loop body does
 
 
 class _Loops(NamedTuple):
@@ -24,7 +24,7 @@ class _Loops(NamedTuple):
 
 
 def form_stages(
-    statements: Sequence[Statement], cuts: Mapping[Statement, Cut]
+    statements: Sequence[Statement], cuts: Mapping[Statement, Cut], limit: int = LONGEST_STAGE
 ) -> list[list[Statement]]:
     writers = Counter(buffer for statement in statements for buffer, _ in statement.writes)
 
@@ -52,4 +52,4 @@ def form_stages(
             return None
         return (a if a.fold else b) if all(map(in_registers, edges)) else None
 
-    return [group.members for group in cluster(statements, loops, combine, _MAX_STATEMENTS)]
+    return [group.members for group in cluster(statements, loops, combine, limit)]

@@ -40,7 +40,7 @@ def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
     launch = model.time(Effort(0), 1)
     if best is None or best.time - launch > sum(region.tiling.time for region in regions):
         return flow
-    whole = Region(form_stages(statements, best.cuts), best)
+    whole = Region(form_stages(statements, best.cuts, model.longest_stage), best)
     return ControlFlow(flow.statement, [replace(body, parts=[whole])], is_tiled=True)
 
 
