@@ -62,12 +62,11 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
     operands = [*zip(body.arguments, (buffer for buffer, _ in part.statement.reads), strict=True)]
     fixed = dict(operands[attrs["carries"] + attrs["scanned"] :])
     runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIPS)
-    before, inside = packed_before(_actions(body, costs, runs), fixed)
-    packed = [buffer for launch in before for buffer in launch.kernel.written]
+    before, packed, inside = packed_before(_actions(body, costs, runs), fixed)
     plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
     flow = make_flow(part.statement, [plan])
     is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks > 1
-    return [*before, flow._replace(operands=[*flow.operands, *packed], is_tiled=is_tiled)]
+    return [*before, flow._replace(operands=[*flow.operands, *packed.values()], is_tiled=is_tiled)]
 
 
 def _launches(

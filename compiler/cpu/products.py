@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.index import Index
@@ -40,23 +40,34 @@ def with_packing(launch: Launch, machine: Machine, runs: Mapping[Buffer, int] = 
     return [*packer.ahead, launch._replace(kernel=kernel)]
 
 
-def packed_before(
-    actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffer]
-) -> tuple[list[Launch], list[Launch | Flow]]:
-    """Parts a body's actions into the packing of `fixed` buffers, and the rest.
+class PackedBefore(NamedTuple):
+    launches: list[Launch]
+    factors: dict[Buffer, Buffer]
+    """From each packed factor that the body reads, to the buffer that those launches fill."""
+    rest: list[Launch | Flow]
+
+
+def packed_before(actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffer]) -> PackedBefore:
+    """Takes the packing of `fixed` buffers out of a body's actions, and makes each copy once.
 
     `fixed` gives each of them its name outside the body, under which the packing then reads it.
     """
-    before, rest = [], []
+    found = PackedBefore([], {}, [])
+    copies: dict[Hashable, Buffer] = {}
     for action in actions:
         match action:
             case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
                 buffer, at = pack.source.first
-                outer = replace(pack, source=pack.source._replace(first=Element(fixed[buffer], at)))
-                before.append(action._replace(kernel=replace(action.kernel, stages=(outer,))))
+                pack = replace(pack, source=pack.source._replace(first=Element(fixed[buffer], at)))
+                key = pack.side, pack.rows, pack.columns, pack.source, action.extent
+                if key not in copies:
+                    copies[key] = pack.target.buffer
+                    kernel = replace(action.kernel, stages=(pack,))
+                    found.launches.append(action._replace(kernel=kernel))
+                found.factors[pack.target.buffer] = copies[key]
             case _:
-                rest.append(action)
-    return before, rest
+                found.rest.append(action)
+    return found
 
 
 class _Packer:

@@ -82,6 +82,13 @@ def test_a_tiled_loop_inside_another_packs_its_weights_before_both():
     assert_same_as_interpreted([last], inputs)
 
 
+def test_a_weight_that_a_trip_uses_twice_is_packed_once():
+    inputs = xs, h, w, _ = variables(20)
+    last, _ = sym.scan(lambda h, x: (sym.tanh(sym.tanh(h @ w) @ w / 8 + x), None), h, xs)
+    assert sum(isinstance(each.kernel.stages[0], Pack) for each in plan_of([last]).launches) == 1
+    assert_same_as_interpreted([last], inputs)
+
+
 def test_a_bad_index_in_a_tiled_loop_is_reported():
     _, h, w, _ = variables()
     tokens = sym.Variable("tokens", (5, BATCH), "int64")
