@@ -76,7 +76,8 @@ class _Entry:
         self._builder.call("llvm.memmove.p0.p0.i64", target, source, like.nbytes, is_volatile)
 
     def _launch(self, launch: Launch, address: Addresses) -> None:
-        words = [*map(address, launch.buffers), *map(self._builder.constant, launch.sizes)]
+        sizes = map(self._builder.constant, launch.sizes)
+        words: list[Word] = [*map(address, launch.buffers), *sizes]
         self._run_tasks(next(self._symbols), words, launch)
 
     def _run_tasks(self, symbol: str, words: Sequence[Word], launch: Launch, runs: int = 1) -> None:
