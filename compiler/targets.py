@@ -22,6 +22,7 @@ from symgrad.runtime.executable import Executable, prepare_runtime
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
 
+_FEWEST_UNITS = 5  # the shim, the pool, the entry point and a few kernels
 _NODES_PER_KERNEL = 25  # roughly
 
 
@@ -76,6 +77,7 @@ def peak_memory(step: Step, target: str) -> int:
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
     """LLVM's workers start on what is sure to be needed while the passes still run."""
+    workers.expect(_FEWEST_UNITS)
     prepare_runtime()
     results = {}
     for name, ir in run_passes(step, machine):

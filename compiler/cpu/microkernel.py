@@ -12,6 +12,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 CACHE_LINE_BYTES = 64
+_FEWEST_SUMS = 8  # that keep two multiply-add units busy, at four cycles each
 
 
 class Product(NamedTuple):
@@ -83,48 +84,62 @@ class MicroKernel(NamedTuple):
         rows = [builder.constant(0), *(last.min(row) for row in range(1, self.rows))]
         lefts = [product.left + row * product.left_row_stride for row in rows]
         outs = [product.out + row * product.out_row_stride for row in rows]
-        spans = [WholeVector(lanes)] * self.vectors
+        width = self.vectors * lanes
+
+        def tile_at(column: Reg | int, last: WholeVector | PartialVector) -> list[_Vector]:
+            right = product.right + column * product.right_tile_stride
+            spans = [*[WholeVector(lanes)] * (self.vectors - 1), last]
+            return [
+                _Vector(span, right + at * lanes, column + at * lanes)
+                for at, span in enumerate(spans)
+            ]
+
         if self.ragged:
-            partial = PartialVector(product.columns - (self.vectors - 1) * lanes, lanes, machine)
-            self._tile(product, lefts, product.right, outs, [*spans[:-1], partial])
-        else:
-            with builder.loop(0, product.columns, self.vectors * lanes) as column:
-                right = product.right + column * product.right_tile_stride
-                targets = [out + column for out in outs]
-                for target in targets:
-                    _prefetch(target, self.vectors * lanes)
-                self._tile(product, lefts, right, targets, spans)
+            partial = PartialVector(product.columns - (width - lanes), lanes, machine)
+            _multiply(product, lefts, outs, tile_at(0, partial))
+            return
+        abreast = 2 if self.rows * self.vectors < _FEWEST_SUMS else 1
+        with builder.loop(0, product.columns, abreast * width) as first:
+            # As with rows, a second tile that the product lacks repeats the first.
+            columns = [first, (first + width).min(product.columns - width)][:abreast]
+            for out in outs:
+                _prefetch(out + first, abreast * width)
+            vectors = [each for column in columns for each in tile_at(column, WholeVector(lanes))]
+            _multiply(product, lefts, outs, vectors)
 
-    def _tile(
-        self,
-        product: Product,
-        lefts: Sequence[Pointer],
-        right: Pointer,
-        outs: Sequence[Pointer],
-        spans: Sequence[WholeVector | PartialVector],
-    ) -> None:
-        builder, lanes = right.builder, spans[0].lanes
 
-        def load(row: Pointer) -> list[Reg]:
-            return [span.load(row + vector * lanes) for vector, span in enumerate(spans)]
+class _Vector(NamedTuple):
+    """Some neighbouring columns."""
 
-        zero = builder.constant(0, right.dtype, lanes)
-        sums = [[builder.variable(zero) for _ in spans] for _ in lefts]
-        with builder.loop(0, product.depth, is_hot=True) as level:
-            factors = load(right + level * product.right_depth_stride)
-            offset = level * product.left_depth_stride
-            for left, row in zip(lefts, sums, strict=True):
-                element = (left + offset).load().splat(lanes)
-                for factor, total in zip(factors, row, strict=True):
-                    total.set(element.intrinsic("fmuladd", factor, total.get()))
-        # Every load comes before every store, or a repeated row would be added twice.
-        with builder.when(product.accumulate.ne(0)):
-            for out, row in zip(outs, sums, strict=True):
-                for before, total in zip(load(out), row, strict=True):
-                    total.set(total.get() + before)
-        for out, row in zip(outs, sums, strict=True):
-            for vector, (span, total) in enumerate(zip(spans, row, strict=True)):
-                span.store(out + vector * lanes, total.get())
+    span: WholeVector | PartialVector
+    right: Pointer
+    column: Reg | int
+
+
+def _multiply(
+    product: Product, lefts: Sequence[Pointer], outs: Sequence[Pointer], vectors: Sequence[_Vector]
+) -> None:
+    builder, lanes = product.out.builder, vectors[0].span.lanes
+    zero = builder.constant(0, product.out.dtype, lanes)
+    sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
+    with builder.loop(0, product.depth, is_hot=True) as level:
+        down, across = level * product.right_depth_stride, level * product.left_depth_stride
+        factors = [span.load(right + down) for span, right, _ in vectors]
+        for left, row in zip(lefts, sums, strict=True):
+            element = (left + across).load().splat(lanes)
+            for factor, total in zip(factors, row, strict=True):
+                total.set(element.intrinsic("fmuladd", factor, total.get()))
+    results = [
+        (span, out + column, total)
+        for out, row in zip(outs, sums, strict=True)
+        for (span, _, column), total in zip(vectors, row, strict=True)
+    ]
+    # Every load comes before every store, or what is repeated would be added twice.
+    with builder.when(product.accumulate.ne(0)):
+        for span, target, total in results:
+            total.set(total.get() + span.load(target))
+    for span, target, total in results:
+        span.store(target, total.get())
 
 
 def _prefetch(start: Pointer, count: int) -> None:

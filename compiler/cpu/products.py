@@ -59,7 +59,7 @@ def packed_before(actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffe
             case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
                 buffer, at = pack.source.first
                 pack = replace(pack, source=pack.source._replace(first=Element(fixed[buffer], at)))
-                key = pack.side, pack.rows, pack.columns, pack.source, action.extent
+                key = _copy_made(pack), action.extent
                 if key not in copies:
                     copies[key] = pack.target.buffer
                     kernel = replace(action.kernel, stages=(pack,))
@@ -77,6 +77,7 @@ class _Packer:
         self._tiles = -(-launch.extent // kernel.schedule.tile)
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
+        self._shared: dict[Hashable, Element] = {}
 
     def pack(self, product: Product) -> Product:
         gemm = Gemm(product.out.first.buffer.dtype, self._machine)
@@ -88,14 +89,12 @@ class _Packer:
         if gemm.should_pack_left(m, n * readers, k, *left.strides):
             target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
             pack = _pack("left", product.rows, product.depth, left, target)
-            self._place(pack, readers > 1, gemm.rows, packs)
-            left = Operand(pack.target, None)
+            left = self._place(pack, readers > 1, gemm.rows, packs)
         readers = self._readers(right)
         if gemm.should_pack_right(m * readers, n, k, *right.strides):
             target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
             pack = _pack("right", product.depth, product.columns, right, target)
-            self._place(pack, readers > 1, gemm.columns, packs)
-            right = Operand(pack.target, None)
+            right = self._place(pack, readers > 1, gemm.columns, packs)
         return replace(product, left=left, right=right, packs=(*packs,))
 
     def _readers(self, factor: Operand) -> int:
@@ -104,12 +103,19 @@ class _Packer:
         is_shared = at.constant is not None and buffer not in self.local
         return self._tiles * self._runs.get(buffer, 1) if is_shared else 1
 
-    def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> None:
+    def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> Operand:
         if shared and pack.rows.constant and pack.columns.constant:
-            self.ahead.append(_packing_launch(pack, panel))
-        else:
-            self.local.add(pack.target.buffer)
-            in_tile.append(pack)
+            if _copy_made(pack) not in self._shared:
+                self._shared[_copy_made(pack)] = pack.target
+                self.ahead.append(_packing_launch(pack, panel))
+            return Operand(self._shared[_copy_made(pack)], None)
+        self.local.add(pack.target.buffer)
+        in_tile.append(pack)
+        return Operand(pack.target, None)
+
+
+def _copy_made(pack: Pack) -> Hashable:
+    return pack.side, pack.rows, pack.columns, pack.source
 
 
 def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer) -> Pack:
