@@ -18,9 +18,9 @@ from symgrad.passes.fusion.statements import Access, Buffer, Statement
 from symgrad.passes.fusion.tiling import UNCUT, Cut, slab_stride
 from symgrad.passes.memory import plan_arena
 
-Scheduler = Callable[[Effort, int, float, bool], Schedule]
+Scheduler = Callable[[Effort, int, float, int], Schedule]
 """A back end's choice, from a region's effort and extent, the local bytes that it needs for each
-position along the cut, and whether it accumulates across tiles."""
+position along the cut, and the bytes that each task accumulates across its tiles."""
 
 _EXTENT = "n"
 
@@ -34,7 +34,9 @@ def lower_region(
     """
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
-    accumulates = any(tiling.cuts[each].crosses(each) for each in region.statements)
+    partial_bytes = sum(
+        each.write.buffer.nbytes for each in region.statements if tiling.cuts[each].crosses(each)
+    )
     sample = 16  # enough positions for padding not to count
     tiles = {
         buffer: _tile_of(writer, tiling.cuts[writer], sample) for buffer, writer in kept.items()
@@ -44,7 +46,7 @@ def lower_region(
         for stage in region.stages
     ]
     schedule = scheduler(
-        tiling.effort, tiling.extent, plan_arena(uses).nbytes / sample, accumulates
+        tiling.effort, tiling.extent, plan_arena(uses).nbytes / sample, partial_bytes
     )
     return _Lowering(region, schedule, kept, escaping).run()
 

@@ -24,8 +24,9 @@ _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data 
 _LOOP_ENTRY = 32
 _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
 _MOST_TASKS, _MOST_PARTIAL_RESULTS = 64, 32
+_LARGE_PARTIAL_BYTES = 64 << 10
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
-_L1_BYTES, _L2_BYTES = 28 << 10, 256 << 10
+_L1_BYTES, _L2_BYTES = 28 << 10, 512 << 10
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class CpuCosts:
         return _LAUNCH + _least_time(effort, extent)
 
     def schedule(
-        self, effort: Effort, extent: int, local_bytes: float, accumulates: bool
+        self, effort: Effort, extent: int, local_bytes: float, partial_bytes: int
     ) -> Schedule:
         """The tile that best trades overheads against parallelism and against fitting a cache."""
         footprint = local_bytes + effort.reread_bytes
@@ -79,18 +80,23 @@ class CpuCosts:
             )
 
         lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
-        if accumulates:  # tiles of one would leave as many partial results as there were terms
+        if partial_bytes:  # tiles of one would leave as many partial results as there were terms
             lengths = (max(n, 2) for n in lengths)
         tile = min((min(n + -n % effort.multiple, extent) for n in lengths), key=time)
-        most = _MOST_PARTIAL_RESULTS if accumulates else _MOST_TASKS
-        tasks = max(1, min(most, int(effort.work // _SMALLEST_TASK)))
+        tasks = max(1, min(_most_tasks(partial_bytes), int(effort.work // _SMALLEST_TASK)))
         per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
-        return Schedule(tile, min(per_task, _LONGEST_RUN) if accumulates else per_task)
+        return Schedule(tile, min(per_task, _LONGEST_RUN) if partial_bytes else per_task)
 
 
 def is_worth_sharing(effort: Effort) -> bool:
     """Whether there is enough work for a second task."""
     return effort.work >= 2 * _SMALLEST_TASK
+
+
+def _most_tasks(partial_bytes: int) -> int:
+    if partial_bytes > _LARGE_PARTIAL_BYTES:  # their memory is worth more than an even load
+        return _CORE_COUNTS[-1]
+    return _MOST_PARTIAL_RESULTS if partial_bytes else _MOST_TASKS
 
 
 @functools.lru_cache(1 << 12)  # fusion asks the same of every layer

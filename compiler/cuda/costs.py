@@ -73,9 +73,9 @@ def scheduler(region: Region) -> Scheduler:
     has_halves = any(b.dtype.is_half for each in region.statements for b, _ in each.accesses)
     filled = MOST_THREADS * (8 if has_halves else 4)  # iterations: a vector for each thread
 
-    def schedule(effort: Effort, extent: int, local_bytes: float, accumulates: bool) -> Schedule:
+    def schedule(effort: Effort, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
-        run = -(-extent // _MOST_PARTIALS) if accumulates else 1
+        run = -(-extent // _MOST_PARTIALS) if partial_bytes else 1
         for each in region.statements:
             if region.tiling.cuts[each].crosses(each):
                 terms = max(math.prod(each.shape[axis] for axis in each.folded), 1)

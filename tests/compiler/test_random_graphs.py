@@ -42,7 +42,7 @@ def test_any_legal_schedule(seed, monkeypatch):
         combines = statement.node.op is not statement.op and cut.crosses(statement)
         return Effort(100 if combines else 10 if cut == UNCUT else chance.random())
 
-    def schedule(self, effort, extent, local_bytes, accumulates):
+    def schedule(self, effort, extent, local_bytes, partial_bytes):
         tile = min(extent, chance.choice([1, 2, 3, 8, 16, 21, 64]))
         return Schedule(tile, chance.choice([2, 3] if tile == 1 else [1, 1, 2, 3]))
 
