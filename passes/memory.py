@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -26,7 +27,35 @@ def _padded(nbytes: int) -> int:
 
 
 def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
-    """Lays buffers out so that two overlap only if one's last moment precedes the other's first."""
+    """Lays buffers out so that two overlap only if one's last moment precedes the other's first.
+
+    One moment is laid out with no gaps, and the others follow from it in each direction. That is
+    the first moment or the fullest, whichever takes less.
+    """
+    last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
+    first = {buffer: time for time in reversed(range(len(moments))) for buffer in moments[time]}
+
+    def laid_out_from(time: int) -> Arena:
+        live = [buffer for buffer in last if first[buffer] <= time <= last[buffer]]
+        # With the last to die at the bottom, space comes free in one piece from the top.
+        live.sort(key=lambda buffer: (-last[buffer], first[buffer]))
+        later = _sweep([live, *moments[time + 1 :]])
+        earlier = _sweep([live, *moments[:time][::-1]])
+        return Arena(earlier.offsets | later.offsets, max(earlier.nbytes, later.nbytes))
+
+    changes = [0] * (len(moments) + 1)
+    for buffer in last:
+        changes[first[buffer]] += _padded(buffer.nbytes)
+        changes[last[buffer] + 1] -= _padded(buffer.nbytes)
+    levels = list(itertools.accumulate(changes))
+    arena = laid_out_from(levels.index(max(levels)))
+    if arena.nbytes == max(levels):
+        return arena
+    return min(arena, laid_out_from(0), key=lambda each: each.nbytes)
+
+
+def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
+    """Gives each buffer a place when it first appears: at the first moment, in the order given."""
     last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
     space = _Space()
     offsets: dict[Buffer, int] = {}
@@ -34,7 +63,7 @@ def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
     for time, buffers in enumerate(moments):
         while live and live[0][0] < time:
             space.release(*heapq.heappop(live)[1:])
-        for buffer in sorted(buffers, key=lambda each: -each.nbytes):
+        for buffer in sorted(buffers, key=lambda each: -each.nbytes) if time else buffers:
             if buffer not in offsets:
                 size = _padded(buffer.nbytes)
                 offsets[buffer] = space.claim(size)

@@ -27,3 +27,8 @@ def test_buffers_that_live_together_never_overlap(drawn):
 def test_freed_neighbours_make_room_for_a_larger_buffer():
     a, b, kept, large = (Buffer((size,), DType.uint8) for size in (128, 128, 64, 256))
     assert plan_arena([[a, b, kept], [kept, large]]).nbytes == 320
+
+
+def test_an_early_gap_that_nothing_fits_does_not_widen_the_arena():
+    early, kept, large = (Buffer((size,), DType.uint8) for size in (128, 64, 256))
+    assert plan_arena([[early, kept], [kept], [kept, large]]).nbytes == 320
