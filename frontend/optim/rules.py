@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 
 from symgrad.checks import check_number
-from symgrad.ir.ops.special import expm1, sqrt
+from symgrad.ir.ops.optimisation import adam_change, moving_average
+from symgrad.ir.ops.special import sqrt
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State
@@ -58,10 +58,7 @@ class Adam(Optimizer):
         mean = state["adam_mean"] = _moving(state["adam_mean"], gradient, self.beta1)
         square = _moving(state["adam_square"], gradient * gradient, self.beta2)
         state["adam_square"] = square
-        # The corrections go into two scalars, which leaves one root and one division an element.
-        root = _root(_filled_share(self.beta2, count))
-        corrected = rate * root / _filled_share(self.beta1, count)
-        return corrected * mean / (_root(square) + self.eps * root)
+        return apply(adam_change, (mean, square, count, rate, self.beta1, self.beta2, self.eps), {})
 
 
 @dataclass(eq=False)
@@ -131,9 +128,4 @@ def _root(value: Symbol) -> Symbol:
 
 
 def _moving(mean: Symbol, sample: Symbol, decay: float) -> Symbol:
-    return decay * mean + (1 - decay) * sample
-
-
-def _filled_share(beta: float, count: Symbol) -> Symbol:
-    """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
-    return -apply(expm1, (count * (math.log(beta) if beta else -math.inf),), {})
+    return apply(moving_average, (mean, sample, decay), {})

@@ -1,0 +1,32 @@
+"""Parts of the optimisers' rules. A model has them once for each weight, so as single nodes they
+halve the graph that must be built and typed even when its code is cached."""
+
+import math
+
+from symgrad.ir.dtype_rules import floats
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.special import expm1, sqrt
+from symgrad.ir.shape_rules import broadcasting
+
+
+@composition(broadcasting, floats, public=False)
+def moving_average(mean: Value, sample: Value, decay: float) -> Value:
+    """`decay * mean + (1 - decay) * sample`."""
+    return decay * mean + (1 - decay) * sample
+
+
+@composition(broadcasting, floats, public=False)
+def adam_change(
+    mean: Value, square: Value, count: Value, rate: Value, beta1: float, beta2: float, eps: float
+) -> Value:
+    """What Adam takes from a weight, given its two moments after `count` steps."""
+    # The corrections go into two scalars, which leaves one root and one division an element.
+    root = sqrt(_filled_share(beta2, count))
+    corrected = rate * root / _filled_share(beta1, count)
+    return corrected * mean / (sqrt(square) + eps * root)
+
+
+def _filled_share(beta: float, count: Value) -> Value:
+    """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
+    return -expm1(count * (math.log(beta) if beta else -math.inf))
