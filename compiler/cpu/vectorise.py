@@ -18,9 +18,8 @@ from symgrad.compiler.loops import (
 )
 from symgrad.runtime.native import Machine
 
-_LONG_CHAIN = (
-    48  # additions' worth of work, beyond which iterations no longer overlap by themselves
-)
+_LONG_CHAIN = 40  # additions' worth of work, beyond which iterations no longer overlap unaided
+_MANY_ITERATIONS = 4096  # which repay the time that a wider body takes to compile
 
 
 class Vectorisation(NamedTuple):
@@ -34,9 +33,10 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     widths = [dtype.bits for dtype in dtypes if dtype.is_float] or [dtype.bits for dtype in dtypes]
     most = machine.vector_bits // max(32, *widths)
     arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
-    if arithmetic >= _LONG_CHAIN:
-        most *= 2  # LLVM makes two interleaved streams of these, and each hides the other's latency
     iterations = math.prod(axis.typical for axis in nest.axes)
+    if arithmetic >= _LONG_CHAIN:
+        # LLVM makes interleaved streams of these, which hide each other's latency.
+        most *= 4 if machine.vector_bits == 512 and iterations >= _MANY_ITERATIONS else 2
     results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
     in_order = any(isinstance(value, Carry) for value in nest.body)
     accesses: list[Load | Store] = [
