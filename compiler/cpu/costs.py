@@ -22,6 +22,7 @@ _LANES = 16
 _LAUNCH = 16_000
 _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
 _LOOP_ENTRY = 32
+_PARTIAL_ELEMENT = 16  # it goes out to memory, and comes back to another core to be added
 _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
 _MOST_TASKS, _MOST_PARTIAL_RESULTS = 64, 32
 _LARGE_PARTIAL_BYTES = 64 << 10
@@ -41,7 +42,9 @@ class CpuCosts:
     def effort(self, statement: Statement, cut: Cut) -> Effort:
         effort = self._product(statement, cut) if statement.is_product else _loops(statement, cut)
         if cut.crosses(statement):
-            return effort.plus(Effort(_LAUNCH, per_tile=6 * statement.write.buffer.size))
+            return effort.plus(
+                Effort(_LAUNCH, per_tile=_PARTIAL_ELEMENT * statement.write.buffer.size)
+            )
         return effort
 
     def _product(self, statement: Statement, cut: Cut) -> Effort:
