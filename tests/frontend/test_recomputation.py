@@ -17,7 +17,8 @@ from tests.networks import batch_for, residual_mlp, resnet, transformer
 exhaustive = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
 
 MODELS = {
-    "dropout": functools.partial(residual_mlp, 6, 256, 16, dtype="float64", dropout=0.5),
+    # Much narrower, and fusion keeps every activation inside a tile, which leaves nothing to save.
+    "dropout": functools.partial(residual_mlp, 6, 256, 64, dtype="float64", dropout=0.5),
     "resnet": functools.partial(resnet, 2, 8, 12, 4, dtype="float64"),
     "transformer": functools.partial(transformer, 4, 8, 24, 8, dtype="float64"),
 }
