@@ -15,6 +15,7 @@ from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.activations import relu
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.normalisation import moments, standardize
+from symgrad.ir.ops.optimisation import moving_average
 from symgrad.ir.ops.reductions import reduce_mean, reduced_axes
 from symgrad.ir.ops.special import rsqrt
 from symgrad.ir.ops.views import broadcast, reshape_to
@@ -106,7 +107,7 @@ def batch_norm(
         count = math.prod(data.shape[position] for position in axes)
         unbiased = variance * (count / max(count - 1, 1))
         for moving, batch in (moving_mean, mean), (moving_var, unbiased):
-            outputs.append(momentum * moving + (1 - momentum) * batch if count else moving)
+            outputs.append(moving_average(moving, batch, momentum) if count else moving)
     return outputs
 
 
