@@ -6,7 +6,9 @@ import atexit
 import contextlib
 import ctypes
 import os
+import stat
 import sys
+import time
 from collections.abc import Iterable
 from ctypes import c_int64, c_void_p
 from typing import Any, NamedTuple
@@ -23,6 +25,8 @@ SUM = "symgrad_sum_over_ranks"
 
 _DTYPES = (DType.int64, DType.float32, DType.float64)
 _PIECE_BYTES = 2**30  # MPI counts with an int
+_PATIENCE_SECONDS = 5.0  # for the launcher to read a rank's last words
+_RELAY_SECONDS = 0.2  # and for it to pass them on
 
 # What a rank may have come to a meeting for, other than a message.
 _EXIT, _BARRIER, _BROADCAST, _GATHER = -1, -2, -3, -4
@@ -174,6 +178,7 @@ class Job:
         try:
             sys.stderr.write(f"symgrad is ending the job: rank {self.rank} {state}\n")
             _flush()
+            _wait_until_read()
         finally:
             self._mpi.COMM_WORLD.Abort(1)
 
@@ -182,6 +187,25 @@ def _flush() -> None:
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(AttributeError, OSError, ValueError):  # absent, broken or closed
             stream.flush()
+
+
+def _wait_until_read() -> None:
+    """A launcher that hears of an abort drops what it has not yet read from the ranks' pipes."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while any(map(_unread_bytes, (1, 2))) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(_RELAY_SECONDS)
+
+
+def _unread_bytes(descriptor: int) -> int:
+    with contextlib.suppress(ImportError, OSError):  # not POSIX, or closed
+        import fcntl
+        import termios
+
+        if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            count = fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4))
+            return int.from_bytes(count, sys.byteorder)
+    return 0
 
 
 job = native.once(Job)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shutil
 import subprocess
 import sys
@@ -139,3 +140,12 @@ def test_bad_arguments_are_named():
         distributed.synchronize([])
     with pytest.raises(sg.InputError, match="'fc_weight' has no value yet"):
         distributed.synchronize(sg.compile(sym.dense(sym.Variable("x"), units=2, name="fc")))
+
+
+def test_a_failing_rank_waits_until_its_last_words_are_read():
+    code = "from symgrad.runtime import mpi; print('oh', flush=True); mpi._wait_until_read()"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as rank:
+        select.select([rank.stdout], [], [])
+        with pytest.raises(subprocess.TimeoutExpired):
+            rank.wait(3 * mpi._RELAY_SECONDS)
+        assert rank.stdout.read() == b"oh\n"
