@@ -1,0 +1,1 @@
+"""ONNX files: loading, running, training and saving them."""
