@@ -4,15 +4,21 @@ Its objects define one C function, which holds no Python symbol and no absolute 
 
     int32_t symgrad_run(void **slots, char *arena, struct pool *pool);
 
-`slots` points at the arguments, the parameters, the outputs and the constants, in that order, each
-a C-contiguous array. `arena` is aligned to `ALIGNMENT`, and holds `arena_bytes` followed by
-`scratch_bytes` for each thread. The result is 0, or else one more than an index into `faults`, and
-then no parameter has been written. The first field of `pool` is the function
+`slots` points at the arguments, the parameters, the outputs, the constants and the `prepared`
+buffers, in that order, each a C-contiguous array. `arena` is aligned to `ALIGNMENT`, and holds
+`arena_bytes` followed by `scratch_bytes` for each thread. The result is 0, or else one more than an
+index into `faults`, and then no parameter has been written. The first field of `pool` is
 
     void (*parallel)(struct pool *, kernel, void *args, int64_t tasks, char *scratch, int64_t step);
 
 which calls `void kernel(void *args, int64_t task, char *scratch)` once for each task, giving thread
 i the space at `scratch + i * step`, and returns when all have finished.
+
+A program that has `prepared` buffers also defines `symgrad_prepare`, with the same signature. It
+fills them from the constants and from the parameters listed in `prepared_from`, which `symgrad_run`
+never writes. It touches no argument or output, and always returns 0. Call it before the first run,
+and again whenever one of those parameters has changed. The prepared buffers are aligned to
+`ALIGNMENT`, and must be left alone between calls. The arena need not be.
 """
 
 from __future__ import annotations
@@ -23,6 +29,7 @@ from typing import NamedTuple
 from symgrad.ir.dtypes import Array, DType
 
 ENTRY_POINT = "symgrad_run"
+PREPARE_POINT = "symgrad_prepare"
 ALIGNMENT = 64
 
 
@@ -41,6 +48,14 @@ class Fault(NamedTuple):
     reason: str
 
 
+class Prepared(NamedTuple):
+    """A buffer that is computed ahead, such as a packed weight."""
+
+    nbytes: int
+    recipe: str
+    """Programs over the same parameters fill buffers of one recipe with the same bytes."""
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     objects: tuple[bytes, ...]
@@ -51,3 +66,6 @@ class Program:
     arena_bytes: int
     scratch_bytes: int
     faults: tuple[Fault, ...]
+    prepared: tuple[Prepared, ...] = ()
+    prepared_from: tuple[int, ...] = ()
+    """Positions in `parameters`."""
