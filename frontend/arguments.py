@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,13 @@ import numpy as np
 
 from symgrad.compiler.targets import is_device
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
-from symgrad.ir.errors import InputError
+from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import checked_size, conform
 from symgrad.runtime.cuda import foreign
 from symgrad.runtime.cuda.device import DeviceArray, find_device
+
+_MAX_DECIDING_ELEMENTS = 1024
 
 Argument: TypeAlias = Array | DeviceArray
 
@@ -32,9 +35,22 @@ class ArgumentType(NamedTuple):
     """None where the graph has settled the dtype, so that the argument will be cast."""
     is_weak: bool = False
     """Lists and Python numbers are: they give their dtype only if nothing else does."""
+    contents: tuple[float, ...] | None = None
+    """The elements, if they decide some shape."""
 
     def __str__(self) -> str:
         return f"{self.name!r}: {TensorType(self.shape, self.dtype) if self.dtype else self.shape}"
+
+
+def contents_of(name: str, array: Argument) -> tuple[float, ...]:
+    """The elements of an argument that decides shapes. Each new set of them compiles again."""
+    if math.prod(array.shape) > _MAX_DECIDING_ELEMENTS:
+        raise GraphError(
+            f"a shape depends on the data in {name!r}, which has shape {array.shape}: only an "
+            f"input of at most {_MAX_DECIDING_ELEMENTS} elements may decide shapes"
+        )
+    on_host = array.numpy() if isinstance(array, DeviceArray) else array
+    return tuple(widened_array(on_host).ravel().tolist())
 
 
 def has_dtype(data: Any) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from symgrad.arguments import ArgumentType, NamedLengths, check_shape
+import numpy as np
+
+from symgrad.arguments import ArgumentType, NamedLengths, cast_array, check_shape
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
@@ -31,6 +33,8 @@ class Definition:
     parameters: dict[str, Parameter]
     required: list[str]
     """The variables that every call must give."""
+    deciding: list[str]
+    """Those of them whose elements decide some shape."""
     types: dict[str, TensorType]
     """What is known of each variable before any call."""
     _unspent: list[Inference]
@@ -68,6 +72,10 @@ class Definition:
                 raise graph_error(problem, node.origin)
         in_order = dict.fromkeys([*self.positional, *self.variables])
         self.required = [name for name in in_order if name not in self.parameters]
+        self.deciding = [node.name for node in inference.deciding_variables]
+        for name in self.parameters.keys() & self.deciding:
+            problem = f"a shape depends on the elements of the parameter {name!r}, which may change"
+            raise graph_error(problem, self.variables[name].origin)
         # It may have tried out a shape for a parameter that is still without one.
         is_sound = all(each.type.is_complete for each in self.parameters.values())
         self._unspent = [inference] if is_sound else []
@@ -117,11 +125,14 @@ class Definition:
         """Weak dtypes come last, and each only if nothing before it has decided."""
         inference.assume(
             (self.variables[name].out, TensorType(shape, None if is_weak else dtype))
-            for name, shape, dtype, is_weak in arguments
+            for name, shape, dtype, is_weak, _ in arguments
         )
-        for name, _, dtype, _ in arguments:
+        for name, shape, dtype, _, contents in arguments:
             if inference.type_of(value := self.variables[name].out).dtype is None:
                 inference.assume([(value, TensorType(dtype=dtype))])
+            if contents is not None and (settled := inference.type_of(value).dtype):
+                array = cast_array(name, np.array(contents, object).reshape(shape), settled)
+                inference.assume_contents(value, array)
 
     def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
         default_to_scalars(inference, (self.variables[name] for name in self.parameters))

@@ -16,6 +16,7 @@ from symgrad.arguments import (
     argument_arrays,
     cast_argument,
     cast_array,
+    contents_of,
     has_dtype,
     own_dtype,
     round_floats,
@@ -84,6 +85,7 @@ class Function:
             if dtype is not None and dtype.is_float
         }
         self._is_declared = all(definition.types[name].is_complete for name in definition.required)
+        self._is_declared &= not definition.deciding
         if self._is_declared:
             step = definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
@@ -212,9 +214,11 @@ class Function:
             return self._specialise_and_call(signature, arrays)
 
     def _type_of(self, name: str, array: Argument, data: Any) -> ArgumentType:
+        contents = contents_of(name, array) if name in self._definition.deciding else None
         if self._definition.types[name].dtype is not None:
-            return ArgumentType(name, array.shape)
-        return ArgumentType(name, array.shape, own_dtype(name, array), not has_dtype(data))
+            return ArgumentType(name, array.shape, contents=contents)
+        dtype = own_dtype(name, array)
+        return ArgumentType(name, array.shape, dtype, not has_dtype(data), contents)
 
     def _specialise_and_call(self, signature: _Signature, arrays: Mapping[str, Argument]) -> Any:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
@@ -255,7 +259,8 @@ class Function:
         self._specialisations[signature] = specialisation
         if len(self._specialisations) > _MAX_SPECIALISATIONS:
             del self._specialisations[next(iter(self._specialisations))]
-        self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
+        if not self._definition.deciding:  # native code tells calls apart by their types alone
+            self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
 
 
 def _run(specialisation: _Specialisation, arrays: Mapping[str, Argument]) -> Any:

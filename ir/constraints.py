@@ -25,12 +25,14 @@ def same_dim(first: Dim, second: Dim) -> Dim:
 class Slot:
     """What is known so far of one value's type."""
 
-    __slots__ = ("changed", "dtype", "fallback", "literal", "shape", "wanted")
+    __slots__ = ("changed", "contents", "dtype", "fallback", "literal", "shape", "wanted")
 
     def __init__(self, known: TensorType, literal: Array | None = None) -> None:
         self.shape, self.dtype = known
         self.literal = literal
         self.changed = False
+        self.contents: Array | None = None
+        """The elements, where they decide another value's type and have been worked out."""
         self.fallback: DType | None = None
         """The dtype to take if nothing else fixes one."""
         self.wanted: DType | None = None

@@ -60,6 +60,11 @@ class Value(Infix):
         attrs = self.node.attrs
         return attrs["array"] if attrs.get("weak") else None
 
+    @property
+    def contents(self) -> Array | None:
+        """The elements of a constant."""
+        return self.node.attrs["array"] if self.node.op.name == "constant" else None
+
     def _apply(self, operator: str, *operands: Any) -> Value:
         return OPERATORS[operator](*operands)
 

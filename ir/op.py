@@ -75,6 +75,10 @@ class Op:
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
     """Whether a `pullback` passes anything to the input at a position."""
+    deciding: Callable[[Attrs], Sequence[int]] | None = None
+    """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
+    typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()
+    """The inputs of which nothing is read but the type."""
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)
@@ -151,6 +155,8 @@ class Op:
             attrs = self.complete(inputs, attrs)
             outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
             typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
+            for index in self.deciding(attrs) if self.deciding else ():
+                typing.inputs[index].contents = inputs[index].contents
             self.shape(typing)
             self.dtype(typing)
         except Clash as clash:

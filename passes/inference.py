@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from symgrad.ir.constraints import Clash, Slot, Typing
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.shape_rules import replaced
 from symgrad.ir.types import Dim, Shape, TensorType
+from symgrad.passes.contents import deciding_values, with_constants, work_out
 
 
 class _NamedAxis(NamedTuple):
@@ -39,6 +40,9 @@ class Inference:
         self._outputs, self._boundary = outputs, boundary
         self.nodes = toposort(outputs, boundary)
         self.variables = [node for node in self.nodes if node.op is variable]
+        self._deciding = deciding_values(self.nodes)
+        self.deciding_variables = [node for node in self.variables if node.out in self._deciding]
+        """Those whose elements decide some shape, and so must be given by `assume_contents`."""
         self._slots: dict[Value, Slot] = {}
         self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
         self._typings: list[Typing] = []
@@ -58,10 +62,17 @@ class Inference:
     def _slot(self, value: Value) -> Slot:
         if value not in self._slots:
             self._slots[value] = Slot(value.type, value.literal)
+            self._slots[value].contents = value.contents
         return self._slots[value]
 
     def type_of(self, value: Value) -> TensorType:
         return self._slot(value).type
+
+    def deciding_variables_of(self, node: Node) -> list[Node]:
+        """The variables whose elements a node's type waits for."""
+        behind = deciding_values([*toposort(node.inputs, self._boundary), node], only=node)
+        waiting = (n for n in self.deciding_variables if self._slots[n.out].contents is None)
+        return [each for each in waiting if each.out in behind]
 
     def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
         """Adds to what is known of some values, and draws the consequences."""
@@ -73,6 +84,12 @@ class Inference:
             except Clash as clash:
                 raise graph_error(clash, value.node.origin) from None
             self._wake(slot)
+        self._solve()
+
+    def assume_contents(self, value: Value, contents: Array) -> None:
+        slot = self._slot(value)
+        slot.contents, slot.changed = contents, True
+        self._wake(slot)
         self._solve()
 
     def default_dtypes(self, nodes: Iterable[Node]) -> None:
@@ -94,11 +111,12 @@ class Inference:
 
     def typed_outputs(self) -> list[Value]:
         """A copy of the graph whose values carry the inferred types."""
-        return transform(
-            self._outputs,
-            lambda node, inputs: node.clone(inputs, map(self.type_of, node.outputs)).outputs,
-            self._boundary,
-        )
+        return transform(self._outputs, self._typed, self._boundary)
+
+    def _typed(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if self._deciding:
+            inputs = with_constants(node, inputs, [self._slot(x).contents for x in node.inputs])
+        return node.clone(inputs, map(self.type_of, node.outputs)).outputs
 
     def _wake(self, slot: Slot, done: int | None = None) -> None:
         if slot.changed:
@@ -125,6 +143,8 @@ class Inference:
         except Clash as clash:
             operands = zip(node.roles, [slot.type for slot in typing.inputs], strict=True)
             raise graph_error(f"{node.op.name}: {clash}", node.origin, operands) from None
+        if self._deciding and not self._deciding.isdisjoint(node.outputs):
+            work_out(node, typing)
         for slot in typing.inputs:
             self._wake(slot)
         for slot in typing.outputs:
@@ -198,4 +218,6 @@ def require_complete(inference: Inference) -> None:
         for known in map(inference.type_of, node.outputs):
             if not known.is_complete:
                 problem = f"{node.op.name}: nothing fixes the rest of its type, {known}"
+                if sources := inference.deciding_variables_of(node):
+                    problem += f", which depends on the elements of {sources[0].name!r}"
                 raise graph_error(problem, node.origin)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import symgrad
+import symgrad.passes.onnx.node  # a file may hold this operator
 from symgrad.function import Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import GraphError, InputError

@@ -73,6 +73,8 @@ class GraphWriter:
             return {"application": self._application(*value, depth + 1)}
         if isinstance(value, tuple):
             return [self._attribute(each, depth + 1) for each in value]
+        if isinstance(value, Mapping):
+            return {"mapping": {k: self._attribute(each, depth + 1) for k, each in value.items()}}
         if isinstance(value, Body):
             if value not in self._depths:
                 self._depths[value] = _checked_depth(toposort(value.results), self._depths)
@@ -145,6 +147,8 @@ class GraphReader:
                 return tuple([self._attribute(each, depth + 1) for each in data])
             case {"application": entry}:
                 return self._application(entry, depth + 1)
+            case {"mapping": dict(entries)}:
+                return {name: self._attribute(each, depth + 1) for name, each in entries.items()}
             case {"body": int(position)}:
                 return self._body(position)
         return read_atom(data, self._arrays)

@@ -52,8 +52,17 @@ def _gradient_dtypes(t: Typing) -> None:
             output.learn_dtype(own if is_mask else wanted or own)
 
 
+def _deciding(attrs: Attrs) -> list[int]:
+    op, _, own = attrs["of"]
+    return [len(attrs["seeded"]) + index for index in op.deciding(own)] if op.deciding else []
+
+
 @composition(
-    _gradient_shapes, _gradient_dtypes, output_count=lambda attrs: len(attrs["wrt"]), public=False
+    _gradient_shapes,
+    _gradient_dtypes,
+    output_count=lambda attrs: len(attrs["wrt"]),
+    deciding=_deciding,
+    public=False,
 )
 def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:
     """The gradients of the inputs `wrt` of an application.

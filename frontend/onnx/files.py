@@ -1,0 +1,101 @@
+"""Reads a model's structure, and prepares it for the importer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from symgrad.ir.errors import InputError
+from symgrad.passes.onnx.registry import DTYPES
+
+_MOST_BYTES = 2**31  # protobuf's limit
+_MOST_SHAPE_ELEMENTS = 1024  # shape inference may want to see the elements of smaller tensors
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """Without its external data."""
+    try:
+        if path.stat().st_size >= _MOST_BYTES:
+            raise InputError(f"{str(path)!r} is larger than an ONNX file can be")
+        data = path.read_bytes()
+    except OSError as problem:
+        raise InputError(f"cannot read {str(path)!r}: {problem.strerror}") from None
+    if data.startswith(_LFS_POINTER):
+        raise InputError(f"{str(path)!r} is a Git LFS pointer, and not the model: fetch that")
+    return parse_model(data, repr(str(path)))
+
+
+def parse_model(data: bytes, what: str) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+        is_whole = model.HasField("graph") and len(model.opset_import) > 0
+    except DecodeError:
+        is_whole = False
+    if not is_whole:
+        raise InputError(f"{what} is {'truncated, or not an ONNX file' if data else 'empty'}")
+    return model
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """A graph, and those inside it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose large initialisers are inputs, and that declares no other shapes.
+
+    ONNX's own tools copy a model whole, and cannot hold more than 2 GB. What a file declares of
+    inner values and outputs is often left over from other input shapes.
+    """
+    graph, inputs = model.graph, {each.name: each for each in model.graph.input}
+    small = []
+    for tensor in graph.initializer:
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        if is_external or math.prod(tensor.dims) > _MOST_SHAPE_ELEMENTS:
+            info = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            inputs[tensor.name] = info
+        else:
+            inputs.pop(tensor.name, None)
+            small.append(tensor)
+    outputs = [inputs.get(y.name) or onnx.ValueInfoProto(name=y.name) for y in graph.output]
+    bare = onnx.GraphProto(node=graph.node, input=inputs.values(), initializer=small)
+    bare.output.extend(outputs)
+    bare.sparse_initializer.extend(graph.sparse_initializer)
+    copy = onnx.ModelProto(ir_version=onnx.IR_VERSION, graph=bare, functions=model.functions)
+    copy.opset_import.extend(model.opset_import)
+    for inner in list(graphs_in(copy.graph))[1:]:
+        del inner.value_info[:]
+    return copy
+
+
+def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """They are only a forecast, so a model that this fails on may still be sound."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return model
+
+
+def type_name(declared: onnx.TypeProto) -> str | None:
+    """What a type is called, unless it is unknown or one that we have."""
+    kind = declared.WhichOneof("value")
+    if kind is None:
+        return None
+    return element_name(declared.tensor_type.elem_type) if kind == "tensor_type" else kind[:-5]
+
+
+def element_name(code: int) -> str | None:
+    if code in DTYPES or code == onnx.TensorProto.UNDEFINED:
+        return None
+    is_named = code in onnx.TensorProto.DataType.values()
+    return onnx.TensorProto.DataType.Name(code).lower() if is_named else str(code)

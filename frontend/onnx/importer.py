@@ -1,0 +1,270 @@
+"""Turns a model's graph into ours, node for node."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from symgrad.ir.body import Body, placeholder
+from symgrad.ir.dtypes import Array
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Value, toposort
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.origin import Origin, inheriting
+from symgrad.ir.types import Dim, TensorType, is_static
+from symgrad.onnx import support
+from symgrad.onnx.files import graphs_in, skeleton
+from symgrad.onnx.tensors import Tensors
+from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
+from symgrad.passes.contents import deciding_values, exact_constant, read_inputs
+from symgrad.passes.onnx.node import onnx_node
+from symgrad.passes.onnx.registry import DTYPES, converters
+
+_SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
+_Kinds = onnx.AttributeProto
+
+
+class _Scope:
+    """The values of one graph by name, and what ONNX infers of their types."""
+
+    def __init__(self, graph: onnx.GraphProto, outer: _Scope | None = None) -> None:
+        self.values: dict[str, Value] = {}
+        self._outer = outer
+        self._types = {v.name: v.type for v in (*graph.input, *graph.output, *graph.value_info)}
+        self.captured: dict[Value, Value] = {}
+        """A parameter for each value that it uses from around it."""
+
+    def __getitem__(self, name: str) -> Value:
+        if name in self.values:
+            return self.values[name]
+        if self._outer is None:
+            raise InputError(f"the model is damaged: it uses {name!r} before it defines it")
+        return self.parameter_for(self._outer[name])
+
+    def parameter_for(self, outer: Value) -> Value:
+        if outer not in self.captured:
+            self.captured[outer] = placeholder(TensorType())
+        return self.captured[outer]
+
+    def forecast(self, name: str) -> TensorType:
+        if name in self._types:
+            return _tensor_type(self._types[name])
+        if name in self.values or self._outer is None:
+            return self.values[name].type if name in self.values else TensorType()
+        return self._outer.forecast(name)
+
+    def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
+        if value in fixed or value.contents is not None:
+            return True
+        around = (outer for outer, parameter in self.captured.items() if parameter is value)
+        return any(self._outer and self._outer.is_fixed(each, fixed) for each in around)
+
+
+class Importer:
+    """Each initialiser becomes a constant, from which the weights are picked afterwards."""
+
+    def __init__(self, model: onnx.ModelProto, tensors: Tensors, label: str) -> None:
+        self._tensors, self._label, self._opset = tensors, label, support.opset_of(model)
+        graph = support.without_functions(skeleton(model)).graph
+        self._refuse_what_is_unsupported(graph)
+        self._fixed: set[Value] = set()
+        """The results of nodes that depend on nothing but shapes and constants."""
+        self._count = 0
+
+        scope = _Scope(graph)
+        self.initialisers = dict(self._initialisers(model.graph))
+        listed = (each for each in model.graph.input if each.name not in self.initialisers)
+        self.inputs = {each.name: self._input(each) for each in listed}
+        self.values = scope.values = self.initialisers | self.inputs
+        self.outputs = self._results(graph, scope)
+
+    def _refuse_what_is_unsupported(self, graph: onnx.GraphProto) -> None:
+        found = Counter(set(support.unsupported_types(graph)))
+        for node in (node for each in graphs_in(graph) for node in each.node):
+            if reason := support.refusal(node, self._opset):
+                found[reason] += 1
+            elif node.op_type != "Constant":
+                call = self._call(node, TensorType())
+                lacking = converters()[call.kind].unsupported(call.attributes)
+                found.update(f"{node.op_type} with {each}" for each in lacking)
+        if found:
+            raise support.Unsupported(found)
+
+    def _origin(self, operator: str, name: str) -> Origin:
+        """The line is the number of nodes so far."""
+        return Origin(operator, name, f"<{self._label}>", self._count)
+
+    def _constant(self, name: str, array: Array, operator: str = "Constant") -> Value:
+        with inheriting(name, self._origin(operator, name)):
+            return exact_constant(array)
+
+    def _initialisers(self, graph: onnx.GraphProto) -> Iterator[tuple[str, Value]]:
+        for dense in graph.initializer:
+            yield dense.name, self._constant(dense.name, self._tensors.read(dense), "initializer")
+        for sparse in graph.sparse_initializer:
+            name = sparse.values.name
+            yield name, self._constant(name, self._tensors.read_sparse(sparse), "initializer")
+
+    def _input(self, declared: onnx.ValueInfoProto) -> Value:
+        with inheriting(declared.name, self._origin("input", declared.name)):
+            return variable(*_tensor_type(declared.type))
+
+    def _results(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+        for node in graph.node:
+            self._count += 1
+            names = _output_names(node)
+            scope.values.update(zip(names, self._node(node, names, scope), strict=False))
+        return [scope[each.name] for each in graph.output]
+
+    def _node(self, node: onnx.NodeProto, names: list[str], scope: _Scope) -> Sequence[Value]:
+        name = next(filter(None, names), node.op_type)
+        if node.op_type == "Constant":
+            return [self._constant(name, self._constant_value(node))]
+        call = self._call(node, scope.forecast(node.input[0]) if node.input else TensorType())
+        bodies, captured = self._bodies(node, scope)
+        with inheriting(name, self._origin(node.op_type, node.name or name)):
+            declared = [_cautious(scope.forecast(each)) for each in names]
+            return self._apply(call, scope, declared, bodies, captured)
+
+    def _apply(
+        self,
+        call: Call,
+        scope: _Scope,
+        declared: Sequence[TensorType] = (TensorType(),),
+        bodies: Sequence[Body] = (),
+        captured: Sequence[Value] = (),
+    ) -> Sequence[Value]:
+        given = {at: self._operand(x, scope) for at, x in enumerate(call.inputs) if x is not None}
+        given |= enumerate(captured, max(len(call.inputs), 2 if call.kind == "Loop" else 0))
+        operands, converter = list(given.values()), converters()[call.kind]
+        known = [index for index, at in enumerate(given) if converter.needs_elements(at)]
+        if bodies:
+            known = self._known_for_bodies(call, given, bodies, len(captured), scope, len(declared))
+        results = onnx_node.outputs(
+            operands,
+            kind=call.kind,
+            attributes=dict(sorted(call.attributes.items())),
+            positions=list(given),
+            declared=declared,
+            opset=max(self._opset, CURRENT_FORMS),
+            known=known,
+            bodies=tuple(bodies),
+            captures=len(captured),
+        )
+        if all(scope.is_fixed(operands[i], self._fixed) for i in read_inputs(results[0].node)):
+            self._fixed.update(results)
+        return results
+
+    def _operand(self, operand: str | Array | Call, scope: _Scope) -> Value:
+        if isinstance(operand, Call):
+            return self._apply(operand, scope)[0]
+        return scope[operand] if isinstance(operand, str) else exact_constant(operand)
+
+    def _known_for_bodies(
+        self,
+        call: Call,
+        given: dict[int, Value],
+        bodies: Sequence[Body],
+        captures: int,
+        scope: _Scope,
+        outputs: int,
+    ) -> list[int]:
+        """The captured values that decide shapes inside, and a test or a count that can be known.
+
+        A loop that stacks its results must know its length, even if an input gives that.
+        """
+        first = len(given) - captures
+        known = set()
+        for body in bodies:
+            deciding = deciding_values(toposort(body.results))
+            captured = body.parameters[len(body.parameters) - captures :]
+            known |= {first + at for at, each in enumerate(captured) if each in deciding}
+        controls = {"If": 1, "Loop": 2}.get(call.kind, 0)
+        stacks = call.kind == "Loop" and outputs > len(call.inputs[controls:])
+        for index, (position, value) in enumerate(given.items()):
+            if position < controls and (stacks or scope.is_fixed(value, self._fixed)):
+                known.add(index)
+        return sorted(known)
+
+    def _bodies(self, node: onnx.NodeProto, outer: _Scope) -> tuple[list[Body], list[Value]]:
+        """They all take the same captured values, after their own inputs."""
+        graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
+        opened = []
+        for name in _SUBGRAPHS.get(node.op_type, ()):
+            if name not in graphs:
+                raise InputError(f"the model is damaged: {node.op_type} lacks its {name}")
+            scope = _Scope(graph := graphs[name], outer)
+            formal = [placeholder(TensorType()) for _ in graph.input]
+            scope.values = dict(zip((each.name for each in graph.input), formal, strict=True))
+            scope.values |= self._initialisers(graph)
+            opened.append((scope, formal, self._results(graph, scope)))
+        captured = list(dict.fromkeys(value for scope, *_ in opened for value in scope.captured))
+        bodies = [
+            Body((*formal, *map(scope.parameter_for, captured)), tuple(results))
+            for scope, formal, results in opened
+        ]
+        return bodies, captured
+
+    def _call(self, node: onnx.NodeProto, first: TensorType) -> Call:
+        own = (each for each in node.attribute if each.name not in _SUBGRAPHS.get(node.op_type, ()))
+        attributes = {each.name: self._attribute(each) for each in own}
+        call = Call(node.op_type, [name or None for name in node.input], attributes)
+        rank, dtype = first.shape and len(first.shape), first.dtype and first.dtype.numpy
+        return upgraded(call, self._opset, len(_output_names(node)), rank or None, dtype)
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        match attribute.type:
+            case _Kinds.INT | _Kinds.FLOAT:
+                return attribute.i if attribute.type == _Kinds.INT else attribute.f
+            case _Kinds.INTS | _Kinds.FLOATS:
+                return (*attribute.ints, *attribute.floats)
+            case _Kinds.STRING:
+                return attribute.s.decode(errors="replace")
+            case _Kinds.STRINGS:
+                return tuple(each.decode(errors="replace") for each in attribute.strings)
+            case _Kinds.TENSOR if attribute.t.data_type in DTYPES:
+                return self._tensors.read(attribute.t)
+            case _Kinds.SPARSE_TENSOR if attribute.sparse_tensor.values.data_type in DTYPES:
+                return self._tensors.read_sparse(attribute.sparse_tensor)
+        return None
+
+    def _constant_value(self, node: onnx.NodeProto) -> Array:
+        match [(each.name, self._attribute(each)) for each in node.attribute]:
+            case [("value" | "sparse_value", np.ndarray() as array)]:
+                return array
+            case [("value_int" | "value_ints", numbers)]:
+                return np.array(numbers, np.int64)
+            case [("value_float" | "value_floats", numbers)]:
+                return np.array(numbers, np.float32)
+        raise InputError(f"the constant {node.name or node.output!r} holds no numbers")
+
+
+def _output_names(node: onnx.NodeProto) -> list[str]:
+    names = list(node.output)
+    while len(names) > 1 and not names[-1]:
+        names.pop()
+    return names or [""]
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    # Exporters write these for any length at all, and inference makes up the last kind.
+    is_nameless = dim.dim_param in ("", "?", "None", "-1") or dim.dim_param.startswith("unk__")
+    return None if is_nameless else dim.dim_param
+
+
+def _tensor_type(declared: onnx.TypeProto) -> TensorType:
+    tensor = declared.tensor_type
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorType(shape, DTYPES.get(tensor.elem_type))
+
+
+def _cautious(forecast: TensorType) -> TensorType:
+    """A shape with nothing open is found anyway, and is not binding if an input is replaced."""
+    shape, dtype = forecast
+    return TensorType((None,) * len(shape), dtype) if shape and is_static(shape) else forecast

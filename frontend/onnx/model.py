@@ -1,0 +1,118 @@
+"""`load`, and the models that it returns."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import onnx
+
+from symgrad.collector import full_collections_postponed
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.ops.sources import variable
+from symgrad.onnx import files, weights
+from symgrad.onnx.importer import Importer
+from symgrad.onnx.tensors import Tensors
+from symgrad.symbol import Symbol
+
+
+class Model:
+    """The graph of an ONNX file, as symbols. `model[name]` is any of its values."""
+
+    def __init__(
+        self, values: Mapping[str, Value], inputs: Sequence[str], outputs: Sequence[str]
+    ) -> None:
+        self._values, self._inputs, self._outputs = values, inputs, outputs
+
+    @property
+    def outputs(self) -> Symbol:
+        """A group, in the file's order."""
+        return Symbol((self._values[name] for name in self._outputs), is_group=True)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._outputs)
+
+    @property
+    def inputs(self) -> dict[str, Symbol]:
+        """The variables that a call gives, by name, in the file's order."""
+        return {name: self[name] for name in self._inputs}
+
+    @property
+    def trainable(self) -> dict[str, Symbol]:
+        """The weights that the outputs depend on and that are not frozen, by name."""
+        used = {node.out for node in toposort(self._values[name] for name in self._outputs)}
+        return {
+            name: Symbol([value])
+            for name, value in self._weights()
+            if value.node.attrs["trainable"] and value in used
+        }
+
+    def _weights(self) -> Iterator[tuple[str, Value]]:
+        for name, value in self._values.items():
+            if value.node.op is variable and value.node.attrs["init"] is not None:
+                yield name, value
+
+    def __getitem__(self, name: str) -> Symbol:
+        if name not in self._values:
+            alike = difflib.get_close_matches(str(name), self._values)
+            advice = f"; did you mean {' or '.join(map(repr, alike))}?" if alike else ""
+            raise InputError(f"the model has no value called {name!r}{advice}")
+        return Symbol([self._values[name]])
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of all the values, producers first."""
+        return iter(self._values)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def cut(self, *names: str) -> Model:
+        """A model whose outputs are these values. It shares its symbols with this one."""
+        used = {node.out for node in toposort(self[name]._values[0] for name in names)}
+        inputs = [name for name in self._inputs if self._values[name] in used]
+        return Model(self._values, inputs, names)
+
+    def freeze(self, *patterns: str) -> Model:
+        """A copy in which optimisers leave alone the weights whose names match, as in a shell."""
+        found = dict(self._weights())
+        frozen = {}
+        for pattern in patterns:
+            names = [n for n in found if n == pattern or fnmatch.fnmatchcase(n, pattern)]
+            if not names:
+                some = ", ".join(list(found)[:5])
+                raise InputError(f"no weight's name matches {pattern!r}; some are: {some}")
+            frozen |= {found[n]: weights.parameter(found[n].node, trainable=False) for n in names}
+        return Model(_replaced(self._values, frozen), self._inputs, self._outputs)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {self._values[name].type}" for name in self._inputs)
+        return f"<ONNX model ({inputs}) -> ({', '.join(self._outputs)})>"
+
+
+def _replaced(values: Mapping[str, Value], new: Mapping[Value, Value]) -> dict[str, Value]:
+    def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        return [new[node.out]] if node.out in new else node.with_inputs(inputs).outputs
+
+    return dict(zip(values, transform(list(values.values()), rebuild), strict=True))
+
+
+def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
+    """Reads an ONNX model from a path, from a file's bytes, or from a `ModelProto`."""
+    path = None
+    if isinstance(source, bytes):
+        source = files.parse_model(source, "the model")
+    elif isinstance(source, str | os.PathLike):
+        source = files.read_model(path := Path(source))
+    elif not isinstance(source, onnx.ModelProto):
+        raise TypeError(f"expected a path, bytes or a ModelProto, not {type(source).__name__}")
+    with full_collections_postponed():
+        graph = Importer(source, Tensors(path), path.name if path else "model")
+        graph.values.pop("", None)
+        found = weights.parameters(graph.initialisers.values(), toposort(graph.values.values()))
+        values = _replaced(graph.values, found)
+    return Model(values, list(graph.inputs), [each.name for each in source.graph.output])

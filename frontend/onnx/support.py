@@ -1,0 +1,111 @@
+"""Which nodes can be imported. A function operator without a converter is replaced by its body."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import onnx
+import onnx.inliner
+
+from symgrad.ir.errors import InputError
+from symgrad.onnx.files import element_name, graphs_in, type_name, with_inferred_types
+from symgrad.onnx.upgrades import FORMER_NAMES
+from symgrad.passes.onnx.registry import converters
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+_DEEPEST_FUNCTIONS = 16
+_OWN_DOMAINS = ("", "ai.onnx")
+
+
+class Unsupported(InputError):
+    """A model has operators or types that symgrad lacks."""
+
+    def __init__(self, found: Mapping[str, int]) -> None:
+        listed = (f"\n  {what}" + (f" ({n} times)" if n > 1 else "") for what, n in found.items())
+        super().__init__("the model uses what symgrad does not support:" + "".join(sorted(listed)))
+        self._found = dict(found)
+
+    def __reduce__(self) -> tuple[type[Unsupported], tuple[dict[str, int]]]:
+        return Unsupported, (self._found,)
+
+
+def opset_of(model: onnx.ModelProto, domain: str = "") -> int:
+    names = _OWN_DOMAINS if domain in _OWN_DOMAINS else (domain,)
+    return max((each.version for each in model.opset_import if each.domain in names), default=0)
+
+
+@functools.cache
+def _schema(kind: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(kind, opset, "" if domain in _OWN_DOMAINS else domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def _has_converter(node: onnx.NodeProto) -> bool:
+    kind = FORMER_NAMES.get(node.op_type, node.op_type)
+    return node.domain in _OWN_DOMAINS and (kind in converters() or kind == "Constant")
+
+
+def refusal(node: onnx.NodeProto, opset: int) -> str | None:
+    """What to call a node's operator, if we lack it or lack that version of it."""
+    kind = node.op_type
+    if not _has_converter(node):
+        name = kind if node.domain in _OWN_DOMAINS else f"{node.domain}.{kind}"
+        return name if name.isprintable() else repr(name)
+    nearest = min(max(opset, 9 if kind == "Scan" else OLDEST_OPSET), NEWEST_OPSET)
+    own, supported = _schema(kind, opset), _schema(kind, nearest)
+    is_unknown = opset > onnx.defs.onnx_opset_version()
+    if is_unknown or not own or not supported or own.since_version != supported.since_version:
+        return f"{kind} of opset {opset}"
+    return None
+
+
+def _functions_to_inline(model: onnx.ModelProto) -> set[tuple[str, str]]:
+    local = {(each.domain, each.name) for each in model.functions}
+    found = set()
+    for node in (node for graph in graphs_in(model.graph) for node in graph.node):
+        if not _has_converter(node):
+            schema = _schema(node.op_type, opset_of(model, node.domain), node.domain)
+            has_body = schema and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+            if has_body or (node.domain, node.op_type) in local:
+                found.add((node.domain, node.op_type))
+    return found
+
+
+def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With the types that ONNX infers. A function that cannot be inlined stays, to be refused."""
+    model = with_inferred_types(model)
+    for _ in range(_DEEPEST_FUNCTIONS):
+        if not (functions := _functions_to_inline(model)):
+            break
+        try:
+            inlined = onnx.inliner.inline_selected_functions(
+                model, sorted(functions), inline_schema_functions=True
+            )
+        except (
+            RuntimeError,
+            ValueError,
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+        ):
+            break
+        if inlined.graph.node == model.graph.node:
+            break
+        model = with_inferred_types(inlined)
+    return model
+
+
+def unsupported_types(graph: onnx.GraphProto) -> Iterator[str]:
+    for each in graphs_in(graph):
+        declared = (*each.input, *each.value_info, *each.output)
+        names = [type_name(value.type) for value in declared]
+        names += [element_name(tensor.data_type) for tensor in each.initializer]
+        names += [element_name(tensor.values.data_type) for tensor in each.sparse_initializer]
+        for attribute in (attribute for node in each.node for attribute in node.attribute):
+            names += map(
+                element_name, (attribute.t.data_type, attribute.sparse_tensor.values.data_type)
+            )
+        yield from (f"values of type {name}" for name in dict.fromkeys(names) if name)

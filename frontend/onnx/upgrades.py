@@ -1,0 +1,97 @@
+"""Brings the nodes of older opsets into the form that they have now, which converters expect."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+
+CURRENT_FORMS = 21
+"""No operator has changed its form since this opset. Later ones only add to it."""
+
+FORMER_NAMES = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()  # noqa: SIM905
+
+# For each operator: the opset in which attributes became inputs, and their positions.
+_MOVED: dict[str, tuple[int, dict[str, int]]] = {
+    "Clip": (11, {"min": 1, "max": 2}),
+    "DFT": (20, {"axis": 2}),
+    "Dropout": (12, {"ratio": 1}),
+    "Pad": (11, {"pads": 1, "value": 2}),
+    "ReduceSum": (13, {"axes": 1}),
+    "Slice": (10, {"starts": 1, "ends": 2, "axes": 3}),
+    "Split": (13, {"split": 1}),
+    "Squeeze": (13, {"axes": 1}),
+    "TopK": (10, {"k": 1}),
+    "Unsqueeze": (13, {"axes": 1}),
+    "Upsample": (9, {"scales": 1}),
+    **{f"Reduce{kind}": (18, {"axes": 1}) for kind in _REDUCTIONS},
+}
+
+# Defaults that changed: the opset of the change, and what they were.
+_FORMER_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
+    "DFT": (20, {"axis": 1}),
+    "Hardmax": (13, {"axis": 1}),
+    "LogSoftmax": (13, {"axis": 1}),
+    "Softmax": (13, {"axis": 1}),
+    "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
+}
+
+
+@dataclass
+class Call:
+    """A node. An input is a value's name, an array, another call's first output, or `None`."""
+
+    kind: str
+    inputs: list[str | Array | Call | None]
+    attributes: dict[str, Any]
+
+
+def upgraded(call: Call, opset: int, outputs: int, rank: int | None, dtype: Any) -> Call:
+    """`rank` and `dtype` are those of the first input, as far as they are known."""
+    since, defaults = _FORMER_DEFAULTS.get(call.kind, (0, {}))
+    call = Call(call.kind, [*call.inputs], (defaults if opset < since else {}) | call.attributes)
+    since, moved = _MOVED.get(call.kind, (0, {}))
+    for name, position in moved.items() if opset < since else ():
+        if name in call.attributes:
+            call.inputs += [None] * (position + 1 - len(call.inputs))
+            call.inputs[position] = _as_input(name, call.attributes.pop(name), dtype)
+    attributes = call.attributes
+    match call.kind:
+        case "Softmax" | "LogSoftmax" | "Hardmax" if opset < 13:
+            return _over_flattened(call, rank)
+        case "Upsample" | "Resize" if call.kind == "Upsample" or opset < 11:
+            attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            call.inputs.insert(1, None)
+        case "Split" if opset < 18 and all(each is None for each in call.inputs[1:]):
+            attributes["num_outputs"] = outputs
+        case "GridSample" if opset < 20 and "mode" in attributes:
+            attributes["mode"] = str(attributes["mode"]).removeprefix("bi")
+        case "BatchNormalization" if opset < 14:
+            if attributes.get("spatial") == 1:
+                del attributes["spatial"]
+            if outputs > 1:
+                attributes["training_mode"] = 1
+    call.kind = FORMER_NAMES.get(call.kind, call.kind)
+    return call
+
+
+def _as_input(name: str, attribute: Any, dtype: Any) -> Array:
+    if name in ("min", "max", "value"):
+        with np.errstate(over="ignore"):
+            return np.array(attribute, np.float32).astype(dtype or np.float32)
+    kind = np.float32 if name in ("ratio", "scales") else np.int64
+    return np.array([attribute] if name == "k" else attribute, kind)
+
+
+def _over_flattened(call: Call, rank: int | None) -> Call:
+    """These once took all the axes from `axis` on as one."""
+    axis, data = call.attributes["axis"], call.inputs[:1]
+    if axis == -1 or (rank is not None and axis == rank - 1):
+        return call
+    rows = Call(call.kind, [Call("Flatten", data, {"axis": axis})], {"axis": 1})
+    return Call("Reshape", [rows, Call("Shape", data, {})], {"allowzero": 1})

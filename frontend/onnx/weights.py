@@ -1,0 +1,64 @@
+"""Which initialisers are weights. A file does not say, so their values and uses decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from symgrad.ir.dtypes import widened_array
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.sources import variable
+from symgrad.passes.contents import deciding_values
+
+_MASK = 1e30  # no trained weight comes near what stands for minus infinity in a mask
+
+# The inputs, by position, that hold something measured or chosen, and not something learned.
+_STATISTICS = {
+    "BatchNormalization": (3, 4),
+    "DequantizeLinear": (1,),
+    "QuantizeLinear": (1,),
+    "QLinearConv": (1, 4, 6),
+    "QLinearMatMul": (1, 4, 6),
+    "NegativeLogLikelihoodLoss": (2,),
+    "SoftmaxCrossEntropyLoss": (2,),
+    "RotaryEmbedding": (1, 2),
+    "Clip": (1, 2),
+    "OneHot": (2,),
+}
+
+
+def parameters(initialisers: Iterable[Value], nodes: Sequence[Node]) -> dict[Value, Value]:
+    """A variable for each of the constants that holds a weight or a statistic."""
+    deciding, statistics = deciding_values(nodes), _statistics(nodes)
+    return {
+        value: parameter(value.node, trainable=value not in statistics)
+        for value in initialisers
+        if value not in deciding and _looks_like_a_weight(value)
+    }
+
+
+def parameter(source: Node, trainable: bool) -> Value:
+    """A variable with the name and the array of a constant, or of another variable."""
+    array = source.attrs["init" if source.op is variable else "array"]
+    attrs = {"shape": array.shape, "dtype": source.out.dtype, "init": array, "trainable": trainable}
+    return variable.node((), (), attrs, source.name, source.origin).out
+
+
+def _looks_like_a_weight(value: Value) -> bool:
+    if not value.dtype.is_float or value.ndim == 0 or value.size == 0:
+        return False
+    array = widened_array(value.node.attrs["array"])
+    return bool(-_MASK < float(np.min(array)) and float(np.max(array)) < _MASK)
+
+
+def _statistics(nodes: Sequence[Node]) -> set[Value]:
+    found = set()
+    for node in reversed(nodes):
+        kind = node.attrs.get("kind")
+        if kind in ("Identity", "Cast") and node.out in found:  # exporters share equal arrays so
+            found.add(node.inputs[0])
+        for position, value in zip(node.attrs.get("positions", ()), node.inputs, strict=True):
+            if position in _STATISTICS.get(str(kind), ()):
+                found.add(value)
+    return found

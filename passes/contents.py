@@ -1,0 +1,81 @@
+"""Values whose elements decide types, as an ONNX shape does. Inference works them out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad.ir.body import placeholder
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.evaluate import Evaluator
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import graph_error
+from symgrad.ir.ops.sources import constant, variable
+from symgrad.ir.origin import inheriting
+
+
+def deciding_values(nodes: Sequence[Node], only: Node | None = None) -> set[Value]:
+    """The values that decide the types of sorted `nodes`, with all that they are computed from."""
+    found: set[Value] = set()
+    for node in reversed(nodes):
+        if found and not found.isdisjoint(node.outputs):
+            found.update(node.inputs[index] for index in read_inputs(node))
+        if node.op.deciding and only in (None, node):
+            found.update(node.inputs[index] for index in node.op.deciding(node.attrs))
+    return found
+
+
+def read_inputs(node: Node) -> list[int]:
+    unread = node.op.typing_only(node.attrs)
+    return [index for index in range(len(node.inputs)) if index not in unread]
+
+
+def with_constants(
+    node: Node, inputs: Sequence[Value], contents: Sequence[Array | None]
+) -> list[Value]:
+    """A node's inputs, with a constant for each deciding one whose elements are known."""
+    operands = list(inputs)
+    for index in node.op.deciding(node.attrs) if node.op.deciding else ():
+        if (array := contents[index]) is not None and operands[index].contents is None:
+            with inheriting(inputs[index].node.name, inputs[index].node.origin):
+                operands[index] = exact_constant(array)
+    return operands
+
+
+def exact_constant(array: Array) -> Value:
+    return constant(array, as_dtype(array.dtype))
+
+
+def work_out(node: Node, typing: Typing) -> None:
+    """Fills in the elements of a node's outputs, if enough is known by now."""
+    if (
+        node.op is variable
+        or typing.out.contents is not None
+        or any(typing.inputs[index].contents is None for index in read_inputs(node))
+        or not all(slot.type.is_complete for slot in (*typing.inputs, *typing.outputs))
+    ):
+        return
+    arrays = [node.attrs["array"]] if node.op is constant else _evaluate(node, typing)
+    for slot, array in zip(typing.outputs, arrays, strict=True):
+        slot.contents, slot.changed = np.asarray(array), True
+
+
+def _evaluate(node: Node, typing: Typing) -> Sequence[Array]:
+    from symgrad.passes.decompose import decompose  # which runs inference itself
+
+    with inheriting(node.name, node.origin):
+        operands = [
+            value
+            if value.literal is not None
+            else placeholder(slot.type)
+            if slot.contents is None
+            else exact_constant(slot.contents)
+            for value, slot in zip(node.inputs, typing.inputs, strict=True)
+        ]
+    results = decompose(node.clone(operands, [slot.type for slot in typing.outputs]).outputs)
+    try:
+        with np.errstate(all="ignore"):
+            return Evaluator([], results)()
+    except (IndexError, ValueError) as problem:
+        reason = str(problem).partition("\n")[0]
+        raise graph_error(f"a shape cannot be worked out: {reason}", node.origin) from None

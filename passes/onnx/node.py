@@ -1,0 +1,146 @@
+"""One node of an ONNX file, as a composition.
+
+What such a node does depends on ranks, dtypes and the elements of some operands, all of which may
+be open until a call. So it stays whole until then, and its type rule is to try out its expansion.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from symgrad.ir.body import placeholder
+from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.dtypes import as_dtype
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.op import composition
+from symgrad.ir.origin import Origin, inheriting
+from symgrad.ir.types import Ints, TensorType, as_shape
+from symgrad.passes.contents import exact_constant
+from symgrad.passes.inference import Inference, require_complete
+from symgrad.passes.onnx.registry import converters
+
+_TRIAL = Origin("onnx_node", "", "", 0)
+
+
+def _kind(name: Any) -> str:
+    if name not in converters():
+        raise ValueError(f"the ONNX operator {name!r:.60} is not supported")
+    return str(name)
+
+
+def _declared(types: Any) -> tuple[TensorType, ...]:
+    return tuple(
+        TensorType(shape if shape is None else as_shape(shape), dtype and as_dtype(dtype))
+        for shape, dtype in types
+    )
+
+
+def _check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+    converter, positions = converters()[attrs["kind"]], attrs["positions"]
+    problems = [*converter.faults(positions, attrs["attributes"])]
+    problems += (f"does not support {each}" for each in converter.unsupported(attrs["attributes"]))
+    if len(positions) != len(inputs) or not set(attrs["known"]) <= set(range(len(inputs))):
+        problems.append("needs a position for each operand")
+    if problems:
+        raise Clash(f"{attrs['kind']} {problems[0]}")
+    return attrs
+
+
+def _expansion(operands: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
+    converter, count = converters()[attrs["kind"]], len(attrs["declared"])
+    arguments: list[Any] = [None] * (max(attrs["positions"], default=-1) + 1)
+    for position, value in zip(attrs["positions"], operands, strict=True):
+        if converter.needs_elements(position):
+            arguments[position] = value.contents
+        else:
+            arguments[position] = value.type if converter.needs_only_type(position) else value
+    asked = {name: count if name == "outputs" else attrs[name] for name in converter.asks_for}
+    found = converter.function(*arguments, **attrs["attributes"], **asked)
+    results = [found] if isinstance(found, Value) else found[:count]
+    if len(results) < count:
+        raise Clash(f"it has {len(results)} outputs, not {count}")
+    return results
+
+
+def _tried_out(t: Typing) -> list[TensorType]:
+    known = [slot.contents if i in t.attrs["known"] else None for i, slot in enumerate(t.inputs)]
+    operands = [
+        placeholder(slot.type) if array is None else exact_constant(array)
+        for slot, array in zip(t.inputs, known, strict=True)
+    ]
+    results = _expansion(operands, t.attrs)
+    if all(value.type.is_complete for value in results):
+        return [value.type for value in results]
+    inference = Inference(results, boundary=set(operands))
+    inference.settle_dtypes()
+    require_complete(inference)
+    return list(map(inference.type_of, results))
+
+
+def _shapes(t: Typing) -> None:
+    if all(slot.type.is_complete for slot in t.outputs):
+        return
+    if not all(slot.type.is_complete for slot in t.inputs) or any(
+        t.inputs[index].contents is None for index in t.attrs["known"]
+    ):
+        for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
+            slot.learn_shape(declared.shape)
+        return
+    try:
+        with inheriting("", _TRIAL):
+            found = _tried_out(t)
+    except (Clash, GraphError, ArithmeticError, LookupError, TypeError, ValueError) as problem:
+        # A file can hold anything, so each of these is a complaint about the node.
+        reason = str(problem).removesuffix(f"\n  in {_TRIAL}").replace("\n  operands:", ", of")
+        raise Clash(f"{t.attrs['kind']}: {reason}") from None
+    for slot, (shape, dtype) in zip(t.outputs, found, strict=True):
+        slot.learn_shape(shape)
+        slot.learn_dtype(dtype)
+
+
+def _dtypes(t: Typing) -> None:
+    for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
+        if slot.dtype is None:
+            slot.learn_dtype(declared.dtype)
+
+
+def _typing_only(attrs: Attrs) -> list[int]:
+    converter = converters()[attrs["kind"]]
+    return [i for i, at in enumerate(attrs["positions"]) if converter.needs_only_type(at)]
+
+
+def _takes_gradient(attrs: Attrs, index: int) -> bool:
+    gives_floats = any(dtype is None or dtype.is_float for _, dtype in attrs["declared"])
+    return gives_floats and index not in attrs["known"] and index not in _typing_only(attrs)
+
+
+@composition(
+    _shapes,
+    _dtypes,
+    complete=_check,
+    output_count=lambda attrs: len(attrs["declared"]),
+    deciding=lambda attrs: attrs["known"],
+    typing_only=_typing_only,
+    takes_gradient=_takes_gradient,
+    public=False,
+)
+def onnx_node(
+    *operands: Value,
+    kind: Annotated[str, _kind],
+    attributes: Annotated[Mapping[str, Any], dict],
+    positions: Ints,
+    declared: Annotated[Sequence[TensorType], _declared],
+    opset: int,
+    known: Ints = (),
+    bodies: Any = (),
+    captures: int = 0,
+) -> Sequence[Value]:
+    """The operator `kind`, in the form that it has in `opset`.
+
+    `positions` says which of its inputs each operand is, and `known` lists the operands whose
+    elements it needs. `declared` is what can be said of each output until then. Each of `bodies`
+    takes a subgraph's own inputs, and then the last `captures` operands, which are the values that
+    it uses from around it. They are `then_branch` and `else_branch`, or `body`.
+    """
+    attrs = {"kind": kind, "attributes": attributes, "positions": positions, "bodies": bodies}
+    return _expansion(operands, {**attrs, "declared": declared, "captures": captures})

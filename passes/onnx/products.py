@@ -1,0 +1,45 @@
+"""Matrix products and linear algebra."""
+
+from symgrad.ir.constraints import Clash
+from symgrad.ir.graph import Value
+from symgrad.ir.ops.einsum import einsum
+from symgrad.ir.ops.linalg import det
+from symgrad.ir.ops.products import matmul
+from symgrad.passes.onnx.elementwise import in_dtype
+from symgrad.passes.onnx.registry import converts
+
+
+@converts("MatMul")
+def _matmul(a: Value, b: Value) -> Value:
+    return matmul(a, b)
+
+
+@converts("Gemm")
+def _gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if a.ndim != 2 or b.ndim != 2:
+        raise Clash("both factors must be matrices")
+    result = matmul(a, b, transA, transB)
+    if alpha != 1:
+        result = alpha * result
+    if c is not None and beta != 0:
+        result = result + (c if beta == 1 else beta * c)
+    return in_dtype(result, a.dtype)
+
+
+@converts("Einsum")
+def _einsum(*operands: Value, equation: str) -> Value:
+    return in_dtype(einsum(equation.replace(" ", ""), *operands), operands[0].dtype)
+
+
+@converts("Det")
+def _det(data: Value) -> Value:
+    return det(data)

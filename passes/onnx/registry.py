@@ -1,0 +1,118 @@
+"""The converter of each ONNX operator: a function from typed operands to our own operators.
+
+Its positional parameters are the operator's inputs, in order, and `None` stands for one that is
+left out. Their annotations say what it needs of each: a `Value`, its elements (`Known`), or only
+its `TensorType`. Its keyword parameters are the attributes, as the newest opset has them. It may
+also ask for `outputs`, the number that the node has, and for the node's `bodies` and `captures`. It
+returns at least that many values, and raises `Clash` for what is impossible or not supported.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+from symgrad.ir.constraints import Clash
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.types import Ints, TensorType
+
+Known: TypeAlias = Annotated[Array, "known"]
+"""An input whose elements must be known when the graph is compiled."""
+
+DTYPES = {
+    1: DType.float32,
+    2: DType.uint8,
+    3: DType.int8,
+    4: DType.uint16,
+    5: DType.int16,
+    6: DType.int32,
+    7: DType.int64,
+    9: DType.bool,
+    10: DType.float16,
+    11: DType.float64,
+    12: DType.uint32,
+    13: DType.uint64,
+    16: DType.bfloat16,
+}
+"""By the numbers of `TensorProto.DataType`."""
+
+_CONTEXT = ("outputs", "bodies", "captures")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def dtype_of(code: int) -> DType:
+    if code not in DTYPES:
+        raise Clash(f"the element type {code} is not supported")
+    return DTYPES[code]
+
+
+def ints(array: Array) -> Ints:
+    return tuple(map(int, array.ravel()))
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        listed = inspect.signature(function, eval_str=True).parameters.values()
+        self._inputs = [each for each in listed if each.kind is not each.KEYWORD_ONLY]
+        self._attributes = {each.name: each for each in listed if each.kind is each.KEYWORD_ONLY}
+        self.asks_for = [name for name in _CONTEXT if self._attributes.pop(name, None)]
+
+    def _needs(self, position: int, annotation: Any) -> bool:
+        if position >= len(self._inputs):
+            return False
+        return self._inputs[position].annotation in (annotation, annotation | None)
+
+    def needs_elements(self, position: int) -> bool:
+        return self._needs(position, Known)
+
+    def needs_only_type(self, position: int) -> bool:
+        return self._needs(position, TensorType)
+
+    def faults(self, positions: Sequence[int], attributes: Mapping[str, Any]) -> Iterator[str]:
+        """What is missing from a node, or is one input too many."""
+        is_variadic = any(each.kind is each.VAR_POSITIONAL for each in self._inputs)
+        if not is_variadic and max(positions, default=-1) >= len(self._inputs):
+            yield f"takes at most {len(self._inputs)} inputs"
+        for position, each in enumerate(self._inputs):
+            is_needed = each.default is each.empty and each.kind is not each.VAR_POSITIONAL
+            if is_needed and position not in positions:
+                yield f"lacks its input {position}"
+        for name, each in self._attributes.items():
+            if each.default is each.empty and name not in attributes:
+                yield f"lacks its attribute {name!r}"
+
+    def unsupported(self, attributes: Mapping[str, Any]) -> Iterator[str]:
+        """The attributes that it does not know, and the choices that no `Literal` lists."""
+        for name, value in attributes.items():
+            if name not in self._attributes:
+                yield f"the attribute {name!r}"
+                continue
+            annotation = self._attributes[name].annotation
+            if typing.get_origin(annotation) is Literal and value not in annotation.__args__:
+                yield f"{name}={value!r}"
+
+
+_converters: dict[str, Converter] = {}
+
+
+def converts(*kinds: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        _converters.update(dict.fromkeys(kinds, Converter(function)))
+        return function
+
+    return register
+
+
+@functools.cache
+def converters() -> Mapping[str, Converter]:
+    """All of them, by operator. Only programs that use ONNX pay for importing them."""
+    package = importlib.import_module(__package__)
+    for module in pkgutil.iter_modules(package.__path__, f"{__package__}."):
+        importlib.import_module(module.name)
+    return _converters

@@ -1,0 +1,206 @@
+"""Operators that read a shape, make a tensor of one, or rearrange a tensor."""
+
+import math
+from itertools import accumulate
+from typing import Literal
+
+import numpy as np
+
+from symgrad.ir.constraints import Clash
+from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
+from symgrad.ir.graph import Value
+from symgrad.ir.ops import grids, reshaping
+from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.slicing import getitem
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.taking import take
+from symgrad.ir.ops.views import (
+    broadcast,
+    concatenate,
+    place,
+    reshape_to,
+    slice_axis,
+    transpose,
+)
+from symgrad.ir.shape_rules import axis_index, axis_indices, broadcast_shapes
+from symgrad.ir.types import Ints, TensorType
+from symgrad.passes.contents import exact_constant
+from symgrad.passes.onnx.registry import Known, converts, dtype_of, ints
+
+
+def _lengths(shape: Array) -> Ints:
+    if min(lengths := ints(shape), default=0) < 0:
+        raise Clash(f"{lengths} has a negative length")
+    return lengths
+
+
+def _axes(axes: Array | None, count: int, rank: int) -> Ints:
+    return axis_indices(range(count) if axes is None else ints(axes), rank)
+
+
+@converts("Shape")
+def _shape(data: TensorType, *, start: int = 0, end: int | None = None) -> Value:
+    return exact_constant(np.array(data.shape, np.int64)[start:end])
+
+
+@converts("Size")
+def _size(data: TensorType) -> Value:
+    return exact_constant(np.array(data.shape, np.int64).prod())
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(shape: Known, *, value: Array | None = None) -> Value:
+    if value is None:
+        return full(_lengths(shape), 0, DType.float32)
+    return broadcast(exact_constant(value.reshape(())), _lengths(shape))
+
+
+@converts("Range")
+def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Value:
+    dtype = as_dtype(start.dtype)
+    first, stop, step = (widened_array(each).item() for each in (start, limit, delta))
+    if step == 0:
+        raise Clash("the step cannot be 0")
+    count = math.ceil((stop - first) / step) if dtype.is_float else -((first - stop) // step)
+    steps = cast(iota(max(count, 0)), dtype.widened)
+    return cast(steps * constant(step, dtype.widened) + constant(first, dtype.widened), dtype)
+
+
+@converts("EyeLike")
+def _eye_like(data: TensorType, *, dtype: int | None = None, k: int = 0) -> Value:
+    rows, columns = data.shape or ()
+    return grids.eye(rows, columns, k, data.dtype if dtype is None else dtype_of(dtype))
+
+
+@converts("Reshape")
+def _reshape(data: Value, shape: Known, *, allowzero: int = 0) -> Value:
+    wanted = ints(shape)
+    lengths = [data.shape[at] if n == 0 and not allowzero else n for at, n in enumerate(wanted)]
+    rest = math.prod(length for length in lengths if length != -1)
+    if min(lengths, default=0) < -1 or lengths.count(-1) > 1 or (-1 in lengths and not rest):
+        raise Clash(f"cannot arrange the elements of {data.shape} as {wanted}")
+    return reshape_to(data, [data.size // rest if length == -1 else length for length in lengths])
+
+
+@converts("Flatten")
+def _flatten(data: Value, *, axis: int = 1) -> Value:
+    if abs(axis) > data.ndim:
+        raise Clash(f"axis {axis} is out of range for {data.ndim} axes")
+    return reshape_to(data, [math.prod(data.shape[:axis]), math.prod(data.shape[axis:])])
+
+
+@converts("Squeeze")
+def _squeeze(data: Value, axes: Known | None = None) -> Value:
+    if axes is None:
+        return reshaping.squeeze(data)
+    return reshaping.squeeze(data, ints(axes)) if axes.size else data
+
+
+@converts("Unsqueeze")
+def _unsqueeze(data: Value, axes: Known) -> Value:
+    rank, lengths = data.ndim + axes.size, iter(data.shape)
+    new = axis_indices(ints(axes), rank)
+    return reshape_to(data, [1 if axis in new else next(lengths) for axis in range(rank)])
+
+
+@converts("Transpose")
+def _transpose(data: Value, *, perm: Ints = ()) -> Value:
+    return transpose(data, perm)
+
+
+@converts("Expand")
+def _expand(data: Value, shape: Known) -> Value:
+    return broadcast(data, broadcast_shapes(data.shape, _lengths(shape)))
+
+
+@converts("Tile")
+def _tile(data: Value, repeats: Known) -> Value:
+    return reshaping.tile(data, _lengths(repeats))
+
+
+@converts("Concat")
+def _concat(first: Value, *rest: Value, axis: int) -> Value:
+    return concatenate(first, *rest, axis=axis)
+
+
+@converts("Split")
+def _split(
+    data: Value,
+    split: Known | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    outputs: int,
+) -> list[Value]:
+    along = axis_index(axis, data.ndim)
+    length = data.shape[along]
+    if split is None:
+        share = -(-length // outputs)
+        sizes = tuple(max(min(share, length - piece * share), 0) for piece in range(outputs))
+    elif sum(sizes := _lengths(split)) != length:
+        raise Clash(f"pieces of {sizes} do not make up a length of {length}")
+    starts = accumulate(sizes, initial=0)
+    return [slice_axis(data, along, at, size) for size, at in zip(sizes, starts, strict=False)]
+
+
+def _clamped(start: int, end: int, step: int, length: int) -> slice:
+    """Unlike Python, ONNX starts a backward slice at 0 if its start lies before that."""
+    return slice(max(start, -length) if step < 0 else start, end, step)
+
+
+@converts("Slice")
+def _slice(
+    data: Value, starts: Known, ends: Known, axes: Known | None = None, steps: Known | None = None
+) -> Value:
+    strides = (1,) * starts.size if steps is None else ints(steps)
+    key = [slice(None)] * data.ndim
+    cuts = zip(ints(starts), ints(ends), strides, strict=True)
+    for axis, cut in zip(_axes(axes, starts.size, data.ndim), cuts, strict=True):
+        key[axis] = _clamped(*cut, data.shape[axis])
+    return getitem(data, tuple(key))
+
+
+@converts("Pad")
+def _pad(
+    data: Value,
+    pads: Known,
+    constant_value: Value | None = None,
+    axes: Known | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Value:
+    widths = [(0, 0)] * data.ndim
+    pairs = pads.reshape(2, -1).T.tolist()
+    for axis, (before, after) in zip(_axes(axes, data.ndim, data.ndim), pairs, strict=True):
+        if min(before, after) < 0:  # which removes elements
+            kept = data.shape[axis] + min(before, 0) + min(after, 0)
+            if kept < 0:
+                raise Clash(f"cannot remove {data.shape[axis] - kept} of {data.shape[axis]}")
+            data = slice_axis(data, axis, max(-before, 0), kept)
+        widths[axis] = max(before, 0), max(after, 0)
+    if mode != "constant":
+        for axis, pair in enumerate(widths):
+            if any(pair):
+                data = take(data, np.pad(np.arange(data.shape[axis]), pair, mode), axis)
+        return data
+    filler = full((), 0, data.dtype) if constant_value is None else reshape_to(constant_value, ())
+    shape = [length + sum(pair) for length, pair in zip(data.shape, widths, strict=True)]
+    return place(broadcast(filler, shape), data, [pair[0] for pair in widths], [1] * data.ndim)
+
+
+@converts("DepthToSpace")
+def _depth_to_space(data: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    (batch, depth, height, width), size = data.shape, blocksize
+    channels = depth // size**2
+    parts = (size, size, channels) if mode == "DCR" else (channels, size, size)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    blocks = transpose(reshape_to(data, (batch, *parts, height, width)), order)
+    return reshape_to(blocks, (batch, channels, height * size, width * size))
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(data: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    (batch, channels, height, width), size = data.shape, blocksize
+    blocks = reshape_to(data, (batch, channels, height // size, size, width // size, size))
+    moved = transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return reshape_to(moved, (batch, channels * size**2, height // size, width // size))
