@@ -31,6 +31,8 @@ class Axis(NamedTuple):
     """The extent to plan for, even where the true one comes at run time."""
     folded: bool = False
     """Whether the stage's reductions and carries run along it."""
+    is_tiled: bool = False
+    """Whether it covers one tile of the kernel's axis."""
 
 
 class Element(NamedTuple):
@@ -167,6 +169,8 @@ class Pack:
     columns: Index
     source: Operand
     target: Element
+    batch: tuple[Axis, ...] = ()
+    """Loops round it, for a stack of factors."""
 
     @property
     def elements(self) -> Iterator[Element]:

@@ -42,7 +42,8 @@ class _Printer:
             case Pack():
                 shape = f"{stage.rows} x {stage.columns}"
                 source = self._operand(stage.source)
-                yield f"{self._element(stage.target)} = pack_{stage.side} {shape} of {source}"
+                line = f"{self._element(stage.target)} = pack_{stage.side} {shape} of {source}"
+                yield from [_loops(stage.batch), f"  {line}"] if stage.batch else [line]
             case loops.Call():
                 operands = ", ".join(map(self._element, stage.operands))
                 yield _loops(stage.batch)

@@ -110,7 +110,7 @@ class _Lowering:
         if stop > start:
             tile = self._schedule.tile
             count = Index.of(COUNT if self._is_ragged else tile)
-            axes[start:stop] = [axes[start]._replace(extent=count, typical=tile)]
+            axes[start:stop] = [axes[start]._replace(extent=count, typical=tile, is_tiled=True)]
         return axes
 
     def _element(self, statement: Statement, access: Access) -> Element:

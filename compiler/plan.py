@@ -91,15 +91,21 @@ class Plan:
     actions: list[Action]
     commits: dict[Buffer, Buffer]
     """The next values that are copied to their parameters once every action has succeeded."""
+    preparation: Plan | None = None
+    """Runs in the same arena before the first call, and after a change to what it reads."""
+
+    @property
+    def prepared(self) -> list[Buffer]:
+        return self.preparation.outputs if self.preparation else []
 
     @property
     def slots(self) -> list[Buffer]:
         """The buffers whose addresses the caller supplies."""
-        return [*self.arguments, *self.parameters, *self.outputs, *self.constants]
+        return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepared]
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
-        """All of them, those inside bodies included, in the order in which they are written."""
+        """All of a call's, those inside bodies included, in the order in which they are written."""
         launches = []
         for action in self.actions:
             if isinstance(action, Launch):
@@ -109,18 +115,32 @@ class Plan:
         return launches
 
     @property
+    def all_launches(self) -> list[Launch]:
+        """A call's, and then the preparation's."""
+        return self.launches + (self.preparation.launches if self.preparation else [])
+
+    @property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
-        return max((plan_arena(each.kernel.local_uses).nbytes for each in self.launches), default=0)
+        tiles = (plan_arena(each.kernel.local_uses) for each in self.all_launches)
+        return max((each.nbytes for each in tiles), default=0)
 
 
-def make_plan(fused: Fused, actions: Sequence[Action], copied: Container[Buffer] = ()) -> Plan:
+def make_plan(
+    fused: Fused,
+    actions: Sequence[Action],
+    copied: Container[Buffer] = (),
+    preparation: Plan | None = None,
+) -> Plan:
     """The `copied` updates are never written straight over their parameters."""
     in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
     interface = fused.arguments, fused.parameters, fused.outputs
-    placed = set(in_place).union(*interface)
+    placed = set(in_place).union(*interface, preparation.outputs if preparation else ())
     uses = [[b for b in action.buffers if b not in placed] for action in actions]
     constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
-    return Plan(*interface, constants, in_place, arena, [*actions], commits)
+    if preparation:
+        constants = list(dict.fromkeys([*constants, *preparation.constants]))
+        arena = arena._replace(nbytes=max(arena.nbytes, preparation.arena.nbytes))
+    return Plan(*interface, constants, in_place, arena, [*actions], commits, preparation)

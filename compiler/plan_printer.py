@@ -12,6 +12,8 @@ from symgrad.passes.fusion.statements import Buffer
 def _names(plan: Plan) -> dict[Buffer, str]:
     names = {b: f"%{quoted(b.source.name)}" for b in plan.slots if b.source}
     groups = {"out": [*plan.outputs], "const": plan.constants, "temp": [*plan.arena.offsets]}
+    if plan.preparation:
+        groups |= {"prepared": plan.prepared, "ahead": [*plan.preparation.arena.offsets]}
     pending = [plan]
     for each in pending:
         for body in (
@@ -28,13 +30,19 @@ def _names(plan: Plan) -> dict[Buffer, str]:
 
 def kernels_text(plan: Plan) -> str:
     names = _names(plan)
-    kernels = [launch.kernel for launch in plan.launches]
+    kernels = [launch.kernel for launch in plan.all_launches]
     return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
 
 
 def plan_text(plan: Plan) -> str:
     head = f"scratch of {plan.scratch_bytes} bytes for each thread"
-    return "\n".join([head, *_lines(plan, _names(plan), itertools.count())])
+    names, numbers = _names(plan), itertools.count()
+    lines = [head, *_lines(plan, names, numbers)]
+    if plan.preparation:
+        lines.append(f"prepare {sum(each.nbytes for each in plan.prepared)} bytes")
+        lines += [f"  {names[buffer]}: {buffer}" for buffer in plan.prepared]
+        lines += [f"  {line}" for line in _lines(plan.preparation, names, numbers)]
+    return "\n".join(lines)
 
 
 def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -80,13 +80,13 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     plan: Plan = next(ir for name, ir in run_passes(step, machine) if name == "plan")
     program = link_program(step, plan, backend.emit(plan, machine, timed=True), machine, origins)
     timers = aligned_empty((len(plan.launches), 2), DType.int64)
-    program = replace(program, constants=(*program.constants, timers))
-    call = Executable(program, [str(i) for i in range(len(arguments))], parameters, False).call
+    names = [str(i) for i in range(len(arguments))]
+    call = Executable(program, names, parameters, False, more_slots=[timers]).call
 
     work = [sum(map(_operations, launch.statements)) for launch in plan.launches]
     calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
     readings, durations = [], []
-    for _ in range(1 + calls):  # the first one warms up
+    for _ in range(1 + calls):  # the first one prepares and warms up
         timers[...] = 0
         began = time.perf_counter()
         result = call((*arguments,), {})

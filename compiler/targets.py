@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from symgrad.compiler import programs
 from symgrad.compiler.cpu.backend import Unit, foreseen_units
+from symgrad.compiler.cpu.preparation import prepared_from, recipes
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import planned_memory, run_passes
@@ -18,7 +20,7 @@ from symgrad.ir.origin import Origin
 from symgrad.ir.step import Step
 from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
-from symgrad.runtime.executable import Executable, prepare_runtime
+from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
 
@@ -27,7 +29,14 @@ _NODES_PER_KERNEL = 25  # roughly
 
 
 def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
-    return Runner(Interpreter(step, names, [each.host() for each in parameters], single))
+    interpret = Interpreter(step, names, [each.host() for each in parameters], single)
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for position in step.updated:
+            parameters[position].claim()
+        return interpret(args, kwargs)
+
+    return Runner(call)
 
 
 def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
@@ -37,7 +46,11 @@ def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], singl
     if program is None:
         program = build_program(step, machine, origins)
         cache.store_program(key, program)
-    executable = Executable(program, names, [each.host() for each in parameters], single)
+    tracking = Tracking(
+        watched=[parameters[position].changes for position in program.prepared_from],
+        written=[parameters[position].changes for position in step.updated],
+    )
+    executable = Executable(program, names, [each.host() for each in parameters], single, tracking)
     return Runner(executable.call, programs.failures_of(program.faults, origins))
 
 
@@ -112,4 +125,6 @@ def link_program(
         arena_bytes=plan.arena.nbytes,
         scratch_bytes=plan.scratch_bytes,
         faults=programs.faults_of(plan, origins),
+        prepared=recipes(plan, machine),
+        prepared_from=prepared_from(plan),
     )

@@ -35,7 +35,16 @@
   i64,        ; 5 their number
   ptr,        ; 6 the outputs' ports
   i64,        ; 7 their number
-  i64         ; 8 whether the one output is returned bare, not in a list
+  i64,        ; 8 whether the one output is returned bare, not in a list
+  ptr,        ; 9 symgrad_prepare, if there is one
+  ptr,        ; 10 the changes of the parameters that it reads, ending with null
+  i64,        ; 11 the sum of their writes when it last ran
+  ptr         ; 12 the changes of the parameters that a call updates, ending with null
+}
+
+%Changes = type {
+  i64,        ; 0 writes
+  i64         ; 1 loans
 }
 
 @name = private constant [5 x i8] c"call\00"
@@ -101,17 +110,28 @@ run:
   %slots.at = getelementptr %Table, ptr %table, i64 0, i32 1
   %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
   %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
-  %thread = call ptr @PyEval_SaveThread()
+  %prepare.at = getelementptr %Table, ptr %table, i64 0, i32 9
   %symgrad_run = load ptr, ptr %table
   %slots = load ptr, ptr %slots.at
   %arena = load ptr, ptr %arena.at
   %pool = load ptr, ptr %pool.at
+  %is.stale = call i1 @catch_up(ptr %table)
+  %thread = call ptr @PyEval_SaveThread()
+  br i1 %is.stale, label %prepare, label %prepared
+
+prepare:
+  %symgrad_prepare = load ptr, ptr %prepare.at
+  call i32 %symgrad_prepare(ptr %slots, ptr %arena, ptr %pool)
+  br label %prepared
+
+prepared:
   %status = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %pool)
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %status, 0
   br i1 %succeeded, label %done, label %fault
 
 done:
+  call void @count_writes(ptr %table)
   ret ptr %result
 
 fault:
@@ -119,6 +139,69 @@ fault:
   %wide.status = sext i32 %status to i64
   %status.object = call ptr @PyLong_FromLongLong(i64 %wide.status)
   ret ptr %status.object
+}
+
+; Says whether the prepared buffers must be filled now, and takes it that they will be.
+define internal i1 @catch_up(ptr %table) nounwind {
+entry:
+  %prepare.at = getelementptr %Table, ptr %table, i64 0, i32 9
+  %first.at = getelementptr %Table, ptr %table, i64 0, i32 10
+  %seen.at = getelementptr %Table, ptr %table, i64 0, i32 11
+  %prepare = load ptr, ptr %prepare.at
+  %first = load ptr, ptr %first.at
+  %has.none = icmp eq ptr %prepare, null
+  br i1 %has.none, label %never, label %next
+
+never:
+  ret i1 false
+
+next:
+  %cursor = phi ptr [ %first, %entry ], [ %following, %add ]
+  %writes = phi i64 [ 0, %entry ], [ %more.writes, %add ]
+  %loans = phi i64 [ 0, %entry ], [ %more.loans, %add ]
+  %changes = load ptr, ptr %cursor
+  %finished = icmp eq ptr %changes, null
+  br i1 %finished, label %compare, label %add
+
+add:
+  %its.loans.at = getelementptr %Changes, ptr %changes, i64 0, i32 1
+  %its.writes = load i64, ptr %changes
+  %its.loans = load i64, ptr %its.loans.at
+  %more.writes = add i64 %writes, %its.writes
+  %more.loans = or i64 %loans, %its.loans
+  %following = getelementptr ptr, ptr %cursor, i64 1
+  br label %next
+
+compare:                                          ; counts only grow, so equal sums mean no write
+  %seen = load i64, ptr %seen.at
+  store i64 %writes, ptr %seen.at
+  %was.written = icmp ne i64 %writes, %seen
+  %is.lent = icmp ne i64 %loans, 0
+  %is.stale = or i1 %was.written, %is.lent
+  ret i1 %is.stale
+}
+
+define internal void @count_writes(ptr %table) nounwind {
+entry:
+  %first.at = getelementptr %Table, ptr %table, i64 0, i32 12
+  %first = load ptr, ptr %first.at
+  br label %next
+
+next:
+  %cursor = phi ptr [ %first, %entry ], [ %following, %count ]
+  %changes = load ptr, ptr %cursor
+  %finished = icmp eq ptr %changes, null
+  br i1 %finished, label %done, label %count
+
+count:
+  %writes = load i64, ptr %changes
+  %more.writes = add i64 %writes, 1
+  store i64 %more.writes, ptr %changes
+  %following = getelementptr ptr, ptr %cursor, i64 1
+  br label %next
+
+done:
+  ret void
 }
 
 ; Fills the arguments' slots, and says whether they all matched. It may leave an exception set.

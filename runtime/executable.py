@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident
 from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
+from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.processors import thread_count
-from symgrad.runtime.program import ENTRY_POINT, ArraySpec, Program
+from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT, ArraySpec, Program
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -43,7 +44,23 @@ class _Table(ctypes.Structure):
         ("outputs", POINTER(_Port)),
         ("output_count", c_int64),
         ("single_output", c_int64),
+        ("prepare", c_void_p),
+        ("watched", POINTER(POINTER(Changes))),
+        ("writes_seen", c_int64),
+        ("written", POINTER(POINTER(Changes))),
     )
+
+
+class Tracking(NamedTuple):
+    """How a call stays in step with the others that use its parameters."""
+
+    watched: Sequence[Changes] = ()
+    """After any of these, it prepares again."""
+    written: Sequence[Changes] = ()
+    """Each call that succeeds adds to these."""
+
+
+_UNTRACKED = Tracking()
 
 
 class Executable:
@@ -54,7 +71,8 @@ class Executable:
     an int, if that is not 0. It returns `NotImplemented`, having run nothing, unless each argument
     has the right shape and dtype and is as `buffers.conform` would leave it.
 
-    `call` keeps alive all that it needs. It must not be entered twice at once.
+    `call` keeps alive all that it needs. It must not be entered twice at once, nor together with
+    another that has the same `shelf`, which holds prepared buffers by their recipes.
     """
 
     def __init__(
@@ -63,6 +81,9 @@ class Executable:
         names: Sequence[str],
         parameters: Sequence[Array],
         single_output: bool,
+        tracking: Tracking = _UNTRACKED,
+        shelf: MutableMapping[str, Array] | None = None,
+        more_slots: Sequence[Array] = (),
     ) -> None:
         _check_interface(program, names, parameters, single_output)
         imports = mpi.imports_for(program.objects)  # first, as joining a job shares out the threads
@@ -70,17 +91,31 @@ class Executable:
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
-        library = native.Library(program.objects, [ENTRY_POINT], imports)
+        prepared = _prepared_buffers(program, {} if shelf is None else shelf)
+        entries = [ENTRY_POINT, PREPARE_POINT] if prepared else [ENTRY_POINT]
+        library = native.Library(program.objects, entries, imports)
 
         # The shim fills in the arguments and the outputs at each call.
         addresses = [0] * len(names) + [*map(address_of, parameters)]
         first_output = len(addresses)
-        addresses += [0] * len(program.outputs) + [*map(address_of, constants)]
+        addresses += [0] * len(program.outputs) + [
+            *map(address_of, [*constants, *prepared, *more_slots])
+        ]
         interface = Interface(
             names, program.arguments, program.outputs, first_output, single_output
         )
-        run, referents = library.address(ENTRY_POINT), [library, *parameters, *constants]
-        self.call = native_call(run, interface, addresses, arena, threads, referents)
+        run, *prepare = map(library.address, entries)
+        referents = [library, *parameters, *constants, *prepared, *more_slots]
+        self.call = native_call(
+            run, interface, addresses, arena, threads, referents, tracking, *prepare
+        )
+
+
+def _prepared_buffers(program: Program, shelf: MutableMapping[str, Array]) -> list[Array]:
+    return [
+        shelf.setdefault(recipe, aligned_empty((nbytes,), DType.uint8))
+        for nbytes, recipe in program.prepared
+    ]
 
 
 class Interface(NamedTuple):
@@ -100,6 +135,8 @@ def native_call(
     arena: Array,
     threads: int,
     referents: Sequence[object],
+    tracking: Tracking = _UNTRACKED,
+    prepare: int | None = None,
 ) -> Call:
     """An entry point as `Executable.call`, given the first values of its slots.
 
@@ -121,8 +158,16 @@ def native_call(
         outputs=_ports(interface.outputs, slots, interface.first_output),
         output_count=len(interface.outputs),
         single_output=interface.single_output,
+        prepare=prepare,
+        watched=_ending_with_null(tracking.watched),
+        writes_seen=-1,
+        written=_ending_with_null(tracking.written),
     )
     return _bind_shim(table, arena, *referents)
+
+
+def _ending_with_null(changes: Sequence[Changes]) -> ctypes.Array[Any]:
+    return (POINTER(Changes) * (len(changes) + 1))(*map(ctypes.pointer, changes))
 
 
 def _check_interface(

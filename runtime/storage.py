@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.changes import Changes, lend
 from symgrad.runtime.cuda.device import Device, DeviceArray
 
 
@@ -13,12 +14,13 @@ class Storage:
     Values travel only when they are asked for in a place whose copy is out of date.
     """
 
-    __slots__ = ("_copies", "_current", "_host", "dtype", "shape")
+    __slots__ = ("_changes", "_copies", "_current", "_host", "dtype", "shape")
 
     def __init__(self, value: Array | DeviceArray) -> None:
         """Takes over a dense array, without copying it."""
         self.shape, self.dtype = value.shape, value.dtype
         self._host: Array | None = None
+        self._changes: Changes | None = None
         self._copies: dict[Device, DeviceArray] = {}
         self._current: list[Device | None] = [None]  # `None` stands for the host
         if isinstance(value, DeviceArray):
@@ -26,16 +28,39 @@ class Storage:
         else:
             self._host = value
 
+    @property
+    def changes(self) -> Changes:
+        """Those of the host's copy."""
+        if self._changes is None:
+            self._changes = Changes()
+        return self._changes
+
     def host(self, writing: bool = False) -> Array:
-        """The host's copy, up to date. `writing` makes it the only one that is."""
+        """The host's copy, up to date. `writing` makes it the only one that is.
+
+        It may be written only if it was asked for so, but then for as long as it is held.
+        """
+        if writing:
+            return lend(self.claim(), self.changes)
         if self._host is None:
             self._host = aligned_empty(self.shape, as_dtype(self.dtype))
         if None not in self._current:
             self._newest_copy().numpy(out=self._host)
+            self._count_a_write()
             self._current.append(None)
-        if writing and len(self._current) > 1:
-            self._current = [None]
         return self._host
+
+    def claim(self) -> Array:
+        """A quicker `host(writing=True)`, for one who keeps calls out until the write is over."""
+        array = self.host()
+        if len(self._current) > 1:
+            self._current = [None]
+        self._count_a_write()
+        return array
+
+    def _count_a_write(self) -> None:
+        if self._changes is not None:
+            self._changes.writes += 1
 
     def on(self, device: Device, writing: bool = False) -> DeviceArray:
         """A device's copy, up to date. `writing` makes it the only one that is."""

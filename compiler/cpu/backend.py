@@ -11,7 +11,8 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_modules
-from symgrad.compiler.cpu.products import Runs, packed_before, with_packing
+from symgrad.compiler.cpu.preparation import plan_preparation
+from symgrad.compiler.cpu.products import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.loops import Call, Product
@@ -34,20 +35,28 @@ _TYPICAL_TRIPS = 16  # of a loop that does not say
 
 
 def fuse(step: Step, machine: Machine) -> Fused:
+    """Under a memory limit nothing is kept between calls."""
     costs = CpuCosts(machine)
-    return tile_loops(fusion.fuse(step, costs), costs)
+    prepares = step.memory_limit is None
+    return tile_loops(fusion.fuse(step, costs, form_regions, prepares), costs)
 
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
-    return make_plan(fused, _actions(fused, CpuCosts(machine), {}))
+    costs = CpuCosts(machine)
+    actions = _actions(fused, costs, Reuse(fixed=fused.fixed))
+    if fused.preparation is None:
+        return make_plan(fused, actions)
+    ahead = _actions(fused.preparation, costs, Reuse())
+    preparation, rest = plan_preparation(fused.preparation, ahead, actions, fused.fixed)
+    return make_plan(fused, rest, preparation=preparation)
 
 
-def _actions(fused: Fused, costs: CpuCosts, runs: Runs) -> list[Launch | Flow]:
+def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | Flow]:
     escaping = fused.escaping()
     actions: list[Launch | Flow] = []
     for part in fused.parts:
         if isinstance(part, Region):
-            actions += _launches(part, escaping, costs, runs)
+            actions += _launches(part, escaping, costs, reuse)
         elif part.statement.op is loop:
             actions += _loop(part, costs)
         else:
@@ -62,7 +71,7 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
     operands = [*zip(body.arguments, (buffer for buffer, _ in part.statement.reads), strict=True)]
     fixed = dict(operands[attrs["carries"] + attrs["scanned"] :])
     runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIPS)
-    before, packed, inside = packed_before(_actions(body, costs, runs), fixed)
+    before, packed, inside = packed_before(_actions(body, costs, Reuse(runs)), fixed)
     plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
     flow = make_flow(part.statement, [plan])
     is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks > 1
@@ -70,14 +79,14 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
 
 
 def _launches(
-    region: Region, escaping: set[Buffer], costs: CpuCosts, runs: Runs
+    region: Region, escaping: set[Buffer], costs: CpuCosts, reuse: Reuse
 ) -> Iterator[Launch]:
     launch, combiners = lower_region(region, escaping, costs.schedule)
     launch = launch._replace(statements=(*region.statements,))
-    yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, runs)
+    yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, reuse)
     for totalling in form_regions(combiners, costs):
         assert isinstance(totalling, Region)
-        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs, {})
+        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs, reuse)
 
 
 class Unit(NamedTuple):
@@ -90,13 +99,13 @@ class Unit(NamedTuple):
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
     symbols, defined, units = [], set[str](), []
-    for launch in plan.launches:
+    for launch in plan.all_launches:
         modules = kernel_modules(launch.kernel, machine)
         symbols.append(next(iter(modules)))
         units += _bundled([each for symbol, each in modules.items() if symbol not in defined])
         defined.update(modules)
     libraries: dict[Library, None] = {}
-    for stage in (stage for launch in plan.launches for stage in launch.kernel.stages):
+    for stage in (stage for launch in plan.all_launches for stage in launch.kernel.stages):
         if isinstance(stage, Product):
             libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
         elif isinstance(stage, Call):

@@ -12,23 +12,29 @@ from symgrad.compiler.plan import Flow, Launch, Plan
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.control import loop
 from symgrad.passes.fusion.statements import Buffer
-from symgrad.runtime.program import ENTRY_POINT
+from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT
 
 Addresses = Callable[[Buffer], Pointer]
 Word = Pointer | Reg
 
 
 def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
-    """`symbols` names the function of each of the plan's launches.
+    """`symbols` names the function of each of the plan's `all_launches`.
 
-    A `timed` one takes a further slot, in which it adds up each launch's nanoseconds and runs.
+    A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
     """
     module = Module()
-    kind = _TimedEntry if timed else _Entry
-    # A straight run of calls gains nothing from LLVM's slow instruction selector.
-    is_straight = all(isinstance(action, Launch) for action in plan.actions)
-    attributes = "nounwind" + " noinline optnone" * is_straight
-    kind(module.define(ENTRY_POINT, DType.int32, "", attributes), plan, iter(symbols)).emit()
+    remaining = iter(symbols)
+
+    def define(name: str, part: Plan, kind: type[_Entry]) -> None:
+        # A straight run of calls gains nothing from LLVM's slow instruction selector.
+        is_straight = all(isinstance(action, Launch) for action in part.actions)
+        attributes = "nounwind" + " noinline optnone" * is_straight
+        kind(module.define(name, DType.int32, "", attributes), plan, remaining).emit(part)
+
+    define(ENTRY_POINT, plan, _TimedEntry if timed else _Entry)
+    if plan.preparation:
+        define(PREPARE_POINT, plan.preparation, _Entry)
     return module
 
 
@@ -41,16 +47,17 @@ class _Entry:
             builder.pointer_parameter("pool"),
         )
         self._positions = {buffer: position for position, buffer in enumerate(plan.slots)}
-        self._arguments = _words(builder, _most_words(plan))
+        self._arguments = _words(builder, max(map(_most_words, [plan, plan.preparation or plan])))
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._scratch_bytes = plan.scratch_bytes
         self._next_fault = 1
         self._loop_numbers = itertools.count()
 
-    def emit(self) -> None:
+    def emit(self, part: Plan) -> None:
+        """Emits the plan itself or its preparation."""
         success = self._builder.constant(0, DType.int32)
         self._status.store(success)
-        self._run(self._plan, self._slot, self._arena)
+        self._run(part, self._slot, self._arena)
         self._builder.return_(success)
 
     def _slot(self, buffer: Buffer) -> Pointer:

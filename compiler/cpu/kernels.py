@@ -96,10 +96,11 @@ def _factor(operand: Operand, scope: Scope) -> Matrix | Pointer:
 
 def _emit_pack(pack: Pack, scope: Scope) -> None:
     gemm = Gemm(pack.target.buffer.dtype, scope.machine)
-    source = _factor(pack.source, scope)
-    assert isinstance(source, Matrix)
     routine = gemm.pack_left if pack.side == "left" else gemm.pack_right
-    routine(scope.value(pack.rows), scope.value(pack.columns), source, scope.address(pack.target))
+    with _plain_loops(pack.batch, scope):
+        source, target = _factor(pack.source, scope), scope.address(pack.target)
+        assert isinstance(source, Matrix)
+        routine(scope.value(pack.rows), scope.value(pack.columns), source, target)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm
@@ -20,19 +20,31 @@ from symgrad.compiler.loops import (
     Schedule,
 )
 from symgrad.compiler.plan import Flow, Launch
+from symgrad.passes.fusion.preparation import is_modest
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.native import Machine
 
 _PACKED_PER_TASK = 16384  # elements
+_MANY_CALLS = 1 << 10
 
 Side = Literal["left", "right"]
-Runs = Mapping[Buffer, int]
-"""For the buffers that a loop does not change, how many times its body runs."""
 
 
-def with_packing(launch: Launch, machine: Machine, runs: Mapping[Buffer, int] = {}) -> list[Launch]:
+@dataclass(frozen=True)
+class Reuse:
+    """What the launches of one plan read time after time."""
+
+    runs: Mapping[Buffer, int] = field(default_factory=dict)
+    """For the buffers that a loop does not change, how many times its body runs."""
+    fixed: Container[Buffer] = ()
+    """Those that no call changes."""
+    copies: dict[Hashable, Buffer] = field(default_factory=dict)
+    """Their packed forms so far."""
+
+
+def with_packing(launch: Launch, machine: Machine, reuse: Reuse) -> list[Launch]:
     """Packs the factors that gain by it: in each tile, or ahead if all tiles read the same one."""
-    packer = _Packer(launch, machine, runs)
+    packer = _Packer(launch, machine, reuse)
     stages = [
         packer.pack(each) if isinstance(each, Product) else each for each in launch.kernel.stages
     ]
@@ -71,10 +83,11 @@ def packed_before(actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffe
 
 
 class _Packer:
-    def __init__(self, launch: Launch, machine: Machine, runs: Runs) -> None:
+    def __init__(self, launch: Launch, machine: Machine, reuse: Reuse) -> None:
         kernel = launch.kernel
-        self._machine, self._runs = machine, runs
-        self._tiles = -(-launch.extent // kernel.schedule.tile)
+        self._machine, self._reuse = machine, reuse
+        self._extent, self._tile = launch.extent, kernel.schedule.tile
+        self._tiles = -(-self._extent // self._tile)
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
         self._shared: dict[Hashable, Element] = {}
@@ -85,23 +98,64 @@ class _Packer:
         left, right = product.left, product.right
         assert left.strides and right.strides
         packs: list[Pack] = []
+        if gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
+            left = self._prepared("left", product, gemm) or left
+        if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right.strides):
+            right = self._prepared("right", product, gemm) or right
         readers = self._readers(left)
-        if gemm.should_pack_left(m, n * readers, k, *left.strides):
+        if left.strides and gemm.should_pack_left(m, n * readers, k, *left.strides):
             target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
             pack = _pack("left", product.rows, product.depth, left, target)
             left = self._place(pack, readers > 1, gemm.rows, packs)
         readers = self._readers(right)
-        if gemm.should_pack_right(m * readers, n, k, *right.strides):
+        if right.strides and gemm.should_pack_right(m * readers, n, k, *right.strides):
             target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
             pack = _pack("right", product.depth, product.columns, right, target)
             right = self._place(pack, readers > 1, gemm.columns, packs)
         return replace(product, left=left, right=right, packs=(*packs,))
 
+    def _prepared(self, side: Side, product: Product, gemm: Gemm) -> Operand | None:
+        """A fixed factor's place in a packed copy of all that any tile reads of it."""
+        is_left = side == "left"
+        factor, lines = (
+            (product.left, product.rows) if is_left else (product.right, product.columns)
+        )
+        (buffer, at), panel = factor.first, gemm.rows if is_left else gemm.columns
+        splits_panels = product.depth.is_tiled or (lines.is_tiled and self._tile % panel != 0)
+        if buffer not in self._reuse.fixed or (splits_panels and self._tiles > 1):
+            return None
+
+        def start(axis: Axis) -> Index:
+            return Index.of(START if axis.is_tiled and self._tiles > 1 else 0)
+
+        def whole(axis: Axis) -> Axis:
+            length = self._extent if axis.is_tiled else axis.typical
+            return Axis(axis.name, Index.of(length), length)
+
+        stack = [axis for axis in product.batch if axis.name in at]
+        depth = whole(product.depth)
+        size = -(-whole(lines).typical // panel) * panel * depth.typical
+        written, read = Index(), start(lines) * depth.typical
+        for axis in reversed(stack):
+            written += Index.of(axis.name) * size
+            read += (Index.of(axis.name) + start(axis)) * size
+            size *= whole(axis).typical
+        target = Buffer((size,), gemm.dtype)
+        if not is_modest(target.nbytes, buffer.nbytes):
+            return None
+        rows, columns = (whole(lines), depth) if is_left else (depth, whole(lines))
+        source = factor._replace(first=Element(buffer, at.at_zero(START)))
+        shape = rows.extent, columns.extent
+        pack = Pack(side, *shape, source, Element(target, written), (*map(whole, stack),))
+        if self._reuse.copies.setdefault(_copy_made(pack), target) is target:
+            self.ahead.append(_packing_launch(pack, panel))
+        return Operand(Element(self._reuse.copies[_copy_made(pack)], read), None)
+
     def _readers(self, factor: Operand) -> int:
         """How many tiles read the very same matrix."""
         buffer, at = factor.first
         is_shared = at.constant is not None and buffer not in self.local
-        return self._tiles * self._runs.get(buffer, 1) if is_shared else 1
+        return self._tiles * self._reuse.runs.get(buffer, 1) if is_shared else 1
 
     def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> Operand:
         if shared and pack.rows.constant and pack.columns.constant:
@@ -115,7 +169,7 @@ class _Packer:
 
 
 def _copy_made(pack: Pack) -> Hashable:
-    return pack.side, pack.rows, pack.columns, pack.source
+    return pack.side, pack.rows, pack.columns, pack.source, pack.batch
 
 
 def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer) -> Pack:
@@ -131,7 +185,7 @@ def _packing_launch(pack: Pack, panel: int) -> Launch:
     start, (buffer, at) = Index.of(START), pack.source.first
     first = Element(buffer, at + start * pack.source.strides[0 if is_left else 1])
     rows, columns = (Index.of(COUNT), depth) if is_left else (depth, Index.of(COUNT))
-    target = Element(pack.target.buffer, start * depth)
-    tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target)
+    target = Element(pack.target.buffer, pack.target.at + start * depth)
+    tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target, pack.batch)
     schedule = Schedule(panel * -(-_PACKED_PER_TASK // (panel * depth.constant)))
     return Launch(Kernel(extent, schedule, (tiled,)), extent.constant)

@@ -61,7 +61,7 @@ def _arrays_to_update(storages: Sequence[Storage], written: Sequence[int]) -> tu
     arrays = [*map(Storage.host, storages)]
     places = {storages[position]: position for position in written}
     for storage in places:
-        storage.host(writing=True)
+        storage.claim()
     if len(set(storages)) < len(storages):
         for position, storage in enumerate(storages):
             if places.get(storage, position) != position:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symgrad.ir.attributes import attribute_text
@@ -12,6 +12,7 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.step import Step
 from symgrad.ir.types import quoted
 from symgrad.passes.fusion.listing import Listing
+from symgrad.passes.fusion.preparation import fixed_sources, split_ahead
 from symgrad.passes.fusion.regions import CostModel, Region, form_regions
 from symgrad.passes.fusion.statements import Buffer, Statement
 
@@ -39,6 +40,10 @@ class Fused:
     updates: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter."""
     parts: list[Region | ControlFlow]
+    preparation: Fused | None = None
+    """What runs ahead, and again only when a parameter that it reads has changed."""
+    fixed: set[Buffer] = field(default_factory=set)
+    """What the parts read that only a new preparation changes."""
 
     def escaping(self) -> set[Buffer]:
         """The buffers that are seen outside the part that writes them."""
@@ -58,7 +63,9 @@ Grouping = Callable[
 ]
 
 
-def fuse(step: Step, model: CostModel, group: Grouping = form_regions) -> Fused:
+def fuse(
+    step: Step, model: CostModel, group: Grouping = form_regions, prepares: bool = False
+) -> Fused:
     listing = Listing(step)
 
     def buffers(values: Sequence[Value]) -> list[Buffer]:
@@ -73,9 +80,20 @@ def fuse(step: Step, model: CostModel, group: Grouping = form_regions) -> Fused:
     parameters = buffers(step.parameters)
     count = len(step.outputs)
     updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
-    regions = [each for phase in listing.phases for each in group(phase, model, updates)]
-    parts = [each if isinstance(each, Region) else control_flow(each) for each in regions]
-    return Fused(buffers(step.arguments), parameters, listing.results[:count], updates, parts)
+
+    def parts(phases: Iterable[Sequence[Statement]]) -> list[Region | ControlFlow]:
+        regions = [each for phase in phases for each in group(phase, model, updates)]
+        return [each if isinstance(each, Region) else control_flow(each) for each in regions]
+
+    interface = buffers(step.arguments), parameters, listing.results[:count], updates
+    if not prepares:
+        return Fused(*interface, parts(listing.phases))
+    statements = [statement for phase in listing.phases for statement in phase]
+    sources = fixed_sources(statements, set(parameters).difference(updates.values()))
+    ahead, kept, each_call = split_ahead(statements, sources, listing.results)
+    phases = [[each for each in phase if each in each_call] for phase in listing.phases]
+    preparation = Fused([], parameters, kept, {}, parts([ahead]))
+    return Fused(*interface, parts(phases), preparation, sources.union(kept))
 
 
 class _Printer:
@@ -99,6 +117,10 @@ class _Printer:
         return f"{results} = {statement.op.name if statement.op else 'copy'}({operands})"
 
     def lines(self, fused: Fused) -> Iterator[str]:
+        if fused.preparation and fused.preparation.parts:
+            yield "prepare {"
+            yield from (f"  {line}" for line in self.lines(fused.preparation))
+            yield "}"
         for part in fused.parts:
             yield from self._region(part) if isinstance(part, Region) else self._control(part)
         for new, old in fused.updates.items():
