@@ -1,5 +1,8 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
+import importlib as _importlib
+import typing as _typing
+
 from symgrad import cuda, graph_util, nn, optim, sym
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
@@ -44,3 +47,11 @@ __all__ = [
     "sym",
     "vmap",
 ]
+
+if not _typing.TYPE_CHECKING:  # to which this would make every name look defined
+
+    def __getattr__(name):
+        """`onnx` is imported on first use, since it needs a package that may be missing."""
+        if name != "onnx":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module("symgrad.onnx")

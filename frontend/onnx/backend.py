@@ -17,7 +17,7 @@ from symgrad.onnx.model import Model, load
 
 class Prepared(base.BackendRep):
     def __init__(self, model: Model, target: str) -> None:
-        self._function = compile(model.outputs, model.inputs.values(), target=target)
+        self._function = compile(model.outputs, model.inputs, target=target)
         self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:

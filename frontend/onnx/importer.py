@@ -57,6 +57,17 @@ class _Scope:
             return self.values[name].type if name in self.values else TensorType()
         return self._outer.forecast(name)
 
+    def declared(self, name: str) -> TensorType:
+        """The part of the forecast that is of use before a call, and safe to hold a node to.
+
+        A shape with nothing open is found anyway, and would not hold if an input were replaced.
+        Inside a subgraph the forecast rests on the file's own declarations, which may be wrong.
+        """
+        shape, dtype = self.forecast(name)
+        if shape is None or self._outer is not None:
+            return TensorType(None, dtype)
+        return TensorType((None,) * len(shape) if is_static(shape) else shape, dtype)
+
     def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
         if value in fixed or value.contents is not None:
             return True
@@ -117,6 +128,8 @@ class Importer:
         for node in graph.node:
             self._count += 1
             names = _output_names(node)
+            for name in filter(scope.values.__contains__, filter(None, names)):
+                raise InputError(f"the model is damaged: it defines {name!r} twice")
             scope.values.update(zip(names, self._node(node, names, scope), strict=False))
         return [scope[each.name] for each in graph.output]
 
@@ -127,7 +140,7 @@ class Importer:
         call = self._call(node, scope.forecast(node.input[0]) if node.input else TensorType())
         bodies, captured = self._bodies(node, scope)
         with inheriting(name, self._origin(node.op_type, node.name or name)):
-            declared = [_cautious(scope.forecast(each)) for each in names]
+            declared = list(map(scope.declared, names))
             return self._apply(call, scope, declared, bodies, captured)
 
     def _apply(
@@ -262,9 +275,3 @@ def _tensor_type(declared: onnx.TypeProto) -> TensorType:
     tensor = declared.tensor_type
     shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
     return TensorType(shape, DTYPES.get(tensor.elem_type))
-
-
-def _cautious(forecast: TensorType) -> TensorType:
-    """A shape with nothing open is found anyway, and is not binding if an input is replaced."""
-    shape, dtype = forecast
-    return TensorType((None,) * len(shape), dtype) if shape and is_static(shape) else forecast

@@ -5,19 +5,40 @@ from __future__ import annotations
 import difflib
 import fnmatch
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
 
 from symgrad.collector import full_collections_postponed
-from symgrad.ir.errors import InputError
+from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.sources import variable
 from symgrad.onnx import files, weights
 from symgrad.onnx.importer import Importer
 from symgrad.onnx.tensors import Tensors
-from symgrad.symbol import Symbol
+from symgrad.symbol import Symbol, value_of
+
+
+class Variables(Symbol):
+    """A group of variables, which also has the `keys`, `values` and `items` of a dictionary."""
+
+    __slots__ = ()
+
+    def __init__(self, variables: Iterable[Value]) -> None:
+        super().__init__(variables, is_group=True)
+
+    def keys(self) -> list[str]:
+        return self.list_output_names()
+
+    def values(self) -> list[Symbol]:
+        return list(self)
+
+    def items(self) -> list[tuple[str, Symbol]]:
+        return list(zip(self.keys(), self, strict=True))
+
+    def __contains__(self, key: object) -> bool:
+        return key in (self.keys() if isinstance(key, str) else self.values())
 
 
 class Model:
@@ -38,19 +59,15 @@ class Model:
         return list(self._outputs)
 
     @property
-    def inputs(self) -> dict[str, Symbol]:
-        """The variables that a call gives, by name, in the file's order."""
-        return {name: self[name] for name in self._inputs}
+    def inputs(self) -> Variables:
+        """The variables that a call gives, in the file's order."""
+        return Variables(self._values[name] for name in self._inputs)
 
     @property
-    def trainable(self) -> dict[str, Symbol]:
-        """The weights that the outputs depend on and that are not frozen, by name."""
+    def trainable(self) -> Variables:
+        """The weights that the outputs depend on and that are not frozen."""
         used = {node.out for node in toposort(self._values[name] for name in self._outputs)}
-        return {
-            name: Symbol([value])
-            for name, value in self._weights()
-            if value.node.attrs["trainable"] and value in used
-        }
+        return Variables(w for _, w in self._weights() if w.node.attrs["trainable"] and w in used)
 
     def _weights(self) -> Iterator[tuple[str, Value]]:
         for name, value in self._values.items():
@@ -73,7 +90,7 @@ class Model:
 
     def cut(self, *names: str) -> Model:
         """A model whose outputs are these values. It shares its symbols with this one."""
-        used = {node.out for node in toposort(self[name]._values[0] for name in names)}
+        used = {node.out for node in toposort(value_of(self[name]) for name in names)}
         inputs = [name for name in self._inputs if self._values[name] in used]
         return Model(self._values, inputs, names)
 
@@ -111,7 +128,10 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
     elif not isinstance(source, onnx.ModelProto):
         raise TypeError(f"expected a path, bytes or a ModelProto, not {type(source).__name__}")
     with full_collections_postponed():
-        graph = Importer(source, Tensors(path), path.name if path else "model")
+        try:
+            graph = Importer(source, Tensors(path), path.name if path else "model")
+        except GraphError as problem:
+            raise InputError(f"the model is not sound: {problem}") from None
         graph.values.pop("", None)
         found = weights.parameters(graph.initialisers.values(), toposort(graph.values.values()))
         values = _replaced(graph.values, found)

@@ -4,11 +4,12 @@ from typing import Literal
 
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import activations
-from symgrad.ir.ops.conversion import cast, zeros_like
+from symgrad.ir.ops.conversion import block_grad, cast, zeros_like
 from symgrad.ir.ops.logic import equal, where
-from symgrad.ir.ops.reductions import argmax
-from symgrad.ir.ops.special import expm1, tanh
+from symgrad.ir.ops.reductions import argmax, exp_shift, max_, reduce_sum, sum_
+from symgrad.ir.ops.special import exp, expm1, log1p, tanh
 from symgrad.ir.shape_rules import axis_index
+from symgrad.passes.onnx.elementwise import in_dtype
 from symgrad.passes.onnx.indexing import positions_along
 from symgrad.passes.onnx.registry import converts
 
@@ -93,12 +94,21 @@ def _shrink(data: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
 
 @converts("Softmax")
 def _softmax(data: Value, *, axis: int = -1) -> Value:
-    return activations.softmax(data, axis)
+    if not data.dtype.is_half:
+        return activations.softmax(data, axis)
+    # The standard defines it as these steps, and its tests expect each to be rounded.
+    weights = exp(data - block_grad(max_(data, axis, keepdims=True)))
+    return weights / sum_(weights, axis, keepdims=True)
 
 
 @converts("LogSoftmax")
-def _log_softmax(data: Value, *, axis: int = -1) -> Value:
-    return activations.log_softmax(data, axis)
+def log_softmax(data: Value, *, axis: int = -1) -> Value:
+    """ONNX wants a probability that rounds to 1 to keep its tiny logarithm, so no 1 is added."""
+    wide, along = in_dtype(data, data.dtype.widened), axis_index(axis, data.ndim)
+    shifted = wide - exp_shift(wide, along)
+    is_greatest = cast(equal(shifted, 0), wide.dtype)
+    rest = reduce_sum(exp(shifted) - is_greatest, along) + (reduce_sum(is_greatest, along) - 1)
+    return in_dtype(shifted - log1p(rest), data.dtype)
 
 
 @converts("Hardmax")

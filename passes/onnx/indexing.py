@@ -8,7 +8,8 @@ import numpy as np
 from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.arithmetic import maximum, negative
+from symgrad.ir.op import Op
+from symgrad.ir.ops.arithmetic import divide, floor_divide, maximum, mod, negative
 from symgrad.ir.ops.conversion import cast, checked_index, full, zeros_like
 from symgrad.ir.ops.indirect import gather, scatter_max, scatter_sum
 from symgrad.ir.ops.logic import equal, invert, where
@@ -21,7 +22,7 @@ from symgrad.ir.types import Ints
 from symgrad.passes.contents import exact_constant
 from symgrad.passes.onnx.registry import Known, converts
 
-_Reduction: TypeAlias = Literal["none", "add", "max", "min"]
+_Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]
 
 
 def positions_along(shape: Ints, axis: int) -> Value:
@@ -60,6 +61,21 @@ def _gather_nd(data: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return take_at(*_rows(data, indices, batch_dims), 0)
 
 
+def _averaged(rows: Value, column: Value, updates: Value) -> Value:
+    """Each term is divided first, so that no sum overflows. Integers add up their remainders."""
+    dtype = rows.dtype.widened if rows.dtype.is_float else DType.int64
+    dtype = DType.uint64 if rows.dtype is DType.uint64 else dtype
+    ones = full((rows.shape[0], *column.shape[1:]), 1, dtype)
+    counts = scatter_sum(ones, column, full(column.shape, 1, dtype), 0)
+
+    def total(share: Op) -> Value:
+        terms = share(cast(updates, dtype), gather(counts, column, 0))
+        return scatter_sum(share(cast(rows, dtype), counts), column, terms, 0)
+
+    mean = total(divide) if dtype.is_float else total(floor_divide) + total(mod) // counts
+    return cast(mean, rows.dtype)
+
+
 def _scattered(rows: Value, positions: Value, updates: Value, reduction: _Reduction) -> Value:
     """`rows`, with an update combined into the one at each position, which is in range."""
     if positions.size == 0:
@@ -68,6 +84,8 @@ def _scattered(rows: Value, positions: Value, updates: Value, reduction: _Reduct
     updates = reshape_to(updates, (positions.size, *rows.shape[1:]))
     if reduction == "add":
         return scatter_sum(rows, column, updates, 0)
+    if reduction == "mean":
+        return _averaged(rows, column, updates)
     if reduction == "max":
         return scatter_max(rows, column, updates, 0)
     if reduction == "min":

@@ -25,9 +25,9 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if a.ndim != 2 or b.ndim != 2:
-        raise Clash("both factors must be matrices")
-    result = matmul(a, b, transA, transB)
+    if b.ndim != 2:
+        raise Clash("the second factor must be a matrix")
+    result = matmul(a, b, transA and a.ndim > 1, transB)
     if alpha != 1:
         result = alpha * result
     if c is not None and beta != 0:

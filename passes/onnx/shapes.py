@@ -169,23 +169,24 @@ def _pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
-    widths = [(0, 0)] * data.ndim
-    pairs = pads.reshape(2, -1).T.tolist()
-    for axis, (before, after) in zip(_axes(axes, data.ndim, data.ndim), pairs, strict=True):
-        if min(before, after) < 0:  # which removes elements
-            kept = data.shape[axis] + min(before, 0) + min(after, 0)
-            if kept < 0:
-                raise Clash(f"cannot remove {data.shape[axis] - kept} of {data.shape[axis]}")
-            data = slice_axis(data, axis, max(-before, 0), kept)
-        widths[axis] = max(before, 0), max(after, 0)
-    if mode != "constant":
-        for axis, pair in enumerate(widths):
-            if any(pair):
-                data = take(data, np.pad(np.arange(data.shape[axis]), pair, mode), axis)
-        return data
-    filler = full((), 0, data.dtype) if constant_value is None else reshape_to(constant_value, ())
-    shape = [length + sum(pair) for length, pair in zip(data.shape, widths, strict=True)]
-    return place(broadcast(filler, shape), data, [pair[0] for pair in widths], [1] * data.ndim)
+    before, after = np.zeros((2, data.ndim), np.int64)
+    listed = list(_axes(axes, data.ndim, data.ndim))
+    before[listed], after[listed] = pads.reshape(2, -1)
+    shape = _lengths(before + data.shape + after)
+    # A negative width removes elements, and goes on into the padding if there are too few.
+    core = getitem(
+        data,
+        tuple(slice(max(-b, 0), min(a, 0) or None) for b, a in zip(before, after, strict=True)),
+    )
+    starts = ints(np.maximum(before, 0))
+    if mode == "constant":
+        value = full((), 0, data.dtype) if constant_value is None else constant_value
+        filler = broadcast(reshape_to(value, ()), shape)
+        return place(filler, core, starts, [1] * data.ndim) if core.size else filler
+    for axis, (start, kept, length) in enumerate(zip(starts, core.shape, shape, strict=True)):
+        if kept != length:
+            core = take(core, np.pad(np.arange(kept), (start, length - start - kept), mode), axis)
+    return core
 
 
 @converts("DepthToSpace")
