@@ -84,7 +84,10 @@ class Symbol(Infix):
         if value.type.is_complete:
             return value.type
         inferred = infer([value]).type_of(value)  # which knows nothing of a loop's carried values
-        known = value.type.shape if inferred.shape is None else inferred.shape
+        built, found = value.type.shape, inferred.shape
+        known = built if found is None else found
+        if built and found and len(built) == len(found):
+            known = tuple(a if b is None else b for a, b in zip(built, found, strict=True))
         return TensorType(known, inferred.dtype or value.type.dtype)
 
     @property

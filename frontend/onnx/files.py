@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from symgrad.ir.errors import InputError
 from symgrad.passes.onnx.registry import DTYPES
 
 _MOST_BYTES = 2**31  # protobuf's limit
 _MOST_SHAPE_ELEMENTS = 1024  # shape inference may want to see the elements of smaller tensors
+_REMARKS = ("doc_string", "metadata_props", "producer_name", "producer_version")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -40,6 +41,21 @@ def parse_model(data: bytes, what: str) -> onnx.ModelProto:
     if not is_whole:
         raise InputError(f"{what} is {'truncated, or not an ONNX file' if data else 'empty'}")
     return model
+
+
+def check_text(message: Message) -> None:
+    """Protobuf gives bytes in place of a string that is not UTF-8. Remarks may be anything."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in _REMARKS or field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            continue
+        value = getattr(message, field.name)
+        if isinstance(value, Message):
+            value = [value] if message.HasField(field.name) else []
+        for each in [value] if isinstance(value, str | bytes) else value:
+            if isinstance(each, Message):
+                check_text(each)
+            elif isinstance(each, bytes):
+                raise InputError(f"the model is damaged: the name {each!r:.60} is not UTF-8")
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

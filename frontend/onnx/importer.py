@@ -12,12 +12,13 @@ import onnx
 from symgrad.ir.body import Body, placeholder
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
-from symgrad.ir.graph import Value, toposort
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import Origin, inheriting
-from symgrad.ir.types import Dim, TensorType, is_static
+from symgrad.ir.types import TensorType
 from symgrad.onnx import support
 from symgrad.onnx.files import graphs_in, skeleton
+from symgrad.onnx.scopes import Scope, tensor_type
 from symgrad.onnx.tensors import Tensors
 from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
 from symgrad.passes.contents import deciding_values, exact_constant, read_inputs
@@ -26,53 +27,6 @@ from symgrad.passes.onnx.registry import DTYPES, converters
 
 _SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _Kinds = onnx.AttributeProto
-
-
-class _Scope:
-    """The values of one graph by name, and what ONNX infers of their types."""
-
-    def __init__(self, graph: onnx.GraphProto, outer: _Scope | None = None) -> None:
-        self.values: dict[str, Value] = {}
-        self._outer = outer
-        self._types = {v.name: v.type for v in (*graph.input, *graph.output, *graph.value_info)}
-        self.captured: dict[Value, Value] = {}
-        """A parameter for each value that it uses from around it."""
-
-    def __getitem__(self, name: str) -> Value:
-        if name in self.values:
-            return self.values[name]
-        if self._outer is None:
-            raise InputError(f"the model is damaged: it uses {name!r} before it defines it")
-        return self.parameter_for(self._outer[name])
-
-    def parameter_for(self, outer: Value) -> Value:
-        if outer not in self.captured:
-            self.captured[outer] = placeholder(TensorType())
-        return self.captured[outer]
-
-    def forecast(self, name: str) -> TensorType:
-        if name in self._types:
-            return _tensor_type(self._types[name])
-        if name in self.values or self._outer is None:
-            return self.values[name].type if name in self.values else TensorType()
-        return self._outer.forecast(name)
-
-    def declared(self, name: str) -> TensorType:
-        """The part of the forecast that is of use before a call, and safe to hold a node to.
-
-        A shape with nothing open is found anyway, and would not hold if an input were replaced.
-        Inside a subgraph the forecast rests on the file's own declarations, which may be wrong.
-        """
-        shape, dtype = self.forecast(name)
-        if shape is None or self._outer is not None:
-            return TensorType(None, dtype)
-        return TensorType((None,) * len(shape) if is_static(shape) else shape, dtype)
-
-    def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
-        if value in fixed or value.contents is not None:
-            return True
-        around = (outer for outer, parameter in self.captured.items() if parameter is value)
-        return any(self._outer and self._outer.is_fixed(each, fixed) for each in around)
 
 
 class Importer:
@@ -86,12 +40,13 @@ class Importer:
         """The results of nodes that depend on nothing but shapes and constants."""
         self._count = 0
 
-        scope = _Scope(graph)
+        scope = Scope(graph)
+        scope.stated = {v.name: v.type for v in (*model.graph.value_info, *model.graph.output)}
         self.initialisers = dict(self._initialisers(model.graph))
         listed = (each for each in model.graph.input if each.name not in self.initialisers)
         self.inputs = {each.name: self._input(each) for each in listed}
         self.values = scope.values = self.initialisers | self.inputs
-        self.outputs = self._results(graph, scope)
+        self._results(graph, scope)
 
     def _refuse_what_is_unsupported(self, graph: onnx.GraphProto) -> None:
         found = Counter(set(support.unsupported_types(graph)))
@@ -122,18 +77,19 @@ class Importer:
 
     def _input(self, declared: onnx.ValueInfoProto) -> Value:
         with inheriting(declared.name, self._origin("input", declared.name)):
-            return variable(*_tensor_type(declared.type))
+            return variable(*tensor_type(declared.type))
 
-    def _results(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+    def _results(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
         for node in graph.node:
             self._count += 1
             names = _output_names(node)
             for name in filter(scope.values.__contains__, filter(None, names)):
                 raise InputError(f"the model is damaged: it defines {name!r} twice")
-            scope.values.update(zip(names, self._node(node, names, scope), strict=False))
+            results = zip(names, self._node(node, names, scope), strict=False)
+            scope.values.update((name, value) for name, value in results if name)
         return [scope[each.name] for each in graph.output]
 
-    def _node(self, node: onnx.NodeProto, names: list[str], scope: _Scope) -> Sequence[Value]:
+    def _node(self, node: onnx.NodeProto, names: list[str], scope: Scope) -> Sequence[Value]:
         name = next(filter(None, names), node.op_type)
         if node.op_type == "Constant":
             return [self._constant(name, self._constant_value(node))]
@@ -141,23 +97,24 @@ class Importer:
         bodies, captured = self._bodies(node, scope)
         with inheriting(name, self._origin(node.op_type, node.name or name)):
             declared = list(map(scope.declared, names))
-            return self._apply(call, scope, declared, bodies, captured)
+            made = self._apply(call, scope, declared, bodies, captured)
+        return self._noted(made.clone(types=map(scope.shown, names, made.outputs)), scope)
 
     def _apply(
         self,
         call: Call,
-        scope: _Scope,
+        scope: Scope,
         declared: Sequence[TensorType] = (TensorType(),),
         bodies: Sequence[Body] = (),
         captured: Sequence[Value] = (),
-    ) -> Sequence[Value]:
+    ) -> Node:
         given = {at: self._operand(x, scope) for at, x in enumerate(call.inputs) if x is not None}
         given |= enumerate(captured, max(len(call.inputs), 2 if call.kind == "Loop" else 0))
         operands, converter = list(given.values()), converters()[call.kind]
         known = [index for index, at in enumerate(given) if converter.needs_elements(at)]
         if bodies:
             known = self._known_for_bodies(call, given, bodies, len(captured), scope, len(declared))
-        results = onnx_node.outputs(
+        return onnx_node(
             operands,
             kind=call.kind,
             attributes=dict(sorted(call.attributes.items())),
@@ -167,14 +124,16 @@ class Importer:
             known=known,
             bodies=tuple(bodies),
             captures=len(captured),
-        )
-        if all(scope.is_fixed(operands[i], self._fixed) for i in read_inputs(results[0].node)):
-            self._fixed.update(results)
-        return results
+        ).node
 
-    def _operand(self, operand: str | Array | Call, scope: _Scope) -> Value:
+    def _noted(self, node: Node, scope: Scope) -> Sequence[Value]:
+        if all(scope.is_fixed(node.inputs[index], self._fixed) for index in read_inputs(node)):
+            self._fixed.update(node.outputs)
+        return node.outputs
+
+    def _operand(self, operand: str | Array | Call, scope: Scope) -> Value:
         if isinstance(operand, Call):
-            return self._apply(operand, scope)[0]
+            return self._noted(self._apply(operand, scope), scope)[0]
         return scope[operand] if isinstance(operand, str) else exact_constant(operand)
 
     def _known_for_bodies(
@@ -183,7 +142,7 @@ class Importer:
         given: dict[int, Value],
         bodies: Sequence[Body],
         captures: int,
-        scope: _Scope,
+        scope: Scope,
         outputs: int,
     ) -> list[int]:
         """The captured values that decide shapes inside, and a test or a count that can be known.
@@ -203,14 +162,14 @@ class Importer:
                 known.add(index)
         return sorted(known)
 
-    def _bodies(self, node: onnx.NodeProto, outer: _Scope) -> tuple[list[Body], list[Value]]:
+    def _bodies(self, node: onnx.NodeProto, outer: Scope) -> tuple[list[Body], list[Value]]:
         """They all take the same captured values, after their own inputs."""
         graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
         opened = []
         for name in _SUBGRAPHS.get(node.op_type, ()):
             if name not in graphs:
                 raise InputError(f"the model is damaged: {node.op_type} lacks its {name}")
-            scope = _Scope(graph := graphs[name], outer)
+            scope = Scope(graph := graphs[name], outer)
             formal = [placeholder(TensorType()) for _ in graph.input]
             scope.values = dict(zip((each.name for each in graph.input), formal, strict=True))
             scope.values |= self._initialisers(graph)
@@ -261,17 +220,3 @@ def _output_names(node: onnx.NodeProto) -> list[str]:
     while len(names) > 1 and not names[-1]:
         names.pop()
     return names or [""]
-
-
-def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None
-    # Exporters write these for any length at all, and inference makes up the last kind.
-    is_nameless = dim.dim_param in ("", "?", "None", "-1") or dim.dim_param.startswith("unk__")
-    return None if is_nameless else dim.dim_param
-
-
-def _tensor_type(declared: onnx.TypeProto) -> TensorType:
-    tensor = declared.tensor_type
-    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return TensorType(shape, DTYPES.get(tensor.elem_type))

@@ -97,7 +97,7 @@ class Model:
     def freeze(self, *patterns: str) -> Model:
         """A copy in which optimisers leave alone the weights whose names match, as in a shell."""
         found = dict(self._weights())
-        frozen = {}
+        frozen: dict[Value, Value] = {}
         for pattern in patterns:
             names = [n for n in found if n == pattern or fnmatch.fnmatchcase(n, pattern)]
             if not names:
@@ -127,12 +127,12 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
         source = files.read_model(path := Path(source))
     elif not isinstance(source, onnx.ModelProto):
         raise TypeError(f"expected a path, bytes or a ModelProto, not {type(source).__name__}")
+    files.check_text(source)
     with full_collections_postponed():
         try:
             graph = Importer(source, Tensors(path), path.name if path else "model")
         except GraphError as problem:
             raise InputError(f"the model is not sound: {problem}") from None
-        graph.values.pop("", None)
         found = weights.parameters(graph.initialisers.values(), toposort(graph.values.values()))
         values = _replaced(graph.values, found)
     return Model(values, list(graph.inputs), [each.name for each in source.graph.output])

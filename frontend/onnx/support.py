@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import onnx
@@ -54,7 +53,7 @@ def refusal(node: onnx.NodeProto, opset: int) -> str | None:
     kind = node.op_type
     if not _has_converter(node):
         name = kind if node.domain in _OWN_DOMAINS else f"{node.domain}.{kind}"
-        return name if name.isprintable() else repr(name)
+        return name if name and name.isprintable() else repr(name)
     nearest = min(max(opset, 9 if kind == "Scan" else OLDEST_OPSET), NEWEST_OPSET)
     own, supported = _schema(kind, opset), _schema(kind, nearest)
     is_unknown = opset > onnx.defs.onnx_opset_version()

@@ -49,7 +49,7 @@ def _looks_like_a_weight(value: Value) -> bool:
     if not value.dtype.is_float or value.ndim == 0 or value.size == 0:
         return False
     array = widened_array(value.node.attrs["array"])
-    return bool(-_MASK < float(np.min(array)) and float(np.max(array)) < _MASK)
+    return bool(float(np.min(array)) > -_MASK and float(np.max(array)) < _MASK)
 
 
 def _statistics(nodes: Sequence[Node]) -> set[Value]:

@@ -62,6 +62,7 @@ def _deciding(attrs: Attrs) -> list[int]:
     _gradient_dtypes,
     output_count=lambda attrs: len(attrs["wrt"]),
     deciding=_deciding,
+    takes_gradient=lambda attrs, index: index not in _deciding(attrs),
     public=False,
 )
 def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:

@@ -1,0 +1,87 @@
+"""The named values of a graph or a subgraph, and what is said of their types."""
+
+from __future__ import annotations
+
+import onnx
+
+from symgrad.ir.body import placeholder
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Value
+from symgrad.ir.types import Dim, TensorType, is_static
+from symgrad.passes.onnx.registry import DTYPES
+
+
+class Scope:
+    """The values of one graph by name, and what ONNX infers of their types."""
+
+    def __init__(self, graph: onnx.GraphProto, outer: Scope | None = None) -> None:
+        self.values: dict[str, Value] = {}
+        self._outer = outer
+        self._types = {v.name: v.type for v in (*graph.input, *graph.output, *graph.value_info)}
+        self.stated: dict[str, onnx.TypeProto] = {}
+        """What the file itself says of types."""
+        self.captured: dict[Value, Value] = {}
+        """A parameter for each value that it uses from around it."""
+
+    def __getitem__(self, name: str) -> Value:
+        if name in self.values:
+            return self.values[name]
+        if self._outer is None:
+            raise InputError(f"the model is damaged: it uses {name!r} before it defines it")
+        return self.parameter_for(self._outer[name])
+
+    def parameter_for(self, outer: Value) -> Value:
+        if outer not in self.captured:
+            self.captured[outer] = placeholder(TensorType())
+        return self.captured[outer]
+
+    def forecast(self, name: str) -> TensorType:
+        if name in self._types:
+            return tensor_type(self._types[name])
+        if name in self.values or self._outer is None:
+            return self.values[name].type if name in self.values else TensorType()
+        return self._outer.forecast(name)
+
+    def declared(self, name: str) -> TensorType:
+        """The part of the forecast that is of use before a call, and safe to hold a node to.
+
+        A shape with nothing open is found anyway, and would not hold if an input were replaced.
+        Inside a subgraph the forecast rests on the file's own declarations, which may be wrong.
+        """
+        shape, dtype = self.forecast(name)
+        if shape is None or self._outer is not None:
+            return TensorType(None, dtype)
+        return TensorType((None,) * len(shape) if is_static(shape) else shape, dtype)
+
+    def shown(self, name: str, value: Value) -> TensorType:
+        """A value's type, for users to see. Inference starts afresh, so this binds nobody.
+
+        A stated shape counts if it names a dimension: one that does not is often of one example.
+        """
+        shape, dtype = value.type
+        stated = tensor_type(self.stated[name]).shape if name in self.stated else None
+        if is_static(shape) or not stated or not any(isinstance(dim, str) for dim in stated):
+            return value.type
+        if shape is not None and len(shape) == len(stated):
+            stated = tuple(b if a is None else a for a, b in zip(shape, stated, strict=True))
+        return TensorType(stated, dtype)
+
+    def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
+        if value in fixed or value.contents is not None:
+            return True
+        around = (outer for outer, parameter in self.captured.items() if parameter is value)
+        return any(self._outer and self._outer.is_fixed(each, fixed) for each in around)
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    # Exporters write these for any length at all, and inference makes up the last kind.
+    is_nameless = dim.dim_param in ("", "?", "None", "-1") or dim.dim_param.startswith("unk__")
+    return None if is_nameless else dim.dim_param
+
+
+def tensor_type(declared: onnx.TypeProto) -> TensorType:
+    tensor = declared.tensor_type
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorType(shape, DTYPES.get(tensor.elem_type))
