@@ -13,9 +13,11 @@ import numpy as np
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value, toposort
+from symgrad.ir.ops.sources import variable
 from symgrad.symbol import Symbol, named_variables
 from symgrad.testing import check_function
 from symgrad.testing.numerical import Differences
+from symgrad.tools.indices import integer_limits
 from symgrad.tools.model import Model
 
 _log = logging.getLogger("symgrad.tools")
@@ -49,7 +51,7 @@ class Check:
         differences = _IN_FLOAT64 if is_wide else Differences()
         settings = ", ".join(f"{key}={value:g}" for key, value in asdict(differences).items())
         _log.info("finite differences in %s: %s", "float64" if is_wide else "float32", settings)
-        in_range, values = self._ranges_and_values(model, inputs)
+        in_range, values = self._ranges_and_values(model, inputs, integer_limits(typed))
         try:
             check_function(
                 Symbol(outputs, is_group=True),
@@ -69,17 +71,17 @@ class Check:
             raise InputError(f"{problem}\n{advice}") from None
 
     def _ranges_and_values(
-        self, model: Model, inputs: Mapping[str, Value]
+        self, model: Model, inputs: Mapping[str, Value], limits: Mapping[str, int]
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        ranges: dict[str, Any] = dict(self.ranges)
+        ranges: dict[str, Any] = {n: ends for n, ends in self.ranges.items() if n in inputs}
         values = {}
         for name, x in inputs.items():
             if name in ranges:
                 continue
             start = model.first_value(name, x.shape, x.dtype)
             if start is None:
-                if not x.dtype.is_float:  # valid as a label, an index or a mask
-                    values[name] = np.random.randint(2, size=x.shape)
+                if not x.dtype.is_float:
+                    values[name] = np.random.randint(limits[name], size=x.shape)
             elif x.dtype.is_float and model.variables[name].attrs["trainable"]:
                 spread = _SPREAD * np.where(start == 0, 1, abs(start))
                 ranges[name] = (start - spread, start + spread)
@@ -89,8 +91,12 @@ class Check:
 
 
 def _computes_in_float32(typed: Sequence[Value]) -> bool:
-    values = (value for node in toposort(typed) for value in node.outputs)
-    return any(value.dtype.widened is DType.float32 and value.literal is None for value in values)
+    """What no float input reaches, such as a constant or a mask, is the same in every probe."""
+    probed: set[Value] = set()
+    for node in toposort(typed):
+        if node.op is variable or not probed.isdisjoint(node.inputs):
+            probed.update(value for value in node.outputs if value.dtype.is_float)
+    return any(value.dtype.widened is DType.float32 for value in probed)
 
 
 def _widened(model: Model, names: Collection[str]) -> Model:

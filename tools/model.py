@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,14 +14,17 @@ from symgrad.function import Function, definition_of
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.origin import AutoName
 from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
-from symgrad.ir.types import Ints, Shape, is_static
+from symgrad.ir.types import Ints, Shape
 from symgrad.parameter_types import default_to_scalars
 from symgrad.params import Parameter
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference, require_complete
 from symgrad.symbol import named_variables
+
+_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Model:
     dtypes: Mapping[str, DType] = field(default_factory=dict)
     """These and `shapes` beat the declarations."""
     memory_limit: int | None = None
+    listed_inputs: Sequence[str] = ()
+    """The inputs that the source puts in order. The graph need not use them all."""
+    listed_outputs: Sequence[str] = ()
+    """What the source calls the outputs, if it does."""
 
     @staticmethod
     def of(outputs: Sequence[Value]) -> Model:
@@ -52,6 +60,7 @@ class Model:
             {name: p.storage.shape for name, p in stored.items() if p.storage is not None},
             {name: p.dtype for name, p in stored.items()},
             function.memory_limit,
+            definition.positional,
         )
 
     @property
@@ -61,6 +70,21 @@ class Model:
     @functools.cached_property
     def variables(self) -> dict[str, Node]:
         return named_variables(self.results)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The variables that a call must give."""
+        in_order = dict.fromkeys([*self.listed_inputs, *self.variables])
+        return [name for name in in_order if name in self.variables and not self.is_parameter(name)]
+
+    @property
+    def output_names(self) -> list[str]:
+        """No two are the same."""
+        names: dict[str, None] = {}
+        for name in self.listed_outputs or map(_output_name, self.outputs, itertools.count()):
+            numbered = (f"{name}_{number}" for number in itertools.count(2))
+            names[next(n for n in itertools.chain([name], numbered) if n not in names)] = None
+        return list(names)
 
     def is_parameter(self, name: str) -> bool:
         return name in self.stored or self.variables[name].attrs["init"] is not None
@@ -75,14 +99,44 @@ class Model:
 
     def check_names(self, option: str, names: Iterable[str]) -> None:
         for name in names:
-            if name not in self.variables:
-                listed = ", ".join(self.variables) or "none"
-                raise InputError(f"{option}: there is no variable {name!r}; there are: {listed}")
+            if name not in self.variables and name not in self.listed_inputs:
+                known = listing([*self.inputs, *filter(self.is_parameter, self.variables)])
+                raise InputError(f"{option}: there is no variable {name!r}; there are: {known}")
 
-    def declaring(self, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> Model:
+    def declaring(
+        self, shapes: Mapping[str, Shape], dims: Mapping[str, int], dtypes: Mapping[str, DType]
+    ) -> Model:
         self.check_names("--shape", shapes)
         self.check_names("--dtype", dtypes)
-        return replace(self, shapes={**self.shapes, **shapes}, dtypes={**self.dtypes, **dtypes})
+        shapes = {**self._shapes_with(dims), **self.shapes, **shapes}
+        return replace(self, shapes=shapes, dtypes={**self.dtypes, **dtypes})
+
+    def _shapes_with(self, dims: Mapping[str, int]) -> dict[str, Shape]:
+        """Those of the variables that are declared with any of these named dimensions."""
+        declared = {name: node.attrs["shape"] or () for name, node in self.variables.items()}
+        named = dict.fromkeys(d for shape in declared.values() for d in shape if isinstance(d, str))
+        if strays := [name for name in dims if name not in named]:
+            known = listing(list(named))
+            raise InputError(f"--dim: no dimension is called {strays[0]!r}; there are: {known}")
+        return {
+            name: tuple(dims.get(dim, dim) for dim in shape)
+            for name, shape in declared.items()
+            if dims.keys() & shape
+        }
+
+    def holding(self, values: Mapping[str, Array]) -> Model:
+        """The model with these values for some of its parameters."""
+        inference = Inference(self.results, self.shapes, self.dtypes)
+        inference.settle_dtypes()
+        stored = dict(self.stored)
+        for name, array in values.items():
+            shape, dtype = inference.type_of(self.variables[name].out)
+            assert dtype is not None
+            stored[name] = Parameter(name, dtype, None)
+            stored[name].expected_shape = shape
+            stored[name].assign(array)
+        shapes = {name: array.shape for name, array in values.items()}
+        return replace(self, stored=stored, shapes={**self.shapes, **shapes})
 
     def float_values(self, values: Iterable[Value]) -> list[Value]:
         """Those that are floats, or will be unless an argument says otherwise."""
@@ -105,9 +159,12 @@ class Model:
     def complete_inference(self, purpose: str) -> Inference:
         """Types every value, or says which `--shape` that `purpose` lacks."""
         inference = Inference(self.results, self.shapes, self.dtypes)
-        self._require_shapes(
-            inference, [n for n in self.variables if not self.is_parameter(n)], purpose
-        )
+        if deciding := inference.deciding_variables:
+            raise InputError(
+                f"{purpose} needs every shape, but some depend on the values in the input "
+                f"{deciding[0].name!r}: make that a constant, or use symgrad run"
+            )
+        self._require_shapes(inference, self.inputs, purpose)
         default_to_scalars(inference, self.variables.values())
         self._require_shapes(inference, self.variables, purpose)
         inference.settle_dtypes()
@@ -116,7 +173,8 @@ class Model:
 
     def _require_shapes(self, inference: Inference, names: Iterable[str], purpose: str) -> None:
         shapes = {name: inference.type_of(self.variables[name].out).shape for name in names}
-        if missing := [_template(n, shape) for n, shape in shapes.items() if not is_static(shape)]:
+        missing = dict.fromkeys(each for item in shapes.items() for each in _options_for(*item))
+        if missing:
             raise InputError(f"{purpose} needs every shape: fill in {' '.join(missing)}")
 
     def step(self, purpose: str) -> Step:
@@ -125,7 +183,7 @@ class Model:
         typed = named_variables(results)
         parameters = [name for name in typed if self.is_parameter(name)]
         return Step(
-            arguments=[node.out for name, node in typed.items() if name not in parameters],
+            arguments=[typed[name].out for name in self.inputs if name in typed],
             parameters=[typed[name].out for name in parameters],
             results=results,
             updated=tuple(map(parameters.index, self.updates)),
@@ -133,6 +191,21 @@ class Model:
         )
 
 
-def _template(name: str, shape: Shape | None) -> str:
+def listing(names: Sequence[str]) -> str:
+    more = [f"and {len(names) - _NAMES_SHOWN} more"] if names[_NAMES_SHOWN:] else []
+    return ", ".join([*names[:_NAMES_SHOWN], *more]) or "none"
+
+
+def _output_name(value: Value, position: int) -> str:
+    node = value.node
+    if isinstance(node.name, AutoName):
+        return f"output{position}"
+    return f"{node.name}{value.index}" if node.results[1:] else node.name
+
+
+def _options_for(name: str, shape: Shape | None) -> list[str]:
+    """Those that would settle what is open of a variable's shape."""
+    if shape is not None and None not in shape:
+        return [f"--dim {shlex.quote(dim)}=?" for dim in shape if isinstance(dim, str)]
     dims = ["..."] if shape is None else ["?" if dim is None else str(dim) for dim in shape]
-    return f"--shape {shlex.quote(name)}={','.join(dims)}"
+    return [f"--shape {shlex.quote(name)}={','.join(dims)}"]

@@ -1,4 +1,4 @@
-"""Options of the form `NAME=VALUE`, which say something of one variable."""
+"""Options of the form `NAME=VALUE`, which say something of one variable or dimension."""
 
 from __future__ import annotations
 
@@ -26,6 +26,12 @@ def _shape(text: str) -> Ints:
     return tuple(map(int, _fields(text)))
 
 
+def _length(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("a length is a whole number, as in batch=8")
+    return int(text)
+
+
 def _range(text: str) -> tuple[float, float]:
     try:
         low, high = map(float, _fields(text))
@@ -36,7 +42,7 @@ def _range(text: str) -> tuple[float, float]:
     return low, high
 
 
-def _by_variable(
+def _by_name(
     flag: str, form: str, parse: Callable[[str], Any], help: str
 ) -> Callable[[_Command], _Command]:
     def gather(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
@@ -58,9 +64,10 @@ def _by_variable(
     )
 
 
-shapes = _by_variable("shape", "2,3", _shape, "A variable's shape; NAME= is a scalar. Repeatable.")
-dtypes = _by_variable("dtype", "float64", as_dtype, "A variable's dtype. Repeatable.")
-ranges = _by_variable(
+shapes = _by_name("shape", "2,3", _shape, "A variable's shape; NAME= is a scalar. Repeatable.")
+dims = _by_name("dim", "8", _length, "The length of a named dimension. Repeatable.")
+dtypes = _by_name("dtype", "float64", as_dtype, "A variable's dtype. Repeatable.")
+ranges = _by_name(
     "range",
     "LOW,HIGH",
     _range,

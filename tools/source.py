@@ -1,37 +1,43 @@
-"""Finds the graph that a SOURCE stands for: in a saved file, or by running `model.py:name`."""
+"""Finds the graph that a SOURCE stands for: in a saved or ONNX file, or in `model.py:name`."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import traceback
 import types
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from symgrad import saving
 from symgrad.function import Function
 from symgrad.graph_util import Graph
+from symgrad.ir import tensor_file
 from symgrad.ir.errors import InputError
-from symgrad.ir.tensor_file import starts_like_one
 from symgrad.symbol import Symbol, values_of
-from symgrad.tools.model import Model
+from symgrad.tools.model import Model, listing
+
+if TYPE_CHECKING:
+    from symgrad import onnx
 
 _MODULE = "__model__"  # not the file's own name, which may be that of a module we need
 _TELLING_BYTES = 16
-_KINDS = "a symbol, a list of symbols, a Graph or a compiled function"
+_ONNX_START = b"\x08"  # the tag of `ir_version`, which is the first field
+_KINDS = "a symbol, a list of symbols, a Graph, a compiled function or an ONNX model"
 
 
 def load(source: str) -> Model:
-    file, colon, name = source.rpartition(":")
-    if not colon or Path(source).exists():
-        file, name = source, ""
+    file, name = _split(source)
     path = Path(file).absolute()
     if not path.is_file():
         raise InputError(f"{file!r} is not a file" if path.exists() else f"no such file: {file!r}")
-    is_saved = starts_like_one(_bytes_of(file, _TELLING_BYTES))
+    start = _bytes_of(file, _TELLING_BYTES)
+    is_saved = tensor_file.starts_like_one(start)
+    if not is_saved and (path.suffix.lower() == ".onnx" or start.startswith(_ONNX_START)):
+        return _imported(file, name)
     if name and is_saved:
         raise InputError(f"{file!r} is a saved file, which holds one graph: leave out :{name}")
     if name:
@@ -39,6 +45,24 @@ def load(source: str) -> Model:
     if not is_saved and path.suffix in (".py", ""):
         raise InputError(f"say which graph of {file!r} is meant, as in {file}:loss")
     return _saved(file)
+
+
+def with_weights(model: Model, file: str | None) -> Model:
+    """The file must have every trainable parameter. What else it has may go unused."""
+    if file is None:
+        return model
+    arrays, names = tensor_file.read(file).arrays, [*filter(model.is_parameter, model.variables)]
+    trainable = (name for name in names if model.variables[name].attrs["trainable"])
+    if missing := [name for name in trainable if name not in arrays]:
+        raise InputError(f"--weights: {file!r} lacks {listing(missing)}")
+    return model.holding({name: arrays[name] for name in names if name in arrays})
+
+
+def _split(source: str) -> tuple[str, str]:
+    """Into a file and a name. A path may hold colons, and so may a name in an ONNX file."""
+    ends = [len(source), *(at for at in reversed(range(len(source))) if source[at] == ":")]
+    end = next((at for at in ends if os.path.exists(source[:at])), ends[:2][-1])
+    return source[:end], source[end + 1 :]
 
 
 def _bytes_of(file: str, count: int = -1) -> bytes:
@@ -55,6 +79,24 @@ def _saved(file: str) -> Model:
         return Model.of(values_of(saved))
     function = saved.compile(target="numpy", memory_limit=None)  # its own target may be missing
     return replace(Model.behind(function), memory_limit=saved.options["memory_limit"])
+
+
+def _imported(file: str, name: str) -> Model:
+    try:
+        from symgrad.onnx import load  # late, as its package is slow to import, and may be missing
+    except ImportError as problem:
+        raise InputError(f"cannot read {file!r}: {problem}") from None
+    return _of_onnx(load(file).cut(name) if name else load(file))
+
+
+def _of_onnx(model: onnx.Model) -> Model:
+    outputs = values_of(model.outputs)
+    return Model(outputs, listed_inputs=model.inputs.keys(), listed_outputs=model.output_names)
+
+
+def _is_onnx(value: Any) -> TypeGuard[onnx.Model]:
+    module = sys.modules.get("symgrad.onnx")
+    return module is not None and isinstance(value, module.Model)
 
 
 def _defined(path: Path, file: str, name: str) -> Model:
@@ -77,13 +119,15 @@ def _defined(path: Path, file: str, name: str) -> Model:
         raise InputError(f"{source} {verb} {type(found).__name__}, not {_KINDS}")
     if isinstance(found, Function):
         return Model.behind(found)
+    if _is_onnx(found):
+        return _of_onnx(found)
     return Model.of(values_of(found.symbol if isinstance(found, Graph) else found))
 
 
 def _is_graph(value: Any) -> bool:
     if isinstance(value, list | tuple | Symbol):
         return len(value) > 0 and all(isinstance(each, Symbol) for each in value)
-    return isinstance(value, Graph | Function)
+    return isinstance(value, Graph | Function) or _is_onnx(value)
 
 
 def _is_candidate(name: str, value: Any) -> bool:

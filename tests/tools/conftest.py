@@ -2,6 +2,7 @@ import sys
 import textwrap
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from symgrad.tools.cli import main
@@ -68,3 +69,48 @@ def error(run):
         return err
 
     return error
+
+
+@pytest.fixture
+def write_onnx():
+    """Writes `net.onnx`, given its graph in ONNX's text syntax, and its weights."""
+
+    def write_onnx(graph, **weights):
+        import onnx
+
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(w, n) for n, w in weights.items()
+        )
+        onnx.save(model, "net.onnx")
+
+    return write_onnx
+
+
+@pytest.fixture
+def tagger(write_onnx):
+    """Writes a small `net.onnx` that scores tokens, and gives what it computes."""
+    rng = np.random.default_rng(0)
+    table, weight = (rng.normal(size=shape).astype("float32") for shape in [(50, 40), (40, 48)])
+    write_onnx(
+        """
+        tagger (float[batch, length] scale, int64[batch, length] tokens, float[1] unused)
+            => (float[batch, length, 48] scores, float[batch, length, 40] embedded) {
+            embedded = Gather(table, tokens)
+            product = MatMul(embedded, weight)
+            last = Constant<value_ints = [2]>()
+            half = Constant<value_float = 0.5>()
+            factor = Unsqueeze(scale, last)
+            scaled = Mul(product, factor)
+            halved = Mul(scaled, half)
+            scores = Tanh(halved)
+        }
+        """,
+        table=table,
+        weight=weight,
+    )
+
+    def tagger(scale, tokens, weight=weight):
+        return np.tanh(table[tokens] @ weight * scale[..., None] / 2), table[tokens]
+
+    return tagger

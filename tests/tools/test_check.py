@@ -93,7 +93,7 @@ def test_a_wrong_option_is_explained(options, message, error):
 
 
 def test_a_missing_shape_is_named(error):
-    assert "--shape x=batch,6" in error("check", "model.py:loss")
+    assert "--dim batch=?" in error("check", "model.py:loss")
 
 
 def test_it_does_not_pass_having_checked_nothing(error):

@@ -81,7 +81,9 @@ def test_the_numpy_target_ends_at_decomposed(output, error):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--stage fused", "fill in --shape x=batch,6 --shape t=batch"),
+        ("--stage fused", "fill in --dim batch=?\n"),
+        ("--dim rows=2", "--dim: no dimension is called 'rows'; there are: batch"),
+        ("--dim batch=two", "a whole number"),
         ("--stage ptx", "stage 'ptx' needs --target cuda"),
         ("--target cuda --stage asm", "stage 'asm' needs --target llvm"),
         ("--target metal", "there is no target 'metal'"),
@@ -90,7 +92,7 @@ def test_the_numpy_target_ends_at_decomposed(output, error):
         ("--shape x=2,-3", "whole numbers"),
         ("--shape x=2,,3", "whole numbers"),
         ("--shape x=2,6 --shape x=3,6", "given twice"),
-        ("--shape y=2", "--shape: there is no variable 'y'; there are: x, fc1_weight"),
+        ("--shape y=2", "--shape: there is no variable 'y'; there are: x, t, fc1_weight"),
         ("--shape x=99999999999999999999,6", "more elements than any memory holds"),
         ("--dtype x=float33", "not a supported dtype"),
         ("--dtype y=int8", "--dtype: there is no variable 'y'"),

@@ -6,5 +6,5 @@ def test_a_table_names_the_users_lines(output):
 
 
 def test_what_is_missing_or_out_of_range_is_named(error):
-    assert "--shape x=" in error("profile", "model.py:step")
+    assert "--dim batch=?" in error("profile", "model.py:step")
     assert "--range" in error("profile", "model.py:step", "--shape", "x=4,6", "--range", "t=7,9")

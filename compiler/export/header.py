@@ -1,0 +1,90 @@
+"""An export's C header. Names from a graph reach it only as identifiers of ours and as strings."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from symgrad.compiler.export.interface import Interface, Status, Tensor, c_bytes, filled
+from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import InputError
+from symgrad.runtime.native import Machine
+
+_LONGEST_STEM = 48
+_FLOATS = {DType.float32: "float", DType.float64: "double"}
+_PLAIN = frozenset(range(ord(" "), ord("~") + 1)) - frozenset(b'"\\?')  # `?` starts a trigraph
+
+
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w*", prefix, re.ASCII):
+        raise InputError(
+            f"the name {prefix!r} cannot start a C identifier: "
+            "it must be a letter, and then letters, digits or underscores"
+        )
+
+
+def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
+    inputs, outputs, parameters = interface
+    arrays = [*inputs, *outputs]
+    names = [*_identifiers("in", inputs), *_identifiers("out", outputs)]
+    fields = [
+        f"{'const ' * (position < len(inputs))}{_c_type(array.dtype)} *{name};"
+        f" /* {array.dtype}{list(array.shape)} */"
+        for position, (name, array) in enumerate(zip(names, arrays, strict=True))
+    ]
+    sizes = (
+        f"#define {prefix.upper()}_{name.upper()}_SIZE {array.size}"
+        for name, array in zip(names, arrays, strict=True)
+    )
+    statuses = (f"{prefix.upper()}_{each.name} = {each.code}," for each in Status)
+    blanks = {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "processor": f"{machine.cpu} on {machine.triple}",
+        "fields": _indented(fields or ["void *none; /* C has no empty struct */"]),
+        "sizes": "\n".join(sizes),
+        "statuses": _indented(statuses).removesuffix(","),
+        "most_axes": max([1, *(len(each.shape) for each in (*arrays, *parameters))]),
+        "inputs": _listing(inputs),
+        "outputs": _listing(outputs),
+        "parameters": _listing(parameters),
+    }
+    return filled("header.h", blanks)
+
+
+def _identifiers(role: str, tensors: Sequence[Tensor]) -> Iterator[str]:
+    """They differ even in upper case. The `role` keeps them clear of keywords and macros."""
+    taken = set[str]()
+    for tensor in tensors:
+        words = re.findall("[A-Za-z0-9]+", tensor.name)
+        stem = "_".join([role, *(words or ["array"])])[:_LONGEST_STEM].rstrip("_")
+        candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        identifier = next(each for each in candidates if each.upper() not in taken)
+        taken.add(identifier.upper())
+        yield identifier
+
+
+def _c_type(dtype: DType) -> str:
+    """A 16-bit float is given as its bits."""
+    if dtype.is_float:
+        return _FLOATS.get(dtype, "uint16_t")
+    return "bool" if dtype is DType.bool else f"{dtype}_t"
+
+
+def _listing(tensors: Sequence[Tensor]) -> str:
+    rows = (
+        f'{{{_c_string(each.name)}, "{each.dtype}", {len(each.shape)}, '
+        f"{{{', '.join(map(str, each.shape or [0]))}}}, {each.nbytes}}},"
+        for each in tensors
+    )
+    return _indented([*rows, "{NULL, NULL, 0, {0}, 0},"])
+
+
+def _c_string(text: str) -> str:
+    """An octal escape ends after three digits, whereas a hexadecimal one would run on."""
+    return '"' + "".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in c_bytes(text)) + '"'
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)

@@ -1,0 +1,281 @@
+; An instance of an exported model. header.h documents the `api.` functions, which linking.py gives
+; the user's prefix. tables.py fills in the numbers and the tables.
+
+%Instance = type {
+  { ptr, i64 },           ; 0 the `struct pool` of pool.ll: parallel, and threads
+  ptr,                    ; 1 state: the parameters with zeros between them, then the prepared buffers
+  ptr,                    ; 2 arena
+  [$slot_count x ptr],    ; 3 slots
+  i64                     ; 4 stale: whether the next run must prepare first
+}
+
+%Port = type { i64, i64 }                         ; an input's or an output's slot, and bytes
+
+; A part of the state. The parameters are listed first, in the order of the weights file.
+%Buffer = type {
+  i64,                    ; 0 slot
+  i64,                    ; 1 bytes
+  i64,                    ; 2 offset
+  i64,                    ; 3 whether prepared buffers are made from it
+  ptr                     ; 4 name
+}
+
+$tables
+
+declare i32 @symgrad_run(ptr, ptr, ptr)
+declare i32 @symgrad_prepare(ptr, ptr, ptr)
+declare void @parallel(ptr, ptr, ptr, i64, ptr, i64)
+declare void @ready_pool()
+
+declare ptr @aligned_alloc(i64, i64)
+declare ptr @calloc(i64, i64)
+declare void @free(ptr)
+declare i32 @strcmp(ptr, ptr)
+
+define i32 @api.run(ptr %instance, ptr %arrays) nounwind {
+entry:
+  br label %check
+
+check:
+  %index = phi i64 [ 0, %entry ], [ %next, %bind ]
+  %more = icmp ult i64 %index, $port_count
+  br i1 %more, label %fetch, label %bound
+
+fetch:
+  %port.at = getelementptr %Port, ptr @ports, i64 %index
+  %port = load %Port, ptr %port.at
+  %array.at = getelementptr ptr, ptr %arrays, i64 %index
+  %array = load ptr, ptr %array.at
+  %bytes = extractvalue %Port %port, 1
+  %is.null = icmp eq ptr %array, null
+  %has.elements = icmp ne i64 %bytes, 0
+  %is.missing = and i1 %is.null, %has.elements
+  br i1 %is.missing, label %missing, label %bind
+
+bind:
+  %slot = extractvalue %Port %port, 0
+  %slot.at = getelementptr %Instance, ptr %instance, i64 0, i32 3, i64 %slot
+  store ptr %array, ptr %slot.at
+  %next = add i64 %index, 1
+  br label %check
+
+bound:
+  %slots = getelementptr %Instance, ptr %instance, i64 0, i32 3
+  %arena.at = getelementptr %Instance, ptr %instance, i64 0, i32 2
+  %arena = load ptr, ptr %arena.at
+  %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
+  %stale = load i64, ptr %stale.at
+  %is.stale = icmp ne i64 %stale, 0
+  br i1 %is.stale, label %prepare, label %run
+
+prepare:
+  call i32 @symgrad_prepare(ptr %slots, ptr %arena, ptr %instance)
+  store i64 0, ptr %stale.at
+  br label %run
+
+run:
+  %status = call i32 @symgrad_run(ptr %slots, ptr %arena, ptr %instance)
+  ret i32 %status
+
+missing:
+  ret i32 $NULL_ARRAY
+}
+
+define i32 @api.set_threads(ptr %instance, i32 %count) nounwind {
+entry:
+  %workers = sub i32 %count, 1
+  %in.range = icmp ult i32 %workers, $max_threads
+  br i1 %in.range, label %allocate, label %refuse
+
+allocate:
+  %threads = zext i32 %count to i64
+  %scratch.bytes = mul i64 %threads, $scratch_bytes
+  %bytes = add i64 %scratch.bytes, $arena_bytes
+  %arena = call ptr @aligned_alloc(i64 $alignment, i64 %bytes)
+  %failed = icmp eq ptr %arena, null
+  br i1 %failed, label %no.memory, label %replace
+
+replace:
+  %arena.at = getelementptr %Instance, ptr %instance, i64 0, i32 2
+  %old.arena = load ptr, ptr %arena.at
+  call void @free(ptr %old.arena)
+  store ptr %arena, ptr %arena.at
+  %threads.at = getelementptr %Instance, ptr %instance, i64 0, i32 0, i32 1
+  store i64 %threads, ptr %threads.at
+  %is.alone = icmp eq i32 %workers, 0
+  br i1 %is.alone, label %done, label %share
+
+share:
+  call void @ready_pool()
+  br label %done
+
+done:
+  ret i32 $OK
+
+refuse:
+  ret i32 $BAD_THREADS
+
+no.memory:
+  ret i32 $NO_MEMORY
+}
+
+define i32 @api.get(ptr %instance, ptr %name, ptr %data, i64 %bytes) nounwind {
+entry:
+  %index = call i64 @find_parameter(ptr %name, i64 %bytes)
+  %unknown = icmp slt i64 %index, 0
+  br i1 %unknown, label %refuse, label %copy
+
+copy:
+  %value = call ptr @buffer_address(ptr %instance, i64 %index)
+  call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %value, i64 %bytes, i1 false)
+  ret i32 $OK
+
+refuse:
+  ret i32 $NO_PARAMETER
+}
+
+define i32 @api.set(ptr %instance, ptr %name, ptr %data, i64 %bytes) nounwind {
+entry:
+  %index = call i64 @find_parameter(ptr %name, i64 %bytes)
+  %unknown = icmp slt i64 %index, 0
+  br i1 %unknown, label %refuse, label %copy
+
+copy:
+  %value = call ptr @buffer_address(ptr %instance, i64 %index)
+  call void @llvm.memcpy.p0.p0.i64(ptr %value, ptr %data, i64 %bytes, i1 false)
+  %is.source.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 3
+  %is.source = load i64, ptr %is.source.at
+  %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
+  %was.stale = load i64, ptr %stale.at
+  %stale = or i64 %was.stale, %is.source
+  store i64 %stale, ptr %stale.at
+  ret i32 $OK
+
+refuse:
+  ret i32 $NO_PARAMETER
+}
+
+define ptr @api.message(i32 %status) nounwind {
+  %position = sub i32 %status, $least_status
+  %bounded = call i32 @llvm.umin.i32(i32 %position, i32 $status_count)   ; the last is for the rest
+  %message.at = getelementptr ptr, ptr @messages, i32 %bounded
+  %message = load ptr, ptr %message.at
+  ret ptr %message
+}
+
+define void @api.free(ptr %instance) nounwind {
+entry:
+  %is.null = icmp eq ptr %instance, null
+  br i1 %is.null, label %done, label %release
+
+release:
+  %state = call ptr @state_of(ptr %instance)
+  %arena.at = getelementptr %Instance, ptr %instance, i64 0, i32 2
+  %arena = load ptr, ptr %arena.at
+  call void @free(ptr %state)
+  call void @free(ptr %arena)
+  call void @free(ptr %instance)
+  br label %done
+
+done:
+  ret void
+}
+
+; An instance with one thread, whose parameters are zeros. It is null if memory is short.
+define ptr @new_instance() nounwind {
+entry:
+  %size = ptrtoint ptr getelementptr (%Instance, ptr null, i64 1) to i64
+  %instance = call ptr @calloc(i64 1, i64 %size)
+  %no.instance = icmp eq ptr %instance, null
+  br i1 %no.instance, label %fail, label %allocate
+
+allocate:
+  store ptr @parallel, ptr %instance
+  %state = call ptr @aligned_alloc(i64 $alignment, i64 $state_bytes)
+  %state.at = getelementptr %Instance, ptr %instance, i64 0, i32 1
+  store ptr %state, ptr %state.at
+  %status = call i32 @api.set_threads(ptr %instance, i32 1)
+  %no.state = icmp eq ptr %state, null
+  %no.arena = icmp ne i32 %status, $OK
+  %failed = or i1 %no.state, %no.arena
+  br i1 %failed, label %fail, label %fill
+
+fill:
+  call void @llvm.memset.p0.i64(ptr %state, i8 0, i64 $parameter_bytes, i1 false)
+  %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
+  store i64 1, ptr %stale.at
+  %slots = getelementptr %Instance, ptr %instance, i64 0, i32 3
+  %slots.bytes = mul i64 $slot_count, 8
+  call void @llvm.memcpy.p0.p0.i64(ptr %slots, ptr @constant_slots, i64 %slots.bytes, i1 false)
+  br label %check
+
+check:
+  %index = phi i64 [ 0, %fill ], [ %next, %bind ]
+  %more = icmp ult i64 %index, $buffer_count
+  br i1 %more, label %bind, label %done
+
+bind:
+  %slot.number.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 0
+  %slot = load i64, ptr %slot.number.at
+  %slot.at = getelementptr ptr, ptr %slots, i64 %slot
+  %address = call ptr @buffer_address(ptr %instance, i64 %index)
+  store ptr %address, ptr %slot.at
+  %next = add i64 %index, 1
+  br label %check
+
+done:
+  ret ptr %instance
+
+fail:
+  call void @api.free(ptr %instance)
+  ret ptr null
+}
+
+define ptr @state_of(ptr %instance) nounwind {
+  %state.at = getelementptr %Instance, ptr %instance, i64 0, i32 1
+  %state = load ptr, ptr %state.at
+  ret ptr %state
+}
+
+define ptr @buffer_address(ptr %instance, i64 %index) nounwind {
+  %offset.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 2
+  %offset = load i64, ptr %offset.at
+  %state = call ptr @state_of(ptr %instance)
+  %address = getelementptr i8, ptr %state, i64 %offset
+  ret ptr %address
+}
+
+define i64 @buffer_bytes(i64 %index) nounwind {
+  %bytes.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 1
+  %bytes = load i64, ptr %bytes.at
+  ret i64 %bytes
+}
+
+; The index of the parameter that has this name and so many bytes, or else -1.
+define i64 @find_parameter(ptr %name, i64 %bytes) nounwind {
+entry:
+  br label %check
+
+check:
+  %index = phi i64 [ 0, %entry ], [ %next, %compare ]
+  %more = icmp ult i64 %index, $parameter_count
+  br i1 %more, label %compare, label %none
+
+compare:
+  %buffer.at = getelementptr %Buffer, ptr @buffers, i64 %index
+  %buffer = load %Buffer, ptr %buffer.at
+  %own.bytes = extractvalue %Buffer %buffer, 1
+  %own.name = extractvalue %Buffer %buffer, 4
+  %order = call i32 @strcmp(ptr %name, ptr %own.name)
+  %same.name = icmp eq i32 %order, 0
+  %same.bytes = icmp eq i64 %bytes, %own.bytes
+  %matches = and i1 %same.name, %same.bytes
+  %next = add i64 %index, 1
+  br i1 %matches, label %found, label %check
+
+found:
+  ret i64 %index
+
+none:
+  ret i64 -1
+}

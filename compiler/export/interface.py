@@ -1,0 +1,63 @@
+"""What an export's object and its header must agree on."""
+
+from __future__ import annotations
+
+import enum
+import math
+import pkgutil
+from collections.abc import Mapping, Sequence
+from string import Template
+from typing import NamedTuple
+
+from symgrad.ir.dtypes import DType
+from symgrad.ir.types import Ints
+from symgrad.runtime.processors import MAX_THREADS
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: Ints
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Interface(NamedTuple):
+    """Each list is in the order of the program's slots."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    parameters: Sequence[Tensor]
+
+
+class Status(enum.Enum):
+    """What the C functions give, apart from a program's faults, which count up from 1."""
+
+    OK = 0, "no error"
+    FILE_ERROR = -1, "the file cannot be read or written, and errno says why"
+    WRONG_WEIGHTS = -2, "the file does not hold the weights of this model"
+    DAMAGED_WEIGHTS = -3, "the weights have the wrong length or fail their checksum"
+    NO_MEMORY = -4, "out of memory"
+    NULL_ARRAY = -5, "an input or an output is NULL"
+    NO_PARAMETER = -6, "no parameter has that name and that many bytes"
+    BAD_THREADS = -7, f"the number of threads must be from 1 to {MAX_THREADS}"
+
+    def __init__(self, code: int, message: str) -> None:
+        self.code, self.message = code, message
+
+
+def c_bytes(text: str) -> bytes:
+    """UTF-8. A zero would end the string in C, so it takes the two-byte form that Java uses."""
+    return text.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
+
+
+def filled(file_name: str, blanks: Mapping[str, object]) -> str:
+    """A template of this package. What goes into a blank is not searched for more of them."""
+    template = pkgutil.get_data("symgrad.compiler.export", file_name) or b""
+    return Template(template.decode()).substitute(blanks)
