@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array, DType
-from symgrad.ir.errors import GraphError, InputError
-from symgrad.ir.graph import Value, toposort
-from symgrad.ir.ops.sources import variable
+from symgrad.ir.dtypes import Array
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Value
+from symgrad.passes.decompose import decompose
 from symgrad.symbol import Symbol, named_variables
 from symgrad.testing import check_function
 from symgrad.testing.numerical import Differences
 from symgrad.tools.indices import integer_limits
 from symgrad.tools.model import Model
+from symgrad.tools.widening import computes_in_float32, widened
 
 _log = logging.getLogger("symgrad.tools")
 
@@ -44,17 +44,19 @@ class Check:
         names = [x.node.name for x in floats]
         if strays := [name for name in self.wrt if name not in names]:
             raise InputError(f"--wrt: {strays[0]!r} is not a float input of a float output")
-        model = _widened(replace(model, outputs=outputs, updates={}), set(names) - {*chosen_dtypes})
+        model = replace(model, outputs=outputs, updates={})
+        model = widened(model, set(names) - {*chosen_dtypes}, _PURPOSE)
         typed = model.complete_inference(_PURPOSE).typed_outputs()
         inputs = {name: node.out for name, node in named_variables(typed).items()}
-        is_wide = not _computes_in_float32(typed)
+        primitives = decompose(typed)
+        is_wide = not computes_in_float32(primitives)
         differences = _IN_FLOAT64 if is_wide else Differences()
         settings = ", ".join(f"{key}={value:g}" for key, value in asdict(differences).items())
         _log.info("finite differences in %s: %s", "float64" if is_wide else "float32", settings)
         in_range, values = self._ranges_and_values(model, inputs, integer_limits(typed))
         try:
             check_function(
-                Symbol(outputs, is_group=True),
+                Symbol(model.outputs, is_group=True),
                 grad_input_vars=self.wrt or names,
                 shape={name: x.shape for name, x in inputs.items()},
                 dtype={name: x.dtype for name, x in inputs.items()},
@@ -88,21 +90,3 @@ class Check:
             else:
                 values[name] = start
         return ranges, values
-
-
-def _computes_in_float32(typed: Sequence[Value]) -> bool:
-    """What no float input reaches, such as a constant or a mask, is the same in every probe."""
-    probed: set[Value] = set()
-    for node in toposort(typed):
-        if node.op is variable or not probed.isdisjoint(node.inputs):
-            probed.update(value for value in node.outputs if value.dtype.is_float)
-    return any(value.dtype.widened is DType.float32 for value in probed)
-
-
-def _widened(model: Model, names: Collection[str]) -> Model:
-    """The model with these inputs in float64, unless the graph insists on float32 somewhere."""
-    wide = replace(model, dtypes={**model.dtypes, **dict.fromkeys(names, DType.float64)})
-    with contextlib.suppress(GraphError):
-        wide.complete_inference(_PURPOSE)
-        return wide
-    return model

@@ -185,8 +185,9 @@ def test_names_stay_data(language, write, output, build):
     if language == "c++" and CXX is None:
         pytest.skip("there is no C++ compiler")
     write(f"""
+        scalar = lambda name, init=None: sym.Variable(name, (), "int32", init=init)
         it = [
-            sym.add(sym.Variable(n, (), "int32"), sym.Variable(n + "?", (), "int32", init=i), name=n)
+            sym.add(scalar(n), scalar(n + "?", init=i), name=n)
             for i, n in enumerate({HOSTILE!r})
         ]
     """)
