@@ -1,6 +1,7 @@
 """Exports, built into C programs and run."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -396,3 +397,49 @@ def test_no_file_is_replaced_unless_all_can_be(error):
     assert "it is a folder" in error("export", "model.py:x", "--dim", "batch=1")
     assert Path("model.o").read_text() == "old"
     assert sorted(os.listdir()) == ["model.o", "model.py", "model.weights"]
+
+
+def test_the_program_in_the_docs_trains(output, build):
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+    model, program = re.findall(r"```(?:python|c)\n(.*?)```", page, re.DOTALL)
+    Path("model.py").write_text(model)
+    output("export", "model.py:step", "--dim", "batch=32")
+    batch = [np.random.default_rng(0).random((32, 784), "float32"), np.arange(32) % 10]
+    first, *_, last = map(float, build(program, libraries=["-lm"])(arrays=batch * 20).split())
+    assert last < first and Path("trained.weights").exists()
+
+
+def test_workers_start_only_when_asked_for_and_again_after_a_fork(write, output, build):
+    write("doubled = x + x")
+    output("export", "model.py:doubled", "--dim", "batch=200000")
+    execute = build("""
+        #include <sys/stat.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include "model.h"
+
+        static float x[MODEL_IN_X_SIZE], y[MODEL_IN_X_SIZE];
+
+        static int threads_after_run(model_instance *model, float value) {
+            struct stat tasks;
+            for (int i = 0; i < MODEL_IN_X_SIZE; i++) x[i] = value;
+            OK(model_run(model, &(model_arrays){x, y}));
+            for (int i = 0; i < MODEL_IN_X_SIZE; i++) EXPECT(y[i], 2 * value);
+            OK(stat("/proc/self/task", &tasks));
+            return tasks.st_nlink - 2;
+        }
+
+        int main(void) {
+            model_instance *model;
+            int ending;
+            OK(model_load(&model, "model.weights"));
+            EXPECT(threads_after_run(model, 1), 1);
+            OK(model_set_threads(model, 3));
+            EXPECT(threads_after_run(model, 2), 3);
+            if (fork() == 0) return threads_after_run(model, 3);
+            wait(&ending);
+            printf("%d", WEXITSTATUS(ending));
+            return 0;
+        }
+    """)
+    assert execute() == b"3"
