@@ -22,6 +22,12 @@ def spatial_lengths(shape: Ints) -> Ints:
     return shape[2:]
 
 
+def kernel_of(weight: Ints, kernel_shape: Ints) -> Ints:
+    if kernel_shape and kernel_shape != weight[2:]:
+        raise Clash(f"kernel_shape is {kernel_shape}, but the weight has the shape {weight}")
+    return weight[2:]
+
+
 def stated_sweeps(
     rank: int, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints
 ) -> list[Sweep]:

@@ -6,12 +6,19 @@ from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.normalisation import moments, standardize
-from symgrad.ir.ops.reductions import reduce_mean
+from symgrad.ir.ops.reductions import reduce_mean, sum_
+from symgrad.ir.ops.resampling import repeat
+from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt
+from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.shape_rules import axis_index, check_broadcasts
+from symgrad.ir.ops.windows import windows
+from symgrad.ir.shape_rules import axis_index, axis_indices, check_broadcasts, replaced
+from symgrad.ir.types import Ints
 from symgrad.passes.onnx.elementwise import in_dtype
+from symgrad.passes.onnx.geometry import spatial_lengths
 from symgrad.passes.onnx.registry import Known, converts, dtype_of
 
 
@@ -60,8 +67,39 @@ def _batch_normalization(
     ]
 
 
-def _axes_from(axis: int, data: Value) -> range:
-    return range(axis_index(axis, data.ndim), data.ndim)
+@converts("InstanceNormalization")
+def _instance_normalization(
+    data: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    standard = standardize(data, range(2, 2 + len(spatial_lengths(data.shape))), epsilon)
+    return standard * _per_channel(scale, data) + _per_channel(bias, data)
+
+
+@converts("GroupNormalization")
+def _group_normalization(
+    data: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    epsilon: float = 1e-5,
+    num_groups: int,
+    stash_type: int = 1,
+) -> Value:
+    """Until opset 21 the scale and the bias were per group, which their lengths show."""
+    if data.ndim < 2 or num_groups < 1 or data.shape[1] % num_groups:
+        raise Clash(f"the channels of {data.shape} do not split into {num_groups} groups")
+    share = data.shape[1] // num_groups
+    grouped = reshape_to(_stashed(data, stash_type), replaced(data.shape, 1, num_groups, share))
+    standard = reshape_to(standardize(grouped, range(2, grouped.ndim), epsilon), data.shape)
+    gamma, beta = (
+        _per_channel(repeat(each, share) if each.shape == (num_groups,) else each, data)
+        for each in (scale, bias)
+    )
+    return in_dtype(standard, data.dtype) * gamma + beta
+
+
+def _axes_from(axis: int, data: Value) -> Ints:
+    return tuple(range(axis_index(axis, data.ndim), data.ndim))
 
 
 @converts("LayerNormalization")
@@ -75,7 +113,7 @@ def _layer_normalization(
     stash_type: int = 1,
     outputs: int,
 ) -> list[Value]:
-    x, axes = _stashed(data, stash_type), tuple(_axes_from(axis, data))
+    x, axes = _stashed(data, stash_type), _axes_from(axis, data)
     result = in_dtype(standardize(x, axes, epsilon), data.dtype) * scale
     result = result if bias is None else result + bias
     check_broadcasts(result.shape, data.shape)
@@ -83,6 +121,44 @@ def _layer_normalization(
         return [result]
     statistics = reduce_mean(x, axes), rsqrt(moments(x, axes)[1] + epsilon)
     return [result, *(in_dtype(each, dtype_of(stash_type)) for each in statistics)]
+
+
+@converts("RMSNormalization")
+def _rms_normalization(
+    data: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    check_broadcasts(scale.shape, data.shape)
+    x = _stashed(data, stash_type)
+    normal = x * rsqrt(reduce_mean(x * x, _axes_from(axis, data)) + epsilon)
+    return in_dtype(normal, scale.dtype) * scale
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(
+    data: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    return standardize(data, axis_indices(axes or range(data.ndim), data.ndim), epsilon, "std")
+
+
+@converts("LpNormalization")
+def _lp_normalization(data: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    x = _stashed(data)
+    norm = vector_norm(x, (axis_index(axis, data.ndim),), p)
+    return in_dtype(where(equal(norm, 0), 0, x / norm), data.dtype)
+
+
+@converts("LRN")
+def _lrn(
+    data: Value, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
+) -> Value:
+    """Unlike our `lrn`, a window of even size reaches one channel further forwards than back."""
+    if size < 1:
+        raise Clash(f"size must be positive, not {size}")
+    x, last = _stashed(data), data.shape[axis_index(1, data.ndim)] - 1
+    back, ahead = min((size - 1) // 2, last), min(size // 2, last)
+    squares = pad(x * x, [(back, ahead) if axis == 1 else (0, 0) for axis in range(x.ndim)])
+    nearby = sum_(windows(squares, 1, [back + 1 + ahead], [1], [1]), 2)
+    return in_dtype(x * (bias + alpha / size * nearby) ** -beta, data.dtype)
 
 
 @converts("Dropout")

@@ -4,20 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.pooling import first_rank, ranked_max
-from symgrad.ir.ops.reductions import reduce_mean, reduce_sum
+from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from symgrad.ir.ops.sources import iota
+from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.sweeps import Sweep, channels_first, channels_last, covered, slid
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.geometry import AutoPad, laid_out, spatial_lengths
-from symgrad.passes.onnx.registry import converts
+from symgrad.passes.onnx.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps
+from symgrad.passes.onnx.registry import Known, converters, converts, ints
 
 
 class _Windows:
@@ -94,13 +96,42 @@ def _average_pool(
     )
     pool = counted = _Windows(sweeps, counts)
     lengths = list(data.shape[2:])
-    if count_include_pad:  # but not the cells that `ceil_mode` adds beyond the padding
+    if count_include_pad:
         lengths = [each.before + n + each.after for each, n in zip(sweeps, lengths, strict=True)]
+        # The standard's tests also count the cells that `ceil_mode` adds beyond the padding.
+        # onnxruntime does not, and nor does PyTorch, which settles it unless there is dilation.
+        overhangs = any(map(int.__gt__, map(Sweep.reach, sweeps, counts), lengths))
+        if overhangs and max(dilations, default=1) > 1:
+            raise Clash("runtimes disagree on dilations with both ceil_mode and count_include_pad")
         counted = _Windows([each._replace(before=0) for each in sweeps], counts)
     wide = data.dtype.widened
     cells = maximum(counted.sums(full((1, *lengths, 1), 1, wide)), 1)
     means = pool.sums(channels_last(in_dtype(data, wide))) / cells
     return in_dtype(pool.finished(means), data.dtype)
+
+
+def _lp_norm(data: Value, axes: Ints, p: int) -> Value:
+    if p < 1:
+        raise Clash(f"p must be positive, not {p}")
+    return in_dtype(vector_norm(in_dtype(data, data.dtype.widened), axes, p), data.dtype)
+
+
+@converts("LpPool")
+def _lp_pool(
+    data: Value,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    pool = _Windows(
+        *laid_out(data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    )
+    return pool.finished(_lp_norm(pool.patches(channels_last(data)), pool.axes, p))
 
 
 def _spatial_axes(data: Value) -> Ints:
@@ -110,3 +141,37 @@ def _spatial_axes(data: Value) -> Ints:
 @converts("GlobalAveragePool")
 def _global_average_pool(data: Value) -> Value:
     return reduce_mean(data, _spatial_axes(data))
+
+
+@converts("GlobalMaxPool")
+def _global_max_pool(data: Value) -> Value:
+    return reduce_max(data, _spatial_axes(data))
+
+
+@converts("GlobalLpPool")
+def _global_lp_pool(data: Value, *, p: int = 2) -> Value:
+    return _lp_norm(data, _spatial_axes(data), p)
+
+
+@converts("MaxUnpool")
+def _max_unpool(
+    data: Value,
+    indices: Value,
+    output_shape: Known | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """Windows that overlap can name one cell twice, so values are stored and not added."""
+    if indices.shape != data.shape:
+        raise Clash(f"the indices have the shape {indices.shape}, not {data.shape}")
+    counts = spatial_lengths(data.shape)
+    sweeps = stated_sweeps(len(counts), kernel_shape, strides, (), pads)
+    lengths = (s.reach(n) - s.before - s.after for s, n in zip(sweeps, counts, strict=True))
+    shape = (*data.shape[:2], *lengths) if output_shape is None else ints(output_shape)
+    if len(shape) != data.ndim or shape[:2] != data.shape[:2] or min(shape) < 0:
+        raise Clash(f"data of shape {data.shape} cannot be unpooled to {shape}")
+    zeros, scatter = full([math.prod(shape)], 0, data.dtype), converters()["ScatterElements"]
+    flat = (reshape_to(each, [data.size]) for each in (indices, data))
+    return reshape_to(scatter.function(zeros, *flat), shape)

@@ -178,7 +178,7 @@ def _resize(
         result = in_dtype(data, data.dtype.widened if data.dtype.is_float else exact)
     # Gathering along the last axis costs most, so it goes before the others have grown.
     for axis in sorted(axes, reverse=True):
-        length, cells, scale = stretch = stretches[axis]
+        length, _, scale = stretch = stretches[axis]
         if scale == 1 and tuple(boxes[axis]) == (0, 1):
             continue
         sources = stretch.sources(coordinate_transformation_mode, *boxes[axis])
