@@ -54,9 +54,7 @@ def _with_wide_onnx(
         if not is_narrow or index in node.attrs["known"]:
             return new
         with inheriting(node.name, node.origin):
-            return (
-                cast(new, DType.float64)
-            )
+            return cast(new, DType.float64)
 
     def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
         attrs = node.attrs
