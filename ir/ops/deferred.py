@@ -37,6 +37,8 @@ def _gradient_dtypes(t: Typing) -> None:
     op, roles, attrs = t.attrs["of"]
     operands = _operands(t)
     trial = [Slot(slot.type, slot.literal) for slot in operands]
+    for slot, tried in zip(operands, trial, strict=True):
+        tried.contents = slot.contents
     results = [Slot(TensorType()) for _ in range(op.output_count(attrs))]
     op.dtype(Typing(trial, roles, results, attrs))
     for index, g in zip(t.attrs["seeded"], t.inputs, strict=False):

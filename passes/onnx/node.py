@@ -99,6 +99,8 @@ def _shapes(t: Typing) -> None:
 
 
 def _dtypes(t: Typing) -> None:
+    if any(dtype is None for _, dtype in t.attrs["declared"]):
+        _shapes(t)  # which finds dtypes too. A gradient's rule runs only this one.
     for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
         if slot.dtype is None:
             slot.learn_dtype(declared.dtype)

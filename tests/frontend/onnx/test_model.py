@@ -98,6 +98,12 @@ def test_a_gradient_needs_no_forward_value(target):
     np.testing.assert_array_equal(f(x=normal(2, 6), head=normal(6, 2)), normal(2, 6))
 
 
+def test_a_gradient_passes_through_an_upgraded_node():
+    """Whose parts ONNX's inference has never seen."""
+    y = sg.onnx.load(parsed("g (float[2, 3, 4] x) => (y) { y = Softmax(x) }", opset=11))["y"]
+    check_function(y, numerical_grads=True)
+
+
 def test_a_new_head_trains_on_a_partly_frozen_body(model, target):
     model = model.freeze("*table")
     assert model.trainable.keys() == ["dense"]
