@@ -18,7 +18,7 @@ from symgrad.compiler.loops import (
 )
 from symgrad.runtime.native import Machine
 
-_LONG_CHAIN = 40  # additions' worth of work, beyond which iterations no longer overlap unaided
+_LONG_CHAIN = 20  # additions' worth of work, beyond which iterations no longer overlap unaided
 _MANY_ITERATIONS = 4096  # which repay the time that a wider body takes to compile
 
 

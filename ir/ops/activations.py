@@ -9,7 +9,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, maximum, minimum
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import exp_shift, reduce_max, reduce_sum, sum_
-from symgrad.ir.ops.special import erfc, exp, expm1, log, log1p, sigmoid
+from symgrad.ir.ops.special import erfc, exp, expm1, log, log1p, sigmoid, sigmoid_slope
 from symgrad.ir.shape_rules import broadcasting, same_shape, same_shape_with_axis
 
 
@@ -80,7 +80,7 @@ def swish(data: Value, beta: float = 1.0) -> Value:
 def _(g: Value, out: Value, data: Value, beta: float) -> Value:
     scaled = beta * data
     gate = sigmoid(scaled)
-    return chain(g, gate + gated(scaled, gate * sigmoid(-scaled)))
+    return chain(g, gate + gated(scaled, sigmoid_slope(scaled)))
 
 
 @composition(same_shape, floats)
@@ -113,7 +113,7 @@ def _(g: Value, out: Value, data: Value, approximate: bool) -> Value:
     gate = _gelu_gate(data, approximate)
     if approximate:
         steepness = _GELU_LINEAR + 3 * _GELU_CUBIC * (data * data)
-        density = gated(steepness, gate * sigmoid(-_gelu_logit(data)))
+        density = gated(steepness, sigmoid_slope(_gelu_logit(data)))
     else:
         density = exp(-0.5 * (data * data)) * (1 / math.sqrt(2 * math.pi))
     return chain(g, gate + gated(data, density))

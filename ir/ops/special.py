@@ -67,8 +67,19 @@ def sigmoid(data: Value) -> Value:
     return where(data < 0, decay * upper, upper)
 
 
-# Not `out * (1 - out)`, which is 0 long before the slope is. The two sigmoids share their work.
-sigmoid.gradient_of("data")(lambda g, out, x: chain(g, out * sigmoid(-x)))
+@composition(same_shape, floats, public=False)
+def sigmoid_slope(data: Value) -> Value:
+    """`sigmoid(data) * sigmoid(-data)`, from the steps that `sigmoid` takes anyway.
+
+    Written as `s * (1 - s)`, it would be 0 long before the slope is.
+    """
+    decay = exp(-abs(data))
+    upper = 1 / (1 + decay)
+    return decay * upper * upper
+
+
+sigmoid.gradient_of("data")(lambda g, out, x: chain(g, sigmoid_slope(x)))
+sigmoid_slope.gradient_of("data")(lambda g, out, x: chain(g, out * (sigmoid(-x) - sigmoid(x))))
 
 
 @composition(
