@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all lint bench gpu-check clean
+.PHONY: demo test test-all lint bench check-models gpu-check clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -26,6 +26,10 @@ lint: .venv-lint/bin/python
 # For example: make bench ARGS="mlp --only symgrad,jax"
 bench: .venv-peers/.installed .venv-pytensor/.installed
 	@.venv-peers/bin/python -m benchmarks $(ARGS)
+
+# Downloads four pretrained models. For example: make check-models ARGS=minilm
+check-models: .venv-peers/.installed
+	@.venv-peers/bin/python -m benchmarks.models $(ARGS)
 
 .venv-peers/.installed: setup.cfg pyproject.toml | .venv-peers/bin/python
 	.venv-peers/bin/pip install -q -e ".[bench]"

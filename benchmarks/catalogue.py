@@ -1,8 +1,10 @@
-"""Finds the benchmarks, and gives both kinds one interface for the harness."""
+"""Finds the benchmarks, and gives all kinds one interface for the harness."""
 
 import inspect
 import itertools
 import pkgutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 import benchmarks
-from benchmarks import micro, workloads
-from benchmarks.contenders import CONTENDERS
+from benchmarks import micro, pretrained, workloads
+from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.protocol import NoResult
 
 
@@ -47,6 +49,9 @@ class Benchmark:
         """The same numbers in every process."""
         return self.module.problem(np.random.default_rng(0), **dict(self.sizes))
 
+    def make_files(self):
+        """Makes what the contenders will read, before any of them starts."""
+
 
 class Workload(Benchmark):
     package = workloads
@@ -56,9 +61,7 @@ class Workload(Benchmark):
 
     def prepare(self, entry):
         """Does the imports and makes the data. Returns a function that builds the call to time."""
-        if reason := getattr(self.module, "NOT_RUN", {}).get(entry.contender):
-            raise NoResult(f"not run: {reason}")
-        contender = CONTENDERS[entry.contender]
+        contender = self._taking_part(entry)
         models = [f"{self.module.__name__}.{dialect}" for dialect in contender.dialects]
         if (model := next(filter(find_spec, models), None)) is None:
             raise NoResult(f"not run: there is no {models[-1]}")
@@ -68,6 +71,34 @@ class Workload(Benchmark):
         def build():
             step, batches = framework.training_step(loss, problem), itertools.cycle(problem.batches)
             return lambda: step(*next(batches))
+
+        return build
+
+    def _taking_part(self, entry):
+        if reason := getattr(self.module, "NOT_RUN", {}).get(entry.contender):
+            raise NoResult(f"not run: {reason}")
+        return CONTENDERS[entry.contender]
+
+
+class Pretrained(Workload):
+    package = pretrained
+
+    def entries(self):
+        return [Entry(name) for name, contender in CONTENDERS.items() if contender.runner]
+
+    def make_files(self):
+        """In a process of its own, as it may need torch. Should it fail, the contenders say so."""
+        command = [sys.executable, "-m", "benchmarks.models.files", str(self.module.MODEL)]
+        subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=False)
+
+    def prepare(self, entry):
+        runner = import_module(f"benchmarks.models.{self._taking_part(entry).runner}")
+        source, (batches, _, tuning) = runner.source(self.module.MODEL), self.problem()
+
+        def build():
+            step = runner.tuning_step(source, tuning) if tuning else runner.predictor(source)
+            rotation = itertools.cycle(batches)
+            return lambda: step(next(rotation))
 
         return build
 
@@ -98,7 +129,7 @@ class Study(Micro):
 def _kinds():
     found = {
         module.name: kind
-        for kind in (Workload, Micro)
+        for kind in (Workload, Pretrained, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
     }
     return found | dict.fromkeys(("recomputation", "scaling", "depth"), Study)

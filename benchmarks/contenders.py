@@ -30,6 +30,7 @@ class Contender:
     venv: str | None = None  # by default, the one that the harness runs in
     framework: str | None = None  # the module in `frameworks` that trains a model
     dialects: tuple[str, ...] = ()  # it is given the first of these modules that a workload has
+    runner: str | None = None  # the module in `models` that runs a pretrained one
 
     @property
     def python(self):
@@ -37,19 +38,26 @@ class Contender:
 
 
 CONTENDERS = {
-    "symgrad": Contender(("symgrad", "llvmlite"), None, "with_symgrad", ("in_symgrad",)),
+    "symgrad": Contender(
+        ("symgrad", "llvmlite"), None, "with_symgrad", ("in_symgrad",), "with_symgrad"
+    ),
     "symgrad.eager": Contender(
         ("symgrad", "llvmlite"), None, "with_symgrad_eager", ("in_symgrad",)
     ),
-    "torch": Contender(("torch",), ".venv-peers", "with_torch", ("in_torch",)),
+    "torch": Contender(("torch",), ".venv-peers", "with_torch", ("in_torch",), "with_torch"),
     "torch.compile": Contender(
-        ("torch",), ".venv-peers", "with_torch_compile", ("in_torch_compile", "in_torch")
+        ("torch",),
+        ".venv-peers",
+        "with_torch_compile",
+        ("in_torch_compile", "in_torch"),
+        "with_torch_compile",
     ),
     "jax": Contender(("jax",), ".venv-peers", "with_jax", ("in_jax",)),
     # Numba needs an older llvmlite than symgrad does.
     "pytensor": Contender(
         ("pytensor", "numba"), ".venv-pytensor", "with_pytensor", ("in_pytensor",)
     ),
+    "onnxruntime": Contender(("onnxruntime",), ".venv-peers", runner="with_onnxruntime"),
     "numpy": Contender(("numpy",)),
 }
 

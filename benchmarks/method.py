@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from benchmarks.catalogue import Entry, Workload
+from benchmarks.catalogue import Entry, Pretrained, Workload
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import Process
 from benchmarks.protocol import Memory, NoResult, Start
@@ -58,6 +58,8 @@ class Result:
 def compare(benchmark, entries, settings):
     """One result for each entry, whether it ran or not."""
     results = [Result(entry) for entry in entries]
+    if entries:
+        benchmark.make_files()
     with ExitStack() as stack:
         processes = {}
         for result in results:
@@ -65,7 +67,7 @@ def compare(benchmark, entries, settings):
             with result.noting_excuse():
                 processes[result.entry] = _start(benchmark, result, settings, stack)
         if getattr(benchmark.module, "SAME_RESULTS", True):
-            check_agreement(_standing(results))
+            check_agreement(_standing(results), may_cancel=isinstance(benchmark, Pretrained))
 
         print(f"{benchmark}: timing", file=sys.stderr)
         for _ in range(settings.windows):
@@ -100,13 +102,17 @@ def _start(benchmark, result, settings, stack):
     raise ValueError("at least one start is needed")
 
 
-def check_agreement(results):
-    """Holds every start's first results against those of the first contender's first start."""
+def check_agreement(results, may_cancel=False):
+    """Holds every start's first results against those of the first contender's first start.
+
+    Where elements may cancel to nearly zero, errors are relative to the largest of their call.
+    """
     for result in results:
         expected = np.array(results[0].cold[0].results)
         actual = np.array([start.results for start in result.cold + result.cached])
+        scale = abs(expected).max(axis=1, keepdims=True) if may_cancel else abs(expected)
         with np.errstate(invalid="ignore"):
-            error = np.max(abs(actual - expected) / np.maximum(abs(expected), sys.float_info.min))
+            error = np.max(abs(actual - expected) / np.maximum(scale, sys.float_info.min))
         if not error <= TOLERANCE:  # so a NaN agrees with nothing
             result.disagrees = True
             result.excuse = f"disagrees with {results[0].entry} by {error:.1e} of its results"

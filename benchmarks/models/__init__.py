@@ -8,6 +8,9 @@
   free axes for torch's exporter.
 - `in_torch.py` has `load()`, which returns a module in evaluation mode. That takes the arguments
   by position, and returns the one tensor that the file computes.
+
+Each `with_` module is a contender. Its `source(model)` runs before the clock starts. From that,
+`predictor(source)` and `tuning_step(source, tuning)` build functions of a dict of NumPy arrays.
 """
 
 from importlib import import_module

@@ -17,9 +17,13 @@ from benchmarks.models import MODELS
 FOLDER = platformdirs.user_cache_path("symgrad-models")
 
 
+def path_of(model):
+    return FOLDER / str(model) / f"{model}.onnx"
+
+
 def onnx_file(model):
-    """A model's folder appears only when it is complete, external data included."""
-    path = FOLDER / str(model) / f"{model}.onnx"
+    """Makes it if need be. Its folder appears only when complete, external data included."""
+    path = path_of(model)
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:

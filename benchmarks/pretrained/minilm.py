@@ -1,0 +1,14 @@
+"""MiniLM's inference, by default on 8 padded texts of 128 tokens."""
+
+from benchmarks.models import MODELS, minilm
+from benchmarks.pretrained import Problem
+from benchmarks.workloads import BATCHES, Work
+
+MODEL = MODELS["minilm"]
+
+
+def problem(rng, batch=8, length=128):
+    # For each token: four projections, attention's two products, and the two wide layers.
+    multiply_adds = minilm.LAYERS * minilm.WIDTH * 2 * (2 * minilm.WIDTH + length + minilm.HIDDEN)
+    batches = [minilm.inputs(rng, batch, length) for _ in range(BATCHES)]
+    return Problem(batches, Work(2 * batch * length * multiply_adds))
