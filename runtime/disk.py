@@ -1,16 +1,38 @@
-"""The cache folder: byte strings under keys. Whatever goes wrong with it is only a miss."""
+"""The cache folder: byte strings under keys. Whatever goes wrong with it is only a miss.
+
+A key is a `cache.digest`, a dot and the kind of entry. Files with other names are left alone.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
+import re
+import stat
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-_CAPACITY_BYTES = 2 << 30
+from symgrad.ir.errors import InputError
+
+_DEFAULT_LIMIT_BYTES = 2 << 30
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_SUFFIX = ".symgrad"  # the folder may hold a user's own files too, which are never evicted
+_SUFFIX = ".symgrad"
+_OUR_FILE = re.compile(rf"[0-9a-f]{{64}}\.[\w.-]+{re.escape(_SUFFIX)}")
+
+
+class Usage(NamedTuple):
+    entries: int
+    bytes: int
+
+
+class _Entry(NamedTuple):
+    last_use: int
+    bytes: int
+    path: str
 
 
 def folder() -> Path:
@@ -21,6 +43,80 @@ def folder() -> Path:
     return platformdirs.user_cache_path("symgrad", appauthor=False)
 
 
+def limit() -> int:
+    """The most bytes that the entries should take together."""
+    setting = os.environ.get("SYMGRAD_CACHE_LIMIT", "").strip()
+    if not setting:
+        return _DEFAULT_LIMIT_BYTES
+    size = re.fullmatch(r"([0-9]{1,20}) ?(?:([KMGT])(?:iB)?)?", setting)
+    if not size:
+        raise InputError(f"SYMGRAD_CACHE_LIMIT must be a size such as 500M or 4G, not {setting!r}")
+    return int(size[1]) << 10 * " KMGT".index(size[2] or " ")
+
+
+def usage() -> Usage:
+    return _total(_entries(folder()))
+
+
+def clear() -> Usage:
+    """Deletes every entry that it can, and tells what went."""
+    return _total([entry for entry in _entries(folder()) if _delete(entry.path)])
+
+
+def distrust() -> str | None:
+    """Why the folder is not used, as in "other users can write to it". None if it is used."""
+    try:
+        return _exposure(folder().stat())
+    except OSError:
+        return None
+
+
+def read(key: str) -> memoryview | None:
+    """The entry under a key, if it is there and intact."""
+    home = folder()
+    path = home / f"{key}{_SUFFIX}"
+    try:
+        if not _is_trusted(home):
+            return None
+        with open(path, "rb") as file:
+            # The folder may have been swapped since, or have been open to others in the past.
+            if _exposure(os.fstat(file.fileno())):
+                return None
+            entry = memoryview(file.read())
+    except OSError:
+        return None
+    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    if checksum != _checksum(key, [content]):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # most file systems keep no exact time of access
+    return content
+
+
+def write(key: str, chunks: Sequence[bytes | memoryview]) -> None:
+    """Stores the chunks end to end. Readers see the whole entry or none of it."""
+    size, capacity = _CHECKSUM_BYTES + sum(map(len, chunks)), limit()
+    if size > capacity:
+        return
+    home = folder()
+    draft = home / f"{key}.{os.urandom(8).hex()}.draft{_SUFFIX}"
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_trusted(home):
+            return
+        # There is no fsync: the checksum catches what a power cut leaves behind.
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.writelines([_checksum(key, chunks), *chunks])
+        draft.replace(home / f"{key}{_SUFFIX}")
+        # Listing the folder is slow, so it is done about once for each 2% of the limit written.
+        if int.from_bytes(os.urandom(16)) % capacity < 50 * size:
+            _evict(home, capacity)
+    except OSError:
+        pass
+    finally:
+        _delete(draft)
+
+
 def _checksum(key: str, chunks: Sequence[bytes | memoryview]) -> bytes:
     # Covers the key too, so that an entry is good under its own name alone.
     checksum = hashlib.sha256(key.encode())
@@ -29,54 +125,71 @@ def _checksum(key: str, chunks: Sequence[bytes | memoryview]) -> bytes:
     return checksum.digest()
 
 
-def _is_trusted(descriptor: int) -> bool:
-    """Entries are machine code, so one that another user left in a shared folder is not run."""
-    return not hasattr(os, "geteuid") or os.fstat(descriptor).st_uid in (0, os.geteuid())
+def _is_trusted(home: Path) -> bool:
+    """Entries are machine code, so whoever can write to the folder could run as this user."""
+    reason = _exposure(home.stat())
+    if reason:
+        _warn_once(
+            f"symgrad compiles without its cache in {home}, because {reason}. "
+            "Set SYMGRAD_CACHE_DIR to a folder that only you can write to"
+        )
+    return not reason
 
 
-def read(key: str) -> memoryview | None:
-    """The entry under a key, which must be a plain file name, if it is there and intact."""
-    try:
-        with open(folder() / f"{key}{_SUFFIX}", "rb") as file:
-            if not _is_trusted(file.fileno()):
-                return None
-            entry = memoryview(file.read())
-    except OSError:
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _exposure(status: os.stat_result) -> str | None:
+    """How someone other than this user and root could change a file or folder."""
+    if not hasattr(os, "geteuid"):
         return None
-    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return content if checksum == _checksum(key, [content]) else None
+    if status.st_uid not in (0, os.geteuid()):
+        return "another user owns it"
+    by_group = status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid, os.geteuid())
+    return "other users can write to it" if by_group or status.st_mode & stat.S_IWOTH else None
 
 
-def write(key: str, chunks: Sequence[bytes | memoryview]) -> None:
-    """Stores the chunks end to end. Readers see the whole entry or none of it."""
-    home = folder()
-    draft = home / f"{key}.{os.urandom(8).hex()}.draft{_SUFFIX}"
+@functools.cache
+def _is_own_group(group_id: int, user_id: int) -> bool:
+    """Many systems give each user a group of one, and let it write to every new folder."""
+    import grp
+    import pwd
+
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # There is no fsync: the checksum catches what a power cut leaves behind.
-        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
-            file.writelines([_checksum(key, chunks), *chunks])
-        draft.replace(home / f"{key}{_SUFFIX}")
-        # Listing the folder is slow, so it is done about once for each 2% of the capacity written.
-        if int.from_bytes(os.urandom(8)) % _CAPACITY_BYTES < 50 * sum(map(len, chunks)):
-            _evict(home)
+        group, user = grp.getgrgid(group_id), pwd.getpwuid(user_id)
+    except KeyError:
+        return False
+    return group_id == user.pw_gid and {group.gr_name, *group.gr_mem} == {user.pw_name}
+
+
+def _entries(home: Path) -> list[_Entry]:
+    """With the drafts, so that those of a process that was killed are evicted in their turn."""
+    entries = []
+    with contextlib.suppress(OSError), os.scandir(home) as files:
+        for file in files:
+            if _OUR_FILE.fullmatch(file.name):
+                with contextlib.suppress(OSError):
+                    status = file.stat(follow_symlinks=False)
+                    entries.append(_Entry(status.st_mtime_ns, status.st_size, file.path))
+    return entries
+
+
+def _total(entries: Sequence[_Entry]) -> Usage:
+    return Usage(len(entries), sum(entry.bytes for entry in entries))
+
+
+def _evict(home: Path, capacity: int) -> None:
+    for entry in sorted(_entries(home), reverse=True):
+        capacity -= entry.bytes
+        if capacity < 0:
+            _delete(entry.path)
+
+
+def _delete(path: str | Path) -> bool:
+    try:
+        os.unlink(path)
     except OSError:
-        pass
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def _evict(home: Path) -> None:
-    """Deletes the least recently used entries, and abandoned drafts, that exceed the capacity."""
-    files = []
-    for path in home.glob(f"*{_SUFFIX}"):
-        with contextlib.suppress(OSError):
-            status = path.stat()
-            files.append((max(status.st_atime, status.st_mtime), status.st_size, path))
-    kept = 0
-    for _, size, path in sorted(files, reverse=True):
-        if kept + size <= _CAPACITY_BYTES:
-            kept += size
-        else:
-            path.unlink(missing_ok=True)
+        return False
+    return True

@@ -1,13 +1,17 @@
 import dataclasses
+import grp
 import os
+import pwd
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import platformdirs
 import pytest
 
 from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import InputError
 from symgrad.runtime import cache, disk, workers
 from symgrad.runtime.program import ALIGNMENT, ArraySpec, Fault, Program
 from tests.machines import AVX2, SSE2
@@ -73,8 +77,9 @@ def test_program_survives_a_round_trip():
 
 def test_any_key_stays_inside_a_private_folder(folder):
     cache.store_program("../" * 200, PROGRAM)
-    assert len(list(folder.iterdir())) == 1
+    (entry,) = folder.iterdir()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert stat.S_IMODE(entry.stat().st_mode) == 0o600
 
 
 def test_default_folder(monkeypatch):
@@ -101,13 +106,58 @@ def test_renamed_entry_is_a_miss(folder):
     assert disk.read("two") is None
 
 
-def test_entry_of_another_user_is_a_miss(folder, monkeypatch):
-    disk.write("key", [b"content"])
+def give_away(path, monkeypatch):
     if os.geteuid() == 0:
-        os.chown(folder / "key.symgrad", 12345, -1)
+        os.chown(path, 12345, -1)
     else:
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+
+
+def open_to_all(path, monkeypatch):
+    path.chmod(0o777)
+
+
+def open_to_a_group(path, monkeypatch):
+    path.chmod(0o770)
+    monkeypatch.setattr(disk, "_is_own_group", lambda *_: False)
+
+
+@pytest.mark.parametrize("expose", [give_away, open_to_all, open_to_a_group])
+def test_entry_that_others_could_have_written_is_a_miss(expose, folder, monkeypatch):
+    disk.write("key", [b"content"])
+    monkeypatch.setattr(disk, "_is_trusted", lambda _: True)
+    expose(folder / "key.symgrad", monkeypatch)
     assert disk.read("key") is None
+
+
+@pytest.mark.parametrize(
+    ("expose", "reason"),
+    [
+        (give_away, "another user owns it"),
+        (open_to_all, "other users can write to it"),
+        (open_to_a_group, "other users can write to it"),
+    ],
+)
+def test_exposed_folder_is_not_used_and_that_is_said_once(expose, reason, folder, monkeypatch):
+    disk.write("key", [b"content"])
+    assert disk.distrust() is None
+    expose(folder, monkeypatch)
+    with pytest.warns(RuntimeWarning, match=f"without its cache in .*, because {reason}") as said:
+        assert disk.read("key") is None
+        assert cache.compiled_object(SOURCE, SSE2, persist=True)
+    assert len(said) == 1
+    assert disk.distrust() == reason
+    assert [path.name for path in folder.iterdir()] == ["key.symgrad"]
+
+
+@pytest.mark.parametrize(
+    ("name", "members", "own"),
+    [("ann", [], True), ("ann", ["ann"], True), ("ann", ["bob"], False), ("staff", [], False)],
+)
+def test_a_group_of_one_is_the_user(name, members, own, monkeypatch):
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_name="ann", pw_gid=7))
+    monkeypatch.setattr(grp, "getgrgid", lambda _: SimpleNamespace(gr_name=name, gr_mem=members))
+    assert disk._is_own_group.__wrapped__(7, 1000) == own
 
 
 def test_file_in_place_of_the_folder(folder):
@@ -156,15 +206,57 @@ def test_concurrent_writers_never_expose_a_torn_entry(folder):
     assert [path.name for path in folder.iterdir()] == ["key.symgrad"]
 
 
-def test_oldest_entries_are_evicted_and_other_files_are_not(folder, monkeypatch):
-    monkeypatch.setattr(disk, "_CAPACITY_BYTES", 3500)
-    for key in "abc":
-        disk.write(key, [bytes(1000)])
-    (folder / "notes.txt").write_bytes(bytes(5000))
-    for last_use, name in enumerate(["notes.txt", "b.symgrad", "a.symgrad", "c.symgrad"]):
-        os.utime(folder / name, (last_use, 0))
-    disk.write("d", [bytes(1000)])
-    assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
+KEYS = {letter: f"{cache.digest(letter)}.object" for letter in "abcd"}
+
+
+def test_least_recently_used_entries_are_evicted(folder, monkeypatch):
+    monkeypatch.setenv("SYMGRAD_CACHE_LIMIT", "3500")
+    for written, letter in enumerate("abc"):
+        disk.write(KEYS[letter], [bytes(1000)])
+        os.utime(folder / f"{KEYS[letter]}.symgrad", (written, written))
+    disk.read(KEYS["a"])
+    disk.write(KEYS["d"], [bytes(1000)])
+    assert [letter for letter, key in KEYS.items() if disk.read(key)] == ["a", "c", "d"]
+
+
+@pytest.mark.parametrize("limit", ["0", "1K"])
+def test_entry_above_the_limit_is_not_stored_and_evicts_nothing(limit, monkeypatch):
+    disk.write(KEYS["a"], [b"small"])
+    monkeypatch.setenv("SYMGRAD_CACHE_LIMIT", limit)
+    disk.write(KEYS["b"], [bytes(1024)])
+    assert (disk.read(KEYS["a"]), disk.read(KEYS["b"])) == (b"small", None)
+
+
+@pytest.mark.parametrize(
+    ("setting", "size"), [("", 2 << 30), ("17", 17), ("500M", 500 << 20), (" 4 GiB", 4 << 30)]
+)
+def test_limit(setting, size, monkeypatch):
+    monkeypatch.setenv("SYMGRAD_CACHE_LIMIT", setting)
+    assert disk.limit() == size
+
+
+@pytest.mark.parametrize("setting", ["-1", "big", "1.5G", "G", "9" * 5000], ids=lambda s: s[:5])
+def test_bad_limit_is_named(setting, monkeypatch):
+    monkeypatch.setenv("SYMGRAD_CACHE_LIMIT", setting)
+    with pytest.raises(InputError, match="SYMGRAD_CACHE_LIMIT must be a size"):
+        disk.write(KEYS["a"], [b"content"])
+
+
+def test_only_entries_are_counted_evicted_and_cleared(folder, monkeypatch):
+    assert disk.usage() == disk.clear() == (0, 0)
+    assert not folder.exists()
+    folder.mkdir(mode=0o700, parents=True)
+    others = {folder / name for name in ("notes.txt", "model.symgrad", KEYS["a"])}
+    for path in others:
+        path.write_bytes(bytes(50_000))
+    monkeypatch.setenv("SYMGRAD_CACHE_LIMIT", "20K")
+    disk.write(KEYS["a"], [bytes(1000)])
+    cache.store_program("key", PROGRAM)
+    cache.compiled_object(SOURCE, SSE2, persist=True)
+    size = sum(path.stat().st_size for path in set(folder.iterdir()) - others)
+    assert disk.usage() == disk.clear() == (3, size)
+    assert disk.usage() == (0, 0)
+    assert set(folder.iterdir()) == others
 
 
 def test_source_is_compiled_once_for_each_machine(compiled, folder):
