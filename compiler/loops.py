@@ -188,6 +188,14 @@ class Blocking(NamedTuple):
     """Into how many partial results, which lie one after another, the whole depth is cut."""
 
 
+class Runs(NamedTuple):
+    """The left factor's rows come in runs, as the positions along each line of an image do."""
+
+    length: int
+    stride: int
+    """From the start of one run to that of the next."""
+
+
 @dataclass(frozen=True)
 class Product:
     """A matrix product for each position along `batch`, after its `packs`.
@@ -206,6 +214,7 @@ class Product:
     across_tiles: bool
     packs: tuple[Pack, ...] = ()
     blocking: Blocking | None = None
+    runs: Runs | None = None
 
     @property
     def elements(self) -> Iterator[Element]:

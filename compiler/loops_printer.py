@@ -57,6 +57,8 @@ class _Printer:
                 sizes = " x ".join(str(a.extent) for a in (stage.rows, stage.depth, stage.columns))
                 out, left, right = map(self._operand, (stage.out, stage.left, stage.right))
                 yield f"  {out} {'+=' if stage.across_tiles else '='} {left} @ {right}, {sizes}"
+                if stage.runs:
+                    yield "  with the left rows in runs of {}, {} apart".format(*stage.runs)
                 if stage.blocking:
                     rows, columns, depth, splits = stage.blocking
                     parts = f", with the depth in {splits} parts" * (splits > 1)

@@ -34,7 +34,7 @@ _L1_BYTES, _L2_BYTES = 28 << 10, 512 << 10
 class CpuCosts:
     machine: Machine
     most_statements = 1024
-    longest_stage = 20  # a longer body spills registers, and its iterations no longer overlap
+    longest_stage = 14  # a longer body spills registers, and its iterations no longer overlap
 
     def stands_alone(self, statement: Statement) -> bool:
         return False
@@ -51,16 +51,23 @@ class CpuCosts:
         *batch, m, n, k = statement.shape
         count = math.prod(batch)
         work = count * m * k * -(-n // _LANES) * _LANES / 2
-        left, right = count * m * k, count * k * n
         *right_batch, _, across, _ = statement.reads[1].layout.strides
+        matrices = math.prod(n for n, stride in zip(batch, right_batch, strict=True) if stride)
+        left, right = count * m * k, matrices * k * n
+        packing = 0 if statement.is_prepared else 3 * right
         if cut == Cut(len(batch), len(batch) + 1):
             # Every tile reads the whole right factor, which is packed ahead unless it is a stack.
-            packing = 0 if across == 1 else _LAUNCH + 8 * right
-            return Effort(work + packing, right * (4 if any(right_batch) else 1.5), multiple=2)
+            ahead = 0 if across == 1 or statement.is_prepared else _LAUNCH + 8 * right
+            rate = 4 if any(right_batch) and not statement.is_prepared else 1.5
+            return Effort(work + ahead, count * k * n * rate, multiple=2)
         if cut == Cut(len(batch) + 1, len(batch) + 2):
             columns = Gemm(statement.write.buffer.dtype, self.machine).columns
-            return Effort(work + 3 * right, left * 1.5, multiple=columns)
-        return Effort(work + (0 if across == 1 else 3 * right))
+            return Effort(work + packing, left * 1.5, multiple=columns)
+        if cut.start == len(batch) + 2 and statement.is_prepared:  # which forgoes its packed form
+            return Effort(work + 3 * right)
+        is_shared = cut != UNCUT and not any(right_batch[cut.start : cut.stop] or [1])
+        is_streamed = is_shared and right * statement.write.buffer.dtype.itemsize > _L2_BYTES
+        return Effort(work + (0 if across == 1 else packing), 1.5 * right * is_streamed)
 
     def traffic(self, buffer: Buffer) -> float:
         return buffer.nbytes

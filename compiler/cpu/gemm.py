@@ -117,10 +117,12 @@ class Gemm:
         out: Pointer,
         out_row_stride: Reg | int,
         accumulate: Reg | bool,
+        runs: tuple[Reg | int, Reg | int] | None = None,
     ) -> None:
         """Emits a call that writes the product to `out`, or adds it if `accumulate` holds.
 
         A `Pointer` is a packed operand. The columns of `out`, and of a plain `right`, are adjacent.
+        A plain `left` may come in `runs`, of a length (`rows` at least) and a stride.
         """
         index = out.builder.index
         left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
@@ -129,6 +131,7 @@ class Gemm:
             left = Matrix(left, 1, self.rows)
         if isinstance(right, Pointer):
             right = Matrix(right, self.columns, 1)
+        run, run_stride = map(index, runs or (m, 0))
         product = Product(
             rows=index(m),
             columns=index(n),
@@ -136,12 +139,15 @@ class Gemm:
             left=left.start,
             right=right.start,
             out=out,
+            upcoming=right.start,
             left_tile_stride=index(left_tile_stride),
             left_row_stride=index(left.row_stride),
             left_depth_stride=index(left.column_stride),
             right_tile_stride=index(right_tile_stride),
             right_depth_stride=index(right.row_stride),
             out_row_stride=index(out_row_stride),
+            run=run,
+            gap=run_stride - run * left.row_stride,
             accumulate=index(accumulate).to(DType.int64),
         )
         out.builder.call(self._symbol("multiply"), *product)
@@ -180,8 +186,22 @@ class Gemm:
             band = product.from_column(column, (product.columns - column).min(width))
             with builder.loop(0, band.depth, depth) as level:
                 block = band.from_depth(level, (band.depth - level).min(depth))
-                with builder.loop(0, block.rows, self.rows) as row:
-                    self._multiply_strip(block.from_row(row, (block.rows - row).min(self.rows)))
+                deeper = block.right + depth * block.right_depth_stride
+                further = band.right + band.columns * band.right_tile_stride
+                self._multiply_block(block, deeper.where(level + depth < band.depth, further))
+
+    def _multiply_block(self, block: Product, following: Pointer) -> None:
+        """The last strips each fetch a share of the `following` block, if that is packed."""
+        builder, line = block.out.builder, CACHE_LINE_BYTES // self.dtype.itemsize
+        is_packed = block.right_depth_stride.eq(self.columns)
+        first = (_pieces(block.rows, self.rows) - max(self.columns // line, 1)).max(0) * self.rows
+        runs_ended = builder.variable(builder.constant(0))
+        with builder.loop(0, block.rows, self.rows) as row:
+            strip = block.from_row(row, (block.rows - row).min(self.rows), runs_ended.get())
+            runs_ended.set(runs_ended.get() + (strip.run <= self.rows).to(DType.int64))
+            share = following + (row - first) // self.rows * block.depth * line
+            upcoming = share.where(is_packed & (row >= first), block.right)
+            self._multiply_strip(strip._replace(upcoming=upcoming))
 
     def _multiply_strip(self, strip: Product) -> None:
         """One tile's rows at most: the whole tiles, and then the columns that are left over."""

@@ -137,4 +137,4 @@ def _emit_product(product: Product, scope: Scope) -> None:
             if axis.folded:
                 accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(out.start.dtype, scope.machine)
-        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate)
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, product.runs)

@@ -19,7 +19,8 @@ class Product(NamedTuple):
     """The arguments of a routine that multiplies. Packed operands and plain ones differ only here.
 
     The tile whose corner is `(i, j)` reads from `left + i * left_tile_stride` and from
-    `right + j * right_tile_stride`. Within a tile, columns are adjacent.
+    `right + j * right_tile_stride`. Within a tile, columns are adjacent. After each `run` of rows,
+    the left operand skips a `gap`.
     """
 
     rows: Reg
@@ -28,25 +29,33 @@ class Product(NamedTuple):
     left: Pointer
     right: Pointer
     out: Pointer
+    upcoming: Pointer  # laid out as `right` is; each step of a tile's depth asks for a line of it
     left_tile_stride: Reg
     left_row_stride: Reg
     left_depth_stride: Reg
     right_tile_stride: Reg
     right_depth_stride: Reg
     out_row_stride: Reg
+    run: Reg
+    gap: Reg
     accumulate: Reg  # add to `out` unless this is zero
 
     @classmethod
     def parameters(cls, builder: Builder, dtype: DType) -> Product:
         """Declares these as the parameters of the function being built."""
         rows, columns, depth = map(builder.parameter, cls._fields[:3])
-        left, right, out = (builder.pointer_parameter(name, dtype) for name in cls._fields[3:6])
-        strides = map(builder.parameter, cls._fields[6:])
-        return cls(rows, columns, depth, left, right, out, *strides)
+        left, right, out, upcoming = (builder.pointer_parameter(x, dtype) for x in cls._fields[3:7])
+        strides = map(builder.parameter, cls._fields[7:])
+        return cls(rows, columns, depth, left, right, out, upcoming, *strides)
 
-    def from_row(self, row: Reg, rows: Reg) -> Product:
-        left = self.left + row * self.left_tile_stride
-        return self._replace(rows=rows, left=left, out=self.out + row * self.out_row_stride)
+    def from_row(self, row: Reg, rows: Reg, runs_ended: Reg) -> Product:
+        """Some rows with one gap among them at most. `run` then counts the rows before it."""
+        return self._replace(
+            rows=rows,
+            left=self.left + (row * self.left_tile_stride + runs_ended * self.gap),
+            out=self.out + row * self.out_row_stride,
+            run=(runs_ended + 1) * self.run - row,
+        )
 
     def from_column(self, column: Reg, columns: Reg) -> Product:
         right = self.right + column * self.right_tile_stride
@@ -82,7 +91,12 @@ class MicroKernel(NamedTuple):
         # Rows that the product lacks repeat its last one, and store the same values again.
         last = product.rows - 1
         rows = [builder.constant(0), *(last.min(row) for row in range(1, self.rows))]
-        lefts = [product.left + row * product.left_row_stride for row in rows]
+        gaps = [(row >= product.run).select(product.gap, 0) for row in rows[1:]]
+        lefts = [product.left]
+        lefts += [
+            product.left + (row * product.left_row_stride + gap)
+            for row, gap in zip(rows[1:], gaps, strict=True)
+        ]
         outs = [product.out + row * product.out_row_stride for row in rows]
         width = self.vectors * lanes
 
@@ -105,7 +119,8 @@ class MicroKernel(NamedTuple):
             for out in outs:
                 _prefetch(out + first, abreast * width)
             vectors = [each for column in columns for each in tile_at(column, WholeVector(lanes))]
-            _multiply(product, lefts, outs, vectors)
+            upcoming = product.upcoming + first * product.right_tile_stride
+            _multiply(product, lefts, outs, vectors, upcoming)
 
 
 class _Vector(NamedTuple):
@@ -117,13 +132,19 @@ class _Vector(NamedTuple):
 
 
 def _multiply(
-    product: Product, lefts: Sequence[Pointer], outs: Sequence[Pointer], vectors: Sequence[_Vector]
+    product: Product,
+    lefts: Sequence[Pointer],
+    outs: Sequence[Pointer],
+    vectors: Sequence[_Vector],
+    upcoming: Pointer | None = None,
 ) -> None:
     builder, lanes = product.out.builder, vectors[0].span.lanes
     zero = builder.constant(0, product.out.dtype, lanes)
     sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
     with builder.loop(0, product.depth, is_hot=True) as level:
         down, across = level * product.right_depth_stride, level * product.left_depth_stride
+        if upcoming:
+            (upcoming + level * (CACHE_LINE_BYTES // upcoming.dtype.itemsize)).prefetch(level=2)
         factors = [span.load(right + down) for span, right, _ in vectors]
         for left, row in zip(lefts, sums, strict=True):
             element = (left + across).load().splat(lanes)

@@ -17,6 +17,7 @@ from symgrad.compiler.loops import (
     Operand,
     Pack,
     Product,
+    Runs,
     Schedule,
 )
 from symgrad.compiler.plan import Flow, Launch
@@ -94,16 +95,22 @@ class _Packer:
 
     def pack(self, product: Product) -> Product:
         gemm = Gemm(product.out.first.buffer.dtype, self._machine)
+        product = _with_runs_joined(product, gemm)
         m, n, k = (axis.typical for axis in (product.rows, product.columns, product.depth))
         left, right = product.left, product.right
         assert left.strides and right.strides
         packs: list[Pack] = []
-        if gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
+        may_pack_left = product.runs is None
+        if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
             left = self._prepared("left", product, gemm) or left
         if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right.strides):
             right = self._prepared("right", product, gemm) or right
         readers = self._readers(left)
-        if left.strides and gemm.should_pack_left(m, n * readers, k, *left.strides):
+        if (
+            may_pack_left
+            and left.strides
+            and gemm.should_pack_left(m, n * readers, k, *left.strides)
+        ):
             target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
             pack = _pack("left", product.rows, product.depth, left, target)
             left = self._place(pack, readers > 1, gemm.rows, packs)
@@ -166,6 +173,36 @@ class _Packer:
         self.local.add(pack.target.buffer)
         in_tile.append(pack)
         return Operand(pack.target, None)
+
+
+def _with_runs_joined(product: Product, gemm: Gemm) -> Product:
+    """Makes one tall product of a stack of short ones that have the same right factor.
+
+    That fills the register tile, and reads the right factor once for them all.
+    """
+    rows, left, out = product.rows, product.left, product.out
+    assert left.strides and out.strides
+    length = rows.extent.constant
+    if length is None or length < gemm.rows or left.strides[1] != 1:
+        return product
+    for axis in product.batch:
+        follows_on = out.first.at.stride(axis.name).constant == length * out.strides[0]
+        if follows_on and axis.typical > 1 and axis.name not in product.right.first.at:
+            stride = left.first.at.stride(axis.name).constant or 0
+            left, out = (x._replace(first=_at_zero(x.first, axis)) for x in (left, out))
+            return replace(
+                product,
+                batch=tuple(each for each in product.batch if each is not axis),
+                rows=Axis(rows.name, axis.extent * length, axis.typical * length),
+                left=left,
+                out=out,
+                runs=Runs(length, stride),
+            )
+    return product
+
+
+def _at_zero(element: Element, axis: Axis) -> Element:
+    return Element(element.buffer, element.at.at_zero(axis.name))
 
 
 def _copy_made(pack: Pack) -> Hashable:

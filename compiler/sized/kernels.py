@@ -118,7 +118,8 @@ def matrix_kernels(gemm: Gemm) -> MatrixKernels:
         *factors, out = (words.matrix(dtype) for _ in range(3))
         pairs = zip(factors, are_packed, strict=True)
         left, right = (factor.start if is_packed else factor for factor, is_packed in pairs)
-        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, words.size())
+        accumulate, runs = words.size(), (words.size(), words.size())
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs)
     library = link(str(module), [*packers, *names.values()], [gemm], gemm.machine)
     return MatrixKernels(
         {side: Linked(library.address(side), library) for side in packers},

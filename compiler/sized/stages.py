@@ -19,6 +19,7 @@ from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.native import Machine
 
 STATUS = Buffer((), DType.int32)
+_ONE_RUN = 1 << 31
 
 
 class Call(NamedTuple):
@@ -85,4 +86,5 @@ def _multiply(product: loops.Product, machine: Machine) -> Call:
     earlier = [Index.of(axis.name) for axis in product.batch if axis.folded]
     adds = sum(earlier, Index.of(FOLLOWS if product.across_tiles else 0))
     words = [*sizes, *_matrix(left), *_matrix(right), *_matrix(product.out), Word(adds)]
+    words += map(_number, product.runs or (_ONE_RUN, 0))
     return Call(choices[left.strides is None, right.strides is None], words)

@@ -12,7 +12,7 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.step import Step
 from symgrad.ir.types import quoted
 from symgrad.passes.fusion.listing import Listing
-from symgrad.passes.fusion.preparation import fixed_sources, split_ahead
+from symgrad.passes.fusion.preparation import fixed_sources, marked, split_ahead
 from symgrad.passes.fusion.regions import CostModel, Region, form_regions
 from symgrad.passes.fusion.statements import Buffer, Statement
 
@@ -91,9 +91,12 @@ def fuse(
     statements = [statement for phase in listing.phases for statement in phase]
     sources = fixed_sources(statements, set(parameters).difference(updates.values()))
     ahead, kept, each_call = split_ahead(statements, sources, listing.results)
-    phases = [[each for each in phase if each in each_call] for phase in listing.phases]
+    fixed = sources.union(kept)
+    phases = [
+        [marked(each, fixed) for each in phase if each in each_call] for phase in listing.phases
+    ]
     preparation = Fused([], parameters, kept, {}, parts([ahead]))
-    return Fused(*interface, parts(phases), preparation, sources.union(kept))
+    return Fused(*interface, parts(phases), preparation, fixed)
 
 
 class _Printer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from symgrad.ir.ops.collectives import Collective
@@ -44,7 +45,8 @@ def split_ahead(
     each_call: set[Statement] = set()
     wanted, needed_ahead = set(results), set[Buffer]()
     unfused: set[Buffer] = set()  # those that a call would store, or read several times over
-    ahead, kept = [], {}
+    ahead: list[Statement] = []
+    kept: dict[Buffer, None] = {}
     for statement in reversed(statements):
         written = [buffer for buffer, _ in statement.writes]
         origin = origins.get(written[0]) if written else None
@@ -61,6 +63,12 @@ def split_ahead(
             ahead.append(statement)
             needed_ahead.update(buffer for buffer, _ in statement.reads)
     return Split(ahead[::-1], [*kept][::-1], each_call)
+
+
+def marked(statement: Statement, fixed: Container[Buffer]) -> Statement:
+    """Tells the cost model of a factor that it need not pay to pack."""
+    is_prepared = statement.is_product and statement.reads[1].buffer in fixed
+    return replace(statement, is_prepared=True) if is_prepared else statement
 
 
 class _Origin(NamedTuple):

@@ -62,6 +62,8 @@ class Statement:
     """The axes along which a state is carried: reduced, accumulated or contracted."""
     is_repeated: bool = False
     """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
+    is_prepared: bool = False
+    """Whether it is a product whose right factor stays the same from call to call."""
 
     @property
     def write(self) -> Access:
