@@ -19,7 +19,9 @@ TOLERANCE = 1e-3  # absolute for outputs, and relative for gradients
 def check(model):
     """Yields, for each of two shapes, a row of the table and whether it passes."""
     path = onnx_file(model)
-    imported, module = sg.onnx.load(path), with_torch.source(model).double()
+    imported = sg.onnx.load(path)
+    # The biases that torch makes as it folds batch norm are frozen at first.
+    module = with_torch.source(model).double().requires_grad_()
     predict, expect = sg.compile(imported.outputs), with_onnxruntime.predictor(path)
     weights = {name: predict.params[each.name] for name, each in imported.trainable.items()}
     # Random slopes leave no part of the output out, and cancel nothing as a plain sum would.
