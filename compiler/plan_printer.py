@@ -9,7 +9,7 @@ from symgrad.ir.types import quoted
 from symgrad.passes.fusion.statements import Buffer
 
 
-def _names(plan: Plan) -> dict[Buffer, str]:
+def buffer_names(plan: Plan) -> dict[Buffer, str]:
     names = {b: f"%{quoted(b.source.name)}" for b in plan.slots if b.source}
     groups = {"out": [*plan.outputs], "const": plan.constants, "temp": [*plan.arena.offsets]}
     if plan.preparation:
@@ -29,14 +29,14 @@ def _names(plan: Plan) -> dict[Buffer, str]:
 
 
 def kernels_text(plan: Plan) -> str:
-    names = _names(plan)
+    names = buffer_names(plan)
     kernels = [launch.kernel for launch in plan.all_launches]
     return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
 
 
 def plan_text(plan: Plan) -> str:
     head = f"scratch of {plan.scratch_bytes} bytes for each thread"
-    names, numbers = _names(plan), itertools.count()
+    names, numbers = buffer_names(plan), itertools.count()
     lines = [head, *_lines(plan, names, numbers)]
     if plan.preparation:
         lines.append(f"prepare {sum(each.nbytes for each in plan.prepared)} bytes")

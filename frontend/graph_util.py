@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from symgrad.eager import derivatives
 from symgrad.eager.calls import is_eager
@@ -15,6 +15,9 @@ from symgrad.ir.types import Dim, Shape, TensorType, as_shape, is_static
 from symgrad.passes import gradient
 from symgrad.passes.inference import infer
 from symgrad.symbol import StandIn, Symbol, is_group, values_of, weak_operand
+
+if TYPE_CHECKING:
+    import networkx
 
 __all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_shape"]
 
@@ -72,6 +75,21 @@ class Graph:
     def ir(self) -> str:
         """The graph as text, with the shapes and dtypes that can be inferred."""
         return graph_text(infer(values_of(self.symbol)).typed_outputs())
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language, with a cluster for each loop's or branch's body."""
+        from symgrad.drawing.formats import dot  # late, as few programs draw
+
+        return dot(values_of(self.symbol))
+
+    def to_networkx(self) -> networkx.MultiDiGraph:
+        """The graph with its nodes numbered, and an edge for each operand."""
+        from symgrad.drawing.formats import networkx_graph
+
+        return networkx_graph(values_of(self.symbol))
+
+    def _repr_svg_(self) -> str:
+        return self.symbol._repr_svg_()
 
 
 def _seeds(grad_ys: Any) -> list[Value | None] | None:

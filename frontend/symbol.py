@@ -60,6 +60,12 @@ class Symbol(Infix):
             return f"<Symbol group [{', '.join(self.list_output_names())}]>"
         return f"<Symbol {self.name}: {self._values[0].type}>"
 
+    def _repr_svg_(self) -> str:
+        """What Jupyter shows."""
+        from symgrad.drawing.formats import notebook_svg  # late, as few programs draw
+
+        return notebook_svg(self._values)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # With producers saved first, pickle never recurses deeply, and symbols that are saved
         # together still share their nodes.

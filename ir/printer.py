@@ -11,7 +11,7 @@ from symgrad.ir.origin import AutoName
 from symgrad.ir.types import quoted
 
 
-def _attributes(node: Node) -> list[str]:
+def attribute_texts(node: Node) -> list[str]:
     """Those that say something: an attribute at its default does not."""
     if node.op is constant:
         return [attribute_text(node.attrs["array"])]
@@ -57,7 +57,7 @@ def _lines(
         for value in node.outputs:
             names[value] = f"%{number}.{value.index}" if node.outputs[1:] else f"%{number}"
         results = ", ".join(_typed(value, names[value]) for value in node.outputs)
-        arguments = ", ".join([*(names[value] for value in node.inputs), *_attributes(node)])
+        arguments = ", ".join([*(names[value] for value in node.inputs), *attribute_texts(node)])
         label = "" if isinstance(node.name, AutoName) else f"  # {quoted(node.name)}"
         yield f"  {results} = {node.op.name}({arguments}){label}"
         for body in node.attrs.get("bodies", ()):

@@ -62,7 +62,7 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
         yield Exchange(first.node, first.reads[0].buffer, first.write.buffer)
         return
     if not first.has_loop_body and not first.is_product:
-        yield from routine_launches(first)
+        yield from (launch._replace(statements=(first,)) for launch in routine_launches(first))
         return
     launch, combiners = (
         _product(region, escaping, gpu) if first.is_product else _tiles(region, escaping)
@@ -73,7 +73,7 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
         for stage in stages:
             yield from _launches(replace(region, stages=[stage]), passed_on, gpu)
         return
-    yield from spread(launch)
+    yield from spread(launch._replace(statements=(*region.statements,)))
     for totalling in form_regions(combiners, GpuCosts()):
         assert isinstance(totalling, Region)
         yield from _launches(totalling, {each.write.buffer for each in combiners}, gpu)

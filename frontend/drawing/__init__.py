@@ -1,0 +1,1 @@
+"""Graphs as pictures, and in the formats of other graph tools."""

@@ -1,0 +1,145 @@
+"""A graph as a diagram, with a box for each node that deserves one."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
+from symgrad.ir.attributes import attribute_text
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.ops.deferred import vjp
+from symgrad.ir.ops.sources import constant, variable
+from symgrad.ir.origin import AutoName
+
+
+def is_fixed(node: Node) -> bool:
+    """Whether it is a constant or a parameter. Boxes for those would be most of a network's."""
+    return node.op is constant or (node.op is variable and node.attrs["init"] is not None)
+
+
+def title(node: Node) -> str:
+    if node.op is variable:
+        return "parameter" if is_fixed(node) else "input"
+    op, attrs, order = node.op, node.attrs, 0
+    while op is vjp:
+        (op, _, attrs), order = attrs["of"], order + 1
+    name: str = attrs["kind"] if op.name == "onnx_node" else op.name
+    return f"{'∂' * order} {name}".lstrip()
+
+
+def chosen_name(node: Node) -> str:
+    """Arguments go by a variable's name, so that counts even if nobody chose it."""
+    return "" if isinstance(node.name, AutoName) and node.op is not variable else node.name
+
+
+def place(node: Node) -> str:
+    return f"{os.path.basename(node.origin.file)}:{node.origin.line}"
+
+
+def mention(value: Value) -> str:
+    """What to call a value where its node is not drawn."""
+    if (contents := value.contents) is not None and contents.size == 1:
+        return attribute_text(contents)
+    return chosen_name(value.node) or title(value.node)
+
+
+def body_captions(node: Node) -> list[str]:
+    if len(bodies := node.attrs.get("bodies", ())) != 2:
+        return ["body"] * len(bodies)
+    return ["test", "body"] if "carries" in node.attrs else ["if true", "if false"]
+
+
+class _Graph(NamedTuple):
+    results: Sequence[Value]
+    names: Sequence[str]
+    parameters: Sequence[Value] = ()
+
+
+def graph_diagram(
+    outputs: Sequence[Value],
+    names: Sequence[str] = (),
+    folds: Callable[[Node], bool] = is_fixed,
+    limit: int | None = None,
+) -> Diagram[Node]:
+    """A node that `folds` picks is a line in its users' boxes, unless it is an output.
+
+    So is one beyond the `limit` nodes that are nearest to the outputs. The caption then says so.
+    """
+    whole = Diagram[Node]()
+    pending = [(whole, _Graph(outputs, names or _numbered("output", outputs)))]
+    for diagram, graph in pending:
+        drawn, is_partial = _drawn_nodes(graph, folds, limit)
+        if is_partial:
+            whole.caption = "only the nodes nearest to the outputs are drawn"
+        limit = limit and limit - len(drawn)
+        diagram.boxes = _boxes(drawn, graph)
+        for box in diagram.boxes:
+            box.bodies = [Diagram(caption) for caption in body_captions(box.subject)]
+            for inner, body in zip(box.bodies, box.subject.attrs.get("bodies", ()), strict=True):
+                results = _numbered("result", body.results)
+                pending.append((inner, _Graph(body.results, results, body.parameters)))
+    return whole
+
+
+def _numbered(noun: str, values: Sequence[Value]) -> list[str]:
+    return [noun] if len(values) == 1 else [f"{noun} {index}" for index in range(len(values))]
+
+
+def _drawn_nodes(
+    graph: _Graph, folds: Callable[[Node], bool], limit: int | None
+) -> tuple[list[Node], bool]:
+    """In topological order, and whether the limit left any out. It also bounds the walk."""
+    nearest = list(dict.fromkeys(value.node for value in graph.results))
+    seen = set(nearest)
+    for node in nearest:
+        if limit is not None and len(nearest) > limit:
+            break
+        for source in (value.node for value in node.inputs):
+            if source not in seen and not folds(source):
+                seen.add(source)
+                nearest.append(source)
+    drawn = set(nearest[:limit])
+    beyond = {value for node in drawn for value in node.inputs if value.node not in drawn}
+    roots = (value for value in graph.results if value.node in drawn)
+    return toposort(roots, beyond), len(drawn) < len(nearest)
+
+
+def _boxes(nodes: Sequence[Node], graph: _Graph) -> list[Box[Node]]:
+    arguments = {value.node: index for index, value in enumerate(graph.parameters)}
+    exits: defaultdict[Node, list[Line]] = defaultdict(list)
+    for value, name in zip(graph.results, graph.names, strict=True):
+        exits[value.node].append(Line(f"→ {name}", style="result"))
+    boxes: dict[Node, Box[Node]] = {}
+    for node in nodes:
+        folded = [value for value in dict.fromkeys(node.inputs) if value.node not in boxes]
+        if node in arguments:
+            heading = Line(f"argument {arguments[node]}", style="title")
+        else:
+            heading = Line(title(node), chosen_name(node), "title")
+        lines = [
+            heading,
+            *first_few([Line(f"← {mention(x)}", _extents(x), "faint") for x in folded]),
+            *first_few([Line(str(y.type)) for y in node.results if y.type != (None, None)]),
+            *first_few(exits[node]),
+        ]
+        sources = [boxes[value.node] for value in node.inputs if value.node in boxes]
+        boxes[node] = Box(node, _kind(node, folded), lines, sources)
+    return list(boxes.values())
+
+
+def _extents(value: Value) -> str:
+    return str(value.type._replace(dtype=None)).removeprefix("?") if value.type.shape else ""
+
+
+def _kind(node: Node, folded: Sequence[Value]) -> Kind:
+    if node.op is variable or node.op is constant:
+        return "fixed" if is_fixed(node) else "input"
+    if node.attrs.get("bodies"):
+        return "control"
+    if node.op is vjp:
+        return "gradient"
+    has_weights = any(x.node.op is variable and is_fixed(x.node) for x in folded)
+    return "weighted" if has_weights else "plain"
