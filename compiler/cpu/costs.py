@@ -27,7 +27,7 @@ _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
 _MOST_TASKS, _MOST_PARTIAL_RESULTS = 64, 32
 _LARGE_PARTIAL_BYTES = 64 << 10
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
-_L1_BYTES, _L2_BYTES = 28 << 10, 512 << 10
+_L1_BYTES, _L2_BYTES, _L3_BYTES = 28 << 10, 512 << 10, 4 << 20  # one core's share
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,8 @@ class CpuCosts:
         footprint = local_bytes + effort.reread_bytes
 
         def time(tile: int) -> float:
-            spill = (
-                0 if tile * footprint <= _L1_BYTES else 0.5 if tile * footprint <= _L2_BYTES else 2
-            )
-            return _time(
-                effort.plus(Effort(spill * footprint * extent)), -(-extent // tile), effort.work
-            )
+            traffic = Effort(_time_per_byte(tile * footprint) * footprint * extent)
+            return _time(effort.plus(traffic), -(-extent // tile), effort.work)
 
         lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
         if partial_bytes:  # tiles of one would leave as many partial results as there were terms
@@ -101,6 +97,14 @@ class CpuCosts:
 def is_worth_sharing(effort: Effort) -> bool:
     """Whether there is enough work for a second task."""
     return effort.work >= 2 * _SMALLEST_TASK
+
+
+def _time_per_byte(footprint: float) -> float:
+    """Of going over a tile's data again. Only the part that overflows a large cache misses it."""
+    if footprint <= _L1_BYTES:
+        return 0
+    beyond_l2, beyond_l3 = (max(1 - size / footprint, 0) for size in (_L2_BYTES, _L3_BYTES))
+    return 0.5 + 1.5 * beyond_l2 + 2 * beyond_l3
 
 
 def _most_tasks(partial_bytes: int) -> int:
