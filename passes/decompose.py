@@ -35,7 +35,7 @@ class _Decomposition:
         if isinstance(node.op, Primitive) and not inputs and not widens:
             return self._expanded(node)
         with inheriting(node.name, node.origin):
-            dtypes = _wanted_dtypes(node, inputs)
+            dtypes = wanted_dtypes(node, inputs)
             if not widens:
                 return self._expanded(node.with_inputs([*map(self._converted, inputs, dtypes)]))
             results = self._expanded(widened(node, [*map(self._widened_operand, inputs, dtypes)]))
@@ -49,7 +49,7 @@ class _Decomposition:
             terms = [term for term in node.inputs if term not in self._zeros]
             node = elemwise_sum(terms or node.inputs[:1]).node
         known = set(node.inputs)
-        return self.run(_with_types(expand(node, self._zeros), node, known), known)
+        return self.run(with_types(expand(node, self._zeros), node, known), known)
 
     def _widened_operand(self, value: Value, dtype: DType) -> Value:
         """A plain number is rounded to `dtype` first, so that it can equal a stored one."""
@@ -63,13 +63,13 @@ class _Decomposition:
         return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
 
 
-def _wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
+def wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
     slots = [Slot(value.type, value.literal) for value in inputs]
     node.op.dtype(Typing(slots, node.roles, [Slot(y.type) for y in node.outputs], node.attrs))
     return [slot.wanted or x.dtype for x, slot in zip(inputs, slots, strict=True)]
 
 
-def _with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Sequence[Value]:
+def with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Sequence[Value]:
     """Most expansions are typed as they are built. One that makes floats of integers is not."""
     if all(y.type.is_complete for each in toposort(expansion, known) for y in each.outputs):
         return expansion

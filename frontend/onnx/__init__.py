@@ -7,5 +7,6 @@ if importlib.util.find_spec("onnx") is None:
 
 from symgrad.onnx import backend
 from symgrad.onnx.model import Model, load
+from symgrad.onnx.writing import save
 
-__all__ = ["Model", "backend", "load"]
+__all__ = ["Model", "backend", "load", "save"]

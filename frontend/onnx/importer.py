@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from symgrad.ir.body import Body, placeholder
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.sources import variable
@@ -25,7 +25,7 @@ from symgrad.passes.contents import deciding_values, exact_constant, read_inputs
 from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.onnx.registry import DTYPES, converters
 
-_SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
+SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _Kinds = onnx.AttributeProto
 
 
@@ -104,7 +104,7 @@ class Importer:
         self,
         call: Call,
         scope: Scope,
-        declared: Sequence[TensorType] = (TensorType(),),
+        declared: Sequence[TensorType],
         bodies: Sequence[Body] = (),
         captured: Sequence[Value] = (),
     ) -> Node:
@@ -133,7 +133,8 @@ class Importer:
 
     def _operand(self, operand: str | Array | Call, scope: Scope) -> Value:
         if isinstance(operand, Call):
-            return self._noted(self._apply(operand, scope), scope)[0]
+            known = TensorType(dtype=None if operand.dtype is None else as_dtype(operand.dtype))
+            return self._noted(self._apply(operand, scope, [known]), scope)[0]
         return scope[operand] if isinstance(operand, str) else exact_constant(operand)
 
     def _known_for_bodies(
@@ -166,7 +167,7 @@ class Importer:
         """They all take the same captured values, after their own inputs."""
         graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
         opened = []
-        for name in _SUBGRAPHS.get(node.op_type, ()):
+        for name in SUBGRAPHS.get(node.op_type, ()):
             if name not in graphs:
                 raise InputError(f"the model is damaged: {node.op_type} lacks its {name}")
             scope = Scope(graph := graphs[name], outer)
@@ -182,7 +183,7 @@ class Importer:
         return bodies, captured
 
     def _call(self, node: onnx.NodeProto, first: TensorType) -> Call:
-        own = (each for each in node.attribute if each.name not in _SUBGRAPHS.get(node.op_type, ()))
+        own = (each for each in node.attribute if each.name not in SUBGRAPHS.get(node.op_type, ()))
         attributes = {each.name: self._attribute(each) for each in own}
         call = Call(node.op_type, [name or None for name in node.input], attributes)
         rank, dtype = first.shape and len(first.shape), first.dtype and first.dtype.numpy

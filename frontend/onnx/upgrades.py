@@ -49,6 +49,8 @@ class Call:
     kind: str
     inputs: list[str | Array | Call | None]
     attributes: dict[str, Any]
+    dtype: Any = None
+    """That of its first output, if it stands as an input."""
 
 
 def upgraded(call: Call, opset: int, outputs: int, rank: int | None, dtype: Any) -> Call:
@@ -63,10 +65,12 @@ def upgraded(call: Call, opset: int, outputs: int, rank: int | None, dtype: Any)
     attributes = call.attributes
     match call.kind:
         case "Softmax" | "LogSoftmax" | "Hardmax" if opset < 13:
-            return _over_flattened(call, rank)
+            return _over_flattened(call, rank, dtype)
         case "Upsample" | "Resize" if call.kind == "Upsample" or opset < 11:
             attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
             call.inputs.insert(1, None)
+            if call.kind == "Resize" and attributes.get("mode", "nearest") == "nearest":
+                return _shrunk_first(call, dtype)
         case "Split" if opset < 18 and all(each is None for each in call.inputs[1:]):
             attributes["num_outputs"] = outputs
         case "GridSample" if opset < 20 and "mode" in attributes:
@@ -88,10 +92,19 @@ def _as_input(name: str, attribute: Any, dtype: Any) -> Array:
     return np.array([attribute] if name == "k" else attribute, kind)
 
 
-def _over_flattened(call: Call, rank: int | None) -> Call:
+def _shrunk_first(call: Call, dtype: Any) -> Call:
+    """The nearest cell was once found by rounding up on an axis that shrinks, and else down."""
+    scales_and_one = [*call.inputs[2:], np.ones(1, np.float32)]
+    lesser, greater = (Call(kind, scales_and_one, {}, np.float32) for kind in ("Min", "Max"))
+    upwards = call.attributes | {"nearest_mode": "ceil"}
+    shrunk = Call("Resize", [*call.inputs[:2], lesser], upwards, dtype)
+    return Call("Resize", [shrunk, None, greater], call.attributes)
+
+
+def _over_flattened(call: Call, rank: int | None, dtype: Any) -> Call:
     """These once took all the axes from `axis` on as one."""
     axis, data = call.attributes["axis"], call.inputs[:1]
     if axis == -1 or (rank is not None and axis == rank - 1):
         return call
-    rows = Call(call.kind, [Call("Flatten", data, {"axis": axis})], {"axis": 1})
-    return Call("Reshape", [rows, Call("Shape", data, {})], {"allowzero": 1})
+    rows = Call(call.kind, [Call("Flatten", data, {"axis": axis}, dtype)], {"axis": 1}, dtype)
+    return Call("Reshape", [rows, Call("Shape", data, {}, np.int64)], {"allowzero": 1})

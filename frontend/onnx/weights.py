@@ -25,6 +25,7 @@ _STATISTICS = {
     "RotaryEmbedding": (1, 2),
     "Clip": (1, 2),
     "OneHot": (2,),
+    "RoiAlign": (1,),
 }
 
 

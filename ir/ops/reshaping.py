@@ -174,7 +174,7 @@ def broadcast_to(data: Value, shape: Ints, *, result: TensorType) -> Value:
     return broadcast(data, result.shape)
 
 
-def _with_reduced_axes(data: Shape, rank: int, axis: Ints, exclude: bool) -> Shape:
+def with_reduced_axes(data: Shape, rank: int, axis: Ints, exclude: bool) -> Shape:
     listed = axis_indices(axis, rank)
     if len(data) == rank:
         return data
@@ -189,13 +189,13 @@ def _with_reduced_axes(data: Shape, rank: int, axis: Ints, exclude: bool) -> Sha
 def _expanded_like(t: Typing) -> None:
     tie_shapes(t["shape_like"], t.out)
     if (data := t["input"].shape) is not None and t.out.shape is not None:
-        check_broadcasts(_with_reduced_axes(data, len(t.out.shape), **t.attrs), t.out.shape)
+        check_broadcasts(with_reduced_axes(data, len(t.out.shape), **t.attrs), t.out.shape)
 
 
 @composition(_expanded_like, same_dtype)
 def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool = False) -> Value:
     """Undoes a reduction: inserts the listed axes (with `exclude`, the others) and repeats."""
-    aligned = _with_reduced_axes(input.shape, shape_like.ndim, axis, exclude)
+    aligned = with_reduced_axes(input.shape, shape_like.ndim, axis, exclude)
     return broadcast(reshape_to(input, aligned), shape_like.shape)
 
 

@@ -50,7 +50,7 @@ def _bounds(bounds: Any) -> tuple[int | None, ...]:
     return tuple(None if bound is None else operator.index(bound) for bound in listed)
 
 
-def _spelt_out(key: Key, rank: int) -> list[int | slice | None]:
+def spelt_out(key: Key, rank: int) -> list[int | slice | None]:
     """`key` with a slice for each axis that `...` or its end leaves whole."""
     used = sum(isinstance(entry, int | slice) for entry in key)
     if used > rank or key.count(...) > 1:
@@ -70,7 +70,7 @@ def _sliced_length(length: Dim, cut: slice) -> Dim:
 def indexed_shape(data: Shape, key: Key) -> Shape:
     dims = iter(data)
     shape: list[Dim] = []
-    for entry in _spelt_out(key, len(data)):
+    for entry in spelt_out(key, len(data)):
         length = 1 if entry is None else next(dims)
         if not isinstance(entry, int):
             shape.append(_sliced_length(length, entry or _WHOLE))
@@ -81,7 +81,7 @@ def indexed_shape(data: Shape, key: Key) -> Shape:
 
 def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]:
     """The starts, steps and lengths of what `key` selects along each axis of a shape."""
-    cuts = [entry for entry in _spelt_out(key, len(data)) if entry is not None]
+    cuts = [entry for entry in spelt_out(key, len(data)) if entry is not None]
     picks = [
         range(length)[cut if isinstance(cut, slice) else slice(cut, cut + 1 or None)]
         for length, cut in zip(data, cuts, strict=True)

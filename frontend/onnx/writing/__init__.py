@@ -1,1 +1,50 @@
 """Writes graphs as ONNX."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from symgrad.ir.errors import GraphError
+from symgrad.ir.tensor_file import FilePath
+from symgrad.onnx.writing import files
+from symgrad.onnx.writing.builder import Builder
+from symgrad.onnx.writing.protos import assemble
+from symgrad.onnx.writing.subject import subject_of
+from symgrad.onnx.writing.translation import Translation
+
+__all__ = ["save"]
+
+
+def save(
+    path: FilePath,
+    graph: Any,
+    *,
+    params: Mapping[str, Any] | None = None,
+    external_data: bool = False,
+) -> None:
+    """Writes a graph and its weights as an ONNX file, which runs at any lengths that the graph does.
+
+    `graph` is a symbol, a group, a list, a dict from output names to symbols, a loaded model or a
+    compiled function, whose updates are left out. `params` gives the weights' values, as it does
+    for `compile`. With `external_data`, or above 2 GB, they go into a second file beside the first.
+
+    One `GraphError` lists all that cannot be written, such as operators in training mode.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"save takes the path first, not {type(path).__name__}")
+    subject, builder = subject_of(graph, params), Builder()
+    inputs = {name: builder.tensor(x.dtype, x.type.shape) for name, x in subject.inputs.items()}
+    weights = {name: builder.weight(array) for name, (_, array) in subject.weights.items()}
+    given = {subject.inputs[name]: tensor for name, tensor in inputs.items()}
+    given |= {subject.weights[name][0]: tensor for name, tensor in weights.items()}
+
+    translation = Translation(builder)
+    results = translation.write([*subject.outputs.values()], given)
+    for value, tensor in zip(subject.outputs.values(), results, strict=True):
+        if tensor.known_shape is None:
+            translation.refusals.setdefault(value.node.origin, "nothing says how many axes it has")
+    if translation.refusals:
+        listed = (f"\n  {origin}\n    {why}" for origin, why in translation.refusals.items())
+        raise GraphError(f"some operators cannot be written as ONNX:{''.join(listed)}")
+    outputs = dict(zip(subject.outputs, results, strict=True))
+    files.write(os.fsdecode(path), *assemble(builder, inputs, weights, outputs), external_data)

@@ -1,0 +1,256 @@
+"""Builds the nodes of an ONNX graph. They get their names only when the file is put together."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import onnx
+
+from symgrad.ir.attributes import exact_key
+from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.infix import Infix
+from symgrad.ir.types import Dim, Shape, TensorType
+from symgrad.onnx.writing.formulas import Sampled, formula_for
+from symgrad.onnx.writing.kernels import working_dtype
+
+OPSET = 21
+
+_INFIX = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "floor_divide": "Div",
+    "negative": "Neg", "abs": "Abs", "mod": "Mod", "power": "Pow",
+    "less": "Less", "less_equal": "LessOrEqual",
+    "greater": "Greater", "greater_equal": "GreaterOrEqual",
+    "bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not",
+}
+
+
+class Unwritable(Exception):
+    """Why an operator cannot be written in the way that was tried."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Infix):
+    """A value of the file. Its operators are ONNX's own: `//` truncates, and `&` takes bools."""
+
+    builder: Builder
+    wire: int
+    dtype: DType
+    known_shape: Shape | None = None
+    """Only operands have one. It names each length that is not fixed."""
+    array: Array | None = None
+    """The elements of a constant."""
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.known_shape, self.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        if self.known_shape is None:
+            raise Unwritable("nothing says how many axes an operand has")
+        return self.known_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def length(self, axis: int) -> Length:
+        if isinstance(dim := self.shape[axis], int):
+            return dim
+        return self.builder.op("Gather", self.builder.op("Shape", self), np.int64(axis % self.ndim))
+
+    @property
+    def lengths(self) -> list[Length]:
+        return [*map(self.length, range(self.ndim))]
+
+    def shaped(self, shape: Iterable[Dim] | None) -> Tensor:
+        """The same tensor, which the caller knows to have this shape."""
+        return replace(self, known_shape=None if shape is None else tuple(shape))
+
+    def _apply(self, operator: str, *operands: Any) -> Tensor:
+        return self.builder.op(_INFIX[operator], *operands)
+
+
+Length: TypeAlias = int | Tensor
+"""A number, or the int64 scalar that computes it."""
+
+
+class Step(NamedTuple):
+    """A node. An optional input that is left out is `None`."""
+
+    kind: str
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    attributes: Mapping[str, Any]
+
+
+class Subgraph(NamedTuple):
+    inputs: Sequence[Tensor]
+    steps: Sequence[Step]
+    outputs: Sequence[Tensor]
+
+
+class _Signature(NamedTuple):
+    leading: int
+    """The input whose dtype the operator computes in."""
+    is_data: Sequence[bool]
+    """Which inputs have that dtype. The last entry serves any further ones."""
+    results: Sequence[DType | None]
+    """Each output's dtype, if it has one of its own."""
+
+
+@functools.cache
+def _signature(kind: str) -> _Signature:
+    schema = onnx.defs.get_schema(kind, OPSET)
+    leading = 1 if kind == "Where" else 0
+    data = schema.inputs[leading].type_str
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+
+    def own_dtype(type_name: str) -> DType:
+        is_bool = allowed.get(type_name) == ["tensor(bool)"]
+        return DType.bool if is_bool else DType.int64
+
+    results = [None if y.type_str == data else own_dtype(y.type_str) for y in schema.outputs]
+    return _Signature(leading, [x.type_str == data for x in schema.inputs], results)
+
+
+def element_type(dtype: DType) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy))
+
+
+class Builder:
+    """Equal constants and equal nodes are made once."""
+
+    def __init__(self) -> None:
+        self.opset = OPSET
+        self.steps: list[Step] = []
+        self.initializers: dict[int, Array] = {}
+        self.wished_names: dict[int, str] = {}
+        self._wires = itertools.count()
+        self._constants: dict[Hashable, Tensor] = {}
+        self._made: dict[Hashable, Sequence[Tensor]] = {}
+        self._axes: dict[str, tuple[Tensor, int]] = {}  # where each named length can be read
+
+    def tensor(self, dtype: DType, shape: Shape | None = None) -> Tensor:
+        return Tensor(self, next(self._wires), dtype, shape)
+
+    def weight(self, array: Array) -> Tensor:
+        """An initialiser that is never merged with another, nor taken for a constant."""
+        tensor = self.tensor(as_dtype(array.dtype), array.shape)
+        self.initializers[tensor.wire] = array
+        return tensor
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+        array = np.asarray(data, dtype and dtype.numpy)
+        if (key := exact_key(array)) not in self._constants:
+            self._constants[key] = replace(self.weight(array), array=array)
+        return self._constants[key]
+
+    def step(
+        self, kind: str, inputs: Sequence[Tensor | None], dtypes: Iterable[DType], /, **given: Any
+    ) -> list[Tensor]:
+        """One node, exactly as it is given."""
+        outputs = [*map(self.tensor, dtypes)]
+        self.steps.append(Step(kind, inputs, outputs, given))
+        return outputs
+
+    def _shared_step(
+        self, kind: str, inputs: Sequence[Tensor | None], dtypes: list[DType], **attributes: Any
+    ) -> Sequence[Tensor]:
+        key = (
+            kind,
+            tuple(x if x is None else x.wire for x in inputs),
+            len(dtypes),
+            exact_key(attributes),
+        )
+        if key not in self._made:
+            self._made[key] = self.step(kind, inputs, dtypes, **attributes)
+        return self._made[key]
+
+    def op(self, kind: str, *operands: Any, **attributes: Any) -> Tensor:
+        return self.outputs(kind, 1, *operands, **attributes)[0]
+
+    def outputs(self, kind: str, count: int, *operands: Any, **attributes: Any) -> list[Tensor]:
+        """A node in a dtype that has a kernel. Numbers take the data's dtype, and lists int64."""
+        leading, is_data, results = _signature(kind)
+        dtype = next(x.dtype for x in operands[leading:] if isinstance(x, Tensor))
+        if (working := working_dtype(kind, dtype)) is None:
+            raise Unwritable(f"onnxruntime has no {kind} for {dtype}")
+        inputs = [None if x is None else self._operand(x, dtype) for x in operands]
+        for position, x in enumerate(inputs):
+            if x is not None and is_data[min(position, len(is_data) - 1)]:
+                inputs[position] = self.cast(x, working)
+        own = [results[min(index, len(results) - 1)] for index in range(count)]
+        found = self._shared_step(kind, inputs, [each or working for each in own], **attributes)
+        return [self.cast(y, each or dtype) for y, each in zip(found, own, strict=True)]
+
+    def _operand(self, operand: Any, dtype: DType) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        if isinstance(operand, list | tuple | range):
+            return self.vector(operand)
+        return self.constant(operand, None if hasattr(operand, "dtype") else dtype)
+
+    def cast(self, data: Tensor, dtype: DType) -> Tensor:
+        """ONNX's own, which leaves open what becomes of a float that an integer cannot hold."""
+        if data.dtype is dtype:
+            return data
+        (result,) = self._shared_step("Cast", [data], [dtype], to=element_type(dtype))
+        return result.shaped(data.known_shape)
+
+    def scalar(self, length: Length | Dim) -> Tensor:
+        length = self.length(length)
+        return length if isinstance(length, Tensor) else self.constant(length, DType.int64)
+
+    def vector(self, lengths: Iterable[Length | Dim]) -> Tensor:
+        """Some lengths as one int64 tensor."""
+        parts: list[Tensor] = []
+        resolved = map(self.length, lengths)
+        for is_computed, run in itertools.groupby(resolved, lambda x: isinstance(x, Tensor)):
+            if is_computed:
+                parts += (self.op("Unsqueeze", each, [0]) for each in run)
+            else:
+                parts.append(self.constant([*run], DType.int64))
+        if len(parts) > 1:
+            return self.op("Concat", *parts, axis=0)
+        return parts[0] if parts else self.constant([], DType.int64)
+
+    def learn_lengths(self, tensor: Tensor) -> Tensor:
+        """From now on, the lengths that `tensor` names can be read from it."""
+        for axis, dim in enumerate(tensor.known_shape or ()):
+            if isinstance(dim, str):
+                self._axes.setdefault(dim, (tensor, axis))
+        return tensor
+
+    def length(self, dim: Length | Dim) -> Length:
+        """What a dimension stands for when the file runs."""
+        if not isinstance(dim, str) and dim is not None:
+            return dim
+        if dim in self._axes:
+            tensor, axis = self._axes[dim]
+            return tensor.length(axis)
+        if isinstance(dim, Sampled) and (formula := formula_for(dim, self._axes)):
+            return self._evaluated(formula)
+        raise Unwritable("it needs a length that cannot be worked out when the file runs")
+
+    def _evaluated(self, formula: Any) -> Any:
+        if not isinstance(formula, tuple):
+            return self.length(formula)
+        kind, *operands = formula
+        return self.op(kind, *map(self._evaluated, operands))
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[list[Step]]:
+        """Gives the steps of a subgraph. It sees all that came before, and leaves nothing."""
+        outer = self.steps, self._made, self._axes
+        self.steps, self._made, self._axes = [], dict(self._made), dict(self._axes)
+        try:
+            yield self.steps
+        finally:
+            self.steps, self._made, self._axes = outer

@@ -1,0 +1,223 @@
+"""Elementwise operators. Where ONNX leaves a case open, such as division by 0, we spell it out."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtypes import DType
+from symgrad.ir.ops.sources import converted
+from symgrad.onnx.writing.builder import Builder, Length, Tensor
+from symgrad.onnx.writing.rules import translates
+
+_TWINS = {
+    "Abs": "abs",
+    "Acos": "arccos",
+    "Add": "add elemwise_add",
+    "And": "logical_and",
+    "Asin": "arcsin",
+    "Atan": "arctan",
+    "Cos": "cos",
+    "Div": "divide elemwise_div",
+    "Equal": "equal",
+    "Erf": "erf",
+    "Exp": "exp",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Log": "log",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Mul": "multiply elemwise_mul",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Or": "logical_or",
+    "Relu": "relu",
+    "Sigmoid": "sigmoid",
+    "Sin": "sin",
+    "Softplus": "softplus",
+    "Softsign": "softsign",
+    "Sqrt": "sqrt",
+    "Sub": "subtract elemwise_sub",
+    "Tan": "tan",
+    "Tanh": "tanh",
+    "Where": "where",
+}
+
+
+def _twin(kind: str, g: Builder, *operands: Tensor) -> Tensor:
+    return g.op(kind, *operands)
+
+
+def _rounding(kind: str, g: Builder, data: Tensor) -> Tensor:
+    return g.op(kind, data) if data.dtype.is_float else data
+
+
+def _bitwise(kind: str, g: Builder, *operands: Tensor) -> Tensor:
+    return g.op(kind if operands[0].dtype is DType.bool else f"Bitwise{kind}", *operands)
+
+
+for _kind, _names in _TWINS.items():
+    translates(*_names.split())(functools.partial(_twin, _kind))
+for _kind in ("Floor", "Ceil", "Round"):
+    translates(_kind.lower())(functools.partial(_rounding, _kind))
+for _kind in ("And", "Or", "Xor"):
+    translates(f"bitwise_{_kind.lower()}")(functools.partial(_bitwise, _kind))
+translates("invert")(functools.partial(_bitwise, "Not"))
+
+
+def where(condition: Tensor, x: Tensor | float, y: Tensor | float) -> Tensor:
+    return condition.builder.op("Where", condition, x, y)
+
+
+def equal(lhs: Tensor, rhs: Length | float) -> Tensor:
+    return lhs.builder.op("Equal", lhs, rhs)
+
+
+@translates("copy", "block_grad", "contiguous", "barrier", "custom_gradient")
+def _(g: Builder, data: Tensor, *_: Tensor, **__: Any) -> Tensor:
+    return data
+
+
+@translates("milestone")
+def _(g: Builder, *reached: Tensor) -> Tensor:
+    return g.constant(True)
+
+
+@translates("elemwise_sum")
+def _(g: Builder, *terms: Tensor, num_args: int) -> Tensor:
+    return functools.reduce(Tensor.__add__, terms)
+
+
+@translates("cast")
+def cast(g: Builder, data: Tensor, dtype: DType) -> Tensor:
+    """Floats saturate at the ends of an integer dtype, and NaN gives 0."""
+    if data.array is not None and data.dtype is not dtype:
+        return g.constant(converted(data.array, dtype))
+    if not (data.dtype.is_float and dtype.is_integer):
+        return g.cast(data, dtype)
+    wide, (low, high) = g.cast(data, data.dtype.widened), dtype.limits
+    whole = where(
+        wide >= float(high + 1), high, where(wide <= float(low), low, g.cast(wide, dtype))
+    )
+    return where(g.op("IsNaN", wide), 0, whole).shaped(data.known_shape)
+
+
+@translates("chain")
+def chain(g: Builder, gradient: Tensor, slope: Tensor) -> Tensor:
+    product = gradient * slope
+    is_finite = not slope.dtype.is_float or (
+        slope.array is not None and np.isfinite(slope.array).all()
+    )
+    return product if is_finite else where(equal(gradient, 0), gradient, product)
+
+
+@translates("trunc")
+def _(g: Builder, data: Tensor) -> Tensor:
+    return where(data < 0, g.op("Ceil", data), g.op("Floor", data)) if data.dtype.is_float else data
+
+
+def _divided(g: Builder, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
+    """The quotient, rounded down, and the remainder."""
+    dtype = lhs.dtype
+    if dtype.is_float:
+        remainder = g.op("Mod", lhs, rhs, fmod=1)
+        quotient = where(equal(rhs, 0), lhs / rhs, g.op("Round", (lhs - remainder) / rhs))
+    else:
+        # A processor traps on these divisors. A product with either gives the quotient.
+        traps = equal(rhs, 0) | equal(rhs, -1) if dtype.is_signed else equal(rhs, 0)
+        quotient = where(traps, lhs * rhs, lhs // where(traps, 1, rhs))
+        remainder = where(traps, 0, lhs - quotient * rhs)
+        if not dtype.is_signed:
+            return quotient, remainder
+    overshot = ~equal(remainder, 0) & ((remainder < 0) ^ (rhs < 0))
+    return where(overshot, quotient - 1, quotient), where(overshot, remainder + rhs, remainder)
+
+
+translates("floor_divide")(lambda g, lhs, rhs: _divided(g, lhs, rhs)[0])
+translates("mod")(lambda g, lhs, rhs: _divided(g, lhs, rhs)[1])
+
+
+@translates("power")
+def _(g: Builder, base: Tensor, exponent: Tensor) -> Tensor:
+    """onnxruntime takes integers' powers in floats, which rounds them, so we square and multiply."""
+    dtype, known = base.dtype, exponent.array
+    if dtype.is_float:
+        return base**exponent
+    result, square, rest = g.constant(1, dtype), base, exponent
+    if dtype.is_signed:
+        rest = where(exponent < 0, g.op("BitwiseAnd", exponent, 1), exponent)
+    bits = dtype.bits if known is None else int(known.max(initial=1)).bit_length()
+    for _ in range(bits):
+        result = where(equal(g.op("BitwiseAnd", rest, 1), 1), result * square, result)
+        square, rest = square * square, rest // 2
+    return where((exponent < 0) & ~equal(abs(base), 1), 0, result) if dtype.is_signed else result
+
+
+def _shifted(g: Builder, data: Tensor, count: Tensor, direction: str) -> Tensor:
+    """With zeros moving in. A negative count becomes a huge one, and so leaves nothing."""
+    bits, count = g.cast(data, DType.uint64), g.cast(count, DType.uint64)
+    moved = g.op("BitShift", bits, g.op("BitwiseAnd", count, 63), direction=direction)
+    return where(count < data.dtype.bits, g.cast(moved, data.dtype), 0)
+
+
+@translates("left_shift")
+def _(g: Builder, data: Tensor, count: Tensor) -> Tensor:
+    return _shifted(g, data, count, "LEFT")
+
+
+@translates("right_shift")
+def _(g: Builder, data: Tensor, count: Tensor) -> Tensor:
+    if not data.dtype.is_signed:
+        return _shifted(g, data, count, "RIGHT")
+    signs = -g.cast(data < 0, data.dtype)
+    return g.op("BitwiseXor", _shifted(g, g.op("BitwiseXor", data, signs), count, "RIGHT"), signs)
+
+
+@translates("expm1")
+def _(g: Builder, data: Tensor) -> Tensor:
+    """Near 0, the logarithm of the rounded exponential cancels that rounding."""
+    power = g.op("Exp", data)
+    near = where(equal(power, 1), data, (power - 1) * (data / g.op("Log", power)))
+    return where(abs(data) < 0.5, near, power - 1)
+
+
+@translates("log1p")
+def _(g: Builder, data: Tensor) -> Tensor:
+    """Near 0, what is left of `data` in the rounded sum tells how far off its logarithm is."""
+    total = data + 1
+    plain = g.op("Log", total)
+    return where(abs(data) < 0.5, where(equal(total, 1), data, plain * (data / (total - 1))), plain)
+
+
+@translates("log2")
+def _(g: Builder, data: Tensor) -> Tensor:
+    rough = g.op("Log", data) * math.log2(math.e)
+    whole = g.op("Round", rough)
+    return where(equal(2**whole, data), whole, rough)
+
+
+@translates("erfc")
+def _(g: Builder, data: Tensor) -> Tensor:
+    return 1 - g.op("Erf", data)
+
+
+@translates("arctan2")
+def _(g: Builder, y: Tensor, x: Tensor) -> Tensor:
+    def is_negative(data: Tensor) -> Tensor:
+        return (data < 0) | (1 / data < 0)  # which -0 is too
+
+    # Two zeros and two infinities have no quotient.
+    slope = where(equal(abs(y), abs(x)), g.cast(abs(y) > 0, y.dtype), abs(y / x))
+    acute = g.op("Atan", slope)
+    angle = where(is_negative(x), math.pi - acute, acute)
+    return where(is_negative(y), -angle, angle)
+
+
+@translates("checked")
+def _(g: Builder, data: Tensor, holds: Tensor, reason: str) -> Tensor:
+    """ONNX has no assertion, but a read beyond the end of a tensor fails."""
+    passed = g.op("Gather", g.constant([True]), g.cast(~holds, DType.int64))
+    return where(passed, data, data)

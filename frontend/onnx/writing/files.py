@@ -1,0 +1,71 @@
+"""Writes a model so that a crash at any moment leaves the old one or the new one, whole."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from symgrad.ir.atomic import replacing
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.errors import InputError
+from symgrad.onnx.writing.builder import element_type
+
+_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the initialisers' names and shapes
+_SMALLEST_EXTERNAL = 1024  # shape inference reads axes and shapes, and only from the model itself
+_PAGE = 4096
+_DIGEST_BYTES = 6
+
+
+def write(
+    path: str, model: onnx.ModelProto, arrays: Mapping[str, Array], external_data: bool
+) -> None:
+    """Adds `arrays` to the model as its initialisers, and replaces the file at `path`."""
+    if model.ByteSize() + sum(array.nbytes for array in arrays.values()) > _MOST_BYTES:
+        external_data = True
+    apart = {k: x for k, x in arrays.items() if external_data and x.nbytes >= _SMALLEST_EXTERNAL}
+    inside = (numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in apart)
+    model.graph.initializer.extend(inside)
+    final = Path(os.path.realpath(path))
+    try:
+        with replacing(path) as draft:
+            data = _write_data(final, model, apart) if apart else None
+            draft.write_bytes(model.SerializeToString())
+        _remove_older_data(final, data)
+    except OSError as problem:
+        raise InputError(f"cannot write {path!r}: {problem.strerror or problem}") from None
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _write_data(final: Path, model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Path:
+    """The file is named by its contents, so the old model keeps its own until it is replaced."""
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(array.nbytes.to_bytes(8, "little"))
+        digest.update(_bytes_of(array))
+    data = final.with_name(f"{final.name}.{digest.digest()[:_DIGEST_BYTES].hex()}.data")
+    with replacing(str(data)) as draft, open(draft, "wb") as file:
+        for name, array in arrays.items():
+            file.write(bytes(-file.tell() % _PAGE))  # so that a reader can map it
+            tensor = model.graph.initializer.add(name=name, dims=array.shape)
+            tensor.data_type = element_type(as_dtype(array.dtype))
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": data.name, "offset": file.tell(), "length": array.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(_bytes_of(array))
+    return data
+
+
+def _remove_older_data(final: Path, current: Path | None) -> None:
+    ours = re.compile(rf"{re.escape(final.name)}\.[0-9a-f]{{{2 * _DIGEST_BYTES}}}\.data")
+    for path in final.parent.iterdir():
+        if path != current and ours.fullmatch(path.name):
+            path.unlink(missing_ok=True)

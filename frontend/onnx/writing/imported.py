@@ -1,0 +1,54 @@
+"""The nodes of a model that was loaded, which are written back as they were."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from symgrad.ir.body import Body
+from symgrad.ir.types import Ints, TensorType
+from symgrad.onnx.importer import SUBGRAPHS
+from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
+from symgrad.onnx.writing.control import COUNT, VERDICT, dtypes_of, subgraph
+from symgrad.onnx.writing.rules import Inline, translates
+
+
+def _require_current_form(
+    kind: str, opset: int, operands: Sequence[Tensor], attributes: Mapping[str, Any]
+) -> None:
+    """Two old forms have no counterpart today, and so are left to their expansions."""
+    scales_groups = kind == "GroupNormalization" and (
+        operands[1].known_shape == (attributes["num_groups"],)
+    )
+    if scales_groups or attributes.keys() - onnx.defs.get_schema(kind, opset).attributes.keys():
+        raise Unwritable(f"{kind} no longer has this form")
+
+
+@translates("onnx_node")
+def _(
+    g: Builder,
+    *operands: Tensor,
+    kind: str,
+    attributes: Mapping[str, Any],
+    positions: Ints,
+    opset: int,
+    bodies: Sequence[Body],
+    captures: int,
+    results: Sequence[TensorType],
+    inline: Inline,
+    **_: Any,
+) -> Sequence[Tensor]:
+    _require_current_form(kind, opset, operands, attributes)
+    g.opset, own = max(g.opset, opset), len(operands) - captures
+    given = dict(zip(positions[:own], operands, strict=False))
+    count = max(max(given, default=-1) + 1, 2 if kind == "Loop" else 0)
+    inputs = [*map(given.get, range(count))]
+
+    def written(body: Body) -> Subgraph:
+        """Shapes are left open, since they may change from trip to trip."""
+        types = [TensorType(dtype=x.dtype) for at, x in given.items() if kind != "Loop" or at > 1]
+        formal = {"If": [], "Loop": [COUNT, VERDICT, *types], "Scan": types}[kind]
+        return subgraph(g, formal, lambda *xs: inline(body, [*xs, *operands[own:]], []))
+
+    graphs = dict(zip(SUBGRAPHS.get(kind, ()), map(written, bodies), strict=True))
+    return g.step(kind, inputs, dtypes_of(results), **attributes, **graphs)

@@ -1,0 +1,102 @@
+"""Puts what was built together as an ONNX model, without the nodes that nothing reads."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import symgrad
+from symgrad.ir.dtypes import Array
+from symgrad.ir.origin import AutoName
+from symgrad.onnx.writing.builder import Builder, Step, Subgraph, Tensor, element_type
+from symgrad.onnx.writing.formulas import Sampled
+
+
+def assemble(
+    builder: Builder,
+    inputs: Mapping[str, Tensor],
+    weights: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model, and the initialisers that it still lacks."""
+    names = {tensor.wire: name for name, tensor in (*inputs.items(), *weights.items())}
+    results = []
+    for name, tensor in outputs.items():
+        is_taken = tensor.wire in names or tensor.wire in builder.initializers
+        if is_taken and names.get(tensor.wire) != name:
+            tensor = builder.step("Identity", [tensor], [tensor.dtype])[0].shaped(
+                tensor.known_shape
+            )
+        names[tensor.wire] = name
+        results.append(tensor)
+    assembly = _Assembly(builder, names)
+    graph = assembly.graph(Subgraph([*inputs.values()], builder.steps, results), "main")
+    opsets = [helper.make_opsetid("", builder.opset)]
+    model = helper.make_model(
+        graph,
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="symgrad",
+        producer_version=symgrad.__version__,
+    )
+    used = (each for each in builder.initializers.items() if each[0] in assembly.read)
+    return model, {assembly.name(wire): array for wire, array in used}
+
+
+class _Assembly:
+    def __init__(self, builder: Builder, names: dict[int, str]) -> None:
+        self._builder, self._names, self._taken = builder, names, set(names.values())
+        self.read: set[int] = set()
+
+    def name(self, wire: int) -> str:
+        if wire not in self._names:
+            self._names[wire] = next(x for x in self._candidates(wire) if x not in self._taken)
+            self._taken.add(self._names[wire])
+        return self._names[wire]
+
+    def _candidates(self, wire: int) -> Iterator[str]:
+        if wished := self._builder.wished_names.get(wire):
+            yield wished
+        yield from (f"_{wire}" + "_" * count for count in itertools.count())
+
+    def graph(self, graph: Subgraph, name: str) -> onnx.GraphProto:
+        self.read.update(y.wire for y in graph.outputs)
+        nodes = [
+            self._node(step)
+            for step in reversed(graph.steps)
+            if any(y.wire in self.read for y in step.outputs)
+        ]
+        inputs, outputs = self._declared(graph.inputs), self._declared(graph.outputs)
+        return helper.make_graph(nodes[::-1], name, inputs, outputs)
+
+    def _declared(self, tensors: Sequence[Tensor]) -> list[onnx.ValueInfoProto]:
+        """Only the names that users chose are worth keeping."""
+        return [
+            helper.make_tensor_value_info(
+                self.name(x.wire),
+                element_type(x.dtype),
+                x.known_shape
+                and [None if isinstance(n, AutoName | Sampled) else n for n in x.shape],
+            )
+            for x in tensors
+        ]
+
+    def _node(self, step: Step) -> onnx.NodeProto:
+        self.read.update(x.wire for x in step.inputs if x is not None)
+        inputs = ["" if x is None else self.name(x.wire) for x in step.inputs]
+        node = helper.make_node(step.kind, inputs, [self.name(y.wire) for y in step.outputs])
+        expected = onnx.defs.get_schema(step.kind, self._builder.opset).attributes
+        for name, value in step.attributes.items():
+            kind = onnx.AttributeProto.AttributeType.Name(int(expected[name].type))
+            node.attribute.append(self._attribute(name, value, kind))
+        return node
+
+    def _attribute(self, name: str, value: Any, kind: str) -> onnx.AttributeProto:
+        if isinstance(value, Subgraph):
+            value = self.graph(value, name)
+        elif kind == "TENSOR":
+            value = numpy_helper.from_array(np.asarray(value))
+        return helper.make_attribute(name, value, attr_type=getattr(onnx.AttributeProto, kind))

@@ -1,0 +1,212 @@
+"""Convolution, pooling, and the sliding windows that they stand on."""
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.ops.sweeps import Sweep, per_axis, sweeps_of
+from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.indexing import positions_in, scattered
+from symgrad.onnx.writing.rules import translates
+from symgrad.onnx.writing.shapes import (
+    filled,
+    iota,
+    reordered,
+    reshaped,
+    shape_of,
+    transposed,
+    unsqueezed,
+)
+
+
+def _kernel(weight: Tensor) -> Ints:
+    sizes = tuple(size for size in weight.shape[2:] if isinstance(size, int))
+    if len(sizes) < weight.ndim - 2 or 0 in weight.shape:
+        raise Unwritable("its kernel is empty, or has no fixed size")
+    return sizes
+
+
+def _geometry(sweeps: Sequence[Sweep]) -> dict[str, Any]:
+    sizes, strides, _, before, after = zip(*sweeps, strict=True)
+    return {"kernel_shape": sizes, "strides": strides, "pads": before + after}
+
+
+def _convolved(
+    g: Builder, kind: str, operands: Sequence[Tensor | None], options: dict[str, Any], **more: Any
+) -> Tensor:
+    """For either direction, in any layout. `options` are the operator's attributes."""
+    data, weight, bias = operands
+    assert data is not None and weight is not None
+    if options.get("base_axis", 1) != 1 or options.get("out_dtype", "same") != "same":
+        raise Unwritable(f"{kind} has one batch axis and one dtype")
+    if options.get("ceil_mode") or options.get("output_size") or not data.dtype.is_float:
+        raise Unwritable(f"{kind} does otherwise")
+    if layout := options.get("layout"):
+        data = reordered(g, data, layout, "NCHW")
+        weight = reordered(g, weight, options["kernel_layout"], "OIHW")
+    sweeps = sweeps_of(_kernel(weight), options["strides"], options["padding"], options["dilation"])
+    more |= {"dilations": [sweep.dilation for sweep in sweeps], "group": options["groups"]}
+    sums = g.op(
+        kind, *(x for x in (data, weight, bias) if x is not None), **_geometry(sweeps), **more
+    )
+    return reordered(g, sums, "NCHW", options.get("out_layout") or layout) if layout else sums
+
+
+@translates("conv_nd", "conv2d")
+def _(g: Builder, *operands: Tensor | None, **options: Any) -> Tensor:
+    return _convolved(g, "Conv", operands, options)
+
+
+@translates("conv_transpose_nd", "conv2d_transpose")
+def _(g: Builder, data: Tensor, *others: Tensor | None, **options: Any) -> Tensor:
+    extra = per_axis("output_padding", options.get("output_padding", 0), data.ndim - 2)
+    strides = per_axis("strides", options["strides"], data.ndim - 2)
+    if any(map(int.__ge__, extra, strides)):
+        raise Unwritable("onnxruntime needs an output_padding below the stride")
+    return _convolved(g, "ConvTranspose", [data, *others], options, output_padding=extra)
+
+
+def _covered(
+    g: Builder, images: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length], fill: float = 0
+) -> Tensor:
+    """Pads or crops channels-last images to just the cells that `counts` windows reach."""
+    before = [sweep.before for sweep in sweeps]
+    reaches = [(n - 1) * sweep.stride + sweep.span for sweep, n in zip(sweeps, counts, strict=True)]
+    after = [r - b - n for r, b, n in zip(reaches, before, images.lengths[1:], strict=False)]
+    if all(width == 0 for width in (*before, *after)):
+        return images
+    # Cropping comes second, since it may leave nothing but padding.
+    grown = [max(n, 0) if isinstance(n, int) else g.op("Max", n, 0) for n in (*before, *after)]
+    axes = range(1, len(sweeps) + 1)
+    padded = g.op("Pad", images, grown, filled(g, fill, images.dtype, ()), axes)
+    starts = [max(-width, 0) for width in before]
+    return g.op(
+        "Slice", padded, starts, [a + b for a, b in zip(starts, reaches, strict=True)], axes
+    )
+
+
+def _slid(
+    g: Builder,
+    data: Tensor,
+    rank: int,
+    first: int,
+    sweeps: Sequence[Sweep],
+    counts: Sequence[Length],
+) -> Tensor:
+    """The `windows` of a tensor that has `rank` axes."""
+    for axis, (sweep, count) in reversed([*enumerate(zip(sweeps, counts, strict=True), first)]):
+        corners = unsqueezed(g, iota(g, count) * sweep.stride, [1])
+        cells = corners + g.constant(np.arange(sweep.size, dtype=np.int64) * sweep.dilation)
+        data = g.op("Gather", data, cells, axis=axis)
+    stop = first + 2 * len(sweeps)
+    pairs = [*range(first, stop, 2), *range(first + 1, stop, 2)]
+    return transposed(g, data, [*range(first), *pairs, *range(stop, rank + len(sweeps))])
+
+
+@translates("windows")
+def windows(
+    g: Builder, data: Tensor, first: int, sizes: Ints, strides: Ints, dilations: Ints
+) -> Tensor:
+    sweeps = [Sweep(*each, before=0) for each in zip(sizes, strides, dilations, strict=True)]
+    lengths = data.lengths[first:]
+    counts = [(n - s.span) // s.stride + 1 for n, s in zip(lengths, sweeps, strict=False)]
+    return _slid(g, data, data.ndim, first, sweeps, counts)
+
+
+@translates("overlap_add")
+def _(g: Builder, base: Tensor, patches: Tensor, **window: Any) -> Tensor:
+    return scattered(g, base, windows(g, positions_in(g, base), **window), patches, reduction="add")
+
+
+def _grouped_patches(
+    g: Builder, data: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length], groups: int
+) -> tuple[Tensor, str, str]:
+    """(batch, *positions, *taps, groups, channels), and letters for the positions and the taps."""
+    rank = len(sweeps)
+    patches = _slid(g, _covered(g, data, sweeps, counts), data.ndim, 1, sweeps, counts)
+    lengths = [data.length(0), *counts, *(sweep.size for sweep in sweeps)]
+    grouped = reshaped(g, patches, [*lengths, groups, data.length(-1) // groups])
+    return grouped, string.ascii_uppercase[:rank], string.ascii_uppercase[rank : 2 * rank]
+
+
+def _grouped(g: Builder, data: Tensor, groups: int) -> Tensor:
+    return reshaped(g, data, [*data.lengths[:-1], groups, data.length(-1) // groups])
+
+
+@translates("correlate", varying=["counts"])
+def _(
+    g: Builder, data: Tensor, weight: Tensor, sweeps: Sequence[Sweep], counts: Shape, groups: int
+) -> Tensor:
+    lengths, rank = [*map(g.length, counts)], len(sweeps)
+    if data.dtype.is_float and data.dtype.bits == 32 and 0 not in data.shape + weight.shape:
+        images = transposed(g, _covered(g, data, sweeps, lengths), [0, -1, *range(1, rank + 1)])
+        _, strides, dilations, *_ = zip(*sweeps, strict=True)
+        kernel = transposed(g, weight, [-1, -2, *range(rank)])
+        sums = g.op("Conv", images, kernel, strides=strides, dilations=dilations, group=groups)
+        return transposed(g, sums, [0, *range(2, rank + 2), 1])
+    patches, places, taps = _grouped_patches(g, data, sweeps, lengths, groups)
+    equation = f"n{places}{taps}gi,{taps}igo->n{places}go"
+    sums = g.op("Einsum", patches, _grouped(g, weight, groups), equation=equation)
+    return reshaped(g, sums, [data.length(0), *lengths, weight.length(-1)])
+
+
+@translates("correlate_weight")
+def _(
+    g: Builder,
+    data: Tensor,
+    heads: Tensor,
+    sweeps: Sequence[Sweep],
+    groups: int,
+    result: TensorType,
+) -> Tensor:
+    patches, places, taps = _grouped_patches(g, data, sweeps, heads.lengths[1:-1], groups)
+    equation = f"n{places}{taps}gi,n{places}go->{taps}igo"
+    sums = g.op("Einsum", patches, _grouped(g, heads, groups), equation=equation)
+    return reshaped(g, sums, shape_of(result))
+
+
+def _pooled(
+    g: Builder, kind: str, data: Tensor, options: dict[str, Any], layout: str | None, **more: int
+) -> Tensor:
+    sizes = per_axis("pool_size", options["pool_size"], data.ndim - 2)
+    sweeps = sweeps_of(sizes, options["strides"], options["padding"])
+    # ONNX drops a last window that starts beyond the data, which this much slack would allow.
+    slack = [sweep.after + options["ceil_mode"] * (sweep.stride - 1) for sweep in sweeps]
+    if any(
+        max(sweep.before, after) >= sweep.size for sweep, after in zip(sweeps, slack, strict=True)
+    ):
+        raise Unwritable("a window may lie wholly in the padding")
+    sweeps = [sweep._replace(after=after) for sweep, after in zip(sweeps, slack, strict=True)]
+    if layout is None:
+        return g.op(kind, data, **_geometry(sweeps), **more)
+    pooled = g.op(kind, reordered(g, data, layout, "NCHW"), **_geometry(sweeps), **more)
+    return reordered(g, pooled, "NCHW", layout)
+
+
+@translates("max_pool_nd", "max_pool2d")
+def _(g: Builder, data: Tensor, layout: str | None = None, **options: Any) -> Tensor:
+    if options["return_indices"]:
+        raise Unwritable("MaxPool counts positions otherwise")
+    return _pooled(g, "MaxPool", data, options, layout)
+
+
+@translates("avg_pool2d")
+def _(g: Builder, data: Tensor, layout: str, count_include_pad: bool, **options: Any) -> Tensor:
+    return _pooled(
+        g, "AveragePool", data, options, layout, count_include_pad=int(count_include_pad)
+    )
+
+
+def _spatial_axes(layout: str) -> list[int]:
+    return [*map(layout.index, "HW")]
+
+
+translates("global_max_pool2d")(
+    lambda g, data, layout: g.op("ReduceMax", data, _spatial_axes(layout))
+)
+translates("global_avg_pool2d")(
+    lambda g, data, layout: g.op("ReduceMean", data, _spatial_axes(layout))
+)
