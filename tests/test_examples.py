@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import subprocess
@@ -6,7 +7,11 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
 import pytest
+import tokenizers
 
 import symgrad as sg
 from symgrad import nn
@@ -118,3 +123,153 @@ def test_scipy_fit_finds_the_rates_within_their_errors(example):
     estimates, errors, truth = rows.T
     assert len(rows) == 6
     assert np.all(np.abs(estimates - truth) < 3 * errors) and np.all(errors < 0.1 * truth)
+
+
+FILLERS = [f"w{number}" for number in range(12)]
+KEYWORDS = {"süß": ["honey", "jam"], "sour": ["lemon", "lime"], "hot, very": ["chili", "pepper"]}
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    """A folder laid out as on Hugging Face. Its keywords start faint, so they need tuning."""
+    words = ["[PAD]", "[UNK]", *FILLERS, *(word for each in KEYWORDS.values() for word in each)]
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+            => (float[batch, length, 8] states)
+        { rows = Gather(table, input_ids)  mixed = MatMul(rows, mix)  states = Tanh(mixed) }""")
+    rng = np.random.default_rng(0)
+    table, mix = rng.standard_normal((len(words), 8), "f"), rng.standard_normal((8, 8), "f") / 3
+    table[-6:] /= 10
+    model.graph.initializer.extend(
+        map(onnx.numpy_helper.from_array, (table, mix), ("table", "mix"))
+    )
+    folder = tmp_path / "encoder"
+    (folder / "onnx").mkdir(parents=True)
+    onnx.save(model, folder / "onnx/model.onnx")
+    vocabulary = {word: number for number, word in enumerate(words)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(folder / "tokenizer.json")
+    return folder
+
+
+def keyword_rows(count, rng):
+    return [
+        (" ".join([rng.choice(words), *rng.choice(FILLERS, rng.integers(3, 9))]), label)
+        for label, words in KEYWORDS.items()
+        for _ in range(count)
+    ]
+
+
+def weights_in(path):
+    initialisers = onnx.load(path).graph.initializer
+    return {each.name: onnx.numpy_helper.to_array(each) for each in initialisers}
+
+
+def test_fine_tuning_saves_a_classifier_that_onnxruntime_runs(example, encoder, tmp_path):
+    rng, file, output = np.random.default_rng(0), tmp_path / "food.csv", tmp_path / "out"
+    rows = [*keyword_rows(50, rng), ("jam " * 200, "süß")]  # the last is too long for any batch
+    file.write_text("taste;words\n" + "".join(f"{b};{a}\n" for a, b in rows), "utf-8")
+    printed = example(
+        *("finetune_minilm", file, "--text-column", "words", "--label-column", "taste"),
+        *("--model", encoder, "--freeze", "m*", "--rate", 0.1, "--epochs", 8, "--output", output),
+    )
+    assert "121 to train on, 30 held out" in printed
+    assert "tuning 1 of the encoder's weights, with 160 numbers" in printed
+    assert number_after("before tuning", printed) < 70
+    assert number_after("held-out accuracy", printed) == 100
+
+    before, after = weights_in(encoder / "onnx/model.onnx"), weights_in(output / "classifier.onnx")
+    np.testing.assert_array_equal(after["mix"], before["mix"])
+    texts, labels = zip(*keyword_rows(7, rng), strict=True)
+    tokenizer = tokenizers.Tokenizer.from_file(output / "tokenizer.json").compile()
+    encodings = tokenizer.encode_batch(list(texts))
+    arguments = {
+        "input_ids": [each.ids for each in encodings],
+        "attention_mask": [each.attention_mask for each in encodings],
+    }
+    [logits] = onnxruntime.InferenceSession(output / "classifier.onnx").run(["logits"], arguments)
+    names = json.loads((output / "labels.json").read_text("utf-8"))
+    assert tuple(names[best] for best in logits.argmax(axis=1)) == labels
+
+
+@pytest.fixture
+def read_labelled():
+    return runpy.run_path(str(EXAMPLES / "labelled_texts.py"))["read_labelled"]
+
+
+def test_the_sample_has_fifty_texts_of_each_label(read_labelled):
+    counts = {
+        label: len(texts) for label, texts in read_labelled(EXAMPLES / "feedback.csv").items()
+    }
+    assert counts == {"bug": 50, "praise": 50, "question": 50, "request": 50}
+
+
+PLAIN = 'text,label\n"a, b",x\nc,y\nd é,x\n"e ""f""",y\n'
+
+
+@pytest.mark.parametrize(
+    ("contents", "encoding"),
+    [
+        (PLAIN, "utf-8"),
+        (PLAIN, "cp1252"),
+        (PLAIN, "utf-16"),
+        ("\ufeff" + PLAIN.replace("\n", "\r\n"), "utf-8"),
+        (unicodedata.normalize("NFD", PLAIN), "utf-8"),
+        ("Feedback, May\n\n" + PLAIN + ",\n\n" + PLAIN, "utf-8"),
+        ('sep=;\nid; Label ;TEXT\n1;x;a, b\n2;y;c\n3;x;"d\né"\n4;y;e "f"\n', "utf-8"),
+        ('text\tlabel\na, b\tx\t\nc\ty\nd é\tX \ne "f"\ty\na, b\t\uff58\nc\ty\na, b\tx', "utf-8"),
+    ],
+    ids=["plain", "cp1252", "utf-16", "excel", "accents", "title, twice", "semicolons", "typed"],
+)
+def test_labelled_texts_read_alike_however_saved(read_labelled, tmp_path, contents, encoding):
+    (tmp_path / "file").write_bytes(contents.encode(encoding))
+    expected = {"x": ["a, b", "d é"], "y": ["c", 'e "f"']}
+    assert read_labelled(tmp_path / "file", encoding=encoding) == expected
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"\n", "it is empty"),
+        (PLAIN.encode("cp1252"), "it is not utf-8 text: save it as CSV in UTF-8"),
+        (b"t\0e\0", "NUL characters"),
+        (b"review,stars\ngood,5", "both 'text' and 'label', and it starts 'review,stars'"),
+        (b"text,label,Label\na,x,y", "line 1 has more than one column called 'label'"),
+        (b'text,label\n"a\nb",x\nc, d,y', "line 4 has 3 cells, and the header 2"),
+        (b'text,label\na,x\n"b,y\nc,y\n', "line 3 is not CSV"),
+        (b"text,label\na,x\nb\n", "line 3 has nothing under 'label'"),
+        (b"text,label\n ,x\n", "line 2 has nothing under 'text'"),
+        (b"text,label\na,x\nb,x\n", "at least two labels, and it has 1"),
+        (PLAIN.encode() + b"Total,4\n", "the label '4' on line 6 has only one text"),
+    ],
+)
+def test_fine_tuning_says_in_a_line_why_a_file_will_not_do(
+    example, encoder, tmp_path, capsys, contents, message
+):
+    (tmp_path / "file").write_bytes(contents)
+    with pytest.raises(SystemExit):
+        example("finetune_minilm", tmp_path / "file", "--model", encoder)
+    [line] = capsys.readouterr().err.splitlines()
+    assert f"{tmp_path / 'file'}: " in line and message in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--freeze", "layer*"], "no weight's name matches 'layer*'"),
+        (["--model", "encoder/onnx"], "model.onnx"),
+        (["--output", "encoder"], "must not be the model's own folder"),
+        (["--output", "encoder/tokenizer.json"], "File exists"),
+        (["--held-out", 20], "between 0 and 1"),
+    ],
+)
+def test_fine_tuning_refuses_wrong_options_before_it_trains(
+    example, encoder, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(encoder.parent)
+    with pytest.raises(SystemExit):
+        example("finetune_minilm", "--model", encoder, *arguments)
+    printed = capsys.readouterr()
+    assert message in printed.err and "before tuning" not in printed.out
