@@ -28,7 +28,7 @@ class Interpreter:
         self._step = step.after(decompose).after(order_collectives).after(prune_control_flow)
         self._names, self._parameters, self._single_output = names, parameters, single_output
         inputs = [*step.arguments, *step.parameters]
-        self._evaluate = Evaluator(inputs, self._step.results, {all_reduce_bucket: _all_reduce})
+        self._evaluate = evaluator(inputs, self._step.results)
         for value in self._evaluate.allocated:
             checked_size(value.shape, value.dtype)
 
@@ -45,6 +45,10 @@ class Interpreter:
         for index, array in zip(step.updated, results[count:], strict=True):
             self._parameters[index][...] = array
         return results[0] if self._single_output else results[:count]
+
+
+def evaluator(inputs: Sequence[Value], results: Sequence[Value]) -> Evaluator:
+    return Evaluator(inputs, results, {all_reduce_bucket: _all_reduce})
 
 
 def _all_reduce(node: Node, operands: list[Array]) -> list[Array]:

@@ -112,11 +112,18 @@ PASSES = (
 
 
 def run_passes(
-    step: Step, processor: Processor, verified: bool = False, using: BackEnd | None = None
+    ir: Any,
+    processor: Processor,
+    verified: bool = False,
+    using: BackEnd | None = None,
+    after: str | None = None,
 ) -> Iterator[tuple[str, Any]]:
-    """Yields each pass's name and result. A pass runs only when its result is asked for."""
-    ir: Any = step
-    for name, run in PASSES:
+    """Yields each pass's name and result. A pass runs only when its result is asked for.
+
+    `ir` is a typed step, or else what the pass called `after` gave.
+    """
+    start = [name for name, _ in PASSES].index(after) + 1 if after else 0
+    for name, run in PASSES[start:]:
         try:
             ir = run(ir, using or back_end(processor), processor)
             if verified and isinstance(ir, Step):

@@ -10,7 +10,7 @@ from symgrad.compiler.cpu.backend import Unit, foreseen_units
 from symgrad.compiler.cpu.preparation import prepared_from, recipes
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
-from symgrad.compiler.pipeline import planned_memory, run_passes
+from symgrad.compiler.pipeline import Processor, planned_memory, run_passes
 from symgrad.compiler.plan import Plan
 from symgrad.compiler.programs import Runner, Target, specs_of
 from symgrad.ir.body import nested_nodes
@@ -78,14 +78,16 @@ def is_device(target: str) -> bool:
     return target.partition(":")[0] in _DEVICE_KINDS
 
 
+def processor_of(target: str) -> Processor:
+    return Gpu.chosen(find_device(target).architecture) if is_device(target) else native.host()
+
+
 def peak_memory(step: Step, target: str) -> int:
-    if is_device(target):
-        return planned_memory(step, Gpu.chosen(find_device(target).architecture))
     if target == "numpy":
         raise InputError(
             "the target 'numpy' has no memory plan: ask a compiled one, such as 'llvm'"
         )
-    return planned_memory(step, native.host())
+    return planned_memory(step, processor_of(target))
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:

@@ -1,20 +1,24 @@
-"""`symgrad check`: chooses inputs and tolerances that suit a whole model, and runs the harness."""
+"""`symgrad check`: chooses inputs and tolerances that suit a whole model, and runs the checks."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from symgrad.compiler.bisection import find_mismatch
 from symgrad.ir.dtypes import Array
-from symgrad.ir.errors import InputError
+from symgrad.ir.errors import CompilerError, InputError
 from symgrad.ir.graph import Value
+from symgrad.ir.ops.sources import constant
 from symgrad.passes.decompose import decompose
+from symgrad.passes.gradient import gradients
 from symgrad.symbol import Symbol, named_variables
 from symgrad.testing import check_function
+from symgrad.testing.inputs import InputSource
 from symgrad.testing.numerical import Differences
 from symgrad.tools.indices import integer_limits
 from symgrad.tools.model import Model
@@ -40,12 +44,49 @@ class Check:
     def run(self, model: Model, chosen_dtypes: Collection[str]) -> None:
         model.check_names("--range", self.ranges)
         model.check_names("--wrt", self.wrt)
-        outputs, floats = model.differentiable_part()
-        names = [x.node.name for x in floats]
+        names = [x.node.name for x in model.float_inputs()]
         if strays := [name for name in self.wrt if name not in names]:
             raise InputError(f"--wrt: {strays[0]!r} is not a float input of a float output")
-        model = replace(model, outputs=outputs, updates={})
-        model = widened(model, set(names) - {*chosen_dtypes}, _PURPOSE)
+        is_compiled = self.target != "numpy"
+        try:
+            if is_compiled:
+                updates = (f"the next value of {name!r}" for name in model.updates)
+                self._compare("results", model, [*map(repr, model.output_names), *updates])
+            if is_compiled and not names:
+                _log.info("there is no gradient to check")
+                return
+            model = replace(model, outputs=model.differentiable_part()[0], updates={})
+            if is_compiled:
+                self._compare_gradients(model, [*dict.fromkeys(self.wrt or names)])
+            self._differentiate(widened(model, set(names) - {*chosen_dtypes}, _PURPOSE), names)
+        except IndexError as problem:
+            advice = "a label or index needs an integer --dtype, and a --range that fits"
+            raise InputError(f"{problem}\n{advice}") from None
+
+    def _compare_gradients(self, model: Model, names: Sequence[str]) -> None:
+        """Heads of ones would hide much: a softmax's gradient, say, would be zero."""
+        typed = model.complete_inference(_PURPOSE)
+        heads = [constant(InputSource().draw_head("", y), y.dtype) for y in typed.typed_outputs()]
+        slopes = gradients(model.outputs, [model.variables[name].out for name in names], heads)
+        model = replace(model, outputs=[*model.outputs, *slopes], memory_limit=None)
+        labels = ["an output"] * len(heads) + [f"the gradient of {name!r}" for name in names]
+        self._compare("gradients", model, labels)
+
+    def _compare(self, subject: str, model: Model, labels: Sequence[str]) -> None:
+        """With the interpreter, in the model's own dtypes."""
+        step = model.step(_PURPOSE)
+        inputs = {x.node.name: x for x in (*step.arguments, *step.parameters)}
+        source = InputSource(*self._ranges_and_values(model, inputs, integer_limits(step.results)))
+        arrays = [source.draw(name, x) for name, x in inputs.items()]
+        if mismatch := find_mismatch(step, arrays, self.target):
+            (position, description), culprit = mismatch
+            what = "the call" if position is None else labels[position]
+            raise CompilerError(
+                f"{what} differs between {self.target} and numpy: {description}\n{culprit}"
+            )
+        _log.info("%s on %s match numpy's", subject, self.target)
+
+    def _differentiate(self, model: Model, names: Sequence[str]) -> None:
         typed = model.complete_inference(_PURPOSE).typed_outputs()
         inputs = {name: node.out for name, node in named_variables(typed).items()}
         primitives = decompose(typed)
@@ -54,23 +95,19 @@ class Check:
         settings = ", ".join(f"{key}={value:g}" for key, value in asdict(differences).items())
         _log.info("finite differences in %s: %s", "float64" if is_wide else "float32", settings)
         in_range, values = self._ranges_and_values(model, inputs, integer_limits(typed))
-        try:
-            check_function(
-                Symbol(model.outputs, is_group=True),
-                grad_input_vars=self.wrt or names,
-                shape={name: x.shape for name, x in inputs.items()},
-                dtype={name: x.dtype for name, x in inputs.items()},
-                in_range=in_range,
-                values=values,
-                only_targets=[self.target],
-                numerical_grads="if_possible",
-                numerical_grads_params={**asdict(differences), "max_elements": self.max_elements},
-                quiet=True,
-                order=self.order,
-            )
-        except IndexError as problem:
-            advice = "a label or index needs an integer --dtype, and a --range that fits"
-            raise InputError(f"{problem}\n{advice}") from None
+        check_function(
+            Symbol(model.outputs, is_group=True),
+            grad_input_vars=self.wrt or names,
+            shape={name: x.shape for name, x in inputs.items()},
+            dtype={name: x.dtype for name, x in inputs.items()},
+            in_range=in_range,
+            values=values,
+            only_targets=[self.target],
+            numerical_grads="if_possible",
+            numerical_grads_params={**asdict(differences), "max_elements": self.max_elements},
+            quiet=True,
+            order=self.order,
+        )
 
     def _ranges_and_values(
         self, model: Model, inputs: Mapping[str, Value], limits: Mapping[str, int]

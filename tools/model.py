@@ -144,13 +144,15 @@ class Model:
         inference.settle_dtypes()
         return [x for x in values if (dtype := inference.type_of(x).dtype) and dtype.is_float]
 
-    def differentiable_part(self) -> tuple[list[Value], list[Value]]:
-        """The float outputs, and the float variables that they depend on."""
+    def float_inputs(self) -> list[Value]:
+        """The float variables that the float outputs depend on."""
         ys = self.float_values(self.outputs)
-        xs = self.float_values(node.out for node in named_variables(ys).values())
-        if not xs:
+        return self.float_values(node.out for node in named_variables(ys).values())
+
+    def differentiable_part(self) -> tuple[list[Value], list[Value]]:
+        if not (xs := self.float_inputs()):
             raise InputError("there is no gradient: no float output depends on a float input")
-        return ys, xs
+        return self.float_values(self.outputs), xs
 
     def with_gradients(self) -> Model:
         outputs = [*self.outputs, *gradients(*self.differentiable_part())]

@@ -1,5 +1,9 @@
 import pytest
 
+from symgrad.compiler import pipeline
+from symgrad.ir.graph import transform
+from symgrad.ir.ops.special import exp, expm1
+from symgrad.runtime import cache
 from symgrad.testing import harness
 
 QUICK = ("--shape", "x=4,6", "--target", "numpy", "--elements", "4")
@@ -10,6 +14,7 @@ def test_a_classifier_with_labels_and_weights_passes(name, output):
     text = output("check", f"model.py:{name}", "--shape", "x=40,6", "--range", "t=0,3")
     assert "in float64" in text and "order 1 on llvm" in text and text.endswith("passed\n")
     assert "x: 100 of 240 elements checked" in text and "fc2_bias: 3 of 3" in text
+    assert text.startswith("results on llvm match numpy's\ngradients on llvm match numpy's\n")
 
 
 def test_options_choose_the_order_the_inputs_and_the_elements(output):
@@ -98,3 +103,40 @@ def test_a_missing_shape_is_named(error):
 
 def test_it_does_not_pass_having_checked_nothing(error):
     assert "nothing was checked" in error("check", "model.py:x", "--shape", "x=0,6")
+
+
+@pytest.fixture
+def miscompiling(monkeypatch):
+    """Has the pass 'hoisted' turn each `exp` into `expm1`, in programs that are not kept."""
+
+    def rebuild(node, inputs):
+        return [expm1(*inputs)] if node.op is exp else node.with_inputs(inputs).outputs
+
+    wrong = pipeline.Pass("hoisted", lambda step, *_: step.after(lambda ys: transform(ys, rebuild)))
+    passes = [wrong if each.name == wrong.name else each for each in pipeline.PASSES]
+    monkeypatch.setattr(pipeline, "PASSES", passes)
+    monkeypatch.setattr(cache, "load_program", lambda key: None)
+    monkeypatch.setattr(cache, "store_program", lambda key, program: None)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [("output", "'grown'"), ("update", "the next value of 'w'"), ("slope", "the gradient of 'x'")],
+)
+def test_a_wrong_pass_is_named(name, wrong, miscompiling, write, error):
+    write("""
+        w = sym.Variable("w", (6,), init=1.0)
+        output = sym.exp(x, name="grown")
+        update = sg.compile(x * w, updates={w: sym.exp(w)})
+        slope = sym.erf(x)
+    """)
+    message = error("check", f"model.py:{name}", "--dim", "batch=4")
+    assert message.startswith(f"error: a bug in symgrad: {wrong} differs between llvm and numpy")
+    assert "it goes wrong in the pass 'hoisted'" in message
+
+
+def test_a_graph_with_no_gradient_is_only_compared(write, output, error):
+    write("squares = t * t")
+    text = output("check", "model.py:squares", "--dim", "batch=4")
+    assert text == "results on llvm match numpy's\nthere is no gradient to check\npassed\n"
+    assert "no gradient" in error("check", "model.py:squares", "--dim=batch=4", "--target=numpy")

@@ -1,0 +1,87 @@
+"""Interprets the statements that fusion leaves: each one whole, in the order in which they run.
+
+That checks their strides, buffers and order. It says nothing of tiles, nor of the statements inside
+loops and branches, which run as graphs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad.compiler.bisection.undoing import parts_of
+from symgrad.compiler.interpreter import evaluator
+from symgrad.ir import primitives
+from symgrad.ir.dtypes import Array
+from symgrad.ir.layout import Layout
+from symgrad.ir.step import Step
+from symgrad.passes.fusion.fuse import Fused
+from symgrad.passes.fusion.statements import Access, Buffer, Statement
+
+
+def interpret_statements(fused: Fused, step: Step, inputs: Sequence[Array]) -> list[Array]:
+    memory = _Memory(zip([*fused.arguments, *fused.parameters], map(np.ravel, inputs), strict=True))
+    for part in parts_of(fused):
+        for statement in (statement for stage in part.stages for statement in stage):
+            _run(statement, memory)
+    results = zip([*fused.outputs, *fused.updates], step.results, strict=True)
+    return [memory[buffer].reshape(y.shape) for buffer, y in results]
+
+
+class _Memory(dict[Buffer, Array]):
+    """Each buffer's elements, flat."""
+
+    def __missing__(self, buffer: Buffer) -> Array:
+        if buffer.source:
+            (array,) = evaluator((), buffer.source.outputs)()
+        else:
+            array = np.zeros(buffer.size, buffer.dtype.numpy)
+        return self.setdefault(buffer, np.ravel(array))
+
+    def view(self, access: Access) -> Array:
+        return _strided(self[access.buffer], access.layout)
+
+
+def _strided(flat: Array, layout: Layout) -> Array:
+    """NumPy refuses a layout that reaches outside the array."""
+    strides = [stride * flat.itemsize for stride in layout.strides]
+    offset = layout.offset * flat.itemsize
+    return np.ndarray(layout.shape, flat.dtype, flat.view(np.uint8), offset, strides)
+
+
+def _run(statement: Statement, memory: _Memory) -> None:
+    node, op = statement.node, statement.op
+    if isinstance(op, primitives.Routine | primitives.Control):
+        pairs = zip(statement.reads, node.inputs, strict=True)
+        operands = [memory[buffer].reshape(x.shape) for (buffer, _), x in pairs]
+        results = evaluator(node.inputs, node.outputs)(*operands)
+        for (buffer, _), result in zip(statement.writes, results, strict=True):
+            memory[buffer][:] = result.ravel()
+        return
+    reads, write = [*map(memory.view, statement.reads)], memory.view(statement.write)
+    match op:
+        case None:
+            write[...] = reads[0]
+        case primitives.Fold():
+            # One axis more, since the loops leave out those of length 1, and so may fold none.
+            axes = (*statement.folded, write.ndim)
+            own = {"axes": axes} if isinstance(op, primitives.Reduction) else {"axis": axes[0]}
+            folding = node.clone(attrs={**node.attrs, **own})
+            write[...] = op.evaluate(folding, [x[..., None] for x in reads])[..., 0]
+        case primitives.Gather():
+            write[...] = _picked(*reads)
+        case primitives.Scatter():
+            flat = memory[statement.write.buffer]
+            addresses = _strided(np.arange(flat.size), statement.write.layout)
+            targets = addresses if op.targets else _picked(addresses, reads[0])
+            with np.errstate(all="ignore"):
+                getattr(np, op.step.name).at(flat, targets, reads[-1])
+        case primitives.Contraction():
+            write[..., 0] = op.evaluate(node, [reads[0][..., 0, :], reads[1][..., 0, :, :].mT])
+        case _:
+            write[...] = op.evaluate(node, reads)
+
+
+def _picked(table: Array, positions: Array) -> Array:
+    return np.take_along_axis(table, positions[..., None].astype(np.intp), -1)[..., 0]

@@ -1,0 +1,83 @@
+"""The compiler's work with some of it left out. Each gives the same answers, only more slowly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from symgrad.compiler.plan import Action, Flow, Plan
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value
+from symgrad.passes.fusion.fuse import ControlFlow, Fused
+from symgrad.passes.fusion.regions import Region, uncut_region
+from symgrad.passes.fusion.statements import Buffer
+from symgrad.passes.memory import plan_arena
+from symgrad.passes.rewrite import Rewrite
+
+Part = Region | ControlFlow
+
+
+class RationedRules:
+    """Rules that stop applying after some number of rewrites, and list those that they made."""
+
+    def __init__(self, rules: Sequence[Rewrite]) -> None:
+        self.rules = [*map(self._rationed, rules)]
+        self.allow(0)
+
+    def allow(self, count: float) -> None:
+        self._allowed = count
+        self.made: list[tuple[Rewrite, Node]] = []
+
+    def _rationed(self, rule: Rewrite) -> Rewrite:
+        def attempt(node: Node) -> Value | None:
+            better = rule.replace(node) if len(self.made) < self._allowed else None
+            if better is not None:
+                self.made.append((rule, node))
+            return better
+
+        return rule._replace(replace=attempt)
+
+
+def parts_of(fused: Fused) -> list[Part]:
+    return [*(fused.preparation.parts if fused.preparation else ()), *fused.parts]
+
+
+def taken_apart(fused: Fused, kept: int = 0) -> Fused:
+    """With a kernel for each statement, except in the first `kept` of `parts_of(fused)`."""
+    ahead = fused.preparation
+    own = max(kept - len(ahead.parts), 0) if ahead else kept
+    parts = [*fused.parts[:own], *(each for part in fused.parts[own:] for each in _pieces(part))]
+    return replace(fused, parts=parts, preparation=ahead and taken_apart(ahead, kept))
+
+
+def _pieces(part: Part) -> Iterator[Part]:
+    if isinstance(part, Region):
+        yield from (uncut_region([[statement]]) for statement in part.statements)
+    else:
+        yield ControlFlow(part.statement, [*map(taken_apart, part.bodies)])
+
+
+def unshared(plan: Plan) -> Plan:
+    """With memory of its own for each buffer, and no update written over its parameter."""
+    actions = [*map(_with_unshared_bodies, plan.actions)]
+    workspaces = {
+        old.workspace: new.workspace
+        for old, new in zip(plan.actions, actions, strict=True)
+        if isinstance(old, Flow) and isinstance(new, Flow)
+    }
+    arena = plan_arena([[workspaces.get(b, b) for b in (*plan.arena.offsets, *plan.in_place)]])
+    preparation = plan.preparation and unshared(plan.preparation)
+    if preparation:
+        arena = arena._replace(nbytes=max(arena.nbytes, preparation.arena.nbytes))
+    commits = plan.commits | plan.in_place
+    return replace(
+        plan, in_place={}, arena=arena, actions=actions, commits=commits, preparation=preparation
+    )
+
+
+def _with_unshared_bodies(action: Action) -> Action:
+    if not isinstance(action, Flow):
+        return action
+    bodies = [*map(unshared, action.bodies)]
+    workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
+    return action._replace(bodies=bodies, workspace=workspace)
