@@ -84,7 +84,7 @@ def _launches(
     launch, combiners = lower_region(region, escaping, costs.schedule)
     launch = launch._replace(statements=(*region.statements,))
     yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, reuse)
-    for totalling in form_regions(combiners, costs):
+    for totalling in form_regions([combiners], costs):
         assert isinstance(totalling, Region)
         yield from _launches(totalling, {each.write.buffer for each in combiners}, costs, reuse)
 

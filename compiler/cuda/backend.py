@@ -74,7 +74,7 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
             yield from _launches(replace(region, stages=[stage]), passed_on, gpu)
         return
     yield from spread(launch._replace(statements=(*region.statements,)))
-    for totalling in form_regions(combiners, GpuCosts()):
+    for totalling in form_regions([combiners], GpuCosts()):
         assert isinstance(totalling, Region)
         yield from _launches(totalling, {each.write.buffer for each in combiners}, gpu)
 

@@ -20,7 +20,7 @@ from symgrad.ir.primitives import Contraction
 from symgrad.ir.step import Step
 from symgrad.passes import simplify
 from symgrad.passes.fusion.fuse import Fused, fuse
-from symgrad.passes.fusion.regions import CostModel, Effort, Region, Tiling
+from symgrad.passes.fusion.regions import CostModel, Effort, Phases, Region, Tiling
 from symgrad.passes.fusion.stages import form_stages
 from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.fusion.tiling import UNCUT, Cut, legal_cuts
@@ -52,9 +52,9 @@ def _fuse(step: Step, machine: Machine) -> Fused:
 
 
 def _stages_apart(
-    statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer]
+    phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer]
 ) -> list[Region | Statement]:
-    stages = form_stages(statements, dict.fromkeys(statements, UNCUT))
+    stages = [stage for each in phases for stage in form_stages(each, dict.fromkeys(each, UNCUT))]
     return [stage[0] if stage[0].is_control else _region(stage, model) for stage in stages]
 
 

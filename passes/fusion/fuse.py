@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from symgrad.ir.step import Step
 from symgrad.ir.types import quoted
 from symgrad.passes.fusion.listing import Listing
 from symgrad.passes.fusion.preparation import fixed_sources, marked, split_ahead
-from symgrad.passes.fusion.regions import CostModel, Region, form_regions
+from symgrad.passes.fusion.regions import CostModel, Phases, Region, form_regions
 from symgrad.passes.fusion.statements import Buffer, Statement
 
 
@@ -58,9 +58,7 @@ class Fused:
         return "\n".join(_Printer().lines(self))
 
 
-Grouping = Callable[
-    [Sequence[Statement], CostModel, Mapping[Buffer, Buffer]], list[Region | Statement]
-]
+Grouping = Callable[[Phases, CostModel, Mapping[Buffer, Buffer]], list[Region | Statement]]
 
 
 def fuse(
@@ -81,8 +79,8 @@ def fuse(
     count = len(step.outputs)
     updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
 
-    def parts(phases: Iterable[Sequence[Statement]]) -> list[Region | ControlFlow]:
-        regions = [each for phase in phases for each in group(phase, model, updates)]
+    def parts(phases: Phases) -> list[Region | ControlFlow]:
+        regions = group(phases, model, updates)
         return [each if isinstance(each, Region) else control_flow(each) for each in regions]
 
     interface = buffers(step.arguments), parameters, listing.results[:count], updates

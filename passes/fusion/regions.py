@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -10,10 +10,13 @@ from symgrad.passes.fusion.clusters import cluster
 from symgrad.passes.fusion.order import delay_overwrites
 from symgrad.passes.fusion.stages import form_stages
 from symgrad.passes.fusion.statements import Buffer, Dependence, Statement
-from symgrad.passes.fusion.tiling import UNCUT, Cut, legal_cuts, stays_in_tile
+from symgrad.passes.fusion.tiling import UNCUT, Cut, legal_cuts, slab_stride, stays_in_tile
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
+
+Phases = Sequence[Sequence[Statement]]
+"""They run in turn, and no region spans two."""
 
 
 class Effort(NamedTuple):
@@ -81,7 +84,7 @@ class Region:
 
 
 def form_regions(
-    statements: Sequence[Statement], model: CostModel, overwrites: Mapping[Buffer, Buffer] = {}
+    phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer] = {}
 ) -> list[Region | Statement]:
     """The regions, and between them the control flow, in the order in which they run.
 
@@ -115,10 +118,14 @@ def form_regions(
         apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
         return options if options[0].time <= apart else None
 
-    groups = cluster(statements, tilings, combine, model.most_statements)
-    groups = delay_overwrites(groups, overwrites)
-    runs = [(group.members, _preferred(group.state)) for group in groups]
-    return [_part(*run, model) for run in _join_serial_neighbours(runs, model)]
+    homes = _Homes({*overwrites.values()}, model)
+    runs: list[_Run] = []
+    for statements in phases:
+        groups = cluster(statements, tilings, combine, model.most_statements)
+        groups = delay_overwrites(groups, overwrites)
+        chosen = [(group.members, homes.choose(group.state)) for group in groups]
+        runs += _join_serial_neighbours(chosen, model)
+    return [_part(*run, model) for run in runs]
 
 
 def uncut_region(stages: list[list[Statement]]) -> Region:
@@ -136,10 +143,36 @@ def _best_first(options: list[Tiling]) -> list[Tiling]:
     return sorted(options, key=lambda option: option.time)[:_MAX_TILINGS]
 
 
-def _preferred(options: list[Tiling]) -> Tiling | None:
-    """Among near equals, a longer axis leaves more freedom to make tiles fit a cache."""
-    close = (each for each in options if each.time <= _NEARLY_EQUAL * options[0].time)
-    return max(close, key=lambda each: each.extent, default=None)
+class _Homes:
+    """How the updated buffers were last shared out. A core that keeps its part has it cached."""
+
+    def __init__(self, updated: Container[Buffer], model: CostModel) -> None:
+        self._updated, self._model = updated, model
+        self._strides: dict[Buffer, int] = {}
+
+    def choose(self, options: list[Tiling]) -> Tiling | None:
+        """Among near equals, a longer axis leaves more freedom to make tiles fit a cache."""
+        if not options:
+            return None
+        times = [each.time + self._moving_time(each) for each in options]
+        limit = _NEARLY_EQUAL * min(times)
+        close = (each for each, time in zip(options, times, strict=True) if time <= limit)
+        chosen = max(close, key=lambda each: each.extent)
+        self._strides |= self._shares(chosen)
+        return chosen
+
+    def _moving_time(self, tiling: Tiling) -> float:
+        shares = self._shares(tiling).items()
+        moved = (each for each, stride in shares if self._strides.get(each, stride) != stride)
+        return 2 * sum(map(self._model.traffic, moved))  # and back again for the next call
+
+    def _shares(self, tiling: Tiling) -> dict[Buffer, int]:
+        return {
+            buffer: stride
+            for statement, cut in tiling.cuts.items()
+            for buffer, layout in statement.reads
+            if buffer in self._updated and cut != UNCUT and (stride := slab_stride(layout, cut))
+        }
 
 
 def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:

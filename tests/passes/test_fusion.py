@@ -72,6 +72,16 @@ def test_an_optimiser_runs_behind_the_weight_gradient_and_in_place():
     assert all(buffer.size < 512 * 784 for buffer in plan.arena.offsets)
 
 
+def test_a_weight_is_updated_by_the_cores_that_multiplied_by_it():
+    w = weight("w", 784, 512)
+    loss = sym.softmax_cross_entropy(
+        sym.relu(data("x", 128, 784) @ w), data("t", 128, dtype="int64")
+    )
+    plan = plan_of(loss, optim.Adam().updates(loss))
+    forward, backward = (stage for stage in stages(plan) if isinstance(stage, Product))
+    assert forward.columns.is_tiled and backward.columns.is_tiled
+
+
 def test_an_update_waits_for_what_can_fail_and_for_readers_of_the_old_value():
     a, b = weight("a", 300, 300), weight("b", 300, 300)
     assert plan_of([], {a: a.T}).commits
