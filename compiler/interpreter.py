@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 from symgrad.ir.evaluate import Evaluator
 from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import Op
 from symgrad.ir.ops.collectives import all_reduce_bucket
 from symgrad.ir.step import Step
 from symgrad.passes.collectives import order_collectives
@@ -19,13 +20,17 @@ from symgrad.runtime import mpi
 from symgrad.runtime.buffers import checked_size
 
 
+def interpretable(step: Step) -> Step:
+    return step.after(decompose).after(order_collectives).after(prune_control_flow)
+
+
 class Interpreter:
     """Called like `Executable.call`."""
 
     def __init__(
         self, step: Step, names: Sequence[str], parameters: Sequence[Array], single_output: bool
     ) -> None:
-        self._step = step.after(decompose).after(order_collectives).after(prune_control_flow)
+        self._step = interpretable(step)
         self._names, self._parameters, self._single_output = names, parameters, single_output
         inputs = [*step.arguments, *step.parameters]
         self._evaluate = evaluator(inputs, self._step.results)
@@ -48,12 +53,17 @@ class Interpreter:
 
 
 def evaluator(inputs: Sequence[Value], results: Sequence[Value]) -> Evaluator:
-    return Evaluator(inputs, results, {all_reduce_bucket: _all_reduce})
+    return Evaluator(inputs, results, EXTERNALS)
 
 
 def _all_reduce(node: Node, operands: list[Array]) -> list[Array]:
     message = mpi.Message(node.out.size, node.out.dtype, **node.attrs)
     return [mpi.job().all_reduce(operands[0], message)]
+
+
+EXTERNALS: Mapping[Op, Callable[[Node, list[Array]], Sequence[Array]]] = {
+    all_reduce_bucket: _all_reduce
+}
 
 
 def _fits(argument: Any, value: Value) -> bool:

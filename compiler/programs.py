@@ -30,6 +30,10 @@ class Runner(NamedTuple):
     """What to raise for each status, from 1 on."""
 
 
+class CachedRunner(Runner):
+    """One whose program came from the disk cache."""
+
+
 Target = Callable[[Step, Sequence[str], Sequence[Storage], bool], Runner]
 """Takes a step, its arguments' names, its parameters' storage, and whether it has a lone output."""
 

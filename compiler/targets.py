@@ -43,6 +43,7 @@ def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], singl
     machine, origins = native.host(), programs.origins_of(step)
     key = programs.program_key(step, machine)
     program = cache.load_program(key)
+    runner = Runner if program is None else programs.CachedRunner
     if program is None:
         program = build_program(step, machine, origins)
         cache.store_program(key, program)
@@ -51,7 +52,7 @@ def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], singl
         written=[parameters[position].changes for position in step.updated],
     )
     executable = Executable(program, names, [each.host() for each in parameters], single, tracking)
-    return Runner(executable.call, programs.failures_of(program.faults, origins))
+    return runner(executable.call, programs.failures_of(program.faults, origins))
 
 
 _TARGETS: dict[str, Target] = {"llvm": _llvm, "numpy": _numpy}

@@ -11,6 +11,7 @@ from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
+from symgrad.recompiles import RecompileWarning
 from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
 from symgrad.symbol import Symbol
@@ -23,6 +24,7 @@ __all__ = [
     "Function",
     "GraphError",
     "InputError",
+    "RecompileWarning",
     "Symbol",
     "Tensor",
     "auto_forward",

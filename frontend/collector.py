@@ -14,8 +14,8 @@ def full_collections_postponed() -> Iterator[None]:
     if thresholds[2] == _NEVER:  # another compile is under way, and will put them back
         yield
         return
-    gc.set_threshold(*thresholds[:2], _NEVER)
     try:
+        gc.set_threshold(*thresholds[:2], _NEVER)
         yield
     finally:
         gc.set_threshold(*thresholds)

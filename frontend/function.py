@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import numbers
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from symgrad import recompiles
 from symgrad.arguments import (
     Argument,
     ArgumentType,
@@ -23,12 +26,14 @@ from symgrad.arguments import (
     round_numbers,
 )
 from symgrad.collector import full_collections_postponed
+from symgrad.compiler.programs import CachedRunner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.definition import Definition
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
 from symgrad.params import Params, Store, announcing_writes, lock_for, name_of, store_behind
+from symgrad.recompiles import Signature
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
 from symgrad.symbol import Symbol, is_group, values_of
@@ -39,7 +44,7 @@ if TYPE_CHECKING:
 _MAX_SPECIALISATIONS = 64  # each holds an arena; the least recently used is dropped
 _MAX_RECENT = 4  # each one that declines a call has cost about a tenth of a microsecond
 
-_Signature: TypeAlias = tuple[ArgumentType, ...]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +77,13 @@ class Function:
         target: str,
         single_output: bool,
         memory_limit: int | None = None,
+        debug: bool = False,
     ) -> None:
-        self._memory_limit = memory_limit
+        self._memory_limit, self._debug, self._has_warned = memory_limit, debug, False
         self._definition, self._target, self._single_output = definition, target, single_output
         self._params, self._lock = Params(store), store.lock
         self._result_type = np.ndarray if single_output else list
-        self._specialisations: dict[_Signature, _Specialisation] = {}  # the latest comes last
+        self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
         self._float_dtypes = {
             name: dtype.numpy
@@ -87,9 +93,9 @@ class Function:
         self._is_declared = all(definition.types[name].is_complete for name in definition.required)
         self._is_declared &= not definition.deciding
         if self._is_declared:
-            step = definition.declared_step()
+            started, step = time.perf_counter(), definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
-            self._remember(signature, self._build(step, signature))
+            self._remember(signature, self._build(step, signature, started))
 
     @property
     def params(self) -> Params:
@@ -103,6 +109,10 @@ class Function:
     @property
     def memory_limit(self) -> int | None:
         return self._memory_limit
+
+    @property
+    def debug(self) -> bool:
+        return self._debug
 
     def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
         """The bytes that a call with these arguments would work in. Nothing is run or allocated.
@@ -139,8 +149,14 @@ class Function:
         listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)
         return f"<Function ({', '.join(listed)}) on {self._target}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a function cannot be pickled or copied: keep its symbols and dict(params)")
+    def __reduce__(self) -> tuple[Any, ...]:
+        from symgrad.pickling import reduced  # which is built on this module
+
+        return reduced(self)
+
+    def __copy__(self) -> Function:
+        """A shallow copy would share the parameters, which are all that can change."""
+        return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # `with` would add a fifth to a small call. Acquiring inside the `try` leaves no gap for an
@@ -202,7 +218,7 @@ class Function:
             raise InputError(f"missing input {', '.join(map(repr, missing))}")
         return {name: given[name] for name in (*positional, *definition.variables) if name in given}
 
-    def _signature(self, given: Mapping[str, Any], arrays: Mapping[str, Argument]) -> _Signature:
+    def _signature(self, given: Mapping[str, Any], arrays: Mapping[str, Argument]) -> Signature:
         return tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
 
     def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
@@ -220,13 +236,13 @@ class Function:
         dtype = own_dtype(name, array)
         return ArgumentType(name, array.shape, dtype, not has_dtype(data), contents)
 
-    def _specialise_and_call(self, signature: _Signature, arrays: Mapping[str, Argument]) -> Any:
+    def _specialise_and_call(self, signature: Signature, arrays: Mapping[str, Argument]) -> Any:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
         waiting = [each for each in self._definition.parameters.values() if each.storage is None]
         try:
-            with full_collections_postponed():
-                step = self._definition.specialised_step(signature)
-                specialisation = self._build(step, signature)
+            specialisation = _compiling(self._specialise, signature)
+            if not waiting:  # then it is of use even if this call fails
+                self._remember(signature, specialisation)
             result = _run(specialisation, arrays)
         except BaseException:
             for parameter in waiting:
@@ -235,14 +251,26 @@ class Function:
         self._remember(signature, specialisation)
         return result
 
-    def _build(self, step: Step, signature: _Signature) -> _Specialisation:
-        step, parameters = (
-            replace(step, memory_limit=self._memory_limit),
-            self._definition.parameters,
-        )
+    def _specialise(self, signature: Signature) -> _Specialisation:
+        started, step = time.perf_counter(), self._definition.specialised_step(signature)
+        if len(self._specialisations) + 1 >= recompiles.MANY and not self._has_warned:
+            self._has_warned = True
+            recompiles.warn_of_many(self, [*self._specialisations, signature])
+        return self._build(step, signature, started)
+
+    def _build(self, step: Step, signature: Signature, started: float) -> _Specialisation:
+        step = replace(step, memory_limit=self._memory_limit)
+        parameters = self._definition.parameters
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
-        call, failures = find_target(self._target)(step, names, storage, self._single_output)
+        runner = find_target(self._target)(step, names, storage, self._single_output)
+        call, failures = runner
+        if self._debug:
+            from symgrad.debugging import watched  # late, as few programs need it
+
+            call = watched(call, step, storage)
+        seconds, is_cached = time.perf_counter() - started, isinstance(runner, CachedRunner)
+        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached)
         updated = (parameters[step.parameters[at].node.name] for at in step.updated)
         call = announcing_writes(call, updated)
         positions = _common_prefix_length(names, self._definition.positional)
@@ -254,13 +282,20 @@ class Function:
         }
         return _Specialisation(call, failures, dtypes, positions, weak_floats)
 
-    def _remember(self, signature: _Signature, specialisation: _Specialisation) -> None:
+    def _remember(self, signature: Signature, specialisation: _Specialisation) -> None:
         self._specialisations.pop(signature, None)
         self._specialisations[signature] = specialisation
         if len(self._specialisations) > _MAX_SPECIALISATIONS:
             del self._specialisations[next(iter(self._specialisations))]
-        if not self._definition.deciding:  # native code tells calls apart by their types alone
+        # Only native code can tell quickly whether a call fits, and it goes by types alone.
+        if not self._definition.deciding and not self._debug:
             self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
+
+
+def _compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Passes set context variables, which an interrupt could leave set: so they get a copy."""
+    with full_collections_postponed():
+        return contextvars.copy_context().run(work, *arguments)
 
 
 def _run(specialisation: _Specialisation, arrays: Mapping[str, Argument]) -> Any:
@@ -289,6 +324,7 @@ def compile(
     updates: Mapping[Symbol, Any] | None = None,
     target: str = "llvm",
     memory_limit: float | None = None,
+    debug: bool = False,
 ) -> Function:
     """Compiles a graph into a function from arrays to arrays.
 
@@ -296,21 +332,28 @@ def compile(
     arguments. `params` maps names to first values, or is another function's `params`, which are
     then shared. `updates` maps parameters to their next values: outputs see the old ones, and then
     all change at once. `memory_limit` holds `Function.peak_memory` to so many bytes, by computing
-    some values twice.
+    some values twice. With `debug`, a call whose results depend on a NaN or an infinity raises a
+    `FloatingPointError` that says where it arose.
 
     Shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
     find_target(target)
+    if not isinstance(debug, bool | np.bool_):
+        raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
     listed, limit = _listed_inputs(inputs), _whole_bytes(memory_limit)
     params = _mapping(params, "params maps names to arrays")
     updates = _mapping(updates, "updates maps parameters to their next values")
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
     single_output = isinstance(outputs, Symbol) and not is_group(outputs)
     shared, lock = store_behind(params)
-    with lock, full_collections_postponed():
+
+    def build() -> Function:
         definition = Definition(values_of(outputs), listed, updates, shared, given)
         store = Store(definition.parameters, lock_for(definition.parameters, lock))
-        return Function(definition, store, target, single_output, limit)
+        return Function(definition, store, target, single_output, limit, bool(debug))
+
+    with lock:
+        return _compiling(build)
 
 
 def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:

@@ -15,7 +15,7 @@ from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.infix import Infix
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.sources import variable, variables
-from symgrad.ir.origin import fresh_name
+from symgrad.ir.origin import fresh_name, reserve_names
 from symgrad.ir.types import Shape, TensorType
 from symgrad.passes.inference import infer
 
@@ -68,8 +68,9 @@ class Symbol(Infix):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With producers saved first, pickle never recurses deeply, and symbols that are saved
-        # together still share their nodes.
-        return _restore, (toposort(self._values), self._values, self._is_group)
+        # together still share their nodes. Their ages order the mutations of a state.
+        nodes = sorted(toposort(self._values), key=lambda node: node.serial)
+        return _restore, (nodes, self._values, self._is_group)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a symbol has no elements until it is compiled and called")
@@ -194,6 +195,7 @@ def _output_name(value: Value) -> str:
 
 
 def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
+    reserve_names(node.name for node in nodes)  # another process may give out the same ones
     return Symbol(values, is_group)
 
 

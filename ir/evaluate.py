@@ -43,7 +43,7 @@ class Evaluator:
     def __call__(self, *operands: Array) -> list[Array]:
         arrays = dict(zip(self._inputs, operands, strict=True))
         for node in self._nodes:
-            run = self._externals.get(node.op, _evaluate)
+            run = self._externals.get(node.op, evaluate_node)
             results = run(node, [arrays[value] for value in node.inputs])
             arrays.update(zip(node.outputs, results, strict=True))
             for value in node.inputs:
@@ -52,7 +52,7 @@ class Evaluator:
         return [arrays[value] for value in self._results]
 
 
-def _evaluate(node: Node, operands: list[Array]) -> Sequence[Array]:
+def evaluate_node(node: Node, operands: list[Array]) -> Sequence[Array]:
     op = node.op
     assert isinstance(op, Primitive)
     if isinstance(op, Control):

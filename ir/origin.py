@@ -74,10 +74,16 @@ def identify(operator: str, name: str | None) -> tuple[str, Origin]:
         return inherited if name is None else (name, inherited[1])
     if name is None:
         name = fresh_name(operator)
-    frame = sys._getframe(1)
-    while frame.f_back is not None and _is_ours(frame):
-        frame = frame.f_back
+    frame, _ = user_frame()
     return name, Origin(operator, name, frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame that is not symgrad's, and the caller's `stacklevel` for it."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and _is_ours(frame):
+        frame, level = frame.f_back, level + 1
+    return frame, level
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -4,6 +4,7 @@ The pass reads no shape and no dtype, so its result serves for any that the grap
 It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and structural zeros.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
@@ -17,6 +18,10 @@ from symgrad.ir.ops.deferred import Application, vjp
 from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting, suffixed
+
+CUSTOM_SUFFIX = "_backward"
+"""Ends the names of the nodes that a user wrote as a gradient."""
+_BACKWARD_NAME = re.compile(rf"(^grad_sum|_head|{CUSTOM_SUFFIX}|_grad(_\d+)?)$")
 
 
 class NoGradientError(GraphError):
@@ -44,6 +49,11 @@ def gradients(
         with inheriting(suffixed(y.node.name, "_head"), y.node.origin):
             heads.append(ones_like(y) if seed is None else ensure_like(seed, y))
     return _Sweep(nodes, ys, heads).gradients(xs)
+
+
+def is_backward(node: Node) -> bool:
+    """Whether a node is part of a gradient. Its origin does not tell, but its name does."""
+    return node.name != node.origin.name and bool(_BACKWARD_NAME.search(node.name))
 
 
 class _Sweep:

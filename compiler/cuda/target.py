@@ -24,8 +24,9 @@ def cuda_target(name: str) -> Target:
     def target(
         step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool
     ) -> Runner:
-        executable, failures = _loaded(step, device)
-        return Runner(DeviceCall(executable, names, parameters, single), failures)
+        executable, failures, is_cached = _loaded(step, device)
+        runner = programs.CachedRunner if is_cached else Runner
+        return runner(DeviceCall(executable, names, parameters, single), failures)
 
     return target
 
@@ -35,7 +36,7 @@ def device_runner(
 ) -> Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]:
     """A function from arguments and parameters, which it updates, to outputs on the device."""
     device = find_device(name)
-    executable, failures = _loaded(step, device)
+    executable, failures, _ = _loaded(step, device)
     program = executable.program
 
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
@@ -55,13 +56,16 @@ def _fit(storages: Sequence[Storage], specs: Sequence[ArraySpec]) -> bool:
     return types == [(shape, dtype.numpy) for shape, dtype in specs]
 
 
-def _loaded(step: Step, device: Device) -> tuple[DeviceExecutable, list[Callable[[], Exception]]]:
+def _loaded(
+    step: Step, device: Device
+) -> tuple[DeviceExecutable, list[Callable[[], Exception]], bool]:
     gpu, origins = Gpu.chosen(device.architecture), programs.origins_of(step)
     key = programs.program_key(step, gpu)
-    program = cache.load_program(key)
+    program = cached = cache.load_program(key)
     if program is None:
         results = dict(run_passes(step, gpu))
         plan = results["plan"]
         program = device_program(step, plan, results["llvm"], programs.faults_of(plan, origins))
         cache.store_program(key, program)
-    return DeviceExecutable(program, device), programs.failures_of(program.faults, origins)
+    failures = programs.failures_of(program.faults, origins)
+    return DeviceExecutable(program, device), failures, cached is not None

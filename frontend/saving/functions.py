@@ -93,8 +93,8 @@ class SavedFunction:
             {"target": target, "memory_limit": limit},
         )
 
-    def compile(self, **options: Any) -> Function:
-        params = Params(Store(self.parameters, threading.RLock()))
+    def compile(self, lock: threading.RLock | None = None, **options: Any) -> Function:
+        params = Params(Store(self.parameters, lock or threading.RLock()))
         options = self.options | options
         return compile(self.outputs, self.inputs, params=params, updates=self.updates, **options)
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from symgrad.ir.constraints import Typing
 from symgrad.ir.dtype_rules import same_dtype
-from symgrad.ir.graph import Node, Value
+from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.op import composition
+from symgrad.ir.origin import suffixed
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.passes.control.bodies import no_rule, relate, typed
+from symgrad.passes.gradient import CUSTOM_SUFFIX
 
 
 def _types(t: Typing) -> None:
@@ -22,7 +24,11 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
     outer = 1 + node.attrs["count"]
     arguments = [heads[0], *node.inputs[outer:]]
     body = typed(node.attrs["bodies"][0], [x.type for x in (*arguments, *node.inputs[1:outer])])
-    return dict(enumerate(body(*arguments), start=1))
+
+    def renamed(inner: Node, inputs: list[Value]) -> Sequence[Value]:
+        return inner.clone(inputs, name=suffixed(inner.name, CUSTOM_SUFFIX)).outputs
+
+    return dict(enumerate(transform(body(*arguments), renamed, set(arguments)), start=1))
 
 
 @composition(

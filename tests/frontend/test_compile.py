@@ -189,8 +189,9 @@ def test_calls_that_alternate_between_shapes_convert_nothing(compile_, monkeypat
 def test_only_the_least_recently_used_specialisation_is_dropped(builds):
     f = sg.compile(sym.sum(sym.Variable("x")), target="numpy")
     favourite = np.ones(1000)
-    for length in range(100):
-        assert (f(x=favourite), f(x=np.ones(length))) == (1000, length)
+    with pytest.warns(sg.RecompileWarning):
+        for length in range(100):
+            assert (f(x=favourite), f(x=np.ones(length))) == (1000, length)
     assert len(builds) == 101
     f(x=np.ones(0))
     assert len(builds) == 102
@@ -227,11 +228,10 @@ def test_a_function_describes_itself():
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
-def test_live_objects_refuse_to_be_copied_and_say_what_to_do(duplicate):
+def test_live_parameters_refuse_to_be_copied_and_say_what_to_do(duplicate):
     f = sg.compile(sym.Variable("w", init=1.0), target="numpy")
-    for live in (f, f.params):
-        with pytest.raises(TypeError, match=r"dict\(params\)"):
-            duplicate(live)
+    with pytest.raises(TypeError, match=r"dict\(params\)"):
+        duplicate(f.params)
 
 
 class TestDiskCache:
