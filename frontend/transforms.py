@@ -16,7 +16,7 @@ from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import basis, moveaxis, unflatten_rows
-from symgrad.ir.ops.conversion import ones_like
+from symgrad.ir.ops.conversion import full_like
 from symgrad.nesting import Nesting
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import vmap as _vmap
@@ -35,7 +35,8 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
     # The gradient is linear in its seeds, so its own gradient for them is its transpose.
-    seeds = list(map(ones_like, outputs))
+    # A custom one that clips is linear near zero. The pass would skip what `zeros_like` seeds.
+    seeds = [full_like(y, 0) for y in outputs]
     smooth = [i for i, y in enumerate(outputs) if y.type.dtype is None or y.dtype.is_float]
     pulled = gradients([outputs[i] for i in smooth], inputs, [seeds[i] for i in smooth], True)
     along = matching("jvp", "tangent", directions, inputs)

@@ -46,7 +46,7 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     if len(directions) != len(inputs):
         raise GraphError(f"jvp: {len(directions)} tangents were given for {len(inputs)} inputs")
     _check_recorded(outputs)
-    seeds = [Tensor(np.ones(y.shape, y._cell.dtype.numpy)) for y in outputs]
+    seeds = [Tensor(np.zeros(y.shape, y._cell.dtype.numpy)) for y in outputs]
     smooth = [at for at, y in enumerate(outputs) if y._cell.dtype.is_float]
     heads = [seeds[at] for at in smooth]
     with modes.changed(no_grad=False):

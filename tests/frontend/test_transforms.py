@@ -159,6 +159,21 @@ def test_a_custom_gradient_replaces_the_true_one_under_every_transform(target):
         np.testing.assert_array_equal(found, wanted)
 
 
+@pytest.mark.parametrize(
+    "clipped",
+    [lambda g: sym.clip(g, -0.1, 0.1), lambda g: g * sym.minimum(1, 0.1 / sym.norm(g))],
+    ids=["values", "norm"],
+)
+def test_jvp_passes_through_a_gradient_that_is_clipped(target, clipped):
+    def tripled(x):
+        return 3 * sym.custom_gradient(x * 1, x, clipped)
+
+    (x,), a = variables(x=(3,)), normal(3)
+    np.testing.assert_allclose(run(sg.jvp(tripled(x), x, a), target, x=a), 3 * a)
+    tensor = sg.Tensor(a, need_grad=True)
+    np.testing.assert_allclose(sg.jvp(tripled(tensor), tensor, a), 3 * a)
+
+
 def test_a_custom_gradient_bridges_an_operator_that_has_none(target):
     x, y = variables(x=(), y=())
     grown = sym.while_loop(lambda v: v < 10, lambda v: v * y, x)
