@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,15 +127,27 @@ def run_passes(
     """
     start = [name for name, _ in PASSES].index(after) + 1 if after else 0
     for name, run in PASSES[start:]:
-        try:
+        with _blaming(name):
             ir = run(ir, using or back_end(processor), processor)
-            if verified and isinstance(ir, Step):
-                verify(ir.results, lowered=True)
-        except (GraphError, InputError, MemoryError):
-            raise
-        except Exception as problem:  # the graph was typed and checked, so this is our fault
-            raise CompilerError(f"the pass that gives {name!r} failed: {problem}") from problem
+        if verified:
+            _verify(name, ir)
         yield name, ir
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (GraphError, InputError, MemoryError):
+        raise
+    except Exception as problem:  # the graph was typed and checked, so this is our fault
+        raise CompilerError(f"the pass that gives {name!r} failed: {problem}") from problem
+
+
+def _verify(name: str, ir: Any) -> None:
+    if isinstance(ir, Step):
+        with _blaming(name):
+            verify(ir.results, lowered=True)
 
 
 def planned_memory(step: Step, processor: Processor) -> int:
@@ -141,23 +156,36 @@ def planned_memory(step: Step, processor: Processor) -> int:
     return _peak_memory(plan, processor)
 
 
-def _assembly_text(modules: Sequence[Any], processor: Processor) -> str:
-    return back_end(processor).assembly(modules, processor)
-
-
-_VIEWS: dict[str, tuple[str, Callable[[Any, Processor], str]]] = {
-    **{name: (name, lambda ir, _: str(ir)) for name, _ in PASSES[:-2]},
-    "loops": ("plan", lambda plan, _: kernels_text(plan)),
-    "plan": ("plan", lambda plan, _: plan_text(plan)),
-    "llvm": ("llvm", lambda modules, _: "\n".join(dict.fromkeys(m.source for m in modules))),
-    "asm": ("llvm", _assembly_text),
-    "ptx": ("llvm", _assembly_text),
+_LISTINGS: dict[str, dict[str, Callable[[Any], str]]] = {
+    **{name: {name: str} for name, _ in PASSES},
+    "plan": {"loops": kernels_text, "plan": plan_text},
+    "llvm": {"llvm": lambda modules: "\n".join(dict.fromkeys(each.source for each in modules))},
 }
-STAGES = tuple(_VIEWS)
+"""The stages that show each pass's result."""
+STAGES = (*(stage for each in _LISTINGS.values() for stage in each), "asm", "ptx")
+
+
+class Stage(NamedTuple):
+    name: str
+    seconds: float | None
+    """What its pass took. A second stage of one pass has none."""
+    ir: Any
+    text: Callable[[], str]
+
+
+def timed_stages(step: Step, processor: Processor) -> Iterator[Stage]:
+    """Those of `STAGES` that the processor has. Each is verified, outside its time."""
+    chosen, began = back_end(processor), time.perf_counter()
+    for name, ir in run_passes(step, processor):
+        seconds: float | None = time.perf_counter() - began
+        _verify(name, ir)
+        for stage, show in _LISTINGS[name].items():
+            yield Stage(stage, seconds, ir, functools.partial(show, ir))
+            seconds = None
+        began = time.perf_counter()
+    assembly = chosen.assembly(ir, processor)
+    yield Stage(chosen.assembly_stage, time.perf_counter() - began, assembly, lambda: assembly)
 
 
 def stage_text(step: Step, stage: str, processor: Processor) -> str:
-    """The IR of a typed step at one of `STAGES`, verified on the way."""
-    wanted, show = _VIEWS[stage]
-    ir = next(ir for name, ir in run_passes(step, processor, verified=True) if name == wanted)
-    return show(ir, processor)
+    return next(each for each in timed_stages(step, processor) if each.name == stage).text()

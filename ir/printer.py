@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Node, Value, toposort
@@ -40,20 +40,25 @@ def _variable_names(nodes: Sequence[Node]) -> dict[Value, str]:
     return names
 
 
-def graph_text(outputs: Sequence[Value]) -> str:
-    nodes = toposort(outputs)
+def graph_text(outputs: Sequence[Value], numbering: Callable[[Node], int] | None = None) -> str:
+    """`numbering` is asked about each node, and each parameter of a body, as it is printed."""
+    nodes, numbers = toposort(outputs), itertools.count()
     names = _variable_names(nodes)
     head = ["graph(", *(f"  {_typed(value, name)}," for value, name in names.items()), ") {"]
-    return "\n".join([*head, *_lines(nodes, outputs, names, itertools.count()), "}"])
+    lines = _lines(nodes, outputs, names, numbering or (lambda _: next(numbers)))
+    return "\n".join([*head, *lines, "}"])
 
 
 def _lines(
-    nodes: Sequence[Node], outputs: Sequence[Value], names: dict[Value, str], numbers: Iterator[int]
+    nodes: Sequence[Node],
+    outputs: Sequence[Value],
+    names: dict[Value, str],
+    numbering: Callable[[Node], int],
 ) -> Iterator[str]:
     for node in nodes:
         if node.op is variable:
             continue
-        number = next(numbers)
+        number = numbering(node)
         for value in node.outputs:
             names[value] = f"%{number}.{value.index}" if node.outputs[1:] else f"%{number}"
         results = ", ".join(_typed(value, names[value]) for value in node.outputs)
@@ -61,9 +66,9 @@ def _lines(
         label = "" if isinstance(node.name, AutoName) else f"  # {quoted(node.name)}"
         yield f"  {results} = {node.op.name}({arguments}){label}"
         for body in node.attrs.get("bodies", ()):
-            inner = {value: f"%{next(numbers)}" for value in body.parameters}
+            inner = {value: f"%{numbering(value.node)}" for value in body.parameters}
             yield f"    body({', '.join(_typed(value, name) for value, name in inner.items())}) {{"
-            listed = _lines(toposort(body.results), body.results, inner, numbers)
+            listed = _lines(toposort(body.results), body.results, inner, numbering)
             yield from (f"    {line}" for line in listed)
             yield "    }"
     yield f"  return {', '.join(names[value] for value in outputs)}"

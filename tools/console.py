@@ -5,24 +5,44 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-def write(text: str) -> None:
+
+def _inert(text: str) -> str:
+    """Names and lines come from users' files, and must not drive the terminal."""
+    return _CONTROL.sub(lambda character: repr(character[0])[1:-1], text)
+
+
+def write(text: str, highlight: Callable[[str], str] | None = None) -> None:
+    shown = _inert(text.rstrip("\n"))
     try:
-        click.echo(text.rstrip("\n"))
+        click.echo(highlight(shown) if highlight and _shows_colour() else shown, color=True)
     except OSError as problem:
         # Python flushes stdout once more as it exits, which would fail again, and noisily.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise click.ClickException(f"cannot write the output: {problem.strerror}") from None
 
 
+def _shows_colour() -> bool:
+    from rich.console import Console  # late, as few commands need it
+
+    terminal = Console()
+    return terminal.color_system is not None and not terminal.no_color
+
+
+def complain(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {_inert(str(message))}", err=True)
+
+
 def _warn(message: object, *_: object) -> None:
-    click.echo(f"warning: {message}", err=True)
+    complain("warning", message)
 
 
 class _Handler(logging.Handler):

@@ -1,4 +1,4 @@
-"""Options of the form `NAME=VALUE`, which say something of one variable or dimension."""
+"""The options that commands share. Those of the form `NAME=VALUE` are gathered by name."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
+from symgrad.compiler.targets import check_target_name
 from symgrad.ir.dtypes import as_dtype
 from symgrad.ir.types import Ints
+from symgrad.runtime.cuda.ptx import ARCHITECTURES
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -72,4 +74,35 @@ ranges = _by_name(
     "LOW,HIGH",
     _range,
     "Draw a variable from LOW up to, but not including, HIGH. Repeatable.",
+)
+
+
+def _existing_target(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        check_target_name(name)
+    except ValueError as problem:
+        raise click.BadParameter(str(problem)) from None
+    return name
+
+
+grad = click.option(
+    "--grad", is_flag=True, help="Add the gradients of the float inputs to the outputs."
+)
+target = click.option(
+    "--target",
+    default="llvm",
+    metavar="T",
+    callback=_existing_target,
+    help="llvm (default), numpy, cuda or cuda-sim.",
+)
+weights = click.option(
+    "--weights", metavar="FILE", help="Take the parameters' values from a safetensors file."
+)
+architecture = click.option(
+    "--arch",
+    "architecture",
+    default=ARCHITECTURES[-1],
+    show_default=True,
+    type=click.Choice(ARCHITECTURES),
+    help="The kind of GPU, for --target cuda.",
 )
