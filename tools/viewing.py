@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from symgrad.compiler.targets import check_target_name, is_device
 from symgrad.ir.atomic import replacing
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
 from symgrad.passes.gradient import NoGradientError, gradients
@@ -31,7 +33,7 @@ _GRAPH_STAGES = pipeline.STAGES[: pipeline.STAGES.index("fused")]
 _NOTES = {
     "Forward": "Constants and parameters are lines in the boxes that use them.",
     "Gradient": "∂ is the gradient of an operator. Forward values are lines in their users' boxes.",
-    "Updates": "The next values of the parameters. Forward values are lines in their users' boxes.",
+    "Updates": "The parameters' next values. Gradients are lines in their users' boxes.",
     "Kernels": "Each box is a fusion group. Blue ones hold a matrix product. Grey ones run ahead, "
     "and again only when a parameter has changed.",
 }
@@ -87,24 +89,34 @@ def view(
 
 
 def _graph_tabs(model: Model, nodes: Nodes, needs_gradient: bool) -> list[Tab]:
-    """A training step has its gradients among its updates, so it gets no others unasked."""
-    is_training = any(model.variables[name].attrs["trainable"] for name in model.updates)
-    parts = {"Forward": dict(zip(model.output_names, model.outputs, strict=True))}
+    forward = set(toposort(model.outputs))
+    updates = [(f"next {k}", y) for k, y in model.updates.items() if y.node not in forward]
+    backward = [("updates", each) for each in _gradients_behind(updates, forward)]
     missing = []
-    if needs_gradient or not is_training:
+    if needs_gradient or not backward:
         try:
             ys, xs = model.differentiable_part()
-            names = (f"∂ {x.node.name}" for x in xs)
-            parts["Gradient"] = dict(zip(names, gradients(ys, xs), strict=True))
+            backward += zip((f"∂ {x.node.name}" for x in xs), gradients(ys, xs), strict=True)
         except (InputError, NoGradientError) as problem:
             missing.append(Tab("Gradient", str(problem)))
-    if is_training:
-        parts["Updates"] = {f"next {name}": value for name, value in model.updates.items()}
-    values = [value for part in parts.values() for value in part.values()]
+    outputs = [*zip(model.output_names, model.outputs, strict=True)]
+    parts = {"Forward": outputs, "Gradient": backward, "Updates": updates}
+    values = [value for part in parts.values() for _, value in part]
     typed = iter(infer(values, model.shapes, model.dtypes).typed_outputs())
-    diagrams = {title: nodes.draw([next(typed) for _ in p], [*p]) for title, p in parts.items()}
-    drawn = [Tab(title, _NOTES[title], each, nodes.describe) for title, each in diagrams.items()]
-    return drawn + missing
+    tabs = []
+    for title, part in parts.items():
+        if part:
+            diagram = nodes.draw([next(typed) for _ in part], [name for name, _ in part])
+            tabs.append(Tab(title, _NOTES[title], diagram, nodes.describe))
+    return tabs + missing
+
+
+def _gradients_behind(updates: Sequence[tuple[str, Value]], forward: set[Node]) -> list[Value]:
+    """Those that an optimiser reads. A gradient's nodes have the origins of forward ones."""
+    origins = {node.origin for node in forward}
+    own = (node for node in toposort(y for _, y in updates) if node.origin not in origins)
+    read = dict.fromkeys(value for node in own for value in node.inputs)
+    return [x for x in read if x.node.origin in origins and x.node not in forward]
 
 
 def _after(name: str, step: Step, processor: pipeline.Processor) -> Any:

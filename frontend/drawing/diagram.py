@@ -27,6 +27,9 @@ class Line(NamedTuple):
     """Goes at the right end."""
     style: Literal["title", "text", "faint", "result"] = "text"
 
+    def __str__(self) -> str:
+        return f"{self.text} {self.aside}" if self.aside else self.text
+
 
 @dataclass(eq=False)
 class Box(Generic[Subject]):
@@ -37,6 +40,10 @@ class Box(Generic[Subject]):
     sources: list[Box[Subject]] = field(default_factory=list)
     """Earlier boxes of the same diagram."""
     bodies: list[Diagram[Subject]] = field(default_factory=list)
+
+    @property
+    def heading(self) -> str:
+        return str(self.lines[0])
 
 
 @dataclass(eq=False)

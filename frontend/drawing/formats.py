@@ -29,13 +29,13 @@ def notebook_svg(outputs: Sequence[Value]) -> str:
     return svg(diagram)
 
 
-def _every_node(outputs: Sequence[Value]) -> Diagram[Node]:
-    return graph_diagram(infer(outputs).typed_outputs(), folds=lambda node: False)
+def _every_node(typed: Sequence[Value]) -> Diagram[Node]:
+    return graph_diagram(typed, folds=lambda node: False)
 
 
 def dot(outputs: Sequence[Value]) -> str:
     """A node with bodies is a cluster, which holds that node and a cluster for each body."""
-    whole = _every_node(outputs)
+    whole = _every_node(infer(outputs).typed_outputs())
     numbers = whole.numbered()
     lines = ["digraph {", 'node [shape=box, style="filled,rounded", fontname=monospace]']
     pending: list[Box[Node] | str] = ["}", *reversed(whole.boxes)]
@@ -44,7 +44,7 @@ def dot(outputs: Sequence[Value]) -> str:
             lines.append(box)
             continue
         name = f"n{numbers[box]}"
-        label = _dot_string(*(f"{text} {aside}".rstrip() for text, aside, _ in box.lines))
+        label = _dot_string(*map(str, box.lines))
         parts: list[Box[Node] | str] = [f'{name} [label={label}, fillcolor="{FILLS[box.kind]}"]']
         for index, body in enumerate(box.bodies):
             caption = f"label={_dot_string(body.caption)}; style=dashed"
@@ -65,15 +65,21 @@ def _dot_string(*lines: str) -> str:
 def networkx_graph(outputs: Sequence[Value]) -> networkx.MultiDiGraph:
     import networkx  # late, as it is slow to import
 
-    whole = _every_node(outputs)
+    typed = infer(outputs).typed_outputs()
+    whole = _every_node(typed)
     numbers = whole.numbered()
-    homes = {body: (numbers[box], i) for box in numbers for i, body in enumerate(box.bodies)}
-    graph = networkx.MultiDiGraph()
+
+    def addresses(values: Sequence[Value], diagram: Diagram[Node]) -> list[tuple[int, int] | None]:
+        own = {box.subject: numbers[box] for box in diagram.boxes}
+        return [(own[x.node], x.index) if x.node in own else None for x in values]
+
+    graph = networkx.MultiDiGraph(outputs=addresses(typed, whole))
+    holders = {body: numbers[box] for box in numbers for body in box.bodies}
     for diagram in whole.with_bodies():
         for box in diagram.boxes:
-            node = box.subject
+            node, number = box.subject, numbers[box]
             graph.add_node(
-                numbers[box],
+                number,
                 op=node.op.name,
                 name=str(node.name),
                 attributes=attribute_texts(node),
@@ -81,11 +87,13 @@ def networkx_graph(outputs: Sequence[Value]) -> networkx.MultiDiGraph:
                 dtypes=[value.type.dtype and value.type.dtype.name for value in node.outputs],
                 file=node.origin.file,
                 line=node.origin.line,
-                inside=homes.get(diagram),
+                inside=holders.get(diagram),
+                bodies=[
+                    (addresses(body.parameters, inner), addresses(body.results, inner))
+                    for body, inner in zip(node.attrs.get("bodies", ()), box.bodies, strict=True)
+                ],
             )
             operands = zip(box.sources, node.inputs, node.roles, strict=True)
             for position, (source, value, role) in enumerate(operands):
-                graph.add_edge(
-                    numbers[source], numbers[box], position, output=value.index, role=role
-                )
+                graph.add_edge(numbers[source], number, position, output=value.index, role=role)
     return graph

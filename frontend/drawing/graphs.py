@@ -30,9 +30,23 @@ def title(node: Node) -> str:
     return f"{'∂' * order} {name}".lstrip()
 
 
-def chosen_name(node: Node) -> str:
+def _is_named(node: Node) -> bool:
     """Arguments go by a variable's name, so that counts even if nobody chose it."""
-    return "" if isinstance(node.name, AutoName) and node.op is not variable else node.name
+    return node.op is variable or not isinstance(node.name, AutoName)
+
+
+def _is_number(value: Value) -> bool:
+    return value.contents is not None and value.contents.size == 1
+
+
+def label(node: Node) -> str:
+    """The name that the user chose, or else the operator that they called, if it is another."""
+    if _is_number(node.out):
+        return mention(node.out)
+    if _is_named(node):
+        return node.name
+    is_own = title(node).endswith(node.origin.operator)
+    return "" if is_own else f"of {node.origin.operator}"
 
 
 def place(node: Node) -> str:
@@ -41,9 +55,9 @@ def place(node: Node) -> str:
 
 def mention(value: Value) -> str:
     """What to call a value where its node is not drawn."""
-    if (contents := value.contents) is not None and contents.size == 1:
-        return attribute_text(contents)
-    return chosen_name(value.node) or title(value.node)
+    if _is_number(value):
+        return attribute_text(value.contents)
+    return value.node.name if _is_named(value.node) else title(value.node)
 
 
 def body_captions(node: Node) -> list[str]:
@@ -118,7 +132,7 @@ def _boxes(nodes: Sequence[Node], graph: _Graph) -> list[Box[Node]]:
         if node in arguments:
             heading = Line(f"argument {arguments[node]}", style="title")
         else:
-            heading = Line(title(node), chosen_name(node), "title")
+            heading = Line(title(node), label(node), "title")
         lines = [
             heading,
             *first_few([Line(f"← {mention(x)}", _extents(x), "faint") for x in folded]),

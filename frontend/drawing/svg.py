@@ -36,15 +36,13 @@ _STYLE = "".join(f".symgrad {selector}{{{rule}}}" for selector, rule in _RULES.i
 def svg(whole: Diagram[Any]) -> str:
     """Each box is a group whose `data-box` is its number, and arrows have those of their ends."""
     numbers, diagrams = whole.numbered(), whole.with_bodies()
-    columns = min(
-        max((_columns(x) for box in numbers for x in box.lines), default=0), _MOST_COLUMNS
-    )
+    columns = {box: count for each in diagrams for box, count in _column_counts(each).items()}
     sizes: dict[Box[Any], Size] = {}
     layouts: dict[Diagram[Any], Layout] = {}
     frames: dict[Diagram[Any], Size] = {}
     for diagram in reversed(diagrams):
         positions = {box: position for position, box in enumerate(diagram.boxes)}
-        sizes |= {box: _size(box, columns, frames) for box in diagram.boxes}
+        sizes |= {box: _size(box, columns[box], frames) for box in diagram.boxes}
         sources = [map(positions.__getitem__, box.sources) for box in diagram.boxes]
         layouts[diagram] = lay_out([sizes[box] for box in diagram.boxes], sources)
         frames[diagram] = _frame(diagram, layouts[diagram].size)
@@ -62,7 +60,7 @@ def svg(whole: Diagram[Any]) -> str:
         parts.append(f'<g transform="translate({left:.0f} {top:.0f})">')
         parts += _arrows(diagram.boxes, layout, numbers)
         for box, (x, y) in zip(diagram.boxes, layout.corners, strict=True):
-            parts.append(_box(box, numbers[box], (x, y), sizes[box], columns))
+            parts.append(_box(box, numbers[box], (x, y), sizes[box], columns[box]))
             for body in box.bodies:
                 corners[body] = left + x + _PADDING, top + y + _text_height(box)
                 x += frames[body].width + _PADDING
@@ -75,15 +73,25 @@ def svg(whole: Diagram[Any]) -> str:
     )
 
 
+def _column_counts(diagram: Diagram[Any]) -> dict[Box[Any], int]:
+    """All but inputs have one width, which lets arrows run straight past them."""
+    needed = {box: min(max(map(_columns, box.lines)), _MOST_COLUMNS) for box in diagram.boxes}
+    widest = max(needed.values(), default=0)
+    return {box: own if box.kind == "input" else widest for box, own in needed.items()}
+
+
+def _text_width(columns: int) -> float:
+    return round(columns * _CHARACTER) + _PADDING
+
+
 def _text_height(box: Box[Any]) -> float:
     return len(box.lines) * _LINE + _PADDING
 
 
 def _size(box: Box[Any], columns: int, frames: Mapping[Diagram[Any], Size]) -> Size:
-    """Boxes have one width but for their bodies, which lets arrows run straight past them."""
     width = sum(frames[body].width + _PADDING for body in box.bodies) + _PADDING
     height = max((frames[body].height + _PADDING for body in box.bodies), default=0)
-    return Size(max(width, round(columns * _CHARACTER) + 2 * _PADDING), _text_height(box) + height)
+    return Size(max(width, _text_width(columns) + _PADDING), _text_height(box) + height)
 
 
 def _frame(diagram: Diagram[Any], inside: Size) -> Size:
@@ -99,7 +107,7 @@ def _box(box: Box[Any], number: int, corner: Point, size: Size, columns: int) ->
         parts.append(_text(left + _PADDING, top + row * _LINE, line.style, text))
         if aside:
             parts.append(
-                _text(left + size.width - _PADDING, top + row * _LINE, "faint aside", aside)
+                _text(left + _text_width(columns), top + row * _LINE, "faint aside", aside)
             )
     return "".join([*parts, "</g>"])
 

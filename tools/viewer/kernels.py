@@ -15,7 +15,7 @@ from symgrad.compiler.pipeline import Processor, back_end
 from symgrad.compiler.plan import Action, Exchange, Flow, Launch, Plan
 from symgrad.compiler.plan_printer import buffer_names
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
-from symgrad.drawing.graphs import body_captions, chosen_name, place, title
+from symgrad.drawing.graphs import body_captions, label, place, title
 from symgrad.ir.graph import Node
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.tools.viewer.page import Details, Row
@@ -57,7 +57,7 @@ class Kernels:
             name = "" if is_body or buffer.source is None else buffer.source.name
             heading = Line(f"argument {index}" if is_body else "input", name, "title")
             writers[buffer] = Box(buffer, "input", [heading, Line(str(buffer))])
-        boxes = list(writers.values())
+        arguments, boxes = list(writers.values()), []
         ahead = plan.preparation.actions if plan.preparation else []
         for position, action in enumerate([*ahead, *plan.actions]):
             box = self._box(action, is_ahead=position < len(ahead))
@@ -65,12 +65,13 @@ class Kernels:
             box.sources = list(self._writers[box].values())
             writers |= dict.fromkeys(_written(action), box)
             boxes.append(box)
-        return boxes
+        used = {source for box in boxes for source in box.sources}
+        return [*filter(used.__contains__, arguments), *boxes]
 
     def _box(self, action: Action, is_ahead: bool) -> _Box:
         results = first_few([Line(str(buffer)) for buffer in _written(action)])
         if not isinstance(action, Launch):
-            heading = Line(action.node.op.name, chosen_name(action.node), "title")
+            heading = Line(action.node.op.name, label(action.node), "title")
             return Box(action, "control", [heading, *results])
         nodes = [statement.node for statement in action.statements]
         members = list(dict.fromkeys(box for node in nodes for box in self._behind(node)))
@@ -158,7 +159,7 @@ def _written(action: Action) -> list[Buffer]:
 
 
 def _operator_rows(boxes: Iterable[Box[Node]]) -> list[Row]:
-    return [Row(" ".join(box.lines[0][:2]).rstrip(), place(box.subject), box) for box in boxes]
+    return [Row(box.heading, place(box.subject), box) for box in boxes]
 
 
 def _counted(count: int, noun: str) -> str:

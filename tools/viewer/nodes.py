@@ -63,9 +63,14 @@ class Nodes:
                 Row(text) for text in (f"{origin.file}:{origin.line}", origin.source) if text
             ],
             "Kernels": [Row(*kernel.lines[0][:2], kernel) for kernel in kernels],
-            "Inputs": [Row(mention(x), str(x.type), self._boxes.get(x.node)) for x in node.inputs],
+            "Inputs": list(map(self._input_row, node.inputs)),
             "Outputs": [Row(str(value.type)) for value in node.results],
             "Attributes": list(map(Row, attribute_texts(node))),
             "Used by": [Row(*user.lines[0][:2], user) for user in self._users[node]],
         }
         return Details(sections, groups=[kernel.lines[0].text for kernel in kernels])
+
+    def _input_row(self, value: Value) -> Row:
+        if (source := self._boxes.get(value.node)) is None:
+            return Row(mention(value), str(value.type))
+        return Row(source.heading, str(value.type), source)

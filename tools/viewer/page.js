@@ -4,7 +4,7 @@
 const { tabs, listings } = JSON.parse(document.getElementById("data").textContent);
 const [canvas, panel, search] = ["canvas", "panel", "search"].map((id) => document.getElementById(id));
 const MOST_RESULTS = 200;
-const READABLE = 0.7;
+const READABLE = 0.65;
 const HELP = `Drag or scroll to move. Pinch, or scroll with Ctrl, to zoom.
 Click a box for its details. Those that share a kernel with it turn purple.
 The arrow keys follow its inputs and users, and the browser's Back retraces links.
@@ -56,8 +56,8 @@ function zoom(factor, right = 0, down = 0) {
 }
 
 function lookAtStart() {
-  const scale = Math.max(READABLE, Math.min(1, canvas.clientWidth / tab.width));
-  const fits = tab.width * scale <= canvas.clientWidth + 1;
+  const fits = tab.width * READABLE <= canvas.clientWidth;
+  const scale = fits ? Math.min(1, canvas.clientWidth / tab.width) : 0.9;
   const top = fits ? null : tab.boxes.map(bounds).reduce((a, b) => (b.y < a.y ? b : a));
   look(fits ? tab.width / 2 : top.x, canvas.clientHeight / 2 / scale, scale);
 }

@@ -67,7 +67,7 @@ def _data(tabs: Sequence[Tab]) -> dict[str, Any]:
         return {
             "title": printable(box.lines[0].text),
             "name": printable(box.lines[0].aside),
-            "words": printable(" ".join(f"{text} {aside}" for text, aside, _ in box.lines)),
+            "words": printable(" ".join(map(str, box.lines))),
             "sources": [addresses[source][1] for source in dict.fromkeys(box.sources)],
             "sections": {heading: [row(*each) for each in rows] for heading, rows in sections},
             "code": {
