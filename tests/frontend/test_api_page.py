@@ -6,6 +6,7 @@ import pytest
 import symgrad as sg
 import symgrad.distributed
 import symgrad.nn
+import symgrad.onnx
 import symgrad.testing
 from symgrad.eager.nodes import TensorNode
 from symgrad.ir.registry import OPERATORS
@@ -26,7 +27,7 @@ def unmentioned(names, page="api"):
 @pytest.mark.parametrize(
     ("module", "page"),
     [
-        *((module, "api") for module in (sg, sg.sym, sg.graph_util, symgrad.testing)),
+        *((module, "api") for module in (sg, sg.sym, sg.graph_util, sg.onnx, symgrad.testing)),
         (sg.optim, "optimisers"),
         (sg.distributed, "distributed"),
         (symgrad.nn, "training"),
@@ -42,6 +43,7 @@ def test_the_page_names_all_that_a_module_exports(module, page):
     [
         *((public, "api") for public in (sg.Symbol, sg.Function, sg.graph_util.Graph)),
         (sg.optim.Optimizer, "optimisers"),
+        (sg.onnx.Model, "onnx"),
         (sg.Tensor, "eager"),
         (TensorNode, "eager"),
     ],
