@@ -20,6 +20,7 @@ from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache
 from symgrad.runtime.executable import Call
 from symgrad.runtime.program import ArraySpec, Fault
+from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 
@@ -34,8 +35,9 @@ class CachedRunner(Runner):
     """One whose program came from the disk cache."""
 
 
-Target = Callable[[Step, Sequence[str], Sequence[Storage], bool], Runner]
-"""Takes a step, its arguments' names, its parameters' storage, and whether it has a lone output."""
+Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, Shelf], Runner]
+"""Takes a step, its arguments' names, its parameters' storage, whether it has a lone output, and
+the shelf of the function that it is a specialisation of."""
 
 
 def program_key(step: Step, processor: object) -> str:

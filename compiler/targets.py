@@ -22,13 +22,16 @@ from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
 from symgrad.runtime.program import Program
+from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 _FEWEST_UNITS = 5  # the shim, the pool, the entry point and a few kernels
 _NODES_PER_KERNEL = 25  # roughly
 
 
-def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
+def _numpy(
+    step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+) -> Runner:
     interpret = Interpreter(step, names, [each.host() for each in parameters], single)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -39,7 +42,9 @@ def _numpy(step: Step, names: Sequence[str], parameters: Sequence[Storage], sing
     return Runner(call)
 
 
-def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
+def _llvm(
+    step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+) -> Runner:
     machine, origins = native.host(), programs.origins_of(step)
     key = programs.program_key(step, machine)
     program = cache.load_program(key)
@@ -51,7 +56,8 @@ def _llvm(step: Step, names: Sequence[str], parameters: Sequence[Storage], singl
         watched=[parameters[position].changes for position in program.prepared_from],
         written=[parameters[position].changes for position in step.updated],
     )
-    executable = Executable(program, names, [each.host() for each in parameters], single, tracking)
+    arrays = [each.host() for each in parameters]
+    executable = Executable(program, names, arrays, single, tracking, shelf)
     return runner(executable.call, programs.failures_of(program.faults, origins))
 
 

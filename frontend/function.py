@@ -36,6 +36,7 @@ from symgrad.params import Params, Store, announcing_writes, lock_for, name_of, 
 from symgrad.recompiles import Signature
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
+from symgrad.runtime.shelf import Shelf
 from symgrad.symbol import Symbol, is_group, values_of
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class Function:
         self._result_type = np.ndarray if single_output else list
         self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
+        self._shelf = Shelf()
         self._float_dtypes = {
             name: dtype.numpy
             for name, (_, dtype) in definition.types.items()
@@ -263,7 +265,7 @@ class Function:
         parameters = self._definition.parameters
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
-        runner = find_target(self._target)(step, names, storage, self._single_output)
+        runner = find_target(self._target)(step, names, storage, self._single_output, self._shelf)
         call, failures = runner
         if self._debug:
             from symgrad.debugging import watched  # late, as few programs need it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT, ArraySpec, Program
+from symgrad.runtime.shelf import Shelf
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -72,7 +73,7 @@ class Executable:
     has the right shape and dtype and is as `buffers.conform` would leave it.
 
     `call` keeps alive all that it needs. It must not be entered twice at once, nor together with
-    another that has the same `shelf`, which holds prepared buffers by their recipes.
+    another that has the same `shelf`.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Executable:
         parameters: Sequence[Array],
         single_output: bool,
         tracking: Tracking = _UNTRACKED,
-        shelf: MutableMapping[str, Array] | None = None,
+        shelf: Shelf | None = None,
         more_slots: Sequence[Array] = (),
     ) -> None:
         _check_interface(program, names, parameters, single_output)
@@ -91,7 +92,7 @@ class Executable:
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
-        prepared = _prepared_buffers(program, {} if shelf is None else shelf)
+        prepared = (shelf or Shelf()).buffers(program.prepared, parameters)
         entries = [ENTRY_POINT, PREPARE_POINT] if prepared else [ENTRY_POINT]
         library = native.Library(program.objects, entries, imports)
 
@@ -109,13 +110,6 @@ class Executable:
         self.call = native_call(
             run, interface, addresses, arena, threads, referents, tracking, *prepare
         )
-
-
-def _prepared_buffers(program: Program, shelf: MutableMapping[str, Array]) -> list[Array]:
-    return [
-        shelf.setdefault(recipe, aligned_empty((nbytes,), DType.uint8))
-        for nbytes, recipe in program.prepared
-    ]
 
 
 class Interface(NamedTuple):

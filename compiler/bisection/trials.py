@@ -22,6 +22,7 @@ from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable
 from symgrad.runtime.executable import Executable
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
+from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 Outcome: TypeAlias = Sequence[Array] | Exception
@@ -50,7 +51,9 @@ def run_from(stage: str, ir: Any, target: str, step: Step, inputs: Sequence[Arra
     plan, code = stages["plan"], stages["llvm"]
     faults = programs.faults_of(plan, origins)
 
-    def load(_: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool) -> Runner:
+    def load(
+        _: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+    ) -> Runner:
         failures = programs.failures_of(faults, origins)
         if isinstance(processor, Gpu):
             loaded = DeviceExecutable(device_program(step, plan, code, faults), find_device(target))
@@ -67,7 +70,7 @@ def _call(target: Target, step: Step, inputs: Sequence[Array]) -> Outcome:
     count = len(step.arguments)
     copies = [aligned(array.copy()) for array in inputs]
     parameters = [*map(Storage, copies[count:])]
-    call, failures = target(step, [*map(str, range(count))], parameters, False)
+    call, failures = target(step, [*map(str, range(count))], parameters, False, Shelf())
     _soil(y.nbytes for y in step.outputs)
     outputs = attempt(call, (*copies[:count],), {})
     if isinstance(outputs, Exception):

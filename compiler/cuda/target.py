@@ -14,6 +14,7 @@ from symgrad.runtime.cuda import cache
 from symgrad.runtime.cuda.device import Device, find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
 from symgrad.runtime.program import ArraySpec
+from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 
@@ -22,7 +23,7 @@ def cuda_target(name: str) -> Target:
     device = find_device(name)
 
     def target(
-        step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool
+        step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
     ) -> Runner:
         executable, failures, is_cached = _loaded(step, device)
         runner = programs.CachedRunner if is_cached else Runner

@@ -1,5 +1,7 @@
 """What depends only on parameters that no call updates is computed ahead, and is never stale."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,6 +98,27 @@ class TestWhatIsPrepared:
         x, y = (sym.Variable(name, (n, 48), "float32") for name, n in [("x", 512), ("y", 300)])
         plan = plan_of([sym.dense(each, w, use_bias=False) for each in (x, y)])
         assert len(plan.launches) == 2 and len(plan.prepared) == 1
+
+    def test_specialisations_share_it(self):
+        w = sym.Variable("w", init=normal(2048, 512))
+        predict = sg.compile(sym.dense(sym.Variable("x", ("rows", 512)), w, use_bias=False))
+        predict(x=normal(8, 512))
+        tracemalloc.start()
+        try:
+            for rows in (9, 10, 11):
+                predict(x=normal(rows, 512))
+            assert tracemalloc.get_traced_memory()[0] < 2048 * 512 * 4
+        finally:
+            tracemalloc.stop()
+
+    def test_a_parameter_that_takes_the_position_of_another_has_its_own(self):
+        u, v = sym.Variable("u", init=FIRST), sym.Variable("v", init=SECOND)
+        both = sg.compile(
+            [model(u), sym.dense(sym.Variable("y", X.shape), sym.tanh(v), use_bias=False)]
+        )
+        for given in [{"u": FIRST}, {"v": SECOND}] * 2:
+            for got, weight in zip(both(x=X, y=X, **given), (FIRST, SECOND), strict=True):
+                assert_allclose(got, X @ np.tanh(weight).T, rtol=1e-4, atol=1e-4)
 
     def test_peak_memory_counts_it_and_a_limit_gives_it_up(self):
         x, w = sym.Variable("x", (4, 512), "float32"), sym.Variable("w", init=normal(512, 512))
