@@ -1,0 +1,206 @@
+"""The ways in which a program grows. A move takes a writer and a tensor, and gives new tensors."""
+
+import functools
+
+import numpy as np
+
+import symgrad as sg
+from symgrad.ir.dtypes import DType
+from tests.fuzz import templates
+from tests.fuzz.programs import Program, Tensor
+from tests.fuzz.writer import Unfit, Writer, require
+from tests.operators.cases import Case, Input, families
+
+LONGEST = 2000
+_DEEPEST = 2
+_NEEDING_MORE = {"collectives", "stateful", "quantised"}  # an MPI job, or state for their inputs
+
+
+def write_program(seed, longest=LONGEST):
+    w = Writer(seed, longest)
+    count = w.one_of(1, 2, 2, 3, 3, 4, 4, 5, 6, 9)
+    w.pool.append(w.leaf(w.shape(w.one_of(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4)), w.dtype()))
+    for step in range(count):
+        w.random.seed(f"{seed} {step}")  # so that shorter lengths change as few moves as possible
+        _advance(w)
+    w.random.seed(f"{seed} end")
+    outputs, updates = [w.pool[-1], *(x for x in w.pool[1:-1] if w.chance(0.2))], {}
+    if w.is_smooth:
+        outputs.insert(0, _loss(w, w.cast(w.pool[-1], "float64")))
+    if w.chance(0.5 if w.is_smooth else 0.25) and (found := _attempt(_gradients, w, outputs[0])):
+        for x, gradient in found.items():
+            if x in w.parameters and w.chance(0.7):
+                updates[x] = w.value(f"{x} - 0.125 * {gradient}")
+            else:
+                outputs.append(gradient)
+    for parameter in w.parameters:
+        if parameter not in updates and w.chance(0.3):
+            alike = [x for x in (*w.pool, *w.parameters) if x.shape == parameter.shape]
+            updates[parameter] = w.cast(w.one_of(*alike), parameter.dtype)
+    return Program((*w.statements,), (*outputs,), (*updates.items(),), w.is_smooth).reduced()
+
+
+def _attempt(move, w, x):
+    try:
+        return move(w, x)
+    except (Unfit, sg.GraphError):
+        return None
+
+
+def _advance(w):
+    """Makes one move that fits, and gives the last tensor of the pool."""
+    while not (made := _attempt(w.one_of(*_MOVES), w, w.pick())):
+        pass
+    w.pool += w.random.sample(made, len(made))
+    return w.pool[-1]
+
+
+def _loss(w, x):
+    return w.value(f"sym.sum({x} * {w.leaf(x.shape, x.dtype, 'plain', 'argument')})")
+
+
+def _gradients(w, y):
+    require(y.is_float)
+    used = set(w.symbol(y).list_input_names())
+    declared = [x for each in w.statements if each.is_declaration for x in each.targets]
+    xs = [x for x in declared if x.name in used and x.is_float]
+    require(xs)
+    xs = w.random.sample(xs, min(len(xs), w.one_of(1, 1, 2, 3)))
+    loss = _loss(w, y) if y.shape else y
+    return dict(zip(xs, w.values(f"sg.grad({loss}, {xs}, allow_unused=True)"), strict=True))
+
+
+def _gradient(w, y):
+    """Later moves may use it, and so take second derivatives."""
+    return list(_gradients(w, y).values())
+
+
+def _body_result(w, like):
+    for _ in range(w.one_of(1, 1, 2, 3)):
+        _advance(w)
+    alike = [x for x in w.pool[-3:] if x.shape == like.shape]
+    return w.fitted(alike[-1] if alike else w.pool[-1], like.shape, like.dtype)
+
+
+def _stand_in(w, shape, dtype):
+    return Tensor(w.name("v"), shape, dtype)
+
+
+def _scan(w, x):
+    require(w.depth < _DEEPEST and x.shape and x.shape[0] <= 17)
+    first = w.like(x.shape[1:], x.dtype)
+    carry, row = (_stand_in(w, x.shape[1:], x.dtype) for _ in range(2))
+
+    def write():
+        if row.shape and w.chance(0.4):  # as in a recurrent layer, from which products are hoisted
+            a, b = (w.leaf(row.shape[-1:] * 2, x.dtype) for _ in range(2))
+            mixed = w.one_of(f"{carry} @ {a} + {row} @ {b}", f"{carry} + {row} @ {a}")
+            w.pool.append(w.value(f"sym.clip({mixed}, -3, 3)"))
+        elif w.chance(0.7):
+            w.pool.append(w.value(f"{carry} {w.one_of('+', '*')} {row}"))
+        following = _body_result(w, carry)
+        return f"{following}, {w.pick()}"
+
+    body = w.function(name := w.name("body"), [carry, row], write)
+    return w.values(f"sym.scan({name}, {first}, {x}, reverse={w.chance(0.3)})", body)
+
+
+def _while_loop(w, x):
+    require(w.depth < _DEEPEST)
+    carry = _stand_in(w, x.shape, x.dtype)
+    body = w.function(name := w.name("body"), [carry], lambda: _body_result(w, carry))
+    test = f"lambda value: sym.sum(value) {w.one_of('<', '>')} {w.one_of(0, 5)}"
+    return w.values(f"sym.while_loop({test}, {name}, {x}, {w.one_of(0, 1, 3, 4)})", body)
+
+
+def _counted_loop(w, x):
+    """With no bound it has no gradient, so that is cut off."""
+    require(w.depth < _DEEPEST and not w.is_smooth)
+    carry, trips = _stand_in(w, x.shape, x.dtype), w.leaf((), "int32", (0, 4))
+    body = w.function(name := w.name("body"), [carry], lambda: _body_result(w, carry))
+    functions = f"lambda s: s[0] > 0, lambda s: (s[0] - 1, {name}(s[1]))"
+    return w.values(f"sym.block_grad(sym.while_loop({functions}, ({trips}, {x}))[1])", body)
+
+
+def _cond(w, x):
+    require(w.depth < _DEEPEST)
+    name, other = w.name("body"), w.like(x.shape, x.dtype)
+    body = w.function(name, [], lambda: _body_result(w, x))
+    branches = w.one_of(f"{name}, lambda: {other}", f"lambda: {other}, {name}")
+    return w.values(f"sym.cond(sym.sum({w.pick()}) > 0, {branches})", body)
+
+
+def _vmap(w, x):
+    require(w.depth < _DEEPEST and x.shape)
+    row = _stand_in(w, x.shape[1:], x.dtype)
+    body = w.function(name := w.name("body"), [row], lambda: _advance(w))
+    return w.values(f"sg.vmap({name})({x})", body)
+
+
+@functools.cache
+def table_cases():
+    """The operator table's rows for each public operator."""
+    cases = {}
+    for family, module in families().items():
+        for case in module.CASES if family not in _NEEDING_MORE else ():
+            if type(case) is Case and case.op.public and case.inputs:
+                cases.setdefault(case.name, []).append(case)
+    return cases
+
+
+def _table_case(w, x):
+    """Any row of the operator table, with `x` bent into the shape and range of its first input."""
+    case = w.one_of(*w.one_of(*table_cases().values()))
+    require(not w.is_smooth or (case.slope_of is case.reference and "float64" in case.dtypes))
+    dtype = x.dtype if x.dtype in case.dtypes else w.one_of(*case.dtypes)
+    require(not w.is_smooth or dtype == "float64")
+    tensors = []
+    for spec in case.inputs.values():
+        own = spec.dtype or dtype
+        low, high = spec.within or ((-2, 2) if DType[own].is_float else (-9, 9))
+        if spec.whole:
+            tensors.append(w.cast(w.leaf(spec.shape, "int64", (low, high)), own))
+        elif tensors or not DType[own].is_float:
+            tensors.append(w.leaf(spec.shape, own, (low, high)))
+        else:
+            fitted = w.fitted(x, spec.shape, own)
+            bent = f"{(low + high) / 2} + {(high - low) / 2} * sym.softsign({fitted})"
+            tensors.append(w.value(bent) if spec.within else fitted)
+    given = case.arguments | dict(zip(case.inputs, tensors, strict=True))
+    listed = [_text(v) if isinstance(k, int) else f"{k}={_text(v)}" for k, v in given.items()]
+    return w.values(f"sym.{case.name}({', '.join(listed)})")
+
+
+def _text(argument):
+    assert not isinstance(argument, Input)
+    if isinstance(argument, np.ndarray):
+        return f"np.array({argument.tolist()}, {argument.dtype.name!r}).reshape({argument.shape})"
+    return repr(argument)
+
+
+_WEIGHTS = {
+    templates.arithmetic: 20,
+    templates.steps: 6,
+    templates.casts: 5,
+    templates.bits: 5,
+    templates.functions: 9,
+    templates.reductions: 12,
+    templates.statistics: 5,
+    templates.views: 20,
+    templates.indexing: 6,
+    templates.sorting: 1,
+    templates.products: 10,
+    templates.attention: 1,
+    templates.images: 3,
+    templates.algebra: 1,
+    templates.draws: 2,
+    templates.state: 2,
+    _table_case: 8,
+    _gradient: 2,
+    _scan: 3,
+    _while_loop: 1,
+    _counted_loop: 1,
+    _cond: 1,
+    _vmap: 1,
+}
+_MOVES = [move for move, weight in _WEIGHTS.items() for _ in range(weight)]

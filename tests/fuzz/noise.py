@@ -1,0 +1,159 @@
+"""Makes the `"numpy"` target round otherwise, wherever a compiled target is free to.
+
+The rest, such as arithmetic, casts and comparisons, is promised to the bit and gets no noise.
+"""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+
+from symgrad.ir.primitives import Primitive, View
+
+_FUNCTION_ULPS = 6  # the worst of docs/numerics.md for a primitive, and NumPy's own error
+_exact = Primitive.evaluate
+
+
+class Noise:
+    """One way of rounding. Trials come in pairs of opposite sign, and later ones are quieter.
+
+    Loud noise crosses every threshold within reach; quiet noise lands on one, as `equal` needs.
+    """
+
+    def __init__(self, trial):
+        pair, odd = divmod(trial, 2)
+        self._random = np.random.default_rng(pair)
+        self._scale = (-1) ** odd * (1, 1, 1, 1 / 4, 1 / 8, 1 / 32)[pair % 6]
+        self._is_biased = pair % 4 == 1  # equal elements round alike, so errors may not cancel
+        self.was_heard = False
+
+    @contextlib.contextmanager
+    def applied(self):
+        def evaluate(op, node, operands):
+            result = _exact(op, node, operands)
+            rule = RULES.get(op.name)
+            if rule is None or result.dtype.kind != "f" or not result.size:
+                return result
+            with np.errstate(all="ignore"):
+                return np.asarray(rule(self, result, node, operands), result.dtype)
+
+        with mock.patch.object(Primitive, "evaluate", evaluate):
+            yield
+
+    def _draw(self, shape):
+        self.was_heard = True
+        drawn = self._random.uniform(-0.5, 0.5, () if self._is_biased else shape)
+        return self._scale * (drawn + np.copysign(0.5, drawn))
+
+    def moved(self, result, size):
+        """Each finite element, moved by up to `size` epsilons."""
+        limits = np.finfo(result.dtype)
+        reach = np.where(size > 0, size * limits.eps + limits.smallest_subnormal, 0)
+        noisy = result + reach * self._draw(result.shape)
+        return np.where(np.isfinite(result) & (reach > 0), noisy, result)
+
+    def either_zero(self, result, where=True):
+        is_free = (result == 0) & where
+        if not is_free.any():
+            return result
+        return np.where(is_free, np.copysign(0, self._draw(result.shape)), result)
+
+    def anything(self, result, where):
+        """For elements that overflow or not, according to the order of their terms."""
+        if not np.any(where):
+            return result
+        self.was_heard = True
+        wild = self._random.choice([np.nan, np.inf, -np.inf, 0, 1], result.shape)
+        return np.where(where, wild, result)
+
+
+def _function(noise, result, node, operands):
+    noisy = noise.moved(result, _FUNCTION_ULPS * np.abs(result, dtype=float))
+    return np.copysign(noisy, result)
+
+
+def _finite_size(array):
+    return np.where(np.isfinite(array), np.abs(array, dtype=float), 0)
+
+
+def _sum(noise, result, node, operands):
+    """Any order of summing errs by a multiple of the sum of the terms' magnitudes."""
+
+    def of_terms(change):
+        return node.op.invoke(node, [change(x) if x.dtype.kind == "f" else x for x in operands])[0]
+
+    limits, total = np.finfo(result.dtype), of_terms(_finite_size)
+    if np.all(total * limits.eps < 1) and all(np.all(x == np.rint(x)) for x in operands):
+        return result
+    count = of_terms(lambda x: (x != 0).astype(float))
+    growth = np.where(count > 1, 2 + np.maximum(np.sqrt(count), count / 16), 0)
+    overflows = (count > 1) & (total > limits.max / 2)
+    return noise.anything(noise.moved(result, growth * total), overflows)
+
+
+def _contraction(noise, result, node, operands):
+    return noise.either_zero(_sum(noise, result, node, operands))
+
+
+def _add(noise, result, node, operands):
+    """A loop's sum of sums may become one sum."""
+    total, term = node.inputs
+    while isinstance(term.node.op, View):
+        term = term.node.inputs[0]
+    if total.node.op.name == "variable" and term.node.op.name in ("contract", "reduce_sum"):
+        return _contraction(noise, result, node, operands)
+    return result
+
+
+def _product(noise, result, node, operands):
+    (data,), axes, limits = operands, node.attrs["axes"], np.finfo(result.dtype)
+    sizes = _finite_size(data)
+    logs = np.log2(np.where(sizes > 0, sizes, 1))
+    greatest, least = (
+        bound(logs, 0).sum(axes, keepdims=True) for bound in (np.maximum, np.minimum)
+    )
+    noisy = noise.moved(result, np.abs(result, dtype=float) * (data.size // result.size))
+    return noise.anything(noisy, (greatest >= limits.maxexp - 1) | (least <= limits.minexp + 1))
+
+
+def _extreme(noise, result, node, operands):
+    """Either zero may win a tie."""
+    zeros = [x[x == 0] for x in operands if x.dtype.kind == "f"]
+    signs = np.signbit(np.concatenate(zeros))
+    return noise.either_zero(result) if signs.any() and not signs.all() else result
+
+
+def _routine(noise, result, node, operands):
+    """The generator keeps matrices well conditioned, so the error is relative to the whole."""
+    greatest = np.abs(result, dtype=float).max((-2, -1), keepdims=True)
+    noisy = noise.moved(result, np.broadcast_to(8 * greatest, result.shape))
+    return noise.anything(
+        noise.either_zero(noisy), ~(greatest < np.finfo(result.dtype).max / 2**12)
+    )
+
+
+def _factors(noise, result, node, operands):
+    """The last two rows are the order of the pivots."""
+    factors = _routine(noise, result[..., :-2, :], node, operands)
+    return np.concatenate([factors, result[..., -2:, :]], -2)
+
+
+def _triangle(noise, result, node, operands):
+    return np.triu(_routine(noise, result, node, operands))
+
+
+RULES = {
+    name: rule
+    for rule, names in {
+        _function: "exp expm1 log log1p log2 tanh erf erfc sin cos arctan2 power",
+        _sum: "reduce_sum running_sum scatter_sum overlap_add",
+        _contraction: "contract contract_sum",
+        _add: "add",
+        _product: "reduce_prod",
+        _extreme: "maximum minimum reduce_max reduce_min scatter_max",
+        _routine: "substitute dft unit_roots",
+        _factors: "pivoted_lu",
+        _triangle: "upper_cholesky",
+    }.items()
+    for name in names.split()
+}

@@ -1,0 +1,141 @@
+"""A generated program is Python source, so what is printed is exactly what was run."""
+
+import math
+import re
+import textwrap
+from dataclasses import dataclass, replace
+
+PRELUDE = """\
+import numpy as np
+from numpy import inf, nan
+
+import symgrad as sg
+from symgrad import sym
+from tests.fuzz.inputs import Inputs
+
+given = Inputs()
+"""
+_PRELUDE_CODE = compile(PRELUDE, "<prelude>", "exec")
+
+
+def fresh_namespace():
+    namespace = {}
+    exec(_PRELUDE_CODE, namespace)
+    return namespace
+
+
+def _names_in(text):
+    return set(re.findall(r"\b[vwx]\d+\b", text))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple
+    dtype: str
+
+    def __repr__(self):
+        return self.name
+
+    @property
+    def size(self):
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self):
+        return "float" in self.dtype
+
+    def declared(self, role="argument", fill="plain"):
+        call = f"given.{role}({self.name!r}, {self.shape}, {self.dtype!r}, {fill!r})"
+        return Statement((self,), call)
+
+
+@dataclass(frozen=True)
+class Function:
+    """The body of a loop or of a branch."""
+
+    signature: str
+    statements: tuple
+    returned: str
+
+    def __str__(self):
+        lines = "\n".join([*map(str, self.statements), f"return {self.returned}"])
+        return f"def {self.signature}:\n{textwrap.indent(lines, '    ')}"
+
+
+@dataclass(frozen=True)
+class Statement:
+    targets: tuple
+    expression: str
+    functions: tuple = ()
+
+    def __str__(self):
+        assignment = f"{', '.join(map(str, self.targets))} = {self.expression}"
+        if not self.is_declaration:
+            assignment += "  # " + ", ".join(f"{x.dtype}{list(x.shape)}" for x in self.targets)
+        return "\n".join([*map(str, self.functions), assignment])
+
+    @property
+    def is_declaration(self):
+        return self.expression.startswith("given.")
+
+
+@dataclass(frozen=True)
+class Program:
+    """If it `is_smooth`, its first output is a scalar whose gradient finite differences give."""
+
+    statements: tuple
+    outputs: tuple
+    updates: tuple
+    is_smooth: bool
+
+    def __str__(self):
+        return "\n".join([*map(str, self.statements), self._results])
+
+    @property
+    def _results(self):
+        return f"outputs, updates = {list(self.outputs)}, {dict(self.updates)}"
+
+    def build(self):
+        """Its inputs, its output symbols and its updates."""
+        namespace = fresh_namespace()
+        exec(compile(str(self), "<program>", "exec"), namespace)
+        return namespace["given"], namespace["outputs"], namespace["updates"]
+
+    def reduced(self, keeps=lambda: True):
+        """Without dead code, and the parts that `keeps` turns down. Inputs stand in for those."""
+        outputs = tuple(x for x in self.outputs if keeps())
+        program = replace(
+            self,
+            outputs=outputs,
+            updates=tuple(pair for pair in self.updates if keeps()),
+            is_smooth=self.is_smooth and outputs[:1] == self.outputs[:1],
+        )
+        statements = _live(_replaced(self.statements, keeps), _names_in(program._results))
+        return replace(program, statements=statements)
+
+
+def _replaced(statements, keeps):
+    result = []
+    for statement in statements:
+        functions = [
+            replace(f, statements=_replaced(f.statements, keeps)) for f in statement.functions
+        ]
+        if statement.is_declaration or keeps():
+            result.append(replace(statement, functions=tuple(functions)))
+        else:
+            result += [target.declared() for target in statement.targets]
+    return tuple(result)
+
+
+def _live(statements, needed):
+    result = []
+    for statement in reversed(statements):
+        if any(target.name in needed for target in statement.targets):
+            functions = [
+                replace(f, statements=_live(f.statements, _names_in(f.returned)))
+                for f in statement.functions
+            ]
+            result.append(replace(statement, functions=tuple(functions)))
+            needed = needed | _names_in(str(result[-1]))
+    return tuple(reversed(result))

@@ -1,0 +1,38 @@
+"""The first seeds of the campaign, and the campaign's own machinery."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from tests.fuzz import campaign
+
+_QUICK, _EXHAUSTIVE, _SHARE = 60, 660, 30
+
+
+def _shares():
+    for first in range(0, _EXHAUSTIVE, _SHARE):
+        yield pytest.param(first, marks=[pytest.mark.exhaustive] * (first >= _QUICK))
+
+
+@pytest.mark.parametrize("first", [*_shares()])
+def test_random_graphs(first):
+    totals = Counter()
+    for seed in range(first, first + _SHARE):
+        counts, report = campaign.try_seed(seed)
+        assert report is None, f"seed {seed}\n{report}"
+        totals += counts
+    assert totals["graphs on llvm"] == _SHARE
+
+
+def dies_at_seed_1(seed):
+    if seed == 1:
+        os._exit(1)
+    return Counter(elements=seed), None
+
+
+@pytest.mark.exhaustive
+def test_a_campaign_reports_a_crash_and_goes_on(capsys):
+    totals = campaign.run(range(4), processes=1, trial=dies_at_seed_1)
+    assert totals == Counter(graphs=4, crashes=1, elements=0 + 2 + 3)
+    assert capsys.readouterr().out.startswith("# Seed 1\n# It crashed.\nimport numpy")
