@@ -185,7 +185,3 @@ def timed_stages(step: Step, processor: Processor) -> Iterator[Stage]:
         began = time.perf_counter()
     assembly = chosen.assembly(ir, processor)
     yield Stage(chosen.assembly_stage, time.perf_counter() - began, assembly, lambda: assembly)
-
-
-def stage_text(step: Step, stage: str, processor: Processor) -> str:
-    return next(each for each in timed_stages(step, processor) if each.name == stage).text()

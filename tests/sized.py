@@ -7,7 +7,7 @@ from symgrad.compiler.sized import sized_runner
 from symgrad.runtime.storage import Storage
 
 
-def sized_target(step, names, parameters, single_output):
+def sized_target(step, names, parameters, single_output, shelf):
     run = sized_runner(step, "llvm")
 
     def fits(array, value):

@@ -11,12 +11,13 @@ from symgrad import optim, sym
 from symgrad.compiler import loops
 from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.index import Index
-from symgrad.compiler.pipeline import run_passes, stage_text
+from symgrad.compiler.pipeline import run_passes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime import native, workers
 from tests import machines
+from tests.plans import stage_text
 
 
 @pytest.mark.parametrize("machine", machines.RUNNABLE, ids=lambda each: each.cpu)

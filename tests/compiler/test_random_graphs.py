@@ -29,13 +29,7 @@ def check(seed):
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(0, 30, 300))
-def test_our_schedules(seed):
-    check(seed)
-
-
-@pytest.mark.parametrize("seed", seeds(1000, 70, 900))
-def test_any_legal_schedule(seed, monkeypatch):
+def schedule_at_random(seed, monkeypatch):
     chance = random.Random(seed)
 
     def effort(self, statement, cut):
@@ -50,8 +44,18 @@ def test_any_legal_schedule(seed, monkeypatch):
     monkeypatch.setattr(CpuCosts, "time", lambda self, effort, extent: effort.work)
     monkeypatch.setattr(CpuCosts, "traffic", lambda self, buffer: 5)
     monkeypatch.setattr(CpuCosts, "schedule", schedule)
-    monkeypatch.setattr(thin_products, "_SMALLEST_PRODUCT", 0)
-    monkeypatch.setattr(cache, "store_program", lambda key, program: None)
     machine = chance.choice(RUNNABLE)
     monkeypatch.setattr(native, "host", lambda: machine)
+
+
+@pytest.mark.parametrize("seed", seeds(0, 30, 300))
+def test_our_schedules(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("seed", seeds(1000, 70, 900))
+def test_any_legal_schedule(seed, monkeypatch):
+    schedule_at_random(seed, monkeypatch)
+    monkeypatch.setattr(thin_products, "_SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(cache, "store_program", lambda key, program: None)
     check(seed)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tracemalloc
@@ -16,16 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler import targets
-from symgrad.compiler.cpu.costs import CpuCosts
-from symgrad.compiler.loops import Schedule
 from symgrad.compiler.sized import planning, sized_runner, table
-from symgrad.passes.fusion.regions import Effort, form_regions
-from symgrad.passes.fusion.tiling import UNCUT
-from symgrad.runtime import native
+from symgrad.passes.fusion.regions import form_regions
 from symgrad.runtime.storage import Storage
 from tests.compiler.random_graphs import RandomProgram
-from tests.compiler.test_random_graphs import seeds
-from tests.machines import RUNNABLE
+from tests.compiler.test_random_graphs import schedule_at_random, seeds
 from tests.operators.test_table import batches, first_cases, one_case_per_composition
 from tests.operators.trials import check
 from tests.sized import sized_target
@@ -49,24 +43,9 @@ def test_random_graphs(seed):
 
 @pytest.mark.parametrize("seed", seeds(3000, 30, 400))
 def test_random_graphs_under_any_schedule(seed, monkeypatch):
-    chance = random.Random(seed)
-
-    def effort(self, statement, cut):
-        combines = statement.node.op is not statement.op and cut.crosses(statement)
-        return Effort(100 if combines else 10 if cut == UNCUT else chance.random())
-
-    def schedule(self, effort, extent, local_bytes, partial_bytes):
-        tile = min(extent, chance.choice([1, 2, 3, 8, 16, 21, 64]))
-        return Schedule(tile, chance.choice([2, 3] if tile == 1 else [1, 1, 2, 3]))
-
-    monkeypatch.setattr(CpuCosts, "effort", effort)
-    monkeypatch.setattr(CpuCosts, "time", lambda self, effort, extent: effort.work)
-    monkeypatch.setattr(CpuCosts, "traffic", lambda self, buffer: 5)
-    monkeypatch.setattr(CpuCosts, "schedule", schedule)
+    schedule_at_random(seed, monkeypatch)
     if seed % 3 == 0:  # a table can hold regions of many stages too
         monkeypatch.setattr(planning, "_stages_apart", form_regions)
-    machine = chance.choice(RUNNABLE)
-    monkeypatch.setattr(native, "host", lambda: machine)
     check_random_graph(seed)
 
 

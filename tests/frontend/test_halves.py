@@ -8,11 +8,11 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.compiler.pipeline import stage_text
 from symgrad.function import definition_of
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.runtime import native
 from symgrad.testing import check_function
+from tests.plans import stage_text
 
 
 @pytest.fixture(params=["float16", "bfloat16"])

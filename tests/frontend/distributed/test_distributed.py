@@ -14,9 +14,9 @@ import pytest
 
 import symgrad as sg
 from symgrad import distributed, sym
-from symgrad.compiler.pipeline import stage_text
 from symgrad.function import definition_of
 from symgrad.runtime import mpi, native
+from tests.plans import stage_text
 
 RANKS = Path(__file__).with_name("ranks.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "data_parallel.py"
