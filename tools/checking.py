@@ -24,7 +24,8 @@ from symgrad.tools.indices import integer_limits
 from symgrad.tools.model import Model
 from symgrad.tools.widening import computes_in_float32, widened
 
-_log = logging.getLogger("symgrad.tools")
+LOG = "symgrad.testing"  # the harness's too
+_log = logging.getLogger(LOG)
 
 # The slopes of a mean loss are often below the harness's own `atol`, where any claim would pass.
 _IN_FLOAT64 = Differences(delta=1e-5, atol=1e-7, rtol=1e-4)

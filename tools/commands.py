@@ -10,7 +10,7 @@ from symgrad.compiler.export.processors import machine_for
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Ints
 from symgrad.tools import console, options
-from symgrad.tools.checking import Check
+from symgrad.tools.checking import LOG, Check
 from symgrad.tools.doctor import cache_report, clear_cache, machine_report
 from symgrad.tools.exporting import export_model
 from symgrad.tools.highlighting import highlighted
@@ -84,7 +84,7 @@ def check(
     np.random.seed(seed)  # the file may draw its weights
     model = load(source).declaring(shapes, dims, dtypes)
     np.random.seed(seed)  # and it may have set a seed of its own
-    with console.showing_progress():
+    with console.showing_progress(LOG):
         Check(target, order, ranges, wrt, elements or None).run(model, chosen_dtypes=dtypes)
     console.write("passed")
 

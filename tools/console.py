@@ -51,9 +51,9 @@ class _Handler(logging.Handler):
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    """Prints symgrad's log and warnings, whatever the user's file has made of the root logger."""
-    logger, handler = logging.getLogger("symgrad"), _Handler()
+def showing_progress(log: str) -> Iterator[None]:
+    """Prints one log, and all warnings, whatever the user's file has made of the root logger."""
+    logger, handler = logging.getLogger(log), _Handler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
