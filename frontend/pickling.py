@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,4 +47,4 @@ def _restore(
     saved = SavedFunction.read(json.loads(text), arrays)
     for name, token in tokens.items():
         saved.parameters[name] = token.first(saved.parameters[name])
-    return saved.compile(lock.first(threading.RLock()), debug=debug)
+    return saved.compile(lock.first(store_behind({}).lock), debug=debug)

@@ -10,7 +10,6 @@ import os
 import pkgutil
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from dataclasses import astuple
 from typing import Any
 
@@ -22,11 +21,12 @@ from symgrad.runtime import codegen, disk, native, workers
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.native import Machine
 from symgrad.runtime.program import ArraySpec, Fault, Prepared, Program
+from symgrad.runtime.promise import Promise
 
 _RECENT_OBJECTS = 4096  # of a few kilobytes each
 
 # Least recently used first. It needs no lock: at worst, threads that race compile a source twice.
-_recent: OrderedDict[str, Future[bytes]] = OrderedDict()
+_recent: OrderedDict[str, Promise] = OrderedDict()
 if hasattr(os, "register_at_fork"):  # nobody there would finish the jobs that are under way
     os.register_at_fork(after_in_child=_recent.clear)
 
@@ -61,9 +61,9 @@ def request_object(source: str, machine: Machine, persist: bool = False) -> Call
     stored = disk.read(key) if persist else None
     job = _recent.pop(key, None)
     if stored is not None:
-        job = Future()
-        job.set_result(bytes(stored))
-    elif job is None or (job.done() and job.exception()):
+        job = Promise()
+        job.settle(bytes(stored))
+    elif job is None or job.has_failed:
         job = workers.submit(codegen.object_code, source, *processor)
     _recent[key] = job
     if len(_recent) > _RECENT_OBJECTS:

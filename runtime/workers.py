@@ -16,11 +16,11 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from symgrad.runtime import codegen, native
 from symgrad.runtime.processors import thread_count
+from symgrad.runtime.promise import Promise
 
 _JOBS_PER_WORKER = 4  # starting a worker takes about as long as running these
 _MOST_WORKERS = 8
@@ -34,12 +34,12 @@ _spawning = threading.Lock()
 class _Job(NamedTuple):
     function: Callable[..., bytes]
     arguments: tuple[str, ...]
-    result: Future[bytes]
+    result: Promise
 
 
-def submit(function: Callable[..., bytes], *arguments: str) -> Future[bytes]:
+def submit(function: Callable[..., bytes], *arguments: str) -> Promise:
     """Queues a call of one of `codegen`'s functions. Its failure is a `RuntimeError`."""
-    job = _Job(function, arguments, Future())
+    job = _Job(function, arguments, Promise())
     _crew.add(job)
     return job.result
 
@@ -56,23 +56,24 @@ class _Crew:
         self.workers: set[_Worker] = set()
         self._threads = 0
         self._jobs: deque[_Job] = deque()
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # `with` on the condition is not safe from Ctrl-C
+        self._changed = threading.Condition(self._lock)
 
     def add(self, job: _Job) -> None:
-        with self._changed:
+        with self._lock:
             self.hire_for(len(self._jobs) + 1)
             self._jobs.append(job)
             self._changed.notify()
 
     def hire_for(self, jobs: int) -> None:
         wanted = min(-(-jobs // _JOBS_PER_WORKER), _MOST_WORKERS)
-        with self._changed:
+        with self._lock:
             while self._threads < wanted and self._threads < thread_count():
                 threading.Thread(target=self._serve, name="symgrad-llvm", daemon=True).start()
                 self._threads += 1
 
     def _next_job(self) -> _Job | None:
-        with self._changed:
+        with self._lock:
             if self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
                 return self._jobs.popleft()
             self._threads -= 1
@@ -83,11 +84,10 @@ class _Crew:
         self.workers.add(worker)
         worker.start()
         while job := self._next_job():
-            if job.result.set_running_or_notify_cancel():
-                try:
-                    job.result.set_result(worker.run(job))
-                except Exception as problem:  # whoever waits for the job must hear of it
-                    job.result.set_exception(problem)
+            try:
+                job.result.settle(worker.run(job))
+            except Exception as problem:  # whoever waits for the job must hear of it
+                job.result.settle(problem)
         worker.stop()
         self.workers.discard(worker)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.runtime import cache, codegen, disk, workers
 from symgrad.runtime.cuda.driver import Kernel
+from symgrad.runtime.promise import Promise
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 """Oldest first. A card takes the newest that is no newer than itself."""
@@ -36,7 +36,7 @@ def _key(kernel: Kernel, architecture: str) -> str:
     return cache.digest(cache.toolchain(), architecture, kernel.name, kernel.source) + ".ptx"
 
 
-def _finished(kernel: Kernel, job: Future[bytes]) -> str:
+def _finished(kernel: Kernel, job: Promise) -> str:
     try:
         text = job.result().decode()
     except RuntimeError as problem:

@@ -93,6 +93,27 @@ def test_ctrl_c_in_compile_itself_leaves_shared_parameters_usable():
     assert again().tolist() == [3, 6]
 
 
+@pytest.mark.parametrize("target", ["llvm", "cuda-sim"])
+def test_a_compile_takes_no_lock_that_ctrl_c_could_leave_held(target):
+    """`with` on a condition runs Python code, and so may be interrupted, while it holds the lock.
+
+    Starting a thread does too, but only that thread would wait for it.
+    """
+    holders = []
+
+    def profile(frame, event, _):
+        if event == "call" and frame.f_code is threading.Condition.__enter__.__code__:
+            holders.append(frame.f_back.f_code.co_qualname)
+
+    f, previous = counting(target), sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        f(np.ones(77))
+    finally:
+        sys.setprofile(previous)
+    assert set(holders) <= {"Event.wait"}
+
+
 def on_all_threads_at_once(work):
     start = threading.Barrier(THREADS)
 
