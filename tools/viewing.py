@@ -10,7 +10,7 @@ import click
 
 from symgrad.compiler import pipeline
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.targets import check_target_name, is_device
+from symgrad.compiler.targets import is_device
 from symgrad.ir.atomic import replacing
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
@@ -20,7 +20,6 @@ from symgrad.ir.types import Ints
 from symgrad.passes.gradient import NoGradientError, gradients
 from symgrad.passes.inference import infer
 from symgrad.runtime import native
-from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.tools import console, options
 from symgrad.tools.model import Model
 from symgrad.tools.source import load
@@ -51,8 +50,8 @@ _NOTES = {
     metavar="NAME",
     help=f"Also draw the graph at one of {', '.join(_GRAPH_STAGES)}; or list asm or ptx.",
 )
-@click.option("--target", default="llvm", metavar="T", help="As for ir.")
-@click.option("--arch", "architecture", default=ARCHITECTURES[-1], type=click.Choice(ARCHITECTURES))
+@options.target
+@options.architecture
 @options.shapes
 @options.dims
 @options.dtypes
@@ -68,7 +67,6 @@ def view(
     dtypes: dict[str, DType],
 ) -> None:
     """Draws the graphs and kernels of SOURCE on one HTML page."""
-    check_target_name(target)
     check_stage(stage, target)
     model = load(source).declaring(shapes, dims, dtypes)
     nodes = Nodes()
@@ -137,7 +135,7 @@ def _kernel_tab(
     try:
         step = model.step("drawing the kernels")
     except (InputError, GraphError) as problem:
-        click.echo(f"warning: {problem}", err=True)
+        console.complain("warning", problem)
         return Tab("Kernels", str(problem))
     kernels = Kernels(_after("plan", step, processor), processor, nodes.behind, with_assembly)
     nodes.mark_kernels(kernels.members)

@@ -4,7 +4,7 @@
 const { tabs, listings } = JSON.parse(document.getElementById("data").textContent);
 const [canvas, panel, search] = ["canvas", "panel", "search"].map((id) => document.getElementById(id));
 const MOST_RESULTS = 200;
-const READABLE = 0.65;
+const [LEGIBLE, READABLE] = [0.2, 0.65];  // as scales
 const HELP = `Drag or scroll to move. Pinch, or scroll with Ctrl, to zoom.
 Click a box for its details. Those that share a kernel with it turn purple.
 The arrow keys follow its inputs and users, and the browser's Back retraces links.
@@ -36,6 +36,13 @@ function look(x, y, scale = tab.camera.scale) {
   tab.camera = { x, y, scale };
   const [width, height] = [canvas.clientWidth / scale, canvas.clientHeight / scale];
   tab.svg.setAttribute("viewBox", `${x - width / 2} ${y - height / 2} ${width} ${height}`);
+  // Laying out text is most of a browser's work, so only what can be read has any.
+  const isNear = (box) => Math.abs(box.y - y) < height && Math.abs(box.x - x) < width + box.width;
+  for (const box of tab.boxes) {
+    const isLegible = scale > LEGIBLE && isNear(box);
+    if (isLegible !== box.isLegible) box.element.classList.toggle("legible", isLegible);
+    box.isLegible = isLegible;
+  }
 }
 
 function pan(right, down) {
@@ -58,20 +65,19 @@ function zoom(factor, right = 0, down = 0) {
 function lookAtStart() {
   const fits = tab.width * READABLE <= canvas.clientWidth;
   const scale = fits ? Math.min(1, canvas.clientWidth / tab.width) : 0.9;
-  const top = fits ? null : tab.boxes.map(bounds).reduce((a, b) => (b.y < a.y ? b : a));
+  const top = fits ? null : tab.boxes.reduce((a, b) => (b.y < a.y ? b : a));
   look(fits ? tab.width / 2 : top.x, canvas.clientHeight / 2 / scale, scale);
 }
 
 // Where a box is in the picture, with `x` at its middle.
-function bounds(box) {
-  const { x, y, width, height } = box.element.firstChild;
-  const { e, f } = box.element.parentNode.transform.baseVal[0].matrix;
-  const [left, top, across, tall] = [x, y, width, height].map((each) => each.baseVal.value);
-  return { x: e + left + across / 2, y: f + top, height: tall };
+function bounds(group) {
+  const { e: left, f: top } = group.parentNode.transform.baseVal[0].matrix;
+  const read = (name) => +group.firstChild.getAttribute(name);
+  const [x, y, width, height] = ["x", "y", "width", "height"].map(read);
+  return { x: left + x + width / 2, y: top + y, width, height };
 }
 
-function lookAt(box) {
-  const { x, y } = bounds(box);
+function lookAt({ x, y }) {
   look(x, y + 40, tab.camera.scale < READABLE ? 1 : tab.camera.scale);
 }
 
@@ -82,8 +88,7 @@ function mark(name, elements) {
   for (const each of elements) each.classList.add(name);
 }
 
-function drawRemoteArrow(source, user) {
-  const [from, to] = [bounds(source), bounds(user)];
+function drawRemoteArrow(from, to) {
   const [start, bend] = [from.y + from.height, Math.max(from.x, to.x) + 400];
   const path = document.createElementNS(tab.svg.namespaceURI, "path");
   path.setAttribute("class", "remote");
@@ -242,7 +247,9 @@ tabs.forEach((each, index) => {
   const [width, height] = ["width", "height"].map((name) => +svg.getAttribute(name));
   Object.assign(each, { index, svg, width, height, button: button(each.title, () => go(index)) });
   document.getElementById("tabs").append(each.button);
-  for (const group of svg.querySelectorAll("[data-box]")) each.boxes[group.dataset.box].element = group;
+  for (const group of svg.querySelectorAll("[data-box]")) {
+    Object.assign(each.boxes[group.dataset.box], bounds(group), { element: group, isLegible: false });
+  }
   each.boxes.forEach((box, number) => {
     const lines = (box.sections.Source ?? []).map(([text]) => text);
     Object.assign(box, { number, users: [], words: [box.words, ...lines].join(" ").toLowerCase() });
