@@ -56,12 +56,14 @@ class Scope:
     def shown(self, name: str, value: Value) -> TensorType:
         """A value's type, for users to see. Inference starts afresh, so this binds nobody.
 
-        A stated shape counts if it names a dimension: one that does not is often of one example.
+        Stated lengths count if some have names. Otherwise they are often those of one example.
         """
         shape, dtype = value.type
         stated = tensor_type(self.stated[name]).shape if name in self.stated else None
-        if is_static(shape) or not stated or not any(isinstance(dim, str) for dim in stated):
+        if is_static(shape) or stated is None:
             return value.type
+        if not any(isinstance(dim, str) for dim in stated):
+            return TensorType((None,) * len(stated), dtype) if shape is None else value.type
         if shape is not None and len(shape) == len(stated):
             stated = tuple(b if a is None else a for a, b in zip(shape, stated, strict=True))
         return TensorType(stated, dtype)

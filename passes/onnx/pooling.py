@@ -98,11 +98,10 @@ def _average_pool(
     lengths = list(data.shape[2:])
     if count_include_pad:
         lengths = [each.before + n + each.after for each, n in zip(sweeps, lengths, strict=True)]
-        # The standard's tests also count the cells that `ceil_mode` adds beyond the padding.
-        # onnxruntime does not, and nor does PyTorch, which settles it unless there is dilation.
-        overhangs = any(map(int.__gt__, map(Sweep.reach, sweeps, counts), lengths))
-        if overhangs and max(dilations, default=1) > 1:
-            raise Clash("runtimes disagree on dilations with both ceil_mode and count_include_pad")
+        # PyTorch and onnxruntime do not count the cells that `ceil_mode` adds beyond the padding.
+        # The standard's tests do, but only with dilation, which PyTorch lacks.
+        if max(dilations, default=1) > 1:
+            lengths = list(map(Sweep.reach, sweeps, counts))
         counted = _Windows([each._replace(before=0) for each in sweeps], counts)
     wide = data.dtype.widened
     cells = maximum(counted.sums(full((1, *lengths, 1), 1, wide)), 1)

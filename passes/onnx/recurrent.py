@@ -169,6 +169,8 @@ class _Layer:
             lengths = checked(lengths, fits, f"sequence_lens must be from 0 to {times}")
             masks = [reshape_to(iota(times), (times, 1, 1)) < reshape_to(lengths, (batch, 1))]
             x = where(masks[0], x, 0)  # or a NaN in the padding would reach the gradient of W
+            # The standard leaves it open. In onnxruntime an empty sequence ends in zeros.
+            starts = [where(reshape_to(lengths, (batch, 1)) > 0, each, 0) for each in starts]
 
         def run(at: int) -> list[Value]:
             ahead, behind = _blocks(getitem(bias, at), 2)

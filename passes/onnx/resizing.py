@@ -185,9 +185,9 @@ def _resize(
         # Scales and boxes come in float32, so a source that close to a cell is meant to be on it.
         rounded = sources.astype(np.float32)
         if crops:
-            is_outside = is_outside | _along(
-                (rounded < 0) | (rounded > length - 1), axis, data.ndim
-            )
+            slack = float(np.spacing(np.float32(length)))
+            beyond = (sources < -slack) | (sources > length - 1 + slack)
+            is_outside = is_outside | _along(beyond, axis, data.ndim)
         if mode == "nearest":
             result = _picked(result, axis, _ROUNDINGS[nearest_mode](rounded.astype(np.float64)))
             continue

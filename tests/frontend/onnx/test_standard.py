@@ -1,5 +1,6 @@
 """The node tests of the ONNX standard, through its back-end interface."""
 
+import dataclasses
 import re
 import unittest
 import warnings
@@ -20,6 +21,9 @@ from tests.gpus import GPU
 
 # These spell out log(sum(exp(x))), but expect digits that it rounds away.
 DISPUTED = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?")
+
+# These expect NumPy's float32 rounding error, which exceeds their tolerance, where the answer is 0.
+ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 REFUSED = {
     *("BitCast", "DequantizePacked", "ImageDecoder", "NonMaxSuppression", "TfIdfVectorizer"),
@@ -76,12 +80,12 @@ def outcomes(cases, target):
             is_named = any(re.search(rf"\b{kind}\b", str(refusal)) for kind in REFUSED)
             found["refused" if is_named else "unexpected"].append(f"{case.name}: {refusal}")
     assert found["unexpected"] == []
-    assert [name for name in found["wrong"] if not DISPUTED.fullmatch(name)] == []
+    assert {name for name in found["wrong"] if not DISPUTED.fullmatch(name)} <= ROUNDED
     return found
 
 
 def test_each_numeric_case_passes_or_is_refused_by_name(cases):
-    assert len(outcomes(filter(is_numeric, cases), "numpy")["right"]) >= 1850
+    assert len(outcomes(filter(is_numeric, cases), "numpy")["right"]) >= 1900
 
 
 def test_the_other_cases_are_refused(cases):
@@ -97,6 +101,16 @@ def test_the_reference_disagrees_with_the_disputed_cases(cases):
     for case in disputed:
         reference = ReferenceEvaluator(case.model)
         assert not agrees(case, lambda inputs, run=reference.run: run(None, {"x": inputs[0]}))
+
+
+@pytest.mark.parametrize("name", sorted(ROUNDED))
+def test_the_rounded_cases_match_a_transform_in_float64(cases, name, target):
+    (case,) = (case for case in cases if case.name == name)
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0] @ np.array([1, 1j]), axis=1)
+    expected = np.stack([exact.real, exact.imag], -1).astype(np.float32)
+    corrected = dataclasses.replace(case, data_sets=[(inputs, [expected])])
+    assert agrees(corrected, backend.prepare(case.model, target=target).run)
 
 
 def test_a_sample_passes_compiled(cases):
