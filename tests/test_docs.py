@@ -17,6 +17,8 @@ ROOT = Path(__file__).parents[1]
         "docs/loops-and-transforms.md",
         "docs/eager.md",
         "docs/optimisers.md",
+        "docs/onnx.md",
+        "docs/onnx-export.md",
     ],
 )
 def test_examples_print_what_they_claim(page, capsys):

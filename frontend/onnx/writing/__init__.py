@@ -5,14 +5,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from symgrad.ir.errors import GraphError
+from symgrad.ir.origin import AutoName
 from symgrad.ir.tensor_file import FilePath
+from symgrad.ir.types import Shape
 from symgrad.onnx.writing import files
-from symgrad.onnx.writing.builder import Builder
+from symgrad.onnx.writing.builder import Builder, Tensor
 from symgrad.onnx.writing.protos import assemble
 from symgrad.onnx.writing.subject import subject_of
 from symgrad.onnx.writing.translation import Translation
 
 __all__ = ["save"]
+
+
+def _declared(output: Tensor, shown: Shape | None) -> Tensor:
+    """Where we only made up a name for a length, users may have seen a better one."""
+    if shown is None or len(shown) != output.ndim:
+        return output
+    pairs = zip(output.shape, shown, strict=True)
+    return output.shaped(seen if isinstance(own, AutoName) else own for own, seen in pairs)
 
 
 def save(
@@ -22,7 +32,7 @@ def save(
     params: Mapping[str, Any] | None = None,
     external_data: bool = False,
 ) -> None:
-    """Writes a graph and its weights as an ONNX file, which runs at any lengths that the graph does.
+    """Writes a graph and its weights as an ONNX file, in which named dimensions stay open.
 
     `graph` is a symbol, a group, a list, a dict from output names to symbols, a loaded model or a
     compiled function, whose updates are left out. `params` gives the weights' values, as it does
@@ -46,5 +56,5 @@ def save(
     if translation.refusals:
         listed = (f"\n  {origin}\n    {why}" for origin, why in translation.refusals.items())
         raise GraphError(f"some operators cannot be written as ONNX:{''.join(listed)}")
-    outputs = dict(zip(subject.outputs, results, strict=True))
+    outputs = dict(zip(subject.outputs, map(_declared, results, subject.shown), strict=True))
     files.write(os.fsdecode(path), *assemble(builder, inputs, weights, outputs), external_data)

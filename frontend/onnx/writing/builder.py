@@ -16,17 +16,29 @@ from symgrad.ir.attributes import exact_key
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.infix import Infix
 from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.onnx.writing.formulas import Sampled, formula_for
+from symgrad.onnx.writing.formulas import Formula, Sampled, formula_for
 from symgrad.onnx.writing.kernels import working_dtype
 
 OPSET = 21
 
 _INFIX = {
-    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "floor_divide": "Div",
-    "negative": "Neg", "abs": "Abs", "mod": "Mod", "power": "Pow",
-    "less": "Less", "less_equal": "LessOrEqual",
-    "greater": "Greater", "greater_equal": "GreaterOrEqual",
-    "bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not",
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "floor_divide": "Div",
+    "negative": "Neg",
+    "abs": "Abs",
+    "mod": "Mod",
+    "power": "Pow",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "bitwise_and": "And",
+    "bitwise_or": "Or",
+    "bitwise_xor": "Xor",
+    "invert": "Not",
 }
 
 
@@ -239,7 +251,7 @@ class Builder:
             return self._evaluated(formula)
         raise Unwritable("it needs a length that cannot be worked out when the file runs")
 
-    def _evaluated(self, formula: Any) -> Any:
+    def _evaluated(self, formula: Formula) -> Length:
         if not isinstance(formula, tuple):
             return self.length(formula)
         kind, *operands = formula

@@ -142,7 +142,7 @@ translates("mod")(lambda g, lhs, rhs: _divided(g, lhs, rhs)[1])
 
 @translates("power")
 def _(g: Builder, base: Tensor, exponent: Tensor) -> Tensor:
-    """onnxruntime takes integers' powers in floats, which rounds them, so we square and multiply."""
+    """onnxruntime takes integers' powers in floats, which round, so we square and multiply."""
     dtype, known = base.dtype, exponent.array
     if dtype.is_float:
         return base**exponent

@@ -50,7 +50,7 @@ def expanded(node: Node, operands: Sequence[Tensor]) -> Body:
         with inheriting(node.name, node.origin):
             expansions = [_expansion(node, operands, sample) for sample in samples]
     except GraphError as problem:
-        raise Unwritable(str(problem).partition("\n")[0]) from None
+        raise Unwritable(_IRREGULAR if samples[1:] else str(problem).partition("\n")[0]) from None
     first, *others = expansions
     if not others:
         return Body(tuple(first.parameters), tuple(first.results))

@@ -33,9 +33,11 @@ def write(
     final = Path(os.path.realpath(path))
     try:
         with replacing(path) as draft:
+            older = _own_data(final)
             data = _write_data(final, model, apart) if apart else None
             draft.write_bytes(model.SerializeToString())
-        _remove_older_data(final, data)
+        for each in older - {data}:
+            each.unlink(missing_ok=True)
     except OSError as problem:
         raise InputError(f"cannot write {path!r}: {problem.strerror or problem}") from None
 
@@ -64,8 +66,9 @@ def _write_data(final: Path, model: onnx.ModelProto, arrays: Mapping[str, Array]
     return data
 
 
-def _remove_older_data(final: Path, current: Path | None) -> None:
+def _own_data(final: Path) -> set[Path]:
+    """The data file that we wrote for the model that is there now, if it has one."""
     ours = re.compile(rf"{re.escape(final.name)}\.[0-9a-f]{{{2 * _DIGEST_BYTES}}}\.data")
-    for path in final.parent.iterdir():
-        if path != current and ours.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+    found = {path for path in final.parent.iterdir() if ours.fullmatch(path.name)}
+    model = final.read_bytes() if found and final.exists() else b""
+    return {path for path in found if os.fsencode(path.name) in model}

@@ -5,13 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
 Formula: TypeAlias = "int | Sampled | tuple[Any, ...]"
 """A number, a length, or the name of an ONNX operator followed by its operands' formulas."""
 
+_COMBINATIONS: dict[str, Callable[[int, int], int]] = {
+    "Add": int.__add__,
+    "Sub": int.__sub__,
+    "Max": max,
+    "Min": min,
+}
 _MOST_FACTORS = 4
 _FEWEST_WITNESSES = 3  # any two points lie on a line
 
@@ -43,7 +49,8 @@ def formula_for(wanted: Sampled, lengths: Iterable[str]) -> Formula | None:
 def _products(lengths: Sequence[Sampled]) -> Iterator[tuple[Formula, list[int]]]:
     for count in range(1, _MOST_FACTORS + 1):
         for factors in itertools.combinations_with_replacement(lengths, count):
-            term = functools.reduce(_times, factors[1:], factors[0])
+            term: Formula = factors[0]
+            term = functools.reduce(_times, factors[1:], term)
             yield term, [*map(math.prod, zip(*(each.values for each in factors), strict=True))]
 
 
@@ -56,9 +63,8 @@ def _plus(first: Formula, second: int) -> Formula:
 
 
 def _pairs(lengths: Sequence[Sampled]) -> Iterator[tuple[Formula, list[int]]]:
-    combinations = {"Add": int.__add__, "Sub": int.__sub__, "Max": max, "Min": min}
     for first, second in itertools.combinations(lengths, 2):
-        for kind, combine in combinations.items():
+        for kind, combine in _COMBINATIONS.items():
             yield (kind, first, second), [*map(combine, first.values, second.values)]
 
 

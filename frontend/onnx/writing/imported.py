@@ -11,6 +11,7 @@ from symgrad.onnx.importer import SUBGRAPHS
 from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
 from symgrad.onnx.writing.control import COUNT, VERDICT, dtypes_of, subgraph
 from symgrad.onnx.writing.rules import Inline, translates
+from symgrad.onnx.writing.shapes import reshaped
 
 
 def _require_current_form(
@@ -40,15 +41,20 @@ def _(
 ) -> Sequence[Tensor]:
     _require_current_form(kind, opset, operands, attributes)
     g.opset, own = max(g.opset, opset), len(operands) - captures
-    given = dict(zip(positions[:own], operands, strict=False))
+    given, captured = dict(zip(positions[:own], operands, strict=False)), operands[own:]
+    if kind == "Range":  # the standard's own functions give it vectors, which it forbids
+        given = {at: x if x.known_shape == () else reshaped(g, x, []) for at, x in given.items()}
     count = max(max(given, default=-1) + 1, 2 if kind == "Loop" else 0)
     inputs = [*map(given.get, range(count))]
+    if kind == "MeanVarianceNormalization":  # whose default ONNX's checker fails on
+        attributes = {"axes": (0, 2, 3), **attributes}
 
     def written(body: Body) -> Subgraph:
         """Shapes are left open, since they may change from trip to trip."""
         types = [TensorType(dtype=x.dtype) for at, x in given.items() if kind != "Loop" or at > 1]
         formal = {"If": [], "Loop": [COUNT, VERDICT, *types], "Scan": types}[kind]
-        return subgraph(g, formal, lambda *xs: inline(body, [*xs, *operands[own:]], []))
+        inputs, steps, ys = subgraph(g, formal, lambda *xs: inline(body, [*xs, *captured], []))
+        return Subgraph(inputs, steps, [y.shaped(None) for y in ys])
 
     graphs = dict(zip(SUBGRAPHS.get(kind, ()), map(written, bodies), strict=True))
     return g.step(kind, inputs, dtypes_of(results), **attributes, **graphs)

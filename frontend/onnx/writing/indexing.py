@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgrad.ir.dtypes import DType
-from symgrad.ir.ops.deferred import Application
 from symgrad.ir.ops.slicing import Key, spelt_out
 from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
 from symgrad.onnx.writing.elementwise import cast, equal, where
-from symgrad.onnx.writing.rules import RULES, translates
-from symgrad.onnx.writing.shapes import full_like, iota, reshaped, size_of, unsqueezed
+from symgrad.onnx.writing.rules import translates
+from symgrad.onnx.writing.shapes import iota, reshaped, size_of, unsqueezed
 
 _END = 2**63 - 1
 _WHOLE = slice(None)
@@ -135,23 +134,6 @@ def _(g: Builder, data: Tensor, key: Key, value: Tensor) -> Tensor:
     return scattered(g, data, positions, g.op("Expand", value, g.op("Shape", positions)))
 
 
-_SELECTING = {"getitem", "strided_slice", "slice_like", "split", "roll"}
-
-
-@translates("vjp")
-def _(g: Builder, *operands: Tensor, of: Application, wrt: Ints, seeded: Ints) -> Tensor:
-    """A selection's gradient goes back to where its elements came from, whatever the lengths."""
-    data, *others = operands[len(seeded) :]
-    if of.op.name not in _SELECTING or wrt != (0,) or all(type(n) is int for n in data.shape):
-        raise Unwritable("its expansion is simpler")
-    found = RULES[of.op.name].function(g, positions_in(g, data), *others, **of.attrs)
-    sources = [found] if isinstance(found, Tensor) else found
-    total = full_like(g, data)
-    for index, seed in zip(seeded, operands, strict=False):
-        total = scattered(g, total, sources[index], seed, reduction="add").shaped(data.shape)
-    return total
-
-
 def _whole(g: Builder, index: Tensor) -> Tensor:
     """As an index that `Gather` takes. One that int64 cannot hold is out of every range."""
     if index.dtype in (DType.int32, DType.int64):
@@ -186,7 +168,7 @@ def _spread(g: Builder, data: Tensor, like: Tensor, axis: int) -> Tensor:
 @translates("gather")
 def _(g: Builder, data: Tensor, positions: Tensor, axis: int) -> Tensor:
     if all(dim == 1 for each, dim in enumerate(positions.shape) if each != axis):
-        return g.op("Gather", data, g.op("Reshape", positions, [-1]), axis=axis)
+        return g.op("Gather", data, g.op("Reshape", _whole(g, positions), [-1]), axis=axis)
     spread = _spread(g, data, positions, axis), _spread(g, positions, data, axis)
     return g.op("GatherElements", spread[0], g.cast(spread[1], DType.int64), axis=axis)
 

@@ -2,13 +2,16 @@
 
 import functools
 import string
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.reductions import reduced_axes
 from symgrad.ir.subscripts import Equation
-from symgrad.ir.types import Ints
+from symgrad.ir.types import Dim, Ints
 from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
 from symgrad.onnx.writing.elementwise import chain, equal
 from symgrad.onnx.writing.rules import translates
@@ -27,8 +30,11 @@ def _reduced(
 ) -> Tensor:
     if with_index or only_index or (kind == "ReduceMean" and 0 in data.shape):
         raise Unwritable("it takes more than one operator")
-    axes = reduced_axes(data.ndim, axis, exclude)
-    return g.op(kind, data, axes, keepdims=int(keepdims)) if axes else data
+    if not (axes := reduced_axes(data.ndim, axis, exclude)):
+        return data
+    if data.dtype is DType.bool:  # a cast would make the least integer, the max of nothing, true
+        return g.op(kind, g.cast(data, DType.int32), axes, keepdims=int(keepdims)) > 0
+    return g.op(kind, data, axes, keepdims=int(keepdims))
 
 
 def _with_unit_axes(kind: str, g: Builder, data: Tensor, axes: Ints) -> Tensor:
@@ -137,15 +143,35 @@ def _(
     return product + biases[0] if biases else product
 
 
-@translates("einsum")
-def _(g: Builder, spec: str, *operands: Tensor) -> Tensor:
+def labelled(spec: str, operands: Sequence[Tensor]) -> tuple[list[str], str, dict[str, set[Dim]]]:
+    """The operands' terms and the result's, in plain letters, and the lengths under each letter."""
     inputs, output = Equation.read(spec, [x.ndim for x in operands])
     labels = dict.fromkeys(label for term in inputs for label in term)
     if len(labels) > len(string.ascii_letters):
         raise Unwritable("it has more axes than there are letters")
     letters = dict(zip(labels, string.ascii_letters, strict=False))
     *terms, result = ("".join(map(letters.__getitem__, term)) for term in (*inputs, output))
+    lengths = defaultdict(set)
+    for term, x in zip(terms, operands, strict=True):
+        for letter, dim in zip(term, x.shape, strict=True):
+            lengths[letter].add(dim)
+    return terms, result, lengths
+
+
+def contracted(g: Builder, terms: Sequence[str], result: str, operands: Sequence[Tensor]) -> Tensor:
     return g.op("Einsum", *operands, equation=f"{','.join(terms)}->{result}")
+
+
+@translates("einsum")
+def _(g: Builder, spec: str, *operands: Tensor) -> Tensor:
+    """An axis that broadcasts is dropped, or ONNX's shape inference would take its length."""
+    terms, result, lengths = labelled(spec, operands)
+    squeezed = [*operands]
+    for at, (term, x) in enumerate(zip(terms, operands, strict=True)):
+        if axes := [a for a, n in enumerate(x.shape) if n == 1 and len(lengths[term[a]]) > 1]:
+            terms[at] = "".join(letter for axis, letter in enumerate(term) if axis not in axes)
+            squeezed[at] = g.op("Squeeze", x, axes)
+    return contracted(g, terms, result, squeezed)
 
 
 translates("det")(lambda g, data: g.op("Det", data))

@@ -11,8 +11,9 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import AutoName
-from symgrad.ir.types import TensorType
+from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.model import Model
+from symgrad.onnx.writing.open_types import settle_open_types, untyped_node
 from symgrad.onnx.writing.translation import with_all_names
 from symgrad.parameter_types import assume_parameter, default_to_scalars
 from symgrad.params import Params, lock_for, name_of, store_behind
@@ -24,6 +25,8 @@ class Subject(NamedTuple):
     inputs: dict[str, Value]
     weights: dict[str, tuple[Value, Array]]
     outputs: dict[str, Value]
+    shown: list[Shape | None]
+    """Each output's shape as users see it, which includes what a loaded file stated."""
 
 
 def subject_of(graph: Any, params: Mapping[str, Any] | None) -> Subject:
@@ -88,6 +91,10 @@ def _typed(definition: Definition, output_names: list[str]) -> Subject:
         _name_lengths(inference, variables[name])
     default_to_scalars(inference, (variables[name] for name in parameters))
     inference.settle_dtypes()
+    settle_open_types(inference, definition.outputs)
+    inference.settle_dtypes()
+    if unknown := untyped_node(inference):
+        raise graph_error("nothing says what dtype it gives, which a file must", unknown.origin)
     typed = inference.typed_outputs()
     values = dict(zip(variables, typed, strict=False))
     weights = {}
@@ -97,7 +104,8 @@ def _typed(definition: Definition, output_names: list[str]) -> Subject:
             raise graph_error(problem, value.node.origin)
         weights[name] = value, parameter.copy_of_value(value.shape)
     outputs = dict(zip(output_names, typed[len(variables) :], strict=True))
-    return Subject({name: values[name] for name in definition.required}, weights, outputs)
+    inputs = {name: values[name] for name in definition.required}
+    return Subject(inputs, weights, outputs, [y.type.shape for y in definition.outputs])
 
 
 def _name_lengths(inference: Inference, node: Node) -> None:

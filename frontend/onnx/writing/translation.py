@@ -13,6 +13,8 @@ from symgrad.ir.origin import AutoName, Origin
 from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
     control,
+    fourier,
+    gradients,
     imported,
     indexing,
     layers,
@@ -23,8 +25,10 @@ from symgrad.onnx.writing.builder import Builder, Tensor, Unwritable
 from symgrad.onnx.writing.elementwise import cast
 from symgrad.onnx.writing.expansion import expanded
 from symgrad.onnx.writing.formulas import Sampled
+from symgrad.onnx.writing.open_types import untyped_node
 from symgrad.onnx.writing.rules import RULES, Rule
 from symgrad.onnx.writing.sampling import leaves
+from symgrad.onnx.writing.shapes import filled, shape_of
 from symgrad.passes.decompose import wanted_dtypes
 from symgrad.passes.halves import must_widen, widened
 from symgrad.passes.inference import Inference
@@ -90,6 +94,8 @@ class Translation:
         if isinstance(node.op, Composition):
             place = 0 if rule and rule.is_last_resort else len(ways)
             ways.insert(place, lambda: self._by_expansion(node, operands))
+        if all(0 in (y.type.shape or ()) for y in node.outputs):  # which many kernels fail on
+            ways.insert(0, lambda: [*map(self._empty, node.outputs)])
         problem = Unwritable(f"ONNX has no operator for {node.op.name}")
         for way in ways:
             try:
@@ -98,10 +104,13 @@ class Translation:
                 problem = latest
         raise problem
 
+    def _empty(self, value: Value) -> Tensor:
+        return filled(self._builder, 0, value.dtype, shape_of(value.type))
+
     def _by_rule(self, rule: Rule, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         for name, attribute in node.attrs.items():
             if name not in rule.varying and any(isinstance(x, Sampled) for x in leaves(attribute)):
-                raise Unwritable(f"its {name} depends on a length that is not fixed")
+                raise Unwritable(f"its attribute {name!r} depends on a length that is not fixed")
         types = [y.type for y in node.outputs]
         offered = {"result": types[0], "results": types, "inline": self._inline}
         args, kwargs = node.op.signature.arrange(operands, node.roles, node.attrs)
@@ -124,6 +133,8 @@ class Translation:
         inference = Inference(values)
         inference.assume(zip(values, [*(x.type for x in arguments), *results], strict=False))
         inference.settle_dtypes()
+        if unknown := untyped_node(inference):
+            raise Unwritable(f"nothing says what dtype {unknown.name!r} has")
         typed = inference.typed_outputs()
         pairs = zip(typed[:count], arguments, strict=True)
         given = {p: x if x.known_shape is not None else _typed_as(x, p) for p, x in pairs}

@@ -12,7 +12,6 @@ from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
 from symgrad.onnx.writing.indexing import positions_in, scattered
 from symgrad.onnx.writing.rules import translates
 from symgrad.onnx.writing.shapes import (
-    filled,
     iota,
     reordered,
     reshaped,
@@ -70,7 +69,7 @@ def _(g: Builder, data: Tensor, *others: Tensor | None, **options: Any) -> Tenso
 
 
 def _covered(
-    g: Builder, images: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length], fill: float = 0
+    g: Builder, images: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length]
 ) -> Tensor:
     """Pads or crops channels-last images to just the cells that `counts` windows reach."""
     before = [sweep.before for sweep in sweeps]
@@ -79,9 +78,10 @@ def _covered(
     if all(width == 0 for width in (*before, *after)):
         return images
     # Cropping comes second, since it may leave nothing but padding.
-    grown = [max(n, 0) if isinstance(n, int) else g.op("Max", n, 0) for n in (*before, *after)]
-    axes = range(1, len(sweeps) + 1)
-    padded = g.op("Pad", images, grown, filled(g, fill, images.dtype, ()), axes)
+    # Pad is not given axes, which onnxruntime overlooks when it moves a transpose across it.
+    widths = (0, *before, 0, 0, *after, 0)
+    grown = [max(n, 0) if isinstance(n, int) else g.op("Max", n, 0) for n in widths]
+    padded, axes = g.op("Pad", images, grown), range(1, len(sweeps) + 1)
     starts = [max(-width, 0) for width in before]
     return g.op(
         "Slice", padded, starts, [a + b for a, b in zip(starts, reaches, strict=True)], axes
