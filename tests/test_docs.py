@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
         "docs/loops-and-transforms.md",
         "docs/eager.md",
         "docs/optimisers.md",
+        "docs/viewing.md",
         "docs/onnx.md",
         "docs/onnx-export.md",
     ],
