@@ -41,18 +41,18 @@ class Rehearsal:
     def __init__(self, step: Step) -> None:
         nodes = (inner for node in toposort(step.results) for inner in nested_nodes(node))
         self._writing_infinity = {node.origin for node in nodes if _writes_infinity(node)}
-        self._step = interpretable(step)
-        self._body = Body((*step.arguments, *step.parameters), (*self._step.results,))
+        self._body = Body((*step.arguments, *step.parameters), (*interpretable(step).results,))
+        self._roles = ["argument"] * len(step.arguments) + ["parameter"] * len(step.parameters)
+        self._result_names = result_names(step)
 
     @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         trace = _Trace(self._writing_infinity)
-        roles = ["argument"] * len(self._step.arguments) + ["parameter"] * len(arrays)
-        inputs = [*map(trace.marked_input, roles, self._body.parameters, arrays)]
+        inputs = [*map(trace.marked_input, self._roles, self._body.parameters, arrays)]
         results = trace.run(self._body, inputs)
         marks = [trace.unexcused(result) for result in results]
         if first := max(marks, default=0):
-            reached = result_names(self._step)[marks.index(first)]
+            reached = self._result_names[marks.index(first)]
             raise trace.causes[first].error(f"{reached} depends on it")
         return [result.array for result in results]
 

@@ -34,6 +34,7 @@ def interrupted(work, chosen):
             raise KeyboardInterrupt
 
     previous = sys.gettrace()
+    gc.disable()  # or the finalisers of other tests' garbage might be picked
     sys.settrace(trace)
     try:
         work()
@@ -41,6 +42,7 @@ def interrupted(work, chosen):
         return True
     finally:
         sys.settrace(previous)
+        gc.enable()
     return False
 
 
@@ -77,7 +79,7 @@ def test_ctrl_c_in_a_compile_leaves_the_function_whole(target, stride, monkeypat
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("target", "stride"), [("llvm", 3), ("cuda-sim", 17)])
+@pytest.mark.parametrize(("target", "stride"), [("llvm", 1), ("cuda-sim", 7)])
 def test_ctrl_c_anywhere_in_a_compile(target, stride, monkeypatch, tmp_path):
     interrupt_in_each_function(target, stride, monkeypatch, tmp_path)
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad import function, optim, sym
+from symgrad import function, nn, optim, sym
 from symgrad.compiler import targets
+from tests.frontend.onnx.models import parsed
 
 TARGETS = ["llvm", "numpy", "cuda-sim"]
 NAN, INF = np.nan, np.inf
@@ -137,6 +138,22 @@ def test_an_input_that_is_not_finite_is_named(dtype, number):
     assert complaint(f, x=[1, number]).startswith(f"the argument 'x' {expected}")
     f.params["w"] = [1, number]
     assert complaint(f, x=[1, 1]).startswith(f"the parameter 'w' {expected}")
+
+
+def test_a_layer_keeps_its_weights_and_statistics():
+    model = nn.Sequential(nn.Dense(2), nn.BatchNorm())
+    loss = sym.sum(sym.log(model(sym.Variable("x", (3, 2), "float32"))))
+    f = debugged(loss, updates=optim.Adam().updates(loss))
+    before = dict(f.params)
+    assert complaint(f, x=np.random.randn(3, 2)).startswith("forward: log gives NaN")
+    np.testing.assert_equal(dict(f.params), before)
+
+
+def test_an_imported_node_is_named_as_in_its_file():
+    model = sg.onnx.load(parsed("g (float[2] x) => (y) { root = Sqrt(x)  y = Tanh(root) }"))
+    assert re.match(
+        r"forward: Sqrt gives NaN.*\n  in Sqrt 'root'", complaint(model["y"], x=[1, -1])
+    )
 
 
 def test_a_fault_in_an_update_alone_is_found(x):
