@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
         "docs/memory.md",
         "docs/cuda.md",
         "docs/loops-and-transforms.md",
+        "docs/debugging.md",
         "docs/eager.md",
         "docs/optimisers.md",
         "docs/viewing.md",
