@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all lint bench check-models gpu-check clean
+.PHONY: demo test test-all fuzz lint bench check-models gpu-check clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -12,6 +12,12 @@ test: $(VENV)/.test
 
 test-all: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -q -n auto
+
+# For example: make fuzz ARGS="--first 20000 --count 500"
+SYMGRAD_FUZZ_EXAMPLES ?= 5000
+fuzz: $(VENV)/.test
+	$(VENV)/bin/python -m tests.fuzz.campaign $(ARGS)
+	SYMGRAD_FUZZ_EXAMPLES=$(SYMGRAD_FUZZ_EXAMPLES) $(VENV)/bin/python -m pytest -q tests/fuzz/test_saved_files.py
 
 # mypy and import-linter cannot see through an editable install of this layout, so they check a
 # normal one. That also proves that setup.cfg lists every package.

@@ -18,13 +18,13 @@ _NEEDING_MORE = {"collectives", "stateful", "quantised"}  # an MPI job, or state
 
 def write_program(seed, longest=LONGEST):
     w = Writer(seed, longest)
-    count = w.one_of(1, 2, 2, 3, 3, 4, 4, 5, 6, 9)
+    count = w.one_of(2, 2, 3, 3, 4, 4, 5, 6, 7, 9)
     w.pool.append(w.leaf(w.shape(w.one_of(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4)), w.dtype()))
     for step in range(count):
         w.random.seed(f"{seed} {step}")  # so that shorter lengths change as few moves as possible
         _advance(w)
     w.random.seed(f"{seed} end")
-    outputs, updates = [w.pool[-1], *(x for x in w.pool[1:-1] if w.chance(0.2))], {}
+    outputs, updates = [w.pool[-1], *(x for x in w.pool if w.chance(0.15))], {}
     if w.is_smooth:
         outputs.insert(0, _loss(w, w.cast(w.pool[-1], "float64")))
     if w.chance(0.5 if w.is_smooth else 0.25) and (found := _attempt(_gradients, w, outputs[0])):
@@ -59,13 +59,17 @@ def _loss(w, x):
     return w.value(f"sym.sum({x} * {w.leaf(x.shape, x.dtype, 'plain', 'argument')})")
 
 
-def _gradients(w, y):
+def _some_float_inputs(w, y):
     require(y.is_float)
     used = set(w.symbol(y).list_input_names())
     declared = [x for each in w.statements if each.is_declaration for x in each.targets]
     xs = [x for x in declared if x.name in used and x.is_float]
     require(xs)
-    xs = w.random.sample(xs, min(len(xs), w.one_of(1, 1, 2, 3)))
+    return w.random.sample(xs, min(len(xs), w.one_of(1, 1, 2, 3)))
+
+
+def _gradients(w, y):
+    xs = _some_float_inputs(w, y)
     loss = _loss(w, y) if y.shape else y
     return dict(zip(xs, w.values(f"sg.grad({loss}, {xs}, allow_unused=True)"), strict=True))
 
@@ -73,6 +77,11 @@ def _gradients(w, y):
 def _gradient(w, y):
     """Later moves may use it, and so take second derivatives."""
     return list(_gradients(w, y).values())
+
+
+def _tangent(w, y):
+    x = _some_float_inputs(w, y)[0]
+    return w.values(f"sg.jvp({y}, {x}, {w.like(x.shape, x.dtype)})")
 
 
 def _body_result(w, like):
@@ -103,6 +112,23 @@ def _scan(w, x):
 
     body = w.function(name := w.name("body"), [carry, row], write)
     return w.values(f"sym.scan({name}, {first}, {x}, reverse={w.chance(0.3)})", body)
+
+
+def _tangled_scan(w, x):
+    """Its carried values trade places, stay as they are, or are also rows: all test its buffers."""
+    require(w.depth < _DEEPEST)
+    first, other = (w.like(x.shape, x.dtype) for _ in range(2))
+    carried = [_stand_in(w, x.shape, x.dtype) for _ in range(2)]
+
+    def write():
+        w.pool.append(w.value(f"{carried[0]} + {w.one_of(carried[1], other)}"))
+        fresh = _body_result(w, x)
+        choices = fresh, fresh, *carried, other
+        return tuple((w.one_of(*choices), w.one_of(*choices)) for _ in range(2))
+
+    body = w.function(name := w.name("body"), carried, write)
+    call = f"sym.scan(lambda s, _: {name}(*s), ({x}, {first}), length={w.one_of(0, 1, 2, 3, 4)})"
+    return w.values(f"sum({call}, ())", body)
 
 
 def _while_loop(w, x):
@@ -137,6 +163,13 @@ def _vmap(w, x):
     return w.values(f"sg.vmap({name})({x})", body)
 
 
+def _checkpoint(w, x):
+    require(w.depth < _DEEPEST)
+    inner = _stand_in(w, x.shape, x.dtype)
+    body = w.function(name := w.name("body"), [inner], lambda: _body_result(w, inner))
+    return w.values(f"sg.checkpoint({name})({x})", body)
+
+
 @functools.cache
 def table_cases():
     """The operator table's rows for each public operator."""
@@ -149,8 +182,11 @@ def table_cases():
 
 
 def _table_case(w, x):
-    """Any row of the operator table, with `x` bent into the shape and range of its first input."""
-    case = w.one_of(*w.one_of(*table_cases().values()))
+    return write_case(w.one_of(*w.one_of(*table_cases().values())), w, x)
+
+
+def write_case(case, w, x):
+    """A row of the operator table, with `x` bent into the shape and range of its first input."""
     require(not w.is_smooth or (case.slope_of is case.reference and "float64" in case.dtypes))
     dtype = x.dtype if x.dtype in case.dtypes else w.one_of(*case.dtypes)
     require(not w.is_smooth or dtype == "float64")
@@ -168,6 +204,8 @@ def _table_case(w, x):
             tensors.append(w.value(bent) if spec.within else fitted)
     given = case.arguments | dict(zip(case.inputs, tensors, strict=True))
     listed = [_text(v) if isinstance(k, int) else f"{k}={_text(v)}" for k, v in given.items()]
+    if case.name == "pad_sequence":  # its function in `sym` takes a list
+        listed[: len(tensors)] = [str(tensors)]
     return w.values(f"sym.{case.name}({', '.join(listed)})")
 
 
@@ -197,7 +235,10 @@ _WEIGHTS = {
     templates.state: 2,
     _table_case: 8,
     _gradient: 2,
+    _tangent: 1,
+    _checkpoint: 1,
     _scan: 3,
+    _tangled_scan: 1,
     _while_loop: 1,
     _counted_loop: 1,
     _cond: 1,

@@ -68,6 +68,10 @@ class Fields(dict):
     def extent(self):
         return self.x.shape[self["axis"]]
 
+    def last(self):
+        require(self.x.shape)
+        return self.x.shape[-1]
+
     def within(self):
         return self.w.random.randint(0, self["extent"])
 
@@ -190,7 +194,6 @@ class Fields(dict):
         return self.w.leaf((self["images"].shape[1], self.small(), *self.window()), self.x.dtype)
 
     def state(self):
-        require(not self.w.depth or self.w.chance(0.5))
         return self.w.leaf(self.x.shape, self.x.dtype, "plain", "parameter")
 
     def statistic(self):
@@ -225,6 +228,7 @@ arithmetic = _family(
     *("{x} * {y} + {y2}", "{x} + {constant}", "{x} * {constant}", "{x} ** {exponent}", "-(-{x})"),
     *("sym.where({mask}, {x}, {operand})", "sym.where({x} < {y}, {operand}, {x})"),
     "sym.clip({x}, 0, 2)",
+    *("{x} + sym.full({shape}, {number}, {dtype})", "{x} * sym.arange({last}, dtype={dtype})"),
 )
 steps = _family(
     _NUMBERS,
@@ -323,13 +327,15 @@ draws = _family(
     "sym.dropout({x}, 0.3, training=True, seed={seed})",
     *_each("{x} * sym.@(shape={shape}, seed={seed}, dtype={dtype})", "rand_uniform randn"),
     "sym.randint(-3, 9, {shape}, seed={seed})",
+    *_each("{x} + sym.@(shape={shape}, seed={seed}, dtype={dtype})", "rand_gamma rand_binomial"),
     "sym.random_flip({x}, seed={seed})",
 )
 state = _family(
     FLOATS,
     "sym.assign({state}, {x})",
-    "sym.batch_norm({x}, {statistic}, {statistic2}, {statistic3}, {statistic22}, {axis},"
-    " training={flag})",
+    "sym.batch_norm({x}, {statistic}, {statistic2}, axis={axis}, training={flag})",
+    "sym.fused_batch_norm({x}, residual={same}, axis={axis}, training=True)",
+    "sym.mean_subtraction({x}, training=True)",
     "sym.block_grad({x})",
     is_smooth=False,
 )

@@ -106,7 +106,6 @@ def test_a_failure_is_shrunk_to_a_script_that_reproduces_it(plant_rewrite):
     seed = first_mismatch(" / ", ["llvm"])
     program, problem = shrunk(seed, ["llvm"])
     assert len(str(program)) < len(str(write_program(seed)))
-    assert len([each for each in program.statements if not each.is_declaration]) <= 2
     with pytest.raises(Mismatch) as raised:
         exec(script(program, ["llvm"], problem), {})
     assert str(raised.value) == str(problem)

@@ -70,7 +70,7 @@ class Writer:
         return f"{prefix}{next(self._serial)}"
 
     def pick(self):
-        return self.one_of(*self.pool[-2:] if self.chance(0.75) else self.pool)
+        return self.pool[-1] if self.chance(0.75) else self.one_of(*self.pool)
 
     def symbol(self, tensor):
         return self._namespace[tensor.name]
@@ -124,14 +124,13 @@ class Writer:
         shape, size = tuple(shape), math.prod(shape)
         if x.shape == shape:
             return self.cast(x, dtype)
-        if not x.size:
+        if not x.size or not size:
             return self.leaf(shape, dtype)
         elements = str(x) if x.size == size else f"{x}.reshape((-1,))"
         if x.size < size:
             elements = f"sym.tile({elements}, {-(-size // x.size)})"
         if size % x.size or size < x.size:
             elements += f"[:{size}]"
-        require(size)
         return self.cast(self.value(f"{elements}.reshape({shape})"), dtype)
 
     def like(self, shape, dtype):
