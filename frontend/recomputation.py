@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from symgrad.eager.calls import is_eager
 from symgrad.eager.cells import tick
 from symgrad.eager.recomputation import keep_only
-from symgrad.ir.body import Body, Trace
+from symgrad.ir.body import Body, Trace, one_level_deeper
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.sources import variable
 from symgrad.nesting import Nesting
@@ -33,7 +33,8 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     @functools.wraps(fn, updated=())  # a layer's attributes are not the wrapper's
     def checkpointed(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         trace, start = Trace(), tick()
-        returned = fn(*args, **kwargs)
+        with one_level_deeper("checkpoint"):
+            returned = fn(*args, **kwargs)
         if not is_eager([returned]):
             return cast(_Result, _enclosed(returned, trace))
         keep_only(returned, start)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from symgrad.ir.graph import Node, Value, next_serial, toposort, transform
+from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.origin import AutoName
+from symgrad.ir.origin import AutoName, identify
 from symgrad.ir.state import state_changes
 from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
 
 GraphPass: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+
+MAX_DEPTH = 32
+"""How many bodies may lie inside one another. Tracing and passes recurse into them."""
+_depth = ContextVar("depth", default=0)
 
 # Users see this only if they let such a value out of the function that it was passed to.
 _PLACEHOLDER = AutoName("<a value that exists only inside a loop, a branch or vmap>")
@@ -69,6 +75,24 @@ def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) 
     """The body of a function that uses nothing but its arguments."""
     parameters = tuple(map(placeholder, types))
     return Body(parameters, tuple(build(*parameters)))
+
+
+class one_level_deeper:
+    """The block in which `function` traces a user's function, which may well call it again."""
+
+    def __init__(self, function: str) -> None:
+        if _depth.get() >= MAX_DEPTH:
+            problem = (
+                f"{function}: at most {MAX_DEPTH} loops, branches, vmaps and checkpoints can be"
+                " inside one another; write a recursion as a loop"
+            )
+            raise graph_error(problem, identify(function, function)[1])
+
+    def __enter__(self) -> None:
+        self._token = _depth.set(_depth.get() + 1)
+
+    def __exit__(self, *_: object) -> None:
+        _depth.reset(self._token)
 
 
 class Trace:

@@ -6,10 +6,11 @@ Any safetensors reader opens these files, and `read` opens those of other writer
 from __future__ import annotations
 
 import json
+import math
 import os
 import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,12 +66,15 @@ def write(path: FilePath, arrays: Mapping[str, Any], metadata: Mapping[str, str]
         raise InputError(f"cannot write {file!r}: {_reason(problem)}") from None
 
 
-def read(path: FilePath) -> Contents:
-    """All that a file holds. If it has checksums, it must match them."""
+def read(path: FilePath, size_checks: Mapping[str, Callable[[int], None]] = {}) -> Contents:
+    """All that a file holds. If it has checksums, it must match them.
+
+    `size_checks` are told the bytes of the arrays with their names, before those are read.
+    """
     file = os.fsdecode(path)
     try:
         _check_extent(file)
-        contents = _contents(file)
+        contents = _contents(file, size_checks)
     except FileNotFoundError:
         raise InputError(f"no such file: {file!r}") from None
     except OSError as problem:
@@ -121,6 +125,8 @@ def _check_extent(file: str) -> None:
         raise InputError(f"{file!r} is not a file")
     if status.st_size == 0:
         raise InputError(f"{file!r} is empty")
+    if status.st_size > (memory := _memory_bytes()):
+        raise InputError(f"{file!r} has {status.st_size:,} bytes, and memory holds {memory:,}")
     with open(file, "rb") as opened:
         start = opened.read(max(map(len, _OTHER_FORMATS)))
     if len(start) > _LENGTH_BYTES and not starts_like_one(start):
@@ -129,6 +135,12 @@ def _check_extent(file: str) -> None:
         raise InputError(f"{file!r} is not a safetensors file: {reason}")
     if status.st_size < _LENGTH_BYTES + int.from_bytes(start[:_LENGTH_BYTES], "little"):
         raise InputError(f"{file!r} is truncated: its {status.st_size:,} bytes end in the header")
+
+
+def _memory_bytes() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _shortfall(file: str) -> str | None:
@@ -142,14 +154,14 @@ def _shortfall(file: str) -> str | None:
             entry["data_offsets"][1] for name, entry in header.items() if name != _RESERVED_NAME
         ]
         expected = _LENGTH_BYTES + length + max(ends, default=0)
-    except (OSError, ValueError, TypeError, LookupError, RecursionError):
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return None
     state = "truncated" if size < expected else "corrupt"
     message = f"{file!r} is {state}: it has {size:,} bytes, and its header describes {expected:,}"
     return None if size == expected else message
 
 
-def _contents(file: str) -> Contents:
+def _contents(file: str, size_checks: Mapping[str, Callable[[int], None]]) -> Contents:
     arrays = {}
     with safetensors.safe_open(file, "numpy") as opened:
         for name in opened.offset_keys():
@@ -157,6 +169,8 @@ def _contents(file: str) -> Contents:
             if code not in _DTYPES:
                 raise InputError(f"{file!r} holds {name!r} as {code}, a dtype that symgrad lacks")
             dtype = _DTYPES[code].numpy  # asking for bfloat16 is what teaches NumPy its name
+            if check := size_checks.get(name):
+                check(math.prod(opened.get_slice(name).get_shape()) * dtype.itemsize)
             try:
                 arrays[name] = np.asarray(opened.get_tensor(name), dtype)
             except ValueError as problem:

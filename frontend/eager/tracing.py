@@ -21,6 +21,7 @@ from symgrad.eager.operations import (
 from symgrad.eager.templates import Made, as_seen, widest_of_mixed_floats
 from symgrad.eager.tensor import Tensor, holds_tensors
 from symgrad.eager.weights import weight_behind
+from symgrad.ir.body import one_level_deeper
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, next_serial, toposort
@@ -43,7 +44,8 @@ def also_on_tensors(name: str) -> Callable[[_Builder], _Builder]:
     def decorate(build: _Builder) -> _Builder:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return _trace(name, functools.partial(_as_one_operator, build), args, kwargs)
+            with one_level_deeper(name):
+                return _trace(name, functools.partial(_as_one_operator, build), args, kwargs)
 
         return cast(_Builder, wrapper)
 

@@ -65,7 +65,7 @@ def _read_safetensors(file: str) -> dict[str, Entry]:
     arrays, metadata = tensor_file.read(file)
     try:
         frozen = set(json.loads(metadata.get(FROZEN, "[]")))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise InputError(f"{file!r} is corrupt: its {FROZEN!r} is not a list of names") from None
     if any(name.startswith(OWN_PREFIX) for name in arrays):
         arrays = _of_layers(arrays)

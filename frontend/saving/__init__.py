@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import symgrad
-import symgrad.passes.onnx.node  # a file may hold this operator
 from symgrad.function import Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import GraphError, InputError
@@ -35,8 +34,8 @@ def save(path: FilePath, model: Function | Symbol | Graph | Sequence[Symbol]) ->
         else:
             document, arrays = write_symbol(_as_symbol(model))
         documents.write(path, document, arrays, symgrad.__version__)
-    except BeyondLimit as problem:
-        raise InputError(f"cannot save {os.fsdecode(path)!r}: {problem}") from None
+    except BeyondLimit as excess:
+        raise excess.refusal("save", os.fsdecode(path)) from None
 
 
 def load(
@@ -68,9 +67,13 @@ def load(
         return into
     try:
         return saved.compile(**options)
-    except (GraphError, InputError) as problem:
+    except (MemoryError, ImportError):
+        raise
+    except Exception as problem:
         chosen = ", ".join(f"{key}={value!r}" for key, value in (saved.options | options).items())
-        raise InputError(f"cannot compile {file!r} with {chosen}: {problem}") from None
+        # A forged graph and a bug of ours look alike from here, so the traceback is kept.
+        cause = None if isinstance(problem, GraphError | InputError) else problem
+        raise InputError(f"cannot compile {file!r} with {chosen}: {problem}") from cause
 
 
 def read(path: FilePath) -> SavedFunction | Symbol:

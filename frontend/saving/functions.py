@@ -17,6 +17,7 @@ from symgrad.ir.streams import is_stream
 from symgrad.params import Parameter, Params, Setting, Store, store_behind
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.storage import Storage
+from symgrad.saving.soundness import check_node
 from symgrad.saving.symbols import shapeless
 from symgrad.symbol import Symbol, variable_of
 
@@ -75,7 +76,7 @@ class SavedFunction:
         section = document["function"]
         entries = section["parameters"]
         inits = {e["variable"][0]: _setting(document, e, arrays) for e in entries if e["setting"]}
-        graph = GraphReader(document, arrays, inits)
+        graph = GraphReader(document, arrays, check_node, inits)
 
         def symbols(references: Any) -> list[Symbol]:
             return [Symbol([value]) for value in graph.read(references)]

@@ -16,6 +16,7 @@ from symgrad.ir.ops.sources import variables
 from symgrad.ir.origin import reserve_names
 from symgrad.params import LiveParameter, Parameter
 from symgrad.passes.inference import infer
+from symgrad.saving.soundness import check_node
 from symgrad.symbol import Symbol, is_group, values_of
 
 
@@ -32,7 +33,7 @@ def write_symbol(symbol: Symbol) -> tuple[Document, dict[str, Array]]:
 
 
 def read_symbol(document: Document, arrays: Mapping[str, Array]) -> Symbol:
-    graph, section = GraphReader(document, arrays), document["symbol"]
+    graph, section = GraphReader(document, arrays, check_node), document["symbol"]
     # What the user builds on it must not make a second `dense0_weight`.
     reserve_names(node.name for node in graph.nodes)
     return Symbol(graph.read(section["outputs"]), bool(section["group"]))

@@ -118,7 +118,7 @@ def read_atom(data: Any, arrays: Mapping[str, Array]) -> Any:
             dtype = named(DType.__members__, name, "dtype")
             unsigned = np.frombuffer(bytes.fromhex(bits), f"<u{dtype.itemsize}")
             return unsigned.astype(f"u{dtype.itemsize}").view(dtype.numpy).reshape(shape)
-        case {"stream": int(seed)}:
+        case {"stream": int(seed)} if seed >= -1:
             return StreamStart(seed)
         case {"initialiser": str(name)}:
             return named(_INITIALISERS, name, "initialiser")

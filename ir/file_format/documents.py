@@ -36,7 +36,10 @@ def reading(path: FilePath) -> Iterator[tuple[Document, dict[str, Array]]]:
     Whatever goes wrong in the block is put down to the file.
     """
     file = os.fsdecode(path)
-    arrays, metadata = tensor_file.read(file)
+    try:
+        arrays, metadata = tensor_file.read(file, {_DOCUMENT: limits.TEXT_BYTES.check})
+    except limits.BeyondLimit as excess:
+        raise excess.refusal("load", file) from None
     if _VERSION not in metadata:
         advice = "nn.load_parameters reads a file of weights"
         raise InputError(f"{file!r} holds no graph, as sg.save did not write it; {advice}")
@@ -46,21 +49,19 @@ def reading(path: FilePath) -> Iterator[tuple[Document, dict[str, Array]]]:
             raise ValueError(f"there is no format version {version}")
         if version > current_version():
             raise Unknown(f"format version {version}")
-        text = arrays.pop(_DOCUMENT)
-        limits.TEXT_BYTES.check(text.nbytes)
-        document = json.loads(text.tobytes())
+        document = json.loads(arrays.pop(_DOCUMENT).tobytes())
         migrate(document, version)
         yield document, arrays
     except Unknown as what:
         problem = f"it uses {what}, which this release lacks; {writer} wrote it"
         raise InputError(f"{file!r} needs a newer symgrad: {problem}") from None
-    except limits.BeyondLimit as problem:
-        raise InputError(f"cannot load {file!r}: {problem}") from None
-    except KeyError as key:
-        raise InputError(f"{file!r} is corrupt: it lacks the entry {key}") from None
+    except limits.BeyondLimit as excess:
+        raise excess.refusal("load", file) from None
     except RecursionError:
         raise InputError(f"{file!r} is corrupt: its graph is nested too deeply") from None
     except MemoryError:
         raise
     except Exception as problem:  # type rules may fail in any way on what no builder would make
-        raise InputError(f"{file!r} is corrupt: {problem}") from problem
+        reason = f"it lacks the entry {problem}" if isinstance(problem, KeyError) else problem
+        lines = [f"{file!r} is corrupt: {reason}", *getattr(problem, "__notes__", ())]
+        raise InputError("\n  ".join(lines)) from problem

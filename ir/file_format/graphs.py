@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,11 +20,14 @@ from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import Origin
+from symgrad.ir.primitives import Primitive
 from symgrad.ir.registry import OPERATORS
-from symgrad.ir.signature import REQUIRED
+from symgrad.ir.signature import REQUIRED, Parameter
 from symgrad.ir.types import TensorType, as_shape
 
 _Entry = TypeVar("_Entry")
+
+_PRIMITIVES_OF_USERS_GRAPHS = {"variable", "chain", "contract", "reshape_to"}
 
 
 class GraphWriter:
@@ -34,10 +37,10 @@ class GraphWriter:
         self.atoms = AtomWriter()
         self._changes = changes
         self._positions = {node: position for position, node in enumerate(_as_built(values))}
-        limits.VALUES.check(sum(len(node.outputs) for node in self._positions))
+        self._tally = limits.Tally()
+        self._tally.add_values(sum(len(node.outputs) for node in self._positions))
         self._origins: dict[Origin, int] = {}
         self._bodies: dict[Body, int] = {}
-        self._depths: dict[Body, int] = {}
         self._nodes = list(map(self._node, self._positions))
 
     def references(self, values: Iterable[Value]) -> list[tuple[int, int]]:
@@ -65,7 +68,7 @@ class GraphWriter:
 
     def _application(self, op: Op, roles: Sequence[str], attrs: Attrs, depth: int) -> Any:
         written = {name: self._attribute(value, depth) for name, value in attrs.items()}
-        return {"op": op.name, "roles": roles, "attrs": written}
+        return {"op": _savable(op).name, "roles": roles, "attrs": written}
 
     def _attribute(self, value: Any, depth: int) -> Any:
         limits.ATTRIBUTE_DEPTH.check(depth)
@@ -76,8 +79,7 @@ class GraphWriter:
         if isinstance(value, Mapping):
             return {"mapping": {k: self._attribute(each, depth + 1) for k, each in value.items()}}
         if isinstance(value, Body):
-            if value not in self._depths:
-                self._depths[value] = _checked_depth(toposort(value.results), self._depths)
+            self._tally.add_use(value)
             return {"body": self._bodies.setdefault(value, len(self._bodies))}
         return self.atoms.write(value)
 
@@ -98,21 +100,32 @@ def _as_built(values: Sequence[Value]) -> list[Node]:
 class GraphReader:
     """Builds a document's nodes. Each is checked as it would be if a user had built it.
 
-    `inits` replaces the `init` of the variables at some positions.
+    `check` raises for a node that passes its type rules and is still wrong. `inits` replaces the
+    `init` of the variables at some positions.
     """
 
     def __init__(
-        self, document: Document, arrays: Mapping[str, Array], inits: Mapping[int, Any] = {}
+        self,
+        document: Document,
+        arrays: Mapping[str, Array],
+        check: Callable[[Node], None],
+        inits: Mapping[int, Any] = {},
     ) -> None:
+        limits.VALUES.check(len(document["nodes"]))  # at once, not after minutes of building
         self.nodes: list[Node] = []
         self._inits = inits
         self._arrays, self._body_entries = arrays, document["bodies"]
         self._origins = list(map(read_origin, document["origins"]))
         self._bodies: dict[int, Body] = {}
-        self._depths: dict[Body, int] = {}
-        self._value_count = 0
-        for entry in document["nodes"]:
-            self.nodes.append(self._node(entry))
+        self._tally = limits.Tally()
+        for position, entry in enumerate(document["nodes"]):
+            try:
+                self.nodes.append(self._node(entry))
+                check(self.nodes[-1])
+            except Exception as problem:
+                name = entry.get("op") if isinstance(entry, dict) else entry
+                problem.add_note(f"at node {position}, {name!r:.60}")
+                raise
 
     def read(self, references: Iterable[Any]) -> tuple[Value, ...]:
         return tuple(
@@ -125,8 +138,7 @@ class GraphReader:
         inputs, name = self.read(entry["inputs"]), read_atom(entry["name"], self._arrays)
         if len(inputs) != len(roles) or not isinstance(name, str):
             raise ValueError(f"node {len(self.nodes)} needs a name, and a role for each input")
-        self._value_count += max(op.output_count(op.complete(inputs, attrs)), 1)
-        limits.VALUES.check(self._value_count)
+        self._tally.add_values(max(op.output_count(op.complete(inputs, attrs)), 1))
         node = op.node(inputs, roles, attrs, name, _entry(self._origins, entry["origin"], "origin"))
         if op is not variable:
             return node
@@ -137,8 +149,9 @@ class GraphReader:
 
     def _application(self, entry: Any, depth: int) -> Application:
         op = named(OPERATORS, entry["op"], "operator")
-        attrs = {name: self._attribute(data, depth) for name, data in entry["attrs"].items()}
-        return Application(op, _checked_roles(op, entry["roles"]), _checked_attributes(op, attrs))
+        given = {name: self._attribute(data, depth) for name, data in entry["attrs"].items()}
+        attrs = _checked_attributes(_savable(op), given)
+        return Application(op, _checked_roles(op, entry["roles"], attrs), attrs)
 
     def _attribute(self, data: Any, depth: int) -> Any:
         limits.ATTRIBUTE_DEPTH.check(depth)
@@ -160,16 +173,9 @@ class GraphReader:
             inside = toposort([*body.parameters, *body.results])
             if tuple(node.out for node in inside if node.op is variable) != body.parameters:
                 raise ValueError(f"the variables of body {position} are not its parameters")
-            self._depths[body] = _checked_depth(inside, self._depths)
             self._bodies[position] = body
+        self._tally.add_use(self._bodies[position])
         return self._bodies[position]
-
-
-def _checked_depth(inside: Iterable[Node], depths: Mapping[Body, int]) -> int:
-    """Passes recurse into bodies, though never along a chain."""
-    depth = 1 + max((depths[body] for node in inside for body in bodies_in(node.attrs)), default=0)
-    limits.BODY_DEPTH.check(depth)
-    return depth
 
 
 def _entry(entries: Sequence[_Entry], position: int, kind: str) -> _Entry:
@@ -178,12 +184,26 @@ def _entry(entries: Sequence[_Entry], position: int, kind: str) -> _Entry:
     return entries[position]
 
 
-def _checked_roles(op: Op, roles: Sequence[str]) -> tuple[str, ...]:
+def _savable(op: Op) -> Op:
+    """Other primitives trust the operator that expands into them, as `gather` does its indices."""
+    if isinstance(op, Primitive) and not op.public and op.name not in _PRIMITIVES_OF_USERS_GRAPHS:
+        raise ValueError(f"only the compiler may use the operator {op.name!r}")
+    return op
+
+
+def _is_needed(role: Parameter, attrs: Attrs) -> bool:
+    """A weight that a call leaves out is made, unless a flag does without it."""
+    if role.learned:
+        return not role.learned.unless_off or bool(attrs[role.learned.unless_off])
+    return role.is_needed
+
+
+def _checked_roles(op: Op, roles: Sequence[str], attrs: Attrs) -> tuple[str, ...]:
     expected: list[str] = []
     for each in op.signature.inputs:
         if each.variadic:
             expected += [each.name] * roles.count(each.name)
-        elif each.is_needed or each.name in roles:
+        elif _is_needed(each, attrs) or each.name in roles:
             expected.append(each.name)
     if strays := set(roles) - set(expected):
         raise Unknown(f"the input {min(strays)!r:.60} of {op.name}")

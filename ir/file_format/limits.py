@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
+from symgrad.ir.body import MAX_DEPTH, Body, bodies_in
+from symgrad.ir.errors import InputError
+from symgrad.ir.graph import toposort
+
 
 class BeyondLimit(Exception):
-    pass
+    def refusal(self, verb: str, file: str) -> InputError:
+        return InputError(f"cannot {verb} {file!r}: {self}")
 
 
 class Limit(NamedTuple):
@@ -18,5 +23,30 @@ class Limit(NamedTuple):
 
 TEXT_BYTES = Limit(1 << 30, "bytes of graph text")
 VALUES = Limit(5_000_000, "values in its graph")
-BODY_DEPTH = Limit(32, "levels of loops and branches inside one another")
+BODY_DEPTH = Limit(MAX_DEPTH, "levels of loops and branches inside one another")
 ATTRIBUTE_DEPTH = Limit(64, "levels of nesting in an attribute")
+
+
+class Tally:
+    """Holds a graph to the limits, as its parts come by, producers first."""
+
+    def __init__(self) -> None:
+        self._values = 0
+        self._depths: dict[Body, int] = {}
+        self._sizes: dict[Body, int] = {}
+
+    def add_values(self, count: int) -> None:
+        self._values += count
+        VALUES.check(self._values)
+
+    def add_use(self, body: Body) -> None:
+        """Passes go through a body once for each use, so a short file could unfold without end."""
+        if body in self._sizes:
+            self.add_values(self._sizes[body])
+            return
+        nodes = toposort(body.results)
+        inner = [each for node in nodes for each in bodies_in(node.attrs)]
+        self._depths[body] = 1 + max((self._depths[each] for each in inner), default=0)
+        self._sizes[body] = sum(len(node.outputs) for node in nodes)
+        self._sizes[body] += sum(self._sizes[each] for each in inner)
+        BODY_DEPTH.check(self._depths[body])

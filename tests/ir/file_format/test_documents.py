@@ -133,6 +133,57 @@ def test_a_node_cannot_ask_for_endless_outputs(file):
     assert "more than 5,000,000 values" in file.complaint()
 
 
+def test_a_short_file_cannot_unfold_without_end(file):
+    nodes, bodies = file.document["nodes"], file.document["bodies"]
+    like = {"roles": ["operands"], "name": "n", "origin": 0}
+    nodes.append(nodes[0])
+    start = [len(nodes) - 1, 0]
+    bodies.append({"parameters": [start], "results": [start]})
+    for _ in range(30):
+        attrs = {"bodies": [{"body": len(bodies) - 1}]}
+        for operand in start, [len(nodes), 0]:
+            nodes.append({**like, "op": "checkpoint", "attrs": attrs, "inputs": [operand]})
+        bodies.append({"parameters": [start], "results": [[len(nodes) - 1, 0]]})
+    assert "more than 5,000,000 values" in file.complaint()
+
+
+def test_a_file_larger_than_memory_is_refused(file, monkeypatch):
+    monkeypatch.setattr(tensor_file, "_memory_bytes", lambda: 1000)
+    assert "bytes, and memory holds 1,000" in file.complaint()
+
+
+def test_a_huge_graph_is_refused_by_its_header(tmp_path):
+    size = limits.TEXT_BYTES.most + 1
+    header = {"symgrad:graph": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}
+    text = json.dumps(header).encode()
+    with open(path := tmp_path / "sparse.sg", "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + size)
+    with pytest.raises(sg.InputError, match="bytes of graph text"):
+        sg.load(path)
+    path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("operator", "attrs", "message"),
+    [
+        ("scan", {"stateful": 2}, "its stateful must be from 0 to 1, not 2"),
+        ("scan", {"length": -3}, "its length must be from 0 to"),
+        ("vjp", {"seeded": []}, "it is not of an operator with"),
+        ("vjp", {"wrt": [-1]}, "its wrt, (-1,), is no choice among"),
+    ],
+)
+def test_a_node_that_no_builder_makes_is_named(operator, attrs, message, file):
+    file.node(operator)["attrs"].update(attrs)
+    complaint = file.complaint()
+    assert message in complaint and complaint.endswith(repr(operator))
+
+
+def test_indices_cannot_go_round_their_check(file):
+    file.node("softmax").update(op="gather")
+    assert "only the compiler may use the operator 'gather'" in file.complaint()
+
+
 def test_the_deepest_nesting_that_is_allowed_loads(tmp_path):
     x = sym.Variable("x", (), "float32")
 
@@ -141,8 +192,6 @@ def test_the_deepest_nesting_that_is_allowed_loads(tmp_path):
 
     sg.save(tmp_path / "deep.sg", nested(limits.BODY_DEPTH.most))
     assert sg.compile(sg.load(tmp_path / "deep.sg"), target="numpy")(x=1) == 2
-    with pytest.raises(sg.InputError, match="more than 32 levels"):
-        sg.save(tmp_path / "deep.sg", nested(limits.BODY_DEPTH.most + 1))
 
 
 def test_an_attribute_that_is_newer_than_the_file_takes_its_default(file):

@@ -12,13 +12,18 @@ from symgrad.ir.attributes import exact_key
 from symgrad.ir.body import bodies_in
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import toposort
+from symgrad.ir.primitives import Primitive
 from symgrad.ir.structure import fingerprint
 from symgrad.passes.decompose import decompose
 from symgrad.passes.inference import infer
 from symgrad.symbol import Symbol, values_of
 from tests.operators.cases import families
 
-FAMILIES = {name: module.CASES for name, module in families().items()}
+# The table also has the primitives that only the compiler uses, which no file may hold.
+FAMILIES = {
+    name: [case for case in module.CASES if case.op.public or not isinstance(case.op, Primitive)]
+    for name, module in families().items()
+}
 
 
 @pytest.fixture
@@ -68,15 +73,10 @@ def test_every_operator_and_its_derivatives(family, declared, again):
     assert_same(again(symbols), symbols)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_primitive_that_operators_expand_into(family, again):
-    symbols = [with_derivatives(case, True, order=0) for case in FAMILIES[family]]
-    typed = [y for each in symbols for y in infer(values_of(each)).typed_outputs()]
-    lowered = decompose(typed)
-    loaded = values_of(again(Symbol(lowered, is_group=True)))
-    for got, expected in zip(toposort(loaded), toposort(lowered), strict=True):
-        assert (got.op, got.roles) == (expected.op, expected.roles)
-        assert "bodies" in got.attrs or exact_key(got.attrs) == exact_key(expected.attrs)
+def test_what_cannot_be_loaded_is_not_saved(again):
+    taken = sym.take(sym.Variable("x", (3,), "float32"), sym.Variable("i", (1,), "int64"), axis=0)
+    with pytest.raises(ValueError, match="only the compiler may use the operator"):
+        again(Symbol(decompose(infer(values_of(taken)).typed_outputs())))
 
 
 @pytest.mark.parametrize("dtype", DType, ids=str)
