@@ -17,7 +17,7 @@ from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.prune import prune_control_flow
 from symgrad.runtime import mpi
-from symgrad.runtime.buffers import checked_size
+from symgrad.runtime.buffers import checked_size, overwrite_all
 
 
 def interpretable(step: Step) -> Step:
@@ -47,8 +47,7 @@ class Interpreter:
         arrays = self._evaluate(*arguments, *self._parameters)
         results = [np.array(array, order="C") for array in arrays]
         count = len(step.outputs)
-        for index, array in zip(step.updated, results[count:], strict=True):
-            self._parameters[index][...] = array
+        overwrite_all((self._parameters[index] for index in step.updated), results[count:])
         return results[0] if self._single_output else results[:count]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from symgrad.compiler.loops import Kernel
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
+from symgrad.ir.primitives import Elementwise, Routine
 from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.fusion.statements import Buffer, Statement
 from symgrad.passes.memory import Arena, plan_arena, updates_in_place
@@ -33,6 +35,19 @@ class Launch(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return self.kernel.buffers
+
+
+def operations_of(statement: Statement) -> float:
+    """Exact for products. A maths function counts as the additions that take as long."""
+    count = math.prod(statement.shape)
+    match statement.op:
+        case None:
+            return 0
+        case Elementwise(cost=cost):
+            return count * cost
+        case Routine(work=work):
+            return count * work(statement.node)
+    return count * (2 if statement.is_product else 1)
 
 
 class Flow(NamedTuple):

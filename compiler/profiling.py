@@ -17,12 +17,10 @@ from symgrad.compiler import programs
 from symgrad.compiler.cpu import backend
 from symgrad.compiler.cpu.peak import measure_peak
 from symgrad.compiler.pipeline import run_passes
-from symgrad.compiler.plan import Launch, Plan
+from symgrad.compiler.plan import Launch, Plan, operations_of
 from symgrad.compiler.targets import link_program
 from symgrad.ir.dtypes import Array, DType
-from symgrad.ir.primitives import Elementwise, Routine
 from symgrad.ir.step import Step
-from symgrad.passes.fusion.statements import Statement
 from symgrad.runtime import native
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Executable
@@ -83,7 +81,7 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     names = [str(i) for i in range(len(arguments))]
     call = Executable(program, names, parameters, False, more_slots=[timers]).call
 
-    work = [sum(map(_operations, launch.statements)) for launch in plan.launches]
+    work = [sum(map(operations_of, launch.statements)) for launch in plan.launches]
     calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
     readings, durations = [], []
     for _ in range(1 + calls):  # the first one prepares and warms up
@@ -104,25 +102,12 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     return Profile(statistics.median(durations[1:]), _peak(thread_count()), (*kernels,))
 
 
-def _operations(statement: Statement) -> float:
-    """Exact for products. A maths function counts as the additions that take as long."""
-    count = math.prod(statement.shape)
-    match statement.op:
-        case None:
-            return 0
-        case Elementwise(cost=cost):
-            return count * cost
-        case Routine(work=work):
-            return count * work(statement.node)
-    return count * (2 if statement.is_product else 1)
-
-
 def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int) -> KernelProfile:
     operators: dict[str, Counter[str]] = {}
     for statement in launch.statements:
         origin = statement.node.origin
         line = operators.setdefault(f"{Path(origin.file).name}:{origin.line}", Counter())
-        line[origin.operator] += int(_operations(statement))
+        line[origin.operator] += int(operations_of(statement))
     ranked = sorted(operators.items(), key=lambda item: -item[1].total())
     lines = [f"{place} {', '.join(n for n, _ in each.most_common(3))}" for place, each in ranked]
     nbytes = sum(buffer.nbytes for buffer in launch.buffers)

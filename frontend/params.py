@@ -59,7 +59,7 @@ class Parameter:
         check_shape(self.name, array.shape, self.type.shape, {})
         value = cast_array(self.name, array, self.dtype)
         storage = self.storage or Storage(aligned_empty(value.shape, self.dtype))
-        storage.host(writing=True)[...] = value
+        storage.claim()[...] = value
         self.storage = storage
 
 

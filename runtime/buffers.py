@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -53,6 +55,12 @@ def aligned(array: Array) -> Array:
     copy = aligned_empty(array.shape, as_dtype(array.dtype))
     copy[...] = array
     return copy
+
+
+def overwrite_all(targets: Iterable[Array], values: Iterable[Array]) -> None:
+    """Ctrl-C cannot leave it half done: signal handlers run between bytecodes, and it has none."""
+    write: Callable[..., None] = operator.setitem
+    list(map(write, [*targets], itertools.repeat(...), [*values]))
 
 
 def conform(array: Array, dtype: DType) -> Array:

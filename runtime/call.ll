@@ -1,9 +1,10 @@
 ; The shim between Python and every compiled program: `call(args: tuple, kwargs: dict)`.
 ;
 ; It returns the outputs, or the status of a program that failed, or NotImplemented if the
-; arguments are not exactly what the program takes. Arguments are borrowed from `args` and `kwargs`,
-; which no other thread may change meanwhile. executable.py defines %Head, the header of a Python
-; object, whose field 1 is its type; and it builds the tables below.
+; arguments are not exactly what the program takes. It raises what a signal handler raised, if that
+; stopped the program (signals.ll). Arguments are borrowed from `args` and `kwargs`, which no other
+; thread may change meanwhile. executable.py defines %Head, the header of a Python object, whose
+; field 1 is its type; and it builds the tables below.
 
 ; The public fields of NumPy's array.
 %Array = type {
@@ -74,15 +75,27 @@ declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 define internal ptr @call(ptr %self, ptr %operands, i64 %count) nounwind {
 entry:
   %has.both = icmp eq i64 %count, 2
-  br i1 %has.both, label %bind, label %misused
+  br i1 %has.both, label %enter, label %misused
 
 misused:
   call i32 @PyErr_BadArgument()
   ret ptr null
 
-bind:
+enter:
   %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %table = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
+  %pool = load ptr, ptr %pool.at
+  %paused.at = getelementptr %Handle, ptr %pool, i64 0, i32 3
+  %paused = load i64, ptr %paused.at
+  %is.free = icmp eq i64 %paused, 0
+  br i1 %is.free, label %bind, label %reentered
+
+reentered:
+  call void @refuse_reentry()
+  ret ptr null
+
+bind:
   %args = load ptr, ptr %operands
   %kwargs.at = getelementptr ptr, ptr %operands, i64 1
   %kwargs = load ptr, ptr %kwargs.at
@@ -109,12 +122,10 @@ raise:
 run:
   %slots.at = getelementptr %Table, ptr %table, i64 0, i32 1
   %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
-  %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
   %prepare.at = getelementptr %Table, ptr %table, i64 0, i32 9
   %symgrad_run = load ptr, ptr %table
   %slots = load ptr, ptr %slots.at
   %arena = load ptr, ptr %arena.at
-  %pool = load ptr, ptr %pool.at
   %is.stale = call i1 @catch_up(ptr %table)
   %thread = call ptr @PyEval_SaveThread()
   br i1 %is.stale, label %prepare, label %prepared
@@ -128,14 +139,18 @@ prepared:
   %status = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %pool)
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %status, 0
-  br i1 %succeeded, label %done, label %fault
+  br i1 %succeeded, label %done, label %failed
 
 done:
   call void @count_writes(ptr %table)
   ret ptr %result
 
-fault:
+failed:
   call void @Py_DecRef(ptr %result)
+  %was.stopped = icmp slt i32 %status, 0
+  br i1 %was.stopped, label %raise, label %fault
+
+fault:
   %wide.status = sext i32 %status to i64
   %status.object = call ptr @PyLong_FromLongLong(i64 %wide.status)
   ret ptr %status.object

@@ -9,7 +9,7 @@ from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident
+from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
 from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
@@ -70,7 +70,8 @@ class Executable:
     `call(args, kwargs)` takes the first arguments from a tuple, and the rest from a dict by their
     `names`. It returns the outputs, in a list unless `single_output`; or the program's status, as
     an int, if that is not 0. It returns `NotImplemented`, having run nothing, unless each argument
-    has the right shape and dtype and is as `buffers.conform` would leave it.
+    has the right shape and dtype and is as `buffers.conform` would leave it. Signal handlers run
+    during its loops, and it raises what they raise.
 
     `call` keeps alive all that it needs. It must not be entered twice at once, nor together with
     another that has the same `shelf`.
@@ -146,7 +147,7 @@ def native_call(
         run=run,
         slots=slots,
         arena=address_of(arena),
-        pool=ctypes.pointer(pool.Handle(threads)),
+        pool=ctypes.pointer(pool.Handle(threads, _shim().address("poll_signals"))),
         arguments=arguments,
         argument_count=len(arguments),
         outputs=_ports(interface.outputs, slots, interface.first_output),
@@ -197,13 +198,13 @@ def prepare_runtime() -> None:
 
 def shim_source() -> str:
     head = f"%Head = type {{ [{OBJECT_HEAD_BYTES - POINTER_BYTES} x i8], ptr }}\n"
-    return resident.source("call.ll", head)
+    return resident.source("call.ll", resident.source("signals.ll", head))
 
 
 @native.once
 def _shim() -> native.Library:
-    imports = {**numpy_abi.symbols(), "NotImplemented": id(NotImplemented)}
-    return resident.load(shim_source(), ["method"], imports)
+    imports = {**numpy_abi.symbols(), **signals.symbols(), "NotImplemented": id(NotImplemented)}
+    return resident.load(shim_source(), ["method", "poll_signals"], imports)
 
 
 _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(

@@ -15,7 +15,8 @@
 ; What a program receives as `struct pool`.
 %Handle = type {
   ptr,        ; 0 parallel
-  i64         ; 1 threads: how many the program has scratch space for
+  ptr,        ; 1 poll
+  i64         ; 2 threads: how many the program has scratch space for
 }
 
 %Job = type {
@@ -53,7 +54,7 @@ declare void @yield_processor()
 
 define void @parallel(ptr %handle, ptr %kernel, ptr %args, i64 %tasks, ptr %scratch, i64 %step) nounwind {
 entry:
-  %threads.at = getelementptr %Handle, ptr %handle, i64 0, i32 1
+  %threads.at = getelementptr %Handle, ptr %handle, i64 0, i32 2
   %threads = load i64, ptr %threads.at
   %members = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
   %worth.sharing = icmp sgt i64 %members, 1

@@ -17,12 +17,17 @@ _SPIN_SECONDS = 150e-6
 class Handle(ctypes.Structure):
     """The `struct pool` of one program. All handles share the same workers."""
 
-    _fields_ = (("parallel", ctypes.c_void_p), ("threads", ctypes.c_int64))
+    _fields_ = (
+        ("parallel", ctypes.c_void_p),
+        ("poll", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
+        ("is_paused", ctypes.c_int64),
+    )
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, poll: int | None = None) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise ValueError(f"the pool has 1 to {MAX_THREADS} threads, not {threads}")
-        super().__init__(_library().address("parallel"), threads)
+        super().__init__(_library().address("parallel"), poll, threads)
 
 
 def source(machine: native.Machine) -> str:

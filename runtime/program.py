@@ -7,12 +7,15 @@ Its objects define one C function, which holds no Python symbol and no absolute 
 `slots` points at the arguments, the parameters, the outputs, the constants and the `prepared`
 buffers, in that order, each a C-contiguous array. `arena` is aligned to `ALIGNMENT`, and holds
 `arena_bytes` followed by `scratch_bytes` for each thread. The result is 0, or else one more than an
-index into `faults`, and then no parameter has been written. The first field of `pool` is
+index into `faults`, and then no parameter has been written. `pool` starts with
 
     void (*parallel)(struct pool *, kernel, void *args, int64_t tasks, char *scratch, int64_t step);
+    int32_t (*poll)(struct pool *);
 
-which calls `void kernel(void *args, int64_t task, char *scratch)` once for each task, giving thread
-i the space at `scratch + i * step`, and returns when all have finished.
+`parallel` calls `void kernel(void *args, int64_t task, char *scratch)` once for each task, giving
+thread i the space at `scratch + i * step`, and returns when all have finished. Long loops call
+`poll` now and then, on the caller's thread and before any parameter is written. If its answer is
+not 0 the run ends, with that answer as its result.
 
 A program that has `prepared` buffers also defines `symgrad_prepare`, with the same signature. It
 fills them from the constants and from the parameters listed in `prepared_from`, which `symgrad_run`

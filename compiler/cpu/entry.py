@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.llvm.builder import Builder, Module
-from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.plan import Flow, Launch, Plan
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.compiler.plan import Flow, Launch, Plan, operations_of
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.control import loop
 from symgrad.passes.fusion.statements import Buffer
@@ -16,6 +17,11 @@ from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT
 
 Addresses = Callable[[Buffer], Pointer]
 Word = Pointer | Reg
+
+# Work is counted in arithmetic operations.
+_TASK_WORK = 64  # what it takes to start one
+_POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
+_STINT_WORK = 1 << 30  # of a tiled loop, between the meetings of its threads at which it polls
 
 
 def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
@@ -49,6 +55,7 @@ class _Entry:
         self._positions = {buffer: position for position, buffer in enumerate(plan.slots)}
         self._arguments = _words(builder, max(map(_most_words, [plan, plan.preparation or plan])))
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
+        self._unpolled_work = builder.variable(builder.constant(0))
         self._scratch_bytes = plan.scratch_bytes
         self._next_fault = 1
         self._loop_numbers = itertools.count()
@@ -87,7 +94,9 @@ class _Entry:
         words: list[Word] = [*map(address, launch.buffers), *sizes]
         self._run_tasks(next(self._symbols), words, launch)
 
-    def _run_tasks(self, symbol: str, words: Sequence[Word], launch: Launch, runs: int = 1) -> None:
+    def _run_tasks(
+        self, symbol: str, words: Sequence[Word], launch: Launch, runs: Reg | int = 1
+    ) -> None:
         """Calls a function for each task of a launch, which it `runs` some number of times."""
         builder, arguments = self._builder, self._arguments
         _store_words([self._status, builder.constant(self._next_fault), *words], arguments)
@@ -116,22 +125,54 @@ class _Entry:
                 self._run_body(body, pointers, address(flow.workspace))
 
     def _loop(self, flow: Flow, address: Addresses) -> None:
-        (body,) = flow.bodies
-        if flow.is_tiled:
-            name = f"trips{next(self._loop_numbers)}"
-            _define_trips(
-                self._builder.module.function(name, internal=True), flow, next(self._symbols)
-            )
-            length = flow.node.attrs["length"]
-            self._run_tasks(name, [*map(address, flow.buffers)], body.launches[0], length)
-            finals = [*map(address, flow.results if length % 2 else flow.spares)]
-        else:
-            workspace = address(flow.workspace)
-            finals = _trips(
-                self._builder, flow, address, lambda p: self._run_body(body, p, workspace)
-            )
+        finals = (self._tiled_trips if flow.is_tiled else self._plain_trips)(flow, address)
         for final, result in zip(finals[: len(flow.spares)], flow.results, strict=False):
             self._copy(final, address(result), result)
+
+    def _plain_trips(self, flow: Flow, address: Addresses) -> list[Pointer]:
+        (body,), workspace = flow.bodies, address(flow.workspace)
+
+        def run_body(pointers: list[Pointer]) -> None:
+            self._run_body(body, pointers, workspace)
+            self._count_work(_work_of(body))
+
+        return _trips(self._builder, flow, address, run_body, 0, flow.node.attrs["length"])
+
+    def _tiled_trips(self, flow: Flow, address: Addresses) -> list[Pointer]:
+        builder, (body,), length = self._builder, flow.bodies, flow.node.attrs["length"]
+        name = f"trips{next(self._loop_numbers)}"
+        _define_trips(builder.module.function(name, internal=True), flow, next(self._symbols))
+        work = _work_of(body)
+        stint = min(-(-_STINT_WORK // work), length)
+        with builder.loop(0, length, stint) as first:
+            count = (length - first).min(stint)
+            words: list[Word] = [first, first + count, *map(address, flow.buffers)]
+            self._run_tasks(name, words, body.launches[0], count)
+            self._count_work(stint * work)
+        return [*map(address, flow.results if length % 2 else flow.spares)]
+
+    def _count_work(self, work: int) -> None:
+        """Polls when enough has been done. All loops share the count, as they may be nested."""
+        builder, unpolled = self._builder, self._unpolled_work
+        unpolled.set(unpolled.get() + min(work, _POLLING_WORK))
+        with builder.when(unpolled.get() >= _POLLING_WORK):
+            unpolled.set(0)
+            answer = poll(self._pool)
+            with builder.when(answer.ne(0)):
+                builder.return_(answer)
+
+
+def poll(pool: Pointer) -> Reg:
+    """The status with which the caller wants the run to end, or 0 if it is to go on."""
+    function = (pool.to(DType.int64) + 1).load_pointer(DType.uint8)
+    return pool.builder.call_value(DType.int32, SCALAR, function, pool)
+
+
+def _work_of(body: Plan) -> int:
+    """Roughly that of a trip, with the loops inside it taken once."""
+    statements = (each for launch in body.launches for each in launch.statements)
+    operations = sum(operations_of(each) or math.prod(each.shape) for each in statements)
+    return int(operations) + _TASK_WORK * (1 + sum(launch.tasks for launch in body.launches))
 
 
 def _most_words(plan: Plan) -> int:
@@ -140,7 +181,7 @@ def _most_words(plan: Plan) -> int:
         (
             len(action.buffers) + len(action.sizes)
             if isinstance(action, Launch)
-            else max(len(action.buffers), *map(_most_words, action.bodies))
+            else max(2 + len(action.buffers), *map(_most_words, action.bodies))
             for action in plan.actions
             if isinstance(action, Launch | Flow)
         ),
@@ -158,17 +199,23 @@ def _store_words(words: Sequence[Word], target: Pointer) -> None:
 
 
 def _trips(
-    builder: Builder, flow: Flow, address: Addresses, run_body: Callable[[list[Pointer]], None]
+    builder: Builder,
+    flow: Flow,
+    address: Addresses,
+    run_body: Callable[[list[Pointer]], None],
+    first: Reg | int,
+    stop: Reg | int | None,
 ) -> list[Pointer]:
     """Emits a loop round a body, and returns where that leaves the carried values.
 
-    Nothing is copied between trips: carried values alternate between two buffers.
+    With no `stop` it goes on while the first of them is true. Nothing is copied between trips:
+    carried values alternate between two buffers.
     """
     attrs, (body,) = flow.node.attrs, flow.bodies
     carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
     operands, results = [*map(address, flow.operands)], [*map(address, flow.results)]
     spares = [*map(address, flow.spares)]
-    trips = builder.variable(builder.constant(0))
+    trips = builder.variable(builder.index(first))
 
     def written_by(trip: Reg) -> list[Pointer]:
         is_odd = (trip & 1).ne(0)
@@ -180,7 +227,7 @@ def _trips(
         return [initial.where(trip.eq(0), latest) for initial, latest in pairs]
 
     def goes_on() -> Reg:
-        return current()[0].to(DType.bool).load() if length is None else trips.get() < length
+        return current()[0].to(DType.bool).load() if stop is None else trips.get() < stop
 
     with builder.while_(goes_on):
         trip = trips.get()
@@ -194,12 +241,12 @@ def _trips(
 
 
 def _define_trips(builder: Builder, flow: Flow, symbol: str) -> None:
-    """A kernel that takes a tiled loop's buffers, and runs one task of its body in every trip."""
+    """A kernel that takes a range of trips and a loop's buffers, and runs one task of each trip."""
     given = builder.pointer_parameter("arguments", DType.int64)
     task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
     (body,), (launch,) = flow.bodies, flow.bodies[0].launches
-    status = [given.load(), (given + 1).load()]
-    outer = {b: (given + at).load_pointer(DType.uint8) for at, b in enumerate(flow.buffers, 2)}
+    *status, first, stop = ((given + at).load() for at in range(4))
+    outer = {b: (given + at).load_pointer(DType.uint8) for at, b in enumerate(flow.buffers, 4)}
     arguments = _words(builder, _most_words(body))
 
     def run_body(pointers: list[Pointer]) -> None:
@@ -209,7 +256,7 @@ def _define_trips(builder: Builder, flow: Flow, symbol: str) -> None:
         _store_words([*status, *buffers, *map(builder.constant, launch.sizes)], arguments)
         builder.call(symbol, arguments, task, scratch)
 
-    _trips(builder, flow, outer.__getitem__, run_body)
+    _trips(builder, flow, outer.__getitem__, run_body, first, stop)
 
 
 class _TimedEntry(_Entry):
@@ -224,7 +271,9 @@ class _TimedEntry(_Entry):
         self._builder.call("clock_gettime", which, self._clock)
         return self._clock.load() * 10**9 + (self._clock + 1).load()
 
-    def _run_tasks(self, symbol: str, words: Sequence[Word], launch: Launch, runs: int = 1) -> None:
+    def _run_tasks(
+        self, symbol: str, words: Sequence[Word], launch: Launch, runs: Reg | int = 1
+    ) -> None:
         began, nanoseconds = self._now(), self._timers + 2 * next(self._numbers)
         super()._run_tasks(symbol, words, launch, runs)
         nanoseconds.store(nanoseconds.load() + (self._now() - began))

@@ -2,7 +2,7 @@
 ; the user's prefix. tables.py fills in the numbers and the tables.
 
 %Instance = type {
-  { ptr, i64 },           ; 0 the `struct pool` of pool.ll: parallel, and threads
+  { ptr, ptr, i64 },      ; 0 the `struct pool` of pool.ll: parallel, poll, and threads
   ptr,                    ; 1 state: the parameters with zeros between them, then the prepared buffers
   ptr,                    ; 2 arena
   [$slot_count x ptr],    ; 3 slots
@@ -100,7 +100,7 @@ replace:
   %old.arena = load ptr, ptr %arena.at
   call void @free(ptr %old.arena)
   store ptr %arena, ptr %arena.at
-  %threads.at = getelementptr %Instance, ptr %instance, i64 0, i32 0, i32 1
+  %threads.at = getelementptr %Instance, ptr %instance, i64 0, i32 0, i32 2
   store i64 %threads, ptr %threads.at
   %is.alone = icmp eq i32 %workers, 0
   br i1 %is.alone, label %done, label %share
@@ -190,7 +190,7 @@ entry:
   br i1 %no.instance, label %fail, label %allocate
 
 allocate:
-  store ptr @parallel, ptr %instance
+  store { ptr, ptr } { ptr @parallel, ptr @never_stop }, ptr %instance
   %state = call ptr @aligned_alloc(i64 $alignment, i64 $state_bytes)
   %state.at = getelementptr %Instance, ptr %instance, i64 0, i32 1
   store ptr %state, ptr %state.at
@@ -229,6 +229,10 @@ done:
 fail:
   call void @api.free(ptr %instance)
   ret ptr null
+}
+
+define i32 @never_stop(ptr %pool) nounwind {
+  ret i32 0
 }
 
 define ptr @state_of(ptr %instance) nounwind {

@@ -161,7 +161,7 @@ class Builder:
         self.line(self._call("void", callee, arguments))
 
     def call_value(
-        self, dtype: DType, lanes: int, callee: str, *arguments: Reg | Pointer | int
+        self, dtype: DType, lanes: int, callee: str | Pointer, *arguments: Reg | Pointer | int
     ) -> Reg:
         return self.emit(dtype, lanes, self._call(type_text(dtype, lanes), callee, arguments))
 

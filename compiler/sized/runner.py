@@ -19,6 +19,7 @@ from symgrad.ir.evaluate import failure_at
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
 from symgrad.runtime import native
+from symgrad.runtime.buffers import overwrite_all
 from symgrad.runtime.executable import Interface, native_call
 from symgrad.runtime.storage import Storage
 
@@ -102,8 +103,7 @@ def _interpreted(step: Step) -> Runner:
         results = interpret(arrays, keywords)
         if results is NotImplemented:
             return results
-        for position, value in zip(step.updated, results[count:], strict=True):
-            arrays[first_parameter + position][...] = value
+        overwrite_all((arrays[first_parameter + at] for at in step.updated), results[count:])
         return results[:count]
 
     return Runner(call)

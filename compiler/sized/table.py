@@ -221,6 +221,7 @@ class _Writer:
                     self._set(variable, value)
             for variable, stride in (*rows.items(), (trips_left, -1)):
                 self._set(variable, variable.plus(stride))
+            self._instruction(Opcode.POLL)
             self._instruction(Opcode.JUMP_IF_ZERO, self._zero.register, top)
         for last, result, buffer in zip(current, results, flow.results, strict=False):
             self._copy(last, result, buffer.nbytes)

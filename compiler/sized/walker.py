@@ -24,6 +24,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from symgrad.compiler.cpu.entry import poll
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.loops import COUNT, START, TASK
@@ -57,6 +58,8 @@ class Opcode(enum.IntEnum):
     """Tests a register, and may go to a position among the instructions."""
     LAUNCH = 4
     """Runs a number of tasks of the job that follows, which is so many words long."""
+    POLL = 5
+    """Lets the caller end the run."""
 
 
 class Walker(NamedTuple):
@@ -154,6 +157,8 @@ def _define_run(builder: Builder) -> None:
                 (context + 1).store(_address(reader.skip(second)))
                 job = Pointer(builder, DType.uint8, "@task"), context, first, scratch, scratch_step
                 builder.call(pool.load_pointer(DType.uint8), pool, *job)
+            with builder.when(opcode.eq(Opcode.POLL)):
+                status.store(poll(pool))
         result = status.load()
     builder.return_(result)
 

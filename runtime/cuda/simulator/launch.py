@@ -106,7 +106,7 @@ def launch(
             address_of(first_epochs),
             address_of(report),
         )
-    if report[0] != Problem.none:
+    if int(report[0]) != Problem.none:  # NumPy would probe the enum, and lose a Ctrl-C meanwhile
         order = range(blocks)[:: -1 if descending else 1]
         scene = Scene(kernel, regions, order, first_epochs[first_epochs > 0].tolist())
         raise scene.error(*report.tolist())

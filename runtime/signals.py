@@ -1,0 +1,32 @@
+"""What signals.ll imports."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+
+from symgrad.runtime import native
+
+_main_thread = ctypes.c_uint64(threading.main_thread().ident or 0)
+native.keep_forever(_main_thread)
+
+
+def symbols() -> dict[str, int]:
+    if sys.platform == "win32":
+        read_clock = ctypes.cdll.ucrtbase._timespec64_get
+    else:
+        read_clock = ctypes.CDLL(None).timespec_get
+    return {
+        "main_thread": ctypes.addressof(_main_thread),
+        "read_clock": ctypes.cast(read_clock, ctypes.c_void_p).value or 0,
+    }
+
+
+def _become_the_main_thread() -> None:
+    _main_thread.value = threading.get_ident()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_become_the_main_thread)
