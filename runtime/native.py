@@ -16,6 +16,8 @@ from symgrad.runtime import codegen
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
+_LIBRARIES_PER_JIT = 32
+
 _T = TypeVar("_T")
 
 # The reentrant lock that llvmlite takes around each call. A child forked in the middle of another
@@ -94,12 +96,14 @@ def assembly(source: str, machine: Machine) -> str:
     return codegen.assembly(source, *astuple(machine)).decode()
 
 
-@once
-def _jit() -> Any:
+@functools.lru_cache(1)
+def _jit(generation: int) -> Any:
+    """It keeps 9 KB of each library that it has unloaded, so it is replaced now and then.
+
+    LLVM frees an old one with the last of its libraries.
+    """
     codegen.enable_target(host().triple)
-    jit = llvm.create_lljit_compiler(suppress_errors=True)
-    keep_forever(jit)
-    return jit
+    return llvm.create_lljit_compiler(suppress_errors=True)
 
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again
@@ -118,7 +122,8 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._tracker = builder.link(_jit(), f"symgrad{next(_library_numbers)}")
+        number = next(_library_numbers)
+        self._tracker = builder.link(_jit(number // _LIBRARIES_PER_JIT), f"symgrad{number}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
