@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.runtime.capacity import SMALL_BYTES, check_room, total_bytes
 from symgrad.runtime.program import ALIGNMENT
 
 
@@ -20,31 +18,23 @@ def address_of(array: Array) -> int:
     return array.ctypes.data
 
 
-@functools.cache
-def _physical_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, OSError, ValueError):
-        return sys.maxsize - ALIGNMENT
-
-
 def checked_size(shape: Sequence[int], dtype: DType) -> int:
-    """The bytes in an array, or a `MemoryError` if the machine has fewer.
-
-    A system that overcommits would grant them, and kill the process when they are touched.
-    """
+    """The bytes in an array, or a `MemoryError` if the machine has fewer."""
     size = math.prod(map(int, shape)) * dtype.itemsize
-    if size > _physical_memory():
-        raise MemoryError(
-            f"an array of shape {tuple(shape)} and dtype {dtype} needs {size:,} bytes, "
-            f"and this machine has {_physical_memory():,}"
-        )
+    if size > total_bytes():
+        check_room(size, _described(shape, dtype))
     return size
+
+
+def _described(shape: Sequence[int], dtype: DType) -> str:
+    return f"an array of shape {tuple(shape)} and dtype {dtype}"
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     """An uninitialised array that starts on a multiple of `ALIGNMENT`."""
-    space = np.empty(checked_size(shape, dtype) + ALIGNMENT, np.uint8)
+    if (size := checked_size(shape, dtype)) > SMALL_BYTES:
+        check_room(size, _described(shape, dtype))
+    space = np.empty(size + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype.numpy, space, offset=-address_of(space) % ALIGNMENT)
 
 

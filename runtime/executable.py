@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from symgrad.ir.dtypes import Array, DType
 from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
 from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
+from symgrad.runtime.capacity import check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.processors import thread_count
@@ -91,6 +92,11 @@ class Executable:
         imports = mpi.imports_for(program.objects)  # first, as joining a job shares out the threads
         threads = thread_count()
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
+        results = sum(checked_size(*output) for output in program.outputs)
+        check_room(
+            arena_bytes + results + sum(each.nbytes for each in program.prepared),
+            "a call, with its outputs and intermediate values,",
+        )
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
         prepared = (shelf or Shelf()).buffers(program.prepared, parameters)

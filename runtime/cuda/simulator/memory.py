@@ -8,8 +8,9 @@ import weakref
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime.buffers import address_of, checked_size
+from symgrad.ir.dtypes import Array
+from symgrad.runtime.buffers import address_of
+from symgrad.runtime.capacity import check_room
 from symgrad.runtime.cuda.simulator.reports import SimulatorError
 
 _ALIGNMENT = 256
@@ -37,8 +38,8 @@ class Memory:
         if self._capacity is not None and self._used + nbytes > self._capacity:
             left = self._capacity - self._used
             raise MemoryError(f"{nbytes:,} bytes are needed, and the device has {left:,} left")
-        words = checked_size((nbytes + _ALIGNMENT + 1,), DType.uint8) // 2
-        space = np.full(words, _JUNK, np.uint16).view(np.uint8)
+        check_room(nbytes, "a buffer of the simulated GPU")
+        space = np.full((nbytes + _ALIGNMENT + 1) // 2, _JUNK, np.uint16).view(np.uint8)
         start = -address_of(space) % _ALIGNMENT
         block = Block(address_of(space) + start)
         self._live[block.address] = space[start : start + nbytes]
