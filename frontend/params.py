@@ -12,6 +12,7 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Call
+from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol, variable_of
 
@@ -66,7 +67,7 @@ class Parameter:
 class LiveParameter(Parameter):
     """A tensor's value. As the `init` of a variable, every function that uses it shares it."""
 
-    lock = threading.RLock()
+    lock = ForkSafeLock()
     """One for all of them, since any two may meet in a function."""
 
     def __init__(self, name: str, storage: Storage) -> None:
@@ -169,4 +170,4 @@ def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
 
 def store_behind(params: Mapping[str, Any]) -> Store:
     """The store of another function's `params`. Plain arrays share nothing, so theirs is empty."""
-    return params._store if isinstance(params, Params) else Store({}, threading.RLock())
+    return params._store if isinstance(params, Params) else Store({}, ForkSafeLock())

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
     [
         "README.md",
         "docs/memory.md",
+        "docs/reliability.md",
         "docs/cuda.md",
         "docs/loops-and-transforms.md",
         "docs/debugging.md",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,6 +20,7 @@ from symgrad.ir.step import Step
 from symgrad.runtime import native
 from symgrad.runtime.buffers import overwrite_all
 from symgrad.runtime.executable import Interface, native_call
+from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 
 SizedRunner: TypeAlias = Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]
@@ -39,7 +39,7 @@ def sized_runner(step: Step, target: str) -> SizedRunner:
         return device_runner(step, target)
     call, failures = _tabulated(step) if target == "llvm" else _interpreted(step)
     written = [len(step.arguments) + position for position in step.updated]
-    lock, host, no_keywords = threading.RLock(), Storage.host, dict[str, Array]()
+    lock, host, no_keywords = ForkSafeLock(), Storage.host, dict[str, Array]()
 
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
         if parameters:

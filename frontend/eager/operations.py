@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -21,6 +20,7 @@ from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.decompose import decompose
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference
+from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 
 _Entry = TypeVar("_Entry")
@@ -31,7 +31,7 @@ class RecentlyUsed(Generic[_Entry]):
 
     def __init__(self, capacity: int) -> None:
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._capacity, self._lock = capacity, threading.Lock()
+        self._capacity, self._lock = capacity, ForkSafeLock()
 
     def get(self, key: Hashable) -> _Entry | None:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.types import Ints
+from symgrad.runtime.locks import ForkSafeLock
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Registry:
         self._unclaimed: dict[str, str] = {}
         """The loaded weights that no layer has asked for yet, each with its file."""
         self.promises: dict[str, Promise] = {}
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     def private_path(self, wanted: str) -> str:
         """`wanted`, or the first free one of `wanted_1`, `wanted_2` and so on."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import threading
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.cuda.driver import Driver
 from symgrad.runtime.cuda.nvidia import NvidiaDriver
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
+from symgrad.runtime.locks import ForkSafeLock
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ OPENED: dict[str, Device] = {}
 """The devices in use. While there are none, every value is on the host."""
 
 _NAME = re.compile(r"(cuda|cuda-sim)(?::([0-9]{1,4}))?")
-_opening = threading.Lock()
+_opening = ForkSafeLock()
 
 
 def find_device(name: str) -> Device:

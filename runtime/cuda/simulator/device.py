@@ -9,11 +9,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from symgrad.ir.dtypes import Array
+from symgrad.runtime.capacity import check_room
 from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Extent, Kernel, Launcher
 from symgrad.runtime.cuda.simulator.launch import launch
 from symgrad.runtime.cuda.simulator.linking import linked
 from symgrad.runtime.cuda.simulator.memory import Block, Memory
 from symgrad.runtime.cuda.simulator.reports import MAX_THREADS, Region, SimulatorError
+from symgrad.runtime.locks import ForkSafeLock
 
 _MAX_BLOCKS = 2**31 - 1
 _STATUS_BYTES = 8
@@ -42,7 +44,7 @@ class Simulator:
         self._memory = Memory(capacity)
         self._descending = descending
         self._loaded: set[int] = set()  # hashes, as the sources would add up
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
         self._local = threading.local()
 
     @contextmanager
@@ -54,7 +56,7 @@ class Simulator:
         finally:
             self._local.is_current = was_current
 
-    def _in_use(self) -> threading.RLock:
+    def _in_use(self) -> ForkSafeLock:
         is_current = getattr(self._local, "is_current", False)
         _require(is_current, "the device is used by a thread that has not made it current")
         return self._lock
@@ -102,6 +104,8 @@ class Simulator:
         title = f"kernel {kernel.name}"
         with self._in_use():
             _require(hash(kernel) in self._loaded, f"{title} has not been loaded")
+        if blocks > _MAX_BLOCKS:  # for which a lack of memory is the likely reason
+            check_room(sum(extent.nbytes for extent in extents), "a kernel of the simulated GPU")
         _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
         code = linked(kernel)
         status_name, *names = code.thread.pointers

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -14,11 +13,12 @@ from symgrad.runtime import native
 from symgrad.runtime.buffers import address_of, aligned_empty
 from symgrad.runtime.cuda.simulator.linking import LinkedKernel, monitor
 from symgrad.runtime.cuda.simulator.reports import Problem, Region, Scene
+from symgrad.runtime.locks import ForkSafeLock
 
 _CELL_WORDS = 3
 _REPORT_WORDS = 7
 
-_monitor_lock = threading.Lock()  # its state is global
+_monitor_lock = ForkSafeLock()  # its state is global
 
 
 @native.once
