@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,11 +18,7 @@ from tests.passes.test_hoisting import assert_same_as_interpreted
 from tests.plans import plan_of
 from tests.sized import sized_target
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers"),
-    # Python drops what a handler raises inside a finaliser. The alarm then rings again.
-    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
-]
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 
 ENDLESS, VERY_LONG = 1 << 62, 1 << 34
 
@@ -37,11 +34,13 @@ def target(request, monkeypatch):
 
 
 @pytest.fixture
-def during():
+def during(monkeypatch):
     """Runs a call, in which an alarm's handler takes each action in turn, and then sends SIGINT.
 
     An alarm that comes outside the call, or inside another's handler, is passed over.
     """
+    # Python drops what is raised in a finaliser, and the alarm then rings again.
+    monkeypatch.setattr(sys, "unraisablehook", id)
     previous = {number: signal.getsignal(number) for number in (signal.SIGALRM, signal.SIGINT)}
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
