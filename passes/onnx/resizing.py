@@ -16,7 +16,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.resampling import repeat
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.taking import take_at
-from symgrad.ir.shape_rules import axis_indices, replaced
+from symgrad.ir.shape_rules import axis_indices
 from symgrad.ir.types import Ints
 from symgrad.passes.contents import exact_constant
 from symgrad.passes.onnx.elementwise import in_dtype
@@ -55,7 +55,7 @@ class _Stretch(NamedTuple):
         exact_cells = float(self.length * self.scale)
 
         def shrunk(x: Array) -> Array:
-            return x * self.scale.denominator / self.scale.numerator
+            return np.asarray(x * self.scale.denominator / self.scale.numerator)
 
         match transformation:
             case "asymmetric":
@@ -125,7 +125,7 @@ def _picked(data: Value, axis: int, positions: Array) -> Value:
 
 
 def _along(numbers: Array, axis: int, rank: int) -> Array:
-    return numbers.reshape(replaced((1,) * rank, axis, numbers.size))
+    return numbers.reshape([-1 if each == axis else 1 for each in range(rank)])
 
 
 def _blended(data: Value, axis: int, positions: Array, weights: Array) -> Value:
@@ -166,7 +166,7 @@ def _resize(
     if 0 in shape:
         return full(shape, 0, data.dtype)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    boxes = dict.fromkeys(axes, (0.0, 1.0))
+    boxes = {axis: [0.0, 1.0] for axis in axes}
     if crops:
         if roi is None or roi.shape != (2 * len(axes),) or not np.isfinite(roi).all():
             raise Clash(f"roi must hold a start and an end for each of {len(axes)} axes")
@@ -179,7 +179,7 @@ def _resize(
     # Gathering along the last axis costs most, so it goes before the others have grown.
     for axis in sorted(axes, reverse=True):
         length, _, scale = stretch = stretches[axis]
-        if scale == 1 and tuple(boxes[axis]) == (0, 1):
+        if scale == 1 and boxes[axis] == [0, 1]:
             continue
         sources = stretch.sources(coordinate_transformation_mode, *boxes[axis])
         # Scales and boxes come in float32, so a source that close to a cell is meant to be on it.
@@ -191,7 +191,7 @@ def _resize(
         if mode == "nearest":
             result = _picked(result, axis, _ROUNDINGS[nearest_mode](rounded.astype(np.float64)))
             continue
-        width = float(max(1 / scale, 1)) if antialias else 1
+        width = max(float(1 / scale), 1) if antialias else 1
         positions, weights = _taps(sources, width, cubic_coeff_a if mode == "cubic" else None)
         if exclude_outside:
             weights = weights * ((positions >= 0) & (positions < length))

@@ -122,7 +122,7 @@ class _Bins(NamedTuple):
 
     taps: _Taps
     is_used: Value
-    count: Value
+    samples: Value
 
 
 def _bins(start: Value, extent: Value, length: int, bins: int, ratio: int, axis: int) -> _Bins:
@@ -171,7 +171,7 @@ def _roi_align(
     rows, columns = along(0, output_height), along(1, output_width)
     which = expand_dims(checked_index(batch_indices, data.shape[0]), -1, 4)
     terms = _terms(channels_last(in_dtype(data, dtype)), which, [rows.taps, columns.taps])
-    count = getitem(maximum(rows.count, 0) * maximum(columns.count, 0), (..., 0))
+    count = getitem(maximum(rows.samples, 0) * maximum(columns.samples, 0), (..., 0))
     if mode == "avg":
         pooled = sum_(terms, (3, 4, 5)) / maximum(count, 1)
     else:  # the standard takes the greatest term of any sample, and not the greatest sample

@@ -1,5 +1,6 @@
 """Writes a model so that a crash at any moment leaves the old one or the new one, whole."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -30,16 +31,19 @@ def write(
     apart = {k: x for k, x in arrays.items() if external_data and x.nbytes >= _SMALLEST_EXTERNAL}
     inside = (numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in apart)
     model.graph.initializer.extend(inside)
-    final = Path(os.path.realpath(path))
+    final, data = Path(os.path.realpath(path)), set()
     try:
         with replacing(path) as draft:
-            older = _own_data(final)
-            data = _write_data(final, model, apart) if apart else None
+            data |= _own_data(final)
+            if apart:
+                data.add(_write_data(final, model, apart))
             draft.write_bytes(model.SerializeToString())
-        for each in older - {data}:
-            each.unlink(missing_ok=True)
     except OSError as problem:
         raise InputError(f"cannot write {path!r}: {problem.strerror or problem}") from None
+    finally:
+        with contextlib.suppress(OSError):  # whichever model is there now needs only its own
+            for unused in data and data - _own_data(final):
+                unused.unlink()
 
 
 def _bytes_of(array: Array) -> memoryview:

@@ -85,9 +85,10 @@ def box(g: Builder, data: Tensor, starts: Shape, steps: Ints, shape: Shape) -> T
         if (first, step, count) != (0, 1, data.shape[axis]):
             start = g.length(first)
             stop = start + g.length(count) * step
-            if step < 0:  # a negative stop would count from the end
-                is_fixed = isinstance(stop, int)
-                stop = (-_END if stop < 0 else stop) if is_fixed else where(stop < 0, -_END, stop)
+            if step < 0 and isinstance(stop, Tensor):  # a negative stop would count from the end
+                stop = where(stop < 0, -_END, stop)
+            elif step < 0 and stop < 0:
+                stop = -_END
             cuts[axis] = start, stop, step
     return _sliced(g, data, cuts)
 

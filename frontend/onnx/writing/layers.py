@@ -72,10 +72,12 @@ def _(
 ) -> Tensor:
     """All the scores at once, where the expansion would choose its blocks by the lengths."""
     scores, features = matmul(g, q, k, transpose_b=True), q.length(-1)
-    if scale is None and isinstance(features, Tensor):
+    if scale is not None:
+        scores *= scale
+    elif isinstance(features, Tensor):
         scores /= g.op("Sqrt", g.cast(features, q.dtype))
     else:
-        scores *= 1 / math.sqrt(max(features, 1)) if scale is None else scale
+        scores *= 1 / math.sqrt(max(features, 1))
     if mask is not None:
         scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
     if causal:

@@ -90,7 +90,7 @@ class _Assembly:
         node = helper.make_node(step.kind, inputs, [self.name(y.wire) for y in step.outputs])
         expected = onnx.defs.get_schema(step.kind, self._builder.opset).attributes
         for name, value in step.attributes.items():
-            kind = onnx.AttributeProto.AttributeType.Name(int(expected[name].type))
+            kind = expected[name].type.name  # type: ignore[attr-defined]
             node.attribute.append(self._attribute(name, value, kind))
         return node
 

@@ -88,7 +88,10 @@ def _running(g: Builder, axis: int, factor: Tensor, addend: Tensor | None = None
         state, *rows = inputs = [g.tensor(dtype) for _ in (start, *stacks)]
         state = state * rows[0] if addend is None else chain(g, state, rows[0]) + rows[1]
         outputs = [g.step("Identity", [state], [dtype])[0] for _ in range(2)]
-    attributes = {"scan_input_axes": [axis] * len(stacks), "scan_output_axes": [axis]}
+    attributes: dict[str, Any] = {
+        "scan_input_axes": [axis] * len(stacks),
+        "scan_output_axes": [axis],
+    }
     attributes |= {"body": Subgraph(inputs, steps, outputs), "num_scan_inputs": len(stacks)}
     return g.step("Scan", [start, *stacks], [dtype] * 2, **attributes)[1]
 

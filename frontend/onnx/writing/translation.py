@@ -1,7 +1,7 @@
 """Walks a graph, and writes each node by its rule or else as its expansion."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from symgrad.ir.body import Body
 from symgrad.ir.constraints import Slot, Typing
@@ -90,7 +90,9 @@ class Translation:
                 " inference, with training=False"
             )
         rule = RULES.get(node.op.name)
-        ways = [] if rule is None else [lambda: self._by_rule(rule, node, operands)]
+        ways: list[Callable[[], Sequence[Tensor]]] = []
+        if rule is not None:
+            ways.append(lambda: self._by_rule(rule, node, operands))
         if isinstance(node.op, Composition):
             place = 0 if rule and rule.is_last_resort else len(ways)
             ways.insert(place, lambda: self._by_expansion(node, operands))

@@ -68,6 +68,7 @@ def test_a_full_disk_leaves_the_old_model(path, monkeypatch, files_written):
     with pytest.raises(sg.InputError, match=r"cannot write .*No space left"):
         save(path, 2, external_data=True)
     assert_holds(path, 1)
+    assert len(os.listdir(path.parent)) == 2
 
 
 def test_a_link_keeps_pointing_at_the_model(tmp_path):
