@@ -113,7 +113,7 @@ def test_a_call_whose_memory_the_system_refuses_changes_nothing():
         resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
         for step in steps:
             with pytest.raises(MemoryError):
-                step(np.ones(1 << 14, "f"))
+                step(np.ones(25_000, "f"))  # far more, as threads that end give some back
             step(np.ones(4, "f"))
             assert step.params["w"] == 3
     """)
