@@ -114,7 +114,9 @@ def form_regions(
         )
         if not options:
             return None
-        shared = dict.fromkeys(edge.access.buffer for edge in (*edges, cause))
+        # Two writers of one buffer, such as padding and what it surrounds, hand nothing over.
+        handed = (e.access for e in (*edges, cause) if e.access not in e.later.writes)
+        shared = dict.fromkeys(buffer for buffer, _ in handed)
         apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
         return options if options[0].time <= apart else None
 

@@ -47,6 +47,18 @@ def test_a_product_takes_in_its_epilogue():
     assert plan.arena.nbytes == 0
 
 
+def test_a_convolution_of_one_image_writes_straight_into_the_next_ones_padding():
+    y = data("x", 1, 64, 56, 56)
+    for name in "ab":
+        y = sym.relu(sym.conv2d(y, weight(name, 64, 64, 3, 3), padding=1, use_bias=False))
+    first = next(
+        launch.kernel
+        for launch in plan_of(y).launches
+        if any(isinstance(stage, Product) for stage in launch.kernel.stages)
+    )
+    assert [buffer.size for buffer in first.written] == [58 * 58 * 64]
+
+
 def test_a_thin_product_stores_none_of_its_terms():
     plan = plan_of(data("a", 500, 600, dtype="int32") @ data("b", 600, 700, dtype="int32"))
     assert plan.arena.nbytes + plan.scratch_bytes < 500 * 700 * 4
