@@ -5,34 +5,40 @@ from pathlib import Path
 
 import pytest
 
+from symgrad import nn
+
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_ELSEWHERE = {
+    "adding-an-operator.md",  # which registers operators, and so needs a process of its own
+    "pretrained-models.md",  # which needs a tuned classifier
+}
+
+
+def program_on(page):
+    return "".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 
 
 @pytest.mark.parametrize(
     "page",
-    [
-        "README.md",
-        "docs/memory.md",
-        "docs/reliability.md",
-        "docs/cuda.md",
-        "docs/loops-and-transforms.md",
-        "docs/debugging.md",
-        "docs/eager.md",
-        "docs/optimisers.md",
-        "docs/viewing.md",
-        "docs/onnx.md",
-        "docs/onnx-export.md",
-    ],
+    [page for page in PAGES if program_on(page) and page.name not in RUN_ELSEWHERE],
+    ids=lambda page: page.name,
 )
-def test_examples_print_what_they_claim(page, capsys):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    program = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    exec(compile(program, page, "exec"), {})
-    claims = re.findall(r"^print\(.*\)  # (.*)$", program, re.MULTILINE)
-    assert claims and capsys.readouterr().out.splitlines() == claims
+def test_examples_run_and_print_what_they_claim(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    nn.clear_parameters()
+    program = program_on(page)
+    exec(compile(program, page.name, "exec"), {})
+    claims = re.findall(r"^ *print\(.*\)  # (.*)$", program, re.MULTILINE)
+    assert capsys.readouterr().out.splitlines() == claims
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for link in re.findall(r"\]\(([\w/.-]+\.md)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -4,7 +4,6 @@ import runpy
 import subprocess
 import sys
 import unicodedata
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,8 +14,9 @@ import tokenizers
 
 import symgrad as sg
 from symgrad import nn
+from tests.test_docs import ROOT, program_on
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def test_demo_reads_held_out_digits():
@@ -135,7 +135,8 @@ def encoder(tmp_path):
     words = ["[PAD]", "[UNK]", *FILLERS, *(word for each in KEYWORDS.values() for word in each)]
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21]>
-        encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+        encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask,
+                 int64[batch, length] token_type_ids)
             => (float[batch, length, 8] states)
         { rows = Gather(table, input_ids)  mixed = MatMul(rows, mix)  states = Tanh(mixed) }""")
     rng = np.random.default_rng(0)
@@ -167,8 +168,8 @@ def weights_in(path):
     return {each.name: onnx.numpy_helper.to_array(each) for each in initialisers}
 
 
-def test_fine_tuning_saves_a_classifier_that_onnxruntime_runs(example, encoder, tmp_path):
-    rng, file, output = np.random.default_rng(0), tmp_path / "food.csv", tmp_path / "out"
+def test_fine_tuning_saves_a_classifier_that_runs(example, encoder, tmp_path, monkeypatch, capsys):
+    rng, file, output = np.random.default_rng(0), tmp_path / "food.csv", tmp_path / "classifier"
     rows = [*keyword_rows(50, rng), ("jam " * 200, "süß")]  # the last is too long for any batch
     file.write_text("taste;words\n" + "".join(f"{b};{a}\n" for a, b in rows), "utf-8")
     printed = example(
@@ -188,10 +189,16 @@ def test_fine_tuning_saves_a_classifier_that_onnxruntime_runs(example, encoder, 
     arguments = {
         "input_ids": [each.ids for each in encodings],
         "attention_mask": [each.attention_mask for each in encodings],
+        "token_type_ids": [each.type_ids for each in encodings],
     }
     [logits] = onnxruntime.InferenceSession(output / "classifier.onnx").run(["logits"], arguments)
     names = json.loads((output / "labels.json").read_text("utf-8"))
     assert tuple(names[best] for best in logits.argmax(axis=1)) == labels
+
+    monkeypatch.chdir(tmp_path)
+    program = program_on(ROOT / "docs/pretrained-models.md")
+    exec(re.sub(r'encode\(".*"\)', 'encode("lime w1 w2 w3 w4")', program), {})
+    assert capsys.readouterr().out == "sour\n"
 
 
 @pytest.fixture

@@ -16,9 +16,6 @@ def read(page):
     return (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
 
 
-PAGE = read("api")
-
-
 def unmentioned(names, page="api"):
     text = read(page)
     return [name for name in names if not re.search(rf"`(\w+\.)*{name}[`(=]", text)]
@@ -58,9 +55,3 @@ def test_the_page_names_every_environment_variable():
     variables = set(re.findall(r"SYMGRAD_[A-Z_]+", source))
     assert "SYMGRAD_CACHE_DIR" in variables
     assert unmentioned(variables) == []
-
-
-def test_the_example_prints_what_it_says(capsys):
-    example = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
-    exec(example, {})
-    assert capsys.readouterr().out == example.rpartition("# ")[2]

@@ -1,4 +1,4 @@
-"""docs/training.md is true, and names all that `nn` offers."""
+"""docs/training.md names all that `nn` offers."""
 
 import re
 from pathlib import Path
@@ -12,10 +12,3 @@ def test_the_page_names_the_initialisers_and_the_members_of_a_module():
     members = [name for name in dir(nn.Module) if not name.startswith("_")]
     names = [*nn.initializers.__all__, *members]
     assert [name for name in names if not re.search(rf"`(nn\.)?{name}[`(]", PAGE)] == []
-
-
-def test_the_examples_print_what_they_claim(capsys):
-    program = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
-    exec(program, {})
-    claims = re.findall(r"print\(.*\)  # (.*)", program)
-    assert claims and capsys.readouterr().out.splitlines() == claims
