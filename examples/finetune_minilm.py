@@ -64,6 +64,7 @@ def classes_of(rows):
 
 def batches(rows, encoder, tokenizer):
     """Yields the encoder's arguments and the classes. The first rows fill up the last batch."""
+    used = {"attention_mask", *encoder.outputs[0].list_input_names()}
     for start in range(0, len(rows), BATCH):
         batch = [rows[index % len(rows)] for index in range(start, start + BATCH)]
         encodings = tokenizer.encode_batch([text for text, _ in batch])
@@ -72,7 +73,7 @@ def batches(rows, encoder, tokenizer):
         arguments = {
             name: np.pad([getattr(each, field) for each in encodings], padding)
             for name, field in INPUTS.items()
-            if name in encoder.inputs
+            if name in used
         }
         yield arguments, classes_of(batch)
 

@@ -138,7 +138,8 @@ def encoder(tmp_path):
         encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask,
                  int64[batch, length] token_type_ids)
             => (float[batch, length, 8] states)
-        { rows = Gather(table, input_ids)  mixed = MatMul(rows, mix)  states = Tanh(mixed) }""")
+        { ids = Add(input_ids, token_type_ids)
+          rows = Gather(table, ids)  mixed = MatMul(rows, mix)  states = Tanh(mixed) }""")
     rng = np.random.default_rng(0)
     table, mix = rng.standard_normal((len(words), 8), "f"), rng.standard_normal((8, 8), "f") / 3
     table[-6:] /= 10
