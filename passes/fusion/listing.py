@@ -10,6 +10,7 @@ from symgrad.ir import primitives
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.barriers import milestone
+from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
@@ -44,6 +45,19 @@ class Listing:
             for position in sorted(each for node in nodes for each in positions.get(node, ())):
                 results[position] = self._claim(step.results[position])
         self.results = [results[position] for position in range(len(step.results))]
+        self._drop_unread()
+
+    def _drop_unread(self) -> None:
+        """A reader with no elements has no statement, which can leave a writer with no reader."""
+        read = set(self.results)
+        for phase in reversed(self.phases):
+            kept = []
+            for statement in reversed(phase):
+                has_effect = isinstance(statement.op, primitives.Control | Collective)
+                if has_effect or statement.write.buffer in read or statement.can_fail:
+                    kept.append(statement)
+                    read.update(buffer for buffer, _ in statement.reads)
+            phase[:] = reversed(kept)
 
     def _claim(self, result: Value) -> Buffer:
         buffer = self._dense(result)

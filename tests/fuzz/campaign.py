@@ -1,6 +1,7 @@
 """`python -m tests.fuzz.campaign`: checks many seeds' programs, and outlives their crashes."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import sys
@@ -42,6 +43,7 @@ def try_seed(seed):
 
 def _start_worker():
     faulthandler.enable()
+    gc.set_threshold(50_000)  # collections would take a tenth of the time
     cache.store_program = lambda key, program: None  # none would be read again
 
 
