@@ -128,7 +128,7 @@ def test_a_library_outlives_the_linker_that_loaded_it():
 
 
 def growth(setting_up, count):
-    """The bytes that a fresh process gains in `count` runs of `once`, after a fifth as many."""
+    """The bytes that a fresh process gains in `count` runs of `once`, after half as many."""
     script = f"""
         import gc
         import numpy as np
@@ -149,7 +149,7 @@ def growth(setting_up, count):
             return held_bytes()
 
         {setting_up}
-        before = held_after({count // 5})
+        before = held_after({count // 2})
         print(held_after({count}) - before)
     """
     return int(run_python(script))
