@@ -15,6 +15,13 @@ from tests.fuzz.oracle import Oracle, Subject
 from tests.fuzz.programs import PRELUDE
 
 _written = functools.lru_cache(16)(write_program)
+_SEARCH = hypothesis.settings(
+    max_examples=200,
+    database=None,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
 
 
 def check(given, outputs, updates, targets, is_smooth=False):
@@ -57,7 +64,7 @@ def shrunk(seed, targets):
         program = hypothesis.find(
             programs(st.just(seed)),
             lambda part: type(problem_of(part)) is kind,
-            settings=hypothesis.settings(max_examples=200, database=None, derandomize=True),
+            settings=_SEARCH,
         )
     return program, problem_of(program)
 
