@@ -316,10 +316,14 @@ class Pointer:
         return Pointer(self.builder, dtype, self.builder.assign(f"load ptr, {self.typed}"))
 
     def store(self, value: Reg, mask: Reg | None = None) -> None:
-        if mask is not None:
-            self._masked_write("store", "ptr", "p0", self.text, value, mask)
-        else:
+        if mask is None:
             self._store(value, self.dtype.itemsize)
+        elif mask.text == self.builder.first_lanes(1, mask.lanes).text:
+            # With AVX-512, LLVM folds a truncation into a masked store. If just one lane is set, it
+            # then makes a scalar store of that, but forgets to truncate, and so writes too much.
+            self._store(value.lane(0), self.dtype.itemsize)
+        else:
+            self._masked_write("store", "ptr", "p0", self.text, value, mask)
 
     def store_aligned(self, value: Reg) -> None:
         self._store(value, self.dtype.itemsize * max(value.lanes, 1))
