@@ -186,8 +186,8 @@ class Function:
         """Host code reads parameters at fixed addresses, so a device may not hold newer values."""
         if not is_device(self._target):
             for name, parameter in self._definition.parameters.items():
-                if parameter.storage is not None:
-                    parameter.storage.host(writing=name in self._definition.updates)
+                if (storage := parameter.storage) is not None:
+                    (storage.claim if name in self._definition.updates else storage.host)()
 
     def _round_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Often all that a recent call had otherwise is the width of a float, such as a rate's."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -96,7 +95,7 @@ class Store(NamedTuple):
     """A function's parameters."""
 
     parameters: Mapping[str, Parameter]
-    lock: threading.RLock
+    lock: ForkSafeLock
     """One for all the functions that share any of them."""
 
 
@@ -148,7 +147,7 @@ def _without_settings(parameters: Mapping[str, Parameter]) -> dict[str, Paramete
     return {name: each for name, each in parameters.items() if not isinstance(each, Setting)}
 
 
-def lock_for(parameters: Mapping[str, Parameter], own: threading.RLock) -> threading.RLock:
+def lock_for(parameters: Mapping[str, Parameter], own: ForkSafeLock) -> ForkSafeLock:
     listed = _without_settings(parameters).values()
     is_live = any(isinstance(each, LiveParameter) for each in listed)
     return LiveParameter.lock if is_live else own

@@ -9,8 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from symgrad.ir.body import nested_nodes
-from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Reduction, Scatter
 from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.fusion.regions import Region
@@ -109,15 +107,10 @@ def _stores_once(statement: Statement) -> bool:
     return statement.has_loop_body and not isinstance(statement.op, Reduction | Scatter)
 
 
-def _has_a_loop(statement: Statement) -> bool:
-    return statement.is_control and any(each.op is loop for each in nested_nodes(statement.node))
-
-
 def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     """The updates that may be written straight over their parameter.
 
     That needs every read of the old value to be over, and every chance of failure to have passed.
-    A loop is such a chance, since it can be interrupted.
     """
     moments: dict[Statement, tuple[int, int]] = {}
     writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
@@ -130,8 +123,7 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
                     writers[buffer].append(statement)
                 for access in statement.reads:
                     readers[access.buffer].append((statement, access))
-    risky = (each for each in moments if each.can_fail or _has_a_loop(each))
-    last_failure = max((moments[each][0] for each in risky), default=-1)
+    last_failure = max((moments[each][0] for each in moments if each.can_fail), default=-1)
 
     def is_over(reader: Statement, access: Access, writer: Statement) -> bool:
         if moments[reader][0] != moments[writer][0]:

@@ -8,8 +8,15 @@ from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Control
 
+_Memo = dict[tuple[Body, tuple[bool, ...]], list[Value]]
+"""A body is pruned again until nothing changes, so without this nested loops would take 2^depth."""
+
 
 def prune_control_flow(results: Sequence[Value]) -> list[Value]:
+    return _pruned(results, {})
+
+
+def _pruned(results: Sequence[Value], memo: _Memo) -> list[Value]:
     nodes = toposort(results)
     if not any(isinstance(node.op, Control) for node in nodes):
         return list(results)
@@ -19,7 +26,7 @@ def prune_control_flow(results: Sequence[Value]) -> list[Value]:
         if not live.isdisjoint(node.outputs):
             wanted = [value in live for value in node.outputs]
             pruned[node] = (
-                _narrowed(node, wanted) if isinstance(node.op, Control) else (node, wanted)
+                _narrowed(node, wanted, memo) if isinstance(node.op, Control) else (node, wanted)
             )
             live.update(pruned[node][0].inputs)
     replaced: dict[Value, Value] = {}
@@ -29,21 +36,23 @@ def prune_control_flow(results: Sequence[Value]) -> list[Value]:
     return [replaced[value] for value in results]
 
 
-def _restricted(body: Body, wanted: list[bool]) -> tuple[Body, list[bool]]:
+def _restricted(body: Body, wanted: list[bool], memo: _Memo) -> tuple[Body, list[bool]]:
     """The body with only the wanted results, and which of its parameters those need."""
-    results = prune_control_flow(list(compress(body.results, wanted)))
+    if (key := (body, (*wanted,))) not in memo:
+        memo[key] = _pruned(list(compress(body.results, wanted)), memo)
+    results = memo[key]
     reached = {node.out for node in toposort(results)}
     return Body(body.parameters, (*results,)), [each in reached for each in body.parameters]
 
 
-def _narrowed(node: Node, wanted: list[bool]) -> tuple[Node, list[bool]]:
+def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[bool]]:
     """A node with fewer inputs and outputs, and which of the old outputs it has."""
     attrs = dict(node.attrs)
     if node.op is loop:
         carries, scanned = attrs["carries"], attrs["scanned"]
         wanted = [wanted[0] or attrs["length"] is None, *wanted[1:]]
         while True:  # a carried value is live if any live result reads it, trips later
-            body, needed = _restricted(attrs["bodies"][0], wanted)
+            body, needed = _restricted(attrs["bodies"][0], wanted, memo)
             carried = [a or b for a, b in zip(wanted[:carries], needed, strict=False)]
             if carried == wanted[:carries]:
                 break
@@ -54,7 +63,9 @@ def _narrowed(node: Node, wanted: list[bool]) -> tuple[Node, list[bool]]:
             return node, [True] * len(wanted)
         inputs = list(compress(node.inputs, passed))
     else:
-        (first, needed), (second, also) = (_restricted(each, wanted) for each in attrs["bodies"])
+        (first, needed), (second, also) = (
+            _restricted(each, wanted, memo) for each in attrs["bodies"]
+        )
         bodies, passed = [first, second], [a or b for a, b in zip(needed, also, strict=True)]
         inputs = list(compress(node.inputs, [True, *passed]))
     attrs["bodies"] = tuple(Body((*compress(b.parameters, passed),), b.results) for b in bodies)

@@ -66,6 +66,11 @@ def test_nesting_that_is_too_deep_is_refused_at_the_users_line(kind):
     assert nested(kind, MAX_DEPTH, x).shape == ()
 
 
+def test_the_deepest_while_loop_compiles():
+    x = sym.Variable("x", (), "float32")
+    assert sg.compile(nested("while_loop", MAX_DEPTH, x), target="numpy")(x=3) == 9
+
+
 @pytest.mark.parametrize("kind", ["cond", "scan", "checkpoint"])
 @pytest.mark.exhaustive
 def test_the_deepest_nesting_has_a_gradient(kind):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -13,6 +12,7 @@ from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import TensorType
 from symgrad.params import Params, Store
+from symgrad.runtime.locks import ForkSafeLock
 from symgrad.symbol import Symbol, named_variables
 from symgrad.tools import arrays, console
 from symgrad.tools.model import Model, listing
@@ -66,7 +66,7 @@ def _outputs(model: Model, given: Mapping[str, Array], target: str) -> list[Arra
         raise InputError(f"no --input gives {listing(missing)}")
     function = compile(
         Symbol(model.outputs, is_group=True),
-        params=Params(Store(model.stored, threading.RLock())),
+        params=Params(Store(model.stored, ForkSafeLock())),
         target=target,
         memory_limit=model.memory_limit,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.streams import is_stream
 from symgrad.params import Parameter, Params, Setting, Store, store_behind
 from symgrad.runtime.buffers import aligned
+from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 from symgrad.saving.soundness import check_node
 from symgrad.saving.symbols import shapeless
@@ -94,8 +94,8 @@ class SavedFunction:
             {"target": target, "memory_limit": limit},
         )
 
-    def compile(self, lock: threading.RLock | None = None, **options: Any) -> Function:
-        params = Params(Store(self.parameters, lock or threading.RLock()))
+    def compile(self, lock: ForkSafeLock | None = None, **options: Any) -> Function:
+        params = Params(Store(self.parameters, lock or ForkSafeLock()))
         options = self.options | options
         return compile(self.outputs, self.inputs, params=params, updates=self.updates, **options)
 

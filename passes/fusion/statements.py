@@ -13,6 +13,7 @@ from symgrad.ir.body import nested_nodes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.layout import Layout
+from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction, Control, Primitive, Routine
 from symgrad.ir.types import Ints, TensorType
 
@@ -88,8 +89,9 @@ class Statement:
 
     @property
     def can_fail(self) -> bool:
+        """A loop can, since it may be interrupted."""
         ops = [each.op for each in nested_nodes(self.node)] if self.is_control else [self.op]
-        return any(isinstance(op, Primitive) and op.failure for op in ops)
+        return any(op is loop or (isinstance(op, Primitive) and op.failure) for op in ops)
 
 
 class Dependence(NamedTuple):

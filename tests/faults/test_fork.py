@@ -11,6 +11,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
 
 PRELUDE = """
 import os, signal, threading, traceback, warnings
+import copy
 import numpy as np
 import symgrad as sg
 from symgrad import optim, sym
@@ -44,9 +45,9 @@ def fork_during(work, check):
     thread.join()
     check()
 
-def fork_during_steps(target, size):
+def fork_during_steps(target, size, copied=lambda step: step):
     a, b = (sym.Variable(name, (size,), "int32", init=0) for name in "ab")
-    step = sg.compile([], updates={a: a + 1, b: b + 1}, target=target)
+    step = copied(sg.compile([], updates={a: a + 1, b: b + 1}, target=target))
 
     def check():
         (count,) = np.unique([*step.params.values()])
@@ -65,6 +66,7 @@ def test_a_child_forked_during_another_threads_steps_has_whole_parameters():
     run("""
         fork_during_steps("llvm", 1 << 18)
         fork_during_steps("numpy", 1 << 18)
+        fork_during_steps("llvm", 1 << 18, copy.deepcopy)
     """)
 
 
