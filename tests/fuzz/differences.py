@@ -1,15 +1,18 @@
 """Checks a float64 scalar's gradient against finite differences, along a random direction."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 
 import symgrad as sg
+from symgrad.ir.primitives import Primitive
 from tests.fuzz.oracle import Mismatch
 
 _STEPS = (1e-5, 1e-6, 1e-7, 1e-8)
 _AGREEMENT = 1e-6  # of the sum of the magnitudes of the derivative's terms
 _ROUNDING = 2**-48
+_STAIRCASES = {"floor", "ceil", "trunc", "round", "floor_divide"}
 
 
 def check_gradient(given, loss):
@@ -45,8 +48,24 @@ def check_gradient(given, loss):
         error = abs(estimate - claimed)
         if error <= _AGREEMENT * scale + doubt and doubt <= 1e-4 * max(scale, 1e-3):
             return Counter(["gradients"])
-        if error > _AGREEMENT * max(scale, 1) + 16 * doubt:
+        disagrees = error > _AGREEMENT * max(scale, 1) + 16 * doubt
+        if disagrees and _stairs(at, -2 * step) == _stairs(at, 2 * step):
             denials.append(estimate)
     if len(denials) > 1 and np.isclose(denials[0], denials[1], rtol=1e-2):
         raise Mismatch(f"the gradient gives a slope of {claimed}, and differences {denials[0]}")
     return Counter(["gradients", "gradients skipped"])
+
+
+def _stairs(function, step):
+    """A call's roundings to whole numbers. Many stairs within a step would pass for a slope."""
+    found, exact = [], Primitive.evaluate
+
+    def evaluate(op, node, operands):
+        result = exact(op, node, operands)
+        if op.name in _STAIRCASES or (op.name == "cast" and node.out.dtype.is_integer):
+            found.append(result.tobytes())
+        return result
+
+    with mock.patch.object(Primitive, "evaluate", evaluate):
+        function(step)
+    return found

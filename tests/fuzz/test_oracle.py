@@ -148,3 +148,9 @@ def test_little_is_skipped():
 
 def test_noise_is_for_primitives():
     assert all(isinstance(OPERATORS[name], Primitive) for name in noise.RULES)
+
+
+def test_a_fine_staircase_is_not_taken_for_a_slope():
+    given = Inputs()
+    loss = sym.sum(sym.trunc(1e12 * given.argument("x", (3,), "float64")))
+    assert check(given, [loss], {}, [], is_smooth=True)["gradients skipped"] == 1
