@@ -64,6 +64,8 @@ def _stairs(function, step):
         result = exact(op, node, operands)
         if op.name in _STAIRCASES or (op.name == "cast" and node.out.dtype.is_integer):
             found.append(result.tobytes())
+        elif op.name == "mod":
+            found.append(np.floor_divide(*operands).tobytes())
         return result
 
     with mock.patch.object(Primitive, "evaluate", evaluate):

@@ -150,7 +150,8 @@ def test_noise_is_for_primitives():
     assert all(isinstance(OPERATORS[name], Primitive) for name in noise.RULES)
 
 
-def test_a_fine_staircase_is_not_taken_for_a_slope():
+@pytest.mark.parametrize("stairs", [sym.trunc, lambda x: x - x % 1])
+def test_a_fine_staircase_is_not_taken_for_a_slope(stairs):
     given = Inputs()
-    loss = sym.sum(sym.trunc(1e12 * given.argument("x", (3,), "float64")))
+    loss = sym.sum(stairs(1e12 * given.argument("x", (3,), "float64")))
     assert check(given, [loss], {}, [], is_smooth=True)["gradients skipped"] == 1
