@@ -25,7 +25,7 @@ from symgrad.passes import simplify
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.fusion.fuse import Fused
-from symgrad.passes.histories import keep_products
+from symgrad.passes.histories import keep_products, keep_sums
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
@@ -82,7 +82,7 @@ def _hoisted(step: Step, chosen: BackEnd, processor: Processor) -> Step:
     step = step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
     step = _simplified(step, chosen, processor)
     if may_grow:
-        step = step.after(at_every_depth(keep_products))
+        step = step.after(at_every_depth(lambda results: keep_sums(keep_products(results))))
     return step.after(prune_control_flow)
 
 

@@ -1,51 +1,114 @@
-"""Has a loop store a product that would otherwise be made again from the rows that it stored.
+"""Has a loop store what would otherwise be made again from the rows that it stored.
 
-Hoisting leaves such a product between a recurrent layer's loop and that of its gradient.
+Hoisting leaves such work between a recurrent layer's loop and that of its gradient.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from symgrad.ir.body import Body
+from symgrad.ir.body import Body, placeholder
 from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.origin import inheriting
 
+_Row = tuple[Node, Value]
+"""A loop, and a value of its body."""
+
 
 def keep_products(results: Sequence[Value]) -> list[Value]:
-    repeats: defaultdict[Node, dict[Node, Value]] = defaultdict(dict)
-    for node in toposort(results):
-        if found := _first_made(node):
-            repeats[found[0]][node] = found[1]
-    stacks: dict[Node, Value] = {}
+    """Takes `stack @ weight` from the loop that gave the stack, if that made `row @ weight`."""
+    kept = {node: row for node in toposort(results) if (row := _first_made(node))}
+    stacks = _Stacks(kept)
 
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        is_reshaped = node.op is reshape_to and node.inputs[0].node in kept
+        if row := kept.get(node.inputs[0].node if is_reshaped else node):
+            stack, shape = stacks.of(row), node.out.shape
+            with inheriting(node.name, node.origin):
+                return [stack if stack.shape == shape else reshape_to(stack, shape)]
+        return stacks.rebuilt(node, inputs)
+
+    return transform(results, visit) if kept else [*results]
+
+
+def keep_sums(results: Sequence[Value]) -> list[Value]:
+    """Stores a sum in place of a term, so that a later loop reads one stack instead of two."""
+    nodes = toposort(results)
+    uses = _uses(nodes, results)
+    sums = {node: dict(_sums_made_before(node, uses)) for node in nodes if node.op is loop}
+    kept = {inner: row for each in sums.values() for inner, row in each.items()}
+    stacks = _Stacks(kept)
+
+    def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        given = {inner: stacks.of(row) for inner, row in sums.get(node, {}).items()}
+        return stacks.rebuilt(node, inputs, given)
+
+    return transform(results, visit) if kept else [*results]
+
+
+class _Stacks:
+    """Rebuilds loops so that they store some further rows."""
+
+    def __init__(self, kept: Mapping[Node, _Row]) -> None:
+        self._rows: defaultdict[Node, list[Value]] = defaultdict(list)
+        for source, value in dict.fromkeys(kept.values()):
+            self._rows[source].append(value)
+        self._stacks: dict[_Row, Value] = {}
+
+    def of(self, row: _Row) -> Value:
+        return self._stacks[row]
+
+    def rebuilt(
+        self, node: Node, inputs: list[Value], given: Mapping[Node, Value] = {}
+    ) -> Sequence[Value]:
+        """A loop scans the stacks that are `given` for nodes of its body, which then go."""
+        if node not in self._rows and not given:
+            return node.with_inputs(inputs).outputs
+        (body,), carries, rows = node.attrs["bodies"], node.attrs["carries"], self._rows[node]
+        scanned = {inner: placeholder(inner.out.type) for inner in given}
+
+        def visit(inner: Node, operands: list[Value]) -> Sequence[Value]:
+            return [scanned[inner]] if inner in scanned else inner.with_inputs(operands).outputs
+
+        parameters = (*body.parameters[:carries], *scanned.values(), *body.parameters[carries:])
+        attrs = {
+            **node.attrs,
+            "bodies": (Body(parameters, (*transform([*body.results, *rows], visit),)),),
+            "scanned": node.attrs["scanned"] + len(scanned),
+        }
         with inheriting(node.name, node.origin):
-            if node in stacks:
-                return [reshape_to(stacks[node], node.out.shape)]
-            if node not in repeats:
-                return node.with_inputs(inputs).outputs
-            (body,), count = node.attrs["bodies"], len(node.outputs)
-            longer = Body(body.parameters, (*body.results, *repeats[node].values()))
-            outputs = loop.outputs(*inputs, **{**node.attrs, "bodies": (longer,)})
-        stacks.update(zip(repeats[node], outputs[count:], strict=True))
+            outputs = loop.outputs(*inputs[:carries], *given.values(), *inputs[carries:], **attrs)
+        count = len(node.outputs)
+        self._stacks.update(zip(((node, row) for row in rows), outputs[count:], strict=True))
         return outputs[:count]
 
-    return transform(results, visit) if repeats else [*results]
+
+def _uses(nodes: Sequence[Node], results: Sequence[Value]) -> Counter[Value]:
+    return Counter([*results, *(value for node in nodes for value in node.inputs)])
 
 
-def _first_made(product: Node) -> tuple[Node, Value] | None:
-    """For `stack @ weight`, the loop that gave the stack, and its own `row @ weight`."""
+def _is_stack(value: Value) -> bool:
+    return value.node.op is loop and value.index >= value.node.attrs["carries"]
+
+
+def _scanned(node: Node) -> dict[Value, Value]:
+    """For each parameter of a loop's body that is a row, its stack."""
+    rows = slice(node.attrs["carries"], node.attrs["carries"] + node.attrs["scanned"])
+    return dict(zip(node.attrs["bodies"][0].parameters[rows], node.inputs[rows], strict=True))
+
+
+def _first_made(product: Node) -> _Row | None:
     if product.op is not contract or product.inputs[0].node.op is not reshape_to:
         return None
     stack, weight = product.inputs[0].node.inputs[0], product.inputs[1]
-    source, attrs = stack.node, stack.node.attrs
-    if source.op is not loop or stack.index < attrs["carries"] or weight.ndim != 2:
+    if not _is_stack(stack) or weight.ndim != 2:
         return None
+    source, attrs = stack.node, stack.node.attrs
     (body,), first_fixed = attrs["bodies"], attrs["carries"] + attrs["scanned"]
     fixed = dict(zip(body.parameters[first_fixed:], source.inputs[first_fixed:], strict=True))
     for node in toposort(body.results):
@@ -53,3 +116,29 @@ def _first_made(product: Node) -> tuple[Node, Value] | None:
         if is_of_row and fixed.get(node.inputs[1]) is weight:
             return source, node.out
     return None
+
+
+def _sums_made_before(reader: Node, uses: Counter[Value]) -> Iterator[tuple[Node, _Row]]:
+    """The sums of two rows that an earlier loop also made, and stored a term of for that alone."""
+    results, stacks = reader.attrs["bodies"][0].results, _scanned(reader)
+    nodes = toposort(results)
+    inner_uses = _uses(nodes, results)
+    for node in nodes:
+        if node.op is not add or not all(term in stacks for term in node.inputs):
+            continue
+        terms = [stacks[term] for term in node.inputs]
+        for term, stack in zip(node.inputs, terms, strict=True):
+            is_freed = uses[stack] == inner_uses[term] == 1 and term.shape == node.out.shape
+            if is_freed and _is_stack(stack) and (row := _sum_of_rows(stack.node, terms)):
+                yield node, row
+                break
+
+
+def _sum_of_rows(source: Node, stacks: Sequence[Value]) -> _Row | None:
+    """The value of a loop's body that adds the rows of two stacks, which it reads or writes."""
+    results, carries = source.attrs["bodies"][0].results, source.attrs["carries"]
+    rows = {stack: row for row, stack in _scanned(source).items()}
+    rows.update(zip(source.outputs[carries:], results[carries:], strict=True))
+    terms = tuple(rows.get(stack) for stack in stacks)
+    sums = (node for node in toposort(results) if node.op is add and node.inputs == terms)
+    return next(((source, node.out) for node in sums), None)

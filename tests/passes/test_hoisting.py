@@ -48,6 +48,37 @@ def test_a_recurrent_layers_gradient_keeps_one_product_a_trip(layout, reverse):
     assert_same_as_interpreted(outputs, inputs)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_gradient_reads_the_stored_sum_of_a_product_and_a_row(reverse):
+    inputs = xs, h, w = variables()
+    last, _ = sym.scan(lambda h, x: (sym.sin(h @ w + x), None), h, sym.exp(xs), reverse=reverse)
+    outputs = sg.grad(sym.sum(last), inputs)
+    assert [names.count("add") for names in operators_in_loops(outputs)] == [1, 0]
+    assert_same_as_interpreted(outputs, inputs)
+
+
+def test_a_sum_is_not_stored_beside_terms_that_are_needed_anyway():
+    inputs = xs, h, _ = variables()
+
+    def step(h, x):
+        return sym.tanh(h + x), h
+
+    last, states = sym.scan(step, h, xs)
+    again, _ = sym.scan(lambda total, rows: (total * (rows[0] + rows[1]), None), last, (states, xs))
+    assert [names.count("add") for names in operators_in_loops([again])] == [1, 0]
+    assert [names.count("add") for names in operators_in_loops([again, states])] == [1, 1]
+    assert_same_as_interpreted([again], inputs)
+    assert_same_as_interpreted([again, states], inputs)
+
+
+def test_stored_sums_serve_stacked_layers_and_second_derivatives():
+    inputs = xs, h, w = variables()
+    for _ in range(2):
+        _, xs = sym.scan(lambda h, x: (sym.tanh(x + h @ w),) * 2, h, xs)
+    slope = sg.grad(sym.sum(xs * xs), w)
+    assert_same_as_interpreted([slope, *sg.grad(sym.sum(slope * slope), inputs)], inputs)
+
+
 def test_what_no_trip_changes_is_computed_once():
     inputs = xs, h, w = variables()
     last, _ = sym.scan(lambda h, x: (h @ sym.erf(w) * x, None), h, xs)
