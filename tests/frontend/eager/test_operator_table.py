@@ -13,7 +13,8 @@ from symgrad.passes.gradient import NoGradientError
 from tests.operators import cases as table
 from tests.operators.cases import families
 
-FAMILIES = {name: module.CASES for name, module in families().items()}
+# Only `onnx.load` makes ONNX nodes, and it makes them of symbols.
+FAMILIES = {name: module.CASES for name, module in families().items() if name != "onnx_nodes"}
 QUICK = {"batch_norm", "clip", "dense", "max", "split", "where"}
 
 
