@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -7,6 +8,10 @@ import pytest
 # Set before symgrad is imported, and inherited by the processes that tests start.
 _cache_folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-")
 os.environ["SYMGRAD_CACHE_DIR"] = _cache_folder.name
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through every test's parameters
 
 
 def pytest_unconfigure():

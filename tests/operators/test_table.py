@@ -48,6 +48,15 @@ def one_case_per_composition(cases):
     return list(chosen.values())
 
 
+def first_cases_quick(cases):
+    """All of them, but only each operator's first is in `make test`."""
+    seen = set()
+    for case in cases:
+        marks = pytest.mark.exhaustive if case.op in seen else ()
+        seen.add(case.op)
+        yield pytest.param(case, id=str(case), marks=marks)
+
+
 def test_every_operator_is_in_the_table():
     in_every_case = {"variable", "vjp"}
     assert {op.name for op in all_operators()} - {case.op.name for case in CASES} == in_every_case
@@ -66,7 +75,7 @@ def test_interpreted(case):
     check([(case, dtype) for dtype in case.dtypes], "numpy", order=2)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.static], ids=str)
+@pytest.mark.parametrize("case", list(first_cases_quick([c for c in CASES if not c.static])))
 def test_gradient_graph_built_before_any_type_is_known(case):
     check([(case, "float64" if "float64" in case.dtypes else case.dtypes[0])], "numpy", 2, False)
 
