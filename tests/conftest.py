@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 
 import numpy as np
@@ -8,6 +9,11 @@ import pytest
 # Set before symgrad is imported, and inherited by the processes that tests start.
 _cache_folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-")
 os.environ["SYMGRAD_CACHE_DIR"] = _cache_folder.name
+
+
+def pytest_configure():
+    # A shell's background jobs start with SIGINT ignored, and Python leaves it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -41,8 +41,7 @@ def during(monkeypatch):
     """
     # Python drops what is raised in a finaliser, and the alarm then rings again.
     monkeypatch.setattr(sys, "unraisablehook", id)
-    previous = {number: signal.getsignal(number) for number in (signal.SIGALRM, signal.SIGINT)}
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.getsignal(signal.SIGALRM)
 
     def run(call, *actions):
         remaining = [*actions]
@@ -60,8 +59,7 @@ def during(monkeypatch):
 
     yield run
     signal.setitimer(signal.ITIMER_REAL, 0)
-    for number, handler in previous.items():
-        signal.signal(number, handler)
+    signal.signal(signal.SIGALRM, previous)
 
 
 def count_to(limit):
