@@ -5,7 +5,7 @@ is left selects a view, and the tensors pick from some of that view's axes, merg
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -92,6 +92,21 @@ def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths:
     return before + picks + after
 
 
+def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
+    """Checks that the attributes are as `take_apart` gives them: a file's may not be."""
+
+    def check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+        whole = {at for at, entry in enumerate(attrs["key"]) if entry == slice(None)}
+        places, count = attrs["places"], len(inputs) - leading
+        if list(places) != sorted(whole.intersection(places)):
+            raise Clash(f"places must be whole axes of the key, in order, not {places}")
+        if not 0 < count == len(places) == len(attrs["lengths"]):
+            raise Clash("needs an index, and a place and a length for each")
+        return attrs
+
+    return check
+
+
 def _refuse_masks(t: Typing, first: int) -> None:
     if any(slot.dtype is DType.bool for slot in t.inputs[first:]):
         raise Clash(
@@ -125,7 +140,7 @@ def _picked_dtypes(t: Typing) -> None:
     same_dtype(t)
 
 
-@composition(forwards(_picked_shape), _picked_dtypes, public=False)
+@composition(forwards(_picked_shape), _picked_dtypes, complete=_places_follow(1), public=False)
 def getitem_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) -> Value:
     """`getitem` with index tensors, which follow the data among the operands."""
     picking = _picking(operands[0], operands[1:], key, places)
@@ -171,7 +186,7 @@ def _assigned_at_dtypes(t: Typing) -> None:
     store_into(t.inputs[0], t.inputs[1], t.out)
 
 
-@composition(_assigned_at_shapes, _assigned_at_dtypes, public=False)
+@composition(_assigned_at_shapes, _assigned_at_dtypes, complete=_places_follow(2), public=False)
 def set_item_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) -> Value:
     """`set_item` with index tensors, which follow the data and the value among the operands."""
     data, value, *indices = operands

@@ -2,12 +2,22 @@
 halve the graph that must be built and typed even when its code is cached."""
 
 import math
+from typing import Annotated, Any
 
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.special import expm1, sqrt
 from symgrad.ir.shape_rules import broadcasting
+
+
+def _as_decay(number: Any) -> float:
+    if not 0 <= float(number) < 1:
+        raise ValueError(f"it must be at least 0 and less than 1, not {number}")
+    return float(number)
+
+
+_Decay = Annotated[float, _as_decay]
 
 
 @composition(broadcasting, floats, public=False)
@@ -18,7 +28,7 @@ def moving_average(mean: Value, sample: Value, decay: float) -> Value:
 
 @composition(broadcasting, floats, public=False)
 def adam_change(
-    mean: Value, square: Value, count: Value, rate: Value, beta1: float, beta2: float, eps: float
+    mean: Value, square: Value, count: Value, rate: Value, beta1: _Decay, beta2: _Decay, eps: float
 ) -> Value:
     """What Adam takes from a weight, given its two moments after `count` steps."""
     # The corrections go into two scalars, which leaves one root and one division an element.

@@ -92,6 +92,8 @@ ERRORS = [
     Error("getitem_at", "axis of length 0", (0,), index(2), **_FIRST),
     Error("getitem_at", "too many indices", (3,), index(2), index(2), **_BOTH),
     Error("getitem_at", "do not broadcast", (3, 3), index(2), index(3), **_BOTH),
+    Error("getitem_at", "whole axes of the key", (3, 3), index(2), **_FIRST | {"key": (1, 0)}),
+    Error("getitem_at", "a length for each", (3, 3), index(2), **_BOTH),
     Error("set_item_at", "must be a constant", (3,), (), mask(3), **_FIRST),
     Error("set_item_at", "does not broadcast", (3,), (3,), index(2), **_FIRST),
     Error("set_item", "does not broadcast", (3,), at[1:], (3,)),

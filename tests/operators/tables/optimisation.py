@@ -24,4 +24,7 @@ CASES = [
     *map(adam, SHAPES),
     adam((5,), beta1=0.0),
 ]
-ERRORS = [Error("moving_average", "do not broadcast", (3,), (4,), 0.9)]
+ERRORS = [
+    Error("moving_average", "do not broadcast", (3,), (4,), 0.9),
+    Error("adam_change", "bad beta1", (3,), (3,), (), (), -9.0, 0.99, 1e-3),
+]
