@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import DType, as_dtype
 
 Dim: TypeAlias = int | str | None
 """A length, the name of an unknown length, or just unknown."""
@@ -72,3 +72,10 @@ def as_shape(spec: Any) -> Shape:
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
         raise ValueError(f"{spec!r} has a negative length: use a name or None for an unknown one")
     return shape
+
+
+def as_type(shape: Any, dtype: Any) -> TensorType:
+    """Only `None` means unknown."""
+    return TensorType(
+        None if shape is None else as_shape(shape), None if dtype is None else as_dtype(dtype)
+    )

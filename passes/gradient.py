@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
+from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
@@ -192,4 +193,8 @@ def _in_dtype(g: Value, dtype: DType) -> Value:
 
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
     """What a typed composition stands for, one level down. No gradient comes from `zeros`."""
-    return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)
+    try:
+        return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)
+    except Clash as clash:
+        operands = zip(node.roles, [value.type for value in node.inputs], strict=True)
+        raise graph_error(f"{node.op.name}: {clash}", node.origin, operands) from None

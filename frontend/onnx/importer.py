@@ -97,7 +97,7 @@ class Importer:
         bodies, captured = self._bodies(node, scope)
         with inheriting(name, self._origin(node.op_type, node.name or name)):
             declared = list(map(scope.declared, names))
-            made = self._apply(call, scope, declared, bodies, captured)
+            made = self._apply(call, scope, declared, bodies, captured, _test_decides(node))
         return self._noted(made.clone(types=map(scope.shown, names, made.outputs)), scope)
 
     def _apply(
@@ -107,13 +107,14 @@ class Importer:
         declared: Sequence[TensorType],
         bodies: Sequence[Body] = (),
         captured: Sequence[Value] = (),
+        test_decides: bool = False,
     ) -> Node:
         given = {at: self._operand(x, scope) for at, x in enumerate(call.inputs) if x is not None}
         given |= enumerate(captured, max(len(call.inputs), 2 if call.kind == "Loop" else 0))
         operands, converter = list(given.values()), converters()[call.kind]
         known = [index for index, at in enumerate(given) if converter.needs_elements(at)]
         if bodies:
-            known = self._known_for_bodies(call, given, bodies, len(captured), scope, len(declared))
+            known = self._known_for_bodies(call, given, bodies, len(captured), scope, test_decides)
         return onnx_node(
             operands,
             kind=call.kind,
@@ -144,12 +145,9 @@ class Importer:
         bodies: Sequence[Body],
         captures: int,
         scope: Scope,
-        outputs: int,
+        test_decides: bool,
     ) -> list[int]:
-        """The captured values that decide shapes inside, and a test or a count that can be known.
-
-        A loop that stacks its results must know its length, even if an input gives that.
-        """
+        """The captured values that decide shapes inside, and a test or count that can be known."""
         first = len(given) - captures
         known = set()
         for body in bodies:
@@ -157,9 +155,8 @@ class Importer:
             captured = body.parameters[len(body.parameters) - captures :]
             known |= {first + at for at, each in enumerate(captured) if each in deciding}
         controls = {"If": 1, "Loop": 2}.get(call.kind, 0)
-        stacks = call.kind == "Loop" and outputs > len(call.inputs[controls:])
         for index, (position, value) in enumerate(given.items()):
-            if position < controls and (stacks or scope.is_fixed(value, self._fixed)):
+            if position < controls and (test_decides or scope.is_fixed(value, self._fixed)):
                 known.add(index)
         return sorted(known)
 
@@ -214,6 +211,20 @@ class Importer:
             case [("value_float" | "value_floats", numbers)]:
                 return np.array(numbers, np.float32)
         raise InputError(f"the constant {node.name or node.output!r} holds no numbers")
+
+
+def _test_decides(node: onnx.NodeProto) -> bool:
+    """Whether its results' shapes depend on its test or count, even if an input gives that.
+
+    So they do if a loop stacks its results, or if two branches give different ranks.
+    """
+    if node.op_type == "Loop":
+        return len(_output_names(node)) > len(node.input[2:])
+    if node.op_type != "If":
+        return False
+    branches = (each.g.output for each in node.attribute if each.HasField("g"))
+    pairs = ([tensor_type(y.type).shape for y in pair] for pair in zip(*branches, strict=False))
+    return any(len({len(shape) for shape in pair if shape is not None}) > 1 for pair in pairs)
 
 
 def _output_names(node: onnx.NodeProto) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symgrad.ir.body import Body, bodies_in
-from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.dtypes import Array
 from symgrad.ir.file_format import limits
 from symgrad.ir.file_format.atoms import AtomWriter, Unknown, named, read_atom
 from symgrad.ir.file_format.origins import read_origin, write_origin
@@ -23,7 +23,7 @@ from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.signature import REQUIRED, Parameter
-from symgrad.ir.types import TensorType, as_shape
+from symgrad.ir.types import as_type
 
 _Entry = TypeVar("_Entry")
 
@@ -143,7 +143,7 @@ class GraphReader:
         if op is not variable:
             return node
         shape, dtype = self._attribute(entry["type"], depth=0)
-        known = TensorType(shape if shape is None else as_shape(shape), dtype and as_dtype(dtype))
+        known = as_type(shape, dtype)
         init = self._inits.get(len(self.nodes), attrs["init"])
         return node.clone(types=[known], attrs={**attrs, "init": init})
 

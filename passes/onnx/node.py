@@ -9,17 +9,19 @@ from typing import Annotated, Any
 
 from symgrad.ir.body import placeholder
 from symgrad.ir.constraints import Clash, Typing
-from symgrad.ir.dtypes import as_dtype
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
 from symgrad.ir.origin import Origin, inheriting
-from symgrad.ir.types import Ints, TensorType, as_shape
+from symgrad.ir.types import Ints, TensorType, as_type
 from symgrad.passes.contents import exact_constant
 from symgrad.passes.inference import Inference, require_complete
 from symgrad.passes.onnx.registry import converters
 
 _TRIAL = Origin("onnx_node", "", "", 0)
+
+# A file can hold anything, so each of these is a complaint about the node.
+_COMPLAINTS = (Clash, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def _kind(name: Any) -> str:
@@ -29,10 +31,7 @@ def _kind(name: Any) -> str:
 
 
 def _declared(types: Any) -> tuple[TensorType, ...]:
-    return tuple(
-        TensorType(shape if shape is None else as_shape(shape), dtype and as_dtype(dtype))
-        for shape, dtype in types
-    )
+    return tuple(as_type(shape, dtype) for shape, dtype in types)
 
 
 def _check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
@@ -89,8 +88,7 @@ def _shapes(t: Typing) -> None:
     try:
         with inheriting("", _TRIAL):
             found = _tried_out(t)
-    except (Clash, GraphError, ArithmeticError, LookupError, TypeError, ValueError) as problem:
-        # A file can hold anything, so each of these is a complaint about the node.
+    except (GraphError, *_COMPLAINTS) as problem:
         reason = str(problem).removesuffix(f"\n  in {_TRIAL}").replace("\n  operands:", ", of")
         raise Clash(f"{t.attrs['kind']}: {reason}") from None
     for slot, (shape, dtype) in zip(t.outputs, found, strict=True):
@@ -136,6 +134,7 @@ def onnx_node(
     known: Ints = (),
     bodies: Any = (),
     captures: int = 0,
+    results: Sequence[TensorType],
 ) -> Sequence[Value]:
     """The operator `kind`, in the form that it has in `opset`.
 
@@ -145,4 +144,12 @@ def onnx_node(
     it uses from around it. They are `then_branch` and `else_branch`, or `body`.
     """
     attrs = {"kind": kind, "attributes": attributes, "positions": positions, "bodies": bodies}
-    return _expansion(operands, {**attrs, "declared": declared, "captures": captures})
+    # There was no trial if its types were all declared, or learnt from its users.
+    try:
+        found = _expansion(operands, {**attrs, "declared": declared, "captures": captures})
+    except _COMPLAINTS as problem:
+        raise Clash(f"{kind}: {problem}") from None
+    for value, expected in zip(found, results, strict=True):
+        if value.type.is_complete and value.type != expected:
+            raise Clash(f"{kind} gives {value.type}, but {expected} is expected of it")
+    return found

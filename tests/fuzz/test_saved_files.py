@@ -3,6 +3,7 @@
 `SYMGRAD_FUZZ_EXAMPLES` sets how many cases each test tries.
 """
 
+import copy
 import functools
 import os
 import tempfile
@@ -23,6 +24,7 @@ from tests.fuzz.saved_files import (
     MODELS,
     damaged,
     edited,
+    imported,
     loops,
     original,
     with_edited_header,
@@ -86,6 +88,23 @@ def test_the_originals_run(model, path):
         assert np.isfinite(loaded(**ARGUMENTS))
     else:
         assert np.isfinite(sg.compile(loaded, target="numpy")(**ARGUMENTS)[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"declared": [[[], []]]}, "bad declared"),
+        ({"kind": "Trilu"}, "onnx_node: Trilu"),
+        ({"kind": "Equal"}, r"gives bool\[2\], but int64\[\] is expected"),
+    ],
+)
+def test_an_onnx_node_whose_declared_type_is_forged(edit, message, path):
+    saved = copy.deepcopy(original(imported))
+    (node,) = (each for each in saved.document["nodes"] if each["name"] == "count")
+    node["attrs"] |= edit
+    saved.write(path)
+    with pytest.raises(sg.InputError, match=message):
+        sg.load(path)(**ARGUMENTS)
 
 
 @pytest.mark.parametrize("model", MODELS)

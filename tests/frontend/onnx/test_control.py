@@ -97,3 +97,22 @@ def test_a_loop_that_may_break_cannot_stack_its_results():
     f = sg.compile(sg.onnx.load(model_of(text)).outputs)
     with pytest.raises(sg.InputError, match="Loop: a loop whose length depends on data"):
         f(x=normal(6, 3))
+
+
+UNEQUAL = """g (float[3] x, bool c) => (y) {
+    y = If(c) <
+        then_branch = a () => (u) { u = ReduceSum <keepdims = KEEP> (x) },
+        else_branch = b () => (v) { v = Neg(x) }
+    >
+}"""
+
+
+def test_an_input_may_choose_between_branches_of_different_ranks(target):
+    calls = ({"x": normal(3), "c": np.array(c)} for c in (True, False))
+    assert_matches_onnxruntime(parsed(UNEQUAL.replace("KEEP", "0")), *calls, target=target)
+
+
+def test_branches_on_data_must_agree_in_length(target):
+    model = sg.onnx.load(parsed(UNEQUAL.replace("KEEP", "1")))
+    with pytest.raises(sg.GraphError, match=r"Neg gives float32\[3\], but float32\[1\]"):
+        sg.compile(model.outputs, target=target)(x=normal(3), c=False)
