@@ -9,10 +9,11 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.special import expm1, sqrt
 from symgrad.ir.shape_rules import broadcasting
+from symgrad.ir.signature import as_number
 
 
 def _as_decay(number: Any) -> float:
-    if not 0 <= float(number) < 1:
+    if not 0 <= as_number(number) < 1:
         raise ValueError(f"it must be at least 0 and less than 1, not {number}")
     return float(number)
 

@@ -27,4 +27,5 @@ CASES = [
 ERRORS = [
     Error("moving_average", "do not broadcast", (3,), (4,), 0.9),
     Error("adam_change", "bad beta1", (3,), (3,), (), (), -9.0, 0.99, 1e-3),
+    Error("adam_change", "expected a number", (3,), (3,), (), (), "0.9", 0.99, 1e-3),
 ]
