@@ -160,9 +160,14 @@ class Op:
             self.shape(typing)
             self.dtype(typing)
         except Clash as clash:
-            operands = zip(roles, [value.type for value in inputs], strict=True)
-            raise graph_error(f"{self.name}: {clash}", origin, operands) from None
+            raise self.error_for(clash, origin, roles, inputs) from None
         return Node(self, inputs, roles, attrs, name, origin, [slot.type for slot in outputs])
+
+    def error_for(
+        self, clash: Clash, origin: Origin, roles: Sequence[str], inputs: Sequence[Value | Slot]
+    ) -> GraphError:
+        operands = zip(roles, [each.type for each in inputs], strict=True)
+        return graph_error(f"{self.name}: {clash}", origin, operands)
 
     def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:
         """Calls the defining function with `operands` in place of a node's inputs."""

@@ -196,5 +196,4 @@ def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
     try:
         return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)
     except Clash as clash:
-        operands = zip(node.roles, [value.type for value in node.inputs], strict=True)
-        raise graph_error(f"{node.op.name}: {clash}", node.origin, operands) from None
+        raise node.op.error_for(clash, node.origin, node.roles, node.inputs) from None

@@ -141,8 +141,7 @@ class Inference:
             node.op.shape(typing)
             node.op.dtype(typing)
         except Clash as clash:
-            operands = zip(node.roles, [slot.type for slot in typing.inputs], strict=True)
-            raise graph_error(f"{node.op.name}: {clash}", node.origin, operands) from None
+            raise node.op.error_for(clash, node.origin, node.roles, typing.inputs) from None
         if self._deciding and not self._deciding.isdisjoint(node.outputs):
             work_out(node, typing)
         for slot in typing.inputs:
