@@ -103,7 +103,7 @@ def own_dtype(name: str, array: Argument) -> DType:
 
 
 def cast_array(name: str, array: Array, dtype: DType) -> Array:
-    """A dense array of `dtype`. Floats may round, but no integer may lose a fraction or wrap."""
+    """A dense array of `dtype`. Floats may round but not overflow, and integers stay exact."""
     checked_size(array.shape, dtype)  # a broadcast view may stand for more than memory holds
     if array.dtype == dtype.numpy:
         return conform(array, dtype)
@@ -111,9 +111,22 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
         if not dtype.is_float and array.size and not np.can_cast(array.dtype, dtype.numpy):
             _check_exact(name, widened_array(array), dtype)
         try:
-            return conform(array, dtype)
+            result = conform(array, dtype)
         except OverflowError:
             raise InputError(f"{name!r} holds an integer too large for {dtype}") from None
+        if dtype.is_float and not np.can_cast(array.dtype, dtype.numpy):
+            _check_in_range(name, array, result)
+    return result
+
+
+def _check_in_range(name: str, array: Array, rounded: Array) -> None:
+    if (is_infinite := np.isinf(rounded)).any():
+        sources = array[is_infinite].astype(np.float64)
+        if (too_large := sources[np.isfinite(sources)]).size:
+            problem = (
+                f"{name!r} must be {rounded.dtype}, in which {too_large[0]:g} would be infinite"
+            )
+            raise InputError(f"{problem}: scale the numbers down, or use a wider dtype")
 
 
 @contextmanager
@@ -147,15 +160,15 @@ def cast_argument(name: str, array: Argument, dtype: DType) -> Argument:
     return array.device.array(cast_array(name, array.numpy(), dtype))
 
 
-@np.errstate(all="ignore")
+@np.errstate(all="ignore", over="raise")
 def round_floats(arguments: dict[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> None:
-    """The share of `cast_array` that needs no check: plain floats, for inputs of float `dtypes`."""
+    """A quick `cast_array` for plain floats. Overflow is a bare `FloatingPointError`."""
     for name, data in arguments.items():
         if name in dtypes and (isinstance(data, float | np.floating) or _is_dense_floats(data)):
             arguments[name] = np.asarray(data, dtypes[name], "C")
 
 
-@np.errstate(all="ignore")
+@np.errstate(all="ignore", over="raise")
 def round_numbers(arguments: dict[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, Any]:
     """A copy in which Python's floats have become arrays, where `dtypes` has one for them."""
     numbers = (name for name in dtypes if type(arguments.get(name)) is float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import math
 import numbers
@@ -37,7 +38,7 @@ from symgrad.recompiles import Signature
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
 from symgrad.runtime.shelf import Shelf
-from symgrad.symbol import Symbol, is_group, values_of
+from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:
     from symgrad.compiler.profiling import Profile
@@ -190,15 +191,16 @@ class Function:
                     (storage.claim if name in self._definition.updates else storage.host)()
 
     def _round_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Often all that a recent call had otherwise is the width of a float, such as a rate's."""
+        """Fast path: casts float arguments to their dtypes, and retries recent specialisations."""
         given = dict(zip(self._definition.positional, args, strict=False), **kwargs)
         if len(given) == len(args) + len(kwargs):
-            round_floats(given, self._float_dtypes)
-            for recent in self._recent:
-                weak = recent.weak_floats
-                result = recent.call((), round_numbers(given, weak) if weak else given)
-                if result is not NotImplemented:
-                    return recent.checked(result)
+            with contextlib.suppress(FloatingPointError):  # the slow path names the argument
+                round_floats(given, self._float_dtypes)
+                for recent in self._recent:
+                    weak = recent.weak_floats
+                    result = recent.call((), round_numbers(given, weak) if weak else given)
+                    if result is not NotImplemented:
+                        return recent.checked(result)
         return self._convert_and_call(self._bind(args, kwargs))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -363,6 +365,8 @@ def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:
         return []
     if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | set | frozenset):
         raise TypeError(f"inputs lists variables in order, so it cannot be {type(inputs).__name__}")
+    if isinstance(inputs, Symbol):
+        return [*outputs_of(inputs)]
     return [inputs] if isinstance(inputs, str) else list(inputs)
 
 

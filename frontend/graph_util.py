@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from symgrad.eager import derivatives
+from symgrad.eager import captures, derivatives
 from symgrad.eager.calls import is_eager
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.printer import graph_text
 from symgrad.ir.types import Dim, Shape, TensorType, as_shape, is_static
-from symgrad.passes import gradient
 from symgrad.passes.inference import infer
 from symgrad.symbol import StandIn, Symbol, is_group, values_of, weak_operand
 
@@ -95,7 +94,9 @@ class Graph:
 def _seeds(grad_ys: Any) -> list[Value | None] | None:
     if grad_ys is None:
         return None
-    listed = grad_ys if isinstance(grad_ys, list | tuple | Symbol) else [grad_ys]
+    if isinstance(grad_ys, Symbol):
+        return [*values_of(grad_ys)]
+    listed = grad_ys if isinstance(grad_ys, list | tuple) else [grad_ys]
     return [None if seed is None else weak_operand(seed) for seed in listed]
 
 
@@ -107,7 +108,7 @@ def get_gradient_graph(
     `grad_ys` has a seed for each output; the default is ones. An `x` that `ys` do not depend on is
     an error, unless `allow_unused` asks for zeros.
     """
-    found = gradient.gradients(values_of(ys), values_of(xs), _seeds(grad_ys), allow_unused)
+    found = captures.gradients(values_of(ys), values_of(xs), _seeds(grad_ys), allow_unused)
     return Graph(Symbol(found, is_group=True))
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 from symgrad.eager.calls import is_eager
 from symgrad.eager.cells import tick
 from symgrad.eager.recomputation import keep_only
 from symgrad.ir.body import Body, Trace, one_level_deeper
-from symgrad.ir.graph import Value
-from symgrad.ir.ops.sources import variable
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.nesting import Nesting
 from symgrad.passes.control import checkpoint as _checkpoint
 
@@ -44,17 +43,39 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
 
 
 def _enclosed(returned: Any, trace: Trace) -> Any:
-    """What a function returned, with all that it built since `trace` began inside one node."""
+    """What a function returned, with all that it built since `trace` began inside checkpoints.
+
+    A result that another result depends on ends a checkpoint of its own. So the other still depends
+    on it, and a gradient with respect to it takes that path too.
+    """
     form, values = Nesting.of(returned)
-    computed = [value for value in dict.fromkeys(values) if _is_computed(value)]
-    (body,), outer, stateful = trace.close(Body((), (*computed,)))
+    pending = [value for value in dict.fromkeys(values) if trace.has_built(value)]
+    while pending:
+        nodes = toposort(pending, trace.outside)
+        results, downstream = set(pending), set[Node]()
+        for node in nodes:
+            if any(x in results or x.node in downstream for x in node.inputs):
+                downstream.add(node)
+        first = [value for value in pending if value.node not in downstream]
+        inside = set(toposort(first, trace.outside))
+        rest = sorted((node for node in nodes if node not in inside), key=lambda node: node.serial)
+        shared = (x for node in rest for x in node.inputs if x.node in inside and x.literal is None)
+        new = _as_one_node([*dict.fromkeys([*first, *shared])], trace)
+
+        trace = Trace()
+        for node in rest:  # in the order of their making, which is that of their changes of state
+            copy = node.clone(new.get(x, x) for x in node.inputs)
+            new.update(zip(node.outputs, copy.outputs, strict=True))
+        values = [new.get(value, value) for value in values]
+        pending = [new[value] for value in pending if value.node in downstream]
+    return form.build(values)
+
+
+def _as_one_node(results: Sequence[Value], trace: Trace) -> dict[Value, Value]:
+    """What takes the place of each result, unless there is nothing to compute it again from."""
+    (body,), outer, stateful = trace.close(Body((), (*results,)))
     if not outer:
-        return returned
+        return {}
     op = _checkpoint.checkpoint
     node = op.build(op.signature.bind((outer,), {"bodies": (body,), "stateful": stateful}))
-    enclosed = dict(zip(computed, node.results, strict=True))
-    return form.build(enclosed.get(value, value) for value in values)
-
-
-def _is_computed(value: Value) -> bool:
-    return value.literal is None and value.node.op is not variable
+    return dict(zip(results, node.results, strict=True))

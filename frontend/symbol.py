@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import dis
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn, TypeGuard, cast
+from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard, cast
 
 import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
+from symgrad import numpy_calls
+from symgrad.expression import Expression
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
-from symgrad.ir.infix import Infix
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.origin import fresh_name, reserve_names
-from symgrad.ir.types import Shape, TensorType
-from symgrad.passes.inference import infer
+from symgrad.ir.types import Shape
+from symgrad.passes.inference import infer, infer_shape
 
 InputKind = Literal["all", "read_only", "aux_state"]
 
 
-class StandIn:
+class StandIn(Expression):
     """What may take the place of a symbol, as an eager tensor does."""
 
     __slots__ = ()
@@ -30,12 +33,16 @@ class StandIn:
     def _as_value(self) -> Value:
         raise NotImplementedError
 
+    def _variable(self) -> Value | None:
+        """The variable that it stands for, if it is a weight."""
+        return None
 
-class Symbol(Infix):
+
+class Symbol(Expression):
     """One output of a graph, or a group of several.
 
-    `s[key]` indexes a tensor as in NumPy, and picks an output of a group by position or name. Two
-    symbols are equal if they stand for the same outputs.
+    One output behaves as a tensor does. A group behaves as a tuple of its outputs, which can also
+    be picked by name.
     """
 
     __slots__ = ("_is_group", "_values")
@@ -44,13 +51,27 @@ class Symbol(Infix):
         self._values = tuple(values)
         self._is_group = is_group or len(self._values) != 1
 
-    def _apply(self, operator: str, *operands: Any) -> Symbol:
+    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Symbol:
         from symgrad.eager.calls import cut_if_no_grad  # which is built on this module
 
-        return cast(Symbol, cut_if_no_grad(apply(find_operator(operator), operands, {})))
+        return cast(Symbol, cut_if_no_grad(apply(find_operator(operator), operands, attrs)))
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and self._values == other._values
+    def _compare(self, operator: str, other: Any) -> Any:
+        if isinstance(other, Symbol):
+            is_same = self._values == other._values
+        else:
+            is_same = isinstance(other, StandIn) and self._values == (other._variable(),)
+        truth = is_same == (operator == "equal")
+        if self._is_group or (isinstance(other, Symbol) and other._is_group):
+            return truth
+        if not isinstance(other, Expression):
+            return super()._compare(operator, other)
+        return _Comparison(self, operator, other, truth, is_same)
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "a symbol has no truth value until it is computed: use sym.where or sym.cond"
+        )
 
     def __hash__(self) -> int:
         return hash(self._values)
@@ -73,7 +94,23 @@ class Symbol(Infix):
         return _restore, (nodes, self._values, self._is_group)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("a symbol has no elements until it is compiled and called")
+        raise TypeError(
+            "a symbol has no elements until it is compiled and called: use the operators of sym"
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if options.get("out", (None,))[0] is operands[0]:  # `array += symbol` binds a new symbol
+            del options["out"]
+        if method != "__call__":
+            raise numpy_calls.refusal(f"{ufunc.__name__}.{method}", "cannot take a symbol")
+        return self.__array_function__(ufunc, (), operands, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.shape, np.ndim):
+            return getattr(self, function.__name__)
+        if (result := numpy_calls.as_operator(self, function, args, kwargs)) is None:
+            raise numpy_calls.refusal(function.__name__, "cannot take a symbol in this call")
+        return result
 
     @property
     def _node(self) -> Node:
@@ -86,31 +123,16 @@ class Symbol(Infix):
         return str(self._node.name)
 
     @property
-    def _type(self) -> TensorType:
-        value = value_of(self)
-        if value.type.is_complete:
-            return value.type
-        inferred = infer([value]).type_of(value)  # which knows nothing of a loop's carried values
-        built, found = value.type.shape, inferred.shape
-        known = built if found is None else found
-        if built and found and len(built) == len(found):
-            known = tuple(a if b is None else b for a, b in zip(built, found, strict=True))
-        return TensorType(known, inferred.dtype or value.type.dtype)
-
-    @property
     def shape(self) -> Shape | None:
         """What is known of the shape so far."""
-        return self._type.shape
+        return infer_shape(value_of(self))
 
     @property
     def dtype(self) -> str | None:
         """The name of the dtype, if it is known so far."""
-        dtype = self._type.dtype
+        value = value_of(self)
+        dtype = value.type.dtype or infer([value]).type_of(value).dtype
         return dtype and dtype.name
-
-    @property
-    def T(self) -> Symbol:
-        return self._apply("transpose", self)
 
     def reshape(self, *shape: Any) -> Symbol:
         """`sym.reshape`, with the shape given whole or length by length."""
@@ -124,9 +146,7 @@ class Symbol(Infix):
                 raise ValueError(f"{problem} is called {key!r}; the outputs are {names}")
             return Symbol([self._values[names.index(key)]])
         if not self._is_group:
-            from symgrad.indexing import getitem  # which is built on this module
-
-            return cast(Symbol, getitem(self, key))
+            return super().__getitem__(key)
         if isinstance(key, slice):
             return Symbol(self._values[key], is_group=True)
         if not -len(self) <= (index := operator.index(key)) < len(self):
@@ -134,11 +154,13 @@ class Symbol(Infix):
         return Symbol([self._values[index]])
 
     def __iter__(self) -> Iterator[Symbol]:
-        return (Symbol([value]) for value in self._values)
+        return iter(outputs_of(self)) if self._is_group else super().__iter__()
 
     def __len__(self) -> int:
-        """The number of outputs."""
-        return len(self._values)
+        return len(self._values) if self._is_group else super().__len__()
+
+    def __contains__(self, item: Any) -> bool:
+        return item in outputs_of(self) if self._is_group else super().__contains__(item)
 
     def __call__(self, /, **replacements: Any) -> Symbol:
         """A copy in which the variables with these names are replaced."""
@@ -187,6 +209,48 @@ class Symbol(Infix):
         return Symbol((x for node in nodes for x in node.inputs), is_group=True)
 
 
+class _Comparison(Symbol):
+    """`==` or `!=` of two graph values, which is elementwise.
+
+    Lists and dicts use `==` too, to find a symbol among others. They test the result within the
+    very bytecode instruction that asked for it, and only they are told whether the two are one
+    symbol. An `if` or a `while` would mean the elements, and is refused.
+    """
+
+    __slots__ = ("_asked_at", "_problem", "_truth")
+
+    def __init__(self, lhs: Symbol, operator: str, rhs: Any, truth: bool, is_same: bool) -> None:
+        self._truth, self._is_group = truth, False
+        self._asked_at = None if is_same else _instruction(3)  # above `__eq__`
+        try:
+            self._values = lhs._apply(operator, lhs, rhs)._values
+        except GraphError as problem:  # a list may well hold symbols that do not broadcast
+            self._problem = problem
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._problem if name == "_values" else AttributeError(name)
+
+    def __bool__(self) -> bool:
+        here = _instruction(1)
+        # From Python 3.13 on, one instruction both compares and tests for an `if`.
+        is_fused = sys.version_info >= (3, 13) and here.name == "COMPARE_OP"
+        if self._asked_at is None or (self._asked_at == here and not is_fused):
+            return self._truth
+        return super().__bool__()
+
+
+class _Instruction(NamedTuple):
+    frame: int
+    offset: int
+    name: str
+
+
+def _instruction(depth: int) -> _Instruction:
+    """The one that is running `depth` frames above the caller."""
+    frame = sys._getframe(depth + 1)
+    return _Instruction(id(frame), frame.f_lasti, dis.opname[frame.f_code.co_code[frame.f_lasti]])
+
+
 def _output_name(value: Value) -> str:
     node = value.node
     if node.op is variable:
@@ -201,6 +265,11 @@ def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> 
 
 def is_group(symbol: Symbol) -> bool:
     return symbol._is_group
+
+
+def outputs_of(symbol: Symbol) -> list[Symbol]:
+    """Each output of a group, or else the symbol alone."""
+    return [Symbol([value]) for value in symbol._values]
 
 
 def values_of(symbols: Symbol | StandIn | Iterable[Symbol | StandIn]) -> list[Value]:
@@ -266,7 +335,7 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
     elif not isinstance(name, str):
         raise TypeError(f"{op.name}: a name is a string, not {type(name).__name__}")
     if op.signature.variadic and len(args) == 1 and isinstance(args[0], Symbol):
-        args = tuple(args[0])
+        args = tuple(outputs_of(args[0]))
     arguments = op.signature.bind(args, kwargs)
     for each in op.signature.inputs:
         given, learned = arguments[each.name], each.learned

@@ -12,6 +12,7 @@ from typing import Any
 from symgrad.control import matching, misuse, stand_in
 from symgrad.eager import derivatives
 from symgrad.eager.calls import is_eager
+from symgrad.eager.captures import gradients
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
@@ -20,7 +21,6 @@ from symgrad.ir.ops.conversion import full_like
 from symgrad.nesting import Nesting
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import vmap as _vmap
-from symgrad.passes.gradient import gradients
 from symgrad.symbol import Symbol, value_of
 
 

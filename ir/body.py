@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -100,6 +100,10 @@ class Trace:
 
     def __init__(self) -> None:
         self._start = next_serial()
+        self.outside: Container[Value] = _Outer(self._start, set())
+
+    def has_built(self, value: Value) -> bool:
+        return value.literal is None and value not in self.outside
 
     def close(self, *functions: Body) -> tuple[list[Body], list[Value], int]:
         """Closed bodies, the outer values that each now takes as further parameters, and how many

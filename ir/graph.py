@@ -78,7 +78,17 @@ class Value(Infix):
 class Node:
     """An operator applied to inputs. `roles` names the operator's parameter that each one fills."""
 
-    __slots__ = ("attrs", "inputs", "name", "op", "origin", "outputs", "roles", "serial")
+    __slots__ = (
+        "__weakref__",
+        "attrs",
+        "inputs",
+        "name",
+        "op",
+        "origin",
+        "outputs",
+        "roles",
+        "serial",
+    )
 
     def __init__(
         self,

@@ -46,10 +46,10 @@ class Operators:
 
 
 class Infix(Operators):
-    """For what has no elements yet. `==` stays identity, since these are dictionary keys."""
+    """For the compiler's own values. `==` stays identity, since passes key their tables by them."""
 
     __slots__ = ()
     __array_ufunc__ = None  # makes `array + symbol` defer to us
 
     def __bool__(self) -> bool:
-        raise TypeError("a symbol has no truth value until it is computed: use sym.where")
+        raise TypeError("a value in a graph has no truth until it is computed: use where")

@@ -79,6 +79,8 @@ class Op:
     """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
     typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()
     """The inputs of which nothing is read but the type."""
+    gathers: str | None = None
+    """The input of whose elements the result is a selection, with zeros at most besides."""
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)

@@ -3,7 +3,8 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -92,22 +93,37 @@ class Inference:
         self._wake(slot)
         self._solve()
 
-    def default_dtypes(self, nodes: Iterable[Node]) -> None:
-        """Gives each node in turn its default dtype, unless by then something has fixed one."""
+    def default_dtypes(self, nodes: Iterable[Node], open_float: DType = DType.float32) -> None:
+        """Gives each node in turn its default dtype, unless by then something has fixed one.
+
+        `open_float` takes the place of float32, except for a variable that is no plain number.
+        """
         for node in nodes:
+            may_widen = node.op is not variable or type(node.attrs["init"]) in (int, float)
             for value in node.outputs:
                 slot = self._slots[value]
                 if slot.dtype is None and slot.fallback is not None:
-                    self.assume([(value, TensorType(dtype=slot.fallback))])
+                    widens = may_widen and slot.fallback is DType.float32
+                    self.assume(
+                        [(value, TensorType(dtype=open_float if widens else slot.fallback))]
+                    )
 
     def use_initial_dtypes(self) -> None:
         """An `init` array gives its variable's dtype, unless something else has fixed one."""
         self.default_dtypes(n for n in self.variables if isinstance(n.attrs["init"], np.ndarray))
 
-    def settle_dtypes(self) -> None:
-        """Leaves no dtype unknown."""
+    def open_float(self, ignored: Container[Node] = ()) -> DType:
+        """The dtype of a float that nothing fixes: float64 if a variable or an output has it."""
+        ends = [*(node.out for node in self.variables), *self._outputs]
+        dtypes = (
+            self.type_of(x).dtype for x in ends if x.literal is None and x.node not in ignored
+        )
+        return DType.float64 if DType.float64 in dtypes else DType.float32
+
+    def settle_dtypes(self, ignored: Container[Node] = ()) -> None:
+        """Leaves no dtype unknown. The variables in `ignored` have no say in `open_float`."""
         self.use_initial_dtypes()
-        self.default_dtypes(self.nodes)
+        self.default_dtypes(self.nodes, self.open_float(ignored))
 
     def typed_outputs(self) -> list[Value]:
         """A copy of the graph whose values carry the inferred types."""
@@ -205,10 +221,52 @@ def infer(
     """All that can be said before a call: an input's unknown dtype is left to its argument."""
     inference = Inference(outputs, shapes, dtypes)
     inference.use_initial_dtypes()
-    inference.default_dtypes(n for n in inference.variables if n.attrs["init"] is not None)
+    parameters = (node for node in inference.variables if node.attrs["init"] is not None)
+    inference.default_dtypes(parameters, inference.open_float())
     if all(inference.type_of(node.out).dtype for node in inference.variables):
         inference.settle_dtypes()
     return inference
+
+
+_inferred_shapes: WeakKeyDictionary[Node, dict[int, Shape]] = WeakKeyDictionary()
+
+
+def infer_shape(value: Value) -> Shape | None:
+    """What is known of a value's shape. Asking after each layer of a model takes linear time.
+
+    Inference runs only if the shape that the value was built with has a gap. It then starts from
+    the shapes that were asked for before, unless the value may depend on elements behind those.
+    """
+    built = value.type.shape
+    if built is not None and None not in built:
+        return built
+    cut = _AskedBefore()
+    nodes = toposort([value], cut)
+    if not nodes:
+        return _inferred_shapes[value.node][value.index]
+    if cut.values and not any(node.op.deciding for node in nodes):
+        inference = Inference([value], boundary=cut.values)
+        inference.assume((x, TensorType(shape)) for x, shape in cut.values.items())
+    else:
+        inference = infer([value])
+    found = inference.type_of(value).shape  # which knows nothing of a loop's carried values
+    if built and found and len(built) == len(found):
+        found = tuple(a if b is None else b for a, b in zip(built, found, strict=True))
+    if (known := built if found is None else found) is not None:
+        _inferred_shapes.setdefault(value.node, {})[value.index] = known
+    return known
+
+
+class _AskedBefore:
+    """The boundary of values whose shapes are remembered. It collects those that a walk meets."""
+
+    def __init__(self) -> None:
+        self.values: dict[Value, Shape] = {}
+
+    def __contains__(self, value: Any) -> bool:
+        if (shape := _inferred_shapes.get(value.node, {}).get(value.index)) is not None:
+            self.values[value] = shape
+        return shape is not None
 
 
 def require_complete(inference: Inference) -> None:

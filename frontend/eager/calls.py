@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import symbol
-from symgrad.eager import modes
+from symgrad.eager import modes, weak
 from symgrad.eager.cells import Cell, tick
 from symgrad.eager.nodes import ViewNode, nodes_behind, record, restore
 from symgrad.eager.templates import Made, match
@@ -43,13 +43,25 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
     if op is constant:  # whose array is an attribute, and would be compiled in
         node = op.build(arguments)
         return _leaf(node.attrs["array"], node.attrs["dtype"])
-    template, operands = match(op, arguments, op.name if op.public else called or op.name)
+    outputs = run(op, arguments, op.name if op.public else called or op.name)
+    return tuple(outputs) if op.gives_pieces or len(outputs) > 1 else outputs[0]
+
+
+def run(
+    op: Op, arguments: dict[str, Any], name: str, open_float: DType | None = None
+) -> list[Tensor]:
+    """The outputs of a call with bound arguments. See `match` for `open_float`."""
+    template, operands = match(op, arguments, name, open_float)
     for at, dtype in template.conversions:
         operands[at] = _leaf(operands[at], dtype)
+    for at, dtype in template.retyped:
+        operands[at] = weak.retyped(operands[at], dtype)
     given = len(operands)
     operands += map(made_tensor, template.made)
     outputs = record(template.operation, operands, given)
-    return tuple(outputs) if op.gives_pieces or len(outputs) > 1 else outputs[0]
+    if template.weak_outputs:
+        weak.mark([outputs[at] for at in template.weak_outputs], op, arguments)
+    return outputs
 
 
 def cut_if_no_grad(built: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ tick = itertools.count(1).__next__
 
 class Cell:
     __slots__ = (
+        "checksum",
         "dtype",
         "gradient",
         "gradient_was_freed",
         "is_fixed",
+        "is_weak",
         "persistent",
         "place",
         "recompute",
@@ -44,6 +47,10 @@ class Cell:
         """`None` stands for zeros."""
         self.persistent = self.recompute = self.was_freed = self.gradient_was_freed = False
         self.written = 0
+        self.checksum: int | None = None
+        """That of the value when it was last looked at, while a view of it may be written to."""
+        self.is_weak = False
+        """Whether nothing fixed its float dtype, which then yields to that of what it meets."""
 
     def store(self, value: Storage) -> None:
         """Takes a new result, which nobody else holds."""
@@ -51,13 +58,32 @@ class Cell:
             copy_values(self.value, value, self.place)
         else:
             self.value = value
+        if self.checksum is not None:
+            self.checksum = _checksum(self.value)
+
+    def lend(self) -> Array:
+        """A writable view of the value. NumPy reports no write, so `notice_writes` compares."""
+        assert self.value is not None
+        if self.checksum is None:
+            self.checksum = _checksum(self.value)
+        return self.value.host(writing=True)
+
+    def notice_writes(self) -> None:
+        if self.checksum is None or self.value is None:
+            return
+        if (checksum := _checksum(self.value)) != self.checksum:
+            self.written = tick()
+        self.checksum = checksum if self.value.changes.loans else None
 
     def mark_written(self) -> None:
         self.written = tick()
+        if self.checksum is not None and not (self.value and self.value.changes.loans):
+            self.checksum = None
 
     def free(self) -> None:
         if self.value is not None and not (self.is_fixed or self.persistent):
-            self.value, self.was_freed = None, True
+            self.notice_writes()
+            self.value, self.checksum, self.was_freed = None, None, True
 
     def zeros(self) -> Storage:
         return Storage(zeros(self.shape, self.dtype))
@@ -73,6 +99,10 @@ class Lease:
 
     def __del__(self) -> None:
         self._cell.free()
+
+
+def _checksum(value: Storage) -> int:
+    return zlib.crc32(value.host().reshape(-1).view(np.uint8).data)
 
 
 def zeros(shape: Ints, dtype: DType) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.eager import calls, gradients, modes
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor import Tensor, checked_flag
 from symgrad.ir.errors import GraphError
 from symgrad.ir.op import find_operator
 
@@ -18,6 +18,13 @@ def _listed(tensors: Any) -> list[Tensor]:
     for each in listed:
         if not isinstance(each, Tensor):
             raise TypeError(f"expected a tensor, not {type(each).__name__}")
+    return listed
+
+
+def _inputs(tensors: Any) -> list[Tensor]:
+    listed = _listed(tensors)
+    for each in listed:
+        checked_flag(True, each._cell.dtype)
     return listed
 
 
@@ -37,12 +44,12 @@ def _one_for_each(given: Any) -> Sequence[Any]:
 
 def gradients_of(ys: Any, xs: Any, grad_ys: Any, allow_unused: bool) -> list[Tensor]:
     seeds = None if grad_ys is None else _one_for_each(grad_ys)
-    return gradients.grad(_listed(ys), _listed(xs), seeds, allow_unused)
+    return gradients.grad(_listed(ys), _inputs(xs), seeds, allow_unused)
 
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     """The gradient is linear in its seeds, so its own gradient for them is its transpose."""
-    outputs, inputs, directions = _listed(ys), _listed(xs), _one_for_each(tangents)
+    outputs, inputs, directions = _listed(ys), _inputs(xs), _one_for_each(tangents)
     if len(directions) != len(inputs):
         raise GraphError(f"jvp: {len(directions)} tangents were given for {len(inputs)} inputs")
     _check_recorded(outputs)
@@ -55,7 +62,7 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
 
 
 def jacobian(y: Tensor, xs: Any) -> Any:
-    inputs = _listed(xs)
+    inputs = _inputs(xs)
     _check_recorded(_listed(y))
     if not y.size:
         empty = [Tensor.zeros(y.shape + x.shape, x.dtype) for x in inputs]
@@ -69,5 +76,5 @@ def jacobian(y: Tensor, xs: Any) -> Any:
 
 def hessian(y: Tensor, xs: Any) -> Any:
     with modes.changed(no_grad=False):
-        slopes = jacobian(y, _listed(xs))
+        slopes = jacobian(y, _inputs(xs))
     return _in_form_of(xs, [jacobian(slope, xs) for slope in slopes])

@@ -1,9 +1,9 @@
-"""Gradients of recorded graphs: one walk from outputs to inputs, through each node's pullback."""
+"""Gradients of recorded graphs: `backward` fills `.grad`, and `grad` gives tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,36 +12,15 @@ from symgrad.eager import calls, modes
 from symgrad.eager.cells import Cell, copy_values, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
-from symgrad.eager.tensor import Tensor, leaf_over
+from symgrad.eager.scattering import scattered
+from symgrad.eager.sweep import Sweep, gradient_paths, is_open
+from symgrad.eager.tensor import Tensor, leaf_over, value_storage
+from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints, TensorType
 from symgrad.runtime.storage import Storage
-
-Gradient = TypeVar("Gradient", Storage, Tensor)
-"""It has the shape of its tensor's cell, so it passes through a view as it is."""
-Paths: TypeAlias = dict[TensorNode, Ints]
-"""The nodes that gradients pass through, producers first, and the operands that they pass to."""
-
-
-def gradient_paths(roots: Sequence[Tensor], is_wanted: Callable[[Tensor], bool]) -> Paths:
-    """A tensor whose `need_grad` was switched off cuts off all that is behind it."""
-    paths: Paths = {}
-    for node in nodes_behind(roots, _is_open):
-        operands = node._operands
-        wrt = [
-            at
-            for at in node._operation.differentiable
-            if is_wanted(each := operands[at]) or (each._parent in paths and _is_open(each))
-        ]
-        if wrt:
-            paths[node] = tuple(wrt)
-    return paths
-
-
-def _is_open(tensor: Tensor) -> bool:
-    return tensor._flag is not False and tensor._cell.dtype.is_float
 
 
 def is_flagged(tensor: Tensor) -> bool:
@@ -53,7 +32,7 @@ def needs_gradient(tensor: Tensor) -> bool:
     pending, seen = [tensor], set()
     while pending:
         each = pending.pop()
-        if _is_open(each):
+        if is_open(each):
             if each._flag:
                 return True
             if (node := each._parent) is not None and node not in seen:
@@ -62,54 +41,25 @@ def needs_gradient(tensor: Tensor) -> bool:
     return False
 
 
-class _Sweep(Generic[Gradient]):
-    def __init__(self) -> None:
-        self.totals: dict[Tensor, Gradient] = {}
-        """What has arrived so far, at the tensors whose producers' turn is yet to come."""
-
-    def contribute(self, tensor: Tensor, gradient: Gradient) -> None:
-        earlier = self.totals.get(tensor)
-        self.totals[tensor] = gradient if earlier is None else self.add(tensor, earlier, gradient)
-
-    def run(self, paths: Paths) -> None:
-        for node, wrt in reversed(paths.items()):
-            seeds: dict[int, Gradient] = {}
-            for index, handle in enumerate(node._handles):
-                output = handle() if handle else None
-                if output is not None and output in self.totals and output._flag is not False:
-                    seeds[index] = self.totals.pop(output)
-                    self.settle(output, seeds[index])
-            if seeds:
-                found = seeds if type(node) is ViewNode else self.pull_back(node, seeds, wrt)
-                for at, gradient in found.items():
-                    self.contribute(node._operands[at], gradient)
-            self.leave(node)
-
-    def add(self, tensor: Tensor, first: Gradient, second: Gradient) -> Gradient:
-        raise NotImplementedError
-
-    def pull_back(
-        self, node: TensorNode, seeds: Mapping[int, Gradient], wrt: Ints
-    ) -> Mapping[int, Gradient]:
-        raise NotImplementedError
-
-    def settle(self, output: Tensor, total: Gradient) -> None:
-        """Hears of an output's whole gradient, before it goes further."""
-
-    def leave(self, node: TensorNode) -> None:
-        """Hears that nothing more will be asked of a node."""
-
-
-class _Backward(_Sweep[Storage]):
+class _Backward(Sweep[Storage]):
     """Computes at once, records nothing, and leaves the gradients in the tensors' cells."""
 
     def __init__(self, root: Cell, clears: bool) -> None:
         super().__init__()
         self._root, self._clears = root, clears
 
-    def add(self, tensor: Tensor, first: Storage, second: Storage) -> Storage:
-        _add_into(first, second, tensor._cell)
+    def add(self, first: Storage, second: Storage, like: Cell) -> Storage:
+        _add_into(first, second, like)
         return first
+
+    def cast(self, gradient: Storage, like: Cell, dtype: DType) -> Storage:
+        with _at_once(like):
+            return value_storage(calls.apply(cast, (_leaf(gradient), dtype), {}))
+
+    def scatter(self, source: Tensor, gathers: Sequence[tuple[TensorNode, Storage]]) -> None:
+        with _at_once(source._cell):
+            total = scattered(source, [(node, _leaf(seed)) for node, seed in gathers])
+        self.contribute(source, value_storage(total))
 
     def pull_back(
         self, node: TensorNode, seeds: Mapping[int, Storage], wrt: Ints
@@ -142,6 +92,15 @@ class _Backward(_Sweep[Storage]):
         return (self._clears or cell.recompute) and not is_kept
 
 
+def _at_once(like: Cell) -> modes.changed:
+    settings = {"auto_forward": True, "no_grad": False, "capture": None}
+    return modes.changed(**settings, has_device=True, device=like.place)
+
+
+def _leaf(gradient: Storage) -> Tensor:
+    return leaf_over(gradient, as_dtype(gradient.dtype))
+
+
 def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
     cell = root._cell
     if not cell.dtype.is_float:
@@ -156,12 +115,12 @@ def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
         if type(node) is not ViewNode:
             for output in node._cells:
                 output.gradient = None
-    sweep.run(paths)
+    totals = sweep.run(paths)
     # Leaves come last, so that a failure on the way leaves theirs as they were.
-    for tensor in sweep.totals:
+    for tensor in totals:
         if tensor._parent is not None and type(tensor._parent) is not ViewNode:
             tensor._cell.gradient = None
-    for tensor, total in sweep.totals.items():
+    for tensor, total in totals.items():
         accumulate(tensor._cell, total)
 
 
@@ -185,10 +144,10 @@ _ADDERS: RecentlyUsed[SizedRunner] = RecentlyUsed(1024)
 
 def _add_into(total: Storage, part: Storage, like: Cell) -> None:
     def compiled() -> SizedRunner:
-        a, b = (argument(TensorType(like.shape, like.dtype)) for _ in range(2))
+        a, b = (argument(TensorType(like.shape, as_dtype(total.dtype))) for _ in range(2))
         return sized_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
 
-    remembered(_ADDERS, (like.shape, like.dtype, like.place), compiled)([part], [total])
+    remembered(_ADDERS, (like.shape, total.dtype, like.place), compiled)([part], [total])
 
 
 def node_backward(
@@ -222,7 +181,7 @@ def node_backward(
         accumulate(operands[at]._cell, gradient)
 
 
-class _Recorded(_Sweep[Tensor]):
+class _Recorded(Sweep[Tensor]):
     """Each pullback is a node like any other, so the result has a gradient of its own."""
 
     def __init__(self, wanted: Container[Tensor]) -> None:
@@ -230,8 +189,16 @@ class _Recorded(_Sweep[Tensor]):
         self._wanted = wanted
         self.settled: dict[Tensor, Tensor] = {}
 
-    def add(self, tensor: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    def add(self, first: Tensor, second: Tensor, like: Cell) -> Tensor:
         return first + second
+
+    def cast(self, gradient: Tensor, like: Cell, dtype: DType) -> Tensor:
+        result: Tensor = calls.apply(cast, (gradient, dtype), {})
+        return result
+
+    def scatter(self, source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> None:
+        with modes.changed(has_device=True, device=gathers[0][0]._place):
+            self.contribute(source, scattered(source, gathers))
 
     def pull_back(
         self, node: TensorNode, seeds: Mapping[int, Tensor], wrt: Ints
@@ -272,8 +239,8 @@ def grad(
     sweep = _Recorded(wanted)
     for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
         sweep.contribute(y, _seed_tensor(y, 1 if seed is None else seed))
-    sweep.run(gradient_paths(ys, wanted.__contains__))
-    found = sweep.settled | sweep.totals
+    totals = sweep.run(gradient_paths(ys, wanted.__contains__))
+    found = sweep.settled | totals
     return [
         calls.reshaped(found[x], x._shape) if x in found else Tensor.zeros(x._shape, x._cell.dtype)
         for x in xs

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symgrad.eager import modes
 from symgrad.eager.cells import Cell, Lease, copy_values, tick
@@ -17,6 +17,9 @@ from symgrad.ir.op import graph_error
 from symgrad.ir.origin import Origin
 from symgrad.ir.types import Ints
 from symgrad.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from symgrad.eager.weak import WeakCall
 
 
 class TensorNode:
@@ -32,6 +35,7 @@ class TensorNode:
         "_operation",
         "_place",
         "_ran",
+        "_weak_call",
         "_without_gradient",
     )
 
@@ -48,6 +52,7 @@ class TensorNode:
         self._handles: list[weakref.ref[Tensor] | None] = [None] * len(self._cells)
         self._made, self._ran = tick(), 0
         self._call = _users_line()
+        self._weak_call: WeakCall | None = None
 
     @property
     def name(self) -> str:
@@ -130,14 +135,20 @@ class TensorNode:
         return operands, cells
 
     def _run(self, operands: Sequence[Tensor], cells: Sequence[Cell]) -> None:
-        values: list[Any] = [each._cell.value for each in operands]
+        values: list[Any] = []
+        for at, each in enumerate(operands):
+            values.append(each._cell.value)
+            # To check a whole data set for each batch that is taken from it would cost too much.
+            if each._cell.checksum is not None and at != self._operation.gathered:
+                each._cell.notice_writes()
         results = self._compute(self._operation, values)
         for cell, result in zip(cells, results, strict=False):
             cell.store(result)
         if self._operation.mutated:
             for at, following in zip(self._operation.mutated, results[len(cells) :], strict=True):
                 copy_values(values[at], following, self._place)
-                operands[at]._cell.written = tick()
+                operands[at]._cell.mark_written()
+                operands[at]._cell.notice_writes()
         self._ran = tick()
 
     def _replay(self) -> None:
@@ -163,13 +174,20 @@ class TensorNode:
                 copy_values(state.value, cell.value, self._place)
 
     def _check_unchanged(self, cells: Iterable[Cell]) -> None:
+        if (cell := self._first_changed(cells)) is not None:
+            problem = (
+                f"{self.name} needs a value of shape {cell.shape} that has been written to"
+                " since it ran: call backward() before the write, or forward() after it"
+            )
+            raise graph_error(problem, self._origin)
+
+    def _first_changed(self, cells: Iterable[Cell]) -> Cell | None:
         for cell in cells:
+            if cell.checksum is not None:
+                cell.notice_writes()
             if cell.written > self._ran > 0:
-                problem = (
-                    f"{self.name} needs a value of shape {cell.shape} that has been written to"
-                    " since it ran: call backward() before the write, or forward() after it"
-                )
-                raise graph_error(problem, self._origin)
+                return cell
+        return None
 
     def _compute(self, operation: Operation, values: Sequence[Storage]) -> list[Storage]:
         try:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from symgrad.compiler.sized import SizedRunner, sized_runner
 from symgrad.eager.modes import Place, target_for
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, zeros_like
@@ -88,8 +90,11 @@ class Operation:
         outputs: Sequence[Value],
         next_state: Mapping[int, Value] = {},
         attrs: Mapping[str, Any] = {},
+        gathered: int | None = None,
     ) -> None:
-        """`next_state` goes by the positions of the arguments that are mutated."""
+        """`next_state` goes by the positions of the arguments that are mutated. `gathered` is that
+        of an argument of which the one output is a selection."""
+        self.gathered = gathered
         self.name, self.origin, self.attrs, self.arguments = name, origin, attrs, arguments
         self.mutated = tuple(next_state)
         self.visible = len(outputs)
@@ -115,6 +120,20 @@ class Operation:
     def inline(self, operands: Sequence[Value]) -> list[Value]:
         """The outputs, as a graph over other values of the arguments' types."""
         return replacing(self.outputs, dict(zip(self.arguments, operands, strict=True)))
+
+    @functools.cached_property
+    def on_float64(self) -> Operation:
+        """The same gather from float64 elements, such as their own positions."""
+        assert self.gathered is not None
+        arguments = list(self.arguments)
+        arguments[self.gathered] = argument(
+            TensorType(arguments[self.gathered].shape, DType.float64)
+        )
+        with inheriting(self.name, self.origin):
+            inference = Inference([*arguments, *self.inline(arguments)])
+        inference.settle_dtypes()
+        *typed, output = inference.typed_outputs()
+        return Operation(self.name, self.origin, typed, [output])
 
     def pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
         """A final one will not be differentiated, so it reads only what its values depend on."""

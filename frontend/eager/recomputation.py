@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from symgrad.eager.cells import Cell
-from symgrad.eager.gradients import gradient_paths, is_flagged
+from symgrad.eager.gradients import is_flagged
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.sweep import gradient_paths
+from symgrad.eager.tensor import Tensor, tensors_in
 from symgrad.ir.errors import GraphError
 
 
@@ -66,11 +67,3 @@ def keep_only(returned: Any, start: int) -> None:
 
 def _is_newer(node: TensorNode | None, start: int) -> bool:
     return node is not None and node._made > start
-
-
-def tensors_in(nested: Any) -> Iterator[Tensor]:
-    if isinstance(nested, Tensor):
-        yield nested
-    elif isinstance(nested, tuple | list | Mapping):
-        for each in nested.values() if isinstance(nested, Mapping) else nested:
-            yield from tensors_in(each)

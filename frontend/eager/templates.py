@@ -19,6 +19,7 @@ from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op, as_value
 from symgrad.ir.ops.arithmetic import power
+from symgrad.ir.ops.conversion import zeros
 from symgrad.ir.ops.sources import frozen_array, variable
 from symgrad.ir.origin import Origin, identify, inheriting
 from symgrad.ir.signature import Parameter
@@ -43,14 +44,23 @@ class Template(NamedTuple):
     conversions: Sequence[tuple[int, DType]]
     """The operands that are numbers or arrays, by position, and the dtypes that they take."""
     made: Sequence[Made]
+    retyped: Sequence[tuple[int, DType]]
+    """The weak tensors that must first be had in another dtype, likewise."""
+    weak_outputs: Ints
+    """Those whose float dtype nothing in the call fixed."""
 
 
 _TEMPLATES: RecentlyUsed[Template] = RecentlyUsed(2048)
 
 
-def match(op: Op, arguments: dict[str, Any], name: str) -> tuple[Template, list[Any]]:
-    """The template for a call's bound arguments, and its operands in order."""
-    key: list[Hashable] = [op]
+def match(
+    op: Op, arguments: dict[str, Any], name: str, open_float: DType | None = None
+) -> tuple[Template, list[Any]]:
+    """The template for a call's bound arguments, and its operands in order.
+
+    `open_float` is the dtype for a float result that nothing else decides.
+    """
+    key: list[Hashable] = [op, open_float]
     operands: list[Any] = []
     for role, parameter in op.signature.parameters.items():
         given = arguments[role]
@@ -64,15 +74,24 @@ def match(op: Op, arguments: dict[str, Any], name: str) -> tuple[Template, list[
             for each in given if parameter.variadic else (given,):
                 if isinstance(each, Tensor):
                     cell = each._cell
-                    key += each._shape, cell.shape, cell.dtype
+                    key += each._shape, cell.shape, cell.dtype, cell.is_weak and is_weak(each)
                 else:
                     each = _plain(op, role, each)
                     key.append(_kind_of_plain(each))
                 operands.append(each)
     template = _TEMPLATES.get(form := tuple(key))
     if template is None:
-        template = _TEMPLATES.add(form, _build(op, arguments, operands, name))
+        template = _TEMPLATES.add(form, _build(op, arguments, operands, name, open_float))
     return template, operands
+
+
+def is_weak(tensor: Tensor) -> bool:
+    """Whether its node could give it in any float dtype: nobody has made it theirs since."""
+    cell, node = tensor._cell, tensor._parent
+    if not cell.is_weak or node is None or tensor._flag or cell.is_fixed:
+        return False
+    cell.notice_writes()
+    return not cell.written
 
 
 def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
@@ -117,24 +136,37 @@ def _kind_of_plain(operand: Any) -> Hashable:
     return operand.shape, operand.dtype, operand.ndim == 0 and bool(operand > 0)
 
 
-def _build(op: Op, arguments: Mapping[str, Any], operands: Sequence[Any], name: str) -> Template:
+def _build(
+    op: Op,
+    arguments: Mapping[str, Any],
+    operands: Sequence[Any],
+    name: str,
+    open_float: DType | None,
+) -> Template:
     """Floats of several widths are cast to the widest, unless the operator takes them so."""
     origin = identify(name, name)[1]
     with inheriting(name, origin):
         try:
-            return _template(op, arguments, operands, origin, None)
+            return _template(op, arguments, operands, origin, None, open_float)
         except GraphError:
             if (widest := widest_of_mixed_floats(operands)) is None:
                 raise
-        return _template(op, arguments, operands, origin, widest)
+        return _template(op, arguments, operands, origin, widest, open_float)
 
 
 def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
-    """`None` unless the tensors among them have floats of several dtypes."""
-    dtypes = {each._cell.dtype for each in operands if isinstance(each, Tensor)}
-    if sum(dtype.is_float for dtype in dtypes) < 2:
+    """`None` unless the tensors among them have floats of several dtypes. Weak ones yield."""
+    floats = [each for each in operands if isinstance(each, Tensor) and each._cell.dtype.is_float]
+    if len({each._cell.dtype for each in floats}) < 2:
         return None
+    dtypes = {each._cell.dtype for each in floats if not is_weak(each)}
+    if len(dtypes) == 1:
+        return dtypes.pop()
     return DType.float64 if DType.float64 in dtypes else DType.float32
+
+
+def _widest(tensors: Iterable[Tensor]) -> DType | None:
+    return max((each._cell.dtype for each in tensors), key=lambda dtype: dtype.bits, default=None)
 
 
 def _template(
@@ -143,14 +175,19 @@ def _template(
     operands: Sequence[Any],
     origin: Origin,
     floats: DType | None,
+    open_float: DType | None,
 ) -> Template:
+    tensors = {at: each for at, each in enumerate(operands) if isinstance(each, Tensor)}
+    weak = {at: each for at, each in tensors.items() if is_weak(each)}
     stored = {
         at: argument(TensorType(each._cell.shape, each._cell.dtype))
-        for at, each in enumerate(operands)
-        if isinstance(each, Tensor)
+        for at, each in tensors.items()
+        if at not in weak
     }
+    # A weak tensor is typed as a graph's open float is: by what it meets.
+    open_floats = {at: zeros(each._shape) for at, each in weak.items()}
     given = [
-        as_seen(stored[at], each, floats) if at in stored else as_value(each)
+        as_seen(stored[at], each, floats) if at in stored else as_value(open_floats.get(at, each))
         for at, each in enumerate(operands)
     ]
     node = op.build(_over(op, arguments, iter(given)))
@@ -158,14 +195,26 @@ def _template(
         x for x in node.inputs if x.node.op is variable and x.node.attrs["init"] is not None
     ]
     inference = Inference(node.outputs)
+    undecided = [at for at, y in enumerate(node.results) if inference.type_of(y).dtype is None]
+    if open_float := open_float or _widest(weak.values()):
+        inference.default_dtypes(inference.nodes, open_float)
     inference.settle_dtypes()
     require_complete(inference)
 
+    retyped, seen = [], {}
+    for at, each in weak.items():
+        dtype = inference.type_of(given[at]).dtype
+        assert dtype is not None
+        if dtype is not each._cell.dtype:
+            retyped.append((at, dtype))
+        stored[at] = argument(TensorType(each._cell.shape, dtype))
+        seen[given[at]] = as_seen(stored[at], each, None)
     types = _operand_types(node, inference)
     positions = {x: at for at, x in enumerate([*given, *left_out])}
     passed = {x: argument(types[x]) for x, at in positions.items() if at not in stored}
     declared = [stored[at] if at in stored else passed[x] for x, at in positions.items()]
-    inputs = [passed.get(x, x) for x in node.inputs]
+    replaced = passed | seen
+    inputs = [replaced.get(x, x) for x in node.inputs]
     typed = node.clone(inputs, map(inference.type_of, node.outputs))
 
     next_state = {}
@@ -175,10 +224,15 @@ def _template(
             role = node.roles[node.inputs.index(old)]
             raise TypeError(f"{op.name} changes its input {role!r}, so that must be a tensor")
         next_state[at] = conformed(new, declared[at].type)
+    gathered = positions.get(node.inputs[node.roles.index(op.gathers)]) if op.gathers else None
     return Template(
-        Operation(origin.operator, origin, declared, typed.results, next_state, node.attrs),
+        Operation(
+            origin.operator, origin, declared, typed.results, next_state, node.attrs, gathered
+        ),
         [(at, declared[at].dtype) for at in range(len(given)) if at not in stored],
         [Made(x.node.attrs["init"], passed[x].shape, passed[x].dtype) for x in left_out],
+        retyped,
+        tuple(at for at in undecided if typed.results[at].dtype.is_float),
     )
 
 

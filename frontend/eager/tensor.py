@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from symgrad.arguments import as_array, own_dtype
 from symgrad.eager import modes
-from symgrad.eager.cells import Cell, Lease, copy_values, fitted, tick, zeros
+from symgrad.eager.cells import Cell, Lease, copy_values, fitted, zeros
 from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
-from symgrad.ir.infix import Operators
 from symgrad.ir.op import find_operator
 from symgrad.ir.types import Ints, TensorType, as_shape, is_static
 from symgrad.runtime.storage import Storage
@@ -24,11 +22,11 @@ from symgrad.symbol import StandIn, Symbol
 _FLAGS = ("need_grad", "persistent", "recompute")
 
 
-class Tensor(Operators, StandIn):
+class Tensor(StandIn):
     """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
 
     __slots__ = ("__weakref__", "_cell", "_flag", "_index", "_lease", "_parent", "_shape")
-    __array_priority__ = 100  # makes `array * tensor` defer to us, and lets `np.exp(tensor)` work
+    __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
     __hash__ = object.__hash__
 
     _flag: bool | None
@@ -40,7 +38,7 @@ class Tensor(Operators, StandIn):
         dtype = own_dtype("array", given)
         value = Storage(np.array(given, dtype.numpy, order="C"))
         cell = Cell(given.shape, dtype, modes.chosen_place(), value)
-        self._start(cell, cell.shape, bool(need_grad), None, 0)
+        self._start(cell, cell.shape, checked_flag(need_grad, dtype), None, 0)
 
     def _start(
         self,
@@ -85,14 +83,6 @@ class Tensor(Operators, StandIn):
         return self._shape
 
     @property
-    def ndim(self) -> int:
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
     def dtype(self) -> str:
         return self._cell.dtype.name
 
@@ -112,7 +102,7 @@ class Tensor(Operators, StandIn):
 
     @need_grad.setter
     def need_grad(self, flag: bool) -> None:
-        self._flag = bool(flag)
+        self._flag = checked_flag(flag, self._cell.dtype)
 
     @property
     def persistent(self) -> bool:
@@ -146,7 +136,8 @@ class Tensor(Operators, StandIn):
     @property
     def data(self) -> Array:
         """A writable view of the values. Assigning to it casts and broadcasts."""
-        return value_storage(self).host(writing=True).reshape(self._shape)
+        value_storage(self)
+        return self._cell.lend().reshape(self._shape)
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -155,7 +146,8 @@ class Tensor(Operators, StandIn):
 
     def _destination(self) -> Storage:
         cell = self._cell
-        cell.value, cell.written = cell.value or cell.zeros(), tick()
+        cell.value = cell.value or cell.zeros()
+        cell.mark_written()
         return cell.value
 
     @property
@@ -236,7 +228,7 @@ class Tensor(Operators, StandIn):
         if self.clear_called:
             nodes.restore([self])
         self._cell.is_fixed = True
-        flag = self.need_grad if need_grad is None else bool(need_grad)
+        flag = self.need_grad if need_grad is None else checked_flag(need_grad, self._cell.dtype)
         return tensor_over(self._cell, self._shape, flag)
 
     def reshape(self, *shape: Any, unlink: bool = False) -> Tensor:
@@ -248,48 +240,19 @@ class Tensor(Operators, StandIn):
             return self._apply("block_grad", result)
         return result.unlinked(self.need_grad)
 
-    @property
-    def T(self) -> Tensor:
-        return self._apply("transpose", self)
-
-    def _apply(self, operator: str, *operands: Any) -> Tensor:
-        result: Tensor = calls.apply(find_operator(operator), operands, {})
+    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Tensor:
+        result: Tensor = calls.apply(find_operator(operator), operands, attrs)
         return result
-
-    def __eq__(self, other: Any) -> Any:
-        return self._apply("equal", self, other) if _is_operand(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Any:
-        return self._apply("not_equal", self, other) if _is_operand(other) else NotImplemented
-
-    def __getitem__(self, key: Any) -> Tensor:
-        from symgrad.indexing import getitem  # which is built on this module
-
-        result: Tensor = getitem(self, key)
-        return result
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError("write t.data[key] = value, or sym.set_item(t, key, value) for a gradient")
-
-    def __len__(self) -> int:
-        if not self._shape:
-            raise TypeError("a tensor with no axes has no length")
-        return self._shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        if len(self) and self.need_grad:  # each row on its own would make a whole gradient
-            rows: tuple[Tensor, ...] = calls.apply(find_operator("unstack"), (self,), {})
-            return iter(rows)
-        return map(self.__getitem__, range(len(self)))
 
     def _number(self) -> Any:
-        if not self.size:
-            raise InputError(f"a tensor of shape {self._shape} holds no number")
-        array = widened_array(self._read())
-        return array.item() if array.size == 1 else array.mean(dtype=np.float64).item()
+        if self.size != 1:
+            raise TypeError(
+                f"a tensor of shape {self._shape} is not one number: reduce it first, as with"
+                " sym.mean"
+            )
+        return widened_array(self._read()).item()
 
     def __float__(self) -> float:
-        """The one value, or the mean of several."""
         return float(self._number())
 
     def __int__(self) -> int:
@@ -311,6 +274,13 @@ class Tensor(Operators, StandIn):
         array = self.data if self._cell.place is None else self._read()
         array.flags.writeable = self._cell.place is None
         return np.array(array, dtype, copy=copy)
+
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        """NumPy shows us each ufunc's result. `__array_ufunc__` would capture `array += t` too."""
+        return interop.ufunc_result(self, array[()] if return_scalar else array, context)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return interop.function_result(self, function, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
@@ -337,15 +307,8 @@ class Tensor(Operators, StandIn):
         """A copy is a leaf."""
         return Tensor, (self._read(), self.need_grad)
 
-    def _variable(self) -> Value | None:
-        return None
-
     def _as_value(self) -> Value:
         return (modes.current().capture or lifting.lifted)(self)
-
-
-def _is_operand(other: Any) -> bool:
-    return isinstance(other, Tensor | np.ndarray | np.number | np.bool_ | int | float)
 
 
 def tensor_over(
@@ -361,9 +324,17 @@ def tensor_over(
 
 
 def leaf_over(value: Storage, dtype: DType, need_grad: bool = False) -> Tensor:
-    return tensor_over(
-        Cell(value.shape, dtype, modes.chosen_place(), value), value.shape, need_grad
-    )
+    cell = Cell(value.shape, dtype, modes.chosen_place(), value)
+    return tensor_over(cell, value.shape, need_grad and checked_flag(need_grad, dtype))
+
+
+def checked_flag(need_grad: Any, dtype: DType) -> bool:
+    if need_grad and not dtype.is_float:
+        raise InputError(
+            f"only floats have gradients, and this tensor is {dtype}: write 1.0 for 1, or give the"
+            " array a float dtype"
+        )
+    return bool(need_grad)
 
 
 def value_storage(tensor: Tensor) -> Storage:
@@ -389,9 +360,16 @@ def target_of(tensor: Tensor) -> str:
 
 def mark_written(tensors: Iterable[Tensor]) -> None:
     """Makes it an error to differentiate what was computed from their earlier values."""
-    now = tick()
     for each in tensors:
-        each._cell.written = now
+        each._cell.mark_written()
+
+
+def tensors_in(nested: Any) -> Iterator[Tensor]:
+    if isinstance(nested, Tensor):
+        yield nested
+    elif isinstance(nested, tuple | list | Mapping):
+        for each in nested.values() if isinstance(nested, Mapping) else nested:
+            yield from tensors_in(each)
 
 
 def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
@@ -411,4 +389,4 @@ def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
 
 
 # These are built on the class above, whose methods lead to them.
-from symgrad.eager import calls, gradients, lifting, nodes, recomputation  # noqa: E402
+from symgrad.eager import calls, gradients, interop, lifting, nodes, recomputation  # noqa: E402

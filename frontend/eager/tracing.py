@@ -4,10 +4,10 @@ then runs as a single node; so it is as fast as in a compiled function, and can 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from symgrad.eager import calls, modes
+from symgrad.eager import calls, modes, weak
 from symgrad.eager.lifting import lifted
 from symgrad.eager.nodes import record
 from symgrad.eager.operations import (
@@ -18,7 +18,7 @@ from symgrad.eager.operations import (
     remembered,
     replacing,
 )
-from symgrad.eager.templates import Made, as_seen, widest_of_mixed_floats
+from symgrad.eager.templates import Made, as_seen, is_weak, widest_of_mixed_floats
 from symgrad.eager.tensor import Tensor, holds_tensors
 from symgrad.eager.weights import weight_behind
 from symgrad.ir.body import one_level_deeper
@@ -76,6 +76,12 @@ def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return capture.finish(name, built)
 
 
+def captured() -> Mapping[Tensor, Value]:
+    """The tensors that the function being traced has used so far, each with what stands for it."""
+    capture = modes.current().capture
+    return capture.seen if isinstance(capture, _Capture) else {}
+
+
 class _Capture:
     """Gives each tensor that a traced function uses a variable."""
 
@@ -83,11 +89,21 @@ class _Capture:
         """`floats` is a dtype to cast them all to."""
         self._floats, self._start = floats, next_serial()
         self.arguments: dict[Tensor, Value] = {}
+        self.seen: dict[Tensor, Value] = {}
+        """What the function sees of each: its argument, in its own shape and the common dtype."""
 
     def __call__(self, tensor: Tensor) -> Value:
-        if tensor not in self.arguments:
-            self.arguments[tensor] = argument(TensorType(tensor._cell.shape, tensor._cell.dtype))
-        return as_seen(self.arguments[tensor], tensor, self._floats)
+        if tensor not in self.seen:
+            source = tensor
+            if self._floats and self._floats is not tensor._cell.dtype and is_weak(tensor):
+                with modes.changed(capture=None):
+                    source = weak.retyped(tensor, self._floats)
+            stored = argument(TensorType(source._cell.shape, source._cell.dtype))
+            self.arguments[source], self.seen[tensor] = (
+                stored,
+                as_seen(stored, source, self._floats),
+            )
+        return self.seen[tensor]
 
     def call(self, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with modes.changed(capture=self):

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from symgrad import symbol
-from symgrad.eager.tensor import Tensor, value_storage
+from symgrad.eager.tensor import Tensor, checked_flag, value_storage
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
@@ -51,7 +51,7 @@ class Weight(Tensor):
 
     @trainable.setter
     def trainable(self, flag: bool) -> None:
-        self._parameter.trainable = bool(flag)
+        self._parameter.trainable = checked_flag(flag, self._parameter.dtype)
 
     _flag = trainable
 

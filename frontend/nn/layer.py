@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from symgrad.arguments import cast_array
 from symgrad.checks import check_number
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
@@ -77,7 +78,7 @@ class WeightedLayer(Layer):
     def _as_tensor(self, array: Array) -> Tensor:
         """Floats take the weights' dtype, as they do when a compiled function is called."""
         if kind_of(array) == "f":
-            array = array.astype(self._settled_record().weight_dtype.numpy, copy=False)
+            array = cast_array("input", array, self._settled_record().weight_dtype)
         return super()._as_tensor(array)
 
     def _hold(self, key: str, weight: Weight) -> None:

@@ -23,10 +23,7 @@ def shape_of(data: Any) -> Shape:
         data = data[0]
     if not isinstance(data, Symbol):
         return tuple(data.shape if isinstance(data, Tensor) else np.shape(data))
-    value = value_of(data[0] if is_group(data) else data)
-    shape = value.type.shape
-    if shape is None or None in shape[1:]:  # only then, as inference visits the whole graph
-        shape = Symbol([value]).shape
+    shape = (data[0] if is_group(data) else data).shape
     if shape is None:
         raise GraphError(
             "the input's shape is unknown: declare it, or give the layer an input_size"

@@ -13,13 +13,13 @@ from symgrad.ir.graph import Node
 from symgrad.ir.state import state_changes, trained_state
 from symgrad.params import LiveParameter
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, value_of, values_of, variable_of
+from symgrad.symbol import Symbol, outputs_of, value_of, values_of, variable_of
 
 
 def listed(params: Any, frozen_too: bool = False) -> list[Any]:
     """What `params` holds now. A model or a function may have more after its next call."""
     if isinstance(params, Symbol):
-        return list(params)
+        return outputs_of(params)
     if isinstance(params, Tensor):
         return [params]
     if frozen_too and hasattr(params, "named_parameters"):

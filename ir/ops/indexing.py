@@ -140,7 +140,13 @@ def _picked_dtypes(t: Typing) -> None:
     same_dtype(t)
 
 
-@composition(forwards(_picked_shape), _picked_dtypes, complete=_places_follow(1), public=False)
+@composition(
+    forwards(_picked_shape),
+    _picked_dtypes,
+    complete=_places_follow(1),
+    public=False,
+    gathers="operands",
+)
 def getitem_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) -> Value:
     """`getitem` with index tensors, which follow the data among the operands."""
     picking = _picking(operands[0], operands[1:], key, places)

@@ -91,7 +91,7 @@ def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]
     return starts, steps, list(map(len, picks))
 
 
-@composition(forwards(indexed_shape), same_dtype)
+@composition(forwards(indexed_shape), same_dtype, gathers="data")
 def getitem(data: Value, key: Annotated[Key, as_key], *, result: TensorType) -> Value:
     """`data[key]` as in NumPy: ints, slices, `...`, `None`, index arrays or symbols, and masks.
 
@@ -110,7 +110,11 @@ def _strided_key(begin: _Bounds, end: _Bounds, stride: _Bounds) -> Key:
     return tuple(slice(*cut) for cut in zip_longest(begin, end, stride))
 
 
-@composition(forwards(lambda data, **cuts: indexed_shape(data, _strided_key(**cuts))), same_dtype)
+@composition(
+    forwards(lambda data, **cuts: indexed_shape(data, _strided_key(**cuts))),
+    same_dtype,
+    gathers="data",
+)
 def strided_slice(data: Value, begin: _Bounds, end: _Bounds, stride: _Bounds = ()) -> Value:
     """A Python slice for each leading axis. Short lists leave the later axes whole."""
     return getitem(data, _strided_key(begin, end, stride))

@@ -88,7 +88,7 @@ def _widened(indices: Value) -> Value:
     return cast(indices, DType.float64 if indices.dtype.is_float else DType.int64)
 
 
-@composition(forwards(_taken), _indexing(same_dtype))
+@composition(forwards(_taken), _indexing(same_dtype), gathers="data")
 def take(
     data: Value,
     indices: Value,
@@ -120,7 +120,7 @@ def _taken_along(data: Shape, indices: Shape, axis: int | None) -> Shape:
     return broadcast_shapes(replaced(data, axis, 1), indices)
 
 
-@composition(forwards(_taken_along), _indexing(same_dtype))
+@composition(forwards(_taken_along), _indexing(same_dtype), gathers="data")
 def take_along_axis(data: Value, indices: Value, axis: int | None = -1) -> Value:
     """Looks each index up in its own line along `axis`, as NumPy does. The other axes broadcast."""
     if axis is None:
@@ -152,7 +152,7 @@ def _embedded_dtypes(t: Typing) -> None:
     tie_dtypes(t["weight"], t.out)
 
 
-@composition(_embedded_shapes, _indexing(_embedded_dtypes))
+@composition(_embedded_shapes, _indexing(_embedded_dtypes), gathers="weight")
 def embedding(
     indices: Value,
     weight: Annotated[Value, Learned(standard_normal)],
@@ -183,7 +183,7 @@ def _gathered_nd(t: Typing) -> None:
         t.out.learn_shape(indices[1:] + data[count:])
 
 
-@composition(_gathered_nd, _indexing(same_dtype))
+@composition(_gathered_nd, _indexing(same_dtype), gathers="data")
 def gather_nd(data: Value, indices: Value) -> Value:
     """`data[indices[0], indices[1], ...]`: the coordinates lie along the first axis."""
     count = indices.shape[0]

@@ -68,7 +68,7 @@ def test_a_loop_draws_at_each_trip_and_changes_state_in_place():
 
     _, (dropped, counts) = sym.scan(trip, None, x)
     dropped.backward()
-    assert len(np.unique(dropped, axis=0)) == 4 and float(total) == 4
+    assert len(np.unique(dropped.data, axis=0)) == 4 and float(total) == 4
     assert_array_equal(counts, [1, 2, 3, 4])
     assert_array_equal(x.grad, dropped)
 

@@ -64,7 +64,7 @@ def test_b68_moving_statistics_change_once_a_forward(mode):
 
 def test_b68_the_gradient_sees_the_count_that_its_forward_began_with():
     x = Tensor(DATA, need_grad=True)
-    mean, count = Tensor.zeros(3), Tensor(np.array([1]), need_grad=True)
+    mean, count = Tensor.zeros(3), Tensor(np.array([1]))
     first = sym.mean_subtraction(x, mean, count, training=True)
     sym.mean_subtraction(x, mean, count, training=True)
     first.backward()

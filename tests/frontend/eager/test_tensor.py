@@ -212,15 +212,18 @@ def test_b56_reading_numbers():
     x = Tensor(A, need_grad=True)
     y = sym.sum(x * x)
     before = sg.graph_stats()
-    assert (float(y), int(y), float(x), int(x), f"{y:.1f}") == (91, 91, 3.5, 3, "91.0")
+    assert (float(y), int(y), f"{y:.1f}") == (91, 91, "91.0")
     assert sg.graph_stats() == before
     y.backward()
     assert_array_equal(x.grad, 2 * A)
     assert bool(y > 0) and "abc"[Tensor(1)] == "b"
     with pytest.raises(sg.InputError, match="no one truth"):
         bool(x)
-    with pytest.raises(sg.InputError, match="holds no number"):
-        float(Tensor.zeros(0))
+    for read, tensor in (float, x), (int, x), (float, Tensor.zeros(0)):
+        with pytest.raises(TypeError, match="not one number: reduce it first"):
+            read(tensor)
+    with sg.no_grad():
+        assert float(sym.mean(x)) == 3.5
 
 
 def test_b57_b58_nodes(mode):
@@ -323,7 +326,9 @@ def test_packed_sequences_take_lengths_from_tensors():
 
 def test_b84_numpy_takes_tensors():
     x = Tensor(A, need_grad=True)
-    assert_array_equal(np.exp(x), np.exp(A), strict=True)
+    assert_array_equal(np.exp(Tensor(A)), np.exp(A), strict=True)
+    with sg.no_grad():
+        assert_array_equal(np.exp(x), np.exp(A), strict=True)
     assert (np.sum(x), np.mean(x), np.reshape(x, -1).shape) == (21, 3.5, (6,))
     assert np.shares_memory(np.asarray(x), x.data) and not np.shares_memory(np.array(x), x.data)
     assert_array_equal(sg.compile(sym.Variable("x") * 2)(x=x), 2 * A)

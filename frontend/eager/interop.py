@@ -1,0 +1,71 @@
+"""NumPy's functions on tensors. None may quietly drop a gradient.
+
+A call that would make floats of a tensor that needs a gradient becomes an operator, or is refused.
+Tests, indices and shapes have no gradient to lose, and are NumPy's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad import numpy_calls
+from symgrad.eager import modes
+from symgrad.eager.tensor import Tensor, holds_tensors, tensors_in
+from symgrad.ir.dtypes import kind_of
+
+_NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
+"""These convert, as `np.asarray` does, or read only the type."""
+
+
+def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:
+    """`context` is the ufunc and its operands, or `None` after a method such as `reduce`."""
+    operands = [tensor] if context is None else context[1][: context[0].nin]
+    if not _loses_gradient(result, operands):
+        return result
+    if context is None:
+        raise _refusal("reduction")
+    return _differentiable(tensor, context[0], operands, {})
+
+
+def function_result(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not holds_tensors([args, kwargs], default=True):
+        return NotImplemented  # a symbol is among them, and answers
+    result = function(*_arrays(args), **{key: _arrays(each) for key, each in kwargs.items()})
+    if function in _NOT_DERIVED or not _loses_gradient(result, [args, kwargs]):
+        return result
+    return _differentiable(tensor, function, args, kwargs)
+
+
+def _differentiable(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if (result := numpy_calls.as_operator(tensor, function, args, kwargs)) is None:
+        raise _refusal(function.__name__)
+    return result
+
+
+def _arrays(given: Any) -> Any:
+    if isinstance(given, Tensor):
+        return np.asarray(given)
+    if isinstance(given, Sequence) and not isinstance(given, str | bytes | range):
+        return (tuple if isinstance(given, tuple) else list)(map(_arrays, given))
+    return given
+
+
+def _loses_gradient(result: Any, operands: Any) -> bool:
+    is_recording = not modes.current().no_grad
+    return is_recording and _has_floats(result) and any(t.need_grad for t in tensors_in(operands))
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, tuple | list):
+        return any(map(_has_floats, result))
+    return (
+        isinstance(result, np.ndarray | np.generic | float) and kind_of(np.asarray(result)) in "fc"
+    )
+
+
+def _refusal(function: str) -> TypeError:
+    reason = "would drop this tensor's gradient (pass it tensor.data if that is meant)"
+    return numpy_calls.refusal(function, reason)

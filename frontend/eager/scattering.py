@@ -1,0 +1,47 @@
+"""The joint gradient of many gathers from one tensor, in time linear in what they gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symgrad.eager import calls
+from symgrad.eager.nodes import TensorNode, record
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.slicing import concatenate, getitem
+from symgrad.ir.ops.taking import scatter_add
+
+_FAN_IN = 8  # one node with thousands of operands would take long to compile
+
+
+def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> Tensor:
+    """The gradient of the cell of `source`, from each gather's node and its output's gradient.
+
+    Run on the elements' numbers, a gather says where each of its results came from. They count from
+    1, since it may give zeros that come from nowhere.
+    """
+    cell = source._cell
+    numbers = Tensor(np.arange(1.0, source.size + 1).reshape(cell.shape))
+    positions = []
+    for node, _ in gathers:
+        operands = list(node._operands)
+        operands[node._operation.gathered or 0] = numbers
+        node._check_unchanged(each._cell for each in operands if each is not numbers)
+        positions += record(node._operation.on_float64, operands, len(operands))
+    indices = calls.apply(cast, (_joined(positions), "int64"), {})
+    updates = calls.apply(cast, (_joined([seed for _, seed in gathers]), cell.dtype.widened), {})
+    sums = Tensor.zeros(source.size + 1, cell.dtype.widened)
+    sums = calls.apply(scatter_add, (sums, indices, updates), {})
+    sums = calls.reshaped(calls.apply(getitem, (sums, slice(1, None)), {}), cell.shape)
+    result: Tensor = calls.apply(cast, (sums, cell.dtype), {})
+    return result
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    pieces = [calls.reshaped(each, (each.size,)) for each in tensors]
+    while len(pieces) > 1:
+        runs = (pieces[at : at + _FAN_IN] for at in range(0, len(pieces), _FAN_IN))
+        pieces = [calls.apply(concatenate, (run,), {"axis": 0}) for run in runs]
+    return pieces[0]

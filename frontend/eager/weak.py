@@ -1,0 +1,104 @@
+"""Weakly typed tensors: floats whose width nothing has fixed, such as `int64_tensor / 3`.
+
+In a graph such a value takes the dtype of whatever uses it. A tensor cannot wait for that, so it is
+computed in float32, and again from its sources when it meets another float dtype.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from symgrad.eager import calls
+from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record
+from symgrad.eager.operations import Operation, RecentlyUsed, argument, conformed, remembered
+from symgrad.eager.templates import is_weak
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.body import body_of
+from symgrad.ir.dtypes import DType
+from symgrad.ir.op import Op
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.origin import identify
+from symgrad.ir.types import TensorType
+from symgrad.passes.control.custom_gradient import custom_gradient
+
+_CASTS: RecentlyUsed[Operation] = RecentlyUsed(256)
+
+
+@dataclass
+class WeakCall:
+    """What a node with weak outputs keeps, so that it can be called again."""
+
+    op: Op
+    arguments: dict[str, Any]
+    outputs: dict[DType, list[Tensor]] = field(default_factory=dict)
+
+
+def mark(outputs: Sequence[Tensor], op: Op, arguments: dict[str, Any]) -> None:
+    node = outputs[0]._parent
+    assert node is not None
+    node._weak_call = WeakCall(op, _mapped(_copied, arguments))
+    for each in outputs:
+        each._cell.is_weak = True
+
+
+def retyped(tensor: Tensor, dtype: DType) -> Tensor:
+    """A cast of `tensor`, with the values that it would have had in `dtype` all along."""
+
+    def is_pending(each: Tensor) -> bool:
+        return is_weak(each) and (type(each._parent) is ViewNode or not _known(each._parent, dtype))
+
+    def precise(each: Any) -> Any:
+        if not isinstance(each, Tensor) or not is_weak(each):
+            return each
+        node = each._parent
+        if type(node) is ViewNode:
+            return calls.reshaped(precise(node._operands[0]), each._shape)
+        return _known(node, dtype)[each._index]
+
+    for node in nodes_behind([tensor], is_pending):
+        if call := node._weak_call:
+            if node._operation.mutated or node._first_changed(x._cell for x in node._operands):
+                call.outputs[dtype] = [_cast(y, dtype, y) for y in node.outputs]  # it cannot repeat
+            else:
+                arguments = _mapped(precise, call.arguments)
+                call.outputs[dtype] = calls.run(call.op, arguments, node.name, dtype)
+    result = _cast(tensor, dtype, precise(tensor))
+    return calls.reshaped(result, tensor._shape)
+
+
+def _known(node: TensorNode | None, dtype: DType) -> list[Tensor]:
+    """A node's outputs in `dtype`, if it has not run again since those were computed."""
+    assert node is not None and node._weak_call is not None
+    outputs = node._weak_call.outputs.get(dtype, [])
+    return outputs if all(y._parent and y._parent._ran >= node._ran for y in outputs) else []
+
+
+def _cast(source: Tensor, dtype: DType, values: Tensor) -> Tensor:
+    """`values` in `dtype` and the shape of the cell of `source`, which gets the gradient."""
+    types = tuple(TensorType(each._cell.shape, each._cell.dtype) for each in (source, values))
+
+    def build() -> Operation:
+        old, new = map(argument, types)
+        result = conformed(new, TensorType(old.shape, dtype))
+        backward = body_of([result.type], lambda g: [cast(g, old.dtype)])
+        output = custom_gradient(result, old, bodies=(backward,), count=1)
+        return Operation("cast", identify("cast", "cast")[1], [old, new], [output])
+
+    return record(remembered(_CASTS, (types, dtype), build), [source, values], 1)[0]
+
+
+def _copied(given: Any) -> Any:
+    return given.copy() if isinstance(given, np.ndarray) else given
+
+
+def _mapped(function: Callable[[Any], Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    def one(given: Any) -> Any:
+        return (
+            type(given)(map(function, given)) if type(given) in (list, tuple) else function(given)
+        )
+
+    return {role: one(given) for role, given in arguments.items()}
