@@ -23,7 +23,7 @@ from symgrad.passes.control import while_loop as _while
 from symgrad.symbol import Symbol
 
 
-@also_on_tensors("scan")
+@also_on_tensors("scan", is_control_flow=True)
 def scan(
     fn: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -73,7 +73,7 @@ def scan(
     return carry_form.build(results[:count]), y_form.build(results[count:])
 
 
-@also_on_tensors("cond")
+@also_on_tensors("cond", is_control_flow=True)
 def cond(
     pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], name: str | None = None
 ) -> Any:
@@ -97,7 +97,7 @@ def cond(
     )
 
 
-@also_on_tensors("while_loop")
+@also_on_tensors("while_loop", is_control_flow=True)
 def while_loop(
     cond_fn: Callable[[Any], Any],
     body_fn: Callable[[Any], Any],

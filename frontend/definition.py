@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import ArgumentType, NamedLengths, cast_array, check_shape
+from symgrad.arguments import ArgumentType, NamedLengths, as_exact_array, cast_array, check_shape
+from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
@@ -15,9 +16,15 @@ from symgrad.ir.ops.conversion import ensure_like
 from symgrad.ir.state import state_changes, trained_state
 from symgrad.ir.step import Step
 from symgrad.ir.types import TensorType
-from symgrad.parameter_types import assume_parameter, default_to_scalars, make_parameters
-from symgrad.params import Parameter
+from symgrad.parameter_types import (
+    assume_parameter,
+    default_to_scalars,
+    make_parameters,
+    settings_among,
+)
+from symgrad.params import Parameter, locked
 from symgrad.passes.inference import Inference, require_complete
+from symgrad.sharing import check_none_starts_afresh, existing_parameters
 from symgrad.symbol import Symbol, named_variables, value_of, variable_of, weak_operand
 
 
@@ -31,6 +38,8 @@ class Definition:
     positional: list[str]
     """The variables that may be passed by position, in order."""
     parameters: dict[str, Parameter]
+    first_values: dict[Parameter, Array]
+    """What `compile` was given for parameters that exist already, to write once it is done."""
     required: list[str]
     """The variables that every call must give."""
     deciding: list[str]
@@ -65,7 +74,13 @@ class Definition:
         self._check_names([*self.positional, *given])
 
         inference = self._bare_inference()
-        self.parameters = make_parameters(inference, shared, given)
+        existing = existing_parameters(inference.variables, shared, given, trains=bool(updates))
+        with locked(existing.values()):
+            self.parameters = make_parameters(inference, existing, given)
+        check_none_starts_afresh(self.variables, self.parameters, shared)
+        self.first_values = {
+            each: _fitted(each, given[name]) for name, each in existing.items() if name in given
+        }
         for node in updated:
             if node.name not in self.parameters:
                 problem = f"only a parameter can be updated: give {node.name!r} an init"
@@ -136,7 +151,7 @@ class Definition:
 
     def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
         default_to_scalars(inference, (self.variables[name] for name in self.parameters))
-        inference.settle_dtypes()
+        inference.settle_dtypes(settings_among(self.variables.values()))
         require_complete(inference)
         typed = iter(inference.typed_outputs())
         variables = {name: next(typed) for name in self.variables}
@@ -150,6 +165,12 @@ class Definition:
             results=[*outputs, *updates.values()],
             updated=tuple(updates),
         )
+
+
+def _fitted(parameter: Parameter, data: Any) -> Array:
+    array = as_exact_array(parameter.name, data)
+    check_shape(parameter.name, array.shape, parameter.type.shape, {})
+    return cast_array(parameter.name, array, parameter.dtype)
 
 
 def _changes(outputs: Sequence[Value], updates: Mapping[Symbol, Any]) -> dict[Value, Value]:

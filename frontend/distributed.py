@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from symgrad import sym
+from symgrad import forking, sym
 from symgrad.arguments import as_array
 from symgrad.eager import calls
 from symgrad.eager.tensor import Tensor, mark_written, value_storage
+from symgrad.eager.weights import Weight
 from symgrad.function import Function, compile, definition_of
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
@@ -22,7 +23,7 @@ from symgrad.ir.ops.collectives import BUCKET_BYTES
 from symgrad.ir.streams import STREAM_SHAPE
 from symgrad.ir.types import TensorType
 from symgrad.optim.selection import named
-from symgrad.params import LiveParameter
+from symgrad.params import locked
 from symgrad.runtime import mpi
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, apply, is_group
@@ -86,7 +87,8 @@ def _reduce_arrays(items: list[Any], settings: dict[str, Any]) -> list[Any]:
 def synchronize(model: Any, distinct_draws: bool = True) -> None:
     """Gives every rank rank 0's parameters: a compiled function's, a model's or a list of tensors.
 
-    With `distinct_draws`, each rank's random streams are then moved on by a distance of its own.
+    With `distinct_draws`, the ranks then draw different numbers: from a function's streams, or for
+    a model from every stream without a `seed=`.
     """
     if isinstance(model, Function):
         definition, params = definition_of(model), model.params
@@ -97,10 +99,11 @@ def synchronize(model: Any, distinct_draws: bool = True) -> None:
     tensors = named(model)
     storages = {name: value_storage(tensor) for name, tensor in tensors.items()}
     _check_alike({name: _type_of(storage) for name, storage in storages.items()})
-    with LiveParameter.lock:
+    with locked(each._parameter for each in tensors.values() if isinstance(each, Weight)):
         for storage in dict.fromkeys(storages[name] for name in sorted(storages)):
             _from_rank_0(storage.host(writing=True), distinct_draws)
     mark_written(tensors.values())
+    forking.become_rank(rank() if distinct_draws else 0)
 
 
 def _type_of(storage: Storage) -> TensorType:

@@ -9,11 +9,12 @@ import numbers
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from symgrad import recompiles
+from symgrad import forking, recompiles, training_mode
 from symgrad.arguments import (
     Argument,
     ArgumentType,
@@ -30,10 +31,21 @@ from symgrad.collector import full_collections_postponed
 from symgrad.compiler.programs import CachedRunner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.definition import Definition
+from symgrad.guards import holding
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
-from symgrad.params import Params, Store, announcing_writes, lock_for, name_of, store_behind
+from symgrad.ir.streams import is_stream
+from symgrad.params import (
+    Parameter,
+    Params,
+    announcing_writes,
+    bound_parameter,
+    common_guard,
+    locked,
+    name_of,
+    parameters_behind,
+)
 from symgrad.recompiles import Signature
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
@@ -75,7 +87,6 @@ class Function:
     def __init__(
         self,
         definition: Definition,
-        store: Store,
         target: str,
         single_output: bool,
         memory_limit: int | None = None,
@@ -83,7 +94,8 @@ class Function:
     ) -> None:
         self._memory_limit, self._debug, self._has_warned = memory_limit, debug, False
         self._definition, self._target, self._single_output = definition, target, single_output
-        self._params, self._lock = Params(store), store.lock
+        self._params = Params(definition.parameters)
+        self._guard = common_guard(definition.parameters.values())
         self._result_type = np.ndarray if single_output else list
         self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
@@ -98,7 +110,8 @@ class Function:
         if self._is_declared:
             started, step = time.perf_counter(), definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
-            self._remember(signature, self._build(step, signature, started))
+            with holding([self._guard]):
+                self._specialisations[signature] = self._build(step, signature, started)
 
     @property
     def params(self) -> Params:
@@ -123,7 +136,7 @@ class Function:
         That is its intermediates and its outputs, but not its arguments, parameters or constants.
         A function whose shapes and dtypes are all declared needs no arguments.
         """
-        with self._lock:
+        with holding([self._guard]):
             if self._is_declared and not args and not kwargs:
                 step = self._definition.declared_step()
             else:
@@ -138,7 +151,7 @@ class Function:
 
         if self._target != "llvm":
             raise InputError(f"only the target 'llvm' can be profiled, not {self._target!r}")
-        with self._lock:
+        with holding([self._guard]):
             given = self._bind(args, kwargs)
             with argument_arrays(given, self._target) as arrays:
                 step = self._definition.specialised_step(self._signature(given, arrays))
@@ -164,24 +177,28 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # `with` would add a fifth to a small call. Acquiring inside the `try` leaves no gap for an
         # interrupt; if one ends the wait itself, the lock is another thread's and refuses release.
+        guard = self._guard
         try:
-            self._lock.acquire()
-            if device.OPENED:
-                self._fetch_parameters()
-            # Most calls are just like a recent one, and native code checks that far sooner.
-            for recent in self._recent:
-                if len(args) <= recent.positions:
-                    result = recent.call(args, kwargs)
-                    if type(result) is self._result_type:
-                        return result
-                    if result is not NotImplemented:
-                        return recent.checked(result)
-            return self._round_and_call(args, kwargs)
+            guard.lock.acquire()
+            if guard.successor is None:
+                if device.OPENED:
+                    self._fetch_parameters()
+                # Most calls are just like a recent one, and native code checks that far sooner.
+                for recent in self._recent:
+                    if len(args) <= recent.positions:
+                        result = recent.call(args, kwargs)
+                        if type(result) is self._result_type:
+                            return result
+                        if result is not NotImplemented:
+                            return recent.checked(result)
+                return self._round_and_call(args, kwargs)
         finally:
             try:  # noqa: SIM105  (free, unlike contextlib.suppress)
-                self._lock.release()
+                guard.lock.release()
             except RuntimeError:
                 pass
+        self._guard = guard.root  # a later function has joined our parameters to others
+        return self(*args, **kwargs)
 
     def _fetch_parameters(self) -> None:
         """Host code reads parameters at fixed addresses, so a device may not hold newer values."""
@@ -228,6 +245,9 @@ class Function:
     def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
         with argument_arrays(given, self._target) as arrays:
             signature = self._signature(given, arrays)
+            if not self._recent:  # so this may be the first call
+                for name in self._definition.updates:
+                    self._definition.parameters[name].note_change()
             if known := self._specialisations.get(signature):
                 self._remember(signature, known)
                 return _run(known, arrays)
@@ -296,6 +316,15 @@ class Function:
             self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
 
 
+def _reduced_for_another_process(function: Function) -> tuple[Any, ...]:
+    from symgrad.pickling import reduced  # which is built on this module
+
+    return reduced(function, new_keys=True)
+
+
+ForkingPickler.register(Function, _reduced_for_another_process)
+
+
 def _compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:
     """Passes set context variables, which an interrupt could leave set: so they get a copy."""
     with full_collections_postponed():
@@ -341,23 +370,46 @@ def compile(
 
     Shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
-    find_target(target)
-    if not isinstance(debug, bool | np.bool_):
-        raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
-    listed, limit = _listed_inputs(inputs), _whole_bytes(memory_limit)
+    listed = _listed_inputs(inputs)
     params = _mapping(params, "params maps names to arrays")
     updates = _mapping(updates, "updates maps parameters to their next values")
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
-    single_output = isinstance(outputs, Symbol) and not is_group(outputs)
-    shared, lock = store_behind(params)
+    next_values = [each for each in updates.values() if isinstance(each, Symbol)]
+    if not isinstance(outputs, Symbol):
+        outputs = Symbol(values_of(outputs), is_group=True)
+    training_mode.check_graph(values_of([outputs, *next_values]), trains=bool(updates))
+    options = {"target": target, "memory_limit": memory_limit, "debug": debug}
+    return compile_over(outputs, listed, updates, parameters_behind(params), given, **options)
 
-    def build() -> Function:
-        definition = Definition(values_of(outputs), listed, updates, shared, given)
-        store = Store(definition.parameters, lock_for(definition.parameters, lock))
-        return Function(definition, store, target, single_output, limit, bool(debug))
 
-    with lock:
-        return _compiling(build)
+def compile_over(
+    outputs: Symbol,
+    inputs: Sequence[Symbol | str],
+    updates: Mapping[Symbol, Any],
+    shared: Mapping[str, Parameter],
+    given: Mapping[str, Any],
+    *,
+    target: Any,
+    memory_limit: Any,
+    debug: Any = False,
+) -> Function:
+    """`compile`, with `params` taken apart into `shared` parameters and `given` first values."""
+    find_target(target)
+    if not isinstance(debug, bool | np.bool_):
+        raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
+    limit = _whole_bytes(memory_limit)
+    definition = _compiling(Definition, values_of(outputs), inputs, updates, shared, given)
+    function = _compiling(Function, definition, target, not is_group(outputs), limit, bool(debug))
+    with locked(definition.first_values):
+        while definition.first_values:
+            Parameter.assign(*definition.first_values.popitem())
+    for name, parameter in definition.parameters.items():
+        variable = definition.variables[name]
+        if is_stream(variable):
+            forking.watch(variable, parameter)
+        elif variable.attrs["init"] is not None and not bound_parameter(variable):
+            parameter.stand_for(variable)
+    return function
 
 
 def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:

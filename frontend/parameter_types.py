@@ -6,48 +6,65 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from symgrad.arguments import as_exact_array, has_dtype, own_dtype
+from symgrad.birthmarks import Birthmark
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node
+from symgrad.ir.origin import MadeName
 from symgrad.ir.types import Shape, TensorType
-from symgrad.params import LiveParameter, Parameter
+from symgrad.params import Parameter, StateSlot, bound_parameter
 from symgrad.passes.inference import Inference
 
 
 def make_parameters(
-    inference: Inference, shared: Mapping[str, Parameter], given: Mapping[str, Any]
+    inference: Inference, existing: Mapping[str, Parameter], given: Mapping[str, Any]
 ) -> dict[str, Parameter]:
     """Settles each one's dtype now, and makes its value too if its shape is known.
 
-    `shared` parameters are another function's; `given` ones are first values.
+    Variables take the `existing` parameters of their names. `given` has first values for others.
     """
     nodes = {
         node.name: node
         for node in inference.variables
-        if node.name in shared or node.name in given or node.attrs["init"] is not None
+        if node.name in existing or node.name in given or node.attrs["init"] is not None
     }
-    inits = {name: node.attrs["init"] for name, node in nodes.items() if name not in given}
-    shared = {**{n: init for n, init in inits.items() if isinstance(init, LiveParameter)}, **shared}
     for name, node in nodes.items():
-        if name in shared:
-            assume_parameter(inference, node, shared[name].type)
+        if name in existing:
+            assume_parameter(inference, node, existing[name].type)
         elif name in given:
             _assume_first_value(inference, node, given[name])
     inference.use_initial_dtypes()
-    inference.default_dtypes(nodes.values())
+    inference.default_dtypes(nodes.values(), inference.open_float(settings_among(nodes.values())))
 
     parameters = {}
     for (name, node), shape in zip(nodes.items(), _early_shapes(inference, nodes), strict=True):
         dtype = inference.type_of(node.out).dtype
         assert dtype is not None
-        init = given.get(name, node.attrs["init"])
-        parameter = parameters[name] = shared.get(name) or Parameter(name, dtype, init)
+        parameter = parameters[name] = existing.get(name) or _new_parameter(node, dtype, given)
         if shape is not None:
             lengths = tuple(dim for dim in shape if isinstance(dim, int))
             # A dimension's name means nothing in the other graphs that may share this parameter.
             parameter.expected_shape = tuple(d if isinstance(d, int) else None for d in shape)
             if lengths == shape:
                 parameter.materialise(lengths)
+    for name, node in nodes.items():
+        if isinstance(slot := node.attrs["init"], StateSlot) and slot.weight in parameters:
+            slot.hold(parameters[slot.weight], parameters[name])
     return parameters
+
+
+def _new_parameter(node: Node, dtype: DType, given: Mapping[str, Any]) -> Parameter:
+    init = node.attrs["init"]
+    init = StateSlot.FIRST_VALUE if isinstance(init, StateSlot) else init
+    parameter = Parameter(node.name, dtype, given.get(node.name, init))
+    if isinstance(node.name, MadeName):
+        parameter.birthmark = Birthmark.of((), [node.origin.source])
+    return parameter
+
+
+def settings_among(variables: Iterable[Node]) -> set[Node]:
+    """A learning rate is float64 in any model, so it has no say in the width of open floats."""
+    return {node for node in variables if (own := bound_parameter(node)) and own.is_setting}
 
 
 def assume_parameter(inference: Inference, node: Node, actual: TensorType) -> None:

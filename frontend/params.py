@@ -1,29 +1,63 @@
-"""Parameters' values, which functions may share."""
+"""`Parameter`, the one owner of a value that outlives a call, and a function's view of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, Protocol
+from weakref import WeakKeyDictionary, WeakSet
 
+from symgrad import guards
 from symgrad.arguments import as_exact_array, cast_array, check_shape
+from symgrad.birthmarks import Birthmark
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
+from symgrad.ir.graph import Node
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Call
-from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol, variable_of
 
+_superseded: WeakSet[Node] = WeakSet()
+
+
+class _Observer(Protocol):
+    def _was_written(self) -> None: ...
+
 
 class Parameter:
-    """One value. Its storage is made once its shape is known, and then never moves."""
+    """One value. Its storage is made once its shape is known, and then never moves.
 
-    def __init__(self, name: str, dtype: DType, init: Any) -> None:
+    Functions, layers and optimisers share a value by holding the same parameter. A variable whose
+    `init` is a parameter is *bound* to it in every function. Any other variable with an `init` gets
+    a new one from each `compile`, unless `params=` gives it another function's.
+    """
+
+    def __init__(self, name: str, dtype: DType, init: Any = None) -> None:
         self.name, self.dtype, self.init = name, dtype, init
         self.expected_shape: Shape | None = None
         """What the graphs that use it have fixed of its shape."""
         self.storage: Storage | None = None
+        self.guard = guards.Guard()
+        self.trainable, self.weight_decay = True, 0.0
+        """What it asks of optimisers at present, if it is bound."""
+        self.observer: _Observer | None = None
+        """What shows the value to users, and must hear of writes: a weight, or an optimiser."""
+        self.is_setting = False
+        """Whether functions only read it, as they do a learning rate. `params` leave those out."""
+        self.is_optimizer_state = False
+        """Whether some optimiser holds it. No other optimiser may then share it."""
+        self.birthmark: Birthmark | None = None
+        """How it was made, if nobody chose its name."""
+        self.has_changed = False
+        self._declarations: WeakSet[Node] | None = None
+
+    @staticmethod
+    def over(name: str, storage: Storage) -> Parameter:
+        parameter = Parameter(name, as_dtype(storage.dtype))
+        parameter.storage = storage
+        return parameter
 
     @property
     def type(self) -> TensorType:
@@ -61,42 +95,60 @@ class Parameter:
         storage = self.storage or Storage(aligned_empty(value.shape, self.dtype))
         storage.claim()[...] = value
         self.storage = storage
+        self.note_change()
+        if self.observer is not None:
+            self.observer._was_written()
 
+    def stand_for(self, variable: Node) -> None:
+        """Once this has changed, the `init` of `variable` no longer tells its value."""
+        if self.has_changed:
+            _superseded.add(variable)
+        else:
+            self._declarations = self._declarations or WeakSet()
+            self._declarations.add(variable)
 
-class LiveParameter(Parameter):
-    """A tensor's value. As the `init` of a variable, every function that uses it shares it."""
-
-    lock = ForkSafeLock()
-    """One for all of them, since any two may meet in a function."""
-
-    def __init__(self, name: str, storage: Storage) -> None:
-        super().__init__(name, as_dtype(storage.dtype), None)
-        self.storage = storage
-        self.trainable, self.weight_decay = True, 0.0
-        """What its weight asks of optimisers at present."""
-        self.on_write: Callable[[], None] | None = None
-        """Tells its weight, whose recorded graphs can then no longer be differentiated."""
-
-    def assign(self, data: Any) -> None:
-        super().assign(data)
-        if self.on_write:
-            self.on_write()
+    def note_change(self) -> None:
+        _superseded.update(self._declarations or ())
+        self.has_changed, self._declarations = True, None
 
     def __call__(self, shape: Ints) -> Array:
         """As an initialiser it gives today's value, to those that want a copy of their own."""
         return self.materialise(shape).host().copy()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the value, and belongs to no function or layer."""
+        return vars(self) | {"guard": None, "observer": None, "_declarations": None}
 
-class Setting(LiveParameter):
-    """A value that functions only read, such as a learning rate. Their `params` do not list it."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, guard=guards.Guard())
 
 
-class Store(NamedTuple):
-    """A function's parameters."""
+class StateSlot:
+    """The `init` of an optimiser's state for a variable that is not bound.
 
-    parameters: Mapping[str, Parameter]
-    lock: ForkSafeLock
-    """One for all the functions that share any of them."""
+    The weight gets its parameter only from `compile`, which then finds the state that the optimiser
+    holds for that parameter, or makes it.
+    """
+
+    FIRST_VALUE = 0
+
+    def __init__(
+        self, held: WeakKeyDictionary[Parameter, dict[str, Parameter]], weight: str, role: str
+    ) -> None:
+        self._held, self.weight, self._role = held, weight, role
+
+    def find(self, weight: Parameter | None) -> Parameter | None:
+        return None if weight is None else self._held.get(weight, {}).get(self._role)
+
+    def hold(self, weight: Parameter, state: Parameter) -> None:
+        self._held.setdefault(weight, {})[self._role] = state
+        state.is_optimizer_state = True
+
+    def __call__(self, shape: Ints) -> int:
+        return self.FIRST_VALUE
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (self.FIRST_VALUE,)
 
 
 class Params(Mapping[str, Array]):
@@ -104,34 +156,33 @@ class Params(Mapping[str, Array]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # arrays cannot be compared with `==`
 
-    def __init__(self, store: Store) -> None:
-        self._store = Store(_without_settings(store.parameters), store.lock)
+    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+        self._parameters = {name: each for name, each in parameters.items() if not each.is_setting}
 
     def __getitem__(self, key: str | Symbol) -> Array:
-        name = name_of(key)
-        with self._store.lock:
-            storage = self._store.parameters[name].storage
-            if storage is None:
+        parameter = self._parameters[name := name_of(key)]
+        with locked([parameter]):
+            if parameter.storage is None:
                 raise InputError(f"{name!r} has no value yet: declare its shape, or call first")
-            return storage.host().copy()
+            return parameter.storage.host().copy()
 
     def __setitem__(self, key: str | Symbol, value: Any) -> None:
         if (name := name_of(key)) not in self:
             raise InputError(f"there is no parameter {name!r}; the parameters are {list(self)}")
-        with self._store.lock:
-            self._store.parameters[name].assign(value)
+        with locked([self._parameters[name]]):
+            self._parameters[name].assign(value)
 
     def __contains__(self, key: Any) -> bool:
-        return name_of(key) in self._store.parameters
+        return name_of(key) in self._parameters
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._store.parameters)
+        return iter(self._parameters)
 
     def __len__(self) -> int:
-        return len(self._store.parameters)
+        return len(self._parameters)
 
     def __repr__(self) -> str:
-        listed = (f"{name!r}: {each.type}" for name, each in self._store.parameters.items())
+        listed = (f"{name!r}: {each.type}" for name, each in self._parameters.items())
         return f"Params({{{', '.join(listed)}}})"
 
     def __reduce__(self) -> NoReturn:
@@ -143,19 +194,43 @@ def name_of(key: str | Symbol) -> str:
     return variable_of(key, "a parameter").name if isinstance(key, Symbol | StandIn) else key
 
 
-def _without_settings(parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    return {name: each for name, each in parameters.items() if not isinstance(each, Setting)}
+def parameters_behind(params: Mapping[str, Any]) -> dict[str, Parameter]:
+    """Those of a function's `params`. Plain arrays have none."""
+    return params._parameters if isinstance(params, Params) else {}
 
 
-def lock_for(parameters: Mapping[str, Parameter], own: ForkSafeLock) -> ForkSafeLock:
-    listed = _without_settings(parameters).values()
-    is_live = any(isinstance(each, LiveParameter) for each in listed)
-    return LiveParameter.lock if is_live else own
+def bound_parameter(variable: Node) -> Parameter | None:
+    init = variable.attrs["init"]
+    return init if isinstance(init, Parameter) else None
+
+
+def check_not_superseded(variables: Iterable[Node], advice: str) -> None:
+    """A symbol knows only its variables' first values, which must not pass for trained ones."""
+    if names := [str(node.name) for node in variables if node in _superseded]:
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        raise InputError(
+            f"a compiled function has trained or set {names[0]!r}{more}, but a symbol holds only"
+            f" first values: {advice}"
+        )
+
+
+def locked(parameters: Iterable[Parameter]) -> AbstractContextManager[object]:
+    """A block in which no other thread's call uses these parameters."""
+    return guards.holding(each.guard for each in parameters)
+
+
+def common_guard(parameters: Iterable[Parameter]) -> guards.Guard:
+    """The guard for a function of these parameters. Settings are only read, and need none."""
+    guarded = [each for each in parameters if not each.is_setting]
+    guard = guards.united(each.guard for each in guarded)
+    for each in guarded:
+        each.guard = guard
+    return guard
 
 
 def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
     """`call`, which also tells the weights that it has updated, if there are any."""
-    listeners = [x.on_write for x in updated if isinstance(x, LiveParameter) and x.on_write]
+    listeners = [each.observer._was_written for each in updated if each.observer is not None]
 
     def announcing(args: Any, kwargs: Any) -> Any:
         result = call(args, kwargs)
@@ -165,8 +240,3 @@ def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
         return result
 
     return announcing if listeners else call
-
-
-def store_behind(params: Mapping[str, Any]) -> Store:
-    """The store of another function's `params`. Plain arrays share nothing, so theirs is empty."""
-    return params._store if isinstance(params, Params) else Store({}, ForkSafeLock())

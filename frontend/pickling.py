@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from symgrad.function import Function, definition_of
+from symgrad import forking
+from symgrad.function import Function
 from symgrad.ir.dtypes import Array
-from symgrad.params import Setting, store_behind
+from symgrad.params import parameters_behind
 from symgrad.saving.functions import SavedFunction, write_function
 
 
@@ -33,18 +34,27 @@ def _token(shared: object) -> _Token:
     return _tokens.setdefault(shared, _Token())
 
 
-def reduced(function: Function) -> tuple[Callable[..., Function], tuple[Any, ...]]:
+def reduced(
+    function: Function, new_keys: bool = False
+) -> tuple[Callable[..., Function], tuple[Any, ...]]:
+    """With `new_keys`, the copy's random streams branch off instead of continuing."""
     document, arrays = write_function(function)
-    parameters = definition_of(function).parameters
-    tokens = {name: _token(p) for name, p in parameters.items() if not isinstance(p, Setting)}
-    lock = _token(store_behind(function.params).lock)
-    return _restore, (json.dumps(document), arrays, tokens, lock, function.debug)
+    parameters = parameters_behind(function.params)
+    tokens = {name: _token(each) for name, each in parameters.items()}
+    keys = {name: forking.key_for_copy(each) for name, each in parameters.items() if new_keys}
+    return _restore, (json.dumps(document), arrays, tokens, keys, function.debug)
 
 
 def _restore(
-    text: str, arrays: Mapping[str, Array], tokens: Mapping[str, _Token], lock: _Token, debug: bool
+    text: str,
+    arrays: Mapping[str, Array],
+    tokens: Mapping[str, _Token],
+    keys: Mapping[str, Array | None],
+    debug: bool,
 ) -> Function:
     saved = SavedFunction.read(json.loads(text), arrays)
     for name, token in tokens.items():
+        if (key := keys.get(name)) is not None:
+            saved.parameters[name].assign(key)
         saved.parameters[name] = token.first(saved.parameters[name])
-    return saved.compile(lock.first(store_behind({}).lock), debug=debug)
+    return saved.compile(debug=debug)

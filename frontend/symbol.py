@@ -18,7 +18,7 @@ from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.sources import variable, variables
-from symgrad.ir.origin import fresh_name, reserve_names
+from symgrad.ir.origin import AutoName, MadeName, fresh_name, reserve_names
 from symgrad.ir.types import Shape
 from symgrad.passes.inference import infer, infer_shape
 
@@ -347,7 +347,8 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
             declared = variable.signature.bind(
                 (), {"init": learned.initialiser(arguments), "trainable": learned.trainable}
             )
-            arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
+            kind = MadeName if isinstance(name, AutoName) else str
+            arguments[each.name] = variable.build(declared, kind(f"{name}_{each.name}")).out
         else:
             arguments[each.name] = operand(given)
     node = op.build(arguments, name)

@@ -17,6 +17,23 @@ _GLOBAL = -1
 _MIN_BIT_CHANGES = 24  # SplitMix's test for a key too regular for its hash to hide
 
 
+@dataclass
+class Process:
+    """What tells this process from others that have the same global generator."""
+
+    ancestry: Ints = ()
+    """Which child it is of its parent, and so on back to the last call of `seed`."""
+    forks: int = 0
+    rank: int = 0
+
+    @property
+    def salt(self) -> Ints:
+        return (self.rank, *self.ancestry) if self.rank or self.ancestry else ()
+
+
+PROCESS = Process()
+
+
 def seed(n: int) -> None:
     """Resets the global generator, from which new parameters and random streams start.
 
@@ -25,6 +42,7 @@ def seed(n: int) -> None:
     if operator.index(n) < 0:
         raise InputError(f"a seed must not be negative, and {n} is")
     np.random.seed(np.random.SeedSequence(n).generate_state(4))
+    PROCESS.ancestry, PROCESS.forks = (), 0
 
 
 @dataclass(frozen=True)
@@ -34,12 +52,28 @@ class StreamStart:
     seed: int
 
     def __call__(self, shape: Ints) -> Array:
-        entropy = int.from_bytes(np.random.bytes(16)) if self.seed == _GLOBAL else self.seed
-        key, counter = map(int, np.random.SeedSequence(entropy).generate_state(2, np.uint64))
-        key |= 1
-        if (key ^ key >> 1).bit_count() < _MIN_BIT_CHANGES:
-            key ^= 0xAAAAAAAAAAAAAAAA
-        return np.array([key, counter], np.uint64)
+        if self.seed == _GLOBAL:
+            return _stream(int.from_bytes(np.random.bytes(16)), PROCESS.salt)
+        return _stream(self.seed, ())
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the user chose the seed, and so wants the same draws everywhere."""
+        return self.seed != _GLOBAL
+
+
+def branched(stream: Array, salt: Ints) -> Array:
+    """A stream with a new key, which follows from an old stream's state and from `salt`."""
+    return _stream(int(stream[0]) << 64 | int(stream[1]), salt)
+
+
+def _stream(entropy: int, salt: Ints) -> Array:
+    sequence = np.random.SeedSequence(entropy, spawn_key=salt)
+    key, counter = map(int, sequence.generate_state(2, np.uint64))
+    key |= 1
+    if (key ^ key >> 1).bit_count() < _MIN_BIT_CHANGES:
+        key ^= 0xAAAAAAAAAAAAAAAA
+    return np.array([key, counter], np.uint64)
 
 
 def is_stream(variable: Node) -> bool:

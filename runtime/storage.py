@@ -35,6 +35,10 @@ class Storage:
             self._changes = Changes()
         return self._changes
 
+    @property
+    def is_on_host(self) -> bool:
+        return None in self._current
+
     def host(self, writing: bool = False) -> Array:
         """The host's copy, up to date. `writing` makes it the only one that is.
 

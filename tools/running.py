@@ -11,8 +11,7 @@ from symgrad.function import compile
 from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import TensorType
-from symgrad.params import Params, Store
-from symgrad.runtime.locks import ForkSafeLock
+from symgrad.params import Params
 from symgrad.symbol import Symbol, named_variables
 from symgrad.tools import arrays, console
 from symgrad.tools.model import Model, listing
@@ -66,7 +65,7 @@ def _outputs(model: Model, given: Mapping[str, Array], target: str) -> list[Arra
         raise InputError(f"no --input gives {listing(missing)}")
     function = compile(
         Symbol(model.outputs, is_group=True),
-        params=Params(Store(model.stored, ForkSafeLock())),
+        params=Params(model.stored),
         target=target,
         memory_limit=model.memory_limit,
     )

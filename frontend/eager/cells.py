@@ -68,6 +68,12 @@ class Cell:
             self.checksum = _checksum(self.value)
         return self.value.host(writing=True)
 
+    def share_for_good(self) -> None:
+        """Counts a view that never ends, as the array of another library is."""
+        assert self.value is not None
+        self.value.changes.loans += 1
+        self.checksum = _checksum(self.value)
+
     def notice_writes(self) -> None:
         if self.checksum is None or self.value is None:
             return

@@ -165,10 +165,6 @@ def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
     return DType.float64 if DType.float64 in dtypes else DType.float32
 
 
-def _widest(tensors: Iterable[Tensor]) -> DType | None:
-    return max((each._cell.dtype for each in tensors), key=lambda dtype: dtype.bits, default=None)
-
-
 def _template(
     op: Op,
     arguments: Mapping[str, Any],
@@ -196,7 +192,9 @@ def _template(
     ]
     inference = Inference(node.outputs)
     undecided = [at for at, y in enumerate(node.results) if inference.type_of(y).dtype is None]
-    if open_float := open_float or _widest(weak.values()):
+    if any(each._cell.dtype is DType.float64 for each in weak.values()):
+        open_float = open_float or DType.float64
+    if open_float:
         inference.default_dtypes(inference.nodes, open_float)
     inference.settle_dtypes()
     require_complete(inference)

@@ -72,7 +72,9 @@ class Tensor(StandIn):
         is_on_host = source.__dlpack_device__()[0] == 1
         array = np.from_dlpack(source) if is_on_host else np.from_dlpack(source, device="cpu")
         dtype = own_dtype("source", array)
-        return leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
+        leaf = leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
+        leaf._cell.share_for_good()
+        return leaf
 
     @property
     def _type(self) -> TensorType:

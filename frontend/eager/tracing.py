@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from symgrad.eager import calls, modes, weak
@@ -36,16 +37,28 @@ from symgrad.passes.inference import Inference, require_complete
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
 _OPERATIONS: RecentlyUsed[Operation] = RecentlyUsed(256)
+_control_flow_start = ContextVar("control_flow_start", default=-1)
 
 
-def also_on_tensors(name: str) -> Callable[[_Builder], _Builder]:
+def control_flow_start() -> int:
+    """The serial at which the tracing of the innermost loop or branch began, or -1 outside any."""
+    return _control_flow_start.get()
+
+
+def also_on_tensors(name: str, is_control_flow: bool = False) -> Callable[[_Builder], _Builder]:
     """Lets a function that builds symbols take tensors, and give tensors if it met no symbol."""
 
     def decorate(build: _Builder) -> _Builder:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with one_level_deeper(name):
-                return _trace(name, functools.partial(_as_one_operator, build), args, kwargs)
+            token = _control_flow_start.set(
+                next_serial() if is_control_flow else control_flow_start()
+            )
+            try:
+                with one_level_deeper(name):
+                    return _trace(name, functools.partial(_as_one_operator, build), args, kwargs)
+            finally:
+                _control_flow_start.reset(token)
 
         return cast(_Builder, wrapper)
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakValueDictionary
 
 from symgrad import symbol
 from symgrad.eager.tensor import Tensor, checked_flag, value_storage
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
-from symgrad.params import LiveParameter
+from symgrad.params import Parameter, bound_parameter
 from symgrad.symbol import Symbol, value_of
-
-_BY_VARIABLE: WeakValueDictionary[Node, Weight] = WeakValueDictionary()
 
 
 class Weight(Tensor):
@@ -28,13 +25,12 @@ class Weight(Tensor):
         if not isinstance(name, str):
             raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
         first = Tensor(array)
-        self._parameter = LiveParameter(name, value_storage(first))
-        self._parameter.on_write = first._cell.mark_written
+        self._parameter = Parameter.over(name, value_storage(first))
+        self._parameter.observer = self
         self._start(first._cell, first._shape, bool(trainable), None, 0)
         self.weight_decay = weight_decay
         declaration = self._shape, self._cell.dtype, self._parameter, bool(trainable)
         self._symbol = symbol.apply(variable, declaration, {"name": name})
-        _BY_VARIABLE[value_of(self._symbol).node] = self
 
     @property
     def name(self) -> str:
@@ -69,6 +65,9 @@ class Weight(Tensor):
     def _variable(self) -> Value:
         return value_of(self._symbol)
 
+    def _was_written(self) -> None:
+        self._cell.mark_written()
+
     def __repr__(self) -> str:
         return f"<Weight {self.name}: {self._type}{'' if self.trainable else ', not trainable'}>"
 
@@ -77,4 +76,5 @@ class Weight(Tensor):
 
 
 def weight_behind(node: Node) -> Weight | None:
-    return _BY_VARIABLE.get(node)
+    parameter = bound_parameter(node)
+    return parameter.observer if parameter and isinstance(parameter.observer, Weight) else None

@@ -3,9 +3,10 @@
 from typing import Unpack
 
 from symgrad import sym
-from symgrad.checks import check_count
+from symgrad.checks import check_count, check_flag
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
+from symgrad.nn.conventions import WIDTH_FIRST
 from symgrad.nn.layer import WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand, shape_of
 
@@ -21,7 +22,8 @@ class MultiHeadAttention(WeightedLayer):
 
     def __init__(self, heads: int, causal: bool = False, **options: Unpack[WeightOptions]) -> None:
         super().__init__(**options)
-        self.heads, self.causal = check_count("heads", heads), causal
+        self.heads = check_count("heads", heads)
+        self.causal = check_flag("causal", causal, WIDTH_FIRST)
 
     def build(self, input_shape: Shape) -> None:
         width = self._whole(input_shape)[-1]

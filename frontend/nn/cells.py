@@ -5,10 +5,13 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_count
+from symgrad.checks import check_count, check_flag
 from symgrad.eager.calls import is_eager
+from symgrad.eager.tracing import control_flow_start
 from symgrad.ir.constraints import Clash
+from symgrad.ir.graph import next_serial
 from symgrad.ir.types import Shape
+from symgrad.nn.conventions import WIDTH_FIRST
 from symgrad.nn.layer import WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand
 from symgrad.symbol import Symbol
@@ -39,12 +42,27 @@ class Recurrent(WeightedLayer):
 class Cell(Recurrent):
     """Takes one step a call."""
 
-    state: Operand
+    _state: Operand = None
     _has_stepped_on_tensors = False
 
+    @property
+    def state(self) -> Operand:
+        """What the next call starts from. `None` stands for zeros."""
+        return self._state
+
+    @state.setter
+    def state(self, state: Operand) -> None:
+        self._state, self._has_stepped_on_tensors, self._set_at = state, False, next_serial()
+
     def _check_continues(self, x: Operand) -> None:
-        """The steps of a debugging run would otherwise become the start of a compiled sequence."""
-        if self._has_stepped_on_tensors and self.state is not None and isinstance(x, Symbol):
+        if self._set_at < control_flow_start():
+            raise Clash(
+                "a loop or a branch calls its function just once, so the cell cannot keep its state"
+                " there: carry the state, with cell.reset(state) before the call and cell.state"
+                " after it, or use nn.RNN or nn.LSTM"
+            )
+        # The steps of a debugging run would otherwise become the start of a compiled sequence.
+        if self._has_stepped_on_tensors and self._state is not None and isinstance(x, Symbol):
             raise Clash("its state is from a sequence of tensors: reset() it before a symbol")
         self._has_stepped_on_tensors = is_eager([x])
 
@@ -56,8 +74,7 @@ class LSTMCell(Cell):
         self, units: int, peephole: bool = False, **options: Unpack[WeightOptions]
     ) -> None:
         super().__init__(units, **options)
-        self.peephole = peephole
-        self.state: tuple[Operand, Operand] | None = None
+        self.peephole, self.state = check_flag("peephole", peephole, WIDTH_FIRST), None
 
     def build(self, input_shape: Shape) -> None:
         self._make_gates(self._whole(input_shape)[-1], 4)
@@ -68,12 +85,12 @@ class LSTMCell(Cell):
         self._check_continues(x)
         h, c = self.state or (None, None)
         h, c = sym.lstm_cell(x, h, c, *self._gates(), self.params.get("peephole"))
-        self.state = h, c
+        self._state = h, c
         return h
 
     def reset(self, state: tuple[Operand, Operand] | None = None) -> None:
         """Starts a new sequence, from zeros or from the given `(h, c)`."""
-        self.state, self._has_stepped_on_tensors = state, False
+        self.state = state
 
 
 class GRUCell(Cell):
@@ -81,16 +98,16 @@ class GRUCell(Cell):
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
         super().__init__(units, **options)
-        self.state: Operand = None
+        self.state = None
 
     def build(self, input_shape: Shape) -> None:
         self._make_gates(self._whole(input_shape)[-1], 3)
 
     def forward(self, x: Operand) -> Operand:
         self._check_continues(x)
-        self.state = sym.gru_cell(x, self.state, *self._gates())
-        return self.state
+        self._state = sym.gru_cell(x, self.state, *self._gates())
+        return self._state
 
     def reset(self, state: Operand = None) -> None:
         """Starts a new sequence, from zeros or from the given `h`."""
-        self.state, self._has_stepped_on_tensors = state, False
+        self.state = state

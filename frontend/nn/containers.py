@@ -11,8 +11,9 @@ from symgrad import sym
 from symgrad.checks import check_choice, check_number
 from symgrad.ir.constraints import Clash
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
-from symgrad.nn.module import Module, modules_of, parts_in
+from symgrad.nn.module import Module
 from symgrad.nn.operands import Operand, shape_of
+from symgrad.nn.parts import modules_of, parts_in
 
 Step = Callable[..., Any]
 
@@ -55,6 +56,9 @@ class Sequential(Module):
     def _parts(self) -> Iterator[tuple[str, Module]]:
         return ((key.removeprefix("layers/"), part) for key, part in parts_in(vars(self)))
 
+    def _called(self) -> Iterator[tuple[str, Module]]:
+        return ((key.removeprefix("layers/"), part) for key, part in super()._called())
+
 
 class TimeDistributed(Layer):
     """Applies one layer at every position of axis 1, by merging that axis into the batch."""
@@ -84,7 +88,7 @@ class Dropout(Layer):
         self.rate = check_number("rate", rate, most=1)
 
     def forward(self, x: Operand) -> Operand:
-        return sym.dropout(x, self.rate, training=True) if self.training and self.rate else x
+        return sym.dropout(x, self.rate, training=True) if self.rate and self.training else x
 
 
 class Readout(Layer):

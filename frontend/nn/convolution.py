@@ -8,6 +8,7 @@ from symgrad.ir.constraints import Clash
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.sweeps import per_axis
 from symgrad.ir.types import Dim, Ints, Shape, is_static
+from symgrad.nn.conventions import Spellings, unambiguous
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand, producer_of, shape_of
 
@@ -17,13 +18,28 @@ def _lengths(name: str, given: int | Ints) -> Ints:
     return tuple(check_count(name, length) for length in listed)
 
 
+def _respelled(*args: object, **kwargs: object) -> Spellings | None:
+    if len(args) == 2 and "kernel_size" in kwargs:
+        return Spellings(f"{args[1]}, {kwargs['kernel_size']}", f"{args[0]}, {args[1]}")
+    if len(args) < 3:
+        return None
+
+    def written(channels: object, kernel_size: object, *rest: object) -> str:
+        named = zip(("strides", "padding", "dilation", "groups"), rest, strict=False)
+        return ", ".join([f"{channels}", f"{kernel_size}", *(f"{k}={x}" for k, x in named)])
+
+    return Spellings(written(*args[1:]), written(*args))
+
+
 class _Convolution(WeightedLayer):
     _spatial_rank: ClassVar[int | None] = None
 
+    @unambiguous(_respelled)
     def __init__(
         self,
         channels: int,
         kernel_size: int | Ints = 3,
+        *,
         strides: int | Ints = 1,
         padding: int | Ints = 0,
         dilation: int | Ints = 1,
@@ -98,18 +114,24 @@ class ConvTranspose2d(ConvTransposeNd):
 
 
 class MaxPoolNd(Layer):
-    """The maximum of each window. The stride is 1 by default, and not the window."""
+    """The maximum of each window. By default that has a length of 3, and moves by 1."""
 
     def __init__(
         self,
-        pool_size: int | Ints = 3,
-        strides: int | Ints = 1,
+        pool_size: int | Ints | None = None,
+        strides: int | Ints | None = None,
         padding: int | Ints = 0,
         **options: Unpack[ModuleOptions],
     ) -> None:
         super().__init__(**options)
-        self.pool_size = _lengths("pool_size", pool_size)
-        self.strides, self.padding = _lengths("strides", strides), padding
+        self.pool_size = _lengths("pool_size", 3 if pool_size is None else pool_size)
+        if pool_size is not None and strides is None:
+            call = f"{type(self).__name__}({pool_size}"
+            raise TypeError(
+                f"{call}) needs strides: write {call}, strides={pool_size}) for windows that do not"
+                f" overlap, as in PyTorch, or {call}, strides=1)"
+            )
+        self.strides, self.padding = _lengths("strides", 1 if strides is None else strides), padding
 
     def forward(self, x: Operand) -> Operand:
         window = self.pool_size, self.strides, self.padding

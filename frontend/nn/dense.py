@@ -5,51 +5,90 @@ from typing import Unpack
 from symgrad import sym
 from symgrad.checks import check_count
 from symgrad.eager.tensor import Tensor
+from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import Array
 from symgrad.ir.ops.taking import standard_normal
 from symgrad.ir.shape_rules import axis_index
 from symgrad.ir.types import Shape, product
+from symgrad.nn.conventions import Spellings, is_width, unambiguous
 from symgrad.nn.layer import Layer, WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand
+from symgrad.nn.operands import Operand, shape_of
 
 
-class Dense(WeightedLayer):
+class _Flattening(WeightedLayer):
+    """A layer that merges the axes of its input from `base_axis` on."""
+
+    base_axis: int | None
+
+    def _base_axis(self, shape: Shape) -> int:
+        if self.base_axis is None and len(shape) == 3:
+            raise Clash(
+                f"an input of shape {shape} needs a base_axis: write base_axis=-1 to apply the"
+                " layer at each step, as in PyTorch, or base_axis=1 to merge steps and features"
+            )
+        return 1 if self.base_axis is None else self.base_axis
+
+    def _make_rows(self, count: int, input_shape: Shape) -> None:
+        shape = self._whole(input_shape)
+        features = product(shape[axis_index(self._base_axis(shape), len(shape)) :])
+        self._weight("weight", (count, features))
+        self._bias("bias", (count,))
+
+    def _product(self, x: Operand) -> Operand:
+        weight, bias = self.params["weight"], self.params.get("bias")
+        base_axis = self._base_axis(getattr(x, "shape", None) or ())
+        return sym.dense(x, weight, bias, None, bias is not None, base_axis)
+
+
+def _respelled(*args: object, **_: object) -> Spellings | None:
+    if len(args) == 2 and is_width(args[1]):
+        return Spellings(f"{args[1]}", f"{args[0]}, base_axis={args[1]}")
+    return None
+
+
+class Dense(_Flattening):
     """`x @ weight.T + bias`, after merging the axes of `x` from `base_axis` on.
 
-    `base_axis=-1` leaves all axes but the last alone, as a sequence model needs.
+    By default those are all but the batch axis. An input with three axes may be a batch of
+    sequences, so it needs a choice: `base_axis=-1` leaves all axes but the last alone.
     """
 
-    def __init__(self, units: int, base_axis: int = 1, **options: Unpack[WeightOptions]) -> None:
+    @unambiguous(_respelled)
+    def __init__(
+        self, units: int, base_axis: int | None = None, **options: Unpack[WeightOptions]
+    ) -> None:
         super().__init__(**options)
         self.units, self.base_axis = check_count("units", units), base_axis
 
     def build(self, input_shape: Shape) -> None:
-        shape = self._whole(input_shape)
-        features = product(shape[axis_index(self.base_axis, len(shape)) :])
-        self._weight("weight", (self.units, features))
-        self._bias("bias", (self.units,))
+        self._make_rows(self.units, input_shape)
 
     def forward(self, x: Operand) -> Operand:
-        weights = self.params
-        bias = weights.get("bias")
-        return sym.dense(x, weights["weight"], bias, None, bias is not None, self.base_axis)
+        return self._product(x)
 
 
-class Maxout(WeightedLayer):
+class Maxout(_Flattening):
     """A dense layer with `units * pool_size` outputs, then the maximum of each run of those."""
 
-    def __init__(self, units: int, pool_size: int, **options: Unpack[WeightOptions]) -> None:
+    def __init__(
+        self,
+        units: int,
+        pool_size: int,
+        *,
+        base_axis: int | None = None,
+        **options: Unpack[WeightOptions],
+    ) -> None:
         super().__init__(**options)
-        self.units = check_count("units", units)
+        self.units, self.base_axis = check_count("units", units), base_axis
         self.pool_size = check_count("pool_size", pool_size)
 
     def build(self, input_shape: Shape) -> None:
-        self._weight("weight", (self.units * self.pool_size, product(input_shape)))
-        self._bias("bias", (self.units * self.pool_size,))
+        self._make_rows(self.units * self.pool_size, input_shape)
 
     def forward(self, x: Operand) -> Operand:
-        pieces = sym.dense(x, **self.params, use_bias="bias" in self.params, base_axis=1)
-        return sym.max(sym.reshape(pieces, (0, self.units, self.pool_size)), axis=2)
+        pieces = self._product(x)
+        kept = [0] * (len(shape_of(pieces)) - 1)
+        return sym.max(sym.reshape(pieces, (*kept, self.units, self.pool_size)), axis=-1)
 
 
 class Embedding(WeightedLayer):

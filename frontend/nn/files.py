@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from symgrad.arguments import cast_array
+from symgrad.birthmarks import FILE_KEY, SavedNames
 from symgrad.eager.weights import Weight
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype
@@ -17,11 +17,11 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.tensor_file import FilePath
 from symgrad.nn import formats
 from symgrad.nn.formats import Entry
-from symgrad.nn.layer import Layer
-from symgrad.nn.module import Module, modules_of
-from symgrad.nn.registry import REGISTRY, Promise, join, parent_of
+from symgrad.nn.module import Module
+from symgrad.nn.parts import modules_of
+from symgrad.nn.registry import REGISTRY, Load, Promise, join, parent_of
 from symgrad.nn.scopes import CURRENT, get_parameters
-from symgrad.params import LiveParameter
+from symgrad.params import locked
 
 
 def save_parameters(path: FilePath, model: Module | None = None) -> None:
@@ -30,13 +30,17 @@ def save_parameters(path: FilePath, model: Module | None = None) -> None:
     The file is replaced whole or not at all.
     """
     _check_arguments(path, model)
-    weights = get_parameters(False) if model is None else model.named_parameters(False)
+    weights = get_parameters(False) if model is None else model._weights(trainable_only=False)
     if not weights:
         raise InputError("there are no weights to save: layers make theirs on their first call")
     frozen = [key for key, weight in weights.items() if not weight.trainable]
-    with LiveParameter.lock:  # or a step on another thread could change some of them meanwhile
-        arrays = {key: np.array(weight) for key, weight in weights.items()}
-    tensor_file.write(path, arrays, {formats.FROZEN: json.dumps(frozen)})
+    metadata = {formats.FROZEN: json.dumps(frozen)}
+    if model is None:  # a model's keys follow from its structure alone
+        marks = {key: mark for key, w in weights.items() if (mark := w._parameter.birthmark)}
+        metadata[FILE_KEY] = json.dumps(marks)
+    with locked(weight._parameter for weight in weights.values()):  # against another thread's step
+        arrays = {key: weight._read().copy() for key, weight in weights.items()}
+    tensor_file.write(path, arrays, metadata)
 
 
 def load_parameters(path: FilePath, model: Module | None = None, strict: bool = True) -> None:
@@ -44,7 +48,7 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
 
     Weights that exist change in place, and layers that are built later take theirs as they are
     made. Entries that are misshapen, or with `strict` missing or left over, are all listed in one
-    `InputError`, and then nothing has changed.
+    `InputError`, and then nothing has changed. A file of which nothing matches is always refused.
     """
     _check_arguments(path, model)
     file = os.fsdecode(path)
@@ -53,7 +57,15 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     # An entry for a layer yet to be built may be for a weight that its name will share.
     weights |= {k: REGISTRY.weights[name] for k, name in names.items() if REGISTRY.is_claimed(name)}
 
+    shapes = {key: entry.array.shape for key, entry in entries.items()}
+    marks = {key: entry.birthmark for key, entry in entries.items() if entry.birthmark}
+    scope = CURRENT.get().path if model is None else None
+    # Only a scope's keys are automatic names.
+    load = Load(file, strict, scope, SavedNames(shapes if model is None else {}, marks))
+
     values, problems = _converted(entries, weights)
+    doubts = (load.names.doubt(key, w._parameter.birthmark, weights) for key, w in weights.items())
+    problems += filter(None, doubts)
     if strict:
         problems += [f"{key!r} is missing" for key in weights if key not in entries]
         spare = (key for key in entries if key not in weights and key not in names)
@@ -61,16 +73,19 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     if problems:
         raise InputError("\n  ".join([f"{file!r} does not fit, so nothing was loaded:", *problems]))
 
-    offered = [Weight(name, *entries[key]) for key, name in names.items() if key not in weights]
-    with LiveParameter.lock:
+    if not values and (weights if model is None else not names):
+        raise load.refusal_of_all()
+
+    waiting = {key: name for key, name in names.items() if key not in weights}
+    offered = {key: Weight(name, *entries[key][:2]) for key, name in waiting.items()}
+    with locked(weights[key]._parameter for key in values):
         for key, value in values.items():
-            weights[key].data = value
-        for weight in offered:
-            REGISTRY.offer(weight, file)
-        for each in promised:
-            REGISTRY.promises.pop(each, None)
-            if strict:
-                REGISTRY.promises[each] = Promise(file, covers_parts=model is not None)
+            weights[key]._parameter.assign(value)
+    load.taken.update(values)
+    for key, weight in offered.items():
+        REGISTRY.offer(weight, load, key)
+    for each in promised:
+        REGISTRY.promises[each] = Promise(load, covers_parts=model is not None)
 
 
 class _Destinations(NamedTuple):
@@ -83,6 +98,7 @@ class _Destinations(NamedTuple):
 
 
 def _for_scope(entries: Mapping[str, Entry]) -> _Destinations:
+    gc.collect()  # or a model that was dropped could take the values
     weights = {
         k: each for k, each in get_parameters(False).items() if REGISTRY.is_claimed(each.name)
     }
@@ -91,11 +107,11 @@ def _for_scope(entries: Mapping[str, Entry]) -> _Destinations:
 
 
 def _for_model(entries: Mapping[str, Entry], model: Module) -> _Destinations:
-    weights, modules = model.named_parameters(False), modules_of(model)
+    weights, modules = model._weights(trainable_only=False), modules_of(model)
     for module in modules.values():  # owners first, so that each has claimed its parts
         module._settled_record()
         module._adopt_parts()
-    paths = {key: each._record.path for key, each in modules.items() if _may_grow(each)}
+    paths = {key: each._record.path for key, each in modules.items() if each._may_grow()}
     names = {}
     for key in entries:
         holder = parent_of(key)
@@ -104,12 +120,6 @@ def _for_model(entries: Mapping[str, Entry], model: Module) -> _Destinations:
         if key not in weights and holder in paths:
             names[key] = join(paths[holder], key.removeprefix(holder).lstrip("/"))
     return _Destinations(weights, names, set(paths.values()))
-
-
-def _may_grow(module: Module) -> bool:
-    """A user's module may make weights in `forward` too, but our layers only in `build`."""
-    record = module._record
-    return not (record.is_built if isinstance(module, Layer) else record.has_run)
 
 
 def _check_arguments(path: object, model: object) -> None:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symgrad.birthmarks import FILE_KEY, Birthmark, read_birthmarks
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import OWN_PREFIX
+from symgrad.ir.file_format.documents import DOCUMENT
 
 if TYPE_CHECKING:
     import zipfile
@@ -28,6 +30,7 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 class Entry(NamedTuple):
     array: Array
     trainable: bool = True
+    birthmark: Birthmark | None = None
 
 
 def read(file: str) -> dict[str, Entry]:
@@ -58,7 +61,8 @@ def _checked(file: str, name: str, entry: Entry) -> Entry:
         raise InputError(
             f"{file!r}: {name!r} holds {entry.array.dtype}, not real numbers"
         ) from None
-    return Entry(entry.array.astype(dtype.numpy, copy=False), entry.trainable and dtype.is_float)
+    array = entry.array.astype(dtype.numpy, copy=False)
+    return entry._replace(array=array, trainable=entry.trainable and dtype.is_float)
 
 
 def _read_safetensors(file: str) -> dict[str, Entry]:
@@ -67,9 +71,17 @@ def _read_safetensors(file: str) -> dict[str, Entry]:
         frozen = set(json.loads(metadata.get(FROZEN, "[]")))
     except (ValueError, TypeError, RecursionError):
         raise InputError(f"{file!r} is corrupt: its {FROZEN!r} is not a list of names") from None
+    try:
+        if DOCUMENT in arrays:
+            written = dict(json.loads(arrays[DOCUMENT].tobytes())).get(FILE_KEY, {})
+        else:
+            written = json.loads(metadata.get(FILE_KEY, "{}"))
+        marks = read_birthmarks(written)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise InputError(f"{file!r} is corrupt: its {FILE_KEY!r} cannot be read") from None
     if any(name.startswith(OWN_PREFIX) for name in arrays):
         arrays = _of_layers(arrays)
-    return {name: Entry(array, name not in frozen) for name, array in arrays.items()}
+    return {name: Entry(x, name not in frozen, marks.get(name)) for name, x in arrays.items()}
 
 
 def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:

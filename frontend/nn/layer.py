@@ -45,6 +45,9 @@ class Layer(Module):
             label = f"{type(self).__name__} {self._record.title!r}"
             raise GraphError(f"{label}: {problem}") from None
 
+    def _may_grow(self) -> bool:
+        return not self._record.is_built
+
     def _as_tensor(self, array: Array) -> Tensor:
         tensor = Tensor(array)
         return tensor.to(self._record.device) if self._record.device else tensor

@@ -18,13 +18,18 @@ from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.sources import Initializer
+from symgrad.ir.origin import Origin, user_frame
 from symgrad.ir.types import Ints, Shape, as_shape, is_static
+from symgrad.nn.calls import RUNNING, ModuleCall, note_read
 from symgrad.nn.initializers import glorot_normal
+from symgrad.nn.listings import EarlyListing, GrowingList
 from symgrad.nn.operands import shape_of
+from symgrad.nn.parts import closed_over, modules_of, parts_in, weights_in
 from symgrad.nn.record import Record
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import CURRENT, Scope, checked_name
 from symgrad.params import Parameter
+from symgrad.training_mode import TrainingMode
 
 
 class _ModuleType(abc.ABCMeta):
@@ -46,21 +51,23 @@ class _ModuleType(abc.ABCMeta):
 class Module(metaclass=_ModuleType):
     """The base of layers and models. Calling one runs `forward`, on symbols or on tensors.
 
-    The modules that it holds as attributes, or in lists, tuples and dicts, are its parts. `dtype`
-    is that of its weights: by default its owner's, or else float32. Given `input_size`, the shape
-    of an input without the batch axis, it is built at once rather than on its first call.
+    The modules that it holds as attributes, in lists, tuples and dicts, or in the closures of
+    functions there, are its parts. `dtype` is that of its weights: by default its owner's, or else
+    float32. Given `input_size`, the shape of an input without the batch axis, it is built at once
+    rather than on its first call.
     """
 
-    training: bool
     _record: Record
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Sets up here, so that a subclass need not call `super().__init__`."""
-        self = super().__new__(cls)
-        self.training, self._record = True, Record(cls.__name__)
+        self, name, (frame, _) = super().__new__(cls), cls.__name__, user_frame()
+        origin = Origin(name, name, frame.f_code.co_filename, frame.f_lineno)
+        own = self._record = Record(name, TrainingMode(name), origin)
+        REGISTRY.unplaced.add(own)
         if (running := CURRENT.get().module) is not None:
-            own, outer = self._record, running._record
-            self.training, own.is_made_in_forward = running.training, outer.is_built
+            outer = running._record
+            own.mode.is_training, own.is_made_in_forward = outer.mode.is_training, outer.is_built
             own.device, own.is_frozen = outer.device, outer.is_frozen
         return self
 
@@ -82,18 +89,43 @@ class Module(metaclass=_ModuleType):
         if not record.is_built:
             needs_shape = type(self).build is not Module.build
             self._build_for(self._shape_to_build(*args, **kwargs) if needs_shape else ())
-        token = CURRENT.set(Scope(self))
+        call = ModuleCall((*args, *kwargs.values()))
+        tokens = CURRENT.set(Scope(self)), RUNNING.set(call)
         try:
-            with block_for((*args, *kwargs.values())):
+            with block_for(call.arguments):
                 result = self.forward(*args, **kwargs)
         finally:
-            CURRENT.reset(token)
+            CURRENT.reset(tokens[0])
+            RUNNING.reset(tokens[1])
+        if call.modes_read:
+            call.note_modes(result)
         if not record.has_run:
-            if record.has_path and record.path in REGISTRY.promises:
-                _, *parts = modules_of(self).values()
-                REGISTRY.check_promise(record.path, (x._settled_record().path for x in parts))
+            self._check_loads(is_outermost=call.outer is None)
             record.has_run = True
         return result
+
+    def _check_loads(self, is_outermost: bool) -> None:
+        """After the first call, it is known whether the files that were waiting have been used."""
+        record = self._record
+        if record.has_path and record.path in REGISTRY.promises:
+            _, *parts = modules_of(self).values()
+            paths = (part._settled_record().path for part in parts)
+            REGISTRY.check_promise(record.path, paths, is_outermost and record.owner is None)
+        if is_outermost and any(not each._parameter.has_changed for each in record.kept.values()):
+            REGISTRY.check_loads_were_used(record.path)
+
+    @property
+    def training(self) -> bool:
+        """Whether calls are for training. A graph keeps the mode that it was built in."""
+        for record in self._record.lineage():
+            note_read(record.mode)
+            if not record.is_made_in_forward:  # one that is gets its mode from its maker
+                break
+        return self._record.mode.is_training
+
+    @training.setter
+    def training(self, is_training: bool) -> None:
+        self._record.mode.is_training = bool(is_training)
 
     def param(
         self,
@@ -128,7 +160,10 @@ class Module(metaclass=_ModuleType):
             weight = Weight(full_name, value, learns, weight_decay)
             return weight.to(record.device) if record.device else weight
 
-        weight = record.weights[name] = REGISTRY.fetch(full_name, static, dtype, make)
+        weight = REGISTRY.fetch(full_name, static, dtype, record.birthmark, make)
+        record.weights[name] = weight
+        for unnamed in record.unnamed_lineage:
+            unnamed.kept[full_name] = weight
         if not (trainable and dtype.is_float):
             record.state_names.add(name)
         return weight
@@ -140,18 +175,27 @@ class Module(metaclass=_ModuleType):
 
     def named_parameters(self, trainable_only: bool = True) -> dict[str, Weight]:
         """Its weights and its parts', each once, under keys such as `blocks/0/weight`."""
-        found: dict[int, tuple[str, Weight]] = {}
-        for key, module in modules_of(self).items():
-            for name, weight in module._record.weights.items():
-                if weight.trainable or not trainable_only:
-                    found.setdefault(id(weight), (join(key, name), weight))
-        return dict(found.values())
+        return self._listed(trainable_only)[0]
 
     def parameters(self, trainable_only: bool = True) -> list[Weight]:
-        return list(self.named_parameters(trainable_only).values())
+        """The same as a list. An optimiser that is given it also trains the weights made later."""
+        weights, early = self._listed(trainable_only)
+        return GrowingList(weights.values(), [early]) if early else list(weights.values())
+
+    def _listed(self, trainable_only: bool) -> tuple[dict[str, Weight], EarlyListing | None]:
+        modules = modules_of(self)
+        is_early = any(module._may_grow() for module in modules.values())
+        return _weights_of(modules, trainable_only), EarlyListing(self) if is_early else None
+
+    def _weights(self, trainable_only: bool) -> dict[str, Weight]:
+        return _weights_of(modules_of(self), trainable_only)
+
+    def _may_grow(self) -> bool:
+        """Whether it may yet make weights, as a user's module can in `forward` too."""
+        return not self._record.has_run
 
     def train(self, mode: bool = True) -> Self:
-        """Sets the mode of later calls, for its parts too. Graphs that exist keep theirs."""
+        """Sets the mode of later calls, for its parts too."""
         for module in modules_of(self).values():
             module.training = bool(mode)
         return self
@@ -183,7 +227,7 @@ class Module(metaclass=_ModuleType):
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        count = sum(weight.size for weight in self.parameters())
+        count = sum(weight.size for weight in self._weights(trainable_only=True).values())
         return f"<{type(self).__name__} {self._record.title!r}: {count:,} trainable values>"
 
     def __getstate__(self) -> object:
@@ -204,6 +248,7 @@ class Module(metaclass=_ModuleType):
         for key, module in modules.items():
             record = copy.copy(module._record)
             record.scope, record.dtype = Scope(), record.weight_dtype
+            record.is_copy, record.kept, record.skipped = True, {}, 0
             memo[id(module._record)] = record = copy.deepcopy(record, memo)
             record.path = join(root, key)
         for module in modules.values():
@@ -240,22 +285,38 @@ class Module(metaclass=_ModuleType):
         if record.scope is None and scope.module is not None:
             scope.module._adopt_parts()  # it may have been given new ones since it was made
         if record.scope is None:
-            record.scope = scope
+            record.place(scope)
             if scope.module is not None and record.name:
                 scope.module._record.visitors[join(scope.levels, record.name)] = self
+            elif scope.module is not None and not record.is_made_in_forward:
+                scope.module._welcome(self)
         elif record.scope.module is not None:
             record.scope.module._settled_record()  # a part may be called before its owner is
         return record
+
+    def _welcome(self, guest: Module) -> None:
+        """Takes a module that nobody holds and that we are the first to call, but no argument."""
+        call, own = RUNNING.get(), self._record
+        passed = (modules_of(x).values() for _, x in parts_in(call.arguments if call else ()))
+        if any(
+            guest is each for modules in (*passed, modules_of(self).values()) for each in modules
+        ):
+            return
+        own.guests.append(guest)
+        if not own.mode.is_training:
+            guest.eval()
+        if own.is_frozen:
+            guest.freeze()
 
     def _adopt_parts(self) -> None:
         for key, part in self._parts():
             record = part._record
             is_free = record.scope is None and record.is_constructed
             if is_free and record not in self._record.lineage():
-                record.scope, record.key = Scope(self), key
+                record.place(Scope(self), key)
                 if record.name:
                     self._record.levels_taken.add(record.name)
-        for key, weight in _weights_in(vars(self)):
+        for key, weight in weights_in(vars(self)):
             self._hold(key, weight)
 
     def _hold(self, key: str, weight: Weight) -> None:
@@ -265,47 +326,22 @@ class Module(metaclass=_ModuleType):
     def _parts(self) -> Iterator[tuple[str, Module]]:
         return parts_in(vars(self))
 
-
-def parts_in(holder: Any, prefix: str = "") -> Iterator[tuple[str, Module]]:
-    """The modules in a dict, a list or a tuple, at any depth, each with the way to it."""
-    for key, held in holder.items() if isinstance(holder, dict) else enumerate(holder):
-        if isinstance(type(held), _ModuleType):  # far sooner than asking an abstract class
-            yield f"{prefix}{key}", held
-        elif isinstance(held, dict | list | tuple):
-            yield from parts_in(held, f"{prefix}{key}/")
-        elif callable(held) and isinstance(inner := _unwrapped(held), Module):
-            yield f"{prefix}{key}", inner
-
-
-def _unwrapped(function: Any) -> Any:
-    """What `checkpoint`, `vmap`, `functools.partial` or a decorator was given."""
-    while hasattr(function, "__wrapped__") or isinstance(function, functools.partial):
-        function = function.__wrapped__ if hasattr(function, "__wrapped__") else function.func
-    return function
+    def _called(self) -> Iterator[tuple[str, Module]]:
+        """The modules that it does not hold, but calls."""
+        yield from closed_over(vars(self), "", set())
+        own = self._record
+        for guest in own.guests:
+            record = guest._record
+            yield (
+                record.path.removeprefix(f"{own.path}/") if record.has_path else record.kind,
+                guest,
+            )
 
 
-def _weights_in(holder: Any, prefix: str = "") -> Iterator[tuple[str, Weight]]:
-    for key, held in holder.items() if isinstance(holder, dict) else enumerate(holder):
-        if isinstance(held, Weight):
-            yield f"{prefix}{key}", held
-        elif isinstance(held, dict | list | tuple):
-            yield from _weights_in(held, f"{prefix}{key}/")
-
-
-def modules_of(model: Module) -> dict[str, Module]:
-    """A model and all its parts, each once, owners first. A part's name beats its attribute's."""
-    found, seen = {"": model}, {id(model)}
-
-    def visit(prefix: str, module: Module) -> None:
-        parts = [(part._record.name or key, key, part) for key, part in module._parts()]
-        parts += [(key, key, part) for key, part in module._record.visitors.items()]
-        for name, key, part in parts:
-            if id(part) not in seen:
-                seen.add(id(part))
-                if (path := join(prefix, name)) in found:
-                    path = join(prefix, f"{name}_{key}")
-                found[path] = part
-                visit(path, part)
-
-    visit("", model)
-    return found
+def _weights_of(modules: Mapping[str, Module], trainable_only: bool) -> dict[str, Weight]:
+    found: dict[int, tuple[str, Weight]] = {}
+    for key, module in modules.items():
+        for name, weight in module._record.weights.items():
+            if weight.trainable or not trainable_only:
+                found.setdefault(id(weight), (join(key, name), weight))
+    return dict(found.values())

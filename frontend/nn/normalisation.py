@@ -1,5 +1,6 @@
 """Normalisation layers. The scale is their weight, and the shift their bias."""
 
+from collections.abc import Callable
 from typing import Unpack
 
 import numpy as np
@@ -8,8 +9,16 @@ from symgrad import sym
 from symgrad.checks import check_number
 from symgrad.ir.shape_rules import axis_index, axis_indices
 from symgrad.ir.types import Ints, Shape
+from symgrad.nn.conventions import Spellings, is_width, unambiguous
 from symgrad.nn.layer import WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand
+
+
+def _if_a_width(keyword: str) -> Callable[..., Spellings | None]:
+    def respelled(first: object = None, /, *_: object, **__: object) -> Spellings | None:
+        return Spellings("", f"{keyword}={first}") if is_width(first) and first != 1 else None
+
+    return respelled
 
 
 class BatchNorm(WeightedLayer):
@@ -19,8 +28,10 @@ class BatchNorm(WeightedLayer):
     `1 - momentum` with every use. Evaluation uses those.
     """
 
+    @unambiguous(lambda *args, **_: Spellings("", f"axis={args[0]}") if args else None)
     def __init__(
         self,
+        *,
         axis: int | Ints = 1,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
@@ -57,6 +68,7 @@ class LayerNorm(WeightedLayer):
     The weights `gain` and `bias` have the shape of those axes, and start at the given numbers.
     """
 
+    @unambiguous(_if_a_width("base_axis"))
     def __init__(
         self,
         base_axis: int = -1,
@@ -84,6 +96,7 @@ class LayerNorm(WeightedLayer):
 class RMSNorm(WeightedLayer):
     """Divides by the root mean square over the last axis, and scales by `gain`. It has no bias."""
 
+    @unambiguous(_if_a_width("epsilon"))
     def __init__(self, epsilon: float = 1e-6, **options: Unpack[WeightOptions]) -> None:
         super().__init__(**options)
         self.epsilon = check_number("epsilon", epsilon)

@@ -9,11 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from symgrad.birthmarks import Birthmark
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import next_serial
+from symgrad.ir.origin import Origin
 from symgrad.ir.types import Shape
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import TOP, Scope
+from symgrad.training_mode import TrainingMode
 
 if TYPE_CHECKING:
     from symgrad.nn.module import Module
@@ -22,6 +26,10 @@ if TYPE_CHECKING:
 @dataclass(eq=False)
 class Record:
     class_name: str
+    mode: TrainingMode
+    origin: Origin
+    """The line that made the module."""
+    serial: int = field(default_factory=next_serial)
     name: str | None = None
     dtype: DType | None = None
     input_size: Shape | None = None
@@ -32,6 +40,9 @@ class Record:
     """Where its name goes: into the module that holds it, or else where it was first used."""
     key: str | None = None
     """The attribute by which that module holds it."""
+    skipped: int = 0
+    """How many older modules of its class had no scope yet, when it got one by being used."""
+    is_copy: bool = False
     is_made_in_forward: bool = False
     is_constructed: bool = False
     is_built: bool = False
@@ -42,6 +53,10 @@ class Record:
     """The weights that are never trainable, frozen or not."""
     visitors: dict[str, Module] = field(default_factory=dict)
     """The named layers that `forward` calls, but that no attribute holds."""
+    guests: list[Module] = field(default_factory=list)
+    """Likewise the unnamed ones that `forward` was the first to call."""
+    kept: dict[str, Weight] = field(default_factory=dict)
+    """If it is unnamed, all the weights under its path: nothing else can ask for those."""
     levels_taken: set[str] = field(default_factory=set)
 
     @property
@@ -55,6 +70,24 @@ class Record:
         while record:
             yield record
             record = record.owner
+
+    def place(self, scope: Scope, key: str | None = None) -> None:
+        self.scope, self.key = scope, key
+        REGISTRY.unplaced.discard(self)
+        if not (key or self.name):
+            others = (x for x in list(REGISTRY.unplaced) if x.class_name == self.class_name)
+            self.skipped = sum(x.serial < self.serial and not x.name for x in others)
+
+    @property
+    def unnamed_lineage(self) -> list[Record]:
+        """Those of its lineage whose level of the path is a class and a number."""
+        return [x for x in self.lineage() if x.is_copy or not (x.name or x.key)]
+
+    @property
+    def birthmark(self) -> Birthmark | None:
+        if not (unnamed := self.unnamed_lineage):
+            return None
+        return Birthmark.of((x.skipped for x in unnamed), (x.origin.source for x in unnamed))
 
     def holds(self, weight: Weight) -> bool:
         return any(weight is each for each in self.weights.values())

@@ -1,11 +1,14 @@
-"""Every weight that layers have made or files have given, under its full name."""
+"""The names that layers and weights have taken, and the loaded weights that wait for a layer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet, WeakValueDictionary
 
 from symgrad.arguments import cast_array
+from symgrad.birthmarks import Birthmark, SavedNames, unnumbered
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError
@@ -29,24 +32,53 @@ def below(path: str, entries: Mapping[str, T]) -> dict[str, T]:
     return {name.removeprefix(prefix): x for name, x in entries.items() if name.startswith(prefix)}
 
 
-class Promise(NamedTuple):
-    """That a module which is yet to run will find just the weights that it needs in a file."""
+@dataclass(eq=False)
+class Load:
+    """One call of `load_parameters`, some of whose entries wait for their layers."""
 
     file: str
+    is_strict: bool
+    scope: str | None
+    """The path that it was called in, or `None` if it was given a model."""
+    names: SavedNames
+    taken: set[str] = field(default_factory=set)
+    """The keys of the entries that have found a weight."""
+
+    def refusal_of_all(self) -> InputError:
+        other = "the model that" if self.scope is not None else "no model if none"
+        advice = f"pass load_parameters {other} was passed to save_parameters"
+        return InputError(f"nothing in {self.file!r} matches the layers' names: {advice}")
+
+
+class Promise(NamedTuple):
+    """That a module which is yet to run will find the weights that it needs in a file."""
+
+    load: Load
     covers_parts: bool
 
 
+class _Waiting(NamedTuple):
+    load: Load
+    key: str
+
+
 class Registry:
-    """Names are handed out in the order of asking, so every run of a program gets the same."""
+    """Names are handed out in the order of asking, so every run of a program gets the same.
+
+    It keeps alive only the weights that a later layer could ask for by name.
+    """
 
     def __init__(self) -> None:
-        self.weights: dict[str, Weight] = {}
+        self.weights: WeakValueDictionary[str, Weight] = WeakValueDictionary()
+        self._kept: dict[str, Weight] = {}
         self._is_private: dict[str, bool] = {}
         """For each path that layers use, whether it belongs to one of them alone."""
         self._next_number: dict[str, int] = {}
-        self._unclaimed: dict[str, str] = {}
-        """The loaded weights that no layer has asked for yet, each with its file."""
+        self._unclaimed: dict[str, _Waiting] = {}
+        """The loaded weights that no layer has asked for yet."""
         self.promises: dict[str, Promise] = {}
+        self.unplaced: WeakSet[Any] = WeakSet()
+        """The records of the modules that have no scope yet."""
         self._lock = ForkSafeLock()
 
     def private_path(self, wanted: str) -> str:
@@ -69,56 +101,107 @@ class Registry:
             return path
 
     def fetch(
-        self, name: str, shape: Ints, dtype: DType, make: Callable[[Array | None], Weight]
+        self,
+        name: str,
+        shape: Ints,
+        dtype: DType,
+        birthmark: Birthmark | None,
+        make: Callable[[Array | None], Weight],
     ) -> Weight:
-        """The weight of that name. `make` makes a new one, from loaded values if there are any."""
+        """The weight of that name. `make` makes a new one, from loaded values if there are any.
+
+        A name with a `birthmark` is automatic, and its weight is the caller's to keep.
+        """
         with self._lock:
-            weight, file = self.weights.get(name), self._unclaimed.get(name)
+            weight = self.weights.get(name)
             if weight is None:
-                for path, promise in self.promises.items():
-                    if _covers(path, promise, name):
-                        raise InputError(f"{promise.file!r} gave no value for {name!r}")
-                weight = self.weights[name] = make(None)
-            elif file:
-                if weight.shape != shape:
-                    problem = f"gave {name!r} the shape {weight.shape}, but it needs {shape}"
-                    raise InputError(f"{file!r} {problem}")
-                made = make(cast_array(name, weight.data, dtype))
-                if made.dtype == weight.dtype:  # the user may hold the loaded one already
-                    weight.trainable, weight.weight_decay = made.trainable, made.weight_decay
-                    weight.to(made.device)
-                else:
-                    weight = self.weights[name] = made
-                del self._unclaimed[name]
+                self._check_may_start_afresh(name)
+                weight = make(None)
+            elif name in self._unclaimed:
+                weight = self._claim(weight, shape, dtype, birthmark, make)
             elif (weight.shape, weight.dtype) != (shape, dtype.name):
                 have = f"{weight.dtype} of shape {weight.shape}"
                 raise GraphError(f"{name!r} is {have}, and cannot be reused as {dtype} of {shape}")
+            self.weights[name] = self._kept[name] = weight
+            if birthmark:
+                weight._parameter.birthmark = birthmark
+                del self._kept[name]
             return weight
 
-    def offer(self, weight: Weight, file: str) -> None:
+    def _check_may_start_afresh(self, name: str) -> None:
+        for path, promise in self.promises.items():
+            if promise.load.is_strict and _covers(path, promise, name):
+                raise InputError(f"{promise.load.file!r} gave no value for {name!r}")
+        pattern = f"/{unnumbered(name)}"
+        for load, key in self._unclaimed.values():
+            is_checked = load.scope is not None and (load.is_strict or not load.taken)
+            if is_checked and pattern.endswith(unnumbered(f"/{key}")):
+                raise InputError(
+                    f"{name!r} would start afresh, while {key!r} of {load.file!r} goes unused: pass"
+                    " the model to both save_parameters and load_parameters"
+                )
+
+    def _claim(
+        self,
+        loaded: Weight,
+        shape: Ints,
+        dtype: DType,
+        birthmark: Birthmark | None,
+        make: Callable[[Array | None], Weight],
+    ) -> Weight:
+        name = loaded.name
+        load, key = self._unclaimed[name]
+        if loaded.shape != shape:
+            problem = f"gave {name!r} the shape {loaded.shape}, but it needs {shape}"
+            raise InputError(f"{load.file!r} {problem}")
+        if doubt := load.names.doubt(key, birthmark, load.taken):
+            raise InputError(f"{load.file!r} does not fit: {doubt}")
+        weight = make(cast_array(name, loaded.data, dtype))
+        if weight.dtype == loaded.dtype:  # the user may hold the loaded one already
+            loaded.trainable, loaded.weight_decay = weight.trainable, weight.weight_decay
+            weight = loaded.to(weight.device)
+        weight._parameter.note_change()
+        load.taken.add(key)
+        del self._unclaimed[name]
+        return weight
+
+    def offer(self, weight: Weight, load: Load, key: str) -> None:
         """Holds a loaded weight for the layer that will ask for it."""
         with self._lock:
-            self.weights[weight.name], self._unclaimed[weight.name] = weight, file
+            self.weights[weight.name] = self._kept[weight.name] = weight
+            self._unclaimed[weight.name] = _Waiting(load, key)
 
     def is_claimed(self, name: str) -> bool:
         return name in self.weights and name not in self._unclaimed
 
-    def check_promise(self, path: str, parts: Iterable[str]) -> None:
+    def check_promise(self, path: str, parts: Iterable[str], is_outermost: bool) -> None:
         """Once a module has run, its file must have nothing left for it but for its `parts`."""
         with self._lock:
             promise, theirs = self.promises[path], tuple(f"{part}/" for part in parts)
             left = (name for name in self._unclaimed if not name.startswith(theirs))
-            if spare := [name for name in left if _covers(path, promise, name)]:
-                raise InputError(f"{promise.file!r} gave {spare}, which no layer has")
+            spare = [name for name in left if _covers(path, promise, name)]
+            if spare and promise.load.is_strict:
+                raise InputError(f"{promise.load.file!r} gave {spare}, which no layer has")
+            if is_outermost and promise.covers_parts and not promise.load.taken:
+                raise promise.load.refusal_of_all()
             del self.promises[path]
 
-    def clear(self, path: str) -> None:
-        tables = self.weights, self._is_private, self._next_number, self._unclaimed, self.promises
+    def check_loads_were_used(self, path: str) -> None:
+        """Once an unnamed model at `path` has made its weights, no whole file may still wait."""
         with self._lock:
-            for table in tables:
+            for load, _ in self._unclaimed.values():
+                if load.scope is not None and not load.taken and below(load.scope, {path: None}):
+                    raise load.refusal_of_all()
+
+    def clear(self, path: str) -> None:
+        tables: list[MutableMapping[str, Any]] = [self.weights, self._kept, self._is_private]
+        with self._lock:
+            for table in (*tables, self._next_number, self._unclaimed, self.promises):
                 for key in below(path, table):
-                    del table[join(path, key)]
+                    table.pop(join(path, key), None)
             self.promises.pop(path, None)
+            if not path:
+                self.unplaced.clear()
 
 
 def _covers(path: str, promise: Promise, name: str) -> bool:

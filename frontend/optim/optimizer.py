@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from symgrad import sym
 from symgrad.checks import check_limit, check_number
+from symgrad.eager import calls, modes
 from symgrad.eager.tensor import Tensor, gradient_storage, mark_written, target_of, value_storage
+from symgrad.eager.weights import Weight
 from symgrad.graph_util import gradients
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
+from symgrad.ir.graph import toposort
+from symgrad.ir.ops.collectives import all_reduce
 from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
+from symgrad.ir.ops.sources import variables
+from symgrad.nn import listings
 from symgrad.optim.clipping import clip_by_norm, clip_by_value
-from symgrad.optim.rates import Rate, rate_source
-from symgrad.optim.selection import live_value, named, tensors_in, trained_variables
-from symgrad.optim.state import Kind, State, Updates, live_variable, restore
-from symgrad.optim.stepping import Leaf, TensorSteps
-from symgrad.params import LiveParameter
+from symgrad.optim.rates import RATE, Rate, rate_source
+from symgrad.optim.selection import listed, named, tensors_in, trained_variables
+from symgrad.optim.state import Held, Kind, State, Updates, bound_variable, restore
+from symgrad.optim.stepping import TensorSteps
+from symgrad.params import Parameter, StateSlot, bound_parameter, locked
 from symgrad.runtime.storage import Storage
-from symgrad.symbol import Symbol, apply
+from symgrad.symbol import Symbol, apply, value_of, values_of
 
 _LAZY = "layers make theirs when first called, so give the model itself as params="
 
@@ -49,9 +59,13 @@ class Optimizer(abc.ABC):
             raise TypeError(f"transform must be a function, not {type(self.transform).__name__}")
         if isinstance(self.params, Iterator):
             self.params = list(self.params)
-        self._live_state: dict[Storage, dict[str, LiveParameter]] = {}
+        self._held: Held = WeakKeyDictionary()
+        self._leaves: dict[Storage, Parameter] = {}
+        """A parameter for each tensor of `params` that is no weight."""
         self._steps = TensorSteps()
+        self._early_listings = listings.take_early_listings()
         self._rate = rate_source(self.lr)
+        self._observe_rate()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_rate" in vars(self):
@@ -60,10 +74,23 @@ class Optimizer(abc.ABC):
             self._rate.set(value)
         super().__setattr__(name, value)
 
+    def _observe_rate(self) -> None:
+        if setting := self._rate.state().get(RATE):
+            setting.observer = self
+
+    def _was_written(self) -> None:
+        """Loading has set the rate."""
+        vars(self)["lr"] = self._rate.lr
+
     def __getstate__(self) -> dict[str, Any]:
-        if self._live_state:  # which belongs to these very tensors, and not to their copies
+        # Their state belongs to these very tensors, and not to their copies.
+        if self._leaves or any(weight.observer is not None for weight in self._held):
             raise TypeError("an optimiser of tensors cannot be pickled or copied: keep its state()")
-        return vars(self)
+        return vars(self) | {"_held": None, "_early_listings": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _held=WeakKeyDictionary())
+        self._observe_rate()
 
     @abc.abstractmethod
     def _state_kinds(self) -> dict[str, Kind]:
@@ -83,27 +110,56 @@ class Optimizer(abc.ABC):
         if not (weights := trained_variables(sym.Group(loss), params)):
             advice = ": give a float variable an init" if params is None else f" in params: {_LAZY}"
             raise GraphError(f"the loss has no trainable parameter{advice}")
-        are_live = all(map(live_value, weights))
-        rate, counted = self._rate.for_variables(weights[0].name, are_live)
+        if params is not None and self._early_listings:
+            in_loss = {node.out for node in variables(values_of(loss))}
+            self._check_listed(params, lambda weight: weight._variable() in in_loss)
+        are_bound = all(map(_parameter_of, weights))
+        rate, counted = self._rate.for_variables(weights[0].name, None if are_bound else self._held)
         return self._next_values(weights, gradients(loss, weights), rate) | counted
 
     def step(self) -> None:
         """Moves each tensor of `params` that needs a gradient and has one, all in one call."""
         if not (tensors := tensors_in(self._given_params())):
             raise InputError(f"params holds no trainable weight: {_LAZY}")
-        leaves: dict[Storage, Leaf] = {}
-        moved, slopes = [], []
+        if self._early_listings:
+            self._check_listed(self.params, lambda weight: gradient_storage(weight) is not None)
+        leaves: dict[Storage, Tensor] = {}
         for tensor in tensors:
-            if tensor.need_grad and (gradient := gradient_storage(tensor)) is not None:
-                if (parent := tensor.parent) is not None:
-                    raise InputError(f"only a leaf is optimised, not a result of {parent.name}")
-                if (value := value_storage(tensor)) not in leaves:
-                    leaves[value] = value, getattr(tensor, "weight_decay", 0.0)
-                    moved.append(tensor)
-                    slopes.append(gradient)
-        if moved:
-            self._steps.run(target_of(moved[0]), (*leaves.values(),), slopes, self._for_tensors)
-            mark_written(moved)
+            if tensor.need_grad and tensor.parent is None:
+                leaves.setdefault(value_storage(tensor), tensor)
+            elif tensor.parent and tensor.need_grad and gradient_storage(tensor) is not None:
+                raise InputError(f"only a leaf is optimised, not a result of {tensor.parent.name}")
+        if found := self._gradients([*leaves.values()]):
+            weights, target = [*map(self._parameter_for, found)], target_of(next(iter(found)))
+            self._steps.run(target, weights, [*found.values()], self._for_tensors)
+            mark_written(found)
+
+    def _gradients(self, tensors: Sequence[Tensor]) -> dict[Tensor, Storage]:
+        """Those that exist. Ranks must agree on which, so one that only others have is zero."""
+        own = list(map(gradient_storage, tensors))
+        reached = [each is not None for each in own]
+        if tensors and self._reduces_over_ranks:
+            with modes.changed(auto_forward=True, has_device=True, device=None):
+                flags = Tensor(np.array(reached, np.int32))
+                reached = calls.apply(all_reduce, ([flags],), {})[0].data
+        found = zip(tensors, own, reached, strict=True)
+        return {t: gradient or t._cell.zeros() for t, gradient, is_reached in found if is_reached}
+
+    @functools.cached_property
+    def _reduces_over_ranks(self) -> bool:
+        if self.transform is None:
+            return False
+        tensors = [each for each in tensors_in(self.params) if each.need_grad]
+        trial = [sym.Variable(f"gradient{at}", *each._type) for at, each in enumerate(tensors)]
+        nodes = toposort(values_of(self.transform(list(map(_widened, trial)))))
+        return any(node.op is all_reduce for node in nodes)
+
+    def _check_listed(self, params: Any, is_used: Callable[[Weight], bool]) -> None:
+        """Refuses a copy of a list of weights that was taken before the model had them all."""
+        given = set(map(id, listed(params)))
+        for listing in self._early_listings:
+            if left := [w.name for w in listing.made_since() if id(w) not in given and is_used(w)]:
+                raise InputError(f"params was listed before {left[0]!r} existed: {_LAZY}")
 
     def zero_grad(self) -> None:
         """Forgets the gradient of each tensor of `params`."""
@@ -112,51 +168,61 @@ class Optimizer(abc.ABC):
 
     def state(self) -> dict[str, Array]:
         """A copy of all that we remember about the tensors of `params`, for `load_state`."""
-        with LiveParameter.lock:
-            state = self._named_state(self._is_tracked)
+        state = self._rate.state(changed_only=True) | self._named_state(self._is_tracked)
+        with locked(state.values()):
             return {name: value.materialise(()).host().copy() for name, value in state.items()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Takes over what `state` gave. If any of it does not fit, nothing changes."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state maps names to arrays, so it cannot be {type(state).__name__}")
-        if state.keys() - self._rate.state.keys() and not named(self._given_params()):
+        rate = self._rate.state()
+        if state.keys() - rate.keys() and not named(self._given_params()):
             raise InputError("params holds no weight yet: call the model once, and then load")
         owners = {str(key).rpartition(".")[0] for key in state}
-        with LiveParameter.lock:
-            needed = self._named_state(lambda _, tensor: tensor.need_grad)
-            known = self._named_state(lambda name, tensor: tensor.need_grad or name in owners)
-            restore(known, set(needed), state)
+        needed = rate | self._named_state(lambda _, tensor: tensor.need_grad)
+        known = rate | self._named_state(lambda name, tensor: tensor.need_grad or name in owners)
+        with locked(known.values()):
+            restore(known, needed.keys() - {RATE}, state)
 
     def _given_params(self) -> Any:
         if self.params is None:
             raise InputError("this optimiser has no tensors: give it params=, such as a model")
         return self.params
 
-    def _is_tracked(self, name: str, tensor: Tensor) -> bool:
-        return tensor.need_grad or value_storage(tensor) in self._live_state
+    def _parameter_for(self, tensor: Tensor) -> Parameter:
+        if isinstance(tensor, Weight):
+            return tensor._parameter
+        if (value := value_storage(tensor)) not in self._leaves:
+            self._leaves[value] = Parameter.over("tensor", value)
+        return self._leaves[value]
 
-    def _named_state(self, wanted: Callable[[str, Tensor], bool]) -> dict[str, LiveParameter]:
-        state = dict(self._rate.state)
+    def _is_tracked(self, name: str, tensor: Tensor) -> bool:
+        return tensor.need_grad or self._parameter_for(tensor) in self._held
+
+    def _named_state(self, wanted: Callable[[str, Tensor], bool]) -> dict[str, Parameter]:
+        state = {}
         for name, tensor in named(self._given_params()).items():
             if wanted(name, tensor):
-                held = self._state_of(value_storage(tensor))
+                held = self._state_of(self._parameter_for(tensor))
                 state |= {f"{name}.{role}": value for role, value in held.items()}
         return state
 
-    def _state_of(self, weight: Storage) -> dict[str, LiveParameter]:
-        if weight not in self._live_state:
-            kinds = self._state_kinds().items()
-            self._live_state[weight] = {role: kind.live(role, weight) for role, kind in kinds}
-        return self._live_state[weight]
+    def _state_of(self, weight: Parameter) -> dict[str, Parameter]:
+        held = self._held.setdefault(weight, {})
+        for role, kind in self._state_kinds().items():
+            if role not in held:
+                held[role] = kind.parameter(role, weight)
+        return {role: held[role] for role in self._state_kinds()}
 
-    def _state_variables(self, name: str, live: LiveParameter | None) -> State:
-        """State lives where its weight does: in each function, or else outside them all."""
-        if live is None or live.storage is None:
-            kinds = self._state_kinds()
-            return {role: kind.variable(f"{name}.{role}") for role, kind in kinds.items()}
-        held = self._state_of(live.storage)
-        return {role: live_variable(f"{name}.{role}", value) for role, value in held.items()}
+    def _state_variables(self, name: str, weight: Parameter | None) -> State:
+        if weight is not None:
+            held = self._state_of(weight).items()
+            return {role: bound_variable(f"{name}.{role}", value) for role, value in held}
+        return {
+            role: kind.variable(f"{name}.{role}", StateSlot(self._held, name, role))
+            for role, kind in self._state_kinds().items()
+        }
 
     def _for_tensors(self, weights: list[Symbol], slopes: list[Symbol]) -> Updates:
         rate, counted = self._rate.for_tensors()
@@ -168,17 +234,17 @@ class Optimizer(abc.ABC):
         updates: Updates = {}
         kinds = self._state_kinds()
         for weight, slope in zip(weights, slopes, strict=True):
-            live, wide = live_value(weight), _widened(weight)
-            if penalty := self._penalty() + (0 if live is None else live.weight_decay):
+            own, wide = _parameter_of(weight), _widened(weight)
+            if penalty := self._penalty() + (0 if own is None else own.weight_decay):
                 slope = slope + penalty * wide
-            variables = self._state_variables(weight.name, live)
+            held = self._state_variables(weight.name, own)
             state = {
                 role: _tied(variable, wide) if kinds[role] is Kind.MOMENT else variable
-                for role, variable in variables.items()
+                for role, variable in held.items()
             }
             moved = wide - self._change(wide, slope, _in_dtype_of(wide, rate), state)
             updates[weight] = _in_dtype_of(weight, moved)
-            updates |= {variables[role]: value for role, value in state.items()}
+            updates |= {held[role]: value for role, value in state.items()}
         return updates
 
     def _conditioned(self, slopes: list[Symbol]) -> list[Symbol]:
@@ -190,6 +256,10 @@ class Optimizer(abc.ABC):
         if self.clip_value is not None:
             slopes = clip_by_value(slopes, self.clip_value)
         return slopes if self.clip_norm is None else clip_by_norm(slopes, self.clip_norm)
+
+
+def _parameter_of(weight: Symbol) -> Parameter | None:
+    return bound_parameter(value_of(weight).node)
 
 
 def _widened(value: Symbol) -> Symbol:

@@ -11,9 +11,10 @@ from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.graph import Node
 from symgrad.ir.state import state_changes, trained_state
-from symgrad.params import LiveParameter
+from symgrad.nn.module import Module
+from symgrad.params import bound_parameter
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, outputs_of, value_of, values_of, variable_of
+from symgrad.symbol import Symbol, outputs_of, values_of, variable_of
 
 
 def listed(params: Any, frozen_too: bool = False) -> list[Any]:
@@ -22,8 +23,8 @@ def listed(params: Any, frozen_too: bool = False) -> list[Any]:
         return outputs_of(params)
     if isinstance(params, Tensor):
         return [params]
-    if frozen_too and hasattr(params, "named_parameters"):
-        params = params.named_parameters(trainable_only=False)
+    if isinstance(params, Module):
+        params = params._weights(trainable_only=not frozen_too)
     elif hasattr(params, "parameters"):
         params = params.parameters()
     elif callable(params):
@@ -38,15 +39,10 @@ def listed(params: Any, frozen_too: bool = False) -> list[Any]:
     return [each for item in items for each in listed(item, frozen_too)]
 
 
-def live_value(variable: Symbol) -> LiveParameter | None:
-    init = value_of(variable).node.attrs["init"]
-    return init if isinstance(init, LiveParameter) else None
-
-
 def _is_trainable(variable: Node) -> bool:
-    """A layer's weight can be frozen at any time, so its value has the say."""
-    live = live_value(Symbol(variable.outputs))
-    return bool(variable.attrs["trainable"] if live is None else live.trainable)
+    """A layer's weight can be frozen at any time, so its parameter has the say."""
+    own = bound_parameter(variable)
+    return bool(variable.attrs["trainable"] if own is None else own.trainable)
 
 
 def trained_variables(loss: Symbol, params: Any) -> list[Symbol]:
@@ -83,8 +79,8 @@ def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
 
 def named(params: Any) -> dict[str, Tensor]:
     """Every tensor, frozen ones too, by its place in `params`, which any other run will repeat."""
-    if hasattr(params, "named_parameters"):
-        return dict(params.named_parameters(trainable_only=False))
+    if isinstance(params, Module):
+        return params._weights(trainable_only=False)
     if isinstance(params, Tensor):
         return {"0": params}
     if hasattr(params, "parameters"):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from symgrad import sym
 from symgrad.arguments import as_exact_array, cast_array, check_shape
-from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints
-from symgrad.params import LiveParameter
+from symgrad.params import Parameter, StateSlot
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
@@ -21,6 +22,9 @@ State: TypeAlias = dict[str, Symbol]
 
 Updates: TypeAlias = dict[Symbol, Symbol]
 
+Held: TypeAlias = WeakKeyDictionary[Parameter, dict[str, Parameter]]
+"""What one optimiser remembers of each weight, by role, for as long as the weight lives."""
+
 
 class Kind(enum.Enum):
     """Either starts at zero."""
@@ -29,17 +33,21 @@ class Kind(enum.Enum):
     """Like the weight, but float32 for a 16-bit one, in which small squares would vanish."""
     COUNT = enum.auto()
 
-    def variable(self, name: str) -> Symbol:
-        """A parameter of which each function that is compiled gets its own."""
+    def variable(self, name: str, slot: StateSlot) -> Symbol:
+        """For a weight that gets its parameter from `compile`."""
         if self is Kind.COUNT:
-            return sym.Variable(name, (), "int64", init=0, trainable=False)
-        return sym.Variable(name, init=0.0, trainable=False)
+            return sym.Variable(name, (), "int64", init=slot, trainable=False)
+        return sym.Variable(name, init=slot, trainable=False)
 
-    def live(self, name: str, weight: Storage) -> LiveParameter:
-        """A value that the optimiser holds, and that all its steps share."""
+    def parameter(self, name: str, weight: Parameter | None = None) -> Parameter:
+        """For a weight that has a value. A count needs none."""
         if self is Kind.COUNT:
-            return LiveParameter(name, zeros((), DType.int64))
-        return LiveParameter(name, zeros(weight.shape, as_dtype(weight.dtype).widened))
+            state = Parameter.over(name, zeros((), DType.int64))
+        else:
+            assert weight is not None and weight.storage is not None
+            state = Parameter.over(name, zeros(weight.storage.shape, weight.dtype.widened))
+        state.is_optimizer_state = True
+        return state
 
 
 def zeros(shape: Ints, dtype: DType) -> Storage:
@@ -48,11 +56,11 @@ def zeros(shape: Ints, dtype: DType) -> Storage:
     return Storage(array)
 
 
-def live_variable(name: str, value: LiveParameter) -> Symbol:
+def bound_variable(name: str, value: Parameter) -> Symbol:
     return sym.Variable(name, *value.type, init=value, trainable=False)
 
 
-def restore(state: Mapping[str, LiveParameter], needed: set[str], saved: Mapping[str, Any]) -> None:
+def restore(state: Mapping[str, Parameter], needed: set[str], saved: Mapping[str, Any]) -> None:
     """Writes all of `saved`, or else lists everything that is wrong with it."""
     problems = [f"{name!r} is missing" for name in state if name in needed and name not in saved]
     problems += [f"{name!r} is not this optimiser's" for name in saved if name not in state]

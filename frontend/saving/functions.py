@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from symgrad.function import Function, compile, definition_of, gives_one_array
+from symgrad.birthmarks import FILE_KEY, read_birthmarks
+from symgrad.function import Function, compile_over, definition_of, gives_one_array
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.file_format.atoms import can_write_init, read_atom
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.streams import is_stream
-from symgrad.params import Parameter, Params, Setting, Store, store_behind
+from symgrad.params import Parameter, bound_parameter, locked
 from symgrad.runtime.buffers import aligned
-from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 from symgrad.saving.soundness import check_node
 from symgrad.saving.symbols import shapeless
@@ -25,7 +25,7 @@ from symgrad.symbol import Symbol, variable_of
 def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
     definition = definition_of(function)
     variables, parameters = definition.variables, definition.parameters
-    with store_behind(function.params).lock:  # so that all values are from between the same calls
+    with locked(parameters.values()):  # so that all values are from between the same calls
         values = {n: p.storage.host().copy() for n, p in parameters.items() if p.storage}
     changes = {variables[n]: _init(variables[n], p, n in values) for n, p in parameters.items()}
     updates = definition.stated_updates
@@ -38,7 +38,7 @@ def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
             "variable": graph.references(variables[name].outputs)[0],
             "dtype": parameters[name].dtype.name,
             "value": graph.atoms.write(stored),
-            "setting": isinstance(parameters[name], Setting),
+            "setting": parameters[name].is_setting,
         }
 
     section = {
@@ -49,7 +49,8 @@ def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
         "parameters": list(map(entry, parameters)),
         "options": {"target": function.target, "memory_limit": function.memory_limit},
     }
-    return {**graph.document(), "function": section}, graph.atoms.arrays
+    marks = {name: each.birthmark for name, each in parameters.items() if each.birthmark}
+    return {**graph.document(), "function": section, FILE_KEY: marks}, graph.atoms.arrays
 
 
 def _init(node: Node, parameter: Parameter, has_value: bool) -> Attrs:
@@ -85,23 +86,26 @@ class SavedFunction:
         target, limit = section["options"]["target"], section["options"]["memory_limit"]
         if not isinstance(target, str) or not isinstance(limit, int | None):
             raise ValueError(f"{section['options']!r:.100} are not options of compile")
+        parameters = {n.name: _parameter(n, e, arrays) for n, e in zip(nodes, entries, strict=True)}
+        marks = read_birthmarks(document.get(FILE_KEY, {}))
+        for name, parameter in parameters.items():
+            parameter.birthmark = marks.get(name)
         return SavedFunction(
             Symbol(graph.read(section["outputs"]), bool(section["group"])),
             symbols(section["inputs"]),
             {pair[0]: pair[1] for pair in map(symbols, section["updates"])},
-            {n.name: _parameter(n, e, arrays) for n, e in zip(nodes, entries, strict=True)},
+            parameters,
             [node.name for node in nodes if is_stream(node)],
             {"target": target, "memory_limit": limit},
         )
 
-    def compile(self, lock: ForkSafeLock | None = None, **options: Any) -> Function:
-        params = Params(Store(self.parameters, lock or ForkSafeLock()))
-        options = self.options | options
-        return compile(self.outputs, self.inputs, params=params, updates=self.updates, **options)
+    def compile(self, **options: Any) -> Function:
+        graph = self.outputs, self.inputs, self.updates
+        return compile_over(*graph, self.parameters, {}, **self.options | options)
 
 
 def _parameter(node: Node, entry: Any, arrays: Mapping[str, Array]) -> Parameter:
-    if isinstance(setting := node.attrs["init"], Setting):
+    if setting := bound_parameter(node):
         return setting
     parameter = Parameter(node.name, as_dtype(entry["dtype"]), node.attrs["init"])
     if (value := read_atom(entry["value"], arrays)) is not None:
@@ -111,7 +115,9 @@ def _parameter(node: Node, entry: Any, arrays: Mapping[str, Array]) -> Parameter
     return parameter
 
 
-def _setting(document: Document, entry: Any, arrays: Mapping[str, Array]) -> Setting:
-    """`params` cannot carry a setting to `compile`, so it has to be its variable's `init`."""
+def _setting(document: Document, entry: Any, arrays: Mapping[str, Array]) -> Parameter:
+    """A setting is bound to its variable, as it was in the optimiser's graph."""
     name = document["nodes"][entry["variable"][0]]["name"]
-    return Setting(name, Storage(aligned(read_atom(entry["value"], arrays))))
+    setting = Parameter.over(name, Storage(aligned(read_atom(entry["value"], arrays))))
+    setting.is_setting = True
+    return setting

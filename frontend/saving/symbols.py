@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from symgrad.birthmarks import FILE_KEY
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import can_write_init
@@ -14,7 +15,7 @@ from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.origin import reserve_names
-from symgrad.params import LiveParameter, Parameter
+from symgrad.params import Parameter, StateSlot, bound_parameter, check_not_superseded, locked
 from symgrad.passes.inference import infer
 from symgrad.saving.soundness import check_node
 from symgrad.symbol import Symbol, is_group, values_of
@@ -22,14 +23,19 @@ from symgrad.symbol import Symbol, is_group, values_of
 
 def write_symbol(symbol: Symbol) -> tuple[Document, dict[str, Array]]:
     outputs = values_of(symbol)
-    in_code = [node for node in variables(outputs) if not can_write_init(node.attrs["init"])]
-    live = [node for node in in_code if isinstance(node.attrs["init"], LiveParameter)]
-    with LiveParameter.lock:
-        changes = {node: _as_it_is_now(node.attrs["init"]) for node in live}
+    nodes = variables(outputs)
+    check_not_superseded(nodes, "save that function, or sg.compile(symbol, params=its.params)")
+    bound = {node: own for node in nodes if (own := bound_parameter(node))}
+    with locked(bound.values()):
+        changes = {node: _as_it_is_now(own) for node, own in bound.items()}
+    slots = (node for node in nodes if isinstance(node.attrs["init"], StateSlot))
+    changes |= {node: {"init": StateSlot.FIRST_VALUE} for node in slots}
+    in_code = [node for node in nodes if not can_write_init(node.attrs["init"])]
     changes |= _first_values(outputs, [node for node in in_code if node not in changes])
     graph = GraphWriter(outputs, changes)
     section = {"outputs": graph.references(outputs), "group": is_group(symbol)}
-    return {**graph.document(), "symbol": section}, graph.atoms.arrays
+    marks = {own.name: own.birthmark for own in bound.values() if own.birthmark}
+    return {**graph.document(), "symbol": section, FILE_KEY: marks}, graph.atoms.arrays
 
 
 def read_symbol(document: Document, arrays: Mapping[str, Array]) -> Symbol:
@@ -39,7 +45,7 @@ def read_symbol(document: Document, arrays: Mapping[str, Array]) -> Symbol:
     return Symbol(graph.read(section["outputs"]), bool(section["group"]))
 
 
-def _as_it_is_now(parameter: LiveParameter) -> Attrs:
+def _as_it_is_now(parameter: Parameter) -> Attrs:
     assert parameter.storage is not None
     value = parameter.storage.host().copy()
     return {"init": value, "dtype": parameter.dtype, "trainable": parameter.trainable}

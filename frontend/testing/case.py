@@ -14,7 +14,6 @@ from symgrad.ir.graph import Value, toposort
 from symgrad.ir.streams import STREAM_SHAPE, is_stream
 from symgrad.ir.types import TensorType, as_shape, is_static
 from symgrad.parameter_types import default_to_scalars
-from symgrad.params import store_behind
 from symgrad.passes.halves import without_halves
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, named_variables, value_of, values_of
@@ -99,7 +98,7 @@ def declare(name: str, known: TensorType) -> Symbol:
 def compile_pure(symbol: Symbol, inputs: Iterable[Symbol], target: str) -> Function:
     """A function that mutates no state, so that every evaluation sees the same."""
     definition = Definition(values_of(symbol), list(inputs), {}, {}, {}, is_pure=True)
-    return Function(definition, store_behind({}), target, single_output=False)
+    return Function(definition, target, single_output=False)
 
 
 def _with_fixed_draws(symbol: Symbol, source: InputSource) -> Symbol:

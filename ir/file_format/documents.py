@@ -19,14 +19,14 @@ from symgrad.ir.tensor_file import FilePath
 
 _VERSION = "symgrad.format"
 _RELEASE = "symgrad.release"
-_DOCUMENT = f"{OWN_PREFIX}graph"  # an array, since safetensors holds at most 100 MB of metadata
+DOCUMENT = f"{OWN_PREFIX}graph"  # an array, since safetensors holds at most 100 MB of metadata
 
 
 def write(path: FilePath, document: Document, arrays: Mapping[str, Array], release: str) -> None:
     text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
     limits.TEXT_BYTES.check(len(text))
     metadata = {_VERSION: str(current_version()), _RELEASE: release}
-    tensor_file.write(path, {**arrays, _DOCUMENT: np.frombuffer(text, np.uint8)}, metadata)
+    tensor_file.write(path, {**arrays, DOCUMENT: np.frombuffer(text, np.uint8)}, metadata)
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def reading(path: FilePath) -> Iterator[tuple[Document, dict[str, Array]]]:
     """
     file = os.fsdecode(path)
     try:
-        arrays, metadata = tensor_file.read(file, {_DOCUMENT: limits.TEXT_BYTES.check})
+        arrays, metadata = tensor_file.read(file, {DOCUMENT: limits.TEXT_BYTES.check})
     except limits.BeyondLimit as excess:
         raise excess.refusal("load", file) from None
     if _VERSION not in metadata:
@@ -49,7 +49,7 @@ def reading(path: FilePath) -> Iterator[tuple[Document, dict[str, Array]]]:
             raise ValueError(f"there is no format version {version}")
         if version > current_version():
             raise Unknown(f"format version {version}")
-        document = json.loads(arrays.pop(_DOCUMENT).tobytes())
+        document = json.loads(arrays.pop(DOCUMENT).tobytes())
         migrate(document, version)
         yield document, arrays
     except Unknown as what:

@@ -9,7 +9,6 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.params import store_behind
 
 
 def values(params):
@@ -249,12 +248,12 @@ def test_an_interrupt_never_leaves_the_lock_held(interrupt_soon):
             interrupt_soon(1e-4)
             while True:
                 f(x=x)
-    assert is_free(store_behind(f.params).lock)
+    assert is_free(f._guard.lock)
 
 
 def test_an_interrupted_wait_leaves_the_lock_with_its_holder(interrupt_soon):
     f = sg.compile(sym.Variable("w", init=1.0), target="numpy")
-    lock = store_behind(f.params).lock
+    lock = f._guard.lock
     with ThreadPoolExecutor(1) as holder:
         holder.submit(lock.acquire).result()
         with pytest.raises(KeyboardInterrupt):

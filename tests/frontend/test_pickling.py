@@ -50,7 +50,7 @@ def test_functions_copied_together_still_share_their_parameters(duplicate):
     np.testing.assert_equal([predict(DATA), alone(DATA)], [first, first])
     step(DATA)
     np.testing.assert_equal(new_predict(DATA), predict(DATA))
-    assert new_step._lock is new_predict._lock is not step._lock
+    assert new_step._guard.root is new_predict._guard.root is not step._guard.root
 
 
 def test_a_copy_is_cut_off_from_layers_and_optimisers(duplicate):

@@ -248,3 +248,19 @@ class TestPeakMemory:
             function.peak_memory()
         with pytest.raises(sg.InputError, match="must have shape"):
             function.peak_memory(x=np.ones((2, 4)))
+
+
+def test_results_that_depend_on_each_other_still_do():
+    def block(x):
+        shared = sym.dropout(sym.sin(x), 0.5, training=True, seed=1)
+        h = shared * 2
+        y = h * h + shared
+        return y * h, y, h, outer
+
+    x = sym.Variable("x", (8,), "float64")
+    outer = x * 3
+    found = []
+    for fn in block, sg.checkpoint(block):
+        z, y, h, same = fn(x)
+        found.append(sg.compile(sg.grad(z + y + h + outer * same, [y, h, same, x]))(x=np.arange(8)))
+    np.testing.assert_allclose(*found)

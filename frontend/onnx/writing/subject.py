@@ -16,7 +16,7 @@ from symgrad.onnx.model import Model
 from symgrad.onnx.writing.open_types import settle_open_types, untyped_node
 from symgrad.onnx.writing.translation import with_all_names
 from symgrad.parameter_types import assume_parameter, default_to_scalars
-from symgrad.params import Params, lock_for, name_of, store_behind
+from symgrad.params import Params, check_not_superseded, locked, name_of, parameters_behind
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, value_of, values_of
 
@@ -33,20 +33,21 @@ def subject_of(graph: Any, params: Mapping[str, Any] | None) -> Subject:
     if params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params maps names to arrays, so it cannot be {type(params).__name__}")
     outputs, inputs = _interface(graph)
-    shared, lock = store_behind(graph.params if isinstance(graph, Function) else {})
+    shared = parameters_behind(graph.params if isinstance(graph, Function) else {})
     given = {}
     if isinstance(params, Params):
-        shared, lock = {**shared, **store_behind(params).parameters}, store_behind(params).lock
+        shared = shared | parameters_behind(params)
     elif params:
         given = {name_of(key): array for key, array in params.items()}
         shared = {name: each for name, each in shared.items() if name not in given}
-    with lock:
-        definition = Definition([*outputs.values()], inputs, {}, shared, given, is_pure=True)
-        for name in outputs.keys() & definition.variables.keys():
-            if outputs[name].node is not definition.variables[name]:
-                raise InputError(f"the output {name!r} has the name of a variable: give it another")
-        with lock_for(definition.parameters, lock):
-            return _typed(definition, [*outputs])
+    definition = Definition([*outputs.values()], inputs, {}, shared, given, is_pure=True)
+    unset = (x for name, x in definition.variables.items() if not (name in shared or name in given))
+    check_not_superseded(unset, "save that function, or pass its params as params=")
+    for name in outputs.keys() & definition.variables.keys():
+        if outputs[name].node is not definition.variables[name]:
+            raise InputError(f"the output {name!r} has the name of a variable: give it another")
+    with locked(definition.parameters.values()):
+        return _typed(definition, [*outputs])
 
 
 def _interface(graph: Any) -> tuple[dict[str, Value], list[Symbol]]:

@@ -186,6 +186,28 @@ def processors_are_shared():
     assert 1 <= int(os.environ["SYMGRAD_NUM_THREADS"]) <= max(os.cpu_count() // size(), 1)
 
 
+def missing_gradients_count_as_zero():
+    weights = [sg.Tensor(np.zeros(2), need_grad=True) for _ in range(size() + 1)]
+    optimizer = optim.SGD(1.0, params=weights, transform=average, weight_decay=0.5)
+    weights[-1].data = 8  # no rank reaches it, so it does not even decay
+    sym.sum(weights[rank()] * (rank() + 1)).backward()
+    optimizer.step()
+    expected = [*(-(number + 1) / size() for number in range(size())), 8]
+    assert_allclose([each.data[0] for each in weights], expected)
+
+
+def a_synchronized_model_draws_distinct_masks():
+    sg.seed(0)
+    model, ones = nn.Sequential(nn.Dropout(), nn.Dense(4)), np.ones((8, 32), np.float32)
+    x = sym.Variable("x", ones.shape, "float32")
+    earlier = sg.compile(model(x), [x])
+    distributed.synchronize(model)
+    for drawn in model(ones).data, earlier(ones), sg.compile(model(x), [x])(ones):
+        assert len({each.tobytes() for each in everyones(drawn)}) == size()
+    distributed.synchronize(model, distinct_draws=False)
+    assert len({each.tobytes() for each in everyones(model(ones).data)}) == 1
+
+
 def all_is_well():
     for check in (
         sums,
@@ -199,6 +221,8 @@ def all_is_well():
         unlike_models_are_refused_by_all,
         a_forked_child_leaves_the_job_alone,
         processors_are_shared,
+        missing_gradients_count_as_zero,
+        a_synchronized_model_draws_distinct_masks,
     ):
         check()
     print(f"rank {rank()} of {size()} is done")

@@ -16,7 +16,7 @@ def test_scan_gives_what_a_python_loop_does(mode, steps_built):
         loss = sym.sum(last) + sym.sum(stacked)
         loss.forward()
         loss.backward()
-        return np.concatenate([loss, xs.grad, w.grad], axis=None)
+        return np.concatenate([loss.data, xs.grad, w.grad], axis=None)
 
     def unrolled(fn, h, xs):
         ys = []

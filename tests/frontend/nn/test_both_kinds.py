@@ -76,7 +76,7 @@ def test_no_grad_keeps_groups_state_and_unpooling_on_symbols():
     norm, images = nn.BatchNorm(), sym.Variable("images", (1, 1, 2, 2), "float32")
     with sg.no_grad():
         (only,) = sym.split(norm(x), 1, axis=1)
-        pooled = nn.MaxPool2d(2)(images)
+        pooled = nn.MaxPool2d(2, strides=1)(images)
         unpooled = nn.MaxUnpoolNd()(pooled, pooled)
     _, back = sg.compile([only, unpooled], target="numpy")(x=X, images=[[[[1, 4], [2, 3]]]])
     assert_array_equal(back, [[[[0, 4], [0, 0]]]])
@@ -193,10 +193,9 @@ def test_zero_grad_reaches_weights_that_are_frozen_for_now():
     assert not model.params["bias"].grad.any()
 
 
-def test_parameters_listed_before_the_first_call_get_advice():
-    model = nn.Dense(2)
+def test_an_empty_list_of_parameters_gets_advice():
     with pytest.raises(sg.GraphError, match="give the model itself"):
-        step_for(model, optim.SGD(params=model.parameters()))
+        step_for(nn.Dense(2), optim.SGD(params=[]))
 
 
 def test_state_loaded_before_the_first_call_gets_advice():

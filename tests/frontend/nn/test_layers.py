@@ -32,7 +32,7 @@ def flat_rnn(layer, h, *xs):
 
 
 def unpooled(unpool, values, x):
-    return unpool(values, nn.MaxPoolNd(2)(x))
+    return unpool(values, nn.MaxPoolNd(2, strides=1)(x))
 
 
 MASK = np.array([[1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 0, 0]], bool)
@@ -43,7 +43,7 @@ SEQUENCES = [(2, 3), (4, 3), (1, 3)]
 
 CASES = {
     "Dense": Case(
-        lambda: nn.Dense(5),
+        lambda: nn.Dense(5, base_axis=1),
         [(4, 2, 3)],
         lambda w, x: ref.dense(x, w),
         {"weight": (5, 6), "bias": (5,)},
@@ -103,13 +103,13 @@ CASES = {
         dict.fromkeys(["gamma", "beta", "moving_mean", "moving_var"], (3,)),
     ),
     "BatchNorm on several axes": Case(
-        lambda: nn.BatchNorm((1, 2), epsilon=0.1, use_bias=False),
+        lambda: nn.BatchNorm(axis=(1, 2), epsilon=0.1, use_bias=False),
         [(4, 3, 2)],
         lambda w, x: ref.standardised(x, 0, 0.1) * w["gamma"],
         dict.fromkeys(["gamma", "moving_mean", "moving_var"], (3, 2)),
     ),
     "BatchNorm in evaluation": Case(
-        lambda: nn.BatchNorm(-1).eval(),
+        lambda: nn.BatchNorm(axis=-1).eval(),
         [(4, 3)],
         lambda w, x: (
             (x - w["moving_mean"]) / np.sqrt(w["moving_var"] + 1e-5) * w["gamma"] + w["beta"]
@@ -189,7 +189,7 @@ CASES = {
         call=flat_rnn,
     ),
     "TimeDistributed": Case(
-        lambda: nn.TimeDistributed(nn.Dense(2)),
+        lambda: nn.TimeDistributed(nn.Dense(2, base_axis=1)),
         [(3, 4, 2, 3)],
         lambda w, x: np.stack(
             [x[:, t].reshape(3, 6) @ w["layer/weight"].T + w["layer/bias"] for t in range(4)], 1

@@ -165,10 +165,10 @@ def test_a_copy_never_loses_state_unnoticed():
 
 
 def test_only_floats_are_optimised():
-    whole = sg.Tensor([1, 2], need_grad=True)
+    whole = sg.Tensor([1, 2])
     whole.grad = 1
-    with pytest.raises(sg.InputError, match=r"not a tensor of int64\[2\]"):
-        optim.SGD(params=whole).step()
+    optim.SGD(1.0, params=whole).step()
+    assert whole.data.tolist() == [1, 2]
 
 
 def test_only_a_leaf_is_optimised():

@@ -180,4 +180,4 @@ def test_two_optimisers_share_a_step(compile_):
 def test_a_rate_makes_no_two_functions_take_turns():
     w = sym.Variable("w", init=0.0)
     first, second = (sg.compile([], updates=optim.SGD().updates(w)) for _ in range(2))
-    assert first._lock is not second._lock
+    assert first._guard.root is not second._guard.root

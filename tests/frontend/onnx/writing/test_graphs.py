@@ -26,7 +26,7 @@ def perceptron():
 
 
 def convolutional():
-    layers = nn.Conv2d(4, 3, padding=1), nn.BatchNorm(), sym.relu, nn.MaxPool2d(2)
+    layers = nn.Conv2d(4, 3, padding=1), nn.BatchNorm(), sym.relu, nn.MaxPool2d(2, strides=1)
     return nn.Sequential(*layers, nn.ConvTranspose2d(2, 2), sym.global_avg_pool2d, sym.flatten)
 
 

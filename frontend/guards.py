@@ -1,0 +1,51 @@
+"""The locks of parameters. Those that meet in a function share one, and no others do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from symgrad.runtime.locks import ForkSafeLock
+
+
+class Guard:
+    """A node of a union-find forest. Only the lock of a root protects anything.
+
+    So whoever acquires `lock` must then check that `successor` is still `None`.
+    """
+
+    __slots__ = ("lock", "successor")
+
+    def __init__(self) -> None:
+        self.lock = ForkSafeLock()
+        self.successor: Guard | None = None
+
+    @property
+    def root(self) -> Guard:
+        guard = self
+        while guard.successor is not None:
+            guard = guard.successor
+        return guard
+
+
+@contextmanager
+def holding(guards: Iterable[Guard]) -> Iterator[list[Guard]]:
+    """A block that holds the roots of `guards`. All threads take them in one order."""
+    roots = list(guards)
+    while True:
+        roots = list(dict.fromkeys(guard.root for guard in roots))
+        with ExitStack() as held:
+            for root in sorted(roots, key=id):
+                held.enter_context(root.lock)
+            if all(root.successor is None for root in roots):
+                yield roots
+                return
+
+
+def united(guards: Iterable[Guard]) -> Guard:
+    """One guard for all of these, from now on. It is the root of the first."""
+    with holding(guards) as roots:
+        first, *others = roots or [Guard()]
+        for each in others:
+            each.successor = first
+    return first

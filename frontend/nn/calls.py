@@ -1,0 +1,48 @@
+"""The calls of modules that are under way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from symgrad.eager import modes
+from symgrad.eager.lifting import lifted
+from symgrad.ir.graph import Value, next_serial
+from symgrad.symbol import Symbol, values_of
+from symgrad.training_mode import TrainingMode
+
+
+class ModuleCall:
+    __slots__ = ("_start", "arguments", "modes_read", "outer")
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.arguments, self.outer, self._start = arguments, RUNNING.get(), next_serial()
+        self.modes_read: set[tuple[TrainingMode, bool]] = set()
+
+    def note_modes(self, result: Any) -> None:
+        """Ties the modes that `forward` read to what it built, or else leaves that to its caller.
+
+        A dropout in evaluation builds nothing.
+        """
+        if built := [x for x in _values_in(result) if x.node.serial > self._start]:
+            for mode, was_training in self.modes_read:
+                mode.note(was_training, built)
+        elif self.outer:
+            self.outer.modes_read |= self.modes_read
+
+
+RUNNING: ContextVar[ModuleCall | None] = ContextVar("running", default=None)
+
+
+def note_read(mode: TrainingMode) -> None:
+    if (call := RUNNING.get()) and modes.current().capture is lifted:
+        call.modes_read.add((mode, mode.is_training))
+
+
+def _values_in(nested: Any) -> Iterator[Value]:
+    if isinstance(nested, Symbol):
+        yield from values_of(nested)
+    elif isinstance(nested, tuple | list | Mapping):
+        for each in nested.values() if isinstance(nested, Mapping) else nested:
+            yield from _values_in(each)
