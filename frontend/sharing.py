@@ -36,7 +36,7 @@ def existing_parameters(
             found[name] = parameter
     for name, slot in slots.items():
         # State that came from a file has no optimiser yet, so this one goes on from it.
-        orphan = name in shared and not shared[name].is_optimizer_state and shared[name]
+        orphan = shared[name] if name in shared and not shared[name].is_optimizer_state else None
         if parameter := slot.find(found.get(slot.weight)) or orphan:
             found[name] = parameter
     return found

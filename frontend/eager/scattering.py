@@ -10,8 +10,9 @@ from symgrad.eager import calls
 from symgrad.eager.nodes import TensorNode, record
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.ops.conversion import cast
-from symgrad.ir.ops.slicing import concatenate, getitem
+from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import scatter_add
+from symgrad.ir.ops.views import concatenate
 
 _FAN_IN = 8  # one node with thousands of operands would take long to compile
 

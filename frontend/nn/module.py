@@ -6,11 +6,13 @@ import abc
 import copy
 import functools
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, cast
 
 from symgrad.checks import check_number
+from symgrad.collector import make_room_for
 from symgrad.eager import modes
 from symgrad.eager.lifting import block_for
 from symgrad.eager.tensor import Tensor
@@ -160,6 +162,8 @@ class Module(metaclass=_ModuleType):
             weight = Weight(full_name, value, learns, weight_decay)
             return weight.to(record.device) if record.device else weight
 
+        if full_name not in REGISTRY.weights:
+            make_room_for(math.prod(static) * dtype.itemsize)
         weight = REGISTRY.fetch(full_name, static, dtype, record.birthmark, make)
         record.weights[name] = weight
         for unnamed in record.unnamed_lineage:

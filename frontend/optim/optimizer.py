@@ -201,7 +201,7 @@ class Optimizer(abc.ABC):
         return tensor.need_grad or self._parameter_for(tensor) in self._held
 
     def _named_state(self, wanted: Callable[[str, Tensor], bool]) -> dict[str, Parameter]:
-        state = {}
+        state: dict[str, Parameter] = {}
         for name, tensor in named(self._given_params()).items():
             if wanted(name, tensor):
                 held = self._state_of(self._parameter_for(tensor))

@@ -80,7 +80,7 @@ def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
 def named(params: Any) -> dict[str, Tensor]:
     """Every tensor, frozen ones too, by its place in `params`, which any other run will repeat."""
     if isinstance(params, Module):
-        return params._weights(trainable_only=False)
+        return dict(params._weights(trainable_only=False))
     if isinstance(params, Tensor):
         return {"0": params}
     if hasattr(params, "parameters"):
