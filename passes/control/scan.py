@@ -7,8 +7,9 @@ from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Typing
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.control import loop
-from symgrad.ir.ops.conversion import zeros_like
+from symgrad.ir.ops.conversion import ensure_like, widen, zeros_like
 from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, typed
 from symgrad.passes.control.rows import relate_rows, row_types
 
@@ -41,6 +42,20 @@ def _carries_behind(body: Body, carries: int, seeded: Sequence[int]) -> list[int
         live.update(found)
 
 
+def is_unchanged(body: Body, index: int) -> bool:
+    """Whether a loop's body hands a carried value on as it came, if only through inner loops."""
+    value = body.results[index]
+    while True:
+        node, at = value.node, value.index
+        is_carried = at < node.attrs.get("carries", 0)
+        if node.op in (ensure_like, copy) or (
+            is_carried and is_unchanged(node.attrs["bodies"][-1], at)
+        ):
+            value = node.inputs[at]
+        else:
+            return value is body.parameters[index]
+
+
 def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """Each trip recomputes its body from the carried values that it began with."""
     inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
@@ -48,20 +63,26 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
     body = _with_history(own, carries)
     history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
 
-    carried = _carries_behind(body, carries, floats(node.outputs, heads))
+    behind = _carries_behind(body, carries, floats(node.outputs, heads))
+    carried = [index for index in behind if not is_unchanged(body, index)]
     seeded = floats(node.outputs, (index for index in heads if index >= carries))
     rows = floats(inputs, (index for index in wrt if carries <= index < carries + scanned))
-    shared = floats(inputs, (index for index in wrt if index >= carries + scanned))
+    # What every trip sees whole gets a sum, in float32 at least: in float16, 2048 + 1 is 2048.
+    shared = [index for index in behind if index not in carried]
+    shared += floats(inputs, (index for index in wrt if index >= carries + scanned))
     step = backward(body, carried + seeded, carried + shared + rows)
     first, totals = len(carried), len(carried) + len(shared)
 
     def trip(*parameters: Value) -> list[Value]:
         found = step(*parameters[:first], *parameters[totals:])
-        sums = [a + b for a, b in zip(parameters[first:totals], found[first:totals], strict=True)]
+        terms = zip(parameters[first:totals], found[first:totals], strict=True)
+        sums = [total + widen(term) for total, term in terms]
         return [*found[:first], *sums, *found[totals:]]
 
-    state = [heads[i] if i in heads else zeros_like(inputs[i]) for i in carried]
-    state += [zeros_like(inputs[index]) for index in shared]
+    def start(index: int) -> Value:
+        return heads[index] if index < carries and index in heads else zeros_like(inputs[index])
+
+    state = [*map(start, carried), *(widen(start(index)) for index in shared)]
     stacks = [*(heads[index] for index in seeded), *history, *inputs[carries : carries + scanned]]
     operands = [*state, *stacks, *inputs[carries + scanned :]]
     if not state and not rows:

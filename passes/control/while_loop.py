@@ -13,7 +13,7 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.types import TensorType
 from symgrad.passes.control.bodies import backward, floats, no_rule, relate, typed
 from symgrad.passes.control.cond import cond
-from symgrad.passes.control.scan import carried_state, scan
+from symgrad.passes.control.scan import carried_state, is_unchanged, scan
 from symgrad.passes.decompose import decompose
 
 
@@ -70,7 +70,8 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
     rest = Body(body.parameters, body.parameters[:carries])
 
     def trip(*values: Value) -> Sequence[Value]:
-        return cond.outputs(*test(*values), *values, bodies=(body, rest))
+        results = cond.outputs(*test(*values), *values, bodies=(body, rest))
+        return [values[i] if is_unchanged(body, i) else results[i] for i in range(carries)]
 
     def whole(*values: Value) -> Sequence[Value]:
         bodies, length = (body_of(types, trip),), node.attrs["max_iterations"]
