@@ -459,11 +459,37 @@ def test_casts_saturate_from_floats_and_wrap_from_integers(run, dtype):
         assert_same(got, saturated(x, to), to)
 
 
-@pytest.mark.parametrize("label", [3, -4, 2**40, -(2**63), 0.5, nan, inf, 2**64 - 1])
+@pytest.mark.parametrize("label", [3, -2, -4, 2**40, -(2**63), 0.5, nan, inf, 2**64 - 1])
 def test_a_bad_label_raises(run, label):
     labels = np.array([label])
     with pytest.raises(IndexError, match="out of range for length 3"):
         run(sym.softmax_cross_entropy, np.zeros((1, 3), np.float32), labels)
+
+
+_WORDS, _SAMPLES = np.ones((200, 200), np.float32), np.zeros((2, 1), int)
+LABELLED = {
+    "softmax": sym.softmax_cross_entropy,
+    "negative sampling": lambda x, t, **k: sym.negative_sampling_loss(x, t, _WORDS, _SAMPLES, **k),
+    "black out": lambda x, t: sym.black_out_loss(x, t, _WORDS, _SAMPLES),
+    "samples": lambda x, t: sym.black_out_loss(x, np.zeros(2, int), _WORDS, t[:, None]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32"])
+@pytest.mark.parametrize("loss", LABELLED.values(), ids=LABELLED)
+def test_a_negative_label_does_not_count_from_the_end(run, loss, dtype):
+    x, labels = np.zeros((2, 200), np.float32), np.array([3, -100], dtype)
+    with pytest.raises(IndexError, match="ignore_index"):
+        run(loss, x, labels)
+    with pytest.raises(IndexError, match="ignore_index"):
+        loss(sg.Tensor(x), sg.Tensor(labels))
+
+
+def test_a_negative_label_can_be_ignored(run):
+    x, labels = np.zeros((2, 200), np.float32), np.array([3, -100])
+    losses = [LABELLED["softmax"], LABELLED["negative sampling"]]
+    found = run(lambda x, t: [loss(x, t, ignore_index=-100) for loss in losses], x, labels)
+    np.testing.assert_allclose(found, np.log([200, 4]), rtol=1e-6)
 
 
 # Gradients

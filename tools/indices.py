@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symgrad.ir.graph import Value, toposort
-from symgrad.ir.ops.conversion import cast, checked_index
+from symgrad.ir.ops.conversion import cast, checked_index, checked_label
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.primitives import Control, View
 from symgrad.passes.decompose import decompose
@@ -21,7 +21,7 @@ def integer_limits(typed: Sequence[Value]) -> dict[str, int]:
     lengths: dict[str, list[int]] = {}
     computed: list[Value] = []  # what may become an index in some other way
     for node in toposort(decompose(typed)):
-        if node.op is checked_index:
+        if node.op in (checked_index, checked_label):
             source = _source_of(node.inputs[0])
             if source.node.op is variable:
                 lengths.setdefault(source.node.name, []).append(node.attrs["length"])

@@ -112,6 +112,11 @@ def _checked_index(index: Reg, length: Reg | int) -> Checked:
     return Checked(valid.select((whole < 0).select(whole + length, whole), 0), ~valid)
 
 
+def _checked_label(index: Reg, length: Reg | int) -> Checked:
+    position, failed = _checked_index(index, length)
+    return Checked(position, failed | (index < 0))
+
+
 # In a kernel for any size, an integer attribute comes as a scalar register.
 LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.negative: operator.neg,
@@ -155,6 +160,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     checks.checked: lambda data, holds, reason: Checked(data, ~holds),
     conversion.cast: _cast,
     conversion.checked_index: _checked_index,
+    conversion.checked_label: _checked_label,
 }
 
 

@@ -164,3 +164,18 @@ def checked_index(index: Array, length: int) -> Array:
         raise IndexError
     whole = index.astype(np.int64)
     return np.where(whole < 0, whole + length, whole)
+
+
+_BAD_LABEL = Failure(
+    IndexError,
+    "a label is out of range for length {length}, or is not whole; labels count from 0, so pass"
+    " one that marks what to skip, such as -100, as ignore_index",
+)
+
+
+@elementwise(_index_dtype, failure=_BAD_LABEL, differentiable=False, public=False)
+def checked_label(index: Array, length: int) -> Array:
+    """As `checked_index`, for a class: a negative one is out of range."""
+    if not np.all((index >= 0) & (index < length) & (index == np.trunc(index))):
+        raise IndexError
+    return index.astype(np.int64)

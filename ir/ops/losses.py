@@ -10,7 +10,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.activations import relu, softplus
 from symgrad.ir.ops.arithmetic import chain, maximum, square
 from symgrad.ir.ops.checks import checked
-from symgrad.ir.ops.conversion import cast, checked_index
+from symgrad.ir.ops.conversion import cast, checked_label
 from symgrad.ir.ops.logic import equal, isnan, not_equal, where
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape, sum_
@@ -61,7 +61,7 @@ def softmax_cross_entropy(
 
     `label` lacks the class axis, or has it with length 1. The mean divides by the number of counted
     labels, not by their weights; with `normalize=False`, by the length of axis 0. Any other
-    negative label counts from the end, and one out of range raises `IndexError`.
+    label that is negative or too large raises `IndexError`.
     """
     axis %= data.ndim
     classes = data.shape[axis]
@@ -70,7 +70,7 @@ def softmax_cross_entropy(
     counted = True if ignore_index is None else not_equal(labels, ignore_index)
     # Positions no wider than the scores keep the comparison in the same vector lanes.
     narrow = DType.int32 if classes < 2**31 else DType.int64
-    index = cast(checked_index(where(counted, labels, 0), classes), narrow)
+    index = cast(checked_label(where(counted, labels, 0), classes), narrow)
     chosen = equal(reshape_to(iota(classes, narrow), along_classes), index)
 
     shifted = data - exp_shift(data, axis)

@@ -1,4 +1,7 @@
-"""Losses over a large vocabulary that score only the true word and a few sampled ones."""
+"""Losses over a large vocabulary that score only the true word and a few sampled ones.
+
+A word that is negative or too large raises `IndexError`, unless its row is ignored.
+"""
 
 import math
 
@@ -9,7 +12,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.activations import log_softmax, softplus
 from symgrad.ir.ops.arithmetic import maximum
-from symgrad.ir.ops.conversion import checked_index
+from symgrad.ir.ops.conversion import checked_label
 from symgrad.ir.ops.logic import not_equal, where
 from symgrad.ir.ops.losses import Reduce, learn_loss_shape, reduced
 from symgrad.ir.ops.reductions import logsumexp, sum_
@@ -56,7 +59,7 @@ def _as_column(values: Value) -> Value:
 
 def _scores(data: Value, label: Value, weight: Value, samples: Value) -> tuple[Value, Value]:
     """The (N, 1 + k) scores of each row's words, and which column holds the true one's."""
-    words = [checked_index(each, weight.shape[0]) for each in (_as_column(label), samples)]
+    words = [checked_label(each, weight.shape[0]) for each in (_as_column(label), samples)]
     scores = sum_(take_at(weight, concatenate(words), 0) * expand_dims(data, 1), 2)
     return scores, iota(scores.shape[1]) < 1
 

@@ -3,12 +3,12 @@
 from typing import Literal, TypeAlias
 
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.conversion import cast, checked_label, full
 from symgrad.ir.ops.logic import not_equal, where
 from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.taking import take, take_along_axis
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.shape_rules import replaced
+from symgrad.ir.shape_rules import axis_index, replaced
 from symgrad.passes.onnx.activations import log_softmax
 from symgrad.passes.onnx.registry import converts
 
@@ -29,7 +29,7 @@ def _negative_log_likelihood(
         if ignore_index is None
         else not_equal(labels, ignore_index)
     )
-    labels = where(counts, labels, 0)
+    labels = checked_label(where(counts, labels, 0), scores.shape[axis_index(1, scores.ndim)])
     picked = take_along_axis(scores, reshape_to(labels, replaced(scores.shape, 1, 1)), 1)
     shares = (
         cast(counts, scores.dtype) if weights is None else where(counts, take(weights, labels), 0)

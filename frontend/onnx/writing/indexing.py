@@ -151,6 +151,12 @@ def _(g: Builder, index: Tensor, length: Dim) -> Tensor:
     return g.op("Gather", iota(g, length), _whole(g, index))
 
 
+@translates("checked_label", varying=["length"])
+def _(g: Builder, index: Tensor, length: Dim) -> Tensor:
+    whole = cast(g, _whole(g, index), DType.int64)
+    return g.op("Gather", iota(g, length), where(g.op("Less", whole, 0), _END, whole))
+
+
 @translates("take")
 def _(g: Builder, data: Tensor, indices: Tensor, axis: int | None, mode: str) -> Tensor:
     if mode != "raise":

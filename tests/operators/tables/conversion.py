@@ -51,6 +51,8 @@ CASES = [
     Case("widen", np.copy, ODD, gives="float32", dtypes=_ONCE),
     Case("checked_index", lambda i, length: i.astype(int) % length, indices(ODD, -7, 6, None), 7,
          dtypes=NUMBERS),
+    Case("checked_label", lambda i, length: i.astype(int), indices(ODD, 0, 6, None), 7,
+         dtypes=NUMBERS),
     Case("constant", np.array, np.linspace(0, 1, 7), dtypes=["float64"]),
     Case("constant", np.array, np.arange(6, dtype="int8").reshape(2, 3), dtypes=["int32"]),
     Case("constant", np.array, [True, False], dtypes=["bool"]),

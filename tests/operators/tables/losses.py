@@ -22,12 +22,12 @@ def softmax_loss(*args, **kwargs):
 
 
 CASES = [
-    softmax_loss((7, 19), indices((7,), -3, 18)),
+    softmax_loss((7, 19), indices((7,), -1, 18)),
     softmax_loss((19, 3), indices((19,), -1, 2, "int8"), class_weight=positive(3)),
     softmax_loss((19, 3), indices((19,), -1, 2, "int32"), normalize=False),
     softmax_loss((7, 3), indices((7,), 0, 3, "uint8"), ignore_index=3, reduction="sum"),
     softmax_loss((7, 3), indices((7,), 0, 2, "uint64")),
-    softmax_loss((7, 3), indices((7,), -3, 2), ignore_index=None),
+    softmax_loss((7, 3), indices((7,), 0, 2), ignore_index=None),
     softmax_loss((7, 3), indices((7, 1), -1, 2, "float32"), reduction="none"),
     softmax_loss((2, 3, 5), indices((2, 5), -1, 2), class_weight=positive(3), reduction="none"),
     softmax_loss((2, 3, 5), indices((2, 3), 0, 4), axis=-1),

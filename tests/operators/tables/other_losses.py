@@ -65,8 +65,8 @@ def case(reference, *args, **kwargs):
     return Case(reference.__name__, reference, *args, **kwargs)
 
 
-def sampled(reference, count=5, negatives=3, lowest=-1, dtype="int64", **kwargs):
-    label, samples = indices((count,), lowest, 3, dtype), indices((count, negatives), -4, 3, dtype)
+def sampled(reference, count=5, negatives=3, lowest=0, dtype="int64", **kwargs):
+    label, samples = indices((count,), lowest, 3, dtype), indices((count, negatives), 0, 3, dtype)
     return case(reference, (count, 3), label, (4, 3), samples, **kwargs)
 
 
@@ -93,13 +93,13 @@ CASES = [
     case(decov_loss, (7, 5)),
     case(decov_loss, (4, 3), reduction="none"),
     case(decov_loss, (4, 1)),
-    sampled(negative_sampling_loss, 19),
+    sampled(negative_sampling_loss, 19, lowest=-1),
     sampled(negative_sampling_loss, 9, dtype="float32", ignore_index=2, reduction="mean"),
     sampled(negative_sampling_loss, dtype="int8", ignore_index=None, reduction="none"),
     sampled(negative_sampling_loss, negatives=0),
     sampled(negative_sampling_loss, 0),
     sampled(black_out_loss, 9),
-    sampled(black_out_loss, negatives=1, lowest=-4, dtype="float32", reduction="none"),
+    sampled(black_out_loss, negatives=1, dtype="float32", reduction="none"),
     sampled(black_out_loss, negatives=0),
     sampled(black_out_loss, 0, reduction="sum"),
 ]
