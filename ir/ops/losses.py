@@ -16,7 +16,7 @@ from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape, sum_
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log
-from symgrad.ir.ops.statistics import root
+from symgrad.ir.ops.statistics import moments, root
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import axis_index, replaced, tie_shapes
 from symgrad.ir.types import Ints, Shape
@@ -220,7 +220,7 @@ def decov_loss(data: Value, reduction: Literal["sum", "none"] = "sum") -> Value:
     Covariances divide by N. `'none'` gives their (F, F) matrix instead, with a diagonal of zeros.
     """
     rows, features = data.shape
-    centred = data - mean(data, 0)
+    centred = moments(data, (0,)).centred
     on_diagonal = equal(iota(features), reshape_to(iota(features), (features, 1)))
     covariance = where(on_diagonal, 0, matmul(centred, centred, transpose_a=True) / rows)
     return covariance if reduction == "none" else 0.5 * sum_(square(covariance))

@@ -14,7 +14,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.reductions import reduce_mean, reduced_axes, sum_
 from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt, sqrt
-from symgrad.ir.ops.statistics import vector_norm
+from symgrad.ir.ops.statistics import moments, vector_norm
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import (
@@ -30,12 +30,6 @@ from symgrad.ir.types import Ints
 EpsilonOn = Literal["var", "std"]
 
 
-def moments(data: Value, axes: Ints) -> tuple[Value, Value]:
-    """The deviations from the mean, and their mean square: two passes, so nothing cancels."""
-    centred = data - reduce_mean(data, axes)
-    return centred, reduce_mean(centred * centred, axes)
-
-
 def _inverse_spread(variance: Value, epsilon: float, epsilon_on: EpsilonOn) -> Value:
     return rsqrt(variance + epsilon) if epsilon_on == "var" else 1 / (sqrt(variance) + epsilon)
 
@@ -43,7 +37,7 @@ def _inverse_spread(variance: Value, epsilon: float, epsilon_on: EpsilonOn) -> V
 @composition(same_shape, floats, public=False)
 def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn = "var") -> Value:
     """Shifts and scales to mean 0 and variance 1 over `axes`."""
-    centred, variance = moments(data, axes)
+    centred, variance, _ = moments(data, axes)
     return centred * _inverse_spread(variance, epsilon, epsilon_on)
 
 
@@ -51,7 +45,7 @@ def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn =
 def _(
     g: Value, out: Value, data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn
 ) -> Value:
-    _, variance = moments(data, axes)
+    variance = moments(data, axes).variance
     inverse = _inverse_spread(variance, epsilon, epsilon_on)
     stretch = chain(
         reduce_mean(chain(g, out), axes), inverse if epsilon_on == "var" else rsqrt(variance)

@@ -14,10 +14,11 @@ from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.activations import relu
 from symgrad.ir.ops.conversion import cast
-from symgrad.ir.ops.normalisation import moments, standardize
+from symgrad.ir.ops.normalisation import standardize
 from symgrad.ir.ops.optimisation import moving_average
-from symgrad.ir.ops.reductions import reduce_mean, reduced_axes
+from symgrad.ir.ops.reductions import reduced_axes
 from symgrad.ir.ops.special import rsqrt
+from symgrad.ir.ops.statistics import moments
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.shape_rules import axis_indices, tie_shapes
 from symgrad.ir.signature import Learned
@@ -92,8 +93,9 @@ def batch_norm(
     axes = reduced_axes(data.ndim, axis, exclude=True)
     aligned = [1 if position in axes else length for position, length in enumerate(data.shape)]
     if training:
-        mean = reshape_to(reduce_mean(data, axes), moving_mean.shape)
-        variance = reshape_to(moments(data, axes)[1], moving_var.shape)
+        found = moments(data, axes)
+        mean = reshape_to(found.mean, moving_mean.shape)
+        variance = reshape_to(found.variance, moving_var.shape)
         y = standardize(data, axes, epsilon)
         y = y * reshape_to(gamma, aligned) if scale else y
     else:
@@ -184,7 +186,7 @@ def mean_subtraction(
         return [data - running_mean]
     if data.size == 0:
         return [data, running_mean, count]
-    batch = reduce_mean(data, tuple(range(batch_rank(base_axis, data.ndim))))
+    batch = moments(data, tuple(range(batch_rank(base_axis, data.ndim)))).mean
     count += count < count.dtype.limits[1]  # it stops rather than wraps
     batches = cast(reshape_to(count, ()), data.dtype)
     updated = running_mean + (reshape_to(batch, running_mean.shape) - running_mean) / batches

@@ -1,7 +1,7 @@
 """Reductions that measure a tensor: its spread, its size, and whether it holds any truth."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from symgrad.ir.constraints import Clash
 from symgrad.ir.dtype_rules import floats, to_bool
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import maximum, square
+from symgrad.ir.ops.arithmetic import maximum, minimum, square
 from symgrad.ir.ops.conversion import block_grad, cast
-from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.logic import equal, isfinite, isinf, not_equal, where
 from symgrad.ir.ops.reductions import (
     reduce_max,
     reduce_mean,
@@ -36,6 +36,26 @@ def root(total: Value, degree: float = 2) -> Value:
     return where(equal(total, 0), 0, rooted) if degree > 0 else rooted
 
 
+class Moments(NamedTuple):
+    centred: Value
+    variance: Value
+    """The biased one."""
+    mean: Value
+
+
+def moments(data: Value, axes: Ints) -> Moments:
+    """By the corrected two-pass algorithm: the second pass also finds the first mean's error.
+
+    That error can dwarf the spread. Its sum shares a loop with that of the squares.
+    """
+    rough = block_grad(reduce_mean(data, axes))
+    deviations = data - rough
+    error, squares = reduce_mean(deviations, axes), reduce_mean(square(deviations), axes)
+    variance = squares - where(isinf(squares), 0, square(error))
+    variance -= block_grad(minimum(variance, 0))  # rounding may take it just below 0
+    return Moments(deviations - error, variance, where(isfinite(error), rough + error, rough))
+
+
 @composition(forwards(reduced_shape), floats)
 def var(
     data: Value,
@@ -47,9 +67,9 @@ def var(
 ) -> Value:
     """The variance: the squared deviations from the mean, summed and divided by `count - ddof`."""
     axes = reduced_axes(data.ndim, axis)
-    freedom = max(math.prod(data.shape[each] for each in axes) - ddof, 0)
-    squares = square(data - reduce_mean(data, axes))
-    return reshape_to(reduce_sum(squares, axes) / freedom, result.shape)
+    count = math.prod(data.shape[each] for each in axes)
+    correction = count / (count - ddof) if count > ddof else math.inf
+    return reshape_to(moments(data, axes).variance * correction, result.shape)
 
 
 @composition(forwards(reduced_shape), floats)

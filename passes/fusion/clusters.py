@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
+from symgrad.ir.dtypes import DType
 from symgrad.passes.fusion.statements import Dependence, Statement, dependences, siblings
 
 _SEARCH_LIMIT = 1024  # a longer search counts as a cycle, which keeps fusion near linear
+_LARGE_MASK = 1 << 20  # elements; as many floats overflow a core's caches
 
 State = TypeVar("State")
 
@@ -44,8 +46,10 @@ def cluster(
         second.before[first] = first.after.setdefault(second, [])
         first.after[second].append(edge)
 
-    def urgency(edge: Dependence) -> tuple[int, int]:
-        return -edge.access.buffer.size, positions[edge.later] - positions[edge.earlier]
+    def urgency(edge: Dependence) -> tuple[int, bool, int]:
+        """A large mask comes last, as it is cheaper to keep than the floats that it is made of."""
+        buffer, distance = edge.access.buffer, positions[edge.later] - positions[edge.earlier]
+        return -buffer.size, buffer.dtype is DType.bool and buffer.size >= _LARGE_MASK, distance
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:
         first, second = sorted((owners[edge.earlier], owners[edge.later]), key=_position)

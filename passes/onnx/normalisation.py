@@ -7,12 +7,12 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.logic import equal, where
-from symgrad.ir.ops.normalisation import moments, standardize
+from symgrad.ir.ops.normalisation import standardize
 from symgrad.ir.ops.reductions import reduce_mean, sum_
 from symgrad.ir.ops.resampling import repeat
 from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt
-from symgrad.ir.ops.statistics import vector_norm
+from symgrad.ir.ops.statistics import moments, vector_norm
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import axis_index, axis_indices, check_broadcasts, replaced
@@ -62,8 +62,8 @@ def _batch_normalization(
 
     return [
         in_dtype(standardize(x, axes, epsilon) * gamma + beta, data.dtype),
-        running(mean, reduce_mean(x, axes)),
-        running(variance, moments(x, axes)[1]),
+        running(mean, moments(x, axes).mean),
+        running(variance, moments(x, axes).variance),
     ]
 
 
@@ -119,7 +119,8 @@ def _layer_normalization(
     check_broadcasts(result.shape, data.shape)
     if outputs == 1:
         return [result]
-    statistics = reduce_mean(x, axes), rsqrt(moments(x, axes)[1] + epsilon)
+    found = moments(x, axes)
+    statistics = found.mean, rsqrt(found.variance + epsilon)
     return [result, *(in_dtype(each, dtype_of(stash_type)) for each in statistics)]
 
 
