@@ -1,15 +1,14 @@
 """Linear algebra over the last two axes, with any leading axes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 from symgrad.ir.constraints import Clash, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
 from symgrad.ir.dtypes import DType
-from symgrad.ir.graph import Node, Value
+from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import chain, sign
 from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.factorisations import (
@@ -23,15 +22,14 @@ from symgrad.ir.ops.factorisations import (
     upper_cholesky,
 )
 from symgrad.ir.ops.indirect import gather, scatter_sum
-from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.ops.products import contract
-from symgrad.ir.ops.reductions import reduce_prod, reduce_sum
-from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.reductions import reduce_max
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import broadcast_shapes
 from symgrad.ir.types import TensorType
 
-_SINGULAR = "a matrix is singular"
+SINGULAR = "a matrix is singular"
 
 
 def float_pair(t: Typing) -> None:
@@ -40,13 +38,6 @@ def float_pair(t: Typing) -> None:
     floats(t)
     tie_dtypes(*t.outputs)
     t.outputs[1].fallback = t.out.fallback
-
-
-def _one_per_matrix(t: Typing) -> None:
-    learn_square(t["data"])
-    if (shape := t["data"].shape) is not None:
-        for output in t.outputs:
-            output.learn_shape(shape[:-2])
 
 
 def _system_shapes(t: Typing) -> None:
@@ -65,24 +56,44 @@ def _diagonal(matrices: Value) -> Value:
     return slice_axis(reshape_to(matrices, (*batch, 1, rows * size)), -1, 0, size, size + 1)
 
 
+def identity_like(matrices: Value) -> Value:
+    identity = cast(equal(diagonal_distance(matrices.shape[-1]), 0), matrices.dtype)
+    return broadcast(identity, matrices.shape)
+
+
 def _invertible(triangles: Value) -> Value:
     """The check is on the operand, so that a gradient which needs no solution makes it too."""
-    return checked(triangles, not_equal(_diagonal(triangles), 0), _SINGULAR)
+    return checked(triangles, not_equal(_diagonal(triangles), 0), SINGULAR)
 
 
-class _LU(NamedTuple):
+class LU(NamedTuple):
     factors: Value
     order: Value
     """A column of the positions that the rows came from."""
-    signed_pivots: Value
-    """A row whose product is the determinant."""
+    pivots: Value
+    """A row."""
+    signs: Value
+    """A row, with -1 for each exchange."""
 
     @staticmethod
-    def of(matrices: Value) -> "_LU":
+    def of(matrices: Value) -> "LU":
         packed, size = pivoted_lu(matrices), matrices.shape[-1]
         order, signs = (slice_axis(packed, -2, row, 1) for row in (size, size + 1))
         factors = slice_axis(packed, -2, 0, size)
-        return _LU(factors, adjoint(cast(order, DType.int64)), _diagonal(packed) * signs)
+        return LU(factors, adjoint(cast(order, DType.int64)), _diagonal(packed), signs)
+
+    @property
+    def signed_pivots(self) -> Value:
+        """Their product is the determinant."""
+        return self.pivots * self.signs
+
+    @property
+    def is_singular(self) -> Value:
+        return reduce_max(equal(self.pivots, 0), [self.pivots.ndim - 1])
+
+    def forward_substitute(self, b: Value) -> Value:
+        shuffled = gather(b, self.order, b.ndim - 2)
+        return substitute(self.factors, shuffled, lower=True, unit_diagonal=True)
 
 
 def _over_batch(solver: Callable[[Value], Value], a: Value, b: Value) -> Value:
@@ -111,11 +122,10 @@ def solve_by_lu(a: Value, b: Value, transposed: bool = False) -> Value:
 
     Both start from the factors of `a`, so a gradient shares them with the forward pass.
     """
-    lu, rows = _LU.of(a), a.ndim - 2
+    lu, rows = LU.of(a), a.ndim - 2
     factors = _invertible(lu.factors)
     if not transposed:
-        y = substitute(factors, gather(b, lu.order, rows), lower=True, unit_diagonal=True)
-        return substitute(factors, y, lower=False)
+        return substitute(factors, lu._replace(factors=factors).forward_substitute(b), lower=False)
     y = substitute(factors, b, lower=False, transposed=True)
     shuffled = substitute(factors, y, lower=True, unit_diagonal=True, transposed=True)
     return scatter_sum(zeros_like(b), lu.order, shuffled, rows)
@@ -173,8 +183,7 @@ def inv(data: Value) -> Value:
 
     `solve(a, b)` is quicker and more accurate than `inv(a) @ b`.
     """
-    identity = cast(equal(diagonal_distance(data.shape[-1]), 0), data.dtype)
-    return solve_by_lu(data, broadcast(identity, data.shape))
+    return solve_by_lu(data, identity_like(data))
 
 
 @composition(square_result, floats)
@@ -197,45 +206,3 @@ def _(g: Value, out: Value, data: Value) -> Value:
     once = substitute(out, mirrored, lower=True, transposed=True)
     twice = substitute(out, adjoint(once), lower=True, transposed=True)
     return (twice + adjoint(twice)) / 4
-
-
-def _sign_and_log(pivots: Value) -> tuple[Value, Value]:
-    last = [pivots.ndim - 1]
-    return reduce_prod(sign(pivots), last), reduce_sum(log(abs(pivots)), last)
-
-
-def _times_log_det_slope(g: Value, data: Value) -> Value:
-    return chain(reshape_to(g, (*g.shape, 1, 1)), adjoint(inv(data)))
-
-
-@composition(_one_per_matrix, floats)
-def det(data: Value, *, result: TensorType) -> Value:
-    """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
-
-    A singular matrix gives 0, but a call that computes its gradient raises `ValueError`.
-    """
-    pivots = cast(_LU.of(data).signed_pivots, DType.float64)
-    product = reduce_prod(pivots, [data.ndim - 1])
-    # A partial product may leave the range although the whole one lies within it.
-    signs, logarithm = _sign_and_log(pivots)
-    value = where(isfinite(product) & not_equal(product, 0), product, signs * exp(logarithm) + 0)
-    return reshape_to(cast(value, data.dtype), result.shape)
-
-
-@det.gradient_of("data", typed=True)
-def _(g: Value, out: Value, data: Value) -> Value:
-    return _times_log_det_slope(chain(g, out), data)
-
-
-def _slogdet_pullback(node: Node, heads: Mapping[int, Value], _: Sequence[int]) -> dict[int, Value]:
-    return {0: _times_log_det_slope(heads[1], node.inputs[0])} if 1 in heads else {}
-
-
-@composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)
-def slogdet(data: Value, *, result: TensorType) -> tuple[Value, Value]:
-    """The sign of each determinant, and the natural logarithm of its magnitude.
-
-    A singular matrix gives (0, -inf), but a call that computes its gradient raises `ValueError`.
-    """
-    signs, logarithm = _sign_and_log(_LU.of(data).signed_pivots)
-    return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)

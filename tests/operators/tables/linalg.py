@@ -62,6 +62,10 @@ def pivoted_lu(x):
     return np.vstack([factors, order, np.where(swaps == np.arange(len(x)), 1, -1)])
 
 
+def cofactors(x):
+    return np.linalg.det(x)[..., None, None] * np.linalg.inv(x).mT
+
+
 def solve_by_lu(a, b, transposed=False):
     return np.linalg.solve(a.mT if transposed else a, b)
 
@@ -101,6 +105,15 @@ CASES = [
     *(pivoting("inv", np.linalg.inv, shape) for shape in _SQUARES),
     *(pivoting("det", np.linalg.det, shape) for shape in _SQUARES),
     *(pivoting("slogdet", np.linalg.slogdet, shape) for shape in _SQUARES),
+    Prepared(
+        dominant(3, 1),
+        "cofactors",
+        cofactors,
+        Input((2, 3, 3), dtype="float64"),
+        dtypes=["float64"],
+    ),
+    pivoting("log_det_slope", lambda x: np.linalg.inv(x).mT, (2, 3, 3)),
+    Case("zero_if_singular", lambda g, x: g, (2,), (2, 3, 3)),
     *(Prepared(definite(shape[-1]), "cholesky", np.linalg.cholesky, shape) for shape in _SQUARES),
     Case("slogdet", np.linalg.slogdet, Input((2, 1, 1), (1, 9)), dtypes=("int32",)),
 ]

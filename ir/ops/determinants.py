@@ -1,0 +1,130 @@
+"""Determinants over the last two axes, with any leading axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtype_rules import floats, same_dtype
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import chain, sign
+from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.cumulative import product_of_others
+from symgrad.ir.ops.factorisations import adjoint, learn_square, square_result, substitute
+from symgrad.ir.ops.linalg import LU, SINGULAR, float_pair, identity_like
+from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.reductions import reduce_prod, reduce_sum
+from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.shape_rules import tie_shapes
+from symgrad.ir.types import TensorType
+
+
+def _one_per_matrix(t: Typing) -> None:
+    learn_square(t["data"])
+    if (shape := t["data"].shape) is not None:
+        for output in t.outputs:
+            output.learn_shape(shape[:-2])
+
+
+def _sign_and_log(pivots: Value) -> tuple[Value, Value]:
+    last = [pivots.ndim - 1]
+    return reduce_prod(sign(pivots), last), reduce_sum(log(abs(pivots)), last)
+
+
+def _in_range(product: Value, signs: Value, logarithm: Value) -> Value:
+    """A partial product may leave the range although the whole one lies within it."""
+    return where(isfinite(product) & not_equal(product, 0), product, signs * exp(logarithm) + 0)
+
+
+@composition(square_result, floats, public=False)
+def log_det_slope(data: Value) -> Value:
+    """The transposed inverse, or NaN for a singular matrix."""
+    lu = LU.of(data)
+    inverse = substitute(lu.factors, lu.forward_substitute(identity_like(data)), lower=False)
+    return where(lu.is_singular, math.nan, adjoint(inverse))
+
+
+@log_det_slope.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value) -> Value:
+    return where(LU.of(data).is_singular, 0, -contract(contract(out, adjoint(g)), out))
+
+
+@composition(square_result, lambda t: t.out.learn_dtype(DType.float64), public=False)
+def cofactors(data: Value) -> Value:
+    """The determinant times the transposed inverse, in float64, or NaN for a singular matrix.
+
+    Either factor may be out of range. So each row of `U` is divided by its pivot, and the same
+    row of the right-hand side is multiplied by all the other pivots.
+    """
+    lu = LU.of(data)
+    factors, pivots, swaps = (cast(x, DType.float64) for x in (lu.factors, lu.pivots, lu.signs))
+    last = (data.ndim - 1,)
+    signs, logarithm = _sign_and_log(pivots)
+    others = product_of_others(pivots, last)
+    others = _in_range(others, signs * sign(pivots), logarithm - log(abs(pivots)))
+    rhs = lu._replace(factors=factors).forward_substitute(identity_like(factors))
+    rhs = chain(rhs, adjoint(others * reduce_prod(swaps, last)))
+    adjugate = substitute(factors / adjoint(pivots), rhs, lower=False, unit_diagonal=True)
+    return where(lu.is_singular, math.nan, adjoint(adjugate))
+
+
+@cofactors.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value) -> Value:
+    slope = cast(log_det_slope(data), DType.float64)
+    along = reduce_sum(g * out, (data.ndim - 2, data.ndim - 1)) * slope
+    across = contract(contract(out, adjoint(g)), slope)
+    return cast(where(LU.of(data).is_singular, 0, along - across), data.dtype)
+
+
+def _check_pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    """`jvp` gets the check too. A second derivative meets it further on, unless it is masked."""
+    return {0: heads[0] if 1 in wrt else zero_if_singular(heads[0], node.inputs[1])}
+
+
+@composition(
+    lambda t: tie_shapes(t["g"], t.out), same_dtype, pullback=_check_pullback, public=False
+)
+def zero_if_singular(g: Value, data: Value) -> Value:
+    """`g`, a number for each matrix. The call fails unless that of a singular one is 0."""
+    return checked(g, equal(g, 0) | ~reshape_to(LU.of(data).is_singular, g.shape), SINGULAR)
+
+
+def _times_slope(g: Value, data: Value, slope: Value) -> Value:
+    each = reshape_to(zero_if_singular(g, data), (*g.shape, 1, 1))
+    return cast(chain(cast(each, slope.dtype), slope), data.dtype)
+
+
+@composition(_one_per_matrix, floats)
+def det(data: Value, *, result: TensorType) -> Value:
+    """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
+
+    A singular matrix gives 0. A call that computes its gradient raises `ValueError`, unless the
+    gradient that reaches its determinant is 0, as when `where` masks it.
+    """
+    pivots = cast(LU.of(data).signed_pivots, DType.float64)
+    value = _in_range(reduce_prod(pivots, [data.ndim - 1]), *_sign_and_log(pivots))
+    return reshape_to(cast(value, data.dtype), result.shape)
+
+
+@det.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value) -> Value:
+    return _times_slope(g, data, cofactors(data))
+
+
+def _slogdet_pullback(node: Node, heads: Mapping[int, Value], _: Sequence[int]) -> dict[int, Value]:
+    (data,) = node.inputs
+    return {0: _times_slope(heads[1], data, log_det_slope(data))} if 1 in heads else {}
+
+
+@composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)
+def slogdet(data: Value, *, result: TensorType) -> tuple[Value, Value]:
+    """The sign of each determinant, and the natural logarithm of its magnitude.
+
+    A singular matrix gives (0, -inf), and its gradient raises `ValueError` as that of `det` does.
+    """
+    signs, logarithm = _sign_and_log(LU.of(data).signed_pivots)
+    return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)
