@@ -75,6 +75,8 @@ class Op:
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
     """Whether a `pullback` passes anything to the input at a position."""
+    squared: Callable[..., Value | None] | None = None
+    """For a norm or a root: builds the result's square from the arguments, without the kink."""
     deciding: Callable[[Attrs], Sequence[int]] | None = None
     """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
     typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()

@@ -13,9 +13,11 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
-from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.arithmetic import chain, copy
 from symgrad.ir.ops.conversion import cast, ensure_like, ones_like, zeros_like
 from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.kinks import exponent_of
+from symgrad.ir.ops.logic import isinf, where
 from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting, suffixed
@@ -68,12 +70,12 @@ class _Sweep:
             self._contributions[y].append(head)
 
     def gradients(self, xs: Sequence[Value]) -> list[Value]:
-        active = set(xs)
+        wanted, active = set(xs), set(xs)
         for node in self._nodes:
             if not active.isdisjoint(node.inputs):
                 active.update(node.outputs)
         for node in reversed(self._nodes):
-            self._pull_back(node, active)
+            self._pull_back(node, active, wanted)
         return [self._total_or_zero(x) for x in xs]
 
     def _is_zero(self, g: Value) -> bool:
@@ -94,7 +96,7 @@ class _Sweep:
         with inheriting(suffixed(x.node.name, "_grad"), x.node.origin):
             return zeros_like(x) if total is None else total
 
-    def _pull_back(self, node: Node, active: Container[Value]) -> None:
+    def _pull_back(self, node: Node, active: Container[Value], wanted: set[Value]) -> None:
         rules = node.op.gradients
         wrt = [
             index
@@ -109,11 +111,30 @@ class _Sweep:
             return
         name = suffixed(node.name, "_grad")
         with inheriting(name, node.origin):
+            if wanted.isdisjoint(node.inputs) and self._pull_back_past_kink(node, incoming):
+                return
             found = self._input_gradients(node, incoming, wrt)
         for index, g in found.items():
             if g.node.name is name and len(g.node.outputs) == 1:
                 g = g.node.clone(name=suffixed(name, f"_{index}")).out
             self._contributions[node.inputs[index]].append(g)
+
+    def _pull_back_past_kink(self, node: Node, incoming: dict[int, Value]) -> bool:
+        """Takes a power of a norm as one of its square, whose higher derivatives exist at 0."""
+        norm = node.inputs[0]
+        op, attrs = norm.node.op, norm.node.attrs
+        if op.squared is None or (exponent := exponent_of(node)) is None:
+            return False
+        (data,), g = norm.node.inputs, incoming[0]
+        if self._is_zero(g) or (data.type.dtype and not data.dtype.is_float):
+            return False
+        if (square := op.squared(data, **attrs)) is None:
+            return False
+        if exponent > 2:
+            g = where(isinf(g), g, chain(g, exponent / 2 * norm ** (exponent - 2)))
+        sweep = _Sweep(toposort([square], boundary={data}), [square], [g])
+        self._contributions[data] += sweep.gradients([data])
+        return True
 
     def _input_gradients(
         self, node: Node, incoming: dict[int, Value], wrt: list[int]

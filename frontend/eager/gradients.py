@@ -12,6 +12,7 @@ from symgrad.eager import calls, modes
 from symgrad.eager.cells import Cell, copy_values, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
+from symgrad.eager.powers import past_kink
 from symgrad.eager.scattering import scattered
 from symgrad.eager.sweep import Sweep, gradient_paths, is_open
 from symgrad.eager.tensor import Tensor, leaf_over, value_storage
@@ -203,6 +204,9 @@ class _Recorded(Sweep[Tensor]):
     def pull_back(
         self, node: TensorNode, seeds: Mapping[int, Tensor], wrt: Ints
     ) -> Mapping[int, Tensor]:
+        if 0 in seeds and (found := past_kink(node, seeds[0], self._wanted)):
+            self.contribute(*found)
+            return {}
         pullback = node._pullback(tuple(seeds), wrt, is_final=False)
         if not pullback.gives:
             return {}

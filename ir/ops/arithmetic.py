@@ -49,7 +49,7 @@ def negative(data: Array) -> Array:
     return np.negative(data)
 
 
-@elementwise(any_values, gradient=[lambda g, out, x: where(x > 0, g, where(x < 0, -g, 0))])
+@elementwise(any_values)  # kinks.py has its gradient
 def abs_(data: Array) -> Any:
     """The magnitude. Its slope is 0 at 0."""
     return np.abs(data)

@@ -11,6 +11,7 @@ from symgrad.ir.ops.activations import relu, softplus
 from symgrad.ir.ops.arithmetic import chain, maximum, square
 from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, checked_label
+from symgrad.ir.ops.kinks import kinked
 from symgrad.ir.ops.logic import equal, isnan, not_equal, where
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape, sum_
@@ -201,8 +202,11 @@ def contrastive_loss(
     """
     is_binary = equal(label, 0) | equal(label, 1)
     alike = checked(equal(label, 1), is_binary, "a label is neither 0 nor 1")
-    squares = sum_(square(x0 - x1), 1)
-    return reduced(0.5 * where(alike, squares, square(relu(margin - root(squares)))), reduction)
+    alike, difference = reshape_to(alike, (label.size, 1)), x0 - x1
+    squares = reduce_sum(square(difference), 1)
+    distance = kinked(root(squares), difference, equal(squares, 0) & ~alike)
+    losses = 0.5 * where(alike, squares, square(relu(margin - distance)))
+    return reduced(reshape_to(losses, label.shape), reduction)
 
 
 def _decov_shapes(t: Typing) -> None:

@@ -14,7 +14,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.reductions import reduce_mean, reduced_axes, sum_
 from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt, sqrt
-from symgrad.ir.ops.statistics import moments, vector_norm
+from symgrad.ir.ops.statistics import moments, power_norm
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import (
@@ -163,7 +163,7 @@ def _l2_normalize_shapes(t: Typing) -> None:
 @composition(_l2_normalize_shapes, floats)
 def l2_normalize(data: Value, eps: float, axis: Ints | None) -> Value:
     """`data / sqrt(max(sum(data**2), eps))`, summed over one axis or several, without overflow."""
-    return data / maximum(vector_norm(data, reduced_axes(data.ndim, axis)), math.sqrt(eps))
+    return data / maximum(power_norm(data, reduced_axes(data.ndim, axis)), math.sqrt(eps))
 
 
 def _clip_by_norm_shapes(t: Typing) -> None:
@@ -182,5 +182,5 @@ def clip_by_norm(data: Value, clip_norm: Value, axis: Ints | None = None) -> Val
     `clip_norm` is a tensor that broadcasts to `data`, or a positive number; any other number raises
     `ValueError`. Within the limit, zeros included, values and gradients pass unchanged.
     """
-    size = vector_norm(data, reduced_axes(data.ndim, axis))
+    size = power_norm(data, reduced_axes(data.ndim, axis))
     return data * where(size <= clip_norm, 1, clip_norm / size)

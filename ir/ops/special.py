@@ -17,7 +17,12 @@ from symgrad.ir.shape_rules import same_shape
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-@elementwise(floats, cost=6, gradient=[lambda g, out, x: chain(g, 0.5 / out)])
+@elementwise(
+    floats,
+    cost=6,
+    gradient=[lambda g, out, x: chain(g, 0.5 / out)],
+    squared=lambda x: x * where(x >= 0, 1.0, math.nan),
+)
 def sqrt(data: Array) -> Any:
     """The square root."""
     return np.sqrt(data)

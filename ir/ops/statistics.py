@@ -11,6 +11,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import maximum, minimum, square
 from symgrad.ir.ops.conversion import block_grad, cast
+from symgrad.ir.ops.kinks import kinked, squares_of
 from symgrad.ir.ops.logic import equal, isfinite, isinf, not_equal, where
 from symgrad.ir.ops.reductions import (
     reduce_max,
@@ -31,9 +32,16 @@ _SAFE_EXPONENT = 40
 
 
 def root(total: Value, degree: float = 2) -> Value:
-    """A root whose slope at 0 is 0, and not infinite: that is the least subgradient of a norm."""
+    """A root whose slope at 0 is 0, and not infinite: that is the least subgradient of a norm.
+
+    Unless it is masked at 0, its user must say that it is `kinked` there.
+    """
     rooted = sqrt(total) if degree == 2 else total ** (1 / degree)
     return where(equal(total, 0), 0, rooted) if degree > 0 else rooted
+
+
+def _kinked_at_zero(size: Value, data: Value) -> Value:
+    return kinked(size, data, equal(size, 0))
 
 
 class Moments(NamedTuple):
@@ -56,6 +64,11 @@ def moments(data: Value, axes: Ints) -> Moments:
     return Moments(deviations - error, variance, where(isfinite(error), rough + error, rough))
 
 
+def _variance(data: Value, axes: Ints, ddof: float) -> Value:
+    count = math.prod(data.shape[each] for each in axes)
+    return moments(data, axes).variance * (count / (count - ddof) if count > ddof else math.inf)
+
+
 @composition(forwards(reduced_shape), floats)
 def var(
     data: Value,
@@ -67,41 +80,53 @@ def var(
 ) -> Value:
     """The variance: the squared deviations from the mean, summed and divided by `count - ddof`."""
     axes = reduced_axes(data.ndim, axis)
-    count = math.prod(data.shape[each] for each in axes)
-    correction = count / (count - ddof) if count > ddof else math.inf
-    return reshape_to(moments(data, axes).variance * correction, result.shape)
+    return reshape_to(squares_of(_variance(data, axes, ddof), data), result.shape)
 
 
-@composition(forwards(reduced_shape), floats)
-def std(data: Value, axis: Ints | None = None, keepdims: bool = False, ddof: float = 0) -> Value:
+@composition(forwards(reduced_shape), floats, squared=var)
+def std(
+    data: Value,
+    axis: Ints | None = None,
+    keepdims: bool = False,
+    ddof: float = 0,
+    *,
+    result: TensorType,
+) -> Value:
     """The square root of `var`. Where it is 0, so is its gradient."""
-    return root(var(data, axis, keepdims, ddof))
+    axes = reduced_axes(data.ndim, axis)
+    spread = root(_variance(data, axes, ddof))
+    is_constant = spread.size == data.size  # that of one element
+    return reshape_to(spread if is_constant else _kinked_at_zero(spread, data), result.shape)
 
 
 def _unit(data: Value, axes: Ints, power: float) -> Value:
     """What to divide by so that powers stay in range: mostly 1. It cancels, so has no gradient."""
-    peak, limit = reduce_max(abs(data), axes), 2 ** (_SAFE_EXPONENT / power)
+    peak = (reduce_max if power > 0 else reduce_min)(abs(data), axes)
+    limit = 2 ** (_SAFE_EXPONENT / max(abs(power), 1))
     is_extreme = ((peak > limit) & isfinite(peak)) | (peak < 1 / limit)
     least = float(np.finfo(data.dtype.numpy).smallest_normal)
     return block_grad(where(is_extreme, maximum(peak, least), 1))
 
 
-def vector_norm(data: Value, axes: Ints, power: float = 2) -> Value:
-    """The norm of a typed value over `axes`, which stay."""
-    if power == math.inf:
-        return where((peak := reduce_max(abs(data), axes)) < 0, 0, peak)
-    if power == -math.inf:
-        return reduce_min(abs(data), axes)
-    if power == 0:
-        return reduce_sum(cast(not_equal(data, 0), data.dtype), axes)
-    if power == 1:
-        return reduce_sum(abs(data), axes)
-    if power < 1:
-        return root(reduce_sum(abs(data) ** power, axes), power)
+def power_norm(data: Value, axes: Ints, power: float = 2) -> Value:
+    """As `vector_norm` for a finite power, and for a user that masks it where it is 0."""
     unit = _unit(data, axes, power)
     scaled = data * (1 / unit)
     powers = square(scaled) if power == 2 else abs(scaled) ** power
     return unit * root(reduce_sum(powers, axes), power)
+
+
+def vector_norm(data: Value, axes: Ints, power: float = 2) -> Value:
+    """The norm of a typed value over `axes`, which stay."""
+    if math.isinf(power):
+        peak = (reduce_max if power > 0 else reduce_min)(abs(data), axes)
+        is_tied = reduce_sum(cast(equal(abs(data), peak), data.dtype), axes) > 1
+        return kinked(where(peak < 0, 0, peak), data, is_tied | equal(peak, 0))
+    if power == 0:
+        return reduce_sum(cast(not_equal(data, 0), data.dtype), axes)
+    if power == 1:
+        return reduce_sum(_kinked_at_zero(abs(data), data), axes)
+    return _kinked_at_zero(power_norm(data, axes, power), data)
 
 
 def _order(order: Any) -> float | str | None:
@@ -123,7 +148,20 @@ def _normed(data: Shape, ord: float | str | None, axis: Ints | None, keepdims: b
     return reduced_shape(data, axis, keepdims)
 
 
-@composition(forwards(_normed), floats)
+@composition(forwards(reduced_shape), floats, public=False)
+def squared_norm(
+    data: Value, axis: Ints | None = None, keepdims: bool = False, *, result: TensorType
+) -> Value:
+    """The sum of the squares."""
+    total = reduce_sum(square(data), reduced_axes(data.ndim, axis))
+    return reshape_to(squares_of(total, data), result.shape)
+
+
+def _if_euclidean(data: Value, ord: float | str | None, **attrs: Any) -> Value | None:
+    return squared_norm(data, **attrs) if ord in (None, "fro", 2) else None
+
+
+@composition(forwards(_normed), floats, squared=_if_euclidean)
 def norm(
     data: Value,
     ord: Annotated[Any, _order] = None,
@@ -135,8 +173,8 @@ def norm(
     """NumPy's `linalg.norm`: by default the root of the sum of squares, over any axes.
 
     Over one axis `ord` is any number. Over two it is `'fro'`, 1, -1, `inf` or `-inf`; those that
-    need singular values are not offered. For an `ord` of 1 or more no intermediate overflows or
-    underflows. Where a norm is 0, so is its gradient.
+    need singular values are not offered. No intermediate overflows or underflows. Where a norm is
+    0, so is its gradient.
     """
     axes = axis_indices(range(data.ndim) if axis is None else axis, data.ndim)
     if ord in (None, "fro"):
@@ -145,7 +183,7 @@ def norm(
         size = vector_norm(data, axes, ord)
     else:
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        sums = reduce_sum(abs(data), summed)
+        sums = vector_norm(data, (summed,), 1)
         size = vector_norm(sums, (compared,), math.copysign(math.inf, ord))
     return reshape_to(size, result.shape)
 

@@ -1,0 +1,116 @@
+"""Derivatives at the kink of a norm.
+
+The first is 0 there, by convention. Differentiating that 0 again would give a finite number that is
+wrong, so these operators give NaN instead. The gradient pass takes a norm's square, which has no
+kink, in one step.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from symgrad.ir.attributes import exact_key
+from symgrad.ir.constraints import Typing
+from symgrad.ir.dtype_rules import promote, same_dtype
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import abs_, chain, multiply, power, square
+from symgrad.ir.ops.logic import equal, isinf, isnan, where
+from symgrad.ir.ops.reductions import collapse_sum
+from symgrad.ir.ops.special import exp
+from symgrad.ir.ops.strict import elemwise_mul
+from symgrad.ir.ops.surrogate import straight_through
+from symgrad.ir.ops.views import broadcast
+from symgrad.ir.shape_rules import broadcasting, tie_shapes
+
+
+def _slope_dtype(t: Typing) -> None:
+    promote(t.inputs[:2], t.out)
+    t["at"].wanted = DType.bool
+
+
+def _slope_pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+    (g, data, at), head, attrs = node.inputs, heads[0], node.attrs
+    if not head.dtype.is_float:
+        return {}
+    if 1 not in wrt:  # still a first derivative: `jvp` transposes the gradient so
+        transposed = kink_slope(head, data, at, attrs["is_curved"], not attrs["is_tangent"])
+        return {0: collapse_sum(transposed, g)}
+
+    def nan_unless_zero(x: Value) -> Value:
+        marks = where(at, chain(broadcast(x, data.shape), math.nan), 0)
+        return broadcast(collapse_sum(marks, at), data.shape)
+
+    # A `g` of 0 may be a mask's, which drops this NaN, or that of a function of the norm, which
+    # passes it on. Forward mode cannot tell which, so there the data gets a NaN whatever `g` is.
+    moved = nan_unless_zero(head)
+    found = {0: collapse_sum(moved, g)}
+    if attrs["is_curved"]:
+        bend = where(attrs["is_tangent"] | isnan(moved), nan_unless_zero(g), 0)
+        found[1] = chain(straight_through(bend, moved), exp(data + math.nan))  # NaN at every order
+    return found
+
+
+@composition(broadcasting, _slope_dtype, pullback=_slope_pullback, public=False)
+def kink_slope(
+    g: Value, data: Value, at: Value, is_curved: bool = True, is_tangent: bool = False
+) -> Value:
+    """What `g` adds to the gradient of `data` where `at` marks a kink: 0, unless it is NaN.
+
+    Unless `is_curved`, the function is straight on each side, and has a second derivative of 0.
+    """
+    return broadcast(where(at & isnan(g), g, 0), data.shape)
+
+
+def _like_value(t: Typing) -> None:
+    tie_shapes(t["value"], t.out)
+
+
+@composition(
+    _like_value,
+    same_dtype,
+    gradient=[lambda g, *_: g, lambda g, out, value, data, at: kink_slope(g, data, at), None],
+    public=False,
+)
+def kinked(value: Value, data: Value, at: Value) -> Value:
+    """`value`, a function of `data` that has no derivative `at` some places. All broadcast."""
+    return value
+
+
+def _is_under_root(g: Value, value: Value) -> Value:
+    return equal(value, 0) & isinf(g)
+
+
+@composition(
+    _like_value,
+    same_dtype,
+    gradient=[
+        lambda g, out, value, data: where(_is_under_root(g, value), 0, g),
+        lambda g, out, value, data: kink_slope(g, data, _is_under_root(g, value)),
+    ],
+    public=False,
+)
+def squares_of(value: Value, data: Value) -> Value:
+    """`value`, a sum of squares in `data`. A root of it has a kink at 0, as any norm does."""
+    return value
+
+
+@abs_.gradient_of("data")
+def _(g: Value, out: Value, x: Value) -> Value:
+    return where(x > 0, g, where(x < 0, -g, kink_slope(g, x, equal(x, 0), is_curved=False)))
+
+
+abs_.squared = lambda data: squares_of(square(data), data)
+
+
+def exponent_of(node: Node) -> float | None:
+    """The constant, 2 or more, to which a node raises its first input."""
+    if node.op is square:
+        return 2
+    if node.op in (multiply, elemwise_mul):
+        a, b = (value.node for value in node.inputs)
+        are_twins = a.op is b.op and a.op.squared is not None and a.inputs == b.inputs
+        return 2 if a is b or (are_twins and exact_key(a.attrs) == exact_key(b.attrs)) else None
+    if node.op is power and (exponent := node.inputs[1].contents) is not None:
+        return float(exponent) if exponent.ndim == 0 and 2 <= exponent < math.inf else None
+    return None
