@@ -12,7 +12,7 @@ from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.types import TensorType
 from symgrad.passes.gradient import expand
-from symgrad.passes.halves import must_widen, widened
+from symgrad.passes.halves import must_widen, operand_dtype, widened
 from symgrad.passes.inference import Inference
 from symgrad.passes.zeros import Zeros
 
@@ -52,9 +52,7 @@ class _Decomposition:
         return self.run(with_types(expand(node, self._zeros), node, known), known)
 
     def _widened_operand(self, value: Value, dtype: DType) -> Value:
-        """A plain number is rounded to `dtype` first, so that it can equal a stored one."""
-        rounded = value if value.literal is None else self._converted(value, dtype)
-        return self._converted(rounded, dtype.widened)
+        return self._converted(self._converted(value, operand_dtype(value, dtype)), dtype.widened)
 
     def _converted(self, value: Value, dtype: DType) -> Value:
         if value.literal is not None:

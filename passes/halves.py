@@ -1,5 +1,6 @@
 """float16 and bfloat16 are storage types: an operator computes in float32, and rounds once."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from symgrad.ir.ops import conversion
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.deferred import Application, vjp
-from symgrad.ir.ops.sources import constant, variable
+from symgrad.ir.ops.sources import constant, converted, variable
 from symgrad.ir.primitives import Assembly, Gather, View
 from symgrad.ir.types import TensorType
 
@@ -35,6 +36,23 @@ def must_widen(node: Node) -> bool:
     while op is vjp:  # which adds up, even where its operator only moves
         op, _, attrs = attrs["of"]
     return op not in _CASTS and "bodies" not in attrs
+
+
+def is_beyond(number: float, dtype: DType) -> bool:
+    """Whether rounding a plain number to a 16-bit `dtype` would make it 0 or infinite."""
+    if not dtype.is_half or not 0 < abs(number) < math.inf:
+        return False
+    return not 0 < float(converted(np.array(min(abs(number), 1e300), float), dtype)) < math.inf
+
+
+def operand_dtype(value: Value, dtype: DType) -> DType:
+    """What an operand of a widened node is converted to first.
+
+    A plain number is rounded to `dtype`, so that it can equal a stored one, unless that loses it.
+    """
+    literal = value.literal
+    is_kept = literal is None or (literal.ndim == 0 and is_beyond(literal.item(), dtype))
+    return dtype.widened if is_kept else dtype
 
 
 def widened(node: Node, inputs: Sequence[Value]) -> Node:

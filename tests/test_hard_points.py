@@ -160,7 +160,7 @@ def test_no_order_of_norm_leaves_the_range(run, order, factor, size):
     np.testing.assert_allclose(got, factor * size, rtol=1e-6)
 
 
-# Sums of 16-bit gradients
+# 16-bit floats
 
 USES = 5000
 
@@ -220,6 +220,17 @@ def test_many_uses_of_a_half_add_up_in_float32(run, use, half):
 def test_unrolled_uses_of_a_half_add_up_in_float32():
     w = sym.Variable("w", (), "bfloat16")
     assert sg.compile(sg.grad(sum([w] * 600), w), target="numpy")(w=1) == 600
+
+
+def test_a_number_beyond_float16_is_not_lost(run):
+    def build(small, large):
+        scaled = small * 1e5
+        masked = sym.where(small > 1, small, -1e9)
+        return [scaled, sg.grad(scaled, small, small), large / 100_000, large * 1e-8, masked]
+
+    found = run(build, np.array(2**-10, np.float16), np.array(2**15, np.float16))
+    expected = [1e5 / 2**10, 1e5 / 2**10, 2**15 / 1e5, 2**15 / 1e8, -np.inf]
+    np.testing.assert_array_equal(found, np.array(expected, np.float16), strict=True)
 
 
 # Determinants

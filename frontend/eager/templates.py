@@ -24,6 +24,7 @@ from symgrad.ir.ops.sources import frozen_array, variable
 from symgrad.ir.origin import Origin, identify, inheriting
 from symgrad.ir.signature import Parameter
 from symgrad.ir.types import Ints, TensorType
+from symgrad.passes.halves import is_beyond
 from symgrad.passes.inference import Inference, require_complete
 
 _PLAIN_EXPONENTS = (2, 3, -1, 0.5)
@@ -67,7 +68,7 @@ def match(
         if parameter.convert:
             if given is not parameter.default:
                 key += role, _attribute_key(parameter, arguments)
-        elif _is_compiled_in(op, role, given):
+        elif _is_compiled_in(op, role, arguments):
             key += role, repr(given)
         elif given is not None and not _is_switched_off(parameter, arguments):
             key.append(role)
@@ -103,9 +104,16 @@ def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
     return value if type(value) in (int, str) else exact_key(value)
 
 
-def _is_compiled_in(op: Op, role: str, given: Any) -> bool:
-    is_exponent = op is power and role == "rhs"
-    return is_exponent and type(given) in (int, float) and given in _PLAIN_EXPONENTS
+def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
+    """So is a number that an argument of a tensor's 16-bit dtype could not hold."""
+    if not isinstance(given := arguments[role], int | float):
+        return False
+    if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
+        return True
+    for each in arguments.values():
+        if isinstance(each, Tensor) and is_beyond(given, each._cell.dtype):
+            return True
+    return False
 
 
 def _is_switched_off(parameter: Parameter, arguments: Mapping[str, Any]) -> bool:
@@ -250,7 +258,7 @@ def _over(op: Op, arguments: Mapping[str, Any], values: Iterator[Value]) -> dict
         elif parameter.variadic:
             bound[role] = [next(values) for _ in arguments[role]]
         elif arguments[role] is not None:
-            if not _is_compiled_in(op, role, arguments[role]):
+            if not _is_compiled_in(op, role, arguments):
                 bound[role] = next(values)
         elif learned and not (learned.trainable and learned.unless_off):  # a bias is just absent
             if learned.trainable and learned.init not in (0, 1):

@@ -30,7 +30,7 @@ from symgrad.onnx.writing.rules import RULES, Rule
 from symgrad.onnx.writing.sampling import leaves
 from symgrad.onnx.writing.shapes import filled, shape_of
 from symgrad.passes.decompose import wanted_dtypes
-from symgrad.passes.halves import must_widen, widened
+from symgrad.passes.halves import must_widen, operand_dtype, widened
 from symgrad.passes.inference import Inference
 
 _serials = itertools.count()
@@ -66,9 +66,7 @@ class Translation:
     def _write_node(self, node: Node, tensors: Mapping[Value, Tensor]) -> list[Tensor]:
         builder, dtypes = self._builder, wanted_dtypes(node, [*node.inputs])
         if widens := must_widen(node):
-            # A plain number is rounded first, as when compiling.
-            pairs = zip(node.inputs, dtypes, strict=True)
-            dtypes = [each if x.literal is not None else each.widened for x, each in pairs]
+            dtypes = [*map(operand_dtype, node.inputs, dtypes)]
         operands = [self._operand(*each, tensors) for each in zip(node.inputs, dtypes, strict=True)]
         node = node.clone(types=_result_types(node, operands))
         try:
