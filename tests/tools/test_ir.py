@@ -8,7 +8,7 @@ import pytest
 
 from symgrad.tools.stages import STAGES
 
-PRIMITIVE = "checked_index("
+PRIMITIVE = "checked_label("
 SIGNS = dict.fromkeys(STAGES, PRIMITIVE) | {
     "graph": "%fc1_weight,",
     "inferred": "%fc1_weight: float32[8, 6]",

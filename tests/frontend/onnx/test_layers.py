@@ -410,3 +410,11 @@ def test_what_is_impossible_is_refused(bad, reason):
     kind, arrays, options = bad.values
     with pytest.raises((ValueError, sg.GraphError), match=re.escape(reason)):
         run(kind, *arrays, **options)
+
+
+@pytest.mark.parametrize("kind", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+def test_a_negative_label_is_out_of_range(kind):
+    model, arguments = one_node(kind, normal(2, 200), np.array([3, -100]))
+    loaded = sg.onnx.load(model)
+    with pytest.raises(IndexError, match="ignore_index"):
+        sg.compile(loaded.outputs, target="numpy")(**arguments)
