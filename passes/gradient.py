@@ -72,7 +72,7 @@ class _Sweep:
     def gradients(self, xs: Sequence[Value]) -> list[Value]:
         wanted, active = set(xs), set(xs)
         for node in self._nodes:
-            if not active.isdisjoint(node.inputs):
+            if _inputs_taking_gradient(node, active):
                 active.update(node.outputs)
         for node in reversed(self._nodes):
             self._pull_back(node, active, wanted)
@@ -97,14 +97,7 @@ class _Sweep:
             return zeros_like(x) if total is None else total
 
     def _pull_back(self, node: Node, active: Container[Value], wanted: set[Value]) -> None:
-        rules = node.op.gradients
-        wrt = [
-            index
-            for index, (value, role) in enumerate(zip(node.inputs, node.roles, strict=True))
-            if value in active
-            and (node.op.takes_gradient(node.attrs, index) if rules is None else role in rules)
-        ]
-        if not wrt:
+        if not (wrt := _inputs_taking_gradient(node, active)):
             return
         incoming = {y.index: g for y in node.outputs if (g := self._total(y)) is not None}
         if not incoming:
@@ -157,6 +150,16 @@ class _Sweep:
             "seeded": incoming,
         }
         return dict(zip(wrt, vjp.build(arguments).outputs, strict=True))
+
+
+def _inputs_taking_gradient(node: Node, active: Container[Value]) -> list[int]:
+    rules = node.op.gradients
+    return [
+        index
+        for index, (value, role) in enumerate(zip(node.inputs, node.roles, strict=True))
+        if value in active
+        and (node.op.takes_gradient(node.attrs, index) if rules is None else role in rules)
+    ]
 
 
 def _apply_rules(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
