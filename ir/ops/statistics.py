@@ -66,7 +66,8 @@ def moments(data: Value, axes: Ints) -> Moments:
 
 def _variance(data: Value, axes: Ints, ddof: float) -> Value:
     count = math.prod(data.shape[each] for each in axes)
-    return moments(data, axes).variance * (count / (count - ddof) if count > ddof else math.inf)
+    biased = moments(data, axes).variance
+    return biased * count / max(count - ddof, 0) if ddof else biased
 
 
 @composition(forwards(reduced_shape), floats)

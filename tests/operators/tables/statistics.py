@@ -47,8 +47,8 @@ CASES = [
     norm((2, 3, 4), ord=1, axis=(2, 0), keepdims=True),
     Case("squared_norm", lambda x, axis: (x * x).sum(axis), (3, 5), axis=1),
     Case("squares_of", lambda value, x: value, (3, 1), (3, 5)),
-    Case("kinked", lambda value, x, at: value, (3, 1), (3, 5), np.zeros((3, 1), bool)),
-    Case("kink_slope", lambda g, x, at: np.zeros_like(x), (3, 1), (3, 5), np.zeros((3, 1), bool)),
+    Case("kinked", lambda value, x, at: value, (3, 1), (3, 5), False),
+    Case("kink_slope", lambda g, x, at: np.zeros_like(x), (3, 1), (3, 5), False),
     *truth("any", np.any, (0, 1)),
     *truth("all", np.all, (0, 1)),
 ]
