@@ -276,7 +276,8 @@ def test_failures_are_statuses_and_change_nothing(write, output, build):
         libraries=["-lm"],
     )
     assert execute().decode().splitlines() == [
-        "an index is out of range for length 3, or is not whole, "
+        "a label is out of range for length 3, or is not whole; labels count from 0, so pass one "
+        "that marks what to skip, such as -100, as ignore_index, "
         "in softmax_cross_entropy at model.py:8",
         "the file does not hold the weights of this model",
         *["not a status of this model"] * 2,

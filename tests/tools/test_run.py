@@ -84,7 +84,7 @@ def test_weights_and_inputs_stand_in_for_parameters(output):
         ("x=both.npz", "leave out x="),
         ("x=x.npy both.npz", "'x' is given twice"),
         ("x=t.npy t=t.npy", "'x' has shape (2,)"),
-        ("x=x.npy t=far.npy", "error: an index is out of range"),
+        ("x=x.npy t=far.npy", "error: a label is out of range"),
         ("x=model.py", "neither an .npy nor an .npz file"),
         ("x=pickled.npy", "Object arrays cannot be loaded"),
         ("pickled.npz", "Object arrays cannot be loaded"),

@@ -53,7 +53,7 @@ def rarely(*values):
     [
         ("exception_while_others_sleep", "(?s)KeyError: 'no data'.*rank 1 has failed"),
         ("return", r"is exiting"),
-        ("fault", "IndexError: an index is out of range"),
+        ("fault", "IndexError: a label is out of range"),
         ("mismatch", r"all-reduce 1 of a function \(the mean of 7 float32\)"),
         rarely("exception", "KeyError: 'no data'"),
         rarely("before_any_call", "KeyError: 'no data'"),
