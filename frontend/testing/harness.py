@@ -13,7 +13,7 @@ from symgrad.graph_util import Graph
 from symgrad.ir.dtypes import kind_of
 from symgrad.ir.printer import graph_text
 from symgrad.passes.gradient import NoGradientError
-from symgrad.symbol import Symbol
+from symgrad.symbol import Symbol, outputs_of
 from symgrad.testing.blame import blame
 from symgrad.testing.case import Case
 from symgrad.testing.inputs import InputSource, name_of
@@ -109,6 +109,7 @@ def check_function(
 def _gradient_names(case: Case, given: Iterable[Symbol | str] | None) -> list[str]:
     if given is None:
         return case.float_inputs()
+    given = outputs_of(given) if isinstance(given, Symbol) else given
     names = [given] if isinstance(given, str) else list(map(name_of, given))
     for name in names:
         if name not in case.inputs:

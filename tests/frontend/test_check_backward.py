@@ -24,7 +24,7 @@ def test_b79_forms_of_inputs_and_outputs():
         with pytest.raises(ValueError, match="y_grad"):
             check_backward(sym.tanh, X, y_grad)
     with pytest.raises(TypeError, match="must return a tensor"):
-        check_backward(np.tanh, X, G)
+        check_backward(lambda a: np.tanh(a.data), X, G)
 
 
 def test_b79_b80_parameters_are_checked_and_left_as_they_were():
@@ -134,7 +134,7 @@ def test_b76_a_recorded_graph():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: nn.Sequential(nn.Dense(3), nn.BatchNorm()),
+        lambda: nn.Sequential(nn.Dense(3, base_axis=1), nn.BatchNorm()),
         pytest.param(lambda: nn.LSTM(2), marks=pytest.mark.exhaustive),
     ],
 )

@@ -82,7 +82,9 @@ def test_arguments_and_parameters(half, target):
     step = sg.compile(w, updates={w: w * sym.Variable("x")}, target=target)
     assert step(x=np.array([2, 3], half)).tolist() == [1.5, -2]
     assert (step.params["w"].dtype, step.params["w"].tolist()) == (half, [3, -6])
-    step.params["w"] = [0.5, 1e39]
+    with pytest.raises(sg.InputError, match="would be infinite"):
+        step.params["w"] = [0.5, 1e39]
+    step.params["w"] = [0.5, np.inf]
     assert step(x=[1, 1]).tolist() == [0.5, np.inf]
 
     whole = sg.compile(sym.copy(sym.Variable("n", dtype="int8")), target=target)

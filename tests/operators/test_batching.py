@@ -34,7 +34,7 @@ def test_a_batch_gives_what_its_examples_give(case):
         ]
         inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
         axes = [0 if each else None for each in mapped]
-        batched = sg.vmap(lambda *xs: list(case.build(xs)), axes)(*inputs)
+        batched = sg.vmap(lambda *xs: list(sym.Group(case.build(xs))), axes)(*inputs)
         found = sg.compile(batched, inputs, params=one.params, target="numpy")(*arrays)
         for got, *expected in zip(found, one(*trial.arrays), one(*second), strict=True):
             np.testing.assert_allclose(got, np.stack(expected), 1e-6, 1e-9, strict=True)

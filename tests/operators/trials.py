@@ -49,7 +49,7 @@ class Trial:
         self.feeds = {}
         self.arrays = [each.draw(dtype, self._rng) for each in case.inputs.values()]
         self.inputs = [self._variable(array) for array in self.arrays]
-        self.outputs = list(case.build(self.inputs))
+        self.outputs = list(sym.Group(case.build(self.inputs)))
         self.expected = self._values()
         self.checks = []
         """For each result: what it is, its symbol, the array it should be, and the tolerances."""
@@ -118,7 +118,7 @@ class Trial:
         """Our first derivatives as a function, for finite differences to take second ones from."""
         arrays = self._widened()
         inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
-        outputs = list(self.case.build(inputs))
+        outputs = list(sym.Group(self.case.build(inputs)))
         ys, xs = [outputs[i] for i in self._smooth], [inputs[i] for i in self._varied]
         function = sg.compile(sg.grad(ys, xs, heads), inputs, target="numpy")
         state = dict(function.params)

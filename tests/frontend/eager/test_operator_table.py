@@ -64,7 +64,7 @@ def test_b75_values_gradients_need_grad_and_accum(case):
     dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
     arrays = [each.draw(dtype, rng) for each in case.inputs.values()]
     inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
-    symbols = list(case.build(inputs))
+    symbols = list(sym.Group(case.build(inputs)))
     tensors = [Tensor(x) for x in arrays]
     np.random.seed(0)
     outputs = on_tensors(case, tensors, symbols)
@@ -121,7 +121,7 @@ FIRST_CASES = {case.op: case for each in FAMILIES.values() for case in reversed(
 def test_b82_second_derivatives(case):
     arrays = [each.draw("float64", np.random.default_rng(0)) for each in case.inputs.values()]
     inputs = [sym.Variable(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
-    symbols = list(case.build(inputs))
+    symbols = list(sym.Group(case.build(inputs)))
 
     def second(ys, xs):
         ys, xs = ([each for each in side if each.dtype == "float64"] for side in (ys, xs))

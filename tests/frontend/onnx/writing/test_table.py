@@ -75,7 +75,7 @@ def problems(path, case, dtype, is_open=False, is_gradient=False):
         named = [is_open and not case.static and each for each in opened(case, spec)]
         shape = ["batch" if each else n for n, each in zip(array.shape, named, strict=True)]
         variables.append(sym.Variable(name, shape, array.dtype))
-    outputs = list(case.build(variables))
+    outputs = list(sym.Group(case.build(variables)))
     if is_gradient and not (outputs := gradients(case, outputs, variables, arrays)):
         return
     try:
