@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -62,18 +63,29 @@ class Tensors:
         return native.view(dtype.numpy).reshape(tuple(tensor.dims))
 
     def _beside(self, location: str, where: str) -> Path:
-        """A link may lead only to where the model's own file really is, as in a hub's cache."""
         if self._file is None:
             raise InputError(f"{where}: load the model by its path, so that this can be found")
         relative = Path(location.replace("\\", "/"))
         path = self._file.parent / relative
-        folders = self._file.parent.resolve(), self._file.resolve().parent
         if (
             relative.is_absolute()
             or ".." in relative.parts
-            or not any(map(path.resolve().is_relative_to, folders))
+            or not any(map(path.resolve().is_relative_to, _link_targets(self._file)))
         ):
             raise InputError(f"{where}, which is outside the model's folder")
         if not path.is_file():
             raise InputError(f"{where}, which is {'not a file' if path.exists() else 'missing'}")
         return path
+
+
+def _link_targets(file: Path) -> list[Path]:
+    """The folders into which a link beside the model may lead.
+
+    An archive can hold a link to any file, so it may go no further up than the model's own link.
+    """
+    folder, real = file.parent.resolve(), file.resolve().parent
+    if folder.anchor != real.anchor:
+        return [folder, real]
+    common = Path(os.path.commonpath([folder, real]))
+    # Hugging Face keeps small files in a repository's `blobs`, and large ones in the cache's.
+    return [common, (common.parent / "blobs").resolve()] if real == common / "blobs" else [common]

@@ -1,5 +1,6 @@
 """Files, whole and otherwise."""
 
+import os
 import subprocess
 import sys
 
@@ -47,11 +48,43 @@ def test_a_model_loads_from_a_path_bytes_or_a_message(path):
 
 
 def test_links_may_lead_to_where_the_model_itself_is(path, tmp_path):
-    """Which is how Hugging Face's cache is laid out."""
     (tmp_path / "snapshot").mkdir()
     for each in path, path.with_name("weights"):
         (tmp_path / "snapshot" / each.name).symlink_to(each)
     np.testing.assert_array_equal(weight_of(tmp_path / "snapshot" / path.name), WEIGHT)
+
+
+def cached(file, cache, store):
+    """Moves a file into Hugging Face's cache. One in a shared `store` is two links away."""
+    blob = cache / "models--a--b" / "blobs" / f"etag of {file.name}"
+    link = cache / "models--a--b" / "snapshots" / "commit" / "onnx" / file.name
+    real = cache / "blobs" / store / "hash" if store else blob
+    for each in real, blob, link:
+        each.parent.mkdir(parents=True, exist_ok=True)
+    file.rename(real)
+    if store:
+        blob.symlink_to(os.path.relpath(real, blob.parent))
+    link.symlink_to(os.path.relpath(blob, link.parent))
+    return link
+
+
+@pytest.mark.parametrize("model_store", [None, "0a"])
+@pytest.mark.parametrize("data_store", [None, "1b"])
+def test_a_model_loads_from_hugging_faces_cache(path, tmp_path, model_store, data_store):
+    cached(path.with_name("weights"), tmp_path / "hub", data_store)
+    np.testing.assert_array_equal(weight_of(cached(path, tmp_path / "hub", model_store)), WEIGHT)
+
+
+@pytest.mark.parametrize("store", [None, "0a"])
+@pytest.mark.parametrize("location", ["../../../blobs/etag of weights", "link"])
+def test_a_cached_model_cannot_leave_its_folder_either(path, tmp_path, location, store):
+    (tmp_path / "outside").write_bytes(WEIGHT.tobytes())
+    point_at(path, location=location)
+    cached(path.with_name("weights"), tmp_path / "hub", None).with_name("link").symlink_to(
+        tmp_path / "outside"
+    )
+    with pytest.raises(sg.InputError, match="outside the model's folder"):
+        sg.onnx.load(cached(path, tmp_path / "hub", store))
 
 
 @pytest.mark.parametrize("location", ["../outside", "a/../../outside", "..\\outside", "link", None])
