@@ -88,4 +88,4 @@ def _link_targets(file: Path) -> list[Path]:
         return [folder, real]
     common = Path(os.path.commonpath([folder, real]))
     # Hugging Face keeps small files in a repository's `blobs`, and large ones in the cache's.
-    return [common, (common.parent / "blobs").resolve()] if real == common / "blobs" else [common]
+    return [common, common.parent / "blobs"] if real == common / "blobs" else [common]

@@ -87,6 +87,16 @@ def test_a_cached_model_cannot_leave_its_folder_either(path, tmp_path, location,
         sg.onnx.load(cached(path, tmp_path / "hub", store))
 
 
+def test_a_link_cannot_pass_for_the_caches_store(path, tmp_path):
+    (tmp_path / "private").mkdir()
+    secret = path.with_name("weights").rename(tmp_path / "private" / "weights")
+    link = cached(path, tmp_path / "hub", None)
+    (tmp_path / "hub" / "blobs").symlink_to(secret.parent)
+    link.with_name("weights").symlink_to(secret)
+    with pytest.raises(sg.InputError, match="outside the model's folder"):
+        sg.onnx.load(link)
+
+
 @pytest.mark.parametrize("location", ["../outside", "a/../../outside", "..\\outside", "link", None])
 def test_external_data_cannot_leave_the_folder(path, tmp_path, location):
     path.with_name("weights").rename(tmp_path / "outside")
