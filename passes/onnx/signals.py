@@ -73,8 +73,10 @@ def _stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    if signal.ndim != 3:
-        raise Clash(f"the signal must have 3 axes, not {signal.ndim}")
+    """As in onnxruntime, a real signal may lack the last axis, and a complex one be one-sided."""
+    if signal.ndim not in (2, 3):
+        raise Clash(f"the signal must have 2 or 3 axes, not {signal.ndim}")
+    signal = reshape_to(signal, (*signal.shape, 1)) if signal.ndim == 2 else signal
     step, length = int(frame_step.item()), signal.shape[1] if window is None else window.size
     length = length if frame_length is None else int(frame_length.item())
     if min(step, length) < 1:
@@ -84,6 +86,9 @@ def _stft(
         if window.shape != (length,):
             raise Clash(f"a window of shape {window.shape} does not suit frames of {length}")
         frames = frames * reshape_to(window, (length, 1))
+    if onesided and signal.shape[-1] == 2:
+        spectra = _transformed(frames, length, inverse=0, onesided=0)
+        return getitem(spectra, (..., slice(length // 2 + 1), slice(None)))
     return _transformed(frames, length, inverse=0, onesided=onesided)
 
 

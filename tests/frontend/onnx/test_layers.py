@@ -252,6 +252,10 @@ SIGNALS = [
     *(case("DFT", normal(2, 4, 2), length, fixed=[1], inverse=1, onesided=1) for length in (6, 7)),
     case("STFT", normal(2, 20, 1), 3, normal(7), fixed=[1]),
     case("STFT", normal(1, 20, 2), 5, None, 8, fixed=[1, 3], onesided=0),
+    case("STFT", normal(1, 20, 2), 5, None, 7, fixed=[1, 3]),
+    case("STFT", normal(1, 40), 5, None, 16, fixed=[1, 3]),
+    case("STFT", normal(3, 9), 2, normal(4), fixed=[1], onesided=0),
+    case("STFT", normal(3, 2), 1, None, 2, fixed=[1, 3]),
     case("MelWeightMatrix", 20, 400, 16000, np.float32(60), np.float32(7600), fixed=range(5)),
 ]
 FAMILIES = CONVOLUTIONS, POOLS, NORMALISATIONS, RESIZES, RECURRENT, SAMPLINGS, QUANTISED, SIGNALS
@@ -265,6 +269,14 @@ def first_of(*kinds):
 @cases(*EVERY_CASE)
 def test_matches_onnxruntime(kind, arrays, options):
     assert_matches_onnxruntime(*one_node(kind, *arrays, **options))
+
+
+def test_a_real_signal_may_lack_its_last_axis():
+    frames = np.lib.stride_tricks.sliding_window_view(normal(1, 40), 20, axis=1)[:, ::5]
+    spectra = np.fft.rfft(frames)
+    (found,) = run("STFT", normal(1, 40), 5, None, 20, fixed=[1, 3])
+    assert found.shape == (1, 5, 11, 2)
+    np.testing.assert_allclose(found, np.stack([spectra.real, spectra.imag], -1), 1e-5, 1e-5)
 
 
 @cases(
