@@ -10,6 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from symgrad.ir.errors import InputError
+from symgrad.ir.types import Shape
+from symgrad.onnx.scopes import tensor_type
 from symgrad.passes.onnx.registry import DTYPES
 
 _MOST_BYTES = 2**31  # protobuf's limit
@@ -89,9 +91,32 @@ def skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     bare.sparse_initializer.extend(graph.sparse_initializer)
     copy = onnx.ModelProto(ir_version=onnx.IR_VERSION, graph=bare, functions=model.functions)
     copy.opset_import.extend(model.opset_import)
-    for inner in list(graphs_in(copy.graph))[1:]:
-        del inner.value_info[:]
+    _forget_shapes(copy.graph)
+    for function in copy.functions:
+        _forget_shapes(function)
     return copy
+
+
+def _forget_shapes(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
+    """Branches that differ in rank keep theirs, which show that and say nothing of the result."""
+    del holder.value_info[:]
+    for node in holder.node:
+        is_kept = node.op_type == "If" and ranks_differ(node)
+        for graph in (each.g for each in node.attribute if each.HasField("g")):
+            _forget_shapes(graph)
+            for value in () if is_kept else (*graph.input, *graph.output):
+                if value.type.HasField("tensor_type"):
+                    value.type.tensor_type.ClearField("shape")
+
+
+def branch_shapes(node: onnx.NodeProto) -> list[list[Shape | None]]:
+    """For each result of an `If`, what its branches say of it."""
+    branches = (each.g.output for each in node.attribute if each.HasField("g"))
+    return [[tensor_type(y.type).shape for y in pair] for pair in zip(*branches, strict=False)]
+
+
+def ranks_differ(node: onnx.NodeProto) -> bool:
+    return any(len({len(s) for s in pair if s is not None}) > 1 for pair in branch_shapes(node))
 
 
 def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:

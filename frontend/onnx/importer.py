@@ -17,11 +17,14 @@ from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import TensorType
 from symgrad.onnx import support
-from symgrad.onnx.files import graphs_in, skeleton
+from symgrad.onnx.files import branch_shapes, graphs_in, ranks_differ, skeleton
+from symgrad.onnx.forecasts import with_forecasts
+from symgrad.onnx.samples import LENGTHS, sampled_shapes
 from symgrad.onnx.scopes import Scope, tensor_type
 from symgrad.onnx.tensors import Tensors
 from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
 from symgrad.passes.contents import deciding_values, exact_constant, read_inputs
+from symgrad.passes.onnx.control import verdict_sources
 from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.onnx.registry import DTYPES, converters
 
@@ -41,12 +44,18 @@ class Importer:
         self._count = 0
 
         scope = Scope(graph)
-        scope.stated = {v.name: v.type for v in (*model.graph.value_info, *model.graph.output)}
         self.initialisers = dict(self._initialisers(model.graph))
         listed = (each for each in model.graph.input if each.name not in self.initialisers)
         self.inputs = {each.name: self._input(each) for each in listed}
-        self.values = scope.values = self.initialisers | self.inputs
+        scope.values = self.initialisers | self.inputs
+        self._flagged = {x for x in self.inputs.values() if _has_one_element(x.type)}
+        """The inputs of one element, and what depends on nothing else but shapes and constants."""
         self._results(graph, scope)
+
+        said = (*model.graph.value_info, *model.graph.output)
+        stated = {scope[v.name]: tensor_type(v.type).shape for v in said if v.name in scope.values}
+        typed = with_forecasts([*scope.values.values()], scope.forecasts, stated)
+        self.values = dict(zip(scope.values, typed, strict=True))
 
     def _refuse_what_is_unsupported(self, graph: onnx.GraphProto) -> None:
         found = Counter(set(support.unsupported_types(graph)))
@@ -95,10 +104,38 @@ class Importer:
             return [self._constant(name, self._constant_value(node))]
         call = self._call(node, scope.forecast(node.input[0]) if node.input else TensorType())
         bodies, captured = self._bodies(node, scope)
+        forecasts = list(map(scope.forecast, names))
         with inheriting(name, self._origin(node.op_type, node.name or name)):
-            declared = list(map(scope.declared, names))
-            made = self._apply(call, scope, declared, bodies, captured, _test_decides(node))
-        return self._noted(made.clone(types=map(scope.shown, names, made.outputs)), scope)
+            declared = [TensorType(dtype=each.dtype) for each in forecasts]
+            decides = self._test_decides(node, scope, bodies, captured)
+            made = self._apply(call, scope, declared, bodies, captured, decides)
+        scope.forecasts.update(zip(made.outputs, forecasts, strict=True))
+        return self._noted(made, scope)
+
+    def _test_decides(
+        self, node: onnx.NodeProto, scope: Scope, bodies: Sequence[Body], captured: Sequence[Value]
+    ) -> bool:
+        """Whether its results' shapes depend on its test or count, even if an input gives that.
+
+        So they do if a loop stacks its results, if two branches give different ranks, or if a flag
+        chooses between branches that differ in any length.
+        """
+        if node.op_type == "Loop":
+            return len(_output_names(node)) > len(node.input[2:])
+        if node.op_type != "If" or not node.input:
+            return False
+        if ranks_differ(node):
+            return True
+        test = scope[node.input[0]]
+        if scope.is_fixed(test, self._fixed) or not scope.is_fixed(test, self._flagged):
+            return False
+        branches = [body(*captured) for body in bodies]
+        nodes = toposort(y for results in branches for y in results)
+        found = sampled_shapes(nodes, scope.forecasts, LENGTHS[0])
+        first, second = ([found.get(y) for y in results] for results in branches)
+        # A sample cannot tell two open lengths apart, but their names can.
+        named = (pair for pair in branch_shapes(node) if all(s and None not in s for s in pair))
+        return first != second or any(len(set(pair)) > 1 for pair in named)
 
     def _apply(
         self,
@@ -128,8 +165,9 @@ class Importer:
         ).node
 
     def _noted(self, node: Node, scope: Scope) -> Sequence[Value]:
-        if all(scope.is_fixed(node.inputs[index], self._fixed) for index in read_inputs(node)):
-            self._fixed.update(node.outputs)
+        for found in self._fixed, self._flagged:
+            if all(scope.is_fixed(node.inputs[index], found) for index in read_inputs(node)):
+                found.update(node.outputs)
         return node.outputs
 
     def _operand(self, operand: str | Array | Call, scope: Scope) -> Value:
@@ -154,6 +192,10 @@ class Importer:
             deciding = deciding_values(toposort(body.results))
             captured = body.parameters[len(body.parameters) - captures :]
             known |= {first + at for at, each in enumerate(captured) if each in deciding}
+        if call.kind == "Loop" and (sources := verdict_sources(bodies[0], captures)):
+            operands = [*given.values()][first:]
+            if test_decides or all(scope.is_fixed(operands[at], self._fixed) for at in sources):
+                known |= {first + at for at in sources}
         controls = {"If": 1, "Loop": 2}.get(call.kind, 0)
         for index, (position, value) in enumerate(given.items()):
             if position < controls and (test_decides or scope.is_fixed(value, self._fixed)):
@@ -213,18 +255,8 @@ class Importer:
         raise InputError(f"the constant {node.name or node.output!r} holds no numbers")
 
 
-def _test_decides(node: onnx.NodeProto) -> bool:
-    """Whether its results' shapes depend on its test or count, even if an input gives that.
-
-    So they do if a loop stacks its results, or if two branches give different ranks.
-    """
-    if node.op_type == "Loop":
-        return len(_output_names(node)) > len(node.input[2:])
-    if node.op_type != "If":
-        return False
-    branches = (each.g.output for each in node.attribute if each.HasField("g"))
-    pairs = ([tensor_type(y.type).shape for y in pair] for pair in zip(*branches, strict=False))
-    return any(len({len(shape) for shape in pair if shape is not None}) > 1 for pair in pairs)
+def _has_one_element(known: TensorType) -> bool:
+    return known.shape is not None and all(length == 1 for length in known.shape)
 
 
 def _output_names(node: onnx.NodeProto) -> list[str]:

@@ -7,7 +7,7 @@ import onnx
 from symgrad.ir.body import placeholder
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
-from symgrad.ir.types import Dim, TensorType, is_static
+from symgrad.ir.types import Dim, TensorType
 from symgrad.passes.onnx.registry import DTYPES
 
 
@@ -18,8 +18,8 @@ class Scope:
         self.values: dict[str, Value] = {}
         self._outer = outer
         self._types = {v.name: v.type for v in (*graph.input, *graph.output, *graph.value_info)}
-        self.stated: dict[str, onnx.TypeProto] = {}
-        """What the file itself says of types."""
+        self.forecasts: dict[Value, TensorType] = {} if outer is None else outer.forecasts
+        """Those of all the scopes, by value."""
         self.captured: dict[Value, Value] = {}
         """A parameter for each value that it uses from around it."""
 
@@ -33,6 +33,7 @@ class Scope:
     def parameter_for(self, outer: Value) -> Value:
         if outer not in self.captured:
             self.captured[outer] = placeholder(TensorType())
+            self.forecasts[self.captured[outer]] = self.forecasts.get(outer, outer.type)
         return self.captured[outer]
 
     def forecast(self, name: str) -> TensorType:
@@ -41,32 +42,6 @@ class Scope:
         if name in self.values or self._outer is None:
             return self.values[name].type if name in self.values else TensorType()
         return self._outer.forecast(name)
-
-    def declared(self, name: str) -> TensorType:
-        """The part of the forecast that is of use before a call, and safe to hold a node to.
-
-        A shape with nothing open is found anyway, and would not hold if an input were replaced.
-        Inside a subgraph the forecast rests on the file's own declarations, which may be wrong.
-        """
-        shape, dtype = self.forecast(name)
-        if shape is None or self._outer is not None:
-            return TensorType(None, dtype)
-        return TensorType((None,) * len(shape) if is_static(shape) else shape, dtype)
-
-    def shown(self, name: str, value: Value) -> TensorType:
-        """A value's type, for users to see. Inference starts afresh, so this binds nobody.
-
-        Stated lengths count if some have names. Otherwise they are often those of one example.
-        """
-        shape, dtype = value.type
-        stated = tensor_type(self.stated[name]).shape if name in self.stated else None
-        if is_static(shape) or stated is None:
-            return value.type
-        if not any(isinstance(dim, str) for dim in stated):
-            return TensorType((None,) * len(stated), dtype) if shape is None else value.type
-        if shape is not None and len(shape) == len(stated):
-            stated = tuple(b if a is None else a for a, b in zip(shape, stated, strict=True))
-        return TensorType(stated, dtype)
 
     def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
         if value in fixed or value.contents is not None:

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import GraphError
+from symgrad.ir.evaluate import Evaluator
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.axes import moveaxis
+from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.reshaping import reshape, stack
 from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.sources import constant, iota
@@ -15,6 +19,8 @@ from symgrad.passes.contents import deciding_values
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.scan import scan
 from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
+from symgrad.passes.decompose import decompose
+from symgrad.passes.inference import Inference
 from symgrad.passes.onnx.registry import converts
 
 _MOST_UNROLLED_TRIPS = 1000
@@ -55,23 +61,57 @@ def _scalar(value: Value) -> Value:
 @converts("If")
 def _if(condition: Value, *captured: Value, bodies: Sequence[Body]) -> Sequence[Value]:
     if condition.contents is not None:  # then the branches need not agree on shapes
-        return _inlined(bodies[0 if condition.contents.item() else 1], captured)
-    outer = _Captures(captured)
+        return _branch(bodies, 0 if condition.contents.item() else 1, captured)
+    outer, test = _Captures(captured), _scalar(condition)
 
     def closed(body: Body) -> Body:
         return body_of(_untyped(len(outer.passed)), lambda *xs: _inlined(body, outer.given(xs)))
 
-    return cond.outputs(_scalar(condition), *outer.passed, bodies=tuple(map(closed, bodies)))
+    misfits = {}
+    for taken in range(2):
+        try:
+            _branch(bodies, taken, captured)
+        except Clash as problem:
+            misfits[taken] = problem
+    if not misfits:
+        return cond.outputs(test, *outer.passed, bodies=tuple(map(closed, bodies)))
+    taken, reason = misfits.popitem()
+    if misfits:
+        raise Clash(f"{misfits[0]}\nor {reason}")
+    # Only a call that takes it fails. The test itself does, as a gradient may need no result.
+    allowed, fitting = test if taken else ~test, closed(bodies[1 - taken])
+    unreached = fitting.after(lambda results: [*map(zeros_like, results)])
+    guarded = checked(allowed, allowed, f"If: {reason}")
+    return cond.outputs(guarded, *outer.passed, bodies=(fitting, unreached))
 
 
-def never_breaks(body: Body) -> bool:
-    """Whether a `Loop`'s body gives back the test's verdict as it got it, or a constant true."""
-    verdict = body.results[0]
-    while verdict.node.attrs.get("kind") in ("Identity", "Cast"):
-        verdict = verdict.node.inputs[0]
-    if verdict.contents is not None:
-        return bool(verdict.contents.all())
-    return verdict is body.parameters[1]
+def _branch(bodies: Sequence[Body], taken: int, captured: Sequence[Value]) -> list[Value]:
+    try:
+        results = _inlined(bodies[taken], captured)
+        if not all(value.type.is_complete for value in results):
+            Inference(results, boundary=set(captured))
+    except GraphError as problem:
+        name = "else_branch" if taken else "then_branch"
+        raise Clash(f"it takes its {name}, which does not fit these shapes: {problem}") from None
+    return results
+
+
+def verdict_sources(body: Body, captures: int) -> list[int] | None:
+    """The captured values behind a `Loop`'s verdict, unless that can change from trip to trip."""
+    own, used = len(body.parameters) - captures, {n.out for n in toposort(body.results[:1])}
+    read = [at for at, each in enumerate(body.parameters) if each in used and at != 1]
+    return None if min(read, default=own) < own else [at - own for at in read]
+
+
+def _verdict(body: Body, captured: Sequence[Value]) -> bool | None:
+    """What the body says after every trip, if constants decide that."""
+    sources = verdict_sources(body, len(captured))
+    if sources is None or any(captured[at].contents is None for at in sources):
+        return None
+    own = [constant(True, DType.bool)] * (len(body.parameters) - len(captured))
+    inference = Inference(_inlined(Body(body.parameters, body.results[:1]), [*own, *captured]))
+    (verdict,) = Evaluator([], decompose(inference.typed_outputs()))()
+    return bool(verdict.item())
 
 
 @converts("Loop")
@@ -88,9 +128,11 @@ def _loop(
     limit = None if trips is None or trips.contents is None else max(int(trips.contents.item()), 0)
     if limit is not None and condition is not None and condition.contents is not None:
         limit *= bool(condition.contents.item())
-    is_counted = condition is None or (condition.contents is not None and never_breaks(body))
-    if limit is not None and is_counted:
+    if limit is not None and condition is None:
         return _counted(body, limit, start, captured)
+    is_started = condition is not None and condition.contents is not None
+    if limit is not None and is_started and (goes_on := _verdict(body, captured)) is not None:
+        return _counted(body, limit if goes_on else min(limit, 1), start, captured)
     if outputs > carries:
         raise Clash("a loop whose length depends on data cannot stack its results")
     return _tested(body, trips, condition, start, captured)

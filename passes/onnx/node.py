@@ -89,7 +89,9 @@ def _shapes(t: Typing) -> None:
         with inheriting("", _TRIAL):
             found = _tried_out(t)
     except (GraphError, *_COMPLAINTS) as problem:
-        reason = str(problem).removesuffix(f"\n  in {_TRIAL}").replace("\n  operands:", ", of")
+        reason = str(problem).replace("onnx_node: ", "")
+        if reason.endswith(place := f"\n  in {_TRIAL}"):
+            reason = reason.removesuffix(place).replace("\n  operands:", ", of")
         raise Clash(f"{t.attrs['kind']}: {reason}") from None
     for slot, (shape, dtype) in zip(t.outputs, found, strict=True):
         slot.learn_shape(shape)

@@ -1,0 +1,51 @@
+"""The shapes that a graph's values have if every open length of its inputs is the same number."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.passes.contents import deciding_values, work_out
+from symgrad.passes.onnx.node import onnx_node
+
+LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state
+
+
+def contradicts(claim: Shape | None, found: Ints | None) -> bool:
+    if claim is None or found is None:
+        return False
+    pairs = zip(claim, found, strict=False)
+    return len(claim) != len(found) or any(isinstance(a, int) and a != b for a, b in pairs)
+
+
+def sampled_shapes(
+    nodes: Sequence[Node], forecasts: Mapping[Value, TensorType], length: int
+) -> dict[Value, Ints]:
+    """Values are left out if the length does not suit their node, or if data decides their shapes.
+
+    What follows such a value goes on from its forecast, unless some forecast has been wrong.
+    """
+    deciding, slots, found = deciding_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
+    is_trusted = True
+    for node in nodes:
+        outputs = [Slot(y.type) for y in node.outputs]
+        typing = Typing([slots[x] for x in node.inputs], node.roles, outputs, node.attrs)
+        with contextlib.suppress(Clash, GraphError, MemoryError):
+            if node.op is onnx_node:
+                node.op.shape(typing)
+            if not deciding.isdisjoint(node.outputs):
+                work_out(node, typing)
+        for value, slot in zip(node.outputs, outputs, strict=True):
+            shape, dtype = forecasts.get(value, value.type)
+            if slot.type.is_complete:
+                found[value] = tuple(map(int, slot.shape or ()))  # type: ignore[arg-type]
+                is_trusted &= not contradicts(shape, found[value])
+            elif shape is not None and is_trusted:
+                slot.shape = tuple(n if isinstance(n, int) else length for n in shape)
+                slot.dtype = dtype
+            slots[value] = slot
+    return found
