@@ -60,6 +60,18 @@ def check_text(message: Message) -> None:
                 raise InputError(f"the model is damaged: the name {each!r:.60} is not UTF-8")
 
 
+def remarks_in(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model with nothing but the metadata, which programs read for such things as class names."""
+    remarks = onnx.ModelProto(
+        domain=model.domain or None, model_version=model.model_version or None
+    )
+    for source, target in (model, remarks), (model.graph, remarks.graph):
+        target.metadata_props.extend(source.metadata_props)
+        if text := source.doc_string:
+            target.doc_string = text.decode(errors="replace") if isinstance(text, bytes) else text
+    return remarks
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """A graph, and those inside it."""
     yield graph

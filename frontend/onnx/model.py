@@ -45,9 +45,13 @@ class Model:
     """The graph of an ONNX file, as symbols. `model[name]` is any of its values."""
 
     def __init__(
-        self, values: Mapping[str, Value], inputs: Sequence[str], outputs: Sequence[str]
+        self,
+        values: Mapping[str, Value],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        remarks: onnx.ModelProto,
     ) -> None:
-        self._values, self._inputs, self._outputs = values, inputs, outputs
+        self._values, self._inputs, self._outputs, self._remarks = values, inputs, outputs, remarks
 
     @property
     def outputs(self) -> Symbol:
@@ -92,7 +96,7 @@ class Model:
         """A model whose outputs are these values. It shares its symbols with this one."""
         used = {node.out for node in toposort(value_of(self[name]) for name in names)}
         inputs = [name for name in self._inputs if self._values[name] in used]
-        return Model(self._values, inputs, names)
+        return Model(self._values, inputs, names, self._remarks)
 
     def freeze(self, *patterns: str) -> Model:
         """A copy in which optimisers leave alone the weights whose names match, as in a shell."""
@@ -104,11 +108,16 @@ class Model:
                 some = ", ".join(list(found)[:5])
                 raise InputError(f"no weight's name matches {pattern!r}; some are: {some}")
             frozen |= {found[n]: weights.parameter(found[n].node, trainable=False) for n in names}
-        return Model(_replaced(self._values, frozen), self._inputs, self._outputs)
+        return Model(_replaced(self._values, frozen), self._inputs, self._outputs, self._remarks)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {self._values[name].type}" for name in self._inputs)
         return f"<ONNX model ({inputs}) -> ({', '.join(self._outputs)})>"
+
+
+def remarks_of(model: Model) -> onnx.ModelProto:
+    """What its file said of it, to be merged into the next file."""
+    return model._remarks
 
 
 def _replaced(values: Mapping[str, Value], new: Mapping[Value, Value]) -> dict[str, Value]:
@@ -135,4 +144,5 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
             raise InputError(f"the model is not sound: {problem}") from None
         found = weights.parameters(graph.initialisers.values(), toposort(graph.values.values()))
         values = _replaced(graph.values, found)
-    return Model(values, list(graph.inputs), [each.name for each in source.graph.output])
+    outputs = [each.name for each in source.graph.output]
+    return Model(values, list(graph.inputs), outputs, files.remarks_in(source))

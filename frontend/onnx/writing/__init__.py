@@ -8,6 +8,7 @@ from symgrad.ir.errors import GraphError
 from symgrad.ir.origin import AutoName
 from symgrad.ir.tensor_file import FilePath
 from symgrad.ir.types import Shape
+from symgrad.onnx.model import Model, remarks_of
 from symgrad.onnx.writing import files
 from symgrad.onnx.writing.builder import Builder, Tensor
 from symgrad.onnx.writing.protos import assemble
@@ -57,4 +58,7 @@ def save(
         listed = (f"\n  {origin}\n    {why}" for origin, why in translation.refusals.items())
         raise GraphError(f"some operators cannot be written as ONNX:{''.join(listed)}")
     outputs = dict(zip(subject.outputs, map(_declared, results, subject.shown), strict=True))
-    files.write(os.fsdecode(path), *assemble(builder, inputs, weights, outputs), external_data)
+    model, arrays = assemble(builder, inputs, weights, outputs)
+    if isinstance(graph, Model):
+        model.MergeFrom(remarks_of(graph))
+    files.write(os.fsdecode(path), model, arrays, external_data)

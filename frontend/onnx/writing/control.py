@@ -6,7 +6,7 @@ from typing import Any
 from symgrad.ir.body import Body
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Dim, TensorType
-from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor
+from symgrad.onnx.writing.builder import Builder, Length, Subgraph, Tensor, Unwritable
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import filled, iota, shape_of
 
@@ -27,6 +27,23 @@ def subgraph(g: Builder, types: _Types, build: Callable[..., Sequence[Tensor]]) 
             g.step("Identity", [y], [y.dtype])[0].shaped(y.known_shape) for y in build(*inputs)
         ]
     return Subgraph(inputs, steps, outputs)
+
+
+def unless_empty(
+    g: Builder,
+    length: Length,
+    usual: Callable[[], Sequence[Tensor]],
+    empty: Callable[[], Sequence[Tensor]],
+) -> Sequence[Tensor]:
+    """onnxruntime fails on a Scan of no steps."""
+    if isinstance(length, int):
+        return usual() if length else empty()
+    try:
+        otherwise = subgraph(g, [], empty)
+    except Unwritable:  # only a step tells the shape of a row
+        return usual()
+    branches = {"then_branch": subgraph(g, [], usual), "else_branch": otherwise}
+    return g.step("If", [length > 0], [y.dtype for y in otherwise.outputs], **branches)
 
 
 def _row(stack: TensorType) -> TensorType:
@@ -52,21 +69,26 @@ def scan(
         verdict = Body(body.parameters, body.parameters[:1])
         return _while(g, *operands, bodies=[verdict, body], carries=carries, inline=inline)
     stacks = operands[carries : carries + scanned] or [iota(g, length).shaped([length])]
-    if stacks[0].shape[0] == 0:  # which onnxruntime fails on
-        return [*state, *(filled(g, 0, y.dtype, shape_of(y)) for y in results[carries:])]
     types = [*results[:carries], *map(_row, results[carries:])]
 
     def trip(*inputs: Tensor) -> list[Tensor]:
         found = inline(body, [*inputs[: carries + scanned], *fixed], types[: len(body.results)])
         return [*found, *inputs[: carries * history]]
 
-    inputs = [*(x.type for x in state), *(_row(x.type) for x in stacks)]
-    attributes: dict[str, Any] = {"body": subgraph(g, inputs, trip), "num_scan_inputs": len(stacks)}
-    if reverse:
-        attributes["scan_input_directions"] = [1] * len(stacks)
-    if reverse and results[carries:]:
-        attributes["scan_output_directions"] = [1] * len(results[carries:])
-    return g.step("Scan", [*state, *stacks], dtypes_of(results), **attributes)
+    def steps() -> list[Tensor]:
+        inputs = [*(x.type for x in state), *(_row(x.type) for x in stacks)]
+        attributes: dict[str, Any] = {"body": subgraph(g, inputs, trip)}
+        attributes["num_scan_inputs"] = len(stacks)
+        if reverse:
+            attributes["scan_input_directions"] = [1] * len(stacks)
+        if reverse and results[carries:]:
+            attributes["scan_output_directions"] = [1] * len(results[carries:])
+        return g.step("Scan", [*state, *stacks], dtypes_of(results), **attributes)
+
+    def no_steps() -> list[Tensor]:
+        return [*state, *(filled(g, 0, y.dtype, [0, *shape_of(y)[1:]]) for y in results[carries:])]
+
+    return unless_empty(g, stacks[0].length(0), steps, no_steps)
 
 
 @translates("vmap", is_last_resort=True)

@@ -2,10 +2,13 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from symgrad.compiler.llvm.maths.coefficients import ERFC_DENOMINATOR, ERFC_NUMERATOR
+from symgrad.compiler.llvm.maths.error_function import ERFC_SLOPE
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.sources import converted
 from symgrad.onnx.writing.builder import Builder, Length, Tensor
@@ -201,7 +204,16 @@ def _(g: Builder, data: Tensor) -> Tensor:
 
 @translates("erfc")
 def _(g: Builder, data: Tensor) -> Tensor:
-    return 1 - g.op("Erf", data)
+    """The compiler's own approximation, since `1 - Erf` cancels in the tail."""
+    a = g.op("Min", abs(data), 30)  # where the tail has underflowed
+
+    def polynomial(terms: Sequence[float]) -> Tensor:
+        first = g.constant(terms[-1], data.dtype)
+        return functools.reduce(lambda total, term: total * a + term, terms[-2::-1], first)
+
+    p, q = (polynomial(each[data.dtype]) for each in (ERFC_NUMERATOR, ERFC_DENOMINATOR))
+    tail = g.op("Exp", -a * a) / (1 + a * (ERFC_SLOPE + p / q))
+    return where(data < 0, 2 - tail, tail)
 
 
 @translates("arctan2")

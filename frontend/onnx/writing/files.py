@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import mmap
 import os
 import re
 from collections.abc import Mapping
@@ -41,9 +42,10 @@ def write(
     except OSError as problem:
         raise InputError(f"cannot write {path!r}: {problem.strerror or problem}") from None
     finally:
-        with contextlib.suppress(OSError):  # whichever model is there now needs only its own
-            for unused in data and data - _own_data(final):
-                unused.unlink()
+        with contextlib.suppress(OSError):
+            for path_of_data in data:
+                if not _is_needed(path_of_data, final):
+                    path_of_data.unlink()
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -74,5 +76,21 @@ def _own_data(final: Path) -> set[Path]:
     """The data file that we wrote for the model that is there now, if it has one."""
     ours = re.compile(rf"{re.escape(final.name)}\.[0-9a-f]{{{2 * _DIGEST_BYTES}}}\.data")
     found = {path for path in final.parent.iterdir() if ours.fullmatch(path.name)}
-    model = final.read_bytes() if found and final.exists() else b""
-    return {path for path in found if os.fsencode(path.name) in model}
+    return {path for path in found if final.exists() and _names(final, path)}
+
+
+def _is_needed(data: Path, final: Path) -> bool:
+    """By whichever model is there now, or by a copy of the old one such as `best.onnx`."""
+    for path in final.parent.iterdir():
+        is_model = ".onnx" in path.name or path.suffix == final.suffix or final.name in path.name
+        is_data = path.suffix == ".data" and path != final
+        if is_model and not is_data and path.is_file() and _names(path, data):
+            return True
+    return False
+
+
+def _names(model: Path, data: Path) -> bool:
+    if not 0 < model.stat().st_size < 2**31:
+        return False
+    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        return view.find(os.fsencode(data.name)) >= 0

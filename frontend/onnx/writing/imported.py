@@ -12,6 +12,7 @@ from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
 from symgrad.onnx.writing.control import COUNT, VERDICT, dtypes_of, subgraph
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import reshaped
+from symgrad.passes.onnx.geometry import stated_sweeps
 
 
 def _require_current_form(
@@ -23,6 +24,12 @@ def _require_current_form(
     )
     if scales_groups or attributes.keys() - onnx.defs.get_schema(kind, opset).attributes.keys():
         raise Unwritable(f"{kind} no longer has this form")
+
+
+def _may_drop_a_window(kernel_shape: Ints, strides: Ints = (), pads: Ints = (), **_: Any) -> bool:
+    """Whether rounding up can add a window that starts beyond the data."""
+    sweeps = stated_sweeps(len(kernel_shape), kernel_shape, strides, (), pads)
+    return any(sweep.after + sweep.stride > sweep.size for sweep in sweeps)
 
 
 @translates("onnx_node")
@@ -40,6 +47,8 @@ def _(
     **_: Any,
 ) -> Sequence[Tensor]:
     _require_current_form(kind, opset, operands, attributes)
+    if attributes.get("ceil_mode") and _may_drop_a_window(**attributes):
+        opset = max(opset, 22)  # before it, shape inference counts that window, and loading fails
     g.opset, own = max(g.opset, opset), len(operands) - captures
     given, captured = dict(zip(positions[:own], operands, strict=False)), operands[own:]
     if kind == "Range":  # the standard's own functions give it vectors, which it forbids

@@ -24,7 +24,8 @@ def _(g: Builder, data: Tensor, slope: float, offset: float) -> Tensor:
 
 @translates("gelu")
 def _(g: Builder, data: Tensor, approximate: bool) -> Tensor:
-    return g.op("Gelu", data, approximate="tanh" if approximate else "none")
+    bounded = g.op("Max", data, -64)  # the result is 0 by then, but NaN at -inf
+    return g.op("Gelu", bounded, approximate="tanh" if approximate else "none")
 
 
 def _require_single_precision(data: Tensor) -> None:

@@ -1,6 +1,7 @@
-"""Reductions, running totals, sorting and matrix products."""
+"""Reductions, running totals and matrix products."""
 
 import functools
+import math
 import string
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,11 +12,12 @@ import numpy as np
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.reductions import reduced_axes
 from symgrad.ir.subscripts import Equation
-from symgrad.ir.types import Dim, Ints
+from symgrad.ir.types import Dim, Ints, is_static
 from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
-from symgrad.onnx.writing.elementwise import chain, equal
+from symgrad.onnx.writing.control import unless_empty
+from symgrad.onnx.writing.elementwise import chain, equal, where
 from symgrad.onnx.writing.rules import translates
-from symgrad.onnx.writing.shapes import filled, swapped, unsqueezed
+from symgrad.onnx.writing.shapes import filled, size_of, swapped, unsqueezed
 
 
 def _reduced(
@@ -34,7 +36,17 @@ def _reduced(
         return data
     if data.dtype is DType.bool:  # a cast would make the least integer, the max of nothing, true
         return g.op(kind, g.cast(data, DType.int32), axes, keepdims=int(keepdims)) > 0
-    return g.op(kind, data, axes, keepdims=int(keepdims))
+    result = g.op(kind, data, axes, keepdims=int(keepdims))
+    if kind in ("ReduceMax", "ReduceMin") and data.dtype.is_float:
+        return where(_has_nan(g, data, axes, keepdims), math.nan, result)
+    if kind == "ReduceMean" and not is_static(tuple(data.shape[axis] for axis in axes)):
+        return where(equal(g.op("Size", data), 0), math.nan, result)
+    return result
+
+
+def _has_nan(g: Builder, data: Tensor, axes: Ints, keepdims: bool) -> Tensor:
+    """ONNX leaves open what NaN does to a maximum, and onnxruntime often overlooks it."""
+    return _reduced("ReduceMax", g, g.op("IsNaN", data).shaped(data.shape), axes, keepdims)
 
 
 def _with_unit_axes(kind: str, g: Builder, data: Tensor, axes: Ints) -> Tensor:
@@ -53,9 +65,20 @@ def _position(
     axes = reduced_axes(data.ndim, axis, exclude)
     if len(axes) != 1:
         raise Unwritable(f"{kind} takes one axis")
-    return g.op(kind, data, axis=axes[0], keepdims=int(keepdims))
+    along = {"axis": axes[0], "keepdims": int(keepdims)}
+    position = g.op(kind, data, **along)
+    if not data.dtype.is_float:
+        return position
+    first_nan = g.op("ArgMax", g.op("IsNaN", data), **along)
+    return where(_has_nan(g, data, axes, keepdims), first_nan, position)
 
 
+def _over_image(kind: str, g: Builder, data: Tensor, layout: str) -> Tensor:
+    return _reduced(kind, g, data, tuple(map(layout.index, "HW")))
+
+
+translates("global_max_pool2d")(functools.partial(_over_image, "ReduceMax"))
+translates("global_avg_pool2d")(functools.partial(_over_image, "ReduceMean"))
 translates("argmax")(functools.partial(_position, "ArgMax"))
 translates("argmin")(functools.partial(_position, "ArgMin"))
 
@@ -84,29 +107,25 @@ def _running(g: Builder, axis: int, factor: Tensor, addend: Tensor | None = None
         return factor
     row = [length for each, length in enumerate(factor.lengths) if each != axis]
     start = filled(g, int(addend is None), dtype, row)
-    with g.nested() as steps:
-        state, *rows = inputs = [g.tensor(dtype) for _ in (start, *stacks)]
-        state = state * rows[0] if addend is None else chain(g, state, rows[0]) + rows[1]
-        outputs = [g.step("Identity", [state], [dtype])[0] for _ in range(2)]
-    attributes: dict[str, Any] = {
-        "scan_input_axes": [axis] * len(stacks),
-        "scan_output_axes": [axis],
-    }
-    attributes |= {"body": Subgraph(inputs, steps, outputs), "num_scan_inputs": len(stacks)}
-    return g.step("Scan", [start, *stacks], [dtype] * 2, **attributes)[1]
+
+    def scanned() -> list[Tensor]:
+        with g.nested() as steps:
+            state, *rows = inputs = [g.tensor(dtype) for _ in (start, *stacks)]
+            state = state * rows[0] if addend is None else chain(g, state, rows[0]) + rows[1]
+            outputs = [g.step("Identity", [state], [dtype])[0] for _ in range(2)]
+        attributes: dict[str, Any] = {
+            "body": Subgraph(inputs, steps, outputs),
+            "num_scan_inputs": len(stacks),
+            "scan_input_axes": [axis] * len(stacks),
+            "scan_output_axes": [axis],
+        }
+        return g.step("Scan", [start, *stacks], [dtype] * 2, **attributes)[1:]
+
+    return unless_empty(g, size_of(factor.lengths), scanned, lambda: [factor])[0]
 
 
 translates("running_product")(lambda g, data, axis: _running(g, axis, data))
 translates("recurrence")(lambda g, factor, addend, axis: _running(g, axis, factor, addend))
-
-
-def _sorted(g: Builder, data: Tensor) -> list[Tensor]:
-    return g.outputs("TopK", 2, data, [data.length(-1)], largest=0)
-
-
-translates("sort_rows")(lambda g, data: _sorted(g, data)[0])
-translates("argsort_rows")(lambda g, data: _sorted(g, data)[1])
-translates("top_k")(lambda g, data, k, axis: g.outputs("TopK", 2, data, [k], axis=axis))
 
 
 @translates("matmul", "contract")

@@ -19,6 +19,7 @@ from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
     indexing,
     layers,
     reductions,
+    sorting,
     windows,
 )
 from symgrad.onnx.writing.builder import Builder, Tensor, Unwritable

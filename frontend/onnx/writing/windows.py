@@ -1,5 +1,6 @@
 """Convolution, pooling, and the sliding windows that they stand on."""
 
+import math
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from symgrad.ir.ops.sweeps import Sweep, per_axis, sweeps_of
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.elementwise import equal, where
 from symgrad.onnx.writing.indexing import positions_in, scattered
 from symgrad.onnx.writing.rules import translates
 from symgrad.onnx.writing.shapes import (
@@ -190,7 +192,13 @@ def _pooled(
 def _(g: Builder, data: Tensor, layout: str | None = None, **options: Any) -> Tensor:
     if options["return_indices"]:
         raise Unwritable("MaxPool counts positions otherwise")
-    return _pooled(g, "MaxPool", data, options, layout)
+    peaks = _pooled(g, "MaxPool", data, options, layout)
+    if not data.dtype.is_float:
+        return peaks
+    # onnxruntime overlooks NaN, and starts from the least finite number.
+    grades = where(g.op("IsNaN", data), 2, g.cast(data > -math.inf, data.dtype))
+    grade = _pooled(g, "MaxPool", grades.shaped(data.shape), options, layout)
+    return where(equal(grade, 1), peaks, (grade - 2) * math.inf)  # -inf or NaN
 
 
 @translates("avg_pool2d")
@@ -198,15 +206,3 @@ def _(g: Builder, data: Tensor, layout: str, count_include_pad: bool, **options:
     return _pooled(
         g, "AveragePool", data, options, layout, count_include_pad=int(count_include_pad)
     )
-
-
-def _spatial_axes(layout: str) -> list[int]:
-    return [*map(layout.index, "HW")]
-
-
-translates("global_max_pool2d")(
-    lambda g, data, layout: g.op("ReduceMax", data, _spatial_axes(layout))
-)
-translates("global_avg_pool2d")(
-    lambda g, data, layout: g.op("ReduceMean", data, _spatial_axes(layout))
-)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -52,6 +53,15 @@ def test_only_the_data_of_the_replaced_model_is_removed(path):
         assert len(set(os.listdir(path.parent)) - others) == 1 + is_external
         assert_holds(path, seed)
     assert others < set(os.listdir(path.parent))
+
+
+@pytest.mark.parametrize("name", ["best.onnx", "model.onnx.bak"])
+def test_a_copy_of_the_replaced_model_keeps_its_data(path, name):
+    save(path, 1, external_data=True)
+    shutil.copy(path, path.with_name(name))
+    save(path, 2, external_data=True)
+    assert_holds(path, 2)
+    assert_holds(path.with_name(name), 1)
 
 
 @pytest.mark.parametrize("files_written", [0, 1])

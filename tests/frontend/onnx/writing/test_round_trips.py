@@ -1,6 +1,7 @@
 """Models that are loaded, changed and written again."""
 
 import numpy as np
+import onnx
 import pytest
 
 import symgrad as sg
@@ -104,3 +105,30 @@ def is_of_an_old_opset(case):
 def test_nodes_of_old_opsets_keep_their_meaning(path, kind, arrays, options):
     model, arguments = one_node(kind, *arrays, **options)
     assert_survives(path, sg.onnx.load(model).outputs, arguments)
+
+
+def test_a_model_keeps_its_metadata(path):
+    original = parsed("g (float[n] x) => (y) { y = Mul(x, w) }", w=normal(3))
+    onnx.helper.set_model_props(original, {"names": "cat, dog"})
+    original.doc_string, original.model_version, original.graph.doc_string = "Pets", 3, "Scales"
+    again = saved(path, sg.onnx.load(original).freeze("w").cut("y"))
+    assert again.metadata_props == original.metadata_props
+    assert (again.doc_string, again.model_version, again.graph.doc_string) == ("Pets", 3, "Scales")
+    assert again.producer_name == "symgrad"
+
+
+def test_a_head_fits_a_pool_whose_windows_old_opsets_miscount(path):
+    windows = "<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>"
+    text = f"g (float[n, 1, 3] x) => (y) {{ y = MaxPool {windows} (x) }}"
+    head = sg.onnx.load(parsed(text, 18))["y"] @ normal(2, 5)
+    assert_survives(path, [head], {"x": normal(4, 1, 3)})
+
+
+def test_metadata_need_not_be_text(path):
+    original = parsed("g (float[n] x) => (y) { y = Neg(x) }")
+    onnx.helper.set_model_props(original, {"author": "????"})
+    original.doc_string = "????"
+    data = original.SerializeToString().replace(b"????", b"Ren\xe9")
+    sg.onnx.save(path, sg.onnx.load(data))
+    again = onnx.load(path)
+    assert (again.metadata_props[0].value, again.doc_string) == (b"Ren\xe9", "Ren\ufffd")
