@@ -133,7 +133,10 @@ def _vjp(node: Node, of: Any, wrt: Sequence[int], seeded: Sequence[int]) -> None
         if not 0 < len(set(listed) & set(range(len(values)))) == len(listed):
             raise ValueError(f"its {name}, {listed}, is no choice among {len(values)} values")
     rules = of.op.gradients
-    has_rules = rules is None or all(of.roles[index] in rules for index in wrt)
+    if rules is None:
+        has_rules = all(of.op.takes_gradient(forward.attrs, index) for index in wrt)
+    else:
+        has_rules = all(of.roles[index] in rules for index in wrt)
     if not of.op.differentiable or not has_rules:
         raise ValueError(f"{of.op.name} has no such gradient")
     _alike([forward.outputs[index] for index in seeded], seeds)

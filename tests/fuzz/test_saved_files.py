@@ -73,7 +73,7 @@ def load_and_call(path, target=None):
         elif target:
             loaded = sg.load(path, target=target)
         loaded(**ARGUMENTS)
-    except (sg.InputError, sg.GraphError, sg.CompilerError, MemoryError):
+    except (sg.InputError, sg.GraphError, MemoryError):
         pass
     except (IndexError, ValueError) as failure:
         if "\n  in " not in str(failure):  # an operator's own failure names the operator
@@ -105,6 +105,15 @@ def test_an_onnx_node_whose_declared_type_is_forged(edit, message, path):
     saved.write(path)
     with pytest.raises(sg.InputError, match=message):
         sg.load(path)(**ARGUMENTS)
+
+
+def test_a_gradient_of_what_decides_a_shape(path):
+    saved = copy.deepcopy(original(imported))
+    (node,) = (each for each in saved.document["nodes"] if each["name"] == "whole_grad_0")
+    node["attrs"]["wrt"] = [1]
+    saved.write(path)
+    with pytest.raises(sg.InputError, match="onnx_node has no such gradient"):
+        sg.load(path)
 
 
 @pytest.mark.parametrize("model", MODELS)
