@@ -2,9 +2,12 @@
 
 import pytest
 
+from symgrad.compiler.cpu import routines as cpu_routines
+from symgrad.compiler.cuda import routines as cuda_routines
 from symgrad.compiler.llvm.elementwise import LOWERINGS
 from symgrad.ir import primitives
 from symgrad.ir.dtypes import DType
+from symgrad.ir.ops.collectives import all_reduce_bucket
 from symgrad.ir.registry import all_operators
 from symgrad.runtime import native
 from tests import machines
@@ -63,11 +66,13 @@ def test_every_operator_is_in_the_table():
 
 
 def test_every_primitive_has_a_lowering():
+    """The other kinds have one lowering each, which `test_compiled_primitives` runs."""
     elementwise = {op for op in all_operators() if isinstance(op, primitives.Elementwise)}
     assert elementwise == set(LOWERINGS)
-    # The others are lowered by kind, which only compiling them proves.
-    compiled = {case.op for case, _ in first_cases(CASES, _ONE_OF_EACH_KIND, primitive=True)}
-    assert compiled == {case.op for case in CASES if isinstance(case.op, primitives.Primitive)}
+    routines = {op for op in all_operators() if isinstance(op, primitives.Routine)}
+    assert routines == set(cpu_routines.ROUTINES)
+    # On a GPU, an all-reduce is a step of the plan and not a kernel.
+    assert routines - {all_reduce_bucket} == set(cuda_routines.ROUTINES)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
