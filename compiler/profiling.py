@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -106,7 +105,7 @@ def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int)
     operators: dict[str, Counter[str]] = {}
     for statement in launch.statements:
         origin = statement.node.origin
-        line = operators.setdefault(f"{Path(origin.file).name}:{origin.line}", Counter())
+        line = operators.setdefault(origin.place, Counter())
         line[origin.operator] += int(operations_of(statement))
     ranked = sorted(operators.items(), key=lambda item: -item[1].total())
     lines = [f"{place} {', '.join(n for n, _ in each.most_common(3))}" for place, each in ranked]

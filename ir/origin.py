@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import os
+import re
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from contextvars import ContextVar
-from types import FrameType
-from typing import NamedTuple
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple, Self
 
 
 class AutoName(str):
@@ -33,14 +36,90 @@ class Origin(NamedTuple):
     line: int
 
     @property
+    def path(self) -> str:
+        """Where this process finds the file."""
+        return self.file
+
+    @property
+    def place(self) -> str:
+        """For whatever may be passed on, which must not tell of the author's folders."""
+        return f"{_file_name(self.file)}:{self.line}"
+
+    @property
     def source(self) -> str:
         return linecache.getline(self.file, self.line).strip()
 
+    def record(self) -> list[Any]:
+        """What files and pickles hold: no folder, and a checksum in place of the line's text."""
+        _recorded_paths.pop(self.file, None)
+        _recorded_paths[self.file] = None
+        return [self.operator, self.name, _file_name(self.file), self.line, _checksum(self.source)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return recorded_origin, (self.record(),)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __str__(self) -> str:
-        place = f"{self.operator} {self.name!r} at {self.file}:{self.line}"
+        place = f"{self.operator} {self.name!r} at {self.path}:{self.line}"
         return f"{place}: {source}" if (source := self.source) else place
 
 
+class _RecordedOrigin(Origin):
+    """Its line is looked for in this process's own files, and counts only if it is unchanged."""
+
+    checksum: int
+
+    def _found(self) -> tuple[str, str]:
+        modules = [each for each in [*sys.modules.values()] if type(each) is ModuleType]
+        name = _file_name(self.file)
+        recorded = [*_recorded_paths][::-1]
+        for path in (self.file, *recorded, *(vars(each).get("__file__") for each in modules)):
+            if isinstance(path, str) and path.endswith(name) and _file_name(path) == name:
+                is_readable = path in linecache.cache or os.path.isfile(path)
+                text = linecache.getline(path, self.line).strip() if is_readable else ""
+                if text and _checksum(text) == self.checksum:
+                    return path, text
+        return self.file, ""
+
+    @property
+    def path(self) -> str:
+        return self._found()[0]
+
+    @property
+    def source(self) -> str:
+        return self._found()[1]
+
+    def record(self) -> list[Any]:
+        return [self.operator, self.name, _file_name(self.file), self.line, self.checksum]
+
+
+def recorded_origin(data: Any) -> Origin:
+    match data:
+        case [str(operator), str(name), str(file), int(line), int(checksum)]:
+            origin = _RecordedOrigin(operator, name, file, line)
+            origin.checksum = checksum
+            return origin
+    raise ValueError(f"{data!r:.60} is not a place in a program")
+
+
+def without_folders(message: str) -> str:
+    """An error's message, with only the file's name in each origin that it quotes."""
+    return re.sub(r"""(?m)(?<=['"] at ).*?[\\/](?=[^\\/\n]*:\d+(:|$))""", "", message)
+
+
+def _file_name(path: str) -> str:
+    """By either separator, since a graph may come from another system."""
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+_recorded_paths: dict[str, None] = {}
+"""The files whose lines this process has recorded, the latest last."""
 _counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
 _reserved: set[str] = set()
 _inherited: ContextVar[tuple[str, Origin] | None] = ContextVar("inherited", default=None)

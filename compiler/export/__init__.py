@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from symgrad.compiler import programs
@@ -77,4 +76,4 @@ def _refuse_collectives(step: Step) -> None:
 
 def _place(origin: Origin) -> str:
     """The object is shipped, so it holds neither the user's folders nor their code."""
-    return f"{origin.operator} at {PurePath(origin.file).name}:{origin.line}"
+    return f"{origin.operator} at {origin.place}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -47,10 +46,6 @@ def label(node: Node) -> str:
         return node.name
     is_own = title(node).endswith(node.origin.operator)
     return "" if is_own else f"of {node.origin.operator}"
-
-
-def place(node: Node) -> str:
-    return f"{os.path.basename(node.origin.file)}:{node.origin.line}"
 
 
 def mention(value: Value) -> str:

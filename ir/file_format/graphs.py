@@ -13,13 +13,12 @@ from symgrad.ir.body import Body, bodies_in
 from symgrad.ir.dtypes import Array
 from symgrad.ir.file_format import limits
 from symgrad.ir.file_format.atoms import AtomWriter, Unknown, named, read_atom
-from symgrad.ir.file_format.origins import read_origin, write_origin
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.origin import Origin
+from symgrad.ir.origin import Origin, recorded_origin
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.signature import REQUIRED, Parameter
@@ -51,7 +50,7 @@ class GraphWriter:
             {"parameters": self.references(b.parameters), "results": self.references(b.results)}
             for b in self._bodies
         ]
-        origins = list(map(write_origin, self._origins))
+        origins = [origin.record() for origin in self._origins]
         return {"origins": origins, "nodes": self._nodes, "bodies": bodies}
 
     def _node(self, node: Node) -> Any:
@@ -115,7 +114,7 @@ class GraphReader:
         self.nodes: list[Node] = []
         self._inits = inits
         self._arrays, self._body_entries = arrays, document["bodies"]
-        self._origins = list(map(read_origin, document["origins"]))
+        self._origins = list(map(recorded_origin, document["origins"]))
         self._bodies: dict[int, Body] = {}
         self._tally = limits.Tally()
         for position, entry in enumerate(document["nodes"]):

@@ -60,7 +60,7 @@ def test_the_graphs_have_shapes_and_the_users_lines(view):
     assert page.titles("Forward") == operators
     sections = page.box("Forward", "dense", "fc1")["sections"]
     (place, *_), (line, *_) = sections["Source"]
-    assert place.endswith("model.py:6") and line.startswith("hidden = sym.relu(")
+    assert place == "model.py:6" and line.startswith("hidden = sym.relu(")
     assert sections["Outputs"][0][0] == "float32[16, 8]"
     assert sections["Inputs"][1] == ["fc1_weight", "float32[8, 6]", None]
     assert {("text", "model.py:6"), ("text", "→ ∂ fc1_weight")} <= {*page.texts}

@@ -15,7 +15,7 @@ from symgrad.compiler.pipeline import Processor, back_end
 from symgrad.compiler.plan import Action, Exchange, Flow, Launch, Plan
 from symgrad.compiler.plan_printer import buffer_names
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
-from symgrad.drawing.graphs import body_captions, label, place, title
+from symgrad.drawing.graphs import body_captions, label, title
 from symgrad.ir.graph import Node
 from symgrad.passes.fusion.statements import Buffer
 from symgrad.tools.viewer.page import Details, Row
@@ -159,7 +159,7 @@ def _written(action: Action) -> list[Buffer]:
 
 
 def _operator_rows(boxes: Iterable[Box[Node]]) -> list[Row]:
-    return [Row(box.heading, place(box.subject), box) for box in boxes]
+    return [Row(box.heading, box.subject.origin.place, box) for box in boxes]
 
 
 def _counted(count: int, noun: str) -> str:

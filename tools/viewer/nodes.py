@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad.drawing.diagram import Box, Diagram, Line
-from symgrad.drawing.graphs import graph_diagram, is_fixed, mention, place
+from symgrad.drawing.graphs import graph_diagram, is_fixed, mention
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.origin import Origin
 from symgrad.ir.printer import attribute_texts
@@ -53,15 +53,13 @@ class Nodes:
             kernels = [kernel.lines[0].text for kernel in self._kernels[box]]
             more = [f"+{len(kernels) - _KERNELS_NAMED}"] if kernels[_KERNELS_NAMED:] else []
             named = " ".join([*kernels[:_KERNELS_NAMED], *more])
-            box.lines.append(Line(place(box.subject), named, "faint"))
+            box.lines.append(Line(box.subject.origin.place, named, "faint"))
 
     def describe(self, box: Box[Node]) -> Details:
         node, kernels = box.subject, self._kernels[box]
         origin = node.origin
         sections = {
-            "Source": [
-                Row(text) for text in (f"{origin.file}:{origin.line}", origin.source) if text
-            ],
+            "Source": [Row(text) for text in (origin.place, origin.source) if text],
             "Kernels": [Row(*kernel.lines[0][:2], kernel) for kernel in kernels],
             "Inputs": list(map(self._input_row, node.inputs)),
             "Outputs": [Row(str(value.type)) for value in node.results],

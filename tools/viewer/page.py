@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from symgrad.drawing.diagram import Box, Diagram, printable
 from symgrad.drawing.svg import svg
+from symgrad.ir.origin import without_folders
 
 
 class Row(NamedTuple):
@@ -79,7 +80,7 @@ def _data(tabs: Sequence[Tab]) -> dict[str, Any]:
     described = [
         {
             "title": tab.title,
-            "note": "\n".join(map(printable, tab.note.split("\n"))),
+            "note": "\n".join(map(printable, without_folders(tab.note).split("\n"))),
             "boxes": [entry(box, tab.describe(box)) for box in boxes],
         }
         for tab, boxes in zip(tabs, numbers, strict=True)

@@ -48,8 +48,4 @@ def main():
 
 
 if __name__ == "__main__":
-    # So that the files name their lines by a path inside the repository.
-    path = Path(__file__)
-    code = compile(path.read_text(), f"tests/frontend/saving/{path.name}", "exec")
-    exec(code, scope := {"__file__": __file__})
-    scope["main"]()
+    main()

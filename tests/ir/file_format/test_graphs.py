@@ -40,7 +40,7 @@ def described(values):
     nodes = [fingerprint(values)]
     for node in toposort(values):
         attrs = exact_key(node.attrs), [type(value) for value in node.attrs.values()]
-        nodes.append((node.op, node.name, type(node.name), tuple(node.origin), attrs))
+        nodes.append((node.op, node.name, type(node.name), node.origin.record(), attrs))
         nodes += [described([*b.parameters, *b.results]) for b in bodies_in(node.attrs)]
     return nodes
 
@@ -151,6 +151,6 @@ def test_an_error_quotes_the_users_line_for_as_long_as_it_is_the_same(again, tmp
     assert f"take 'pick' at {script}:2: y = sym.take(" in complaint()
     assert b"sym.take" not in (tmp_path / "graph.sg").read_bytes()
     script.write_text("\nsomething = 'else'\n")
-    assert complaint().endswith(f"{script}:2")
+    assert complaint().endswith("at model.py:2")
     script.unlink()
-    assert complaint().endswith(f"{script}:2")
+    assert complaint().endswith("at model.py:2")
