@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 from symgrad.ir.body import Body
+from symgrad.ir.errors import GraphError
 from symgrad.ir.types import Ints, TensorType
 from symgrad.onnx.importer import SUBGRAPHS
 from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
@@ -65,5 +66,8 @@ def _(
         inputs, steps, ys = subgraph(g, formal, lambda *xs: inline(body, [*xs, *captured], []))
         return Subgraph(inputs, steps, [y.shaped(None) for y in ys])
 
-    graphs = dict(zip(SUBGRAPHS.get(kind, ()), map(written, bodies), strict=True))
+    try:
+        graphs = dict(zip(SUBGRAPHS.get(kind, ()), map(written, bodies), strict=True))
+    except GraphError:  # onnxruntime would not load it, but the expansion does without it
+        raise Unwritable("a subgraph does not fit these shapes") from None
     return g.step(kind, inputs, dtypes_of(results), **attributes, **graphs)

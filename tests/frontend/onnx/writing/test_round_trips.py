@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import symgrad as sg
 from symgrad import optim, sym
@@ -132,3 +133,11 @@ def test_metadata_need_not_be_text(path):
     sg.onnx.save(path, sg.onnx.load(data))
     again = onnx.load(path)
     assert (again.metadata_props[0].value, again.doc_string) == (b"Ren\xe9", "Ren\ufffd")
+
+
+def test_a_branch_that_cannot_fit_is_written_as_a_failure(path):
+    text = control.MISFIT.replace("FITTING", "then").replace("OTHER", "else")
+    y = sg.onnx.load(control.model_of(text.replace("ROWS, COLUMNS", "2, 5")))["y"]
+    model = assert_survives(path, [y], {"x": normal(2, 5), "levels": np.float32([1, 0])})
+    with pytest.raises(InvalidArgument, match="out of data bounds"):
+        in_onnxruntime(model, {"x": normal(2, 5), "levels": np.float32([-1, 0])})
