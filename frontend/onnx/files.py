@@ -92,8 +92,7 @@ def skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     for tensor in graph.initializer:
         is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
         if is_external or math.prod(tensor.dims) > _MOST_SHAPE_ELEMENTS:
-            info = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            inputs[tensor.name] = info
+            inputs[tensor.name] = _described(tensor)
         else:
             inputs.pop(tensor.name, None)
             small.append(tensor)
@@ -106,7 +105,13 @@ def skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     _forget_shapes(copy.graph)
     for function in copy.functions:
         _forget_shapes(function)
+    for inner in graphs_in(copy.graph):  # the inliner looks for an operand's type only here
+        inner.value_info.extend(map(_described, inner.initializer))
     return copy
+
+
+def _described(tensor: onnx.TensorProto) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
 
 
 def _forget_shapes(holder: onnx.GraphProto | onnx.FunctionProto) -> None:

@@ -191,6 +191,15 @@ def test_functions_are_inlined():
 
 
 @pytest.mark.parametrize(
+    "node", ["CenterCropPad <axes = [2, 3]> (x, size)", "RotaryEmbedding(x, cos, sin, places)"]
+)
+def test_a_function_operator_may_read_small_initialisers(node):
+    arrays = {"size": [2, 6], "cos": normal(5, 2), "sin": normal(5, 2), "places": [[4, 0, 1]]}
+    model = parsed(f"g (float[n, 2, 3, 4] x) => (y) {{ y = {node} }}", 23, **arrays)
+    assert_matches_onnxruntime(model, {"x": normal(1, 2, 3, 4)})
+
+
+@pytest.mark.parametrize(
     ("opset", "body"),
     [
         (9, "y = Slice <starts = [1], ends = [9223372036854775807], axes = [2]> (x)"),
