@@ -10,6 +10,7 @@ import numpy as np
 from symgrad.ir.ops.sweeps import Sweep, per_axis, sweeps_of
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.control import subgraph
 from symgrad.onnx.writing.elementwise import equal, where
 from symgrad.onnx.writing.indexing import positions_in, scattered
 from symgrad.onnx.writing.rules import translates
@@ -195,10 +196,17 @@ def _(g: Builder, data: Tensor, layout: str | None = None, **options: Any) -> Te
     peaks = _pooled(g, "MaxPool", data, options, layout)
     if not data.dtype.is_float:
         return peaks
-    # onnxruntime overlooks NaN, and starts from the least finite number.
-    grades = where(g.op("IsNaN", data), 2, g.cast(data > -math.inf, data.dtype))
-    grade = _pooled(g, "MaxPool", grades.shaped(data.shape), options, layout)
-    return where(equal(grade, 1), peaks, (grade - 2) * math.inf)  # -inf or NaN
+
+    def repaired() -> list[Tensor]:
+        """onnxruntime overlooks NaN, and starts from the least finite number."""
+        grades = where(g.op("IsNaN", data), 2, g.cast(data > -math.inf, data.dtype))
+        grade = _pooled(g, "MaxPool", grades.shaped(data.shape), options, layout)
+        return [where(equal(grade, 1), peaks, (grade - 2) * math.inf)]  # -inf or NaN
+
+    # A sum shows that all is finite, for much less than the repair costs.
+    is_finite = abs(g.op("ReduceSum", data, keepdims=0)) < math.inf
+    usual, otherwise = subgraph(g, [], lambda: [peaks]), subgraph(g, [], repaired)
+    return g.step("If", [is_finite], [data.dtype], then_branch=usual, else_branch=otherwise)[0]
 
 
 @translates("avg_pool2d")

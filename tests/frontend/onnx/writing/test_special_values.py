@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import symgrad as sg
 from symgrad import sym
 from tests.frontend.onnx.models import assert_matches_onnxruntime, in_onnxruntime, normal
 from tests.frontend.onnx.writing.written import assert_survives, saved
@@ -53,3 +54,14 @@ def test_an_open_length_may_be_zero(path, build):
     calls = [{"x": normal(*shape)} for shape in [(0, 3), (2, 0), (2, 3)]]
     model = assert_survives(path, build(sym.Variable("x", ("n", "m"), "float32")), *calls)
     assert_matches_onnxruntime(model, *calls)
+
+
+def test_a_pooled_convolution_loads_back_and_trains(path):
+    x = sym.Variable("x", ("n", 1, 6, 6), "float32")
+    y = sym.max_pool2d(sym.conv2d(x, channels=2, kernel_size=3, name="c"), 2, strides=2)
+    f = sg.compile([y, sg.grad(y, x)], target="numpy")
+    model = sg.onnx.load(saved(path, {"y": y}, params=f.params))
+    assert model["y"].shape == ("n", 2, 2, 2) and model.trainable.keys() == ["c_weight", "c_bias"]
+    again = sg.compile([model["y"], sg.grad(model["y"], model["x"])], target="numpy")
+    for found, wanted in zip(again(x=normal(3, 1, 6, 6)), f(x=normal(3, 1, 6, 6)), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)
