@@ -10,7 +10,7 @@ from symgrad.birthmarks import Birthmark
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node
-from symgrad.ir.origin import MadeName
+from symgrad.ir.origin import AutoName
 from symgrad.ir.types import Shape, TensorType
 from symgrad.params import Parameter, StateSlot, bound_parameter
 from symgrad.passes.inference import Inference
@@ -57,7 +57,7 @@ def _new_parameter(node: Node, dtype: DType, given: Mapping[str, Any]) -> Parame
     init = node.attrs["init"]
     init = StateSlot.FIRST_VALUE if isinstance(init, StateSlot) else init
     parameter = Parameter(node.name, dtype, given.get(node.name, init))
-    if isinstance(node.name, MadeName):
+    if isinstance(node.origin.name, AutoName):
         parameter.birthmark = Birthmark.of((), [node.origin.source])
     return parameter
 

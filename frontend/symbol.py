@@ -18,7 +18,7 @@ from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.sources import variable, variables
-from symgrad.ir.origin import AutoName, MadeName, fresh_name, reserve_names
+from symgrad.ir.origin import fresh_name, identify, inheriting, reserve_names, suffixed
 from symgrad.ir.types import Shape
 from symgrad.passes.inference import infer, infer_shape
 
@@ -347,8 +347,9 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
             declared = variable.signature.bind(
                 (), {"init": learned.initialiser(arguments), "trainable": learned.trainable}
             )
-            kind = MadeName if isinstance(name, AutoName) else str
-            arguments[each.name] = variable.build(declared, kind(f"{name}_{each.name}")).out
+            # Arguments go by its name, so only its origin says that nobody chose it.
+            with inheriting(*identify(variable.name, suffixed(name, f"_{each.name}"))):
+                arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
         else:
             arguments[each.name] = operand(given)
     node = op.build(arguments, name)

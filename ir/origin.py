@@ -21,12 +21,6 @@ class AutoName(str):
     __slots__ = ()
 
 
-class MadeName(str):
-    """That of a parameter which an operator without a name made, as in `dense0_weight`."""
-
-    __slots__ = ()
-
-
 class Origin(NamedTuple):
     """The call in the user's program that a node stems from."""
 

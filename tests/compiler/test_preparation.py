@@ -193,7 +193,7 @@ class TestAnswers:
 class TestStaleness:
     def test_it_is_not_prepared_again_without_cause(self, weight, live):
         value_storage(weight).host()[...] = SECOND  # behind its back, as nothing else may
-        live.params["w"], float(weight), repr(weight)
+        live.params["w"], float(weight[0, 0]), repr(weight)
         check(live, FIRST)
 
     def test_assignment(self, predict):

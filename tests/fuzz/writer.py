@@ -100,7 +100,7 @@ class Writer:
         for function in functions:
             exec(str(function), self._namespace)
         result = eval(expression, self._namespace)
-        symbols = list(result)
+        symbols = list(sym.Group(result))
         if len(symbols) == 1 and (isinstance(result, tuple | list) or result.shape is None):
             expression += "[0]"
         require(

@@ -64,6 +64,10 @@ class Trial:
     def __str__(self):
         return f"{self.case} in {self.dtype}"
 
+    @property
+    def has_float64(self):
+        return any(each.dtype == np.float64 for each in (*self.feeds.values(), *self.expected))
+
     def _variable(self, array):
         name = f"{self._prefix}x{len(self.feeds)}"
         self.feeds[name] = array
@@ -189,13 +193,18 @@ class Expected:
 
 
 def check(pairs, target, order=0, declared=True):
-    """Compiles (case, dtype) pairs as one function, and reports everything that is wrong."""
+    """Compiles (case, dtype) pairs together, and reports everything that is wrong."""
     trials = [Trial(*pair, order, f"t{i}_", declared) for i, pair in enumerate(pairs)]
+    # In one function with float64, the floats that others make of integers would be float64 too.
+    wide = [trial for trial in trials if trial.has_float64]
+    together = wide, [trial for trial in trials if trial not in wide]
+    problems = [problem for each in together if each for problem in _problems(each, target)]
+    assert not problems, "\n".join(problems)
+
+
+def _problems(trials, target):
     symbols = [symbol for trial in trials for _, symbol, *_ in trial.checks]
     used = set(sym.Group(symbols).list_input_names())
     feeds = {name: x for trial in trials for name, x in trial.feeds.items() if name in used}
     results = iter(sg.compile(symbols, target=target)(**feeds))
-    problems = [
-        p for trial in trials for p in trial.problems([next(results) for _ in trial.checks])
-    ]
-    assert not problems, "\n".join(problems)
+    return [p for trial in trials for p in trial.problems([next(results) for _ in trial.checks])]

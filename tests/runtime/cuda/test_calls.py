@@ -178,7 +178,8 @@ def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch):
             if number == 0 and actions is program.committing:
                 signal.raise_signal(signal.SIGINT)
 
-    program, handler = f._recent[0].call._executable.program, signal.getsignal(signal.SIGINT)
+    (built,) = f._specialisations.values()
+    program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
     assert len(program.committing) > 1
     monkeypatch.setattr(executable._Walk, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
