@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.eager.calls import apply, is_eager
+from symgrad.eager.nodes import rest_on
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.op import Op
 from symgrad.ir.ops import indexing, slicing
@@ -33,11 +34,16 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     elif basic is slicing.getitem:
         entries = _with_moving_parts(entries, data)
     # What a mask marks decides a shape, so it is read now.
-    entries = tuple(np.asarray(each) if _is_mask(each) else each for each in entries)
-    indices, attrs = indexing.take_apart(entries)
-    if not indices:
-        return apply(basic, (), {**operands, "key": attrs["key"], "name": name})
-    return apply(advanced, (*operands.values(), *indices), {**attrs, "name": name}, basic.name)
+    read = tuple(each._read() if _is_mask(each) else each for each in entries)
+    indices, attrs = indexing.take_apart(read)
+    if indices:
+        result = apply(
+            advanced, (*operands.values(), *indices), {**attrs, "name": name}, basic.name
+        )
+    else:
+        result = apply(basic, (), {**operands, "key": attrs["key"], "name": name})
+    rest_on(result, filter(_is_mask, entries))
+    return result
 
 
 def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:

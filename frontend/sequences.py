@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad.eager.calls import apply
+from symgrad.eager.nodes import rest_on
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError
 from symgrad.ir.ops import sequences as ops
@@ -53,11 +54,12 @@ def pack_padded_sequence(
     """
     if isinstance(lengths, Symbol):
         raise GraphError("pack_padded_sequence: lengths decide shapes, so they cannot be a symbol")
-    lengths = np.asarray(lengths)
+    given, lengths = lengths, np.asarray(lengths)
     if lengths.dtype.kind == "f" and np.all(np.isfinite(lengths) & (lengths == np.trunc(lengths))):
         lengths = lengths.astype(np.int64)
     arguments = padded, lengths, batch_first, enforce_sorted
     data = apply(ops.pack_steps, arguments, {"name": name}, "pack_padded_sequence")
+    rest_on(data, [given])
     lengths = lengths.astype(np.int64)
     order = ops.longest_first(lengths)
     return PackedSequence(data, _conjugate(lengths), order, np.argsort(order))

@@ -12,6 +12,7 @@ from symgrad.eager import modes
 from symgrad.eager.cells import Cell, Lease, copy_values, tick
 from symgrad.eager.operations import Operation, Pullback
 from symgrad.eager.tensor import Tensor, tensor_over
+from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.op import graph_error
 from symgrad.ir.origin import Origin
@@ -34,6 +35,7 @@ class TensorNode:
         "_operands",
         "_operation",
         "_place",
+        "_premises",
         "_ran",
         "_weak_call",
         "_without_gradient",
@@ -52,6 +54,8 @@ class TensorNode:
         self._handles: list[weakref.ref[Tensor] | None] = [None] * len(self._cells)
         self._made, self._ran = tick(), 0
         self._call = _users_line()
+        self._premises: Sequence[tuple[Tensor, Array]] = ()
+        """The tensors whose elements decided its shapes, each with those elements."""
         self._weak_call: WeakCall | None = None
 
     @property
@@ -246,6 +250,14 @@ def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list
         for each in outputs:
             each._lease = Lease(each._cell)
     return outputs
+
+
+def rest_on(result: Any, deciding: Iterable[Any]) -> None:
+    """Notes that the elements of these tensors were compiled into the node that gave `result`."""
+    if isinstance(result, Tensor) and result._parent is not None:
+        result._parent._premises = [
+            (x, x._read().copy()) for x in deciding if isinstance(x, Tensor)
+        ]
 
 
 def _cut_off(tensor: Tensor) -> Tensor:

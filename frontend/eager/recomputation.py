@@ -5,27 +5,53 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from symgrad.eager.cells import Cell
 from symgrad.eager.gradients import is_flagged
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
 from symgrad.eager.sweep import gradient_paths
 from symgrad.eager.tensor import Tensor, tensors_in
 from symgrad.ir.errors import GraphError
+from symgrad.ir.op import graph_error
 
 
 def forward(root: Tensor, clear_buffer: bool, clear_no_need_grad: bool) -> None:
-    nodes = nodes_behind([root])
+    nodes = _with_premises(nodes_behind([root]))
     last_reader = {each._cell: node for node in nodes for each in node._operands}
     last_reader.pop(root._cell, None)
     needed = _read_by_backward(root) if clear_no_need_grad and not clear_buffer else set()
     clears = clear_buffer or clear_no_need_grad
     for node in nodes:
+        _check_premises(node)
         run_nodes([node])
         for each in node._operands:
             cell = each._cell
             is_spare = cell.recompute or (clears and cell not in needed)
             if is_spare and last_reader.get(cell) is node and is_result(each):
                 cell.free()
+
+
+def _with_premises(nodes: list[TensorNode]) -> list[TensorNode]:
+    """Puts before each node those that compute its premises."""
+    ordered: dict[TensorNode, None] = {}
+
+    def is_pending(tensor: Tensor) -> bool:
+        return tensor._parent not in ordered
+
+    for node in nodes:
+        if node._premises:
+            behind = nodes_behind((tensor for tensor, _ in node._premises), is_pending)
+            ordered.update(dict.fromkeys(_with_premises(behind)))
+        ordered[node] = None
+    return list(ordered)
+
+
+def _check_premises(node: TensorNode) -> None:
+    for tensor, elements in node._premises:
+        if not np.array_equal(tensor._read(), elements):
+            problem = f"a {tensor._type} that decided this shape has changed: make the call again"
+            raise graph_error(problem, node._origin)
 
 
 def run_nodes(nodes: Iterable[TensorNode]) -> None:

@@ -246,6 +246,10 @@ class Tensor(StandIn):
         result: Tensor = calls.apply(find_operator(operator), operands, attrs)
         return result
 
+    def _compare(self, operator: str, other: Any) -> Any:
+        """A symbol answers for both, as a list may be searched for it."""
+        return NotImplemented if isinstance(other, Symbol) else super()._compare(operator, other)
+
     def _number(self) -> Any:
         if self.size != 1:
             raise TypeError(

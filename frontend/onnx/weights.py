@@ -43,7 +43,7 @@ def parameter(source: Node, trainable: bool) -> Value:
     """A variable with the name and the array of a constant, or of another variable."""
     array = source.attrs["init" if source.op is variable else "array"]
     attrs = {"shape": array.shape, "dtype": source.out.dtype, "init": array, "trainable": trainable}
-    return variable.node((), (), attrs, source.name, source.origin).out
+    return variable.node((), (), variable.signature.bind((), attrs), source.name, source.origin).out
 
 
 def _looks_like_a_weight(value: Value) -> bool:

@@ -235,7 +235,8 @@ class Optimizer(abc.ABC):
         kinds = self._state_kinds()
         for weight, slope in zip(weights, slopes, strict=True):
             own, wide = _parameter_of(weight), _widened(weight)
-            if penalty := self._penalty() + (0 if own is None else own.weight_decay):
+            decay = own.weight_decay if own else value_of(weight).node.attrs["weight_decay"]
+            if penalty := self._penalty() + (decay or 0):
                 slope = slope + penalty * wide
             held = self._state_variables(weight.name, own)
             state = {

@@ -48,7 +48,8 @@ def read_symbol(document: Document, arrays: Mapping[str, Array]) -> Symbol:
 def _as_it_is_now(parameter: Parameter) -> Attrs:
     assert parameter.storage is not None
     value = parameter.storage.host().copy()
-    return {"init": value, "dtype": parameter.dtype, "trainable": parameter.trainable}
+    asked = {"trainable": parameter.trainable, "weight_decay": parameter.weight_decay or None}
+    return {"init": value, "dtype": parameter.dtype, **asked}
 
 
 def _first_values(outputs: Sequence[Value], nodes: Sequence[Node]) -> dict[Node, Attrs]:

@@ -58,6 +58,7 @@ def variable(
     dtype: DType | None = None,
     init: Annotated[Initializer | None, _initializer] = None,
     trainable: bool = True,
+    weight_decay: float | None = None,
 ) -> Array:
     """An input of the graph. One with an `init` is a parameter."""
     raise CompilerError("a variable was evaluated without a value")

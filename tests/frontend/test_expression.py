@@ -64,6 +64,7 @@ def test_containers_find_symbols():
     assert b in sym.Group([a, b]) and other not in sym.Group([a, b])
     weight = nn.Weight("w", X)
     assert weight in (a * weight).list_input_variables()
+    assert [sg.Tensor(X), a].index(a) == 1
 
 
 def test_a_comparison_has_no_truth():

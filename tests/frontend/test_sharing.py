@@ -223,3 +223,13 @@ def test_a_named_layers_weights_wait_for_the_next_of_its_name():
         first = model(DATA).data.copy()
         gc.collect()
         assert_array_equal(model(DATA), first)
+
+
+def test_a_saved_symbol_keeps_a_layers_weight_decay(path):
+    y = nn.Dense(1, weight_decay=0.5)(x)
+    sg.save(path, y)
+    loaded = sg.load(path)
+    loss = sym.mean((loaded - 1) ** 2)
+    step = sg.compile(loss, updates=optim.SGD().updates(loss), target="numpy")
+    step(x=DATA)
+    assert_allclose(step.params["dense/weight"], trained(y, optim.SGD(), 1).params["dense/weight"])

@@ -154,3 +154,15 @@ def test_many_gathers_make_one_dense_gradient(pick, monkeypatch):
     assert_allclose(w.grad, expected)
     assert_allclose(sg.grad(y, w), expected)
     assert_allclose(sg.grad(sg.grad(y, w), w), curvature)
+
+
+@pytest.mark.parametrize("clear_buffer", [False, True])
+def test_a_mask_that_has_changed_is_not_used_again(clear_buffer):
+    x = Tensor([1.0, -2, 3])
+    y = sym.sum((x * 2)[x * 3 > 0])
+    x.data = [2, -1, 5]
+    y.forward(clear_buffer)
+    assert float(y) == 14
+    x.data = [-1, 2, 3]
+    with pytest.raises(sg.GraphError, match=r"bool\[3\] that decided this shape has changed"):
+        y.forward(clear_buffer)
