@@ -47,16 +47,23 @@ class SavedNames:
         for name, shape in shapes.items():
             self._lookalikes.setdefault((unnumbered(name), shape), []).append(name)
 
-    def doubt(self, name: str, ours: Birthmark | None, taken: Container[str]) -> str | None:
+    def like(self, name: str, shape: Ints) -> list[str]:
+        """The entries of this shape whose names differ from `name` in their numbers at most."""
+        return self._lookalikes.get((unnumbered(name), shape), [])
+
+    def doubt(self, name: str, ours: Birthmark | None, taken: Container[str] | None) -> str | None:
         """Why the entry `name` may be another's than that of the parameter with the mark `ours`.
 
-        `taken` holds the entries that some parameter has asked for.
+        For a file without marks, `taken` holds the entries that the layers have asked for, or is
+        `None` if more layers are yet to ask.
         """
         if ours is None or name not in self._shapes:
             return None
-        rivals = [x for x in self._lookalikes[unnumbered(name), self._shapes[name]] if x != name]
+        rivals = [x for x in self.like(name, self._shapes[name]) if x != name]
         if (saved := self._marks.get(name)) is None:
-            rivals = [x for x in rivals if x not in taken and any(ours.skipped)]
+            rivals = [
+                x for x in rivals if taken is not None and x not in taken and any(ours.skipped)
+            ]
         elif saved.skipped == ours.skipped:
             sources = {x: self._marks[x].source for x in rivals if x in self._marks}
             rivals = [x for x, source in sources.items() if source == ours.source != saved.source]

@@ -22,7 +22,7 @@ from symgrad.parameter_types import (
     make_parameters,
     settings_among,
 )
-from symgrad.params import Parameter, locked
+from symgrad.params import Parameter, bound_parameter, locked
 from symgrad.passes.inference import Inference, require_complete
 from symgrad.sharing import check_none_starts_afresh, existing_parameters
 from symgrad.symbol import Symbol, named_variables, value_of, variable_of, weak_operand
@@ -74,7 +74,8 @@ class Definition:
         self._check_names([*self.positional, *given])
 
         inference = self._bare_inference()
-        existing = existing_parameters(inference.variables, shared, given, trains=bool(updates))
+        trains = any(bound_parameter(old.node) for old in self.stated_updates)
+        existing = existing_parameters(inference.variables, shared, given, trains)
         with locked(existing.values()):
             self.parameters = make_parameters(inference, existing, given)
         check_none_starts_afresh(self.variables, self.parameters, shared)

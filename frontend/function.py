@@ -377,7 +377,7 @@ def compile(
     next_values = [each for each in updates.values() if isinstance(each, Symbol)]
     if not isinstance(outputs, Symbol):
         outputs = Symbol(values_of(outputs), is_group=True)
-    training_mode.check_graph(values_of([outputs, *next_values]), trains=bool(updates))
+    training_mode.check_graph(values_of(outputs), values_of(next_values))
     options = {"target": target, "memory_limit": memory_limit, "debug": debug}
     return compile_over(outputs, listed, updates, parameters_behind(params), given, **options)
 

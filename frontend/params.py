@@ -120,7 +120,14 @@ class Parameter:
         return vars(self) | {"guard": None, "observer": None, "_declarations": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, guard=guards.Guard())
+        vars(self).update(vars(Parameter(state["name"], state["dtype"])), **state)
+        self.guard = guards.Guard()
+        if "on_write" in state:  # pickled by 0.1.0, in which only a rate had such a name
+            del vars(self)["on_write"]
+            self.is_setting = self.name.endswith(".lr")
+
+
+LiveParameter = Setting = Parameter  # as the pickles of 0.1.0 call it
 
 
 class StateSlot:

@@ -49,12 +49,12 @@ def _restore(
     text: str,
     arrays: Mapping[str, Array],
     tokens: Mapping[str, _Token],
-    keys: Mapping[str, Array | None],
+    keys: Mapping[str, Array | None] | _Token,  # a pickle of 0.1.0 has its lock's token here
     debug: bool,
 ) -> Function:
     saved = SavedFunction.read(json.loads(text), arrays)
     for name, token in tokens.items():
-        if (key := keys.get(name)) is not None:
+        if isinstance(keys, Mapping) and (key := keys.get(name)) is not None:
             saved.parameters[name].assign(key)
         saved.parameters[name] = token.first(saved.parameters[name])
     return saved.compile(debug=debug)

@@ -17,8 +17,8 @@ def existing_parameters(
 ) -> dict[str, Parameter]:
     """By name, the parameters of `shared`, of layers and of optimisers that the function will use.
 
-    `given` names the variables with first values. A function that `trains` writes those into the
-    layers' weights. One that only predicts gets copies, and leaves the layers as they are.
+    `given` names the variables with first values. A function that `trains` layers writes those into
+    their weights. Any other gets copies, and leaves the layers as they are.
     """
     found, slots = {}, {}
     for node in variables:

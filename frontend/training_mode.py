@@ -6,15 +6,18 @@ A graph keeps the mode that it was built in. So `compile` refuses one that a lat
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from weakref import WeakSet
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary, WeakSet
 
 from symgrad.ir.body import nested_nodes
-from symgrad.ir.graph import Value, toposort
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
 from symgrad.ir.origin import Origin
+from symgrad.passes.gradient import is_backward
 
 _in_graphs: WeakSet[TrainingMode] = WeakSet()
+_held_by_nodes: WeakKeyDictionary[Node, list[TrainingMode]] = WeakKeyDictionary()
+"""A graph may outlive its model."""
 
 
 class TrainingMode:
@@ -23,21 +26,24 @@ class TrainingMode:
         self._built: dict[bool, set[Origin]] = {True: set(), False: set()}
         """Origins rather than nodes, since a body holds copies of the nodes that were built."""
 
-    def note(self, was_training: bool, results: Iterable[Value]) -> None:
+    def note(self, was_training: bool, results: Sequence[Value]) -> None:
         """Hears of values that would have been others in the other mode."""
         self._built[was_training].update(value.node.origin for value in results)
         _in_graphs.add(self)
+        for value in results:
+            _held_by_nodes.setdefault(value.node, []).append(self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return TrainingMode, (self.kind, self.is_training)
 
 
-def check_graph(results: Sequence[Value], trains: bool) -> None:
-    """A function that `trains` has updates. Any other is taken to predict."""
-    switched = [x for x in list(_in_graphs) if x.is_training == trains and x._built[not trains]]
-    if not switched:
+def check_graph(outputs: Sequence[Value], updates: Sequence[Value]) -> None:
+    """A function trains if a gradient enters its updates. Any other is taken to predict."""
+    if not (switched := [x for x in list(_in_graphs) if x._built[not x.is_training]]):
         return
-    origins = {inner.origin: None for node in toposort(results) for inner in nested_nodes(node)}
+    trains = any(map(is_backward, _all_nodes(updates)))
+    switched = [mode for mode in switched if mode.is_training == trains]
+    origins = {node.origin: None for node in _all_nodes([*outputs, *updates])}
     for mode in switched:
         stale = [origin for origin in origins if origin in mode._built[not trains]]
         if stale and mode._built[trains].isdisjoint(origins):
@@ -48,3 +54,7 @@ def check_graph(results: Sequence[Value], trains: bool) -> None:
                 " compiling"
             )
             raise graph_error(problem, stale[0])
+
+
+def _all_nodes(results: Sequence[Value]) -> Iterator[Node]:
+    return (inner for node in toposort(results) for inner in nested_nodes(node))

@@ -1,7 +1,7 @@
 """Weakly typed tensors: floats whose width nothing has fixed, such as `int64_tensor / 3`.
 
 In a graph such a value takes the dtype of whatever uses it. A tensor cannot wait for that, so it is
-computed in float32, and again from its sources when it meets another float dtype.
+computed in float32, and again from its sources when it meets float64.
 """
 
 from __future__ import annotations
@@ -46,7 +46,9 @@ def mark(outputs: Sequence[Tensor], op: Op, arguments: dict[str, Any]) -> None:
 
 
 def retyped(tensor: Tensor, dtype: DType) -> Tensor:
-    """A cast of `tensor`, with the values that it would have had in `dtype` all along."""
+    """A cast of `tensor`. If that widens it, it has the values that it would have had all along."""
+    if dtype.bits < tensor._cell.dtype.bits:
+        return calls.reshaped(_cast(tensor, dtype, tensor), tensor._shape)
 
     def is_pending(each: Tensor) -> bool:
         return is_weak(each) and (type(each._parent) is ViewNode or not _known(each._parent, dtype))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from symgrad.arguments import cast_array
-from symgrad.birthmarks import FILE_KEY, SavedNames
+from symgrad.birthmarks import FILE_KEY, Birthmark, SavedNames
 from symgrad.eager.weights import Weight
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype
@@ -20,7 +20,7 @@ from symgrad.nn.formats import Entry
 from symgrad.nn.module import Module
 from symgrad.nn.parts import modules_of
 from symgrad.nn.registry import REGISTRY, Load, Promise, join, parent_of
-from symgrad.nn.scopes import CURRENT, get_parameters
+from symgrad.nn.scopes import CURRENT, Scope, get_parameters
 from symgrad.params import locked
 
 
@@ -34,10 +34,8 @@ def save_parameters(path: FilePath, model: Module | None = None) -> None:
     if not weights:
         raise InputError("there are no weights to save: layers make theirs on their first call")
     frozen = [key for key, weight in weights.items() if not weight.trainable]
-    metadata = {formats.FROZEN: json.dumps(frozen)}
-    if model is None:  # a model's keys follow from its structure alone
-        marks = {key: mark for key, w in weights.items() if (mark := w._parameter.birthmark)}
-        metadata[FILE_KEY] = json.dumps(marks)
+    marks = _birthmarks(weights, model)
+    metadata = {formats.FROZEN: json.dumps(frozen), FILE_KEY: json.dumps(marks)}
     with locked(weight._parameter for weight in weights.values()):  # against another thread's step
         arrays = {key: weight._read().copy() for key, weight in weights.items()}
     tensor_file.write(path, arrays, metadata)
@@ -60,11 +58,10 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     shapes = {key: entry.array.shape for key, entry in entries.items()}
     marks = {key: entry.birthmark for key, entry in entries.items() if entry.birthmark}
     scope = CURRENT.get().path if model is None else None
-    # Only a scope's keys are automatic names.
-    load = Load(file, strict, scope, SavedNames(shapes if model is None else {}, marks))
+    load = Load(file, strict, scope, SavedNames(shapes, marks))
 
     values, problems = _converted(entries, weights)
-    doubts = (load.names.doubt(key, w._parameter.birthmark, weights) for key, w in weights.items())
+    doubts = (load.names.doubt(*pair, weights) for pair in _birthmarks(weights, model).items())
     problems += filter(None, doubts)
     if strict:
         problems += [f"{key!r} is missing" for key in weights if key not in entries]
@@ -86,6 +83,19 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
         REGISTRY.offer(weight, load, key)
     for each in promised:
         REGISTRY.promises[each] = Promise(load, covers_parts=model is not None)
+    if strict and model is None:
+        taken = SavedNames({weights[key].name: shapes[key] for key in values}, {})
+        for record in list(REGISTRY.unplaced):
+            record.missed = taken
+
+
+def _birthmarks(weights: Mapping[str, Weight], model: Module | None) -> dict[str, Birthmark]:
+    """Those of the weights whose keys hold automatic names."""
+    if model is None:
+        return {key: mark for key, each in weights.items() if (mark := each._parameter.birthmark)}
+    records = {key: module._record for key, module in modules_of(model).items()}
+    marks = {key: record.birthmark(within_model=True) for key, record in records.items()}
+    return {key: mark for key in weights if (mark := marks.get(parent_of(key)))}
 
 
 class _Destinations(NamedTuple):
@@ -111,6 +121,12 @@ def _for_model(entries: Mapping[str, Entry], model: Module) -> _Destinations:
     for module in modules.values():  # owners first, so that each has claimed its parts
         module._settled_record()
         module._adopt_parts()
+        token = CURRENT.set(Scope(module))  # where its first call would put those that it calls
+        try:
+            for _, part in module._called():
+                part._settled_record()
+        finally:
+            CURRENT.reset(token)
     paths = {key: each._record.path for key, each in modules.items() if each._may_grow()}
     names = {}
     for key in entries:

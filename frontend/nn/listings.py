@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 class EarlyListing:
     """The moment at which a model with layers still unbuilt was asked for its weights."""
 
-    def __init__(self, model: Module) -> None:
+    def __init__(self, model: Module, weights: Iterable[Weight]) -> None:
         self._model, self._serial = weakref.ref(model), next_serial()
-        _untaken[model._record] = self
+        self.listed = set(map(id, weights))
+        self.has_met_an_optimizer = False
+        _latest[model._record] = self
 
     def made_since(self) -> list[Weight]:
         model = self._model()
@@ -30,14 +32,22 @@ class EarlyListing:
         return [each for each in weights if each._variable().node.serial > self._serial]
 
 
-_untaken: weakref.WeakKeyDictionary[object, EarlyListing] = weakref.WeakKeyDictionary()
+_latest: weakref.WeakKeyDictionary[object, EarlyListing] = weakref.WeakKeyDictionary()
 
 
-def take_early_listings() -> list[EarlyListing]:
-    """Those that a new optimiser's `params` may have been copied from, and that may yet grow."""
-    listings = list(_untaken.values())
-    _untaken.clear()
-    return [each for each in listings if not each.made_since()]
+def copied_listings(params: object) -> list[EarlyListing]:
+    """Those from which a new optimiser's `params` may have been copied.
+
+    An empty one leaves no trace in a copy, so it counts for the next optimiser alone.
+    """
+    listings = list(_latest.values())
+    recent = [x for x in listings if not (x.has_met_an_optimizer or x.made_since())]
+    for each in listings:
+        each.has_met_an_optimizer = True
+    if not isinstance(params, list | tuple | dict) or isinstance(params, GrowingList):
+        return []
+    given = set(map(id, params.values() if isinstance(params, dict) else params))
+    return [x for x in listings if (x.listed <= given if x.listed else x in recent)]
 
 
 class GrowingList(list[Weight]):

@@ -164,7 +164,7 @@ class Module(metaclass=_ModuleType):
 
         if full_name not in REGISTRY.weights:
             make_room_for(math.prod(static) * dtype.itemsize)
-        weight = REGISTRY.fetch(full_name, static, dtype, record.birthmark, make)
+        weight = REGISTRY.fetch(full_name, static, dtype, record, make)
         record.weights[name] = weight
         for unnamed in record.unnamed_lineage:
             unnamed.kept[full_name] = weight
@@ -188,8 +188,9 @@ class Module(metaclass=_ModuleType):
 
     def _listed(self, trainable_only: bool) -> tuple[dict[str, Weight], EarlyListing | None]:
         modules = modules_of(self)
+        weights = _weights_of(modules, trainable_only)
         is_early = any(module._may_grow() for module in modules.values())
-        return _weights_of(modules, trainable_only), EarlyListing(self) if is_early else None
+        return weights, EarlyListing(self, weights.values()) if is_early else None
 
     def _weights(self, trainable_only: bool) -> dict[str, Weight]:
         return _weights_of(modules_of(self), trainable_only)
@@ -252,7 +253,7 @@ class Module(metaclass=_ModuleType):
         for key, module in modules.items():
             record = copy.copy(module._record)
             record.scope, record.dtype = Scope(), record.weight_dtype
-            record.is_copy, record.kept, record.skipped = True, {}, 0
+            record.is_copy, record.kept, record.skipped, record.missed = True, {}, 0, None
             memo[id(module._record)] = record = copy.deepcopy(record, memo)
             record.path = join(root, key)
         for module in modules.values():
@@ -307,6 +308,7 @@ class Module(metaclass=_ModuleType):
         ):
             return
         own.guests.append(guest)
+        guest._record.is_guest = True
         if not own.mode.is_training:
             guest.eval()
         if own.is_frozen:
@@ -322,6 +324,9 @@ class Module(metaclass=_ModuleType):
                     self._record.levels_taken.add(record.name)
         for key, weight in weights_in(vars(self)):
             self._hold(key, weight)
+        for key, held in closed_over(vars(self), "", set()):
+            if isinstance(held, Weight):
+                self._hold(key, held)
 
     def _hold(self, key: str, weight: Weight) -> None:
         if REGISTRY.weights.get(weight.name) is not weight:  # else some module made it
@@ -332,7 +337,9 @@ class Module(metaclass=_ModuleType):
 
     def _called(self) -> Iterator[tuple[str, Module]]:
         """The modules that it does not hold, but calls."""
-        yield from closed_over(vars(self), "", set())
+        for key, part in closed_over(vars(self), "", set()):
+            if isinstance(part, Module):
+                yield part._record.name or key, part
         own = self._record
         for guest in own.guests:
             record = guest._record

@@ -46,19 +46,28 @@ def _unwrapped(function: Any) -> Any:
     return function
 
 
-def closed_over(holder: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Module]]:
-    """The modules that functions in `holder` refer to, such as `inner` in `lambda h: inner(h)`."""
+def closed_over(holder: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Module | Weight]]:
+    """What the functions in `holder` refer to, such as `inner` in `lambda h: h + inner(h)`."""
     for key, held in _held_by(holder, prefix):
         if callable(held) and not is_module(held) and id(held) not in seen:
             seen.add(id(held))
-            references = _references(held)
-            yield from ((f"{key}/{name}", part) for name, part in parts_in(references))
+            references = {name: x for name, x in _references(held).items() if _is_of_a_model(x)}
+            for name, part in (*parts_in(references), *weights_in(references)):
+                yield f"{key}/{name}", part
             yield from closed_over(references, f"{key}/", seen)
+
+
+def _is_of_a_model(held: Any) -> bool:
+    """A list of layers is. A dictionary of settings is not, even if it has a model among them."""
+    if not isinstance(held, dict | list | tuple):
+        held = [held]
+    items = held.values() if isinstance(held, dict) else held
+    return all(callable(each) or isinstance(each, Weight) for each in items)
 
 
 def _references(function: Any) -> dict[str, Any]:
     if isinstance(function, functools.partial):
-        return {"func": function.func, "args": function.args, **function.keywords}
+        return {"func": function.func, **_numbered(function.args), **function.keywords}
     if isinstance(function, types.MethodType):
         return {"self": function.__self__}
     if hasattr(function, "__wrapped__"):
@@ -71,7 +80,11 @@ def _references(function: Any) -> dict[str, Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # a variable that is yet to be assigned
             found[name] = cell.cell_contents
-    return found | {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+    return found | _numbered(function.__defaults__ or ()) | (function.__kwdefaults__ or {})
+
+
+def _numbered(arguments: tuple[Any, ...]) -> dict[str, Any]:
+    return {str(at): each for at, each in enumerate(arguments)}
 
 
 def _is_imported(helper: Any, caller: types.FunctionType) -> bool:

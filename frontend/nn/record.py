@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from symgrad.birthmarks import Birthmark
+from symgrad.birthmarks import Birthmark, SavedNames
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import next_serial
@@ -42,6 +42,9 @@ class Record:
     """The attribute by which that module holds it."""
     skipped: int = 0
     """How many older modules of its class had no scope yet, when it got one by being used."""
+    missed: SavedNames | None = None
+    """The entries of a file that other layers took while it waited for its first call."""
+    is_guest: bool = False
     is_copy: bool = False
     is_made_in_forward: bool = False
     is_constructed: bool = False
@@ -83,9 +86,10 @@ class Record:
         """Those of its lineage whose level of the path is a class and a number."""
         return [x for x in self.lineage() if x.is_copy or not (x.name or x.key)]
 
-    @property
-    def birthmark(self) -> Birthmark | None:
-        if not (unnamed := self.unnamed_lineage):
+    def birthmark(self, within_model: bool = False) -> Birthmark | None:
+        """Within a model, keys follow from its structure, and only those of guests are numbered."""
+        unnamed = [x for x in self.unnamed_lineage if x.is_guest or not within_model]
+        if not unnamed:
             return None
         return Birthmark.of((x.skipped for x in unnamed), (x.origin.source for x in unnamed))
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
 from symgrad.arguments import cast_array
-from symgrad.birthmarks import Birthmark, SavedNames, unnumbered
+from symgrad.birthmarks import SavedNames, unnumbered
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.types import Ints
 from symgrad.runtime.locks import ForkSafeLock
+
+if TYPE_CHECKING:
+    from symgrad.nn.record import Record
+    from symgrad.nn.scopes import Scope
 
 T = TypeVar("T")
 
@@ -65,19 +69,21 @@ class _Waiting(NamedTuple):
 class Registry:
     """Names are handed out in the order of asking, so every run of a program gets the same.
 
-    It keeps alive only the weights that a later layer could ask for by name.
+    It keeps alive only the weights that can be asked for by a name: a layer's, or a scope's.
     """
 
     def __init__(self) -> None:
         self.weights: WeakValueDictionary[str, Weight] = WeakValueDictionary()
         self._kept: dict[str, Weight] = {}
+        self._last_blocks: dict[str, tuple[Scope, list[Weight]]] = {}
+        """For each `parameter_scope`, the last block that made unnamed weights, and those."""
         self._is_private: dict[str, bool] = {}
         """For each path that layers use, whether it belongs to one of them alone."""
         self._next_number: dict[str, int] = {}
         self._unclaimed: dict[str, _Waiting] = {}
         """The loaded weights that no layer has asked for yet."""
         self.promises: dict[str, Promise] = {}
-        self.unplaced: WeakSet[Any] = WeakSet()
+        self.unplaced: WeakSet[Record] = WeakSet()
         """The records of the modules that have no scope yet."""
         self._lock = ForkSafeLock()
 
@@ -105,30 +111,45 @@ class Registry:
         name: str,
         shape: Ints,
         dtype: DType,
-        birthmark: Birthmark | None,
+        record: Record,
         make: Callable[[Array | None], Weight],
     ) -> Weight:
         """The weight of that name. `make` makes a new one, from loaded values if there are any.
 
-        A name with a `birthmark` is automatic, and its weight is the caller's to keep.
+        If the name is automatic, the weight is for `record`, the layer's, to keep.
         """
         with self._lock:
             weight = self.weights.get(name)
             if weight is None:
-                self._check_may_start_afresh(name)
+                self._check_may_start_afresh(name, shape, record)
                 weight = make(None)
             elif name in self._unclaimed:
-                weight = self._claim(weight, shape, dtype, birthmark, make)
+                weight = self._claim(weight, shape, dtype, record, make)
             elif (weight.shape, weight.dtype) != (shape, dtype.name):
                 have = f"{weight.dtype} of shape {weight.shape}"
                 raise GraphError(f"{name!r} is {have}, and cannot be reused as {dtype} of {shape}")
             self.weights[name] = self._kept[name] = weight
-            if birthmark:
+            if birthmark := record.birthmark():
                 weight._parameter.birthmark = birthmark
                 del self._kept[name]
+                self._keep_for_block(weight, list(record.lineage())[-1].scope)
             return weight
 
-    def _check_may_start_afresh(self, name: str) -> None:
+    def _keep_for_block(self, weight: Weight, scope: Scope | None) -> None:
+        """Earlier blocks of that name let go, so that a cell that is run again does not leak."""
+        if scope is not None and scope.levels:
+            block = self._last_blocks.get(scope.levels)
+            if block is None or block[0] is not scope:
+                block = self._last_blocks[scope.levels] = scope, []
+            block[1].append(weight)
+
+    def _check_may_start_afresh(self, name: str, shape: Ints, record: Record) -> None:
+        for missed in filter(None, (each.missed for each in record.unnamed_lineage)):
+            if lookalikes := missed.like(name, shape):
+                raise InputError(
+                    f"{name!r} would start afresh, since load_parameters gave {lookalikes[0]!r} to"
+                    " an older model: pass the model to both save_parameters and load_parameters"
+                )
         for path, promise in self.promises.items():
             if promise.load.is_strict and _covers(path, promise, name):
                 raise InputError(f"{promise.load.file!r} gave no value for {name!r}")
@@ -146,7 +167,7 @@ class Registry:
         loaded: Weight,
         shape: Ints,
         dtype: DType,
-        birthmark: Birthmark | None,
+        record: Record,
         make: Callable[[Array | None], Weight],
     ) -> Weight:
         name = loaded.name
@@ -154,7 +175,7 @@ class Registry:
         if loaded.shape != shape:
             problem = f"gave {name!r} the shape {loaded.shape}, but it needs {shape}"
             raise InputError(f"{load.file!r} {problem}")
-        if doubt := load.names.doubt(key, birthmark, load.taken):
+        if doubt := load.names.doubt(key, record.birthmark(load.scope is None), None):
             raise InputError(f"{load.file!r} does not fit: {doubt}")
         weight = make(cast_array(name, loaded.data, dtype))
         if weight.dtype == loaded.dtype:  # the user may hold the loaded one already
@@ -195,11 +216,13 @@ class Registry:
 
     def clear(self, path: str) -> None:
         tables: list[MutableMapping[str, Any]] = [self.weights, self._kept, self._is_private]
+        by_path: list[MutableMapping[str, Any]] = [self.promises, self._last_blocks]
         with self._lock:
-            for table in (*tables, self._next_number, self._unclaimed, self.promises):
+            for table in (*tables, self._next_number, self._unclaimed, *by_path):
                 for key in below(path, table):
                     table.pop(join(path, key), None)
-            self.promises.pop(path, None)
+            for table in by_path:
+                table.pop(path, None)
             if not path:
                 self.unplaced.clear()
 

@@ -63,7 +63,7 @@ class Optimizer(abc.ABC):
         self._leaves: dict[Storage, Parameter] = {}
         """A parameter for each tensor of `params` that is no weight."""
         self._steps = TensorSteps()
-        self._early_listings = listings.take_early_listings()
+        self._early_listings = listings.copied_listings(self.params)
         self._rate = rate_source(self.lr)
         self._observe_rate()
 
@@ -235,7 +235,7 @@ class Optimizer(abc.ABC):
         kinds = self._state_kinds()
         for weight, slope in zip(weights, slopes, strict=True):
             own, wide = _parameter_of(weight), _widened(weight)
-            decay = own.weight_decay if own else value_of(weight).node.attrs["weight_decay"]
+            decay = own.weight_decay if own else value_of(weight).node.attrs.get("weight_decay")
             if penalty := self._penalty() + (decay or 0):
                 slope = slope + penalty * wide
             held = self._state_variables(weight.name, own)

@@ -157,6 +157,11 @@ def test_a_quotient_of_integers_is_as_precise_as_what_it_meets(model, dtype):
     assert_array_equal(model(sg.Tensor(i), sg.Tensor(f)).data, compiled, strict=True)
 
 
+def test_a_quotient_is_not_computed_again_in_a_narrower_dtype():
+    product = sg.Tensor([90000]) / 45000 * sg.Tensor(np.float16([1]))
+    assert (product.dtype, float(product)) == ("float16", 2)
+
+
 def test_a_widened_quotient_stays_in_the_recorded_graph():
     i, w = sg.Tensor([1_700_000_001]), sg.Tensor([2.0], need_grad=True)
     third = i / 3

@@ -5,6 +5,7 @@ import multiprocessing
 import operator
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,3 +109,16 @@ def test_a_process_pool_takes_and_returns_functions_and_symbols(method):
     np.testing.assert_equal([dict(step.params), dict(returned.params)], [before, before])
     assert losses == [step(DATA), returned(DATA)]
     assert double(x=4) == 8
+
+
+def test_the_pickles_of_the_first_release_load():
+    """A step that has run once, and then the same as symbols: a layer under SGD."""
+    step, loss, updates = pickle.loads(
+        Path(__file__).with_name("release-0.1.0.pickle").read_bytes()
+    )
+    rebuilt = sg.compile(loss, updates=updates)
+    assert list(rebuilt.params) == list(step.params)
+    for function in step, rebuilt:
+        assert function.params["dense/weight"].tolist() == [[0.5, 0.5]]
+        function(x=[[1, 1]])
+        assert function.params["dense/weight"].tolist() == [[0, 0]]

@@ -72,7 +72,8 @@ def write_nnabla(path, arrays):
 
 
 def test_b73_loading_fills_the_registry_and_later_layers_pick_the_values_up(path):
-    wanted = predict(scrambled(Net()))
+    trained = scrambled(Net())
+    wanted = predict(trained)
     saved, trainable = snapshot(), list(nn.get_parameters())
     nn.save_parameters(path)
     np.testing.assert_equal(safetensors.numpy.load_file(path), saved)
@@ -90,13 +91,14 @@ def test_b73_loading_fills_the_registry_and_later_layers_pick_the_values_up(path
 def test_b73_a_file_loads_in_another_run_of_the_program(path):
     program = """
 from symgrad import nn, sym
-for model in nn.Sequential(nn.Dense(2), nn.Dense(2)), nn.Dense(1), nn.Dense(1):
+models = nn.Sequential(nn.Dense(2), nn.Dense(2)), nn.Dense(1), nn.Dense(1)
+for model in models:
     model(sym.Variable("x", (1, 3)))
 """
     saving = f"{program}nn.save_parameters({str(path)!r})"
     subprocess.run([sys.executable, "-c", saving], check=True)
     nn.load_parameters(path)
-    exec(program, {})
+    exec(program, _variables := {})
     assert len(snapshot()) == 8
     np.testing.assert_equal(snapshot(), safetensors.numpy.load_file(path))
 
@@ -134,7 +136,8 @@ def test_the_weights_of_a_saved_step_load_too(path):
     saved = snapshot()
     nn.clear_parameters()
     nn.load_parameters(path)
-    Net()(X)
+    model = Net()
+    model(X)
     np.testing.assert_equal(snapshot(), saved)
 
 

@@ -1,6 +1,7 @@
 """How weights get their names."""
 
 import copy
+import gc
 import threading
 
 import numpy as np
@@ -57,7 +58,8 @@ def test_b71_the_scope_is_left_after_an_error_and_belongs_to_one_thread():
     with pytest.raises(sg.GraphError), nn.parameter_scope("failed"):
         nn.Dense(2)(sym.Variable("unknown"))
     with nn.parameter_scope("here"):
-        thread = threading.Thread(target=dense(), args=[X])
+        layer = dense()
+        thread = threading.Thread(target=layer, args=[X])
         thread.start()
         thread.join()
     assert list(nn.get_parameters()) == ["dense/weight"]
@@ -72,6 +74,7 @@ def test_b72_parameters_come_in_order_and_relative_to_the_scope():
         assert not nn.get_parameters()["dense/bias"].data.any()
     with nn.parameter_scope("out"):
         assert nn.get_parameters() == {}
+    gc.collect()
     trainable = ["z/batch_norm/gamma", "z/batch_norm/beta", "output/dense/weight"]
     assert list(nn.get_parameters()) == [*trainable, "output/dense/bias"]
     assert len(nn.get_parameters(trainable_only=False)) == 6
@@ -82,6 +85,14 @@ def test_b72_parameters_come_in_order_and_relative_to_the_scope():
     assert list(nn.get_parameters())[1:] == ["output/dense/bias", "z/rms_norm/gain"]
     nn.clear_parameters()
     assert nn.get_parameters() == {}
+
+
+def test_a_scope_keeps_only_its_last_blocks_unnamed_weights():
+    for _ in range(3):
+        with nn.parameter_scope("cell"):
+            nn.Dense(2, use_bias=False)(X)
+    gc.collect()
+    assert list(nn.get_parameters()) == ["cell/dense_2/weight"]
 
 
 def test_names_follow_the_structure_and_repeat_from_run_to_run():

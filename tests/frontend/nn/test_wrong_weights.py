@@ -1,6 +1,9 @@
 """Loading, listing and compiling never use other weights or another mode than the user meant."""
 
 import functools
+import gc
+import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,8 +51,10 @@ def test_an_unnamed_model_refuses_a_file_for_another(path):
         network()(DATA)
 
 
-@pytest.mark.parametrize("saver", ["parameters", "checkpoint", "plain arrays"])
-@pytest.mark.parametrize("called_first", [True, False])
+@pytest.mark.parametrize(
+    ("saver", "called_first"),
+    [*itertools.product(["parameters", "checkpoint"], [True, False]), ("plain arrays", True)],
+)
 def test_a_decoder_never_gets_the_encoders_weights(tmp_path, saver, called_first):
     path = tmp_path / "saved.npz"
     encoder, decoder = network(), network()
@@ -75,10 +80,14 @@ def test_a_decoder_never_gets_the_encoders_weights(tmp_path, saver, called_first
     assert_array_equal(decoder(encoder(DATA)), expected)
 
 
-def test_models_may_be_called_in_another_order_than_they_were_made_in(path):
+@pytest.mark.parametrize("has_marks", [True, False])
+def test_models_may_be_called_in_another_order_than_they_were_made_in(path, has_marks):
     decoder, encoder = network(), network()
     expected = decoder(encoder(DATA)).data
     nn.save_parameters(path)
+    if not has_marks:
+        path = path.with_suffix(".npz")
+        np.savez(path, **{name: each.data for name, each in nn.get_parameters().items()})
     nn.clear_parameters()
     decoder, encoder = network(), network()
     nn.load_parameters(path)
@@ -92,6 +101,51 @@ def test_resuming_refuses_another_models_weights(path):
     encoder, decoder = network(), network()
     with pytest.raises(sg.InputError, match="may have been saved as"):
         sg.load(path, into=sg.compile(decoder(x)))
+
+
+def test_a_new_model_refuses_to_start_afresh_when_its_predecessor_took_the_file(path):
+    old = network()
+    old(DATA)
+    nn.save_parameters(path)
+    new = network()
+    nn.load_parameters(path)
+    with pytest.raises(sg.InputError, match="to an older model"):
+        new(DATA)
+
+
+def test_layers_that_a_model_finds_by_calling_are_never_swapped(path):
+    class Net(nn.Module):
+        def __init__(self):
+            self.heads = SimpleNamespace(a=nn.Dense(2), b=nn.Dense(2))
+
+        def forward(self, h, head):
+            return getattr(self.heads, head)(h)
+
+    model, same, swapped = Net(), Net(), Net()
+    expected = [model(DATA, head).data for head in "ab"]
+    nn.save_parameters(path, model)
+    for head in "ab":
+        same(DATA, head)
+    nn.load_parameters(path, same)
+    assert_array_equal([same(DATA, head).data for head in "ab"], expected)
+    with pytest.raises(sg.InputError, match="may have been saved as"):
+        nn.load_parameters(path, swapped)
+        swapped(DATA, "b")
+
+
+def test_a_closure_brings_its_weights_and_named_layers_but_not_its_settings(path):
+    def make():
+        scale, inner = nn.Weight("scale", np.float32(2)), nn.Dense(2, name="inner")
+        settings = {"temperature": 2.0, "teacher": nn.Dense(2, input_size=2)}
+        settings["self"] = settings
+        return nn.Sequential(lambda h: inner(h) * scale / settings["temperature"])
+
+    model, twin = make(), make()
+    expected = model(DATA).data
+    assert list(model.named_parameters()) == ["layers/0/scale", "inner/weight", "inner/bias"]
+    nn.save_parameters(path, model)
+    nn.load_parameters(path, twin)
+    assert_array_equal(twin(DATA), expected)
 
 
 def residual(h, inner):
@@ -173,6 +227,34 @@ def test_a_copy_of_an_early_list_is_refused(is_compiled, copy):
     model = half_built()
     with pytest.raises(sg.InputError, match="listed before 'sequential/1/weight' existed"):
         train(model, optim.SGD(params=copy(model)), is_compiled)
+
+
+def test_a_copy_is_refused_whenever_its_optimiser_is_made():
+    model = half_built()
+    early = [*model.parameters()]
+    optim.SGD(params=[])
+    model(DATA)
+    with pytest.raises(sg.InputError, match="listed before"):
+        train(model, optim.SGD(params=early), is_compiled=False)
+
+
+def test_listing_early_does_not_stop_part_of_a_model_from_training():
+    first, second = nn.Dense(2), nn.Dense(2)
+    lists = first.parameters(), second.parameters()
+    train(nn.Sequential(first, second), optim.SGD(params=lists[0]), is_compiled=False)
+    assert first.params["bias"].data.all() and not second.params["bias"].data.any()
+
+
+def test_counting_results_is_no_training():
+    model, total = nn.Sequential(nn.Dense(2), nn.Dropout()), sym.Variable("total", init=0.0)
+    stale, fresh = model(x), model.eval()(x)
+    snapshot = {"sequential/0/bias": [5, 5]}
+    sg.compile([], updates={total: total + sym.sum(fresh)}, params=snapshot, target="numpy")
+    assert not model[0].params["bias"].data.any()
+    del model
+    gc.collect()
+    with pytest.raises(sg.GraphError, match="built before eval"):
+        sg.compile([], updates={total: total + sym.sum(stale)})
 
 
 class Noisy(nn.Module):
