@@ -30,11 +30,23 @@ def enable_target(triple: str) -> None:
         llvm.initialize_all_asmprinters()
 
 
+def uses_jit_link(triple: str) -> bool:
+    """Whether objects are linked by JITLink, which llvmlite lacks on Windows, or by RuntimeDyld.
+
+    The small code model needs an object's sections within 2 GB of each other. JITLink maps them as
+    one block, and reaches other objects through a GOT. RuntimeDyld maps each wherever there is
+    room, and aborts if they are too far apart, so it must be given the large code model.
+    """
+    return "windows" not in triple
+
+
 @functools.cache
-def _cpu_target(triple: str, cpu: str, features: str) -> Any:
+def cpu_target(triple: str, cpu: str, features: str, level: int = 2) -> Any:
     enable_target(triple)
+    # On Windows "jitdefault" also selects ELF. COFF has 32-bit offsets even in the large model.
+    reloc, model = ("pic", "small") if uses_jit_link(triple) else ("static", "jitdefault")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=cpu, features=features, opt=level, reloc=reloc, codemodel=model
     )
 
 
@@ -70,14 +82,14 @@ def _tidied(module: Any, target: Any) -> Any:
 
 def object_code(source: str, *processor: str) -> bytes:
     """A relocatable object."""
-    target = _cpu_target(*processor)
+    target = cpu_target(*processor)
     with _parsed(source, target) as module:
         return bytes(target.emit_object(_tidied(module, target)))
 
 
 def assembly(source: str, *processor: str) -> bytes:
     """The code of `object_code`, as text."""
-    target = _cpu_target(*processor)
+    target = cpu_target(*processor)
     with _parsed(source, target) as module:
         return str(target.emit_assembly(_tidied(module, target))).encode()
 

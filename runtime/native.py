@@ -102,8 +102,11 @@ def _jit(generation: int) -> Any:
 
     LLVM frees an old one with the last of its libraries.
     """
-    codegen.enable_target(host().triple)
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    triple = host().triple
+    codegen.enable_target(triple)
+    return llvm.create_lljit_compiler(
+        use_jit_link=codegen.uses_jit_link(triple), suppress_errors=True
+    )
 
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 import pkgutil
-from typing import Any
+from dataclasses import astuple
 
 import llvmlite.binding as llvm
 
-from symgrad.runtime import cache, disk, native
+from symgrad.runtime import cache, codegen, disk, native
 from symgrad.runtime.cuda.driver import Kernel
 from symgrad.runtime.cuda.simulator.instrument import FRAME_ALIGNMENT, MONITOR, instrument
 from symgrad.runtime.cuda.simulator.reports import SimulatorError
@@ -22,19 +22,9 @@ _MONITOR_LEVEL = 2
 _KERNEL_LEVEL = 0
 
 
-@functools.cache
-def _target(level: int) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    host = native.host()
-    return llvm.Target.from_triple(host.triple).create_target_machine(
-        cpu=host.cpu, features=host.features, opt=level, reloc="pic", codemodel="small"
-    )
-
-
 def _compile(source: str, level: int) -> bytes:
     """Unlike `native.object_code`, it runs LLVM's standard passes, which lower coroutines."""
-    target = _target(level)
+    target = codegen.cpu_target(*astuple(native.host()), level)
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,
@@ -42,7 +32,7 @@ def _compile(source: str, level: int) -> bytes:
         llvm.create_pass_builder(target, tuning) as builder,
         builder.getModulePassManager() as passes,
     ):
-        module.triple = native.host().triple
+        module.triple = target.triple
         module.data_layout = str(target.target_data)
         module.verify()
         # A coroutine is lowered to three copies of itself, and most of two is dead.
@@ -58,7 +48,7 @@ def _read(name: str) -> str:
 
 @functools.cache
 def _toolchain() -> str:
-    return cache.digest(native.LLVM_VERSION, repr(native.host()), _read("linking.py"))
+    return cache.digest(cache.toolchain(), repr(native.host()), _read("linking.py"))
 
 
 def _object_code(source: str, level: int) -> bytes:
