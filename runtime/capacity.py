@@ -11,21 +11,30 @@ import os
 import sys
 from pathlib import Path
 
-_CGROUP, _PROC = Path("/sys/fs/cgroup"), Path("/proc")
+from symgrad.runtime import cgroups
+
+_PROC = Path("/proc")
 SMALL_BYTES = 1 << 20
 """So few are not worth a system call to check."""
 
 
 @functools.cache
 def total_bytes() -> int:
-    """The machine's memory or a container's share of it, and the swap space."""
-    limits = [sys.maxsize // 2]
+    """The machine's memory and swap space, or as much of them as this process's cgroups allow."""
+    memory = _limited(_physical_bytes(), "memory.max", "memory.limit_in_bytes")
+    swap = _limited(_reported_bytes("meminfo", "SwapTotal"), "memory.swap.max")
+    return _limited(memory + swap, "memory.memsw.limit_in_bytes")
+
+
+def _physical_bytes() -> int:
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int((_CGROUP / name).read_text()))
-    return min(limits) + _reported_bytes("meminfo", "SwapTotal")
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return sys.maxsize // 2
+
+
+def _limited(nbytes: int, *file_names: str) -> int:
+    limits = (limit for name in file_names for (limit,) in cgroups.limits("memory", name))
+    return min([nbytes, *limits])
 
 
 def held_bytes() -> int:

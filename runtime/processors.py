@@ -1,15 +1,12 @@
 """How many processors this process should use."""
 
-import contextlib
 import math
 import os
-from pathlib import Path
 
 from symgrad.ir.errors import InputError
+from symgrad.runtime import cgroups
 
 MAX_THREADS = 256
-
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def thread_count() -> int:
@@ -27,11 +24,9 @@ def _allowed_processors() -> int:
 
 
 def _quota_processors() -> int:
-    """A container's share of processor time. More threads than that would only be throttled."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            text = " ".join((_CGROUP / name).read_text() for name in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                return math.ceil(quota / period)
-    return MAX_THREADS
+    """The least share of processor time that a cgroup sets. More threads would be throttled."""
+    quotas = [
+        *cgroups.limits("cpu", "cpu.max"),
+        *cgroups.limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min((math.ceil(quota / period) for quota, period in quotas), default=MAX_THREADS)

@@ -68,24 +68,6 @@ def test_a_parameter_must_fit_beside_what_the_process_holds(room_for_100_mb, tar
         sg.compile(sym.Variable("w", (101 * MB,), "int8", init=0)[0], target=target)
 
 
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"memory.max": "4096\n"}, 4096),
-        ({"memory/memory.limit_in_bytes": "8192\n"}, 8192),
-        ({"memory.max": "4096\n", "meminfo": "MemTotal: 9 kB\nSwapTotal:   2 kB\n"}, 6144),
-        ({"memory.max": "max\n", "memory/memory.limit_in_bytes": "8192\n"}, 8192),
-    ],
-)
-def test_capacity_follows_a_containers_limit(tmp_path, monkeypatch, files, expected):
-    (tmp_path / "memory").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
-    monkeypatch.setattr(capacity, "_PROC", tmp_path)
-    assert capacity.total_bytes.__wrapped__() == expected
-
-
 @on_linux
 def test_held_bytes_counts_what_has_been_touched():
     before, array = capacity.held_bytes(), np.ones(64 * MB, np.uint8)

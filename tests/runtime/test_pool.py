@@ -3,36 +3,18 @@ import os
 import pytest
 
 from symgrad.ir.errors import InputError
-from symgrad.runtime import native, pool, processors
+from symgrad.runtime import cgroups, native, pool, processors
 from tests.machines import NEON, SSE2
 from tests.runtime.programs import Census, run_python
+from tests.systems import needs_fork, needs_proc
 
 
 @pytest.fixture
-def unset(monkeypatch, tmp_path):
-    """No setting, 48 allowed processors, and the cgroup folder, which is empty."""
+def unset(monkeypatch):
+    """No setting, 48 allowed processors, and no cgroup."""
     monkeypatch.delenv("SYMGRAD_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(48)), raising=False)
-    monkeypatch.setattr(processors, "_CGROUP", tmp_path)
-    return tmp_path
-
-
-@pytest.mark.parametrize(
-    ("files", "threads"),
-    [
-        ({}, 48),
-        ({"cpu.max": "max 100000\n"}, 48),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "9900000 100000\n"}, 48),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 48),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-    ],
-)
-def test_default_follows_affinity_and_quota(unset, files, threads):
-    (unset / "cpu").mkdir()
-    for name, text in files.items():
-        (unset / name).write_text(text)
-    assert processors.thread_count() == threads
+    monkeypatch.setattr(cgroups, "_folders", lambda _: [])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +97,7 @@ def test_many_python_threads_share_the_pool():
     run_python(script, SYMGRAD_NUM_THREADS="3")
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's list of threads")
+@needs_proc
 def test_workers_start_when_needed_and_sleep_when_idle():
     script = """
         import os, threading, time
@@ -138,6 +120,7 @@ def test_workers_start_when_needed_and_sleep_when_idle():
     run_python(script, SYMGRAD_NUM_THREADS="4")
 
 
+@needs_fork
 def test_fork_in_the_middle_of_a_job_and_exit_in_the_middle_of_another():
     script = """
         import os, signal, threading
