@@ -16,6 +16,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
 from symgrad.ir.types import Ints, TensorType, as_shape, is_static
+from symgrad.runtime import dlpack
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol
 
@@ -69,8 +70,7 @@ class Tensor(StandIn):
         """A leaf that shares another library's array, if that is dense, writable and on the CPU."""
         if not hasattr(source, "__dlpack__"):
             raise TypeError(f"{type(source).__name__} has no __dlpack__: use Tensor(array)")
-        is_on_host = source.__dlpack_device__()[0] == 1
-        array = np.from_dlpack(source) if is_on_host else np.from_dlpack(source, device="cpu")
+        array = dlpack.imported(source)
         dtype = own_dtype("source", array)
         leaf = leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
         leaf._cell.share_for_good()
@@ -289,10 +289,10 @@ class Tensor(StandIn):
         return interop.function_result(self, function, args, kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.data.__dlpack__(**options)
+        return dlpack.exported(self.data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # the CPU
+        return dlpack.HOST
 
     @property
     def __cuda_array_interface__(self) -> Any:
