@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType
-from symgrad.runtime import native, resident
+from symgrad.runtime import mpi_library, native, resident
 from symgrad.runtime.buffers import address_of, conform
 from symgrad.runtime.processors import thread_count
 
@@ -76,25 +76,11 @@ class _Table(ctypes.Structure):
     )
 
 
-def _load_mpi() -> Any:
-    try:
-        import mpi4py
-
-        mpi4py.rc.finalize = False  # it would do so in a forked child too, and break the job
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as problem:  # the second, if it finds no MPI library
-        advice = "pip install 'symgrad[mpi]'"
-        raise ImportError(f"several processes need mpi4py and MPI ({advice}): {problem}") from None
-    if not MPI.Is_initialized():
-        MPI.Init_thread()
-    return MPI
-
-
 class Job:
     """Every rank must call the same methods in the same order, or else the job is ended."""
 
     def __init__(self) -> None:
-        mpi = self._mpi = _load_mpi()
+        mpi = self._mpi = mpi_library.start()
         self._world = mpi.COMM_WORLD.Dup()  # so that a user's own messages never meet ours
         self._world.Set_errhandler(mpi.ERRORS_ARE_FATAL)
         self.rank: int = self._world.Get_rank()

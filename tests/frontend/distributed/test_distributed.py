@@ -23,9 +23,9 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "data_parallel.py"
 PATIENCE = 120  # seconds, after which a job counts as hanging
 
 
-def mpiexec(ranks, *arguments):
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-    command = [launcher, "-n", str(ranks), sys.executable, *arguments]
+def mpiexec(ranks, *arguments, launcher=None):
+    launcher = launcher or [shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"]
+    command = [*launcher, "-n", str(ranks), sys.executable, *arguments]
     env = {name: value for name, value in os.environ.items() if name != "SYMGRAD_NUM_THREADS"}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=env, text=True, **pipes) as job:
@@ -42,6 +42,29 @@ def test_ranks_work_together(ranks):
     job = mpiexec(ranks, RANKS, "all_is_well")
     assert job.returncode == 0, job.stderr
     assert sorted(re.findall(rf"rank (\d) of {ranks} is done", job.stdout)) == [*"012"[:ranks]]
+
+
+@pytest.mark.skipif(not shutil.which("ompi_info"), reason="it needs Open MPI")
+def test_open_mpis_launcher_gets_its_own_library():
+    mpirun = Path(shutil.which("ompi_info")).with_name("mpirun")
+    launcher = [mpirun, "--allow-run-as-root", "--oversubscribe"]
+    job = mpiexec(2, RANKS, "all_is_well", launcher=launcher)
+    assert job.returncode == 0, job.stderr
+    assert sorted(re.findall(r"rank (\d) of 2 is done", job.stdout)) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_LIBDIR_LOC": "/absent"}, "not load.*/absent/libmpi"),
+        ({"OMPI_COMM_WORLD_SIZE": "2", "MPI4PY_LIBMPI": f"{sys.prefix}/lib"}, "has loaded MPICH"),
+        ({"PMI_SIZE": "2"}, "sees no other rank"),
+    ],
+)
+def test_a_library_that_is_not_the_launchers_is_refused(settings, said):
+    command = [sys.executable, "-c", "import symgrad.distributed"]
+    rank = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert re.search(f"(?s)ImportError: .*{said}.*Set MPI4PY_LIBMPI", rank.stderr), rank.stderr
 
 
 def rarely(*values):
