@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all fuzz lint bench check-models gpu-check clean
+.PHONY: demo test test-all test-lowest fuzz lint bench check-models check-platforms gpu-check clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -12,6 +12,18 @@ test: $(VENV)/.test
 
 test-all: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -q -n auto
+
+# With the lowest version of each dependency that setup.cfg allows, which pip cannot choose.
+test-lowest: ARGS ?= -n 2
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/python -m pytest -q -m "not exhaustive" $(ARGS)
+
+.venv-lowest/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install -q uv
+	.venv-lowest/bin/uv pip install -q --python .venv-lowest --compile-bytecode \
+		--resolution lowest-direct -e ".[test]"
+	touch $@
 
 # For example: make fuzz ARGS="--first 20000 --count 500"
 SYMGRAD_FUZZ_EXAMPLES ?= 5000
@@ -37,6 +49,11 @@ bench: .venv-peers/.installed .venv-pytensor/.installed
 check-models: .venv-peers/.installed
 	@.venv-peers/bin/python -m benchmarks.models $(ARGS)
 
+# Emulates AArch64 Linux and Windows, on x86-64 Debian with micromamba. ARGS go to pytest.
+check-platforms:
+	PYTHON=$(PYTHON) tests/platforms/aarch64.sh .platforms/aarch64 $(ARGS)
+	PYTHON=$(PYTHON) tests/platforms/windows.sh .platforms/windows $(ARGS)
+
 .venv-peers/.installed: setup.cfg pyproject.toml | .venv-peers/bin/python
 	.venv-peers/bin/pip install -q -e ".[bench]"
 	touch $@
@@ -57,7 +74,7 @@ gpu-check: .venv-gpu/.installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* build dist *.egg-info
+	rm -rf .venv .venv-* .platforms build dist *.egg-info
 
 $(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)

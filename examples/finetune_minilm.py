@@ -16,7 +16,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from labelled_texts import read_labelled
 from rich.progress import Progress
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 import symgrad as sg
 from symgrad import optim, sym
@@ -41,9 +41,9 @@ def load_model(model, frozen):
     encoder = sg.onnx.load(model_file(model, "onnx/model.onnx")).freeze(*frozen)
     if not {"input_ids", "attention_mask"} <= set(encoder.inputs.keys()) <= set(INPUTS):
         raise ValueError(f"{model} is not a text encoder: it takes {encoder.inputs.keys()}")
-    tokenizer = Tokenizer.from_file(model_file(model, "tokenizer.json"))
-    tokenizer.truncation = Truncation(LENGTHS[-1])
-    tokenizer.padding = Padding(pad_id=tokenizer.padding.pad_id if tokenizer.padding else 0)
+    tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json")))
+    tokenizer.enable_truncation(LENGTHS[-1])
+    tokenizer.enable_padding(pad_id=tokenizer.padding["pad_id"] if tokenizer.padding else 0)
     return encoder, tokenizer
 
 
@@ -141,10 +141,10 @@ def run(options):
     numbers = sum(math.prod(weight.shape) for weight in encoder.trainable)
     print(f"tuning {len(encoder.trainable)} of the encoder's weights, with {numbers:,} numbers")
     options.output.mkdir(parents=True, exist_ok=True)  # now, as failing later would waste the run
-    logits, params = fine_tune(encoder, tokenizer.compile(), training, held_out, options, rng)
+    logits, params = fine_tune(encoder, tokenizer, training, held_out, options, rng)
 
     sg.onnx.save(options.output / "classifier.onnx", {"logits": logits}, params=params)
-    tokenizer.save(options.output / "tokenizer.json")
+    tokenizer.save(str(options.output / "tokenizer.json"))
     (options.output / "labels.json").write_text(json.dumps(list(groups)), "utf-8")
     print(f"classifier.onnx, tokenizer.json and labels.json are in {options.output}")
 

@@ -152,7 +152,7 @@ def encoder(tmp_path):
     vocabulary = {word: number for number, word in enumerate(words)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(folder / "tokenizer.json")
+    tokenizer.save(str(folder / "tokenizer.json"))
     return folder
 
 
@@ -185,7 +185,7 @@ def test_fine_tuning_saves_a_classifier_that_runs(example, encoder, tmp_path, mo
     before, after = weights_in(encoder / "onnx/model.onnx"), weights_in(output / "classifier.onnx")
     np.testing.assert_array_equal(after["mix"], before["mix"])
     texts, labels = zip(*keyword_rows(7, rng), strict=True)
-    tokenizer = tokenizers.Tokenizer.from_file(output / "tokenizer.json").compile()
+    tokenizer = tokenizers.Tokenizer.from_file(str(output / "tokenizer.json"))
     encodings = tokenizer.encode_batch(list(texts))
     arguments = {
         "input_ids": [each.ids for each in encodings],
