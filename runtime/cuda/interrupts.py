@@ -11,19 +11,13 @@ from types import FrameType
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Delivers an interrupt at the end. A second is not held, so a loop can still be stopped."""
+    """Delivers any interrupt at the end. That comes soon, as no loop follows the first update."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield  # no exception can come of a signal here
         return
     held: list[FrameType | None] = []
-
-    def hold(number: int, frame: FrameType | None) -> None:
-        held.append(frame)
-        if len(held) > 1:
-            handler(number, held.pop())
-
-    signal.signal(signal.SIGINT, hold)
+    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
     try:
         yield
     finally:

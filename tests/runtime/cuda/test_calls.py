@@ -167,7 +167,8 @@ def test_branches_inside_loops_inside_a_scan(device):
     assert f([1, 2, 3, 6]).tolist() == [0, 1, 7, 8]
 
 
-def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch):
+@pytest.mark.parametrize("presses", [1, 3])
+def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch, presses):
     a, b = sym.Variable("a", init=FIVE), sym.Variable("b", init=-FIVE)
     f = sg.compile([], updates={a: b, b: a}, target=device)
     run = executable._Walk.run
@@ -176,7 +177,8 @@ def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch):
         for number, action in enumerate(actions):
             run(walk, [action])
             if number == 0 and actions is program.committing:
-                signal.raise_signal(signal.SIGINT)
+                for _ in range(presses):
+                    signal.raise_signal(signal.SIGINT)
 
     (built,) = f._specialisations.values()
     program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
