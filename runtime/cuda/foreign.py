@@ -29,6 +29,8 @@ class ForeignArray(NamedTuple):
     strides: Ints | None
     """In bytes, unless it is dense."""
     stream: int | None
+    hides_stream: bool
+    """Before version 3 of the interface, as in PyTorch, it may be in use on any stream."""
 
 
 def foreign_array(name: str, data: Any) -> ForeignArray | None:
@@ -59,7 +61,8 @@ def _described(name: str, owner: object, interface: Mapping[str, Any]) -> Foreig
         dense = (math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
         if all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
             strides = None
-    return ForeignArray(name, owner, address, shape, dtype, strides, stream)
+    hides_stream = stream is None and interface.get("version", 0) < 3
+    return ForeignArray(name, owner, address, shape, dtype, strides, stream, hides_stream)
 
 
 def _dtype_of(typestr: str) -> DType:
@@ -82,7 +85,8 @@ def borrowed(array: ForeignArray, near: Device) -> Iterator[DeviceArray]:
         yield near.empty(array.shape, array.dtype)
         return
     device = _holder(array, near)
-    with _nvidia(device).borrowing(array.owner, array.stream):
+    driver = _nvidia(device)
+    with driver.alone() if array.hides_stream else driver.borrowing(array.owner, array.stream):
         alignment = array.dtype.itemsize if nbytes % VECTOR_BYTES else VECTOR_BYTES
         result = DeviceArray(device, array.address, array.shape, array.dtype.numpy, array.owner)
         if array.strides is not None:

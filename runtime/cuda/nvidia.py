@@ -156,6 +156,17 @@ class NvidiaDriver:
                 self._loans.append((self._library.mark(self.stream_handle), owner))
                 self._settle()
 
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """As `borrowing`, if the stream is unknown. The host waits for all work, and then ours."""
+        with self._current:
+            self._context.synchronize()
+        try:
+            yield
+        finally:
+            with self._current:
+                self.synchronize()
+
     def _settle(self) -> None:
         with self._settling:
             while self._loans and self._library.has_happened(self._loans[0][0]):

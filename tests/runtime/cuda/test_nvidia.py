@@ -195,6 +195,16 @@ def test_a_foreign_array_is_read_where_it_lies_and_in_its_streams_order(machine)
     assert_array_equal(result, (1 + FIVE) * FIVE)
 
 
+def test_a_foreign_array_that_cannot_name_its_stream_is_waited_for(machine):
+    f = counter("cuda")
+    f(FIVE)
+    machine.counts()
+    result = f(Foreign(machine.gpus[0], FIVE, version=2))
+    calls = [call for call in machine.log if call in ("wait", "launch")]
+    assert calls[:2] == ["wait", "launch"] and calls[-2:] == ["launch", "wait"]
+    assert_array_equal(result, (1 + FIVE) * FIVE)
+
+
 def test_a_foreign_array_is_kept_alive_until_it_has_been_read(machine):
     f, foreign = counter("cuda"), Foreign(machine.gpus[0], FIVE)
     watched = weakref.ref(foreign)
