@@ -50,7 +50,16 @@ fetch:
   %is.null = icmp eq ptr %array, null
   %has.elements = icmp ne i64 %bytes, 0
   %is.missing = and i1 %is.null, %has.elements
-  br i1 %is.missing, label %missing, label %bind
+  br i1 %is.missing, label %missing, label %present
+
+present:
+  %is.output = icmp uge i64 %index, $input_count
+  %is.written = and i1 %is.output, %has.elements
+  br i1 %is.written, label %compare, label %bind
+
+compare:
+  %overlaps = call i1 @overlaps_any(ptr %array, i64 %bytes, ptr %arrays, i64 %index)
+  br i1 %overlaps, label %overlap, label %bind
 
 bind:
   %slot = extractvalue %Port %port, 0
@@ -79,6 +88,38 @@ run:
 
 missing:
   ret i32 $NULL_ARRAY
+
+overlap:
+  ret i32 $OVERLAP
+}
+
+; Whether these bytes share any with the first `count` arrays.
+define i1 @overlaps_any(ptr %start, i64 %bytes, ptr %arrays, i64 %count) nounwind {
+entry:
+  %end = getelementptr i8, ptr %start, i64 %bytes
+  br label %check
+
+check:
+  %index = phi i64 [ 0, %entry ], [ %next, %compare ]
+  %more = icmp ult i64 %index, %count
+  br i1 %more, label %compare, label %done
+
+compare:
+  %other.at = getelementptr ptr, ptr %arrays, i64 %index
+  %other = load ptr, ptr %other.at
+  %other.bytes.at = getelementptr %Port, ptr @ports, i64 %index, i32 1
+  %other.bytes = load i64, ptr %other.bytes.at
+  %other.end = getelementptr i8, ptr %other, i64 %other.bytes
+  %starts.before = icmp ult ptr %start, %other.end
+  %ends.after = icmp ugt ptr %end, %other
+  %has.elements = icmp ne i64 %other.bytes, 0
+  %meets = and i1 %starts.before, %ends.after
+  %overlaps = and i1 %meets, %has.elements
+  %next = add i64 %index, 1
+  br i1 %overlaps, label %done, label %check
+
+done:
+  ret i1 %more
 }
 
 define i32 @api.set_threads(ptr %instance, i32 %count) nounwind {

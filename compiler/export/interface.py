@@ -47,6 +47,7 @@ class Status(enum.Enum):
     NULL_ARRAY = -5, "an input or an output is NULL"
     NO_PARAMETER = -6, "no parameter has that name and that many bytes"
     BAD_THREADS = -7, f"the number of threads must be from 1 to {MAX_THREADS}"
+    OVERLAP = -8, "an output overlaps another array: give it memory of its own"
 
     def __init__(self, code: int, message: str) -> None:
         self.code, self.message = code, message

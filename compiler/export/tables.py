@@ -41,6 +41,7 @@ def runtime_modules(
         **{each.name: each.code for each in Status},
         "tables": "\n".join(data.lines),
         "slot_count": len(slots),
+        "input_count": len(inputs),
         "port_count": len(ports),
         "parameter_count": len(parameters),
         "buffer_count": len(buffers),

@@ -286,6 +286,37 @@ def test_failures_are_statuses_and_change_nothing(write, output, build):
     assert not [*Path().glob("*draft*")]
 
 
+def test_an_output_that_overlaps_another_array_is_refused(write, output, build):
+    write("""
+        a, b = (sym.Variable(name, (2,), "float32") for name in "ab")
+        empty = sym.Variable("empty", (0,), "float32")
+        results = [a[::-1] + b + sym.sum(empty), a * b, empty + 1]
+    """)
+    output("export", "model.py:results")
+    execute = build("""
+        #include "model.h"
+
+        static float m[8] = {0, 0, 2, 3};
+        static model_instance *model;
+
+        static int run(int first, int second) {
+            model_arrays arrays = {.in_a = m + 2, .in_b = m + 2, .in_empty = m + 1,
+                .out_output0 = m + first, .out_output1 = m + second, .out_output2 = m + 3};
+            return model_run(model, &arrays);
+        }
+
+        int main(void) {
+            OK(model_load(&model, "model.weights"));
+            for (int at = 1; at <= 3; at++) EXPECT(run(at, 6), MODEL_OVERLAP);
+            for (int at = 2; at <= 6; at++) EXPECT(run(5, at), MODEL_OVERLAP);
+            OK(run(0, 4));
+            WRITE(m);
+            return 0;
+        }
+    """)
+    assert np.frombuffer(execute(), "float32").tolist() == [5, 5, 2, 3, 4, 9, 0, 0]
+
+
 def test_models_and_instances_share_a_program(write, output, build):
     write("""
         total = sym.Variable("total", (), "int64", init=10)
