@@ -153,7 +153,7 @@ def export(
     check_prefix(name)
     machine = machine_for(cpu, triple)
     model = with_weights(load(source), weights).declaring(shapes, dims, dtypes)
-    export_model(model, name, output, machine)
+    export_model(model, name, output, machine, weights)
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,9 @@ from symgrad.tools import console
 from symgrad.tools.model import Model
 
 
-def export_model(model: Model, name: str, folder: str, machine: Machine) -> None:
+def export_model(
+    model: Model, name: str, folder: str, machine: Machine, weights_file: str | None
+) -> None:
     step = model.step("an export")
     values = [_value(model, each) for each in step.parameters]
     made = export(step, model.output_names, values, name, machine)
@@ -25,6 +28,8 @@ def export_model(model: Model, name: str, folder: str, machine: Machine) -> None
         Path(folder, f"{name}.h"): made.header,
         Path(folder, f"{name}.weights"): made.weights,
     }
+    if weights_file is not None:
+        _check_kept(weights_file, files)
     _write_together(files)
     console.write(f"for {machine.cpu} on {machine.triple}:")
     console.write("\n".join(f"  {path}: {len(data):,} bytes" for path, data in files.items()))
@@ -36,6 +41,16 @@ def _value(model: Model, parameter: Value) -> Array:
     if value is None:
         raise InputError(f"the value of the parameter {name!r} does not fit {parameter.type}")
     return value
+
+
+def _check_kept(weights_file: str, files: Mapping[Path, bytes]) -> None:
+    """It may hold more than this export takes from it, such as an optimiser's state."""
+    for path, data in files.items():
+        if os.path.exists(path) and path.samefile(weights_file) and path.read_bytes() != data:
+            raise InputError(
+                f"the export would replace {weights_file!r}, which --weights reads: "
+                "give another --name or --output"
+            )
 
 
 def _write_together(files: Mapping[Path, bytes]) -> None:

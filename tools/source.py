@@ -17,7 +17,8 @@ from symgrad.function import Function
 from symgrad.graph_util import Graph
 from symgrad.ir import tensor_file
 from symgrad.ir.errors import InputError
-from symgrad.symbol import Symbol, values_of
+from symgrad.ir.streams import is_stream
+from symgrad.symbol import Symbol, named_variables, values_of
 from symgrad.tools.model import Model, listing
 
 if TYPE_CHECKING:
@@ -48,12 +49,13 @@ def load(source: str) -> Model:
 
 
 def with_weights(model: Model, file: str | None) -> Model:
-    """The file must have every trainable parameter. What else it has may go unused."""
+    """The file may lack only an optimiser's state and random streams, which can start afresh."""
     if file is None:
         return model
     arrays, names = tensor_file.read(file).arrays, [*filter(model.is_parameter, model.variables)]
-    trainable = (name for name in names if model.variables[name].attrs["trainable"])
-    if missing := [name for name in trainable if name not in arrays]:
+    needed = {name for name, node in model.variables.items() if node.attrs["trainable"]}
+    needed |= {name for name, node in named_variables(model.outputs).items() if not is_stream(node)}
+    if missing := [name for name in names if name in needed and name not in arrays]:
         raise InputError(f"--weights: {file!r} lacks {listing(missing)}")
     return model.holding({name: arrays[name] for name in names if name in arrays})
 

@@ -368,6 +368,28 @@ def test_trained_weights_go_into_another_export(output):
     }
 
 
+def test_weights_may_lack_only_what_can_start_afresh(write, output, error):
+    write(NOISY_STEP)
+    output("export", "model.py:cost", "--dim", "batch=2")
+    weights = safetensors.numpy.load_file("model.weights")
+    kept = {name: value for name, value in weights.items() if "stream" not in name}
+    assert len(kept) == len(weights) - 1
+    command = "export", "model.py:train", "--dim", "batch=2", "--weights", "some"
+    safetensors.numpy.save_file(kept, "some")
+    output(*command)
+    del kept["norm_moving_var"]
+    safetensors.numpy.save_file(kept, "some")
+    assert "'some' lacks norm_moving_var" in error(*command)
+
+
+def test_the_weights_that_are_read_are_not_lost(output, error):
+    output("export", "model.py:loss", "--dim", "batch=1")
+    before, options = Path("model.weights").read_bytes(), ["--weights", "./model.weights"]
+    assert "another --name" in error("export", "model.py:hidden", "--dim", "batch=1", *options)
+    output("export", "model.py:loss", "--dim", "batch=1", *options)
+    assert Path("model.weights").read_bytes() == before
+
+
 def test_an_object_for_arm_needs_no_tools(output, monkeypatch):
     monkeypatch.setenv("PATH", "")
     options = "--dim", "batch=4", "--triple", "aarch64-linux-gnu", "--cpu", "cortex-a72"
