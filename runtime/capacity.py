@@ -6,6 +6,7 @@ A system that overcommits would grant more, and kill the process when it is touc
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -27,6 +28,11 @@ def total_bytes() -> int:
 
 
 def _physical_bytes() -> int:
+    """On Windows, with the page file."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its size
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            return int(max(status[1], status[3]))  # ullTotalPhys and ullTotalPageFile
     with contextlib.suppress(AttributeError, OSError, ValueError):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return sys.maxsize // 2
