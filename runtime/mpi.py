@@ -92,8 +92,7 @@ class Job:
         self._meet = ctypes.CFUNCTYPE(None, c_int64)(library.address("meet"))
         self._sum = ctypes.CFUNCTYPE(c_int64, *[c_void_p] * 2, *[c_int64] * 3)(self.imports[SUM])
         table = self._table = _Table.from_address(library.address("job"))
-        # Looked up through mpi4py's extension, so that it is of the library that mpi4py uses.
-        table.all_reduce = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Allreduce, c_void_p)
+        table.all_reduce = ctypes.cast(mpi_library.functions(mpi).MPI_Allreduce, c_void_p)
         table.disagree = _Disagree(self._disagree)
         table.communicator, table.ranks = self._world.handle, self.size
         table.max, table.sum = mpi.MAX.handle, mpi.SUM.handle

@@ -5,6 +5,7 @@ With another launcher's library, the ranks abort, or each runs alone as if it we
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from typing import Any, NamedTuple
@@ -55,6 +56,13 @@ def start() -> Any:
         if MPI.COMM_WORLD.Get_size() == 1 and os.environ.get(family.size_variable, "1") != "1":
             raise _mismatch(family, f"{loaded}, which sees no other rank")
     return MPI
+
+
+def functions(mpi: Any) -> ctypes.CDLL:
+    """Those of the library that mpi4py has loaded."""
+    if sys.platform == "win32":  # where a lookup does not reach a module's dependencies
+        return ctypes.CDLL("msmpi.dll" if mpi.get_vendor()[0] == "Microsoft MPI" else "impi.dll")
+    return ctypes.CDLL(mpi.__file__)
 
 
 def _mismatch(launcher: _Family, problem: str) -> ImportError:
