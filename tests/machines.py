@@ -2,11 +2,13 @@
 
 from symgrad.runtime.native import Machine, host
 
-_X86 = "x86_64-unknown-linux-gnu"
+# Code that is to run here needs this system's calling convention.
+_X86 = host().triple if host().is_x86 else "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu" if host().is_x86 else host().triple
 SSE2 = Machine(_X86, "x86-64", "+sse2")
 AVX2 = Machine(_X86, "x86-64-v3", "+avx2,+fma")
 AVX512 = Machine(_X86, "x86-64-v4", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl")
-NEON = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
+NEON = Machine(_ARM, "generic", "+neon")
 
 
 def runs_here(machine):

@@ -132,13 +132,14 @@ class Census:
 
 def rendezvous(threads):
     """A callable that runs a job which ends only if every thread takes one of its tasks."""
+    give_way = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
     kernel = f"""
-      declare i32 @sched_yield()
+      declare i32 @{give_way}()
       define internal void @kernel(ptr %arrivals, i64 %task, ptr %scratch) nounwind {{
         atomicrmw add ptr %arrivals, i64 1 seq_cst
         br label %wait
       wait:
-        call i32 @sched_yield()
+        call i32 @{give_way}()
         %arrived = load atomic i64, ptr %arrivals seq_cst, align 8
         %everyone = icmp eq i64 %arrived, {threads}
         br i1 %everyone, label %done, label %wait

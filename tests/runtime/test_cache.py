@@ -1,7 +1,5 @@
 import dataclasses
-import grp
 import os
-import pwd
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -16,6 +14,7 @@ from symgrad.runtime import cache, disk, workers
 from symgrad.runtime.program import ALIGNMENT, ArraySpec, Fault, Program
 from tests.machines import AVX2, SSE2
 from tests.runtime.programs import run_python
+from tests.systems import needs_owners, needs_rlimit
 
 SOURCE = "define i32 @answer() { ret i32 42 }"
 
@@ -75,8 +74,14 @@ def test_program_survives_a_round_trip():
         assert got.ctypes.data % ALIGNMENT == 0
 
 
-def test_any_key_stays_inside_a_private_folder(folder):
+def test_any_key_stays_inside_the_folder(folder):
     cache.store_program("../" * 200, PROGRAM)
+    assert len([*folder.iterdir()]) == 1
+
+
+@needs_owners
+def test_the_folder_and_its_entries_are_private(folder):
+    cache.store_program("key", PROGRAM)
     (entry,) = folder.iterdir()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert stat.S_IMODE(entry.stat().st_mode) == 0o600
@@ -123,6 +128,7 @@ def open_to_a_group(path, monkeypatch):
 
 
 @pytest.mark.parametrize("expose", [give_away, open_to_all, open_to_a_group])
+@needs_owners
 def test_entry_that_others_could_have_written_is_a_miss(expose, folder, monkeypatch):
     disk.write("key", [b"content"])
     monkeypatch.setattr(disk, "_is_trusted", lambda _: True)
@@ -138,6 +144,7 @@ def test_entry_that_others_could_have_written_is_a_miss(expose, folder, monkeypa
         (open_to_a_group, "other users can write to it"),
     ],
 )
+@needs_owners
 def test_exposed_folder_is_not_used_and_that_is_said_once(expose, reason, folder, monkeypatch):
     disk.write("key", [b"content"])
     assert disk.distrust() is None
@@ -154,9 +161,10 @@ def test_exposed_folder_is_not_used_and_that_is_said_once(expose, reason, folder
     ("name", "members", "own"),
     [("ann", [], True), ("ann", ["ann"], True), ("ann", ["bob"], False), ("staff", [], False)],
 )
+@needs_owners
 def test_a_group_of_one_is_the_user(name, members, own, monkeypatch):
-    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_name="ann", pw_gid=7))
-    monkeypatch.setattr(grp, "getgrgid", lambda _: SimpleNamespace(gr_name=name, gr_mem=members))
+    monkeypatch.setattr("pwd.getpwuid", lambda _: SimpleNamespace(pw_name="ann", pw_gid=7))
+    monkeypatch.setattr("grp.getgrgid", lambda _: SimpleNamespace(gr_name=name, gr_mem=members))
     assert disk._is_own_group.__wrapped__(7, 1000) == own
 
 
@@ -181,6 +189,7 @@ def test_read_only_folder_is_still_read(folder, monkeypatch):
         assert disk.read("old") == b"content"
 
 
+@needs_rlimit
 def test_full_disk_keeps_the_old_entry_and_leaves_no_litter(folder):
     disk.write("key", [b"old"])
     run_python("""

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from symgrad.runtime import disk
+from tests.systems import needs_rlimit
 
 pytestmark = pytest.mark.exhaustive
 
@@ -81,7 +82,9 @@ sys.addaudithook(refuse_changes)
 """
 
 
-@pytest.mark.parametrize("trouble", [FULL, READ_ONLY], ids=["full", "read-only"])
+@pytest.mark.parametrize(
+    "trouble", [pytest.param(FULL, marks=needs_rlimit), READ_ONLY], ids=["full", "read-only"]
+)
 def test_a_cache_that_cannot_be_written(trouble, folder):
     assert answers(before=trouble) == ["15.0"]
     assert list(folder.iterdir()) == []

@@ -15,6 +15,7 @@ from symgrad.runtime.executable import Executable
 from symgrad.runtime.program import ALIGNMENT, ArraySpec
 from tests.machines import NEON
 from tests.runtime.programs import multiply_add, program, run_python
+from tests.systems import needs_rlimit_as
 
 INT32 = ArraySpec((), DType.int32)
 INT64 = ArraySpec((), DType.int64)
@@ -249,7 +250,7 @@ def test_program_larger_than_memory(fields):
         Executable(program("ret i32 0", **fields), [], [], single_output=False)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs an enforced RLIMIT_AS")
+@needs_rlimit_as
 def test_failed_allocation_raises_and_runs_nothing():
     run_python("""
         import resource, sys

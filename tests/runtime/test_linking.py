@@ -1,15 +1,13 @@
 """Code runs wherever the system happens to map it and what it refers to."""
 
 import ctypes
-import sys
 from pathlib import Path
 
 import pytest
 
 from symgrad.runtime import native
 from tests.runtime.programs import run_python
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc/self/maps")
+from tests.systems import needs_proc
 
 # Leaves only free pages that are 3 GB apart, as large arrays can, so that sections which are mapped
 # one by one end up too far from each other. It reserves addresses, and touches no memory.
@@ -60,7 +58,7 @@ def compiled(source):
     return native.object_code(source, native.host())
 
 
-@on_linux
+@needs_proc
 def test_objects_link_where_free_pages_are_gigabytes_apart():
     run_python(f"""{SCATTER}
         from symgrad.runtime import native
@@ -74,7 +72,7 @@ def test_objects_link_where_free_pages_are_gigabytes_apart():
     """)
 
 
-@on_linux
+@needs_proc
 @pytest.mark.parametrize("target", ["llvm", "cuda-sim"])
 def test_a_function_compiles_where_free_pages_are_gigabytes_apart(target):
     run_python(f"""{SCATTER}
@@ -104,7 +102,7 @@ def test_an_import_may_be_anywhere(address):
     assert found == [address, address + 16]
 
 
-@on_linux
+@needs_proc
 def test_a_library_that_is_dropped_gives_back_its_mappings():
     def executable_mappings():
         lines = Path("/proc/self/maps").read_text().splitlines()

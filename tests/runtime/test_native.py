@@ -8,6 +8,7 @@ import pytest
 from symgrad.runtime import native
 from tests.machines import NEON
 from tests.runtime.programs import run_python
+from tests.systems import needs_fork
 
 
 def compiled(source):
@@ -57,6 +58,7 @@ def test_once_makes_one_result_for_racing_threads():
         assert len(set(threads.map(lambda _: make(), range(4)))) == 1
 
 
+@needs_fork
 def test_child_forked_during_a_compile_can_compile():
     run_python("""
         import os, signal, threading

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from dataclasses import astuple
 import pytest
 
 from symgrad.runtime import cache, codegen, native, workers
+from tests.systems import needs_fork
 
 HOST = astuple(native.host())
 
@@ -35,11 +35,11 @@ def run_script(script):
 
 def test_workers_share_the_jobs_and_give_this_process_s_code(crew, monkeypatch):
     monkeypatch.setenv("SYMGRAD_NUM_THREADS", "3")
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 30)  # so that none ends before it is counted
     jobs = [workers.submit(codegen.object_code, returning(n), *HOST) for n in range(40)]
-    assert [job.result() for job in jobs] == [
-        native.object_code(returning(n), native.host()) for n in range(40)
-    ]
+    results = [job.result() for job in jobs]
     assert len(crew.workers) == 3
+    assert results == [native.object_code(returning(n), native.host()) for n in range(40)]
 
 
 def test_an_idle_worker_ends_and_another_starts_when_needed(crew):
@@ -82,7 +82,7 @@ def test_a_failed_job_is_not_remembered(crew, monkeypatch):
     assert cache.compiled_object(returning(987654), native.host())
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+@needs_fork
 def test_a_process_forked_in_the_middle_of_a_job_has_workers_of_its_own():
     run_script("""
         import os, warnings
