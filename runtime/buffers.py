@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.rounding import safe_to_round
 from symgrad.runtime.capacity import SMALL_BYTES, check_room, total_bytes
 from symgrad.runtime.program import ALIGNMENT
 
@@ -55,5 +56,5 @@ def overwrite_all(targets: Iterable[Array], values: Iterable[Array]) -> None:
 
 def conform(array: Array, dtype: DType) -> Array:
     """The array as an `Executable` accepts it, copied only if it must be."""
-    plain = np.asarray(array, dtype.numpy, order="C")
+    plain = np.asarray(safe_to_round(array, dtype), dtype.numpy, order="C")
     return plain if plain.flags.aligned else plain.copy()

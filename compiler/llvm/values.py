@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from symgrad.ir.dtypes import DType
+from symgrad.ir.rounding import safe_to_round
 
 if TYPE_CHECKING:
     from symgrad.compiler.llvm.builder import Builder
@@ -41,7 +42,7 @@ def number_text(value: float, dtype: DType) -> str:
     if dtype.is_float:
         # LLVM wants the bits of the double that equals the value, whatever the type.
         with np.errstate(all="ignore"):
-            rounded = dtype.numpy.type(value)
+            rounded = dtype.numpy.type(safe_to_round(value, dtype))
         if dtype.is_half:
             return str(np.asarray(rounded).view(np.int16))
         return "0x" + struct.pack(">d", float(rounded)).hex().upper()

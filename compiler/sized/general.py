@@ -21,6 +21,7 @@ from symgrad.compiler.loops import (
 )
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.primitives import Elementwise
+from symgrad.ir.rounding import safe_to_round
 from symgrad.passes.fusion.statements import Buffer
 
 SHORT = 4
@@ -144,7 +145,8 @@ class _Generaliser:
             case Number() if dtype.is_integer:  # LLVM can then take what uses it out of the loops
                 return _shared(Position, dtype, self._size(value.value.astype("int64").item()))
             case Number():
-                pointer = self._address(Word(_ZERO, value.value.astype(dtype.numpy)), dtype)
+                number = safe_to_round(value.value, dtype).astype(dtype.numpy)
+                pointer = self._address(Word(_ZERO, number), dtype)
                 return _shared(Load, dtype, Element(pointer, _ZERO))
             case Position():
                 first = self._size(value.at.at_zero(*self._counters))

@@ -11,6 +11,7 @@ from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.primitives import Source
+from symgrad.ir.rounding import safe_to_round
 from symgrad.ir.shape_rules import forwards, shape_attribute
 from symgrad.ir.types import Ints, Shape
 
@@ -84,7 +85,7 @@ def converted(array: Array, dtype: DType) -> Array:
     """As `astype`, but floats saturate at the ends of an integer dtype, and NaN gives 0."""
     array = widened_array(array)
     with np.errstate(all="ignore"):
-        result = array.astype(dtype.numpy)
+        result: Array = safe_to_round(array, dtype).astype(dtype.numpy)
     if array.dtype.kind != "f" or not dtype.is_integer:
         return result
     low, high = np.array(dtype.limits, dtype.numpy)

@@ -15,6 +15,7 @@ import onnx
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.infix import Infix
+from symgrad.ir.rounding import safe_to_round
 from symgrad.ir.types import Dim, Shape, TensorType
 from symgrad.onnx.writing.formulas import Formula, Sampled, formula_for
 from symgrad.onnx.writing.kernels import working_dtype
@@ -159,7 +160,7 @@ class Builder:
         return tensor
 
     def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
-        array = np.asarray(data, dtype and dtype.numpy)
+        array = np.asarray(safe_to_round(data, dtype), dtype and dtype.numpy)
         if (key := exact_key(array)) not in self._constants:
             self._constants[key] = replace(self.weight(array), array=array)
         return self._constants[key]
