@@ -40,7 +40,7 @@ CASES = [
     norm((2, 3, 2)),
     norm(()),
     norm((0, 3), axis=0),
-    norm((0, 3), ord=np.inf, axis=0),
+    Case("norm", lambda x, ord, axis: abs(x).max(axis, initial=0), (0, 3), ord=np.inf, axis=0),
     *(norm((3, 5), ord=order, axis=-1) for order in (0, 1, 2, 3, np.inf, -np.inf)),
     *(norm(positive(5), ord=order, keepdims=True) for order in (0.5, -2)),
     *(norm((3, 5), ord=order) for order in ("fro", 1, -1, np.inf, -np.inf)),
