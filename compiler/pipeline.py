@@ -8,23 +8,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from symgrad.compiler import thin_products
 from symgrad.compiler.cpu import backend as cpu
 from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda import scans
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.plan import Plan
-from symgrad.compiler.plan_printer import kernels_text, plan_text
+from symgrad.compiler.plan.actions import Plan
+from symgrad.compiler.plan.printer import kernels_text, plan_text
+from symgrad.compiler.schedule.fuse import Fused
 from symgrad.ir.body import at_every_depth, nested_nodes
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
-from symgrad.passes import simplify
+from symgrad.passes import simplify, thin_products
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
-from symgrad.passes.fusion.fuse import Fused
 from symgrad.passes.histories import keep_products, keep_sums
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts

@@ -16,7 +16,7 @@ from symgrad.compiler import programs
 from symgrad.compiler.cpu import backend
 from symgrad.compiler.cpu.peak import measure_peak
 from symgrad.compiler.pipeline import run_passes
-from symgrad.compiler.plan import Launch, Plan, operations_of
+from symgrad.compiler.plan.actions import Launch, Plan, operations_of
 from symgrad.compiler.targets import link_program
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.step import Step

@@ -9,7 +9,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
-from symgrad.compiler.plan import Plan
+from symgrad.compiler.plan.actions import Plan
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.evaluate import failure_at
 from symgrad.ir.graph import Value, toposort
@@ -19,8 +19,8 @@ from symgrad.ir.step import Step
 from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache
 from symgrad.runtime.executable import Call
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.runtime.program import ArraySpec, Fault
-from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 

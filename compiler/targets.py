@@ -7,11 +7,11 @@ from typing import Any
 
 from symgrad.compiler import programs
 from symgrad.compiler.cpu.backend import Unit, foreseen_units
-from symgrad.compiler.cpu.preparation import prepared_from, recipes
+from symgrad.compiler.cpu.prepacking import prepared_from, recipes
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import Processor, planned_memory, run_passes
-from symgrad.compiler.plan import Plan
+from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.programs import Runner, Target, specs_of
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import CompilerError, InputError
@@ -21,8 +21,8 @@ from symgrad.ir.step import Step
 from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.runtime.program import Program
-from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 _FEWEST_UNITS = 5  # the shim, the pool, the entry point and a few kernels

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from symgrad import cuda, graph_util, nn, optim, sym
+from symgrad._functions.recompiles import RecompileWarning
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -11,7 +12,6 @@ from symgrad.function import Function, compile
 from symgrad.graph_util import grad
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
-from symgrad.recompiles import RecompileWarning
 from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
 from symgrad.symbol import Symbol

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symgrad.arguments import argument_arrays, cast_argument, own_dtype
+from symgrad._functions.arguments import argument_arrays, cast_argument, own_dtype
 from symgrad.ir.errors import InputError
 from symgrad.runtime.cuda import installation
 from symgrad.runtime.cuda.device import DeviceArray, find_device

@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from symgrad import forking, sym
-from symgrad.arguments import as_array
+from symgrad import sym
+from symgrad._functions.arguments import as_array
+from symgrad._parameters import forking
 from symgrad.eager import calls
 from symgrad.eager.tensor import Tensor, mark_written, value_storage
 from symgrad.eager.weights import Weight

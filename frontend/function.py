@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from symgrad import forking, recompiles, training_mode
-from symgrad.arguments import (
+from symgrad._functions import recompiles, training_mode
+from symgrad._functions.arguments import (
     Argument,
     ArgumentType,
     argument_arrays,
@@ -27,11 +27,13 @@ from symgrad.arguments import (
     round_floats,
     round_numbers,
 )
-from symgrad.collector import full_collections_postponed
+from symgrad._functions.collector import full_collections_postponed
+from symgrad._functions.definition import Definition
+from symgrad._functions.recompiles import Signature
+from symgrad._parameters import forking
+from symgrad._parameters.guards import holding
 from symgrad.compiler.programs import CachedRunner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
-from symgrad.definition import Definition
-from symgrad.guards import holding
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
@@ -46,10 +48,9 @@ from symgrad.params import (
     name_of,
     parameters_behind,
 )
-from symgrad.recompiles import Signature
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
-from symgrad.runtime.shelf import Shelf
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
-from symgrad import guards
-from symgrad.arguments import as_exact_array, cast_array, check_shape
-from symgrad.birthmarks import Birthmark
+from symgrad._functions.arguments import as_exact_array, cast_array, check_shape
+from symgrad._parameters import guards
+from symgrad._parameters.birthmarks import Birthmark
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from symgrad import forking
+from symgrad._parameters import forking
 from symgrad.function import Function
 from symgrad.ir.dtypes import Array
 from symgrad.params import parameters_behind

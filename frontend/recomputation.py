@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
+from symgrad._expressions.pytrees import Nesting
 from symgrad.eager.calls import is_eager
 from symgrad.eager.cells import tick
 from symgrad.eager.recomputation import keep_only
 from symgrad.ir.body import Body, Trace, one_level_deeper
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.nesting import Nesting
 from symgrad.passes.control import checkpoint as _checkpoint
 
 _Arguments = ParamSpec("_Arguments")

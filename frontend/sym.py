@@ -11,10 +11,10 @@ from collections.abc import Callable as _Callable
 from collections.abc import Iterable as _Iterable
 from typing import TYPE_CHECKING, Any
 
-from symgrad import indexing as _indexing
 from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
-from symgrad.control import cond, scan, while_loop
+from symgrad._expressions import indexing as _indexing
+from symgrad._expressions.control import cond, scan, while_loop
 from symgrad.eager import calls as _calls
 from symgrad.eager import forms as _forms
 from symgrad.ir import op as _op

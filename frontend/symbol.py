@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard, cast
 import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
-from symgrad import numpy_calls
-from symgrad.expression import Expression
+from symgrad._expressions import numpy_calls
+from symgrad._expressions.expression import Expression
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform

@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symgrad.control import matching, misuse, stand_in
+from symgrad._expressions.control import matching, misuse, stand_in
+from symgrad._expressions.pytrees import Nesting
 from symgrad.eager import derivatives
 from symgrad.eager.calls import is_eager
 from symgrad.eager.captures import gradients
@@ -18,7 +19,6 @@ from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import basis, moveaxis, unflatten_rows
 from symgrad.ir.ops.conversion import full_like
-from symgrad.nesting import Nesting
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import vmap as _vmap
 from symgrad.symbol import Symbol, value_of

@@ -15,7 +15,7 @@ from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.shape_rules import replaced
 from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.passes.contents import deciding_values, with_constants, work_out
+from symgrad.passes.static_values import deciding_values, with_constants, work_out
 
 
 class _NamedAxis(NamedTuple):

@@ -14,9 +14,9 @@ from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_
 from symgrad.runtime.capacity import check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT, ArraySpec, Program
-from symgrad.runtime.shelf import Shelf
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from symgrad._parameters.typing import default_to_scalars
 from symgrad.function import Function, definition_of
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError
@@ -18,7 +19,6 @@ from symgrad.ir.origin import AutoName
 from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints, Shape
-from symgrad.parameter_types import default_to_scalars
 from symgrad.params import Parameter
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference, require_complete

@@ -16,13 +16,13 @@ from symgrad.compiler.bisection.statements import interpret_statements
 from symgrad.compiler.bisection.trials import Outcome, attempt, run_from
 from symgrad.compiler.interpreter import evaluator
 from symgrad.compiler.pipeline import back_end, run_passes
+from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.targets import processor_of
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Node, toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.step import Step
-from symgrad.passes.fusion.fuse import Fused
 
 _ORIGINS_SHOWN = 5
 

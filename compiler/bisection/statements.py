@@ -12,12 +12,12 @@ import numpy as np
 
 from symgrad.compiler.bisection.undoing import parts_of
 from symgrad.compiler.interpreter import evaluator
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir import primitives
 from symgrad.ir.dtypes import Array
 from symgrad.ir.layout import Layout
 from symgrad.ir.step import Step
-from symgrad.passes.fusion.fuse import Fused
-from symgrad.passes.fusion.statements import Access, Buffer, Statement
 
 
 def interpret_statements(fused: Fused, step: Step, inputs: Sequence[Array]) -> list[Array]:

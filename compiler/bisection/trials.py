@@ -20,9 +20,9 @@ from symgrad.runtime.buffers import aligned
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable
 from symgrad.runtime.executable import Executable
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
-from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 Outcome: TypeAlias = Sequence[Array] | Exception

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from symgrad.compiler.plan import Action, Flow, Plan
+from symgrad.compiler.plan.actions import Action, Flow, Plan
+from symgrad.compiler.schedule.fuse import ControlFlow, Fused
+from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.regions import Region, uncut_region
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
-from symgrad.passes.fusion.fuse import ControlFlow, Fused
-from symgrad.passes.fusion.regions import Region, uncut_region
-from symgrad.passes.fusion.statements import Buffer
-from symgrad.passes.memory import plan_arena
 from symgrad.passes.rewrite import Rewrite
 
 Part = Region | ControlFlow

@@ -11,22 +11,22 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_modules
-from symgrad.compiler.cpu.preparation import plan_preparation
+from symgrad.compiler.cpu.prepacking import plan_preparation
 from symgrad.compiler.cpu.products import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
+from symgrad.compiler.kernel.loops import Call, Product
+from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.loops import Call, Product
-from symgrad.compiler.lowering import lower_region
-from symgrad.compiler.plan import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.plan.actions import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.schedule import fuse as fusion
+from symgrad.compiler.schedule.fuse import ControlFlow, Fused
+from symgrad.compiler.schedule.regions import Region, form_regions
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.compiler.schedule.tiled_loops import tile_loops
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
 from symgrad.ir.step import Step
-from symgrad.passes.fusion import fuse as fusion
-from symgrad.passes.fusion.fuse import ControlFlow, Fused
-from symgrad.passes.fusion.regions import Region, form_regions
-from symgrad.passes.fusion.statements import Buffer
-from symgrad.passes.fusion.trips import tile_loops
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 

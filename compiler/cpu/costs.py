@@ -11,11 +11,11 @@ import math
 from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
-from symgrad.compiler.loops import Schedule
+from symgrad.compiler.kernel.loops import Schedule
+from symgrad.compiler.schedule.regions import Effort
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.tiling import UNCUT, Cut
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Routine, Scatter
-from symgrad.passes.fusion.regions import Effort
-from symgrad.passes.fusion.statements import Buffer, Statement
-from symgrad.passes.fusion.tiling import UNCUT, Cut
 from symgrad.runtime.native import Machine
 
 _LANES = 16

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
-from symgrad.compiler.plan import Flow, Launch, Plan, operations_of
+from symgrad.compiler.plan.actions import Flow, Launch, Plan, operations_of
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.control import loop
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT
 
 Addresses = Callable[[Buffer], Pointer]

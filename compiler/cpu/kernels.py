@@ -10,9 +10,7 @@ from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.cpu.outlining import call_nest, named_by_content
 from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.cpu.scope import Scope
-from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.llvm.values import Pointer
-from symgrad.compiler.loops import (
+from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
     TASK,
@@ -24,9 +22,11 @@ from symgrad.compiler.loops import (
     Pack,
     Product,
 )
+from symgrad.compiler.llvm.builder import Module
+from symgrad.compiler.llvm.values import Pointer
+from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
-from symgrad.passes.fusion.statements import Buffer
-from symgrad.passes.memory import plan_arena
 from symgrad.runtime.native import Machine
 
 

@@ -12,11 +12,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.cpu.vectorise import vectorise
-from symgrad.compiler.index import Index
-from symgrad.compiler.llvm import elementwise
-from symgrad.compiler.llvm.builder import Variable
-from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import (
+from symgrad.compiler.kernel.loops import (
     Apply,
     Axis,
     Carry,
@@ -29,6 +25,10 @@ from symgrad.compiler.loops import (
     Shift,
     varying_along,
 )
+from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.llvm.builder import Variable
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.cpu.scope import Scope
-from symgrad.compiler.index import Index
+from symgrad.compiler.kernel.loops import START, TASK, Element, Nest
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import START, TASK, Element, Nest
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cache import digest
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm
-from symgrad.compiler.index import Index
-from symgrad.compiler.loops import (
+from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
     Axis,
@@ -20,9 +19,10 @@ from symgrad.compiler.loops import (
     Runs,
     Schedule,
 )
-from symgrad.compiler.plan import Flow, Launch
-from symgrad.passes.fusion.preparation import is_modest
-from symgrad.passes.fusion.statements import Buffer
+from symgrad.compiler.plan.actions import Flow, Launch
+from symgrad.compiler.schedule.prepacking import is_modest
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
 from symgrad.runtime.native import Machine
 
 _PACKED_PER_TASK = 16384  # elements

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from symgrad.compiler.index import Index
+from symgrad.compiler.kernel.loops import Element
 from symgrad.compiler.llvm.builder import Builder
 from symgrad.compiler.llvm.indices import index_value
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import Element
-from symgrad.passes.fusion.statements import Buffer
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
 from symgrad.runtime.native import Machine
 
 

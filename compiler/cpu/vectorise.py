@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from symgrad.compiler.llvm.values import SCALAR
-from symgrad.compiler.loops import (
+from symgrad.compiler.kernel.loops import (
     COUNT,
     Apply,
     Axis,
@@ -16,6 +15,7 @@ from symgrad.compiler.loops import (
     Store,
     varying_along,
 )
+from symgrad.compiler.llvm.values import SCALAR
 from symgrad.runtime.native import Machine
 
 _LONG_CHAIN = 20  # additions' worth of work, beyond which iterations no longer overlap unaided

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from symgrad.compiler.cuda.block import Block, power_of_two_from
 from symgrad.compiler.cuda.iteration import is_one_access
+from symgrad.compiler.kernel.loops import Axis, Carry, Nest, Store, varying_along
 from symgrad.compiler.llvm.values import SCALAR
-from symgrad.compiler.loops import Axis, Carry, Nest, Store, varying_along
 from symgrad.runtime.cuda.driver import VECTOR_BYTES, WARP
 
 _SHORT_BODY = 16  # values; a longer one has no registers to spare for more than four lanes

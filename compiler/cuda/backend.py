@@ -15,17 +15,17 @@ from symgrad.compiler.cuda.kernels import gpu_kernel
 from symgrad.compiler.cuda.routines import routine_launches
 from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
-from symgrad.compiler.index import Index
-from symgrad.compiler.loops import Blocking, Element, Phase, Product, Schedule
-from symgrad.compiler.lowering import combiner, kept_between_stages, lower_region
-from symgrad.compiler.plan import Action, Exchange, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.kernel.loops import Blocking, Element, Phase, Product, Schedule
+from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
+from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.schedule import fuse as fusion
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.regions import Region, form_regions, uncut_region
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.step import Step
-from symgrad.passes.fusion import fuse as fusion
-from symgrad.passes.fusion.fuse import Fused
-from symgrad.passes.fusion.regions import Region, form_regions, uncut_region
-from symgrad.passes.fusion.statements import Buffer, Statement
-from symgrad.passes.memory import plan_arena
 from symgrad.runtime.cuda import driver
 from symgrad.runtime.cuda.ptx import to_ptx
 

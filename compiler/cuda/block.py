@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Literal
 
-from symgrad.compiler.index import Index
+from symgrad.compiler.kernel.loops import Element, Kernel
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.indices import index_value
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
-from symgrad.compiler.loops import Element, Kernel
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, VECTOR_BYTES, WARP
 
 MOST_THREADS = 256

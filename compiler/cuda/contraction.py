@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from symgrad.compiler.cuda.block import is_aligned
+from symgrad.compiler.kernel.loops import Blocking, Product
 from symgrad.compiler.llvm.values import Reg
-from symgrad.compiler.loops import Blocking, Product
 from symgrad.ir.dtypes import DType
 
 Role: TypeAlias = Literal["left", "right", "out"]

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 
 from symgrad.compiler.cuda.block import MOST_THREADS, power_of_two_from
-from symgrad.compiler.loops import Schedule
-from symgrad.compiler.lowering import Scheduler
+from symgrad.compiler.kernel.loops import Schedule
+from symgrad.compiler.kernel.lowering import Scheduler
+from symgrad.compiler.schedule.regions import Effort, Region
+from symgrad.compiler.schedule.stages import LONGEST_STAGE
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.tiling import UNCUT, Cut
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
-from symgrad.passes.fusion.regions import Effort, Region
-from symgrad.passes.fusion.stages import LONGEST_STAGE
-from symgrad.passes.fusion.statements import Buffer, Statement
-from symgrad.passes.fusion.tiling import UNCUT, Cut
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
 
 LOCAL_BYTES = SHARED_BYTES - MOST_THREADS * VECTOR_BYTES

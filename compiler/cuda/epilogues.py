@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from symgrad.compiler.schedule.fuse import ControlFlow, Fused
+from symgrad.compiler.schedule.regions import Region, uncut_region
+from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.layout import Layout
 from symgrad.ir.primitives import Fold, Scatter
-from symgrad.passes.fusion.fuse import ControlFlow, Fused
-from symgrad.passes.fusion.regions import Region, uncut_region
-from symgrad.passes.fusion.statements import Buffer, Statement
 
 
 def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement], bool]) -> Fused:

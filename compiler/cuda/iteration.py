@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from symgrad.compiler.cuda.block import Block, is_aligned
-from symgrad.compiler.index import Index
-from symgrad.compiler.llvm import elementwise
-from symgrad.compiler.llvm.builder import Variable
-from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import (
+from symgrad.compiler.kernel.loops import (
     Apply,
     Axis,
     Carry,
@@ -22,6 +18,10 @@ from symgrad.compiler.loops import (
     Shift,
     varying_along,
 )
+from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.llvm.builder import Variable
+from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 

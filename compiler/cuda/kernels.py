@@ -10,10 +10,10 @@ from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.matmul import emit_product
 from symgrad.compiler.cuda.multipliers import threads_for
 from symgrad.compiler.cuda.nests import emit_nest
-from symgrad.compiler.loops import COUNT, START, TASK, Kernel, Nest, Phase, Product
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Nest, Phase, Product
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.ir.dtypes import DType
-from symgrad.passes.memory import plan_arena
 from symgrad.runtime import cache
 from symgrad.runtime.cuda import driver
 

@@ -14,8 +14,8 @@ from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.iteration import Iteration
 from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile
 from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
+from symgrad.compiler.kernel.loops import Blocking, Load, Nest, Product
 from symgrad.compiler.llvm.values import SCALAR, Reg
-from symgrad.compiler.loops import Blocking, Load, Nest, Product
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from symgrad.compiler.cuda.block import Block
+from symgrad.compiler.kernel.loops import Blocking
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import Blocking
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from symgrad.compiler.cuda.arrangement import arrange
 from symgrad.compiler.cuda.block import Block, counter_dtype
 from symgrad.compiler.cuda.iteration import Iteration
+from symgrad.compiler.kernel.loops import Apply, Axis, Carry, Load, Nest, Reduce, Scalar
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import Apply, Axis, Carry, Load, Nest, Reduce, Scalar
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 from symgrad.runtime.cuda.driver import WARP

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.cuda.backend import Emitted
-from symgrad.compiler.plan import Exchange, Flow, Launch, Plan
+from symgrad.compiler.plan.actions import Exchange, Flow, Launch, Plan
 from symgrad.compiler.programs import specs_of
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda import program
 from symgrad.runtime.cuda.driver import Extent
 from symgrad.runtime.cuda.program import Action, Actions, DeviceProgram, Place, Setup

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from symgrad.compiler.cuda.arrangement import independent_axes, walked_in_step
-from symgrad.compiler.loops import Nest
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.kernel.loops import Nest
+from symgrad.compiler.plan.actions import Launch
 
 _BUSY = 256  # blocks: with this many, every multiprocessor has work
 _FULL = 1024  # and with this many, enough threads to hide the time that loads take

@@ -13,8 +13,8 @@ from symgrad.ir.step import Step
 from symgrad.runtime.cuda import cache
 from symgrad.runtime.cuda.device import Device, find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
+from symgrad.runtime.prepack_cache import Shelf
 from symgrad.runtime.program import ArraySpec
-from symgrad.runtime.shelf import Shelf
 from symgrad.runtime.storage import Storage
 
 

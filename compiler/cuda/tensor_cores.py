@@ -12,9 +12,9 @@ from typing import NamedTuple
 from symgrad.compiler.cuda.block import Block
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.multipliers import Panel
+from symgrad.compiler.kernel.loops import Blocking
 from symgrad.compiler.llvm import halves
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
-from symgrad.compiler.loops import Blocking
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.conversion import cast

@@ -4,8 +4,8 @@ import functools
 import operator
 from collections.abc import Mapping
 
-from symgrad.compiler.index import Index
 from symgrad.compiler.llvm.values import Reg
+from symgrad.ir.dims import Index
 
 
 def index_value(index: Index, variables: Mapping[str, Reg]) -> Reg | int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import Argument
+from symgrad._functions.arguments import Argument
 from symgrad.debugging.causes import result_names
 from symgrad.debugging.tracing import Rehearsal
 from symgrad.ir.dtypes import Array

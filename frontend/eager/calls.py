@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import symbol
+from symgrad._expressions.pytrees import Nesting
 from symgrad.eager import modes, weak
 from symgrad.eager.cells import Cell, tick
 from symgrad.eager.nodes import ViewNode, nodes_behind, record, restore
@@ -21,7 +22,6 @@ from symgrad.ir.op import Op, find_operator
 from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.ops.sources import constant, converted
 from symgrad.ir.types import Ints
-from symgrad.nesting import Nesting
 from symgrad.runtime.storage import Storage
 
 _RESHAPE = find_operator("reshape")

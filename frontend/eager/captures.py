@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from symgrad.eager.backward_pass import Sweep, gradient_paths, is_open
 from symgrad.eager.cells import Cell
 from symgrad.eager.nodes import TensorNode
-from symgrad.eager.sweep import Sweep, gradient_paths, is_open
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.tracing import captured
 from symgrad.ir.dtypes import DType

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import as_exact_array, cast_array
+from symgrad._functions.arguments import as_exact_array, cast_array
 from symgrad.eager.modes import Place
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import InputError

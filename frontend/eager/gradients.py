@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.compiler.sized import SizedRunner, sized_runner
+from symgrad.compiler.dynamic import SizedRunner, sized_runner
 from symgrad.eager import calls, modes
+from symgrad.eager.backward_pass import Sweep, gradient_paths, is_open
 from symgrad.eager.cells import Cell, copy_values, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
 from symgrad.eager.powers import past_kink
 from symgrad.eager.scattering import scattered
-from symgrad.eager.sweep import Sweep, gradient_paths, is_open
 from symgrad.eager.tensor import Tensor, leaf_over, value_storage
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.errors import GraphError, InputError

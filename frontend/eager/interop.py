@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad import numpy_calls
+from symgrad._expressions import numpy_calls
 from symgrad.eager import modes
 from symgrad.eager.tensor import Tensor, holds_tensors, tensors_in
 from symgrad.ir.dtypes import kind_of

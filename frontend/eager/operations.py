@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from symgrad.compiler.sized import SizedRunner, sized_runner
+from symgrad.compiler.dynamic import SizedRunner, sized_runner
 from symgrad.eager.modes import Place, target_for
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.eager.backward_pass import gradient_paths
 from symgrad.eager.cells import Cell
 from symgrad.eager.gradients import is_flagged
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
-from symgrad.eager.sweep import gradient_paths
 from symgrad.eager.tensor import Tensor, tensors_in
 from symgrad.ir.errors import GraphError
 from symgrad.ir.op import graph_error

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from symgrad.arguments import as_array, own_dtype
+from symgrad._functions.arguments import as_array, own_dtype
 from symgrad.eager import modes
 from symgrad.eager.cells import Cell, Lease, copy_values, fitted, zeros
 from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from symgrad._expressions.pytrees import Nesting
 from symgrad.eager import calls, modes, weak
 from symgrad.eager.lifting import lifted
 from symgrad.eager.nodes import record
@@ -31,7 +32,6 @@ from symgrad.ir.origin import identify
 from symgrad.ir.state import state_changes
 from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
-from symgrad.nesting import Nesting
 from symgrad.passes.inference import Inference, require_complete
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])

@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from symgrad import sym
-from symgrad.checks import check_count, check_flag
+from symgrad._checks import check_count, check_flag
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.conventions import WIDTH_FIRST

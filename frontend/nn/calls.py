@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from symgrad._functions.training_mode import TrainingMode
 from symgrad.eager import modes
 from symgrad.eager.lifting import lifted
 from symgrad.ir.graph import Value, next_serial
 from symgrad.symbol import Symbol, values_of
-from symgrad.training_mode import TrainingMode
 
 
 class ModuleCall:

@@ -5,7 +5,7 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_count, check_flag
+from symgrad._checks import check_count, check_flag
 from symgrad.eager.calls import is_eager
 from symgrad.eager.tracing import control_flow_start
 from symgrad.ir.constraints import Clash

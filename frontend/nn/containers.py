@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_choice, check_number
+from symgrad._checks import check_choice, check_number
 from symgrad.ir.constraints import Clash
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
 from symgrad.nn.module import Module

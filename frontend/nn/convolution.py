@@ -3,10 +3,10 @@
 from typing import ClassVar, Unpack
 
 from symgrad import sym
-from symgrad.checks import check_count
+from symgrad._checks import check_count
 from symgrad.ir.constraints import Clash
 from symgrad.ir.errors import InputError
-from symgrad.ir.ops.sweeps import per_axis
+from symgrad.ir.ops.window_specs import per_axis
 from symgrad.ir.types import Dim, Ints, Shape, is_static
 from symgrad.nn.conventions import Spellings, unambiguous
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer, WeightOptions

@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from symgrad import sym
-from symgrad.checks import check_count
+from symgrad._checks import check_count
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.constraints import Clash
 from symgrad.ir.dtypes import Array

@@ -8,8 +8,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from symgrad.arguments import cast_array
-from symgrad.birthmarks import FILE_KEY, Birthmark, SavedNames
+from symgrad._functions.arguments import cast_array
+from symgrad._parameters.birthmarks import FILE_KEY, Birthmark, SavedNames
 from symgrad.eager.weights import Weight
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype

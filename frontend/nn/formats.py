@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symgrad.birthmarks import FILE_KEY, Birthmark, read_birthmarks
+from symgrad._parameters.birthmarks import FILE_KEY, Birthmark, read_birthmarks
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError

@@ -6,8 +6,8 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from symgrad.arguments import cast_array
-from symgrad.checks import check_number
+from symgrad._checks import check_number
+from symgrad._functions.arguments import cast_array
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.constraints import Clash

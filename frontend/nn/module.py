@@ -11,8 +11,9 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, cast
 
-from symgrad.checks import check_number
-from symgrad.collector import make_room_for
+from symgrad._checks import check_number
+from symgrad._functions.collector import make_room_for
+from symgrad._functions.training_mode import TrainingMode
 from symgrad.eager import modes
 from symgrad.eager.lifting import block_for
 from symgrad.eager.tensor import Tensor
@@ -31,7 +32,6 @@ from symgrad.nn.record import Record
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import CURRENT, Scope, checked_name
 from symgrad.params import Parameter
-from symgrad.training_mode import TrainingMode
 
 
 class _ModuleType(abc.ABCMeta):

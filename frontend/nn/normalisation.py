@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_number
+from symgrad._checks import check_number
 from symgrad.ir.shape_rules import axis_index, axis_indices
 from symgrad.ir.types import Ints, Shape
 from symgrad.nn.conventions import Spellings, is_width, unambiguous

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from symgrad.birthmarks import Birthmark, SavedNames
+from symgrad._functions.training_mode import TrainingMode
+from symgrad._parameters.birthmarks import Birthmark, SavedNames
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import next_serial
@@ -17,7 +18,6 @@ from symgrad.ir.origin import Origin
 from symgrad.ir.types import Shape
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import TOP, Scope
-from symgrad.training_mode import TrainingMode
 
 if TYPE_CHECKING:
     from symgrad.nn.module import Module

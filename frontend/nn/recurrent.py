@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_choice, check_count, check_number
+from symgrad._checks import check_choice, check_count, check_number
 from symgrad.ir.constraints import Clash
 from symgrad.ir.types import Shape
 from symgrad.nn.cells import Recurrent

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-from symgrad.arguments import cast_array
-from symgrad.birthmarks import SavedNames, unnumbered
+from symgrad._functions.arguments import cast_array
+from symgrad._parameters.birthmarks import SavedNames, unnumbered
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError, InputError

@@ -23,10 +23,10 @@ from symgrad.onnx.samples import LENGTHS, sampled_shapes
 from symgrad.onnx.scopes import Scope, tensor_type
 from symgrad.onnx.tensors import Tensors
 from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
-from symgrad.passes.contents import deciding_values, exact_constant, read_inputs
 from symgrad.passes.onnx.control import verdict_sources
 from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.onnx.registry import DTYPES, converters
+from symgrad.passes.static_values import deciding_values, exact_constant, read_inputs
 
 SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _Kinds = onnx.AttributeProto

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from symgrad.collector import full_collections_postponed
+from symgrad._functions.collector import full_collections_postponed
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.sources import variable

@@ -9,8 +9,8 @@ from symgrad.ir.constraints import Clash, Slot, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.types import Ints, Shape, TensorType
-from symgrad.passes.contents import deciding_values, work_out
 from symgrad.passes.onnx.node import onnx_node
+from symgrad.passes.static_values import deciding_values, work_out
 
 LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state
 

@@ -9,7 +9,7 @@ import numpy as np
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
-from symgrad.passes.contents import deciding_values
+from symgrad.passes.static_values import deciding_values
 
 _MASK = 1e30  # no trained weight comes near what stands for minus infinity in a mask
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_limit, check_number
+from symgrad._checks import check_limit, check_number
 from symgrad.eager import calls, modes
 from symgrad.eager.tensor import Tensor, gradient_storage, mark_written, target_of, value_storage
 from symgrad.eager.weights import Weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from symgrad.checks import check_number
+from symgrad._checks import check_number
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.conversion import cast

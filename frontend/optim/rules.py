@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from symgrad.checks import check_number
+from symgrad._checks import check_number
 from symgrad.ir.ops.optimisation import adam_change, moving_average
 from symgrad.ir.ops.special import sqrt
 from symgrad.optim.optimizer import Optimizer

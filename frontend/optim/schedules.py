@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symgrad import sym
-from symgrad.checks import check_count, check_number
+from symgrad._checks import check_count, check_number
 from symgrad.function import compile
 from symgrad.symbol import Symbol
 

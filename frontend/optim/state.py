@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from symgrad import sym
-from symgrad.arguments import as_exact_array, cast_array, check_shape
+from symgrad._functions.arguments import as_exact_array, cast_array, check_shape
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints

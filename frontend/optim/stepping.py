@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from symgrad import sym
-from symgrad.compiler.sized import SizedRunner, sized_runner
-from symgrad.definition import Definition
-from symgrad.guards import Guard, holding
+from symgrad._functions.definition import Definition
+from symgrad._parameters.guards import Guard, holding
+from symgrad.compiler.dynamic import SizedRunner, sized_runner
 from symgrad.ir.errors import InputError
 from symgrad.optim.state import Updates, bound_variable
 from symgrad.params import Parameter, common_guard

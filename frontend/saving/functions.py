@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from symgrad.birthmarks import FILE_KEY, read_birthmarks
+from symgrad._parameters.birthmarks import FILE_KEY, read_birthmarks
 from symgrad.function import Function, compile_over, definition_of, gives_one_array
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.file_format.atoms import can_write_init, read_atom

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from symgrad.arguments import check_shape
-from symgrad.birthmarks import SavedNames
-from symgrad.definition import Definition
+from symgrad._functions.arguments import check_shape
+from symgrad._functions.definition import Definition
+from symgrad._parameters.birthmarks import SavedNames
+from symgrad._parameters.typing import settings_among
 from symgrad.function import Function, definition_of
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.streams import is_stream
-from symgrad.parameter_types import settings_among
 from symgrad.params import Parameter, locked
 from symgrad.saving.functions import SavedFunction
 from symgrad.symbol import value_of

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from symgrad.birthmarks import FILE_KEY
+from symgrad._parameters.birthmarks import FILE_KEY
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import can_write_init

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import as_array
+from symgrad._functions.arguments import as_array
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from symgrad import sym
-from symgrad.definition import Definition
+from symgrad._functions.definition import Definition
+from symgrad._parameters.typing import default_to_scalars
 from symgrad.function import Function
 from symgrad.graph_util import get_gradient_graph
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.streams import STREAM_SHAPE, is_stream
 from symgrad.ir.types import TensorType, as_shape, is_static
-from symgrad.parameter_types import default_to_scalars
 from symgrad.passes.halves import without_halves
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, named_variables, value_of, values_of

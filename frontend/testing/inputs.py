@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import as_array, check_shape
+from symgrad._functions.arguments import as_array, check_shape
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.sources import converted

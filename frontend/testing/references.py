@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.arguments import as_array
+from symgrad._functions.arguments import as_array
 from symgrad.ir.dtypes import Array, widened_array
 from symgrad.testing.case import Case
 from symgrad.testing.inputs import name_of

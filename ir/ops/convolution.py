@@ -12,7 +12,8 @@ from symgrad.ir.initializers import glorot_kernel, glorot_ohwi, glorot_taps_firs
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.correlation import correlate, correlate_adjoint
-from symgrad.ir.ops.sweeps import (
+from symgrad.ir.ops.views import reshape_to, transpose
+from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
     Margins,
@@ -26,7 +27,6 @@ from symgrad.ir.ops.sweeps import (
     sweeps_of,
     window_counts,
 )
-from symgrad.ir.ops.views import reshape_to, transpose
 from symgrad.ir.signature import Learned
 from symgrad.ir.types import Dim, Ints, Shape, TensorType
 

@@ -15,8 +15,8 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import swapaxes
-from symgrad.ir.ops.sweeps import Sweep, covered, framed, slid
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, transpose
+from symgrad.ir.ops.window_specs import Sweep, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, contract_sum
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.types import Ints, Shape, TensorType

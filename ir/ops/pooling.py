@@ -14,7 +14,8 @@ from symgrad.ir.ops.indirect import scatter_sum
 from symgrad.ir.ops.logic import equal, isnan, where
 from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_min, reduce_sum
 from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.sweeps import (
+from symgrad.ir.ops.views import broadcast, reshape_to
+from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
     Margins,
@@ -31,7 +32,6 @@ from symgrad.ir.ops.sweeps import (
     sweeps_of,
     window_counts,
 )
-from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.ops.windows import overlap_add
 from symgrad.ir.shape_rules import forwards, tie_shapes
 from symgrad.ir.types import Ints, Shape, TensorType

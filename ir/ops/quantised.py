@@ -23,8 +23,8 @@ from symgrad.ir.ops.sorting import argsort_rows
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.special import log
 from symgrad.ir.ops.surrogate import straight_through
-from symgrad.ir.ops.sweeps import Lengths, Margins
 from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.window_specs import Lengths, Margins
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.ir.signature import Learned
 from symgrad.ir.streams import Seed, Stream

@@ -12,8 +12,8 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.pooling import first_rank
 from symgrad.ir.ops.reductions import reduce_max
 from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.sweeps import Lengths, channels_first, channels_last, per_axis
 from symgrad.ir.ops.views import reshape_to, slice_axis
+from symgrad.ir.ops.window_specs import Lengths, channels_first, channels_last, per_axis
 from symgrad.ir.ops.windows import contiguous
 
 _NOWHERE = 2**31 - 1

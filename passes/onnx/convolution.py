@@ -7,8 +7,8 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.channels import bias_add
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.convolution import conv_nd, conv_transpose_nd
-from symgrad.ir.ops.sweeps import Sweep, channels_first, channels_last, framed
 from symgrad.ir.ops.views import reshape_to, transpose
+from symgrad.ir.ops.window_specs import Sweep, channels_first, channels_last, framed
 from symgrad.ir.ops.windows import overlap_add
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.geometry import (

@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from symgrad.ir.constraints import Clash
-from symgrad.ir.ops.sweeps import Sweep, window_counts
+from symgrad.ir.ops.window_specs import Sweep, window_counts
 from symgrad.ir.types import Ints
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]

@@ -14,8 +14,8 @@ from symgrad.ir.ops.pooling import first_rank, ranked_max
 from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.statistics import vector_norm
-from symgrad.ir.ops.sweeps import Sweep, channels_first, channels_last, covered, slid
 from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.window_specs import Sweep, channels_first, channels_last, covered, slid
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.elementwise import in_dtype
 from symgrad.passes.onnx.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps

@@ -18,9 +18,9 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.shape_rules import axis_indices
 from symgrad.ir.types import Ints
-from symgrad.passes.contents import exact_constant
 from symgrad.passes.onnx.elementwise import in_dtype
 from symgrad.passes.onnx.registry import Known, converts, ints
+from symgrad.passes.static_values import exact_constant
 
 _Transformation: TypeAlias = Literal[
     "half_pixel",

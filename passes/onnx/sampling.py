@@ -17,9 +17,9 @@ from symgrad.ir.ops.reductions import max_, sum_
 from symgrad.ir.ops.reshaping import expand_dims, stack
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.sweeps import channels_first, channels_last
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.window_specs import channels_first, channels_last
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.elementwise import in_dtype
 from symgrad.passes.onnx.geometry import kernel_of, laid_out, spatial_lengths

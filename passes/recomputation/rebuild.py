@@ -11,7 +11,7 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Contraction, Control, Routine
 from symgrad.ir.step import Step
-from symgrad.passes.footprint import Footprint
+from symgrad.passes.recomputation.footprint import Footprint
 from symgrad.passes.recomputation.tasks import Task, lives, profile, totals
 
 _SLACK = 1 / 8  # of the peak

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.step import Step
-from symgrad.passes.footprint import Footprint
-from symgrad.passes.phases import frugal_phases
 from symgrad.passes.recomputation.choice import lean_tasks
+from symgrad.passes.recomputation.footprint import Footprint
+from symgrad.passes.recomputation.phases import frugal_phases
 from symgrad.passes.recomputation.rebuild import rebuild
 from symgrad.passes.recomputation.tasks import Task, list_tasks
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symgrad.ir.graph import Node
 from symgrad.ir.primitives import Assembly, Contraction, Elementwise, Gather, Primitive, View
-from symgrad.passes.footprint import Footprint
+from symgrad.passes.recomputation.footprint import Footprint
 
 _FUSED_REACH = 12  # a map whose readers are all within so many tasks will stay in registers
 

@@ -7,18 +7,19 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.compiler import pipeline, plan
+from symgrad.compiler import pipeline
 from symgrad.compiler.bisection import find_culprit, find_mismatch, undoing
 from symgrad.compiler.bisection.oracle import Oracle
 from symgrad.compiler.bisection.statements import interpret_statements
 from symgrad.compiler.bisection.trials import run_from, run_on
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.plan import actions as plan
+from symgrad.compiler.schedule.memory import Arena
 from symgrad.compiler.targets import processor_of
 from symgrad.ir.graph import transform
 from symgrad.ir.ops.arithmetic import add, subtract
 from symgrad.ir.ops.sources import converted
-from symgrad.passes.memory import Arena
 from symgrad.passes.rewrite import Rewrite
 from symgrad.runtime import cache, native
 from symgrad.runtime.cuda import cache as device_cache

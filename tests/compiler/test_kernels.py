@@ -8,13 +8,13 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.compiler import loops
 from symgrad.compiler.cpu.kernels import kernel_modules
-from symgrad.compiler.index import Index
+from symgrad.compiler.kernel import loops
 from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime import native, workers
 from tests import machines
 from tests.plans import stage_text

@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from symgrad.compiler import thin_products
 from symgrad.compiler.cpu.costs import CpuCosts
-from symgrad.compiler.loops import Schedule
-from symgrad.passes.fusion.regions import Effort
-from symgrad.passes.fusion.tiling import UNCUT
+from symgrad.compiler.kernel.loops import Schedule
+from symgrad.compiler.schedule.regions import Effort
+from symgrad.compiler.schedule.tiling import UNCUT
+from symgrad.passes import thin_products
 from symgrad.runtime import cache, native
 from tests.compiler.random_graphs import RandomProgram
 from tests.machines import RUNNABLE

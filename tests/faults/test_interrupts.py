@@ -13,10 +13,10 @@ import symgrad as sg
 from symgrad import sym
 from symgrad.compiler import targets
 from symgrad.compiler.cpu import entry
-from symgrad.compiler.plan import Flow
+from symgrad.compiler.plan.actions import Flow
+from tests.dynamic import sized_target
 from tests.passes.test_hoisting import assert_same_as_interpreted
 from tests.plans import plan_of
-from tests.sized import sized_target
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 

@@ -3,7 +3,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.loops import Product
+from symgrad.compiler.kernel.loops import Product
 from symgrad.testing import check_function
 from tests.plans import plan_of
 

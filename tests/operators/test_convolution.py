@@ -5,7 +5,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph_util, sym
-from symgrad.compiler.loops import Product
+from symgrad.compiler.kernel.loops import Product
 from symgrad.compiler.pipeline import run_passes
 from symgrad.runtime import native
 from tests.operators.tables import convolution

@@ -5,7 +5,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.plan import Flow
+from symgrad.compiler.plan.actions import Flow
 from tests.plans import plan_of
 
 STEPS, BATCH, WIDTH = 7, 16, 24

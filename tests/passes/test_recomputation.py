@@ -15,9 +15,9 @@ from symgrad import optim, sym
 from symgrad.compiler import pipeline
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.ir.graph import toposort
-from symgrad.passes.footprint import Footprint
-from symgrad.passes.phases import frugal_phases
 from symgrad.passes.recomputation import choice, tasks
+from symgrad.passes.recomputation.footprint import Footprint
+from symgrad.passes.recomputation.phases import frugal_phases
 from symgrad.passes.recomputation.rebuild import rebuild
 from symgrad.runtime import cache, native
 from tests.compiler.random_graphs import RandomProgram

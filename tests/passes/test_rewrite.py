@@ -4,11 +4,11 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.compiler.schedule import fuse as fusion
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
-from symgrad.passes.fusion import fuse as fusion
 from symgrad.passes.layout import orient_products
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.symbol import values_of

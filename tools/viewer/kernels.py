@@ -10,14 +10,14 @@ from symgrad.compiler.cpu import backend as cpu
 from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.loops_printer import kernel_text
+from symgrad.compiler.kernel.printer import kernel_text
 from symgrad.compiler.pipeline import Processor, back_end
-from symgrad.compiler.plan import Action, Exchange, Flow, Launch, Plan
-from symgrad.compiler.plan_printer import buffer_names
+from symgrad.compiler.plan.actions import Action, Exchange, Flow, Launch, Plan
+from symgrad.compiler.plan.printer import buffer_names
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
 from symgrad.drawing.graphs import body_captions, label, title
 from symgrad.ir.graph import Node
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.tools.viewer.page import Details, Row
 
 _Box = Box[Action | Buffer]

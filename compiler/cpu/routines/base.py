@@ -10,13 +10,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from symgrad.compiler.kernel.loops import Call
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.loops import Call
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.op import Op
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.native import Machine
 
 

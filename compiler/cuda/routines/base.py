@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from symgrad.compiler.cuda.block import MOST_THREADS, Block
-from symgrad.compiler.index import Index
+from symgrad.compiler.kernel.loops import Kernel, Phase, Schedule
 from symgrad.compiler.llvm.values import Reg
-from symgrad.compiler.loops import Kernel, Phase, Schedule
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node
 from symgrad.ir.op import Op
-from symgrad.passes.fusion.statements import Buffer, Statement
 
 ROUTINES: dict[Op, Callable[[Node, Sequence[Buffer], Buffer], Sequence[Launch]]] = {}
 """Each takes the node, its dense operands and its output, and covers all of the leading axes."""

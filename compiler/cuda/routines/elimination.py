@@ -8,11 +8,11 @@ from typing import NamedTuple
 from symgrad.compiler.cuda.block import Block
 from symgrad.compiler.cuda.multipliers import Panel, RegisterTile, threads_for
 from symgrad.compiler.cuda.routines.base import phase, thread_each
+from symgrad.compiler.kernel.loops import Blocking
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.loops import Blocking
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda.driver import WARP
 
 PANEL = WARP

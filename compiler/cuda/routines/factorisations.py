@@ -21,11 +21,11 @@ from symgrad.compiler.cuda.routines.elimination import (
     subtract,
 )
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.factorisations import pivoted_lu, substitute, upper_cholesky
-from symgrad.passes.fusion.statements import Buffer
 from symgrad.runtime.cuda.driver import WARP
 
 _ROWS_PER_WARP = 16

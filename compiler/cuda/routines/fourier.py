@@ -19,11 +19,11 @@ from symgrad.compiler.llvm.phasors import (
     unit_root,
 )
 from symgrad.compiler.llvm.values import Reg
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.fourier import dft, unit_roots
-from symgrad.passes.fusion.statements import Buffer
 
 
 def _signal(block: Block, buffer: Buffer, run: Reg | int, length: Reg) -> Planes:

@@ -13,11 +13,11 @@ from symgrad.compiler.cuda.block import Block, power_of_two_from
 from symgrad.compiler.cuda.routines.base import ROUTINES, phase, place_in_grid, thread_each
 from symgrad.compiler.llvm.ordering import sort_key
 from symgrad.compiler.llvm.values import Reg
-from symgrad.compiler.plan import Launch
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.sorting import argsort_rows, sort_rows
-from symgrad.passes.fusion.statements import Buffer
 
 TILE = 1024
 

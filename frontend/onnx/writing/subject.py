@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from symgrad.definition import Definition
+from symgrad._functions.definition import Definition
+from symgrad._parameters.typing import assume_parameter, default_to_scalars
 from symgrad.function import Function, definition_of
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
@@ -15,7 +16,6 @@ from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.model import Model
 from symgrad.onnx.writing.open_types import settle_open_types, untyped_node
 from symgrad.onnx.writing.translation import with_all_names
-from symgrad.parameter_types import assume_parameter, default_to_scalars
 from symgrad.params import Params, check_not_superseded, locked, name_of, parameters_behind
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, value_of, values_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.ops.sweeps import Sweep, per_axis, sweeps_of
+from symgrad.ir.ops.window_specs import Sweep, per_axis, sweeps_of
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
 from symgrad.onnx.writing.control import subgraph

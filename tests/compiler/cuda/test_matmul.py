@@ -8,7 +8,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda.contraction import Contraction
-from symgrad.compiler.loops import Blocking, Product
+from symgrad.compiler.kernel.loops import Blocking, Product
 from symgrad.runtime.cuda import cache
 from tests import ptxas
 from tests.compiler.cuda.test_nests import run, whole

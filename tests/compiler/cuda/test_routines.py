@@ -10,7 +10,7 @@ import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda.routines import ROUTINES
 from symgrad.compiler.cuda.routines.sorting import TILE
-from symgrad.compiler.loops import Phase
+from symgrad.compiler.kernel.loops import Phase
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.factorisations import pivoted_lu
 from symgrad.ir.primitives import Routine

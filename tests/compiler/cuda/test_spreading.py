@@ -8,7 +8,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda import spreading
-from symgrad.compiler.loops import Nest
+from symgrad.compiler.kernel.loops import Nest
 from symgrad.runtime.cuda import cache
 from tests.compiler.cuda.test_nests import run, whole
 from tests.compiler.random_graphs import RandomProgram

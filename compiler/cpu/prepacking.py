@@ -1,0 +1,65 @@
+"""The plan that runs ahead of the calls: the statements that fusion set aside, and packing."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.kernel.loops import Kernel, Pack
+from symgrad.compiler.plan.actions import Flow, Launch, Plan, make_plan
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.runtime.cache import digest
+from symgrad.runtime.native import Machine
+from symgrad.runtime.program import Prepared
+
+
+def plan_preparation(
+    fused: Fused,
+    ahead: Sequence[Launch | Flow],
+    actions: Sequence[Launch | Flow],
+    fixed: Container[Buffer],
+) -> tuple[Plan | None, list[Launch | Flow]]:
+    """Moves the packing of `fixed` buffers out of a call's actions, to join those that run `ahead`.
+
+    Each pack follows its source at once, so a source that only packs read soon gives up its space.
+    """
+    launches = [each for each in ahead if isinstance(each, Launch)]
+    turns = {b: turn for turn, launch in enumerate(launches) for b in launch.kernel.written}
+    ordered, filled, rest = [*enumerate(launches)], [*fused.outputs], []
+    for action in actions:
+        match action:
+            case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
+                ordered.append((turns.get(pack.source.first.buffer, -1), action))
+                filled.append(pack.target.buffer)
+            case _:
+                rest.append(action)
+    read = {buffer for action in rest for buffer in action.buffers}
+    kept = [buffer for buffer in filled if buffer in read]
+    ordered.sort(key=lambda each: each[0])
+    plan = make_plan(replace(fused, outputs=kept), [launch for _, launch in ordered])
+    return plan if kept else None, rest
+
+
+def prepared_from(plan: Plan) -> tuple[int, ...]:
+    """The positions of the parameters that the preparation reads."""
+    launches = plan.preparation.launches if plan.preparation else []
+    read = {buffer for launch in launches for buffer in launch.buffers}
+    return tuple(position for position, each in enumerate(plan.parameters) if each in read)
+
+
+def recipes(plan: Plan, machine: Machine) -> tuple[Prepared, ...]:
+    """Names each prepared buffer by the code that fills it, and by all that this code reads."""
+    if plan.preparation is None:
+        return ()
+    names = {buffer: f"parameter {position}" for position, buffer in enumerate(plan.parameters)}
+    for buffer in plan.preparation.constants:
+        assert buffer.source
+        names[buffer] = digest(buffer.source.attrs["array"].tobytes())
+    for launch in plan.preparation.launches:
+        symbol, buffers = next(iter(kernel_modules(launch.kernel, machine))), launch.buffers
+        sizes = repr((launch.extent, launch.sizes, [each.nbytes for each in buffers]))
+        run = digest(symbol, sizes, *(names.get(each, "") for each in buffers))
+        names |= {each: digest(run, str(buffers.index(each))) for each in launch.kernel.written}
+    return tuple(Prepared(each.nbytes, names[each]) for each in plan.prepared)

@@ -1,0 +1,88 @@
+"""Plans whose loop nests follow from the graph alone, so that all shapes share them.
+
+Which statements share a tile depends on their sizes. Here each stage is therefore a region of its
+own, and sizes choose only how it is cut up, which no kernel's code shows.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from symgrad.compiler.cpu.costs import CpuCosts, is_worth_sharing
+from symgrad.compiler.dynamic.general import SHORT
+from symgrad.compiler.pipeline import back_end, run_passes
+from symgrad.compiler.plan.actions import Plan
+from symgrad.compiler.schedule.fuse import Fused, fuse
+from symgrad.compiler.schedule.regions import CostModel, Effort, Phases, Region, Tiling
+from symgrad.compiler.schedule.stages import form_stages
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.primitives import Contraction
+from symgrad.ir.step import Step
+from symgrad.passes import simplify, thin_products
+from symgrad.passes.rewrite import RuleSet
+from symgrad.runtime.native import Machine
+
+# The rule left out would give a mean other code whenever the count is a power of two.
+_RULES = RuleSet(each for each in simplify.RULES if each.replace != simplify.divide_by_power_of_two)
+
+
+@_RULES.on(Contraction)
+def thin_product_as_loops(node: Node) -> Value | None:
+    """A single product stays on the matrix kernel however small it is."""
+    lhs, rhs = node.inputs
+    is_single = math.prod(lhs.shape[:-2]) == 1
+    if is_single and node.out.dtype.is_float and min(*lhs.shape[-2:], rhs.shape[-1]) > 1:
+        return None
+    return thin_products.product_as_loops(node)
+
+
+def plan_for_any_size(step: Step, machine: Machine) -> Plan:
+    ours = back_end(machine)._replace(rules=_RULES, fuse=_fuse)
+    plan: Plan = next(ir for name, ir in run_passes(step, machine, using=ours) if name == "plan")
+    return plan
+
+
+def _fuse(step: Step, machine: Machine) -> Fused:
+    return fuse(step, CpuCosts(machine), _stages_apart)
+
+
+def _stages_apart(
+    phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer]
+) -> list[Region | Statement]:
+    stages = [stage for each in phases for stage in form_stages(each, dict.fromkeys(each, UNCUT))]
+    return [stage[0] if stage[0].is_control else _region(stage, model) for stage in stages]
+
+
+def _region(stage: list[Statement], model: CostModel) -> Region:
+    def tiling(cut: Cut) -> Tiling:
+        effort = functools.reduce(Effort.plus, (model.effort(each, cut) for each in stage))
+        extent = cut.extent(stage[0])
+        return Tiling(model.time(effort, extent), extent, effort, dict.fromkeys(stage, cut))
+
+    best = tiling(UNCUT)
+    if is_worth_sharing(best.effort):
+        best = min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
+    return Region([stage], best, any_extent=True)
+
+
+def _shared_cuts(stage: Sequence[Statement]) -> Iterator[Cut]:
+    legal = [set(legal_cuts(each)) for each in stage[1:]]
+    for cut in legal_cuts(stage[0]):
+        if all(cut in each for each in legal) and not _changes_the_form(stage, cut):
+            yield cut
+
+
+def _changes_the_form(stage: Sequence[Statement], cut: Cut) -> bool:
+    """Whether it cuts a short inner axis, or parts two that would otherwise be walked as one."""
+    inner, outer = cut.start, cut.start - 1
+    if inner == 0 or not stage[0].has_loop_body:
+        return False
+    return cut.extent(stage[0]) <= SHORT or all(
+        (outer in each.folded) == (inner in each.folded)
+        and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
+        for each in stage
+    )

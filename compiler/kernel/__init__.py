@@ -1,0 +1,1 @@
+"""The loop IR, and lowering from regions to it."""

@@ -1,0 +1,310 @@
+"""The loop IR, which says what a kernel computes and leaves vectors and threads to a back end.
+
+A kernel is a parallel loop over tiles of one axis, and each tile runs the kernel's stages in order.
+Indices may use the stage's own axes, the kernel's run-time sizes, and the three variables below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
+from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Attrs, Node
+from symgrad.ir.primitives import Elementwise
+
+TASK = "task"
+"""Which task this is. One thread runs a task's tiles, one after another."""
+START = "start"
+"""Where on the tiled axis this tile begins."""
+COUNT = "count"
+"""How long this tile is: the last one may be short."""
+
+
+class Axis(NamedTuple):
+    name: str
+    extent: Index
+    typical: int
+    """The extent to plan for, even where the true one comes at run time."""
+    folded: bool = False
+    """Whether the stage's reductions and carries run along it."""
+    is_tiled: bool = False
+    """Whether it covers one tile of the kernel's axis."""
+
+
+class Element(NamedTuple):
+    buffer: Buffer
+    at: Index
+
+
+class Shift(NamedTuple):
+    """Moves an access `position` strides on. A back end keeps the position below `length`."""
+
+    position: Scalar
+    stride: int
+    length: int
+    at_run_time: tuple[Index, Index] | None = None
+    """Takes the place of the two numbers, in a CPU kernel for any size."""
+
+    @property
+    def sizes(self) -> tuple[Index, Index]:
+        return self.at_run_time or (Index.of(self.stride), Index.of(self.length))
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    dtype: DType
+    source: Element
+    shift: Shift | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    dtype: DType
+    value: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """An index, as a value."""
+
+    dtype: DType
+    at: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    dtype: DType
+    op: Elementwise
+    operands: tuple[Scalar, ...]
+    attrs: Attrs
+    fault: int | None = None
+    """Which of the kernel's faults to report if the operator fails."""
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """A state that starts afresh outside the folded axis, and takes each step once an iteration."""
+
+    dtype: DType
+    initial: float
+    steps: tuple[tuple[Elementwise, Scalar], ...]
+
+
+Scalar: TypeAlias = Load | Number | Position | Apply | Carry
+
+
+class Store(NamedTuple):
+    target: Element
+    value: Scalar
+    step: Elementwise | None = None
+    """Combines the value with what is there. Iterations may then share a target, in order."""
+    shift: Shift | None = None
+
+
+class Reduce(NamedTuple):
+    """Combines a value over the folded axes, in any order, and stores the result."""
+
+    target: Element
+    value: Scalar
+    step: Elementwise
+    initial: float
+    across_tiles: bool
+    """Whether to take in what the task's earlier tiles left in the target."""
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops round a body. An iteration computes all of `body` before it stores anything."""
+
+    axes: tuple[Axis, ...]
+    body: tuple[Scalar, ...]
+    stores: tuple[Store, ...]
+    reductions: tuple[Reduce, ...] = ()
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (each.source for each in self.body if isinstance(each, Load))
+        yield from (each.target for each in self.stores)
+        yield from (each.target for each in self.reductions)
+
+
+def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
+    """The values that may differ from one position along an axis to the next."""
+    varying: set[Scalar] = set()
+    for value in nest.body if axis else ():
+        assert axis is not None
+        match value:
+            case Load():
+                varies = axis.name in value.source.at or bool(
+                    value.shift and value.shift.position in varying
+                )
+            case Position():
+                varies = axis.name in value.at
+            case Apply():
+                varies = not varying.isdisjoint(value.operands)
+            case _:
+                varies = isinstance(value, Carry)
+        if varies:
+            varying.add(value)
+    return varying
+
+
+class Operand(NamedTuple):
+    """A matrix: its first element, and either its strides or none if it is packed."""
+
+    first: Element
+    strides: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Copies a factor into the form that the back end's matrix kernel reads fastest."""
+
+    side: Literal["left", "right"]
+    rows: Index
+    columns: Index
+    source: Operand
+    target: Element
+    batch: tuple[Axis, ...] = ()
+    """Loops round it, for a stack of factors."""
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (self.source.first, self.target)
+
+
+class Blocking(NamedTuple):
+    """How a GPU's blocks share a product out."""
+
+    rows: int
+    columns: int
+    depth: int
+    """How much of it a block takes in at a time."""
+    splits: int = 1
+    """Into how many partial results, which lie one after another, the whole depth is cut."""
+
+
+class Runs(NamedTuple):
+    """The left factor's rows come in runs, as the positions along each line of an image do."""
+
+    length: int
+    stride: int
+    """From the start of one run to that of the next."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """A matrix product for each position along `batch`, after its `packs`.
+
+    The products along folded axes of `batch` add up.
+    """
+
+    node: Node
+    batch: tuple[Axis, ...]
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    left: Operand
+    right: Operand
+    out: Operand
+    across_tiles: bool
+    packs: tuple[Pack, ...] = ()
+    blocking: Blocking | None = None
+    runs: Runs | None = None
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        for pack in self.packs:
+            yield from pack.elements
+        yield from (self.left.first, self.right.first, self.out.first)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A run of a routine for each position along `batch`, on dense operands."""
+
+    batch: tuple[Axis, ...]
+    node: Node
+    """Says which routine, with what attributes and shapes."""
+    operands: tuple[Element, ...]
+    out: Element
+    workspace: Buffer | None = None
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        yield from (*self.operands, self.out)
+        if self.workspace:
+            yield Element(self.workspace, Index())
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One launch of a routine that a GPU runs as several, with code that is written by hand."""
+
+    name: str
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    threads: int
+    emit: Callable[[Any], None] = field(compare=False)
+    """The other fields must settle the code, as equal phases are emitted once."""
+
+    @property
+    def elements(self) -> Iterator[Element]:
+        return (Element(buffer, Index()) for buffer in (*self.reads, *self.writes))
+
+
+Stage: TypeAlias = Nest | Pack | Product | Call | Phase
+
+
+def _targets(stage: Stage) -> Sequence[Buffer]:
+    match stage:
+        case Nest():
+            writers: list[Store | Reduce] = [*stage.stores, *stage.reductions]
+            return [each.target.buffer for each in writers]
+        case Pack():
+            return [stage.target.buffer]
+        case Product():
+            return [stage.out.first.buffer, *(pack.target.buffer for pack in stage.packs)]
+        case Call():
+            return [stage.out.buffer]
+        case Phase():
+            return stage.writes
+
+
+class Schedule(NamedTuple):
+    tile: int
+    tiles_per_task: int = 1
+
+    def tasks(self, extent: int) -> int:
+        return -(-extent // (self.tile * self.tiles_per_task))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    extent: Index
+    schedule: Schedule
+    stages: tuple[Stage, ...]
+    local: frozenset[Buffer] = field(default_factory=frozenset)
+    """The buffers of which each thread has its own, and that no tile expects to find filled."""
+    sizes: tuple[str, ...] = ()
+    """The names of the integers that a launch supplies."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that a launch supplies, in order of first use."""
+        used = dict.fromkeys(each.buffer for stage in self.stages for each in stage.elements)
+        return [buffer for buffer in used if buffer not in self.local]
+
+    @property
+    def written(self) -> set[Buffer]:
+        """Those of `buffers` that it may change."""
+        return {buffer for stage in self.stages for buffer in _targets(stage)} - self.local
+
+    @property
+    def local_uses(self) -> list[list[Buffer]]:
+        """For each stage, the local buffers that it touches."""
+        return [[b for b, _ in stage.elements if b in self.local] for stage in self.stages]

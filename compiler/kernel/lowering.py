@@ -1,0 +1,278 @@
+"""From a region to loop IR: values become registers, tile-local buffers or plain buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from symgrad.compiler.kernel import loops
+from symgrad.compiler.kernel.loops import (
+    COUNT,
+    START,
+    TASK,
+    Axis,
+    Element,
+    Kernel,
+    Scalar,
+    Schedule,
+)
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.regions import Effort, Region
+from symgrad.compiler.schedule.statements import Access, Buffer, Statement
+from symgrad.compiler.schedule.tiling import UNCUT, Cut, slab_stride
+from symgrad.ir.dims import Index
+from symgrad.ir.graph import Node
+from symgrad.ir.layout import Layout
+from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
+
+Scheduler = Callable[[Effort, int, float, int], Schedule]
+"""A back end's choice, from a region's effort and extent, the local bytes that it needs for each
+position along the cut, and the bytes that each task accumulates across its tiles."""
+
+_EXTENT = "n"
+
+
+def lower_region(
+    region: Region, escaping: Container[Buffer], scheduler: Scheduler
+) -> tuple[Launch, list[Statement]]:
+    """The region's launch, and the statements that then combine its tasks' partial results.
+
+    Only the `escaping` buffers are seen outside the region.
+    """
+    tiling = region.tiling
+    kept = kept_between_stages(region, escaping)
+    partial_bytes = sum(
+        each.write.buffer.nbytes for each in region.statements if tiling.cuts[each].crosses(each)
+    )
+    sample = 16  # enough positions for padding not to count
+    tiles = {
+        buffer: _tile_of(writer, tiling.cuts[writer], sample) for buffer, writer in kept.items()
+    }
+    uses = [
+        [tiles[b] for each in stage for b, _ in each.accesses if b in kept]
+        for stage in region.stages
+    ]
+    schedule = scheduler(
+        tiling.effort, tiling.extent, plan_arena(uses).nbytes / sample, partial_bytes
+    )
+    return _Lowering(region, schedule, kept, escaping).run()
+
+
+def kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buffer, Statement]:
+    """The buffers that only later stages of the region read, each with one of its writers."""
+    writers: dict[Buffer, Statement] = {}
+    kept = {}
+    for stage in region.stages:
+        for statement in stage:
+            kept.update({b: writers[b] for b, _ in statement.reads if b in writers})
+        writers.update({s.write.buffer: s for s in stage if s.write.buffer not in escaping})
+    return kept
+
+
+def _tile_of(writer: Statement, cut: Cut, length: int) -> Buffer:
+    """A buffer for `length` positions' worth of what a statement writes."""
+    buffer, layout = writer.write
+    if cut == UNCUT:
+        return Buffer(buffer.shape, buffer.dtype)
+    inner = slab_stride(layout, cut)
+    assert inner is not None
+    outer = -(-buffer.size // (inner * cut.extent(writer)))
+    return Buffer((outer, length, inner), buffer.dtype)
+
+
+class _Lowering:
+    def __init__(
+        self,
+        region: Region,
+        schedule: Schedule,
+        kept: dict[Buffer, Statement],
+        escaping: Container[Buffer],
+    ) -> None:
+        self._region, self._schedule, self._escaping = region, schedule, escaping
+        self._extent, self._cuts = region.tiling.extent, region.tiling.cuts
+        self._tasks = schedule.tasks(self._extent)
+        self._is_ragged = region.any_extent or self._extent % schedule.tile != 0
+        self._local = {b: _tile_of(s, self._cuts[s], schedule.tile) for b, s in kept.items()}
+        self._faults: list[Node] = []
+        self._combiners: list[Statement] = []
+
+    def run(self) -> tuple[Launch, list[Statement]]:
+        stages = tuple(map(self._stage, self._region.stages))
+        # A ragged kernel has a run-time trip count anyway, so it might as well serve any extent.
+        sizes = {_EXTENT: self._extent} if self._is_ragged else {}
+        extent = Index.of(_EXTENT if sizes else self._extent)
+        kernel = Kernel(extent, self._schedule, stages, frozenset(self._local.values()), (*sizes,))
+        return Launch(kernel, self._extent, (*sizes.values(),), (*self._faults,)), self._combiners
+
+    def _stage(self, stage: Sequence[Statement]) -> loops.Stage:
+        first = stage[0]
+        if first.has_loop_body:
+            return self._nest(stage)
+        return self._product(first) if first.is_product else self._call(first)
+
+    def _axes(self, statement: Statement, folded: Container[int]) -> list[Axis]:
+        """The statement's loops, with those of its cut replaced by one loop over a tile."""
+        axes = [Axis(f"i{a}", Index.of(n), n, a in folded) for a, n in enumerate(statement.shape)]
+        start, stop = self._cuts[statement]
+        if stop > start:
+            tile = self._schedule.tile
+            count = Index.of(COUNT if self._is_ragged else tile)
+            axes[start:stop] = [axes[start]._replace(extent=count, typical=tile, is_tiled=True)]
+        return axes
+
+    def _element(self, statement: Statement, access: Access) -> Element:
+        buffer, layout = access
+        start, stop = cut = self._cuts[statement]
+        along = layout.merged_stride(start, stop) or 0
+        strides = {a: s for a, s in enumerate(layout.strides) if not start <= a < stop}
+        offset = layout.offset
+        if buffer in self._local and cut != UNCUT:
+            # Steps over the whole tiled axis shrink to steps over one tile.
+            period, shrunk = along * self._extent, along * self._schedule.tile
+            strides = {a: s if s % period else s // period * shrunk for a, s in strides.items()}
+            offset = offset // period * shrunk + offset % period
+        at = Index.of(offset) + Index.of(f"i{start}") * along
+        if buffer not in self._local and self._extent > self._schedule.tile:
+            at += Index.of(START) * along
+        at = sum((Index.of(f"i{axis}") * stride for axis, stride in strides.items()), at)
+        return Element(self._local.get(buffer, buffer), at)
+
+    def _target(self, statement: Statement, target: Element) -> tuple[Element, bool]:
+        """Where a result really goes, and whether it adds to that of the task's earlier tiles."""
+        if not self._cuts[statement].crosses(statement):
+            return target, False
+        if self._tasks > 1:
+            whole = target.buffer
+            partials = Buffer((self._tasks, whole.size), whole.dtype)
+            target = Element(partials, target.at + Index.of(TASK) * whole.size)
+            self._combiners.append(combiner(statement, partials))
+        return target, self._schedule.tiles_per_task > 1
+
+    def _product(self, statement: Statement) -> loops.Product:
+        *batch, rows, columns, depth = self._axes(statement, statement.folded)
+
+        def operand(element: Element, down: Axis, across: Axis) -> loops.Operand:
+            strides = [element.at.stride(axis.name).constant or 0 for axis in (down, across)]
+            first = Element(element.buffer, element.at.at_zero(down.name, across.name))
+            return loops.Operand(first, (strides[0], strides[1]))
+
+        left, right, out = (self._element(statement, access) for access in statement.accesses)
+        out, across_tiles = self._target(statement, out)
+        factors = operand(left, rows, depth), operand(right, depth, columns)
+        result = operand(out, rows, columns)
+        axes = (*batch,), rows, columns, depth
+        return loops.Product(statement.node, *axes, *factors, result, across_tiles)
+
+    def _call(self, statement: Statement) -> loops.Call:
+        inner = f"i{len(statement.shape)}"
+        elements = (self._element(statement, access) for access in statement.accesses)
+        *operands, out = (Element(buffer, at.at_zero(inner)) for buffer, at in elements)
+        return loops.Call((*self._axes(statement, ()),), statement.node, (*operands,), out)
+
+    def _nest(self, stage: Sequence[Statement]) -> loops.Nest:
+        axes, elements = self._loops_and_elements(stage)
+        values: dict[Access, Scalar] = {}
+        stores, reductions = [], []
+        for statement in stage:
+            op, write = statement.op, statement.write
+            reads = statement.reads[1:] if isinstance(op, Gather) else statement.reads
+            for access in reads:
+                if access not in values:
+                    values[access] = _read(elements[access])
+            operands = [values[access] for access in reads]
+            if isinstance(op, Reduction):
+                target, across_tiles = self._target(statement, elements[write])
+                start = op.initial(write.buffer.dtype)
+                reductions.append(
+                    loops.Reduce(target, operands[0], op.steps[0], start, across_tiles)
+                )
+            elif isinstance(op, Scatter):
+                target, shift = elements[write], None
+                if op.targets is None:
+                    target, shift = _shifted(target, write, operands[0])
+                stores.append(loops.Store(target, operands[-1], op.step, shift))
+            else:
+                values[write] = self._compute(statement, operands, elements)
+                if write in elements:
+                    stores.append(loops.Store(elements[write], values[write]))
+        body = tuple(dict.fromkeys(values.values()))
+        return loops.Nest((*axes,), body, (*stores,), (*reductions,))
+
+    def _loops_and_elements(
+        self, stage: Sequence[Statement]
+    ) -> tuple[list[Axis], dict[Access, Element]]:
+        """A stage's loops, and an element for each access that is more than a register."""
+        written = {statement.write.buffer for statement in stage}
+        elements = {
+            access: self._element(stage[0], access)
+            for access in dict.fromkeys(each for statement in stage for each in statement.accesses)
+            if (b := access.buffer) not in written or b in self._local or b in self._escaping
+        }
+        separate = self._axes(stage[0], {axis for statement in stage for axis in statement.folded})
+        axes = _collapsed(separate, [element.at for element in elements.values()])
+        gone = {axis.name for axis in separate} - {axis.name for axis in axes}
+        return axes, {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
+
+    def _compute(
+        self, statement: Statement, operands: list[Scalar], elements: dict[Access, Element]
+    ) -> Scalar:
+        op, dtype = statement.op, statement.write.buffer.dtype
+        if op is None:
+            return operands[0]
+        if isinstance(op, Gather):
+            table = statement.reads[0]
+            return loops.Load(dtype, *_shifted(elements[table], table, operands[0]))
+        if isinstance(op, Cumulation):
+            return loops.Carry(dtype, op.initial(dtype), (*zip(op.steps, operands, strict=True),))
+        assert isinstance(op, Elementwise)
+        fault = None
+        if op.failure:
+            fault = len(self._faults)
+            self._faults.append(statement.node)
+        return loops.Apply(dtype, op, (*operands,), statement.node.attrs, fault)
+
+
+def _read(element: Element) -> Scalar:
+    source, dtype = element.buffer.source, element.buffer.dtype
+    if source and source.op is constant and element.buffer.size == 1:
+        return loops.Number(dtype, source.attrs["array"].reshape(()))
+    if source and source.op is iota:
+        return loops.Position(dtype, element.at)
+    return loops.Load(dtype, element)
+
+
+def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Element, loops.Shift]:
+    """Hands the access's last axis, which no loop walks, to a position found at run time."""
+    shape = access.layout.shape
+    counter = f"i{len(shape) - 1}"
+    shift = loops.Shift(position, element.at.stride(counter).constant or 0, shape[-1])
+    return Element(element.buffer, element.at.at_zero(counter)), shift
+
+
+def combiner(statement: Statement, partials: Buffer) -> Statement:
+    """The statement that finishes one whose partial results are the rows of `partials`."""
+    op = statement.op if isinstance(statement.op, Reduction) else reduce_sum
+    shape = partials.shape if partials.shape[1] > 1 else partials.shape[:1]
+    write = Access(statement.write.buffer, Layout.dense(shape[1:]).broadcast(shape))
+    return Statement(
+        statement.node, op, shape, (Access(partials, Layout.dense(shape)),), (write,), (0,)
+    )
+
+
+def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:
+    """Makes one loop of neighbours that every index walks as one: longer loops fill vectors.
+
+    The inner counter then covers both, and the outer one is to be taken as 0.
+    """
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and (outer := merged[-1]).folded == axis.folded:
+            spans = [at.stride(axis.name) * axis.extent for at in indices]
+            if spans == [at.stride(outer.name) for at in indices]:
+                extent, typical = outer.extent * axis.extent, outer.typical * axis.typical
+                merged[-1] = axis._replace(extent=extent, typical=typical)
+                continue
+        merged.append(axis)
+    return merged

@@ -1,0 +1,1 @@
+"""The plan: launches, copies, loops and branches, lowered once for every back end."""

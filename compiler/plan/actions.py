@@ -1,0 +1,161 @@
+"""The plan: where each buffer lives, and which kernels run in what order."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from symgrad.compiler.kernel.loops import Kernel
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.compiler.schedule.memory import Arena, plan_arena, updates_in_place
+from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node
+from symgrad.ir.primitives import Elementwise, Routine
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    extent: int
+    sizes: tuple[int, ...] = ()
+    faults: tuple[Node, ...] = ()
+    """The nodes that the kernel can report as having failed."""
+    statements: tuple[Statement, ...] = ()
+    """What it stands for."""
+    blocks_per_task: int = 1
+    """On a GPU, how many blocks share out each task."""
+
+    @property
+    def tasks(self) -> int:
+        return self.kernel.schedule.tasks(self.extent)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return self.kernel.buffers
+
+
+def operations_of(statement: Statement) -> float:
+    """Exact for products. A maths function counts as the additions that take as long."""
+    count = math.prod(statement.shape)
+    match statement.op:
+        case None:
+            return 0
+        case Elementwise(cost=cost):
+            return count * cost
+        case Routine(work=work):
+            return count * work(statement.node)
+    return count * (2 if statement.is_product else 1)
+
+
+class Flow(NamedTuple):
+    """A loop or a branch. Its bodies' plans read and write its buffers where they lie."""
+
+    node: Node
+    operands: list[Buffer]
+    results: list[Buffer]
+    bodies: list[Plan]
+    workspace: Buffer
+    """The arena of whichever body is running."""
+    spares: list[Buffer]
+    """For each carried value, the buffer that takes turns with its result."""
+    is_tiled: bool = False
+    """Whether the body is one launch, each task of which runs all the trips by itself."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        constants = (buffer for body in self.bodies for buffer in body.constants)
+        return [*self.operands, *self.results, self.workspace, *self.spares, *constants]
+
+
+def make_flow(statement: Statement, bodies: list[Plan]) -> Flow:
+    operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
+    workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
+    carried = results[: statement.node.attrs.get("carries", 0)]
+    spares = [Buffer(buffer.shape, buffer.dtype) for buffer in carried]
+    return Flow(statement.node, operands, results, bodies, workspace, spares)
+
+
+class Exchange(NamedTuple):
+    """A collective that the host makes for a device, whose kernels cannot call MPI."""
+
+    node: Node
+    source: Buffer
+    target: Buffer
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.source, self.target]
+
+
+Action: TypeAlias = Launch | Flow | Exchange
+
+
+@dataclass(frozen=True)
+class Plan:
+    arguments: list[Buffer]
+    parameters: list[Buffer]
+    outputs: list[Buffer]
+    constants: list[Buffer]
+    in_place: dict[Buffer, Buffer]
+    """From a parameter's next value to the parameter that it is written over."""
+    arena: Arena
+    """Every other buffer that passes between actions."""
+    actions: list[Action]
+    commits: dict[Buffer, Buffer]
+    """The next values that are copied to their parameters once every action has succeeded."""
+    preparation: Plan | None = None
+    """Runs in the same arena before the first call, and after a change to what it reads."""
+
+    @property
+    def prepared(self) -> list[Buffer]:
+        return self.preparation.outputs if self.preparation else []
+
+    @property
+    def slots(self) -> list[Buffer]:
+        """The buffers whose addresses the caller supplies."""
+        return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepared]
+
+    @functools.cached_property
+    def launches(self) -> list[Launch]:
+        """All of a call's, those inside bodies included, in the order in which they are written."""
+        launches = []
+        for action in self.actions:
+            if isinstance(action, Launch):
+                launches.append(action)
+            elif isinstance(action, Flow):
+                launches += [each for body in action.bodies for each in body.launches]
+        return launches
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        """A call's, and then the preparation's."""
+        return self.launches + (self.preparation.launches if self.preparation else [])
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What each thread needs for tile-local buffers."""
+        tiles = (plan_arena(each.kernel.local_uses) for each in self.all_launches)
+        return max((each.nbytes for each in tiles), default=0)
+
+
+def make_plan(
+    fused: Fused,
+    actions: Sequence[Action],
+    copied: Container[Buffer] = (),
+    preparation: Plan | None = None,
+) -> Plan:
+    """The `copied` updates are never written straight over their parameters."""
+    in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
+    commits = {new: old for new, old in fused.updates.items() if new not in in_place}
+    interface = fused.arguments, fused.parameters, fused.outputs
+    placed = set(in_place).union(*interface, preparation.outputs if preparation else ())
+    uses = [[b for b in action.buffers if b not in placed] for action in actions]
+    constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
+    arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
+    if preparation:
+        constants = list(dict.fromkeys([*constants, *preparation.constants]))
+        arena = arena._replace(nbytes=max(arena.nbytes, preparation.arena.nbytes))
+    return Plan(*interface, constants, in_place, arena, [*actions], commits, preparation)

@@ -1,0 +1,73 @@
+"""A plan, and its kernels, as text."""
+
+import itertools
+from collections.abc import Iterator
+
+from symgrad.compiler.kernel.printer import kernel_text
+from symgrad.compiler.plan.actions import Exchange, Flow, Launch, Plan
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.types import quoted
+
+
+def buffer_names(plan: Plan) -> dict[Buffer, str]:
+    names = {b: f"%{quoted(b.source.name)}" for b in plan.slots if b.source}
+    groups = {"out": [*plan.outputs], "const": plan.constants, "temp": [*plan.arena.offsets]}
+    if plan.preparation:
+        groups |= {"prepared": plan.prepared, "ahead": [*plan.preparation.arena.offsets]}
+    pending = [plan]
+    for each in pending:
+        for body in (
+            b for action in each.actions if isinstance(action, Flow) for b in action.bodies
+        ):
+            pending.append(body)
+            groups.setdefault("in", []).extend(body.arguments)
+            groups["out"] += body.outputs
+            groups["temp"] += body.arena.offsets
+    for prefix, buffers in groups.items():
+        names = {buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)} | names
+    return names | {new: f"{names[old]}'" for new, old in plan.in_place.items()}
+
+
+def kernels_text(plan: Plan) -> str:
+    names = buffer_names(plan)
+    kernels = [launch.kernel for launch in plan.all_launches]
+    return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
+
+
+def plan_text(plan: Plan) -> str:
+    head = f"scratch of {plan.scratch_bytes} bytes for each thread"
+    names, numbers = buffer_names(plan), itertools.count()
+    lines = [head, *_lines(plan, names, numbers)]
+    if plan.preparation:
+        lines.append(f"prepare {sum(each.nbytes for each in plan.prepared)} bytes")
+        lines += [f"  {names[buffer]}: {buffer}" for buffer in plan.prepared]
+        lines += [f"  {line}" for line in _lines(plan.preparation, names, numbers)]
+    return "\n".join(lines)
+
+
+def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iterator[str]:
+    def listed(buffers: list[Buffer]) -> str:
+        return ", ".join(map(names.__getitem__, buffers))
+
+    yield f"arena of {plan.arena.nbytes} bytes"
+    yield from (f"  {names[b]}: {b} at {offset}" for b, offset in plan.arena.offsets.items())
+    yield from (f"{names[new]} overwrites {names[old]}" for new, old in plan.in_place.items())
+    for action in plan.actions:
+        if isinstance(action, Launch):
+            arguments = ", ".join([listed(action.buffers), *map(str, action.sizes)])
+            tasks = f"{action.tasks} task{'s' * (action.tasks > 1)}"
+            if action.blocks_per_task > 1:
+                tasks += f" of {action.blocks_per_task} blocks"
+            check = ", and stop if it fails" if action.faults else ""
+            yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
+            continue
+        if isinstance(action, Exchange):
+            call = f"{action.node.op.name}({names[action.source]})"
+            yield f"{names[action.target]} = {call}, on the host"
+            continue
+        call = f"{action.node.op.name}({listed(action.operands)})"
+        yield f"{listed(action.results)} = {call}{', task by task' * action.is_tiled}"
+        for body in action.bodies:
+            yield f"  body({listed(body.arguments)}) -> {listed(body.outputs)}"
+            yield from (f"    {line}" for line in _lines(body, names, numbers))
+    yield from (f"copy {names[new]} to {names[old]}" for new, old in plan.commits.items())

@@ -1,0 +1,1 @@
+"""Scheduling: fusion, bufferisation and the memory plan."""

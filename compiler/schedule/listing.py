@@ -1,0 +1,187 @@
+"""From a graph of primitives to statements. Views become the strides with which others read."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from symgrad.compiler.schedule.statements import Access, Buffer, Statement
+from symgrad.ir import primitives
+from symgrad.ir.graph import Node, Value
+from symgrad.ir.layout import Layout
+from symgrad.ir.ops.barriers import milestone
+from symgrad.ir.ops.collectives import Collective
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.primitives import Primitive
+from symgrad.ir.step import Step
+from symgrad.ir.types import Ints
+from symgrad.passes.recomputation.phases import phases, repeated_nodes
+
+
+def _whole(buffer: Buffer) -> Access:
+    return Access(buffer, Layout.dense(buffer.shape))
+
+
+class Listing:
+    """Statements in an order in which they can run, and a buffer of its own for each result."""
+
+    def __init__(self, step: Step) -> None:
+        self.phases: list[list[Statement]] = []
+        """Each is over before the next begins."""
+        self.sources: dict[Value, Buffer] = {}
+        self._homes: dict[Value, Access] = {}
+        ordered = phases(step)
+        self._repeated = repeated_nodes(step) if len(ordered) > 1 else set()
+        self._claimed: set[Buffer] = set()
+        positions: defaultdict[Node, list[int]] = defaultdict(list)
+        for position, value in enumerate(step.results):
+            positions[value.node].append(position)
+        results: dict[int, Buffer] = {}
+        for nodes in ordered:
+            self.phases.append([])
+            for node in nodes:
+                self._add(node)
+            for position in sorted(each for node in nodes for each in positions.get(node, ())):
+                results[position] = self._claim(step.results[position])
+        self.results = [results[position] for position in range(len(step.results))]
+        self._drop_unread()
+
+    def _drop_unread(self) -> None:
+        """A reader with no elements has no statement, which can leave a writer with no reader."""
+        read = set(self.results)
+        for phase in reversed(self.phases):
+            kept = []
+            for statement in reversed(phase):
+                has_effect = isinstance(statement.op, primitives.Control | Collective)
+                if has_effect or statement.write.buffer in read or statement.can_fail:
+                    kept.append(statement)
+                    read.update(buffer for buffer, _ in statement.reads)
+            phase[:] = reversed(kept)
+
+    def _claim(self, result: Value) -> Buffer:
+        buffer = self._dense(result)
+        if buffer.source or buffer in self._claimed:
+            buffer = self._copied(result)
+        self._claimed.add(buffer)
+        return buffer
+
+    def _add(self, node: Node) -> None:
+        op = node.op
+        assert isinstance(op, Primitive)
+        if isinstance(op, primitives.View):
+            buffer, layout = self._homes[node.inputs[0]]
+            if (viewed := op.restride(layout, node)) is None:
+                buffer, viewed = self._copied(node.inputs[0]), Layout.dense(node.out.shape)
+            self._homes[node.out] = Access(buffer, viewed)
+            return
+        source = node if isinstance(op, primitives.Source) else None
+        if op is milestone:  # the phases stand for it, so only its value is left
+            source = constant(True).node
+        for value in node.outputs:
+            self._homes[value] = _whole(Buffer(value.shape, value.dtype, source))
+        if source:
+            self.sources[node.out] = self._homes[node.out].buffer
+        else:
+            self._compute(node, op)
+
+    def _compute(self, node: Node, op: Primitive) -> None:
+        reads = [self._homes[value] for value in node.inputs]
+        buffer, whole = out = self._homes[node.out]
+        shape = whole.shape
+        match op:
+            case primitives.Elementwise():
+                self._loops(node, op, shape, [_broadcast(each, shape) for each in reads], out)
+            case primitives.Cumulation():
+                self._loops(node, op, shape, reads, out, (node.attrs["axis"],))
+            case primitives.Reduction():
+                shape = node.inputs[0].shape
+                self._loops(node, op, shape, reads, _broadcast(out, shape), node.attrs["axes"])
+            case primitives.Assembly():
+                for read, part in zip(reads, op.parts(whole, node), strict=True):
+                    self._loops(node, None, part.shape, [read], Access(buffer, part))
+            case primitives.Gather():
+                table, layout = (
+                    reads[0] if not _is_counter(reads[0]) else _whole(self._copied(node.inputs[0]))
+                )
+                picked = Access(table, layout.indexed(node.attrs["axis"], shape))
+                self._loops(node, op, shape, [picked, _broadcast(reads[1], shape)], out)
+            case primitives.Scatter():
+                self._loops(node, None, shape, reads[:1], out)
+                shape = node.inputs[-1].shape
+                targets = (
+                    op.targets(whole, node)
+                    if op.targets
+                    else whole.indexed(node.attrs["axis"], shape)
+                )
+                reads = [_broadcast(each, shape) for each in reads[1:]]
+                self._loops(node, op, shape, reads, Access(buffer, targets))
+            case primitives.Contraction():
+                product = _product(node, op, reads[0], reads[1], out)
+                self.phases[-1].append(replace(product, is_repeated=node in self._repeated))
+            case primitives.Routine() if buffer.size == 0:
+                pass
+            case primitives.Routine():
+                runs = math.prod(node.inputs[0].shape[: -op.core_rank])
+                buffers = [*map(self._dense, node.inputs), buffer]
+                *reads, out = (Access(b, Layout.dense((runs, b.size // runs))) for b in buffers)
+                self._loops(node, op, (runs,), reads, out)
+            case _:
+                operands = tuple(_whole(self._dense(value)) for value in node.inputs)
+                results = tuple(self._homes[value] for value in node.outputs)
+                self.phases[-1].append(Statement(node, op, (), operands, results))
+
+    def _dense(self, value: Value) -> Buffer:
+        """A buffer that holds a value in row-major order, and nothing else."""
+        buffer, layout = home = self._homes[value]
+        is_whole = layout == Layout.dense(value.shape) and buffer.size == value.size
+        return buffer if is_whole and not _is_counter(home) else self._copied(value)
+
+    def _copied(self, value: Value) -> Buffer:
+        buffer = Buffer(value.shape, value.dtype)
+        self._loops(value.node, None, value.shape, [self._homes[value]], _whole(buffer))
+        return buffer
+
+    def _loops(
+        self,
+        node: Node,
+        op: Primitive | None,
+        shape: Ints,
+        reads: list[Access],
+        write: Access,
+        folded: Ints = (),
+    ) -> None:
+        if 0 in shape:
+            return
+        kept = tuple(axis for axis, length in enumerate(shape) if length != 1)
+        *reads, write = (
+            Access(buffer, layout.transposed((*kept, *range(len(shape), len(layout.shape)))))
+            for buffer, layout in (*reads, write)
+        )
+        folded = tuple(position for position, axis in enumerate(kept) if axis in folded)
+        loops = tuple(shape[axis] for axis in kept)
+        self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), folded))
+
+
+def _is_counter(access: Access) -> bool:
+    """A counter is its own index: it has no address until it is copied."""
+    return access.buffer.source is not None and access.buffer.source.op is iota
+
+
+def _broadcast(access: Access, shape: Ints) -> Access:
+    return Access(access.buffer, access.layout.broadcast(shape))
+
+
+def _product(node: Node, op: Primitive, lhs: Access, rhs: Access, out: Access) -> Statement:
+    *batch, rows, depth = lhs.layout.shape
+    shape = (*batch, rows, rhs.layout.shape[-1], depth)
+
+    def spread(access: Access, absent: int) -> Access:
+        """Over rows, columns and depth, of which each matrix lacks one."""
+        *strides, down, across = access.layout.strides
+        inner = [across, down] if absent == 0 else [down, across]
+        inner.insert(absent, 0)
+        return Access(access.buffer, Layout(shape, (*strides, *inner), access.layout.offset))
+
+    folded = (*node.attrs.get("axes", ()), len(shape) - 1)
+    return Statement(node, op, shape, (spread(lhs, 1), spread(rhs, 0)), (spread(out, 2),), folded)

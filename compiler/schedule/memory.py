@@ -1,0 +1,146 @@
+"""The memory plan: which buffers share space, and which updates overwrite their parameter."""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.compiler.schedule.regions import Region
+from symgrad.compiler.schedule.statements import Access, Buffer, Dependence, Statement
+from symgrad.compiler.schedule.tiling import stays_in_tile
+from symgrad.ir.primitives import Reduction, Scatter
+from symgrad.runtime.program import ALIGNMENT
+
+
+class Arena(NamedTuple):
+    offsets: dict[Buffer, int]
+    nbytes: int
+
+
+def _padded(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
+    """Lays buffers out so that two overlap only if one's last moment precedes the other's first.
+
+    One moment is laid out with no gaps, and the others follow from it in each direction. That is
+    the first moment or the fullest, whichever takes less.
+    """
+    last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
+    first = {buffer: time for time in reversed(range(len(moments))) for buffer in moments[time]}
+
+    def laid_out_from(time: int) -> Arena:
+        live = [buffer for buffer in last if first[buffer] <= time <= last[buffer]]
+        # With the last to die at the bottom, space comes free in one piece from the top.
+        live.sort(key=lambda buffer: (-last[buffer], first[buffer]))
+        later = _sweep([live, *moments[time + 1 :]])
+        earlier = _sweep([live, *moments[:time][::-1]])
+        return Arena(earlier.offsets | later.offsets, max(earlier.nbytes, later.nbytes))
+
+    changes = [0] * (len(moments) + 1)
+    for buffer in last:
+        changes[first[buffer]] += _padded(buffer.nbytes)
+        changes[last[buffer] + 1] -= _padded(buffer.nbytes)
+    levels = list(itertools.accumulate(changes))
+    arena = laid_out_from(levels.index(max(levels)))
+    if arena.nbytes == max(levels):
+        return arena
+    return min(arena, laid_out_from(0), key=lambda each: each.nbytes)
+
+
+def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
+    """Gives each buffer a place when it first appears: at the first moment, in the order given."""
+    last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
+    space = _Space()
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []
+    for time, buffers in enumerate(moments):
+        while live and live[0][0] < time:
+            space.release(*heapq.heappop(live)[1:])
+        for buffer in sorted(buffers, key=lambda each: -each.nbytes) if time else buffers:
+            if buffer not in offsets:
+                size = _padded(buffer.nbytes)
+                offsets[buffer] = space.claim(size)
+                heapq.heappush(live, (last[buffer], offsets[buffer], size))
+    return Arena(offsets, space.end)
+
+
+class _Space:
+    """A best-fit allocator over a range that grows at its end."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._gaps: list[tuple[int, int]] = []  # (start, stop), in order and never adjacent
+
+    def claim(self, size: int) -> int:
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
+        if fitting:
+            start, stop = gap = min(fitting, key=lambda gap: gap[1] - gap[0])
+            self._gaps.remove(gap)
+            self.release(start + size, stop - start - size)
+            return start
+        start = self._gaps.pop()[0] if self._gaps and self._gaps[-1][1] == self.end else self.end
+        self.end = start + size
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        if size == 0:
+            return
+        stop = start + size
+        at = bisect.bisect(self._gaps, (start, stop))
+        if at < len(self._gaps) and self._gaps[at][0] == stop:
+            stop = self._gaps.pop(at)[1]
+        if at > 0 and self._gaps[at - 1][1] == start:
+            at -= 1
+            start = self._gaps.pop(at)[0]
+        self._gaps.insert(at, (start, stop))
+
+
+def _stores_once(statement: Statement) -> bool:
+    """Whether each iteration finishes one element of its own."""
+    return statement.has_loop_body and not isinstance(statement.op, Reduction | Scatter)
+
+
+def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
+    """The updates that may be written straight over their parameter.
+
+    That needs every read of the old value to be over, and every chance of failure to have passed.
+    """
+    moments: dict[Statement, tuple[int, int]] = {}
+    writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
+    readers: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
+    for number, part in enumerate(fused.parts):
+        for position, stage in enumerate(part.stages):
+            for statement in stage:
+                moments[statement] = number, position
+                for buffer, _ in statement.writes:
+                    writers[buffer].append(statement)
+                for access in statement.reads:
+                    readers[access.buffer].append((statement, access))
+    last_failure = max((moments[each][0] for each in moments if each.can_fail), default=-1)
+
+    def is_over(reader: Statement, access: Access, writer: Statement) -> bool:
+        if moments[reader][0] != moments[writer][0]:
+            return moments[reader] < moments[writer]
+        if moments[reader] == moments[writer]:  # a loop body loads before it stores
+            return access.layout == writer.write.layout and _stores_once(writer)
+        region = fused.parts[moments[writer][0]]
+        assert isinstance(region, Region)
+        cuts = region.tiling.cuts
+        same_tile = stays_in_tile(Dependence(writer, reader, access), cuts[writer], cuts[reader])
+        return moments[reader] < moments[writer] and same_tile
+
+    def is_safe(overwriters: Iterable[Statement], old: Buffer) -> bool:
+        return all(
+            moments[writer][0] > last_failure
+            and all(is_over(*read, writer) for read in readers[old])
+            for writer in overwriters
+        )
+
+    return {new: old for new, old in fused.updates.items() if is_safe(writers[new], old)}

@@ -1,0 +1,124 @@
+"""Which statements run ahead, once, because they read only what no call changes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Container, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from symgrad.compiler.schedule.statements import Access, Buffer, Statement
+from symgrad.ir.ops.collectives import Collective
+from symgrad.ir.ops.sources import iota, variable
+from symgrad.ir.primitives import Elementwise, Routine
+
+_MOST_GROWTH, _SMALL_BYTES = 2, 64 << 10
+_LEAST_WORK = 256  # additions; fewer are lost in the cost of a call
+_CHEAP = 8  # additions for each element, which hide behind the reading of it
+
+
+class Split(NamedTuple):
+    ahead: list[Statement]
+    kept: list[Buffer]
+    """What those leave for the calls to read."""
+    each_call: set[Statement]
+    """A cheap statement may be in both."""
+
+
+def is_modest(nbytes: int, source_bytes: int) -> bool:
+    """Whether a value is small enough, beside what it is made from, to be kept between calls."""
+    return nbytes <= max(_MOST_GROWTH * source_bytes, _SMALL_BYTES)
+
+
+def fixed_sources(statements: Sequence[Statement], parameters: Container[Buffer]) -> set[Buffer]:
+    """The constants that are read, and those of the `parameters` that are."""
+    read = (buffer for statement in statements for buffer, _ in statement.reads)
+    return {b for b in read if b.source and (b.source.op is not variable or b in parameters)}
+
+
+def split_ahead(
+    statements: Sequence[Statement], sources: Collection[Buffer], results: Collection[Buffer]
+) -> Split:
+    """`sources` stay as they are from call to call, and each call must write the `results`."""
+    origins = _origins(statements, sources, results)
+    each_call: set[Statement] = set()
+    wanted, needed_ahead = set(results), set[Buffer]()
+    unfused: set[Buffer] = set()  # those that a call would store, or read several times over
+    ahead: list[Statement] = []
+    kept: dict[Buffer, None] = {}
+    for statement in reversed(statements):
+        written = [buffer for buffer, _ in statement.writes]
+        origin = origins.get(written[0]) if written else None
+        if origin is None or (
+            written[0] in wanted and not origin.is_worth_keeping(written[0], written[0] in unfused)
+        ):
+            each_call.add(statement)
+            wanted.update(buffer for buffer, _ in statement.reads)
+            unfused.update(each.buffer for each in statement.reads if _is_stored(statement, each))
+        elif written[0] in wanted:
+            kept[written[0]] = None
+            needed_ahead.add(written[0])
+        if origin and written[0] in needed_ahead:
+            ahead.append(statement)
+            needed_ahead.update(buffer for buffer, _ in statement.reads)
+    return Split(ahead[::-1], [*kept][::-1], each_call)
+
+
+def marked(statement: Statement, fixed: Container[Buffer]) -> Statement:
+    """Tells the cost model of a factor that it need not pay to pack."""
+    is_prepared = statement.is_product and statement.reads[1].buffer in fixed
+    return replace(statement, is_prepared=True) if is_prepared else statement
+
+
+class _Origin(NamedTuple):
+    """What a fixed value comes from. Shared ancestors count once for each path."""
+
+    work: float = 0
+    source_bytes: int = 0
+
+    def is_worth_keeping(self, buffer: Buffer, is_unfused: bool) -> bool:
+        least = max(_LEAST_WORK, 0 if is_unfused else _CHEAP * buffer.size)
+        return self.work >= least and is_modest(buffer.nbytes, self.source_bytes)
+
+
+def _origins(
+    statements: Sequence[Statement], sources: Collection[Buffer], results: Collection[Buffer]
+) -> dict[Buffer, _Origin]:
+    """For each buffer all of whose writers could run ahead."""
+    found: defaultdict[Buffer, _Origin] = defaultdict(_Origin)
+    varying = set(results)
+    for statement in statements:
+        reads = dict.fromkeys(buffer for buffer, _ in statement.reads)
+        is_fixed = all(b in sources or (b in found and b not in varying) for b in reads)
+        if not is_fixed or _must_run_in_turn(statement):
+            varying.update(buffer for buffer, _ in statement.writes)
+            continue
+        parts = [found[b] if b in found else _Origin(0, _stored_bytes(b)) for b in reads]
+        work, nbytes = map(sum, zip(found[statement.write.buffer], *parts, strict=True))
+        nbytes = min(nbytes, statement.write.buffer.nbytes)
+        found[statement.write.buffer] = _Origin(work + _work(statement), int(nbytes))
+    return {buffer: origin for buffer, origin in found.items() if buffer not in varying}
+
+
+def _must_run_in_turn(statement: Statement) -> bool:
+    return statement.is_control or statement.can_fail or isinstance(statement.op, Collective)
+
+
+def _stored_bytes(source: Buffer) -> int:
+    return 0 if source.source and source.source.op is iota else source.nbytes
+
+
+def _work(statement: Statement) -> float:
+    match statement.op:
+        case Elementwise(cost=cost):
+            return math.prod(statement.shape) * float(cost)
+        case Routine(work=work):
+            return math.prod(statement.shape) * work(statement.node)
+    return float(math.prod(statement.shape))
+
+
+def _is_stored(reader: Statement, access: Access) -> bool:
+    """Whether a value cannot reach this reader in a register."""
+    layout = access.layout
+    return not reader.has_loop_body or layout.shape != reader.shape or 0 in layout.strides

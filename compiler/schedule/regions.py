@@ -1,0 +1,199 @@
+"""Tile fusion: which statements share one parallel loop over tiles, and so one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from symgrad.compiler.schedule.clusters import cluster
+from symgrad.compiler.schedule.order import delay_overwrites
+from symgrad.compiler.schedule.stages import form_stages
+from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement
+from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts, slab_stride, stays_in_tile
+
+_MAX_TILINGS = 8  # alternatives that a growing region keeps open
+_NEARLY_EQUAL = 1.005
+
+Phases = Sequence[Sequence[Statement]]
+"""They run in turn, and no region spans two."""
+
+
+class Effort(NamedTuple):
+    """What running statements under a cut takes, in a back end's own unit of time."""
+
+    work: float
+    per_tile: float = 0
+    """What each further tile adds."""
+    reread_bytes: float = 0
+    """What a tile reads out of order, for each position along the cut."""
+    multiple: int = 1
+    """Tile lengths should be multiples of this power of two."""
+
+    def plus(self, other: Effort) -> Effort:
+        return Effort(
+            self.work + other.work,
+            self.per_tile + other.per_tile,
+            self.reread_bytes + other.reread_bytes,
+            max(self.multiple, other.multiple),
+        )
+
+
+class CostModel(Protocol):
+    """A back end's preferences. They depend on shapes alone, never on timings or threads."""
+
+    @property
+    def most_statements(self) -> int:
+        """In one region."""
+
+    @property
+    def longest_stage(self) -> int:
+        """In statements."""
+
+    def stands_alone(self, statement: Statement) -> bool:
+        """Whether the back end shares it out in a way of its own. It is then an uncut region."""
+
+    def effort(self, statement: Statement, cut: Cut) -> Effort: ...
+
+    def time(self, effort: Effort, extent: int) -> float:
+        """Of one kernel, with its best tile length."""
+
+    def traffic(self, buffer: Buffer) -> float:
+        """The time saved by keeping a buffer inside a tile."""
+
+
+class Tiling(NamedTuple):
+    time: float
+    extent: int
+    effort: Effort
+    cuts: Mapping[Statement, Cut]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A parallel loop over tiles of one axis. Each tile runs the stages in order."""
+
+    stages: list[list[Statement]]
+    tiling: Tiling
+    any_extent: bool = False
+    """Whether its kernel is to count each tile's length at run time, even if all are equal."""
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for stage in self.stages for statement in stage]
+
+
+def form_regions(
+    phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer] = {}
+) -> list[Region | Statement]:
+    """The regions, and between them the control flow, in the order in which they run.
+
+    `overwrites` maps results to the buffers whose place they would like to take.
+    """
+
+    def tilings(statement: Statement) -> list[Tiling]:
+        if statement.is_control or model.stands_alone(statement):
+            return []
+        options = []
+        for cut in legal_cuts(statement):
+            extent, effort = cut.extent(statement), model.effort(statement, cut)
+            options.append(Tiling(model.time(effort, extent), extent, effort, {statement: cut}))
+        return _best_first(options)
+
+    def combine(
+        first: list[Tiling], second: list[Tiling], edges: list[Dependence], cause: Dependence
+    ) -> list[Tiling] | None:
+        options = _best_first(
+            [
+                _joined(a, b, model)
+                for a in first
+                for b in second
+                if a.extent == b.extent
+                and all(stays_in_tile(e, a.cuts[e.earlier], b.cuts[e.later]) for e in edges)
+            ]
+        )
+        if not options:
+            return None
+        # Two writers of one buffer, such as padding and what it surrounds, hand nothing over.
+        handed = (e.access for e in (*edges, cause) if e.access not in e.later.writes)
+        shared = dict.fromkeys(buffer for buffer, _ in handed)
+        apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
+        return options if options[0].time <= apart else None
+
+    homes = _Homes({*overwrites.values()}, model)
+    runs: list[_Run] = []
+    for statements in phases:
+        groups = cluster(statements, tilings, combine, model.most_statements)
+        groups = delay_overwrites(groups, overwrites)
+        chosen = [(group.members, homes.choose(group.state)) for group in groups]
+        runs += _join_serial_neighbours(chosen, model)
+    return [_part(*run, model) for run in runs]
+
+
+def uncut_region(stages: list[list[Statement]]) -> Region:
+    cuts = {statement: UNCUT for stage in stages for statement in stage}
+    return Region(stages, Tiling(0, 1, Effort(0), cuts))
+
+
+def _part(members: list[Statement], tiling: Tiling | None, model: CostModel) -> Region | Statement:
+    if tiling is not None:
+        return Region(form_stages(members, tiling.cuts, model.longest_stage), tiling)
+    return members[0] if members[0].is_control else uncut_region([members])
+
+
+def _best_first(options: list[Tiling]) -> list[Tiling]:
+    return sorted(options, key=lambda option: option.time)[:_MAX_TILINGS]
+
+
+class _Homes:
+    """How the updated buffers were last shared out. A core that keeps its part has it cached."""
+
+    def __init__(self, updated: Container[Buffer], model: CostModel) -> None:
+        self._updated, self._model = updated, model
+        self._strides: dict[Buffer, int] = {}
+
+    def choose(self, options: list[Tiling]) -> Tiling | None:
+        """Among near equals, a longer axis leaves more freedom to make tiles fit a cache."""
+        if not options:
+            return None
+        times = [each.time + self._moving_time(each) for each in options]
+        limit = _NEARLY_EQUAL * min(times)
+        close = (each for each, time in zip(options, times, strict=True) if time <= limit)
+        chosen = max(close, key=lambda each: each.extent)
+        self._strides |= self._shares(chosen)
+        return chosen
+
+    def _moving_time(self, tiling: Tiling) -> float:
+        shares = self._shares(tiling).items()
+        moved = (each for each, stride in shares if self._strides.get(each, stride) != stride)
+        return 2 * sum(map(self._model.traffic, moved))  # and back again for the next call
+
+    def _shares(self, tiling: Tiling) -> dict[Buffer, int]:
+        return {
+            buffer: stride
+            for statement, cut in tiling.cuts.items()
+            for buffer, layout in statement.reads
+            if buffer in self._updated and cut != UNCUT and (stride := slab_stride(layout, cut))
+        }
+
+
+def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
+    effort = first.effort.plus(second.effort)
+    cuts = {**first.cuts, **second.cuts}
+    return Tiling(model.time(effort, first.extent), first.extent, effort, cuts)
+
+
+_Run = tuple[list[Statement], Tiling | None]
+
+
+def _join_serial_neighbours(runs: list[_Run], model: CostModel) -> list[_Run]:
+    """Successive regions of one tile each might as well be one kernel."""
+    joined: list[_Run] = []
+    for members, tiling in runs:
+        earlier, previous = joined[-1] if joined else ([], None)
+        fits = len(earlier) + len(members) <= model.most_statements
+        if tiling and previous and tiling.extent == previous.extent == 1 and fits:
+            joined[-1] = earlier + members, _joined(previous, tiling, model)
+        else:
+            joined.append((members, tiling))
+    return joined

@@ -1,0 +1,107 @@
+"""Finds the loops that each tile can run from first trip to last, without waiting for the others.
+
+The rows of a recurrent network's batch are such tiles. Their threads then meet once, not once for
+each trip, and each keeps its state in its own cache.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from symgrad.compiler.schedule.fuse import ControlFlow, Fused
+from symgrad.compiler.schedule.regions import CostModel, Effort, Region, Tiling
+from symgrad.compiler.schedule.stages import form_stages
+from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement, dependences
+from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts, stays_in_tile
+
+Choices = dict[Statement, list[Cut]]
+
+
+def tile_loops(fused: Fused, model: CostModel) -> Fused:
+    """Makes one region of each body that allows it and gains by it, at every depth."""
+    parts = [part if isinstance(part, Region) else _tiled(part, model) for part in fused.parts]
+    return replace(fused, parts=parts)
+
+
+def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
+    flow = flow._replace(bodies=[tile_loops(body, model) for body in flow.bodies])
+    attrs, body = flow.statement.node.attrs, flow.bodies[0]
+    regions = [part for part in body.parts if isinstance(part, Region)]
+    statements = [statement for region in regions for statement in region.statements]
+    suits = regions == body.parts and 0 < len(statements) <= model.most_statements
+    if not suits or (attrs.get("length") or 0) < 2:
+        return flow
+    carried = dict(zip(body.arguments, body.outputs[: attrs["carries"]], strict=False))
+    edges = [*dependences(statements), *_across_trips(statements, carried)]
+    best = min(_tilings(statements, edges, model), key=lambda each: each.time, default=None)
+    launch = model.time(Effort(0), 1)
+    if best is None or best.time - launch > sum(region.tiling.time for region in regions):
+        return flow
+    whole = Region(form_stages(statements, best.cuts, model.longest_stage), best)
+    return ControlFlow(flow.statement, [replace(body, parts=[whole])], is_tiled=True)
+
+
+def _across_trips(
+    statements: Sequence[Statement], carried: dict[Buffer, Buffer]
+) -> list[Dependence]:
+    """`carried` leads from each value that a trip begins with to the one that it ends with."""
+    writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
+    for statement in statements:
+        writers[statement.write.buffer].append(statement)
+    return [
+        Dependence(writer, reader, access)
+        for reader in statements
+        for access in reader.reads
+        if access.buffer in carried
+        for writer in writers[carried[access.buffer]]
+    ]
+
+
+def _tilings(
+    statements: Sequence[Statement], edges: Sequence[Dependence], model: CostModel
+) -> list[Tiling]:
+    """At most one for each extent."""
+    by_extent: defaultdict[int, Choices] = defaultdict(dict)
+    for statement in statements:
+        for cut in legal_cuts(statement):
+            if cut != UNCUT and not cut.crosses(statement):
+                by_extent[cut.extent(statement)].setdefault(statement, []).append(cut)
+    tilings = []
+    for extent, choices in by_extent.items():
+        if len(choices) == len(statements) and (cuts := _agreeing_cuts(choices, edges)):
+            effort = functools.reduce(Effort.plus, (model.effort(*each) for each in cuts.items()))
+            tilings.append(Tiling(model.time(effort, extent), extent, effort, cuts))
+    return tilings
+
+
+def _agreeing_cuts(choices: Choices, edges: Sequence[Dependence]) -> dict[Statement, Cut] | None:
+    """Takes each statement's outermost cut that the others still allow, and never goes back."""
+    touching: defaultdict[Statement, list[Dependence]] = defaultdict(list)
+    for edge in edges:
+        touching[edge.earlier].append(edge)
+        touching[edge.later].append(edge)
+
+    def narrow(pending: list[Dependence]) -> bool:
+        while pending:
+            earlier, later, _ = edge = pending.pop()
+            pairs = [(a, b) for a in choices[earlier] for b in choices[later]]
+            pairs = [(a, b) for a, b in pairs if earlier is not later or a == b]
+            if not (agreeing := [pair for pair in pairs if stays_in_tile(edge, *pair)]):
+                return False
+            for statement, cuts in zip((earlier, later), zip(*agreeing, strict=True), strict=True):
+                if len(set(cuts)) < len(choices[statement]):
+                    choices[statement] = sorted(set(cuts))
+                    pending += touching[statement]
+        return True
+
+    if not narrow([*edges]):
+        return None
+    for statement, cuts in choices.items():
+        if len(cuts) > 1:
+            choices[statement] = cuts[:1]
+            if not narrow([*touching[statement]]):
+                return None
+    return {statement: cuts[0] for statement, cuts in choices.items()}

@@ -1,0 +1,78 @@
+"""When statements can run tile by tile together. Every back end shares this analysis.
+
+Each statement of a region names a run of its loop axes as the tiled one. A value may pass between
+two of them inside a tile if both assign every element of it to the same position on that axis.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from symgrad.compiler.schedule.statements import Dependence, Statement
+from symgrad.ir.layout import Layout
+from symgrad.ir.primitives import Cumulation, Scatter
+
+
+class Cut(NamedTuple):
+    """The loop axes from `start` to `stop`, taken as one axis that is cut into tiles."""
+
+    start: int
+    stop: int
+
+    def extent(self, statement: Statement) -> int:
+        return math.prod(statement.shape[self.start : self.stop])
+
+    def crosses(self, statement: Statement) -> bool:
+        """Whether every tile adds to the same results."""
+        return self != UNCUT and self.start in statement.folded
+
+
+UNCUT = Cut(0, 0)
+"""The whole statement is one tile."""
+
+
+def legal_cuts(statement: Statement) -> Iterator[Cut]:
+    yield UNCUT
+    shape = statement.shape
+    ordered = statement.folded if isinstance(statement.op, Cumulation) else ()
+    matrix = range(len(shape) - 3, len(shape)) if statement.is_product else ()
+    for start in range(len(shape)):
+        for stop in range(start + 1, len(shape) + 1):
+            if stop - 1 in ordered or (stop - 1 in matrix and stop - start > 1):
+                break
+            if any(each.layout.merged_stride(start, stop) is None for each in statement.accesses):
+                break
+            cut = Cut(start, stop)
+            # Tiles of a scatter run at once, so no two of them may reach the same element.
+            collides = isinstance(statement.op, Scatter) and not slab_stride(
+                statement.write.layout, cut
+            )
+            reorders = statement.is_repeated and cut.crosses(statement)
+            if shape[start] > 1 and shape[stop - 1] > 1 and not collides and not reorders:
+                yield cut
+
+
+@functools.lru_cache(1 << 12)
+def slab_stride(layout: Layout, cut: Cut) -> int | None:
+    """The `s` for which `address // s % extent` is an element's position on the cut, if any."""
+    stride = layout.merged_stride(*cut)
+    if stride is None or stride <= 0:
+        return None
+    period = stride * math.prod(layout.shape[cut.start : cut.stop])
+    low = high = layout.offset % period
+    for axis, (length, step) in enumerate(zip(layout.shape, layout.strides, strict=True)):
+        if not cut.start <= axis < cut.stop and step % period:
+            reach = step * (length - 1)
+            low, high = low + min(reach, 0), high + max(reach, 0)
+    return stride if low >= 0 and high < stride else None
+
+
+def stays_in_tile(edge: Dependence, earlier: Cut, later: Cut) -> bool:
+    """For cuts of equal extent: whether each tile touches only what that same tile wrote."""
+    if earlier == UNCUT:
+        return True
+    stride = slab_stride(edge.earlier.write.layout, earlier)
+    return stride is not None and stride == slab_stride(edge.access.layout, later)

@@ -1,0 +1,1 @@
+"""What symbols and tensors have in common: operators, indexing and control flow."""

@@ -1,0 +1,197 @@
+"""Loops and branches. Each function that is passed in is called once, to build a graph."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symgrad._expressions.pytrees import Nesting
+from symgrad.eager.tracing import also_on_tensors
+from symgrad.ir.body import Body, Trace, placeholder
+from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import GraphError
+from symgrad.ir.graph import Value
+from symgrad.ir.op import Op, graph_error
+from symgrad.ir.ops.conversion import cast, ensure_like, zeros
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.origin import AutoName, identify, inheriting
+from symgrad.ir.types import TensorType
+from symgrad.passes.control import cond as _cond
+from symgrad.passes.control import scan as _scan
+from symgrad.passes.control import while_loop as _while
+from symgrad.symbol import Symbol
+
+
+@also_on_tensors("scan", is_control_flow=True)
+def scan(
+    fn: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = fn(carry, x)` for each row of `xs`, and returns `(carry, stacked ys)`.
+
+    `init`, `xs` and `y` are each a symbol, a tuple of them or `None`. Without `xs` there are
+    `length` trips. `reverse` starts from the last row. `fn` may use outer symbols, which get
+    gradients.
+    """
+    carry_form, initial = Nesting.of(init)
+    row_form, stacks = Nesting.of(xs)
+    if length is None and not stacks:
+        raise misuse("scan", "needs xs or a length")
+    _check_count("scan", "length", length)
+    if any(stack.type.shape == () for stack in stacks):
+        raise misuse("scan", "a scalar has no rows; a list is several sequences, and an array one")
+    trace = Trace()
+    carried = list(map(stand_in, initial))
+    rows = [stand_in(stack, row=True) for stack in stacks]
+    returned = fn(carry_form.build(carried), row_form.build(rows))
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise misuse("scan", "fn must return a pair (carry, y), where either may be None")
+    y_form, ys = Nesting.of(returned[1])
+    following = _next_carry("scan", returned[0], carry_form, carried)
+    (body,), outer, stateful = trace.close(Body((*carried, *rows), (*following, *ys)))
+
+    count = len(carried)
+    parameters = _moved(body.parameters, count, len(rows), stateful)
+    body = Body(parameters, _moved(body.results, count, len(ys), stateful))
+    operands = _moved([*initial, *stacks, *outer], count, len(rows), stateful)
+    if not body.results:
+        return None, None
+    if not operands:  # a node needs an input, though here the body reads none
+        operands, body = (constant(False),), Body((placeholder(TensorType()),), body.results)
+    attrs = {
+        "carries": count + stateful,
+        "scanned": len(rows),
+        "length": length,
+        "reverse": reverse,
+    }
+    results = _results(_scan.scan, operands, name, bodies=(body,), stateful=stateful, **attrs)
+    return carry_form.build(results[:count]), y_form.build(results[count:])
+
+
+@also_on_tensors("cond", is_control_flow=True)
+def cond(
+    pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], name: str | None = None
+) -> Any:
+    """`if_true()` if the scalar `pred` is non-zero, and else `if_false()`. Only that one runs.
+
+    The two must give the same shapes and dtypes. What they build runs inside the branch; symbols
+    that they merely use are computed beforehand.
+    """
+    if not callable(if_true) or not callable(if_false):
+        raise TypeError("cond takes two functions of no arguments, such as `lambda: x + 1`")
+    predicate = _single("cond", pred)
+    trace = Trace()
+    (form, first), (other_form, second) = Nesting.of(if_true()), Nesting.of(if_false())
+    if not first or str(form) != str(other_form):
+        raise misuse("cond", f"the branches give {form} and {other_form}")
+    sides = (first, second), (second, first)
+    functions = [Body((), tuple(map(_yielding, mine, theirs))) for mine, theirs in sides]
+    bodies, outer, stateful = trace.close(*functions)
+    return form.build(
+        _results(_cond.cond, [predicate, *outer], name, bodies=(*bodies,), stateful=stateful)
+    )
+
+
+@also_on_tensors("while_loop", is_control_flow=True)
+def while_loop(
+    cond_fn: Callable[[Any], Any],
+    body_fn: Callable[[Any], Any],
+    init: Any,
+    max_iterations: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Replaces `value`, at first `init`, by `body_fn(value)` for as long as `cond_fn(value)` holds.
+
+    `init` is a symbol or a tuple of them. With `max_iterations` the loop stops there at the latest,
+    and has a gradient, which keeps that many copies of `value`.
+    """
+    form, initial = Nesting.of(init)
+    if not initial:
+        raise misuse("while_loop", "needs something to carry")
+    _check_count("while_loop", "max_iterations", max_iterations)
+    trace = Trace()
+    carried = tuple(map(stand_in, initial))
+    verdict = cast(_single("while_loop", cond_fn(form.build(carried))), DType.bool)
+    following = _next_carry("while_loop", body_fn(form.build(carried)), form, carried)
+    (test, body), outer, stateful = trace.close(Body(carried, (verdict,)), Body(carried, following))
+    if test.results[1:] != test.parameters[len(carried) :][:stateful]:
+        raise misuse("while_loop", "cond_fn cannot draw random numbers or change state")
+    attrs = {"bodies": (Body(test.parameters, test.results[:1]), body), "stateful": stateful}
+    attrs |= {"carries": len(carried) + stateful}
+    op = _while.while_loop
+    if max_iterations is not None:
+        op, attrs = _while.bounded_while_loop, attrs | {"max_iterations": max_iterations}
+    return form.build(_results(op, [*initial, *outer], name, **attrs))
+
+
+def misuse(function: str, problem: str) -> GraphError:
+    return graph_error(f"{function}: {problem}", identify(function, function)[1])
+
+
+def _single(function: str, predicate: Any) -> Value:
+    _, values = Nesting.of(predicate)
+    if len(values) != 1 or values[0].type.shape not in (None, ()):
+        found = ", ".join(str(value.type) for value in values)
+        raise misuse(function, f"the condition must be one scalar, not ({found})")
+    return values[0]
+
+
+def stand_in(value: Value, row: bool = False) -> Value:
+    """A body's parameter for a value, or for one row of it."""
+    shape, dtype = value.type
+    if row:
+        shape = shape[1:] if shape else None
+    return placeholder(TensorType(shape, dtype if value.literal is None else None))
+
+
+def _check_count(function: str, argument: str, count: Any) -> None:
+    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 0):
+        advice = "; a while_loop can stop by a symbol" if isinstance(count, Symbol) else ""
+        raise misuse(function, f"{argument} must be a whole number that is not negative{advice}")
+
+
+def matching(
+    function: str, what: str, values: Sequence[Value], like: Sequence[Value]
+) -> list[Value]:
+    """`values`, each held to the type of its partner. An error then says which of them it is."""
+    matched = []
+    for position, pair in enumerate(zip(values, like, strict=True)):
+        name, origin = identify(function, AutoName(f"{what} {position}"))
+        with inheriting(name, origin):
+            matched.append(ensure_like(*pair))
+    return matched
+
+
+def _next_carry(
+    function: str, returned: Any, form: Nesting, carried: Sequence[Value]
+) -> tuple[Value, ...]:
+    returned_form, values = Nesting.of(returned)
+    if str(returned_form) != str(form):
+        raise misuse(function, f"{form} is carried in, but {returned_form} out")
+    return tuple(matching(function, "carried value", values, carried))
+
+
+def _yielding(mine: Value, theirs: Value) -> Value:
+    """A literal from one branch takes its type from the other, or else from where it is used."""
+    if mine.literal is None:
+        return mine
+    is_plain_float = mine.ndim == 0 and mine.dtype.is_float
+    if theirs.literal is not None and mine.type == theirs.type and not is_plain_float:
+        return mine
+    stays_as_it_is = mine.ndim > 0 or (theirs.literal is not None and theirs.ndim == 0)
+    return ensure_like(mine, zeros(mine.shape if stays_as_it_is else None))
+
+
+def _moved(values: Sequence[Value], carries: int, others: int, stateful: int) -> tuple[Value, ...]:
+    """Brings the state forward, from behind the `others` to just behind the carried values."""
+    state, rest = carries + others, carries + others + stateful
+    return (*values[:carries], *values[state:rest], *values[carries:state], *values[rest:])
+
+
+def _results(op: Op, operands: Sequence[Value], name: str | None, **attrs: Any) -> Sequence[Value]:
+    return op.build(op.signature.bind((operands,), attrs), name).results

@@ -1,0 +1,92 @@
+"""Python's operators and protocols, defined once so that symbols and tensors cannot differ."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from symgrad.ir.infix import Operators
+from symgrad.ir.types import Ints, Shape
+
+
+class Expression(Operators):
+    """The base of `Symbol` and `Tensor`. Everything here is an operator applied by `_apply`.
+
+    Where the answer needs elements or lengths that a symbol does not have yet, it is a `TypeError`.
+    """
+
+    __slots__ = ()
+
+    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Self:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape | None:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        if (shape := self.shape) is None:
+            raise TypeError("this symbol's number of axes is unknown: declare its inputs' shapes")
+        return len(shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._lengths(slice(None), "size"))
+
+    @property
+    def T(self) -> Self:
+        return self._apply("transpose", self)
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compare("equal", other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return self._compare("not_equal", other) if _is_operand(other) else NotImplemented
+
+    def _compare(self, operator: str, other: Any) -> Any:
+        return self._apply(operator, self, other)
+
+    def __getitem__(self, key: Any) -> Self:
+        from symgrad._expressions.indexing import getitem  # which is built on this module
+
+        item: Self = getitem(self, key)
+        return item
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "items cannot be assigned: write x = sym.set_item(x, key, value), or for a tensor that"
+            " is to change in place, x.data[key] = value"
+        )
+
+    def __len__(self) -> int:
+        if not (lengths := self._lengths(slice(1), "len and iteration")):
+            raise TypeError("a scalar has no length")
+        return lengths[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return _is_operand(item) and bool(self._apply("any", self == item))
+
+    def _lengths(self, axes: slice, wanted_for: str) -> Ints:
+        shape = self.shape
+        known = tuple(dim for dim in (shape or ())[axes] if isinstance(dim, int))
+        if shape is None or known != shape[axes]:
+            raise TypeError(
+                f"a symbol of shape {shape} has no fixed length for {wanted_for}: declare the"
+                " length, or use a reduction such as sym.mean, or sym.scan"
+            )
+        return known
+
+
+def _is_operand(other: Any) -> bool:
+    if isinstance(other, list | tuple):
+        return all(map(_is_operand, other))
+    is_array = isinstance(other, Expression | np.ndarray | np.generic)
+    return isinstance(other, numbers.Real) or (is_array and not isinstance(other, str | bytes))

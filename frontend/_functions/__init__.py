@@ -1,0 +1,1 @@
+"""What a compiled function is made of: its definition, arguments and specialisations."""

@@ -1,0 +1,1 @@
+"""Who owns, shares and locks a parameter."""

@@ -1,1 +1,0 @@
-"""Fusion: which computations share a loop, and which share a tile."""

@@ -1,0 +1,113 @@
+"""An order that holds little memory, in phases that milestones part.
+
+A phase is over before the next begins, and is fused on its own. Each node starts at the earliest
+time that its inputs allow, which finishes a weight's gradient while its operands are at hand. It
+then slides towards its first reader, unless that holds more bytes than it frees.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+from symgrad.ir.attributes import exact_key
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.ops.barriers import barrier, milestone
+from symgrad.ir.ops.sources import variable
+from symgrad.ir.primitives import Elementwise, Primitive, Source, View
+from symgrad.ir.step import Step
+from symgrad.passes.recomputation.footprint import Footprint
+
+Times = dict[Node, int]
+
+
+def phases(step: Step) -> list[list[Node]]:
+    """A step's nodes. Without milestones there is one phase, in the graph's own order."""
+    nodes = toposort(step.results)
+    if all(node.op is not milestone for node in nodes):
+        return [nodes]
+    return frugal_phases(step, nodes, Footprint(nodes, step.results))
+
+
+def frugal_phases(step: Step, nodes: Sequence[Node], footprint: Footprint) -> list[list[Node]]:
+    milestones = [node for node in nodes if node.op is milestone]
+    timing = _Timing(step, nodes, footprint)
+    numbers = timing.times({node: number for number, node in enumerate(milestones, 1)}, tick=0)
+    depths = timing.times({}, tick=1)
+    found: list[list[Node]] = [[] for _ in range(len(milestones) + 1)]
+    for node in sorted(nodes, key=depths.__getitem__):  # stable, so producers stay ahead
+        found[numbers[node]].append(node)
+    return found
+
+
+class _Timing:
+    def __init__(self, step: Step, nodes: Sequence[Node], footprint: Footprint) -> None:
+        self._step, self._nodes, self._footprint = step, nodes, footprint
+        self._light: set[Node] = set()
+        """Maps of the inputs alone, such as a random mask, which hold nothing while they wait."""
+        for node in nodes:
+            is_map = isinstance(node.op, Source | View | Elementwise)
+            if node.op is milestone or (is_map and all(x.node in self._light for x in node.inputs)):
+                self._light.add(node)
+
+    def times(self, floors: Mapping[Node, int], tick: int) -> Times:
+        """A time for each node, none before its floor. Work takes `tick`."""
+        times = self._earliest(floors, tick)
+        last_reads = self._slide(times)
+        count = len(self._step.outputs)
+        for index, value in zip(self._step.updated, self._step.results[count:], strict=True):
+            # An update can overwrite its parameter only once every reader is done.
+            new, old = self._footprint.owners[value], self._step.parameters[index]
+            if new.node in self._footprint.reads and new not in last_reads:
+                times[new.node] = max(times[new.node], last_reads.get(old, 0) + tick)
+        return self._earliest(times, tick=0)
+
+    def _earliest(self, floors: Mapping[Node, int], tick: int) -> Times:
+        times: Times = {}
+        for node in self._nodes:
+            ready = max((times[value.node] for value in node.inputs), default=0)
+            takes_time = node in self._footprint.reads or node.op is milestone
+            times[node] = max(ready + tick * takes_time, floors.get(node, 0))
+        return times
+
+    def _slide(self, times: Times) -> dict[Value, int]:
+        """Delays the nodes that gain by it, and gives the time of each value's last read."""
+        reads, nbytes = self._footprint.reads, self._footprint.nbytes
+        last_reads: defaultdict[Value, int] = defaultdict(int)
+        for node, owners in reads.items():
+            for owner in owners:
+                last_reads[owner] = max(last_reads[owner], times[node])
+        wanted = {value.node: times[value.node] for value in self._step.results}
+        for node in reversed(self._nodes):
+            due, owners = wanted[node], reads.get(node, [])
+            held = sum(nbytes(owner) for owner in owners if last_reads[owner] < due)
+            gains = node in self._light or held <= sum(map(nbytes, node.outputs))
+            if gains and not _is_urgent(node):
+                times[node] = due
+                for owner in owners:
+                    last_reads[owner] = max(last_reads[owner], due)
+            due = times[node] - (node.op is milestone)
+            for value in node.inputs:
+                wanted[value.node] = min(wanted.get(value.node, due), due)
+        return last_reads
+
+
+def _is_urgent(node: Node) -> bool:
+    """No parameter is overwritten while anything can still fail."""
+    return node.op is milestone or (isinstance(node.op, Primitive) and bool(node.op.failure))
+
+
+def repeated_nodes(step: Step) -> set[Node]:
+    """Those that compute the same as another, from which only barriers keep them apart."""
+    firsts: dict[Value, Value] = {}
+    seen: dict[Hashable, Node] = {}
+    repeated = set()
+    for node in toposort(step.results):
+        if node.op is barrier:
+            firsts[node.out] = firsts[node.inputs[0]]
+            continue
+        operands = (firsts[value] for value in node.inputs)
+        key = node if node.op is variable else (node.op, exact_key(node.attrs), *operands)
+        first = seen.setdefault(key, node)
+        firsts.update(zip(node.outputs, first.outputs, strict=True))
+        if first is not node:
+            repeated |= {first, node}
+    return repeated

@@ -1,0 +1,24 @@
+"""A target that runs compiled functions as eager tensors run their steps, to test the two alike."""
+
+import numpy as np
+
+from symgrad.compiler.dynamic import sized_runner
+from symgrad.compiler.programs import Runner
+from symgrad.runtime.storage import Storage
+
+
+def sized_target(step, names, parameters, single_output, shelf):
+    run = sized_runner(step, "llvm")
+
+    def fits(array, value):
+        is_dense = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned
+        return is_dense and (array.shape, array.dtype) == (value.shape, value.dtype.numpy)
+
+    def call(args, kwargs):
+        arrays = [*args, *map(kwargs.get, names[len(args) :])]
+        if len(args) + len(kwargs) != len(names) or not all(map(fits, arrays, step.arguments)):
+            return NotImplemented
+        outputs = [each.host() for each in run([*map(Storage, arrays)], parameters)]
+        return outputs[0] if single_output else outputs
+
+    return Runner(call)
