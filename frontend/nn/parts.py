@@ -52,8 +52,8 @@ def closed_over(holder: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str,
         if callable(held) and not is_module(held) and id(held) not in seen:
             seen.add(id(held))
             references = {name: x for name, x in _references(held).items() if _is_of_a_model(x)}
-            for name, part in (*parts_in(references), *weights_in(references)):
-                yield f"{key}/{name}", part
+            yield from ((f"{key}/{name}", part) for name, part in parts_in(references))
+            yield from ((f"{key}/{name}", weight) for name, weight in weights_in(references))
             yield from closed_over(references, f"{key}/", seen)
 
 
