@@ -71,7 +71,7 @@ def _simplified(step: Step, chosen: BackEnd, processor: Processor) -> Step:
 def _peak_memory(plan: Plan, processor: Processor) -> int:
     """A GPU's tiles are not in its main memory."""
     scratch = 0 if isinstance(processor, Gpu) else plan.scratch_bytes
-    return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs + plan.prepared)
+    return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs + plan.prepacked)
 
 
 def _hoisted(step: Step, chosen: BackEnd, processor: Processor) -> Step:

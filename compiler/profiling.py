@@ -83,7 +83,7 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     work = [sum(map(operations_of, launch.statements)) for launch in plan.launches]
     calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
     readings, durations = [], []
-    for _ in range(1 + calls):  # the first one prepares and warms up
+    for _ in range(1 + calls):  # the first one prepacks and warms up
         timers[...] = 0
         began = time.perf_counter()
         result = call((*arguments,), {})

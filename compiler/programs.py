@@ -19,7 +19,7 @@ from symgrad.ir.step import Step
 from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache
 from symgrad.runtime.executable import Call
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.program import ArraySpec, Fault
 from symgrad.runtime.storage import Storage
 
@@ -35,9 +35,9 @@ class CachedRunner(Runner):
     """One whose program came from the disk cache."""
 
 
-Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, Shelf], Runner]
+Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, PrepackCache], Runner]
 """Takes a step, its arguments' names, its parameters' storage, whether it has a lone output, and
-the shelf of the function that it is a specialisation of."""
+the prepack_cache of the function that it is a specialisation of."""
 
 
 def program_key(step: Step, processor: object) -> str:

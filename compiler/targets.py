@@ -7,7 +7,7 @@ from typing import Any
 
 from symgrad.compiler import programs
 from symgrad.compiler.cpu.backend import Unit, foreseen_units
-from symgrad.compiler.cpu.prepacking import prepared_from, recipes
+from symgrad.compiler.cpu.prepacking import prepack_keys, prepacked_from
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
 from symgrad.compiler.pipeline import Processor, planned_memory, run_passes
@@ -21,7 +21,7 @@ from symgrad.ir.step import Step
 from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
 
@@ -30,7 +30,11 @@ _NODES_PER_KERNEL = 25  # roughly
 
 
 def _numpy(
-    step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+    step: Step,
+    names: Sequence[str],
+    parameters: Sequence[Storage],
+    single: bool,
+    prepack_cache: PrepackCache,
 ) -> Runner:
     interpret = Interpreter(step, names, [each.host() for each in parameters], single)
 
@@ -43,7 +47,11 @@ def _numpy(
 
 
 def _llvm(
-    step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+    step: Step,
+    names: Sequence[str],
+    parameters: Sequence[Storage],
+    single: bool,
+    prepack_cache: PrepackCache,
 ) -> Runner:
     machine, origins = native.host(), programs.origins_of(step)
     key = programs.program_key(step, machine)
@@ -53,11 +61,11 @@ def _llvm(
         program = build_program(step, machine, origins)
         cache.store_program(key, program)
     tracking = Tracking(
-        watched=[parameters[position].changes for position in program.prepared_from],
+        watched=[parameters[position].changes for position in program.prepacked_from],
         written=[parameters[position].changes for position in step.updated],
     )
     arrays = [each.host() for each in parameters]
-    executable = Executable(program, names, arrays, single, tracking, shelf)
+    executable = Executable(program, names, arrays, single, tracking, prepack_cache)
     return runner(executable.call, programs.failures_of(program.faults, origins))
 
 
@@ -134,6 +142,6 @@ def link_program(
         arena_bytes=plan.arena.nbytes,
         scratch_bytes=plan.scratch_bytes,
         faults=programs.faults_of(plan, origins),
-        prepared=recipes(plan, machine),
-        prepared_from=prepared_from(plan),
+        prepacked=prepack_keys(plan, machine),
+        prepacked_from=prepacked_from(plan),
     )

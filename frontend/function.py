@@ -21,7 +21,7 @@ from symgrad._functions.arguments import (
     argument_arrays,
     cast_argument,
     cast_array,
-    contents_of,
+    constant_value_of,
     has_dtype,
     own_dtype,
     round_floats,
@@ -50,7 +50,7 @@ from symgrad.params import (
 )
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:
@@ -100,14 +100,14 @@ class Function:
         self._result_type = np.ndarray if single_output else list
         self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
-        self._shelf = Shelf()
+        self._prepack_cache = PrepackCache()
         self._float_dtypes = {
             name: dtype.numpy
             for name, (_, dtype) in definition.types.items()
             if dtype is not None and dtype.is_float
         }
         self._is_declared = all(definition.types[name].is_complete for name in definition.required)
-        self._is_declared &= not definition.deciding
+        self._is_declared &= not definition.static_arguments
         if self._is_declared:
             started, step = time.perf_counter(), definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
@@ -255,11 +255,13 @@ class Function:
             return self._specialise_and_call(signature, arrays)
 
     def _type_of(self, name: str, array: Argument, data: Any) -> ArgumentType:
-        contents = contents_of(name, array) if name in self._definition.deciding else None
+        constant_value = (
+            constant_value_of(name, array) if name in self._definition.static_arguments else None
+        )
         if self._definition.types[name].dtype is not None:
-            return ArgumentType(name, array.shape, contents=contents)
+            return ArgumentType(name, array.shape, constant_value=constant_value)
         dtype = own_dtype(name, array)
-        return ArgumentType(name, array.shape, dtype, not has_dtype(data), contents)
+        return ArgumentType(name, array.shape, dtype, not has_dtype(data), constant_value)
 
     def _specialise_and_call(self, signature: Signature, arrays: Mapping[str, Argument]) -> Any:
         """Parameters that wait for their shapes take them only from a call that succeeds."""
@@ -288,7 +290,9 @@ class Function:
         parameters = self._definition.parameters
         storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
         names = [each.node.name for each in step.arguments]
-        runner = find_target(self._target)(step, names, storage, self._single_output, self._shelf)
+        runner = find_target(self._target)(
+            step, names, storage, self._single_output, self._prepack_cache
+        )
         call, failures = runner
         if self._debug:
             from symgrad.debugging import watched  # late, as few programs need it
@@ -313,7 +317,7 @@ class Function:
         if len(self._specialisations) > _MAX_SPECIALISATIONS:
             del self._specialisations[next(iter(self._specialisations))]
         # Only native code can tell quickly whether a call fits, and it goes by types alone.
-        if not self._definition.deciding and not self._debug:
+        if not self._definition.static_arguments and not self._debug:
             self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
 
 

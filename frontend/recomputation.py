@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
-from symgrad._expressions.pytrees import Nesting
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.calls import is_eager
 from symgrad.eager.cells import tick
 from symgrad.eager.recomputation import keep_only
@@ -48,7 +48,7 @@ def _enclosed(returned: Any, trace: Trace) -> Any:
     A result that another result depends on ends a checkpoint of its own. So the other still depends
     on it, and a gradient with respect to it takes that path too.
     """
-    form, values = Nesting.of(returned)
+    form, values = PyTree.of(returned)
     pending = [value for value in dict.fromkeys(values) if trace.has_built(value)]
     while pending:
         nodes = toposort(pending, trace.outside)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad._expressions.control import matching, misuse, stand_in
-from symgrad._expressions.pytrees import Nesting
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager import derivatives
 from symgrad.eager.calls import is_eager
 from symgrad.eager.captures import gradients
@@ -31,7 +31,7 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     """
     if is_eager([ys, xs, tangents]):
         return derivatives.jvp(ys, xs, tangents)
-    (form, outputs), (_, inputs), (_, directions) = map(Nesting.of, (ys, xs, tangents))
+    (form, outputs), (_, inputs), (_, directions) = map(PyTree.of, (ys, xs, tangents))
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
     # The gradient is linear in its seeds, so its own gradient for them is its transpose.
@@ -73,7 +73,7 @@ def vmap(
                 "vmap", "in_axes has one int or None for each argument, and out_axes is an int"
             )
         positions = [position for position, axis in enumerate(axes) if axis is not None]
-        parts = [Nesting.of(arguments[position]) for position in positions]
+        parts = [PyTree.of(arguments[position]) for position in positions]
         stacks = [
             moveaxis(value, axes[position], 0) if axes[position] else value
             for position, (_, values) in zip(positions, parts, strict=True)
@@ -81,13 +81,13 @@ def vmap(
         ]
         if not stacks:
             raise misuse("vmap", "at least one argument must have an axis to map over")
-        result_form = Nesting(None)
+        result_form = PyTree(None)
 
         def example(*rows: Value) -> list[Value]:
             nonlocal result_form
-            mapped = Nesting(tuple, tuple(form for form, _ in parts)).build(rows)
+            mapped = PyTree(tuple, tuple(form for form, _ in parts)).build(rows)
             given = dict(enumerate(arguments)) | dict(zip(positions, mapped, strict=True))
-            result_form, results = Nesting.of(fn(*given.values()))
+            result_form, results = PyTree.of(fn(*given.values()))
             if not results:
                 raise misuse("vmap", "the function returns nothing")
             return results
@@ -110,7 +110,7 @@ def jacobian(y: Any, xs: Any) -> Any:
     """
     if is_eager([y, xs]):
         return derivatives.jacobian(y, xs)
-    form, inputs = Nesting.of(xs)
+    form, inputs = PyTree.of(xs)
     return form.build(_jacobians(value_of(y), inputs))
 
 
@@ -121,7 +121,7 @@ def hessian(y: Any, xs: Any) -> Any:
     """
     if is_eager([y, xs]):
         return derivatives.hessian(y, xs)
-    form, inputs = Nesting.of(xs)
+    form, inputs = PyTree.of(xs)
     slopes = _jacobians(value_of(y), inputs)
     blocks = [block for slope in slopes for block in _jacobians(slope, inputs)]
     return form.holding(form).build(blocks)
@@ -136,13 +136,13 @@ def custom_gradient(
     `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use
     outer symbols, and is itself differentiated for higher derivatives.
     """
-    value, (_, xs) = value_of(output), Nesting.of(inputs)
+    value, (_, xs) = value_of(output), PyTree.of(inputs)
     trace = Trace()
     g = stand_in(value)
     returned = backward(Symbol([g]))
     if isinstance(returned, tuple | list):
         returned = [0 if each is None else each for each in returned]
-    _, found = Nesting.of(returned)
+    _, found = PyTree.of(returned)
     if len(found) != len(xs):
         raise misuse(
             "custom_gradient", f"backward gives {len(found)} gradients for {len(xs)} inputs"

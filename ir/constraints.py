@@ -11,27 +11,27 @@ from symgrad.ir.graph import Attrs
 from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType
 
 
-class Clash(Exception):
+class TypeMismatch(Exception):
     """A contradiction. Whoever ran the rule adds the operator, its operands and the user's line."""
 
 
 def same_dim(first: Dim, second: Dim) -> Dim:
     """What is known of a length that is both of these."""
     if isinstance(first, int) and isinstance(second, int) and first != second:
-        raise Clash(f"lengths {first} and {second} must be equal")
+        raise TypeMismatch(f"lengths {first} and {second} must be equal")
     return second if first is None or isinstance(second, int) else first
 
 
 class Slot:
     """What is known so far of one value's type."""
 
-    __slots__ = ("changed", "contents", "dtype", "fallback", "literal", "shape", "wanted")
+    __slots__ = ("changed", "constant_value", "dtype", "fallback", "literal", "shape", "wanted")
 
     def __init__(self, known: TensorType, literal: Array | None = None) -> None:
         self.shape, self.dtype = known
         self.literal = literal
         self.changed = False
-        self.contents: Array | None = None
+        self.constant_value: Array | None = None
         """The elements, where they decide another value's type and have been worked out."""
         self.fallback: DType | None = None
         """The dtype to take if nothing else fixes one."""
@@ -42,26 +42,26 @@ class Slot:
     def type(self) -> TensorType:
         return TensorType(self.shape, self.dtype)
 
-    def learn_shape(self, shape: Shape | None) -> None:
+    def unify_shape(self, shape: Shape | None) -> None:
         if shape is None or shape == self.shape:
             return
         if self.shape is not None:
             try:
                 shape = tuple(same_dim(*dims) for dims in zip(self.shape, shape, strict=True))
-            except (Clash, ValueError):
-                raise Clash(f"shapes {self.shape} and {shape} must be equal") from None
+            except (TypeMismatch, ValueError):
+                raise TypeMismatch(f"shapes {self.shape} and {shape} must be equal") from None
         if len(shape) > MAX_RANK:
-            raise Clash(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+            raise TypeMismatch(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
         if math.prod([dim for dim in shape if isinstance(dim, int) and dim]) > MAX_ELEMENTS:
-            raise Clash(f"shape {shape} has more elements than any memory holds")
+            raise TypeMismatch(f"shape {shape} has more elements than any memory holds")
         self.changed |= shape != self.shape
         self.shape = shape
 
-    def learn_dtype(self, dtype: DType | None) -> None:
+    def unify_dtype(self, dtype: DType | None) -> None:
         if dtype is None or dtype is self.dtype:
             return
         if self.dtype is not None:
-            raise Clash(f"dtypes {self.dtype} and {dtype} must be equal")
+            raise TypeMismatch(f"dtypes {self.dtype} and {dtype} must be equal")
         self.dtype, self.changed = dtype, True
 
 

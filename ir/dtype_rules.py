@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.dtypes import DType, as_dtype
 
 
@@ -22,13 +22,13 @@ class Domain(enum.Enum):
         if (dtype.is_float and self in (Domain.INTEGERS, Domain.BITS)) or (
             dtype is DType.bool and self in (Domain.INTEGERS, Domain.NUMBERS)
         ):
-            raise Clash(f"needs {self.value}, not {dtype}")
+            raise TypeMismatch(f"needs {self.value}, not {dtype}")
 
 
 def tie_dtypes(*slots: Slot) -> None:
     dtype = next((slot.dtype for slot in slots if slot.dtype), None)
     for slot in slots:
-        slot.learn_dtype(dtype)
+        slot.unify_dtype(dtype)
 
 
 def same_dtype(t: Typing) -> None:
@@ -37,7 +37,7 @@ def same_dtype(t: Typing) -> None:
 
 
 def dtype_attribute(t: Typing) -> None:
-    t.out.learn_dtype(t.attrs["dtype"])
+    t.out.unify_dtype(t.attrs["dtype"])
     t.out.fallback = DType.float32
 
 
@@ -45,7 +45,7 @@ def to_bool(t: Typing) -> None:
     """Any operand is read as a truth value."""
     for slot in t.inputs:
         slot.wanted = DType.bool
-    t.out.learn_dtype(DType.bool)
+    t.out.unify_dtype(DType.bool)
 
 
 def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Domain.ANY) -> None:
@@ -60,7 +60,7 @@ def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Doma
     if floats:
         common = floats[0]
         if rivals := set(floats) - {common}:
-            raise Clash(f"{common} and {rivals.pop()} do not mix: cast one of them")
+            raise TypeMismatch(f"{common} and {rivals.pop()} do not mix: cast one of them")
     elif len(known) < len(operands):
         return
     elif domain is Domain.FLOATS or any(dtype.is_float for dtype in known):
@@ -73,10 +73,10 @@ def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Doma
         common = _common_integer(operands, widen=result is None)
     domain.check(common)
     for slot in operands:
-        slot.learn_dtype(slot.dtype or common)
+        slot.unify_dtype(slot.dtype or common)
         slot.wanted = common
     if result:
-        result.learn_dtype(common)
+        result.unify_dtype(common)
 
 
 def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
@@ -85,13 +85,13 @@ def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
     numbers = [int(slot.literal) for slot in operands if slot.literal is not None]
     common = as_dtype(np.result_type(*dtypes, *[0] * len(numbers)))
     if common.is_float:
-        raise Clash("no integer dtype holds both uint64 and a signed one: cast one of them")
+        raise TypeMismatch("no integer dtype holds both uint64 and a signed one: cast one of them")
     low, high = common.limits
     for number in numbers:
         if not low <= number <= high:
             # float64 rounds the greatest int64 up to 2**63, and so could not tell the two apart.
             if not widen or (common is DType.int64 and float(number) == 2**63):
-                raise Clash(f"{number} does not fit {common}")
+                raise TypeMismatch(f"{number} does not fit {common}")
             return DType.int64 if common.bits < 64 and number < 2**63 else DType.float64
     return common
 
@@ -99,7 +99,7 @@ def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
 def check_fits(number: float, dtype: DType | None) -> None:
     """A number that an attribute gives must not wrap round or saturate in an integer dtype."""
     if dtype and dtype.is_integer and not dtype.limits[0] <= number <= dtype.limits[1]:
-        raise Clash(f"{number} does not fit {dtype}")
+        raise TypeMismatch(f"{number} does not fit {dtype}")
 
 
 def holding(attribute: str, rule: Rule) -> Rule:
@@ -125,7 +125,7 @@ bits = promoting(Domain.BITS)
 
 def comparison(t: Typing) -> None:
     promote(t.inputs, None)
-    t.out.learn_dtype(DType.bool)
+    t.out.unify_dtype(DType.bool)
 
 
 def accumulating(t: Typing) -> None:
@@ -136,4 +136,4 @@ def accumulating(t: Typing) -> None:
     else:
         wide = DType.uint64 if dtype.is_integer and not dtype.is_signed else DType.int64
         t.inputs[0].wanted = wide
-        t.out.learn_dtype(wide)
+        t.out.unify_dtype(wide)

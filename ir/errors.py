@@ -2,7 +2,7 @@
 
 
 class GraphError(Exception):
-    """The graph is wrong: operands clash, an attribute is impossible, or a gradient is missing."""
+    """The graph is wrong: mismatched operands, an impossible attribute, a missing gradient."""
 
 
 class InputError(ValueError):

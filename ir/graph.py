@@ -61,7 +61,7 @@ class Value(Infix):
         return attrs["array"] if attrs.get("weak") else None
 
     @property
-    def contents(self) -> Array | None:
+    def constant_value(self) -> Array | None:
         """The elements of a constant."""
         return self.node.attrs["array"] if self.node.op.name == "constant" else None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.origin import Origin, identify
@@ -77,7 +77,7 @@ class Op:
     """Whether a `pullback` passes anything to the input at a position."""
     squared: Callable[..., Value | None] | None = None
     """For a norm or a root: builds the result's square from the arguments, without the kink."""
-    deciding: Callable[[Attrs], Sequence[int]] | None = None
+    static_inputs: Callable[[Attrs], Sequence[int]] | None = None
     """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
     typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()
     """The inputs of which nothing is read but the type."""
@@ -155,23 +155,27 @@ class Op:
         """A node for attributes that are normalised already."""
         try:
             if self.signature.variadic and not inputs:
-                raise Clash("needs at least one input")
+                raise TypeMismatch("needs at least one input")
             attrs = self.complete(inputs, attrs)
             outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
             typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
-            for index in self.deciding(attrs) if self.deciding else ():
-                typing.inputs[index].contents = inputs[index].contents
+            for index in self.static_inputs(attrs) if self.static_inputs else ():
+                typing.inputs[index].constant_value = inputs[index].constant_value
             self.shape(typing)
             self.dtype(typing)
-        except Clash as clash:
-            raise self.error_for(clash, origin, roles, inputs) from None
+        except TypeMismatch as mismatch:
+            raise self.error_for(mismatch, origin, roles, inputs) from None
         return Node(self, inputs, roles, attrs, name, origin, [slot.type for slot in outputs])
 
     def error_for(
-        self, clash: Clash, origin: Origin, roles: Sequence[str], inputs: Sequence[Value | Slot]
+        self,
+        mismatch: TypeMismatch,
+        origin: Origin,
+        roles: Sequence[str],
+        inputs: Sequence[Value | Slot],
     ) -> GraphError:
         operands = zip(roles, [each.type for each in inputs], strict=True)
-        return graph_error(f"{self.name}: {clash}", origin, operands)
+        return graph_error(f"{self.name}: {mismatch}", origin, operands)
 
     def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:
         """Calls the defining function with `operands` in place of a node's inputs."""

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.types import Dim, Ints, Shape
 
 
 def axis_index(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise Clash(f"axis {axis} is out of range for {rank} axes")
+        raise TypeMismatch(f"axis {axis} is out of range for {rank} axes")
     return axis % rank
 
 
 def axis_indices(axes: Iterable[int], rank: int) -> Ints:
     indices = tuple(axis_index(axis, rank) for axis in axes)
     if len(set(indices)) < len(indices):
-        raise Clash(f"axes {indices} name one axis twice")
+        raise TypeMismatch(f"axes {indices} name one axis twice")
     return indices
 
 
@@ -31,7 +31,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         rivals = set(dims) - {1}
         lengths = [dim for dim in rivals if isinstance(dim, int)]
         if len(lengths) > 1:
-            raise Clash(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+            raise TypeMismatch(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(lengths[0] if lengths else None if len(rivals) > 1 else next(iter(rivals), 1))
     return tuple(reversed(result))
 
@@ -41,14 +41,14 @@ def check_broadcasts(source: Shape, target: Shape) -> None:
         isinstance(old, int) and isinstance(new, int) and old not in (1, new)
         for old, new in zip(reversed(source), reversed(target), strict=False)
     ):
-        raise Clash(f"shape {source} does not broadcast to {target}")
+        raise TypeMismatch(f"shape {source} does not broadcast to {target}")
 
 
 def tie_shapes(*slots: Slot) -> None:
     for slot in slots[1:]:
-        slots[0].learn_shape(slot.shape)
+        slots[0].unify_shape(slot.shape)
     for slot in slots[1:]:
-        slot.learn_shape(slots[0].shape)
+        slot.unify_shape(slots[0].shape)
 
 
 def same_shape(t: Typing) -> None:
@@ -65,11 +65,11 @@ def broadcasting(t: Typing) -> None:
     elif known:
         shape = next(iter(known)) if len(known) == 1 else broadcast_shapes(*known)
         if all(slot.shape is not None for slot in shaped):
-            t.out.learn_shape(shape)
+            t.out.unify_shape(shape)
 
 
 def shape_attribute(t: Typing) -> None:
-    t.out.learn_shape(t.attrs["shape"])
+    t.out.unify_shape(t.attrs["shape"])
 
 
 def forwards(derive: Callable[..., Shape]) -> Rule:
@@ -80,7 +80,7 @@ def forwards(derive: Callable[..., Shape]) -> Rule:
         if None not in shapes:
             shape = derive(*shapes, **t.attrs)
             for output in t.outputs:
-                output.learn_shape(shape)
+                output.unify_shape(shape)
 
     return rule
 

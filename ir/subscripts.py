@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 
 Labels: TypeAlias = tuple[str, ...]
 """A name for each axis: a letter, or for one under `...`, its distance from the last of those."""
@@ -53,14 +53,14 @@ class Equation(NamedTuple):
         elided = [n - len(term.replace(".", "")) for term, n in zip(terms, ranks, strict=True)]
         for term, rank, count in zip(terms, ranks, elided, strict=True):
             if count < 0 or (count and "..." not in term):
-                raise Clash(f"subscripts {term!r} do not fit an operand with {rank} axes")
+                raise TypeMismatch(f"subscripts {term!r} do not fit an operand with {rank} axes")
         inputs, arrow, output = spec.partition("->")
         if not arrow:
             output = "..." + "".join(
                 sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1)
             )
         if any(elided) and "..." not in output:
-            raise Clash("the output needs a '...' for the axes that the inputs' stand for")
+            raise TypeMismatch("the output needs a '...' for the axes that the inputs' stand for")
         return Equation(list(map(_spelt_out, terms, elided)), _spelt_out(output, max(elided)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.sources import variable
@@ -17,18 +17,20 @@ def verify(outputs: Sequence[Value], lowered: bool = False) -> None:
     for node in toposort(outputs):
         try:
             _verify_node(node, lowered)
-        except Clash as clash:
-            raise CompilerError(f"malformed {node.op.name}: {clash}\n  in {node.origin}") from None
+        except TypeMismatch as mismatch:
+            raise CompilerError(
+                f"malformed {node.op.name}: {mismatch}\n  in {node.origin}"
+            ) from None
 
 
 def _verify_node(node: Node, lowered: bool) -> None:
     if len(node.roles) != len(node.inputs):
-        raise Clash(f"it has {len(node.roles)} roles for {len(node.inputs)} inputs")
+        raise TypeMismatch(f"it has {len(node.roles)} roles for {len(node.inputs)} inputs")
     if len(node.outputs) != (count := node.op.output_count(node.attrs)):
-        raise Clash(f"it has {len(node.outputs)} outputs, not {count}")
+        raise TypeMismatch(f"it has {len(node.outputs)} outputs, not {count}")
     for value in node.outputs:
         if not value.type.is_complete:
-            raise Clash(f"the type {value.type} is incomplete")
+            raise TypeMismatch(f"the type {value.type} is incomplete")
     if node.op is variable:
         return  # an override may have replaced what it declares
     operands = [Slot(value.type, value.literal) for value in node.inputs]
@@ -36,6 +38,6 @@ def _verify_node(node: Node, lowered: bool) -> None:
     node.op.shape(typing)
     node.op.dtype(typing)
     if lowered and not isinstance(node.op, Primitive):
-        raise Clash("it is not a primitive")
+        raise TypeMismatch("it is not a primitive")
     if lowered and any(s.literal is not None or s.wanted not in (None, s.dtype) for s in operands):
-        raise Clash("an operand is converted implicitly")
+        raise TypeMismatch("an operand is converted implicitly")

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
@@ -47,11 +47,11 @@ def gradients(
             if x not in used:
                 problem = f"the outputs do not depend on {x.node.name!r}; allow_unused=True gives 0"
                 raise graph_error(problem, x.node.origin)
-    heads = []
+    cotangents = []
     for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
         with inheriting(suffixed(y.node.name, "_head"), y.node.origin):
-            heads.append(ones_like(y) if seed is None else ensure_like(seed, y))
-    return _Sweep(nodes, ys, heads).gradients(xs)
+            cotangents.append(ones_like(y) if seed is None else ensure_like(seed, y))
+    return _BackwardPass(nodes, ys, cotangents).gradients(xs)
 
 
 def is_backward(node: Node) -> bool:
@@ -59,15 +59,15 @@ def is_backward(node: Node) -> bool:
     return node.name != node.origin.name and bool(_BACKWARD_NAME.search(node.name))
 
 
-class _Sweep:
+class _BackwardPass:
     """One walk from outputs to inputs."""
 
-    def __init__(self, nodes: list[Node], ys: Sequence[Value], heads: Sequence[Value]) -> None:
+    def __init__(self, nodes: list[Node], ys: Sequence[Value], cotangents: Sequence[Value]) -> None:
         self._nodes, self._ys = nodes, set(ys)
         self._contributions: defaultdict[Value, list[Value]] = defaultdict(list)
         self._zero_sums: set[Value] = set()
-        for y, head in zip(ys, heads, strict=True):
-            self._contributions[y].append(head)
+        for y, cotangent in zip(ys, cotangents, strict=True):
+            self._contributions[y].append(cotangent)
 
     def gradients(self, xs: Sequence[Value]) -> list[Value]:
         wanted, active = set(xs), set(xs)
@@ -125,7 +125,7 @@ class _Sweep:
             return False
         if exponent > 2:
             g = where(isinf(g), g, chain(g, exponent / 2 * norm ** (exponent - 2)))
-        sweep = _Sweep(toposort([square], boundary={data}), [square], [g])
+        sweep = _BackwardPass(toposort([square], boundary={data}), [square], [g])
         self._contributions[data] += sweep.gradients([data])
         return True
 
@@ -162,10 +162,12 @@ def _inputs_taking_gradient(node: Node, active: Container[Value]) -> list[int]:
     ]
 
 
-def _apply_rules(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _apply_rules(
+    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+) -> dict[int, Value]:
     """An operator with a rule for each input has one output that takes a gradient: its first."""
     assert node.op.gradients is not None
-    g = heads[0]
+    g = cotangents[0]
     signature = node.op.signature
     args, kwargs = signature.arrange(node.inputs, node.roles, node.attrs)
     # An input beside nothing but plain numbers has the output's shape.
@@ -189,21 +191,21 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
     # Copies tell apart inputs that are the same value, or that depend on one another.
     inputs = tuple(copy(x) if index in wrt else x for index, x in enumerate(operands))
     node = op.node(inputs, roles, attrs, deferred.name, deferred.origin)
-    heads = {}
+    cotangents = {}
     for index, g in zip(seeded, deferred.inputs, strict=False):
         dtype = node.outputs[index].dtype
         passes = dtype.is_float or not g.dtype.is_float  # none does from a float into an integer
         if passes and g not in zeros:
-            heads[index] = _in_dtype(g, dtype)
+            cotangents[index] = _in_dtype(g, dtype)
     xs = [inputs[index] for index in wrt]
     if op.pullback or op.gradients is not None:
-        found = (op.pullback or _apply_rules)(node, heads, wrt) if heads else {}
+        found = (op.pullback or _apply_rules)(node, cotangents, wrt) if cotangents else {}
         results = [found[i] if i in found else zeros_like(inputs[i]) for i in wrt]
     else:
         outputs = expand(node)
-        ys = [copy(outputs[index]) for index in heads]
+        ys = [copy(outputs[index]) for index in cotangents]
         nodes = toposort(ys, boundary={*deferred.inputs, *inputs})
-        results = _Sweep(nodes, ys, list(heads.values())).gradients(xs)
+        results = _BackwardPass(nodes, ys, list(cotangents.values())).gradients(xs)
     if op is vjp and all(g in zeros for g in operands[: len(attrs["seeded"])]):
         # It is linear in its own seeds, so at zero ones nothing else moves it.
         moved = [index < len(attrs["seeded"]) for index in wrt]
@@ -219,5 +221,5 @@ def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
     """What a typed composition stands for, one level down. No gradient comes from `zeros`."""
     try:
         return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)
-    except Clash as clash:
-        raise node.op.error_for(clash, node.origin, node.roles, node.inputs) from None
+    except TypeMismatch as mismatch:
+        raise node.op.error_for(mismatch, node.origin, node.roles, node.inputs) from None

@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.shape_rules import replaced
 from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.passes.static_values import deciding_values, with_constants, work_out
+from symgrad.passes.static_values import static_values, with_constants, work_out
 
 
 class _NamedAxis(NamedTuple):
@@ -41,9 +41,9 @@ class Inference:
         self._outputs, self._boundary = outputs, boundary
         self.nodes = toposort(outputs, boundary)
         self.variables = [node for node in self.nodes if node.op is variable]
-        self._deciding = deciding_values(self.nodes)
-        self.deciding_variables = [node for node in self.variables if node.out in self._deciding]
-        """Those whose elements decide some shape, and so must be given by `assume_contents`."""
+        self._static = static_values(self.nodes)
+        self.static_variables = [node for node in self.variables if node.out in self._static]
+        """Those whose elements decide some shape, and so must be given by `assume_value`."""
         self._slots: dict[Value, Slot] = {}
         self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
         self._typings: list[Typing] = []
@@ -63,16 +63,16 @@ class Inference:
     def _slot(self, value: Value) -> Slot:
         if value not in self._slots:
             self._slots[value] = Slot(value.type, value.literal)
-            self._slots[value].contents = value.contents
+            self._slots[value].constant_value = value.constant_value
         return self._slots[value]
 
     def type_of(self, value: Value) -> TensorType:
         return self._slot(value).type
 
-    def deciding_variables_of(self, node: Node) -> list[Node]:
+    def static_variables_of(self, node: Node) -> list[Node]:
         """The variables whose elements a node's type waits for."""
-        behind = deciding_values([*toposort(node.inputs, self._boundary), node], only=node)
-        waiting = (n for n in self.deciding_variables if self._slots[n.out].contents is None)
+        behind = static_values([*toposort(node.inputs, self._boundary), node], only=node)
+        waiting = (n for n in self.static_variables if self._slots[n.out].constant_value is None)
         return [each for each in waiting if each.out in behind]
 
     def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
@@ -80,16 +80,16 @@ class Inference:
         for value, (shape, dtype) in facts:
             slot = self._slot(value)
             try:
-                slot.learn_shape(shape)
-                slot.learn_dtype(dtype)
-            except Clash as clash:
-                raise graph_error(clash, value.node.origin) from None
+                slot.unify_shape(shape)
+                slot.unify_dtype(dtype)
+            except TypeMismatch as mismatch:
+                raise graph_error(mismatch, value.node.origin) from None
             self._wake(slot)
         self._solve()
 
-    def assume_contents(self, value: Value, contents: Array) -> None:
+    def assume_value(self, value: Value, constant_value: Array) -> None:
         slot = self._slot(value)
-        slot.contents, slot.changed = contents, True
+        slot.constant_value, slot.changed = constant_value, True
         self._wake(slot)
         self._solve()
 
@@ -130,8 +130,10 @@ class Inference:
         return transform(self._outputs, self._typed, self._boundary)
 
     def _typed(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if self._deciding:
-            inputs = with_constants(node, inputs, [self._slot(x).contents for x in node.inputs])
+        if self._static:
+            inputs = with_constants(
+                node, inputs, [self._slot(x).constant_value for x in node.inputs]
+            )
         return node.clone(inputs, map(self.type_of, node.outputs)).outputs
 
     def _wake(self, slot: Slot, done: int | None = None) -> None:
@@ -156,9 +158,9 @@ class Inference:
         try:
             node.op.shape(typing)
             node.op.dtype(typing)
-        except Clash as clash:
-            raise node.op.error_for(clash, node.origin, node.roles, typing.inputs) from None
-        if self._deciding and not self._deciding.isdisjoint(node.outputs):
+        except TypeMismatch as mismatch:
+            raise node.op.error_for(mismatch, node.origin, node.roles, typing.inputs) from None
+        if self._static and not self._static.isdisjoint(node.outputs):
             work_out(node, typing)
         for slot in typing.inputs:
             self._wake(slot)
@@ -184,9 +186,9 @@ class Inference:
         if slot.shape is None or (axis.is_overridden and isinstance(self._length(axis), int)):
             return
         try:
-            slot.learn_shape(replaced(slot.shape, axis.position, length))
-        except Clash as clash:
-            problem = f"the dimension {name!r} is {length} elsewhere: {clash}"
+            slot.unify_shape(replaced(slot.shape, axis.position, length))
+        except TypeMismatch as mismatch:
+            problem = f"the dimension {name!r} is {length} elsewhere: {mismatch}"
             raise graph_error(problem, axis.value.node.origin) from None
         self._wake(slot)
 
@@ -244,7 +246,7 @@ def infer_shape(value: Value) -> Shape | None:
     nodes = toposort([value], cut)
     if not nodes:
         return _inferred_shapes[value.node][value.index]
-    if cut.values and not any(node.op.deciding for node in nodes):
+    if cut.values and not any(node.op.static_inputs for node in nodes):
         inference = Inference([value], boundary=cut.values)
         inference.assume((x, TensorType(shape)) for x, shape in cut.values.items())
     else:
@@ -275,6 +277,6 @@ def require_complete(inference: Inference) -> None:
         for known in map(inference.type_of, node.outputs):
             if not known.is_complete:
                 problem = f"{node.op.name}: nothing fixes the rest of its type, {known}"
-                if sources := inference.deciding_variables_of(node):
+                if sources := inference.static_variables_of(node):
                     problem += f", which depends on the elements of {sources[0].name!r}"
                 raise graph_error(problem, node.origin)

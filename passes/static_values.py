@@ -14,14 +14,14 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import inheriting
 
 
-def deciding_values(nodes: Sequence[Node], only: Node | None = None) -> set[Value]:
+def static_values(nodes: Sequence[Node], only: Node | None = None) -> set[Value]:
     """The values that decide the types of sorted `nodes`, with all that they are computed from."""
     found: set[Value] = set()
     for node in reversed(nodes):
         if found and not found.isdisjoint(node.outputs):
             found.update(node.inputs[index] for index in read_inputs(node))
-        if node.op.deciding and only in (None, node):
-            found.update(node.inputs[index] for index in node.op.deciding(node.attrs))
+        if node.op.static_inputs and only in (None, node):
+            found.update(node.inputs[index] for index in node.op.static_inputs(node.attrs))
     return found
 
 
@@ -31,12 +31,12 @@ def read_inputs(node: Node) -> list[int]:
 
 
 def with_constants(
-    node: Node, inputs: Sequence[Value], contents: Sequence[Array | None]
+    node: Node, inputs: Sequence[Value], known: Sequence[Array | None]
 ) -> list[Value]:
-    """A node's inputs, with a constant for each deciding one whose elements are known."""
+    """A node's inputs, with a constant for each static one whose elements are known."""
     operands = list(inputs)
-    for index in node.op.deciding(node.attrs) if node.op.deciding else ():
-        if (array := contents[index]) is not None and operands[index].contents is None:
+    for index in node.op.static_inputs(node.attrs) if node.op.static_inputs else ():
+        if (array := known[index]) is not None and operands[index].constant_value is None:
             with inheriting(inputs[index].node.name, inputs[index].node.origin):
                 operands[index] = exact_constant(array)
     return operands
@@ -50,14 +50,14 @@ def work_out(node: Node, typing: Typing) -> None:
     """Fills in the elements of a node's outputs, if enough is known by now."""
     if (
         node.op is variable
-        or typing.out.contents is not None
-        or any(typing.inputs[index].contents is None for index in read_inputs(node))
+        or typing.out.constant_value is not None
+        or any(typing.inputs[index].constant_value is None for index in read_inputs(node))
         or not all(slot.type.is_complete for slot in (*typing.inputs, *typing.outputs))
     ):
         return
     arrays = [node.attrs["array"]] if node.op is constant else _evaluate(node, typing)
     for slot, array in zip(typing.outputs, arrays, strict=True):
-        slot.contents, slot.changed = np.asarray(array), True
+        slot.constant_value, slot.changed = np.asarray(array), True
 
 
 def _evaluate(node: Node, typing: Typing) -> Sequence[Array]:
@@ -68,8 +68,8 @@ def _evaluate(node: Node, typing: Typing) -> Sequence[Array]:
             value
             if value.literal is not None
             else placeholder(slot.type)
-            if slot.contents is None
-            else exact_constant(slot.contents)
+            if slot.constant_value is None
+            else exact_constant(slot.constant_value)
             for value, slot in zip(node.inputs, typing.inputs, strict=True)
         ]
     results = decompose(node.clone(operands, [slot.type for slot in typing.outputs]).outputs)

@@ -19,13 +19,13 @@ class Zeros(set[Value]):
         if node.op is constant:
             is_zero = node.out.size == 1 and not node.attrs["array"].any()
         else:
-            deciding = _deciding_inputs(node)
-            is_zero = bool(deciding) and self.issuperset(deciding)
+            causes = _zeroing_inputs(node)
+            is_zero = bool(causes) and self.issuperset(causes)
         if is_zero:
             self.add(node.out)
 
 
-def _deciding_inputs(node: Node) -> tuple[Value, ...]:
+def _zeroing_inputs(node: Node) -> tuple[Value, ...]:
     """Those that make the result zero if they all are. A product has none: 0 * NaN is NaN."""
     op, inputs = node.op, node.inputs
     if op in (chain, negative, cast, reduce_sum) or isinstance(op, View | Gather):

@@ -20,7 +20,7 @@ from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.runtime import codegen, disk, native, workers
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.native import Machine
-from symgrad.runtime.program import ArraySpec, Fault, Prepared, Program
+from symgrad.runtime.program import ArraySpec, Fault, Prepacked, Program
 from symgrad.runtime.promise import Promise
 
 _RECENT_OBJECTS = 4096  # of a few kilobytes each
@@ -109,8 +109,8 @@ def store_program(key: str, program: Program) -> None:
         "arena_bytes": program.arena_bytes,
         "scratch_bytes": program.scratch_bytes,
         "faults": program.faults,
-        "prepared": program.prepared,
-        "prepared_from": program.prepared_from,
+        "prepacked": program.prepacked,
+        "prepacked_from": program.prepacked_from,
         "objects": len(program.objects),
         "blob_sizes": [len(blob) for blob in blobs],
     }
@@ -136,6 +136,6 @@ def load_program(key: str) -> Program | None:
         arena_bytes=fields["arena_bytes"],
         scratch_bytes=fields["scratch_bytes"],
         faults=tuple(Fault(*fault) for fault in fields["faults"]),
-        prepared=tuple(Prepared(*each) for each in fields["prepared"]),
-        prepared_from=tuple(fields["prepared_from"]),
+        prepacked=tuple(Prepacked(*each) for each in fields["prepacked"]),
+        prepacked_from=tuple(fields["prepacked_from"]),
     )

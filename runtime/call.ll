@@ -37,7 +37,7 @@
   ptr,        ; 6 the outputs' ports
   i64,        ; 7 their number
   i64,        ; 8 whether the one output is returned bare, not in a list
-  ptr,        ; 9 symgrad_prepare, if there is one
+  ptr,        ; 9 symgrad_prepack, if there is one
   ptr,        ; 10 the changes of the parameters that it reads, ending with null
   i64,        ; 11 the sum of their writes when it last ran
   ptr         ; 12 the changes of the parameters that a call updates, ending with null
@@ -122,20 +122,20 @@ raise:
 run:
   %slots.at = getelementptr %Table, ptr %table, i64 0, i32 1
   %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
-  %prepare.at = getelementptr %Table, ptr %table, i64 0, i32 9
+  %prepack.at = getelementptr %Table, ptr %table, i64 0, i32 9
   %symgrad_run = load ptr, ptr %table
   %slots = load ptr, ptr %slots.at
   %arena = load ptr, ptr %arena.at
   %is.stale = call i1 @catch_up(ptr %table)
   %thread = call ptr @PyEval_SaveThread()
-  br i1 %is.stale, label %prepare, label %prepared
+  br i1 %is.stale, label %prepack, label %prepacked
 
-prepare:
-  %symgrad_prepare = load ptr, ptr %prepare.at
-  call i32 %symgrad_prepare(ptr %slots, ptr %arena, ptr %pool)
-  br label %prepared
+prepack:
+  %symgrad_prepack = load ptr, ptr %prepack.at
+  call i32 %symgrad_prepack(ptr %slots, ptr %arena, ptr %pool)
+  br label %prepacked
 
-prepared:
+prepacked:
   %status = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %pool)
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %status, 0
@@ -156,15 +156,15 @@ fault:
   ret ptr %status.object
 }
 
-; Says whether the prepared buffers must be filled now, and takes it that they will be.
+; Says whether the prepacked buffers must be filled now, and takes it that they will be.
 define internal i1 @catch_up(ptr %table) nounwind {
 entry:
-  %prepare.at = getelementptr %Table, ptr %table, i64 0, i32 9
+  %prepack.at = getelementptr %Table, ptr %table, i64 0, i32 9
   %first.at = getelementptr %Table, ptr %table, i64 0, i32 10
   %seen.at = getelementptr %Table, ptr %table, i64 0, i32 11
-  %prepare = load ptr, ptr %prepare.at
+  %prepack = load ptr, ptr %prepack.at
   %first = load ptr, ptr %first.at
-  %has.none = icmp eq ptr %prepare, null
+  %has.none = icmp eq ptr %prepack, null
   br i1 %has.none, label %never, label %next
 
 never:

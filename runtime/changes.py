@@ -1,4 +1,4 @@
-"""How a call learns that an array has been written since it last prepared from it."""
+"""How a call learns that an array has been written since it last prepacked from it."""
 
 from __future__ import annotations
 

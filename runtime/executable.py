@@ -14,9 +14,9 @@ from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_
 from symgrad.runtime.capacity import check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.processors import thread_count
-from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT, ArraySpec, Program
+from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT, ArraySpec, Program
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -46,7 +46,7 @@ class _Table(ctypes.Structure):
         ("outputs", POINTER(_Port)),
         ("output_count", c_int64),
         ("single_output", c_int64),
-        ("prepare", c_void_p),
+        ("prepack", c_void_p),
         ("watched", POINTER(POINTER(Changes))),
         ("writes_seen", c_int64),
         ("written", POINTER(POINTER(Changes))),
@@ -57,7 +57,7 @@ class Tracking(NamedTuple):
     """How a call stays in step with the others that use its parameters."""
 
     watched: Sequence[Changes] = ()
-    """After any of these, it prepares again."""
+    """After any of these, it prepacks again."""
     written: Sequence[Changes] = ()
     """Each call that succeeds adds to these."""
 
@@ -75,7 +75,7 @@ class Executable:
     during its loops, and it raises what they raise.
 
     `call` keeps alive all that it needs. It must not be entered twice at once, nor together with
-    another that has the same `shelf`.
+    another that has the same `prepack_cache`.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Executable:
         parameters: Sequence[Array],
         single_output: bool,
         tracking: Tracking = _UNTRACKED,
-        shelf: Shelf | None = None,
+        prepack_cache: PrepackCache | None = None,
         more_slots: Sequence[Array] = (),
     ) -> None:
         _check_interface(program, names, parameters, single_output)
@@ -94,28 +94,28 @@ class Executable:
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         results = sum(checked_size(*output) for output in program.outputs)
         check_room(
-            arena_bytes + results + sum(each.nbytes for each in program.prepared),
+            arena_bytes + results + sum(each.nbytes for each in program.prepacked),
             "a call, with its outputs and intermediate values,",
         )
         arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
-        prepared = (shelf or Shelf()).buffers(program.prepared, parameters)
-        entries = [ENTRY_POINT, PREPARE_POINT] if prepared else [ENTRY_POINT]
+        prepacked = (prepack_cache or PrepackCache()).buffers(program.prepacked, parameters)
+        entries = [ENTRY_POINT, PREPACK_POINT] if prepacked else [ENTRY_POINT]
         library = native.Library(program.objects, entries, imports)
 
         # The shim fills in the arguments and the outputs at each call.
         addresses = [0] * len(names) + [*map(address_of, parameters)]
         first_output = len(addresses)
         addresses += [0] * len(program.outputs) + [
-            *map(address_of, [*constants, *prepared, *more_slots])
+            *map(address_of, [*constants, *prepacked, *more_slots])
         ]
         interface = Interface(
             names, program.arguments, program.outputs, first_output, single_output
         )
-        run, *prepare = map(library.address, entries)
-        referents = [library, *parameters, *constants, *prepared, *more_slots]
+        run, *prepack = map(library.address, entries)
+        referents = [library, *parameters, *constants, *prepacked, *more_slots]
         self.call = native_call(
-            run, interface, addresses, arena, threads, referents, tracking, *prepare
+            run, interface, addresses, arena, threads, referents, tracking, *prepack
         )
 
 
@@ -137,7 +137,7 @@ def native_call(
     threads: int,
     referents: Sequence[object],
     tracking: Tracking = _UNTRACKED,
-    prepare: int | None = None,
+    prepack: int | None = None,
 ) -> Call:
     """An entry point as `Executable.call`, given the first values of its slots.
 
@@ -159,7 +159,7 @@ def native_call(
         outputs=_ports(interface.outputs, slots, interface.first_output),
         output_count=len(interface.outputs),
         single_output=interface.single_output,
-        prepare=prepare,
+        prepack=prepack,
         watched=_ending_with_null(tracking.watched),
         writes_seen=-1,
         written=_ending_with_null(tracking.written),

@@ -4,7 +4,7 @@ Its objects define one C function, which holds no Python symbol and no absolute 
 
     int32_t symgrad_run(void **slots, char *arena, struct pool *pool);
 
-`slots` points at the arguments, the parameters, the outputs, the constants and the `prepared`
+`slots` points at the arguments, the parameters, the outputs, the constants and the `prepacked`
 buffers, in that order, each a C-contiguous array. `arena` is aligned to `ALIGNMENT`, and holds
 `arena_bytes` followed by `scratch_bytes` for each thread. The result is 0, or else one more than an
 index into `faults`, and then no parameter has been written. `pool` starts with
@@ -17,10 +17,10 @@ thread i the space at `scratch + i * step`, and returns when all have finished. 
 `poll` now and then, on the caller's thread and before any parameter is written. If its answer is
 not 0 the run ends, with that answer as its result.
 
-A program that has `prepared` buffers also defines `symgrad_prepare`, with the same signature. It
-fills them from the constants and from the parameters listed in `prepared_from`, which `symgrad_run`
+A program that has `prepacked` buffers also defines `symgrad_prepack`, with the same signature. It
+fills them from the constants and the parameters listed in `prepacked_from`, which `symgrad_run`
 never writes. It touches no argument or output, and always returns 0. Call it before the first run,
-and again whenever one of those parameters has changed. The prepared buffers are aligned to
+and again whenever one of those parameters has changed. The prepacked buffers are aligned to
 `ALIGNMENT`, and must be left alone between calls. The arena need not be.
 """
 
@@ -32,7 +32,7 @@ from typing import NamedTuple
 from symgrad.ir.dtypes import Array, DType
 
 ENTRY_POINT = "symgrad_run"
-PREPARE_POINT = "symgrad_prepare"
+PREPACK_POINT = "symgrad_prepack"
 ALIGNMENT = 64
 
 
@@ -51,12 +51,12 @@ class Fault(NamedTuple):
     reason: str
 
 
-class Prepared(NamedTuple):
+class Prepacked(NamedTuple):
     """A buffer that is computed ahead, such as a packed weight."""
 
     nbytes: int
-    recipe: str
-    """Programs over the same parameters fill buffers of one recipe with the same bytes."""
+    key: str
+    """Programs over the same parameters fill buffers of one key with the same bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,6 @@ class Program:
     arena_bytes: int
     scratch_bytes: int
     faults: tuple[Fault, ...]
-    prepared: tuple[Prepared, ...] = ()
-    prepared_from: tuple[int, ...] = ()
+    prepacked: tuple[Prepacked, ...] = ()
+    prepacked_from: tuple[int, ...] = ()
     """Positions in `parameters`."""

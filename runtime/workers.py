@@ -46,10 +46,10 @@ def submit(function: Callable[..., bytes], *arguments: str) -> Promise:
 
 def expect(jobs: int) -> None:
     """Starts as many workers as that many jobs would, so that they are ready in time."""
-    _crew.hire_for(jobs)
+    _crew.spawn_for(jobs)
 
 
-class _Crew:
+class _WorkerPool:
     """Each worker has a thread here, which feeds it and waits for its replies."""
 
     def __init__(self) -> None:
@@ -61,11 +61,11 @@ class _Crew:
 
     def add(self, job: _Job) -> None:
         with self._lock:
-            self.hire_for(len(self._jobs) + 1)
+            self.spawn_for(len(self._jobs) + 1)
             self._jobs.append(job)
             self._changed.notify()
 
-    def hire_for(self, jobs: int) -> None:
+    def spawn_for(self, jobs: int) -> None:
         wanted = min(-(-jobs // _JOBS_PER_WORKER), _MOST_WORKERS)
         with self._lock:
             while self._threads < wanted and self._threads < thread_count():
@@ -154,7 +154,7 @@ class _Worker:
             self._resources.close()
 
 
-_crew = _Crew()
+_crew = _WorkerPool()
 
 
 @atexit.register
@@ -168,7 +168,7 @@ def _disown_workers() -> None:
     """They are the parent's. Dropping them would warn that they still run."""
     global _crew
     native.keep_forever(_crew)
-    _crew = _Crew()
+    _crew = _WorkerPool()
 
 
 if hasattr(os, "register_at_fork"):

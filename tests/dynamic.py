@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from symgrad.compiler.dynamic import sized_runner
+from symgrad.compiler.dynamic import dynamic_runner
 from symgrad.compiler.programs import Runner
 from symgrad.runtime.storage import Storage
 
 
-def sized_target(step, names, parameters, single_output, shelf):
-    run = sized_runner(step, "llvm")
+def dynamic_target(step, names, parameters, single_output, prepack_cache):
+    run = dynamic_runner(step, "llvm")
 
     def fits(array, value):
         is_dense = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned

@@ -10,7 +10,7 @@ import click
 from symgrad.ir.dtypes import DType
 
 _KEYWORDS = (
-    "graph body return region stage prepare update kernel launch for fold define declare ret"
+    "graph body return region stage prepack update kernel launch for fold define declare ret"
 )
 _TOKENS: dict[str, tuple[str, dict[str, Any]]] = {
     "heading": (r"^== .*", {"bold": True, "reverse": True}),

@@ -161,10 +161,10 @@ class Model:
     def complete_inference(self, purpose: str) -> Inference:
         """Types every value, or says which `--shape` that `purpose` lacks."""
         inference = Inference(self.results, self.shapes, self.dtypes)
-        if deciding := inference.deciding_variables:
+        if static := inference.static_variables:
             raise InputError(
                 f"{purpose} needs every shape, but some depend on the values in the input "
-                f"{deciding[0].name!r}: make that a constant, or use symgrad run"
+                f"{static[0].name!r}: make that a constant, or use symgrad run"
             )
         self._require_shapes(inference, self.inputs, purpose)
         default_to_scalars(inference, self.variables.values())

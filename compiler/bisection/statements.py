@@ -65,7 +65,7 @@ def _run(statement: Statement, memory: _Memory) -> None:
             write[...] = reads[0]
         case primitives.Fold():
             # One axis more, since the loops leave out those of length 1, and so may fold none.
-            axes = (*statement.folded, write.ndim)
+            axes = (*statement.reduction_axes, write.ndim)
             own = {"axes": axes} if isinstance(op, primitives.Reduction) else {"axis": axes[0]}
             folding = node.clone(attrs={**node.attrs, **own})
             write[...] = op.evaluate(folding, [x[..., None] for x in reads])[..., 0]

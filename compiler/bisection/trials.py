@@ -20,7 +20,7 @@ from symgrad.runtime.buffers import aligned
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable
 from symgrad.runtime.executable import Executable
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
 from symgrad.runtime.storage import Storage
@@ -52,7 +52,11 @@ def run_from(stage: str, ir: Any, target: str, step: Step, inputs: Sequence[Arra
     faults = programs.faults_of(plan, origins)
 
     def load(
-        _: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+        _: Step,
+        names: Sequence[str],
+        parameters: Sequence[Storage],
+        single: bool,
+        prepack_cache: PrepackCache,
     ) -> Runner:
         failures = programs.failures_of(faults, origins)
         if isinstance(processor, Gpu):
@@ -70,7 +74,7 @@ def _call(target: Target, step: Step, inputs: Sequence[Array]) -> Outcome:
     count = len(step.arguments)
     copies = [aligned(array.copy()) for array in inputs]
     parameters = [*map(Storage, copies[count:])]
-    call, failures = target(step, [*map(str, range(count))], parameters, False, Shelf())
+    call, failures = target(step, [*map(str, range(count))], parameters, False, PrepackCache())
     _soil(y.nbytes for y in step.outputs)
     outputs = attempt(call, (*copies[:count],), {})
     if isinstance(outputs, Exception):

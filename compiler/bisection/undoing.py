@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from symgrad.compiler.plan.actions import Action, Flow, Plan
+from symgrad.compiler.plan.actions import Action, ControlOp, Plan
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
 from symgrad.compiler.schedule.memory import plan_arena
-from symgrad.compiler.schedule.regions import Region, uncut_region
+from symgrad.compiler.schedule.regions import Region, untiled_region
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
@@ -39,20 +39,20 @@ class RationedRules:
 
 
 def parts_of(fused: Fused) -> list[Part]:
-    return [*(fused.preparation.parts if fused.preparation else ()), *fused.parts]
+    return [*(fused.prepacking.parts if fused.prepacking else ()), *fused.parts]
 
 
 def taken_apart(fused: Fused, kept: int = 0) -> Fused:
     """With a kernel for each statement, except in the first `kept` of `parts_of(fused)`."""
-    ahead = fused.preparation
+    ahead = fused.prepacking
     own = max(kept - len(ahead.parts), 0) if ahead else kept
     parts = [*fused.parts[:own], *(each for part in fused.parts[own:] for each in _pieces(part))]
-    return replace(fused, parts=parts, preparation=ahead and taken_apart(ahead, kept))
+    return replace(fused, parts=parts, prepacking=ahead and taken_apart(ahead, kept))
 
 
 def _pieces(part: Part) -> Iterator[Part]:
     if isinstance(part, Region):
-        yield from (uncut_region([[statement]]) for statement in part.statements)
+        yield from (untiled_region([[statement]]) for statement in part.statements)
     else:
         yield ControlFlow(part.statement, [*map(taken_apart, part.bodies)])
 
@@ -63,20 +63,20 @@ def unshared(plan: Plan) -> Plan:
     workspaces = {
         old.workspace: new.workspace
         for old, new in zip(plan.actions, actions, strict=True)
-        if isinstance(old, Flow) and isinstance(new, Flow)
+        if isinstance(old, ControlOp) and isinstance(new, ControlOp)
     }
     arena = plan_arena([[workspaces.get(b, b) for b in (*plan.arena.offsets, *plan.in_place)]])
-    preparation = plan.preparation and unshared(plan.preparation)
-    if preparation:
-        arena = arena._replace(nbytes=max(arena.nbytes, preparation.arena.nbytes))
+    prepacking = plan.prepacking and unshared(plan.prepacking)
+    if prepacking:
+        arena = arena._replace(nbytes=max(arena.nbytes, prepacking.arena.nbytes))
     commits = plan.commits | plan.in_place
     return replace(
-        plan, in_place={}, arena=arena, actions=actions, commits=commits, preparation=preparation
+        plan, in_place={}, arena=arena, actions=actions, commits=commits, prepacking=prepacking
     )
 
 
 def _with_unshared_bodies(action: Action) -> Action:
-    if not isinstance(action, Flow):
+    if not isinstance(action, ControlOp):
         return action
     bodies = [*map(unshared, action.bodies)]
     workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)

@@ -11,13 +11,13 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_modules
-from symgrad.compiler.cpu.prepacking import plan_preparation
+from symgrad.compiler.cpu.prepacking import plan_prepacking
 from symgrad.compiler.cpu.products import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.kernel.loops import Call, Product
 from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.plan.actions import Flow, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule import fuse as fusion
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
 from symgrad.compiler.schedule.regions import Region, form_regions
@@ -37,23 +37,23 @@ _TYPICAL_TRIPS = 16  # of a loop that does not say
 def fuse(step: Step, machine: Machine) -> Fused:
     """Under a memory limit nothing is kept between calls."""
     costs = CpuCosts(machine)
-    prepares = step.memory_limit is None
-    return tile_loops(fusion.fuse(step, costs, form_regions, prepares), costs)
+    prepacks = step.memory_limit is None
+    return tile_loops(fusion.fuse(step, costs, form_regions, prepacks), costs)
 
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
     costs = CpuCosts(machine)
     actions = _actions(fused, costs, Reuse(fixed=fused.fixed))
-    if fused.preparation is None:
+    if fused.prepacking is None:
         return make_plan(fused, actions)
-    ahead = _actions(fused.preparation, costs, Reuse())
-    preparation, rest = plan_preparation(fused.preparation, ahead, actions, fused.fixed)
-    return make_plan(fused, rest, preparation=preparation)
+    ahead = _actions(fused.prepacking, costs, Reuse())
+    prepacking, rest = plan_prepacking(fused.prepacking, ahead, actions, fused.fixed)
+    return make_plan(fused, rest, prepacking=prepacking)
 
 
-def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | Flow]:
+def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | ControlOp]:
     escaping = fused.escaping()
-    actions: list[Launch | Flow] = []
+    actions: list[Launch | ControlOp] = []
     for part in fused.parts:
         if isinstance(part, Region):
             actions += _launches(part, escaping, costs, reuse)
@@ -61,11 +61,11 @@ def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | Flow]
             actions += _loop(part, costs)
         else:
             bodies = [schedule(body, costs.machine) for body in part.bodies]
-            actions.append(make_flow(part.statement, bodies))
+            actions.append(make_control_op(part.statement, bodies))
     return actions
 
 
-def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
+def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | ControlOp]:
     """Factors that no trip changes are packed once, before it."""
     attrs, (body,) = part.statement.node.attrs, part.bodies
     operands = [*zip(body.arguments, (buffer for buffer, _ in part.statement.reads), strict=True)]
@@ -73,7 +73,7 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | Flow]:
     runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIPS)
     before, packed, inside = packed_before(_actions(body, costs, Reuse(runs)), fixed)
     plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
-    flow = make_flow(part.statement, [plan])
+    flow = make_control_op(part.statement, [plan])
     is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks > 1
     return [*before, flow._replace(operands=[*flow.operands, *packed.values()], is_tiled=is_tiled)]
 

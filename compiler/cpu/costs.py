@@ -1,4 +1,4 @@
-"""The CPU's preferences: how to cut statements into tiles, and how long a tile should be.
+"""The CPU's preferences: how to tiled statements into tiles, and how long a tile should be.
 
 Time is counted in additions of one vector lane. Nothing here may depend on the number of threads,
 or the order of a sum, and so its bits, would.
@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.kernel.loops import Schedule
-from symgrad.compiler.schedule.regions import Effort
+from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.statements import Buffer, Statement
-from symgrad.compiler.schedule.tiling import UNCUT, Cut
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Routine, Scatter
 from symgrad.runtime.native import Machine
 
@@ -39,64 +39,62 @@ class CpuCosts:
     def stands_alone(self, statement: Statement) -> bool:
         return False
 
-    def effort(self, statement: Statement, cut: Cut) -> Effort:
-        effort = self._product(statement, cut) if statement.is_product else _loops(statement, cut)
-        if cut.crosses(statement):
-            return effort.plus(
-                Effort(_LAUNCH, per_tile=_PARTIAL_ELEMENT * statement.write.buffer.size)
-            )
-        return effort
+    def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
+        cost = self._product(statement, tiled) if statement.is_product else _loops(statement, tiled)
+        if tiled.crosses(statement):
+            return cost.plus(Cost(_LAUNCH, per_tile=_PARTIAL_ELEMENT * statement.write.buffer.size))
+        return cost
 
-    def _product(self, statement: Statement, cut: Cut) -> Effort:
+    def _product(self, statement: Statement, tiled: TiledAxes) -> Cost:
         *batch, m, n, k = statement.shape
         count = math.prod(batch)
         work = count * m * k * -(-n // _LANES) * _LANES / 2
         *right_batch, _, across, _ = statement.reads[1].layout.strides
         matrices = math.prod(n for n, stride in zip(batch, right_batch, strict=True) if stride)
         left, right = count * m * k, matrices * k * n
-        packing = 0 if statement.is_prepared else 3 * right
-        if cut == Cut(len(batch), len(batch) + 1):
+        packing = 0 if statement.is_prepacked else 3 * right
+        if tiled == TiledAxes(len(batch), len(batch) + 1):
             # Every tile reads the whole right factor, which is packed ahead unless it is a stack.
-            ahead = 0 if across == 1 or statement.is_prepared else _LAUNCH + 8 * right
-            rate = 4 if any(right_batch) and not statement.is_prepared else 1.5
-            return Effort(work + ahead, count * k * n * rate, multiple=2)
-        if cut == Cut(len(batch) + 1, len(batch) + 2):
+            ahead = 0 if across == 1 or statement.is_prepacked else _LAUNCH + 8 * right
+            rate = 4 if any(right_batch) and not statement.is_prepacked else 1.5
+            return Cost(work + ahead, count * k * n * rate, multiple=2)
+        if tiled == TiledAxes(len(batch) + 1, len(batch) + 2):
             columns = Gemm(statement.write.buffer.dtype, self.machine).columns
-            return Effort(work + packing, left * 1.5, multiple=columns)
-        if cut.start == len(batch) + 2 and statement.is_prepared:  # which forgoes its packed form
-            return Effort(work + 3 * right)
-        is_shared = cut != UNCUT and not any(right_batch[cut.start : cut.stop] or [1])
+            return Cost(work + packing, left * 1.5, multiple=columns)
+        if (
+            tiled.start == len(batch) + 2 and statement.is_prepacked
+        ):  # which forgoes its packed form
+            return Cost(work + 3 * right)
+        is_shared = tiled != UNTILED and not any(right_batch[tiled.start : tiled.stop] or [1])
         is_streamed = is_shared and right * statement.write.buffer.dtype.itemsize > _L2_BYTES
-        return Effort(work + (0 if across == 1 else packing), 1.5 * right * is_streamed)
+        return Cost(work + (0 if across == 1 else packing), 1.5 * right * is_streamed)
 
     def traffic(self, buffer: Buffer) -> float:
         return buffer.nbytes
 
-    def time(self, effort: Effort, extent: int) -> float:
-        return _LAUNCH + _least_time(effort, extent)
+    def time(self, cost: Cost, extent: int) -> float:
+        return _LAUNCH + _least_time(cost, extent)
 
-    def schedule(
-        self, effort: Effort, extent: int, local_bytes: float, partial_bytes: int
-    ) -> Schedule:
+    def schedule(self, cost: Cost, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The tile that best trades overheads against parallelism and against fitting a cache."""
-        footprint = local_bytes + effort.reread_bytes
+        footprint = local_bytes + cost.reread_bytes
 
         def time(tile: int) -> float:
-            traffic = Effort(_time_per_byte(tile * footprint) * footprint * extent)
-            return _time(effort.plus(traffic), -(-extent // tile), effort.work)
+            traffic = Cost(_time_per_byte(tile * footprint) * footprint * extent)
+            return _time(cost.plus(traffic), -(-extent // tile), cost.work)
 
         lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
         if partial_bytes:  # tiles of one would leave as many partial results as there were terms
             lengths = (max(n, 2) for n in lengths)
-        tile = min((min(n + -n % effort.multiple, extent) for n in lengths), key=time)
-        tasks = max(1, min(_most_tasks(partial_bytes), int(effort.work // _SMALLEST_TASK)))
+        tile = min((min(n + -n % cost.multiple, extent) for n in lengths), key=time)
+        tasks = max(1, min(_most_tasks(partial_bytes), int(cost.work // _SMALLEST_TASK)))
         per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
         return Schedule(tile, min(per_task, _LONGEST_RUN) if partial_bytes else per_task)
 
 
-def is_worth_sharing(effort: Effort) -> bool:
+def is_worth_sharing(cost: Cost) -> bool:
     """Whether there is enough work for a second task."""
-    return effort.work >= 2 * _SMALLEST_TASK
+    return cost.work >= 2 * _SMALLEST_TASK
 
 
 def _time_per_byte(footprint: float) -> float:
@@ -114,15 +112,15 @@ def _most_tasks(partial_bytes: int) -> int:
 
 
 @functools.lru_cache(1 << 12)  # fusion asks the same of every layer
-def _least_time(effort: Effort, extent: int) -> float:
-    most = min(-(-extent // effort.multiple), effort.work / _SMALLEST_TASK, _CORE_COUNTS[-1])
-    return min(_time(effort, 1 << power) for power in range(max(int(most), 1).bit_length()))
+def _least_time(cost: Cost, extent: int) -> float:
+    most = min(-(-extent // cost.multiple), cost.work / _SMALLEST_TASK, _CORE_COUNTS[-1])
+    return min(_time(cost, 1 << power) for power in range(max(int(most), 1).bit_length()))
 
 
-def _time(effort: Effort, tiles: int, shareable: float = math.inf) -> float:
+def _time(cost: Cost, tiles: int, shareable: float = math.inf) -> float:
     tasks = max(1, min(tiles, shareable / _SMALLEST_TASK))
     share = sum(1 / min(cores, tasks) for cores in _CORE_COUNTS) / len(_CORE_COUNTS)
-    return (effort.work + effort.per_tile * tiles) * share
+    return (cost.work + cost.per_tile * tiles) * share
 
 
 def _weight(statement: Statement) -> float:
@@ -137,24 +135,24 @@ def _weight(statement: Statement) -> float:
     return 1
 
 
-def _loops(statement: Statement, cut: Cut) -> Effort:
-    shape, op, folded = statement.shape, statement.op, statement.folded
+def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
+    shape, op, reduced = statement.shape, statement.op, statement.reduction_axes
     weight = _weight(statement)
-    down_columns = bool(folded) and folded[-1] < len(shape) - 1
+    down_columns = bool(reduced) and reduced[-1] < len(shape) - 1
     itemsize = statement.write.buffer.dtype.itemsize
     if isinstance(op, Cumulation) and not down_columns:
         weight *= _LANES
-    if down_columns and folded[-1] < cut.start + (cut == UNCUT) * len(shape):
+    if down_columns and reduced[-1] < tiled.start + (tiled == UNTILED) * len(shape):
         weight *= 4 if math.prod(shape) * itemsize > _L2_BYTES else 1  # long strides miss the cache
     work = math.prod(shape) * weight
-    if cut == UNCUT:
-        return Effort(work)
-    outer, inner = math.prod(shape[: cut.start]), math.prod(shape[cut.stop :])
+    if tiled == UNTILED:
+        return Cost(work)
+    outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
     # A tile that cuts the innermost axis ends each run in a part of a vector.
     per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 and statement.has_loop_body else 0)
-    return Effort(
+    return Cost(
         work,
         per_tile=outer * per_run,
-        reread_bytes=inner * itemsize if down_columns and cut.crosses(statement) else 0,
+        reread_bytes=inner * itemsize if down_columns and tiled.crosses(statement) else 0,
         multiple=_LANES if inner == 1 and outer > 1 else 1,
     )

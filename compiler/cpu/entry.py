@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
-from symgrad.compiler.plan.actions import Flow, Launch, Plan, operations_of
+from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, operations_of
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.control import loop
-from symgrad.runtime.program import ENTRY_POINT, PREPARE_POINT
+from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT
 
 Addresses = Callable[[Buffer], Pointer]
 Word = Pointer | Reg
@@ -39,8 +39,8 @@ def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Mod
         kind(module.define(name, DType.int32, "", attributes), plan, remaining).emit(part)
 
     define(ENTRY_POINT, plan, _TimedEntry if timed else _Entry)
-    if plan.preparation:
-        define(PREPARE_POINT, plan.preparation, _Entry)
+    if plan.prepacking:
+        define(PREPACK_POINT, plan.prepacking, _Entry)
     return module
 
 
@@ -53,7 +53,7 @@ class _Entry:
             builder.pointer_parameter("pool"),
         )
         self._positions = {buffer: position for position, buffer in enumerate(plan.slots)}
-        self._arguments = _words(builder, max(map(_most_words, [plan, plan.preparation or plan])))
+        self._arguments = _words(builder, max(map(_most_words, [plan, plan.prepacking or plan])))
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
         self._scratch_bytes = plan.scratch_bytes
@@ -61,7 +61,7 @@ class _Entry:
         self._loop_numbers = itertools.count()
 
     def emit(self, part: Plan) -> None:
-        """Emits the plan itself or its preparation."""
+        """Emits the plan itself or its prepacking."""
         success = self._builder.constant(0, DType.int32)
         self._status.store(success)
         self._run(part, self._slot, self._arena)
@@ -80,7 +80,7 @@ class _Entry:
             if isinstance(action, Launch):
                 self._launch(action, address)
             else:
-                assert isinstance(action, Flow)
+                assert isinstance(action, ControlOp)
                 (self._loop if action.node.op is loop else self._branch)(action, address)
         for new, old in plan.commits.items():
             self._copy(address(new), address(old), new)
@@ -117,19 +117,19 @@ class _Entry:
         bound = dict(zip([*body.arguments, *body.outputs], pointers, strict=True))
         self._run(body, lambda buffer: bound.get(buffer) or self._slot(buffer), workspace)
 
-    def _branch(self, flow: Flow, address: Addresses) -> None:
+    def _branch(self, flow: ControlOp, address: Addresses) -> None:
         predicate, *pointers = map(address, [*flow.operands, *flow.results])
         truth = predicate.to(DType.bool).load()
         for body, is_taken in zip(flow.bodies, (truth, ~truth), strict=True):
             with self._builder.when(is_taken):
                 self._run_body(body, pointers, address(flow.workspace))
 
-    def _loop(self, flow: Flow, address: Addresses) -> None:
+    def _loop(self, flow: ControlOp, address: Addresses) -> None:
         finals = (self._tiled_trips if flow.is_tiled else self._plain_trips)(flow, address)
         for final, result in zip(finals[: len(flow.spares)], flow.results, strict=False):
             self._copy(final, address(result), result)
 
-    def _plain_trips(self, flow: Flow, address: Addresses) -> list[Pointer]:
+    def _plain_trips(self, flow: ControlOp, address: Addresses) -> list[Pointer]:
         (body,), workspace = flow.bodies, address(flow.workspace)
 
         def run_body(pointers: list[Pointer]) -> None:
@@ -138,7 +138,7 @@ class _Entry:
 
         return _trips(self._builder, flow, address, run_body, 0, flow.node.attrs["length"])
 
-    def _tiled_trips(self, flow: Flow, address: Addresses) -> list[Pointer]:
+    def _tiled_trips(self, flow: ControlOp, address: Addresses) -> list[Pointer]:
         builder, (body,), length = self._builder, flow.bodies, flow.node.attrs["length"]
         name = f"trips{next(self._loop_numbers)}"
         _define_trips(builder.module.function(name, internal=True), flow, next(self._symbols))
@@ -183,7 +183,7 @@ def _most_words(plan: Plan) -> int:
             if isinstance(action, Launch)
             else max(2 + len(action.buffers), *map(_most_words, action.bodies))
             for action in plan.actions
-            if isinstance(action, Launch | Flow)
+            if isinstance(action, Launch | ControlOp)
         ),
         default=0,
     )
@@ -200,7 +200,7 @@ def _store_words(words: Sequence[Word], target: Pointer) -> None:
 
 def _trips(
     builder: Builder,
-    flow: Flow,
+    flow: ControlOp,
     address: Addresses,
     run_body: Callable[[list[Pointer]], None],
     first: Reg | int,
@@ -240,7 +240,7 @@ def _trips(
     return current()
 
 
-def _define_trips(builder: Builder, flow: Flow, symbol: str) -> None:
+def _define_trips(builder: Builder, flow: ControlOp, symbol: str) -> None:
     """A kernel that takes a range of trips and a loop's buffers, and runs one task of each trip."""
     given = builder.pointer_parameter("arguments", DType.int64)
     task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")

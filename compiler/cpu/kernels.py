@@ -134,7 +134,7 @@ def _emit_product(product: Product, scope: Scope) -> None:
         assert isinstance(out, Matrix) and scope.follows_a_tile is not None
         accumulate = scope.follows_a_tile & product.across_tiles
         for axis in product.batch:
-            if axis.folded:
+            if axis.is_reduction:
                 accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(out.start.dtype, scope.machine)
         gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, product.runs)

@@ -1,6 +1,6 @@
 """Loop nests as explicit vector code.
 
-Kept axes loop outside and folded ones inside, so that running totals stay in registers. One axis
+Kept axes loop outside and reduced ones inside, so that running totals stay in registers. One axis
 goes into the vector lanes: whole vectors first, and then one masked vector for what is left.
 """
 
@@ -49,7 +49,7 @@ class _Emitter:
     def __init__(self, nest: Nest, scope: Scope) -> None:
         self._nest, self._scope, self._builder = nest, scope, scope.builder
         self._vector, self._lanes = vectorise(nest, scope.machine)
-        self._folds_lanes = self._vector is not None and self._vector.folded
+        self._folds_lanes = self._vector is not None and self._vector.is_reduction
         self._sums_floats = any(r.step is add and r.value.dtype.is_float for r in nest.reductions)
         self._varying = varying_along(nest, self._vector)
         self._mask: Reg | None = None
@@ -59,8 +59,8 @@ class _Emitter:
 
     def emit(self) -> None:
         axes = sorted(self._nest.axes, key=lambda axis: axis is self._vector)
-        folded = [axis for axis in axes if axis.folded]
-        self._nested([axis for axis in axes if not axis.folded], lambda: self._fold(folded))
+        reduced = [axis for axis in axes if axis.is_reduction]
+        self._nested([axis for axis in axes if not axis.is_reduction], lambda: self._fold(reduced))
 
     def _nested(self, axes: Sequence[Axis], inner: Callable[[], None]) -> None:
         if not axes:
@@ -68,7 +68,7 @@ class _Emitter:
             return
 
         def rest() -> None:
-            with self._subtotals() if axes[0].folded and axes[1:] else nullcontext():
+            with self._subtotals() if axes[0].is_reduction and axes[1:] else nullcontext():
                 self._nested(axes[1:], inner)
 
         self._sweep(axes[0], rest)
@@ -98,7 +98,7 @@ class _Emitter:
         trips: int,
         body: Callable[[], None],
     ) -> None:
-        if axis.folded and self._sums_floats and trips > _RADIX:
+        if axis.is_reduction and self._sums_floats and trips > _RADIX:
             block = _RADIX
             while block * _RADIX < trips:
                 block *= _RADIX

@@ -7,20 +7,20 @@ from dataclasses import replace
 
 from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.kernel.loops import Kernel, Pack
-from symgrad.compiler.plan.actions import Flow, Launch, Plan, make_plan
+from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_plan
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.runtime.cache import digest
 from symgrad.runtime.native import Machine
-from symgrad.runtime.program import Prepared
+from symgrad.runtime.program import Prepacked
 
 
-def plan_preparation(
+def plan_prepacking(
     fused: Fused,
-    ahead: Sequence[Launch | Flow],
-    actions: Sequence[Launch | Flow],
+    ahead: Sequence[Launch | ControlOp],
+    actions: Sequence[Launch | ControlOp],
     fixed: Container[Buffer],
-) -> tuple[Plan | None, list[Launch | Flow]]:
+) -> tuple[Plan | None, list[Launch | ControlOp]]:
     """Moves the packing of `fixed` buffers out of a call's actions, to join those that run `ahead`.
 
     Each pack follows its source at once, so a source that only packs read soon gives up its space.
@@ -42,24 +42,24 @@ def plan_preparation(
     return plan if kept else None, rest
 
 
-def prepared_from(plan: Plan) -> tuple[int, ...]:
-    """The positions of the parameters that the preparation reads."""
-    launches = plan.preparation.launches if plan.preparation else []
+def prepacked_from(plan: Plan) -> tuple[int, ...]:
+    """The positions of the parameters that the prepacking reads."""
+    launches = plan.prepacking.launches if plan.prepacking else []
     read = {buffer for launch in launches for buffer in launch.buffers}
     return tuple(position for position, each in enumerate(plan.parameters) if each in read)
 
 
-def recipes(plan: Plan, machine: Machine) -> tuple[Prepared, ...]:
-    """Names each prepared buffer by the code that fills it, and by all that this code reads."""
-    if plan.preparation is None:
+def prepack_keys(plan: Plan, machine: Machine) -> tuple[Prepacked, ...]:
+    """Names each prepacked buffer by the code that fills it, and by all that this code reads."""
+    if plan.prepacking is None:
         return ()
     names = {buffer: f"parameter {position}" for position, buffer in enumerate(plan.parameters)}
-    for buffer in plan.preparation.constants:
+    for buffer in plan.prepacking.constants:
         assert buffer.source
         names[buffer] = digest(buffer.source.attrs["array"].tobytes())
-    for launch in plan.preparation.launches:
+    for launch in plan.prepacking.launches:
         symbol, buffers = next(iter(kernel_modules(launch.kernel, machine))), launch.buffers
         sizes = repr((launch.extent, launch.sizes, [each.nbytes for each in buffers]))
         run = digest(symbol, sizes, *(names.get(each, "") for each in buffers))
         names |= {each: digest(run, str(buffers.index(each))) for each in launch.kernel.written}
-    return tuple(Prepared(each.nbytes, names[each]) for each in plan.prepared)
+    return tuple(Prepacked(each.nbytes, names[each]) for each in plan.prepacked)

@@ -19,7 +19,7 @@ from symgrad.compiler.kernel.loops import (
     Runs,
     Schedule,
 )
-from symgrad.compiler.plan.actions import Flow, Launch
+from symgrad.compiler.plan.actions import ControlOp, Launch
 from symgrad.compiler.schedule.prepacking import is_modest
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
@@ -57,10 +57,12 @@ class PackedBefore(NamedTuple):
     launches: list[Launch]
     factors: dict[Buffer, Buffer]
     """From each packed factor that the body reads, to the buffer that those launches fill."""
-    rest: list[Launch | Flow]
+    rest: list[Launch | ControlOp]
 
 
-def packed_before(actions: Sequence[Launch | Flow], fixed: Mapping[Buffer, Buffer]) -> PackedBefore:
+def packed_before(
+    actions: Sequence[Launch | ControlOp], fixed: Mapping[Buffer, Buffer]
+) -> PackedBefore:
     """Takes the packing of `fixed` buffers out of a body's actions, and makes each copy once.
 
     `fixed` gives each of them its name outside the body, under which the packing then reads it.
@@ -102,9 +104,9 @@ class _Packer:
         packs: list[Pack] = []
         may_pack_left = product.runs is None
         if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
-            left = self._prepared("left", product, gemm) or left
+            left = self._prepacked("left", product, gemm) or left
         if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right.strides):
-            right = self._prepared("right", product, gemm) or right
+            right = self._prepacked("right", product, gemm) or right
         readers = self._readers(left)
         if (
             may_pack_left
@@ -121,7 +123,7 @@ class _Packer:
             right = self._place(pack, readers > 1, gemm.columns, packs)
         return replace(product, left=left, right=right, packs=(*packs,))
 
-    def _prepared(self, side: Side, product: Product, gemm: Gemm) -> Operand | None:
+    def _prepacked(self, side: Side, product: Product, gemm: Gemm) -> Operand | None:
         """A fixed factor's place in a packed copy of all that any tile reads of it."""
         is_left = side == "left"
         factor, lines = (

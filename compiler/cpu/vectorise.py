@@ -37,7 +37,7 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     if arithmetic >= _LONG_CHAIN:
         # LLVM makes interleaved streams of these, which hide each other's latency.
         most *= 4 if machine.vector_bits == 512 and iterations >= _MANY_ITERATIONS else 2
-    results = math.prod(axis.typical for axis in nest.axes if not axis.folded)
+    results = math.prod(axis.typical for axis in nest.axes if not axis.is_reduction)
     in_order = any(isinstance(value, Carry) for value in nest.body)
     accesses: list[Load | Store] = [
         *(value for value in nest.body if isinstance(value, Load)),
@@ -53,13 +53,13 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
         varying = varying_along(nest, axis)
         strays += sum(shift.position in varying for shift in shifts)
         vectors = iterations / axis.typical * -(-axis.typical // lanes)
-        across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.folded else 0
+        across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.is_reduction else 0
         return vectors * (arithmetic + 3 * lanes * strays) + across
 
     options = [
         Vectorisation(axis, _lanes(axis, most))
         for axis in reversed(nest.axes)
-        if axis.typical > 1 and not (axis.folded and in_order) and not _collides(nest, axis)
+        if axis.typical > 1 and not (axis.is_reduction and in_order) and not _collides(nest, axis)
     ]
     return min([*options, Vectorisation(None, SCALAR)], key=cost)
 

@@ -19,14 +19,14 @@ _FEWEST_NEIGHBOURS = 8  # threads that read side by side, so that they use whole
 class Arrangement(NamedTuple):
     """The threads form teams, and a team takes one position along the `kept` axes at a time.
 
-    Its members share out the `folded` axes. In a scatter they all walk those in order, and each
+    Its members share out the `reduced` axes. In a scatter they all walk those in order, and each
     makes the updates whose positions it owns.
     """
 
     in_step: Sequence[Axis]
     """The whole block walks these together, with a barrier after each position."""
     kept: Sequence[Axis]
-    folded: Sequence[Axis]
+    reduced: Sequence[Axis]
     vector: Axis | None
     lanes: int
     team: int = 1
@@ -43,15 +43,15 @@ class Arrangement(NamedTuple):
 def arrange(nest: Nest, block: Block) -> Arrangement:
     kept = independent_axes(nest)
     axes = _ordered(nest)
-    folded = [axis for axis in axes if axis not in kept]
+    reduced = [axis for axis in axes if axis not in kept]
     if _scatters(nest):
-        return _scattering(nest, kept, folded, block)
+        return _scattering(nest, kept, reduced, block)
     if any(isinstance(value, Carry) for value in nest.body):
-        return Arrangement((), kept, folded, *_vector(nest, kept, block))
-    plain = Arrangement((), kept, folded, *_vector(nest, axes, block))
-    members = power_of_two_from(plain.count(folded))
+        return Arrangement((), kept, reduced, *_vector(nest, kept, block))
+    plain = Arrangement((), kept, reduced, *_vector(nest, axes, block))
+    members = power_of_two_from(plain.count(reduced))
     teams = power_of_two_from(-(-plain.count(kept) // block.per_task))
-    if folded and axes[-1].folded:
+    if reduced and axes[-1].is_reduction:
         team = min(members, max(block.threads // teams, WARP))
         return plain._replace(team=team, members_are_neighbours=True)
     teams = max(teams, min(power_of_two_from(plain.count(kept)), _FEWEST_NEIGHBOURS))
@@ -62,7 +62,7 @@ def independent_axes(nest: Nest) -> list[Axis]:
     """Those along which no two positions write the same element."""
     axes, scatters = _ordered(nest), _scatters(nest)
     if not scatters:
-        return [axis for axis in axes if not axis.folded]
+        return [axis for axis in axes if not axis.is_reduction]
     apart: list[Axis] = []
     for axis in sorted(axes, key=lambda axis: -axis.typical):
         if all(_never_collide([*apart, axis], store) for store in scatters):

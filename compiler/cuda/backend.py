@@ -17,11 +17,11 @@ from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.kernel.loops import Blocking, Element, Phase, Product, Schedule
 from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
-from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_flow, make_plan
+from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule import fuse as fusion
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.memory import plan_arena
-from symgrad.compiler.schedule.regions import Region, form_regions, uncut_region
+from symgrad.compiler.schedule.regions import Region, form_regions, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
@@ -42,7 +42,7 @@ def schedule(fused: Fused, gpu: Gpu) -> Plan:
         if isinstance(part, Region):
             actions += _launches(part, escaping, gpu)
         else:
-            actions.append(make_flow(part.statement, [schedule(b, gpu) for b in part.bodies]))
+            actions.append(make_control_op(part.statement, [schedule(b, gpu) for b in part.bodies]))
     return make_plan(fused, actions, {*_copied_updates(fused)})
 
 
@@ -101,7 +101,7 @@ def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Product
 
 
 def _blocking(statement: Statement, gpu: Gpu) -> Blocking:
-    _, product = _whole(uncut_region([[statement]]), ())
+    _, product = _whole(untiled_region([[statement]]), ())
     instruction = instruction_for(statement.node, gpu)
     return Contraction.of(product).best_blocking(instruction.depth if instruction else 0)
 

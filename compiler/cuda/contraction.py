@@ -80,7 +80,7 @@ class Contraction(NamedTuple):
             strides = (each.first.at.stride(axis.name).constant or 0 for each in operands)
             loop = Loop(axis.typical, *strides)
             kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
-            (depth if axis.folded else kept).append(loop)
+            (depth if axis.is_reduction else kept).append(loop)
         stack, down, across = (Span.of(loops, "out") for loops in (batch, rows, columns))
         return Contraction(product, stack, down, across, Span.of(depth, "left"))
 

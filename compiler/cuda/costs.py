@@ -11,10 +11,10 @@ import math
 from symgrad.compiler.cuda.block import MOST_THREADS, power_of_two_from
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.kernel.lowering import Scheduler
-from symgrad.compiler.schedule.regions import Effort, Region
+from symgrad.compiler.schedule.regions import Cost, Region
 from symgrad.compiler.schedule.stages import LONGEST_STAGE
 from symgrad.compiler.schedule.statements import Buffer, Statement
-from symgrad.compiler.schedule.tiling import UNCUT, Cut
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
 
@@ -35,24 +35,24 @@ class GpuCosts:
     def stands_alone(self, statement: Statement) -> bool:
         return not statement.has_loop_body
 
-    def effort(self, statement: Statement, cut: Cut) -> Effort:
+    def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         shape = statement.shape
         work = math.prod(shape) * _weight(statement)
-        outer, inner = math.prod(shape[: cut.start]), math.prod(shape[cut.stop :])
+        outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
         # Neighbouring threads should touch neighbouring addresses.
-        multiple = WARP if cut != UNCUT and inner == 1 and outer > 1 else 1
+        multiple = WARP if tiled != UNTILED and inner == 1 and outer > 1 else 1
         if isinstance(statement.op, Cumulation):
             # A thread has a whole line to itself, so a block with few lines is mostly idle.
-            length = math.prod(shape[axis] for axis in statement.folded)
-            return Effort(work, per_tile=10 * length, multiple=multiple if cut == UNCUT else WARP)
-        if cut.crosses(statement):
+            length = math.prod(shape[axis] for axis in statement.reduction_axes)
+            return Cost(work, per_tile=10 * length, multiple=multiple if tiled == UNTILED else WARP)
+        if tiled.crosses(statement):
             partials = statement.write.buffer.size * _weight(statement)
-            return Effort(work + _LAUNCH * _BLOCKS_AT_ONCE, partials, multiple=multiple)
-        return Effort(work, multiple=multiple)
+            return Cost(work + _LAUNCH * _BLOCKS_AT_ONCE, partials, multiple=multiple)
+        return Cost(work, multiple=multiple)
 
-    def time(self, effort: Effort, extent: int) -> float:
-        blocks = min(-(-extent // effort.multiple), _BLOCKS_AT_ONCE)
-        return _LAUNCH + effort.work / blocks + effort.per_tile
+    def time(self, cost: Cost, extent: int) -> float:
+        blocks = min(-(-extent // cost.multiple), _BLOCKS_AT_ONCE)
+        return _LAUNCH + cost.work / blocks + cost.per_tile
 
     def traffic(self, buffer: Buffer) -> float:
         return buffer.nbytes / 750  # written and read again at 1.5 TB/s
@@ -73,14 +73,14 @@ def scheduler(region: Region) -> Scheduler:
     has_halves = any(b.dtype.is_half for each in region.statements for b, _ in each.accesses)
     filled = MOST_THREADS * (8 if has_halves else 4)  # iterations: a vector for each thread
 
-    def schedule(effort: Effort, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
+    def schedule(cost: Cost, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
         run = -(-extent // _MOST_PARTIALS) if partial_bytes else 1
         for each in region.statements:
-            if region.tiling.cuts[each].crosses(each):
-                terms = max(math.prod(each.shape[axis] for axis in each.folded), 1)
+            if region.tiling.tiled_axes[each].crosses(each):
+                terms = max(math.prod(each.shape[axis] for axis in each.reduction_axes), 1)
                 run = max(run, -(-_FEWEST_TERMS * extent // terms))
-        tile = power_of_two_from(max(filled * extent // widest, effort.multiple, run))
+        tile = power_of_two_from(max(filled * extent // widest, cost.multiple, run))
         while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:
             tile //= 2
         return Schedule(min(tile, extent), min(-(-run // tile), _LONGEST_RUN))

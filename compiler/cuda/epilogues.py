@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
-from symgrad.compiler.schedule.regions import Region, uncut_region
+from symgrad.compiler.schedule.regions import Region, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.layout import Layout
 from symgrad.ir.primitives import Fold, Scatter
@@ -29,7 +29,7 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
         if suited:
             out = suited[-1].write.buffer
             del parts[written[out]]
-            part = uncut_region([[suited[-1]], statements])
+            part = untiled_region([[suited[-1]], statements])
             is_ready = all(written.get(buffer, -1) <= written[out] for buffer in touched)
             if is_ready and fused.updates.keys().isdisjoint(writes):
                 position = written[out]

@@ -94,7 +94,7 @@ class _Emitter:
         chosen = self._arrangement
         carries = (value for value in self._nest.body if isinstance(value, Carry))
         self._iteration.carried = {each: self._fresh(each.initial, each.dtype) for each in carries}
-        count = chosen.count(chosen.folded)
+        count = chosen.count(chosen.reduced)
         start, step = (self._member, chosen.team) if self._nest.reductions else (0, 1)
         self._terms(self._counter(start, count), count, step, -(-count // step))
 
@@ -103,7 +103,7 @@ class _Emitter:
         if trips <= _RADIX or not any(r.step is add and r.value.dtype.is_float for r in reductions):
             with (
                 self._builder.loop(start, stop, step) as position,
-                self._block.when(self._enter(self._arrangement.folded, position)),
+                self._block.when(self._enter(self._arrangement.reduced, position)),
             ):
                 self._body()
             return
@@ -139,7 +139,7 @@ class _Emitter:
         """For a team's first member, the total of the whole team."""
         chosen, block = self._arrangement, self._block
         combine = functools.partial(elementwise.step, reduction.step)
-        if chosen.vector and chosen.vector.folded:
+        if chosen.vector and chosen.vector.is_reduction:
             total = _tree(combine, [total.lane(lane) for lane in range(total.lanes)])
         distance, span = self._spacing, self._spacing * chosen.team
         while distance < min(span, WARP):

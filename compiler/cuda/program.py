@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.compiler.cuda.backend import Emitted
-from symgrad.compiler.plan.actions import Exchange, Flow, Launch, Plan
+from symgrad.compiler.plan.actions import ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.programs import specs_of
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
@@ -75,7 +75,7 @@ class _Writer:
         committing += [program.Copy(*each) for each in copies if each[-1]]
         return (*actions,), (*committing,)
 
-    def _walk(self, action: Launch | Flow | Exchange, place: Places) -> Actions:
+    def _walk(self, action: Launch | ControlOp | Exchange, place: Places) -> Actions:
         if isinstance(action, Launch):
             return self._launch(action, place)
         if isinstance(action, Exchange):
@@ -101,7 +101,7 @@ class _Writer:
         place = _places(body, lambda buffer: bound.get(buffer) or self._slots[buffer], workspace)
         return (*itertools.chain.from_iterable(self._walk(a, place) for a in body.actions),)
 
-    def _branch(self, flow: Flow, place: Places) -> program.Branch:
+    def _branch(self, flow: ControlOp, place: Places) -> program.Branch:
         predicate, *places = map(place, [*flow.operands, *flow.results])
         bodies = [self._body(body, places, place(flow.workspace)) for body in flow.bodies]
         return program.Branch(predicate, *bodies)
@@ -110,7 +110,7 @@ class _Writer:
         self.loop_bases += 1
         return self._arena.base + self.loop_bases
 
-    def _loop(self, flow: Flow, place: Places) -> program.Loop:
+    def _loop(self, flow: ControlOp, place: Places) -> program.Loop:
         attrs, (body,) = flow.node.attrs, flow.bodies
         count, first_fixed = attrs["carries"], attrs["carries"] + attrs["scanned"]
 

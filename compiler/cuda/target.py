@@ -13,7 +13,7 @@ from symgrad.ir.step import Step
 from symgrad.runtime.cuda import cache
 from symgrad.runtime.cuda.device import Device, find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
-from symgrad.runtime.prepack_cache import Shelf
+from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.program import ArraySpec
 from symgrad.runtime.storage import Storage
 
@@ -23,7 +23,11 @@ def cuda_target(name: str) -> Target:
     device = find_device(name)
 
     def target(
-        step: Step, names: Sequence[str], parameters: Sequence[Storage], single: bool, shelf: Shelf
+        step: Step,
+        names: Sequence[str],
+        parameters: Sequence[Storage],
+        single: bool,
+        prepack_cache: PrepackCache,
     ) -> Runner:
         executable, failures, is_cached = _loaded(step, device)
         runner = programs.CachedRunner if is_cached else Runner

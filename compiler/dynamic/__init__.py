@@ -4,6 +4,6 @@ A new shape goes through the passes, but not through LLVM: its plan becomes a ta
 which one native routine walks, calling kernels that take all their sizes at run time.
 """
 
-from symgrad.compiler.dynamic.runner import SizedRunner, sized_runner
+from symgrad.compiler.dynamic.runner import DynamicRunner, dynamic_runner
 
-__all__ = ["SizedRunner", "sized_runner"]
+__all__ = ["DynamicRunner", "dynamic_runner"]

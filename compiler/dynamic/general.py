@@ -119,7 +119,7 @@ class _Generaliser:
         is_short = length is not None and length <= SHORT and axis is not axes[0]
         if is_short and len(axes) > 2:  # such as a pooling window, which takes twice as long if not
             return axis._replace(name=name)
-        return Axis(name, self._size(axis.extent), SHORT if is_short else _LONG, axis.folded)
+        return Axis(name, self._size(axis.extent), SHORT if is_short else _LONG, axis.is_reduction)
 
     def _steps(self, at: Index) -> Index:
         """The part of an index that the nest's own loops move."""

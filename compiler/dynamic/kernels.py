@@ -76,7 +76,7 @@ def nest_kernel(form: Form, machine: Machine) -> Linked:
 def prepare_totals(step: Elementwise, initial: float, dtype: DType, machine: Machine) -> None:
     """Compiles the kernels that combine tasks' partial results, which a larger shape may need."""
     partials, totals = Buffer((), dtype), Buffer((), dtype)
-    tasks, columns = Axis("task", Index.of(2), 2, folded=True), Axis("column", Index.of(2), 2)
+    tasks, columns = Axis("task", Index.of(2), 2, is_reduction=True), Axis("column", Index.of(2), 2)
     task, column = Index.of(tasks.name), Index.of(columns.name)
     for axes, source, target in ((tasks,), task, Index()), ((tasks, columns), task * 2, column):
         partial = Load(dtype, Element(partials, source + target))

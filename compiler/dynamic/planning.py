@@ -15,10 +15,10 @@ from symgrad.compiler.dynamic.general import SHORT
 from symgrad.compiler.pipeline import back_end, run_passes
 from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.schedule.fuse import Fused, fuse
-from symgrad.compiler.schedule.regions import CostModel, Effort, Phases, Region, Tiling
+from symgrad.compiler.schedule.regions import Cost, CostModel, Phases, Region, Tiling
 from symgrad.compiler.schedule.stages import form_stages
 from symgrad.compiler.schedule.statements import Buffer, Statement
-from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axes
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.primitives import Contraction
 from symgrad.ir.step import Step
@@ -53,36 +53,36 @@ def _fuse(step: Step, machine: Machine) -> Fused:
 def _stages_apart(
     phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer]
 ) -> list[Region | Statement]:
-    stages = [stage for each in phases for stage in form_stages(each, dict.fromkeys(each, UNCUT))]
+    stages = [stage for each in phases for stage in form_stages(each, dict.fromkeys(each, UNTILED))]
     return [stage[0] if stage[0].is_control else _region(stage, model) for stage in stages]
 
 
 def _region(stage: list[Statement], model: CostModel) -> Region:
-    def tiling(cut: Cut) -> Tiling:
-        effort = functools.reduce(Effort.plus, (model.effort(each, cut) for each in stage))
+    def tiling(cut: TiledAxes) -> Tiling:
+        cost = functools.reduce(Cost.plus, (model.cost(each, cut) for each in stage))
         extent = cut.extent(stage[0])
-        return Tiling(model.time(effort, extent), extent, effort, dict.fromkeys(stage, cut))
+        return Tiling(model.time(cost, extent), extent, cost, dict.fromkeys(stage, cut))
 
-    best = tiling(UNCUT)
-    if is_worth_sharing(best.effort):
+    best = tiling(UNTILED)
+    if is_worth_sharing(best.cost):
         best = min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
     return Region([stage], best, any_extent=True)
 
 
-def _shared_cuts(stage: Sequence[Statement]) -> Iterator[Cut]:
-    legal = [set(legal_cuts(each)) for each in stage[1:]]
-    for cut in legal_cuts(stage[0]):
+def _shared_cuts(stage: Sequence[Statement]) -> Iterator[TiledAxes]:
+    legal = [set(legal_tiled_axes(each)) for each in stage[1:]]
+    for cut in legal_tiled_axes(stage[0]):
         if all(cut in each for each in legal) and not _changes_the_form(stage, cut):
             yield cut
 
 
-def _changes_the_form(stage: Sequence[Statement], cut: Cut) -> bool:
+def _changes_the_form(stage: Sequence[Statement], cut: TiledAxes) -> bool:
     """Whether it cuts a short inner axis, or parts two that would otherwise be walked as one."""
     inner, outer = cut.start, cut.start - 1
     if inner == 0 or not stage[0].has_loop_body:
         return False
     return cut.extent(stage[0]) <= SHORT or all(
-        (outer in each.folded) == (inner in each.folded)
+        (outer in each.reduction_axes) == (inner in each.reduction_axes)
         and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
         for each in stage
     )

@@ -23,11 +23,11 @@ from symgrad.runtime.executable import Interface, native_call
 from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 
-SizedRunner: TypeAlias = Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]
+DynamicRunner: TypeAlias = Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]
 """From the arguments and the parameters, which it updates, to new outputs."""
 
 
-def sized_runner(step: Step, target: str) -> SizedRunner:
+def dynamic_runner(step: Step, target: str) -> DynamicRunner:
     """A call either finishes and makes all of its updates, or raises and makes none.
 
     One storage may be given twice, but an updated one shares its memory with no other storage.

@@ -83,7 +83,7 @@ def _multiply(product: loops.Product, machine: Machine) -> Call:
     choices = kernels.matrix_kernels(Gemm(dtype, machine)).multiply
     sizes = [Word(axis.extent) for axis in (product.rows, product.columns, product.depth)]
     # None of these is negative, so their sum is zero just for the first product of a total.
-    earlier = [Index.of(axis.name) for axis in product.batch if axis.folded]
+    earlier = [Index.of(axis.name) for axis in product.batch if axis.is_reduction]
     adds = sum(earlier, Index.of(FOLLOWS if product.across_tiles else 0))
     words = [*sizes, *_matrix(left), *_matrix(right), *_matrix(product.out), Word(adds)]
     words += map(_number, product.runs or (_ONE_RUN, 0))

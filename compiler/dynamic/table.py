@@ -13,7 +13,7 @@ from symgrad.compiler.dynamic.general import Word
 from symgrad.compiler.dynamic.stages import STATUS, Call, Calls, calls_for
 from symgrad.compiler.dynamic.walker import OUT_OF_MEMORY, SCRATCH, VARIABLES, Opcode, walker
 from symgrad.compiler.kernel.loops import COUNT, START, Schedule
-from symgrad.compiler.plan.actions import Flow, Launch, Plan
+from symgrad.compiler.plan.actions import ControlOp, Launch, Plan
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
@@ -122,7 +122,7 @@ class _Writer:
             if isinstance(action, Launch):
                 self._launch(action, address)
             else:
-                assert isinstance(action, Flow)
+                assert isinstance(action, ControlOp)
                 (self._loop if action.node.op is loop else self._branch)(action, address)
         for new, old in plan.commits.items():
             self._copy(address(new), address(old), new.nbytes)
@@ -185,7 +185,7 @@ class _Writer:
         bound = dict(zip([*body.arguments, *body.outputs], addresses, strict=True))
         self._run(body, lambda buffer: bound.get(buffer) or self._slots[buffer], workspace)
 
-    def _branch(self, flow: Flow, address: _Addresses) -> None:
+    def _branch(self, flow: ControlOp, address: _Addresses) -> None:
         predicate, *addresses = map(address, [*flow.operands, *flow.results])
         is_pending = self._variable(self._zero.plus(1))
         with self._unless_zero(self._truth_at(predicate)):
@@ -194,7 +194,7 @@ class _Writer:
         with self._unless_zero(is_pending):
             self._run_body(flow.bodies[1], addresses, address(flow.workspace))
 
-    def _loop(self, flow: Flow, address: _Addresses) -> None:
+    def _loop(self, flow: ControlOp, address: _Addresses) -> None:
         """As in a compiled entry point, carried values alternate between two buffers."""
         attrs, (body,) = flow.node.attrs, flow.bodies
         carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]

@@ -3,10 +3,10 @@
 
 %Instance = type {
   { ptr, ptr, i64 },      ; 0 the `struct pool` of pool.ll: parallel, poll, and threads
-  ptr,                    ; 1 state: the parameters with zeros between them, then the prepared buffers
+  ptr,                    ; 1 state: the parameters with zeros between them, then the prepacked buffers
   ptr,                    ; 2 arena
   [$slot_count x ptr],    ; 3 slots
-  i64                     ; 4 stale: whether the next run must prepare first
+  i64                     ; 4 stale: whether the next run must prepack first
 }
 
 %Port = type { i64, i64 }                         ; an input's or an output's slot, and bytes
@@ -16,14 +16,14 @@
   i64,                    ; 0 slot
   i64,                    ; 1 bytes
   i64,                    ; 2 offset
-  i64,                    ; 3 whether prepared buffers are made from it
+  i64,                    ; 3 whether prepacked buffers are made from it
   ptr                     ; 4 name
 }
 
 $tables
 
 declare i32 @symgrad_run(ptr, ptr, ptr)
-declare i32 @symgrad_prepare(ptr, ptr, ptr)
+declare i32 @symgrad_prepack(ptr, ptr, ptr)
 declare void @parallel(ptr, ptr, ptr, i64, ptr, i64)
 declare void @ready_pool()
 
@@ -75,10 +75,10 @@ bound:
   %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
   %stale = load i64, ptr %stale.at
   %is.stale = icmp ne i64 %stale, 0
-  br i1 %is.stale, label %prepare, label %run
+  br i1 %is.stale, label %prepack, label %run
 
-prepare:
-  call i32 @symgrad_prepare(ptr %slots, ptr %arena, ptr %instance)
+prepack:
+  call i32 @symgrad_prepack(ptr %slots, ptr %arena, ptr %instance)
   store i64 0, ptr %stale.at
   br label %run
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from symgrad.compiler.export.interface import Interface, Status, c_bytes, filled
 from symgrad.compiler.export.weights import Weights, padded
 from symgrad.runtime.processors import MAX_THREADS
-from symgrad.runtime.program import ALIGNMENT, PREPARE_POINT, Program
+from symgrad.runtime.program import ALIGNMENT, PREPACK_POINT, Program
 
-_NO_PREPARATION = f"define i32 @{PREPARE_POINT}(ptr, ptr, ptr) nounwind {{ ret i32 0 }}"
+_NO_PREPACKING = f"define i32 @{PREPACK_POINT}(ptr, ptr, ptr) nounwind {{ ret i32 0 }}"
 
 
 def runtime_modules(
@@ -29,7 +29,7 @@ def runtime_modules(
     slots = ["ptr null"] * (first_output + len(outputs))
     slots += [data.pointer(constant.tobytes(), ALIGNMENT) for constant in program.constants]
     buffers, state_bytes = _buffers(program, interface, weights, len(slots), data)
-    slots += ["ptr null"] * len(program.prepared)
+    slots += ["ptr null"] * len(program.prepacked)
     data.table("constant_slots", "ptr", slots)
     data.table("ports", "%Port", [_record("%Port", slot, each.nbytes) for slot, each in ports])
     data.table("buffers", "%Buffer", buffers)
@@ -57,11 +57,11 @@ def runtime_modules(
         "head_end_bytes": len(weights.head_end),
     }
     modules = [filled(name, blanks) for name in ("instance.ll", "files.ll", "posix.ll")]
-    return modules if program.prepared else [*modules, _NO_PREPARATION]
+    return modules if program.prepacked else [*modules, _NO_PREPACKING]
 
 
 def _buffers(
-    program: Program, interface: Interface, weights: Weights, first_prepared: int, data: _Data
+    program: Program, interface: Interface, weights: Weights, first_prepacked: int, data: _Data
 ) -> tuple[list[str], int]:
     """The parts of an instance's state, and its bytes."""
     positions = {each.name: position for position, each in enumerate(interface.parameters)}
@@ -69,12 +69,12 @@ def _buffers(
     for name, offset in weights.offsets.items():
         position = positions[name]
         slot, nbytes = len(interface.inputs) + position, interface.parameters[position].nbytes
-        is_source = int(position in program.prepared_from)
+        is_source = int(position in program.prepacked_from)
         rows.append(_record("%Buffer", slot, nbytes, offset, is_source, data.string(name)))
     end = weights.nbytes
-    for slot, prepared in enumerate(program.prepared, first_prepared):
-        rows.append(_record("%Buffer", slot, prepared.nbytes, end, 0, "ptr null"))
-        end += padded(prepared.nbytes)
+    for slot, prepacked in enumerate(program.prepacked, first_prepacked):
+        rows.append(_record("%Buffer", slot, prepacked.nbytes, end, 0, "ptr null"))
+        end += padded(prepacked.nbytes)
     return rows, end
 
 

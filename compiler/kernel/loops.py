@@ -29,7 +29,7 @@ class Axis(NamedTuple):
     extent: Index
     typical: int
     """The extent to plan for, even where the true one comes at run time."""
-    folded: bool = False
+    is_reduction: bool = False
     """Whether the stage's reductions and carries run along it."""
     is_tiled: bool = False
     """Whether it covers one tile of the kernel's axis."""
@@ -87,7 +87,7 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Carry:
-    """A state that starts afresh outside the folded axis, and takes each step once an iteration."""
+    """A reduction's state: reset outside the reduction axis, and stepped once per iteration."""
 
     dtype: DType
     initial: float
@@ -106,7 +106,7 @@ class Store(NamedTuple):
 
 
 class Reduce(NamedTuple):
-    """Combines a value over the folded axes, in any order, and stores the result."""
+    """Combines a value over the reduction axes, in any order, and stores the result."""
 
     target: Element
     value: Scalar
@@ -200,7 +200,7 @@ class Runs(NamedTuple):
 class Product:
     """A matrix product for each position along `batch`, after its `packs`.
 
-    The products along folded axes of `batch` add up.
+    The products along reduction axes of `batch` add up.
     """
 
     node: Node

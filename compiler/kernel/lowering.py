@@ -17,9 +17,9 @@ from symgrad.compiler.kernel.loops import (
 )
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import plan_arena
-from symgrad.compiler.schedule.regions import Effort, Region
+from symgrad.compiler.schedule.regions import Cost, Region
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
-from symgrad.compiler.schedule.tiling import UNCUT, Cut, slab_stride
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, slab_stride
 from symgrad.ir.dims import Index
 from symgrad.ir.graph import Node
 from symgrad.ir.layout import Layout
@@ -27,9 +27,9 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
 
-Scheduler = Callable[[Effort, int, float, int], Schedule]
-"""A back end's choice, from a region's effort and extent, the local bytes that it needs for each
-position along the cut, and the bytes that each task accumulates across its tiles."""
+Scheduler = Callable[[Cost, int, float, int], Schedule]
+"""A back end's choice, from a region's cost and extent, the local bytes that it needs for each
+position along the tiled axes, and the bytes that each task accumulates across its tiles."""
 
 _EXTENT = "n"
 
@@ -44,18 +44,21 @@ def lower_region(
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
     partial_bytes = sum(
-        each.write.buffer.nbytes for each in region.statements if tiling.cuts[each].crosses(each)
+        each.write.buffer.nbytes
+        for each in region.statements
+        if tiling.tiled_axes[each].crosses(each)
     )
     sample = 16  # enough positions for padding not to count
     tiles = {
-        buffer: _tile_of(writer, tiling.cuts[writer], sample) for buffer, writer in kept.items()
+        buffer: _tile_of(writer, tiling.tiled_axes[writer], sample)
+        for buffer, writer in kept.items()
     }
     uses = [
         [tiles[b] for each in stage for b, _ in each.accesses if b in kept]
         for stage in region.stages
     ]
     schedule = scheduler(
-        tiling.effort, tiling.extent, plan_arena(uses).nbytes / sample, partial_bytes
+        tiling.cost, tiling.extent, plan_arena(uses).nbytes / sample, partial_bytes
     )
     return _Lowering(region, schedule, kept, escaping).run()
 
@@ -71,14 +74,14 @@ def kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buf
     return kept
 
 
-def _tile_of(writer: Statement, cut: Cut, length: int) -> Buffer:
+def _tile_of(writer: Statement, tiled: TiledAxes, length: int) -> Buffer:
     """A buffer for `length` positions' worth of what a statement writes."""
     buffer, layout = writer.write
-    if cut == UNCUT:
+    if tiled == UNTILED:
         return Buffer(buffer.shape, buffer.dtype)
-    inner = slab_stride(layout, cut)
+    inner = slab_stride(layout, tiled)
     assert inner is not None
-    outer = -(-buffer.size // (inner * cut.extent(writer)))
+    outer = -(-buffer.size // (inner * tiled.extent(writer)))
     return Buffer((outer, length, inner), buffer.dtype)
 
 
@@ -91,10 +94,10 @@ class _Lowering:
         escaping: Container[Buffer],
     ) -> None:
         self._region, self._schedule, self._escaping = region, schedule, escaping
-        self._extent, self._cuts = region.tiling.extent, region.tiling.cuts
+        self._extent, self._tiled_axes = region.tiling.extent, region.tiling.tiled_axes
         self._tasks = schedule.tasks(self._extent)
         self._is_ragged = region.any_extent or self._extent % schedule.tile != 0
-        self._local = {b: _tile_of(s, self._cuts[s], schedule.tile) for b, s in kept.items()}
+        self._local = {b: _tile_of(s, self._tiled_axes[s], schedule.tile) for b, s in kept.items()}
         self._faults: list[Node] = []
         self._combiners: list[Statement] = []
 
@@ -112,10 +115,10 @@ class _Lowering:
             return self._nest(stage)
         return self._product(first) if first.is_product else self._call(first)
 
-    def _axes(self, statement: Statement, folded: Container[int]) -> list[Axis]:
-        """The statement's loops, with those of its cut replaced by one loop over a tile."""
-        axes = [Axis(f"i{a}", Index.of(n), n, a in folded) for a, n in enumerate(statement.shape)]
-        start, stop = self._cuts[statement]
+    def _axes(self, statement: Statement, reduced: Container[int]) -> list[Axis]:
+        """The statement's loops, with its tiled axes replaced by one loop over a tile."""
+        axes = [Axis(f"i{a}", Index.of(n), n, a in reduced) for a, n in enumerate(statement.shape)]
+        start, stop = self._tiled_axes[statement]
         if stop > start:
             tile = self._schedule.tile
             count = Index.of(COUNT if self._is_ragged else tile)
@@ -124,11 +127,11 @@ class _Lowering:
 
     def _element(self, statement: Statement, access: Access) -> Element:
         buffer, layout = access
-        start, stop = cut = self._cuts[statement]
+        start, stop = tiled = self._tiled_axes[statement]
         along = layout.merged_stride(start, stop) or 0
         strides = {a: s for a, s in enumerate(layout.strides) if not start <= a < stop}
         offset = layout.offset
-        if buffer in self._local and cut != UNCUT:
+        if buffer in self._local and tiled != UNTILED:
             # Steps over the whole tiled axis shrink to steps over one tile.
             period, shrunk = along * self._extent, along * self._schedule.tile
             strides = {a: s if s % period else s // period * shrunk for a, s in strides.items()}
@@ -141,7 +144,7 @@ class _Lowering:
 
     def _target(self, statement: Statement, target: Element) -> tuple[Element, bool]:
         """Where a result really goes, and whether it adds to that of the task's earlier tiles."""
-        if not self._cuts[statement].crosses(statement):
+        if not self._tiled_axes[statement].crosses(statement):
             return target, False
         if self._tasks > 1:
             whole = target.buffer
@@ -151,7 +154,7 @@ class _Lowering:
         return target, self._schedule.tiles_per_task > 1
 
     def _product(self, statement: Statement) -> loops.Product:
-        *batch, rows, columns, depth = self._axes(statement, statement.folded)
+        *batch, rows, columns, depth = self._axes(statement, statement.reduction_axes)
 
         def operand(element: Element, down: Axis, across: Axis) -> loops.Operand:
             strides = [element.at.stride(axis.name).constant or 0 for axis in (down, across)]
@@ -210,7 +213,9 @@ class _Lowering:
             for access in dict.fromkeys(each for statement in stage for each in statement.accesses)
             if (b := access.buffer) not in written or b in self._local or b in self._escaping
         }
-        separate = self._axes(stage[0], {axis for statement in stage for axis in statement.folded})
+        separate = self._axes(
+            stage[0], {axis for statement in stage for axis in statement.reduction_axes}
+        )
         axes = _collapsed(separate, [element.at for element in elements.values()])
         gone = {axis.name for axis in separate} - {axis.name for axis in axes}
         return axes, {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
@@ -268,7 +273,7 @@ def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:
     """
     merged: list[Axis] = []
     for axis in axes:
-        if merged and (outer := merged[-1]).folded == axis.folded:
+        if merged and (outer := merged[-1]).is_reduction == axis.is_reduction:
             spans = [at.stride(axis.name) * axis.extent for at in indices]
             if spans == [at.stride(outer.name) for at in indices]:
                 extent, typical = outer.extent * axis.extent, outer.typical * axis.typical

@@ -34,7 +34,7 @@ def kernel_text(kernel: Kernel, name: str, names: Mapping[Buffer, str]) -> str:
 
 
 def _loops(axes: Sequence[Axis]) -> str:
-    listed = (f"{'fold ' * axis.folded}{axis.name} < {axis.extent}" for axis in axes)
+    listed = (f"{'fold ' * axis.is_reduction}{axis.name} < {axis.extent}" for axis in axes)
     return f"for {', '.join(listed)}" if axes else "once"
 
 

@@ -50,7 +50,7 @@ def operations_of(statement: Statement) -> float:
     return count * (2 if statement.is_product else 1)
 
 
-class Flow(NamedTuple):
+class ControlOp(NamedTuple):
     """A loop or a branch. Its bodies' plans read and write its buffers where they lie."""
 
     node: Node
@@ -70,12 +70,12 @@ class Flow(NamedTuple):
         return [*self.operands, *self.results, self.workspace, *self.spares, *constants]
 
 
-def make_flow(statement: Statement, bodies: list[Plan]) -> Flow:
+def make_control_op(statement: Statement, bodies: list[Plan]) -> ControlOp:
     operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
     workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
     carried = results[: statement.node.attrs.get("carries", 0)]
     spares = [Buffer(buffer.shape, buffer.dtype) for buffer in carried]
-    return Flow(statement.node, operands, results, bodies, workspace, spares)
+    return ControlOp(statement.node, operands, results, bodies, workspace, spares)
 
 
 class Exchange(NamedTuple):
@@ -90,7 +90,7 @@ class Exchange(NamedTuple):
         return [self.source, self.target]
 
 
-Action: TypeAlias = Launch | Flow | Exchange
+Action: TypeAlias = Launch | ControlOp | Exchange
 
 
 @dataclass(frozen=True)
@@ -106,17 +106,17 @@ class Plan:
     actions: list[Action]
     commits: dict[Buffer, Buffer]
     """The next values that are copied to their parameters once every action has succeeded."""
-    preparation: Plan | None = None
+    prepacking: Plan | None = None
     """Runs in the same arena before the first call, and after a change to what it reads."""
 
     @property
-    def prepared(self) -> list[Buffer]:
-        return self.preparation.outputs if self.preparation else []
+    def prepacked(self) -> list[Buffer]:
+        return self.prepacking.outputs if self.prepacking else []
 
     @property
     def slots(self) -> list[Buffer]:
         """The buffers whose addresses the caller supplies."""
-        return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepared]
+        return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepacked]
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
@@ -125,14 +125,14 @@ class Plan:
         for action in self.actions:
             if isinstance(action, Launch):
                 launches.append(action)
-            elif isinstance(action, Flow):
+            elif isinstance(action, ControlOp):
                 launches += [each for body in action.bodies for each in body.launches]
         return launches
 
     @property
     def all_launches(self) -> list[Launch]:
-        """A call's, and then the preparation's."""
-        return self.launches + (self.preparation.launches if self.preparation else [])
+        """A call's, and then the prepacking's."""
+        return self.launches + (self.prepacking.launches if self.prepacking else [])
 
     @property
     def scratch_bytes(self) -> int:
@@ -145,17 +145,17 @@ def make_plan(
     fused: Fused,
     actions: Sequence[Action],
     copied: Container[Buffer] = (),
-    preparation: Plan | None = None,
+    prepacking: Plan | None = None,
 ) -> Plan:
     """The `copied` updates are never written straight over their parameters."""
     in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
     interface = fused.arguments, fused.parameters, fused.outputs
-    placed = set(in_place).union(*interface, preparation.outputs if preparation else ())
+    placed = set(in_place).union(*interface, prepacking.outputs if prepacking else ())
     uses = [[b for b in action.buffers if b not in placed] for action in actions]
     constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
-    if preparation:
-        constants = list(dict.fromkeys([*constants, *preparation.constants]))
-        arena = arena._replace(nbytes=max(arena.nbytes, preparation.arena.nbytes))
-    return Plan(*interface, constants, in_place, arena, [*actions], commits, preparation)
+    if prepacking:
+        constants = list(dict.fromkeys([*constants, *prepacking.constants]))
+        arena = arena._replace(nbytes=max(arena.nbytes, prepacking.arena.nbytes))
+    return Plan(*interface, constants, in_place, arena, [*actions], commits, prepacking)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from symgrad.compiler.kernel.printer import kernel_text
-from symgrad.compiler.plan.actions import Exchange, Flow, Launch, Plan
+from symgrad.compiler.plan.actions import ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.types import quoted
 
@@ -12,12 +12,12 @@ from symgrad.ir.types import quoted
 def buffer_names(plan: Plan) -> dict[Buffer, str]:
     names = {b: f"%{quoted(b.source.name)}" for b in plan.slots if b.source}
     groups = {"out": [*plan.outputs], "const": plan.constants, "temp": [*plan.arena.offsets]}
-    if plan.preparation:
-        groups |= {"prepared": plan.prepared, "ahead": [*plan.preparation.arena.offsets]}
+    if plan.prepacking:
+        groups |= {"prepacked": plan.prepacked, "ahead": [*plan.prepacking.arena.offsets]}
     pending = [plan]
     for each in pending:
         for body in (
-            b for action in each.actions if isinstance(action, Flow) for b in action.bodies
+            b for action in each.actions if isinstance(action, ControlOp) for b in action.bodies
         ):
             pending.append(body)
             groups.setdefault("in", []).extend(body.arguments)
@@ -38,10 +38,10 @@ def plan_text(plan: Plan) -> str:
     head = f"scratch of {plan.scratch_bytes} bytes for each thread"
     names, numbers = buffer_names(plan), itertools.count()
     lines = [head, *_lines(plan, names, numbers)]
-    if plan.preparation:
-        lines.append(f"prepare {sum(each.nbytes for each in plan.prepared)} bytes")
-        lines += [f"  {names[buffer]}: {buffer}" for buffer in plan.prepared]
-        lines += [f"  {line}" for line in _lines(plan.preparation, names, numbers)]
+    if plan.prepacking:
+        lines.append(f"prepack {sum(each.nbytes for each in plan.prepacked)} bytes")
+        lines += [f"  {names[buffer]}: {buffer}" for buffer in plan.prepacked]
+        lines += [f"  {line}" for line in _lines(plan.prepacking, names, numbers)]
     return "\n".join(lines)
 
 

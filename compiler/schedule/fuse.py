@@ -40,10 +40,10 @@ class Fused:
     updates: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter."""
     parts: list[Region | ControlFlow]
-    preparation: Fused | None = None
+    prepacking: Fused | None = None
     """What runs ahead, and again only when a parameter that it reads has changed."""
     fixed: set[Buffer] = field(default_factory=set)
-    """What the parts read that only a new preparation changes."""
+    """What the parts read that only a new prepacking changes."""
 
     def escaping(self) -> set[Buffer]:
         """The buffers that are seen outside the part that writes them."""
@@ -62,7 +62,7 @@ Grouping = Callable[[Phases, CostModel, Mapping[Buffer, Buffer]], list[Region | 
 
 
 def fuse(
-    step: Step, model: CostModel, group: Grouping = form_regions, prepares: bool = False
+    step: Step, model: CostModel, group: Grouping = form_regions, prepacks: bool = False
 ) -> Fused:
     listing = Listing(step)
 
@@ -84,7 +84,7 @@ def fuse(
         return [each if isinstance(each, Region) else control_flow(each) for each in regions]
 
     interface = buffers(step.arguments), parameters, listing.results[:count], updates
-    if not prepares:
+    if not prepacks:
         return Fused(*interface, parts(listing.phases))
     statements = [statement for phase in listing.phases for statement in phase]
     sources = fixed_sources(statements, set(parameters).difference(updates.values()))
@@ -93,8 +93,8 @@ def fuse(
     phases = [
         [marked(each, fixed) for each in phase if each in each_call] for phase in listing.phases
     ]
-    preparation = Fused([], parameters, kept, {}, parts([ahead]))
-    return Fused(*interface, parts(phases), preparation, fixed)
+    prepacking = Fused([], parameters, kept, {}, parts([ahead]))
+    return Fused(*interface, parts(phases), prepacking, fixed)
 
 
 class _Printer:
@@ -118,9 +118,9 @@ class _Printer:
         return f"{results} = {statement.op.name if statement.op else 'copy'}({operands})"
 
     def lines(self, fused: Fused) -> Iterator[str]:
-        if fused.preparation and fused.preparation.parts:
-            yield "prepare {"
-            yield from (f"  {line}" for line in self.lines(fused.preparation))
+        if fused.prepacking and fused.prepacking.parts:
+            yield "prepack {"
+            yield from (f"  {line}" for line in self.lines(fused.prepacking))
             yield "}"
         for part in fused.parts:
             yield from self._region(part) if isinstance(part, Region) else self._control(part)
@@ -132,7 +132,7 @@ class _Printer:
         extent = region.tiling.extent
         yield f"region, tiled over {extent} {{" if extent > 1 else "region {"
         for stage in region.stages:
-            start, stop = region.tiling.cuts[stage[0]]
+            start, stop = region.tiling.tiled_axes[stage[0]]
             axes = [f"{n}{'*' * (start <= axis < stop)}" for axis, n in enumerate(stage[0].shape)]
             yield f"  stage [{', '.join(axes)}]"
             yield from (f"    {self._statement(statement)}" for statement in stage)

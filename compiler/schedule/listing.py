@@ -149,7 +149,7 @@ class Listing:
         shape: Ints,
         reads: list[Access],
         write: Access,
-        folded: Ints = (),
+        reduced: Ints = (),
     ) -> None:
         if 0 in shape:
             return
@@ -158,9 +158,9 @@ class Listing:
             Access(buffer, layout.transposed((*kept, *range(len(shape), len(layout.shape)))))
             for buffer, layout in (*reads, write)
         )
-        folded = tuple(position for position, axis in enumerate(kept) if axis in folded)
+        reduced = tuple(position for position, axis in enumerate(kept) if axis in reduced)
         loops = tuple(shape[axis] for axis in kept)
-        self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), folded))
+        self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), reduced))
 
 
 def _is_counter(access: Access) -> bool:
@@ -183,5 +183,5 @@ def _product(node: Node, op: Primitive, lhs: Access, rhs: Access, out: Access) -
         inner.insert(absent, 0)
         return Access(access.buffer, Layout(shape, (*strides, *inner), access.layout.offset))
 
-    folded = (*node.attrs.get("axes", ()), len(shape) - 1)
-    return Statement(node, op, shape, (spread(lhs, 1), spread(rhs, 0)), (spread(out, 2),), folded)
+    reduced = (*node.attrs.get("axes", ()), len(shape) - 1)
+    return Statement(node, op, shape, (spread(lhs, 1), spread(rhs, 0)), (spread(out, 2),), reduced)

@@ -132,8 +132,10 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
             return access.layout == writer.write.layout and _stores_once(writer)
         region = fused.parts[moments[writer][0]]
         assert isinstance(region, Region)
-        cuts = region.tiling.cuts
-        same_tile = stays_in_tile(Dependence(writer, reader, access), cuts[writer], cuts[reader])
+        tiled_axes = region.tiling.tiled_axes
+        same_tile = stays_in_tile(
+            Dependence(writer, reader, access), tiled_axes[writer], tiled_axes[reader]
+        )
         return moments[reader] < moments[writer] and same_tile
 
     def is_safe(overwriters: Iterable[Statement], old: Buffer) -> bool:

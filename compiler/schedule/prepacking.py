@@ -67,8 +67,8 @@ def split_ahead(
 
 def marked(statement: Statement, fixed: Container[Buffer]) -> Statement:
     """Tells the cost model of a factor that it need not pay to pack."""
-    is_prepared = statement.is_product and statement.reads[1].buffer in fixed
-    return replace(statement, is_prepared=True) if is_prepared else statement
+    is_prepacked = statement.is_product and statement.reads[1].buffer in fixed
+    return replace(statement, is_prepacked=True) if is_prepacked else statement
 
 
 class _Origin(NamedTuple):

@@ -10,7 +10,13 @@ from symgrad.compiler.schedule.clusters import cluster
 from symgrad.compiler.schedule.order import delay_overwrites
 from symgrad.compiler.schedule.stages import form_stages
 from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement
-from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts, slab_stride, stays_in_tile
+from symgrad.compiler.schedule.tiling import (
+    UNTILED,
+    TiledAxes,
+    legal_tiled_axes,
+    slab_stride,
+    stays_in_tile,
+)
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
@@ -19,19 +25,19 @@ Phases = Sequence[Sequence[Statement]]
 """They run in turn, and no region spans two."""
 
 
-class Effort(NamedTuple):
-    """What running statements under a cut takes, in a back end's own unit of time."""
+class Cost(NamedTuple):
+    """What running statements tiled one way takes, in a back end's own unit of time."""
 
     work: float
     per_tile: float = 0
     """What each further tile adds."""
     reread_bytes: float = 0
-    """What a tile reads out of order, for each position along the cut."""
+    """What a tile reads out of order, for each position along the tiled axes."""
     multiple: int = 1
     """Tile lengths should be multiples of this power of two."""
 
-    def plus(self, other: Effort) -> Effort:
-        return Effort(
+    def plus(self, other: Cost) -> Cost:
+        return Cost(
             self.work + other.work,
             self.per_tile + other.per_tile,
             self.reread_bytes + other.reread_bytes,
@@ -53,9 +59,9 @@ class CostModel(Protocol):
     def stands_alone(self, statement: Statement) -> bool:
         """Whether the back end shares it out in a way of its own. It is then an uncut region."""
 
-    def effort(self, statement: Statement, cut: Cut) -> Effort: ...
+    def cost(self, statement: Statement, tiled: TiledAxes) -> Cost: ...
 
-    def time(self, effort: Effort, extent: int) -> float:
+    def time(self, cost: Cost, extent: int) -> float:
         """Of one kernel, with its best tile length."""
 
     def traffic(self, buffer: Buffer) -> float:
@@ -65,8 +71,8 @@ class CostModel(Protocol):
 class Tiling(NamedTuple):
     time: float
     extent: int
-    effort: Effort
-    cuts: Mapping[Statement, Cut]
+    cost: Cost
+    tiled_axes: Mapping[Statement, TiledAxes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +101,9 @@ def form_regions(
         if statement.is_control or model.stands_alone(statement):
             return []
         options = []
-        for cut in legal_cuts(statement):
-            extent, effort = cut.extent(statement), model.effort(statement, cut)
-            options.append(Tiling(model.time(effort, extent), extent, effort, {statement: cut}))
+        for tiled in legal_tiled_axes(statement):
+            extent, cost = tiled.extent(statement), model.cost(statement, tiled)
+            options.append(Tiling(model.time(cost, extent), extent, cost, {statement: tiled}))
         return _best_first(options)
 
     def combine(
@@ -109,7 +115,9 @@ def form_regions(
                 for a in first
                 for b in second
                 if a.extent == b.extent
-                and all(stays_in_tile(e, a.cuts[e.earlier], b.cuts[e.later]) for e in edges)
+                and all(
+                    stays_in_tile(e, a.tiled_axes[e.earlier], b.tiled_axes[e.later]) for e in edges
+                )
             ]
         )
         if not options:
@@ -130,15 +138,15 @@ def form_regions(
     return [_part(*run, model) for run in runs]
 
 
-def uncut_region(stages: list[list[Statement]]) -> Region:
-    cuts = {statement: UNCUT for stage in stages for statement in stage}
-    return Region(stages, Tiling(0, 1, Effort(0), cuts))
+def untiled_region(stages: list[list[Statement]]) -> Region:
+    tiled_axes = {statement: UNTILED for stage in stages for statement in stage}
+    return Region(stages, Tiling(0, 1, Cost(0), tiled_axes))
 
 
 def _part(members: list[Statement], tiling: Tiling | None, model: CostModel) -> Region | Statement:
     if tiling is not None:
-        return Region(form_stages(members, tiling.cuts, model.longest_stage), tiling)
-    return members[0] if members[0].is_control else uncut_region([members])
+        return Region(form_stages(members, tiling.tiled_axes, model.longest_stage), tiling)
+    return members[0] if members[0].is_control else untiled_region([members])
 
 
 def _best_first(options: list[Tiling]) -> list[Tiling]:
@@ -171,16 +179,18 @@ class _Homes:
     def _shares(self, tiling: Tiling) -> dict[Buffer, int]:
         return {
             buffer: stride
-            for statement, cut in tiling.cuts.items()
+            for statement, tiled in tiling.tiled_axes.items()
             for buffer, layout in statement.reads
-            if buffer in self._updated and cut != UNCUT and (stride := slab_stride(layout, cut))
+            if buffer in self._updated
+            and tiled != UNTILED
+            and (stride := slab_stride(layout, tiled))
         }
 
 
 def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
-    effort = first.effort.plus(second.effort)
-    cuts = {**first.cuts, **second.cuts}
-    return Tiling(model.time(effort, first.extent), first.extent, effort, cuts)
+    cost = first.cost.plus(second.cost)
+    tiled_axes = {**first.tiled_axes, **second.tiled_axes}
+    return Tiling(model.time(cost, first.extent), first.extent, cost, tiled_axes)
 
 
 _Run = tuple[list[Statement], Tiling | None]

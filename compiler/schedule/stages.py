@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.schedule.clusters import cluster
 from symgrad.compiler.schedule.statements import Dependence, Statement
-from symgrad.compiler.schedule.tiling import Cut
+from symgrad.compiler.schedule.tiling import TiledAxes
 from symgrad.ir.primitives import Fold, Reduction, Scatter
 from symgrad.ir.types import Ints
 
@@ -19,22 +19,24 @@ class _Loops(NamedTuple):
     """What the statements of a stage agree on."""
 
     shape: Ints
-    cut: Cut
+    tiled: TiledAxes
     fold: tuple[type, Ints] | None
 
 
 def form_stages(
-    statements: Sequence[Statement], cuts: Mapping[Statement, Cut], limit: int = LONGEST_STAGE
+    statements: Sequence[Statement],
+    tiled_axes: Mapping[Statement, TiledAxes],
+    limit: int = LONGEST_STAGE,
 ) -> list[list[Statement]]:
     writers = Counter(buffer for statement in statements for buffer, _ in statement.writes)
 
     def loops(statement: Statement) -> _Loops:
         fold = (
-            (type(statement.op), statement.folded)
+            (type(statement.op), statement.reduction_axes)
             if isinstance(statement.op, Fold | Scatter)
             else None
         )
-        return _Loops(statement.shape, cuts[statement], fold)
+        return _Loops(statement.shape, tiled_axes[statement], fold)
 
     def in_registers(edge: Dependence) -> bool:
         """Whether an element is read only in the iteration that finishes it."""

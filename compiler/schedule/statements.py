@@ -59,11 +59,11 @@ class Statement:
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
     """Just one, except for control flow."""
-    folded: Ints = ()
+    reduction_axes: Ints = ()
     """The axes along which a state is carried: reduced, accumulated or contracted."""
     is_repeated: bool = False
     """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
-    is_prepared: bool = False
+    is_prepacked: bool = False
     """Whether it is a product whose right factor stays the same from call to call."""
 
     @property

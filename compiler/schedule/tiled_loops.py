@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
-from symgrad.compiler.schedule.regions import CostModel, Effort, Region, Tiling
+from symgrad.compiler.schedule.regions import Cost, CostModel, Region, Tiling
 from symgrad.compiler.schedule.stages import form_stages
 from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement, dependences
-from symgrad.compiler.schedule.tiling import UNCUT, Cut, legal_cuts, stays_in_tile
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axes, stays_in_tile
 
-Choices = dict[Statement, list[Cut]]
+Choices = dict[Statement, list[TiledAxes]]
 
 
 def tile_loops(fused: Fused, model: CostModel) -> Fused:
@@ -37,10 +37,10 @@ def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
     carried = dict(zip(body.arguments, body.outputs[: attrs["carries"]], strict=False))
     edges = [*dependences(statements), *_across_trips(statements, carried)]
     best = min(_tilings(statements, edges, model), key=lambda each: each.time, default=None)
-    launch = model.time(Effort(0), 1)
+    launch = model.time(Cost(0), 1)
     if best is None or best.time - launch > sum(region.tiling.time for region in regions):
         return flow
-    whole = Region(form_stages(statements, best.cuts, model.longest_stage), best)
+    whole = Region(form_stages(statements, best.tiled_axes, model.longest_stage), best)
     return ControlFlow(flow.statement, [replace(body, parts=[whole])], is_tiled=True)
 
 
@@ -66,19 +66,21 @@ def _tilings(
     """At most one for each extent."""
     by_extent: defaultdict[int, Choices] = defaultdict(dict)
     for statement in statements:
-        for cut in legal_cuts(statement):
-            if cut != UNCUT and not cut.crosses(statement):
-                by_extent[cut.extent(statement)].setdefault(statement, []).append(cut)
+        for tiled in legal_tiled_axes(statement):
+            if tiled != UNTILED and not tiled.crosses(statement):
+                by_extent[tiled.extent(statement)].setdefault(statement, []).append(tiled)
     tilings = []
     for extent, choices in by_extent.items():
-        if len(choices) == len(statements) and (cuts := _agreeing_cuts(choices, edges)):
-            effort = functools.reduce(Effort.plus, (model.effort(*each) for each in cuts.items()))
-            tilings.append(Tiling(model.time(effort, extent), extent, effort, cuts))
+        if len(choices) == len(statements) and (tiled_axes := _compatible_axes(choices, edges)):
+            cost = functools.reduce(Cost.plus, (model.cost(*each) for each in tiled_axes.items()))
+            tilings.append(Tiling(model.time(cost, extent), extent, cost, tiled_axes))
     return tilings
 
 
-def _agreeing_cuts(choices: Choices, edges: Sequence[Dependence]) -> dict[Statement, Cut] | None:
-    """Takes each statement's outermost cut that the others still allow, and never goes back."""
+def _compatible_axes(
+    choices: Choices, edges: Sequence[Dependence]
+) -> dict[Statement, TiledAxes] | None:
+    """Takes each statement's outermost axes that the others still allow, and never goes back."""
     touching: defaultdict[Statement, list[Dependence]] = defaultdict(list)
     for edge in edges:
         touching[edge.earlier].append(edge)
@@ -91,17 +93,19 @@ def _agreeing_cuts(choices: Choices, edges: Sequence[Dependence]) -> dict[Statem
             pairs = [(a, b) for a, b in pairs if earlier is not later or a == b]
             if not (agreeing := [pair for pair in pairs if stays_in_tile(edge, *pair)]):
                 return False
-            for statement, cuts in zip((earlier, later), zip(*agreeing, strict=True), strict=True):
-                if len(set(cuts)) < len(choices[statement]):
-                    choices[statement] = sorted(set(cuts))
+            for statement, tiled_axes in zip(
+                (earlier, later), zip(*agreeing, strict=True), strict=True
+            ):
+                if len(set(tiled_axes)) < len(choices[statement]):
+                    choices[statement] = sorted(set(tiled_axes))
                     pending += touching[statement]
         return True
 
     if not narrow([*edges]):
         return None
-    for statement, cuts in choices.items():
-        if len(cuts) > 1:
-            choices[statement] = cuts[:1]
+    for statement, tiled_axes in choices.items():
+        if len(tiled_axes) > 1:
+            choices[statement] = tiled_axes[:1]
             if not narrow([*touching[statement]]):
                 return None
-    return {statement: cuts[0] for statement, cuts in choices.items()}
+    return {statement: tiled_axes[0] for statement, tiled_axes in choices.items()}

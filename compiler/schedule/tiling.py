@@ -16,8 +16,8 @@ from symgrad.ir.layout import Layout
 from symgrad.ir.primitives import Cumulation, Scatter
 
 
-class Cut(NamedTuple):
-    """The loop axes from `start` to `stop`, taken as one axis that is cut into tiles."""
+class TiledAxes(NamedTuple):
+    """The loop axes from `start` to `stop`, taken as one axis that is split into tiles."""
 
     start: int
     stop: int
@@ -27,17 +27,17 @@ class Cut(NamedTuple):
 
     def crosses(self, statement: Statement) -> bool:
         """Whether every tile adds to the same results."""
-        return self != UNCUT and self.start in statement.folded
+        return self != UNTILED and self.start in statement.reduction_axes
 
 
-UNCUT = Cut(0, 0)
+UNTILED = TiledAxes(0, 0)
 """The whole statement is one tile."""
 
 
-def legal_cuts(statement: Statement) -> Iterator[Cut]:
-    yield UNCUT
+def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
+    yield UNTILED
     shape = statement.shape
-    ordered = statement.folded if isinstance(statement.op, Cumulation) else ()
+    ordered = statement.reduction_axes if isinstance(statement.op, Cumulation) else ()
     matrix = range(len(shape) - 3, len(shape)) if statement.is_product else ()
     for start in range(len(shape)):
         for stop in range(start + 1, len(shape) + 1):
@@ -45,34 +45,34 @@ def legal_cuts(statement: Statement) -> Iterator[Cut]:
                 break
             if any(each.layout.merged_stride(start, stop) is None for each in statement.accesses):
                 break
-            cut = Cut(start, stop)
+            tiled = TiledAxes(start, stop)
             # Tiles of a scatter run at once, so no two of them may reach the same element.
             collides = isinstance(statement.op, Scatter) and not slab_stride(
-                statement.write.layout, cut
+                statement.write.layout, tiled
             )
-            reorders = statement.is_repeated and cut.crosses(statement)
+            reorders = statement.is_repeated and tiled.crosses(statement)
             if shape[start] > 1 and shape[stop - 1] > 1 and not collides and not reorders:
-                yield cut
+                yield tiled
 
 
 @functools.lru_cache(1 << 12)
-def slab_stride(layout: Layout, cut: Cut) -> int | None:
-    """The `s` for which `address // s % extent` is an element's position on the cut, if any."""
-    stride = layout.merged_stride(*cut)
+def slab_stride(layout: Layout, tiled: TiledAxes) -> int | None:
+    """The `s`, if any, for which `address // s % extent` is the position on the tiled axes."""
+    stride = layout.merged_stride(*tiled)
     if stride is None or stride <= 0:
         return None
-    period = stride * math.prod(layout.shape[cut.start : cut.stop])
+    period = stride * math.prod(layout.shape[tiled.start : tiled.stop])
     low = high = layout.offset % period
     for axis, (length, step) in enumerate(zip(layout.shape, layout.strides, strict=True)):
-        if not cut.start <= axis < cut.stop and step % period:
+        if not tiled.start <= axis < tiled.stop and step % period:
             reach = step * (length - 1)
             low, high = low + min(reach, 0), high + max(reach, 0)
     return stride if low >= 0 and high < stride else None
 
 
-def stays_in_tile(edge: Dependence, earlier: Cut, later: Cut) -> bool:
-    """For cuts of equal extent: whether each tile touches only what that same tile wrote."""
-    if earlier == UNCUT:
+def stays_in_tile(edge: Dependence, earlier: TiledAxes, later: TiledAxes) -> bool:
+    """For tiled_axes of equal extent: whether each tile touches only what that same tile wrote."""
+    if earlier == UNTILED:
         return True
     stride = slab_stride(edge.earlier.write.layout, earlier)
     return stride is not None and stride == slab_stride(edge.access.layout, later)

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symgrad._expressions.pytrees import Nesting
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace, placeholder
 from symgrad.ir.dtypes import DType
@@ -38,8 +38,8 @@ def scan(
     `length` trips. `reverse` starts from the last row. `fn` may use outer symbols, which get
     gradients.
     """
-    carry_form, initial = Nesting.of(init)
-    row_form, stacks = Nesting.of(xs)
+    carry_form, initial = PyTree.of(init)
+    row_form, stacks = PyTree.of(xs)
     if length is None and not stacks:
         raise misuse("scan", "needs xs or a length")
     _check_count("scan", "length", length)
@@ -51,7 +51,7 @@ def scan(
     returned = fn(carry_form.build(carried), row_form.build(rows))
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise misuse("scan", "fn must return a pair (carry, y), where either may be None")
-    y_form, ys = Nesting.of(returned[1])
+    y_form, ys = PyTree.of(returned[1])
     following = _next_carry("scan", returned[0], carry_form, carried)
     (body,), outer, stateful = trace.close(Body((*carried, *rows), (*following, *ys)))
 
@@ -86,7 +86,7 @@ def cond(
         raise TypeError("cond takes two functions of no arguments, such as `lambda: x + 1`")
     predicate = _single("cond", pred)
     trace = Trace()
-    (form, first), (other_form, second) = Nesting.of(if_true()), Nesting.of(if_false())
+    (form, first), (other_form, second) = PyTree.of(if_true()), PyTree.of(if_false())
     if not first or str(form) != str(other_form):
         raise misuse("cond", f"the branches give {form} and {other_form}")
     sides = (first, second), (second, first)
@@ -110,7 +110,7 @@ def while_loop(
     `init` is a symbol or a tuple of them. With `max_iterations` the loop stops there at the latest,
     and has a gradient, which keeps that many copies of `value`.
     """
-    form, initial = Nesting.of(init)
+    form, initial = PyTree.of(init)
     if not initial:
         raise misuse("while_loop", "needs something to carry")
     _check_count("while_loop", "max_iterations", max_iterations)
@@ -134,7 +134,7 @@ def misuse(function: str, problem: str) -> GraphError:
 
 
 def _single(function: str, predicate: Any) -> Value:
-    _, values = Nesting.of(predicate)
+    _, values = PyTree.of(predicate)
     if len(values) != 1 or values[0].type.shape not in (None, ()):
         found = ", ".join(str(value.type) for value in values)
         raise misuse(function, f"the condition must be one scalar, not ({found})")
@@ -168,9 +168,9 @@ def matching(
 
 
 def _next_carry(
-    function: str, returned: Any, form: Nesting, carried: Sequence[Value]
+    function: str, returned: Any, form: PyTree, carried: Sequence[Value]
 ) -> tuple[Value, ...]:
-    returned_form, values = Nesting.of(returned)
+    returned_form, values = PyTree.of(returned)
     if str(returned_form) != str(form):
         raise misuse(function, f"{form} is carried in, but {returned_form} out")
     return tuple(matching(function, "carried value", values, carried))

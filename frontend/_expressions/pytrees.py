@@ -12,17 +12,17 @@ from symgrad.symbol import Symbol, is_group, operand
 
 
 @dataclass(frozen=True)
-class Nesting:
+class PyTree:
     """A tensor, `None`, or a tuple, list or dict of more of these. A group counts as a tuple."""
 
     kind: type | None
-    parts: tuple[Nesting, ...] = ()
+    parts: tuple[PyTree, ...] = ()
     keys: tuple[Any, ...] = ()
 
     @staticmethod
-    def of(nested: Any) -> tuple[Nesting, list[Value]]:
+    def of(nested: Any) -> tuple[PyTree, list[Value]]:
         if nested is None:
-            return Nesting(None), []
+            return PyTree(None), []
         kind = type(nested)
         keys: tuple[Any, ...] = ()
         if isinstance(nested, Mapping):
@@ -31,13 +31,13 @@ class Nesting:
         elif isinstance(nested, Symbol) and is_group(nested):
             kind = tuple
         elif not isinstance(nested, tuple | list):
-            return Nesting(Symbol), [as_value(operand(nested))]
-        parts = [Nesting.of(part) for part in nested]
+            return PyTree(Symbol), [as_value(operand(nested))]
+        parts = [PyTree.of(part) for part in nested]
         values = [value for _, held in parts for value in held]
-        return Nesting(kind, tuple(form for form, _ in parts), keys), values
+        return PyTree(kind, tuple(form for form, _ in parts), keys), values
 
     def __str__(self) -> str:
-        """Equal for nestings that hold their tensors in the same places."""
+        """Equal for pytrees that hold their tensors in the same places."""
         if self.kind in (None, Symbol):
             return "tensor" if self.kind else "None"
         if self.kind is dict:
@@ -45,10 +45,10 @@ class Nesting:
             return "{" + ", ".join(f"{key!r}: {part}" for key, part in pairs) + "}"
         return f"({', '.join(map(str, self.parts))})"
 
-    def holding(self, inner: Nesting) -> Nesting:
+    def holding(self, inner: PyTree) -> PyTree:
         """This nesting, with `inner` in place of each tensor."""
         parts = tuple(part.holding(inner) for part in self.parts)
-        return inner if self.kind is Symbol else Nesting(self.kind, parts, self.keys)
+        return inner if self.kind is Symbol else PyTree(self.kind, parts, self.keys)
 
     def build(self, values: Iterable[Value]) -> Any:
         """Symbols for `values`, nested in this way."""

@@ -35,14 +35,14 @@ class ArgumentType(NamedTuple):
     """None where the graph has settled the dtype, so that the argument will be cast."""
     is_weak: bool = False
     """Lists and Python numbers are: they give their dtype only if nothing else does."""
-    contents: tuple[float, ...] | None = None
+    constant_value: tuple[float, ...] | None = None
     """The elements, if they decide some shape."""
 
     def __str__(self) -> str:
         return f"{self.name!r}: {TensorType(self.shape, self.dtype) if self.dtype else self.shape}"
 
 
-def contents_of(name: str, array: Argument) -> tuple[float, ...]:
+def constant_value_of(name: str, array: Argument) -> tuple[float, ...]:
     """The elements of an argument that decides shapes. Each new set of them compiles again."""
     if math.prod(array.shape) > _MAX_DECIDING_ELEMENTS:
         raise GraphError(

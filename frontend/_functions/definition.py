@@ -48,7 +48,7 @@ class Definition:
     """What `compile` was given for parameters that exist already, to write once it is done."""
     required: list[str]
     """The variables that every call must give."""
-    deciding: list[str]
+    static_arguments: list[str]
     """Those of them whose elements decide some shape."""
     types: dict[str, TensorType]
     """What is known of each variable before any call."""
@@ -94,8 +94,8 @@ class Definition:
                 raise graph_error(problem, node.origin)
         in_order = dict.fromkeys([*self.positional, *self.variables])
         self.required = [name for name in in_order if name not in self.parameters]
-        self.deciding = [node.name for node in inference.deciding_variables]
-        for name in self.parameters.keys() & self.deciding:
+        self.static_arguments = [node.name for node in inference.static_variables]
+        for name in self.parameters.keys() & self.static_arguments:
             problem = f"a shape depends on the elements of the parameter {name!r}, which may change"
             raise graph_error(problem, self.variables[name].origin)
         # It may have tried out a shape for a parameter that is still without one.
@@ -149,12 +149,12 @@ class Definition:
             (self.variables[name].out, TensorType(shape, None if is_weak else dtype))
             for name, shape, dtype, is_weak, _ in arguments
         )
-        for name, shape, dtype, _, contents in arguments:
+        for name, shape, dtype, _, constant_value in arguments:
             if inference.type_of(value := self.variables[name].out).dtype is None:
                 inference.assume([(value, TensorType(dtype=dtype))])
-            if contents is not None and (settled := inference.type_of(value).dtype):
-                array = cast_array(name, np.array(contents, object).reshape(shape), settled)
-                inference.assume_contents(value, array)
+            if constant_value is not None and (settled := inference.type_of(value).dtype):
+                array = cast_array(name, np.array(constant_value, object).reshape(shape), settled)
+                inference.assume_value(value, array)
 
     def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
         default_to_scalars(inference, (self.variables[name] for name in self.parameters))

@@ -70,13 +70,13 @@ def warn_of_many(function: object, signatures: Sequence[Signature]) -> None:
 def _facts(signature: Signature) -> dict[tuple[str, str], str]:
     """All that tells one specialisation from another, by kind and input."""
     facts = {}
-    for name, shape, dtype, is_weak, contents in signature:
+    for name, shape, dtype, is_weak, constant_value in signature:
         name = str(name)
         facts["presence", name], facts["shape", name] = "", str(shape)
         if dtype is not None:
             facts["dtype", name] = f"Python's {dtype}" if is_weak else str(dtype)
-        if contents is not None:
-            facts["value", name] = f"{list(contents) if shape else contents[0]!s:.60}"
+        if constant_value is not None:
+            facts["value", name] = f"{list(constant_value) if shape else constant_value[0]!s:.60}"
     return facts
 
 

@@ -35,7 +35,7 @@ def _is_named(node: Node) -> bool:
 
 
 def _is_number(value: Value) -> bool:
-    return value.contents is not None and value.contents.size == 1
+    return value.constant_value is not None and value.constant_value.size == 1
 
 
 def label(node: Node) -> str:
@@ -51,7 +51,7 @@ def label(node: Node) -> str:
 def mention(value: Value) -> str:
     """What to call a value where its node is not drawn."""
     if _is_number(value):
-        return attribute_text(value.contents)
+        return attribute_text(value.constant_value)
     return value.node.name if _is_named(value.node) else title(value.node)
 
 

@@ -39,7 +39,7 @@ def is_open(tensor: Tensor) -> bool:
     return tensor._flag is not False and tensor._cell.dtype.is_float
 
 
-class Sweep(Generic[Gradient]):
+class BackwardPass(Generic[Gradient]):
     """One walk from outputs to inputs, through each node's pullback.
 
     The gradients of a 16-bit float are summed in float32. Those of many small gathers from one

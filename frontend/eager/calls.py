@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symgrad import symbol
-from symgrad._expressions.pytrees import Nesting
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager import modes, weak
 from symgrad.eager.cells import Cell, tick
 from symgrad.eager.nodes import ViewNode, nodes_behind, record, restore
@@ -68,7 +68,7 @@ def cut_if_no_grad(built: Any) -> Any:
     """Under `no_grad`, symbols pass no gradient either, so a model trains alike on both kinds."""
     if not modes.current().no_grad:
         return built
-    form, values = Nesting.of(built)
+    form, values = PyTree.of(built)
     cut = [block_grad(each) if _may_pass_gradient(each) else each for each in values]
     is_symbol = isinstance(built, symbol.Symbol)
     return symbol.Symbol(cut, symbol.is_group(built)) if is_symbol else form.build(cut)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from symgrad.eager.backward_pass import Sweep, gradient_paths, is_open
+from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
 from symgrad.eager.cells import Cell
 from symgrad.eager.nodes import TensorNode
 from symgrad.eager.tensor import Tensor
@@ -51,7 +51,7 @@ def _as_stored(value: Value, cell: Cell) -> Value:
     return cast(reshape_to(value, cell.shape), cell.dtype)
 
 
-class _Inlined(Sweep[Value]):
+class _Inlined(BackwardPass[Value]):
     """Each pullback joins the traced graph, and captures the tensors that it reads."""
 
     def __init__(self, wanted: Mapping[Tensor, Value]) -> None:

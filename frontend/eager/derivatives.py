@@ -55,9 +55,11 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     _check_recorded(outputs)
     seeds = [Tensor(np.zeros(y.shape, y._cell.dtype.numpy)) for y in outputs]
     smooth = [at for at, y in enumerate(outputs) if y._cell.dtype.is_float]
-    heads = [seeds[at] for at in smooth]
+    cotangents = [seeds[at] for at in smooth]
     with modes.changed(no_grad=False):
-        pulled = gradients.grad([outputs[at] for at in smooth], inputs, heads, allow_unused=True)
+        pulled = gradients.grad(
+            [outputs[at] for at in smooth], inputs, cotangents, allow_unused=True
+        )
     return _in_form_of(ys, gradients.grad(pulled, seeds, directions, allow_unused=True))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.compiler.dynamic import SizedRunner, sized_runner
+from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
 from symgrad.eager import calls, modes
-from symgrad.eager.backward_pass import Sweep, gradient_paths, is_open
+from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
 from symgrad.eager.cells import Cell, copy_values, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
@@ -42,7 +42,7 @@ def needs_gradient(tensor: Tensor) -> bool:
     return False
 
 
-class _Backward(Sweep[Storage]):
+class _Backward(BackwardPass[Storage]):
     """Computes at once, records nothing, and leaves the gradients in the tensors' cells."""
 
     def __init__(self, root: Cell, clears: bool) -> None:
@@ -140,13 +140,13 @@ def accumulate(cell: Cell, gradient: Storage) -> None:
         _add_into(cell.gradient, gradient, cell)
 
 
-_ADDERS: RecentlyUsed[SizedRunner] = RecentlyUsed(1024)
+_ADDERS: RecentlyUsed[DynamicRunner] = RecentlyUsed(1024)
 
 
 def _add_into(total: Storage, part: Storage, like: Cell) -> None:
-    def compiled() -> SizedRunner:
+    def compiled() -> DynamicRunner:
         a, b = (argument(TensorType(like.shape, as_dtype(total.dtype))) for _ in range(2))
-        return sized_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
+        return dynamic_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
 
     remembered(_ADDERS, (like.shape, total.dtype, like.place), compiled)([part], [total])
 
@@ -182,7 +182,7 @@ def node_backward(
         accumulate(operands[at]._cell, gradient)
 
 
-class _Recorded(Sweep[Tensor]):
+class _Recorded(BackwardPass[Tensor]):
     """Each pullback is a node like any other, so the result has a gradient of its own."""
 
     def __init__(self, wanted: Container[Tensor]) -> None:

@@ -252,12 +252,10 @@ def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list
     return outputs
 
 
-def rest_on(result: Any, deciding: Iterable[Any]) -> None:
+def rest_on(result: Any, static: Iterable[Any]) -> None:
     """Notes that the elements of these tensors were compiled into the node that gave `result`."""
     if isinstance(result, Tensor) and result._parent is not None:
-        result._parent._premises = [
-            (x, x._read().copy()) for x in deciding if isinstance(x, Tensor)
-        ]
+        result._parent._premises = [(x, x._read().copy()) for x in static if isinstance(x, Tensor)]
 
 
 def _cut_off(tensor: Tensor) -> Tensor:

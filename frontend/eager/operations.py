@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from symgrad.compiler.dynamic import SizedRunner, sized_runner
+from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
 from symgrad.eager.modes import Place, target_for
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
@@ -108,13 +108,13 @@ class Operation:
             for at, each in enumerate(arguments)
             if each.dtype.is_float and (at not in next_state or each in trained)
         )
-        self._runners: dict[Place, SizedRunner] = {}
+        self._runners: dict[Place, DynamicRunner] = {}
         self._pullbacks: dict[tuple[Ints, Ints, bool], Pullback] = {}
 
     def run(self, arguments: Sequence[Storage], place: Place) -> list[Storage]:
         runner = self._runners.get(place)
         if runner is None:
-            runner = self._runners[place] = sized_runner(self._step, target_for(place))
+            runner = self._runners[place] = dynamic_runner(self._step, target_for(place))
         return runner(arguments, ())
 
     def inline(self, operands: Sequence[Value]) -> list[Value]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
-from symgrad._expressions.pytrees import Nesting
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager import calls, modes, weak
 from symgrad.eager.lifting import lifted
 from symgrad.eager.nodes import record
@@ -123,7 +123,7 @@ class _Capture:
             return build(*args, **kwargs)
 
     def finish(self, name: str, built: Any) -> Any:
-        form, outputs = Nesting.of(built)
+        form, outputs = PyTree.of(built)
         captured = set(self.arguments.values())
         others = [node for node in variables(outputs) if node.out not in captured]
         weights = {

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from symgrad import sym
 from symgrad._checks import check_count, check_flag
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.types import Shape
 from symgrad.nn.conventions import WIDTH_FIRST
 from symgrad.nn.layer import WeightedLayer, WeightOptions
@@ -28,7 +28,7 @@ class MultiHeadAttention(WeightedLayer):
     def build(self, input_shape: Shape) -> None:
         width = self._whole(input_shape)[-1]
         if isinstance(width, int) and width % self.heads:
-            raise Clash(f"a width of {width} does not split into {self.heads} heads")
+            raise TypeMismatch(f"a width of {width} does not split into {self.heads} heads")
         for role in _PROJECTIONS:
             self._weight(f"{role}_weight", (width, width))
             self._bias(f"{role}_bias", (width,))
@@ -49,7 +49,7 @@ class MultiHeadAttention(WeightedLayer):
     def _heads(self, role: str, x: Operand) -> Operand:
         """(..., heads, length, width / heads)."""
         if (rank := len(shape_of(x))) < 2:
-            raise Clash("the input needs an axis of positions and one of features")
+            raise TypeMismatch("the input needs an axis of positions and one of features")
         split = (*(0,) * (rank - 1), -4, self.heads, -1)
         return sym.swapaxes(sym.reshape(self._projected(role, x), split), -3, -2)
 

@@ -8,7 +8,7 @@ from symgrad import sym
 from symgrad._checks import check_count, check_flag
 from symgrad.eager.calls import is_eager
 from symgrad.eager.tracing import control_flow_start
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import next_serial
 from symgrad.ir.types import Shape
 from symgrad.nn.conventions import WIDTH_FIRST
@@ -56,14 +56,16 @@ class Cell(Recurrent):
 
     def _check_continues(self, x: Operand) -> None:
         if self._set_at < control_flow_start():
-            raise Clash(
+            raise TypeMismatch(
                 "a loop or a branch calls its function just once, so the cell cannot keep its state"
                 " there: carry the state, with cell.reset(state) before the call and cell.state"
                 " after it, or use nn.RNN or nn.LSTM"
             )
         # The steps of a debugging run would otherwise become the start of a compiled sequence.
         if self._has_stepped_on_tensors and self._state is not None and isinstance(x, Symbol):
-            raise Clash("its state is from a sequence of tensors: reset() it before a symbol")
+            raise TypeMismatch(
+                "its state is from a sequence of tensors: reset() it before a symbol"
+            )
         self._has_stepped_on_tensors = is_eager([x])
 
 

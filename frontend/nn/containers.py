@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad import sym
 from symgrad._checks import check_choice, check_number
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
 from symgrad.nn.module import Module
 from symgrad.nn.operands import Operand, shape_of
@@ -70,7 +70,7 @@ class TimeDistributed(Layer):
 
     def forward(self, x: Operand) -> Operand:
         if len(shape := shape_of(x)) < 2:
-            raise Clash(f"the input needs a batch axis and an axis of steps, but is {shape}")
+            raise TypeMismatch(f"the input needs a batch axis and an axis of steps, but is {shape}")
         y = self.layer(sym.reshape(x, (-3, -2)))
         if isinstance(shape[1], int) and shape[1] > 0:
             return sym.reshape(y, (-4, -1, shape[1], -2))

@@ -4,7 +4,7 @@ from typing import ClassVar, Unpack
 
 from symgrad import sym
 from symgrad._checks import check_count
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.window_specs import per_axis
 from symgrad.ir.types import Dim, Ints, Shape, is_static
@@ -58,12 +58,14 @@ class _Convolution(WeightedLayer):
         rank = self._spatial_rank or max(len(input_shape) - 1, 1)
         if len(input_shape) != rank + 1:
             axes = self._spatial_rank or "one or more"
-            raise Clash(f"a sample needs channels and {axes} spatial axes, but is {input_shape}")
+            raise TypeMismatch(
+                f"a sample needs channels and {axes} spatial axes, but is {input_shape}"
+            )
         if 0 in input_shape:
-            raise Clash(f"a sample of shape {input_shape} is empty")
+            raise TypeMismatch(f"a sample of shape {input_shape} is empty")
         channels = input_shape[0]
         if isinstance(channels, int) and channels % self.groups:
-            raise Clash(f"{channels} channels do not split into {self.groups} groups")
+            raise TypeMismatch(f"{channels} channels do not split into {self.groups} groups")
         return channels, per_axis("kernel_size", self.kernel_size, rank)
 
     def _arguments(self) -> dict[str, object]:
@@ -152,10 +154,12 @@ class MaxUnpoolNd(Layer):
     def forward(self, values: Operand, pooled: Operand) -> Operand:
         operator, inputs, attrs = producer_of(pooled)
         if operator not in ("max_pool_nd", "max_pool2d") or attrs.get("layout") == "NHWC":
-            raise Clash("the second argument must be the result of a channels-first max pooling")
+            raise TypeMismatch(
+                "the second argument must be the result of a channels-first max pooling"
+            )
         spatial = shape_of(inputs[0])[2:]
         if not is_static(spatial):
-            raise Clash(f"the lengths that were pooled must be declared, but are {spatial}")
+            raise TypeMismatch(f"the lengths that were pooled must be declared, but are {spatial}")
         window = [attrs[name] for name in ("pool_size", "strides", "padding", "ceil_mode")]
         _, indices = sym.max_pool_nd(inputs[0], *window, return_indices=True)
         return sym.max_unpool_nd(values, indices, spatial, name=self._record.title)

@@ -5,7 +5,7 @@ from typing import Unpack
 from symgrad import sym
 from symgrad._checks import check_count
 from symgrad.eager.tensor import Tensor
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array
 from symgrad.ir.ops.taking import standard_normal
 from symgrad.ir.shape_rules import axis_index
@@ -22,7 +22,7 @@ class _Flattening(WeightedLayer):
 
     def _base_axis(self, shape: Shape) -> int:
         if self.base_axis is None and len(shape) == 3:
-            raise Clash(
+            raise TypeMismatch(
                 f"an input of shape {shape} needs a base_axis: write base_axis=-1 to apply the"
                 " layer at each step, as in PyTorch, or base_axis=1 to merge steps and features"
             )

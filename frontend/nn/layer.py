@@ -10,7 +10,7 @@ from symgrad._checks import check_number
 from symgrad._functions.arguments import cast_array
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, kind_of
 from symgrad.ir.errors import GraphError
 from symgrad.ir.ops.sources import Initializer
@@ -41,7 +41,7 @@ class Layer(Module):
             args = self._as_tensor(args[0]), *args[1:]
         try:
             return super().__call__(*args, **kwargs)
-        except (GraphError, Clash) as problem:
+        except (GraphError, TypeMismatch) as problem:
             label = f"{type(self).__name__} {self._record.title!r}"
             raise GraphError(f"{label}: {problem}") from None
 
@@ -54,7 +54,7 @@ class Layer(Module):
 
     def _build(self, shape: Shape) -> None:
         if not shape and type(self).build is not Module.build:
-            raise Clash("the input is a scalar, and has no axis of features")
+            raise TypeMismatch("the input is a scalar, and has no axis of features")
         self._batch_length = shape[0] if shape else None
         super()._build(shape)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from symgrad import sym
 from symgrad._checks import check_choice, check_count, check_number
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.types import Shape
 from symgrad.nn.cells import Recurrent
 from symgrad.nn.layer import WeightOptions
@@ -19,13 +19,15 @@ State: TypeAlias = tuple[Operand, ...]
 def _time_major(x: Operand, mask: Any) -> tuple[Operand, Operand]:
     """A (B, T, F) batch as (T, B, F), and which of its steps count, as (T, B, 1) or `None`."""
     if len(shape := shape_of(x)) != 3 or shape[1] == 0:
-        raise Clash(f"the input must be (batch, steps, features) with some steps, not {shape}")
+        raise TypeMismatch(
+            f"the input must be (batch, steps, features) with some steps, not {shape}"
+        )
     steps = sym.swapaxes(x, 0, 1)
     if mask is None:
         return steps, None
     mask = alike(mask, x)
     if (found := shape_of(mask))[2:] not in ((), (1,)) or _differ(found[:2], shape[:2]):
-        raise Clash(f"the mask must be (batch, steps), which is {shape[:2]}, not {found}")
+        raise TypeMismatch(f"the mask must be (batch, steps), which is {shape[:2]}, not {found}")
     live = sym.cast(sym.reshape(sym.swapaxes(mask, 0, 1), (0, 0, 1)), "bool")
     return sym.where(live, steps, 0), live  # a NaN in the padding would reach the gradients
 
@@ -90,7 +92,7 @@ class LSTM(_Sweeping):
         the last state of every sequence.
         """
         if initial_state is not None and len(initial_state) != 2:
-            raise Clash("initial_state must be a pair (h, c)")
+            raise TypeMismatch("initial_state must be a pair (h, c)")
         steps, live = _time_major(x, mask)
         if self.dropout:
             steps = sym.dropout(steps, self.dropout, self.training, scale_at="test")
@@ -143,10 +145,10 @@ class RNN(_Sweeping):
         if not isinstance(xs, list | tuple):
             return self._run(h, self._operand(xs), mask)
         if mask is not None:
-            raise Clash("a list of sequences has no padding, and so takes no mask")
+            raise TypeMismatch("a list of sequences has no padding, and so takes no mask")
         xs = list(map(self._operand, xs))
         if not xs or any(len(shape_of(x)) != 2 for x in xs):
-            raise Clash("needs one or more sequences, each of shape (steps, features)")
+            raise TypeMismatch("needs one or more sequences, each of shape (steps, features)")
         mask = sym.pad_sequence([sym.ones_like(x[:, 0]) for x in xs], batch_first=True)
         last, padded = self._run(h, sym.pad_sequence(xs, batch_first=True), mask)
         outputs = zip(sym.unstack(padded), xs, strict=True)
@@ -156,7 +158,7 @@ class RNN(_Sweeping):
         steps, live = _time_major(x, mask)
         count = self.num_layers * len(self._directions(0))
         if h is not None and _differ(shape_of(h), wanted := (count, shape_of(x)[0], self.units)):
-            raise Clash(f"the state must have the shape {wanted}, not {shape_of(h)}")
+            raise TypeMismatch(f"the state must have the shape {wanted}, not {shape_of(h)}")
         finals: list[Operand] = []
         for layer in range(self.num_layers):
             if layer and self.dropout and self.training:

@@ -26,7 +26,7 @@ from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
 from symgrad.passes.onnx.control import verdict_sources
 from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.onnx.registry import DTYPES, converters
-from symgrad.passes.static_values import deciding_values, exact_constant, read_inputs
+from symgrad.passes.static_values import exact_constant, read_inputs, static_values
 
 SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _Kinds = onnx.AttributeProto
@@ -189,9 +189,9 @@ class Importer:
         first = len(given) - captures
         known = set()
         for body in bodies:
-            deciding = deciding_values(toposort(body.results))
+            static = static_values(toposort(body.results))
             captured = body.parameters[len(body.parameters) - captures :]
-            known |= {first + at for at, each in enumerate(captured) if each in deciding}
+            known |= {first + at for at, each in enumerate(captured) if each in static}
         if call.kind == "Loop" and (sources := verdict_sources(bodies[0], captures)):
             operands = [*given.values()][first:]
             if test_decides or all(scope.is_fixed(operands[at], self._fixed) for at in sources):

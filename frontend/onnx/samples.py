@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.passes.onnx.node import onnx_node
-from symgrad.passes.static_values import deciding_values, work_out
+from symgrad.passes.static_values import static_values, work_out
 
 LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state
 
@@ -29,15 +29,15 @@ def sampled_shapes(
 
     What follows such a value goes on from its forecast, unless some forecast has been wrong.
     """
-    deciding, slots, found = deciding_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
+    static, slots, found = static_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
     is_trusted = True
     for node in nodes:
         outputs = [Slot(y.type) for y in node.outputs]
         typing = Typing([slots[x] for x in node.inputs], node.roles, outputs, node.attrs)
-        with contextlib.suppress(Clash, GraphError, MemoryError):
+        with contextlib.suppress(TypeMismatch, GraphError, MemoryError):
             if node.op is onnx_node:
                 node.op.shape(typing)
-            if not deciding.isdisjoint(node.outputs):
+            if not static.isdisjoint(node.outputs):
                 work_out(node, typing)
         for value, slot in zip(node.outputs, outputs, strict=True):
             shape, dtype = forecasts.get(value, value.type)

@@ -44,7 +44,7 @@ class Scope:
         return self._outer.forecast(name)
 
     def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
-        if value in fixed or value.contents is not None:
+        if value in fixed or value.constant_value is not None:
             return True
         around = (outer for outer, parameter in self.captured.items() if parameter is value)
         return any(self._outer and self._outer.is_fixed(each, fixed) for each in around)

@@ -9,7 +9,7 @@ import numpy as np
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
-from symgrad.passes.static_values import deciding_values
+from symgrad.passes.static_values import static_values
 
 _MASK = 1e30  # no trained weight comes near what stands for minus infinity in a mask
 
@@ -31,11 +31,11 @@ _STATISTICS = {
 
 def parameters(initialisers: Iterable[Value], nodes: Sequence[Node]) -> dict[Value, Value]:
     """A variable for each of the constants that holds a weight or a statistic."""
-    deciding, statistics = deciding_values(nodes), _statistics(nodes)
+    static, statistics = static_values(nodes), _statistics(nodes)
     return {
         value: parameter(value.node, trainable=value not in statistics)
         for value in initialisers
-        if value not in deciding and _looks_like_a_weight(value)
+        if value not in static and _looks_like_a_weight(value)
     }
 
 

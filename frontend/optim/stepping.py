@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from symgrad import sym
 from symgrad._functions.definition import Definition
 from symgrad._parameters.guards import Guard, holding
-from symgrad.compiler.dynamic import SizedRunner, sized_runner
+from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
 from symgrad.ir.errors import InputError
 from symgrad.optim.state import Updates, bound_variable
 from symgrad.params import Parameter, common_guard
@@ -22,7 +22,7 @@ Rule: TypeAlias = Callable[[list[Symbol], list[Symbol]], Updates]
 
 
 class _Compiled(NamedTuple):
-    run: SizedRunner
+    run: DynamicRunner
     storage: list[Storage]
     guard: Guard
 
@@ -54,4 +54,4 @@ def _compile(target: str, parameters: Sequence[Parameter], rule: Rule) -> _Compi
     step = definition.declared_step()
     stored = [definition.parameters[x.node.name].materialise(x.shape) for x in step.parameters]
     guard = common_guard(definition.parameters.values())
-    return _Compiled(sized_runner(step, target), stored, guard)
+    return _Compiled(dynamic_runner(step, target), stored, guard)

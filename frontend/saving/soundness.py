@@ -24,7 +24,7 @@ _ONNX_BODIES = {"If": 2, "Loop": 1, "Scan": 1}
 
 
 def check_node(node: Node) -> None:
-    """Raises `ValueError` or `Clash` for a node that the passes could not trust."""
+    """Raises `ValueError` or `TypeMismatch` for a node that the passes could not trust."""
     for name, value in node.attrs.items():
         if name != "bodies" and name != "of" and any(bodies_in(value)):
             raise ValueError(f"its {name} holds a body")
@@ -49,7 +49,7 @@ def _fit(bodies: Sequence[Body], *wanted: tuple[int, int]) -> None:
 
 def _alike(firsts: Sequence[Value], seconds: Sequence[Value]) -> None:
     for first, second in zip(firsts, seconds, strict=True):
-        Slot(first.type).learn_shape(second.type.shape)
+        Slot(first.type).unify_shape(second.type.shape)
 
 
 def _carrying(node: Node, carries: int, stateful: int) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import floats, numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -140,7 +140,7 @@ def log_softmax(data: Value, axis: int = -1) -> Value:
 
 def _clipped(t: Typing) -> None:
     if len(t.inputs) == 1:
-        raise Clash("needs a_min, a_max or both")
+        raise TypeMismatch("needs a_min, a_max or both")
     broadcasting(t)
 
 

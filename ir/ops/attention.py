@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from symgrad.ir import body  # as a module, since it imports the operators in turn
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, floats, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -45,24 +45,24 @@ def _(g: Value, out: Value, scores: Value) -> Value:
 def _attention_shapes(t: Typing) -> None:
     q, k, v = t["q"].shape, t["k"].shape, t["v"].shape
     if any(shape is not None and len(shape) < 2 for shape in (q, k, v)):
-        raise Clash("q, k and v each need an axis of positions and one of features")
+        raise TypeMismatch("q, k and v each need an axis of positions and one of features")
     if q is None or k is None or v is None:
         return
     features, keys = same_dim(q[-1], k[-1]), same_dim(k[-2], v[-2])
-    t["q"].learn_shape((*q[:-1], features))
-    t["k"].learn_shape((*k[:-2], keys, features))
-    t["v"].learn_shape((*v[:-2], keys, v[-1]))
+    t["q"].unify_shape((*q[:-1], features))
+    t["k"].unify_shape((*k[:-2], keys, features))
+    t["v"].unify_shape((*v[:-2], keys, v[-1]))
     batch = broadcast_shapes(q[:-2], k[:-2], v[:-2])
     if (mask := t["mask"].shape) is not None:
         check_broadcasts(mask, (*batch, q[-2], keys))
-    t.out.learn_shape((*batch, q[-2], v[-1]))
+    t.out.unify_shape((*batch, q[-2], v[-1]))
 
 
 def _attention_dtypes(t: Typing) -> None:
     # A mask's dtype decides what it means, so an unknown one is never taken to be a float.
     operands, mask = [t["q"], t["k"], t["v"]], t["mask"]
     if mask.dtype and mask.dtype.is_integer:
-        raise Clash("a mask holds bools that select, or floats that are added: cast it")
+        raise TypeMismatch("a mask holds bools that select, or floats that are added: cast it")
     if mask.dtype and mask.dtype.is_float:
         operands.append(mask)
     promote(operands, t.out, Domain.FLOATS)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeAlias
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import holding, same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -42,9 +42,9 @@ def _trailing(rank: int, amounts: Ints | None) -> Iterator[tuple[int, int]]:
     """Pairs each amount with one of the last axes."""
     amounts = amounts or ()
     if len(amounts) > rank:
-        raise Clash(f"{amounts} lists more than the {rank} axes that there are")
+        raise TypeMismatch(f"{amounts} lists more than the {rank} axes that there are")
     if min(amounts, default=0) < 0:
-        raise Clash(f"{amounts} must not be negative")
+        raise TypeMismatch(f"{amounts} must not be negative")
     return enumerate(amounts, rank - len(amounts))
 
 
@@ -57,8 +57,8 @@ def _cropped(t: Typing) -> None:
         batch_rank(t.attrs["base_axis"], len(data))
         for axis, length in _trailing(len(data), t.attrs["shape"]):
             if isinstance(whole := data[axis], int) and length > whole:
-                raise Clash(f"cannot crop {length} elements from an axis of length {whole}")
-        t.out.learn_shape(with_trailing(data, t.attrs["shape"]))
+                raise TypeMismatch(f"cannot crop {length} elements from an axis of length {whole}")
+        t.out.unify_shape(with_trailing(data, t.attrs["shape"]))
 
 
 @drawing(_cropped, same_dtype)
@@ -152,13 +152,13 @@ Range: TypeAlias = Annotated[tuple[float, float], _range]
 
 def _erased(t: Typing) -> None:
     if not 0 <= t.attrs["prob"] <= 1 or t.attrs["n"] < 0:
-        raise Clash("prob must lie between 0 and 1, and n must not be negative")
+        raise TypeMismatch("prob must lie between 0 and 1, and n must not be negative")
     if t.attrs["area_ratios"][0] < 0 or t.attrs["aspect_ratios"][0] <= 0:
-        raise Clash("area_ratios must not be negative, and aspect_ratios must be positive")
+        raise TypeMismatch("area_ratios must not be negative, and aspect_ratios must be positive")
     same_shape(t)
     shape = t.out.shape
     if shape is not None and len(shape) - batch_rank(t.attrs["base_axis"], len(shape)) != 3:
-        raise Clash("from base_axis on there must be three axes: channels, height and width")
+        raise TypeMismatch("from base_axis on there must be three axes: channels, height and width")
 
 
 def _random_span(draws: Draws, extent: Value, axis: int, length: int) -> Value:

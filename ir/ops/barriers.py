@@ -10,11 +10,11 @@ from symgrad.ir.shape_rules import tie_shapes
 
 
 def _shape(t: Typing) -> None:
-    t.out.learn_shape(())
+    t.out.unify_shape(())
 
 
 def _dtype(t: Typing) -> None:
-    t.out.learn_dtype(DType.bool)
+    t.out.unify_dtype(DType.bool)
 
 
 @Primitive(_shape, _dtype, gradient=[None], public=False).define

@@ -1,6 +1,6 @@
 """One step of a recurrent network. `scan` runs one along a sequence."""
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing, same_dim
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -19,7 +19,7 @@ def _cell_dtypes(t: Typing) -> None:
 
 def _units_in(width: Dim, gates: int) -> Dim:
     if isinstance(width, int) and width % gates:
-        raise Clash(f"length {width} does not split into {gates} gates")
+        raise TypeMismatch(f"length {width} does not split into {gates} gates")
     return width // gates if isinstance(width, int) else None
 
 
@@ -33,20 +33,20 @@ def _gated_shapes(gates: int) -> Rule:
         states = [t["h"], t["c"], *t.outputs]
         tie_shapes(*states)
         if () in (x.shape, t.out.shape):
-            raise Clash("the input and the state each need an axis of features")
-        w.learn_shape((_length(x, -1), None))
-        wr.learn_shape((_length(t.out, -1), _length(w, 1)))
+            raise TypeMismatch("the input and the state each need an axis of features")
+        w.unify_shape((_length(x, -1), None))
+        wr.unify_shape((_length(t.out, -1), _length(w, 1)))
         units = same_dim(_length(wr, 0), _units_in(_length(wr, 1), gates))
         width = product([gates, units])
-        w.learn_shape((None, width))
-        wr.learn_shape((units, width))
-        t["b"].learn_shape((width,))
-        t["br"].learn_shape((width,))
-        t["peephole"].learn_shape((product([3, units]),))
+        w.unify_shape((None, width))
+        wr.unify_shape((units, width))
+        t["b"].unify_shape((width,))
+        t["br"].unify_shape((width,))
+        t["peephole"].unify_shape((product([3, units]),))
         if x.shape is not None:
-            t.out.learn_shape((*x.shape[:-1], units))
+            t.out.unify_shape((*x.shape[:-1], units))
         if t.out.shape is not None:
-            x.learn_shape((*t.out.shape[:-1], _length(w, 0)))
+            x.unify_shape((*t.out.shape[:-1], _length(w, 0)))
         tie_shapes(*states)
 
     return rule
@@ -130,11 +130,11 @@ def _tree_shapes(t: Typing) -> None:
     tie_shapes(*inputs)
     state, gates = t.out.shape, t["x1"].shape
     if any(shape is not None and len(shape) < 2 for shape in (state, gates)):
-        raise Clash("needs a batch axis and an axis of units")
+        raise TypeMismatch("needs a batch axis and an axis of units")
     if gates is not None:
-        t.out.learn_shape(replaced(gates, 1, _units_in(gates[1], 4)))
+        t.out.unify_shape(replaced(gates, 1, _units_in(gates[1], 4)))
     if state is not None:
-        t["x1"].learn_shape(replaced(state, 1, product([4, state[1]])))
+        t["x1"].unify_shape(replaced(state, 1, product([4, state[1]])))
     tie_shapes(*states)
     tie_shapes(*inputs)
 

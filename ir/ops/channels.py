@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import floats, numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -23,7 +23,9 @@ def _lined_up(t: Typing) -> None:
         axis = axis_index(t.attrs["axis"], len(t.out.shape))
         if (small := t.inputs[1].shape) is not None:
             if axis + len(small) > len(t.out.shape):
-                raise Clash(f"shape {small} does not fit into {t.out.shape} from axis {axis} on")
+                raise TypeMismatch(
+                    f"shape {small} does not fit into {t.out.shape} from axis {axis} on"
+                )
             check_broadcasts(small, t.out.shape[axis : axis + len(small)])
 
 
@@ -42,7 +44,7 @@ def bias_add(data: Value, bias: Value, axis: int = 1) -> Value:
 def _one_per_channel(t: Typing) -> None:
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
-        t["alpha"].learn_shape((t.out.shape[axis_index(t.attrs["axis"], len(t.out.shape))],))
+        t["alpha"].unify_shape((t.out.shape[axis_index(t.attrs["axis"], len(t.out.shape))],))
 
 
 @composition(_one_per_channel, floats)

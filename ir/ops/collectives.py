@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import CompilerError
@@ -49,7 +49,7 @@ def _(g: Value, out: Value, data: Value, after: Value | None, mean: bool, turn: 
 
 def _count_inputs(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     if attrs["bucket_bytes"] < 0:
-        raise Clash("bucket_bytes must not be negative")
+        raise TypeMismatch("bucket_bytes must not be negative")
     return {**attrs, "count": len(inputs)}
 
 
@@ -62,14 +62,18 @@ def _paired_dtypes(t: Typing) -> None:
     for data, out in zip(t.inputs, t.outputs, strict=True):
         tie_dtypes(data, out)
         if out.dtype and not out.dtype.is_float and (t.attrs["mean"] or out.dtype is DType.bool):
-            raise Clash(f"cannot take the {'mean' if t.attrs['mean'] else 'sum'} of {out.dtype}")
+            raise TypeMismatch(
+                f"cannot take the {'mean' if t.attrs['mean'] else 'sum'} of {out.dtype}"
+            )
 
 
-def _pull_back(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pull_back(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """Each rank's input reaches every rank's output, so it gets a gradient from each."""
-    seeded = [index for index in wrt if index in heads]
+    seeded = [index for index in wrt if index in cotangents]
     settings = {name: node.attrs[name] for name in ("mean", "bucket_bytes")}
-    found = all_reduce.outputs([heads[index] for index in seeded], **settings) if seeded else ()
+    found = (
+        all_reduce.outputs([cotangents[index] for index in seeded], **settings) if seeded else ()
+    )
     return dict(zip(seeded, found, strict=True))
 
 

@@ -15,12 +15,12 @@ def _result_shapes(t: Typing) -> None:
     carries = t.attrs.get("carries", len(t.outputs))
     for position, result in enumerate(t.attrs["bodies"][0].results):
         stacked = () if position < carries else (t.attrs["length"],)
-        t.outputs[position].learn_shape((*stacked, *result.shape))
+        t.outputs[position].unify_shape((*stacked, *result.shape))
 
 
 def _result_dtypes(t: Typing) -> None:
     for output, result in zip(t.outputs, t.attrs["bodies"][0].results, strict=True):
-        output.learn_dtype(result.dtype)
+        output.unify_dtype(result.dtype)
 
 
 def _result_count(attrs: Attrs) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import dtype_attribute, holding, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
@@ -52,9 +52,9 @@ def cast_like(data: Value, like: Value) -> Value:
 
 
 def _widened_dtype(t: Typing) -> None:
-    t.out.learn_dtype(t["data"].dtype and t["data"].dtype.widened)
+    t.out.unify_dtype(t["data"].dtype and t["data"].dtype.widened)
     if t.out.dtype is not DType.float32:
-        t["data"].learn_dtype(t.out.dtype)
+        t["data"].unify_dtype(t.out.dtype)
 
 
 @composition(same_shape, _widened_dtype, public=False)
@@ -130,7 +130,7 @@ def _ensured_shape(t: Typing) -> None:
 def check_exact(numbers: Array, dtype: DType) -> None:
     changed = numbers[converted(numbers, dtype).astype(object) != numbers.astype(object)]
     if changed.size:
-        raise Clash(f"{changed[0]} does not fit {dtype}")
+        raise TypeMismatch(f"{changed[0]} does not fit {dtype}")
 
 
 def _ensured_dtype(t: Typing) -> None:
@@ -150,8 +150,8 @@ def ensure_like(data: Value, like: Value) -> Value:
 
 def _index_dtype(t: Typing) -> None:
     if t["index"].dtype is DType.bool:
-        raise Clash("an index is a whole number, not a bool")
-    t.out.learn_dtype(DType.int64)
+        raise TypeMismatch("an index is a whole number, not a bool")
+    t.out.unify_dtype(DType.int64)
 
 
 _BAD_INDEX = Failure(IndexError, "an index is out of range for length {length}, or is not whole")

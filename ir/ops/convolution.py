@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing, same_dim
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, numbers, promote
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Attrs, Value
@@ -17,7 +17,7 @@ from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
     Margins,
-    Sweep,
+    WindowSpec,
     channels_first,
     channels_last,
     per_axis,
@@ -46,11 +46,11 @@ def _settle_channels(t: Typing, base: int, rank: int, transposed: bool) -> Dim:
     """Ties the channels of the data, the weight and the bias together, and gives the result's."""
     data, weight, bias, groups = t["data"], t["weight"], t["bias"], t.attrs["groups"]
     if groups < 1 or (t.attrs["channels"] or 0) < 0:
-        raise Clash("groups must be positive, and channels not negative")
+        raise TypeMismatch("groups must be positive, and channels not negative")
     sizes = t.attrs["kernel_size"]
     taps = (None,) * rank if sizes is None else per_axis("kernel_size", sizes, rank)
-    weight.learn_shape((None, None, *taps))
-    bias.learn_shape((t.attrs["channels"],))
+    weight.unify_shape((None, None, *taps))
+    bias.unify_shape((t.attrs["channels"],))
     assert weight.shape is not None and bias.shape is not None
 
     # A weight's first axis has all the channels of one side, and its second a group of the other's.
@@ -59,7 +59,7 @@ def _settle_channels(t: Typing, base: int, rank: int, transposed: bool) -> Dim:
     whole, part = same_dim(whole, weight.shape[0]), weight.shape[1]
     for count in whole, divided:
         if isinstance(count, int) and count % groups:
-            raise Clash(f"{count} channels do not split into {groups} groups")
+            raise TypeMismatch(f"{count} channels do not split into {groups} groups")
     if groups == 1:
         divided = part = same_dim(divided, part)
     elif isinstance(part, int):
@@ -67,20 +67,22 @@ def _settle_channels(t: Typing, base: int, rank: int, transposed: bool) -> Dim:
     elif isinstance(divided, int):
         part = divided // groups
     inputs, outputs = (whole, divided) if transposed else (divided, whole)
-    weight.learn_shape((whole, part, *taps))
-    bias.learn_shape((outputs,))
+    weight.unify_shape((whole, part, *taps))
+    bias.unify_shape((outputs,))
     if data.shape is not None:
-        data.learn_shape((*data.shape[:base], inputs, *data.shape[base + 1 :]))
+        data.unify_shape((*data.shape[:base], inputs, *data.shape[base + 1 :]))
     return outputs
 
 
-def _shapes(lengths_of: Callable[[Shape, list[Sweep], Attrs], Shape], transposed: bool) -> Rule:
+def _shapes(
+    lengths_of: Callable[[Shape, list[WindowSpec], Attrs], Shape], transposed: bool
+) -> Rule:
     """The rule for (*batch, channels, *spatial) data."""
 
     def rule(t: Typing) -> None:
         data, weight, attrs = t["data"], t["weight"], t.attrs
         if (base := attrs.get("base_axis", 1)) < 0:
-            raise Clash("base_axis must not be negative")
+            raise TypeMismatch("base_axis must not be negative")
         if data.shape is not None:
             rank = len(data.shape) - base - 1
         elif weight.shape is not None:
@@ -88,28 +90,28 @@ def _shapes(lengths_of: Callable[[Shape, list[Sweep], Attrs], Shape], transposed
         else:
             return
         if rank < 1:
-            raise Clash("needs an axis of channels and at least one spatial axis")
+            raise TypeMismatch("needs an axis of channels and at least one spatial axis")
         outputs = _settle_channels(t, base, rank, transposed)
         assert weight.shape is not None
         sizes = tuple(size for size in weight.shape[2:] if isinstance(size, int))
         if 0 in sizes:
-            raise Clash("the kernel is empty")
+            raise TypeMismatch("the kernel is empty")
         if data.shape is not None:
             lengths: Shape = (None,) * rank
             if len(sizes) == rank:
                 sweeps = sweeps_of(sizes, attrs["strides"], attrs["padding"], attrs["dilation"])
                 lengths = lengths_of(data.shape[base + 1 :], sweeps, attrs)
-            t.out.learn_shape((*data.shape[:base], outputs, *lengths))
+            t.out.unify_shape((*data.shape[:base], outputs, *lengths))
 
     return rule
 
 
-def _adjoint_lengths(counts: Shape, sweeps: list[Sweep], attrs: Attrs) -> Shape:
+def _adjoint_lengths(counts: Shape, sweeps: list[WindowSpec], attrs: Attrs) -> Shape:
     extra = per_axis("output_padding", attrs.get("output_padding", 0), len(sweeps))
     if any(extra) and attrs["output_size"] is not None:
-        raise Clash("give output_padding or output_size, not both")
+        raise TypeMismatch("give output_padding or output_size, not both")
     if any(more >= max(s.stride, s.dilation) for more, s in zip(extra, sweeps, strict=True)):
-        raise Clash("output_padding must be less than the stride or the dilation")
+        raise TypeMismatch("output_padding must be less than the stride or the dilation")
     return source_lengths(counts, sweeps, extra, attrs["output_size"], {False, True})
 
 
@@ -123,8 +125,8 @@ def _in_layouts(rule: Rule) -> Rule:
     def reorder(source: Slot, have: str, target: Slot, want: str) -> None:
         if source.shape is not None:
             if len(source.shape) != len(have):
-                raise Clash(f"layout {have} has {len(have)} axes, not {len(source.shape)}")
-            target.learn_shape(tuple(source.shape[have.index(letter)] for letter in want))
+                raise TypeMismatch(f"layout {have} has {len(have)} axes, not {len(source.shape)}")
+            target.unify_shape(tuple(source.shape[have.index(letter)] for letter in want))
 
     def laid_out(t: Typing) -> None:
         given = [
@@ -135,7 +137,7 @@ def _in_layouts(rule: Rule) -> Rule:
         data, weight, out = plain = [Slot(TensorType()) for _ in given]
         for (slot, layout, usual), twin in zip(given, plain, strict=True):
             reorder(slot, layout, twin, usual)
-        weight.learn_shape((None,) * 4)
+        weight.unify_shape((None,) * 4)
         rule(Typing([data, weight, t["bias"]], ["data", "weight", "bias"], [out], t.attrs))
         for (slot, layout, usual), twin in zip(given, plain, strict=True):
             reorder(twin, usual, slot, layout)
@@ -149,11 +151,11 @@ def _with_out_dtype(t: Typing) -> None:
         numbers(t)
         return
     Domain.NUMBERS.check(dtype)
-    weight.learn_dtype(weight.dtype or data.dtype)
+    weight.unify_dtype(weight.dtype or data.dtype)
     promote([data, weight], None, Domain.NUMBERS)
-    bias.learn_dtype(bias.dtype or dtype)
+    bias.unify_dtype(bias.dtype or dtype)
     bias.wanted = dtype
-    t.out.learn_dtype(dtype)
+    t.out.unify_dtype(dtype)
 
 
 def _widened(operand: Value, out_dtype: DType | str) -> Value:

@@ -16,14 +16,16 @@ from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, transpose
-from symgrad.ir.ops.window_specs import Sweep, covered, framed, slid
+from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, contract_sum
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.types import Ints, Shape, TensorType
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
 
-_Sweeps: TypeAlias = Annotated[Sequence[Sweep], lambda rows: tuple(Sweep(*row) for row in rows)]
+_Sweeps: TypeAlias = Annotated[
+    Sequence[WindowSpec], lambda rows: tuple(WindowSpec(*row) for row in rows)
+]
 
 
 def _moved(data: Value, axis: int, position: int) -> Value:
@@ -173,7 +175,7 @@ def correlate_adjoint(
     for sweep, taps, length in zip(sweeps, weight.shape, lengths, strict=False):
         dilation = sweep.dilation if sweep.stride == 1 else 1
         skipped, into = divmod(sweep.before, sweep.stride)
-        backwards.append(Sweep(taps, 1, dilation, dilation * (taps - 1) - skipped))
+        backwards.append(WindowSpec(taps, 1, dilation, dilation * (taps - 1) - skipped))
         counts.append(max(-(-(into + length) // sweep.stride), 1))
     weight = reshape_to(weight, (*weight.shape[: rank + 1], math.prod(weight.shape[rank + 1 :])))
     cells = correlate(heads, weight, backwards, counts, groups)

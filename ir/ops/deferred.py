@@ -38,7 +38,7 @@ def _gradient_dtypes(t: Typing) -> None:
     operands = _operands(t)
     trial = [Slot(slot.type, slot.literal) for slot in operands]
     for slot, tried in zip(operands, trial, strict=True):
-        tried.contents = slot.contents
+        tried.constant_value = slot.constant_value
     results = [Slot(TensorType()) for _ in range(op.output_count(attrs))]
     op.dtype(Typing(trial, roles, results, attrs))
     for index, g in zip(t.attrs["seeded"], t.inputs, strict=False):
@@ -51,20 +51,24 @@ def _gradient_dtypes(t: Typing) -> None:
         for index, output in zip(t.attrs["wrt"], t.outputs, strict=True):
             own, wanted = trial[index].dtype, trial[index].wanted
             is_mask = own is not None and own.is_float and not (wanted and wanted.is_float)
-            output.learn_dtype(own if is_mask else wanted or own)
+            output.unify_dtype(own if is_mask else wanted or own)
 
 
-def _deciding(attrs: Attrs) -> list[int]:
+def _static_inputs(attrs: Attrs) -> list[int]:
     op, _, own = attrs["of"]
-    return [len(attrs["seeded"]) + index for index in op.deciding(own)] if op.deciding else []
+    return (
+        [len(attrs["seeded"]) + index for index in op.static_inputs(own)]
+        if op.static_inputs
+        else []
+    )
 
 
 @composition(
     _gradient_shapes,
     _gradient_dtypes,
     output_count=lambda attrs: len(attrs["wrt"]),
-    deciding=_deciding,
-    takes_gradient=lambda attrs, index: index not in _deciding(attrs),
+    static_inputs=_static_inputs,
+    takes_gradient=lambda attrs, index: index not in _static_inputs(attrs),
     public=False,
 )
 def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:

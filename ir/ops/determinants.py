@@ -27,7 +27,7 @@ def _one_per_matrix(t: Typing) -> None:
     learn_square(t["data"])
     if (shape := t["data"].shape) is not None:
         for output in t.outputs:
-            output.learn_shape(shape[:-2])
+            output.unify_shape(shape[:-2])
 
 
 def _sign_and_log(pivots: Value) -> tuple[Value, Value]:
@@ -53,7 +53,7 @@ def _(g: Value, out: Value, data: Value) -> Value:
     return where(LU.of(data).is_singular, 0, -contract(contract(out, adjoint(g)), out))
 
 
-@composition(square_result, lambda t: t.out.learn_dtype(DType.float64), public=False)
+@composition(square_result, lambda t: t.out.unify_dtype(DType.float64), public=False)
 def cofactors(data: Value) -> Value:
     """The determinant times the transposed inverse, in float64, or NaN for a singular matrix.
 
@@ -80,9 +80,11 @@ def _(g: Value, out: Value, data: Value) -> Value:
     return cast(where(LU.of(data).is_singular, 0, along - across), data.dtype)
 
 
-def _check_pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _check_pullback(
+    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+) -> dict[int, Value]:
     """`jvp` gets the check too. A second derivative meets it further on, unless it is masked."""
-    return {0: heads[0] if 1 in wrt else zero_if_singular(heads[0], node.inputs[1])}
+    return {0: cotangents[0] if 1 in wrt else zero_if_singular(cotangents[0], node.inputs[1])}
 
 
 @composition(
@@ -115,9 +117,11 @@ def _(g: Value, out: Value, data: Value) -> Value:
     return _times_slope(g, data, cofactors(data))
 
 
-def _slogdet_pullback(node: Node, heads: Mapping[int, Value], _: Sequence[int]) -> dict[int, Value]:
+def _slogdet_pullback(
+    node: Node, cotangents: Mapping[int, Value], _: Sequence[int]
+) -> dict[int, Value]:
     (data,) = node.inputs
-    return {0: _times_slope(heads[1], data, log_det_slope(data))} if 1 in heads else {}
+    return {0: _times_slope(cotangents[1], data, log_det_slope(data))} if 1 in cotangents else {}
 
 
 @composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Rule, Typing
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, check_fits
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs, Value
@@ -35,7 +35,7 @@ def _requiring(problem: str, holds: Callable[..., bool]) -> Rule:
 
     def rule(t: Typing) -> None:
         if not holds(**t.attrs):
-            raise Clash(problem)
+            raise TypeMismatch(problem)
         shape_attribute(t)
 
     return rule
@@ -43,8 +43,8 @@ def _requiring(problem: str, holds: Callable[..., bool]) -> Rule:
 
 def _float_attribute(t: Typing) -> None:
     if not t.attrs["dtype"].is_float:
-        raise Clash(f"needs a float dtype, not {t.attrs['dtype']}")
-    t.out.learn_dtype(t.attrs["dtype"])
+        raise TypeMismatch(f"needs a float dtype, not {t.attrs['dtype']}")
+    t.out.unify_dtype(t.attrs["dtype"])
 
 
 def _with_ceiling(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
@@ -101,7 +101,7 @@ def _randint_dtype(t: Typing) -> None:
     Domain.INTEGERS.check(dtype := t.attrs["dtype"])
     check_fits(t.attrs["low"], dtype)
     check_fits(t.attrs["high"] - 1, dtype)
-    t.out.learn_dtype(dtype)
+    t.out.unify_dtype(dtype)
 
 
 @drawing(_requiring("low must be below high", lambda low, high, **_: low < high), _randint_dtype)
@@ -191,7 +191,7 @@ def _binomial_by_rejection(draws: Draws, n: int, p: float, shape: Ints) -> Value
 def _binomial_dtype(t: Typing) -> None:
     Domain.NUMBERS.check(dtype := t.attrs["dtype"])
     check_fits(t.attrs["n"], dtype)
-    t.out.learn_dtype(dtype)
+    t.out.unify_dtype(dtype)
 
 
 @drawing(

@@ -104,8 +104,8 @@ def lengths_of(result: TensorType) -> Ints:
 def tie_stream(t: Typing) -> None:
     """The types of the input `stream` and of the last output, which is its next value."""
     for slot in t["stream"], t.outputs[-1]:
-        slot.learn_shape(STREAM_SHAPE)
-        slot.learn_dtype(DType.uint64)
+        slot.unify_shape(STREAM_SHAPE)
+        slot.unify_dtype(DType.uint64)
 
 
 def drawing(shape: Rule, dtype: Rule, **facts: Any) -> Callable[[Callable[..., Any]], Op]:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Container, Iterable, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -117,21 +117,21 @@ def _lengths(shapes: Sequence[Shape], inputs: Sequence[Labels]) -> dict[str, Dim
             try:
                 own[label] = same_dim(own.get(label), dim)
                 (lengths[label],) = broadcast_shapes((lengths.get(label, 1),), (own[label],))
-            except Clash:
+            except TypeMismatch:
                 name, other = label if label.isalpha() else "...", lengths[label]
-                raise Clash(f"{name!r} stands for lengths {other} and {dim}") from None
+                raise TypeMismatch(f"{name!r} stands for lengths {other} and {dim}") from None
     return lengths
 
 
 def _einsum_shapes(t: Typing) -> None:
     spec = t.attrs["spec"]
     if (count := len(input_terms(spec))) != len(t.inputs):
-        raise Clash(f"{spec!r} has subscripts for {count} operands, not {len(t.inputs)}")
+        raise TypeMismatch(f"{spec!r} has subscripts for {count} operands, not {len(t.inputs)}")
     shapes = [slot.shape for slot in t.inputs if slot.shape is not None]
     if len(shapes) == count:
         inputs, output = Equation.read(spec, list(map(len, shapes)))
         lengths = _lengths(shapes, inputs)
-        t.out.learn_shape(tuple(lengths[label] for label in output))
+        t.out.unify_shape(tuple(lengths[label] for label in output))
 
 
 @composition(_einsum_shapes, numbers)

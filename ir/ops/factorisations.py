@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Slot, Typing, same_dim
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value
@@ -20,11 +20,11 @@ def learn_square(matrices: Slot) -> None:
     if matrices.shape is None:
         return
     if len(matrices.shape) < 2:
-        raise Clash("a matrix needs two axes")
+        raise TypeMismatch("a matrix needs two axes")
     *batch, rows, columns = matrices.shape
     if isinstance(rows, int) and isinstance(columns, int) and rows != columns:
-        raise Clash(f"the matrix must be square, not {rows} by {columns}")
-    matrices.learn_shape((*batch, same_dim(rows, columns), same_dim(columns, rows)))
+        raise TypeMismatch(f"the matrix must be square, not {rows} by {columns}")
+    matrices.unify_shape((*batch, same_dim(rows, columns), same_dim(columns, rows)))
 
 
 def square_result(t: Typing) -> None:

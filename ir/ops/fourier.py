@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import dtype_attribute, floats
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
@@ -104,7 +104,7 @@ def _by_convolution(signal: Value) -> Value:
 def _signal_shapes(t: Typing) -> None:
     tie_shapes(*t.inputs, *t.outputs)
     if t.out.shape == ():
-        raise Clash("needs at least one axis")
+        raise TypeMismatch("needs at least one axis")
 
 
 @composition(_signal_shapes, float_pair, output_count=lambda attrs: 2)

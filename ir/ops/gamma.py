@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -104,7 +104,7 @@ def digamma(data: Value) -> Value:
 
 def _polygamma_shape(t: Typing) -> None:
     if not 1 <= t.attrs["order"] <= _MAX_ORDER:
-        raise Clash(f"order must be from 1 to {_MAX_ORDER}")
+        raise TypeMismatch(f"order must be from 1 to {_MAX_ORDER}")
     same_shape(t)
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import accumulating, check_fits, dtype_attribute, same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -31,7 +31,7 @@ def _counted(start: float, stop: float | None, step: float, dtype: DType | None)
     if step and _are_ints(start, stop, step):
         return (max(-int((start - stop) // step), 0),)
     if step == 0 or not math.isfinite(steps := (stop - start) / step) or math.isinf(step):
-        raise Clash(f"cannot count from {start} to {stop} in steps of {step}")
+        raise TypeMismatch(f"cannot count from {start} to {stop} in steps of {step}")
     return (max(math.ceil(steps), 0),)
 
 
@@ -40,7 +40,7 @@ def _counted_dtype(t: Typing) -> None:
     are_ints = _are_ints(start, stop, step)
     dtype_attribute(t)
     if are_ints:
-        t.out.learn_dtype(t.attrs["dtype"] or DType.int64)
+        t.out.unify_dtype(t.attrs["dtype"] or DType.int64)
     if isinstance(count := _counted(**t.attrs)[0], int) and count:
         first, _ = _span(start, stop)
         for end in first, first + (count - 1) * step:
@@ -71,7 +71,7 @@ def arange(
 
 def _spaced(start: float, stop: float, num: int, endpoint: bool, dtype: DType | None) -> Shape:
     if num < 0:
-        raise Clash(f"cannot give {num} numbers")
+        raise TypeMismatch(f"cannot give {num} numbers")
     return (num,)
 
 
@@ -103,7 +103,7 @@ def _diagonal_numbers(rows: int, columns: int) -> Value:
 def _eye_shape(N: int, M: int | None, k: int, dtype: DType | None) -> Shape:
     shape = N, N if M is None else M
     if min(shape) < 0:
-        raise Clash(f"shape {shape} has a negative length")
+        raise TypeMismatch(f"shape {shape} has a negative length")
     return shape
 
 
@@ -118,7 +118,7 @@ def eye(
 def _matrices(t: Typing) -> None:
     same_shape(t)
     if t.out.shape is not None and len(t.out.shape) < 2:
-        raise Clash("needs a matrix, or a stack of them")
+        raise TypeMismatch("needs a matrix, or a stack of them")
 
 
 @composition(_matrices, same_dtype)

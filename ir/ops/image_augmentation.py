@@ -2,7 +2,7 @@
 
 import math
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -23,19 +23,21 @@ from symgrad.ir.types import Ints, TensorType
 def _augmented(t: Typing) -> None:
     attrs = t.attrs
     if not 0 < attrs["min_scale"] <= attrs["max_scale"] < math.inf:
-        raise Clash("min_scale must be positive, and max_scale no less")
+        raise TypeMismatch("min_scale must be positive, and max_scale no less")
     if not (attrs["aspect_ratio"] > 0 and attrs["contrast"] > 0):
-        raise Clash("aspect_ratio and contrast must be positive")
+        raise TypeMismatch("aspect_ratio and contrast must be positive")
     if not all(attrs[name] >= 0 for name in ("angle", "distortion", "brightness", "noise")):
-        raise Clash("angle, distortion, brightness and noise must not be negative")
+        raise TypeMismatch("angle, distortion, brightness and noise must not be negative")
     if len(attrs["pad"]) != 2 or min(attrs["pad"]) < 0:
-        raise Clash("pad is a height and a width, neither negative")
+        raise TypeMismatch("pad is a height and a width, neither negative")
     if (data := t["data"].shape) is not None:
         if len(data) < 3 or 0 in data[-2:]:
-            raise Clash("needs images of channels, height and width, with at least one pixel")
+            raise TypeMismatch(
+                "needs images of channels, height and width, with at least one pixel"
+            )
         shape = with_trailing(data, attrs["shape"])
-        t.out.learn_shape(shape)
-        t["data"].learn_shape(shape[:-2] + data[-2:])
+        t.out.unify_shape(shape)
+        t["data"].unify_shape(shape[:-2] + data[-2:])
 
 
 def _bilinear(images: Value, y: Value, x: Value) -> Value:

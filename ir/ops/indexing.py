@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Value
@@ -86,7 +86,7 @@ def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths:
     )
     for have, want in zip(block, lengths, strict=True):
         if isinstance(have, int) and want not in (None, have):
-            raise Clash(f"a mask has length {want} where the data has {have}")
+            raise TypeMismatch(f"a mask has length {want} where the data has {have}")
     picks = broadcast_shapes(*indices)
     check_reachable(product(block), picks)
     return before + picks + after
@@ -99,9 +99,9 @@ def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
         whole = {at for at, entry in enumerate(attrs["key"]) if entry == slice(None)}
         places, count = attrs["places"], len(inputs) - leading
         if list(places) != sorted(whole.intersection(places)):
-            raise Clash(f"places must be whole axes of the key, in order, not {places}")
+            raise TypeMismatch(f"places must be whole axes of the key, in order, not {places}")
         if not 0 < count == len(places) == len(attrs["lengths"]):
-            raise Clash("needs an index, and a place and a length for each")
+            raise TypeMismatch("needs an index, and a place and a length for each")
         return attrs
 
     return check
@@ -109,7 +109,7 @@ def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
 
 def _refuse_masks(t: Typing, first: int) -> None:
     if any(slot.dtype is DType.bool for slot in t.inputs[first:]):
-        raise Clash(
+        raise TypeMismatch(
             "a mask in a key must be a constant, since what it marks decides a shape:"
             " use where, or pass the positions"
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
@@ -24,12 +24,12 @@ from symgrad.ir.types import Dim, Shape, is_static
 
 def check_reachable(length: Dim, accesses: Shape) -> None:
     if length == 0 and is_static(accesses) and 0 not in accesses:
-        raise Clash("no index is in range for an axis of length 0")
+        raise TypeMismatch("no index is in range for an axis of length 0")
 
 
 def _gathered(data: Shape, positions: Shape, axis: int) -> Shape:
     if len(data) != len(positions):
-        raise Clash("the positions must have as many axes as the data")
+        raise TypeMismatch("the positions must have as many axes as the data")
     shape = broadcast_shapes(replaced(data, axis, 1), positions)
     check_reachable(data[axis], shape)
     return shape
@@ -55,7 +55,7 @@ def _(g: Value, out: Value, data: Value, positions: Value, axis: int) -> Value:
 def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int) -> Shape:
     check_broadcasts(positions, updates)
     if not len(base) == len(positions) == len(updates):
-        raise Clash("the positions and the updates must have as many axes as the base")
+        raise TypeMismatch("the positions and the updates must have as many axes as the base")
     check_reachable(base[axis], updates)
     return tuple(map(same_dim, base, replaced(updates, axis, None)))
 

@@ -29,12 +29,14 @@ def _slope_dtype(t: Typing) -> None:
     t["at"].wanted = DType.bool
 
 
-def _slope_pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
-    (g, data, at), head, attrs = node.inputs, heads[0], node.attrs
-    if not head.dtype.is_float:
+def _slope_pullback(
+    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+) -> dict[int, Value]:
+    (g, data, at), cotangent, attrs = node.inputs, cotangents[0], node.attrs
+    if not cotangent.dtype.is_float:
         return {}
     if 1 not in wrt:  # still a first derivative: `jvp` transposes the gradient so
-        transposed = kink_slope(head, data, at, attrs["is_curved"], not attrs["is_tangent"])
+        transposed = kink_slope(cotangent, data, at, attrs["is_curved"], not attrs["is_tangent"])
         return {0: collapse_sum(transposed, g)}
 
     def nan_unless_zero(x: Value) -> Value:
@@ -43,7 +45,7 @@ def _slope_pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) 
 
     # A `g` of 0 may be a mask's, which drops this NaN, or that of a function of the norm, which
     # passes it on. Forward mode cannot tell which, so there the data gets a NaN whatever `g` is.
-    moved = nan_unless_zero(head)
+    moved = nan_unless_zero(cotangent)
     found = {0: collapse_sum(moved, g)}
     if attrs["is_curved"]:
         bend = where(attrs["is_tangent"] | isnan(moved), nan_unless_zero(g), 0)
@@ -111,6 +113,6 @@ def exponent_of(node: Node) -> float | None:
         a, b = (value.node for value in node.inputs)
         are_twins = a.op is b.op and a.op.squared is not None and a.inputs == b.inputs
         return 2 if a is b or (are_twins and exact_key(a.attrs) == exact_key(b.attrs)) else None
-    if node.op is power and (exponent := node.inputs[1].contents) is not None:
+    if node.op is power and (exponent := node.inputs[1].constant_value) is not None:
         return float(exponent) if exponent.ndim == 0 and 2 <= exponent < math.inf else None
     return None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -44,10 +44,10 @@ def _system_shapes(t: Typing) -> None:
     learn_square(t["a"])
     a, b = t["a"].shape, t["b"].shape
     if b == ():
-        raise Clash("the right-hand side must be a vector or a matrix")
+        raise TypeMismatch("the right-hand side must be a vector or a matrix")
     if a is not None and b is not None:
         rows, *columns = b[-2:]
-        t.out.learn_shape((*broadcast_shapes(a[:-2], b[:-2]), same_dim(a[-1], rows), *columns))
+        t.out.unify_shape((*broadcast_shapes(a[:-2], b[:-2]), same_dim(a[-1], rows), *columns))
 
 
 def _diagonal(matrices: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, check_fits, floats, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -30,20 +30,20 @@ def _labelled_shapes(t: Typing) -> None:
     if data is not None:
         axis = axis_index(t.attrs["axis"], len(data))
         if data[axis] == 0:
-            raise Clash("needs at least one class")
-        t["class_weight"].learn_shape((data[axis],))
+            raise TypeMismatch("needs at least one class")
+        t["class_weight"].unify_shape((data[axis],))
         if label.shape is not None:
             keeps_axis = len(label.shape) == len(data)
-            label.learn_shape(replaced(data, axis, 1) if keeps_axis else replaced(data, axis))
+            label.unify_shape(replaced(data, axis, 1) if keeps_axis else replaced(data, axis))
     if t.attrs["reduction"] == "none":
         tie_shapes(label, t.out)
     else:
-        t.out.learn_shape(())
+        t.out.unify_shape(())
 
 
 def _labelled_dtypes(t: Typing) -> None:
     if t["label"].dtype is DType.bool:
-        raise Clash("a label is a whole number, not a bool")
+        raise TypeMismatch("a label is a whole number, not a bool")
     check_fits(t.attrs["ignore_index"] or 0, DType.int64)
     promote([t[role] for role in t.roles if role != "label"], t.out, Domain.FLOATS)
 
@@ -92,7 +92,7 @@ def softmax_cross_entropy(
 
 
 def learn_loss_shape(t: Typing, unreduced: Shape | None) -> None:
-    t.out.learn_shape(unreduced if t.attrs["reduction"] == "none" else ())
+    t.out.unify_shape(unreduced if t.attrs["reduction"] == "none" else ())
 
 
 def reduced(losses: Value, reduction: Reduce, axis: Ints | None = None) -> Value:
@@ -106,11 +106,11 @@ def _paired_shapes(t: Typing) -> None:
     tie_shapes(*t.inputs, *([t.out] if t.attrs["reduction"] == "none" else []))
     shape, axis = t.inputs[0].shape, t.attrs.get("axis")
     if shape == () and t.attrs.get("per_batch"):
-        raise Clash("per_batch needs a batch axis")
+        raise TypeMismatch("per_batch needs a batch axis")
     if axis is None or t.attrs["reduction"] == "none":
         learn_loss_shape(t, shape)
     elif shape is not None:
-        t.out.learn_shape(reduced_shape(shape, axis, keepdims=False))
+        t.out.unify_shape(reduced_shape(shape, axis, keepdims=False))
 
 
 @composition(_paired_shapes, floats)
@@ -157,7 +157,7 @@ def mse_loss(
 
 def _huber_shapes(t: Typing) -> None:
     if not t.attrs["delta"] > 0:
-        raise Clash("delta must be positive")
+        raise TypeMismatch("delta must be positive")
     _paired_shapes(t)
 
 
@@ -183,12 +183,12 @@ def huber_loss(
 
 def _contrastive_shapes(t: Typing) -> None:
     if not t.attrs["margin"] > 0:
-        raise Clash("margin must be positive")
+        raise TypeMismatch("margin must be positive")
     tie_shapes(t["x0"], t["x1"])
     if (shape := t["x0"].shape) is not None:
         if len(shape) != 2:
-            raise Clash("needs two (N, F) tensors")
-        t["label"].learn_shape(shape[:1])
+            raise TypeMismatch("needs two (N, F) tensors")
+        t["label"].unify_shape(shape[:1])
     learn_loss_shape(t, t["label"].shape)
 
 
@@ -212,7 +212,7 @@ def contrastive_loss(
 def _decov_shapes(t: Typing) -> None:
     shape = t["data"].shape
     if shape is not None and len(shape) != 2:
-        raise Clash("needs (N, F) data")
+        raise TypeMismatch("needs (N, F) data")
     features = None if shape is None else shape[1]
     learn_loss_shape(t, (features, features))
 

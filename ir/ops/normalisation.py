@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
@@ -55,7 +55,7 @@ def _(
 
 def _check_epsilon(epsilon: float) -> None:
     if not epsilon >= 0:
-        raise Clash("epsilon must not be negative")
+        raise TypeMismatch("epsilon must not be negative")
 
 
 def _layer_norm_shapes(t: Typing) -> None:
@@ -63,8 +63,8 @@ def _layer_norm_shapes(t: Typing) -> None:
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
         normalised = t.out.shape[axis_index(t.attrs["base_axis"], len(t.out.shape)) :]
-        t["gamma"].learn_shape(normalised)
-        t["beta"].learn_shape(normalised)
+        t["gamma"].unify_shape(normalised)
+        t["beta"].unify_shape(normalised)
 
 
 @composition(_layer_norm_shapes, floats)
@@ -88,7 +88,7 @@ def _rms_norm_shapes(t: Typing) -> None:
     _check_epsilon(t.attrs["epsilon"])
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
-        t["gamma"].learn_shape((t.out.shape[axis_index(-1, len(t.out.shape))],))
+        t["gamma"].unify_shape((t.out.shape[axis_index(-1, len(t.out.shape))],))
 
 
 @composition(_rms_norm_shapes, floats)
@@ -100,14 +100,14 @@ def rms_norm(data: Value, gamma: Annotated[Value, Learned(1.0)], epsilon: float 
 def _group_norm_shapes(t: Typing) -> None:
     _check_epsilon(t.attrs["epsilon"])
     if (groups := t.attrs["groups"]) < 1:
-        raise Clash("groups must be positive")
+        raise TypeMismatch("groups must be positive")
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
         channels = t.out.shape[axis_index(1, len(t.out.shape))]
         if isinstance(channels, int) and channels % groups:
-            raise Clash(f"{channels} channels do not split into {groups} groups")
-        t["gamma"].learn_shape((channels,))
-        t["beta"].learn_shape((channels,))
+            raise TypeMismatch(f"{channels} channels do not split into {groups} groups")
+        t["gamma"].unify_shape((channels,))
+        t["beta"].unify_shape((channels,))
 
 
 @composition(_group_norm_shapes, floats)
@@ -130,7 +130,7 @@ def group_norm(
 
 def _lrn_shapes(t: Typing) -> None:
     if t.attrs["size"] < 1:
-        raise Clash("size must be positive")
+        raise TypeMismatch("size must be positive")
     same_shape_with_axis(t)
 
 

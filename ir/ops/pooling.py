@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, floats, numbers, promote, same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Value
@@ -19,7 +19,7 @@ from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
     Margins,
-    Sweep,
+    WindowSpec,
     channels_first,
     channels_last,
     covered,
@@ -60,9 +60,9 @@ def _(g: Value, out: Value, data: Value, ranks: Value, axes: Ints) -> Value:
 
 def _spatial_axes(data: Shape, layout: str | None) -> range:
     if layout is None and len(data) < 3:
-        raise Clash("needs a batch axis, one of channels and at least one spatial axis")
+        raise TypeMismatch("needs a batch axis, one of channels and at least one spatial axis")
     if layout is not None and len(data) != len(layout):
-        raise Clash(f"layout {layout} has {len(layout)} axes, not {len(data)}")
+        raise TypeMismatch(f"layout {layout} has {len(layout)} axes, not {len(data)}")
     return range(1, 3) if layout == "NHWC" else range(2, len(data))
 
 
@@ -72,7 +72,7 @@ def _with_lengths(data: Shape, axes: range, lengths: Shape) -> Shape:
 
 def _sweeps(
     rank: int, pool_size: Lengths, strides: Lengths | None, padding: Margins
-) -> list[Sweep]:
+) -> list[WindowSpec]:
     return sweeps_of(per_axis("pool_size", pool_size, rank), strides or pool_size, padding)
 
 
@@ -119,7 +119,7 @@ def _max_pool(images: Value, pool: _Pool, with_indices: bool) -> list[Value]:
 def _values_and_indices(t: Typing) -> None:
     numbers(t)
     for indices in t.outputs[1:]:
-        indices.learn_dtype(DType.int64)
+        indices.unify_dtype(DType.int64)
 
 
 def _output_count(attrs: Attrs) -> int:
@@ -191,7 +191,7 @@ def avg_pool2d(
 def _globally_pooled(data: Shape, layout: str) -> Shape:
     axes = _spatial_axes(data, layout)
     if 0 in data[axes.start : axes.stop]:
-        raise Clash("the images are empty")
+        raise TypeMismatch("the images are empty")
     return _with_lengths(data, axes, (1, 1))
 
 
@@ -213,12 +213,12 @@ def _max_unpooled(t: Typing) -> None:
     if (data := t["data"].shape) is not None:
         axes = _spatial_axes(data, None)
         lengths = per_axis("output_size", t.attrs["output_size"], len(axes))
-        t.out.learn_shape(_with_lengths(data, axes, lengths))
+        t.out.unify_shape(_with_lengths(data, axes, lengths))
 
 
 def _indexed_dtype(t: Typing) -> None:
     if t["indices"].dtype is DType.bool:
-        raise Clash("an index is a whole number, not a bool")
+        raise TypeMismatch("an index is a whole number, not a bool")
     promote([t["data"]], t.out, Domain.NUMBERS)
 
 
@@ -264,6 +264,6 @@ def unpool2d(
     batch, *counts, channels = images.shape
     values = reshape_to(images, (batch, *counts, 1, 1, channels))
     patches = broadcast(values, (batch, *counts, *sizes, channels))
-    zeros = full((batch, *map(Sweep.reach, sweeps, counts), channels), 0, data.dtype)
+    zeros = full((batch, *map(WindowSpec.reach, sweeps, counts), channels), 0, data.dtype)
     sums = overlap_add(zeros, patches, 1, sizes, steps, dilations)
     return channels_first(framed(sums, [-width for width in before], static_shape(result)[2:]))

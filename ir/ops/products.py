@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import numbers
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
@@ -19,7 +19,7 @@ from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
 
 def _check_inner(left: Dim, right: Dim) -> None:
     if isinstance(left, int) and isinstance(right, int) and left != right:
-        raise Clash(f"the contracted axes have lengths {left} and {right}")
+        raise TypeMismatch(f"the contracted axes have lengths {left} and {right}")
 
 
 def _contracted(lhs: Shape, rhs: Shape) -> Shape:
@@ -50,7 +50,7 @@ def _swapped_if(flag: bool, shape: Shape) -> Shape:
 
 def _multiplied(lhs: Shape, rhs: Shape, transpose_a: bool, transpose_b: bool) -> Shape:
     if not lhs or not rhs:
-        raise Clash("a scalar is not a matrix: use * instead")
+        raise TypeMismatch("a scalar is not a matrix: use * instead")
     lhs, rhs = _swapped_if(transpose_a, lhs), _swapped_if(transpose_b, rhs)
     _check_inner(lhs[-1], rhs[-2:][0])
     return broadcast_shapes(lhs[:-2], rhs[:-2]) + lhs[-2:-1] + (rhs[-1:] if len(rhs) > 1 else ())
@@ -103,11 +103,11 @@ def _dense_shapes(t: Typing) -> None:
     inputs_first = t.attrs["weight_layout"] == "IO"
     units: Shape | None = t.attrs["units"] or bias.shape or None
     if min(t.attrs["units"] or [0]) < 0:
-        raise Clash("units must not be negative")
+        raise TypeMismatch("units must not be negative")
     features: Dim = None
     if weight.shape is not None:
         if len(weight.shape) < 2:
-            raise Clash("the weight needs an axis of inputs and one of units")
+            raise TypeMismatch("the weight needs an axis of inputs and one of units")
         features = weight.shape[0 if inputs_first else -1]
         units = units or (weight.shape[1:] if inputs_first else weight.shape[:-1])
     if data.shape is not None:
@@ -116,12 +116,12 @@ def _dense_shapes(t: Typing) -> None:
         _check_inner(product(data.shape[base:]), features)
         features = same_dim(features, product(data.shape[base:]))
         if base == len(data.shape) - 1:
-            data.learn_shape((*data.shape[:-1], features))
-        t.out.learn_shape(data.shape[:base] + (units or (None,)))
+            data.unify_shape((*data.shape[:-1], features))
+        t.out.unify_shape(data.shape[:base] + (units or (None,)))
     if units is not None:
-        weight.learn_shape((features, *units) if inputs_first else (*units, features))
+        weight.unify_shape((features, *units) if inputs_first else (*units, features))
         assert weight.shape is not None
-        bias.learn_shape(weight.shape[1:] if inputs_first else weight.shape[:-1])
+        bias.unify_shape(weight.shape[1:] if inputs_first else weight.shape[:-1])
 
 
 @composition(_dense_shapes, numbers)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote, tie_dtypes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -90,13 +90,13 @@ def binary_connect_conv(
 
 def _inq_types(t: Typing) -> None:
     if t.attrs["num_bits"] < 2:
-        raise Clash("num_bits must be at least 2: one for the sign, and one for zero")
+        raise TypeMismatch("num_bits must be at least 2: one for the sign, and one for zero")
     if min(t.attrs["inq_iterations"], default=0) < 0:
-        raise Clash("inq_iterations must not be negative")
+        raise TypeMismatch("inq_iterations must not be negative")
     tie_shapes(t["weight"], t["fixed"], t["stored_weight"], t["stored_fixed"])
-    t["stored_fixed"].learn_dtype(DType.bool)
-    t["calls"].learn_shape(())
-    t["calls"].learn_dtype(DType.int64)
+    t["stored_fixed"].unify_dtype(DType.bool)
+    t["calls"].unify_shape(())
+    t["calls"].unify_dtype(DType.int64)
     tie_stream(t)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Rule, Typing
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import accumulating, check_fits, floats, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Attrs, Value
@@ -117,7 +117,7 @@ mean = _totalling("mean", reduce_mean, floats, "The mean. That of nothing is NaN
 
 def _reduced_unless_empty(data: Shape, axis: Ints | None, **attrs: Any) -> Shape:
     if any(data[position] == 0 for position in reduced_axes(len(data), axis, attrs["exclude"])):
-        raise Clash("an empty axis has no extreme")
+        raise TypeMismatch("an empty axis has no extreme")
     return reduced_shape(data, axis, **attrs)
 
 
@@ -131,7 +131,7 @@ def _first_position(data: Value, extreme: Value, axes: Ints) -> Value:
 
 def _extreme_dtypes(t: Typing) -> None:
     if t.attrs["with_index"] or t.attrs["only_index"]:
-        t.outputs[-1].learn_dtype(DType.int64)
+        t.outputs[-1].unify_dtype(DType.int64)
     if not t.attrs["only_index"]:
         tie_dtypes(t["data"], t.out)
 
@@ -170,8 +170,8 @@ def _extreme(name: str, reduce: Reduction, adjective: str) -> Op:
 def _position_dtype(t: Typing) -> None:
     dtype = t.attrs["dtype"]
     if dtype is DType.bool:
-        raise Clash("a position is a whole number, not a bool")
-    t.out.learn_dtype(dtype)
+        raise TypeMismatch("a position is a whole number, not a bool")
+    t.out.unify_dtype(dtype)
     if (data := t["data"].shape) is not None:
         count = product(
             data[a] for a in reduced_axes(len(data), t.attrs["axis"], t.attrs["exclude"])

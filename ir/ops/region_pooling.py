@@ -1,6 +1,6 @@
 """Pooling over regions that are known only at run time."""
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -21,13 +21,13 @@ _NOWHERE = 2**31 - 1
 
 def _region_shapes(t: Typing) -> None:
     data, rois = t["data"], t["rois"]
-    data.learn_shape((None,) * 4)
-    rois.learn_shape((None, 5))
+    data.unify_shape((None,) * 4)
+    rois.unify_shape((None, 5))
     assert data.shape is not None and rois.shape is not None
     if 0 in data.shape[2:]:
-        raise Clash("the images are empty")
+        raise TypeMismatch("the images are empty")
     bins = per_axis("output_size", t.attrs["output_size"], 2)
-    t.out.learn_shape((rois.shape[0], data.shape[1], *bins))
+    t.out.unify_shape((rois.shape[0], data.shape[1], *bins))
 
 
 def _region_dtypes(t: Typing) -> None:

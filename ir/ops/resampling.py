@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, same_dtype
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -24,7 +24,7 @@ Method: TypeAlias = Literal["NEAREST_NEIGHBOR", "BILINEAR"]
 def _shifts(shift: Ints, axis: Ints) -> list[tuple[int, int]]:
     """Pairs each shift with its axis. A lone one of either serves all of the other."""
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
-        raise Clash(f"{len(shift)} shifts do not match {len(axis)} axes")
+        raise TypeMismatch(f"{len(shift)} shifts do not match {len(axis)} axes")
     return [(int(s), int(a)) for s, a in np.broadcast(shift, axis)]
 
 
@@ -83,17 +83,17 @@ def repeat(
 
 def _check_images(data: Shape) -> None:
     if len(data) != 4:
-        raise Clash(f"needs a batch of images, with 4 axes, not {len(data)}")
+        raise TypeMismatch(f"needs a batch of images, with 4 axes, not {len(data)}")
 
 
 def _check_positive(name: str, *numbers: int) -> None:
     if min(numbers) < 1:
-        raise Clash(f"{name} must be positive")
+        raise TypeMismatch(f"{name} must be positive")
 
 
 def _divided(length: Dim, divisor: int) -> Dim:
     if isinstance(length, int) and length % divisor:
-        raise Clash(f"length {length} is not a multiple of {divisor}")
+        raise TypeMismatch(f"length {length} is not a multiple of {divisor}")
     return length // divisor if isinstance(length, int) else None
 
 
@@ -137,11 +137,11 @@ def _resampled_dtype(t: Typing) -> None:
 def _resized(data: Shape, size: Ints, layout: Layout, **_: Any) -> Shape:
     _check_images(data)
     if len(size) != 2:
-        raise Clash(f"size is a height and a width, not {size}")
+        raise TypeMismatch(f"size is a height and a width, not {size}")
     _check_positive("size", *size)
     first = layout.index("H")
     if 0 in data[first : first + 2]:
-        raise Clash("an empty image has nothing to sample")
+        raise TypeMismatch("an empty image has nothing to sample")
     return (*data[:first], *size, *data[first + 2 :])
 
 

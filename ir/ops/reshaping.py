@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import any_values, same_dtype
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -27,7 +27,7 @@ def _undo_reshape(g: Value, out: Value, data: Value, *_: Value, **__: Any) -> Va
 def _solve(lengths: Ints, source: Shape) -> Dim:
     """What the -1 among `lengths` stands for, if they span as many elements as `source`."""
     if lengths.count(-1) > 1:
-        raise Clash("only one length can be -1")
+        raise TypeMismatch("only one length can be -1")
     rest = -math.prod(lengths)
     known = math.prod(dim for dim in source if isinstance(dim, int))
     unknown = [dim for dim in source if not isinstance(dim, int)]
@@ -35,13 +35,13 @@ def _solve(lengths: Ints, source: Shape) -> Dim:
         return product([known // rest, *unknown])
     if rest and unknown:
         return None
-    raise Clash(f"no length in place of -1 makes {lengths} span the elements of {source}")
+    raise TypeMismatch(f"no length in place of -1 makes {lengths} span the elements of {source}")
 
 
 def _next(items: Iterator[Any], code: int) -> Any:
     for item in items:
         return item
-    raise Clash(f"code {code} runs past the end of the input's axes or of the new shape")
+    raise TypeMismatch(f"code {code} runs past the end of the input's axes or of the new shape")
 
 
 def _reshaped(data: Shape, shape: Ints) -> Shape:
@@ -64,11 +64,11 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
         elif code == -4:
             whole, parts = (_next(axes, code),), (_next(codes, code), _next(codes, code))
             if min(parts) < -1:
-                raise Clash("code -4 takes two lengths, of which one may be -1")
+                raise TypeMismatch("code -4 takes two lengths, of which one may be -1")
             dims += [_solve(parts, whole) if part == -1 else part for part in parts]
             check_same_size(whole, tuple(dims[-2:]))
         else:
-            raise Clash(f"{code} is neither a length nor one of the codes 0 to -4")
+            raise TypeMismatch(f"{code} is neither a length nor one of the codes 0 to -4")
     if -1 in lengths:
         dims[dims.index(-1)] = _solve(tuple(lengths), (*rearranged, *axes))
     check_same_size(data, tuple(dims))
@@ -110,7 +110,7 @@ def flatten(data: Value, *, result: TensorType) -> Value:
 
 def _expanded(data: Shape, axis: int, num_newaxis: int) -> Shape:
     if not 0 <= num_newaxis <= MAX_RANK:
-        raise Clash(f"cannot insert {num_newaxis} axes")
+        raise TypeMismatch(f"cannot insert {num_newaxis} axes")
     axis = axis_index(axis, len(data) + 1)
     return data[:axis] + (1,) * num_newaxis + data[axis:]
 
@@ -129,8 +129,8 @@ def _squeezed(t: Typing) -> None:
     dropped = axis_indices(units if axis is None else axis, len(data))
     for position in dropped:
         if isinstance(data[position], int) and data[position] != 1:
-            raise Clash(f"axis {position} has length {data[position]}, not 1")
-    t.out.learn_shape(tuple(dim for position, dim in enumerate(data) if position not in dropped))
+            raise TypeMismatch(f"axis {position} has length {data[position]}, not 1")
+    t.out.unify_shape(tuple(dim for position, dim in enumerate(data) if position not in dropped))
 
 
 @composition(_squeezed, same_dtype, gradient=[_undo_reshape])
@@ -161,7 +161,7 @@ swapaxes.gradient_of("data")(lambda g, out, data, **axes: swapaxes(g, **axes))
 
 def _broadcast_to(data: Shape, shape: Ints) -> Shape:
     if len(shape) < len(data) or min(shape, default=0) < 0:
-        raise Clash(f"shape {data} does not broadcast to {shape}")
+        raise TypeMismatch(f"shape {data} does not broadcast to {shape}")
     aligned = (0,) * (len(shape) - len(data)) + data
     result = tuple(new or old for old, new in zip(aligned, shape, strict=True))
     check_broadcasts(data, result)
@@ -182,7 +182,9 @@ def with_reduced_axes(data: Shape, rank: int, axis: Ints, exclude: bool) -> Shap
         return (1,) * rank
     kept = [position for position in range(rank) if (position in listed) == exclude]
     if len(kept) != len(data):
-        raise Clash(f"inserting {rank - len(kept)} axes into {data} does not give {rank} axes")
+        raise TypeMismatch(
+            f"inserting {rank - len(kept)} axes into {data} does not give {rank} axes"
+        )
     return tuple(data[kept.index(position)] if position in kept else 1 for position in range(rank))
 
 
@@ -201,7 +203,7 @@ def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool 
 
 def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
     if min(reps, default=0) < 0:
-        raise Clash(f"reps {reps} must not be negative")
+        raise TypeMismatch(f"reps {reps} must not be negative")
     extra = len(reps) - len(data)
     return list(zip((1,) * -extra + reps, (1,) * extra + data, strict=True))
 
@@ -219,7 +221,7 @@ def tile(data: Value, reps: Ints, *, result: TensorType) -> Value:
 
 def _stacked(*shapes: Shape, axis: int) -> Shape:
     if len(set(map(len, shapes))) > 1:
-        raise Clash("all inputs must have the same shape")
+        raise TypeMismatch("all inputs must have the same shape")
     common = shapes[0]
     for shape in shapes[1:]:
         common = tuple(map(same_dim, common, shape))

@@ -5,7 +5,7 @@ A word that is negative or too large raises `IndexError`, unless its row is igno
 
 import math
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, check_fits, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -32,23 +32,25 @@ def _sampled_shapes(t: Typing) -> None:
         if (shape := t[role].shape) is None:
             continue
         if len(shape) != rank:
-            raise Clash("needs (N, F) data, (N,) labels, a (words, F) weight and (N, k) samples")
+            raise TypeMismatch(
+                "needs (N, F) data, (N,) labels, a (words, F) weight and (N, k) samples"
+            )
         if role != "weight":
             rows = same_dim(rows, shape[0])
         elif shape[0] == 0:
-            raise Clash("needs at least one word")
+            raise TypeMismatch("needs at least one word")
         if role in ("data", "weight"):
             features = same_dim(features, shape[1])
-    t["data"].learn_shape((rows, features))
-    t["label"].learn_shape((rows,))
-    t["weight"].learn_shape((None, features))
-    t["samples"].learn_shape((rows, None))
+    t["data"].unify_shape((rows, features))
+    t["label"].unify_shape((rows,))
+    t["weight"].unify_shape((None, features))
+    t["samples"].unify_shape((rows, None))
     learn_loss_shape(t, (rows,))
 
 
 def _sampled_dtypes(t: Typing) -> None:
     if DType.bool in (t["label"].dtype, t["samples"].dtype):
-        raise Clash("a word is a whole number, not a bool")
+        raise TypeMismatch("a word is a whole number, not a bool")
     check_fits(t.attrs.get("ignore_index") or 0, DType.int64)
     promote([t["data"], t["weight"]], t.out, Domain.FLOATS)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote, same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -28,7 +28,7 @@ from symgrad.ir.types import Ints, TensorType
 
 def _dropout_shapes(t: Typing) -> None:
     if not 0 <= t.attrs["rate"] <= 1:
-        raise Clash("rate must lie between 0 and 1")
+        raise TypeMismatch("rate must lie between 0 and 1")
     tie_shapes(t["data"], t.out)
 
 
@@ -68,16 +68,16 @@ def dropout(
 def _chosen_shape(t: Typing) -> None:
     picks = t.attrs["shape"] or (1,)
     if min(picks) < 0:
-        raise Clash("a length must not be negative")
+        raise TypeMismatch("a length must not be negative")
     tie_shapes(*t.inputs)
     if (data := t["data"].shape) is None:
         return
     if data == ():
-        raise Clash("a scalar has no axis to pick along")
+        raise TypeMismatch("a scalar has no axis to pick along")
     count, length = math.prod(picks), data[-1]
     if isinstance(length, int) and count > length and not (length and t.attrs["replace"]):
-        raise Clash(f"cannot pick {count} of {length} elements")
-    t.out.learn_shape(data[:-1] + picks)
+        raise TypeMismatch(f"cannot pick {count} of {length} elements")
+    t.out.unify_shape(data[:-1] + picks)
 
 
 def _chosen_dtype(t: Typing) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import any_values, holding, same_dtype
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
@@ -31,7 +31,7 @@ def _batched(steps: Dim, count: int, batch_first: bool) -> Shape:
 
 def _padded(*sequences: Shape, batch_first: bool, padding_value: float) -> Shape:
     if len(set(map(len, sequences))) > 1 or not sequences[0]:
-        raise Clash("the sequences must have the same number of axes, and at least one")
+        raise TypeMismatch("the sequences must have the same number of axes, and at least one")
     step = sequences[0][1:]
     for shape in sequences[1:]:
         step = tuple(map(same_dim, step, shape[1:]))
@@ -67,24 +67,24 @@ def _padded_rows(lengths: Ints, steps: int, batch_first: bool) -> Array:
 
 def _check_lengths(lengths: Ints, steps: Dim) -> None:
     if min(lengths, default=0) < 1:
-        raise Clash("needs at least one sequence, and at least one step in each")
+        raise TypeMismatch("needs at least one sequence, and at least one step in each")
     if isinstance(steps, int) and max(lengths) > steps:
-        raise Clash(f"a sequence of length {max(lengths)} does not fit {steps} steps")
+        raise TypeMismatch(f"a sequence of length {max(lengths)} does not fit {steps} steps")
 
 
 def _packed(t: Typing) -> None:
     lengths, padded = t.attrs["lengths"], t["padded"].shape
     _check_lengths(lengths, None)
     if t.attrs["enforce_sorted"] and list(lengths) != sorted(lengths, reverse=True):
-        raise Clash("the lengths must not increase: sort them, or pass enforce_sorted=False")
+        raise TypeMismatch("the lengths must not increase: sort them, or pass enforce_sorted=False")
     if padded is not None:
         if len(padded) < 2:
-            raise Clash("needs an axis of steps and an axis of sequences")
+            raise TypeMismatch("needs an axis of steps and an axis of sequences")
         steps, count = padded[1::-1] if t.attrs["batch_first"] else padded[:2]
         if isinstance(count, int) and count != len(lengths):
-            raise Clash(f"there are {len(lengths)} lengths for {count} sequences")
+            raise TypeMismatch(f"there are {len(lengths)} lengths for {count} sequences")
         _check_lengths(lengths, steps)
-        t.out.learn_shape((sum(lengths), *padded[2:]))
+        t.out.unify_shape((sum(lengths), *padded[2:]))
 
 
 @composition(_packed, same_dtype, public=False)
@@ -100,7 +100,7 @@ def pack_steps(
 def _unpacked(packed: Shape, lengths: Ints, steps: int, batch_first: bool, **_: Any) -> Shape:
     _check_lengths(lengths, steps)
     if not packed or (isinstance(packed[0], int) and packed[0] != sum(lengths)):
-        raise Clash(f"these lengths need {sum(lengths)} packed rows")
+        raise TypeMismatch(f"these lengths need {sum(lengths)} packed rows")
     return _batched(steps, len(lengths), batch_first) + packed[1:]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import holding, same_dtype
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
@@ -54,7 +54,7 @@ def spelt_out(key: Key, rank: int) -> list[int | slice | None]:
     """`key` with a slice for each axis that `...` or its end leaves whole."""
     used = sum(isinstance(entry, int | slice) for entry in key)
     if used > rank or key.count(...) > 1:
-        raise Clash(f"too many indices for {rank} axes")
+        raise TypeMismatch(f"too many indices for {rank} axes")
     entries: list[int | slice | None] = []
     for entry in key if ... in key else (*key, ...):
         entries += [_WHOLE] * (rank - used) if isinstance(entry, EllipsisType) else [entry]
@@ -75,7 +75,7 @@ def indexed_shape(data: Shape, key: Key) -> Shape:
         if not isinstance(entry, int):
             shape.append(_sliced_length(length, entry or _WHOLE))
         elif isinstance(length, int) and not -length <= entry < length:
-            raise Clash(f"index {entry} is out of range for length {length}")
+            raise TypeMismatch(f"index {entry} is out of range for length {length}")
     return tuple(shape)
 
 
@@ -106,7 +106,7 @@ _Bounds: TypeAlias = Annotated[tuple[int | None, ...], _bounds]
 
 def _strided_key(begin: _Bounds, end: _Bounds, stride: _Bounds) -> Key:
     if 0 in stride:
-        raise Clash("a stride cannot be 0")
+        raise TypeMismatch("a stride cannot be 0")
     return tuple(slice(*cut) for cut in zip_longest(begin, end, stride))
 
 
@@ -125,7 +125,7 @@ def _sliced_like(data: Shape, like: Shape, axis: Ints) -> Shape:
     for position in axis_indices(axis or range(min(len(data), len(like))), len(data)):
         have, want = data[position], like[axis_index(position, len(like))]
         if isinstance(have, int) and isinstance(want, int) and want > have:
-            raise Clash(f"axis {position} has length {have}, which is less than {want}")
+            raise TypeMismatch(f"axis {position} has length {have}, which is less than {want}")
         shape[position] = want
     return tuple(shape)
 
@@ -161,7 +161,7 @@ def _split_count(attrs: Attrs) -> int:
 def _split_cuts(length: int, spec: int | Ints) -> list[range]:
     if isinstance(spec, int):
         if length % spec:
-            raise Clash(f"length {length} does not split into {spec} equal sections")
+            raise TypeMismatch(f"length {length} does not split into {spec} equal sections")
         spec = tuple(length // spec * section for section in range(1, spec))
     return [range(length)[a:b] for a, b in zip((0, *spec), (*spec, length), strict=True)]
 
@@ -173,7 +173,7 @@ def _split_shapes(t: Typing) -> None:
         if isinstance(length := data[axis], int):
             lengths = list(map(len, _split_cuts(length, t.attrs["indices_or_sections"])))
         for output, part in zip(t.outputs, lengths, strict=True):
-            output.learn_shape(replaced(data, axis, part))
+            output.unify_shape(replaced(data, axis, part))
 
 
 def _piece_gradients(node: Node, heads: Mapping[int, Value]) -> list[Value]:
@@ -212,7 +212,7 @@ def _count_pieces(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
         return attrs
     length = None if shape is None else shape[axis_index(attrs["axis"], len(shape))]
     if not isinstance(length, int) or length == 0:
-        raise Clash("the axis needs a known, non-zero length: that is the number of outputs")
+        raise TypeMismatch("the axis needs a known, non-zero length: that is the number of outputs")
     return {**attrs, "count": length}
 
 
@@ -250,7 +250,7 @@ def _widths(pairs: Any) -> _Widths:
 
 def _padded(data: Shape, pad_width: _Widths, pad_value: float) -> Shape:
     if len(pad_width) != len(data):
-        raise Clash(f"needs a (before, after) pair for each of {len(data)} axes")
+        raise TypeMismatch(f"needs a (before, after) pair for each of {len(data)} axes")
     return tuple(total([dim, *pair]) for dim, pair in zip(data, pad_width, strict=True))
 
 

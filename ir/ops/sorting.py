@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Rule, Typing
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Node, Value
@@ -20,7 +20,7 @@ from symgrad.ir.types import Shape, product
 
 
 def _gives_positions(t: Typing) -> None:
-    t.out.learn_dtype(DType.int64)
+    t.out.unify_dtype(DType.int64)
 
 
 def _work(node: Node) -> float:
@@ -56,7 +56,7 @@ def _sorted_shape(t: Typing) -> None:
         same_shape_with_axis(t)
     else:
         shape = t["data"].shape
-        t.out.learn_shape((None if shape is None else product(shape),))
+        t.out.unify_shape((None if shape is None else product(shape),))
 
 
 def _along(routine: Op, data: Value, axis: int | None) -> Value:
@@ -82,21 +82,21 @@ def argsort(data: Value, axis: int | None = -1) -> Value:
 
 def _top_shape(t: Typing) -> None:
     if t.attrs["k"] < 0:
-        raise Clash("k must not be negative")
+        raise TypeMismatch("k must not be negative")
     forwards(_shortened)(t)
 
 
 def _shortened(data: Shape, k: int, axis: int) -> Shape:
     axis = axis_index(axis, len(data))
     if isinstance(length := data[axis], int) and k > length:
-        raise Clash(f"cannot take {k} elements from an axis of length {length}")
+        raise TypeMismatch(f"cannot take {k} elements from an axis of length {length}")
     return replaced(data, axis, k)
 
 
 def _top_dtypes(t: Typing) -> None:
     values, positions = t.outputs
     tie_dtypes(t["data"], values)
-    positions.learn_dtype(DType.int64)
+    positions.unify_dtype(DType.int64)
 
 
 @composition(_top_shape, _top_dtypes, output_count=lambda attrs: 2)

@@ -44,7 +44,7 @@ def _variable_shape(t: Typing) -> None:
     init = t.attrs["init"]
     # A NumPy scalar fills a declared shape, as a number does.
     if isinstance(init, np.ndarray) and (init.ndim or t.attrs["shape"] is None):
-        t.out.learn_shape(init.shape)
+        t.out.unify_shape(init.shape)
 
 
 def _variable_dtype(t: Typing) -> None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, TypeAlias
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote, tie_dtypes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Value
@@ -32,9 +32,9 @@ _StateOfZeros: TypeAlias = Annotated[Value, Learned(0.0, trainable=False)]
 
 def _batch_norm_shapes(t: Typing) -> None:
     if not t.attrs["epsilon"] >= 0:
-        raise Clash("epsilon must not be negative")
+        raise TypeMismatch("epsilon must not be negative")
     if not 0 <= t.attrs["momentum"] <= 1:
-        raise Clash("momentum must lie between 0 and 1")
+        raise TypeMismatch("momentum must lie between 0 and 1")
     tie_shapes(t["data"], t["residual"], t.out)
     gamma = t["gamma"]
     per_channel = [gamma, t["beta"], t["moving_mean"], t["moving_var"], *t.outputs[1:]]
@@ -43,7 +43,7 @@ def _batch_norm_shapes(t: Typing) -> None:
         kept = axis_indices(t.attrs["axis"], len(data))
         has_all_axes = gamma.shape is not None and len(gamma.shape) == len(data)
         axes = range(len(data)) if has_all_axes else sorted(kept)
-        gamma.learn_shape(tuple(data[axis] if axis in kept else 1 for axis in axes))
+        gamma.unify_shape(tuple(data[axis] if axis in kept else 1 for axis in axes))
         tie_shapes(*per_channel)
 
 
@@ -139,15 +139,15 @@ def fused_batch_norm(
 def batch_rank(base_axis: int, rank: int) -> int:
     """How many axes come before `base_axis`, which may be all of them or none."""
     if not -rank <= base_axis <= rank:
-        raise Clash(f"base_axis {base_axis} is out of range for {rank} axes")
+        raise TypeMismatch(f"base_axis {base_axis} is out of range for {rank} axes")
     return base_axis + rank if base_axis < 0 else base_axis
 
 
 def _mean_subtraction_shapes(t: Typing) -> None:
     tie_shapes(t["data"], t.out)
-    t["count"].learn_shape((1,))
+    t["count"].unify_shape((1,))
     if (data := t.out.shape) is not None:
-        t["running_mean"].learn_shape(data[batch_rank(t.attrs["base_axis"], len(data)) :])
+        t["running_mean"].unify_shape(data[batch_rank(t.attrs["base_axis"], len(data)) :])
     for state, following in zip(t.inputs[1:], t.outputs[1:], strict=False):
         tie_shapes(state, following)
 
@@ -157,9 +157,9 @@ def _mean_subtraction_dtypes(t: Typing) -> None:
     count = t["count"]
     if count.dtype is None:
         starts_as_integer = count.fallback and count.fallback.is_integer
-        count.learn_dtype(count.fallback if starts_as_integer else DType.int64)
+        count.unify_dtype(count.fallback if starts_as_integer else DType.int64)
     if count.dtype and not count.dtype.is_integer:
-        raise Clash(f"count must be an integer tensor, not {count.dtype}")
+        raise TypeMismatch(f"count must be an integer tensor, not {count.dtype}")
     for state, following in zip([t.out, count], t.outputs[1:], strict=False):
         tie_dtypes(state, following)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtype_rules import floats, to_bool
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -141,11 +141,11 @@ def _order(order: Any) -> float | str | None:
 def _normed(data: Shape, ord: float | str | None, axis: Ints | None, keepdims: bool) -> Shape:
     count = len(reduced_axes(len(data), axis))
     if ord is not None and count not in (1, 2):
-        raise Clash(f"with an ord, a norm is over one axis or two, not {count}")
+        raise TypeMismatch(f"with an ord, a norm is over one axis or two, not {count}")
     if count == 1 and isinstance(ord, str):
-        raise Clash(f"a vector's ord is a number, not {ord!r}")
+        raise TypeMismatch(f"a vector's ord is a number, not {ord!r}")
     if count == 2 and ord not in (None, "fro", 1, -1, math.inf, -math.inf):
-        raise Clash(f"a matrix's ord is 'fro', 1, -1, inf or -inf, not {ord!r}")
+        raise TypeMismatch(f"a matrix's ord is 'fro', 1, -1, inf or -inf, not {ord!r}")
     return reduced_shape(data, axis, keepdims)
 
 

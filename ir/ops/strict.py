@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtype_rules import any_values
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import Composition, Op, composition
@@ -32,7 +32,7 @@ elemwise_pow = _strict("elemwise_pow", power)
 
 def _count_args(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     if attrs["num_args"] not in (None, len(inputs)):
-        raise Clash(f"num_args is {attrs['num_args']}, but there are {len(inputs)} inputs")
+        raise TypeMismatch(f"num_args is {attrs['num_args']}, but there are {len(inputs)} inputs")
     return {"num_args": len(inputs)}
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Rule, Slot, Typing
+from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import check_fits, promote, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
@@ -55,10 +55,10 @@ def store_into(data: Slot, value: Slot, out: Slot) -> None:
         promote([data, value], out)
         return
     if value.dtype and value.dtype.is_float:
-        raise Clash(f"{data.dtype} cannot hold floats: cast one of them")
+        raise TypeMismatch(f"{data.dtype} cannot hold floats: cast one of them")
     if value.literal is not None:
         check_fits(int(value.literal), data.dtype)
-    out.learn_dtype(data.dtype)
+    out.unify_dtype(data.dtype)
     value.wanted = data.dtype
 
 
@@ -67,7 +67,7 @@ def _indexing(rule: Rule) -> Rule:
 
     def checked(t: Typing) -> None:
         if t["indices"].dtype is DType.bool:
-            raise Clash("an index is a whole number, not a bool")
+            raise TypeMismatch("an index is a whole number, not a bool")
         rule(t)
 
     return checked
@@ -115,7 +115,7 @@ def _taken_along(data: Shape, indices: Shape, axis: int | None) -> Shape:
         data, axis = (product(data),), 0
     axis = axis_index(axis, len(data))
     if len(indices) != len(data):
-        raise Clash(f"the indices need {len(data)} axes, not {len(indices)}")
+        raise TypeMismatch(f"the indices need {len(data)} axes, not {len(indices)}")
     check_reachable(data[axis], indices)
     return broadcast_shapes(replaced(data, axis, 1), indices)
 
@@ -135,16 +135,16 @@ def standard_normal(shape: Ints) -> Array:
 def _embedded_shapes(t: Typing) -> None:
     sizes = t.attrs["num_embeddings"], t.attrs["dim"]
     if any(size is not None and size < 0 for size in sizes):
-        raise Clash("num_embeddings and dim cannot be negative")
+        raise TypeMismatch("num_embeddings and dim cannot be negative")
     weight = t["weight"]
-    weight.learn_shape(sizes)
+    weight.unify_shape(sizes)
     assert weight.shape is not None
     if (indices := t["indices"].shape) is not None:
         check_reachable(weight.shape[0], indices)
-        t.out.learn_shape((*indices, weight.shape[1]))
+        t.out.unify_shape((*indices, weight.shape[1]))
     if t.out.shape:
-        t["indices"].learn_shape(t.out.shape[:-1])
-        weight.learn_shape((None, t.out.shape[-1]))
+        t["indices"].unify_shape(t.out.shape[:-1])
+        weight.unify_shape((None, t.out.shape[-1]))
 
 
 def _embedded_dtypes(t: Typing) -> None:
@@ -175,12 +175,12 @@ def embedding(
 def _gathered_nd(t: Typing) -> None:
     data, indices = t["data"].shape, t["indices"].shape
     if indices == () or (indices and indices[0] == 0):
-        raise Clash("the first axis of the indices must hold at least one coordinate")
+        raise TypeMismatch("the first axis of the indices must hold at least one coordinate")
     if data is not None and indices and isinstance(count := indices[0], int):
         if count > len(data):
-            raise Clash(f"{count} coordinates are too many for {len(data)} axes")
+            raise TypeMismatch(f"{count} coordinates are too many for {len(data)} axes")
         check_reachable(product(data[:count]), indices)
-        t.out.learn_shape(indices[1:] + data[count:])
+        t.out.unify_shape(indices[1:] + data[count:])
 
 
 @composition(_gathered_nd, _indexing(same_dtype), gathers="data")
@@ -194,13 +194,15 @@ def gather_nd(data: Value, indices: Value) -> Value:
 
 def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
     if min(shape, default=0) < 1:
-        raise Clash(f"needs one or more positive lengths, not {shape}")
+        raise TypeMismatch(f"needs one or more positive lengths, not {shape}")
     if not indices or (isinstance(indices[-1], int) and indices[-1] != len(shape)):
-        raise Clash(f"the last axis of the indices must have length {len(shape)}, as shape has")
+        raise TypeMismatch(
+            f"the last axis of the indices must have length {len(shape)}, as shape has"
+        )
     return indices[:-1] + shape
 
 
-@composition(forwards(_one_hot_shape), _indexing(lambda t: t.out.learn_dtype(DType.float32)))
+@composition(forwards(_one_hot_shape), _indexing(lambda t: t.out.unify_dtype(DType.float32)))
 def one_hot(indices: Value, shape: Ints, *, result: TensorType) -> Value:
     """For each row of coordinates, a float32 block of `shape` that is 1 there and 0 elsewhere.
 
@@ -248,9 +250,9 @@ def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> V
 def _bool_scattered_shapes(t: Typing) -> None:
     src, mask = t["src"].shape, t["mask"].shape
     if src == ():
-        raise Clash("src needs an axis that lists the values")
+        raise TypeMismatch("src needs an axis that lists the values")
     if src is not None and mask is not None:
-        t.out.learn_shape(mask + src[1:])
+        t.out.unify_shape(mask + src[1:])
     tie_shapes(t["dst"], t.out)
 
 

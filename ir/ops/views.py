@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing, same_dim
+from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import any_values, same_dtype
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value
@@ -30,7 +30,7 @@ from symgrad.ir.types import Ints, Shape, product, total
 def check_same_size(old: Shape, new: Shape) -> None:
     sizes = product(old), product(new)
     if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
-        raise Clash(f"cannot arrange the {sizes[0]} elements of {old} as {new}")
+        raise TypeMismatch(f"cannot arrange the {sizes[0]} elements of {old} as {new}")
 
 
 def _reshaped(data: Shape, shape: Ints) -> Shape:
@@ -72,7 +72,7 @@ def broadcast(data: Array, shape: Ints) -> Array:
 def permutation(axes: Ints, rank: int) -> Ints:
     """The order that `transpose` puts the axes in."""
     if axes and len(axes) != rank:
-        raise Clash(f"axes {axes} do not list all {rank} axes")
+        raise TypeMismatch(f"axes {axes} do not list all {rank} axes")
     return axis_indices(axes or reversed(range(rank)), rank)
 
 
@@ -83,10 +83,10 @@ def _inverse(order: Ints) -> Ints:
 def _transposed(t: Typing) -> None:
     data, axes = t["data"], t.attrs["axes"]
     if data.shape is not None:
-        t.out.learn_shape(tuple(data.shape[a] for a in permutation(axes, len(data.shape))))
+        t.out.unify_shape(tuple(data.shape[a] for a in permutation(axes, len(data.shape))))
     if t.out.shape is not None:
         undo = _inverse(permutation(axes, len(t.out.shape)))
-        data.learn_shape(tuple(t.out.shape[axis] for axis in undo))
+        data.unify_shape(tuple(t.out.shape[axis] for axis in undo))
 
 
 @View(
@@ -116,7 +116,9 @@ def _check_window(whole: Shape, starts: Ints, steps: Ints, part: Shape) -> None:
         if isinstance(length, int) and isinstance(count, int) and count:
             ends = start, start + step * (count - 1)
             if min(ends) < 0 or max(ends) >= length:
-                raise Clash(f"positions {ends[0]} to {ends[1]} leave an axis of length {length}")
+                raise TypeMismatch(
+                    f"positions {ends[0]} to {ends[1]} leave an axis of length {length}"
+                )
 
 
 def _sliced(data: Shape, starts: Ints, steps: Ints, shape: Ints) -> Shape:
@@ -177,7 +179,7 @@ def _(g: Value, out: Value, base: Value, piece: Value, starts: Ints, steps: Ints
 
 def _concatenated(*shapes: Shape, axis: int) -> Shape:
     if len(set(map(len, shapes))) > 1:
-        raise Clash("all inputs must have the same number of axes")
+        raise TypeMismatch("all inputs must have the same number of axes")
     axis = axis_index(axis, len(shapes[0]))
     common = replaced(shapes[0], axis, None)
     for shape in shapes[1:]:

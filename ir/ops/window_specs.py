@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.views import place, slice_, transpose
@@ -34,11 +34,11 @@ def per_axis(name: str, given: int | Ints, rank: int) -> Ints:
     """An attribute's number for each spatial axis. A single one serves them all."""
     numbers = (given,) if isinstance(given, int) else given
     if len(numbers) not in (1, rank):
-        raise Clash(f"{name} {numbers} does not suit {rank} spatial axes")
+        raise TypeMismatch(f"{name} {numbers} does not suit {rank} spatial axes")
     return numbers * (rank // len(numbers))
 
 
-class Sweep(NamedTuple):
+class WindowSpec(NamedTuple):
     """How a window moves along one axis."""
 
     size: int
@@ -64,22 +64,22 @@ class Sweep(NamedTuple):
 
 def sweeps_of(
     sizes: Ints, strides: int | Ints, padding: int | Ints, dilation: int | Ints = 1
-) -> list[Sweep]:
+) -> list[WindowSpec]:
     """`padding` may also list what goes before every axis, and then what goes after."""
     rank = len(sizes)
     if isinstance(padding, int) or len(padding) != 2 * rank:
         padding = per_axis("padding", padding, rank) * 2
     steps = per_axis("strides", strides, rank), per_axis("dilation", dilation, rank)
-    return list(map(Sweep, sizes, *steps, padding[:rank], padding[rank:]))
+    return list(map(WindowSpec, sizes, *steps, padding[:rank], padding[rank:]))
 
 
-def window_counts(lengths: Shape, sweeps: Sequence[Sweep], round_up: bool) -> Shape:
-    def count(length: Dim, sweep: Sweep) -> Dim:
+def window_counts(lengths: Shape, sweeps: Sequence[WindowSpec], round_up: bool) -> Shape:
+    def count(length: Dim, sweep: WindowSpec) -> Dim:
         if not isinstance(length, int):
             return None
         if (found := sweep.window_count(length, round_up)) < 1:
             padded = sweep.before + length + sweep.after
-            raise Clash(
+            raise TypeMismatch(
                 f"a window that spans {sweep.span} does not fit a padded length of {padded}"
             )
         return found
@@ -88,7 +88,11 @@ def window_counts(lengths: Shape, sweeps: Sequence[Sweep], round_up: bool) -> Sh
 
 
 def source_lengths(
-    counts: Shape, sweeps: Sequence[Sweep], extra: Ints, stated: Ints | None, roundings: set[bool]
+    counts: Shape,
+    sweeps: Sequence[WindowSpec],
+    extra: Ints,
+    stated: Ints | None,
+    roundings: set[bool],
 ) -> Shape:
     """The lengths with `counts` windows: the `stated` ones, or what they cover plus `extra`."""
     if stated is None:
@@ -99,13 +103,13 @@ def source_lengths(
             for count, sweep, more in zip(counts, sweeps, extra, strict=True)
         )
         if 0 in counts or any(length is not None and length < 1 for length in lengths):
-            raise Clash(f"lengths {counts} leave no output")
+            raise TypeMismatch(f"lengths {counts} leave no output")
         return lengths
     stated = per_axis("output_size", stated, len(sweeps))
     for length, count, sweep in zip(stated, counts, sweeps, strict=True):
         found = {sweep.window_count(length, round_up) for round_up in roundings}
         if isinstance(count, int) and count not in found - {0}:
-            raise Clash(f"output_size {stated} does not map back to {counts}")
+            raise TypeMismatch(f"output_size {stated} does not map back to {counts}")
     return stated
 
 
@@ -142,13 +146,13 @@ def framed(data: Value, before: Sequence[int], lengths: Sequence[int], fill: flo
     return inside if kept == shape else place(border, inside, starts, steps)
 
 
-def covered(data: Value, sweeps: Sequence[Sweep], counts: Ints, fill: float = 0) -> Value:
+def covered(data: Value, sweeps: Sequence[WindowSpec], counts: Ints, fill: float = 0) -> Value:
     """Just the cells that `counts` windows reach, padding included."""
-    lengths = list(map(Sweep.reach, sweeps, counts))
+    lengths = list(map(WindowSpec.reach, sweeps, counts))
     return framed(data, [sweep.before for sweep in sweeps], lengths, fill)
 
 
-def slid(data: Value, sweeps: Sequence[Sweep], first: int = 1) -> Value:
+def slid(data: Value, sweeps: Sequence[WindowSpec], first: int = 1) -> Value:
     """The `windows` of data that is padded already."""
     sizes, strides, dilations, *_ = zip(*sweeps, strict=True)
     return windows(data, first, sizes, strides, dilations)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import any_values, numbers, same_dtype
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value
@@ -38,7 +38,9 @@ def _slide(layout: Layout, first: int, sizes: Ints, strides: Ints, dilations: In
     lengths, steps = layout.shape[first:stop], layout.strides[first:stop]
     spans = [dilation * (size - 1) + 1 for size, dilation in zip(sizes, dilations, strict=True)]
     if any(span > length for span, length in zip(spans, lengths, strict=True)):
-        raise Clash(f"a window that spans {tuple(spans)} is larger than its input, {lengths}")
+        raise TypeMismatch(
+            f"a window that spans {tuple(spans)} is larger than its input, {lengths}"
+        )
     counts = [
         (n - span) // stride + 1 for n, span, stride in zip(lengths, spans, strides, strict=True)
     ]
@@ -71,9 +73,9 @@ def windows(data: Array, first: int, sizes: Ints, strides: Ints, dilations: Ints
 
 
 def _overlapped(t: Typing) -> None:
-    t.out.learn_shape(base := t["base"].shape)
+    t.out.unify_shape(base := t["base"].shape)
     if base is not None:
-        t["patches"].learn_shape(_windowed(base, **t.attrs))
+        t["patches"].unify_shape(_windowed(base, **t.attrs))
 
 
 @Scatter(
@@ -104,7 +106,7 @@ windows.gradient_of("data")(
 
 def _summed(lhs: Shape, rhs: Shape, axes: Ints) -> Shape:
     if lhs[:-2] != rhs[:-2] or lhs[-1] != rhs[-2]:
-        raise Clash("the stacks must have one shape, and matrices that can be multiplied")
+        raise TypeMismatch("the stacks must have one shape, and matrices that can be multiplied")
     return (*(1 if axis in axes else n for axis, n in enumerate(lhs[:-2])), lhs[-2], rhs[-1])
 
 

@@ -70,9 +70,9 @@ def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
         is_final = all(s.dtype for s in operands) or all(s.literal is None for s in operands)
         found, certain = _with_literals(body, slots, False), _deduce(body, _firm(slots), False)
         for slot, (shape, dtype), (_, sure) in zip(slots, found, certain, strict=True):
-            slot.learn_shape(shape)
+            slot.unify_shape(shape)
             if slot.literal is None and dtype and (is_final or dtype.is_float or sure):
-                slot.learn_dtype(dtype)
+                slot.unify_dtype(dtype)
     if not all(slot.dtype for slot in operands):
         return
     for body, slots in reversed(bindings):

@@ -15,13 +15,13 @@ def _checkpoint_types(t: Typing) -> None:
     relate((t.attrs["bodies"][0], [*t.inputs, *t.outputs]))
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """The gradient is a checkpoint itself, so higher derivatives keep nothing of it either."""
-    seeded, wanted = floats(node.outputs, heads), floats(node.inputs, wrt)
+    seeded, wanted = floats(node.outputs, cotangents), floats(node.inputs, wrt)
     if not seeded or not wanted:
         return {}
     body = typed(node.attrs["bodies"][0], [x.type for x in (*node.inputs, *node.outputs)])
-    seeds = [heads[index] for index in seeded]
+    seeds = [cotangents[index] for index in seeded]
     # The inputs tell apart checkpoints that have the same seeds, such as the terms of a sum.
     due = milestone(*seeds, *node.inputs)
     operands = [*seeds, *(barrier(x, due) for x in node.inputs)]

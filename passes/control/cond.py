@@ -14,20 +14,22 @@ from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, re
 
 def _cond_types(t: Typing) -> None:
     predicate, *operands = t.inputs
-    predicate.learn_shape(())
+    predicate.unify_shape(())
     relate(*((body, [*operands, *t.outputs]) for body in t.attrs["bodies"]))
     predicate.wanted = DType.bool
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     predicate, *operands = node.inputs
-    seeded, wanted = floats(node.outputs, heads), floats(node.inputs, wrt)
+    seeded, wanted = floats(node.outputs, cotangents), floats(node.inputs, wrt)
     if not wanted:
         return {}
     types = [value.type for value in (*operands, *node.outputs)]
     among = [index - 1 for index in wanted]
     bodies = tuple(backward(typed(each, types), seeded, among) for each in node.attrs["bodies"])
-    results = cond.outputs(predicate, *(heads[index] for index in seeded), *operands, bodies=bodies)
+    results = cond.outputs(
+        predicate, *(cotangents[index] for index in seeded), *operands, bodies=bodies
+    )
     return dict(zip(wanted, results, strict=True))
 
 

@@ -20,9 +20,9 @@ def _types(t: Typing) -> None:
     relate((t.attrs["bodies"][0], [t.out, *t.inputs[outer:], *t.inputs[1:outer]]))
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     outer = 1 + node.attrs["count"]
-    arguments = [heads[0], *node.inputs[outer:]]
+    arguments = [cotangents[0], *node.inputs[outer:]]
     body = typed(node.attrs["bodies"][0], [x.type for x in (*arguments, *node.inputs[1:outer])])
 
     def renamed(inner: Node, inputs: list[Value]) -> Sequence[Value]:

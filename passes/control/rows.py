@@ -7,7 +7,7 @@ values, and then stacks.
 from collections.abc import Sequence
 
 from symgrad.ir.body import Body
-from symgrad.ir.constraints import Clash, Slot, Typing, same_dim
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.graph import Value
 from symgrad.ir.types import Dim, TensorType
 from symgrad.passes.control.bodies import relate
@@ -15,7 +15,7 @@ from symgrad.passes.control.bodies import relate
 
 def _row(stack: TensorType) -> TensorType:
     if stack.shape == ():
-        raise Clash("a scalar has no rows")
+        raise TypeMismatch("a scalar has no rows")
     return TensorType(stack.shape and stack.shape[1:], stack.dtype)
 
 
@@ -33,6 +33,6 @@ def relate_rows(t: Typing, body: Body, carries: int, stacks: int, length: Dim = 
     for stack in stacked:
         length = same_dim(length, stack.shape[0] if stack.shape else None)
     for stack, row in zip(stacked, rows, strict=True):
-        stack.learn_shape(None if row.shape is None else (length, *row.shape))
-        stack.learn_dtype(row.dtype)
+        stack.unify_shape(None if row.shape is None else (length, *row.shape))
+        stack.unify_dtype(row.dtype)
         stack.wanted, stack.fallback = row.wanted, row.fallback or stack.fallback

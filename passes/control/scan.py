@@ -56,16 +56,16 @@ def is_unchanged(body: Body, index: int) -> bool:
             return value is body.parameters[index]
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """Each trip recomputes its body from the carried values that it began with."""
     inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
     own = typed(node.attrs["bodies"][0], row_types(inputs, carries, scanned))
     body = _with_history(own, carries)
     history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
 
-    behind = _carries_behind(body, carries, floats(node.outputs, heads))
+    behind = _carries_behind(body, carries, floats(node.outputs, cotangents))
     carried = [index for index in behind if not is_unchanged(body, index)]
-    seeded = floats(node.outputs, (index for index in heads if index >= carries))
+    seeded = floats(node.outputs, (index for index in cotangents if index >= carries))
     rows = floats(inputs, (index for index in wrt if carries <= index < carries + scanned))
     # What every trip sees whole gets a sum, in float32 at least: in float16, 2048 + 1 is 2048.
     shared = [index for index in behind if index not in carried]
@@ -80,10 +80,18 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
         return [*found[:first], *sums, *found[totals:]]
 
     def start(index: int) -> Value:
-        return heads[index] if index < carries and index in heads else zeros_like(inputs[index])
+        return (
+            cotangents[index]
+            if index < carries and index in cotangents
+            else zeros_like(inputs[index])
+        )
 
     state = [*map(start, carried), *(widen(start(index)) for index in shared)]
-    stacks = [*(heads[index] for index in seeded), *history, *inputs[carries : carries + scanned]]
+    stacks = [
+        *(cotangents[index] for index in seeded),
+        *history,
+        *inputs[carries : carries + scanned],
+    ]
     operands = [*state, *stacks, *inputs[carries + scanned :]]
     if not state and not rows:
         return {}

@@ -20,15 +20,15 @@ def _vmap_types(t: Typing) -> None:
     relate_rows(t, t.attrs["bodies"][0], 0, t.attrs["mapped"])
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     mapped = node.attrs["mapped"]
-    seeded, wanted = floats(node.outputs, heads), floats(node.inputs, wrt)
+    seeded, wanted = floats(node.outputs, cotangents), floats(node.inputs, wrt)
     if not wanted:
         return {}
     body = backward(
         typed(node.attrs["bodies"][0], row_types(node.inputs, 0, mapped)), seeded, wanted
     )
-    seeds = [heads[index] for index in seeded]
+    seeds = [cotangents[index] for index in seeded]
     found = vmap.outputs(*seeds, *node.inputs, bodies=(body,), mapped=len(seeds) + mapped)
     return {i: g if i < mapped else sum_(g, 0) for i, g in zip(wanted, found, strict=True)}
 

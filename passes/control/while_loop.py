@@ -63,7 +63,7 @@ def while_loop(*operands: Value, bodies: Any, carries: int, stateful: int = 0) -
     return _repeat(operands, bodies, None)
 
 
-def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
+def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     """That of a scan over all the trips allowed, of which those after the last do nothing."""
     types, carries = _types(node.inputs), node.attrs["carries"]
     test, body = (typed(each, types) for each in node.attrs["bodies"])
@@ -77,9 +77,9 @@ def _pullback(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dic
         bodies, length = (body_of(types, trip),), node.attrs["max_iterations"]
         return scan.outputs(*values, bodies=bodies, carries=carries, scanned=0, length=length)
 
-    seeded, wanted = floats(node.outputs, heads), floats(node.inputs, wrt)
+    seeded, wanted = floats(node.outputs, cotangents), floats(node.inputs, wrt)
     found = backward(body_of(types, whole), seeded, wanted)(
-        *(heads[i] for i in seeded), *node.inputs
+        *(cotangents[i] for i in seeded), *node.inputs
     )
     return dict(zip(wanted, found, strict=True))
 

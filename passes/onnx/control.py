@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from symgrad.ir.body import Body, body_of
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.evaluate import Evaluator
@@ -21,7 +21,7 @@ from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
 from symgrad.passes.decompose import decompose
 from symgrad.passes.inference import Inference
 from symgrad.passes.onnx.registry import converts
-from symgrad.passes.static_values import deciding_values
+from symgrad.passes.static_values import static_values
 
 _MOST_UNROLLED_TRIPS = 1000
 _ENDLESS = 2**31 - 1  # exporters write at least this for a loop that only its test ends
@@ -43,11 +43,11 @@ class _Captures:
 
     def __init__(self, values: Sequence[Value]) -> None:
         self._values = values
-        self.passed = [value for value in values if value.contents is None]
+        self.passed = [value for value in values if value.constant_value is None]
 
     def given(self, parameters: Sequence[Value]) -> list[Value]:
         passed = iter(parameters)
-        return [next(passed) if value.contents is None else value for value in self._values]
+        return [next(passed) if value.constant_value is None else value for value in self._values]
 
 
 def _untyped(count: int) -> list[TensorType]:
@@ -60,8 +60,8 @@ def _scalar(value: Value) -> Value:
 
 @converts("If")
 def _if(condition: Value, *captured: Value, bodies: Sequence[Body]) -> Sequence[Value]:
-    if condition.contents is not None:  # then the branches need not agree on shapes
-        return _branch(bodies, 0 if condition.contents.item() else 1, captured)
+    if condition.constant_value is not None:  # then the branches need not agree on shapes
+        return _branch(bodies, 0 if condition.constant_value.item() else 1, captured)
     outer, test = _Captures(captured), _scalar(condition)
 
     def closed(body: Body) -> Body:
@@ -71,13 +71,13 @@ def _if(condition: Value, *captured: Value, bodies: Sequence[Body]) -> Sequence[
     for taken in range(2):
         try:
             _branch(bodies, taken, captured)
-        except Clash as problem:
+        except TypeMismatch as problem:
             misfits[taken] = problem
     if not misfits:
         return cond.outputs(test, *outer.passed, bodies=tuple(map(closed, bodies)))
     taken, reason = misfits.popitem()
     if misfits:
-        raise Clash(f"{misfits[0]}\nor {reason}")
+        raise TypeMismatch(f"{misfits[0]}\nor {reason}")
     # Only a call that takes it fails. The test itself does, as a gradient may need no result.
     allowed, fitting = test if taken else ~test, closed(bodies[1 - taken])
     unreached = fitting.after(lambda results: [*map(zeros_like, results)])
@@ -92,7 +92,9 @@ def _branch(bodies: Sequence[Body], taken: int, captured: Sequence[Value]) -> li
             Inference(results, boundary=set(captured))
     except GraphError as problem:
         name = "else_branch" if taken else "then_branch"
-        raise Clash(f"it takes its {name}, which does not fit these shapes: {problem}") from None
+        raise TypeMismatch(
+            f"it takes its {name}, which does not fit these shapes: {problem}"
+        ) from None
     return results
 
 
@@ -106,7 +108,7 @@ def verdict_sources(body: Body, captures: int) -> list[int] | None:
 def _verdict(body: Body, captured: Sequence[Value]) -> bool | None:
     """What the body says after every trip, if constants decide that."""
     sources = verdict_sources(body, len(captured))
-    if sources is None or any(captured[at].contents is None for at in sources):
+    if sources is None or any(captured[at].constant_value is None for at in sources):
         return None
     own = [constant(True, DType.bool)] * (len(body.parameters) - len(captured))
     inference = Inference(_inlined(Body(body.parameters, body.results[:1]), [*own, *captured]))
@@ -125,16 +127,20 @@ def _loop(
 ) -> Sequence[Value]:
     carries = len(operands) - captures
     (body,), start, captured = bodies, operands[:carries], operands[carries:]
-    limit = None if trips is None or trips.contents is None else max(int(trips.contents.item()), 0)
-    if limit is not None and condition is not None and condition.contents is not None:
-        limit *= bool(condition.contents.item())
+    limit = (
+        None
+        if trips is None or trips.constant_value is None
+        else max(int(trips.constant_value.item()), 0)
+    )
+    if limit is not None and condition is not None and condition.constant_value is not None:
+        limit *= bool(condition.constant_value.item())
     if limit is not None and condition is None:
         return _counted(body, limit, start, captured)
-    is_started = condition is not None and condition.contents is not None
+    is_started = condition is not None and condition.constant_value is not None
     if limit is not None and is_started and (goes_on := _verdict(body, captured)) is not None:
         return _counted(body, limit if goes_on else min(limit, 1), start, captured)
     if outputs > carries:
-        raise Clash("a loop whose length depends on data cannot stack its results")
+        raise TypeMismatch("a loop whose length depends on data cannot stack its results")
     return _tested(body, trips, condition, start, captured)
 
 
@@ -142,7 +148,7 @@ def _counted(
     body: Body, trips: int, start: Sequence[Value], captured: Sequence[Value]
 ) -> Sequence[Value]:
     carries, true, outer = len(start), constant(True), _Captures(captured)
-    if body.parameters[0] in deciding_values(toposort(body.results)):
+    if body.parameters[0] in static_values(toposort(body.results)):
         return _unrolled(body, trips, start, captured)
 
     def trip(*values: Value) -> list[Value]:
@@ -159,7 +165,7 @@ def _unrolled(
 ) -> list[Value]:
     if not 0 < trips <= _MOST_UNROLLED_TRIPS:
         problem = f"may have from 1 to {_MOST_UNROLLED_TRIPS} trips, not {trips}"
-        raise Clash(f"a loop whose count decides shapes {problem}")
+        raise TypeMismatch(f"a loop whose count decides shapes {problem}")
     carried, rows = list(start), []
     for count in range(trips):
         given = [constant(count, DType.int64), constant(True), *carried, *captured]
@@ -190,7 +196,7 @@ def _tested(
         return [values[0] + 1, values[1] if condition is None else _scalar(new), *carried]
 
     bodies = tuple(body_of(_untyped(len(operands)), each) for each in (test, trip))
-    if limit.contents is None or (most := int(limit.contents.item())) >= _ENDLESS:
+    if limit.constant_value is None or (most := int(limit.constant_value.item())) >= _ENDLESS:
         return while_loop.outputs(*operands, bodies=bodies, carries=carries)[2:]
     bound = {"carries": carries, "max_iterations": max(most, 0)}
     return bounded_while_loop.outputs(*operands, bodies=bodies, **bound)[2:]

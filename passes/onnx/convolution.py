@@ -2,13 +2,13 @@
 
 import math
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.channels import bias_add
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.convolution import conv_nd, conv_transpose_nd
 from symgrad.ir.ops.views import reshape_to, transpose
-from symgrad.ir.ops.window_specs import Sweep, channels_first, channels_last, framed
+from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, framed
 from symgrad.ir.ops.windows import overlap_add
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.geometry import (
@@ -43,7 +43,7 @@ def conv(
     return conv_nd(data, weight, bias, groups=group, use_bias=bias is not None, **window)
 
 
-def _cropped(images: Value, sweeps: list[Sweep], lengths: Ints) -> Value:
+def _cropped(images: Value, sweeps: list[WindowSpec], lengths: Ints) -> Value:
     """Channels-last images without their padding, and with zeros where they fall short."""
     return channels_first(framed(images, [-sweep.before for sweep in sweeps], lengths))
 
@@ -80,7 +80,7 @@ def _conv_transpose(
     else:
         lengths = tuple(n - s.before - s.after for n, s in zip(whole, sweeps, strict=True))
     if min(lengths) < 1:
-        raise Clash(f"the padding {pads} leaves no output")
+        raise TypeMismatch(f"the padding {pads} leaves no output")
     window = {"strides": strides, "dilation": dilations}
     spread = conv_transpose_nd(data, weight, groups=group, use_bias=False, **window)
     result = _cropped(channels_last(spread), sweeps, lengths)
@@ -101,10 +101,10 @@ def _col2im(
     sweeps, counts = laid_out((1, 1, *lengths), sizes, strides, dilations, pads)
     cells, blocks = math.prod(sizes), math.prod(counts)
     if columns.ndim != 3 or columns.shape[1] % cells or columns.shape[2] != blocks:
-        raise Clash(f"the shape {columns.shape} does not hold {blocks} blocks of {sizes}")
+        raise TypeMismatch(f"the shape {columns.shape} does not hold {blocks} blocks of {sizes}")
     batch, channels = columns.shape[0], columns.shape[1] // cells
     patches = transpose(reshape_to(columns, (batch, channels, cells, blocks)), (0, 3, 2, 1))
     patches = reshape_to(patches, (batch, *counts, *sizes, channels))
-    zeros = full((batch, *map(Sweep.reach, sweeps, counts), channels), 0, columns.dtype)
+    zeros = full((batch, *map(WindowSpec.reach, sweeps, counts), channels), 0, columns.dtype)
     _, strides, dilations, *_ = zip(*sweeps, strict=True)
     return _cropped(overlap_add(zeros, patches, 1, sizes, strides, dilations), sweeps, lengths)

@@ -2,8 +2,8 @@
 
 from typing import Literal, TypeAlias
 
-from symgrad.ir.constraints import Clash
-from symgrad.ir.ops.window_specs import Sweep, window_counts
+from symgrad.ir.constraints import TypeMismatch
+from symgrad.ir.ops.window_specs import WindowSpec, window_counts
 from symgrad.ir.types import Ints
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -12,33 +12,33 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 def listed(name: str, given: Ints, count: int, least: int) -> Ints:
     """An attribute of `count` numbers, each of which is `least` unless it is given."""
     if given and (len(given) != count or min(given) < least):
-        raise Clash(f"{name} must be {count} numbers of at least {least}, not {given}")
+        raise TypeMismatch(f"{name} must be {count} numbers of at least {least}, not {given}")
     return given or (least,) * count
 
 
 def spatial_lengths(shape: Ints) -> Ints:
     if len(shape) < 3:
-        raise Clash("it needs a batch axis, one of channels and at least one spatial axis")
+        raise TypeMismatch("it needs a batch axis, one of channels and at least one spatial axis")
     return shape[2:]
 
 
 def kernel_of(weight: Ints, kernel_shape: Ints) -> Ints:
     if kernel_shape and kernel_shape != weight[2:]:
-        raise Clash(f"kernel_shape is {kernel_shape}, but the weight has the shape {weight}")
+        raise TypeMismatch(f"kernel_shape is {kernel_shape}, but the weight has the shape {weight}")
     return weight[2:]
 
 
 def stated_sweeps(
     rank: int, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints
-) -> list[Sweep]:
+) -> list[WindowSpec]:
     if len(sizes) != rank or min(sizes) < 1:
-        raise Clash(f"a window of shape {sizes} does not suit {rank} spatial axes")
+        raise TypeMismatch(f"a window of shape {sizes} does not suit {rank} spatial axes")
     steps = listed("strides", strides, rank, 1), listed("dilations", dilations, rank, 1)
     pads = listed("pads", pads, 2 * rank, 0)
-    return list(map(Sweep, sizes, *steps, pads[:rank], pads[rank:]))
+    return list(map(WindowSpec, sizes, *steps, pads[:rank], pads[rank:]))
 
 
-def with_padding(sweep: Sweep, total: int, auto_pad: AutoPad) -> Sweep:
+def with_padding(sweep: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:
     """Shares out `total` cells of padding. An odd one goes last only for `SAME_UPPER`."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return sweep._replace(before=before, after=total - before)
@@ -52,7 +52,7 @@ def laid_out(
     pads: Ints,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
-) -> tuple[list[Sweep], Ints]:
+) -> tuple[list[WindowSpec], Ints]:
     """The sweep along each spatial axis of (N, C, ...) data, and the number of windows on it."""
     lengths = spatial_lengths(shape)
     stated = pads if auto_pad == "NOTSET" else ()
@@ -65,7 +65,7 @@ def laid_out(
     round_up = bool(ceil_mode) and auto_pad == "NOTSET"
     window_counts(lengths, sweeps, round_up)  # complains if none fits
 
-    def count(sweep: Sweep, length: int) -> int:
+    def count(sweep: WindowSpec, length: int) -> int:
         found = sweep.window_count(length, round_up)
         starts_beyond_the_data = (found - 1) * sweep.stride >= sweep.before + length
         return found - (round_up and starts_beyond_the_data)

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import Op
@@ -47,7 +47,9 @@ def _rows(data: Value, indices: Value, batch_dims: int) -> tuple[Value, Value]:
     outer, count = indices.shape[:-1], indices.shape[-1]
     depth = batch_dims + count
     if depth > data.ndim or data.shape[:batch_dims] != outer[:batch_dims]:
-        raise Clash(f"indices of shape {indices.shape} do not fit data of shape {data.shape}")
+        raise TypeMismatch(
+            f"indices of shape {indices.shape} do not fit data of shape {data.shape}"
+        )
     coordinates = [positions_along(outer, axis) for axis in range(batch_dims)]
     coordinates += [getitem(indices, (..., at)) for at in range(count)]
     if not coordinates:

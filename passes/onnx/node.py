@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from symgrad.ir.body import placeholder
-from symgrad.ir.constraints import Clash, Typing
+from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
@@ -21,7 +21,7 @@ from symgrad.passes.static_values import exact_constant
 _TRIAL = Origin("onnx_node", "", "", 0)
 
 # A file can hold anything, so each of these is a complaint about the node.
-_COMPLAINTS = (Clash, ArithmeticError, LookupError, TypeError, ValueError)
+_COMPLAINTS = (TypeMismatch, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def _kind(name: Any) -> str:
@@ -41,7 +41,7 @@ def _check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     if len(positions) != len(inputs) or not set(attrs["known"]) <= set(range(len(inputs))):
         problems.append("needs a position for each operand")
     if problems:
-        raise Clash(f"{attrs['kind']} {problems[0]}")
+        raise TypeMismatch(f"{attrs['kind']} {problems[0]}")
     return attrs
 
 
@@ -50,19 +50,21 @@ def _expansion(operands: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
     arguments: list[Any] = [None] * (max(attrs["positions"], default=-1) + 1)
     for position, value in zip(attrs["positions"], operands, strict=True):
         if converter.needs_elements(position):
-            arguments[position] = value.contents
+            arguments[position] = value.constant_value
         else:
             arguments[position] = value.type if converter.needs_only_type(position) else value
     asked = {name: count if name == "outputs" else attrs[name] for name in converter.asks_for}
     found = converter.function(*arguments, **attrs["attributes"], **asked)
     results = [found] if isinstance(found, Value) else found[:count]
     if len(results) < count:
-        raise Clash(f"it has {len(results)} outputs, not {count}")
+        raise TypeMismatch(f"it has {len(results)} outputs, not {count}")
     return results
 
 
 def _tried_out(t: Typing) -> list[TensorType]:
-    known = [slot.contents if i in t.attrs["known"] else None for i, slot in enumerate(t.inputs)]
+    known = [
+        slot.constant_value if i in t.attrs["known"] else None for i, slot in enumerate(t.inputs)
+    ]
     operands = [
         placeholder(slot.type) if array is None else exact_constant(array)
         for slot, array in zip(t.inputs, known, strict=True)
@@ -80,10 +82,10 @@ def _shapes(t: Typing) -> None:
     if all(slot.type.is_complete for slot in t.outputs):
         return
     if not all(slot.type.is_complete for slot in t.inputs) or any(
-        t.inputs[index].contents is None for index in t.attrs["known"]
+        t.inputs[index].constant_value is None for index in t.attrs["known"]
     ):
         for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
-            slot.learn_shape(declared.shape)
+            slot.unify_shape(declared.shape)
         return
     try:
         with inheriting("", _TRIAL):
@@ -92,10 +94,10 @@ def _shapes(t: Typing) -> None:
         reason = str(problem).replace("onnx_node: ", "")
         if reason.endswith(place := f"\n  in {_TRIAL}"):
             reason = reason.removesuffix(place).replace("\n  operands:", ", of")
-        raise Clash(f"{t.attrs['kind']}: {reason}") from None
+        raise TypeMismatch(f"{t.attrs['kind']}: {reason}") from None
     for slot, (shape, dtype) in zip(t.outputs, found, strict=True):
-        slot.learn_shape(shape)
-        slot.learn_dtype(dtype)
+        slot.unify_shape(shape)
+        slot.unify_dtype(dtype)
 
 
 def _dtypes(t: Typing) -> None:
@@ -103,7 +105,7 @@ def _dtypes(t: Typing) -> None:
         _shapes(t)  # which finds dtypes too. A gradient's rule runs only this one.
     for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
         if slot.dtype is None:
-            slot.learn_dtype(declared.dtype)
+            slot.unify_dtype(declared.dtype)
 
 
 def _typing_only(attrs: Attrs) -> list[int]:
@@ -121,7 +123,7 @@ def _takes_gradient(attrs: Attrs, index: int) -> bool:
     _dtypes,
     complete=_check,
     output_count=lambda attrs: len(attrs["declared"]),
-    deciding=lambda attrs: attrs["known"],
+    static_inputs=lambda attrs: attrs["known"],
     typing_only=_typing_only,
     takes_gradient=_takes_gradient,
     public=False,
@@ -150,8 +152,8 @@ def onnx_node(
     try:
         found = _expansion(operands, {**attrs, "declared": declared, "captures": captures})
     except _COMPLAINTS as problem:
-        raise Clash(f"{kind}: {problem}") from None
+        raise TypeMismatch(f"{kind}: {problem}") from None
     for value, expected in zip(found, results, strict=True):
         if value.type.is_complete and value.type != expected:
-            raise Clash(f"{kind} gives {value.type}, but {expected} is expected of it")
+            raise TypeMismatch(f"{kind} gives {value.type}, but {expected} is expected of it")
     return found

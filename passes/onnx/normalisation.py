@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
@@ -32,7 +32,7 @@ def _per_channel(parameter: Value, data: Value, rank: int = 1) -> Value:
     """Lines a parameter up with `rank` axes of the data, from axis 1 on."""
     wanted = data.shape[1 : 1 + rank] or (1,)
     if parameter.shape != wanted:
-        raise Clash(f"a parameter has the shape {parameter.shape}, not {wanted}")
+        raise TypeMismatch(f"a parameter has the shape {parameter.shape}, not {wanted}")
     return reshape_to(in_dtype(parameter, data.dtype), wanted + (1,) * (data.ndim - 1 - rank))
 
 
@@ -87,7 +87,7 @@ def _group_normalization(
 ) -> Value:
     """Until opset 21 the scale and the bias were per group, which their lengths show."""
     if data.ndim < 2 or num_groups < 1 or data.shape[1] % num_groups:
-        raise Clash(f"the channels of {data.shape} do not split into {num_groups} groups")
+        raise TypeMismatch(f"the channels of {data.shape} do not split into {num_groups} groups")
     share = data.shape[1] // num_groups
     grouped = reshape_to(_stashed(data, stash_type), replaced(data.shape, 1, num_groups, share))
     standard = reshape_to(standardize(grouped, range(2, grouped.ndim), epsilon), data.shape)
@@ -154,7 +154,7 @@ def _lrn(
 ) -> Value:
     """Unlike our `lrn`, a window of even size reaches one channel further forwards than back."""
     if size < 1:
-        raise Clash(f"size must be positive, not {size}")
+        raise TypeMismatch(f"size must be positive, not {size}")
     x, last = _stashed(data), data.shape[axis_index(1, data.ndim)] - 1
     back, ahead = min((size - 1) // 2, last), min(size // 2, last)
     squares = pad(x * x, [(back, ahead) if axis == 1 else (0, 0) for axis in range(x.ndim)])
@@ -167,5 +167,5 @@ def _dropout(
     data: Value, ratio: Known | None = None, training_mode: Known | None = None, *, seed: int = 0
 ) -> list[Value]:
     if training_mode is not None and training_mode.item() and (ratio is None or ratio.item()):
-        raise Clash("training mode is not supported: export the model for inference")
+        raise TypeMismatch("training mode is not supported: export the model for inference")
     return [data, full(data.shape, True, DType.bool)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.arithmetic import maximum
@@ -15,7 +15,7 @@ from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_sum
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.ops.window_specs import Sweep, channels_first, channels_last, covered, slid
+from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, covered, slid
 from symgrad.ir.types import Ints
 from symgrad.passes.onnx.elementwise import in_dtype
 from symgrad.passes.onnx.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps
@@ -25,7 +25,7 @@ from symgrad.passes.onnx.registry import Known, converters, converts, ints
 class _Windows:
     """The windows on channels-last images: (batch, *positions, *cells of a window, channels)."""
 
-    def __init__(self, sweeps: Sequence[Sweep], counts: Ints) -> None:
+    def __init__(self, sweeps: Sequence[WindowSpec], counts: Ints) -> None:
         self.sweeps, self.counts = sweeps, counts
         self.axes = tuple(range(len(counts) + 1, 2 * len(counts) + 1))
 
@@ -101,7 +101,7 @@ def _average_pool(
         # PyTorch and onnxruntime do not count the cells that `ceil_mode` adds beyond the padding.
         # The standard's tests do, but only with dilation, which PyTorch lacks.
         if max(dilations, default=1) > 1:
-            lengths = list(map(Sweep.reach, sweeps, counts))
+            lengths = list(map(WindowSpec.reach, sweeps, counts))
         counted = _Windows([each._replace(before=0) for each in sweeps], counts)
     wide = data.dtype.widened
     cells = maximum(counted.sums(full((1, *lengths, 1), 1, wide)), 1)
@@ -111,7 +111,7 @@ def _average_pool(
 
 def _lp_norm(data: Value, axes: Ints, p: int) -> Value:
     if p < 1:
-        raise Clash(f"p must be positive, not {p}")
+        raise TypeMismatch(f"p must be positive, not {p}")
     return in_dtype(vector_norm(in_dtype(data, data.dtype.widened), axes, p), data.dtype)
 
 
@@ -164,13 +164,13 @@ def _max_unpool(
 ) -> Value:
     """Windows that overlap can name one cell twice, so values are stored and not added."""
     if indices.shape != data.shape:
-        raise Clash(f"the indices have the shape {indices.shape}, not {data.shape}")
+        raise TypeMismatch(f"the indices have the shape {indices.shape}, not {data.shape}")
     counts = spatial_lengths(data.shape)
     sweeps = stated_sweeps(len(counts), kernel_shape, strides, (), pads)
     lengths = (s.reach(n) - s.before - s.after for s, n in zip(sweeps, counts, strict=True))
     shape = (*data.shape[:2], *lengths) if output_shape is None else ints(output_shape)
     if len(shape) != data.ndim or shape[:2] != data.shape[:2] or min(shape) < 0:
-        raise Clash(f"data of shape {data.shape} cannot be unpooled to {shape}")
+        raise TypeMismatch(f"data of shape {data.shape} cannot be unpooled to {shape}")
     zeros, scatter = full([math.prod(shape)], 0, data.dtype), converters()["ScatterElements"]
     flat = (reshape_to(each, [data.size]) for each in (indices, data))
     return reshape_to(scatter.function(zeros, *flat), shape)

@@ -1,6 +1,6 @@
 """Linear quantisation, and products of quantised tensors, whose sums are exact in int32."""
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.arithmetic import round_
@@ -24,7 +24,7 @@ def _spread(parameter: Value, shape: Ints, axis: int, block_size: int = 0) -> Va
     length = shape[along]
     wanted = replaced(shape, along, -(-length // block_size)) if block_size > 0 else (length,)
     if parameter.shape != wanted:
-        raise Clash(f"a scale or a zero point has the shape {parameter.shape}, not {wanted}")
+        raise TypeMismatch(f"a scale or a zero point has the shape {parameter.shape}, not {wanted}")
     if block_size > 0:
         return slice_axis(repeat(parameter, min(block_size, length), along), along, 0, length)
     return reshape_to(parameter, replaced((1,) * len(shape), along, length))
@@ -57,7 +57,7 @@ def _quantize_linear(
     if zero_point is not None:
         dtype, zero_point = zero_point.dtype, _spread(zero_point, data.shape, axis, block_size)
     if not dtype.is_integer:
-        raise Clash(f"it cannot quantise to {dtype}")
+        raise TypeMismatch(f"it cannot quantise to {dtype}")
     real = dtype_of(precision) if precision else scale.dtype
     real = real if real.is_float else DType.float64
     steps = in_dtype(data, real) / in_dtype(_spread(scale, data.shape, axis, block_size), real)
@@ -98,7 +98,7 @@ def _matmul_integer(
 def _requantised(sums: Value, lhs: Value, rhs: Value, scale: Value, zero_point: Value) -> Value:
     """`lhs` and `rhs` are the factors' scales, and the other two describe the result."""
     if scale.size != 1 or zero_point.size != 1:
-        raise Clash("the result must have one scale and one zero point")
+        raise TypeMismatch("the result must have one scale and one zero point")
     lhs, rhs, scale = (in_dtype(each, DType.float32) for each in (lhs, rhs, reshape_to(scale, ())))
     steps = cast(sums, DType.float32) * (lhs * rhs / scale)
     return _saturated(steps, reshape_to(zero_point, ()), zero_point.dtype)
@@ -116,7 +116,7 @@ def _qlinear_matmul(
     y_zero_point: Value,
 ) -> Value:
     if min(a.ndim, b.ndim) < 2 and max(a_scale.size, b_scale.size) > 1:
-        raise Clash("a product with a vector must have one scale for each factor")
+        raise TypeMismatch("a product with a vector must have one scale for each factor")
     sums = _matmul_integer(a, b, a_zero_point, b_zero_point)
     scales = _by_line(a_scale, a, -2), _by_line(b_scale, b, -1)
     return _requantised(sums, *scales, y_scale, y_zero_point)

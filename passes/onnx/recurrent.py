@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from symgrad.ir.body import body_of
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.activations import clip as clipped
 from symgrad.ir.ops.activations import elu, hard_sigmoid, leaky_relu, relu, softplus, softsign
@@ -52,7 +52,7 @@ def _activations(
 
     def bound(name: str) -> _Activation:
         if name.lower() not in _ACTIVATIONS:
-            raise Clash(f"the activation {name!r:.60} is not supported")
+            raise TypeMismatch(f"the activation {name!r:.60} is not supported")
         function, defaults = _ACTIVATIONS[name.lower()]
         arguments = list(map(next, supplies, defaults))
         return lambda x: function(x, *arguments)
@@ -67,7 +67,7 @@ def _blocks(data: Value, count: int) -> list[Value]:
 
 def _check_shape(name: str, given: Value | None, shape: Ints) -> None:
     if given is not None and given.shape != shape:
-        raise Clash(f"{name} has the shape {given.shape}, not {shape}")
+        raise TypeMismatch(f"{name} has the shape {given.shape}, not {shape}")
 
 
 class _Step(NamedTuple):
@@ -148,7 +148,7 @@ class _Layer:
     ) -> list[Value]:
         """The output at every time, and then the last of each state."""
         if x.ndim != 3 or r.ndim != 3:
-            raise Clash("X and R must have 3 axes")
+            raise TypeMismatch("X and R must have 3 axes")
         x = swapaxes(x, 0, 1) if self.layout else x
         (times, batch, features), size = x.shape, self.hidden_size or r.shape[2]
         count, width = 2 if self.direction == "bidirectional" else 1, self.gates * size
@@ -189,7 +189,7 @@ class _Layer:
         if not self.activations:
             return _activations(self.usual_activations, (), ())
         if len(self.activations) not in ((direction + 1) * count, 2 * count):
-            raise Clash(f"it needs {count} activations for each direction")
+            raise TypeMismatch(f"it needs {count} activations for each direction")
         return self.activations[direction * count :][:count]
 
     def _scanned(

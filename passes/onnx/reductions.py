@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import reductions, sorting
@@ -108,7 +108,7 @@ def _top_k(
 ) -> tuple[Value, ...]:
     count, along = int(k.item()), axis_index(axis, data.ndim)
     if not 0 <= count <= data.shape[along]:
-        raise Clash(f"cannot take {count} of {data.shape[along]} elements")
+        raise TypeMismatch(f"cannot take {count} of {data.shape[along]} elements")
     if largest:
         return sorting.top_k.outputs(data, count, along)
     positions = slice_axis(sorting.argsort(data, along), along, 0, count)

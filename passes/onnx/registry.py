@@ -4,7 +4,7 @@ Its positional parameters are the operator's inputs, in order, and `None` stands
 left out. Their annotations say what it needs of each: a `Value`, its elements (`Known`), or only
 its `TensorType`. Its keyword parameters are the attributes, as the newest opset has them. It may
 also ask for `outputs`, the number that the node has, and for the node's `bodies` and `captures`. It
-returns at least that many values, and raises `Clash` for what is impossible or not supported.
+returns at least that many values, and raises `TypeMismatch` for what is impossible or unsupported.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.types import Ints, TensorType
 
@@ -47,7 +47,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def dtype_of(code: int) -> DType:
     if code not in DTYPES:
-        raise Clash(f"the element type {code} is not supported")
+        raise TypeMismatch(f"the element type {code} is not supported")
     return DTYPES[code]
 
 

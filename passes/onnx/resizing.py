@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.arithmetic import round_
@@ -80,16 +80,18 @@ def _stretches(
 ) -> list[_Stretch]:
     given = [each for each in (scales, sizes) if each is not None and each.size]
     if [each.shape for each in given] != [(len(lengths),)]:
-        raise Clash(f"it needs either scales or sizes, with one for each of {len(lengths)} axes")
+        raise TypeMismatch(
+            f"it needs either scales or sizes, with one for each of {len(lengths)} axes"
+        )
     if given[0] is scales:
         if not np.all(np.isfinite(scales) & (scales > 0)):
-            raise Clash(f"the scales must be positive, not {scales}")
+            raise TypeMismatch(f"the scales must be positive, not {scales}")
         # In float32, as in onnxruntime, 10 cells times 0.7 are 7 and not 6.
         cells = ints(np.array(lengths, np.float32) * scales)
         return list(map(_Stretch, lengths, cells, map(Fraction, scales.tolist())))
     cells = ints(given[0])
     if any(new < 0 or (new and not old) for new, old in zip(cells, lengths, strict=True)):
-        raise Clash(f"lengths of {lengths} cannot become {cells}")
+        raise TypeMismatch(f"lengths of {lengths} cannot become {cells}")
     ratios = [Fraction(new, old or 1) for new, old in zip(cells, lengths, strict=True)]
     if policy == "stretch":
         return list(map(_Stretch, lengths, cells, ratios))
@@ -169,7 +171,7 @@ def _resize(
     boxes = {axis: [0.0, 1.0] for axis in axes}
     if crops:
         if roi is None or roi.shape != (2 * len(axes),) or not np.isfinite(roi).all():
-            raise Clash(f"roi must hold a start and an end for each of {len(axes)} axes")
+            raise TypeMismatch(f"roi must hold a start and an end for each of {len(axes)} axes")
         boxes = dict(zip(axes, roi.reshape(2, -1).T.tolist(), strict=True))
 
     result, is_outside = data, np.zeros((), bool)

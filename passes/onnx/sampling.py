@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.activations import clip
@@ -98,7 +98,7 @@ def _grid_sample(
 ) -> Value:
     lengths = spatial_lengths(data.shape)
     if (grid.ndim, grid.shape[:1], grid.shape[-1:]) != (data.ndim, data.shape[:1], (len(lengths),)):
-        raise Clash(f"a grid of shape {grid.shape} does not suit data of shape {data.shape}")
+        raise TypeMismatch(f"a grid of shape {grid.shape} does not suit data of shape {data.shape}")
     dtype = data.dtype.widened if data.dtype.is_float else DType.float64
     taps = []
     for axis, length in enumerate(lengths):
@@ -157,9 +157,11 @@ def _roi_align(
 ) -> Value:
     """As in PyTorch, the regions get no gradient."""
     if data.ndim != 4 or batch_indices.ndim != 1 or rois.shape != (batch_indices.size, 4):
-        raise Clash("it needs images with 4 axes, and 4 coordinates and an index for each region")
+        raise TypeMismatch(
+            "it needs images with 4 axes, and 4 coordinates and an index for each region"
+        )
     if min(output_height, output_width) < 1 or sampling_ratio < 0:
-        raise Clash("the output's lengths must be positive, and sampling_ratio not negative")
+        raise TypeMismatch("the output's lengths must be positive, and sampling_ratio not negative")
     dtype, is_shifted = data.dtype.widened, coordinate_transformation_mode == "half_pixel"
     corners = in_dtype(block_grad(rois), dtype) * spatial_scale - (0.5 if is_shifted else 0.0)
 
@@ -200,11 +202,11 @@ def _deform_conv(
     sweeps, counts = laid_out(data.shape, sizes, strides, dilations, pads)
     (batch, channels, *lengths), rank, cells = data.shape, len(sizes), math.prod(sizes)
     if offset_group < 1 or channels % offset_group:
-        raise Clash(f"{channels} channels do not split into {offset_group} groups")
+        raise TypeMismatch(f"{channels} channels do not split into {offset_group} groups")
     for name, given, each in ("offset", offset, rank), ("mask", mask, 1):
         wanted = (batch, offset_group * cells * each, *counts)
         if given is not None and given.shape != wanted:
-            raise Clash(f"the {name} has the shape {given.shape}, not {wanted}")
+            raise TypeMismatch(f"the {name} has the shape {given.shape}, not {wanted}")
     stacked, share, dtype = batch * offset_group, channels // offset_group, data.dtype.widened
     shape = (stacked, *sizes, *counts)
     shifts = reshape_to(in_dtype(offset, dtype), (stacked, cells, rank, *counts))

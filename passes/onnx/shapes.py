@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import grids, reshaping
@@ -30,7 +30,7 @@ from symgrad.passes.static_values import exact_constant
 
 def _lengths(shape: Array) -> Ints:
     if min(lengths := ints(shape), default=0) < 0:
-        raise Clash(f"{lengths} has a negative length")
+        raise TypeMismatch(f"{lengths} has a negative length")
     return lengths
 
 
@@ -60,7 +60,7 @@ def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> 
     dtype = as_dtype(start.dtype)
     first, stop, step = (widened_array(each).item() for each in (start, limit, delta))
     if step == 0:
-        raise Clash("the step cannot be 0")
+        raise TypeMismatch("the step cannot be 0")
     count = math.ceil((stop - first) / step) if dtype.is_float else -((first - stop) // step)
     steps = cast(iota(max(count, 0)), dtype.widened)
     return cast(steps * constant(step, dtype.widened) + constant(first, dtype.widened), dtype)
@@ -78,14 +78,14 @@ def _reshape(data: Value, shape: Known, *, allowzero: int = 0) -> Value:
     lengths = [data.shape[at] if n == 0 and not allowzero else n for at, n in enumerate(wanted)]
     rest = math.prod(length for length in lengths if length != -1)
     if min(lengths, default=0) < -1 or lengths.count(-1) > 1 or (-1 in lengths and not rest):
-        raise Clash(f"cannot arrange the elements of {data.shape} as {wanted}")
+        raise TypeMismatch(f"cannot arrange the elements of {data.shape} as {wanted}")
     return reshape_to(data, [data.size // rest if length == -1 else length for length in lengths])
 
 
 @converts("Flatten")
 def _flatten(data: Value, *, axis: int = 1) -> Value:
     if abs(axis) > data.ndim:
-        raise Clash(f"axis {axis} is out of range for {data.ndim} axes")
+        raise TypeMismatch(f"axis {axis} is out of range for {data.ndim} axes")
     return reshape_to(data, [math.prod(data.shape[:axis]), math.prod(data.shape[axis:])])
 
 
@@ -138,7 +138,7 @@ def _split(
         share = -(-length // outputs)
         sizes = tuple(max(min(share, length - piece * share), 0) for piece in range(outputs))
     elif sum(sizes := _lengths(split)) != length:
-        raise Clash(f"pieces of {sizes} do not make up a length of {length}")
+        raise TypeMismatch(f"pieces of {sizes} do not make up a length of {length}")
     starts = accumulate(sizes, initial=0)
     return [slice_axis(data, along, at, size) for size, at in zip(sizes, starts, strict=False)]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symgrad.ir.constraints import Clash
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import moveaxis
@@ -28,11 +28,13 @@ def _fitted(data: Value, length: int) -> Value:
 def _transformed(signal: Value, length: int, inverse: int, onesided: int) -> Value:
     """Along the last axis but one."""
     if signal.shape[-1] not in (1, 2):
-        raise Clash(f"the last axis must have the length 1 or 2, not {signal.shape[-1]}")
+        raise TypeMismatch(f"the last axis must have the length 1 or 2, not {signal.shape[-1]}")
     if length < 1:
-        raise Clash(f"a transform cannot have the length {length}")
+        raise TypeMismatch(f"a transform cannot have the length {length}")
     if onesided and signal.shape[-1] != (2 if inverse else 1):
-        raise Clash("a one-sided transform goes from real to complex, and its inverse goes back")
+        raise TypeMismatch(
+            "a one-sided transform goes from real to complex, and its inverse goes back"
+        )
     half, wide = length // 2 + 1, in_dtype(signal, signal.dtype.widened)
     parts = [getitem(wide, (..., at)) for at in range(signal.shape[-1])]
     parts = [_fitted(part, half if onesided and inverse else length) for part in parts]
@@ -58,7 +60,9 @@ def _dft(
 ) -> Value:
     along = axis_index(-2 if axis is None else int(axis.item()), signal.ndim)
     if along == signal.ndim - 1:
-        raise Clash("the last axis holds the parts of each number, and cannot be transformed")
+        raise TypeMismatch(
+            "the last axis holds the parts of each number, and cannot be transformed"
+        )
     length = 2 * (signal.shape[along] - 1) if inverse and onesided else signal.shape[along]
     length = length if dft_length is None else int(dft_length.item())
     return moveaxis(_transformed(moveaxis(signal, along, -2), length, inverse, onesided), -2, along)
@@ -75,16 +79,16 @@ def _stft(
 ) -> Value:
     """As in onnxruntime, a real signal may lack the last axis, and a complex one be one-sided."""
     if signal.ndim not in (2, 3):
-        raise Clash(f"the signal must have 2 or 3 axes, not {signal.ndim}")
+        raise TypeMismatch(f"the signal must have 2 or 3 axes, not {signal.ndim}")
     signal = reshape_to(signal, (*signal.shape, 1)) if signal.ndim == 2 else signal
     step, length = int(frame_step.item()), signal.shape[1] if window is None else window.size
     length = length if frame_length is None else int(frame_length.item())
     if min(step, length) < 1:
-        raise Clash(f"frames cannot have the length {length} and the step {step}")
+        raise TypeMismatch(f"frames cannot have the length {length} and the step {step}")
     frames = windows(signal, 1, [length], [step], [1])
     if window is not None:
         if window.shape != (length,):
-            raise Clash(f"a window of shape {window.shape} does not suit frames of {length}")
+            raise TypeMismatch(f"a window of shape {window.shape} does not suit frames of {length}")
         frames = frames * reshape_to(window, (length, 1))
     if onesided and signal.shape[-1] == 2:
         spectra = _transformed(frames, length, inverse=0, onesided=0)
@@ -106,12 +110,12 @@ def _mel_weight_matrix(
     bands, length, rate = (int(each.item()) for each in (num_mel_bins, dft_length, sample_rate))
     low, high = (widened_array(each).item() for each in (lower_edge_hertz, upper_edge_hertz))
     if bands < 0 or min(length, rate) < 1 or not 0 <= low <= high < np.inf:
-        raise Clash(f"there are no {bands} bands from {low} to {high} Hz in {length} bins")
+        raise TypeMismatch(f"there are no {bands} bands from {low} to {high} Hz in {length} bins")
     # The standard leaves the last step unused, so no band reaches the upper edge.
     hertz = np.geomspace(700 + low, 700 + high, bands + 2, endpoint=False) - 700
     corners = (length + 1) * hertz // rate
     if corners[-1] > length // 2 + 1:
-        raise Clash(f"{high} Hz is beyond what a sample rate of {rate} can hold")
+        raise TypeMismatch(f"{high} Hz is beyond what a sample rate of {rate} can hold")
     bins, left, peak, right = (
         np.arange(length // 2 + 1)[:, None],
         corners[:-2],

@@ -15,24 +15,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler import targets
-from symgrad.compiler.dynamic import planning, sized_runner, table
+from symgrad.compiler.dynamic import dynamic_runner, planning, table
 from symgrad.compiler.schedule.regions import form_regions
 from symgrad.runtime.storage import Storage
 from tests.compiler.random_graphs import RandomProgram
 from tests.compiler.test_random_graphs import schedule_at_random, seeds
-from tests.dynamic import sized_target
+from tests.dynamic import dynamic_target
 from tests.operators.test_table import batches, first_cases, one_case_per_composition
 from tests.operators.trials import check
 
 
 @pytest.fixture(autouse=True)
-def _sized_target(monkeypatch):
-    monkeypatch.setitem(targets._TARGETS, "sized", sized_target)
+def _dynamic_target(monkeypatch):
+    monkeypatch.setitem(targets._TARGETS, "dynamic", dynamic_target)
 
 
 def check_random_graph(seed):
     program = RandomProgram(seed)
-    for got, expected in zip(program.run("sized"), program.run("numpy"), strict=True):
+    for got, expected in zip(program.run("dynamic"), program.run("numpy"), strict=True):
         assert_array_equal(got, expected, strict=True)
 
 
@@ -56,7 +56,7 @@ def one_case_per_operator(cases):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("pairs", list(batches(one_case_per_operator)))
 def test_every_operator(pairs):
-    check(pairs, "sized", order=1)
+    check(pairs, "dynamic", order=1)
 
 
 def compiles_in_a_fresh_process(model, batches, cache):
@@ -125,7 +125,7 @@ def test_other_shapes_run_the_very_same_kernels(function, monkeypatch):
         used.append(set())
         (x,) = variables(shape)
         array, y = np.random.randn(*shape).astype("float32"), function(x)
-        got, expected = (sg.compile(y, [x], target=name)(array) for name in ("sized", "numpy"))
+        got, expected = (sg.compile(y, [x], target=name)(array) for name in ("dynamic", "numpy"))
         assert_allclose(got, expected, rtol=1e-4, atol=1e-6)
     assert used[0] and used[1:] == [used[0]] * 3
 
@@ -137,7 +137,7 @@ def test_long_sums_are_accurate_and_have_the_same_bits_on_any_threads(axis, monk
     sums = []
     for threads in "13":
         monkeypatch.setenv("SYMGRAD_NUM_THREADS", threads)
-        sums.append(sg.compile(sym.sum(x, axis), [x], target="sized")(array))
+        sums.append(sg.compile(sym.sum(x, axis), [x], target="dynamic")(array))
     assert_array_equal(*sums)
     assert_allclose(sums[0], array.sum(axis, "float64"), rtol=1e-6)
 
@@ -154,7 +154,7 @@ def storages(*arrays):
 def test_a_fault_names_its_line_and_makes_no_update(any_target):
     w, at = sym.Variable("w", init=np.zeros(3)), sym.Variable("at", (2,), "int64")
     picked = sym.take(w + 1, at, 0)
-    run = sized_runner(step_of(picked, [at], {w: w + 1}), any_target)
+    run = dynamic_runner(step_of(picked, [at], {w: w + 1}), any_target)
     weights = storages([1.0, 2, 3])
     with pytest.raises(IndexError, match=r"(?s)out of range for length 3.*test_dynamic\.py"):
         run(storages([0, 3]), weights)
@@ -166,7 +166,7 @@ def test_a_fault_names_its_line_and_makes_no_update(any_target):
 def test_an_updated_storage_may_be_an_argument_too(any_target):
     (x,), w = variables((100,), dtype="float64"), sym.Variable("w", init=np.zeros(100))
     both = storages(np.arange(100.0))
-    sized_runner(step_of([], [x], {w: w + x[::-1]}), any_target)(both, both)
+    dynamic_runner(step_of([], [x], {w: w + x[::-1]}), any_target)(both, both)
     assert_array_equal(both[0].host(), np.full(100, 99))
 
 
@@ -175,7 +175,7 @@ def test_updates_all_happen_at_once(any_target):
     first, second = np.random.randn(2, 300, 300)
     step = step_of([], [], {a: b.T, b: a.T})
     values = {"a": Storage(first.copy()), "b": Storage(second.copy())}
-    sized_runner(step, any_target)([], [values[each.node.name] for each in step.parameters])
+    dynamic_runner(step, any_target)([], [values[each.node.name] for each in step.parameters])
     assert_array_equal(values["a"].host(), second.T)
     assert_array_equal(values["b"].host(), first.T)
 
@@ -184,21 +184,21 @@ def test_updates_all_happen_at_once(any_target):
 def test_wrong_arrays_are_refused(wrong, any_target):
     (x,) = variables((3,))
     with pytest.raises(ValueError, match="shapes and dtypes"):
-        sized_runner(step_of(x * 2, [x]), any_target)(storages(*wrong), [])
+        dynamic_runner(step_of(x * 2, [x]), any_target)(storages(*wrong), [])
 
 
 def test_an_unknown_target_is_refused():
     with pytest.raises(sg.InputError, match="there is no target 'tpu'"):
-        sized_runner(step_of([], []), "tpu")
+        dynamic_runner(step_of([], []), "tpu")
 
 
 def test_a_workspace_that_cannot_be_had_is_a_memory_error(monkeypatch):
     (x,) = variables((3,), dtype="float64")
     step = step_of(x - sym.sum(x), [x])
-    modest = sized_runner(step, "llvm")
+    modest = dynamic_runner(step, "llvm")
     monkeypatch.setattr(table, "checked_size", lambda shape, dtype: 1 << 60)
     with pytest.raises(MemoryError, match="no room"):
-        sized_runner(step, "llvm")(storages([1.0, 2, 3]), [])
+        dynamic_runner(step, "llvm")(storages([1.0, 2, 3]), [])
     assert_array_equal(modest(storages([1.0, 2, 3]), [])[0].host(), [-5, -4, -3])
 
 
@@ -206,7 +206,7 @@ def test_threads_may_share_runners():
     runners = {}
     for rows in 50, 400:
         (x,) = variables((rows, 300))
-        runners[rows] = sized_runner(step_of(sym.sum(x - sym.min(x, 0, True)), [x]), "llvm")
+        runners[rows] = dynamic_runner(step_of(sym.sum(x - sym.min(x, 0, True)), [x]), "llvm")
 
     def total(job):
         rows = 50 if job % 3 else 400
@@ -221,7 +221,7 @@ def test_threads_may_share_runners():
 def test_runners_share_one_workspace():
     def run(rows):
         (x,) = variables((rows, 1000))
-        runner = sized_runner(step_of(sym.sum(sym.sort(x + 1) * x), [x]), "llvm")
+        runner = dynamic_runner(step_of(sym.sum(sym.sort(x + 1) * x), [x]), "llvm")
         runner(storages(np.ones(x.shape, "float32")), [])
         return runner
 

@@ -29,7 +29,7 @@ def model(weight, rows=8):
 
 
 def check(predict, weight, x=X):
-    for _ in range(2):  # one call that prepares, and one that need not
+    for _ in range(2):  # one call that prepacks, and one that need not
         assert_allclose(predict(x=x), x @ np.tanh(weight).T, rtol=1e-4, atol=1e-4)
 
 
@@ -70,11 +70,11 @@ class TestWhatIsPrepared:
     def test_a_call_is_left_with_the_product_alone(self, w):
         plan = plan_of(model(w))
         assert operators(plan.launches) == {"contract"} and packs(plan) == 0
-        assert operators(plan.preparation.launches) == {"tanh"}
-        assert len(plan.prepared) == packs(plan.preparation) == 1
+        assert operators(plan.prepacking.launches) == {"tanh"}
+        assert len(plan.prepacked) == packs(plan.prepacking) == 1
 
     def test_nothing_is_prepared_from_an_updated_parameter(self, w):
-        assert plan_of(model(w), {w: w * 0.5}).preparation is None
+        assert plan_of(model(w), {w: w * 0.5}).prepacking is None
 
     def test_batch_norm_is_reduced_to_a_scale(self):
         x = sym.Variable("x", (2, 64, 5, 5), "float32")
@@ -82,22 +82,22 @@ class TestWhatIsPrepared:
         assert operators(plan.launches) <= {"add", "subtract", "multiply"}
 
     def test_a_cheap_map_that_fuses_is_not_kept(self, w):
-        assert plan_of(sym.Variable("x", (40, 48), "float32") + 2 * w).preparation is None
+        assert plan_of(sym.Variable("x", (40, 48), "float32") + 2 * w).prepacking is None
 
     def test_what_dwarfs_its_sources_is_not_kept(self):
         u, v = (sym.Variable(name, init=normal(*s)) for name, s in [("u", (512, 1)), ("v", (512,))])
         x = sym.Variable("x", (512, 512), "float32")
         plan = plan_of(x * sym.tanh(sym.exp(u) * v))
-        assert [each.shape for each in plan.prepared] == [(512, 1)]
+        assert [each.shape for each in plan.prepacked] == [(512, 1)]
 
     def test_a_factor_that_packing_would_pad_greatly_is_not_kept(self):
         x, w = sym.Variable("x", (8, 8192), "float32"), sym.Variable("w", init=normal(2, 8192))
-        assert plan_of(sym.dense(x, w, use_bias=False)).preparation is None
+        assert plan_of(sym.dense(x, w, use_bias=False)).prepacking is None
 
     def test_two_kernels_share_one_packed_copy(self, w):
         x, y = (sym.Variable(name, (n, 48), "float32") for name, n in [("x", 512), ("y", 300)])
         plan = plan_of([sym.dense(each, w, use_bias=False) for each in (x, y)])
-        assert len(plan.launches) == 2 and len(plan.prepared) == 1
+        assert len(plan.launches) == 2 and len(plan.prepacked) == 1
 
     def test_specialisations_share_it(self):
         w = sym.Variable("w", init=normal(2048, 512))
@@ -134,7 +134,7 @@ class TestWhatIsPrepared:
 
 class TestAnswers:
     def agrees(self, outputs, **arguments):
-        assert plan_of(outputs).prepared
+        assert plan_of(outputs).prepacked
         compiled, reference = (sg.compile(outputs, target=each) for each in ("llvm", "numpy"))
         for _ in range(2):
             for got, want in zip(compiled(**arguments), reference(**arguments), strict=True):

@@ -7,8 +7,8 @@ import pytest
 
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.kernel.loops import Schedule
-from symgrad.compiler.schedule.regions import Effort
-from symgrad.compiler.schedule.tiling import UNCUT
+from symgrad.compiler.schedule.regions import Cost
+from symgrad.compiler.schedule.tiling import UNTILED
 from symgrad.passes import thin_products
 from symgrad.runtime import cache, native
 from tests.compiler.random_graphs import RandomProgram
@@ -32,16 +32,16 @@ def check(seed):
 def schedule_at_random(seed, monkeypatch):
     chance = random.Random(seed)
 
-    def effort(self, statement, cut):
+    def cost(self, statement, cut):
         combines = statement.node.op is not statement.op and cut.crosses(statement)
-        return Effort(100 if combines else 10 if cut == UNCUT else chance.random())
+        return Cost(100 if combines else 10 if cut == UNTILED else chance.random())
 
-    def schedule(self, effort, extent, local_bytes, partial_bytes):
+    def schedule(self, cost, extent, local_bytes, partial_bytes):
         tile = min(extent, chance.choice([1, 2, 3, 8, 16, 21, 64]))
         return Schedule(tile, chance.choice([2, 3] if tile == 1 else [1, 1, 2, 3]))
 
-    monkeypatch.setattr(CpuCosts, "effort", effort)
-    monkeypatch.setattr(CpuCosts, "time", lambda self, effort, extent: effort.work)
+    monkeypatch.setattr(CpuCosts, "cost", cost)
+    monkeypatch.setattr(CpuCosts, "time", lambda self, cost, extent: cost.work)
     monkeypatch.setattr(CpuCosts, "traffic", lambda self, buffer: 5)
     monkeypatch.setattr(CpuCosts, "schedule", schedule)
     machine = chance.choice(RUNNABLE)

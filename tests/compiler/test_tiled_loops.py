@@ -6,7 +6,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.kernel.loops import Pack
-from symgrad.compiler.plan.actions import Flow
+from symgrad.compiler.plan.actions import ControlOp
 from tests.passes.test_hoisting import assert_same_as_interpreted
 from tests.plans import plan_of
 
@@ -19,7 +19,7 @@ def variables(steps=6):
 
 
 def loops(outputs):
-    return [action for action in plan_of(outputs).actions if isinstance(action, Flow)]
+    return [action for action in plan_of(outputs).actions if isinstance(action, ControlOp)]
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -73,7 +73,9 @@ def test_a_tiled_loop_inside_another_packs_its_weights_before_both():
 
     last, _ = sym.scan(layer, h, None, length=3)
     (outer,) = loops([last])
-    assert [each.is_tiled for each in outer.bodies[0].actions if isinstance(each, Flow)] == [True]
+    assert [each.is_tiled for each in outer.bodies[0].actions if isinstance(each, ControlOp)] == [
+        True
+    ]
 
     def packs(plan):
         return sum(isinstance(each.kernel.stages[0], Pack) for each in plan.launches)

@@ -13,8 +13,8 @@ import symgrad as sg
 from symgrad import sym
 from symgrad.compiler import targets
 from symgrad.compiler.cpu import entry
-from symgrad.compiler.plan.actions import Flow
-from tests.dynamic import sized_target
+from symgrad.compiler.plan.actions import ControlOp
+from tests.dynamic import dynamic_target
 from tests.passes.test_hoisting import assert_same_as_interpreted
 from tests.plans import plan_of
 
@@ -27,9 +27,9 @@ def press_ctrl_c():
     signal.raise_signal(signal.SIGINT)
 
 
-@pytest.fixture(params=["llvm", "numpy", "cuda-sim", "sized"])
+@pytest.fixture(params=["llvm", "numpy", "cuda-sim", "dynamic"])
 def target(request, monkeypatch):
-    monkeypatch.setitem(targets._TARGETS, "sized", sized_target)
+    monkeypatch.setitem(targets._TARGETS, "dynamic", dynamic_target)
     return request.param
 
 
@@ -101,7 +101,7 @@ def test_a_very_long_scan_can_be_stopped(target, during):
     assert f.params["w"] == 1
 
 
-@pytest.mark.parametrize("target", ["llvm", "sized"], indirect=True)
+@pytest.mark.parametrize("target", ["llvm", "dynamic"], indirect=True)
 def test_a_loop_inside_a_branch_inside_a_loop_can_be_stopped(target, during):
     def nested(limit):
         def step(done, _):
@@ -120,7 +120,9 @@ def recurrence(length, reverse=False):
     ys = (lambda h: h) if length < 100 else (lambda h: None)
     last, rows = sym.scan(lambda h, _: (sym.tanh(h @ w / 8), ys(h)), h, None, length, reverse)
     outputs = [last] if rows is None else [last, rows]
-    assert [each.is_tiled for each in plan_of(outputs).actions if isinstance(each, Flow)] == [True]
+    assert [each.is_tiled for each in plan_of(outputs).actions if isinstance(each, ControlOp)] == [
+        True
+    ]
     return outputs, [h, w]
 
 
@@ -133,7 +135,7 @@ def test_a_loop_whose_threads_run_their_own_trips_can_be_stopped(during):
 @pytest.mark.parametrize(("length", "reverse"), [(11, False), (13, True)])
 def test_such_a_loop_takes_up_where_it_left_off_to_poll(monkeypatch, length, reverse):
     outputs, inputs = recurrence(length, reverse)
-    (flow,) = (each for each in plan_of(outputs).actions if isinstance(each, Flow))
+    (flow,) = (each for each in plan_of(outputs).actions if isinstance(each, ControlOp))
     monkeypatch.setattr(entry, "_STINT_WORK", 3 * entry._work_of(flow.bodies[0]))
     assert_same_as_interpreted(outputs, inputs)
 

@@ -47,7 +47,7 @@ def first_mismatch(text, targets):
 def by_reciprocal(node):
     """Wrong by one ULP, for some elements."""
     lhs, rhs = node.inputs
-    return lhs * (1 / rhs) if lhs.contents is None else None
+    return lhs * (1 / rhs) if lhs.constant_value is None else None
 
 
 def loses_nan(node):

@@ -5,7 +5,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.plan.actions import Flow
+from symgrad.compiler.plan.actions import ControlOp
 from tests.plans import plan_of
 
 STEPS, BATCH, WIDTH = 7, 16, 24
@@ -17,7 +17,7 @@ def variables():
 
 
 def operators_in_loops(outputs):
-    flows = (action for action in plan_of(outputs).actions if isinstance(action, Flow))
+    flows = (action for action in plan_of(outputs).actions if isinstance(action, ControlOp))
     return [
         [s.op.name for launch in flow.bodies[0].launches for s in launch.statements if s.op]
         for flow in flows

@@ -198,7 +198,7 @@ def test_a_checkpoint_saves_memory_inside(inside):
 
 
 def test_a_repeated_product_is_never_summed_in_parts():
-    """Cut along its depth, it would be rounded by what it happened to be fused with."""
+    """Tiled along its depth, it would be rounded by what it happened to be fused with."""
 
     def depth_cuts(wrap):
         x, w = (sym.Variable(name, (8, 1 << 16), "float32") for name in "xw")

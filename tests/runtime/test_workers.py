@@ -23,7 +23,7 @@ def compiled(source):
 @pytest.fixture
 def crew(monkeypatch):
     monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.5)
-    monkeypatch.setattr(workers, "_crew", workers._Crew())
+    monkeypatch.setattr(workers, "_crew", workers._WorkerPool())
     return workers._crew
 
 

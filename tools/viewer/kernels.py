@@ -12,7 +12,7 @@ from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.kernel.printer import kernel_text
 from symgrad.compiler.pipeline import Processor, back_end
-from symgrad.compiler.plan.actions import Action, Exchange, Flow, Launch, Plan
+from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.plan.printer import buffer_names
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
@@ -46,7 +46,7 @@ class Kernels:
         for diagram, each in pending:
             diagram.boxes = self._boxes(each, is_body=each is not plan)
             for box in diagram.boxes:
-                if isinstance(flow := box.subject, Flow):
+                if isinstance(flow := box.subject, ControlOp):
                     box.bodies = [Diagram(caption) for caption in body_captions(flow.node)]
                     pending += zip(box.bodies, flow.bodies, strict=True)
         self.members = dict(sorted(self.members.items(), key=lambda m: self._number(m[0].subject)))
@@ -58,7 +58,7 @@ class Kernels:
             heading = Line(f"argument {index}" if is_body else "input", name, "title")
             writers[buffer] = Box(buffer, "input", [heading, Line(str(buffer))])
         arguments, boxes = list(writers.values()), []
-        ahead = plan.preparation.actions if plan.preparation else []
+        ahead = plan.prepacking.actions if plan.prepacking else []
         for position, action in enumerate([*ahead, *plan.actions]):
             box = self._box(action, is_ahead=position < len(ahead))
             self._writers[box] = {b: writers[b] for b in _operands(action) if b in writers}
@@ -147,13 +147,13 @@ def _modules(plan: Plan, processor: Processor) -> list[list[Any]]:
 
 
 def _operands(action: Action) -> list[Buffer]:
-    return action.operands if isinstance(action, Flow) else action.buffers
+    return action.operands if isinstance(action, ControlOp) else action.buffers
 
 
 def _written(action: Action) -> list[Buffer]:
     if isinstance(action, Exchange):
         return [action.target]
-    if isinstance(action, Flow):
+    if isinstance(action, ControlOp):
         return action.results
     return list(filter(action.kernel.written.__contains__, action.buffers))
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from symgrad.ir.constraints import Clash, Slot, Typing
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.op import Op
@@ -102,7 +102,7 @@ def _shape_seeds(op: Op, attrs: Attrs, inputs: Sequence[Slot]) -> None:
         for rule in (of.shape, of.dtype):
             rule(Typing(operands, roles, results, of_attrs))
         for index, seed in zip(attrs["seeded"], inputs, strict=False):
-            seed.learn_shape(results[index].shape)
+            seed.unify_shape(results[index].shape)
 
 
 class _Search:
@@ -167,8 +167,8 @@ class _Search:
         inputs = [Slot(_at(x.type, lengths)) for x in self._operands]
         outputs = [Slot(_at(y.type, lengths)) for y in node.outputs]
         for slot, operand in zip(inputs, self._operands, strict=True):
-            slot.contents = operand.array
-        with contextlib.suppress(Clash, GraphError):
+            slot.constant_value = operand.array
+        with contextlib.suppress(TypeMismatch, GraphError):
             _shape_seeds(node.op, node.attrs, inputs)
             for rule in (node.op.shape, node.op.dtype):
                 rule(Typing(inputs, node.roles, outputs, node.attrs))

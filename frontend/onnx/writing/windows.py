@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.ops.window_specs import Sweep, per_axis, sweeps_of
+from symgrad.ir.ops.window_specs import WindowSpec, per_axis, sweeps_of
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
 from symgrad.onnx.writing.control import subgraph
@@ -31,7 +31,7 @@ def _kernel(weight: Tensor) -> Ints:
     return sizes
 
 
-def _geometry(sweeps: Sequence[Sweep]) -> dict[str, Any]:
+def _geometry(sweeps: Sequence[WindowSpec]) -> dict[str, Any]:
     sizes, strides, _, before, after = zip(*sweeps, strict=True)
     return {"kernel_shape": sizes, "strides": strides, "pads": before + after}
 
@@ -72,7 +72,7 @@ def _(g: Builder, data: Tensor, *others: Tensor | None, **options: Any) -> Tenso
 
 
 def _covered(
-    g: Builder, images: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length]
+    g: Builder, images: Tensor, sweeps: Sequence[WindowSpec], counts: Sequence[Length]
 ) -> Tensor:
     """Pads or crops channels-last images to just the cells that `counts` windows reach."""
     before = [sweep.before for sweep in sweeps]
@@ -96,7 +96,7 @@ def _slid(
     data: Tensor,
     rank: int,
     first: int,
-    sweeps: Sequence[Sweep],
+    sweeps: Sequence[WindowSpec],
     counts: Sequence[Length],
 ) -> Tensor:
     """The `windows` of a tensor that has `rank` axes."""
@@ -113,7 +113,7 @@ def _slid(
 def windows(
     g: Builder, data: Tensor, first: int, sizes: Ints, strides: Ints, dilations: Ints
 ) -> Tensor:
-    sweeps = [Sweep(*each, before=0) for each in zip(sizes, strides, dilations, strict=True)]
+    sweeps = [WindowSpec(*each, before=0) for each in zip(sizes, strides, dilations, strict=True)]
     lengths = data.lengths[first:]
     counts = [(n - s.span) // s.stride + 1 for n, s in zip(lengths, sweeps, strict=False)]
     return _slid(g, data, data.ndim, first, sweeps, counts)
@@ -125,7 +125,7 @@ def _(g: Builder, base: Tensor, patches: Tensor, **window: Any) -> Tensor:
 
 
 def _grouped_patches(
-    g: Builder, data: Tensor, sweeps: Sequence[Sweep], counts: Sequence[Length], groups: int
+    g: Builder, data: Tensor, sweeps: Sequence[WindowSpec], counts: Sequence[Length], groups: int
 ) -> tuple[Tensor, str, str]:
     """(batch, *positions, *taps, groups, channels), and letters for the positions and the taps."""
     rank = len(sweeps)
@@ -141,7 +141,12 @@ def _grouped(g: Builder, data: Tensor, groups: int) -> Tensor:
 
 @translates("correlate", varying=["counts"])
 def _(
-    g: Builder, data: Tensor, weight: Tensor, sweeps: Sequence[Sweep], counts: Shape, groups: int
+    g: Builder,
+    data: Tensor,
+    weight: Tensor,
+    sweeps: Sequence[WindowSpec],
+    counts: Shape,
+    groups: int,
 ) -> Tensor:
     lengths, rank = [*map(g.length, counts)], len(sweeps)
     if data.dtype.is_float and data.dtype.bits == 32 and 0 not in data.shape + weight.shape:
@@ -161,7 +166,7 @@ def _(
     g: Builder,
     data: Tensor,
     heads: Tensor,
-    sweeps: Sequence[Sweep],
+    sweeps: Sequence[WindowSpec],
     groups: int,
     result: TensorType,
 ) -> Tensor:

@@ -104,7 +104,9 @@ def test_running_sums(shape, axis):
 
 def test_a_long_running_sum_is_shared_out():
     plan = gpu_stages(sym.cumsum(sym.Variable("x", (1 << 22,), "float32")))["plan"]
-    lines = [a.typical for k in plan.launches for s in k.kernel.stages for a in s.axes if a.folded]
+    lines = [
+        a.typical for k in plan.launches for s in k.kernel.stages for a in s.axes if a.is_reduction
+    ]
     assert max(lines) <= 256
 
 

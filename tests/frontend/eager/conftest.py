@@ -14,12 +14,12 @@ def steps_built(monkeypatch):
     """Each step that tensors hand to the compiler from now on."""
     from symgrad.eager import gradients, operations
 
-    steps, compile_ = [], operations.sized_runner
+    steps, compile_ = [], operations.dynamic_runner
 
     def counting(step, target):
         steps.append(step)
         return compile_(step, target)
 
     for module in operations, gradients:
-        monkeypatch.setattr(module, "sized_runner", counting)
+        monkeypatch.setattr(module, "dynamic_runner", counting)
     return steps
