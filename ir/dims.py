@@ -73,6 +73,11 @@ class Index:
         variables, coefficient = self.terms[-1] if self.terms else ((), 0)  # a number sorts first
         return None if variables else coefficient
 
+    def __int__(self) -> int:
+        if (value := self.constant) is None:
+            raise ValueError(f"{self} is not known at compile time")
+        return value
+
     def __str__(self) -> str:
         products = [
             "*".join([*variables, *([str(factor)] if factor != 1 or not variables else [])])

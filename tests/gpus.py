@@ -17,4 +17,4 @@ def gpu_stages(outputs, updates=None, **options):
 
 
 def gpu_kernels(outputs, updates=None, **options):
-    return [each.kernel for each in gpu_stages(outputs, updates, **options)["llvm"]]
+    return gpu_stages(outputs, updates, **options)["llvm"]

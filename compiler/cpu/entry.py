@@ -1,27 +1,37 @@
-"""A plan as one C function. `symgrad.runtime.program` describes its interface."""
+"""A plan's commands as one C function. `symgrad.runtime.program` describes its interface."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
-from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, operations_of
-from symgrad.compiler.schedule.statements import Buffer
+from symgrad.compiler.plan import actions
+from symgrad.compiler.plan.actions import Plan, operations_of
+from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
 from symgrad.ir.dtypes import DType
-from symgrad.ir.ops.control import loop
+from symgrad.runtime.commands import (
+    Assign,
+    Branch,
+    Commands,
+    Copy,
+    Launch,
+    Loop,
+    Place,
+    Procedure,
+    nested_commands,
+)
 from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT
 
-Addresses = Callable[[Buffer], Pointer]
 Word = Pointer | Reg
 
 # Work is counted in arithmetic operations.
-_TASK_WORK = 64  # what it takes to start one
+_TASK_WORK = 64  # the overhead of starting a task
 _POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
-_STINT_WORK = 1 << 30  # of a tiled loop, between the meetings of its threads at which it polls
+_CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads join to poll
 
 
 def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
@@ -30,77 +40,111 @@ def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Mod
     A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
     """
     module = Module()
-    remaining = iter(symbols)
 
-    def define(name: str, part: Plan, kind: type[_Entry]) -> None:
+    def define(name: str, procedure: Procedure, kind: type[_Entry]) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
-        is_straight = all(isinstance(action, Launch) for action in part.actions)
+        is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
         attributes = "nounwind" + " noinline optnone" * is_straight
-        kind(module.define(name, DType.int32, "", attributes), plan, remaining).emit(part)
+        kind(module.define(name, DType.int32, "", attributes), plan, procedure, symbols).emit()
 
-    define(ENTRY_POINT, plan, _TimedEntry if timed else _Entry)
+    define(ENTRY_POINT, lower_plan(plan), _TimedEntry if timed else _Entry)
     if plan.prepacking:
-        define(PREPACK_POINT, plan.prepacking, _Entry)
+        define(PREPACK_POINT, lower_prepacking(plan), _Entry)
     return module
 
 
+class _Bases:
+    """The table of base addresses. Those that commands assign are locals, and so registers."""
+
+    def __init__(self, builder: Builder, given: Callable[[int], Pointer]) -> None:
+        self._builder, self._given = builder, given
+        self._locals: dict[int, Pointer] = {}
+
+    def address(self, place: Place) -> Pointer:
+        local = self._locals.get(place.base)
+        base = self._given(place.base) if local is None else local.load_pointer(DType.uint8)
+        return base + place.offset if place.offset else base
+
+    def truth(self, place: Place) -> Reg:
+        return self.address(place).to(DType.bool).load()
+
+    def assign(self, command: Assign) -> None:
+        addresses = {base: self.address(place) for base, place in command.bases.items()}
+        for base, address in addresses.items():
+            if base not in self._locals:
+                self._locals[base] = Pointer(
+                    self._builder, DType.int64, self._builder.allocate("ptr")
+                )
+            _store_words([address], self._locals[base])
+
+    def words(self, command: Launch, launch: actions.Launch) -> list[Word]:
+        return [*map(self.address, command.buffers), *map(self._builder.constant, launch.sizes)]
+
+
 class _Entry:
-    def __init__(self, builder: Builder, plan: Plan, symbols: Iterator[str]) -> None:
-        self._builder, self._plan, self._symbols = builder, plan, symbols
+    def __init__(
+        self, builder: Builder, plan: Plan, procedure: Procedure, symbols: Sequence[str]
+    ) -> None:
+        self._builder, self._procedure, self._symbols = builder, procedure, symbols
+        self._launches = plan.all_launches
         self._slots = builder.pointer_parameter("slots", DType.int64)
-        self._arena, self._pool = (
-            builder.pointer_parameter("arena"),
-            builder.pointer_parameter("pool"),
-        )
-        self._positions = {buffer: position for position, buffer in enumerate(plan.slots)}
-        self._arguments = _words(builder, max(map(_most_words, [plan, plan.prepacking or plan])))
+        self._arena = builder.pointer_parameter("arena")
+        self._pool = builder.pointer_parameter("pool")
+        self._bases = _Bases(builder, self._given_base)
+        self._arguments = _words(builder, self._most_words())
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
-        self._scratch_bytes = plan.scratch_bytes
-        self._next_fault = 1
-        self._loop_numbers = itertools.count()
+        self._arena_bytes, self._scratch_bytes = plan.arena.nbytes, plan.scratch_bytes
 
-    def emit(self, part: Plan) -> None:
-        """Emits the plan itself or its prepacking."""
+    def emit(self) -> None:
         success = self._builder.constant(0, DType.int32)
         self._status.store(success)
-        self._run(part, self._slot, self._arena)
+        self._run(self._procedure.commands)
         self._builder.return_(success)
 
-    def _slot(self, buffer: Buffer) -> Pointer:
-        return (self._slots + self._positions[buffer]).load_pointer(DType.uint8)
+    def _given_base(self, base: int) -> Pointer:
+        is_arena = base == self._procedure.arena
+        return self._arena if is_arena else (self._slots + base).load_pointer(DType.uint8)
 
-    def _run(self, plan: Plan, supplied: Addresses, arena: Pointer) -> None:
-        def address(buffer: Buffer) -> Pointer:
-            if buffer in plan.arena.offsets:
-                return arena + plan.arena.offsets[buffer]
-            return supplied(plan.in_place.get(buffer, buffer))
+    def _most_words(self) -> int:
+        """That any kernel takes, after the status and the first fault."""
+        counts = [0]
+        for command in nested_commands(self._procedure.commands):
+            if isinstance(command, Launch):
+                counts.append(len(command.buffers) + len(self._launches[command.kernel].sizes))
+            elif isinstance(command, Loop) and command.is_tiled:
+                counts.append(1 + len(_bases_used(command)))
+        return max(counts)
 
-        for action in plan.actions:
-            if isinstance(action, Launch):
-                self._launch(action, address)
-            else:
-                assert isinstance(action, ControlOp)
-                (self._loop if action.node.op is loop else self._branch)(action, address)
-        for new, old in plan.commits.items():
-            self._copy(address(new), address(old), new)
-
-    def _copy(self, source: Pointer, target: Pointer, like: Buffer) -> None:
-        is_volatile = self._builder.constant(False, DType.bool)
-        self._builder.call("llvm.memmove.p0.p0.i64", target, source, like.nbytes, is_volatile)
-
-    def _launch(self, launch: Launch, address: Addresses) -> None:
-        sizes = map(self._builder.constant, launch.sizes)
-        words: list[Word] = [*map(address, launch.buffers), *sizes]
-        self._run_tasks(next(self._symbols), words, launch)
+    def _run(self, commands: Commands) -> None:
+        builder, bases = self._builder, self._bases
+        for command in commands:
+            match command:
+                case Launch(kernel):
+                    words = bases.words(command, self._launches[kernel])
+                    self._run_tasks(self._symbols[kernel], words, command)
+                case Copy(target, source, nbytes):
+                    ends = map(bases.address, (target, source))
+                    is_volatile = builder.constant(False, DType.bool)
+                    builder.call("llvm.memmove.p0.p0.i64", *ends, nbytes, is_volatile)
+                case Assign():
+                    bases.assign(command)
+                case Branch(predicate, if_true, if_false):
+                    truth = bases.truth(predicate)
+                    for body, is_taken in (if_true, truth), (if_false, ~truth):
+                        with builder.when(is_taken):
+                            self._run(body)
+                case _:
+                    assert isinstance(command, Loop)
+                    (self._tiled_loop if command.is_tiled else self._loop)(command)
 
     def _run_tasks(
-        self, symbol: str, words: Sequence[Word], launch: Launch, runs: Reg | int = 1
+        self, symbol: str, words: Sequence[Word], command: Launch, runs: Reg | int = 1
     ) -> None:
-        """Calls a function for each task of a launch, which it `runs` some number of times."""
-        builder, arguments = self._builder, self._arguments
-        _store_words([self._status, builder.constant(self._next_fault), *words], arguments)
-        scratch = self._arena + self._plan.arena.nbytes
+        """Calls a function for each task of a launch. One call stands for `runs` of its kernel."""
+        builder, arguments, launch = self._builder, self._arguments, self._launches[command.kernel]
+        _store_words([self._status, builder.constant(1 + command.first_fault), *words], arguments)
+        scratch = self._arena + self._arena_bytes
         if launch.tasks == 1:
             builder.call(symbol, arguments, 0, scratch)
         else:
@@ -109,47 +153,54 @@ class _Entry:
             job = kernel, arguments, launch.tasks, scratch, self._scratch_bytes
             builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         if launch.faults:
-            self._next_fault += len(launch.faults)
             with builder.when(self._status.load().ne(0)):
                 builder.return_(self._status.load())
 
-    def _run_body(self, body: Plan, pointers: Sequence[Pointer], workspace: Pointer) -> None:
-        bound = dict(zip([*body.arguments, *body.outputs], pointers, strict=True))
-        self._run(body, lambda buffer: bound.get(buffer) or self._slot(buffer), workspace)
+    def _loop(self, loop: Loop) -> None:
+        builder, bases, limit = self._builder, self._bases, loop.limit
+        with (
+            builder.while_(lambda: bases.truth(limit))
+            if isinstance(limit, Place)
+            else builder.loop(0, limit)
+        ):
+            self._run(loop.body)
+            self._count_work(self._work(loop))
+            bases.assign(loop.advance)
 
-    def _branch(self, flow: ControlOp, address: Addresses) -> None:
-        predicate, *pointers = map(address, [*flow.operands, *flow.results])
-        truth = predicate.to(DType.bool).load()
-        for body, is_taken in zip(flow.bodies, (truth, ~truth), strict=True):
-            with self._builder.when(is_taken):
-                self._run_body(body, pointers, address(flow.workspace))
+    def _tiled_loop(self, loop: Loop) -> None:
+        """Each task runs a chunk of iterations by itself, from a copy of the bases."""
+        builder, (command,), length = self._builder, loop.body, loop.limit
+        assert isinstance(command, Launch) and isinstance(length, int)
+        name = f"iterations{command.kernel}"
+        self._define_iterations(builder.module.function(name, internal=True), loop, command)
+        work = self._work(loop)
+        chunk = min(-(-_CHUNK_WORK // work), length)
+        with builder.loop(0, length, chunk) as first:
+            count = (length - first).min(chunk)
+            addresses = (self._bases.address(Place(base)) for base in _bases_used(loop))
+            self._run_tasks(name, [count, *addresses], command, count)
+            self._count_work(chunk * work)
+            with builder.loop(0, count):
+                self._bases.assign(loop.advance)
 
-    def _loop(self, flow: ControlOp, address: Addresses) -> None:
-        finals = (self._tiled_trips if flow.is_tiled else self._plain_trips)(flow, address)
-        for final, result in zip(finals[: len(flow.spares)], flow.results, strict=False):
-            self._copy(final, address(result), result)
+    def _define_iterations(self, builder: Builder, loop: Loop, command: Launch) -> None:
+        """A kernel that takes a trip count and bases, and runs one task of each iteration."""
+        given = builder.pointer_parameter("arguments", DType.int64)
+        task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
+        *status, count = ((given + at).load() for at in range(3))
+        positions = dict(zip(_bases_used(loop), itertools.count(3)))
+        bases = _Bases(builder, lambda base: (given + positions[base]).load_pointer(DType.uint8))
+        bases.assign(Assign({base: Place(base) for base in positions}))
+        launch = self._launches[command.kernel]
+        arguments = _words(builder, len(command.buffers) + len(launch.sizes))
+        with builder.loop(0, count):
+            _store_words([*status, *bases.words(command, launch)], arguments)
+            builder.call(self._symbols[command.kernel], arguments, task, scratch)
+            bases.assign(loop.advance)
 
-    def _plain_trips(self, flow: ControlOp, address: Addresses) -> list[Pointer]:
-        (body,), workspace = flow.bodies, address(flow.workspace)
-
-        def run_body(pointers: list[Pointer]) -> None:
-            self._run_body(body, pointers, workspace)
-            self._count_work(_work_of(body))
-
-        return _trips(self._builder, flow, address, run_body, 0, flow.node.attrs["length"])
-
-    def _tiled_trips(self, flow: ControlOp, address: Addresses) -> list[Pointer]:
-        builder, (body,), length = self._builder, flow.bodies, flow.node.attrs["length"]
-        name = f"trips{next(self._loop_numbers)}"
-        _define_trips(builder.module.function(name, internal=True), flow, next(self._symbols))
-        work = _work_of(body)
-        stint = min(-(-_STINT_WORK // work), length)
-        with builder.loop(0, length, stint) as first:
-            count = (length - first).min(stint)
-            words: list[Word] = [first, first + count, *map(address, flow.buffers)]
-            self._run_tasks(name, words, body.launches[0], count)
-            self._count_work(stint * work)
-        return [*map(address, flow.results if length % 2 else flow.spares)]
+    def _work(self, loop: Loop) -> int:
+        inside = (command for command in nested_commands(loop.body) if isinstance(command, Launch))
+        return _work_of([self._launches[command.kernel] for command in inside])
 
     def _count_work(self, work: int) -> None:
         """Polls when enough has been done. All loops share the count, as they may be nested."""
@@ -168,103 +219,35 @@ def poll(pool: Pointer) -> Reg:
     return pool.builder.call_value(DType.int32, SCALAR, function, pool)
 
 
-def _work_of(body: Plan) -> int:
-    """Roughly that of a trip, with the loops inside it taken once."""
-    statements = (each for launch in body.launches for each in launch.statements)
-    operations = sum(operations_of(each) or math.prod(each.shape) for each in statements)
-    return int(operations) + _TASK_WORK * (1 + sum(launch.tasks for launch in body.launches))
+def _work_of(launches: Sequence[actions.Launch]) -> int:
+    """An estimate for one iteration that makes these launches."""
+    statements = (statement for launch in launches for statement in launch.statements)
+    operations = sum(operations_of(s) or math.prod(s.shape) for s in statements)
+    return int(operations) + _TASK_WORK * (1 + sum(launch.tasks for launch in launches))
 
 
-def _most_words(plan: Plan) -> int:
-    """That any call of a kernel takes, after the status and the first fault."""
-    return max(
-        (
-            len(action.buffers) + len(action.sizes)
-            if isinstance(action, Launch)
-            else max(2 + len(action.buffers), *map(_most_words, action.bodies))
-            for action in plan.actions
-            if isinstance(action, Launch | ControlOp)
-        ),
-        default=0,
-    )
+def _bases_used(tiled: Loop) -> list[int]:
+    (command,), advance = tiled.body, tiled.advance.bases
+    assert isinstance(command, Launch)
+    return sorted({*advance, *(place.base for place in (*command.buffers, *advance.values()))})
 
 
 def _words(builder: Builder, count: int) -> Pointer:
     return Pointer(builder, DType.int64, builder.allocate(f"[{2 + count} x i64]"))
 
 
-def _store_words(words: Sequence[Word], target: Pointer) -> None:
+def _store_words(words: Iterable[Word], target: Pointer) -> None:
     for position, word in enumerate(words):
         target.builder.line(f"store {word.typed}, {(target + position).typed}")
 
 
-def _trips(
-    builder: Builder,
-    flow: ControlOp,
-    address: Addresses,
-    run_body: Callable[[list[Pointer]], None],
-    first: Reg | int,
-    stop: Reg | int | None,
-) -> list[Pointer]:
-    """Emits a loop round a body, and returns where that leaves the carried values.
-
-    With no `stop` it goes on while the first of them is true. Nothing is copied between trips:
-    carried values alternate between two buffers.
-    """
-    attrs, (body,) = flow.node.attrs, flow.bodies
-    carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
-    operands, results = [*map(address, flow.operands)], [*map(address, flow.results)]
-    spares = [*map(address, flow.spares)]
-    trips = builder.variable(builder.index(first))
-
-    def written_by(trip: Reg) -> list[Pointer]:
-        is_odd = (trip & 1).ne(0)
-        return [spare.where(is_odd, result) for spare, result in zip(spares, results, strict=False)]
-
-    def current() -> list[Pointer]:
-        trip = trips.get()
-        pairs = zip(operands, written_by(trip - 1), strict=False)
-        return [initial.where(trip.eq(0), latest) for initial, latest in pairs]
-
-    def goes_on() -> Reg:
-        return current()[0].to(DType.bool).load() if stop is None else trips.get() < stop
-
-    with builder.while_(goes_on):
-        trip = trips.get()
-        row = length - 1 - trip if attrs["reverse"] else trip
-        rows_in = zip(operands[carries : carries + scanned], body.arguments[carries:], strict=False)
-        rows_out = zip(results[carries:], body.outputs[carries:], strict=True)
-        xs, ys = ([start + row * one.nbytes for start, one in rows] for rows in (rows_in, rows_out))
-        run_body([*current(), *xs, *operands[carries + scanned :], *written_by(trip), *ys])
-        trips.set(trip + 1)
-    return current()
-
-
-def _define_trips(builder: Builder, flow: ControlOp, symbol: str) -> None:
-    """A kernel that takes a range of trips and a loop's buffers, and runs one task of each trip."""
-    given = builder.pointer_parameter("arguments", DType.int64)
-    task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
-    (body,), (launch,) = flow.bodies, flow.bodies[0].launches
-    *status, first, stop = ((given + at).load() for at in range(4))
-    outer = {b: (given + at).load_pointer(DType.uint8) for at, b in enumerate(flow.buffers, 4)}
-    arguments = _words(builder, _most_words(body))
-
-    def run_body(pointers: list[Pointer]) -> None:
-        bound = outer | dict(zip([*body.arguments, *body.outputs], pointers, strict=True))
-        bound |= {buffer: outer[flow.workspace] + at for buffer, at in body.arena.offsets.items()}
-        buffers = map(bound.__getitem__, launch.buffers)
-        _store_words([*status, *buffers, *map(builder.constant, launch.sizes)], arguments)
-        builder.call(symbol, arguments, task, scratch)
-
-    _trips(builder, flow, outer.__getitem__, run_body, first, stop)
-
-
 class _TimedEntry(_Entry):
-    def __init__(self, builder: Builder, plan: Plan, symbols: Iterator[str]) -> None:
-        super().__init__(builder, plan, symbols)
+    def __init__(
+        self, builder: Builder, plan: Plan, procedure: Procedure, symbols: Sequence[str]
+    ) -> None:
+        super().__init__(builder, plan, procedure, symbols)
         self._timers = (self._slots + len(plan.slots)).load_pointer(DType.int64)
         self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
-        self._numbers = itertools.count()
 
     def _now(self) -> Reg:
         which = self._builder.constant(time.CLOCK_MONOTONIC, DType.int32)
@@ -272,9 +255,9 @@ class _TimedEntry(_Entry):
         return self._clock.load() * 10**9 + (self._clock + 1).load()
 
     def _run_tasks(
-        self, symbol: str, words: Sequence[Word], launch: Launch, runs: Reg | int = 1
+        self, symbol: str, words: Sequence[Word], command: Launch, runs: Reg | int = 1
     ) -> None:
-        began, nanoseconds = self._now(), self._timers + 2 * next(self._numbers)
-        super()._run_tasks(symbol, words, launch, runs)
+        began, nanoseconds = self._now(), self._timers + 2 * command.kernel
+        super()._run_tasks(symbol, words, command, runs)
         nanoseconds.store(nanoseconds.load() + (self._now() - began))
         (nanoseconds + 1).store((nanoseconds + 1).load() + runs)

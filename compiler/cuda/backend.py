@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from symgrad.compiler.cuda import costs
 from symgrad.compiler.cuda.contraction import Contraction
@@ -121,28 +120,18 @@ def _product(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, l
     return launch._replace(kernel=kernel, extent=blocks), combiners
 
 
-class Emitted(NamedTuple):
-    kernel: driver.Kernel
-    written: set[Buffer]
-
-    @property
-    def source(self) -> str:
-        return self.kernel.source
-
-
-def emit(plan: Plan, gpu: Gpu) -> list[Emitted]:
+def emit(plan: Plan, gpu: Gpu) -> list[driver.Kernel]:
     """A kernel for each launch. The host never waits to see a fault, so overwrites check for it."""
     can_fail = any(launch.faults for launch in plan.launches)
-    emitted, phases = [], dict[Phase, driver.Kernel]()  # a routine may repeat one many times
+    kernels, phases = [], dict[Phase, driver.Kernel]()  # a routine may repeat one many times
     for launch in plan.launches:
-        written, first = launch.kernel.written, launch.kernel.stages[0]
-        is_guarded = can_fail and not written.isdisjoint(plan.in_place)
+        first, is_guarded = launch.kernel.stages[0], can_fail and plan.writes_parameter(launch)
         if isinstance(first, Phase) and first not in phases:
             phases[first] = gpu_kernel(launch, gpu, is_guarded)
         kernel = phases[first] if isinstance(first, Phase) else gpu_kernel(launch, gpu, is_guarded)
-        emitted.append(Emitted(kernel, written))
-    return emitted
+        kernels.append(kernel)
+    return kernels
 
 
-def assembly(emitted: Sequence[Emitted], gpu: Gpu) -> str:
-    return "\n".join(to_ptx([*dict.fromkeys(each.kernel for each in emitted)], gpu.architecture))
+def assembly(kernels: Sequence[driver.Kernel], gpu: Gpu) -> str:
+    return "\n".join(to_ptx([*dict.fromkeys(kernels)], gpu.architecture))

@@ -108,7 +108,7 @@ class Iteration:
         return position.to(DType.uint64).min(shift.length - 1).to(DType.int64)
 
     def _stride(self, at: Index) -> int:
-        return 0 if self._vector is None else at.stride(self._vector.name).constant or 0
+        return 0 if self._vector is None else int(at.stride(self._vector.name))
 
     def _place(self, element: Element, lanes: int, shift: Shift | None) -> Pointer | list[Pointer]:
         """The address of all the lanes together, or else that of each one that differs."""

@@ -1,4 +1,4 @@
-"""A plan as a table of numbers. walker.py describes the format, and runs it."""
+"""A plan's commands as a table of numbers. walker.py describes the format, and runs it."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from symgrad.compiler.dynamic.general import Word
 from symgrad.compiler.dynamic.stages import STATUS, Call, Calls, calls_for
 from symgrad.compiler.dynamic.walker import OUT_OF_MEMORY, SCRATCH, VARIABLES, Opcode, walker
 from symgrad.compiler.kernel.loops import COUNT, START, Schedule
-from symgrad.compiler.plan.actions import ControlOp, Launch, Plan
+from symgrad.compiler.plan.actions import Plan
+from symgrad.compiler.plan.lowering import lower_plan
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import Array, DType
-from symgrad.ir.ops.control import loop
 from symgrad.runtime.buffers import address_of, checked_size
+from symgrad.runtime.commands import Assign, Branch, Commands, Copy, Launch, Loop, Place
 from symgrad.runtime.native import Machine
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
@@ -42,15 +43,7 @@ def tabulate(plan: Plan, machine: Machine) -> Table:
     return _Writer(plan, machine).table()
 
 
-class _Address(NamedTuple):
-    register: int
-    offset: int = 0
-
-    def plus(self, nbytes: int) -> _Address:
-        return _Address(self.register, self.offset + nbytes)
-
-
-_Addresses = Callable[[Buffer], _Address]
+_Addresses = Callable[[Buffer], Place]
 
 
 class _Writer:
@@ -58,33 +51,33 @@ class _Writer:
         self._plan, self._machine = plan, machine
         self._words: list[int] = []
         self._referents: list[object] = []
-        supplied = [*plan.arguments, *plan.parameters, *plan.outputs]
-        self._registers = [0] * len(supplied)
-        self._slots = {buffer: _Address(register) for register, buffer in enumerate(supplied)}
-        self._zero, self._workspace = self._register(), self._register()
-        self._slots[STATUS] = self._workspace
+        self._procedure = lower_plan(plan)
+        self._registers = [0] * (len(plan.slots) - len(plan.constants))
+        """The procedure's bases, and then our own."""
         for buffer in plan.constants:
             assert buffer.source is not None
-            self._slots[buffer] = self._constant(buffer.source.attrs["array"])
+            self._constant(buffer.source.attrs["array"])
+        self._registers += [0] * (self._procedure.bases - len(plan.slots))
+        self._zero, self._workspace = self._register(), self._register()
         self._scratch_bytes = 0
-        self._next_fault = OUT_OF_MEMORY + 1
 
     def table(self) -> Table:
-        self._run(self._plan, self._slots.__getitem__, self._workspace.plus(ALIGNMENT))
+        self._set(Place(self._procedure.arena), self._workspace.plus(ALIGNMENT))
+        self._run(self._procedure.commands)
         self._instruction(Opcode.STOP)
         threads = thread_count()  # last, as joining an MPI job shares out the threads
         # A line's gap keeps one thread's words out of the cache line that the next one prefetches.
         step = (self._scratch_bytes // ALIGNMENT + 2) * ALIGNMENT
         scratch = ALIGNMENT + self._plan.arena.nbytes
         nbytes = checked_size((scratch + threads * step,), DType.uint8)
-        words = np.array([self._workspace.register, nbytes, scratch, step, *self._words], np.int64)
+        words = np.array([self._workspace.base, nbytes, scratch, step, *self._words], np.int64)
         return Table(words, self._registers, threads, self._referents)
 
-    def _register(self, first_value: int = 0) -> _Address:
+    def _register(self, first_value: int = 0) -> Place:
         self._registers.append(first_value)
-        return _Address(len(self._registers) - 1)
+        return Place(len(self._registers) - 1)
 
-    def _constant(self, array: Array) -> _Address:
+    def _constant(self, array: Array) -> Place:
         dense = np.require(array, requirements=["C", "A"])
         self._referents.append(dense)
         return self._register(address_of(dense))
@@ -92,50 +85,52 @@ class _Writer:
     def _instruction(self, opcode: Opcode, first: int = 0, second: int = 0, third: int = 0) -> None:
         self._words += opcode, first, second, third
 
-    def _set(self, variable: _Address, value: _Address) -> None:
-        self._instruction(Opcode.ADD, variable.register, *value)
+    def _set(self, variable: Place, value: Place) -> None:
+        self._instruction(Opcode.ADD, variable.base, *value)
 
-    def _variable(self, value: _Address) -> _Address:
+    def _variable(self, value: Place) -> Place:
         variable = self._register()
         self._set(variable, value)
         return variable
 
-    def _truth_at(self, address: _Address) -> _Address:
+    def _truth_at(self, address: Place) -> Place:
         truth = self._variable(address)
-        self._instruction(Opcode.PEEK, truth.register, truth.register)
+        self._instruction(Opcode.PEEK, truth.base, truth.base)
         return truth
 
     @contextmanager
-    def _unless_zero(self, variable: _Address) -> Iterator[None]:
+    def _unless_zero(self, variable: Place) -> Iterator[None]:
         destination = len(self._words) + 2
-        self._instruction(Opcode.JUMP_IF_ZERO, variable.register)
+        self._instruction(Opcode.JUMP_IF_ZERO, variable.base)
         yield
         self._words[destination] = len(self._words)
 
-    def _run(self, plan: Plan, supplied: _Addresses, arena: _Address) -> None:
-        def address(buffer: Buffer) -> _Address:
-            if buffer in plan.arena.offsets:
-                return arena.plus(plan.arena.offsets[buffer])
-            return supplied(plan.in_place.get(buffer, buffer))
+    def _run(self, commands: Commands) -> None:
+        for command in commands:
+            match command:
+                case Launch():
+                    self._launch(command)
+                case Copy():
+                    self._copy(command)
+                case Assign():
+                    self._assign(command)
+                case Branch():
+                    self._branch(command)
+                case _:
+                    assert isinstance(command, Loop)
+                    self._loop(command)
 
-        for action in plan.actions:
-            if isinstance(action, Launch):
-                self._launch(action, address)
-            else:
-                assert isinstance(action, ControlOp)
-                (self._loop if action.node.op is loop else self._branch)(action, address)
-        for new, old in plan.commits.items():
-            self._copy(address(new), address(old), new.nbytes)
-
-    def _launch(self, launch: Launch, address: _Addresses) -> None:
-        kernel = launch.kernel
-        stages = [calls_for(each, self._next_fault, self._machine) for each in kernel.stages]
-        self._next_fault += len(launch.faults)
+    def _launch(self, command: Launch) -> None:
+        launch = self._plan.launches[command.kernel]
+        kernel, first_fault = launch.kernel, OUT_OF_MEMORY + 1 + command.first_fault
+        stages = [calls_for(stage, first_fault, self._machine) for stage in kernel.stages]
+        places = dict(zip(launch.buffers, command.buffers, strict=True)) | {STATUS: self._workspace}
         local, nbytes = plan_arena(kernel.local_uses) if kernel.local else ({}, 0)
-        rows = [self._stage(each, address, local, nbytes) for each in stages]
+        rows = [self._stage(stage, places.__getitem__, local, nbytes) for stage in stages]
         self._job(launch.extent, kernel.schedule, nbytes, rows)
 
-    def _copy(self, source: _Address, target: _Address, nbytes: int) -> None:
+    def _copy(self, command: Copy) -> None:
+        target, source, nbytes = command
         ends = {Buffer((), DType.uint8): end for end in (target, source)}
         words = [*(Word(Index.of(START), end) for end in ends), Word(Index.of(COUNT))]
         calls = Calls([Call(walker(self._machine).copy, words)])
@@ -181,50 +176,29 @@ class _Writer:
         lists = loops, sums, terms, calls
         return [word for rows in lists for word in (len(rows), *itertools.chain(*rows))]
 
-    def _run_body(self, body: Plan, addresses: Sequence[_Address], workspace: _Address) -> None:
-        bound = dict(zip([*body.arguments, *body.outputs], addresses, strict=True))
-        self._run(body, lambda buffer: bound.get(buffer) or self._slots[buffer], workspace)
+    def _assign(self, command: Assign) -> None:
+        values = {base: self._variable(place) for base, place in command.bases.items()}
+        for base, value in values.items():
+            self._set(Place(base), value)
 
-    def _branch(self, flow: ControlOp, address: _Addresses) -> None:
-        predicate, *addresses = map(address, [*flow.operands, *flow.results])
+    def _branch(self, branch: Branch) -> None:
         is_pending = self._variable(self._zero.plus(1))
-        with self._unless_zero(self._truth_at(predicate)):
-            self._run_body(flow.bodies[0], addresses, address(flow.workspace))
+        with self._unless_zero(self._truth_at(branch.predicate)):
+            self._run(branch.if_true)
             self._set(is_pending, self._zero)
         with self._unless_zero(is_pending):
-            self._run_body(flow.bodies[1], addresses, address(flow.workspace))
+            self._run(branch.if_false)
 
-    def _loop(self, flow: ControlOp, address: _Addresses) -> None:
-        """As in a compiled entry point, carried values alternate between two buffers."""
-        attrs, (body,) = flow.node.attrs, flow.bodies
-        carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
-        operands, results = [*map(address, flow.operands)], [*map(address, flow.results)]
-        current, written, waiting = (
-            [*map(self._variable, each)]
-            for each in (operands[:carries], results[:carries], map(address, flow.spares))
-        )
-        stacks = [*operands[carries : carries + scanned], *results[carries:]]
-        one_row = [*body.arguments[carries : carries + scanned], *body.outputs[carries:]]
-        first, way = (length - 1, -1) if attrs["reverse"] else (0, 1)
-        rows = {
-            self._variable(stack.plus(first * row.nbytes)): way * row.nbytes
-            for stack, row in zip(stacks, one_row, strict=True)
-        }
-        xs, ys = [*rows][:scanned], [*rows][scanned:]
-        trips_left = self._variable(self._zero.plus(length or 0))
+    def _loop(self, loop: Loop) -> None:
+        limit = loop.limit
+        remaining = self._variable(self._zero.plus(limit if isinstance(limit, int) else 0))
         top = len(self._words)
-        with self._unless_zero(self._truth_at(current[0]) if length is None else trips_left):
-            inputs = [*current, *xs, *operands[carries + scanned :]]
-            self._run_body(body, [*inputs, *written, *ys], address(flow.workspace))
-            for turn in (current, written), (written, waiting), (waiting, current):
-                for variable, value in zip(*turn, strict=True):
-                    self._set(variable, value)
-            for variable, stride in (*rows.items(), (trips_left, -1)):
-                self._set(variable, variable.plus(stride))
+        with self._unless_zero(remaining if isinstance(limit, int) else self._truth_at(limit)):
+            self._run(loop.body)
+            self._assign(loop.advance)
+            self._set(remaining, remaining.plus(-1))
             self._instruction(Opcode.POLL)
-            self._instruction(Opcode.JUMP_IF_ZERO, self._zero.register, top)
-        for last, result, buffer in zip(current, results, flow.results, strict=False):
-            self._copy(last, result, buffer.nbytes)
+            self._instruction(Opcode.JUMP_IF_ZERO, self._zero.base, top)
 
 
 def _split(index: Index, variable: str) -> tuple[int, int]:

@@ -157,7 +157,7 @@ class _Lowering:
         *batch, rows, columns, depth = self._axes(statement, statement.reduction_axes)
 
         def operand(element: Element, down: Axis, across: Axis) -> loops.Operand:
-            strides = [element.at.stride(axis.name).constant or 0 for axis in (down, across)]
+            strides = [int(element.at.stride(axis.name)) for axis in (down, across)]
             first = Element(element.buffer, element.at.at_zero(down.name, across.name))
             return loops.Operand(first, (strides[0], strides[1]))
 
@@ -252,7 +252,7 @@ def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Elemen
     """Hands the access's last axis, which no loop walks, to a position found at run time."""
     shape = access.layout.shape
     counter = f"i{len(shape) - 1}"
-    shift = loops.Shift(position, element.at.stride(counter).constant or 0, shape[-1])
+    shift = loops.Shift(position, int(element.at.stride(counter)), shape[-1])
     return Element(element.buffer, element.at.at_zero(counter)), shift
 
 

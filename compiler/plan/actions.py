@@ -59,22 +59,22 @@ class ControlOp(NamedTuple):
     bodies: list[Plan]
     workspace: Buffer
     """The arena of whichever body is running."""
-    spares: list[Buffer]
-    """For each carried value, the buffer that takes turns with its result."""
+    spares: dict[int, Buffer]
+    """By position, the second buffer of each double-buffered carry."""
     is_tiled: bool = False
-    """Whether the body is one launch, each task of which runs all the trips by itself."""
+    """Whether the body is one launch, each task of which runs all the iterations by itself."""
 
     @property
     def buffers(self) -> list[Buffer]:
         constants = (buffer for body in self.bodies for buffer in body.constants)
-        return [*self.operands, *self.results, self.workspace, *self.spares, *constants]
+        return [*self.operands, *self.results, self.workspace, *self.spares.values(), *constants]
 
 
 def make_control_op(statement: Statement, bodies: list[Plan]) -> ControlOp:
     operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
     workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
     carried = results[: statement.node.attrs.get("carries", 0)]
-    spares = [Buffer(buffer.shape, buffer.dtype) for buffer in carried]
+    spares = {at: Buffer(buffer.shape, buffer.dtype) for at, buffer in enumerate(carried)}
     return ControlOp(statement.node, operands, results, bodies, workspace, spares)
 
 
@@ -88,6 +88,10 @@ class Exchange(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return [self.source, self.target]
+
+    @property
+    def results(self) -> list[Buffer]:
+        return [self.target]
 
 
 Action: TypeAlias = Launch | ControlOp | Exchange
@@ -117,6 +121,10 @@ class Plan:
     def slots(self) -> list[Buffer]:
         """The buffers whose addresses the caller supplies."""
         return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepacked]
+
+    def writes_parameter(self, action: Action) -> bool:
+        written = action.kernel.written if isinstance(action, Launch) else action.results
+        return not self.in_place.keys().isdisjoint(written)
 
     @functools.cached_property
     def launches(self) -> list[Launch]:

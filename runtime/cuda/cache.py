@@ -18,7 +18,7 @@ from symgrad.runtime.cuda.program import DeviceProgram
 @functools.cache
 def _format() -> str:
     """Stands for the classes that an entry holds, and the ABI of its kernels."""
-    files = ("program.py", "mpi.py", "cuda/program.py", "cuda/driver.py")
+    files = ("program.py", "commands.py", "mpi.py", "cuda/program.py", "cuda/driver.py")
     sources = (pkgutil.get_data("symgrad.runtime", name) or b"" for name in files)
     return cache.digest(np.__version__, *sources)
 

@@ -1,29 +1,20 @@
-"""A program loaded on a device, and the walk that queues its actions."""
+"""A program loaded on a device, and the interpreter that queues its commands."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from symgrad.runtime import mpi
+from symgrad.runtime.commands import AllReduce, Assign, Branch, Commands, Copy, Launch, Loop, Place
 from symgrad.runtime.cuda.device import Device, DeviceArray
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation, Driver, Launcher
 from symgrad.runtime.cuda.interrupts import interrupts_held
-from symgrad.runtime.cuda.program import (
-    Actions,
-    AllReduce,
-    Branch,
-    Check,
-    Copy,
-    DeviceProgram,
-    Launch,
-    Loop,
-    Place,
-)
+from symgrad.runtime.cuda.program import DeviceProgram
 from symgrad.runtime.program import ArraySpec
 from symgrad.runtime.storage import Storage
 
@@ -45,14 +36,16 @@ class DeviceExecutable:
 
     def __init__(self, program: DeviceProgram, device: Device) -> None:
         self.program, self.device = program, device
-        if any(isinstance(each, AllReduce) for each in (*program.actions, *program.committing)):
+        procedure = program.procedure
+        if any(isinstance(command, AllReduce) for command in procedure.commands):
             mpi.job()  # so that a missing MPI is found now, and not halfway through a call
-        # Holding interrupts costs more than a launch, and a lone action writes all or nothing.
-        self._commits_in_steps = sum(not isinstance(a, Check) for a in program.committing) > 1
-        driver = device.driver
+        # Holding interrupts costs more than a launch, and a lone command writes all or nothing.
+        self._commits_in_steps = len(procedure.overwriting + procedure.commits) > 1
+        driver, setups = device.driver, dict.fromkeys(program.setups.values())
         with driver.current():
-            driver.load(list(dict.fromkeys(setup.kernel for setup in program.setups)))
-            self._launchers = [driver.prepare(*setup) for setup in program.setups]
+            driver.load(list(dict.fromkeys(setup.kernel for setup in setups)))
+            launchers = {setup: driver.prepare(*setup) for setup in setups}
+            self._launchers = {at: launchers[setup] for at, setup in program.setups.items()}
             self._constants = [device.array(constant) for constant in program.constants]
             self._lasting_status = None if program.faults else _new_status(driver)
 
@@ -67,12 +60,18 @@ class DeviceExecutable:
             outputs = [device.empty(*spec) for spec in program.outputs]
             arena = driver.allocate(program.arena_bytes)
             status = self._lasting_status or _new_status(driver)
-            bases = [each.address for each in (*inputs, *outputs, *self._constants)]
-            bases += [arena.address] + [0] * program.loop_bases
-            walk = _Walk(driver, self._launchers, bases, status.address, len(program.faults))
-            walk.run(program.actions)
+            procedure = program.procedure
+            bases = [array.address for array in (*inputs, *outputs, *self._constants)]
+            bases += [arena.address] + [0] * (procedure.bases - procedure.arena - 1)
+            queue = _Queue(driver, self._launchers, bases, status.address, len(program.faults))
+            queue.run(procedure.computing)
+            if not procedure.overwriting:
+                queue.check()
             with interrupts_held() if self._commits_in_steps else nullcontext():
-                walk.run(program.committing)
+                if procedure.overwriting:  # its kernels look at the status, but copies cannot
+                    queue.run(procedure.overwriting)
+                    queue.check()
+                queue.run(procedure.commits)
         return outputs
 
     def _inputs(
@@ -94,11 +93,13 @@ def _new_status(driver: Driver) -> Allocation:
     return status
 
 
-class _Walk:
+class _Queue:
+    """Interprets commands, by queueing their work on the device."""
+
     def __init__(
         self,
         driver: Driver,
-        launchers: Sequence[Launcher],
+        launchers: Mapping[int, Launcher],
         bases: list[int],
         status: int,
         fault_count: int,
@@ -108,24 +109,28 @@ class _Walk:
         # Tickets rise with each launch, and a status is its fault's number modulo their count.
         self._tickets = itertools.count(0, fault_count)
 
-    def run(self, actions: Actions) -> None:
+    def run(self, commands: Commands) -> None:
         bases = self._bases
-        for action in actions:
-            if isinstance(action, Launch):
-                addresses = [bases[base] + offset for base, offset in action.buffers]
-                ticket = next(self._tickets) + action.first_fault
-                self._launchers[action.setup](self._status, ticket, addresses)
-            elif isinstance(action, Copy):
-                self._driver.copy(self._at(action.target), self._at(action.source), action.nbytes)
-            elif isinstance(action, Check):
-                self._check()
-            elif isinstance(action, AllReduce):
-                self._all_reduce(action)
-            elif isinstance(action, Branch):
-                is_true = self._truth(self._at(action.predicate))
-                self.run(action.if_true if is_true else action.if_false)
+        for command in commands:
+            if isinstance(command, Launch):
+                addresses = [bases[base] + offset for base, offset in command.buffers]
+                ticket = next(self._tickets) + command.first_fault
+                self._launchers[command.kernel](self._status, ticket, addresses)
+            elif isinstance(command, Copy):
+                if (target := self._at(command.target)) != (source := self._at(command.source)):
+                    self._driver.copy(target, source, command.nbytes)
+            elif isinstance(command, Assign):
+                self._assign(command)
+            elif isinstance(command, AllReduce):
+                self._all_reduce(command)
+            elif isinstance(command, Branch):
+                self.run(command.if_true if self._truth(command.predicate) else command.if_false)
             else:
-                self._loop(action)
+                self._loop(command)
+
+    def _assign(self, command: Assign) -> None:
+        for base, address in [(base, self._at(place)) for base, place in command.bases.items()]:
+            self._bases[base] = address
 
     def _at(self, place: Place) -> int:
         return self._bases[place.base] + place.offset
@@ -135,43 +140,28 @@ class _Walk:
         self._driver.download(value, address)
         return int(value[0])
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Waits for the status, and raises if a kernel has reported a fault."""
         if self._fault_count and (status := self._read(self._status, np.uint64)) != NO_FAULT:
             raise Faulted(status % self._fault_count)
 
-    def _truth(self, address: int) -> bool:
-        self._check()  # a predicate computed after a fault might stay true for ever
-        return self._read(address, np.uint8) != 0
+    def _truth(self, place: Place) -> bool:
+        self.check()  # a predicate computed after a fault might stay true for ever
+        return self._read(self._at(place), np.uint8) != 0
 
-    def _all_reduce(self, action: AllReduce) -> None:
-        self._check()  # or the other ranks would be sent wrong values
-        mine = np.empty(action.message.elements, action.message.dtype.numpy)
-        self._driver.download(mine, self._at(action.source))
-        self._driver.upload(self._at(action.target), mpi.job().all_reduce(mine, action.message))
+    def _all_reduce(self, command: AllReduce) -> None:
+        self.check()  # or the other ranks would be sent wrong values
+        mine = np.empty(command.message.elements, command.message.dtype.numpy)
+        self._driver.download(mine, self._at(command.source))
+        self._driver.upload(self._at(command.target), mpi.job().all_reduce(mine, command.message))
 
     def _loop(self, loop: Loop) -> None:
-        """Nothing is copied between trips: carried values alternate between two buffers."""
-        bases, carries = self._bases, loop.carries
-        current = [self._at(each.initial) for each in carries]
-        results = [self._at(each.result) for each in carries]
-        spares = [self._at(each.spare) for each in carries]
-        rows: Iterable[int]
-        if loop.length is None:
-            rows = iter(lambda: 0 if self._truth(current[0]) else None, None)
-        else:
-            rows = reversed(range(loop.length)) if loop.reverse else range(loop.length)
-        # Where the length is known, the last trip is made to end in the results.
-        turns = (results, spares) if (loop.length or 1) % 2 else (spares, results)
-        for row, following in zip(rows, itertools.cycle(turns)):
-            for carry, read, written in zip(carries, current, following, strict=True):
-                bases[carry.read], bases[carry.written] = read, written
-            for base, stack, nbytes in loop.rows:
-                bases[base] = self._at(stack) + row * nbytes
+        limit = loop.limit
+        for _ in (
+            range(limit) if isinstance(limit, int) else iter(lambda: self._truth(limit), False)
+        ):
             self.run(loop.body)
-            current = following
-        for carry, last, result in zip(carries, current, results, strict=True):
-            if last != result and carry.nbytes:
-                self._driver.copy(result, last, carry.nbytes)
+            self._assign(loop.advance)
 
 
 class DeviceCall:

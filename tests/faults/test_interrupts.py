@@ -136,7 +136,7 @@ def test_a_loop_whose_threads_run_their_own_trips_can_be_stopped(during):
 def test_such_a_loop_takes_up_where_it_left_off_to_poll(monkeypatch, length, reverse):
     outputs, inputs = recurrence(length, reverse)
     (flow,) = (each for each in plan_of(outputs).actions if isinstance(each, ControlOp))
-    monkeypatch.setattr(entry, "_STINT_WORK", 3 * entry._work_of(flow.bodies[0]))
+    monkeypatch.setattr(entry, "_CHUNK_WORK", 3 * entry._work_of(flow.bodies[0].launches))
     assert_same_as_interpreted(outputs, inputs)
 
 

@@ -204,7 +204,7 @@ def test_a_repeated_product_is_never_summed_in_parts():
         x, w = (sym.Variable(name, (8, 1 << 16), "float32") for name in "xw")
         y = wrap(lambda: sym.max(sym.tanh(x) @ w.T, 1))()
         stages = dict(pipeline.run_passes(step_of([y, sg.grad(y, x)]), native.host()))
-        cuts = [pair for part in stages["fused"].parts for pair in part.tiling.cuts.items()]
+        cuts = [pair for part in stages["fused"].parts for pair in part.tiling.tiled_axes.items()]
         return [cut.crosses(s) for s, cut in cuts if s.is_product and s.shape[-1] == 1 << 16]
 
     assert depth_cuts(lambda f: f) == [True]

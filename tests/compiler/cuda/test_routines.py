@@ -46,7 +46,7 @@ def test_a_larger_problem_needs_no_other_code(build):
     def routine_kernels(size):
         stages = gpu_stages(build(sym.Variable("x", (size, size), "float32")))
         pairs = zip(stages["plan"].launches, stages["llvm"], strict=True)
-        return {each.kernel for launch, each in pairs if isinstance(launch.kernel.stages[0], Phase)}
+        return {kernel for launch, kernel in pairs if isinstance(launch.kernel.stages[0], Phase)}
 
     assert routine_kernels(3 * TILE) == routine_kernels(12 * TILE) != set()
 

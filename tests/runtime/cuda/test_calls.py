@@ -171,19 +171,19 @@ def test_branches_inside_loops_inside_a_scan(device):
 def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch, presses):
     a, b = sym.Variable("a", init=FIVE), sym.Variable("b", init=-FIVE)
     f = sg.compile([], updates={a: b, b: a}, target=device)
-    run = executable._Walk.run
+    run = executable._Queue.run
 
     def interrupted(walk, actions):
         for number, action in enumerate(actions):
             run(walk, [action])
-            if number == 0 and actions is program.committing:
+            if number == 0 and actions is program.procedure.commits:
                 for _ in range(presses):
                     signal.raise_signal(signal.SIGINT)
 
     (built,) = f._specialisations.values()
     program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
-    assert len(program.committing) > 1
-    monkeypatch.setattr(executable._Walk, "run", interrupted)
+    assert len(program.procedure.commits) > 1
+    monkeypatch.setattr(executable._Queue, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         f()
     assert_array_equal([f.params["a"], f.params["b"]], [-FIVE, FIVE])
@@ -206,7 +206,7 @@ def test_a_cached_program_runs_no_pass(device, monkeypatch):
         return sg.compile(sym.take(7 * FIVE, i), [i], target=device)
 
     build()
-    monkeypatch.setattr(cuda_target, "run_passes", None)
+    monkeypatch.setattr(cuda_target, "Compilation", None)
     assert build()(3) == 21
     with pytest.raises(IndexError, match="test_calls"):
         build()(5)

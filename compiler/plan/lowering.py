@@ -1,0 +1,122 @@
+"""Lowers a plan to commands: buffers become addresses, and loops become pointer arithmetic."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.ops.control import loop
+from symgrad.runtime import commands
+from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure
+from symgrad.runtime.mpi import Message
+
+_Places = Mapping[Buffer, Place]
+
+
+def lower_plan(plan: Plan) -> Procedure:
+    return _Lowering(plan, first_kernel=0).procedure(plan)
+
+
+def lower_prepacking(plan: Plan) -> Procedure:
+    """It has the slots and the arena of the plan that it serves."""
+    assert plan.prepacking is not None
+    return _Lowering(plan, first_kernel=len(plan.launches)).procedure(plan.prepacking)
+
+
+def _placed(plan: Plan, supplied: _Places, arena: Place) -> _Places:
+    temporaries = {buffer: arena.plus(offset) for buffer, offset in plan.arena.offsets.items()}
+    return {**supplied, **temporaries} | {new: supplied[old] for new, old in plan.in_place.items()}
+
+
+def _copy(target: Place, source: Place, like: Buffer) -> list[Copy]:
+    return [Copy(target, source, like.nbytes)] if like.nbytes else []
+
+
+class _Lowering:
+    def __init__(self, plan: Plan, first_kernel: int) -> None:
+        self._slots = {buffer: Place(base) for base, buffer in enumerate(plan.slots)}
+        self._arena = len(plan.slots)
+        self._new_base = itertools.count(self._arena + 1).__next__
+        self._next_kernel = itertools.count(first_kernel).__next__
+        self._next_fault = 0
+
+    def procedure(self, plan: Plan) -> Procedure:
+        places = _placed(plan, self._slots, Place(self._arena))
+        computing = [*itertools.takewhile(lambda a: not plan.writes_parameter(a), plan.actions)]
+        commits = (_copy(places[old], places[new], new) for new, old in plan.commits.items())
+        return Procedure(
+            self._sequence(computing, places),
+            self._sequence(plan.actions[len(computing) :], places),
+            (*itertools.chain(*commits),),
+            self._arena,
+            bases=self._new_base(),
+        )
+
+    def _sequence(self, actions: Sequence[Action], places: _Places) -> Commands:
+        return tuple(command for action in actions for command in self._action(action, places))
+
+    def _action(self, action: Action, places: _Places) -> Iterator[Command]:
+        buffers = [places[buffer] for buffer in action.buffers]
+        match action:
+            case Launch():
+                kernel = self._next_kernel()
+                if action.tasks:  # a GPU refuses an empty grid
+                    yield commands.Launch(kernel, (*buffers,), self._next_fault)
+                self._next_fault += len(action.faults)
+            case Exchange(node, _, target):
+                message = Message(target.size, target.dtype, **node.attrs)
+                yield commands.AllReduce(buffers[1], buffers[0], message)
+            case ControlOp():
+                count, total = len(action.operands), len(action.operands) + len(action.results)
+                lower = self._loop if action.node.op is loop else self._branch
+                yield from lower(action, buffers[:count], buffers[count:total], places)
+
+    def _body(self, body: Plan, interface: Sequence[Place], workspace: Place) -> Commands:
+        bound = dict(zip([*body.arguments, *body.outputs], interface, strict=True))
+        constants = {buffer: self._slots[buffer] for buffer in body.constants}
+        return self._sequence(body.actions, _placed(body, constants | bound, workspace))
+
+    def _branch(
+        self, op: ControlOp, operands: list[Place], results: list[Place], places: _Places
+    ) -> Iterator[Command]:
+        interface, workspace = [*operands[1:], *results], places[op.workspace]
+        if_true, if_false = (self._body(body, interface, workspace) for body in op.bodies)
+        yield commands.Branch(operands[0], if_true, if_false)
+
+    def _loop(
+        self, op: ControlOp, operands: list[Place], results: list[Place], places: _Places
+    ) -> Iterator[Command]:
+        """Carries are double-buffered, so nothing is copied between iterations."""
+        attrs, (body,) = op.node.attrs, op.bodies
+        carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
+        reads, writes = [*operands], [*results]
+        start: dict[int, Place] = {}
+        advance: dict[int, Place] = {}
+        finish: list[Copy] = []
+        for at, spare in op.spares.items():
+            read, written, waiting = (self._new_base() for _ in range(3))
+            turns = results[at], places[spare]
+            # Where the length is known, the last iteration is made to end in the result.
+            first, second = turns if (length or 1) % 2 else turns[::-1]
+            start |= {read: operands[at], written: first, waiting: second}
+            advance |= {read: Place(written), written: Place(waiting), waiting: Place(written)}
+            reads[at], writes[at] = Place(read), Place(written)
+            finish += [] if length else _copy(results[at], Place(read), spare)
+
+        def rows(stack: Place, row: Buffer) -> Place:
+            base = self._new_base()
+            first, step = (length - 1, -1) if attrs["reverse"] else (0, 1)
+            start[base] = stack.plus(first * row.nbytes)
+            advance[base] = Place(base, step * row.nbytes)
+            return Place(base)
+
+        xs = slice(carries, carries + scanned)
+        reads[xs] = map(rows, operands[xs], body.arguments[xs])
+        writes[carries:] = map(rows, results[carries:], body.outputs[carries:])
+        inside = self._body(body, [*reads, *writes], places[op.workspace])
+        yield Assign(start)
+        limit = reads[0] if length is None else length
+        yield commands.Loop(limit, inside, Assign(advance), op.is_tiled)
+        yield from finish
