@@ -1,4 +1,4 @@
-"""The order of the passes. The IR can be printed after any of them."""
+"""The order of the passes: Step -> ... -> Step -> Bufferized -> Fused -> Plan -> LLVM IR."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from symgrad.compiler.cpu import backend as cpu
-from symgrad.compiler.cuda import backend as cuda
-from symgrad.compiler.cuda import scans
+from symgrad.compiler.backend import Backend, Code
+from symgrad.compiler.cpu.backend import cpu_backend
+from symgrad.compiler.cuda.backend import cuda_backend
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.plan.printer import kernels_text, plan_text
+from symgrad.compiler.schedule.bufferize import Bufferized, bufferize
 from symgrad.compiler.schedule.fuse import Fused
-from symgrad.ir.body import at_every_depth, nested_nodes
+from symgrad.compiler.schedule.printer import bufferized_text, fused_text
+from symgrad.ir.body import GraphPass, at_every_depth, nested_nodes
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
-from symgrad.passes import simplify, thin_products
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.histories import keep_products, keep_sums
@@ -29,108 +31,87 @@ from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
-from symgrad.passes.rewrite import Rewrite, rewrite
+from symgrad.passes.rewrite import rewrite
 from symgrad.runtime.native import Machine
 
 Processor: TypeAlias = Machine | Gpu
+Before = TypeVar("Before")
+After = TypeVar("After")
 
 
-class BackEnd(NamedTuple):
-    """What differs between processors. Each function takes the processor last."""
-
-    rules: Sequence[Rewrite]
-    fuse: Callable[[Step, Any], Fused]
-    schedule: Callable[[Fused, Any], Plan]
-    emit: Callable[[Plan, Any], Sequence[Any]]
-    """Gives modules of LLVM IR, each with its `source`."""
-    assembly: Callable[[Any, Any], str]
-    assembly_stage: str
+def backend_for(processor: Processor) -> Backend[Any]:
+    return cuda_backend(processor) if isinstance(processor, Gpu) else cpu_backend(processor)
 
 
-_CPU = BackEnd(
-    [*simplify.RULES, *thin_products.RULES],
-    cpu.fuse,
-    cpu.schedule,
-    cpu.emit,
-    cpu.assembly,
-    "asm",
-)
-_CUDA = BackEnd(
-    [*_CPU.rules, *scans.RULES], cuda.fuse, cuda.schedule, cuda.emit, cuda.assembly, "ptx"
-)
-
-
-def back_end(processor: Processor) -> BackEnd:
-    return _CUDA if isinstance(processor, Gpu) else _CPU
-
-
-def _simplified(step: Step, chosen: BackEnd, processor: Processor) -> Step:
-    return step.after(at_every_depth(lambda results: rewrite(results, chosen.rules)))
-
-
-def _peak_memory(plan: Plan, processor: Processor) -> int:
-    """A GPU's tiles are not in its main memory."""
-    scratch = 0 if isinstance(processor, Gpu) else plan.scratch_bytes
-    return plan.arena.nbytes + scratch + sum(each.nbytes for each in plan.outputs + plan.prepacked)
-
-
-def _hoisted(step: Step, chosen: BackEnd, processor: Processor) -> Step:
-    if not any(node.op is loop for each in toposort(step.results) for node in nested_nodes(each)):
-        return step
-    may_grow = step.memory_limit is None
-    step = step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
-    step = _simplified(step, chosen, processor)
-    if may_grow:
-        step = step.after(at_every_depth(lambda results: keep_sums(keep_products(results))))
-    return step.after(prune_control_flow)
-
-
-def _recomputed(step: Step, chosen: BackEnd, processor: Processor) -> Step:
-    def peak_memory(candidate: Step) -> int:
-        return _peak_memory(
-            chosen.schedule(chosen.fuse(candidate, processor), processor), processor
-        )
-
-    return fit_in_memory(step, peak_memory)
-
-
-class Pass(NamedTuple):
+@dataclass(frozen=True)
+class Pass(Generic[Before, After]):
     name: str
     """What the IR is called after this pass."""
-    run: Callable[[Any, BackEnd, Processor], Any]
+    run: Callable[[Before, Backend[Any]], After]
+    applies: Callable[[Before], bool] = lambda ir: True
+    """Lets a graph pass skip the graphs that it has no business with."""
+
+    def __call__(self, ir: Before, backend: Backend[Any]) -> After:
+        with _blaming(self.name):
+            return self.run(ir, backend)
 
 
-PASSES = (
-    Pass("decomposed", lambda step, *_: step.after(decompose).after(order_collectives)),
-    Pass("simplified", _simplified),
-    Pass("pruned", lambda step, *_: step.after(prune_control_flow)),
-    Pass("hoisted", _hoisted),
-    Pass("optimized", lambda step, *_: step.after(at_every_depth(choose_layouts))),
-    Pass("recomputed", _recomputed),
-    Pass("fused", lambda step, chosen, processor: chosen.fuse(step, processor)),
-    Pass("plan", lambda fused, chosen, processor: chosen.schedule(fused, processor)),
-    Pass("llvm", lambda plan, chosen, processor: chosen.emit(plan, processor)),
+def _on_graph(graph_pass: GraphPass) -> Callable[[Step, Backend[Any]], Step]:
+    return lambda step, backend: step.after(graph_pass)
+
+
+def _simplify(step: Step, backend: Backend[Any]) -> Step:
+    return step.after(at_every_depth(lambda results: rewrite(results, backend.rules)))
+
+
+def _hoist(step: Step, backend: Backend[Any]) -> Step:
+    may_grow = step.memory_limit is None
+    return step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
+
+
+def _recompute(step: Step, backend: Backend[Any]) -> Step:
+    return fit_in_memory(step, lambda trial: backend.peak_memory(_plan_graph(trial, backend)))
+
+
+def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
+    """Under a memory limit nothing is kept between calls."""
+    return bufferize(step, prepacks=backend.prepacks and step.memory_limit is None)
+
+
+def _has_loop(step: Step) -> bool:
+    outer = (node for node in toposort(step.results) if "bodies" in node.attrs)
+    return any(inner.op is loop for node in outer for inner in nested_nodes(node))
+
+
+def _may_store_more(step: Step) -> bool:
+    return step.memory_limit is None and _has_loop(step)
+
+
+GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
+    Pass("decomposed", _on_graph(decompose)),
+    Pass("ordered", _on_graph(order_collectives)),
+    Pass("simplified", _simplify),
+    Pass("pruned", _on_graph(prune_control_flow)),
+    Pass("hoisted", _hoist, _has_loop),
+    Pass("resimplified", _simplify, _has_loop),
+    Pass("matmuls-saved", _on_graph(at_every_depth(keep_products)), _may_store_more),
+    Pass("sums-saved", _on_graph(at_every_depth(keep_sums)), _may_store_more),
+    Pass("repruned", _on_graph(prune_control_flow), _has_loop),
+    Pass("optimized", _on_graph(at_every_depth(choose_layouts))),
+    Pass("recomputed", _recompute),
 )
+BUFFERIZE: Pass[Step, Bufferized] = Pass("bufferized", _bufferize)
+FUSE: Pass[Bufferized, Fused] = Pass("fused", lambda ir, backend: backend.fuse(ir))
+PLAN: Pass[Fused, Plan] = Pass("plan", lambda ir, backend: backend.schedule(ir))
 
 
-def run_passes(
-    ir: Any,
-    processor: Processor,
-    verified: bool = False,
-    using: BackEnd | None = None,
-    after: str | None = None,
-) -> Iterator[tuple[str, Any]]:
-    """Yields each pass's name and result. A pass runs only when its result is asked for.
+def emit(plan: Plan, backend: Backend[Code]) -> Sequence[Code]:
+    with _blaming("llvm"):
+        return backend.emit(plan)
 
-    `ir` is a typed step, or else what the pass called `after` gave.
-    """
-    start = [name for name, _ in PASSES].index(after) + 1 if after else 0
-    for name, run in PASSES[start:]:
-        with _blaming(name):
-            ir = run(ir, using or back_end(processor), processor)
-        if verified:
-            _verify(name, ir)
-        yield name, ir
+
+def _plan_graph(graph: Step, backend: Backend[Any]) -> Plan:
+    return PLAN(FUSE(BUFFERIZE(graph, backend), backend), backend)
 
 
 @contextlib.contextmanager
@@ -143,44 +124,79 @@ def _blaming(name: str) -> Iterator[None]:
         raise CompilerError(f"the pass that gives {name!r} failed: {problem}") from problem
 
 
-def _verify(name: str, ir: Any) -> None:
-    if isinstance(ir, Step):
-        with _blaming(name):
-            verify(ir.results, lowered=True)
+def verify_graph(name: str, graph: Step) -> None:
+    with _blaming(name):
+        verify(graph.results, lowered=True)
 
 
-def planned_memory(step: Step, processor: Processor) -> int:
-    """The bytes that a call of a typed step takes beside its inputs. No code is generated."""
-    plan = next(ir for name, ir in run_passes(step, processor) if name == "plan")
-    return _peak_memory(plan, processor)
+class Compilation(Generic[Code]):
+    """A typed step at each stage. A pass runs once, when its result is first asked for."""
+
+    def __init__(self, step: Step, backend: Backend[Code], verified: bool = False) -> None:
+        self._backend, self._verified = backend, verified
+        self._latest, self._pending = step, iter(GRAPH_PASSES)
+        self._graphs: dict[str, Step] = {}
+
+    def graph(self, stage: str | None = None) -> Step:
+        """After one of the `GRAPH_PASSES`, by default the last."""
+        stage = stage or GRAPH_PASSES[-1].name
+        while stage not in self._graphs:
+            graph_pass = next(self._pending)
+            if graph_pass.applies(self._latest):
+                self._latest = graph_pass(self._latest, self._backend)
+                if self._verified:
+                    verify_graph(graph_pass.name, self._latest)
+            self._graphs[graph_pass.name] = self._latest
+        return self._graphs[stage]
+
+    @functools.cached_property
+    def bufferized(self) -> Bufferized:
+        return BUFFERIZE(self.graph(), self._backend)
+
+    @functools.cached_property
+    def fused(self) -> Fused:
+        return FUSE(self.bufferized, self._backend)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return PLAN(self.fused, self._backend)
+
+    @functools.cached_property
+    def code(self) -> Sequence[Code]:
+        return emit(self.plan, self._backend)
 
 
-_LISTINGS: dict[str, dict[str, Callable[[Any], str]]] = {
-    **{name: {name: str} for name, _ in PASSES},
-    "plan": {"loops": kernels_text, "plan": plan_text},
-    "llvm": {"llvm": lambda modules: "\n".join(dict.fromkeys(each.source for each in modules))},
-}
-"""The stages that show each pass's result."""
-STAGES = (*(stage for each in _LISTINGS.values() for stage in each), "asm", "ptx")
+GRAPH_STAGES = tuple(graph_pass.name for graph_pass in GRAPH_PASSES)
+STAGES = (*GRAPH_STAGES, "bufferized", "fused", "loops", "plan", "llvm", "asm", "ptx")
 
 
 class Stage(NamedTuple):
     name: str
     seconds: float | None
-    """What its pass took. A second stage of one pass has none."""
-    ir: Any
+    """What its pass took. A second view of one pass's result has none."""
+    ir: object
     text: Callable[[], str]
 
 
 def timed_stages(step: Step, processor: Processor) -> Iterator[Stage]:
-    """Those of `STAGES` that the processor has. Each is verified, outside its time."""
-    chosen, began = back_end(processor), time.perf_counter()
-    for name, ir in run_passes(step, processor):
-        seconds: float | None = time.perf_counter() - began
-        _verify(name, ir)
-        for stage, show in _LISTINGS[name].items():
-            yield Stage(stage, seconds, ir, functools.partial(show, ir))
-            seconds = None
-        began = time.perf_counter()
-    assembly = chosen.assembly(ir, processor)
-    yield Stage(chosen.assembly_stage, time.perf_counter() - began, assembly, lambda: assembly)
+    """Those of `STAGES` that the processor has. Each graph is verified, outside its time."""
+    backend = backend_for(processor)
+    compilation = Compilation(step, backend)
+
+    def timed(name: str, run: Callable[[], After], show: Callable[[After], str]) -> Stage:
+        began, ir = time.perf_counter(), run()
+        return Stage(name, time.perf_counter() - began, ir, lambda: show(ir))
+
+    def sources(code: Sequence[Any]) -> str:
+        return "\n".join(dict.fromkeys(module.source for module in code))
+
+    for name in GRAPH_STAGES:
+        stage = timed(name, functools.partial(compilation.graph, name), str)
+        verify_graph(name, compilation.graph(name))
+        yield stage
+    yield timed("bufferized", lambda: compilation.bufferized, bufferized_text)
+    yield timed("fused", lambda: compilation.fused, fused_text)
+    yield timed("loops", lambda: compilation.plan, kernels_text)
+    yield Stage("plan", None, compilation.plan, lambda: plan_text(compilation.plan))
+    yield timed("llvm", lambda: compilation.code, sources)
+    yield timed(backend.assembly_stage, lambda: backend.assembly(compilation.code), str)

@@ -15,8 +15,8 @@ import numpy as np
 from symgrad.compiler import programs
 from symgrad.compiler.cpu import backend
 from symgrad.compiler.cpu.peak import measure_peak
-from symgrad.compiler.pipeline import run_passes
-from symgrad.compiler.plan.actions import Launch, Plan, operations_of
+from symgrad.compiler.pipeline import Compilation
+from symgrad.compiler.plan.actions import Launch, operations_of
 from symgrad.compiler.targets import link_program
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.step import Step
@@ -74,7 +74,7 @@ class Profile:
 def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array]) -> Profile:
     """Medians over several calls on the CPU, which update the given parameters."""
     machine, origins = native.host(), programs.origins_of(step)
-    plan: Plan = next(ir for name, ir in run_passes(step, machine) if name == "plan")
+    plan = Compilation(step, backend.cpu_backend(machine)).plan
     program = link_program(step, plan, backend.emit(plan, machine, timed=True), machine, origins)
     timers = aligned_empty((len(plan.launches), 2), DType.int64)
     names = [str(i) for i in range(len(arguments))]

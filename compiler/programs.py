@@ -37,7 +37,7 @@ class CachedRunner(Runner):
 
 Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, PrepackCache], Runner]
 """Takes a step, its arguments' names, its parameters' storage, whether it has a lone output, and
-the prepack_cache of the function that it is a specialisation of."""
+the prepack cache of the function that it is a specialisation of."""
 
 
 def program_key(step: Step, processor: object) -> str:

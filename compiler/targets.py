@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgrad.compiler import programs
-from symgrad.compiler.cpu.backend import Unit, foreseen_units
+from symgrad.compiler.cpu.backend import Unit, cpu_backend, foreseen_units
 from symgrad.compiler.cpu.prepacking import prepack_keys, prepacked_from
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
-from symgrad.compiler.pipeline import Processor, planned_memory, run_passes
+from symgrad.compiler.pipeline import Compilation, Processor, backend_for
 from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.programs import Runner, Target, specs_of
 from symgrad.ir.body import nested_nodes
@@ -102,22 +102,21 @@ def peak_memory(step: Step, target: str) -> int:
         raise InputError(
             "the target 'numpy' has no memory plan: ask a compiled one, such as 'llvm'"
         )
-    return planned_memory(step, processor_of(target))
+    backend = backend_for(processor_of(target))
+    return backend.peak_memory(Compilation(step, backend).plan)
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
     """LLVM's workers start on what is sure to be needed while the passes still run."""
     workers.expect(_FEWEST_UNITS)
     prepare_runtime()
-    results = {}
-    for name, ir in run_passes(step, machine):
-        results[name] = ir
-        if name == "simplified":
-            nodes = [each for node in toposort(ir.results) for each in nested_nodes(node)]
-            for unit in foreseen_units(nodes, machine):
-                cache.request_object(unit.source, machine, persist=True)
-            workers.expect(len(nodes) // _NODES_PER_KERNEL)
-    return link_program(step, results["plan"], results["llvm"], machine, origins)
+    compilation = Compilation(step, cpu_backend(machine))
+    outer = toposort(compilation.graph("simplified").results)
+    nodes = [inner for node in outer for inner in nested_nodes(node)]
+    for unit in foreseen_units(nodes, machine):
+        cache.request_object(unit.source, machine, persist=True)
+    workers.expect(len(nodes) // _NODES_PER_KERNEL)
+    return link_program(step, compilation.plan, compilation.code, machine, origins)
 
 
 def link_program(

@@ -28,7 +28,6 @@ from symgrad.tools.viewer.kernels import Kernels
 from symgrad.tools.viewer.nodes import Nodes
 from symgrad.tools.viewer.page import Tab, page
 
-_GRAPH_STAGES = pipeline.STAGES[: pipeline.STAGES.index("fused")]
 _NOTES = {
     "Forward": "Constants and parameters are lines in the boxes that use them.",
     "Gradient": "∂ is the gradient of an operator. Forward values are lines in their users' boxes.",
@@ -48,7 +47,7 @@ _NOTES = {
     "--stage",
     default="inferred",
     metavar="NAME",
-    help=f"Also draw the graph at one of {', '.join(_GRAPH_STAGES)}; or list asm or ptx.",
+    help=f"Also draw the graph at one of {', '.join(pipeline.GRAPH_STAGES)}; or list asm or ptx.",
 )
 @options.target
 @options.architecture
@@ -73,7 +72,7 @@ def view(
     tabs = _graph_tabs(model, nodes, needs_gradient=grad)
     compiled = model.with_gradients() if grad else model
     processor = Gpu.chosen(architecture) if is_device(target) else native.host()
-    if stage in _GRAPH_STAGES:
+    if stage in pipeline.GRAPH_STAGES:
         tabs.append(_stage_tab(compiled, stage, processor))
     if target != "numpy":
         tabs.append(_kernel_tab(compiled, nodes, processor, stage in ("asm", "ptx")))
@@ -117,13 +116,15 @@ def _gradients_behind(updates: Sequence[tuple[str, Value]], forward: set[Node]) 
     return [x for x in read if x.node.origin in origins and x.node not in forward]
 
 
-def _after(name: str, step: Step, processor: pipeline.Processor) -> Any:
-    return next(ir for each, ir in pipeline.run_passes(step, processor) if each == name)
+def _compilation(step: Step, processor: pipeline.Processor) -> pipeline.Compilation[Any]:
+    return pipeline.Compilation(step, pipeline.backend_for(processor))
 
 
 def _stage_tab(model: Model, stage: str, processor: pipeline.Processor) -> Tab:
     nodes = Nodes()
-    diagram = nodes.draw(_after(stage, model.step(f"stage {stage!r}"), processor).results)
+    diagram = nodes.draw(
+        _compilation(model.step(f"stage {stage!r}"), processor).graph(stage).results
+    )
     nodes.sign_boxes()
     return Tab(stage.capitalize(), f"The graph at the stage {stage!r}.", diagram, nodes.describe)
 
@@ -137,6 +138,6 @@ def _kernel_tab(
     except (InputError, GraphError) as problem:
         console.complain("warning", problem)
         return Tab("Kernels", str(problem))
-    kernels = Kernels(_after("plan", step, processor), processor, nodes.behind, with_assembly)
+    kernels = Kernels(_compilation(step, processor).plan, processor, nodes.behind, with_assembly)
     nodes.mark_kernels(kernels.members)
     return Tab("Kernels", _NOTES["Kernels"], kernels.diagram, kernels.describe)

@@ -9,13 +9,15 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
+from symgrad.compiler import pipeline
 from symgrad.compiler.bisection import undoing
 from symgrad.compiler.bisection.statements import interpret_statements
-from symgrad.compiler.bisection.trials import Outcome, attempt, run_from
+from symgrad.compiler.bisection.trials import Outcome, attempt, run_plan
 from symgrad.compiler.interpreter import evaluator
-from symgrad.compiler.pipeline import back_end, run_passes
+from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.targets import processor_of
 from symgrad.ir.dtypes import Array
@@ -68,56 +70,54 @@ class _Search:
     ) -> None:
         self._step, self._inputs, self._target, self._is_right = step, inputs, target, is_right
         self._variables = [*step.arguments, *step.parameters]
-        self._processor = processor_of(target)
-        self._back_end = back_end(self._processor)
+        self._backend = pipeline.backend_for(processor_of(target))
 
     def run(self) -> Culprit:
-        stages: dict[str, Any] = {}
-        last_graph, graph = None, self._step
-        for name, ir in run_passes(self._step, self._processor, verified=True):
-            if isinstance(ir, Step):
-                if not self._interprets_right(ir):
-                    return self._in_graph_pass(name, last_graph, graph)
-                last_graph, graph = name, ir
-            stages[name] = ir
-        assert last_graph is not None
-        fused, plan = stages["fused"], stages["plan"]
+        compilation = pipeline.Compilation(self._step, self._backend, verified=True)
+        graph = self._step
+        for graph_pass in pipeline.GRAPH_PASSES:
+            before, graph = graph, compilation.graph(graph_pass.name)
+            if graph is not before and not self._interprets_right(graph):
+                return self._in_graph_pass(graph_pass, before)
+        fused, plan = compilation.fused, compilation.plan
         if not self._is_right(attempt(interpret_statements, fused, graph, self._inputs)):
             return Culprit("fused", "its statements are wrong when interpreted, one after another")
-        if self._runs_right("plan", plan):
+        if self._runs_right(plan):
             return Culprit(
                 None,
                 "compiled afresh, it is right. Either the cached program is wrong "
                 "(symgrad cache --clear), or the result changes from call to call",
             )
-        if self._runs_right("plan", undoing.unshared(plan)):
+        if self._runs_right(undoing.unshared(plan)):
             return Culprit(
                 "plan",
                 "the result is right if no buffers share memory. "
                 "A kernel that writes outside its buffers would look the same",
             )
-        if self._runs_right("fused", undoing.taken_apart(fused)):
+        if self._runs_right(self._unfused(fused)):
             return self._in_fusion(fused)
-        return self._in_code(last_graph, graph)
+        return self._in_code(graph)
 
     def _interprets_right(self, graph: Step) -> bool:
         return self._is_right(attempt(evaluator(self._variables, graph.results), *self._inputs))
 
-    def _runs_right(self, stage: str, ir: object) -> bool:
-        return self._is_right(run_from(stage, ir, self._target, self._step, self._inputs))
+    def _runs_right(self, plan: Plan) -> bool:
+        return self._is_right(run_plan(plan, self._target, self._step, self._inputs))
 
-    def _run_unfused(self, stage: str, graph: Step) -> Outcome:
-        _, fused = next(run_passes(graph, self._processor, after=stage))
-        return run_from("fused", undoing.taken_apart(fused), self._target, graph, self._inputs)
+    def _unfused(self, fused: Fused, kept: int = 0) -> Plan:
+        return pipeline.PLAN(undoing.taken_apart(fused, kept), self._backend)
 
-    def _in_graph_pass(self, stage: str, previous: str | None, before: Step) -> Culprit:
-        ration = undoing.RationedRules(self._back_end.rules)
-        using = self._back_end._replace(rules=ration.rules)
+    def _run_unfused(self, graph: Step) -> Outcome:
+        fused = pipeline.FUSE(pipeline.BUFFERIZE(graph, self._backend), self._backend)
+        return run_plan(self._unfused(fused), self._target, graph, self._inputs)
+
+    def _in_graph_pass(self, graph_pass: pipeline.Pass[Step, Step], before: Step) -> Culprit:
+        ration, stage = undoing.RationedRules(self._backend.rules), graph_pass.name
+        rationed = replace(self._backend, rules=ration.rules)
 
         def is_right(rewrites: float) -> bool:
             ration.allow(rewrites)
-            passes = run_passes(before, self._processor, using=using, after=previous)
-            return self._interprets_right(next(passes)[1])
+            return self._interprets_right(graph_pass(before, rationed))
 
         if not is_right(0) or is_right(math.inf):
             return Culprit(stage, "its graph is the first that is wrong when interpreted")
@@ -128,9 +128,7 @@ class _Search:
 
     def _in_fusion(self, fused: Fused) -> Culprit:
         parts = undoing.parts_of(fused)
-        wrong = _first_wrong(
-            len(parts), lambda kept: self._runs_right("fused", undoing.taken_apart(fused, kept))
-        )
+        wrong = _first_wrong(len(parts), lambda kept: self._runs_right(self._unfused(fused, kept)))
         return Culprit(
             "fused",
             "the result is right until one region is fused and tiled. "
@@ -138,7 +136,7 @@ class _Search:
             _origins(statement.node for stage in parts[wrong].stages for statement in stage),
         )
 
-    def _in_code(self, stage: str, graph: Step) -> Culprit:
+    def _in_code(self, graph: Step) -> Culprit:
         nodes = [node for node in toposort(graph.results) if node.inputs]
 
         def is_right(count: int) -> bool:
@@ -146,7 +144,7 @@ class _Search:
             compiled = set(nodes[:count])
             read = [*(x for node in nodes[count:] for x in node.inputs), *graph.results]
             crossing = [x for x in dict.fromkeys(read) if x.node in compiled]
-            outcome = self._run_unfused(stage, Step(graph.arguments, graph.parameters, crossing))
+            outcome = self._run_unfused(Step(graph.arguments, graph.parameters, crossing))
             if not isinstance(outcome, Exception):
                 rest = evaluator([*self._variables, *crossing], graph.results)
                 outcome = attempt(rest, *self._inputs, *outcome)

@@ -1,4 +1,4 @@
-"""One call of a step: on a target, or from any stage of its compilation."""
+"""One call of a step: on a target, or by a given plan."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 from symgrad.compiler import programs
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.program import device_program
-from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.pipeline import backend_for, emit
+from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.programs import Runner, Target
 from symgrad.compiler.targets import find_target, link_program, processor_of
 from symgrad.ir.dtypes import Array
@@ -44,11 +45,10 @@ def attempt(run: Callable[..., Sequence[Array]], *arguments: Any) -> Outcome:
         return failure
 
 
-def run_from(stage: str, ir: Any, target: str, step: Step, inputs: Sequence[Array]) -> Outcome:
-    """Takes what `step` is at some stage through the later passes, and caches no program."""
+def run_plan(plan: Plan, target: str, step: Step, inputs: Sequence[Array]) -> Outcome:
+    """Generates code for a plan of `step` and calls it, without caching the program."""
     processor, origins = processor_of(target), programs.origins_of(step)
-    stages = {stage: ir, **dict(run_passes(ir, processor, after=stage))}
-    plan, code = stages["plan"], stages["llvm"]
+    code = emit(plan, backend_for(processor))
     faults = programs.faults_of(plan, origins)
 
     def load(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from symgrad.compiler.backend import Backend
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
@@ -18,27 +19,35 @@ from symgrad.compiler.kernel.loops import Call, Product
 from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_control_op, make_plan
-from symgrad.compiler.schedule import fuse as fusion
-from symgrad.compiler.schedule.fuse import ControlFlow, Fused
+from symgrad.compiler.schedule.fuse import ControlFlow, Fused, fuse
 from symgrad.compiler.schedule.regions import Region, form_regions
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.compiler.schedule.tiled_loops import tile_loops
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
-from symgrad.ir.step import Step
+from symgrad.passes import simplify, thin_products
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 
 _UNIT_INSTRUCTIONS = 1000  # enough to hide LLVM's 3 ms a module, and few enough to share out
-_TYPICAL_TRIPS = 16  # of a loop that does not say
+_TYPICAL_TRIP_COUNT = 16  # of a while loop
+
+RULES = [*simplify.RULES, *thin_products.RULES]
 
 
-def fuse(step: Step, machine: Machine) -> Fused:
-    """Under a memory limit nothing is kept between calls."""
+def cpu_backend(machine: Machine) -> Backend[Unit]:
     costs = CpuCosts(machine)
-    prepacks = step.memory_limit is None
-    return tile_loops(fusion.fuse(step, costs, form_regions, prepacks), costs)
+    return Backend(
+        rules=RULES,
+        prepacks=True,
+        fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
+        schedule=lambda fused: schedule(fused, machine),
+        peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,
+        emit=lambda plan: emit(plan, machine),
+        assembly=lambda units: "\n".join(native.assembly(unit.source, machine) for unit in units),
+        assembly_stage="asm",
+    )
 
 
 def schedule(fused: Fused, machine: Machine) -> Plan:
@@ -66,11 +75,11 @@ def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | Contr
 
 
 def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | ControlOp]:
-    """Factors that no trip changes are packed once, before it."""
+    """Loop-invariant matmul operands are packed once, before the loop."""
     attrs, (body,) = part.statement.node.attrs, part.bodies
     operands = [*zip(body.arguments, (buffer for buffer, _ in part.statement.reads), strict=True)]
     fixed = dict(operands[attrs["carries"] + attrs["scanned"] :])
-    runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIPS)
+    runs = dict.fromkeys(fixed, attrs["length"] or _TYPICAL_TRIP_COUNT)
     before, packed, inside = packed_before(_actions(body, costs, Reuse(runs)), fixed)
     plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
     flow = make_control_op(part.statement, [plan])
@@ -133,7 +142,3 @@ def foreseen_units(nodes: Iterable[Node], machine: Machine) -> list[Unit]:
 @functools.lru_cache(64)
 def _library_unit(library: Library) -> Unit:
     return Unit(str(library.library()), is_library=True)
-
-
-def assembly(units: Sequence[Unit], machine: Machine) -> str:
-    return "\n".join(native.assembly(unit.source, machine) for unit in units)

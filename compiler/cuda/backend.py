@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from symgrad.compiler.cuda import costs
+from symgrad.compiler.backend import Backend
+from symgrad.compiler.cuda import costs, scans
 from symgrad.compiler.cuda.contraction import Contraction
 from symgrad.compiler.cuda.costs import GpuCosts
 from symgrad.compiler.cuda.epilogues import join_epilogues
@@ -18,19 +19,33 @@ from symgrad.compiler.kernel.loops import Blocking, Element, Phase, Product, Sch
 from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
 from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule import fuse as fusion
+from symgrad.compiler.schedule.bufferize import Bufferized
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.regions import Region, form_regions, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
-from symgrad.ir.step import Step
+from symgrad.passes import simplify, thin_products
 from symgrad.runtime.cuda import driver
 from symgrad.runtime.cuda.ptx import to_ptx
 
 
-def fuse(step: Step, gpu: Gpu) -> Fused:
-    fused = fusion.fuse(step, GpuCosts())
+def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
+    return Backend(
+        rules=[*simplify.RULES, *thin_products.RULES, *scans.RULES],
+        prepacks=False,
+        fuse=lambda ir: fuse(ir, gpu),
+        schedule=lambda fused: schedule(fused, gpu),
+        peak_memory=lambda plan: plan.nbytes,  # tiles are in shared memory
+        emit=lambda plan: emit(plan, gpu),
+        assembly=lambda kernels: "\n".join(to_ptx([*dict.fromkeys(kernels)], gpu.architecture)),
+        assembly_stage="ptx",
+    )
+
+
+def fuse(ir: Bufferized, gpu: Gpu) -> Fused:
+    fused = fusion.fuse(ir, GpuCosts())
     return join_epilogues(fused, lambda product: _blocking(product, gpu).splits == 1)
 
 
@@ -131,7 +146,3 @@ def emit(plan: Plan, gpu: Gpu) -> list[driver.Kernel]:
         kernel = phases[first] if isinstance(first, Phase) else gpu_kernel(launch, gpu, is_guarded)
         kernels.append(kernel)
     return kernels
-
-
-def assembly(kernels: Sequence[driver.Kernel], gpu: Gpu) -> str:
-    return "\n".join(to_ptx([*dict.fromkeys(kernels)], gpu.architecture))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symgrad.compiler import programs
+from symgrad.compiler.cuda.backend import cuda_backend
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.program import device_program
-from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.programs import Runner, Target
 from symgrad.ir.step import Step
 from symgrad.runtime.cuda import cache
@@ -68,9 +69,9 @@ def _loaded(
     key = programs.program_key(step, gpu)
     program = cached = cache.load_program(key)
     if program is None:
-        results = dict(run_passes(step, gpu))
-        plan = results["plan"]
-        program = device_program(step, plan, results["llvm"], programs.faults_of(plan, origins))
+        compilation = Compilation(step, cuda_backend(gpu))
+        faults = programs.faults_of(compilation.plan, origins)
+        program = device_program(step, compilation.plan, compilation.code, faults)
         cache.store_program(key, program)
     failures = programs.failures_of(program.faults, origins)
     return DeviceExecutable(program, device), failures, cached is not None

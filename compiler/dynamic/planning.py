@@ -1,7 +1,7 @@
 """Plans whose loop nests follow from the graph alone, so that all shapes share them.
 
 Which statements share a tile depends on their sizes. Here each stage is therefore a region of its
-own, and sizes choose only how it is cut up, which no kernel's code shows.
+own, and sizes choose only how it is tiled, which no kernel's code shows.
 """
 
 from __future__ import annotations
@@ -9,15 +9,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from symgrad.compiler.cpu.backend import cpu_backend
 from symgrad.compiler.cpu.costs import CpuCosts, is_worth_sharing
 from symgrad.compiler.dynamic.general import SHORT
-from symgrad.compiler.pipeline import back_end, run_passes
+from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.plan.actions import Plan
-from symgrad.compiler.schedule.fuse import Fused, fuse
-from symgrad.compiler.schedule.regions import Cost, CostModel, Phases, Region, Tiling
+from symgrad.compiler.schedule.fuse import fuse
+from symgrad.compiler.schedule.regions import Cost, CostModel, Region, Tiling
 from symgrad.compiler.schedule.stages import form_stages
-from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.statements import Buffer, Phases, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axes
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.primitives import Contraction
@@ -41,13 +43,9 @@ def thin_product_as_loops(node: Node) -> Value | None:
 
 
 def plan_for_any_size(step: Step, machine: Machine) -> Plan:
-    ours = back_end(machine)._replace(rules=_RULES, fuse=_fuse)
-    plan: Plan = next(ir for name, ir in run_passes(step, machine, using=ours) if name == "plan")
-    return plan
-
-
-def _fuse(step: Step, machine: Machine) -> Fused:
-    return fuse(step, CpuCosts(machine), _stages_apart)
+    fuse_stages = functools.partial(fuse, model=CpuCosts(machine), group=_stages_apart)
+    backend = replace(cpu_backend(machine), rules=_RULES, prepacks=False, fuse=fuse_stages)
+    return Compilation(step, backend).plan
 
 
 def _stages_apart(
@@ -58,30 +56,30 @@ def _stages_apart(
 
 
 def _region(stage: list[Statement], model: CostModel) -> Region:
-    def tiling(cut: TiledAxes) -> Tiling:
-        cost = functools.reduce(Cost.plus, (model.cost(each, cut) for each in stage))
-        extent = cut.extent(stage[0])
-        return Tiling(model.time(cost, extent), extent, cost, dict.fromkeys(stage, cut))
+    def tiling(tiled: TiledAxes) -> Tiling:
+        cost = functools.reduce(Cost.plus, (model.cost(each, tiled) for each in stage))
+        extent = tiled.extent(stage[0])
+        return Tiling(model.time(cost, extent), extent, cost, dict.fromkeys(stage, tiled))
 
     best = tiling(UNTILED)
     if is_worth_sharing(best.cost):
-        best = min(map(tiling, _shared_cuts(stage)), key=lambda option: option.time)
+        best = min(map(tiling, _shared_tilings(stage)), key=lambda option: option.time)
     return Region([stage], best, any_extent=True)
 
 
-def _shared_cuts(stage: Sequence[Statement]) -> Iterator[TiledAxes]:
+def _shared_tilings(stage: Sequence[Statement]) -> Iterator[TiledAxes]:
     legal = [set(legal_tiled_axes(each)) for each in stage[1:]]
-    for cut in legal_tiled_axes(stage[0]):
-        if all(cut in each for each in legal) and not _changes_the_form(stage, cut):
-            yield cut
+    for tiled in legal_tiled_axes(stage[0]):
+        if all(tiled in each for each in legal) and not _changes_the_form(stage, tiled):
+            yield tiled
 
 
-def _changes_the_form(stage: Sequence[Statement], cut: TiledAxes) -> bool:
-    """Whether it cuts a short inner axis, or parts two that would otherwise be walked as one."""
-    inner, outer = cut.start, cut.start - 1
+def _changes_the_form(stage: Sequence[Statement], tiled: TiledAxes) -> bool:
+    """Whether it splits a short inner axis, or parts two that would otherwise be walked as one."""
+    inner, outer = tiled.start, tiled.start - 1
     if inner == 0 or not stage[0].has_loop_body:
         return False
-    return cut.extent(stage[0]) <= SHORT or all(
+    return tiled.extent(stage[0]) <= SHORT or all(
         (outer in each.reduction_axes) == (inner in each.reduction_axes)
         and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
         for each in stage

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symgrad.compiler import programs
+from symgrad.compiler.cpu.backend import cpu_backend
 from symgrad.compiler.export.header import check_prefix, header_text
 from symgrad.compiler.export.interface import Interface, Tensor
 from symgrad.compiler.export.linking import linked_object
 from symgrad.compiler.export.tables import runtime_modules
 from symgrad.compiler.export.weights import weights_of
-from symgrad.compiler.pipeline import run_passes
+from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.targets import link_program
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.dtypes import Array
@@ -46,18 +47,15 @@ def export(
     names = (each.name for each in interface.parameters)
     weights = weights_of(dict(zip(names, values, strict=True)), fingerprint(step.values))
 
-    stages = {}
-    for name, ir in run_passes(step, machine):
-        stages[name] = ir
-        if name == "decomposed":
-            _refuse_collectives(ir)
+    compilation = Compilation(step, cpu_backend(machine))
+    _refuse_collectives(compilation.graph("ordered"))
     origins = programs.origins_of(step)
-    program = link_program(step, stages["plan"], (), machine, origins)  # its code is joined as IR
+    program = link_program(step, compilation.plan, (), machine, origins)  # its code is joined as IR
     faults = [f"{fault.reason}, in {_place(origins[fault.node])}" for fault in program.faults]
     sources = [
         *runtime_modules(program, interface, weights, faults),
         pool.source(machine),
-        *(unit.source for unit in stages["llvm"]),
+        *(unit.source for unit in compilation.code),
     ]
     header = header_text(prefix, interface, machine)
     return Export(linked_object(sources, prefix, machine), header.encode(), weights.file)

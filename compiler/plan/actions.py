@@ -143,6 +143,11 @@ class Plan:
         return self.launches + (self.prepacking.launches if self.prepacking else [])
 
     @property
+    def nbytes(self) -> int:
+        """The main memory that a call takes beside its inputs and its threads' scratch."""
+        return self.arena.nbytes + sum(buffer.nbytes for buffer in self.outputs + self.prepacked)
+
+    @property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
         tiles = (plan_arena(each.kernel.local_uses) for each in self.all_launches)

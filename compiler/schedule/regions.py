@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from symgrad.compiler.schedule.clusters import cluster
 from symgrad.compiler.schedule.order import delay_overwrites
 from symgrad.compiler.schedule.stages import form_stages
-from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement
+from symgrad.compiler.schedule.statements import Buffer, Dependence, Phases, Statement
 from symgrad.compiler.schedule.tiling import (
     UNTILED,
     TiledAxes,
@@ -20,9 +20,6 @@ from symgrad.compiler.schedule.tiling import (
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
-
-Phases = Sequence[Sequence[Statement]]
-"""They run in turn, and no region spans two."""
 
 
 class Cost(NamedTuple):

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.dtypes import DType
@@ -92,6 +92,10 @@ class Statement:
         """A loop can, since it may be interrupted."""
         ops = [each.op for each in nested_nodes(self.node)] if self.is_control else [self.op]
         return any(op is loop or (isinstance(op, Primitive) and op.failure) for op in ops)
+
+
+Phases: TypeAlias = Sequence[Sequence[Statement]]
+"""They run in turn, and no kernel spans two."""
 
 
 class Dependence(NamedTuple):

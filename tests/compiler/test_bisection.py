@@ -11,7 +11,8 @@ from symgrad.compiler import pipeline
 from symgrad.compiler.bisection import find_culprit, find_mismatch, undoing
 from symgrad.compiler.bisection.oracle import Oracle
 from symgrad.compiler.bisection.statements import interpret_statements
-from symgrad.compiler.bisection.trials import run_from, run_on
+from symgrad.compiler.bisection.trials import run_on, run_plan
+from symgrad.compiler.cpu import backend as cpu
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.plan import actions as plan
@@ -25,6 +26,7 @@ from symgrad.runtime import cache, native
 from symgrad.runtime.cuda import cache as device_cache
 from tests.compiler.random_graphs import RandomProgram
 from tests.operators.cases import families
+from tests.plans import compilation_of
 
 TARGETS = ["llvm", pytest.param("cuda-sim", marks=pytest.mark.exhaustive)]
 FAMILIES = {name: each for name, each in families().items() if name != "collectives"}  # needs MPI
@@ -61,11 +63,13 @@ def training():
 
 
 def plant(monkeypatch, stage, spoil):
-    def spoiled(run):
-        return lambda *arguments: spoil(run(*arguments))
+    def spoiled(sound):
+        return pipeline.Pass(stage, lambda *arguments: spoil(sound.run(*arguments)))
 
-    passes = [p._replace(run=spoiled(p.run)) if p.name == stage else p for p in pipeline.PASSES]
-    monkeypatch.setattr(pipeline, "PASSES", passes)
+    passes = [spoiled(p) if p.name == stage else p for p in pipeline.GRAPH_PASSES]
+    monkeypatch.setattr(pipeline, "GRAPH_PASSES", passes)
+    if stage == "fused":
+        monkeypatch.setattr(pipeline, "FUSE", spoiled(pipeline.FUSE))
 
 
 def adding_instead(step):
@@ -85,20 +89,17 @@ def test_each_experiment_is_right_where_the_compiler_is(target):
     step, inputs = training()
     before = [array.copy() for array in inputs]
     assert find_mismatch(step, inputs, target) is None
-    stages, oracle = dict(pipeline.run_passes(step, processor_of(target))), Oracle(step, inputs)
-    assert stages["plan"].in_place
-    experiments = [
-        ("plan", undoing.unshared(stages["plan"])),
-        ("fused", undoing.taken_apart(stages["fused"], 2)),
-        ("fused", undoing.taken_apart(stages["fused"])),
-    ]
-    for stage, ir in experiments:
-        assert oracle.difference(run_from(stage, ir, target, step, inputs)) is None
-    assert oracle.difference(interpret_statements(stages["fused"], step, inputs)) is None
+    stages, oracle = compilation_of(step, processor_of(target)), Oracle(step, inputs)
+    assert stages.plan.in_place
+    backend = pipeline.backend_for(processor_of(target))
+    unfused = [backend.schedule(undoing.taken_apart(stages.fused, kept)) for kept in (2, 0)]
+    for experiment in [undoing.unshared(stages.plan), *unfused]:
+        assert oracle.difference(run_plan(experiment, target, step, inputs)) is None
+    assert oracle.difference(interpret_statements(stages.fused, step, inputs)) is None
     assert all(map(np.array_equal, before, inputs))
 
 
-@pytest.mark.parametrize("stage", [name for name, _ in pipeline.PASSES[:-3]])
+@pytest.mark.parametrize("stage", pipeline.GRAPH_STAGES)
 def test_a_wrong_graph_pass(stage, monkeypatch):
     plant(monkeypatch, stage, adding_instead)
     assert blamed(*layers())[:2] == (stage, [])
@@ -109,8 +110,8 @@ def test_a_wrong_rule_is_named_with_its_operator(monkeypatch):
         lhs, rhs = node.inputs
         return rhs + -lhs
 
-    rules = [*pipeline._CPU.rules, Rewrite(swap_operands, (subtract,))]
-    monkeypatch.setattr(pipeline, "_CPU", pipeline._CPU._replace(rules=rules))
+    rules = [*cpu.RULES, Rewrite(swap_operands, (subtract,))]
+    monkeypatch.setattr(cpu, "RULES", rules)
     stage, names, evidence = blamed(*layers())
     assert (stage, names) == ("simplified", ["centring"]) and "swap_operands" in evidence
 
@@ -219,7 +220,7 @@ def test_cancellation_and_kinks_are_not_mismatches():
 
 
 def assert_statements_are_right(step, inputs, processor):
-    fused = next(ir for name, ir in pipeline.run_passes(step, processor) if name == "fused")
+    fused = compilation_of(step, processor).fused
     assert Oracle(step, inputs).difference(interpret_statements(fused, step, inputs)) is None
 
 

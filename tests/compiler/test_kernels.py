@@ -10,14 +10,13 @@ import symgrad as sg
 from symgrad import optim, sym
 from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.kernel import loops
-from symgrad.compiler.pipeline import run_passes
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 from symgrad.runtime import native, workers
 from tests import machines
-from tests.plans import stage_text
+from tests.plans import compilation_of, stage_text
 
 
 @pytest.mark.parametrize("machine", machines.RUNNABLE, ids=lambda each: each.cpu)
@@ -67,7 +66,7 @@ def test_a_training_step_assembles_with_tiles_that_fill_the_registers(machine, m
     x, t = sym.Variable("x", (50, 70), "float32"), sym.Variable("t", (50,), "int64")
     loss = sym.softmax_cross_entropy(sym.dense(sym.tanh(sym.dense(x, units=90)), units=11), t)
     f = sg.compile(loss, updates=optim.Adam().updates(loss), target="numpy")
-    units = dict(run_passes(f._definition.declared_step(), machine))["llvm"]
+    units = compilation_of(f._definition.declared_step(), machine).code
     assert all(native.object_code(unit.source, machine).startswith(b"\x7fELF") for unit in units)
     (products,) = (unit for unit in units if unit.is_library)
     sums = set(re.findall(multiply_add, native.assembly(products.source, machine)))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from symgrad import sym
-from symgrad.compiler import pipeline
+from symgrad.compiler.cpu import backend as cpu
 from symgrad.ir.op import Gradient
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.registry import OPERATORS
@@ -25,8 +25,8 @@ exhaustive = pytest.mark.exhaustive
 @pytest.fixture
 def plant_rewrite(monkeypatch):
     def plant(operator, replace):
-        rules = [Rewrite(replace, (OPERATORS[operator],)), *pipeline._CPU.rules]
-        monkeypatch.setattr(pipeline, "_CPU", pipeline._CPU._replace(rules=rules))
+        rules = [Rewrite(replace, (OPERATORS[operator],)), *cpu.RULES]
+        monkeypatch.setattr(cpu, "RULES", rules)
         monkeypatch.setattr(cache, "load_program", lambda key: None)
         monkeypatch.setattr(cache, "store_program", lambda key, program: None)
 

@@ -6,19 +6,13 @@ import pytest
 import symgrad as sg
 from symgrad import graph_util, sym
 from symgrad.compiler.kernel.loops import Product
-from symgrad.compiler.pipeline import run_passes
-from symgrad.runtime import native
 from tests.operators.tables import convolution
+from tests.plans import plan_of
 
 
 @pytest.fixture(params=["llvm", "numpy"])
 def target(request):
     return request.param
-
-
-def plan_of(outputs):
-    step = sg.compile(outputs, target="numpy")._definition.declared_step()
-    return dict(run_passes(step, native.host(), verified=True))["plan"]
 
 
 def products(plan):

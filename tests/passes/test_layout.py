@@ -3,18 +3,15 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.pipeline import run_passes
 from symgrad.ir.graph import toposort
 from symgrad.ir.primitives import View
-from symgrad.runtime import native
+from tests.plans import stages_of
 
 SHAPE, ORDER = (2, 3, 5, 7), (0, 3, 1, 2)
 
 
 def optimized(outputs):
-    step = sg.compile(outputs, target="numpy")._definition.declared_step()
-    stages = run_passes(step, native.host(), verified=True)
-    return toposort(next(ir for name, ir in stages if name == "optimized").results)
+    return toposort(stages_of(outputs).graph("optimized").results)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from symgrad.passes.recomputation.rebuild import rebuild
 from symgrad.runtime import cache, native
 from tests.compiler.random_graphs import RandomProgram
 from tests.networks import residual_mlp, resnet, transformer
+from tests.plans import compilation_of
 
 exhaustive = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
 
@@ -37,21 +38,17 @@ def training(loss, optimiser=None):
 class Planned:
     def __init__(self, step, limit=None, processor=None):
         processor = processor or native.host()
-        stages = {}
-        for name, ir in pipeline.run_passes(replace(step, memory_limit=limit), processor, True):
-            stages[name] = ir
-            if name == "plan":
-                break
-        self.plan, self.memory = ir, pipeline._peak_memory(ir, processor)
-        statements = (s for part in stages["fused"].parts for stage in part.stages for s in stage)
+        stages = compilation_of(replace(step, memory_limit=limit), processor)
+        self.plan = stages.plan
+        self.memory = pipeline.backend_for(processor).peak_memory(self.plan)
+        statements = (s for part in stages.fused.parts for stage in part.stages for s in stage)
         self.statements = list(statements)
         self.products = [each for each in self.statements if each.is_product]
         self.multiplications = sum(math.prod(each.shape) for each in self.products)
 
 
 def lowered(step):
-    passes = pipeline.run_passes(step, native.host())
-    return next(ir for name, ir in passes if name == "optimized")
+    return compilation_of(step).graph("optimized")
 
 
 def tasks_of(step):
@@ -203,8 +200,8 @@ def test_a_repeated_product_is_never_summed_in_parts():
     def depth_cuts(wrap):
         x, w = (sym.Variable(name, (8, 1 << 16), "float32") for name in "xw")
         y = wrap(lambda: sym.max(sym.tanh(x) @ w.T, 1))()
-        stages = dict(pipeline.run_passes(step_of([y, sg.grad(y, x)]), native.host()))
-        cuts = [pair for part in stages["fused"].parts for pair in part.tiling.tiled_axes.items()]
+        stages = compilation_of(step_of([y, sg.grad(y, x)]))
+        cuts = [pair for part in stages.fused.parts for pair in part.tiling.tiled_axes.items()]
         return [cut.crosses(s) for s, cut in cuts if s.is_product and s.shape[-1] == 1 << 16]
 
     assert depth_cuts(lambda f: f) == [True]

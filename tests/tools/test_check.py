@@ -113,8 +113,8 @@ def miscompiling(monkeypatch):
         return [expm1(*inputs)] if node.op is exp else node.with_inputs(inputs).outputs
 
     wrong = pipeline.Pass("hoisted", lambda step, *_: step.after(lambda ys: transform(ys, rebuild)))
-    passes = [wrong if each.name == wrong.name else each for each in pipeline.PASSES]
-    monkeypatch.setattr(pipeline, "PASSES", passes)
+    passes = [wrong if each.name == wrong.name else each for each in pipeline.GRAPH_PASSES]
+    monkeypatch.setattr(pipeline, "GRAPH_PASSES", passes)
     monkeypatch.setattr(cache, "load_program", lambda key: None)
     monkeypatch.setattr(cache, "store_program", lambda key, program: None)
 

@@ -11,8 +11,8 @@ from symgrad.compiler.cpu.kernels import kernel_modules
 from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.kernel.printer import kernel_text
-from symgrad.compiler.pipeline import Processor, back_end
-from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
+from symgrad.compiler.pipeline import Processor, backend_for
+from symgrad.compiler.plan.actions import Action, ControlOp, Launch, Plan
 from symgrad.compiler.plan.printer import buffer_names
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
@@ -131,9 +131,9 @@ class Kernels:
             "llvm": source,
         }
         if self._with_assembly:
-            chosen = back_end(self._processor)
+            chosen = backend_for(self._processor)
             if source not in self._assembly:
-                self._assembly[source] = chosen.assembly(modules, self._processor)
+                self._assembly[source] = chosen.assembly(modules)
             code[chosen.assembly_stage] = self._assembly[source]
         return code
 
@@ -151,9 +151,7 @@ def _operands(action: Action) -> list[Buffer]:
 
 
 def _written(action: Action) -> list[Buffer]:
-    if isinstance(action, Exchange):
-        return [action.target]
-    if isinstance(action, ControlOp):
+    if not isinstance(action, Launch):
         return action.results
     return list(filter(action.kernel.written.__contains__, action.buffers))
 

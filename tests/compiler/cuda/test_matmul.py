@@ -27,7 +27,7 @@ def force(monkeypatch):
 
 
 def blockings(outputs):
-    stages = (each.kernel.stages[0] for each in gpu_stages(outputs)["plan"].launches)
+    stages = (each.kernel.stages[0] for each in gpu_stages(outputs).plan.launches)
     return [stage.blocking for stage in stages if isinstance(stage, Product)]
 
 
@@ -96,7 +96,7 @@ def test_bias_and_activation_run_in_the_product_kernel(units):
     arrays = x, w, b = whole((300, 20)), whole((units, 20), seed=1), whole((units,), seed=2)
     plan = gpu_stages(
         layer(*(sym.Variable(n, a.shape, 0) for n, a in zip("xwb", arrays, strict=True)))
-    )["plan"]
+    ).plan
     assert len(plan.launches) == 1 and plan.arena.nbytes == 0
     np.testing.assert_array_equal(run(layer, *arrays), np.maximum(x @ w.T + b, 0))
 
@@ -118,7 +118,7 @@ def test_convolution_and_its_gradients_are_implicit_products():
     for got, expected in zip(run(both, x, w), run(both, x, w, target="numpy"), strict=True):
         np.testing.assert_array_equal(got, expected)
     image = sym.Variable("x", (32, 64, 32, 32), "float32")
-    plan = gpu_stages(both(image, sym.Variable("w", (64, 64, 3, 3), "float32")))["plan"]
+    plan = gpu_stages(both(image, sym.Variable("w", (64, 64, 3, 3), "float32"))).plan
     assert max(buffer.size for buffer in plan.arena.offsets) < 1.3 * np.prod(image.shape)
 
 

@@ -103,7 +103,7 @@ def test_running_sums(shape, axis):
 
 
 def test_a_long_running_sum_is_shared_out():
-    plan = gpu_stages(sym.cumsum(sym.Variable("x", (1 << 22,), "float32")))["plan"]
+    plan = gpu_stages(sym.cumsum(sym.Variable("x", (1 << 22,), "float32"))).plan
     lines = [
         a.typical for k in plan.launches for s in k.kernel.stages for a in s.axes if a.is_reduction
     ]
@@ -133,4 +133,4 @@ def test_windows_that_overlap_do_not_race(size, stride):
 def test_a_kernel_has_no_more_arguments_than_a_launch_takes():
     xs = [sym.Variable(f"x{i}", (), "float32") for i in range(900)]
     outputs = [sym.where(a > 0, b, c) for a, b, c in zip(xs[::3], xs[1::3], xs[2::3], strict=True)]
-    assert max(len(each.buffers) for each in gpu_stages(outputs)["plan"].launches) <= 500
+    assert max(len(each.buffers) for each in gpu_stages(outputs).plan.launches) <= 500

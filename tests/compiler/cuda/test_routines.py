@@ -45,7 +45,7 @@ def test_every_routine_has_a_lowering():
 def test_a_larger_problem_needs_no_other_code(build):
     def routine_kernels(size):
         stages = gpu_stages(build(sym.Variable("x", (size, size), "float32")))
-        pairs = zip(stages["plan"].launches, stages["llvm"], strict=True)
+        pairs = zip(stages.plan.launches, stages.code, strict=True)
         return {kernel for launch, kernel in pairs if isinstance(launch.kernel.stages[0], Phase)}
 
     assert routine_kernels(3 * TILE) == routine_kernels(12 * TILE) != set()

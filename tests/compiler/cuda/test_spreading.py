@@ -28,7 +28,7 @@ depthwise = gradients_of(lambda x, w: sym.conv2d(x, w, use_bias=False, padding=1
 
 def launches(build, *shapes):
     inputs = [sym.Variable(f"x{i}", shape, "float32") for i, shape in enumerate(shapes)]
-    return gpu_stages(build(*inputs))["plan"].launches
+    return gpu_stages(build(*inputs)).plan.launches
 
 
 @pytest.mark.parametrize(

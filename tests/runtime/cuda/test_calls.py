@@ -176,13 +176,13 @@ def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch, presse
     def interrupted(walk, actions):
         for number, action in enumerate(actions):
             run(walk, [action])
-            if number == 0 and actions is program.procedure.commits:
+            if number == 0 and actions is program.procedure.overwriting:
                 for _ in range(presses):
                     signal.raise_signal(signal.SIGINT)
 
     (built,) = f._specialisations.values()
     program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
-    assert len(program.procedure.commits) > 1
+    assert program.procedure.overwriting and program.procedure.commits
     monkeypatch.setattr(executable._Queue, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         f()

@@ -1,0 +1,35 @@
+"""What the pipeline asks of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from symgrad.compiler.plan.actions import Plan
+from symgrad.compiler.schedule.bufferize import Bufferized
+from symgrad.compiler.schedule.fuse import Fused
+from symgrad.passes.rewrite import Rewrite
+
+
+class LlvmModule(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+Code = TypeVar("Code", bound=LlvmModule)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Generic[Code]):
+    """The passes and preferences of one processor."""
+
+    rules: Sequence[Rewrite]
+    prepacks: bool
+    """Whether it keeps values that depend only on frozen parameters between calls."""
+    fuse: Callable[[Bufferized], Fused]
+    schedule: Callable[[Fused], Plan]
+    peak_memory: Callable[[Plan], int]
+    emit: Callable[[Plan], Sequence[Code]]
+    assembly: Callable[[Sequence[Code]], str]
+    assembly_stage: str
