@@ -190,7 +190,7 @@ def _with_runs_joined(product: Product, gemm: Gemm) -> Product:
     for axis in product.batch:
         follows_on = out.first.at.stride(axis.name).constant == length * out.strides[0]
         if follows_on and axis.typical > 1 and axis.name not in product.right.first.at:
-            stride = left.first.at.stride(axis.name).constant or 0
+            stride = int(left.first.at.stride(axis.name))
             left, out = (x._replace(first=_at_zero(x.first, axis)) for x in (left, out))
             return replace(
                 product,
