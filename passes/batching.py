@@ -1,4 +1,8 @@
-"""Batching: from a lowered body for one example to a graph for many, with a new leading axis."""
+"""Automatic batching (vmap): turns a lowered body for one example into a graph for many.
+
+Each primitive has a rule that adds a leading batch axis. Values that are the same for every example
+stay unbatched. Control flow whose predicate varies is predicated with `where`.
+"""
 
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +35,7 @@ class Batch(NamedTuple):
         return self.value if self.varies else broadcast(self.value, (size, *self.value.shape))
 
     def aligned(self, rank: int) -> Value:
-        """Ready to broadcast against examples that have `rank` axes."""
+        """Inserts unit axes after the batch axis, to broadcast against examples of rank `rank`."""
         if not self.varies:
             return self.value
         size, *shape = self.value.shape
@@ -39,17 +43,18 @@ class Batch(NamedTuple):
 
 
 def batch(body: Body, operands: Sequence[Batch], size: int) -> list[Batch]:
+    """Evaluates `body` on a batch of `size` examples, and returns its batched results."""
     batches = dict(zip(body.parameters, operands, strict=True))
     for node in toposort(body.results, boundary=set(body.parameters)):
         inputs = [batches[value] for value in node.inputs]
-        if any(each.varies for each in inputs):
+        if any(operand.varies for operand in inputs):
             rule = (
                 _elementwise if isinstance(node.op, Elementwise) else _RULES.get(node.op, _stacked)
             )
             with inheriting(node.name, node.origin):
                 results = rule(node, inputs, size)
         else:
-            shared = node.with_inputs([each.value for each in inputs])
+            shared = node.with_inputs([operand.value for operand in inputs])
             results = [Batch(value, False) for value in shared.outputs]
         batches.update(zip(node.outputs, results, strict=True))
     return [batches[value] for value in body.results]
@@ -60,14 +65,14 @@ def _varying(*values: Value) -> list[Batch]:
 
 
 def _elementwise(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
-    return _varying(node.op(*(each.aligned(node.out.ndim) for each in inputs), **node.attrs))
+    return _varying(node.op(*(operand.aligned(node.out.ndim) for operand in inputs), **node.attrs))
 
 
 def _next_axis(axis: int, size: int) -> int:
     return axis + (axis >= 0)
 
 
-# Primitives name their attributes alike, so these say how any of them meets a new leading axis.
+# Primitives share attribute names. This maps each to its value under a new leading axis.
 _WITH_LEADING_AXIS: dict[str, Callable[[Any, int], Any]] = {
     "axis": _next_axis,
     "first": _next_axis,
@@ -79,11 +84,12 @@ _WITH_LEADING_AXIS: dict[str, Callable[[Any, int], Any]] = {
 
 
 def _stacked(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    """The default rule: batches every operand, and shifts the attributes past the batch axis."""
     attrs = {
         name: _WITH_LEADING_AXIS[name](value, size) if name in _WITH_LEADING_AXIS else value
         for name, value in node.attrs.items()
     }
-    return _varying(node.op(*(each.stacked(size) for each in inputs), **attrs))
+    return _varying(node.op(*(operand.stacked(size) for operand in inputs), **attrs))
 
 
 def _broadcast(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
@@ -96,15 +102,15 @@ def _transpose(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
 
 
 def _contract(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
-    """Against a shared matrix, all the examples' rows make one tall product."""
+    """If one matrix is shared, folds the batch into the other's rows to make a single matmul."""
     lhs, rhs = inputs
     if node.out.ndim > 2 or (lhs.varies and rhs.varies):
         return _stacked(node, inputs, size)
 
     def tall(stack: Value, matrix: Value) -> Value:
         _, rows, depth = stack.shape
-        product = contract(reshape_to(stack, (size * rows, depth)), matrix)
-        return reshape_to(product, (size, rows, matrix.shape[1]))
+        matmul = contract(reshape_to(stack, (size * rows, depth)), matrix)
+        return reshape_to(matmul, (size, rows, matrix.shape[1]))
 
     if lhs.varies:
         return _varying(tall(lhs.value, rhs.value))
@@ -112,7 +118,7 @@ def _contract(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
 
 
 def _milestone(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
-    return [Batch(milestone(*(each.value for each in inputs)), False)]
+    return [Batch(milestone(*(operand.value for operand in inputs)), False)]
 
 
 def _barrier(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
@@ -120,14 +126,14 @@ def _barrier(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     return [Batch(barrier(data.value, after.value), data.varies)]
 
 
-def _chosen(predicate: Batch, if_true: Batch, if_false: Batch, rank: int) -> Value:
-    return where(*(each.aligned(rank) for each in (predicate, if_true, if_false)))
+def _select(predicate: Batch, if_true: Batch, if_false: Batch, rank: int) -> Value:
+    return where(*(operand.aligned(rank) for operand in (predicate, if_true, if_false)))
 
 
 def _batched_body(
     body: Body, varying: Sequence[bool], size: int, shared: Container[int] = ()
 ) -> Body:
-    """The results are stacked, except those that `shared` lists."""
+    """Batches a body. Every result gets a batch axis, except those at the indices in `shared`."""
 
     def build(*parameters: Value) -> list[Value]:
         results = enumerate(batch(body, list(map(Batch, parameters, varying)), size))
@@ -137,12 +143,12 @@ def _batched_body(
     return body_of([TensorType((size,) * varies + x.shape, x.dtype) for x, varies in pairs], build)
 
 
-def _anyone(active: Value) -> Value:
+def _any_active(active: Value) -> Value:
     return reshape_to(reduce_max(active, 0), ())
 
 
-def _only_active(active: Value, operands: Sequence[Batch]) -> list[Batch]:
-    """The other examples repeat an active one, so their unwanted work cannot fail or hang."""
+def _mask_inactive(active: Value, operands: Sequence[Batch]) -> list[Batch]:
+    """Gives inactive examples an active one's operands, so that they cannot fail or hang."""
     if active.size == 0:
         return list(operands)
     first = argmax(active)
@@ -151,29 +157,32 @@ def _only_active(active: Value, operands: Sequence[Batch]) -> list[Batch]:
         stand_in = gather(x, reshape_to(first, [1] * x.ndim), 0)
         return where(Batch(active, True).aligned(x.ndim - 1), x, stand_in)
 
-    return [Batch(substitute(each.value), True) if each.varies else each for each in operands]
+    return [
+        Batch(substitute(operand.value), True) if operand.varies else operand
+        for operand in operands
+    ]
 
 
-def _if_anyone(active: Value, body: Body, operands: Sequence[Batch], size: int) -> list[Batch]:
-    """A body's results for the active examples. If there are none, it does not run."""
-    varying = [each.varies for each in operands]
+def _if_any_active(active: Value, body: Body, operands: Sequence[Batch], size: int) -> list[Batch]:
+    """Runs `body` for the active examples, or skips it and returns zeros if there are none."""
+    varying = [operand.varies for operand in operands]
     run = _batched_body(body, varying, size)
     skip = Body(run.parameters, (*decompose([full(y.shape, 0, y.dtype) for y in run.results]),))
-    values = [each.value for each in _only_active(active, operands)]
-    return _varying(*branch.outputs(_anyone(active), *values, bodies=(run, skip)))
+    values = [operand.value for operand in _mask_inactive(active, operands)]
+    return _varying(*branch.outputs(_any_active(active), *values, bodies=(run, skip)))
 
 
 def _branch(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
-    """If the examples disagree about the way to go, both ways run."""
+    """If the predicate differs between examples, runs both arms and selects per example."""
     predicate, *operands = inputs
     if predicate.varies:
-        ways = zip((predicate.value, ~predicate.value), node.attrs["bodies"], strict=True)
-        first, second = (_if_anyone(active, body, operands, size) for active, body in ways)
+        arms = zip((predicate.value, ~predicate.value), node.attrs["bodies"], strict=True)
+        first, second = (_if_any_active(active, body, operands, size) for active, body in arms)
         triples = zip(first, second, node.outputs, strict=True)
-        return _varying(*(_chosen(predicate, a, b, out.ndim) for a, b, out in triples))
-    varying = [each.varies for each in operands]
+        return _varying(*(_select(predicate, a, b, out.ndim) for a, b, out in triples))
+    varying = [operand.varies for operand in operands]
     bodies = tuple(_batched_body(body, varying, size) for body in node.attrs["bodies"])
-    return _varying(*branch.outputs(*(each.value for each in inputs), bodies=bodies))
+    return _varying(*branch.outputs(*(operand.value for operand in inputs), bodies=bodies))
 
 
 def _varying_results(body: Body, varying: Sequence[bool]) -> list[bool]:
@@ -186,15 +195,15 @@ def _varying_results(body: Body, varying: Sequence[bool]) -> list[bool]:
 
 def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     (body,), carries, scanned = (node.attrs[name] for name in ("bodies", "carries", "scanned"))
-    varying = [each.varies for each in inputs]
-    while True:  # a carried value varies if it does after any number of trips
+    varying = [operand.varies for operand in inputs]
+    while True:  # fixed point: a carry varies if it does after any number of iterations
         results = _varying_results(body, varying)
         carried = [a or b for a, b in zip(varying[:carries], results, strict=False)]
         if carried == varying[:carries]:
             break
         varying[:carries] = carried
     if node.attrs["length"] is None and varying[0]:
-        return _uneven_loop(body, carries, inputs, size)
+        return _divergent_loop(body, carries, inputs, size)
 
     kept = carried + results[carries:]
     operands = [x.stacked(size) if v else x.value for x, v in zip(inputs, varying, strict=True)]
@@ -209,21 +218,24 @@ def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     ]
 
 
-def _uneven_loop(body: Body, carries: int, inputs: list[Batch], size: int) -> list[Batch]:
-    """Goes on until the last example is done. Those that are keep their values."""
+def _divergent_loop(body: Body, carries: int, inputs: list[Batch], size: int) -> list[Batch]:
+    """Batches a while loop whose condition differs between examples.
 
-    state = [each.stacked(size) for each in inputs[:carries]]
-    operands = [_anyone(state[0]), *state, *(each.value for each in inputs[carries:])]
-    varying = [True] * carries + [each.varies for each in inputs[carries:]]
+    It runs until the last example is done. Finished examples keep their carries unchanged.
+    """
 
-    def trip(_: Value, *values: Value) -> list[Value]:
+    state = [operand.stacked(size) for operand in inputs[:carries]]
+    operands = [_any_active(state[0]), *state, *(operand.value for operand in inputs[carries:])]
+    varying = [True] * carries + [operand.varies for operand in inputs[carries:]]
+
+    def iteration(_: Value, *values: Value) -> list[Value]:
         before = list(map(Batch, values, varying))
-        after = batch(body, _only_active(values[0], before), size)
+        after = batch(body, _mask_inactive(values[0], before), size)
         triples = zip(after, before, body.results, strict=False)
-        state = [_chosen(before[0], new, old, like.ndim) for new, old, like in triples]
-        return decompose([_anyone(state[0]), *state])
+        state = [_select(before[0], new, old, like.ndim) for new, old, like in triples]
+        return decompose([_any_active(state[0]), *state])
 
-    bodies = (body_of([x.type for x in operands], trip),)
+    bodies = (body_of([x.type for x in operands], iteration),)
     return _varying(*loop.outputs(*operands, bodies=bodies, carries=1 + carries)[1:])
 
 

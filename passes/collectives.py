@@ -1,6 +1,7 @@
-"""Puts the collectives of a graph in one order, so that every rank meets them in the same turn.
+"""Serialises collectives, so that every rank executes them in the same order.
 
-Rewrites and fusion arrange work by its shapes, and the ranks' batches need not be of one size.
+Each all-reduce gets a dependency on the previous one. Otherwise rewrites and fusion, which order
+work by shape, could order them differently on ranks whose batch sizes differ.
 """
 
 from collections.abc import Sequence
@@ -15,15 +16,15 @@ _MAX_ELEMENTS = 2**31 - 1  # MPI counts with an int
 
 
 def order_collectives(results: Sequence[Value]) -> Sequence[Value]:
-    """Makes each read the one before. The graph must have come straight from `decompose`."""
+    """Chains the collectives in creation order. The graph must come straight from `decompose`."""
     nodes = toposort(results)
     _check(nodes)
     if not any(isinstance(node.op, Collective) for node in nodes):
         return results
     replaced: dict[Value, Value] = {}
     earlier: list[Value] = []
-    # Nodes were made in the order of the user's graph, whatever shapes did to each expansion.
-    for node in sorted(nodes, key=lambda each: each.serial):
+    # Serial numbers follow the user's graph, however shapes changed each expansion.
+    for node in sorted(nodes, key=lambda node: node.serial):
         inputs = [replaced[value] for value in node.inputs]
         if isinstance(node.op, Collective):
             operands, attrs = (inputs[0], *earlier[-1:]), {**node.attrs, "turn": len(earlier)}

@@ -1,4 +1,9 @@
-"""float16 and bfloat16 are storage types: an operator computes in float32, and rounds once."""
+"""Promotes float16 and bfloat16 arithmetic to float32.
+
+They are storage types: an operator computes in float32 and rounds its result once.
+
+    exp(x)  ->  cast(exp(cast(x, float32)), float16)
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +23,7 @@ from symgrad.ir.primitives import Assembly, Gather, View
 from symgrad.ir.types import TensorType
 
 _CASTS = (conversion.cast, conversion.cast_like)
-_COMPUTING_NOTHING = {
+_NON_ARITHMETIC = {
     *_CASTS,
     *(variable, constant, copy, milestone, conversion.block_grad, conversion.ensure_like),
     *(conversion.full, conversion.zeros, conversion.ones),
@@ -27,28 +32,29 @@ _COMPUTING_NOTHING = {
 
 
 def must_widen(node: Node) -> bool:
-    """Whether a typed node would compute with 16-bit floats. A body is lowered on its own."""
+    """Whether a typed node does arithmetic on 16-bit floats. Bodies are lowered separately."""
     if not any(value.dtype.is_half for value in (*node.inputs, *node.outputs)):
         return False
     op, attrs = node.op, node.attrs
-    if op in _COMPUTING_NOTHING or isinstance(op, View | Assembly | Gather):
+    if op in _NON_ARITHMETIC or isinstance(op, View | Assembly | Gather):
         return False
-    while op is vjp:  # which adds up, even where its operator only moves
+    while op is vjp:  # a vjp accumulates, even if its operator only moves data
         op, _, attrs = attrs["of"]
     return op not in _CASTS and "bodies" not in attrs
 
 
 def is_beyond(number: float, dtype: DType) -> bool:
-    """Whether rounding a plain number to a 16-bit `dtype` would make it 0 or infinite."""
+    """Whether a finite, nonzero Python number underflows or overflows in a 16-bit `dtype`."""
     if not dtype.is_half or not 0 < abs(number) < math.inf:
         return False
     return not 0 < float(converted(np.array(min(abs(number), 1e300), float), dtype)) < math.inf
 
 
 def operand_dtype(value: Value, dtype: DType) -> DType:
-    """What an operand of a widened node is converted to first.
+    """The dtype that an operand of a promoted node is first converted to.
 
-    A plain number is rounded to `dtype`, so that it can equal a stored one, unless that loses it.
+    A literal is rounded to `dtype`, so that it can compare equal to a stored value, unless it would
+    underflow or overflow. Any other operand goes straight to the widened dtype.
     """
     literal = value.literal
     is_kept = literal is None or (literal.ndim == 0 and is_beyond(literal.item(), dtype))
@@ -56,13 +62,13 @@ def operand_dtype(value: Value, dtype: DType) -> DType:
 
 
 def widened(node: Node, inputs: Sequence[Value]) -> Node:
-    """A node over `inputs` that has float32 wherever this one has a 16-bit float."""
+    """Clones `node` over `inputs`, with float32 in place of every 16-bit float type."""
     types = [TensorType(y.type.shape, y.type.dtype and y.dtype.widened) for y in node.outputs]
     return node.clone(inputs, types, attrs=_widened_attributes(node.attrs))
 
 
 def without_halves(outputs: Sequence[Value]) -> list[Value]:
-    """A graph that never rounds to 16 bits, and whose variables have float32 in their place."""
+    """Rebuilds a graph with float32 in place of every 16-bit float type, variables included."""
     return transform(outputs, lambda node, inputs: widened(node, inputs).outputs)
 
 

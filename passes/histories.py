@@ -1,6 +1,9 @@
-"""Has a loop store what would otherwise be made again from the rows that it stored.
+"""Saves a loop's intermediate results for the backward pass, instead of recomputing them.
 
-Hoisting leaves such work between a recurrent layer's loop and that of its gradient.
+Hoisting leaves such recomputation between a recurrent layer's loop and its gradient's loop. A *row*
+is the value of one iteration, and a *stack* holds the rows of all iterations.
+
+    hs = loop(... h @ w ...); ys = hs @ w  ->  hs, ys = loop(... h @ w ...)
 """
 
 from __future__ import annotations
@@ -21,8 +24,8 @@ _Row = tuple[Node, Value]
 
 
 def keep_products(results: Sequence[Value]) -> list[Value]:
-    """Takes `stack @ weight` from the loop that gave the stack, if that made `row @ weight`."""
-    kept = {node: row for node in toposort(results) if (row := _first_made(node))}
+    """Replaces `stack @ weight` by a new output of a loop that already computes `row @ weight`."""
+    kept = {node: row for node in toposort(results) if (row := _computed_in_loop(node))}
     stacks = _Stacks(kept)
 
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -37,11 +40,11 @@ def keep_products(results: Sequence[Value]) -> list[Value]:
 
 
 def keep_sums(results: Sequence[Value]) -> list[Value]:
-    """Stores a sum in place of a term, so that a later loop reads one stack instead of two."""
+    """Has a loop save `a + b` instead of `a`, so that a later loop reads one stack and not two."""
     nodes = toposort(results)
     uses = _uses(nodes, results)
-    sums = {node: dict(_sums_made_before(node, uses)) for node in nodes if node.op is loop}
-    kept = {inner: row for each in sums.values() for inner, row in each.items()}
+    sums = {node: dict(_recomputed_sums(node, uses)) for node in nodes if node.op is loop}
+    kept = {inner: row for found in sums.values() for inner, row in found.items()}
     stacks = _Stacks(kept)
 
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -52,7 +55,7 @@ def keep_sums(results: Sequence[Value]) -> list[Value]:
 
 
 class _Stacks:
-    """Rebuilds loops so that they store some further rows."""
+    """Rebuilds loops with extra stacked outputs, and looks those outputs up."""
 
     def __init__(self, kept: Mapping[Node, _Row]) -> None:
         self._rows: defaultdict[Node, list[Value]] = defaultdict(list)
@@ -66,7 +69,11 @@ class _Stacks:
     def rebuilt(
         self, node: Node, inputs: list[Value], given: Mapping[Node, Value] = {}
     ) -> Sequence[Value]:
-        """A loop scans the stacks that are `given` for nodes of its body, which then go."""
+        """Rebuilds `node` over `inputs`, and returns the replacements for its outputs.
+
+        `given` maps nodes of a loop's body to stacks, which the loop scans instead of computing
+        them.
+        """
         if node not in self._rows and not given:
             return node.with_inputs(inputs).outputs
         (body,), carries, rows = node.attrs["bodies"], node.attrs["carries"], self._rows[node]
@@ -97,29 +104,35 @@ def _is_stack(value: Value) -> bool:
 
 
 def _scanned(node: Node) -> dict[Value, Value]:
-    """For each parameter of a loop's body that is a row, its stack."""
+    """Maps each scanned parameter of a loop's body to the stack that it is a row of."""
     rows = slice(node.attrs["carries"], node.attrs["carries"] + node.attrs["scanned"])
     return dict(zip(node.attrs["bodies"][0].parameters[rows], node.inputs[rows], strict=True))
 
 
-def _first_made(product: Node) -> _Row | None:
-    if product.op is not contract or product.inputs[0].node.op is not reshape_to:
+def _computed_in_loop(matmul: Node) -> _Row | None:
+    """For `stack @ weight`, the matching `row @ weight` in the loop that made the stack, if any."""
+    if matmul.op is not contract or matmul.inputs[0].node.op is not reshape_to:
         return None
-    stack, weight = product.inputs[0].node.inputs[0], product.inputs[1]
+    stack, weight = matmul.inputs[0].node.inputs[0], matmul.inputs[1]
     if not _is_stack(stack) or weight.ndim != 2:
         return None
     source, attrs = stack.node, stack.node.attrs
-    (body,), first_fixed = attrs["bodies"], attrs["carries"] + attrs["scanned"]
-    fixed = dict(zip(body.parameters[first_fixed:], source.inputs[first_fixed:], strict=True))
+    (body,), first_invariant = attrs["bodies"], attrs["carries"] + attrs["scanned"]
+    invariants = dict(
+        zip(body.parameters[first_invariant:], source.inputs[first_invariant:], strict=True)
+    )
     for node in toposort(body.results):
         is_of_row = node.op is contract and node.inputs[0] is body.results[stack.index]
-        if is_of_row and fixed.get(node.inputs[1]) is weight:
+        if is_of_row and invariants.get(node.inputs[1]) is weight:
             return source, node.out
     return None
 
 
-def _sums_made_before(reader: Node, uses: Counter[Value]) -> Iterator[tuple[Node, _Row]]:
-    """The sums of two rows that an earlier loop also made, and stored a term of for that alone."""
+def _recomputed_sums(reader: Node, uses: Counter[Value]) -> Iterator[tuple[Node, _Row]]:
+    """Yields each sum of two scanned rows in `reader` that an earlier loop also computed.
+
+    One of its terms must have no other use, so that saving the sum instead takes no more memory.
+    """
     results, stacks = reader.attrs["bodies"][0].results, _scanned(reader)
     nodes = toposort(results)
     inner_uses = _uses(nodes, results)
@@ -135,7 +148,7 @@ def _sums_made_before(reader: Node, uses: Counter[Value]) -> Iterator[tuple[Node
 
 
 def _sum_of_rows(source: Node, stacks: Sequence[Value]) -> _Row | None:
-    """The value of a loop's body that adds the rows of two stacks, which it reads or writes."""
+    """Finds the `add` in a loop's body whose terms are rows of `stacks`, its inputs or outputs."""
     results, carries = source.attrs["bodies"][0].results, source.attrs["carries"]
     rows = {stack: row for row, stack in _scanned(source).items()}
     rows.update(zip(source.outputs[carries:], results[carries:], strict=True))

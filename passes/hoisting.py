@@ -1,6 +1,10 @@
-"""Moves work out of loops: what no trip changes, and products and sums over all the trips.
+"""Loop-invariant code motion, and batching of matmuls and sums across iterations.
 
-One large product runs on every thread, and packs its weights once.
+One large matmul outside the loop uses every thread and packs its weights once:
+
+    for t: y = x[t] @ w          ->  ys = x @ w, before the loop
+    for t: s += a[t].T @ b[t]    ->  s += a.T @ b, after the loop, over the rows of all iterations
+    for t: s += sum(v[t])        ->  for t: terms += v[t], and then s += sum(terms)
 """
 
 from __future__ import annotations
@@ -24,12 +28,12 @@ from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Primitive, Source, View
 
 _PINNED = variable, barrier, milestone
-_GROWTH = 2  # new rows may take this many times the memory of those that a loop has anyway
-_CACHED_BYTES = 256 << 10  # to carry more would cost more traffic than a trip's launches take
+_GROWTH = 2  # new stacks may take this many times the memory of the loop's existing ones
+_CACHED_BYTES = 256 << 10  # a larger carry costs more in memory traffic than it saves in launches
 
 
 def hoist_from_loops(results: Sequence[Value], may_grow: bool = True) -> list[Value]:
-    """Unless memory `may_grow`, no new value is stored for each trip."""
+    """Optimises each loop. Unless `may_grow`, no new value is stored per iteration."""
 
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         node = node.with_inputs(inputs)
@@ -42,31 +46,37 @@ def hoist_from_loops(results: Sequence[Value], may_grow: bool = True) -> list[Va
 
 
 class _Loop:
-    """A loop taken apart. Each mapping leads from a parameter of the body to its operand."""
+    """A loop being rewritten.
+
+    `_carried`, `_scanned` and `_invariant` map parameters of the body to the loop's operands.
+    `_next` maps each carry to its next value, and `_rows` lists the results that are stacked.
+    """
 
     def __init__(self, node: Node, may_grow: bool) -> None:
         (body,), attrs = node.attrs["bodies"], node.attrs
-        carries, first_fixed = attrs["carries"], attrs["carries"] + attrs["scanned"]
+        carries, first_invariant = attrs["carries"], attrs["carries"] + attrs["scanned"]
         pairs = [*zip(body.parameters, node.inputs, strict=True)]
         self._node, self._length = node, attrs["length"]
-        self._carried, self._scanned = dict(pairs[:carries]), dict(pairs[carries:first_fixed])
-        self._fixed = dict(pairs[first_fixed:])
+        self._carried, self._scanned = dict(pairs[:carries]), dict(pairs[carries:first_invariant])
+        self._invariant = dict(pairs[first_invariant:])
         self._next = dict(zip(self._carried, body.results, strict=False))
         self._rows = [*body.results[carries:]]
-        # A barrier shows that someone would rather compute a value again than store it.
+        # A barrier marks recomputation: saving memory was asked for, so store nothing new.
         may_grow &= self._length is not None and all(
             n.op is not barrier for n in nested_nodes(node)
         )
         self._may_grow = may_grow
-        self._room = may_grow * _GROWTH * sum(row.nbytes for row in (*self._scanned, *self._rows))
+        self._spare_bytes = (
+            may_grow * _GROWTH * sum(row.nbytes for row in (*self._scanned, *self._rows))
+        )
 
     def improved(self) -> list[Value]:
         self._hoist_invariants()
-        self._hoist_products_of_rows()
+        self._hoist_scanned_matmuls()
         carried, row_count = [*self._carried], len(self._rows)
-        sums = self._take_sums_of_products()
-        postponed = self._postpone_reductions()
-        parameters = {**self._carried, **self._scanned, **self._fixed}
+        sums = self._sink_matmul_sums()
+        postponed = self._sink_reductions()
+        parameters = {**self._carried, **self._scanned, **self._invariant}
         attrs = {
             **self._node.attrs,
             "bodies": (Body((*parameters,), (*self._next.values(), *self._rows)),),
@@ -76,11 +86,12 @@ class _Loop:
         outputs = loop.outputs(*parameters.values(), **attrs)
         finals, stacks = dict(zip(self._carried, outputs, strict=False)), outputs[len(self._next) :]
         stacked = dict(zip(self._rows, stacks, strict=True)) | self._scanned
-        finals |= {total: each.of_stacks(stacked) for total, each in sums.items()}
+        finals |= {total: accumulator.of_stacks(stacked) for total, accumulator in sums.items()}
         finals |= {
-            total: each.of_terms(finals[terms]) for total, (terms, each) in postponed.items()
+            total: accumulator.of_terms(finals[terms])
+            for total, (terms, accumulator) in postponed.items()
         }
-        return [*(finals[each] for each in carried), *stacks[:row_count]]
+        return [*(finals[parameter] for parameter in carried), *stacks[:row_count]]
 
     def _nodes(self) -> list[Node]:
         return toposort([*self._next.values(), *self._rows])
@@ -97,8 +108,8 @@ class _Loop:
         self._rows = results[len(self._next) :]
 
     def _outside(self, nodes: Sequence[Node]) -> dict[Value, Value]:
-        """For each value that is the same on every trip, its equal in the graph around the loop."""
-        outside = dict(self._fixed)
+        """Maps each loop-invariant value to an equivalent built outside the loop."""
+        outside = dict(self._invariant)
         for node in nodes:
             op = node.op
             assert isinstance(op, Primitive)
@@ -108,37 +119,48 @@ class _Loop:
         return outside
 
     def _hoist_invariants(self) -> None:
-        """Views stay, since they cost nothing. But a product reads its right factor by rows."""
+        """Hoists invariant computations.
+
+        Views are free, so they stay. But a matmul reads its right operand by rows, so a transpose
+        of that operand is hoisted.
+        """
         nodes = self._nodes()
         outside = self._outside(nodes)
         computed = [node.out for node in nodes if not isinstance(node.op, View | Source)]
-        factors = [node.inputs[1] for node in nodes if node.op is contract]
-        turned = [value for value in factors if value.node.op is transpose and value.ndim == 2]
-        moved = {each: placeholder(each.type) for each in (*computed, *turned) if each in outside}
-        self._fixed |= {parameter: outside[value] for value, parameter in moved.items()}
+        right_operands = [node.inputs[1] for node in nodes if node.op is contract]
+        transposed = [
+            value for value in right_operands if value.node.op is transpose and value.ndim == 2
+        ]
+        moved = {
+            value: placeholder(value.type) for value in (*computed, *transposed) if value in outside
+        }
+        self._invariant |= {parameter: outside[value] for value, parameter in moved.items()}
         self._replace(moved)
 
-    def _has_room_for(self, *rows: Value) -> bool:
+    def _reserve(self, *rows: Value) -> bool:
+        """Takes memory for stacking `rows` from the budget. Returns whether they fit."""
         needed = sum(row.nbytes for row in rows)
-        if fits := 0 < needed <= self._room:
-            self._room -= needed
+        if fits := 0 < needed <= self._spare_bytes:
+            self._spare_bytes -= needed
         return fits
 
-    def _hoist_products_of_rows(self) -> None:
-        """`x @ w` for a scanned `x`, such as a gradient's recomputation from a stored state."""
+    def _hoist_scanned_matmuls(self) -> None:
+        """Hoists `x @ w` for a scanned `x`, as when a gradient recomputes from a saved carry."""
         moved = {}
         for node in self._nodes():
             if node.op is contract and node.out.ndim == 2:
                 row, weight = node.inputs
-                if row in self._scanned and weight in self._fixed and self._has_room_for(node.out):
+                if row in self._scanned and weight in self._invariant and self._reserve(node.out):
                     with inheriting(node.name, node.origin):
-                        products = contract(_tall(self._scanned[row]), self._fixed[weight])
+                        matmul = contract(
+                            _merge_leading_axes(self._scanned[row]), self._invariant[weight]
+                        )
                     moved[node.out] = parameter = placeholder(node.out.type)
-                    self._scanned[parameter] = reshape_to(products, (self._length, *node.out.shape))
+                    self._scanned[parameter] = reshape_to(matmul, (self._length, *node.out.shape))
         self._replace(moved)
 
-    def _sums(self, op: Op) -> dict[Value, _Sum]:
-        """The carried values that only add up results of `op`, which nothing else reads."""
+    def _accumulators(self, op: Op) -> dict[Value, _Accumulator]:
+        """Finds the carries of the form `total += op(...)` where nothing else reads either side."""
         results = [*self._next.values(), *self._rows]
         uses = Counter([*results, *(value for node in self._nodes() for value in node.inputs)])
         sums = {}
@@ -151,31 +173,31 @@ class _Loop:
                 views.append(term.node)
                 term = term.node.inputs[0]
             if first is total and term.node.op is op and uses[term] == 1:
-                sums[total] = _Sum(self._carried[total], term.node, views[::-1])
+                sums[total] = _Accumulator(self._carried[total], term.node, views[::-1])
         return sums
 
-    def _take_sums_of_products(self) -> dict[Value, _Sum]:
-        """Drops each carried value that only adds up products, and stores their factors instead."""
+    def _sink_matmul_sums(self) -> dict[Value, _Accumulator]:
+        """Removes each carry that only accumulates matmuls, and stacks their operands instead."""
         taken = {}
-        for total, found in self._sums(contract).items():
-            if found.term.out.ndim != 2 or not self._room:
+        for total, found in self._accumulators(contract).items():
+            if found.term.out.ndim != 2 or not self._spare_bytes:
                 continue
             stored = {*self._scanned, *self._rows}
-            factors = _factors(found.term)
-            new = [each for each in dict.fromkeys(factors) if each not in stored]
-            if not new or self._has_room_for(*new):
-                taken[total] = found._replace(operands=factors)
+            operands = _matmul_operands(found.term)
+            new = [operand for operand in dict.fromkeys(operands) if operand not in stored]
+            if not new or self._reserve(*new):
+                taken[total] = found._replace(operands=operands)
                 self._rows += new
                 del self._carried[total], self._next[total]
         return taken
 
-    def _postpone_reductions(self) -> dict[Value, tuple[Value, _Sum]]:
-        """Carries the terms of a sum of sums, so that no trip mixes the rows of a batch.
+    def _sink_reductions(self) -> dict[Value, tuple[Value, _Accumulator]]:
+        """Accumulates `total += sum(x)` elementwise, so that no iteration reduces over the batch.
 
-        Returns, for each total that it drops, the carried value that takes its place.
+        Returns, for each removed carry, the carry that replaces it and how to finish the sum.
         """
         postponed = {}
-        for total, found in self._sums(reduce_sum).items() if self._may_grow else ():
+        for total, found in self._accumulators(reduce_sum).items() if self._may_grow else ():
             (term,) = found.term.inputs
             if 0 < term.nbytes <= _CACHED_BYTES:
                 terms = placeholder(term.type)
@@ -187,17 +209,17 @@ class _Loop:
         return postponed
 
 
-class _Sum(NamedTuple):
-    """`initial` plus, for each trip, some views of `term`."""
+class _Accumulator(NamedTuple):
+    """A carry that starts at `initial` and adds `term`, seen through `views`, every iteration."""
 
     initial: Value
     term: Node
     views: Sequence[Node]
     operands: Sequence[Value] = ()
-    """For a product, the `left` and `right` for which it is `left.T @ right`."""
+    """For a matmul, `(left, right)` such that the term is `left.T @ right`."""
 
     def of_stacks(self, stacks: Mapping[Value, Value]) -> Value:
-        left, right = (_tall(stacks[factor]) for factor in self.operands)
+        left, right = (_merge_leading_axes(stacks[operand]) for operand in self.operands)
         with inheriting(self.term.name, self.term.origin):
             return self._finished(contract(transpose(left, (1, 0)), right))
 
@@ -211,11 +233,11 @@ class _Sum(NamedTuple):
         return add(self.initial, total)
 
 
-def _factors(product: Node) -> tuple[Value, Value]:
-    left, right = product.inputs
+def _matmul_operands(matmul: Node) -> tuple[Value, Value]:
+    left, right = matmul.inputs
     return left.node.inputs[0] if left.node.op is transpose else transpose(left, (1, 0)), right
 
 
-def _tall(stack: Value) -> Value:
-    trips, rows, columns = stack.shape
-    return reshape_to(stack, (trips * rows, columns))
+def _merge_leading_axes(stack: Value) -> Value:
+    iterations, rows, columns = stack.shape
+    return reshape_to(stack, (iterations * rows, columns))

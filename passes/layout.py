@@ -1,4 +1,10 @@
-"""Chooses how values lie in memory, where the graph leaves a choice."""
+"""Layout optimisation: moves transposes so that kernels read memory contiguously.
+
+A transpose of a matmul is folded into its operands. Others sink towards the outputs, where they
+often cancel:
+
+    exp(x.T) + y.T  ->  (exp(x) + y).T
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,9 +38,9 @@ def choose_layouts(outputs: Sequence[Value]) -> list[Value]:
 
 
 def orient_products(outputs: Sequence[Value]) -> list[Value]:
-    """Computes `(a @ b).T` as `b.T @ a.T`: a product reads either orientation at full speed.
+    """Rewrites `(a @ b).T` to `b.T @ a.T`, since a matmul reads either layout at full speed.
 
-    The gradient of a transposed weight has this form, and the optimiser then reads it in order.
+    The gradient of a transposed weight has this form. The optimiser then reads it contiguously.
     """
     uses = Counter([*outputs, *(value for node in toposort(outputs) for value in node.inputs)])
 
@@ -43,25 +49,27 @@ def orient_products(outputs: Sequence[Value]) -> list[Value]:
             rank = node.out.ndim
             swap = (*range(rank - 2), rank - 1, rank - 2)
             if permutation(node.attrs["axes"], rank) == swap:
-                product = inputs[0].node
-                with inheriting(product.name, product.origin):
-                    return [contract(*(transpose(each, swap) for each in product.inputs[::-1]))]
+                matmul = inputs[0].node
+                with inheriting(matmul.name, matmul.origin):
+                    return [
+                        contract(*(transpose(operand, swap) for operand in matmul.inputs[::-1]))
+                    ]
         return node.with_inputs(inputs).outputs
 
     return transform(outputs, orient)
 
 
 def sink_transposes(outputs: Sequence[Value]) -> list[Value]:
-    """Computes in the order in which the operands lie, and transposes the result instead.
+    """Moves transposes from the operands of an operator to its result.
 
-    Loops over transposed operands would gather. Sunk transposes often meet their inverses: so
-    images stay channels-last from one convolution to the next, whatever the user wrote.
+    Loops over transposed operands would need gathers. Sunk transposes often cancel, so images stay
+    channels-last from one convolution to the next, whatever layout the user wrote.
     """
     return rewrite(outputs, _SINKING)
 
 
-def _scattering_order(value: Value) -> Ints | None:
-    """The order of a transpose that parts the neighbours along its input's innermost axis."""
+def _strided_permutation(value: Value) -> Ints | None:
+    """The permutation of a transpose that moves its input's innermost non-unit axis, or None."""
     if value.node.op is not transpose:
         return None
     order = permutation(value.node.attrs["axes"], value.ndim)
@@ -69,14 +77,14 @@ def _scattering_order(value: Value) -> Ints | None:
     return order if long and long[-1] != max(long) else None
 
 
-def _shared_order(operands: Sequence[Value], rank: int) -> Ints | None:
-    """The order that all of these have. A repeated value is as cheap to read in any order."""
-    orders = {_scattering_order(x) for x in operands if x.node.op is not broadcast}
+def _common_permutation(operands: Sequence[Value], rank: int) -> Ints | None:
+    """The strided permutation of all the operands, or None. Broadcasts suit any, so are ignored."""
+    orders = {_strided_permutation(x) for x in operands if x.node.op is not broadcast}
     order = orders.pop() if len(orders) == 1 else None
     return order if order and len(order) == rank else None
 
 
-def _undone(per_axis: Sequence[int], order: Ints) -> list[int]:
+def _unpermuted(per_axis: Sequence[int], order: Ints) -> list[int]:
     return [per_axis[order.index(axis)] for axis in range(len(order))]
 
 
@@ -87,7 +95,7 @@ def _aligned(value: Value, rank: int) -> Value:
 def _untransposed(value: Value, order: Ints) -> Value:
     if value.ndim == 0:
         return value
-    return transpose(_aligned(value, len(order)), _undone(range(len(order)), order))
+    return transpose(_aligned(value, len(order)), _unpermuted(range(len(order)), order))
 
 
 @_SINKING.on(transpose)
@@ -101,7 +109,7 @@ def transpose_before_repeating(node: Node) -> Value | None:
 
 @_SINKING.on(Elementwise)
 def map_before_transposing(node: Node) -> Value | None:
-    order = _shared_order([x for x in node.inputs if x.size == node.out.size], node.out.ndim)
+    order = _common_permutation([x for x in node.inputs if x.size == node.out.size], node.out.ndim)
     if order is None:
         return None
     return transpose(node.op(*(_untransposed(x, order) for x in node.inputs), **node.attrs), order)
@@ -109,7 +117,7 @@ def map_before_transposing(node: Node) -> Value | None:
 
 @_SINKING.on(Reduction)
 def reduce_before_transposing(node: Node) -> Value | None:
-    if (order := _shared_order(node.inputs, node.out.ndim)) is None:
+    if (order := _common_permutation(node.inputs, node.out.ndim)) is None:
         return None
     axes = sorted(order[axis] for axis in node.attrs["axes"])
     return transpose(node.op(_untransposed(node.inputs[0], order), axes), order)
@@ -117,15 +125,15 @@ def reduce_before_transposing(node: Node) -> Value | None:
 
 @_SINKING.on(slice_, place)
 def cut_before_transposing(node: Node) -> Value | None:
-    if (order := _shared_order(node.inputs, node.out.ndim)) is None:
+    if (order := _common_permutation(node.inputs, node.out.ndim)) is None:
         return None
-    attrs = {name: _undone(per_axis, order) for name, per_axis in node.attrs.items()}
+    attrs = {name: _unpermuted(per_axis, order) for name, per_axis in node.attrs.items()}
     return transpose(node.op(*(_untransposed(x, order) for x in node.inputs), **attrs), order)
 
 
 @_SINKING.on(concatenate)
 def join_before_transposing(node: Node) -> Value | None:
-    if (order := _shared_order(node.inputs, node.out.ndim)) is None:
+    if (order := _common_permutation(node.inputs, node.out.ndim)) is None:
         return None
     pieces = [_untransposed(x, order) for x in node.inputs]
     return transpose(concatenate(pieces, axis=order[node.attrs["axis"]]), order)

@@ -1,4 +1,8 @@
-"""Dead-code elimination through loops and branches: unread outputs go, and what only they need."""
+"""Dead-code elimination through loops and branches.
+
+Removes the outputs of a control-flow op that nothing reads, together with the carries, operands and
+body nodes that only those outputs need.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -9,7 +13,10 @@ from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Control
 
 _Memo = dict[tuple[Body, tuple[bool, ...]], list[Value]]
-"""A body is pruned again until nothing changes, so without this nested loops would take 2^depth."""
+"""Pruned results, by body and live outputs.
+
+Loops iterate to a fixed point, so without this nested loops would take 2^depth time.
+"""
 
 
 def prune_control_flow(results: Sequence[Value]) -> list[Value]:
@@ -42,16 +49,18 @@ def _restricted(body: Body, wanted: list[bool], memo: _Memo) -> tuple[Body, list
         memo[key] = _pruned(list(compress(body.results, wanted)), memo)
     results = memo[key]
     reached = {node.out for node in toposort(results)}
-    return Body(body.parameters, (*results,)), [each in reached for each in body.parameters]
+    return Body(body.parameters, (*results,)), [
+        parameter in reached for parameter in body.parameters
+    ]
 
 
 def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[bool]]:
-    """A node with fewer inputs and outputs, and which of the old outputs it has."""
+    """Prunes a control-flow node. Returns the new node, and a mask of the outputs that it kept."""
     attrs = dict(node.attrs)
     if node.op is loop:
         carries, scanned = attrs["carries"], attrs["scanned"]
         wanted = [wanted[0] or attrs["length"] is None, *wanted[1:]]
-        while True:  # a carried value is live if any live result reads it, trips later
+        while True:  # fixed point: a carry is live if a live result of a later iteration reads it
             body, needed = _restricted(attrs["bodies"][0], wanted, memo)
             carried = [a or b for a, b in zip(wanted[:carries], needed, strict=False)]
             if carried == wanted[:carries]:
@@ -64,7 +73,7 @@ def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[b
         inputs = list(compress(node.inputs, passed))
     else:
         (first, needed), (second, also) = (
-            _restricted(each, wanted, memo) for each in attrs["bodies"]
+            _restricted(body, wanted, memo) for body in attrs["bodies"]
         )
         bodies, passed = [first, second], [a or b for a, b in zip(needed, also, strict=True)]
         inputs = list(compress(node.inputs, [True, *passed]))

@@ -1,7 +1,8 @@
-"""The simplification rules.
+"""Algebraic simplification and constant folding: local rewrite rules such as `x * 1` to `x`.
 
-Each holds on its operands' whole domain, and keeps NaN, infinities and the sign of zero. So `x * 0`
-and `x + 0` stay. Only constant folding and the rules for powers may change how a result is rounded.
+Each rule holds for all operand values, and preserves NaN, infinities and the sign of zero, so `x *
+0` and `x + 0` stay. Only constant folding and the rules for powers may change rounding. A rule
+returns the replacement for a node's output, or None if it does not apply.
 """
 
 import math
@@ -36,8 +37,8 @@ RULES = RuleSet()
 _FOLDED_ELEMENTS = 4096  # larger constants are left to the kernels, and out of the cache
 
 
-def _number(value: Value) -> float | None:
-    """The number that a scalar constant holds."""
+def _scalar_value(value: Value) -> float | None:
+    """The value of a scalar constant, or None for anything else."""
     is_number = value.node.op is constant and value.ndim == 0
     return value.node.attrs["array"].item() if is_number else None
 
@@ -46,17 +47,17 @@ def _filled(node: Node, number: float) -> Value:
     return broadcast(constant(number, node.out.dtype), node.out.shape)
 
 
-def _is_repeated_number(value: Value) -> bool:
-    return value.node.op is broadcast and _number(value.node.inputs[0]) is not None
+def _is_broadcast_scalar(value: Value) -> bool:
+    return value.node.op is broadcast and _scalar_value(value.node.inputs[0]) is not None
 
 
 @RULES.on(Elementwise, Fold, View, Assembly, Contraction)
 def empty_result(node: Node) -> Value | None:
-    return _filled(node, 0) if node.out.size == 0 and not _is_repeated_number(node.out) else None
+    return _filled(node, 0) if node.out.size == 0 and not _is_broadcast_scalar(node.out) else None
 
 
 @RULES.on(Reduction, contract)
-def total_of_nothing(node: Node) -> Value | None:
+def empty_reduction(node: Node) -> Value | None:
     if node.inputs[0].size > 0:
         return None
     return _filled(node, node.op.initial(node.out.dtype) if isinstance(node.op, Fold) else 0)
@@ -101,9 +102,9 @@ def repeated_transpose(node: Node) -> Value | None:
 @RULES.on(reshape_to, transpose, slice_)
 def view_of_a_number(node: Node) -> Value | None:
     (data,) = node.inputs
-    if _is_repeated_number(data):
+    if _is_broadcast_scalar(data):
         data = data.node.inputs[0]
-    return None if _number(data) is None else broadcast(data, node.out.shape)
+    return None if _scalar_value(data) is None else broadcast(data, node.out.shape)
 
 
 RULES.on(add)(join_strips)
@@ -111,7 +112,10 @@ RULES.on(add)(join_strips)
 
 @RULES.on(barrier)
 def view_after_barrier(node: Node) -> Value | None:
-    """Shows the other rules what a recomputation starts from. Neither kind is ever computed."""
+    """Moves a barrier above a view, and drops one on a constant.
+
+    Neither is ever computed, so this is safe, and it lets other rules match through the barrier.
+    """
     data, after = node.inputs
     inner = data.node
     if isinstance(inner.op, View) and inner.op is not barrier:
@@ -144,7 +148,7 @@ def cast_to_own_dtype(node: Node) -> Value | None:
 
 
 def _before_widening(value: Value) -> Value | None:
-    """The same elements in 16 bits, if `value` is just a view of widened ones."""
+    """If `value` is views of a 16-bit to float32 cast, the same views without the cast."""
     views = []
     while isinstance(value.node.op, View):
         views.append(value.node)
@@ -166,7 +170,7 @@ def narrow_what_was_widened(node: Node) -> Value | None:
 
 @RULES.on(gather)
 def gather_before_widening(node: Node) -> Value | None:
-    """Or else each look-up would widen a whole table."""
+    """Rewrites `gather(cast(table))` to `cast(gather(table))`, so the whole table is not cast."""
     data, positions = node.inputs
     half = _before_widening(data)
     return None if half is None else cast(gather(half, positions, **node.attrs), data.dtype)
@@ -183,15 +187,18 @@ def sign_twice(node: Node) -> Value | None:
 @RULES.on(multiply)
 def times_one(node: Node) -> Value | None:
     lhs, rhs = node.inputs
-    return lhs if _number(rhs) == 1 else rhs if _number(lhs) == 1 else None
+    return lhs if _scalar_value(rhs) == 1 else rhs if _scalar_value(lhs) == 1 else None
 
 
 @RULES.on(add, subtract)
 def neutral_zero(node: Node) -> Value | None:
-    """For floats that is `x + -0` and `x - +0`: the other zeros would turn -0 into +0."""
+    """Drops an added or subtracted zero.
+
+    For floats only `x + -0` and `x - +0` qualify: the other zero would turn -0 into +0.
+    """
     lhs, rhs = node.inputs
     for kept, other in [(lhs, rhs), (rhs, lhs)] if node.op is add else [(lhs, rhs)]:
-        zero = _number(other)
+        zero = _scalar_value(other)
         if zero == 0 and (not kept.dtype.is_float or np.signbit(zero) == (node.op is add)):
             return kept
     return None
@@ -199,32 +206,33 @@ def neutral_zero(node: Node) -> Value | None:
 
 @RULES.on(divide)
 def divide_by_power_of_two(node: Node) -> Value | None:
-    divisor = _number(node.inputs[1])
+    divisor = _scalar_value(node.inputs[1])
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-100 < abs(divisor) < 2**100:
         return None
     return node.inputs[0] * (1 / divisor)
 
 
 @RULES.on(chain)
-def harmless_slope(node: Node) -> Value | None:
-    g, slope = node.inputs
-    known_g, known_slope = _number(g), _number(slope)
+def chain_to_multiply(node: Node) -> Value | None:
+    """Lowers `chain` to a multiplication where it need not guard against 0 * inf or 0 * NaN."""
+    g, derivative = node.inputs
+    known_g, known_derivative = _scalar_value(g), _scalar_value(derivative)
     if known_g == 0:
         return broadcast(g, node.out.shape)
-    harmless = known_slope is not None and 0 < known_slope < math.inf
-    return g * slope if harmless or known_g is not None or not g.dtype.is_float else None
+    harmless = known_derivative is not None and 0 < known_derivative < math.inf
+    return g * derivative if harmless or known_g is not None or not g.dtype.is_float else None
 
 
 @RULES.on(where)
 def known_condition(node: Node) -> Value | None:
     condition, x, y = node.inputs
-    truth = _number(condition)
+    truth = _scalar_value(condition)
     return None if truth is None else broadcast(x if truth else y, node.out.shape)
 
 
 @RULES.on(power)
 def simple_exponent(node: Node) -> Value | None:
-    x, exponent = node.inputs[0], _number(node.inputs[1])
+    x, exponent = node.inputs[0], _scalar_value(node.inputs[1])
     match exponent:
         case 0:
             return full_like(x, 1)

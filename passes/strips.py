@@ -1,4 +1,9 @@
-"""The rule that joins the gradients of slices side by side, instead of padding and adding them."""
+"""Rewrites a sum of disjoint zero-padded slices as one concatenation.
+
+The gradient of a slice is a *strip* placed in zeros, so splitting a tensor leaves such sums:
+
+    [a, 0, 0] + [0, b, 0]  ->  concatenate([a, b, 0])
+"""
 
 from __future__ import annotations
 
@@ -16,13 +21,13 @@ _MOST_STRIPS = 64  # each join copies the list of those before it
 
 
 def join_strips(node: Node) -> Value | None:
-    """For a sum of two values that are zero outside some strips, no two of which overlap."""
+    """The concatenation that equals an `add` of non-overlapping strips along one axis, or None."""
     if any(x.shape != node.out.shape for x in node.inputs):
         return None
     left, right = map(_strips, node.inputs)
     if left is None or right is None or left[0] != right[0]:
         return None
-    axis, strips = left[0], sorted(left[1] + right[1], key=lambda each: each[0])
+    axis, strips = left[0], sorted(left[1] + right[1], key=lambda strip: strip[0])
     if len(strips) > _MOST_STRIPS:
         return None
     pieces, end = [], 0
@@ -39,7 +44,7 @@ def join_strips(node: Node) -> Value | None:
 
 
 def _strips(value: Value) -> tuple[int, list[tuple[int, Value]]] | None:
-    """An axis, and each piece that is not zero with its start along it."""
+    """Splits a zero-padded value into `(axis, [(start, nonzero piece), ...])`, or returns None."""
     node = value.node
     if node.op is concatenate:
         axis = node.attrs["axis"] % value.ndim
@@ -56,7 +61,7 @@ def _strips(value: Value) -> tuple[int, list[tuple[int, Value]]] | None:
 
 
 def _is_zero(value: Value) -> bool:
-    """Whether it is +0 throughout."""
+    """Whether `value` is the scalar constant +0, or a broadcast of it."""
     node = value.node.inputs[0].node if value.node.op is broadcast else value.node
     if node.op is not constant or node.out.ndim:
         return False
@@ -64,6 +69,6 @@ def _is_zero(value: Value) -> bool:
 
 
 def _plus_zero(piece: Value) -> Value:
-    """The sum would have turned -0 into +0."""
-    has_been = piece.node.op is add and _is_zero(piece.node.inputs[1])
-    return piece if has_been or not piece.dtype.is_float else piece + 0
+    """Adds +0 to a float piece, once, because the original sum would have turned -0 into +0."""
+    already_added = piece.node.op is add and _is_zero(piece.node.inputs[1])
+    return piece if already_added or not piece.dtype.is_float else piece + 0

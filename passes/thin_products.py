@@ -1,4 +1,9 @@
-"""The products that no matrix kernel runs."""
+"""Lowers matmuls that do not suit the matrix kernel to a broadcast multiply and a sum.
+
+Those are the non-float ones, the tiny ones, and those in which m, n or k is 1.
+
+    a @ b  ->  sum(a[:, :, None] * b[None, :, :], axis=1)
+"""
 
 import math
 
@@ -15,7 +20,7 @@ _SMALLEST_PRODUCT = 2048  # multiply-adds; fewer take less time than entering th
 
 @RULES.on(Contraction)
 def product_as_loops(node: Node) -> Value | None:
-    """A thin or tiny product cannot fill a register tile, and as loops it fuses with more."""
+    """A thin or tiny matmul cannot fill a register tile, and fuses better as plain loops."""
     lhs, rhs = node.inputs
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
     summed = node.attrs.get("axes", ())

@@ -1,7 +1,7 @@
-"""Which lowered values are zero throughout, whatever the inputs.
+"""Zero propagation: finds the lowered values that are all zeros for every input.
 
-A `vjp` often gives a zero that nothing could foresee before it was expanded: a product's gradient
-does not depend on the factor that it is for. Later ones must not compute with that zero.
+Some zero gradients appear only when a `vjp` is expanded. For example, the gradient of `a @ b` with
+respect to `a` does not depend on `a`. Later `vjp` nodes must not compute with such a zero.
 """
 
 from symgrad.ir.graph import Node, Value
@@ -14,8 +14,10 @@ from symgrad.ir.primitives import Assembly, Gather, Scatter, View
 
 
 class Zeros(set[Value]):
+    """The values that are known to be all zeros."""
+
     def consider(self, node: Node) -> None:
-        """Takes a primitive node, after those that it reads."""
+        """Adds a primitive node's output if it is zero. Call this in topological order."""
         if node.op is constant:
             is_zero = node.out.size == 1 and not node.attrs["array"].any()
         else:
@@ -26,7 +28,10 @@ class Zeros(set[Value]):
 
 
 def _zeroing_inputs(node: Node) -> tuple[Value, ...]:
-    """Those that make the result zero if they all are. A product has none: 0 * NaN is NaN."""
+    """The inputs that, if all zero, make the result zero.
+
+    A multiplication or a matmul has none, since 0 * NaN is NaN.
+    """
     op, inputs = node.op, node.inputs
     if op in (chain, negative, cast, reduce_sum) or isinstance(op, View | Gather):
         return inputs[:1]

@@ -1,1 +1,1 @@
-"""Chooses what to compute twice, so that a step fits in a given amount of memory."""
+"""Rematerialisation (gradient checkpointing): recomputes values so that a step fits in memory."""

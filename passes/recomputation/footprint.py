@@ -1,4 +1,4 @@
-"""Which values of a lowered graph take memory of their own, before fusion has had its say."""
+"""Alias analysis before fusion: which values of a lowered graph need buffers of their own."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from symgrad.ir.primitives import Source, View
 class Footprint:
     def __init__(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
         self.owners: dict[Value, Value] = {}
-        """The value in whose buffer each one lies: itself, unless it is a view."""
+        """Maps each value to the one that owns its buffer: itself, unless it is a view."""
         self.reads: dict[Node, list[Value]] = {}
         """The owners that each node reads, for the nodes that do any work."""
         layouts: dict[Value, Layout] = {}
@@ -29,5 +29,5 @@ class Footprint:
         self.results = {self.owners[value] for value in results}
 
     def nbytes(self, owner: Value) -> int:
-        """What holding a value for longer costs. Inputs and results are there throughout."""
+        """The cost of keeping `owner` live. Zero for inputs and results, which always are."""
         return owner.nbytes if owner.node in self.reads and owner not in self.results else 0

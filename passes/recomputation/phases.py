@@ -1,8 +1,8 @@
-"""An order that holds little memory, in phases that milestones part.
+"""Memory-aware scheduling: orders nodes into phases, which `milestone` nodes separate.
 
-A phase is over before the next begins, and is fused on its own. Each node starts at the earliest
-time that its inputs allow, which finishes a weight's gradient while its operands are at hand. It
-then slides towards its first reader, unless that holds more bytes than it frees.
+A phase ends before the next begins, and is fused on its own. Each node is first scheduled as soon
+as possible, which finishes a weight's gradient while its operands are live. It then sinks towards
+its first reader, unless that keeps more bytes live than it frees.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ Times = dict[Node, int]
 
 
 def phases(step: Step) -> list[list[Node]]:
-    """A step's nodes. Without milestones there is one phase, in the graph's own order."""
+    """A step's nodes, by phase. Without milestones there is one phase, in topological order."""
     nodes = toposort(step.results)
     if all(node.op is not milestone for node in nodes):
         return [nodes]
@@ -28,6 +28,7 @@ def phases(step: Step) -> list[list[Node]]:
 
 
 def frugal_phases(step: Step, nodes: Sequence[Node], footprint: Footprint) -> list[list[Node]]:
+    """Assigns `nodes` to phases, and orders each phase to keep few bytes live."""
     milestones = [node for node in nodes if node.op is milestone]
     timing = _Timing(step, nodes, footprint)
     numbers = timing.times({node: number for number, node in enumerate(milestones, 1)}, tick=0)
@@ -42,14 +43,14 @@ class _Timing:
     def __init__(self, step: Step, nodes: Sequence[Node], footprint: Footprint) -> None:
         self._step, self._nodes, self._footprint = step, nodes, footprint
         self._light: set[Node] = set()
-        """Maps of the inputs alone, such as a random mask, which hold nothing while they wait."""
+        """Elementwise functions of inputs alone, such as a random mask. Delaying them is free."""
         for node in nodes:
             is_map = isinstance(node.op, Source | View | Elementwise)
             if node.op is milestone or (is_map and all(x.node in self._light for x in node.inputs)):
                 self._light.add(node)
 
     def times(self, floors: Mapping[Node, int], tick: int) -> Times:
-        """A time for each node, none before its floor. Work takes `tick`."""
+        """Schedules each node no earlier than its floor. A computing node takes `tick` time."""
         times = self._earliest(floors, tick)
         last_reads = self._slide(times)
         count = len(self._step.outputs)
@@ -69,7 +70,7 @@ class _Timing:
         return times
 
     def _slide(self, times: Times) -> dict[Value, int]:
-        """Delays the nodes that gain by it, and gives the time of each value's last read."""
+        """Delays nodes in `times` where that saves memory. Returns each value's last read time."""
         reads, nbytes = self._footprint.reads, self._footprint.nbytes
         last_reads: defaultdict[Value, int] = defaultdict(int)
         for node, owners in reads.items():
@@ -91,12 +92,12 @@ class _Timing:
 
 
 def _is_urgent(node: Node) -> bool:
-    """No parameter is overwritten while anything can still fail."""
+    """Whether a node must not be delayed: checks must run before any parameter is overwritten."""
     return node.op is milestone or (isinstance(node.op, Primitive) and bool(node.op.failure))
 
 
 def repeated_nodes(step: Step) -> set[Node]:
-    """Those that compute the same as another, from which only barriers keep them apart."""
+    """The nodes that would be common subexpressions if it were not for barriers."""
     firsts: dict[Value, Value] = {}
     seen: dict[Hashable, Node] = {}
     repeated = set()

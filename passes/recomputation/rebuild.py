@@ -1,4 +1,4 @@
-"""From tasks back to a graph, whose barriers hold each task in its phase."""
+"""Turns a task list back into a graph, with barriers that pin each task to its phase."""
 
 from __future__ import annotations
 
@@ -39,23 +39,25 @@ def rebuild(step: Step, tasks: Sequence[Task], footprint: Footprint) -> Step:
 
 
 def _phase_starts(tasks: Sequence[Task]) -> Iterator[bool]:
-    """Fusion may hold all that a phase touches at once, so one ends when it should have freed much.
+    """Yields, for each task, whether it starts a phase.
 
-    It ends where little fusion is lost: before a product, or before a run of repeats.
+    Fusion may keep all of a phase's values live at once, so a phase ends once enough bytes have
+    died. It ends where little fusion is lost: before a matmul, routine or control-flow op, or
+    before a run of recomputed tasks.
     """
     deaths = totals([(last, last, nbytes) for _, last, nbytes in lives(tasks)], len(tasks))
     slack, freed = max(profile(tasks), default=0) * _SLACK, 0
     for position, task in enumerate(tasks):
-        is_joint = isinstance(task.node.op, Contraction | Routine | Control) or (
+        is_boundary = isinstance(task.node.op, Contraction | Routine | Control) or (
             task.is_repeat and not tasks[position - 1].is_repeat
         )
-        starts = task.opens_phase or (is_joint and freed > slack)
+        starts = task.opens_phase or (is_boundary and freed > slack)
         freed = deaths[position] + (0 if starts else freed)
         yield starts
 
 
 class _Views:
-    """Makes a view again over a copy of its owner. The old barriers are left out."""
+    """Rebuilds chains of views over a recomputed copy of their owner, without the old barriers."""
 
     def __init__(self, footprint: Footprint) -> None:
         self._owners = footprint.owners

@@ -1,7 +1,7 @@
-"""The recomputation pass: the least extra work with which a step fits in its memory limit.
+"""The rematerialisation pass: finds the least recomputation that meets a step's memory limit.
 
-Only the plan knows what fusion keeps out of memory. So estimates choose what to repeat, the plan
-judges the choice, and its verdict corrects the budget for the next.
+Only the memory plan knows which values fusion keeps out of memory. So each attempt chooses by
+estimates, measures the planned peak, and scales the next attempt's budget by the overshoot.
 """
 
 from __future__ import annotations
@@ -24,7 +24,10 @@ _MARGIN = 0.97
 
 
 def fit_in_memory(step: Step, peak_memory: Callable[[Step], int]) -> Step:
-    """A lowered step that computes the same within its `memory_limit`, if it has one."""
+    """Returns an equivalent lowered step within `step.memory_limit`, if it has one.
+
+    `peak_memory` plans a candidate and returns its bytes. Raises InputError if none fits.
+    """
     limit = step.memory_limit
     if limit is None or (unlimited := peak_memory(step)) <= limit:
         return step
@@ -43,9 +46,9 @@ def fit_in_memory(step: Step, peak_memory: Callable[[Step], int]) -> Step:
         if nbytes <= limit:
             return candidate
         budget *= limit / nbytes * _MARGIN**attempt
-    # These do not depend on the limit, so the figure that an error gives will be reached again.
+    # These do not depend on the limit, so the limit that the error suggests is sure to be met.
     last_resorts = (planned((*lean_tasks(tasks, budget),)) for budget in (0, math.inf))
-    candidate, nbytes = min([(step, unlimited), *last_resorts], key=lambda each: each[1])
+    candidate, nbytes = min([(step, unlimited), *last_resorts], key=lambda pair: pair[1])
     if nbytes > limit:
         problem = f"memory_limit={limit:_} cannot be met for these shapes"
         raise InputError(f"{problem}, but recomputation can reach memory_limit={nbytes:_}")

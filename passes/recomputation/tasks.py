@@ -1,4 +1,4 @@
-"""A step as a list of tasks, in which a node may come more than once."""
+"""A step as a linear schedule of tasks. A recomputed node appears in more than one task."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from symgrad.ir.graph import Node
 from symgrad.ir.primitives import Assembly, Contraction, Elementwise, Gather, Primitive, View
 from symgrad.passes.recomputation.footprint import Footprint
 
-_FUSED_REACH = 12  # a map whose readers are all within so many tasks will stay in registers
+_FUSED_REACH = 12  # an elementwise result last read within this many tasks stays in registers
 
 
 class Task(NamedTuple):
@@ -24,15 +24,15 @@ class Task(NamedTuple):
 
     @property
     def is_cheap(self) -> bool:
-        """Whether it is repeatable, in about the time that reading its result back would take."""
+        """Whether it can be recomputed in about the time that loading its result would take."""
         return self.is_repeatable and not isinstance(self.node.op, Contraction)
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether it would give the same bits again, with no other effect.
+        """Whether recomputing it gives the same bits and has no side effect.
 
-        A sum would not, as its order depends on what it is fused with. A recomputed value that
-        differed from its stored maximum by one bit would lose its gradient.
+        A reduction does not qualify, as its order depends on what it is fused with. A recomputed
+        value that differed from its saved maximum by one bit would lose its gradient.
         """
         op = self.node.op
         kinds = Elementwise | View | Assembly | Gather | Contraction
@@ -67,7 +67,7 @@ def last_reads(tasks: Sequence[Task]) -> list[int]:
 
 
 def totals(spans: Sequence[tuple[int, int, int]], length: int) -> list[int]:
-    """At each position, the sum of the amounts whose `(first, last, amount)` covers it."""
+    """For each position, the total amount of the `(first, last, amount)` spans that cover it."""
     changes = [0] * (length + 1)
     for first, last, amount in spans:
         changes[first] += amount
@@ -76,7 +76,7 @@ def totals(spans: Sequence[tuple[int, int, int]], length: int) -> list[int]:
 
 
 def lives(tasks: Sequence[Task]) -> list[tuple[int, int, int]]:
-    """The first and last position and the size of each result that is likely to be stored."""
+    """The live range, as `(first, last, nbytes)`, of each result that is likely to be stored."""
     return [
         (first, last, task.nbytes)
         for first, (task, last) in enumerate(zip(tasks, last_reads(tasks), strict=True))
@@ -85,16 +85,16 @@ def lives(tasks: Sequence[Task]) -> list[tuple[int, int, int]]:
 
 
 def profile(tasks: Sequence[Task]) -> list[int]:
-    """An estimate of the bytes that are held at each position."""
+    """An estimate of the live bytes at each position."""
     return totals(lives(tasks), len(tasks))
 
 
 def replay(tasks: Sequence[Task], dropped: Mapping[int, Collection[int]]) -> list[Task]:
-    """Drops some results at some positions, and computes each again when it is next needed."""
+    """Frees the results `dropped[p]` at position `p`, and recomputes each at its next use."""
     absent: set[int] = set()
 
     def take(wanted: Iterable[int]) -> list[int]:
-        """Those of the wanted that are absent, and all the absent ones that they need."""
+        """Removes from `absent`, and returns, the `wanted` tasks and their absent dependencies."""
         taken, pending = [], list(wanted)
         while pending:
             if (position := pending.pop()) in absent:
@@ -108,22 +108,22 @@ def replay(tasks: Sequence[Task], dropped: Mapping[int, Collection[int]]) -> lis
     for position, task in enumerate(tasks):
         absent.update(dropped.get(position, ()))
         if repeats := take(task.reads):
-            # What lay between them comes too, or its operands would be held in its place.
+            # Recompute the dropped tasks between them too, or their operands would stay live.
             repeats += take(range(min(repeats), max(repeats)))
         opens_phase = task.opens_phase or bool(dropped.get(position))
-        for each in [*sorted(repeats), position]:
-            reads = tuple(map(latest.__getitem__, tasks[each].reads))
-            is_repeat = each < position or task.is_repeat
-            latest[each] = len(replayed)
+        for source in [*sorted(repeats), position]:
+            reads = tuple(map(latest.__getitem__, tasks[source].reads))
+            is_repeat = source < position or task.is_repeat
+            latest[source] = len(replayed)
             replayed.append(
-                tasks[each]._replace(reads=reads, opens_phase=opens_phase, is_repeat=is_repeat)
+                tasks[source]._replace(reads=reads, opens_phase=opens_phase, is_repeat=is_repeat)
             )
             opens_phase = False
     return _without_unread(replayed)
 
 
 def _without_unread(tasks: Sequence[Task]) -> list[Task]:
-    """A task that had only late readers has been moved, not repeated."""
+    """Removes dead tasks. One whose readers all use a later copy is thus moved, not repeated."""
     needed = {position for position, task in enumerate(tasks) if task.is_result}
     for position in reversed(range(len(tasks))):
         if position in needed:
