@@ -1,7 +1,7 @@
-"""Single-threaded matrix products, with sizes and strides given at run time.
+"""Single-threaded GEMM, with sizes and strides given at run time.
 
-An element of the result is summed in order of depth, in blocks whose length follows from `k` alone,
-so its bits do not depend on `m`, `n`, packing, or how a caller cuts up rows and columns.
+Each result element is summed in order along `k` (the *depth*), in blocks whose length depends on
+`k` alone. So its bits do not depend on `m`, `n`, packing, or how a caller tiles rows and columns.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES, MicroKernel, Product
+from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES, GemmArguments, MicroKernel
 from symgrad.compiler.cpu.packing import define_packer
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -23,7 +23,7 @@ _DEPTH_BYTES = 2 * _KIB  # of each left row, so that a strip of them stays in L1
 
 
 class Matrix(NamedTuple):
-    """An operand where it lies. Strides count elements, and may be zero or negative."""
+    """An unpacked operand. Strides count elements, and may be zero or negative."""
 
     start: Pointer
     row_stride: Reg | int
@@ -32,9 +32,9 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True)
 class Gemm:
-    """Defines the product routines for one dtype and machine, and emits calls to them.
+    """Defines the GEMM routines for one dtype and machine, and emits calls to them.
 
-    A product is `m x k` by `k x n`, and each size is at least 1.
+    A matmul is `m x k` by `k x n`, and each size is at least 1.
     """
 
     dtype: DType
@@ -52,7 +52,7 @@ class Gemm:
 
     @property
     def _vectors(self) -> int:
-        # Three quarters of the registers hold sums, and the rest hold factors.
+        # Three quarters of the registers hold accumulators, and the rest hold operands.
         return self.machine.vector_registers * 3 // 4 // self.rows
 
     @property
@@ -61,7 +61,7 @@ class Gemm:
 
     @property
     def _block_bytes(self) -> int:
-        """Half of the least L2 cache among processors with this vector width."""
+        """The L2 block size: half of the smallest L2 among processors with this vector width."""
         return (512 if self.machine.vector_bits == 512 else 256) * _KIB
 
     def packed_left_size(self, m: int, k: int) -> int:
@@ -83,7 +83,7 @@ class Gemm:
         )
 
     def _packing_pays(self, width: int, k: int, depth_stride: int, uses: int) -> bool:
-        """Whether a panel that `uses` tiles read is worth a copy. The limits are measured ones."""
+        """Whether to pack a panel that `uses` register tiles read. The thresholds are measured."""
         step = abs(depth_stride) * self.dtype.itemsize
         reach = k * step
         if step <= max(width * self.dtype.itemsize, CACHE_LINE_BYTES) or reach <= _L1_BYTES:
@@ -119,10 +119,11 @@ class Gemm:
         accumulate: Reg | bool,
         runs: tuple[Reg | int, Reg | int] | None = None,
     ) -> None:
-        """Emits a call that writes the product to `out`, or adds it if `accumulate` holds.
+        """Emits a call that computes `out = left @ right`, or `out += ...` if `accumulate`.
 
-        A `Pointer` is a packed operand. The columns of `out`, and of a plain `right`, are adjacent.
-        A plain `left` may come in `runs`, of a length (`rows` at least) and a stride.
+        A `Pointer` is a packed operand. `out` and an unpacked `right` have unit column stride.
+        `runs` is `(length, stride)`, if an unpacked `left` has its rows in equally spaced groups.
+        The length must be at least `rows`.
         """
         index = out.builder.index
         left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
@@ -132,7 +133,7 @@ class Gemm:
         if isinstance(right, Pointer):
             right = Matrix(right, self.columns, 1)
         run, run_stride = map(index, runs or (m, 0))
-        product = Product(
+        matmul = GemmArguments(
             rows=index(m),
             columns=index(n),
             depth=index(k),
@@ -150,7 +151,7 @@ class Gemm:
             gap=run_stride - run * left.row_stride,
             accumulate=index(accumulate).to(DType.int64),
         )
-        out.builder.call(self._symbol("multiply"), *product)
+        out.builder.call(self._symbol("multiply"), *matmul)
 
     def library(self) -> Module:
         """The routines that the emitted calls refer to."""
@@ -176,25 +177,25 @@ class Gemm:
         return [MicroKernel(self.rows, vectors + 1, True) for vectors in range(self._vectors)]
 
     def _define_multiply(self, builder: Builder) -> None:
-        """A block of the right operand stays in L2 while strips of the left one pass over it."""
-        product = Product.parameters(builder, self.dtype)
+        """Cache blocking: a block of `right` stays in L2 while strips of `left` pass over it."""
+        matmul = GemmArguments.parameters(builder, self.dtype)
         itemsize = self.dtype.itemsize
-        depth = _even_step(product.depth, _DEPTH_BYTES // itemsize)
+        depth = _even_step(matmul.depth, _DEPTH_BYTES // itemsize)
         panels_that_fit = builder.constant(self._block_bytes // (self.columns * itemsize)) // depth
-        width = _even_step(_pieces(product.columns, self.columns), panels_that_fit) * self.columns
-        with builder.loop(0, product.columns, width) as column:
-            band = product.from_column(column, (product.columns - column).min(width))
+        width = _even_step(_ceil_div(matmul.columns, self.columns), panels_that_fit) * self.columns
+        with builder.loop(0, matmul.columns, width) as column:
+            band = matmul.from_column(column, (matmul.columns - column).min(width))
             with builder.loop(0, band.depth, depth) as level:
                 block = band.from_depth(level, (band.depth - level).min(depth))
                 deeper = block.right + depth * block.right_depth_stride
                 further = band.right + band.columns * band.right_tile_stride
                 self._multiply_block(block, deeper.where(level + depth < band.depth, further))
 
-    def _multiply_block(self, block: Product, following: Pointer) -> None:
-        """The last strips each fetch a share of the `following` block, if that is packed."""
+    def _multiply_block(self, block: GemmArguments, following: Pointer) -> None:
+        """Multiplies one block by strips. The last ones prefetch `following`, if it is packed."""
         builder, line = block.out.builder, CACHE_LINE_BYTES // self.dtype.itemsize
         is_packed = block.right_depth_stride.eq(self.columns)
-        first = (_pieces(block.rows, self.rows) - max(self.columns // line, 1)).max(0) * self.rows
+        first = (_ceil_div(block.rows, self.rows) - max(self.columns // line, 1)).max(0) * self.rows
         runs_ended = builder.variable(builder.constant(0))
         with builder.loop(0, block.rows, self.rows) as row:
             strip = block.from_row(row, (block.rows - row).min(self.rows), runs_ended.get())
@@ -203,8 +204,8 @@ class Gemm:
             upcoming = share.where(is_packed & (row >= first), block.right)
             self._multiply_strip(strip._replace(upcoming=upcoming))
 
-    def _multiply_strip(self, strip: Product) -> None:
-        """One tile's rows at most: the whole tiles, and then the columns that are left over."""
+    def _multiply_strip(self, strip: GemmArguments) -> None:
+        """Multiplies at most `rows` rows: first the full register tiles, then the edge columns."""
         builder = strip.out.builder
         spare = strip.columns & (self.columns - 1)
         whole = strip.columns - spare
@@ -216,17 +217,17 @@ class Gemm:
             edge = strip.from_column(whole, spare)
             self._dispatch(self._ragged_kernels, (spare - 1) // self._lanes, edge)
 
-    def _dispatch(self, kernels: Sequence[MicroKernel], choice: Reg, product: Product) -> None:
+    def _dispatch(self, kernels: Sequence[MicroKernel], choice: Reg, matmul: GemmArguments) -> None:
         builder = choice.builder
         for position, kernel in enumerate(kernels):
             with builder.when(choice.eq(position)):
-                builder.call(self._symbol(kernel.name), *product)
+                builder.call(self._symbol(kernel.name), *matmul)
 
 
-def _pieces(total: Reg, size: Reg | int) -> Reg:
+def _ceil_div(total: Reg, size: Reg | int) -> Reg:
     return (total + size - 1) // size
 
 
 def _even_step(total: Reg, limit: Reg | int) -> Reg:
     """The step, at most `limit`, that cuts `total` into the fewest and most even pieces."""
-    return _pieces(total, _pieces(total, limit))
+    return _ceil_div(total, _ceil_div(total, limit))

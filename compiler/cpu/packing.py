@@ -1,8 +1,8 @@
-"""Copies an operand of a matrix product into the order in which the micro-kernels read it.
+"""GEMM packing: copies a matmul operand into the order in which the micro-kernels read it.
 
-The two operands pack alike. Each is a number of *lines* (the left's rows, the right's columns) that
-run along the summed axis, the *depth*. A *panel* holds `width` lines as `[depth][width]`. What the
-last panel holds beyond the last line is unspecified.
+Both operands pack the same way. Each is a set of *lines* (the left's rows, the right's columns)
+along the reduction axis, the *depth*. A *panel* holds `width` lines as `[depth][width]`. The last
+panel's contents beyond the last line are unspecified.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class _Packer:
         self._gather()
 
     def _copy(self) -> None:
-        """Adjacent lines: each depth of a panel is one run of the source."""
+        """For unit line stride: at each depth, a panel is a contiguous piece of the source."""
         builder, width = self.builder, self.width
         whole = self.lines - self.lines % width
         with builder.loop(0, self.depth, _COPY_DEPTH) as top:
@@ -66,7 +66,7 @@ class _Packer:
                 self._store_group(target, level, partial.load(source + level * self.depth_stride))
 
     def _transpose(self) -> None:
-        """Contiguous lines: squares of `lanes` lines are turned over in registers."""
+        """For unit depth stride: transposes `lanes` x `lanes` squares in registers."""
         builder, lanes = self.builder, self.lanes
         with builder.loop(0, self.lines, self.width) as first:
             count = (self.lines - first).min(self.width)
@@ -74,8 +74,8 @@ class _Packer:
                 line = self._group_start(nominal)
                 # Past the last line, that line is read again.
                 sources = [
-                    self.source + (first + (line + each).min(count - 1)) * self.line_stride
-                    for each in range(min(lanes, self.width))
+                    self.source + (first + (line + lane).min(count - 1)) * self.line_stride
+                    for lane in range(min(lanes, self.width))
                 ]
                 with builder.loop(0, self.depth, lanes) as top:
                     level = top.min(self.depth - lanes)  # the last square overlaps the one before
@@ -116,12 +116,12 @@ def transposed(square: Sequence[Reg]) -> list[Reg]:
     """
     lanes = len(square)
     block = 128 // square[0].dtype.bits
-    groups = [_riffled(square[top : top + block], 1, block) for top in range(0, lanes, block)]
-    across = [_riffled(vectors, block, lanes) for vectors in zip(*groups, strict=True)]
+    groups = [_interleaved(square[top : top + block], 1, block) for top in range(0, lanes, block)]
+    across = [_interleaved(vectors, block, lanes) for vectors in zip(*groups, strict=True)]
     return [vector for vectors in zip(*across, strict=True) for vector in vectors]
 
 
-def _riffled(vectors: Sequence[Reg], unit: int, span: int) -> Sequence[Reg]:
+def _interleaved(vectors: Sequence[Reg], unit: int, span: int) -> Sequence[Reg]:
     """Transposes the units of `unit` lanes within each `span` lanes, by repeated interleaving."""
     lanes, half = vectors[0].lanes, len(vectors) // 2
     low = [

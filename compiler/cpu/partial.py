@@ -1,4 +1,4 @@
-"""Vectors that hang over the end of a row."""
+"""Vector loads and stores for the tail of a row, where only some lanes are in bounds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from symgrad.runtime.native import Machine
 
 
 class WholeVector:
-    """Plain loads and stores, to stand beside partial ones."""
+    """Unmasked loads and stores, with the interface of `PartialVector`."""
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
@@ -22,9 +22,9 @@ class WholeVector:
 class PartialVector:
     """Loads and stores that touch only the first `count` (one or more) of `lanes` elements.
 
-    LLVM would turn a mask that the processor lacks into a branch for each lane. There the spare
-    lanes stand for the last element instead, so store only what was computed lane by lane from
-    partial loads and splats.
+    Without masked instructions, LLVM would branch for each lane. On such processors the spare lanes
+    alias the last element instead, so store only values computed lanewise from partial loads and
+    splats.
     """
 
     def __init__(self, count: Reg, lanes: int, machine: Machine) -> None:

@@ -39,7 +39,7 @@ def _source(lanes: int) -> str:
 
 
 def measure_peak(threads: int) -> float:
-    """Operations a second on this many threads at once, at best."""
+    """The best float32 operations per second that `threads` threads reach together."""
     lanes = native.host().vector_bits // 32
     library = native.Library([native.object_code(_source(lanes), native.host())], ["spin"])
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("spin"))

@@ -1,4 +1,7 @@
-"""The plan that runs ahead of the calls: the statements that fusion set aside, and packing."""
+"""Weight prepacking: a second plan for the work that need not be repeated on every call.
+
+It holds the statements that fusion set aside, and the packing of operands that calls do not change.
+"""
 
 from __future__ import annotations
 
@@ -21,23 +24,26 @@ def plan_prepacking(
     actions: Sequence[Launch | ControlOp],
     fixed: Container[Buffer],
 ) -> tuple[Plan | None, list[Launch | ControlOp]]:
-    """Moves the packing of `fixed` buffers out of a call's actions, to join those that run `ahead`.
+    """Moves the packing of `fixed` buffers from a call's `actions` to the prepacking, `ahead`.
 
-    Each pack follows its source at once, so a source that only packs read soon gives up its space.
+    Returns the prepacking plan, if one is needed, and the remaining actions. Each pack directly
+    follows the launch that writes its source, so a source that only packs read is freed early.
     """
-    launches = [each for each in ahead if isinstance(each, Launch)]
-    turns = {b: turn for turn, launch in enumerate(launches) for b in launch.kernel.written}
+    launches = [action for action in ahead if isinstance(action, Launch)]
+    writers = {
+        b: position for position, launch in enumerate(launches) for b in launch.kernel.written
+    }
     ordered, filled, rest = [*enumerate(launches)], [*fused.outputs], []
     for action in actions:
         match action:
             case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
-                ordered.append((turns.get(pack.source.first.buffer, -1), action))
+                ordered.append((writers.get(pack.source.first.buffer, -1), action))
                 filled.append(pack.target.buffer)
             case _:
                 rest.append(action)
     read = {buffer for action in rest for buffer in action.buffers}
     kept = [buffer for buffer in filled if buffer in read]
-    ordered.sort(key=lambda each: each[0])
+    ordered.sort(key=lambda pair: pair[0])
     plan = make_plan(replace(fused, outputs=kept), [launch for _, launch in ordered])
     return plan if kept else None, rest
 
@@ -46,11 +52,11 @@ def prepacked_from(plan: Plan) -> tuple[int, ...]:
     """The positions of the parameters that the prepacking reads."""
     launches = plan.prepacking.launches if plan.prepacking else []
     read = {buffer for launch in launches for buffer in launch.buffers}
-    return tuple(position for position, each in enumerate(plan.parameters) if each in read)
+    return tuple(position for position, buffer in enumerate(plan.parameters) if buffer in read)
 
 
 def prepack_keys(plan: Plan, machine: Machine) -> tuple[Prepacked, ...]:
-    """Names each prepacked buffer by the code that fills it, and by all that this code reads."""
+    """A cache key for each prepacked buffer: a hash of the code that fills it and its inputs."""
     if plan.prepacking is None:
         return ()
     names = {buffer: f"parameter {position}" for position, buffer in enumerate(plan.parameters)}
@@ -59,7 +65,9 @@ def prepack_keys(plan: Plan, machine: Machine) -> tuple[Prepacked, ...]:
         names[buffer] = digest(buffer.source.attrs["array"].tobytes())
     for launch in plan.prepacking.launches:
         symbol, buffers = next(iter(kernel_modules(launch.kernel, machine))), launch.buffers
-        sizes = repr((launch.extent, launch.sizes, [each.nbytes for each in buffers]))
-        run = digest(symbol, sizes, *(names.get(each, "") for each in buffers))
-        names |= {each: digest(run, str(buffers.index(each))) for each in launch.kernel.written}
-    return tuple(Prepacked(each.nbytes, names[each]) for each in plan.prepacked)
+        sizes = repr((launch.extent, launch.sizes, [buffer.nbytes for buffer in buffers]))
+        run = digest(symbol, sizes, *(names.get(buffer, "") for buffer in buffers))
+        names |= {
+            buffer: digest(run, str(buffers.index(buffer))) for buffer in launch.kernel.written
+        }
+    return tuple(Prepacked(buffer.nbytes, names[buffer]) for buffer in plan.prepacked)

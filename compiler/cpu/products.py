@@ -1,4 +1,4 @@
-"""Which factors of a matrix product the CPU packs, and when."""
+"""Decides which matmul operands the CPU packs, and where: per tile, per launch or per weight."""
 
 from __future__ import annotations
 
@@ -33,21 +33,26 @@ Side = Literal["left", "right"]
 
 @dataclass(frozen=True)
 class Reuse:
-    """What the launches of one plan read time after time."""
+    """The buffers that a plan's launches read repeatedly, and so are worth packing once."""
 
     runs: Mapping[Buffer, int] = field(default_factory=dict)
-    """For the buffers that a loop does not change, how many times its body runs."""
+    """For each loop-invariant buffer, the trip count of its loop."""
     fixed: Container[Buffer] = ()
-    """Those that no call changes."""
+    """The buffers that no call changes."""
     copies: dict[Hashable, Buffer] = field(default_factory=dict)
-    """Their packed forms so far."""
+    """The packed copies of `fixed` buffers that exist so far."""
 
 
 def with_packing(launch: Launch, machine: Machine, reuse: Reuse) -> list[Launch]:
-    """Packs the factors that gain by it: in each tile, or ahead if all tiles read the same one."""
+    """Adds operand packing to a launch's matmuls, where it pays.
+
+    An operand that all tiles share is packed by an earlier launch, and any other inside each tile.
+    Returns those earlier launches, followed by the updated one.
+    """
     packer = _Packer(launch, machine, reuse)
     stages = [
-        packer.pack(each) if isinstance(each, Product) else each for each in launch.kernel.stages
+        packer.pack(stage) if isinstance(stage, Product) else stage
+        for stage in launch.kernel.stages
     ]
     kernel = replace(launch.kernel, stages=(*stages,), local=frozenset(packer.local))
     return [*packer.ahead, launch._replace(kernel=kernel)]
@@ -56,16 +61,16 @@ def with_packing(launch: Launch, machine: Machine, reuse: Reuse) -> list[Launch]
 class PackedBefore(NamedTuple):
     launches: list[Launch]
     factors: dict[Buffer, Buffer]
-    """From each packed factor that the body reads, to the buffer that those launches fill."""
+    """Maps each packed operand that the body reads to the buffer that `launches` fill."""
     rest: list[Launch | ControlOp]
 
 
 def packed_before(
     actions: Sequence[Launch | ControlOp], fixed: Mapping[Buffer, Buffer]
 ) -> PackedBefore:
-    """Takes the packing of `fixed` buffers out of a body's actions, and makes each copy once.
+    """Hoists the packing of loop-invariant buffers out of a body's actions, merging duplicates.
 
-    `fixed` gives each of them its name outside the body, under which the packing then reads it.
+    `fixed` maps each such buffer to its counterpart outside the body, which the hoisted pack reads.
     """
     found = PackedBefore([], {}, [])
     copies: dict[Hashable, Buffer] = {}
@@ -74,7 +79,7 @@ def packed_before(
             case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
                 buffer, at = pack.source.first
                 pack = replace(pack, source=pack.source._replace(first=Element(fixed[buffer], at)))
-                key = _copy_made(pack), action.extent
+                key = _pack_key(pack), action.extent
                 if key not in copies:
                     copies[key] = pack.target.buffer
                     kernel = replace(action.kernel, stages=(pack,))
@@ -95,18 +100,18 @@ class _Packer:
         self.ahead: list[Launch] = []
         self._shared: dict[Hashable, Element] = {}
 
-    def pack(self, product: Product) -> Product:
-        gemm = Gemm(product.out.first.buffer.dtype, self._machine)
-        product = _with_runs_joined(product, gemm)
-        m, n, k = (axis.typical for axis in (product.rows, product.columns, product.depth))
-        left, right = product.left, product.right
+    def pack(self, matmul: Product) -> Product:
+        gemm = Gemm(matmul.out.first.buffer.dtype, self._machine)
+        matmul = _with_runs_joined(matmul, gemm)
+        m, n, k = (axis.typical for axis in (matmul.rows, matmul.columns, matmul.depth))
+        left, right = matmul.left, matmul.right
         assert left.strides and right.strides
         packs: list[Pack] = []
-        may_pack_left = product.runs is None
+        may_pack_left = matmul.runs is None
         if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
-            left = self._prepacked("left", product, gemm) or left
+            left = self._prepacked("left", matmul, gemm) or left
         if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right.strides):
-            right = self._prepacked("right", product, gemm) or right
+            right = self._prepacked("right", matmul, gemm) or right
         readers = self._readers(left)
         if (
             may_pack_left
@@ -114,23 +119,21 @@ class _Packer:
             and gemm.should_pack_left(m, n * readers, k, *left.strides)
         ):
             target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
-            pack = _pack("left", product.rows, product.depth, left, target)
+            pack = _pack("left", matmul.rows, matmul.depth, left, target)
             left = self._place(pack, readers > 1, gemm.rows, packs)
         readers = self._readers(right)
         if right.strides and gemm.should_pack_right(m * readers, n, k, *right.strides):
             target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
-            pack = _pack("right", product.depth, product.columns, right, target)
+            pack = _pack("right", matmul.depth, matmul.columns, right, target)
             right = self._place(pack, readers > 1, gemm.columns, packs)
-        return replace(product, left=left, right=right, packs=(*packs,))
+        return replace(matmul, left=left, right=right, packs=(*packs,))
 
-    def _prepacked(self, side: Side, product: Product, gemm: Gemm) -> Operand | None:
-        """A fixed factor's place in a packed copy of all that any tile reads of it."""
+    def _prepacked(self, side: Side, matmul: Product, gemm: Gemm) -> Operand | None:
+        """Packs a fixed operand once for all tiles. Returns this tile's part, or None if unfit."""
         is_left = side == "left"
-        factor, lines = (
-            (product.left, product.rows) if is_left else (product.right, product.columns)
-        )
-        (buffer, at), panel = factor.first, gemm.rows if is_left else gemm.columns
-        splits_panels = product.depth.is_tiled or (lines.is_tiled and self._tile % panel != 0)
+        operand, lines = (matmul.left, matmul.rows) if is_left else (matmul.right, matmul.columns)
+        (buffer, at), panel = operand.first, gemm.rows if is_left else gemm.columns
+        splits_panels = matmul.depth.is_tiled or (lines.is_tiled and self._tile % panel != 0)
         if buffer not in self._reuse.fixed or (splits_panels and self._tiles > 1):
             return None
 
@@ -141,8 +144,8 @@ class _Packer:
             length = self._extent if axis.is_tiled else axis.typical
             return Axis(axis.name, Index.of(length), length)
 
-        stack = [axis for axis in product.batch if axis.name in at]
-        depth = whole(product.depth)
+        stack = [axis for axis in matmul.batch if axis.name in at]
+        depth = whole(matmul.depth)
         size = -(-whole(lines).typical // panel) * panel * depth.typical
         written, read = Index(), start(lines) * depth.typical
         for axis in reversed(stack):
@@ -153,61 +156,61 @@ class _Packer:
         if not is_modest(target.nbytes, buffer.nbytes):
             return None
         rows, columns = (whole(lines), depth) if is_left else (depth, whole(lines))
-        source = factor._replace(first=Element(buffer, at.at_zero(START)))
+        source = operand._replace(first=Element(buffer, at.at_zero(START)))
         shape = rows.extent, columns.extent
         pack = Pack(side, *shape, source, Element(target, written), (*map(whole, stack),))
-        if self._reuse.copies.setdefault(_copy_made(pack), target) is target:
+        if self._reuse.copies.setdefault(_pack_key(pack), target) is target:
             self.ahead.append(_packing_launch(pack, panel))
-        return Operand(Element(self._reuse.copies[_copy_made(pack)], read), None)
+        return Operand(Element(self._reuse.copies[_pack_key(pack)], read), None)
 
-    def _readers(self, factor: Operand) -> int:
+    def _readers(self, operand: Operand) -> int:
         """How many tiles read the very same matrix."""
-        buffer, at = factor.first
+        buffer, at = operand.first
         is_shared = at.constant is not None and buffer not in self.local
         return self._tiles * self._reuse.runs.get(buffer, 1) if is_shared else 1
 
     def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> Operand:
         if shared and pack.rows.constant and pack.columns.constant:
-            if _copy_made(pack) not in self._shared:
-                self._shared[_copy_made(pack)] = pack.target
+            if _pack_key(pack) not in self._shared:
+                self._shared[_pack_key(pack)] = pack.target
                 self.ahead.append(_packing_launch(pack, panel))
-            return Operand(self._shared[_copy_made(pack)], None)
+            return Operand(self._shared[_pack_key(pack)], None)
         self.local.add(pack.target.buffer)
         in_tile.append(pack)
         return Operand(pack.target, None)
 
 
-def _with_runs_joined(product: Product, gemm: Gemm) -> Product:
-    """Makes one tall product of a stack of short ones that have the same right factor.
+def _with_runs_joined(matmul: Product, gemm: Gemm) -> Product:
+    """Merges a batch of short matmuls with the same right operand into one tall matmul.
 
-    That fills the register tile, and reads the right factor once for them all.
+    That fills the register tile, and reads the right operand only once.
     """
-    rows, left, out = product.rows, product.left, product.out
+    rows, left, out = matmul.rows, matmul.left, matmul.out
     assert left.strides and out.strides
     length = rows.extent.constant
     if length is None or length < gemm.rows or left.strides[1] != 1:
-        return product
-    for axis in product.batch:
-        follows_on = out.first.at.stride(axis.name).constant == length * out.strides[0]
-        if follows_on and axis.typical > 1 and axis.name not in product.right.first.at:
+        return matmul
+    for axis in matmul.batch:
+        is_contiguous = out.first.at.stride(axis.name).constant == length * out.strides[0]
+        if is_contiguous and axis.typical > 1 and axis.name not in matmul.right.first.at:
             stride = int(left.first.at.stride(axis.name))
             left, out = (x._replace(first=_at_zero(x.first, axis)) for x in (left, out))
             return replace(
-                product,
-                batch=tuple(each for each in product.batch if each is not axis),
+                matmul,
+                batch=tuple(other for other in matmul.batch if other is not axis),
                 rows=Axis(rows.name, axis.extent * length, axis.typical * length),
                 left=left,
                 out=out,
                 runs=Runs(length, stride),
             )
-    return product
+    return matmul
 
 
 def _at_zero(element: Element, axis: Axis) -> Element:
     return Element(element.buffer, element.at.at_zero(axis.name))
 
 
-def _copy_made(pack: Pack) -> Hashable:
+def _pack_key(pack: Pack) -> Hashable:
     return pack.side, pack.rows, pack.columns, pack.source, pack.batch
 
 
@@ -216,7 +219,7 @@ def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer
 
 
 def _packing_launch(pack: Pack, panel: int) -> Launch:
-    """The same copy, cut into tiles of whole panels."""
+    """A launch that runs `pack` in parallel, in tiles of whole panels."""
     assert pack.source.strides
     is_left = pack.side == "left"
     extent, depth = (pack.rows, pack.columns) if is_left else (pack.columns, pack.rows)

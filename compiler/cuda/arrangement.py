@@ -1,4 +1,4 @@
-"""Chooses how a block's threads share out the iterations of a loop nest."""
+"""Maps the iterations of a loop nest to the threads of a block."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from symgrad.compiler.kernel.loops import Axis, Carry, Nest, Store, varying_alon
 from symgrad.compiler.llvm.values import SCALAR
 from symgrad.runtime.cuda.driver import VECTOR_BYTES, WARP
 
-_SHORT_BODY = 16  # values; a longer one has no registers to spare for more than four lanes
-_FEWEST_NEIGHBOURS = 8  # threads that read side by side, so that they use whole cache lines
+_SHORT_BODY = 16  # values; a longer body has registers for at most four lanes
+_FEWEST_NEIGHBOURS = 8  # adjacent threads needed for a read to use whole cache lines
 
 
 class Arrangement(NamedTuple):
-    """The threads form teams, and a team takes one position along the `kept` axes at a time.
+    """Threads form teams, and a team takes one point of the `kept` axes at a time.
 
-    Its members share out the `reduced` axes. In a scatter they all walk those in order, and each
-    makes the updates whose positions it owns.
+    Its members divide the `reduced` axes among them. In a scatter each member walks all of those in
+    order, and applies only the updates whose target positions it owns.
     """
 
     in_step: Sequence[Axis]
-    """The whole block walks these together, with a barrier after each position."""
+    """The axes that the block walks in lockstep, with a barrier after each iteration."""
     kept: Sequence[Axis]
     reduced: Sequence[Axis]
     vector: Axis | None
     lanes: int
     team: int = 1
     members_are_neighbours: bool = False
-    """Or else neighbouring threads belong to successive teams."""
+    """Whether adjacent threads are in the same team, rather than in successive teams."""
 
     def steps(self, axis: Axis) -> int:
         return axis.typical // self.lanes if axis == self.vector else axis.typical
@@ -59,7 +59,7 @@ def arrange(nest: Nest, block: Block) -> Arrangement:
 
 
 def independent_axes(nest: Nest) -> list[Axis]:
-    """Those along which no two positions write the same element."""
+    """The parallel axes: those along which no two iterations write the same element."""
     axes, scatters = _ordered(nest), _scatters(nest)
     if not scatters:
         return [axis for axis in axes if not axis.is_reduction]
@@ -71,7 +71,7 @@ def independent_axes(nest: Nest) -> list[Axis]:
 
 
 def walked_in_step(nest: Nest) -> list[Axis]:
-    """A scatter's other axes, if they take one thread to where another has been."""
+    """A scatter's non-parallel axes, if they can take a thread to another thread's element."""
     kept = independent_axes(nest)
     others = [axis for axis in _ordered(nest) if axis not in kept]
     moves = any(axis.name in store.target.at for axis in others for store in _scatters(nest))
@@ -83,7 +83,7 @@ def _scatters(nest: Nest) -> list[Store]:
 
 
 def _ordered(nest: Nest) -> list[Axis]:
-    """Neighbouring threads go along the last, on which most accesses have neighbouring elements."""
+    """The axes sorted for coalescing: the last has the most unit-stride accesses."""
     return sorted(nest.axes, key=lambda axis: _unit_strides(nest, axis))
 
 
@@ -94,10 +94,10 @@ def _unit_strides(nest: Nest, axis: Axis) -> int:
 
 
 def _vector(nest: Nest, axes: Sequence[Axis], block: Block) -> tuple[Axis | None, int]:
-    """The last of `axes`, if whole vectors cover it and save some accesses."""
+    """The axis to vectorise and its lanes: the last, if they divide it and save accesses."""
     for axis in axes[-1:]:
-        moved = [each.buffer for each in nest.elements if axis.name in each.at]
-        widths = [each.dtype.itemsize for each in (*moved, *(r.value for r in nest.reductions))]
+        moved = [element.buffer for element in nest.elements if axis.name in element.at]
+        widths = [value.dtype.itemsize for value in (*moved, *(r.value for r in nest.reductions))]
         lanes = VECTOR_BYTES // max(2 if len(nest.body) <= _SHORT_BODY else 4, *widths, 1)
         if block.multiple(axis.extent) % lanes == 0 and any(
             is_one_access(element, axis, lanes, block) for element in nest.elements
@@ -109,7 +109,7 @@ def _vector(nest: Nest, axes: Sequence[Axis], block: Block) -> tuple[Axis | None
 def _scattering(
     nest: Nest, kept: Sequence[Axis], others: Sequence[Axis], block: Block
 ) -> Arrangement:
-    """No two threads update an element at once, and updates come in a fixed order."""
+    """Maps a scatter so that no two threads race on an element, and update order is fixed."""
     vector, lanes = _vector(nest, kept, block)
     if walked_in_step(nest):
         return Arrangement(others, kept, (), vector, lanes)
@@ -123,7 +123,7 @@ def _scattering(
 
 
 def _never_collide(axes: Sequence[Axis], store: Store) -> bool:
-    """Whether each position along these axes has a target of its own."""
+    """Whether distinct points of `axes` always store to distinct addresses."""
     walks = [(abs(store.target.at.stride(a.name).constant or 0), a.typical) for a in axes]
     reach = 0
     for stride, length in sorted(walks):

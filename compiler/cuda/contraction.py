@@ -1,6 +1,6 @@
-"""A stack of products as one product, whose rows, columns and depth each span several loops.
+"""Implicit GEMM: a matmul whose rows, columns and depth each span several loops.
 
-A convolution's positions thus become rows and its taps depth, with no patches ever stored.
+A convolution's output positions become rows and its kernel taps depth, with no im2col buffer.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from symgrad.ir.dtypes import DType
 Role: TypeAlias = Literal["left", "right", "out"]
 
 _MULTIPROCESSORS = 128
-_SHORTEST_SPLIT = 512  # of the depth; less does not pay for the launch that adds the parts up
+_SHORTEST_SPLIT = 512  # depth per split-K part; less does not pay for the launch that adds them up
 _SIDES = (128, 64, 32)
 
 
 class Loop(NamedTuple):
-    """Its length, and each matrix's stride along it."""
+    """A loop's trip count, and each matrix's stride along it."""
 
     length: int
     left: int
@@ -32,7 +32,7 @@ class Loop(NamedTuple):
 
 
 class Span(tuple[Loop, ...]):
-    """Loops that are walked as one, the last of them fastest."""
+    """Loops that are collapsed into one index, the last of them innermost."""
 
     @staticmethod
     def of(loops: Iterable[Loop], ordered_by: Role) -> Span:
@@ -52,7 +52,7 @@ class Span(tuple[Loop, ...]):
         return getattr(self[-1], role) if self else 0
 
     def offset(self, role: Role, position: Reg) -> Reg:
-        """Of a position that lies inside."""
+        """The element offset, in the `role` matrix, of an in-range position along this span."""
         total = position.builder.constant(0)
         for number, loop in reversed([*enumerate(self)]):
             digit = position % loop.length if number else position
@@ -71,13 +71,13 @@ class Contraction(NamedTuple):
     @staticmethod
     def of(product: Product) -> Contraction:
         operands = product.left, product.right, product.out
-        left, right, out = (each.strides or (0, 0) for each in operands)
+        left, right, out = (operand.strides or (0, 0) for operand in operands)
         batch: list[Loop] = []
         rows = [Loop(product.rows.typical, left[0], 0, out[0])]
         columns = [Loop(product.columns.typical, 0, right[1], out[1])]
         depth = [Loop(product.depth.typical, left[1], right[0], 0)]
         for axis in product.batch:
-            strides = (each.first.at.stride(axis.name).constant or 0 for each in operands)
+            strides = (operand.first.at.stride(axis.name).constant or 0 for operand in operands)
             loop = Loop(axis.typical, *strides)
             kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
             (depth if axis.is_reduction else kept).append(loop)
@@ -110,11 +110,14 @@ class Contraction(NamedTuple):
         return self.batch.length * down * across * blocking.splits
 
     def steps(self, blocking: Blocking) -> int:
-        """How many times a block takes in more of the depth."""
+        """The trip count of a block's main loop over the depth."""
         return -(-self.depth.length // (blocking.depth * blocking.splits))
 
     def best_blocking(self, least_depth: int = 0) -> Blocking:
-        """Large tiles load least for their arithmetic, and small ones keep more of a GPU busy."""
+        """The tile shape and split-K count with the least estimated time.
+
+        Large tiles load least per operation, and small ones keep more of the GPU busy.
+        """
         sides = _SIDES if self.dtype.itemsize == 4 else _SIDES[1:]
         options = []
         for rows, columns in itertools.product(sides, repeat=2):
@@ -126,7 +129,7 @@ class Contraction(NamedTuple):
         return min(options, key=self._time)
 
     def _time(self, blocking: Blocking) -> float:
-        """In multiply-adds of one multiprocessor."""
+        """The estimated time, in multiply-adds of one multiprocessor."""
         rows, columns, depth, splits = blocking
         step = depth * (rows * columns + 32 * (rows + columns))
         waves = -(-self.blocks(blocking) // _MULTIPROCESSORS)

@@ -1,4 +1,4 @@
-"""Joins a product and the elementwise stage that reads it, which then works on its registers."""
+"""Epilogue fusion: runs the elementwise stage that reads a matmul on its result registers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from symgrad.ir.primitives import Fold, Scatter
 
 
 def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement], bool]) -> Fused:
-    """A product takes its first reader, if that suits. They run where neither delays anything."""
+    """Fuses each matmul with its first reader, if that is a valid epilogue.
+
+    The pair runs in the matmul's place if the reader's inputs are ready there and it updates no
+    parameter, and otherwise in the reader's place.
+    """
     parts: dict[int, Region | ControlFlow] = {}
     written: dict[Buffer, int] = {}
     unread: dict[Buffer, Statement] = {}
@@ -21,11 +25,13 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
         if isinstance(part, ControlFlow):
             bodies = [join_epilogues(body, is_finished_in_registers) for body in part.bodies]
             part = part._replace(bodies=bodies)
-        statements = [each for stage in part.stages for each in stage]
-        touched = dict.fromkeys(buffer for each in statements for buffer, _ in each.accesses)
-        writes = [buffer for each in statements for buffer, _ in each.writes]
-        products = [unread.pop(buffer) for buffer in touched if buffer in unread]
-        suited = [each for each in products if _is_epilogue(part.stages, each.write.buffer)]
+        statements = [statement for stage in part.stages for statement in stage]
+        touched = dict.fromkeys(
+            buffer for statement in statements for buffer, _ in statement.accesses
+        )
+        writes = [buffer for statement in statements for buffer, _ in statement.writes]
+        matmuls = [unread.pop(buffer) for buffer in touched if buffer in unread]
+        suited = [matmul for matmul in matmuls if _is_epilogue(part.stages, matmul.write.buffer)]
         if suited:
             out = suited[-1].write.buffer
             del parts[written[out]]
@@ -42,13 +48,15 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
 
 
 def _is_epilogue(stages: list[list[Statement]], out: Buffer) -> bool:
-    """Whether this is one map, with one iteration for each element of `out`."""
+    """Whether `stages` is one elementwise stage, with an iteration per element of `out`."""
     stage = stages[0]
     if len(stages) > 1 or any(
         not s.has_loop_body or isinstance(s.op, Fold | Scatter) for s in stage
     ):
         return False
-    layouts = {layout for each in stage for buffer, layout in each.accesses if buffer is out}
+    layouts = {
+        layout for statement in stage for buffer, layout in statement.accesses if buffer is out
+    }
     layout = layouts.pop()
     order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
     in_order = layout.transposed(tuple(order))

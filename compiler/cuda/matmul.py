@@ -1,7 +1,7 @@
-"""The matrix kernel. A block makes one tile of the result, and then runs the epilogue on it.
+"""The matmul kernel. A block computes one tile of the result, and then runs the epilogue on it.
 
-The factors pass through shared memory in panels. There are two of each, so that the next one is on
-its way from global memory while the block multiplies this one.
+The operands pass through shared memory in double-buffered panels, so the next panel is loading from
+global memory while the block multiplies the current one.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ def emit_product(product: Product, epilogue: Nest | None, block: Block, gpu: Gpu
     whole, blocking, builder = Contraction.of(product), product.blocking, block.builder
     assert blocking is not None
     tile = _Tile(whole, blocking, block)
-    left = _Factor("left", whole.rows, blocking.rows, tile.top, tile)
-    right = _Factor("right", whole.columns, blocking.columns, tile.edge, tile)
+    left = _OperandLoader("left", whole.rows, blocking.rows, tile.top, tile)
+    right = _OperandLoader("right", whole.columns, blocking.columns, tile.edge, tile)
     instruction = instruction_for(product.node, gpu)
     multiplier: Multiplier = (
         WarpTile(block, blocking, instruction)
@@ -34,20 +34,20 @@ def emit_product(product: Product, epilogue: Nest | None, block: Block, gpu: Gpu
     )
 
     zero = tile.split.like(0)
-    for factor in (left, right):
-        factor.stash(factor.fetch(zero), zero)
+    for loader in (left, right):
+        loader.stash(loader.fetch(zero), zero)
     block.barrier()
     with builder.loop(zero, whole.steps(blocking)) as step:
-        coming = [factor.fetch(step + 1) for factor in (left, right)]
+        prefetched = [loader.fetch(step + 1) for loader in (left, right)]
         multiplier.accumulate(left.panel(step), right.panel(step))
-        for factor, values in zip((left, right), coming, strict=True):
-            factor.stash(values, step + 1)
+        for loader, values in zip((left, right), prefetched, strict=True):
+            loader.stash(values, step + 1)
         block.barrier()
     _Results(tile, epilogue).deliver(multiplier)
 
 
 class _Tile:
-    """The part of a contraction that falls to this block."""
+    """This block's tile of a contraction. `top` and `edge` are its first row and column."""
 
     def __init__(self, whole: Contraction, blocking: Blocking, block: Block) -> None:
         self.whole, self.blocking, self.block = whole, blocking, block
@@ -65,8 +65,8 @@ class _Tile:
         return self.whole.batch.offset(role, self._matrix) + self.whole.start(role)
 
 
-class _Factor:
-    """Copies panels of one factor. Rows or columns past its end repeat its last ones."""
+class _OperandLoader:
+    """Stages one operand's panels in shared memory. Rows or columns out of range are clamped."""
 
     def __init__(self, role: Role, side: Span, width: int, first: Reg, tile: _Tile) -> None:
         whole, block, depth = tile.whole, tile.block, tile.blocking.depth
@@ -93,7 +93,7 @@ class _Factor:
             self._chunks.append((matrix + side.offset(role, inside), k, k * self._pitch + x))
 
     def fetch(self, step: Reg) -> list[Reg]:
-        """This thread's share of a panel. Depths past the end are zeros."""
+        """Loads this thread's part of a panel from global memory. Depths past the end are zero."""
         tile, depth = self._tile, self._tile.whole.depth
         steps, (_, _, taken, splits) = tile.whole.steps(tile.blocking), tile.blocking
         first = (tile.split * steps + step) * taken
@@ -107,6 +107,7 @@ class _Factor:
         return values
 
     def stash(self, values: Sequence[Reg], step: Reg) -> None:
+        """Stores the fetched values in the shared-memory panel for `step`."""
         panel = self.panel(step).start
         for (_, _, offset), value in zip(self._chunks, values, strict=True):
             if self._along_depth and value.lanes:
@@ -128,7 +129,7 @@ class _Results:
         self._out = out = tile.whole.product.out.first.buffer
         body = epilogue.body if epilogue else ()
         self._reads = [
-            each for each in body if isinstance(each, Load) and each.source.buffer is out
+            value for value in body if isinstance(value, Load) and value.source.buffer is out
         ]
         self._axes = [axis for axis in epilogue.axes if axis.typical > 1] if epilogue else []
         self._axes.sort(key=lambda axis: self._reads[0].source.at.stride(axis.name).constant or 0)
@@ -151,7 +152,7 @@ class _Results:
         zero = builder.constant(0, DType.uint32)
         with builder.loop(zero, len(pieces)) as number:
             piece = _chosen(pieces, number)
-            down, across = (each.to(tile.counters) for each in multiplier.corner(number))
+            down, across = (offset.to(tile.counters) for offset in multiplier.corner(number))
             row, column = tile.top + down, tile.edge + across
             if are_whole:
                 finish(piece, row, column)
@@ -172,12 +173,12 @@ class _Results:
             position //= axis.typical
         iteration = Iteration(epilogue, block, self._axes[0] if value.lanes else None, value.lanes)
         iteration.values = dict.fromkeys(self._reads, value)
-        iteration.compute(each for each in epilogue.body if each not in self._reads)
+        iteration.compute(item for item in epilogue.body if item not in self._reads)
         iteration.store_results()
 
 
 def _chosen(options: Sequence[Reg], number: Reg) -> Reg:
-    """Registers cannot be indexed, and an array that could would live in slow memory."""
+    """`options[number]`, as selects. A dynamically indexed array would live in local memory."""
     result = options[0]
     for position in range(1, len(options)):
         result = number.eq(position).select(options[position], result)

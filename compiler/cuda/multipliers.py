@@ -1,4 +1,4 @@
-"""The inside of the matrix kernel: a thread's part of a tile of the result, in registers."""
+"""The matmul kernel's inner loop, which keeps a thread's part of the result tile in registers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from symgrad.runtime.cuda.driver import VECTOR_BYTES
 
 
 class Panel(NamedTuple):
-    """A piece of a factor in shared memory, with the depth as its slow axis."""
+    """A block of an operand in shared memory, with the depth as its outer axis."""
 
     start: Pointer
     pitch: int
@@ -41,11 +41,11 @@ def threads_for(blocking: Blocking) -> int:
 
 
 class RegisterTile:
-    """Outer products of 16-byte vectors.
+    """Accumulates outer products of 16-byte vectors.
 
-    A thread's vectors lie evenly spread over the tile, so that a warp reads neighbouring ones and
-    no two of its threads want different words of one bank. Each four threads make a square, since
-    shared memory serves vectors twice as fast when pairs of them want the same one.
+    A thread's vectors are spread evenly over the tile, so that a warp reads adjacent ones without
+    bank conflicts. Each four threads form a 2 x 2 square, since shared memory serves vectors twice
+    as fast when pairs of threads read the same one.
     """
 
     def __init__(self, block: Block, blocking: Blocking, dtype: DType) -> None:
@@ -67,8 +67,10 @@ class RegisterTile:
         for k in range(depth):
             lefts = self._vectors(mine[0] + k * left.pitch, rows, self._down)
             rights = self._vectors(mine[1] + k * right.pitch, columns, self._across)
-            factors = [each.lane(i).splat(self._lanes) for each in lefts for i in range(each.lanes)]
-            pairs = ((a, b) for a in factors for b in rights)
+            splats = [
+                vector.lane(i).splat(self._lanes) for vector in lefts for i in range(vector.lanes)
+            ]
+            pairs = ((a, b) for a in splats for b in rights)
             sums = [a.fma(b, total) for (a, b), total in zip(pairs, sums, strict=True)]
         for variable, total in zip(self._sums, sums, strict=True):
             variable.set(total)
@@ -77,7 +79,7 @@ class RegisterTile:
         return [(first + at).load_aligned(self._lanes) for at in range(0, side, side // count)]
 
     def pieces(self) -> list[Reg]:
-        return [each.get() for each in self._sums]
+        return [total.get() for total in self._sums]
 
     def corner(self, piece: Reg) -> tuple[Reg, Reg]:
         rows, columns = self._blocking[:2]

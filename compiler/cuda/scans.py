@@ -1,4 +1,8 @@
-"""Long running sums. A thread scans a whole line, so a few long lines become many short ones."""
+"""Rewrites a long running sum as a two-level scan, for parallelism.
+
+A thread scans a whole line, so a few long lines are split into chunks. Each chunk is scanned, and
+then offset by the running sum of the totals of the chunks before it.
+"""
 
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.conversion import full
@@ -9,7 +13,7 @@ from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
 _CHUNK = 32
-_LONGEST_LINE = 256  # one this short takes less time than the launches that would share it out
+_LONGEST_LINE = 256  # a line this short takes less time than the launches that would split it
 _ENOUGH_LINES = 16384
 
 

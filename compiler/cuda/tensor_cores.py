@@ -1,8 +1,8 @@
-"""The matrix kernel's arithmetic on tensor cores, with which a warp multiplies 16 x k by k x 8.
+"""The matmul kernel's inner loop on tensor cores, where a warp multiplies 16 x k by k x 8.
 
-In PTX's layout, thread `4 * g + t` holds rows `g` and `g + 8` of the left factor and the result,
-column `g` of the right factor, and columns `2 * t` and `2 * t + 1` of the result. Along the depth,
-the four threads with one `g` take turns, a register each.
+In PTX's fragment layout, thread `4 * g + t` holds rows `g` and `g + 8` of the left operand and the
+result, column `g` of the right operand, and columns `2 * t` and `2 * t + 1` of the result. Along
+the depth, the four threads with the same `g` alternate, one register each.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ _SUMS = "{float, float, float, float}"
 
 class Instruction(NamedTuple):
     name: str
-    factors: DType
+    operand_dtype: DType
     depth: int
     register: str
-    """The LLVM type in which it takes a register of a factor."""
+    """The LLVM type of an operand register."""
     since: str
 
 
@@ -41,13 +41,16 @@ _INSTRUCTIONS = (
 
 
 def instruction_for(node: Node, gpu: Gpu) -> Instruction | None:
-    """Factors that were widened from 16 bits lose nothing. Others keep ten bits of fraction."""
+    """The `mma` instruction for a matmul, or None if it cannot use tensor cores.
+
+    Operands that were widened from 16 bits lose nothing. Others keep ten fraction bits (tf32).
+    """
     if not gpu.tensor_cores or node.out.dtype is not DType.float32:
         return None
     stored = set(map(_stored_dtype, node.inputs))
-    factors = stored.pop() if len(stored) == 1 else DType.float32
-    usable = (each for each in _INSTRUCTIONS if each.since <= gpu.architecture)
-    return next((each for each in usable if each.factors is factors), None)
+    operand_dtype = stored.pop() if len(stored) == 1 else DType.float32
+    usable = (mma for mma in _INSTRUCTIONS if mma.since <= gpu.architecture)
+    return next((mma for mma in usable if mma.operand_dtype is operand_dtype), None)
 
 
 def _stored_dtype(value: Value) -> DType:
@@ -58,7 +61,7 @@ def _stored_dtype(value: Value) -> DType:
 
 
 class WarpTile:
-    """The warps stand in two rows, and each covers its part of the tile with fragments."""
+    """Divides a tile among two rows of warps. Each covers its part with `mma` fragments."""
 
     def __init__(self, block: Block, blocking: Blocking, instruction: Instruction) -> None:
         self._builder, self._instruction, self._depth = block.builder, instruction, blocking.depth
@@ -67,14 +70,18 @@ class WarpTile:
         self._down, self._across = height // 16, width // 8
         warp, lane = block.thread // WARP, block.thread % WARP
         self._top, self._edge = warp // side_by_side * height, warp % side_by_side * width
-        self._group, self._turn = lane // 4, lane % 4
+        self._group, self._thread_in_group = lane // 4, lane % 4
         zeros = block.builder.constant(0, DType.float32, 2)
         self._sums = [block.builder.variable(zeros) for _ in range(2 * self._down * self._across)]
 
     def accumulate(self, left: Panel, right: Panel) -> None:
-        packed = 4 // self._instruction.factors.itemsize
-        rows = left.start + (self._turn * (packed * left.pitch) + self._top + self._group)
-        columns = right.start + (self._turn * (packed * right.pitch) + self._edge + self._group)
+        packed = 4 // self._instruction.operand_dtype.itemsize
+        rows = left.start + (
+            self._thread_in_group * (packed * left.pitch) + self._top + self._group
+        )
+        columns = right.start + (
+            self._thread_in_group * (packed * right.pitch) + self._edge + self._group
+        )
         for start in range(0, self._depth, self._instruction.depth):
             ks = range(start, start + self._instruction.depth, 4 * packed)
             lefts = [
@@ -84,8 +91,8 @@ class WarpTile:
             rights = [
                 [self._register(columns + 8 * j, k, right) for k in ks] for j in range(self._across)
             ]
-            for number, factors in enumerate(a + b for a in lefts for b in rights):
-                self._multiply(factors, number)
+            for number, operands in enumerate(a + b for a in lefts for b in rights):
+                self._multiply(operands, number)
 
     def _register(self, line: Pointer, k: int, panel: Panel) -> str:
         builder, (_, dtype, _, register, _) = self._builder, self._instruction
@@ -97,14 +104,14 @@ class WarpTile:
         )
         return f"{register} {builder.assign(f'bitcast {pair.typed} to {register}')}"
 
-    def _multiply(self, factors: list[str], fragment: int) -> None:
+    def _multiply(self, operands: list[str], fragment: int) -> None:
         builder, (name, _, _, register, _) = self._builder, self._instruction
         variables = self._sums[2 * fragment : 2 * fragment + 2]
-        sums = [each.get().lane(lane).typed for each in variables for lane in range(2)]
+        sums = [variable.get().lane(lane).typed for variable in variables for lane in range(2)]
         callee = f"llvm.nvvm.mma.{name}"
-        builder.module.declare(_SUMS, callee, [register] * len(factors) + ["float"] * 4)
+        builder.module.declare(_SUMS, callee, [register] * len(operands) + ["float"] * 4)
         # A whole warp must arrive here together, which LLVM's own declaration does not say.
-        call = f"call {_SUMS} @{callee}({', '.join(factors + sums)}) convergent"
+        call = f"call {_SUMS} @{callee}({', '.join(operands + sums)}) convergent"
         results = builder.assign(call)
         for half, variable in enumerate(variables):
             low, high = (
@@ -114,9 +121,9 @@ class WarpTile:
             variable.set(low.splat(2).with_lane(1, high))
 
     def pieces(self) -> list[Reg]:
-        return [each.get() for each in self._sums]
+        return [total.get() for total in self._sums]
 
     def corner(self, piece: Reg) -> tuple[Reg, Reg]:
         fragment, half = piece // 2, piece % 2
         row = self._top + fragment // self._across * 16 + half * 8 + self._group
-        return row, self._edge + fragment % self._across * 8 + self._turn * 2
+        return row, self._edge + fragment % self._across * 8 + self._thread_in_group * 2

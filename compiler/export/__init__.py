@@ -44,7 +44,7 @@ def export(
         outputs=[_tensor(name, y) for name, y in zip(output_names, step.outputs, strict=True)],
         parameters=[_tensor(x.node.name, x) for x in step.parameters],
     )
-    names = (each.name for each in interface.parameters)
+    names = (tensor.name for tensor in interface.parameters)
     weights = weights_of(dict(zip(names, values, strict=True)), fingerprint(step.values))
 
     compilation = Compilation(step, cpu_backend(machine))
@@ -66,12 +66,12 @@ def _tensor(name: str, value: Value) -> Tensor:
 
 
 def _refuse_collectives(step: Step) -> None:
-    for node in (each for outer in toposort(step.results) for each in nested_nodes(outer)):
+    for node in (inner for outer in toposort(step.results) for inner in nested_nodes(outer)):
         if isinstance(node.op, Collective):
             problem = "an all-reduce cannot be exported, as it needs MPI and symgrad's launcher"
             raise graph_error(problem, node.origin)
 
 
 def _place(origin: Origin) -> str:
-    """The object is shipped, so it holds neither the user's folders nor their code."""
+    """A fault's location. The object is shipped, so this omits the user's folders and source."""
     return f"{origin.operator} at {origin.place}"

@@ -132,7 +132,7 @@ done:
   ret i1 %at.end
 }
 
-; The file is replaced by a rename, once a draft beside it is on the disk.
+; Saves atomically: writes and syncs a temporary file beside the target, and renames it.
 define i32 @api.save(ptr %instance, ptr %path) nounwind {
 entry:
   %draft.at = alloca ptr
@@ -143,7 +143,7 @@ entry:
 
 open:
   %draft = load ptr, ptr %draft.at
-  call i32 @remove(ptr %draft)                    ; a process that had our number may have been killed
+  call i32 @remove(ptr %draft)                    ; left by a killed process with the same pid
   %file = call ptr @fopen(ptr %draft, ptr @creating)
   %not.open = icmp eq ptr %file, null
   br i1 %not.open, label %done, label %write
@@ -188,7 +188,7 @@ define i1 @write_and_close(ptr %instance, ptr %file) nounwind {
   ret i1 %is.written
 }
 
-; Calls `fread` or `fwrite` for each parameter. The file remembers a failure.
+; Calls `fread` or `fwrite` for each parameter. A failure stays in the stream's flags.
 define void @transfer_parameters(ptr %instance, ptr %file, ptr %transfer) nounwind {
 entry:
   br label %check

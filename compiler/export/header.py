@@ -1,4 +1,4 @@
-"""An export's C header. Names from a graph reach it only as identifiers of ours and as strings."""
+"""Writes an export's C header. Graph names appear only as sanitised identifiers or as strings."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
         f"#define {prefix.upper()}_{name.upper()}_SIZE {array.size}"
         for name, array in zip(names, arrays, strict=True)
     )
-    statuses = (f"{prefix.upper()}_{each.name} = {each.code}," for each in Status)
+    statuses = (f"{prefix.upper()}_{status.name} = {status.code}," for status in Status)
     blanks = {
         "prefix": prefix,
         "PREFIX": prefix.upper(),
@@ -45,7 +45,7 @@ def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
         "fields": _indented(fields or ["void *none; /* C has no empty struct */"]),
         "sizes": "\n".join(sizes),
         "statuses": _indented(statuses).removesuffix(","),
-        "most_axes": max([1, *(len(each.shape) for each in (*arrays, *parameters))]),
+        "most_axes": max([1, *(len(tensor.shape) for tensor in (*arrays, *parameters))]),
         "inputs": _listing(inputs),
         "outputs": _listing(outputs),
         "parameters": _listing(parameters),
@@ -54,13 +54,13 @@ def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
 
 
 def _identifiers(role: str, tensors: Sequence[Tensor]) -> Iterator[str]:
-    """They differ even in upper case. The `role` keeps them clear of keywords and macros."""
+    """C identifiers that are unique ignoring case. The `role` prefix avoids keywords and macros."""
     taken = set[str]()
     for tensor in tensors:
         words = re.findall("[A-Za-z0-9]+", tensor.name)
         stem = "_".join([role, *(words or ["array"])])[:_LONGEST_STEM].rstrip("_")
         candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
-        identifier = next(each for each in candidates if each.upper() not in taken)
+        identifier = next(name for name in candidates if name.upper() not in taken)
         taken.add(identifier.upper())
         yield identifier
 
@@ -74,15 +74,15 @@ def _c_type(dtype: DType) -> str:
 
 def _listing(tensors: Sequence[Tensor]) -> str:
     rows = (
-        f'{{{_c_string(each.name)}, "{each.dtype}", {len(each.shape)}, '
-        f"{{{', '.join(map(str, each.shape or [0]))}}}, {each.nbytes}}},"
-        for each in tensors
+        f'{{{_c_string(tensor.name)}, "{tensor.dtype}", {len(tensor.shape)}, '
+        f"{{{', '.join(map(str, tensor.shape or [0]))}}}, {tensor.nbytes}}},"
+        for tensor in tensors
     )
     return _indented([*rows, "{NULL, NULL, 0, {0}, 0},"])
 
 
 def _c_string(text: str) -> str:
-    """An octal escape ends after three digits, whereas a hexadecimal one would run on."""
+    """A C string literal. Escapes are octal, as a hexadecimal one would absorb later digits."""
     return '"' + "".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in c_bytes(text)) + '"'
 
 

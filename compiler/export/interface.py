@@ -37,7 +37,7 @@ class Interface(NamedTuple):
 
 
 class Status(enum.Enum):
-    """What the C functions give, apart from a program's faults, which count up from 1."""
+    """The C API's status codes. A program's own faults are positive, counting from 1."""
 
     OK = 0, "no error"
     FILE_ERROR = -1, "the file cannot be read or written, and errno says why"
@@ -54,11 +54,11 @@ class Status(enum.Enum):
 
 
 def c_bytes(text: str) -> bytes:
-    """UTF-8. A zero would end the string in C, so it takes the two-byte form that Java uses."""
+    """Modified UTF-8: NUL would end a C string, so it takes the two-byte form that Java uses."""
     return text.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
 
 
 def filled(file_name: str, blanks: Mapping[str, object]) -> str:
-    """A template of this package. What goes into a blank is not searched for more of them."""
+    """Fills in a template file of this package. Substituted text is not expanded again."""
     template = pkgutil.get_data("symgrad.compiler.export", file_name) or b""
     return Template(template.decode()).substitute(blanks)

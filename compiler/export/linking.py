@@ -1,4 +1,4 @@
-"""Joins modules of LLVM IR into one object, which shows nothing but the C interface."""
+"""Links modules of LLVM IR into one object, which exports only the C interface."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ def _joined(sources: Sequence[str], prefix: str) -> str:
         for source in sources:
             whole.link_in(llvm.parse_assembly(source, context))
         defined = [x for x in (*whole.functions, *whole.global_variables) if not x.is_declaration]
-        public = [each for each in defined if each.name.startswith(_PUBLIC)]
-        for each in defined:  # renamed first, as a public name may be one of theirs
-            if not each.name.startswith(_PUBLIC):
-                each.linkage, each.name = "internal", f"{prefix}.{each.name}"
-        for each in public:
-            each.name = f"{prefix}_{each.name.removeprefix(_PUBLIC)}"
+        public = [symbol for symbol in defined if symbol.name.startswith(_PUBLIC)]
+        for symbol in defined:  # renamed first, as a public name may collide with one of these
+            if not symbol.name.startswith(_PUBLIC):
+                symbol.linkage, symbol.name = "internal", f"{prefix}.{symbol.name}"
+        for symbol in public:
+            symbol.name = f"{prefix}_{symbol.name.removeprefix(_PUBLIC)}"
         return str(whole)

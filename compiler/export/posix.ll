@@ -1,4 +1,4 @@
-; What runtime/pool.ll has from Python and pool.py, for a Linux program without them.
+; Linux replacements for the symbols that runtime/pool.ll imports from Python and pool.py.
 
 %Time = type { i64, i64 }                         ; seconds and nanoseconds
 
@@ -18,13 +18,13 @@ declare i32 @pthread_once(ptr, ptr)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 
-; Must come before any job with several members.
+; Must be called before any job that uses more than one thread.
 define void @ready_pool() nounwind {
   call i32 @pthread_once(ptr @pool.once, ptr @set_up_pool)
   ret void
 }
 
-; A worker spins for about 150 microseconds, going by the quicker of two timings.
+; Calibrates workers to spin for about 150 microseconds, from the faster of two timings.
 define void @set_up_pool() nounwind {
   %first = call i64 @time_pauses(i64 1000)
   %second = call i64 @time_pauses(i64 1000)

@@ -14,9 +14,9 @@ from symgrad.runtime.native import Machine
 _LINUX = re.compile(r"(x86_64|aarch64)(?:-\w+)?-linux(?:-(gnu|musl))?", re.ASCII)
 _BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 
-# llvmlite cannot list a named processor's features, so those that schedules depend on are read off
-# the code that LLVM writes for it: each is there if its pattern is.
-_SIGNS = {
+# llvmlite cannot list a named processor's features. So a probe is compiled for it, and each feature
+# that schedules depend on is present if its pattern occurs in the assembly.
+_FEATURE_PATTERNS = {
     "avx512bw": r"vpaddb.*%zmm",
     "avx2": r"vpaddb.*%[yz]mm",
     "f16c": r"vcvtph2ps",
@@ -41,7 +41,7 @@ sys.stdout.buffer.write(codegen.assembly(sys.stdin.read(), *sys.argv[1:], ""))
 
 @functools.cache
 def machine_for(cpu: str | None = None, triple: str | None = None) -> Machine:
-    """With neither, this machine. With a triple alone, any processor of that architecture."""
+    """The target processor: by default the host, and for a triple alone its baseline."""
     host = native.host()
     if not (parts := _LINUX.fullmatch(triple or host.triple)):
         raise InputError(
@@ -56,12 +56,12 @@ def machine_for(cpu: str | None = None, triple: str | None = None) -> Machine:
         return Machine(in_full, host.cpu, host.features)
     cpu = _BASELINES[architecture] if cpu is None else cpu
     assembly = _probed(in_full, cpu)
-    features = [name for name, sign in _SIGNS.items() if re.search(sign, assembly)]
+    features = [name for name, pattern in _FEATURE_PATTERNS.items() if re.search(pattern, assembly)]
     return Machine(in_full, cpu, ",".join(f"+{name}" for name in features))
 
 
 def _probed(triple: str, cpu: str) -> str:
-    """In a process of its own, since LLVM's answer to an unknown name is to warn, or to exit."""
+    """The probe's assembly. It runs in a subprocess, as LLVM warns or exits on an unknown CPU."""
     if re.fullmatch(r"\w[\w.-]*", cpu, re.ASCII):
         command = [sys.executable, "-P", "-c", _PRINT_ASSEMBLY, triple, cpu]
         probe = subprocess.run(command, input=_PROBE, capture_output=True, text=True)

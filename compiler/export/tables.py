@@ -1,4 +1,4 @@
-"""The templates of an export's runtime, filled in with what one program is like.
+"""Fills in the templates of an export's runtime with one program's sizes and tables.
 
 Names and messages reach the IR only as bytes in hexadecimal.
 """
@@ -18,12 +18,12 @@ _NO_PREPACKING = f"define i32 @{PREPACK_POINT}(ptr, ptr, ptr) nounwind {{ ret i3
 def runtime_modules(
     program: Program, interface: Interface, weights: Weights, faults: Sequence[str]
 ) -> list[str]:
-    """`faults` has a message for each of the program's."""
+    """The IR of the runtime's modules. `faults` has a message for each fault of the program."""
     inputs, outputs, parameters = interface
     first_output = len(inputs) + len(parameters)
     ports = [*enumerate(inputs), *enumerate(outputs, first_output)]
-    statuses = sorted(Status, key=lambda each: each.code)
-    messages = [*(each.message for each in statuses), *faults]
+    statuses = sorted(Status, key=lambda status: status.code)
+    messages = [*(status.message for status in statuses), *faults]
 
     data = _Data()
     slots = ["ptr null"] * (first_output + len(outputs))
@@ -31,14 +31,14 @@ def runtime_modules(
     buffers, state_bytes = _buffers(program, interface, weights, len(slots), data)
     slots += ["ptr null"] * len(program.prepacked)
     data.table("constant_slots", "ptr", slots)
-    data.table("ports", "%Port", [_record("%Port", slot, each.nbytes) for slot, each in ports])
+    data.table("ports", "%Port", [_record("%Port", slot, tensor.nbytes) for slot, tensor in ports])
     data.table("buffers", "%Buffer", buffers)
     data.table("messages", "ptr", [*map(data.string, [*messages, "not a status of this model"])])
     data.define("head.start", weights.head_start)
     data.define("head.end", weights.head_end)
 
     blanks = {
-        **{each.name: each.code for each in Status},
+        **{status.name: status.code for status in Status},
         "tables": "\n".join(data.lines),
         "slot_count": len(slots),
         "input_count": len(inputs),
@@ -63,8 +63,8 @@ def runtime_modules(
 def _buffers(
     program: Program, interface: Interface, weights: Weights, first_prepacked: int, data: _Data
 ) -> tuple[list[str], int]:
-    """The parts of an instance's state, and its bytes."""
-    positions = {each.name: position for position, each in enumerate(interface.parameters)}
+    """The `%Buffer` records of an instance's state, and its total size in bytes."""
+    positions = {tensor.name: position for position, tensor in enumerate(interface.parameters)}
     rows = []
     for name, offset in weights.offsets.items():
         position = positions[name]
@@ -79,7 +79,7 @@ def _buffers(
 
 
 def _allocation(nbytes: int) -> int:
-    """`aligned_alloc` takes multiples of the alignment, and may answer 0 as if it had failed."""
+    """A size for `aligned_alloc`: a multiple of the alignment, and not 0, which may give NULL."""
     return padded(nbytes or 1)
 
 

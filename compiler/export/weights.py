@@ -1,7 +1,8 @@
 """An export's weights: a safetensors file that the object can read and write without parsing it.
 
-The file's head lists the parameters, and its one piece of metadata is a hash of the graph followed
-by a checksum of the values. The object holds the head, and accepts no other but for the checksum.
+The file's header lists the parameters. Its only metadata is a hash of the graph followed by a
+checksum of the values. The object embeds the header, and requires an exact match but for the
+checksum.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class Weights(NamedTuple):
     offsets: dict[str, int]
     """Where each parameter is in an instance's memory. They are listed in the file's order."""
     nbytes: int
-    """That they take there."""
+    """The size of all the parameters in an instance's memory."""
 
 
 def weights_of(values: Mapping[str, Array], fingerprint: str) -> Weights:

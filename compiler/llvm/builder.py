@@ -28,7 +28,7 @@ class Module:
         self._declarations: dict[str, str] = {}
 
     def function(self, name: str, result: DType | None = None, internal: bool = False) -> Builder:
-        """Starts a function. One with no `result` returns by itself at its end."""
+        """Starts a function. One with no `result` gets an implicit `ret void`."""
         return self.define(name, result, "internal " if internal else "", _ATTRIBUTES)
 
     def define(self, name: str, result: DType | None, prefix: str, attributes: str) -> Builder:
@@ -40,12 +40,12 @@ class Module:
         self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
     def rename(self, old: str, new: str) -> None:
-        """For a function that nothing here calls."""
+        """Renames a function. Call sites are not updated, so this module must have none."""
         self._functions[new] = self._functions.pop(old)
         self._functions[new].name = new
 
     def include(self, other: Module) -> None:
-        """Takes in another's contents. Whatever has one name in both must be the same."""
+        """Merges `other` into this module. Definitions with the same name must be identical."""
         self.globals = [*dict.fromkeys(self.globals + other.globals)]
         self._functions |= other._functions
         self._declarations |= other._declarations
@@ -151,7 +151,7 @@ class Builder:
     def _call(
         self, result: str, callee: str | Pointer, arguments: Sequence[Reg | Pointer | int]
     ) -> str:
-        values = [self.constant(each) if isinstance(each, int) else each for each in arguments]
+        values = [self.constant(arg) if isinstance(arg, int) else arg for arg in arguments]
         if isinstance(callee, str):
             self.module.declare(result, callee, [value.type for value in values])
         function = f"@{callee}" if isinstance(callee, str) else callee.text
@@ -190,10 +190,11 @@ class Builder:
     def while_(self, condition: Callable[[], Reg], is_hot: bool = False) -> Iterator[None]:
         """Repeats the block while the scalar that `condition` emits holds.
 
-        A hot one starts on a cache line. Otherwise its speed varies by a tenth with its address.
+        `is_hot` aligns the loop to a cache line. Otherwise its speed varies by 10% with its
+        address.
         """
         body, done = self._labels("loop", "done")
-        # Tested on entry and at the bottom, so that a trip takes one branch.
+        # A rotated loop: tested on entry and at the bottom, so an iteration takes one branch.
         self.line(f"br {condition().typed}, label %{body}, label %{done}")
         self._start(body)
         yield

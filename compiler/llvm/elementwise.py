@@ -41,7 +41,7 @@ def _signs_differ(remainder: Reg, divisor: Reg) -> Reg:
 
 
 def _safe_divisor(b: Reg) -> Reg:
-    """1 in place of 0, and of the -1 by which the least integer cannot be divided."""
+    """Replaces 0 and -1 by 1, since `x / 0` and `INT_MIN / -1` trap."""
     return (b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0)).select(1, b)
 
 
@@ -72,19 +72,19 @@ def _power(base: Reg, exponent: Reg) -> Reg:
     if base.dtype.is_float:
         return maths.power(base, exponent)
     builder, negative = base.builder, exponent < 0
-    result, factor = builder.variable(base.like(1)), builder.variable(base)
+    result, square = builder.variable(base.like(1)), builder.variable(base)
     bits = builder.variable(negative.select(exponent & 1, exponent))
     with builder.while_(lambda: bits.get().ne(0).any()):
-        result.set(result.get() * (bits.get() & 1).ne(0).select(factor.get(), 1))
-        factor.set(factor.get() * factor.get())
+        result.set(result.get() * (bits.get() & 1).ne(0).select(square.get(), 1))
+        square.set(square.get() * square.get())
         bits.set(bits.get() >> 1)
     return (negative & abs(base).ne(1)).select(0, result.get())
 
 
 def _shift(shift: Callable[[Reg, Reg], Reg], a: Reg, count: Reg) -> Reg:
-    """In two steps, so that a count outside the width moves every bit out.
+    """Shifts in two halves, so that a count out of range shifts every bit out.
 
-    NVPTX folds a select that guards one step into a shift by the count's low 32 bits.
+    A single shift guarded by a select will not do: NVPTX folds it to use the count's low 32 bits.
     """
     count = count.to(DType[f"uint{a.dtype.bits}"]).min(a.dtype.bits).to(a.dtype)
     half = count >> 1
@@ -117,7 +117,7 @@ def _checked_label(index: Reg, length: Reg | int) -> Checked:
     return Checked(position, failed | (index < 0))
 
 
-# In a kernel for any size, an integer attribute comes as a scalar register.
+# In a dynamic-shape kernel, an integer attribute arrives as a scalar register.
 LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.negative: operator.neg,
     arithmetic.abs_: abs,
@@ -130,7 +130,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.power: _power,
     arithmetic.maximum: _maximum,
     arithmetic.minimum: _minimum,
-    arithmetic.chain: lambda g, slope: g.ne(0).select(g * slope, g),
+    arithmetic.chain: lambda g, derivative: g.ne(0).select(g * derivative, g),
     arithmetic.floor: _rounding("floor"),
     arithmetic.ceil: _rounding("ceil"),
     arithmetic.trunc: _rounding("trunc"),
@@ -165,7 +165,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
 
 
 def step(op: Op, first: Reg, second: Reg) -> Reg:
-    """Applies the step of a fold, which cannot fail."""
+    """Applies the combining operator of a reduction or a scan, which cannot fail."""
     result = LOWERINGS[op](first, second)
     assert isinstance(result, Reg)
     return result

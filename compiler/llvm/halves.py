@@ -54,7 +54,7 @@ def _to_float16(x: Reg) -> Reg:
     bits = x.bitcast(DType.int32)
     magnitude = bits & _MAGNITUDE
     normal = _rounded_shift(magnitude - _REBIAS, _DROPPED).min(_HALF_INFINITY)
-    # The last place of 0.5 is worth float16's least subnormal, so this addition does the rounding.
+    # One ULP of 0.5 equals float16's least subnormal, so this addition does the rounding.
     subnormal = (abs(x) + 0.5).bitcast(DType.int32) & 0xFFFF
     number = (abs(x) < 2.0**-14).select(subnormal, normal)
     quiet_nan = (magnitude >> _DROPPED) & 0x7FFF | 0x7E00
@@ -72,7 +72,7 @@ def _rounded_shift(bits: Reg, count: int) -> Reg:
 
 
 def _float32_rounded_to_odd(x: Reg) -> Reg:
-    """An inexact result has its last bit set, so a second rounding cannot mistake it for a tie."""
+    """Converts to float32 with round-to-odd, so that a second rounding sees no false tie."""
     if x.dtype is DType.float32 or x.dtype.bits <= 16:
         return x.to(DType.float32)
     if x.dtype.is_integer and x.dtype.bits == 64:

@@ -7,7 +7,7 @@ from symgrad.ir.dtypes import DType
 
 
 def sort_key(bits: Reg, dtype: DType) -> Reg:
-    """An unsigned integer that orders as an element does, from its bits in a signed one."""
+    """Maps an element's bits, in a signed integer, to an unsigned key with the same order."""
     sign_bit = 1 << (dtype.bits - 1)
     if dtype.is_float:
         infinity = int(np.array(np.inf, dtype.numpy).view(bits.dtype.numpy))

@@ -1,4 +1,4 @@
-"""Complex numbers in pairs of registers, the roots of unity, and the smallest transforms."""
+"""FFT building blocks: complex numbers in register pairs, roots of unity, and butterflies."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def butterfly(inputs: Sequence[Complex]) -> list[Complex]:
 
 
 def radices_of(length: int) -> list[int]:
-    """Its prime factors, greatest first, with the twos in pairs."""
+    """The radices of an FFT: the prime factors, greatest first, with pairs of 2 merged into 4."""
     primes = prime_factors(length)
     twos = primes.count(2)
     return sorted([*[4] * (twos // 2), *[2] * (twos % 2), *primes[twos:]], reverse=True)

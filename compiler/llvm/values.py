@@ -55,7 +55,7 @@ def number_text(value: float, dtype: DType) -> str:
 class Reg:
     """A scalar or vector SSA value.
 
-    A Python number beside it takes its type, and a scalar beside a vector is repeated. Integer
+    A Python number as the other operand takes its type, and a scalar is splat to a vector. Integer
     `//`, `%` and shifts are the machine's: they truncate, and the caller keeps them defined.
     """
 
@@ -333,8 +333,8 @@ class Pointer:
         self.builder.line(f"store {value.to(self._stored).typed}, {self.typed}, align {alignment}")
 
     def prefetch(self, level: int) -> None:
-        """Asks for this element's line in that level of the cache. The address may be invalid."""
-        flags = 0, 4 - level, 1  # to read, how close, and as data
+        """Prefetches this element for reading, into cache `level`. The address may be invalid."""
+        flags = 0, 4 - level, 1  # read, locality, data cache
         constants = (self.builder.constant(flag, DType.int32) for flag in flags)
         self.builder.call("llvm.prefetch.p0", self, *constants)
 

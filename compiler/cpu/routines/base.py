@@ -28,12 +28,13 @@ class Library(Hashable, Protocol):
 
 class Lowered(NamedTuple):
     emit: Callable[..., None]
-    """Emits one run, given a list of the operands' pointers, the output's, the workspace's, and
-    then the sizes as registers. No array overlaps another."""
+    """Emits one call. It takes a list of the operands' pointers, the output's pointer, the
+    workspace's, and then `sizes` as registers. No two arrays overlap.
+    """
     libraries: Sequence[Library]
     workspace_bytes: int = 0
     sizes: Sequence[int] = ()
-    """The numbers that `emit` can do without knowing, so that other shapes may share its code."""
+    """The sizes that `emit` takes at run time, so that other shapes can share its code."""
 
 
 ROUTINES: dict[Op, Callable[[Node, Machine], Lowered]] = {}

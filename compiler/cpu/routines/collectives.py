@@ -1,4 +1,4 @@
-"""Collectives, as calls of the runtime. That is linked by name, so code holds nothing of MPI."""
+"""Lowers collectives to calls of the runtime. It is linked by name, so code is MPI-independent."""
 
 from __future__ import annotations
 

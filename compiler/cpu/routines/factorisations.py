@@ -1,8 +1,8 @@
 """LU and Cholesky factorisation, and triangular solves.
 
-Each is the usual recursion on halves, unrolled into a loop: when a leaf of rows or columns
-completes a first half, one matrix product brings the second half up to date. So nearly all of the
-arithmetic is `Gemm`'s. Only the choice of a pivot depends on the data, and it is always a row.
+Each is the recursive blocked algorithm, flattened into a loop: when a leaf of rows or columns
+completes a first half, one matmul updates the second half. So nearly all of the arithmetic is in
+`Gemm`. Only the choice of a pivot row depends on the data.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ from symgrad.runtime.native import Machine
 _LEAF = 16
 
 
-def _from(matrix: Matrix, row: Reg | int, column: Reg | int) -> Matrix:
+def _submatrix(matrix: Matrix, row: Reg | int, column: Reg | int) -> Matrix:
     """The part of a matrix that starts at one element."""
     start = matrix.start + row * matrix.row_stride + column * matrix.column_stride
     return matrix._replace(start=start)
 
 
-def _flipped(matrix: Matrix) -> Matrix:
+def _transposed(matrix: Matrix) -> Matrix:
     return Matrix(matrix.start, matrix.column_stride, matrix.row_stride)
 
 
@@ -53,7 +53,7 @@ def _by_halves(
 
 @dataclass(frozen=True)
 class Factoriser:
-    """Whatever it writes to has adjacent columns. `scratch` holds a packed right-hand factor."""
+    """Defines the routines. Outputs have unit column stride; `scratch` holds a packed operand."""
 
     dtype: DType
     machine: Machine
@@ -80,7 +80,7 @@ class Factoriser:
     def _subtract(
         self, m: Reg, n: Reg, k: Reg, left: Matrix, right: Matrix, out: Matrix, scratch: Pointer
     ) -> None:
-        """Emits a call that takes `left @ right` from `out`."""
+        """Emits a call that computes `out -= left @ right`."""
         m.builder.call(self.symbol("subtract"), m, n, k, *left, *right, *out, scratch)
 
     def _define_subtract(self, builder: Builder) -> None:
@@ -95,13 +95,15 @@ class Factoriser:
         self.gemm.multiply(m, n, k, left, packed, out.start, out.row_stride, accumulate=True)
 
     def _eliminate(self, weights: Matrix, rows: Matrix, first: Reg, row: Reg, width: Reg) -> None:
-        """From one of `rows`, takes each earlier one from `first` on, times `weights[row, it]`."""
-        builder, target = row.builder, _from(rows, row, 0).start
+        """Emits `rows[row] -= weights[row, i] * rows[i]`, for `i` from `first` up to `row`."""
+        builder, target = row.builder, _submatrix(rows, row, 0).start
         with vectors(builder, width, self._lanes) as (offset, live):
             total = builder.variable((target + offset).load(mask=live))
             with builder.loop(first, row) as earlier:
-                weight = _from(weights, row, earlier).start.load()
-                total.set(total.get() - _from(rows, earlier, offset).start.load(mask=live) * weight)
+                weight = _submatrix(weights, row, earlier).start.load()
+                total.set(
+                    total.get() - _submatrix(rows, earlier, offset).start.load(mask=live) * weight
+                )
             (target + offset).store(total.get(), live)
 
     def _divide(self, row: Pointer, width: Reg, divisor: Reg) -> None:
@@ -109,7 +111,7 @@ class Factoriser:
             (row + offset).store((row + offset).load(mask=live) / divisor, live)
 
     def _define_substitute(self, builder: Builder) -> None:
-        """Solves in place with a lower triangle. Other strides make any triangle into that."""
+        """In-place forward substitution. Strides can make any triangle a lower one."""
         size, width, unit_diagonal = map(builder.parameter, ("size", "width", "unit_diagonal"))
         triangle = _matrix_parameters(builder, "triangle", self.dtype)
         x = Matrix(builder.pointer_parameter("x", self.dtype), builder.parameter("x_down"), 1)
@@ -119,47 +121,53 @@ class Factoriser:
             with builder.loop(start, stop) as row:
                 self._eliminate(triangle, x, start, row, width)
                 with builder.when(unit_diagonal.eq(0)):
-                    pivot = _from(triangle, row, row).start.load()
-                    self._divide(_from(x, row, 0).start, width, pivot)
+                    pivot = _submatrix(triangle, row, row).start.load()
+                    self._divide(_submatrix(x, row, 0).start, width, pivot)
 
         def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            parts = _from(triangle, middle, start), _from(x, start, 0), _from(x, middle, 0)
+            parts = (
+                _submatrix(triangle, middle, start),
+                _submatrix(x, start, 0),
+                _submatrix(x, middle, 0),
+            )
             self._subtract(stop - middle, width, middle - start, *parts, scratch)
 
         _by_halves(size, leaf, update)
 
     def _working_copy(self, builder: Builder) -> tuple[Reg, Matrix, Pointer]:
-        """Starts a factorisation: gives the size, the output filled with the input, and scratch."""
+        """Copies the input to the output. Returns the size, that matrix and the scratch space."""
         size = builder.parameter("size")
         data, out = (builder.pointer_parameter(name, self.dtype) for name in ("data", "out"))
         copy(data, out, size * size, self._lanes)
         return size, Matrix(out, size, 1), builder.pointer_parameter("scratch")
 
     def _define_cholesky(self, builder: Builder) -> None:
-        """What lies below the diagonal never reaches the upper triangle, and is cleared."""
+        """Reads only the input's upper triangle, and zeroes the output below the diagonal."""
         size, upper, scratch = self._working_copy(builder)
 
         def leaf(start: Reg, stop: Reg) -> None:
             with builder.loop(start, stop) as row:
-                self._eliminate(_flipped(upper), _from(upper, 0, row), start, row, size - row)
-                diagonal = _from(upper, row, row).start
+                self._eliminate(
+                    _transposed(upper), _submatrix(upper, 0, row), start, row, size - row
+                )
+                diagonal = _submatrix(upper, row, row).start
                 root = diagonal.load().intrinsic("sqrt")
                 diagonal.store(root)
                 self._divide(diagonal + 1, size - row - 1, root)
                 with vectors(builder, row, self._lanes) as (column, live):
                     zeros = builder.constant(0, self.dtype, self._lanes)
-                    _from(upper, row, column).start.store(zeros, live)
+                    _submatrix(upper, row, column).start.store(zeros, live)
 
         def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            done, rest = _from(upper, start, middle), _from(upper, middle, middle)
+            done, rest = _submatrix(upper, start, middle), _submatrix(upper, middle, middle)
             sizes = stop - middle, size - middle, middle - start
-            self._subtract(*sizes, _flipped(done), done, rest, scratch)
+            self._subtract(*sizes, _transposed(done), done, rest, scratch)
 
         _by_halves(size, leaf, update)
 
     def _define_lu(self, builder: Builder) -> None:
         size, factors, scratch = self._working_copy(builder)
-        order, signs = (_from(factors, row, 0).start for row in (size, size + 1))
+        order, signs = (_submatrix(factors, row, 0).start for row in (size, size + 1))
         with builder.loop(0, size) as row:
             (order + row).store(row.to(self.dtype))
 
@@ -169,15 +177,17 @@ class Factoriser:
                 (signs + step).store(best.eq(step).select(builder.constant(1, self.dtype), -1))
                 _exchange(order + step, order + best)
                 with vectors(builder, size, self._lanes) as (column, live):
-                    one, other = (_from(factors, each, column).start for each in (step, best))
+                    one, other = (
+                        _submatrix(factors, index, column).start for index in (step, best)
+                    )
                     _exchange(one, other, live)
-                self._clear_column(_from(factors, step, step), size - step, stop - step)
+                self._clear_column(_submatrix(factors, step, step), size - step, stop - step)
 
         def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            half, width, upper = middle - start, stop - middle, _from(factors, start, middle)
-            system = *_from(factors, start, start), upper.start, size
+            half, width, upper = middle - start, stop - middle, _submatrix(factors, start, middle)
+            system = *_submatrix(factors, start, start), upper.start, size
             builder.call(self.symbol("substitute"), half, width, 1, *system, scratch)
-            lower, rest = _from(factors, middle, start), _from(factors, middle, middle)
+            lower, rest = _submatrix(factors, middle, start), _submatrix(factors, middle, middle)
             self._subtract(size - middle, width, half, lower, upper, rest, scratch)
 
         _by_halves(size, leaf, update)
@@ -187,7 +197,7 @@ class Factoriser:
         builder, pivot = height.builder, panel.start.load()
         divisor = pivot.eq(0).select(1, pivot)  # there is then nothing to clear
         with builder.loop(1, height) as row:
-            first = _from(panel, row, 0).start
+            first = _submatrix(panel, row, 0).start
             multiplier = first.load() / divisor
             with vectors(builder, width - 1, self._lanes) as (offset, live):
                 taken = (panel.start + 1 + offset).load(mask=live) * multiplier
@@ -200,7 +210,7 @@ def _pivot_row(factors: Matrix, step: Reg, size: Reg) -> Reg:
     builder, word = step.builder, DType[f"uint{factors.start.dtype.bits}"]
     best, greatest = builder.variable(step), builder.variable(builder.constant(0, word))
     with builder.loop(step, size) as row:
-        magnitude = abs(_from(factors, row, step).start.load()).bitcast(word)
+        magnitude = abs(_submatrix(factors, row, step).start.load()).bitcast(word)
         best.set((magnitude > greatest.get()).select(row, best.get()))
         greatest.set(magnitude.max(greatest.get()))
     return best.get()
@@ -238,10 +248,12 @@ def _lower_substitute(node: Node, machine: Machine) -> Lowered:
         builder, (matrix, rhs) = out.builder, operands
         down, across = (size.like(1), size) if is_transposed else (size, size.like(1))
         # Read from its last element backwards, an upper triangle is a lower one.
-        first, way = (size - 1, -1) if node.attrs["lower"] == is_transposed else (size.like(0), 1)
+        first, direction = (
+            (size - 1, -1) if node.attrs["lower"] == is_transposed else (size.like(0), 1)
+        )
         copy(rhs, out, size * width, machine.vector_bits // out.dtype.bits)
-        triangle = Matrix(matrix + first * (size + 1), way * down, way * across)
-        system = *triangle, out + first * width, way * width
+        triangle = Matrix(matrix + first * (size + 1), direction * down, direction * across)
+        system = *triangle, out + first * width, direction * width
         unit_diagonal = int(node.attrs["unit_diagonal"])
         builder.call(
             factoriser.symbol("substitute"), size, width, unit_diagonal, *system, workspace

@@ -1,10 +1,10 @@
-"""Fast Fourier transforms.
+"""Fast Fourier transforms, by the four-step algorithm.
 
-The signal is read as a nearly square matrix. Its columns are transformed, it is twisted (multiplied
-by roots of unity, and transposed), and its columns are transformed again. So vectors always run
-along a row, and the only tables are two short ones, which each run computes for itself.
+The signal is read as a nearly square matrix. Its columns are transformed, it is *twisted*
+(multiplied by twiddle factors, and transposed), and its columns are transformed again. So vectors
+always run along a row, and the only tables are two short ones, which each call computes for itself.
 
-Columns are transformed by Stockham's passes, which leave the result in order.
+Columns use the Stockham algorithm, which leaves the result in order.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ from symgrad.runtime.native import Machine
 
 
 class _Pass(NamedTuple):
-    """Cuts each of `done` interleaved transforms, of length `radix * groups`, into `radix`."""
+    """One Stockham pass over `done` interleaved transforms of length `radix * groups`.
+
+    It splits each into `radix` transforms of length `groups`.
+    """
 
     radix: Reg
     groups: Reg
@@ -86,7 +89,7 @@ class Fourier:
         return first.builder.vector(range(self._lanes), DType.float64) + first.to(DType.float64)
 
     def _define_table(self, builder: Builder) -> None:
-        """All the roots of one order."""
+        """Fills a table with all the roots of unity of one order."""
         order, out = builder.parameter("order"), Planes.parameters(builder, "out", self.dtype)
         with vectors(builder, order, self._lanes) as (offset, live):
             root = unit_root(self._counting_from(offset), order.to(DType.float64), self.dtype)
@@ -130,7 +133,7 @@ class Fourier:
             targets = [step.target.at((group * radix + k) * run) for k in range(radix)]
             twiddles = [step.twiddle(group, k) for k in range(1, radix)]
             with vectors(builder, run, self._lanes) as (offset, live):
-                first, *others = butterfly([each.at(offset).load(live) for each in sources])
+                first, *others = butterfly([source.at(offset).load(live) for source in sources])
                 results = [first, *(x * w for x, w in zip(others, twiddles, strict=True))]
                 for target, result in zip(targets, results, strict=True):
                     target.at(offset).store(result, live)
@@ -160,7 +163,7 @@ class Fourier:
 
 
 def _halves(length: int) -> tuple[list[int], list[int]]:
-    """The radices of the two transforms, whose lengths are nearly equal."""
+    """Splits the radices of `length` between two transforms of nearly equal length."""
     halves: tuple[list[int], list[int]] = [], []
     for radix in radices_of(length):
         min(halves, key=math.prod).append(radix)

@@ -1,4 +1,4 @@
-"""Loops over runs of adjacent elements, whose length is known only at run time."""
+"""Masked vector loops over contiguous elements, whose count is known only at run time."""
 
 from __future__ import annotations
 

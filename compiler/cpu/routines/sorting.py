@@ -1,4 +1,4 @@
-"""Stable sorts: by one byte at a time from the least significant, or by ranking if short."""
+"""Stable sorts: LSD radix sort by bytes, or a rank sort for short rows."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BUCKETS = 256
 
 
 class _Records(NamedTuple):
-    """Elements as bit patterns, and where each came from if that is wanted."""
+    """The elements as bit patterns, and for `argsort` their original positions."""
 
     bits: Pointer
     positions: Pointer | None
@@ -60,7 +60,7 @@ class Sorter:
 
     @property
     def longest_ranked(self) -> int:
-        """Up to here, comparing all pairs beats walking the buckets. A rank fits one byte."""
+        """The longest row for which a rank sort beats the radix sort. A rank fits one byte."""
         return self.machine.vector_bits // 4
 
     def workspace_bytes(self, length: int) -> int:
@@ -92,7 +92,7 @@ class Sorter:
     def _rank(
         self, builder: Builder, data: Pointer, length: Reg, result: _Records, free: Pointer
     ) -> None:
-        """Counts the elements that belong before each. No branch depends on the data."""
+        """Rank sort: counts the elements that precede each one. No branch depends on the data."""
         lanes = self.machine.vector_bits // self.dtype.bits
         keys = free.to(self._key_dtype)
         ranks = keys + self.longest_ranked
@@ -114,7 +114,10 @@ class Sorter:
     def _copy_and_count(
         self, builder: Builder, data: Pointer, length: Reg, result: _Records, counts: Pointer
     ) -> None:
-        """Reads `data` just once, so the counts hold even if another thread is writing to it."""
+        """Copies `data` and builds the histogram of each byte.
+
+        It reads `data` only once, so the counts hold even if another thread is writing to it.
+        """
         with builder.loop(0, _BUCKETS * self.dtype.itemsize) as bucket:
             (counts + bucket).store(builder.constant(0))
         with builder.loop(0, length) as position:
@@ -127,7 +130,7 @@ class Sorter:
     def _distribute(
         self, builder: Builder, length: Reg, counts: Pointer, result: _Records, spare: _Records
     ) -> None:
-        """Moves the records to and fro, once for each byte in which the keys differ."""
+        """Runs a radix pass for each byte in which the keys differ, alternating two buffers."""
         any_key = self._key(result.bits.load())
         in_result = builder.variable(builder.constant(True, DType.bool))
         with builder.loop(0, self.dtype.itemsize) as byte:

@@ -36,7 +36,10 @@ def phase(
     threads: int,
     sizes: Mapping[str, int] = {},
 ) -> Launch:
-    """`emit` finds the buffers in `block.pointers`, and the sizes in `block.variables`."""
+    """A launch of a hand-written kernel.
+
+    `emit` finds the buffers in `block.pointers`, and the sizes in `block.variables`.
+    """
     stage = Phase(name, (*reads,), (*writes,), threads, emit)
     kernel = Kernel(Index.of(blocks), Schedule(1), (stage,), sizes=(*sizes,))
     return Launch(kernel, blocks, (*sizes.values(),))
@@ -51,7 +54,7 @@ def thread_each(
     count: int,
     sizes: Mapping[str, int] = {},
 ) -> Launch:
-    """A phase with a thread for each of `count` items in each run. `emit` is given both numbers."""
+    """A launch of `runs * count` threads, each of which runs `emit(block, run, item)`."""
 
     def emit_all(block: Block) -> None:
         run, item = place_in_grid(block, block.variables["count"])
@@ -63,7 +66,7 @@ def thread_each(
 
 
 def place_in_grid(block: Block, width: Reg) -> tuple[Reg, Reg]:
-    """This thread's row and column, if all those of the launch stand in rows of `width`."""
+    """This thread's global index, as a quotient and remainder of `width`."""
     number = block.index.to(DType.int64) * block.threads + block.thread.to(DType.int64)
     row = number // width
     return row, number - row * width

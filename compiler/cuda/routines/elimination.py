@@ -1,4 +1,4 @@
-"""The steps that factorisations and triangular solves share. They work a panel at a time."""
+"""The panel kernels that blocked factorisations and triangular solves share."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ _PITCH = _TILE + 4  # so that the threads which fill one column spread over the 
 _BLOCKING = Blocking(_TILE, _TILE, 1, 1)
 
 Addresses = Callable[[Reg | int, Reg | int], Pointer]
-"""Those of a matrix's elements, by row and column."""
+"""Maps a row and a column to the address of that element."""
 
 
 class Matrices(NamedTuple):
-    """The same part of each run's matrix. Kernels take the numbers at run time."""
+    """A strided submatrix of each matrix in a batch. Kernels take the numbers at run time."""
 
     buffer: Buffer
     pitch: int
-    """From one run to the next."""
+    """The stride from one matrix of the batch (a *run*) to the next."""
     start: int
     down: int
     across: int
@@ -52,7 +52,7 @@ class Matrices(NamedTuple):
         return {f"{name}_{field}": getattr(self, field) for field in self._fields[1:]}
 
     def addresses(self, name: str, block: Block, run: Reg) -> Addresses:
-        """In a kernel that was launched with `sizes(name)`."""
+        """Addresses matrix `run`, in a kernel that was launched with `sizes(name)`."""
         pitch, start, down, across = map(block.variables.__getitem__, self.sizes(name))
         first = block.pointers[self.buffer] + (run * pitch + start)
         return lambda row, column: first + (down * row + across * column)
@@ -63,7 +63,7 @@ def panels(size: int) -> Iterator[tuple[int, int]]:
 
 
 def copy(source: Buffer, target: Matrices) -> Launch:
-    """Starts each of the dense matrices with its share of `source`."""
+    """Copies each matrix of `source` to the start of the matching one in `target`."""
 
     def emit(block: Block, run: Reg, item: Reg) -> None:
         value = (block.pointers[source] + (run * block.variables["count"] + item)).load()
@@ -74,7 +74,7 @@ def copy(source: Buffer, target: Matrices) -> Launch:
 
 
 def eliminated(value: Reg, weights: Addresses, rows: Addresses, row: Reg, column: Reg) -> Reg:
-    """`value` less each earlier row's element in that column, times `weights(row, earlier)`."""
+    """`value - sum(weights(row, i) * rows(i, column) for i in range(row))`."""
     builder = value.builder
     total = builder.variable(value)
     with builder.loop(0, row) as earlier:
@@ -100,7 +100,7 @@ def solve_panel(
 
 
 def subtract(left: Matrices, right: Matrices, out: Matrices, height: int, width: int) -> Launch:
-    """Takes `left @ right`, whose depth is `PANEL`, from `out`. A block takes one tile."""
+    """Computes `out -= left @ right`, whose depth is `PANEL`, with a block for each tile."""
 
     def emit(block: Block) -> None:
         builder, dtype = block.builder, out.buffer.dtype
@@ -113,7 +113,7 @@ def subtract(left: Matrices, right: Matrices, out: Matrices, height: int, width:
         lefts, rights = left.addresses("left", block, run), right.addresses("right", block, run)
         staged = [block.shared(PANEL * _PITCH, dtype) for _ in range(2)]
         with builder.loop(block.thread.to(DType.int64), PANEL * _TILE, block.threads) as item:
-            # Beyond the edges, the last row and column stand in for those that are missing.
+            # Rows and columns out of range are clamped to the last.
             row, k = item // PANEL, item % PANEL
             (staged[0] + (k * _PITCH + row)).store(lefts((top + row).min(height - 1), k).load())
             k, column = item // _TILE, item % _TILE
@@ -123,7 +123,7 @@ def subtract(left: Matrices, right: Matrices, out: Matrices, height: int, width:
 
         tile = RegisterTile(block, _BLOCKING, dtype)
         with builder.loop(0, PANEL) as k:
-            tile.accumulate(*(Panel(each + k * _PITCH, _PITCH) for each in staged))
+            tile.accumulate(*(Panel(panel + k * _PITCH, _PITCH) for panel in staged))
 
         results = out.addresses("out", block, run)
         for piece, sums in enumerate(tile.pieces()):

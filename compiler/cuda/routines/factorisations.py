@@ -1,7 +1,7 @@
-"""LU and Cholesky factorisation, and triangular solves.
+"""LU and Cholesky factorisation, and triangular solves, by right-looking blocked algorithms.
 
-Each finishes one panel, and then brings all that follows up to date with a matrix product, which
-has nearly all of the arithmetic. Only the choice of a pivot depends on the data.
+Each finishes one panel, and then updates the trailing matrix with a matmul, which has nearly all of
+the arithmetic. Only the choice of a pivot depends on the data.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _lower_substitute(node: Node, operands: Sequence[Buffer], out: Buffer) -> li
 
 
 def _lower_cholesky(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
-    """What lies below the diagonal never reaches the upper triangle, and is cleared."""
+    """Uses only the input's upper triangle, and zeroes the output below the diagonal."""
     size = node.out.shape[-1]
     upper = Matrices.dense(out, size, size)
     launches = [copy(operands[0], upper)]
@@ -149,7 +149,9 @@ def _pivot_row(block: Block, matrix: Addresses, step: Reg, size: Reg) -> Reg:
     def agree_among(lanes: int) -> None:
         with builder.loop(0, lanes.bit_length() - 1) as level:
             distance = block.thread.like(1) << level.to(DType.uint32)
-            consider(*(block.shuffle("bfly", each.get(), distance) for each in (greatest, best)))
+            consider(
+                *(block.shuffle("bfly", variable.get(), distance) for variable in (greatest, best))
+            )
 
     with builder.loop(step + block.thread.to(DType.int64), size, block.threads) as row:
         consider(abs(matrix(row, step).load()).bitcast(word), row.to(DType.uint32))
@@ -159,7 +161,7 @@ def _pivot_row(block: Block, matrix: Addresses, step: Reg, size: Reg) -> Reg:
         (magnitudes + block.thread // WARP).store(greatest.get())
         (rows + block.thread // WARP).store(best.get())
     block.barrier()
-    consider(*((each + block.thread % warps).load() for each in (magnitudes, rows)))
+    consider(*((array + block.thread % warps).load() for array in (magnitudes, rows)))
     agree_among(warps)
     return best.get().to(DType.int64)
 

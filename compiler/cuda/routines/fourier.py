@@ -1,6 +1,6 @@
-"""Fast Fourier transforms: a table of roots, and then one launch for each of Stockham's passes.
+"""Fast Fourier transforms: a table of roots of unity, and then a launch per Stockham pass.
 
-A pass cuts each of `done` interleaved transforms into `radix` shorter ones. The last leaves the
+A pass splits each of `done` interleaved transforms into `radix` shorter ones. The last leaves the
 result in order.
 """
 
@@ -31,7 +31,7 @@ def _signal(block: Block, buffer: Buffer, run: Reg | int, length: Reg) -> Planes
 
 
 def _roots(powers: Sequence[Buffer], out: Buffer, count: int, order: int) -> Launch:
-    """To the powers in a buffer, or if there is none, to each one in turn."""
+    """Raises the root of unity to the powers in `powers[0]`, or by default to 0, 1, 2, ..."""
 
     def emit(block: Block, run: Reg, item: Reg) -> None:
         count, order = block.variables["count"], block.variables["order"]

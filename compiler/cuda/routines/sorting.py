@@ -23,7 +23,7 @@ TILE = 1024
 
 
 class _Records(NamedTuple):
-    """Rows of elements, and of the positions that they came from. Either may be unwanted."""
+    """Rows of elements, and of their original positions. Either is None if it is not needed."""
 
     elements: Buffer | None
     positions: Buffer | None

@@ -1,4 +1,4 @@
-"""Takes whole quarter turns out of an angle of any size, without losing what is left."""
+"""Trigonometric argument reduction modulo pi / 2, accurate for angles of any size."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from symgrad.ir.dtypes import DType
 
 _DIGIT_BITS = 48
 _DIGITS = 25
-"""Of 2 / pi: enough to reach 2**-170 when multiplied by the greatest float64."""
+"""How many digits of 2 / pi: enough to reach 2**-170 when multiplied by the greatest float64."""
 _NEGLIGIBLE = 2.0**-250
 
 
@@ -36,7 +36,7 @@ QUARTER_TURN = _quarter_turn(_DIGIT_BITS * (_DIGITS + 1))
 
 
 class Angle(NamedTuple):
-    """`quadrant` pi / 2 + `head` + `tail`, less whole turns. |`head`| is about pi / 4 at most."""
+    """`quadrant * pi / 2 + head + tail`, modulo 2 pi. `abs(head)` is at most about pi / 4."""
 
     quadrant: Reg
     """An integer of which only the two lowest bits count."""
@@ -45,7 +45,7 @@ class Angle(NamedTuple):
 
 
 def reduce_angle(magnitude: Reg) -> Angle:
-    """Infinity gives NaN. Only a vector that holds a huge angle pays for it."""
+    """Reduces a non-negative angle. Infinity gives NaN. Only huge angles take the slow path."""
     builder = magnitude.builder
     parts = [builder.variable(part) for part in _reduce_moderate(magnitude)]
     is_huge = (magnitude >= format_of(magnitude).whole / 256) & (magnitude < math.inf)
@@ -57,6 +57,7 @@ def reduce_angle(magnitude: Reg) -> Angle:
 
 
 def _reduce_moderate(x: Reg) -> Angle:
+    """Cody-Waite reduction, with pi / 2 in three parts."""
     layout = format_of(x)
     first, second, third = layout.parts(QUARTER_TURN, 3)
     shifted = x.fma(float(1 / QUARTER_TURN), 1.5 * layout.whole)
@@ -74,9 +75,9 @@ def _reduce_widened(x: Reg) -> Angle:
 
 
 def _reduce_huge(x: Reg) -> Angle:
-    """Multiplies by 2 / pi a digit at a time, exactly, and drops whole turns on the way.
+    """Payne-Hanek reduction: multiplies exactly by each digit of 2 / pi, modulo 4.
 
-    The sum is exact too until the terms are tiny, and by then all that cancels has cancelled.
+    The sum is also exact until the terms are tiny, and by then all cancellation has happened.
     """
     builder, layout = x.builder, format_of(x)
     rounder = 1.5 * layout.whole

@@ -47,7 +47,7 @@ class Reduction:
         return self._power_of_two(self.biased)
 
     def scale_in_halves(self, value: Reg) -> Reg:
-        """`value` * 2**n over twice the exponent range. The offset must be the bias."""
+        """`value` * 2**n, in two factors to double the exponent range. Needs `offset == bias`."""
         half = self.biased >> 1
         return value * self._power_of_two(half) * self._power_of_two(self.biased - half)
 
@@ -94,8 +94,8 @@ def tanh(x: Reg) -> Reg:
 
 
 def _saturation(x: Reg) -> float:
-    # Out here one half of the scale is zero. So exp(-inf), which a masked softmax is full of,
-    # does not pass through an underflow, which some processors handle in microcode.
+    # At this limit one of the two scale factors is zero. So exp(-inf), which is common in a masked
+    # softmax, avoids an underflow, which some processors handle slowly in microcode.
     return 2 * format_of(x).bias * math.log(2)
 
 

@@ -30,7 +30,7 @@ class Format:
 
     @property
     def whole(self) -> float:
-        """From here on every float is an integer, so adding this rounds a fraction away."""
+        """The power of two from which every float is an integer. Adding it rounds to one."""
         return 2.0**self.fraction_bits
 
     def split(self, constant: Fraction, spare_bits: int = 0) -> tuple[float, float]:
@@ -92,25 +92,25 @@ def nearest_integer(magnitude: Reg) -> Reg:
 
 
 def exact_product(left: Reg, right: Operand) -> tuple[Reg, Reg]:
-    """The rounded product, and what rounding lost."""
+    """TwoProduct: the rounded product, and its exact rounding error."""
     product = left * right
     return product, left.fma(right, -product)
 
 
 def exact_sum(larger: Reg, smaller: Reg) -> tuple[Reg, Reg]:
-    """The rounded sum, and what rounding lost. `larger` is the larger in magnitude, or zero."""
+    """Fast2Sum: the rounded sum and its error. `larger` is the larger in magnitude, or zero."""
     total = larger + smaller
     return total, larger - total + smaller
 
 
 def exact_sum_in_any_order(left: Reg, right: Reg) -> tuple[Reg, Reg]:
-    """As `exact_sum`, for twice the work."""
+    """TwoSum: as `exact_sum` for operands of any magnitudes, at twice the cost."""
     total = left + right
     from_right = total - left
     return total, (left - (total - from_right)) + (right - from_right)
 
 
 def broadcast(x: Reg, y: Reg) -> tuple[Reg, Reg]:
-    """Repeats a scalar that stands beside a vector."""
+    """Splats whichever operand is a scalar, if the other is a vector."""
     x = x.splat(x.lanes or y.lanes)
     return x, x.like(y)

@@ -43,16 +43,17 @@ def log2(x: Reg) -> Reg:
 
 
 def extended_log(x: Reg) -> tuple[Reg, Reg]:
-    """log(x) as a head and a tail, which add about as many bits as a float's exponent has.
+    """log(x) in extended precision, as `head + tail`.
 
-    The tail means nothing where the head is not finite.
+    It gains about as many bits as a float's exponent has. The tail is meaningless where the head is
+    not finite.
     """
     layout = format_of(x)
     k, f = _decompose(x)
     divisor = 2 + f
     s = f / divisor
     square, square_lost = exact_product(s, s)
-    # What rounding took from s, times the slope of atanh. From here on s counts as exact.
+    # The rounding error of s, times the derivative of atanh. From here on s counts as exact.
     correction = (-s).fma(f, s.fma(-2, f)) / (-square).fma(divisor, divisor)
 
     cube, cube_lost = exact_product(square, s)

@@ -34,5 +34,5 @@ def power(x: Reg, y: Reg) -> Reg:
 
 
 def _is_integer(magnitude: Reg) -> Reg:
-    """Infinity counts as one."""
+    """Whether a non-negative float is an integer or infinite."""
     return (magnitude >= format_of(magnitude).whole) | nearest_integer(magnitude).eq(magnitude)

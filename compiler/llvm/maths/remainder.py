@@ -18,7 +18,7 @@ def fmod(x: Reg, y: Reg) -> Reg:
     """C's `fmod`, which is exact.
 
     This is long division with digits nearly as wide as a float's fraction, so most operands take
-    one trip round the loop.
+    one iteration.
     """
     x, y = broadcast(x, y)
     layout = format_of(x)

@@ -32,8 +32,8 @@ def arctan2(y: Reg, x: Reg) -> Reg:
     is_steep, is_backward = rise > run, bits_of(x) < 0
     ratio = is_steep.select(run, rise) / is_steep.select(rise, run)
 
-    # The angle is measured from the nearest axis, which lies `n` quarter turns round, or else from
-    # the diagonal that it is on. That leaves no use for 0 / 0 and inf / inf.
+    # The angle is measured from the nearest axis, at `n` quarter turns, or from the diagonal if it
+    # lies on one. So the results of 0 / 0 and inf / inf are never used.
     n = is_steep.select(1, (rise.eq(run) & (run > 0)).select(x.like(0.5), 0))
     n = is_backward.select(2 - n, n)
     t = rise.eq(run).select(0, (is_steep ^ is_backward).select(-ratio, ratio))
