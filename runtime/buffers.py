@@ -49,7 +49,10 @@ def aligned(array: Array) -> Array:
 
 
 def overwrite_all(targets: Iterable[Array], values: Iterable[Array]) -> None:
-    """Ctrl-C cannot leave it half done: signal handlers run between bytecodes, and it has none."""
+    """Copies each value into its target, atomically with respect to Ctrl-C.
+
+    Signal handlers run between bytecodes, and the `map` executes none.
+    """
     write: Callable[..., None] = operator.setitem
     list(map(write, [*targets], itertools.repeat(...), [*values]))
 

@@ -27,7 +27,7 @@ _RECENT_OBJECTS = 4096  # of a few kilobytes each
 
 # Least recently used first. It needs no lock: at worst, threads that race compile a source twice.
 _recent: OrderedDict[str, Promise] = OrderedDict()
-if hasattr(os, "register_at_fork"):  # nobody there would finish the jobs that are under way
+if hasattr(os, "register_at_fork"):  # the child has no threads to finish the pending jobs
     os.register_at_fork(after_in_child=_recent.clear)
 
 
@@ -43,7 +43,7 @@ def digest(*parts: str | bytes) -> str:
 
 @functools.cache
 def toolchain() -> str:
-    """Stands for LLVM, the way we run it, the ABI and the format of entries."""
+    """A hash of LLVM's version, our code generation settings, the ABI and the entry format."""
     files = ("codegen.py", "program.py", "cache.py")
     sources = (pkgutil.get_data("symgrad.runtime", name) or b"" for name in files)
     return digest(native.LLVM_VERSION, llvmlite.__version__, *sources)
@@ -55,7 +55,7 @@ def compiled_object(source: str, machine: Machine, persist: bool = False) -> byt
 
 
 def request_object(source: str, machine: Machine, persist: bool = False) -> Callable[[], bytes]:
-    """Starts on `compiled_object` in the background. The result waits for it."""
+    """Starts `compiled_object` in the background. Returns a function that waits for it."""
     processor = astuple(machine)
     key = digest(toolchain(), *processor, source) + ".object"
     stored = disk.read(key) if persist else None
@@ -136,6 +136,6 @@ def load_program(key: str) -> Program | None:
         arena_bytes=fields["arena_bytes"],
         scratch_bytes=fields["scratch_bytes"],
         faults=tuple(Fault(*fault) for fault in fields["faults"]),
-        prepacked=tuple(Prepacked(*each) for each in fields["prepacked"]),
+        prepacked=tuple(Prepacked(*entry) for entry in fields["prepacked"]),
         prepacked_from=tuple(fields["prepacked_from"]),
     )

@@ -38,9 +38,9 @@
   i64,        ; 7 their number
   i64,        ; 8 whether the one output is returned bare, not in a list
   ptr,        ; 9 symgrad_prepack, if there is one
-  ptr,        ; 10 the changes of the parameters that it reads, ending with null
-  i64,        ; 11 the sum of their writes when it last ran
-  ptr         ; 12 the changes of the parameters that a call updates, ending with null
+  ptr,        ; 10 %Changes of the parameters that prepacking reads, null-terminated
+  i64,        ; 11 the sum of their write counts at the last prepacking
+  ptr         ; 12 %Changes of the parameters that a call updates, null-terminated
 }
 
 %Changes = type {
@@ -156,7 +156,8 @@ fault:
   ret ptr %status.object
 }
 
-; Says whether the prepacked buffers must be filled now, and takes it that they will be.
+; Returns whether the prepacked buffers are stale, and marks them fresh: the caller must refill
+; them.
 define internal i1 @catch_up(ptr %table) nounwind {
 entry:
   %prepack.at = getelementptr %Table, ptr %table, i64 0, i32 9

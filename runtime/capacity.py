@@ -16,7 +16,7 @@ from symgrad.runtime import cgroups
 
 _PROC = Path("/proc")
 SMALL_BYTES = 1 << 20
-"""So few are not worth a system call to check."""
+"""Allocations up to this size are not worth a system call to check."""
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def total_bytes() -> int:
 
 
 def _physical_bytes() -> int:
-    """On Windows, with the page file."""
+    """The machine's physical memory. On Windows it includes the page file."""
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its size
         if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
@@ -44,7 +44,7 @@ def _limited(nbytes: int, *file_names: str) -> int:
 
 
 def held_bytes() -> int:
-    """What this process has touched, and the system cannot drop. It is 0 except on Linux."""
+    """This process's resident anonymous memory, which the system cannot drop. 0 except on Linux."""
     return _reported_bytes("self/status", "RssAnon")
 
 

@@ -46,7 +46,7 @@ def _folders(controller: str) -> list[Path]:
             if paths[kind].is_relative_to(root):
                 group = paths[kind].relative_to(root)
                 if ".." not in group.parts:
-                    folders += [Path(mount_point, each) for each in (group, *group.parents)]
+                    folders += [Path(mount_point, folder) for folder in (group, *group.parents)]
     return folders
 
 

@@ -1,4 +1,4 @@
-"""How a call learns that an array has been written since it last prepacked from it."""
+"""Write tracking for parameters, by which a call learns that its prepacked copies are stale."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def lend(array: Array, changes: Changes) -> Array:
 
 
 class _Loan:
-    """NumPy keeps this alive as the base of the view. An array as the base would be skipped."""
+    """The base object of a lent view. It is not an array, since NumPy would collapse that base."""
 
     __slots__ = ("__array_struct__", "_changes")
 

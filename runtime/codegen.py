@@ -15,7 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 GREETING = f"LLVM {llvm.llvm_version_info}\n".encode()
-"""What a worker says first."""
+"""The handshake line that a worker writes on starting."""
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx78"  # the oldest that has sm_90
@@ -59,8 +59,8 @@ def _gpu_target(architecture: str) -> Any:
 
 @contextmanager
 def _parsed(source: str, target: Any) -> Iterator[Any]:
-    # A context of its own, so that the module's types and constants are freed with it. The module
-    # must go first, which the garbage collector would not promise after an error.
+    # A fresh context, so that the module's types and constants are freed with it. The module must
+    # be freed first, which the garbage collector would not guarantee after an error.
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()

@@ -1,4 +1,4 @@
-"""The cache folder: byte strings under keys. Whatever goes wrong with it is only a miss.
+"""The on-disk cache: byte strings under keys. Any failure is treated as a miss.
 
 A key is a `cache.digest`, a dot and the kind of entry. Files with other names are left alone.
 """
@@ -59,7 +59,7 @@ def usage() -> Usage:
 
 
 def clear() -> Usage:
-    """Deletes every entry that it can, and tells what went."""
+    """Deletes every entry that it can, and returns their count and size."""
     return _total([entry for entry in _entries(folder()) if _delete(entry.path)])
 
 
@@ -165,7 +165,7 @@ def _is_own_group(group_id: int, user_id: int) -> bool:
 
 
 def _entries(home: Path) -> list[_Entry]:
-    """With the drafts, so that those of a process that was killed are evicted in their turn."""
+    """Lists the cache's files, with temporary ones, so that those a killed process left expire."""
     entries = []
     with contextlib.suppress(OSError), os.scandir(home) as files:
         for file in files:

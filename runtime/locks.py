@@ -1,8 +1,8 @@
-"""A lock that a forked child does not inherit held, with what it guards half changed.
+"""A fork-safe lock: a child never inherits it held, with the guarded state half changed.
 
-A fork waits until no other thread holds one. Meanwhile the locks change their class, to keep new
-holders out: a thread that calls in a loop would otherwise never let the fork in. At all other times
-they are plain `RLock`s, as quick as any.
+A fork waits until no other thread holds one. Meanwhile the locks change class to keep new holders
+out, or a thread that locks in a loop would starve the fork. At all other times they are plain
+`RLock`s, with no overhead.
 """
 
 from __future__ import annotations
@@ -30,12 +30,12 @@ class ForkSafeLock(_thread.RLock):  # type: ignore[misc]
 
 
 class _Yielding(ForkSafeLock):  # type: ignore[misc]
-    """One that lets a fork go first, unless the fork is waiting for this very thread."""
+    """A lock while a fork is pending. It waits for the fork, unless this thread holds a lock."""
 
     __slots__ = ()
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        if blocking and not any(each._is_owned() for each in _all_locks()):  # type: ignore[attr-defined]
+        if blocking and not any(lock._is_owned() for lock in _all_locks()):  # type: ignore[attr-defined]
             with _forking:
                 pass
         return _thread.RLock.acquire(self, blocking, timeout)
@@ -44,7 +44,7 @@ class _Yielding(ForkSafeLock):  # type: ignore[misc]
 
 
 class _Abandoned(ForkSafeLock):  # type: ignore[misc]
-    """In a child, one whose holder stayed behind."""
+    """A lock in a forked child, if a thread of the parent held it during the fork."""
 
     __slots__ = ()
 
@@ -74,7 +74,7 @@ def _give_back() -> None:
 
 
 def _await_holders() -> None:
-    """It holds none while it waits, since the holder of one may need another."""
+    """Takes every lock before a fork. It holds none while it waits, to avoid deadlock."""
     _forking.acquire()
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:

@@ -1,8 +1,8 @@
 ; What compiled code calls to reach the other ranks. mpi.py fills in @job.
 ;
-; Every exchange starts with a meeting, at which the ranks compare one word that says what each has
-; come for. A rank that is exiting comes to one too. So ranks that are out of step never wait for
-; each other, and never add up unrelated data.
+; Every collective starts with a handshake (`meet`), in which the ranks compare one word that
+; encodes the operation. An exiting rank takes part in one too. So ranks that are out of step never
+; deadlock, and never add up unrelated data.
 
 ; MPI's handles are ints in one library and pointers in another. Either is passed as a word.
 %Job = type {

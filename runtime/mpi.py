@@ -1,4 +1,4 @@
-"""This process as one rank of an MPI job. mpi.ll says how the ranks meet."""
+"""This process as one rank of an MPI job. mpi.ll describes the handshake before each collective."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ SUM = "symgrad_sum_over_ranks"
 
 _DTYPES = (DType.int64, DType.float32, DType.float64)
 _PIECE_BYTES = 2**30  # MPI counts with an int
-_PATIENCE_SECONDS = 5.0  # for the launcher to read a rank's last words
-_RELAY_SECONDS = 0.2  # and for it to pass them on
+_PATIENCE_SECONDS = 5.0  # for the launcher to read an aborting rank's output
+_RELAY_SECONDS = 0.2  # and for it to forward that output
 
-# What a rank may have come to a meeting for, other than a message.
+# Handshake words for the operations other than an all-reduce.
 _EXIT, _BARRIER, _BROADCAST, _GATHER = -1, -2, -3, -4
-_DOINGS = {
+_ACTIVITIES = {
     _EXIT: "exiting",
     _BARRIER: "at a barrier",
     _BROADCAST: "synchronizing",
@@ -55,14 +55,14 @@ class Message(NamedTuple):
 
 
 def _describe(purpose: int) -> str:
-    if purpose in _DOINGS:
-        return _DOINGS[purpose]
+    if purpose in _ACTIVITIES:
+        return _ACTIVITIES[purpose]
     turn, elements, kind = purpose >> 34, purpose >> 3 & 2**31 - 1, purpose >> 1 & 3
     what = f"the {'mean' if purpose & 1 else 'sum'} of {elements} {_DTYPES[kind]}"
     return f"in all-reduce {turn + 1} of a function ({what})"
 
 
-class _Table(ctypes.Structure):
+class _JobFields(ctypes.Structure):
     """`%Job` in mpi.ll."""
 
     _fields_ = (
@@ -91,12 +91,12 @@ class Job:
         self.imports = {SUM: library.address(SUM)}
         self._meet = ctypes.CFUNCTYPE(None, c_int64)(library.address("meet"))
         self._sum = ctypes.CFUNCTYPE(c_int64, *[c_void_p] * 2, *[c_int64] * 3)(self.imports[SUM])
-        table = self._table = _Table.from_address(library.address("job"))
+        table = self._table = _JobFields.from_address(library.address("job"))
         table.all_reduce = ctypes.cast(mpi_library.functions(mpi).MPI_Allreduce, c_void_p)
         table.disagree = _Disagree(self._disagree)
         table.communicator, table.ranks = self._world.handle, self.size
         table.max, table.sum = mpi.MAX.handle, mpi.SUM.handle
-        table.types[:] = [each.handle for each in (mpi.INT64_T, mpi.FLOAT, mpi.DOUBLE)]
+        table.types[:] = [datatype.handle for datatype in (mpi.INT64_T, mpi.FLOAT, mpi.DOUBLE)]
 
         atexit.register(self._leave)
         if self.size > 1:
@@ -104,7 +104,7 @@ class Job:
             self._report_exception, sys.excepthook = sys.excepthook, self._fail
 
     def all_reduce(self, data: Array, message: Message) -> Array:
-        """What compiled code does."""
+        """Runs an all-reduce from Python, through the same routine that compiled code calls."""
         source = conform(data, message.dtype)
         total = np.empty_like(source)
         ranks = self._sum(address_of(source), address_of(total), *message.words)
@@ -129,7 +129,7 @@ class Job:
         return list(self._world.allgather(texts))
 
     def _share_processors(self) -> None:
-        """Threads that spin while they wait are ruinous if they outnumber the processors."""
+        """Divides threads among ranks that share cores, as oversubscribed spinning is slow."""
         mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         machine = self._world.Split_type(self._mpi.COMM_TYPE_SHARED)
         rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
@@ -139,7 +139,7 @@ class Job:
 
     @property
     def _is_member(self) -> bool:
-        """A forked child is not, though it inherits our hooks."""
+        """Whether this process is a live rank. A forked child is not, but inherits our hooks."""
         return os.getpid() == self._process and not self._mpi.Is_finalized()
 
     def _leave(self) -> None:
@@ -175,7 +175,7 @@ def _flush() -> None:
 
 
 def _wait_until_read() -> None:
-    """A launcher that hears of an abort drops what it has not yet read from the ranks' pipes."""
+    """Waits for the launcher to drain stdout and stderr, since it drops the rest on an abort."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while any(map(_unread_bytes, (1, 2))) and time.monotonic() < deadline:
         time.sleep(0.01)
@@ -197,5 +197,5 @@ job = native.once(Job)
 
 
 def imports_for(objects: Iterable[bytes]) -> dict[str, int]:
-    """The symbols of ours that a program needs. Only one that names any makes this process join."""
+    """The MPI symbols that `objects` import. MPI is initialised only if there are any."""
     return job().imports if any(SUM.encode() in code for code in objects) else {}

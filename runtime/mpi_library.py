@@ -59,7 +59,7 @@ def start() -> Any:
 
 
 def functions(mpi: Any) -> ctypes.CDLL:
-    """Those of the library that mpi4py has loaded."""
+    """A handle on the C functions of the MPI library that mpi4py has loaded."""
     if sys.platform == "win32":  # where a lookup does not reach a module's dependencies
         return ctypes.CDLL("msmpi.dll" if mpi.get_vendor()[0] == "Microsoft MPI" else "impi.dll")
     return ctypes.CDLL(mpi.__file__)

@@ -98,7 +98,7 @@ def assembly(source: str, machine: Machine) -> str:
 
 @functools.lru_cache(1)
 def _jit(generation: int) -> Any:
-    """It keeps 9 KB of each library that it has unloaded, so it is replaced now and then.
+    """The current JIT. It leaks 9 KB per unloaded library, so each `generation` gets a new one.
 
     LLVM frees an old one with the last of its libraries.
     """

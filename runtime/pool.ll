@@ -33,7 +33,7 @@
   i64,        ; 1 end of the share
   i64,        ; 2 active: whether the worker is inside a job
   [5 x i64],
-  i64,        ; 4 asleep: whoever clears it must ring the bell
+  i64,        ; 4 asleep: whoever clears it must release `bell`
   ptr,        ; 5 bell: a lock that stays held, so that acquiring it sleeps until a release
   [6 x i64]
 }
@@ -172,7 +172,8 @@ visit:
   %end = load i64, ptr %end.at
   br label %peek
 
-peek:                                             ; reading leaves a finished share's line shared
+; A plain load keeps a finished share's line shared.
+peek:
   %next = load atomic i64, ptr %next.at monotonic, align 8
   %any.left = icmp slt i64 %next, %end
   br i1 %any.left, label %claim, label %move.on
@@ -250,7 +251,7 @@ done:
   ret void
 }
 
-; A worker's whole life. It has no Python thread state, so the interpreter exits without it.
+; A worker's main loop. It has no Python thread state, so the interpreter exits without it.
 define internal void @worker(ptr %argument) nounwind {
 entry:
   %self = ptrtoint ptr %argument to i64
@@ -299,7 +300,8 @@ doze:
   %unchanged = icmp eq i64 %latest, %ticket
   br i1 %unchanged, label %sleep, label %rouse
 
-rouse:                                            ; a job came just now, and its waker may be past
+; A job just opened, and its waker may have missed us.
+rouse:
   %latest.members = and i64 %latest, 65535
   call void @wake(i64 %self, i64 %latest.members)
   br label %sleep
@@ -309,7 +311,7 @@ sleep:
   br label %watch
 }
 
-; One turn of a busy wait, which it counts. Every few microseconds it offers the core to others,
+; One iteration of a busy wait; returns the new count. Every few microseconds it yields the core,
 ; since the thread that we are waiting for may be queued behind us.
 define internal i64 @spin_once(i64 %spins) nounwind {
 entry:

@@ -9,7 +9,7 @@ from symgrad.runtime.program import Prepacked
 
 
 class PrepackCache:
-    """A buffer stays for as long as a program uses it. Those programs must take turns."""
+    """Keeps a buffer while any program uses it. Those programs must not run concurrently."""
 
     def __init__(self) -> None:
         self._buffers: WeakValueDictionary[tuple[str, str], Array] = WeakValueDictionary()

@@ -1,4 +1,4 @@
-"""A result that another thread will give.
+"""A minimal future that is safe under Ctrl-C.
 
 `concurrent.futures.Future` takes its lock in Python code, so Ctrl-C can leave it held for ever.
 """

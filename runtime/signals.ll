@@ -1,6 +1,6 @@
 ; The `poll` of a program that Python calls: it runs the handlers of any signals that have come.
 ;
-; No handler of ours is installed, so the user's work as they do anywhere else. If one raises, the
+; No handler of ours is installed, so the user's handlers work as usual. If one raises, the
 ; program ends. This is part of the module of call.ll, and signals.py supplies what it imports.
 
 ; What a program receives as `struct pool`.
@@ -32,8 +32,8 @@ entry:
   %has.handlers = icmp eq i64 %thread, %main
   br i1 %has.handlers, label %look, label %go.on
 
-look:                                             ; a busy thread keeps the GIL from us for 5 ms,
-  call i32 @read_clock(ptr %time, i32 1)          ; so we ask for it once in 67
+look:                                             ; a busy thread can hold the GIL for 5 ms,
+  call i32 @read_clock(ptr %time, i32 1)          ; so take it only once in 67 ms
   %nanoseconds.at = getelementptr { i64, i32 }, ptr %time, i64 0, i32 1
   %seconds = load i32, ptr %time
   %nanoseconds = load i32, ptr %nanoseconds.at

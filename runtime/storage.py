@@ -1,4 +1,4 @@
-"""A mutable array that the host and the devices take turns to use."""
+"""A mutable array that is kept coherent between the host and the devices."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from symgrad.runtime.cuda.device import Device, DeviceArray
 
 
 class Storage:
-    """It has at most one copy in each place, and no copy ever moves.
+    """Holds at most one copy per device and one on the host. No copy ever changes its address.
 
-    Values travel only when they are asked for in a place whose copy is out of date.
+    Data is transferred only when it is requested where the copy is stale.
     """
 
     __slots__ = ("_changes", "_copies", "_current", "_host", "dtype", "shape")
@@ -30,7 +30,7 @@ class Storage:
 
     @property
     def changes(self) -> Changes:
-        """Those of the host's copy."""
+        """The write counters of the host's copy."""
         if self._changes is None:
             self._changes = Changes()
         return self._changes
@@ -40,9 +40,9 @@ class Storage:
         return None in self._current
 
     def host(self, writing: bool = False) -> Array:
-        """The host's copy, up to date. `writing` makes it the only one that is.
+        """The host's copy, up to date. `writing` marks every other copy stale.
 
-        It may be written only if it was asked for so, but then for as long as it is held.
+        The result may be written only if `writing` was set, but then for as long as it is held.
         """
         if writing:
             return lend(self.claim(), self.changes)
@@ -55,7 +55,7 @@ class Storage:
         return self._host
 
     def claim(self) -> Array:
-        """A quicker `host(writing=True)`, for one who keeps calls out until the write is over."""
+        """A faster `host(writing=True)`, for a caller that blocks calls until its write is done."""
         array = self.host()
         if len(self._current) > 1:
             self._current = [None]
@@ -67,7 +67,7 @@ class Storage:
             self._changes.writes += 1
 
     def on(self, device: Device, writing: bool = False) -> DeviceArray:
-        """A device's copy, up to date. `writing` makes it the only one that is."""
+        """A device's copy, up to date. `writing` marks every other copy stale."""
         if device not in self._current:
             if device not in self._copies:
                 self._copies[device] = device.empty(self.shape, as_dtype(self.dtype))

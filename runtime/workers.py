@@ -93,7 +93,7 @@ class _WorkerPool:
 
 
 class _Worker:
-    """Where no process can be started, it does the work in this one."""
+    """One LLVM child process. If none can be started, jobs run in this process instead."""
 
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
@@ -112,13 +112,13 @@ class _Worker:
 
     def _spawned(self) -> subprocess.Popen[bytes]:
         with _spawning:
-            self._complaints = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._stderr = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             process = subprocess.Popen(
                 [sys.executable, "-P", "-S", codegen.__file__],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._complaints,
+                stderr=self._stderr,
             )
         return self._resources.enter_context(process)
 
@@ -142,9 +142,9 @@ class _Worker:
             reply: bytes | str = marshal.load(process.stdout)
             return reply
         status = process.wait()
-        self._complaints.seek(0)
-        complaints = self._complaints.read(2000).decode(errors="replace").strip()
-        return f"LLVM's process ended with status {status}. {complaints}"
+        self._stderr.seek(0)
+        errors = self._stderr.read(2000).decode(errors="replace").strip()
+        return f"LLVM's process ended with status {status}. {errors}"
 
     def stop(self) -> None:
         if self.process:
@@ -165,7 +165,7 @@ def _end_workers() -> None:
 
 
 def _disown_workers() -> None:
-    """They are the parent's. Dropping them would warn that they still run."""
+    """After a fork, leaks the parent's pool, whose destructors would warn of live processes."""
     global _crew
     native.keep_forever(_crew)
     _crew = _WorkerPool()

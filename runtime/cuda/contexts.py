@@ -44,6 +44,6 @@ class Current:
 
 @atexit.register
 def _unwind() -> None:
-    """Ctrl-C can strike inside those methods, and pycuda aborts if a context stays pushed."""
+    """Pops leftover contexts. Ctrl-C can interrupt `Current`, and pycuda aborts if one remains."""
     while innermost := _thread.entered[-1]:
         innermost.__exit__()

@@ -24,7 +24,7 @@ from symgrad.ir.dtypes import Array
 WARP = 32
 VECTOR_BYTES = 16
 SHARED_BYTES = 48 << 10
-"""What a block may declare on any GPU."""
+"""The shared memory that a block may declare on any GPU."""
 NO_FAULT = 2**64 - 1
 
 
@@ -32,7 +32,7 @@ class Kernel(NamedTuple):
     name: str
     source: str
     threads: int
-    """In each block: a multiple of `WARP`."""
+    """Threads per block: a multiple of `WARP`."""
 
 
 class Extent(NamedTuple):
@@ -78,11 +78,11 @@ class Driver(Protocol):
     def fill(self, target: int, byte: int, nbytes: int) -> None: ...
 
     def load(self, kernels: Sequence[Kernel]) -> None:
-        """Compiles those that it has not met before."""
+        """Compiles and loads the kernels that are not loaded yet."""
 
     def prepare(
         self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
     ) -> Launcher:
-        """Fixes all of a loaded kernel's launch that stays the same from call to call."""
+        """Binds the launch arguments of a loaded kernel that are the same on every call."""
 
     def synchronize(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, read where they lie through `__cuda_array_interface__`."""
+"""Zero-copy access to other libraries' GPU arrays, through `__cuda_array_interface__`."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class ForeignArray(NamedTuple):
     shape: Ints
     dtype: DType
     strides: Ints | None
-    """In bytes, unless it is dense."""
+    """In bytes, or None if the array is dense."""
     stream: int | None
     hides_stream: bool
-    """Before version 3 of the interface, as in PyTorch, it may be in use on any stream."""
+    """Whether it may be in use on any stream: before version 3 of the interface, as in PyTorch."""
 
 
 def foreign_array(name: str, data: Any) -> ForeignArray | None:
-    """What the interface says of an object, if it has one."""
+    """Parses an object's `__cuda_array_interface__`, or returns None if it has none."""
     try:
         interface = getattr(data, "__cuda_array_interface__", None)
         return None if interface is None else _described(name, data, interface)

@@ -39,11 +39,15 @@ def find_card(number: int) -> Card:
     cuda = _pycuda()
     count = _start(cuda)
     if number >= count:
-        present = ", ".join(f"'cuda:{each}'" for each in range(count))
+        present = ", ".join(f"'cuda:{index}'" for index in range(count))
         raise InputError(f"there is no device 'cuda:{number}'; the GPUs are {present}{_hidden()}")
     device = cuda.Device(number)
     major, minor = device.compute_capability()
-    usable = [each for each in ARCHITECTURES if int(each.removeprefix("sm_")) <= 10 * major + minor]
+    usable = [
+        architecture
+        for architecture in ARCHITECTURES
+        if int(architecture.removeprefix("sm_")) <= 10 * major + minor
+    ]
     if not usable:
         raise InputError(
             f"'cuda:{number}' ({device.name()}) is too old: it has compute capability "

@@ -11,7 +11,7 @@ from types import FrameType
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Delivers any interrupt at the end. That comes soon, as no loop follows the first update."""
+    """Defers SIGINT to the end of the block. That is soon: no loop follows the first update."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield  # no exception can come of a signal here

@@ -1,4 +1,4 @@
-"""The few calls of NVIDIA's driver that pycuda lacks: those on others' pointers and streams."""
+"""The CUDA driver calls that pycuda lacks: those on other libraries' pointers and streams."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Home(NamedTuple):
 
     device: int
     context: int | None
-    """There is none for memory that every context can reach."""
+    """None for memory that every context can reach."""
 
 
 def load() -> Any:
@@ -58,7 +58,7 @@ class Libcuda:
         return number.value // 1000, number.value % 1000 // 10
 
     def home_of(self, address: int) -> Home | None:
-        """There is none for the host's ordinary memory."""
+        """The device and context that own an address, or None for ordinary host memory."""
         answers = context, memory_type, device = c_void_p(), c_uint(), c_int()
         questions = (c_int * 3)(_CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL)
         places = (c_void_p * 3)(*map(ctypes.addressof, answers))
@@ -66,7 +66,7 @@ class Libcuda:
         return None if failed or not memory_type.value else Home(device.value, context.value)
 
     def mark(self, stream: int) -> int:
-        """An event that happens once all that is now on the stream has run. It must be dropped."""
+        """Records an event after the stream's current work. The caller must `drop` it."""
         event = c_void_p()
         self._call("cuEventCreate", byref(event), _WITHOUT_TIMING)
         self._call("cuEventRecord", event.value, stream)
@@ -79,7 +79,7 @@ class Libcuda:
         self._call("cuEventDestroy_v2", event)
 
     def order(self, first: int, then: int) -> None:
-        """Holds one stream's future work until another's present work is done. The host goes on."""
+        """Makes stream `then` wait for the work now on `first`, without blocking the host."""
         event = self.mark(first)
         self._call("cuStreamWaitEvent", then, event, 0)
         self.drop(event)

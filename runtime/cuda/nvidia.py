@@ -41,14 +41,14 @@ class NvidiaDriver:
         native.keep_forever(self)
         self._current = Current(self._context)
         with self._current:
-            # Without flags, a stream keeps its order with the default one, which most others use.
+            # A stream without flags synchronises with the default stream, which most libraries use.
             self._stream = self._cuda.Stream()
         self.stream_handle = int(self._stream.handle)
         self._pool = Pool(self._cuda.mem_alloc)
         self._functions: dict[Kernel, Any] = {}
         self._loading = threading.Lock()
         self._loans: deque[tuple[int, object]] = deque()
-        self._settling = threading.RLock()
+        self._releasing = threading.RLock()
 
     def current(self) -> AbstractContextManager[None]:
         return self._current
@@ -69,14 +69,15 @@ class NvidiaDriver:
         )
 
     def release_memory(self) -> None:
-        """Hands back what is kept for reuse."""
+        """Returns the pool's idle blocks to the driver."""
         self.synchronize()
         self._pool.release()
 
     def upload(self, target: int, source: Array) -> None:
         if source.nbytes:
             self._cuda.memcpy_htod_async(target, _as_bytes(source), self._stream)
-            # The driver takes ordinary memory at once, but reads page-locked memory in its turn.
+            # Pageable memory is copied at once, but page-locked memory only when the stream gets
+            # there.
             if not source.flags.owndata and self._library.home_of(source.ctypes.data):
                 self.synchronize()
 
@@ -95,12 +96,12 @@ class NvidiaDriver:
 
     def load(self, kernels: Sequence[Kernel]) -> None:
         with self._loading:
-            new = [each for each in dict.fromkeys(kernels) if each not in self._functions]
+            new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
             for kernel, ptx in zip(new, to_ptx(new, self.architecture), strict=True):
                 self._functions[kernel] = self._function(kernel, ptx)
 
     def _function(self, kernel: Kernel, ptx: str) -> Any:
-        """pycuda's function keeps its module loaded."""
+        """Loads a kernel's PTX. The returned function keeps its module loaded."""
         try:
             return self._cuda.module_from_buffer(ptx.encode()).get_function(kernel.name)
         except self._cuda.MemoryError as problem:
@@ -112,7 +113,7 @@ class NvidiaDriver:
         self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
     ) -> Launcher:
         function = self._functions[kernel]
-        with self._loading:  # the format is built up in place, where others may be launching
+        with self._loading:  # `prepare` mutates a function that other threads may be launching
             if not hasattr(function, "arg_format"):
                 function.prepare("Pq" + "P" * len(extents) + "q" * len(sizes))
         call, stream = function.prepared_async_call, self._stream
@@ -127,7 +128,7 @@ class NvidiaDriver:
     def synchronize(self) -> None:
         self._stream.synchronize()
         if self._loans:
-            self._settle()
+            self._release_finished_loans()
 
     def home_of(self, address: int) -> Home | None:
         return self._library.home_of(address)
@@ -154,11 +155,11 @@ class NvidiaDriver:
                 for other in others:
                     self._library.order(self.stream_handle, other)
                 self._loans.append((self._library.mark(self.stream_handle), owner))
-                self._settle()
+                self._release_finished_loans()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """As `borrowing`, if the stream is unknown. The host waits for all work, and then ours."""
+        """Like `borrowing`, for an unknown stream: waits for all work before, and ours after."""
         with self._current:
             self._context.synchronize()
         try:
@@ -167,8 +168,8 @@ class NvidiaDriver:
             with self._current:
                 self.synchronize()
 
-    def _settle(self) -> None:
-        with self._settling:
+    def _release_finished_loans(self) -> None:
+        with self._releasing:
             while self._loans and self._library.has_happened(self._loans[0][0]):
                 self._library.drop(self._loans.popleft()[0])
 

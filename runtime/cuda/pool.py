@@ -1,4 +1,4 @@
-"""Keeps freed device memory for reuse, since the driver takes long to allocate and waits to free.
+"""A caching allocator for device memory, since the driver allocates slowly and blocks on free.
 
 pycuda's own pool needs a current context whenever a block is dropped, and ours are dropped
 anywhere. There is one stream, so the last work on a block always precedes its next user's.

@@ -20,10 +20,10 @@ def copy_strided(target: DeviceArray, source: int, strides: Ints) -> None:
     if word < target.dtype.itemsize:
         axes.append((target.dtype.itemsize // word, word))
     reaches = [(n - 1) * stride for n, stride in axes]
-    start = (source + sum(min(0, each) for each in reaches)) // VECTOR_BYTES * VECTOR_BYTES
-    stop = source + sum(max(0, each) for each in reaches) + word
+    start = (source + sum(min(0, reach) for reach in reaches)) // VECTOR_BYTES * VECTOR_BYTES
+    stop = source + sum(max(0, reach) for reach in reaches) + word
     words = target.nbytes // word
-    sizes = [words, source - start, *(each for axis in reversed(axes) for each in axis)]
+    sizes = [words, source - start, *(number for axis in reversed(axes) for number in axis)]
     extents = Extent(target.nbytes, is_written=True), Extent(stop - start, is_written=False)
     kernel, driver = _kernel(word, len(axes)), target.device.driver
     with driver.current():

@@ -43,7 +43,7 @@ class Simulator:
     def __init__(self, capacity: int | None = None, descending: bool = False) -> None:
         self._memory = Memory(capacity)
         self._descending = descending
-        self._loaded: set[int] = set()  # hashes, as the sources would add up
+        self._loaded: set[int] = set()  # hashes, since keeping the sources would leak memory
         self._lock = ForkSafeLock()
         self._local = threading.local()
 

@@ -45,7 +45,7 @@ MONITOR = {
     "monitor.division": "void @{}(i64, i64)",
     **HELPERS,
 }
-"""What a thread may call, with the pattern of each declaration."""
+"""The monitor functions that a thread may call, with the pattern of each declaration."""
 
 _COROUTINE_START = f"""\
   %.id = call token @llvm.coro.id(i32 {FRAME_ALIGNMENT}, ptr null, ptr null, ptr null)

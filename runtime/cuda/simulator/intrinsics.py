@@ -1,7 +1,7 @@
-"""What stands in for each of the GPU's own instructions.
+"""Host emulation of the NVVM intrinsics.
 
 Threads exchange values in three steps: each posts its own, waits for the rest of its warp, and
-works out its result from what all have posted.
+computes its result from what all have posted.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ from typing import NamedTuple
 _REGISTERS = ("tid", "ntid", "ctaid", "nctaid")
 _SHUFFLE_MODES = ("up", "down", "bfly", "idx")
 _TF32, _FLOAT16, _BFLOAT16 = range(3)
-_PRODUCT_FORMATS = {
+_MMA_FORMATS = {
     "m16n8k8.row.col.tf32": _TF32,
     "m16n8k8.row.col.f32.f32": _FLOAT16,
     "m16n8k16.row.col.f32.f32": _FLOAT16,
     "m16n8k8.row.col.bf16": _BFLOAT16,
     "m16n8k16.row.col.bf16": _BFLOAT16,
 }
-_RIGHT_FACTOR_WORD = 4
+_RIGHT_OPERAND_WORD = 4
 _ARGUMENT = re.compile(r"\s*((?:<.*?>|[^,])+)")
 
 HELPERS = {
@@ -48,7 +48,7 @@ def suspension(label: str) -> list[str]:
 
 
 def imitate(line: int, result: str, callee: str, argument_text: str) -> Imitation | None:
-    """The host's code for the call on a line, if it is one of the GPU's that is known here."""
+    """The host code that emulates the NVVM call on a line, or None if it is not a known one."""
     arguments = _ARGUMENT.findall(argument_text)
     match callee.removeprefix("llvm.nvvm.").split("."), arguments:
         case ["read", "ptx", "sreg", name, "x"], [] if name in _REGISTERS:
@@ -61,8 +61,8 @@ def imitate(line: int, result: str, callee: str, argument_text: str) -> Imitatio
             pick = f"@monitor.shuffle(i32 {_SHUFFLE_MODES.index(mode)}, {operand}, {control})"
             lines = [*_exchange(line, {0: value}), f"{result} = call i32 {pick}"]
             return Imitation(lines, waits=True)
-        case ["mma", *form], _ if ".".join(form) in _PRODUCT_FORMATS:
-            lines = _product(line, result, _PRODUCT_FORMATS[".".join(form)], arguments)
+        case ["mma", *form], _ if ".".join(form) in _MMA_FORMATS:
+            lines = _mma(line, result, _MMA_FORMATS[".".join(form)], arguments)
             return Imitation(lines, waits=True)
     return None
 
@@ -81,11 +81,14 @@ def _exchange(line: int, words: dict[int, str]) -> list[str]:
     return [*lines, *_wait(line, is_for_warp=True)]
 
 
-def _product(line: int, result: str, number_format: int, arguments: Sequence[str]) -> list[str]:
-    """For each slab of depth, a lane gives two words of the left factor and one of the right."""
-    factors, addends = arguments[:-4], arguments[-4:]
-    slabs = len(factors) // 3
-    left, right = enumerate(factors[:-slabs]), enumerate(factors[-slabs:], _RIGHT_FACTOR_WORD)
+def _mma(line: int, result: str, number_format: int, arguments: Sequence[str]) -> list[str]:
+    """Emulates `mma`. Per slab of depth, a lane posts two left operand words and one right."""
+    operand_words, addends = arguments[:-4], arguments[-4:]
+    slabs = len(operand_words) // 3
+    left, right = (
+        enumerate(operand_words[:-slabs]),
+        enumerate(operand_words[-slabs:], _RIGHT_OPERAND_WORD),
+    )
     lines = _exchange(line, dict([*left, *right]))
     partial = "poison"
     for element, addend in enumerate(addends):

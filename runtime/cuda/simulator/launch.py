@@ -41,7 +41,7 @@ def _overlapping(regions: Sequence[Region]) -> Iterator[list[Region]]:
 
 
 class _Shadow:
-    """The cells that record who has touched each part of memory."""
+    """Shadow memory for race detection: cells that record the accesses to each part of a buffer."""
 
     def __init__(self) -> None:
         self._cells: list[Array] = []
@@ -106,7 +106,8 @@ def launch(
             address_of(first_epochs),
             address_of(report),
         )
-    if int(report[0]) != Problem.none:  # NumPy would probe the enum, and lose a Ctrl-C meanwhile
+    # Comparing a NumPy scalar would probe the enum, and could swallow a Ctrl-C.
+    if int(report[0]) != Problem.none:
         order = range(blocks)[:: -1 if descending else 1]
         scene = Scene(kernel, regions, order, first_epochs[first_epochs > 0].tolist())
         raise scene.error(*report.tolist())

@@ -26,7 +26,7 @@
   i64         ; 2 a read that was not ordered after the one above
 }
 
-; What the lanes of a warp hand to each other.
+; The words that the lanes of a warp exchange in a shuffle or an mma.
 %Mail = type [32 x [8 x i32]]
 
 @regions = internal global ptr null           ; shared memory is the first
@@ -477,11 +477,11 @@ define i32 @monitor.shuffle(i32 %mode, i32 %operand, i32 %control) {
 }
 
 ; One of a lane's four results of `mma.m16n8`, once every lane has posted its words of the left
-; factor from 0, and those of the right one from 4. A word holds one tf32 (`format` 0), or two
+; operand from 0, and those of the right one from 4. A word holds one tf32 (`format` 0), or two
 ; float16 (1) or bfloat16 (2) that are adjacent in depth.
 ;
-; Four adjacent lanes share rows g and g + 8 of the left factor and of the result, and column g of
-; the right factor. A *slab* of the depth is one word of each of the four.
+; Four adjacent lanes share rows g and g + 8 of the left operand and of the result, and column g of
+; the right operand. A *slab* of the depth is one word of each of the four.
 define float @monitor.mma(i32 %format, i32 %slabs, i32 %element, float %addend) {
 entry:
   %lane = call i32 @lane()

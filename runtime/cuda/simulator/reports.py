@@ -1,4 +1,4 @@
-"""Puts into words what monitor.ll has found."""
+"""Turns the reports of monitor.ll into error messages."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Scene:
     regions: Sequence[Region]
     block_order: Sequence[int]
     first_epochs: Sequence[int]
-    """Of the blocks that have started."""
+    """The first epoch of each block that has started."""
 
     def error(
         self, problem: int, block: int, thread: int, line: int, *details: int
