@@ -15,7 +15,7 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[Path]:
-    """Gives a draft to write. If the block succeeds, that is on disk as `path` when it ends."""
+    """Yields a temporary path. If the block succeeds, that is synced and renamed to `path`."""
     final = Path(os.path.realpath(path))  # a link keeps pointing at the file
     _check_replaceable(final)
     _remove_abandoned_drafts(final.parent)
@@ -49,7 +49,7 @@ def _remove_abandoned_drafts(folder: Path) -> None:
     """A process that is killed leaves its draft behind. A recent one may still be in use."""
     for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
         with contextlib.suppress(OSError):
-            written = max(each.stat().st_mtime for each in (draft, *draft.iterdir()))
+            written = max(entry.stat().st_mtime for entry in (draft, *draft.iterdir()))
             if time.time() - written > _ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(draft)
 

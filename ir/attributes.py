@@ -1,4 +1,4 @@
-"""Attribute values as text, and as keys."""
+"""Formats attribute values as text, and turns them into exact hashable keys."""
 
 import hashlib
 import struct

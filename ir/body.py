@@ -66,7 +66,7 @@ def _restore(nodes: list[Node], parameters: tuple[Value, ...], results: tuple[Va
 
 
 def placeholder(known: TensorType) -> Value:
-    """A parameter for a body. It carries what is known of its type now, but declares none of it."""
+    """A parameter for a body. It starts with the type `known`, but declares no type."""
     node = variable.build(variable.signature.bind((), {}), _PLACEHOLDER)
     return node.clone(types=[known]).out
 
@@ -78,7 +78,7 @@ def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) 
 
 
 class one_level_deeper:
-    """The block in which `function` traces a user's function, which may well call it again."""
+    """Counts one level of nesting while `function` traces user code, which may recurse."""
 
     def __init__(self, function: str) -> None:
         if _depth.get() >= MAX_DEPTH:
@@ -96,7 +96,7 @@ class one_level_deeper:
 
 
 class Trace:
-    """Turns what a user's function builds into bodies, which may use values from around them."""
+    """Traces a user's function into bodies, and closure-converts the outer values that it uses."""
 
     def __init__(self) -> None:
         self._start = next_serial()
@@ -106,17 +106,18 @@ class Trace:
         return value.literal is None and value not in self.outside
 
     def close(self, *functions: Body) -> tuple[list[Body], list[Value], int]:
-        """Closed bodies, the outer values that each now takes as further parameters, and how many
-        of those come first because they are mutated. Each body gives their next values last.
+        """Closure conversion. Returns `(bodies, captured, mutated)`.
 
-        A value is outer if it is older than this trace, or if it is a variable of the user's.
+        Each closed body takes the `captured` outer values as extra parameters. The first `mutated`
+        of them are state, whose next values each body returns last. A value is outer if it is older
+        than this trace, or if it is one of the user's variables.
         """
-        outer = _Outer(self._start, {value for each in functions for value in each.parameters})
-        inside = [toposort(each.results, outer) for each in functions]
+        outer = _Outer(self._start, {value for body in functions for value in body.parameters})
+        inside = [toposort(body.results, outer) for body in functions]
         changes = list(map(state_changes, inside))
-        mutated = list(dict.fromkeys(old for each in changes for old in each))
+        mutated = list(dict.fromkeys(old for changed in changes for old in changed))
         used = [value for nodes in inside for node in nodes for value in node.inputs]
-        used += [value for each in functions for value in each.results]
+        used += [value for body in functions for value in body.results]
         captured = [value for value in dict.fromkeys([*mutated, *used]) if value in outer]
         bodies = []
         for function, changed in zip(functions, changes, strict=True):
@@ -153,8 +154,8 @@ def bodies_in(attribute: Any) -> Iterator[Body]:
     if isinstance(attribute, Body):
         yield attribute
     elif isinstance(attribute, tuple | Mapping):
-        for each in attribute.values() if isinstance(attribute, Mapping) else attribute:
-            yield from bodies_in(each)
+        for item in attribute.values() if isinstance(attribute, Mapping) else attribute:
+            yield from bodies_in(item)
 
 
 def nested_nodes(node: Node) -> Iterator[Node]:
@@ -166,7 +167,7 @@ def nested_nodes(node: Node) -> Iterator[Node]:
 
 
 def at_every_depth(graph_pass: GraphPass) -> GraphPass:
-    """A pass over lowered graphs that first runs inside each loop and branch."""
+    """Extends a pass over lowered graphs to all nested bodies, innermost first."""
 
     def enter(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if "bodies" not in node.attrs:

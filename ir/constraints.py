@@ -1,4 +1,4 @@
-"""What a type rule works with: slots that only ever learn more, in whichever direction."""
+"""Type unification. A slot holds a partial type, which rules refine forwards or backwards."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType
 
 
 class TypeMismatch(Exception):
-    """A contradiction. Whoever ran the rule adds the operator, its operands and the user's line."""
+    """A type error. Whoever ran the rule adds the operator, its operands and the user's line."""
 
 
 def same_dim(first: Dim, second: Dim) -> Dim:
-    """What is known of a length that is both of these."""
+    """Unifies two lengths, either of which may be unknown or named."""
     if isinstance(first, int) and isinstance(second, int) and first != second:
         raise TypeMismatch(f"lengths {first} and {second} must be equal")
     return second if first is None or isinstance(second, int) else first
@@ -32,7 +32,7 @@ class Slot:
         self.literal = literal
         self.changed = False
         self.constant_value: Array | None = None
-        """The elements, where they decide another value's type and have been worked out."""
+        """The value itself, if another value's type depends on it and it has been evaluated."""
         self.fallback: DType | None = None
         """The dtype to take if nothing else fixes one."""
         self.wanted: DType | None = None
@@ -80,7 +80,7 @@ class Typing:
         return self.outputs[0]
 
     def __getitem__(self, role: str) -> Slot:
-        """The input in a role. An absent one is a slot that nobody reads."""
+        """The slot of the input named `role`, or a throwaway slot if that input is absent."""
         return self.inputs[self.roles.index(role)] if role in self.roles else Slot(TensorType())
 
 

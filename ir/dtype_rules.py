@@ -51,16 +51,16 @@ def to_bool(t: Typing) -> None:
 def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Domain.ANY) -> None:
     """Finds the one dtype that `operands` are converted to, and that `result` has.
 
-    A float tensor decides it for all, the unknown ones included, and so does a float result.
-    Integers that give a float leave its width to their consumers.
+    A float tensor or a float result fixes it for all operands, even those of unknown dtype. If
+    integer operands give a float, the result's consumers choose its width.
     """
     slots = [*operands, result] if result else operands
     floats = [s.dtype for s in slots if s.dtype and s.dtype.is_float and s.literal is None]
     known = [slot.dtype for slot in operands if slot.dtype]
     if floats:
         common = floats[0]
-        if rivals := set(floats) - {common}:
-            raise TypeMismatch(f"{common} and {rivals.pop()} do not mix: cast one of them")
+        if conflicting := set(floats) - {common}:
+            raise TypeMismatch(f"{common} and {conflicting.pop()} do not mix: cast one of them")
     elif len(known) < len(operands):
         return
     elif domain is Domain.FLOATS or any(dtype.is_float for dtype in known):
@@ -80,7 +80,7 @@ def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Doma
 
 
 def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:
-    """NumPy's promotion. A Python integer must fit it, unless we may `widen` for its sake."""
+    """NumPy's integer promotion. A Python integer must fit the result, unless `widen` is set."""
     dtypes = [slot.dtype.numpy for slot in operands if slot.dtype and slot.literal is None]
     numbers = [int(slot.literal) for slot in operands if slot.literal is not None]
     common = as_dtype(np.result_type(*dtypes, *[0] * len(numbers)))
@@ -103,7 +103,7 @@ def check_fits(number: float, dtype: DType | None) -> None:
 
 
 def holding(attribute: str, rule: Rule) -> Rule:
-    """`rule`, for an operator whose result holds the number that is its `attribute`."""
+    """Extends `rule` to check that the number in `attribute` fits the result's dtype."""
 
     def checked(t: Typing) -> None:
         rule(t)

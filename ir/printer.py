@@ -12,10 +12,10 @@ from symgrad.ir.types import quoted
 
 
 def attribute_texts(node: Node) -> list[str]:
-    """Those that say something: an attribute at its default does not."""
+    """A node's attributes as text, leaving out bodies and those at their defaults."""
     if node.op is constant:
         return [attribute_text(node.attrs["array"])]
-    defaults = {each.name: each.default for each in node.op.signature.attributes}
+    defaults = {attribute.name: attribute.default for attribute in node.op.signature.attributes}
     return [
         f"{name}={text}"
         for name, value in node.attrs.items()
@@ -41,7 +41,7 @@ def _variable_names(nodes: Sequence[Node]) -> dict[Value, str]:
 
 
 def graph_text(outputs: Sequence[Value], numbering: Callable[[Node], int] | None = None) -> str:
-    """`numbering` is asked about each node, and each parameter of a body, as it is printed."""
+    """Prints a graph. `numbering` assigns each node and body parameter its number, in order."""
     nodes, numbers = toposort(outputs), itertools.count()
     names = _variable_names(nodes)
     head = ["graph(", *(f"  {_typed(value, name)}," for value, name in names.items()), ") {"]

@@ -10,7 +10,7 @@ from symgrad.ir.dtypes import DType
 
 
 def safe_to_round(values: Any, dtype: DType | None) -> Any:
-    """These values, or for bfloat16 float32s that have the same nearest bfloat16s."""
+    """Prepares `values` for a cast to `dtype`. For bfloat16, it rounds them to odd in float32."""
     if dtype is not DType.bfloat16 or np.can_cast((array := np.asarray(values)).dtype, np.float32):
         return values
     # Rounding to odd keeps, in the last bit, whether any later one was set.

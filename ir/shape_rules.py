@@ -28,11 +28,13 @@ def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Dim] = []
     for dims in zip_longest(*map(reversed, shapes), fillvalue=1):
-        rivals = set(dims) - {1}
-        lengths = [dim for dim in rivals if isinstance(dim, int)]
+        non_unit = set(dims) - {1}
+        lengths = [dim for dim in non_unit if isinstance(dim, int)]
         if len(lengths) > 1:
             raise TypeMismatch(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(lengths[0] if lengths else None if len(rivals) > 1 else next(iter(rivals), 1))
+        result.append(
+            lengths[0] if lengths else None if len(non_unit) > 1 else next(iter(non_unit), 1)
+        )
     return tuple(reversed(result))
 
 

@@ -30,7 +30,7 @@ class Learned:
 
     init: float | Callable[[Any], Any]
     unless_off: str | None = None
-    """A flag attribute that, when false, does without the input."""
+    """A flag attribute. When it is false, the input is omitted and no parameter is made."""
     trainable: bool = True
     made_from: str | None = None
     """An attribute from which `init` makes the initialiser, where that depends on the call."""
@@ -105,7 +105,7 @@ class Parameter:
     variadic: bool
     learned: Learned | None
     is_needed: bool
-    """Whether this is an input that `None` will not do for."""
+    """Whether this is a required input, for which `None` is an error."""
 
     @property
     def is_input(self) -> bool:
@@ -132,17 +132,17 @@ class Signature:
         listed = inspect.signature(function, eval_str=True).parameters
         declared = {n: p for n, p in listed.items() if p.kind is not p.VAR_KEYWORD}
         self.asks_for = {name for name in ("result", "results") if declared.pop(name, None)}
-        """By these names a function asks for the inferred type of its output, or of all of them."""
-        self.parameters = {name: Parameter.read(each) for name, each in declared.items()}
-        self.inputs = [each for each in self.parameters.values() if each.is_input]
-        self.attributes = [each for each in self.parameters.values() if not each.is_input]
-        self.variadic = any(each.variadic for each in self.inputs)
+        """Which of `result` and `results` the function takes: its inferred output type or types."""
+        self.parameters = {name: Parameter.read(param) for name, param in declared.items()}
+        self.inputs = [param for param in self.parameters.values() if param.is_input]
+        self.attributes = [param for param in self.parameters.values() if not param.is_input]
+        self.variadic = any(param.variadic for param in self.inputs)
         self._positional = [n for n, p in declared.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self._defaults = {name: each.default for name, each in self.parameters.items()}
+        self._defaults = {name: param.default for name, param in self.parameters.items()}
         self._operator = operator_name
         self.as_users_see_it = [
-            each.replace(default=self._defaults[name], annotation=each.empty)
-            for name, each in declared.items()
+            param.replace(default=self._defaults[name], annotation=param.empty)
+            for name, param in declared.items()
         ]
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -170,11 +170,13 @@ class Signature:
     def arrange(
         self, operands: Iterable[Any], roles: tuple[str, ...], attrs: typing.Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments of a call with these operands: leading inputs go by position."""
+        """The inverse of `bind`: a call's `(args, kwargs)`, with leading inputs by position."""
         if self.variadic:
             rest = dict(attrs)
             return [*map(rest.pop, self._positional), *operands], rest
-        named = {each.name: None for each in self.inputs} | dict(zip(roles, operands, strict=True))
+        named = {param.name: None for param in self.inputs} | dict(
+            zip(roles, operands, strict=True)
+        )
         positional = []
         for name in self._positional:
             if name not in named:

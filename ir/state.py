@@ -8,13 +8,13 @@ from symgrad.ir.registry import OPERATORS
 
 
 def state_changes(nodes: Iterable[Node]) -> dict[Value, Value]:
-    """The next value of each variable that one of `nodes` mutates.
+    """Maps each variable that one of `nodes` mutates to its next value.
 
-    Nodes that merely keep track in a variable may share it. They take turns in the order of their
-    making, as they would have if each had run at once.
+    Several nodes may mutate one variable if they only track statistics in it. Their updates are
+    chained in creation order, as if each had run eagerly.
     """
     changes: dict[Value, Value] = {}
-    for node in sorted((each for each in nodes if each.state_changes), key=lambda x: x.serial):
+    for node in sorted((node for node in nodes if node.state_changes), key=lambda x: x.serial):
         earlier = {old: changes.pop(old) for old, _ in node.state_changes if old in changes}
         in_turn = node.with_inputs([earlier.get(value, value) for value in node.inputs])
         for old, new in node.state_changes:
@@ -30,7 +30,7 @@ def state_changes(nodes: Iterable[Node]) -> dict[Value, Value]:
 
 
 def _only_tracks(node: Node, state: Value) -> bool:
-    """Whether `state` reaches nothing but its own next value, in the node and in its bodies."""
+    """Whether `state` affects only its own next value, in the node and in its bodies."""
     if "bodies" not in node.attrs:
         return node.op.tracks_state and any(old is state for old, _ in node.state_changes)
     for body in node.attrs["bodies"]:
@@ -43,7 +43,7 @@ def _only_tracks(node: Node, state: Value) -> bool:
 
 
 def trained_state(nodes: Iterable[Node]) -> set[Value]:
-    """The weights that an operator adjusts, but leaves to an optimiser too. An update beats it."""
+    """The trainable weights that an operator also mutates. An explicit update takes priority."""
     trained = set()
     for node in nodes:
         for role, _ in node.op.state(node.attrs):

@@ -19,10 +19,10 @@ _MIN_BIT_CHANGES = 24  # SplitMix's test for a key too regular for its hash to h
 
 @dataclass
 class Process:
-    """What tells this process from others that have the same global generator."""
+    """Distinguishes this process from others that inherited the same global generator."""
 
     ancestry: Ints = ()
-    """Which child it is of its parent, and so on back to the last call of `seed`."""
+    """Its index among its parent's forks, and so on for each ancestor since `seed` was called."""
     forks: int = 0
     rank: int = 0
 

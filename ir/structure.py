@@ -1,4 +1,4 @@
-"""What a graph computes, apart from how it was written."""
+"""Structural hashing of graphs."""
 
 import hashlib
 from collections.abc import Sequence

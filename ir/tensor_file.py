@@ -67,9 +67,9 @@ def write(path: FilePath, arrays: Mapping[str, Any], metadata: Mapping[str, str]
 
 
 def read(path: FilePath, size_checks: Mapping[str, Callable[[int], None]] = {}) -> Contents:
-    """All that a file holds. If it has checksums, it must match them.
+    """Reads all of a file, and verifies its checksums if it has them.
 
-    `size_checks` are told the bytes of the arrays with their names, before those are read.
+    `size_checks[name]` is called with the size in bytes of that array before it is read.
     """
     file = os.fsdecode(path)
     try:
@@ -104,7 +104,7 @@ def _dense(name: str, data: Any) -> Array:
 
 
 def little_endian(array: Array) -> Array:
-    """An array's elements in a row, as the unsigned integers that a file holds."""
+    """An array's elements, flattened, as the little-endian unsigned integers of a file."""
     unsigned = array.reshape(-1).view(f"u{array.itemsize}")
     return np.ascontiguousarray(unsigned, f"<u{array.itemsize}")
 
@@ -119,7 +119,7 @@ def _text_checksum(metadata: Mapping[str, str]) -> int:
 
 
 def _check_extent(file: str) -> None:
-    """Names what is wrong with a file that does not even hold a header."""
+    """Raises a specific error if a file is too large, has another format, or has no header."""
     status = os.stat(file)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{file!r} is not a file")
@@ -144,7 +144,7 @@ def _memory_bytes() -> float:
 
 
 def _shortfall(file: str) -> str | None:
-    """Says so if a file's header is sound, but promises another size than the file has."""
+    """An error message if the header is valid but describes another file size, or else None."""
     try:
         with open(file, "rb") as opened:
             length = int.from_bytes(opened.read(_LENGTH_BYTES), "little")

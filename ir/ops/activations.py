@@ -66,7 +66,7 @@ def log_sigmoid(data: Value) -> Value:
     public=False,
 )
 def gated(data: Value, gate: Value) -> Value:
-    """`data * gate`, for a gate that dies away. Where it is 0, so are the result and slopes."""
+    """`data * gate`, for a gate that decays to 0. There the result and both gradients are 0."""
     return chain(gate, data)
 
 

@@ -20,9 +20,10 @@ def _pass(g: Value, *_: Value) -> Value:
 
 @elementwise(any_values, public=False)
 def chain(g: Array, slope: Array) -> Array:
-    """`g * slope`, except that a zero `g` stays zero even where the slope is not finite.
+    """`g * slope`, except that a zero `g` stays zero even where `slope` is not finite.
 
-    Gradient rules apply slopes with this, so that a branch `where` did not select adds nothing.
+    Gradient rules multiply by derivatives with this, so that a branch which `where` did not select
+    contributes nothing.
     """
     return np.where(g == 0, g, g * slope)
 
@@ -33,7 +34,7 @@ def times_unless_zero(first: Value, second: Value) -> Value:
 
 
 chain.gradient_of("g")(lambda h, out, g, slope: chain(h, slope))
-# Either factor may be the zero of a branch not taken.
+# Either operand may be the zero gradient of a branch that was not taken.
 chain.gradient_of("slope")(lambda h, out, g, slope: times_unless_zero(h, g))
 
 

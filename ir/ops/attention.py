@@ -21,7 +21,7 @@ from symgrad.ir.registry import OPERATORS
 from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, same_shape
 from symgrad.ir.types import TensorType
 
-_MOST_SCORES = 512 * 512  # of one head; up to here, to keep them is cheaper than to repeat them
+_MOST_SCORES = 512 * 512  # per head; up to here, storing scores beats recomputing them
 _BLOCK = 128  # queries
 _SHORTEST_BAND, _SHORTEST_LOOP, _MOST_BANDS = 64, 512, 4  # each band is compiled on its own
 _ALIGNED = 16  # keys, so that a band's rows are whole vectors
@@ -78,7 +78,10 @@ def _attend(given: Operands, scale: float) -> Value:
 
 
 def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
-    """A loop over blocks of the `rows`, one for each query. Its gradient repeats each block."""
+    """Attends in a loop over blocks of queries, whose gradient recomputes each block.
+
+    `rows` are the operands that have a row per query, and `shared` the others.
+    """
     queries = rows["q"].shape[-2]
     size = min(queries, _BLOCK)
 
@@ -86,7 +89,7 @@ def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
         cut = reshape_to(x, (*x.shape[:-2], queries // size, size, x.shape[-1]))
         return transpose(cut, (x.ndim - 2, *range(x.ndim - 2), x.ndim - 1, x.ndim))
 
-    def trip(*parameters: Value) -> list[Value]:
+    def iteration(*parameters: Value) -> list[Value]:
         return [_attend(dict(zip([*rows, *shared], parameters, strict=True)), scale)]
 
     stacks = [*map(blocks, rows.values())]
@@ -94,7 +97,7 @@ def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
     out = OPERATORS["scan"](
         *stacks,
         *shared.values(),
-        bodies=(body.body_of(types, trip),),
+        bodies=(body.body_of(types, iteration),),
         carries=0,
         scanned=len(stacks),
     )
@@ -103,7 +106,7 @@ def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
 
 
 def _bands(queries: int, causal: bool, unit: int, shortest: int) -> Iterator[tuple[int, int]]:
-    """Runs of whole units of queries. A causal band skips the keys after its end."""
+    """Splits queries into ranges of whole `unit`s. A causal band skips keys past its end."""
     count = min(max(queries // shortest, 1), _MOST_BANDS) if causal else 1
     bounds = [queries // unit * band // count * unit for band in range(count)]
     return itertools.pairwise([*bounds, queries])
@@ -155,7 +158,7 @@ def attention(
     parts = []
     for start, stop in bands:
         band = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
-        band, seen = (_first_keys(each, stop if causal else keys) for each in (band, shared))
+        band, seen = (_first_keys(group, stop if causal else keys) for group in (band, shared))
         parts.append(
             _attend_in_blocks(band, seen, scale) if is_long else _attend(band | seen, scale)
         )

@@ -28,7 +28,7 @@ from symgrad.ir.types import Ints, Shape
 
 
 def _per_sample(data: Value, base_axis: int, axis: int) -> Ints:
-    """The shape of a draw that acts along `axis`, and so cannot vary along it."""
+    """The shape of a per-sample draw for a change along `axis`, which it cannot vary along."""
     leading = min(batch_rank(base_axis, data.ndim), axis)
     return data.shape[:leading] + (1,) * (data.ndim - leading)
 

@@ -1,4 +1,4 @@
-"""The operators that keep a recomputation apart from the first computation, and after it."""
+"""Scheduling barriers, which keep a recomputation after, and distinct from, the original."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def _dtype(t: Typing) -> None:
 
 @Primitive(_shape, _dtype, gradient=[None], public=False).define
 def milestone(*reached: Array) -> Array:
-    """A moment at which all of these have been computed. It reads none of them, and gives true."""
+    """An ordering token: true once all its inputs have been computed. It reads none of them."""
     return np.array(True)
 
 

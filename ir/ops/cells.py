@@ -85,14 +85,14 @@ def lstm_cell(
     if c is None:
         c = full(results[0].shape, 0, x.dtype)
     gates = _plus(_plus(x @ w, b), None if h is None else h @ wr)
-    candidate, forget, admit, emit = _blocks(gates, 4)
+    candidate, forget, input_gate, output_gate = _blocks(gates, 4)
     if peephole is not None:
-        to_forget, to_admit, to_emit = _blocks(peephole, 3)
-        forget, admit = forget + to_forget * c, admit + to_admit * c
-    c = sigmoid(admit) * tanh(candidate) + sigmoid(forget) * c
+        to_forget, to_input, to_output = _blocks(peephole, 3)
+        forget, input_gate = forget + to_forget * c, input_gate + to_input * c
+    c = sigmoid(input_gate) * tanh(candidate) + sigmoid(forget) * c
     if peephole is not None:
-        emit += to_emit * c
-    return sigmoid(emit) * tanh(c), c
+        output_gate += to_output * c
+    return sigmoid(output_gate) * tanh(c), c
 
 
 @composition(_gated_shapes(3), _cell_dtypes)
@@ -142,8 +142,10 @@ def _tree_shapes(t: Typing) -> None:
 def _child(c: Value, x: Value) -> tuple[Value, Value]:
     """What a child adds to its parent's memory, and to its output gate."""
     units = c.shape[1]
-    candidate, admit, forget, emit = (slice_axis(x, 1, gate, units, 4) for gate in range(4))
-    return tanh(candidate) * sigmoid(admit) + sigmoid(forget) * c, emit
+    candidate, input_gate, forget, output_gate = (
+        slice_axis(x, 1, gate, units, 4) for gate in range(4)
+    )
+    return tanh(candidate) * sigmoid(input_gate) + sigmoid(forget) * c, output_gate
 
 
 @composition(_tree_shapes, _cell_dtypes, output_count=lambda attrs: 2)
@@ -154,6 +156,6 @@ def slstm(c1: Value, c2: Value, x1: Value, x2: Value) -> tuple[Value, Value]:
     `a`, `i`, `f` and `o` of unit j. `c` is the sum over both children of `tanh(a) * sigmoid(i) +
     sigmoid(f) * c_child`, and `h = sigmoid(o1 + o2) * tanh(c)`.
     """
-    (memory1, emit1), (memory2, emit2) = _child(c1, x1), _child(c2, x2)
+    (memory1, output1), (memory2, output2) = _child(c1, x1), _child(c2, x2)
     c = memory1 + memory2
-    return c, sigmoid(emit1 + emit2) * tanh(c)
+    return c, sigmoid(output1 + output2) * tanh(c)

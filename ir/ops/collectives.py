@@ -19,9 +19,9 @@ BUCKET_BYTES = 2**20
 
 
 class Collective(Routine):
-    """One run over a whole array, which every rank must make, just once and in the same turn.
+    """A routine over a whole array, which every rank must call once, in the same order.
 
-    So no pass may fold or repeat one. Having a single run, it stays on the caller's thread.
+    So no pass may fold or recompute one. It is a single task, so it runs on the caller's thread.
     """
 
 
@@ -37,7 +37,8 @@ def all_reduce_bucket(
 ) -> Array:
     """The sum or mean of every rank's `data`: float32, float64 or, for a sum, int64.
 
-    `order_collectives` gives each its `turn`, and the result of the one before as `after`.
+    `order_collectives` sets `turn` to its position in the order, and `after` to the previous
+    result.
     """
     raise CompilerError("only a target can reach the other ranks")
 
@@ -78,7 +79,7 @@ def _pull_back(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) 
 
 
 def _buckets(data: Sequence[Value], limit: int) -> Iterator[list[int]]:
-    """The positions of tensors that travel together. The last come first, as their gradients do."""
+    """Groups tensors into messages, as lists of indices. The last go first, as gradients do."""
     filling: dict[DType, tuple[list[int], int]] = {}
     for index, value in reversed(list(enumerate(data))):
         if value.size:

@@ -20,7 +20,7 @@ from symgrad.ir.types import Shape, TensorType
 def _cast_dtype(t: Typing) -> None:
     dtype_attribute(t)
     if t["data"].literal is not None:
-        t["data"].wanted = t.out.dtype  # straight from all of the number's bits
+        t["data"].wanted = t.out.dtype  # convert a literal directly, to avoid double rounding
 
 
 @elementwise(_cast_dtype)

@@ -1,8 +1,8 @@
-"""Convolution as sums of matrix products that read their patches in place.
+"""Convolution as implicit GEMM: sums of matmuls that read their patches in place.
 
 Data is (batch, *spatial, channels), and a weight (*taps, inputs of a group, outputs). The
-convolution, its adjoint and its weight's gradient are one another's gradients, so none of any order
-ever stores the patches.
+convolution, its adjoint and its weight's gradient are one another's gradients, so no derivative of
+any order stores the patches.
 """
 
 import math
@@ -23,13 +23,13 @@ from symgrad.ir.types import Ints, Shape, TensorType
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
 
-_Sweeps: TypeAlias = Annotated[
+_WindowSpecs: TypeAlias = Annotated[
     Sequence[WindowSpec], lambda rows: tuple(WindowSpec(*row) for row in rows)
 ]
 
 
 def _moved(data: Value, axis: int, position: int) -> Value:
-    order = [each for each in range(data.ndim) if each != axis % data.ndim]
+    order = [other for other in range(data.ndim) if other != axis % data.ndim]
     order.insert(position % data.ndim, axis % data.ndim)
     return transpose(data, order)
 
@@ -51,9 +51,9 @@ class _Patches:
     taps if its cells are adjacent. The other axes of both kinds make up the stack.
     """
 
-    def __init__(self, data: Value, sweeps: _Sweeps, counts: Ints, groups: int) -> None:
+    def __init__(self, data: Value, sweeps: _WindowSpecs, counts: Ints, groups: int) -> None:
         image = contiguous(_groups_first(covered(data, sweeps, counts), groups))
-        sizes = tuple(sweep.size for sweep in sweeps)
+        sizes = tuple(spec.size for spec in sweeps)
         self.positions: Ints = (data.shape[0], *counts)
         if math.prod(sizes) == 1:  # patches that do not overlap make one tall matrix
             self.positions = (math.prod(self.positions),)
@@ -71,12 +71,12 @@ class _Patches:
         self.tap_axes = range(len(self.positions), stack.ndim - 2)
 
     def beside(self, matrices: Value) -> Value:
-        """Repeats some matrices so that there is one for each of the stack's."""
+        """Broadcasts `matrices` to the batch axes of the patches."""
         return broadcast(matrices, self.matrices.shape[:-2] + matrices.shape[-2:])
 
 
 def _is_depthwise(data: Value, outputs: int, groups: int) -> bool:
-    """Such products are 1 by 1, so the vectors had better run across the groups."""
+    """Whether each group's matmul would be 1 by 1, so that vectors should run across groups."""
     return data.shape[-1] == outputs == groups
 
 
@@ -86,72 +86,79 @@ def _correlated(data: Shape, weight: Shape, counts: Ints, **_: Any) -> Shape:
 
 @composition(forwards(_correlated), numbers, public=False)
 def correlate(
-    data: Value, weight: Value, sweeps: _Sweeps, counts: Ints, groups: int, *, result: TensorType
+    data: Value,
+    weight: Value,
+    sweeps: _WindowSpecs,
+    counts: Ints,
+    groups: int,
+    *,
+    result: TensorType,
 ) -> Value:
-    """The product of the weight with each of `counts` windows. Cells beyond the data are 0."""
+    """Cross-correlates `data` with `weight` at `counts` positions. Data out of bounds is 0."""
     if data.size == 0 or weight.size == 0:
         return full(result.shape, 0, data.dtype)
     if _is_depthwise(data, weight.shape[-1], groups):
-        factors = contiguous(reshape_to(weight, (*weight.shape[:-2], groups)))
-        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * factors
+        operand = contiguous(reshape_to(weight, (*weight.shape[:-2], groups)))
+        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * operand
         return reshape_to(reduce_sum(terms, range(data.ndim - 1, terms.ndim - 1)), result.shape)
     patches = _Patches(data, sweeps, counts, groups)
     outputs, units = weight.shape[-1] // groups, (1,) * len(patches.position_axes)
-    factors = contiguous(_groups_first(weight, groups))
-    factors = reshape_to(factors, (groups, *units, *patches.taps, patches.depth, outputs))
-    sums = contract_sum(patches.matrices, patches.beside(factors), patches.tap_axes)
+    operand = contiguous(_groups_first(weight, groups))
+    operand = reshape_to(operand, (groups, *units, *patches.taps, patches.depth, outputs))
+    sums = contract_sum(patches.matrices, patches.beside(operand), patches.tap_axes)
     sums = reshape_to(sums, sums.shape[: len(patches.positions)] + sums.shape[-2:])
     return reshape_to(_groups_merged(_moved(sums, -2, patches.row_axis)), result.shape)
 
 
-def _weight_shape(data: Shape, heads: Shape, sweeps: _Sweeps, groups: int) -> Shape:
+def _weight_shape(data: Shape, heads: Shape, sweeps: _WindowSpecs, groups: int) -> Shape:
     inputs = data[-1] // groups if isinstance(data[-1], int) else None
-    return (*(sweep.size for sweep in sweeps), inputs, heads[-1])
+    return (*(spec.size for spec in sweeps), inputs, heads[-1])
 
 
 @composition(forwards(_weight_shape), numbers, public=False)
 def correlate_weight(
-    data: Value, heads: Value, sweeps: _Sweeps, groups: int, *, result: TensorType
+    data: Value, heads: Value, sweeps: _WindowSpecs, groups: int, *, result: TensorType
 ) -> Value:
-    """The gradient of `correlate` for its weight, where `heads` is that for its result."""
+    """The gradient of `correlate` for its weight, where `heads` is the result's cotangent."""
     if data.size == 0 or heads.size == 0:
         return full(result.shape, 0, data.dtype)
     counts, outputs = heads.shape[1:-1], heads.shape[-1] // groups
     if _is_depthwise(data, heads.shape[-1], groups):
-        factors = reshape_to(contiguous(heads), (*heads.shape[:-1], *[1] * len(sweeps), groups))
-        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * factors
+        operand = reshape_to(contiguous(heads), (*heads.shape[:-1], *[1] * len(sweeps), groups))
+        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * operand
         return reshape_to(reduce_sum(terms, range(data.ndim - 1)), result.shape)
     patches = _Patches(data, sweeps, counts, groups)
     shape = (groups, *patches.positions, *[1] * len(patches.taps), outputs)
-    factors = _moved(
+    operand = _moved(
         reshape_to(_groups_first(contiguous(heads), groups), shape), patches.row_axis, -2
     )
     columns = swapaxes(patches.matrices, -1, -2)
-    sums = contract_sum(columns, patches.beside(factors), patches.position_axes)
-    taps = [sweep.size for sweep in sweeps]
+    sums = contract_sum(columns, patches.beside(operand), patches.position_axes)
+    taps = [spec.size for spec in sweeps]
     return _groups_merged(reshape_to(sums, (groups, *taps, data.shape[-1] // groups, outputs)))
 
 
 def _spread(data: Value, shape: Ints, steps: Sequence[int]) -> Value:
-    """Zeros of a larger shape, with the data at every `steps` cells from the corner on."""
+    """Dilates `data` by `steps`, and pads it with zeros at the end to `shape`."""
     if data.shape == shape:
         return data
     return place(full(shape, 0, data.dtype), data, [0] * data.ndim, steps)
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    return [each for pair in zip(first, second, strict=True) for each in pair]
+    return [item for pair in zip(first, second, strict=True) for item in pair]
 
 
-def _by_phase(weight: Value, sweeps: _Sweeps, groups: int) -> Value:
-    """The adjoint's weight: (*taps, outputs of a group, groups, *phases, inputs of a group).
+def _by_phase(weight: Value, sweeps: _WindowSpecs, groups: int) -> Value:
+    """Polyphase decomposition of a weight, for the adjoint.
 
-    A cell's phase is its position modulo the stride. Only every `stride`th tap ever meets it.
+    The result is (*taps, outputs of a group, groups, *phases, inputs of a group). An input's phase
+    is its position modulo the stride, and only every `stride`th tap reads it.
     """
     rank, (inputs, outputs) = len(sweeps), weight.shape[-2:]
-    phases = [min(sweep.stride, sweep.span) for sweep in sweeps]
-    taps = [sweep.size if sweep.stride == 1 else -(-sweep.span // sweep.stride) for sweep in sweeps]
-    steps = [1 if sweep.stride == 1 else sweep.dilation for sweep in sweeps]
+    phases = [min(spec.stride, spec.span) for spec in sweeps]
+    taps = [spec.size if spec.stride == 1 else -(-spec.span // spec.stride) for spec in sweeps]
+    steps = [1 if spec.stride == 1 else spec.dilation for spec in sweeps]
     weight = _spread(weight, (*map(int.__mul__, taps, phases), inputs, outputs), (*steps, 1, 1))
     weight = reshape_to(weight, (*_interleaved(taps, phases), inputs, groups, outputs // groups))
     weight = transpose(weight, [*range(0, 2 * rank, 2), -1, -2, *range(1, 2 * rank, 2), -3])
@@ -161,24 +168,24 @@ def _by_phase(weight: Value, sweeps: _Sweeps, groups: int) -> Value:
 
 
 def correlate_adjoint(
-    heads: Value, weight: Value, sweeps: _Sweeps, lengths: Ints, groups: int
+    cotangent: Value, weight: Value, sweeps: _WindowSpecs, lengths: Ints, groups: int
 ) -> Value:
     """The gradient of `correlate` for typed data of these spatial `lengths`.
 
-    It is one convolution of stride 1 that gives each phase as channels of its own, and so spends
-    nothing on the zeros that would stand between the `heads`.
+    It is a sub-pixel convolution: one of stride 1 that gives each phase as separate channels. So no
+    work is spent on the zeros that dilating `cotangent` would insert.
     """
-    rank, batch, inputs = len(sweeps), heads.shape[0], weight.shape[-2]
+    rank, batch, inputs = len(sweeps), cotangent.shape[0], weight.shape[-2]
     weight = _by_phase(weight, sweeps, groups)
-    phases, strides = weight.shape[rank + 2 : -1], [sweep.stride for sweep in sweeps]
+    phases, strides = weight.shape[rank + 2 : -1], [spec.stride for spec in sweeps]
     backwards, counts = [], []
-    for sweep, taps, length in zip(sweeps, weight.shape, lengths, strict=False):
-        dilation = sweep.dilation if sweep.stride == 1 else 1
-        skipped, into = divmod(sweep.before, sweep.stride)
+    for spec, taps, length in zip(sweeps, weight.shape, lengths, strict=False):
+        dilation = spec.dilation if spec.stride == 1 else 1
+        skipped, into = divmod(spec.before, spec.stride)
         backwards.append(WindowSpec(taps, 1, dilation, dilation * (taps - 1) - skipped))
-        counts.append(max(-(-(into + length) // sweep.stride), 1))
+        counts.append(max(-(-(into + length) // spec.stride), 1))
     weight = reshape_to(weight, (*weight.shape[: rank + 1], math.prod(weight.shape[rank + 1 :])))
-    cells = correlate(heads, weight, backwards, counts, groups)
+    cells = correlate(cotangent, weight, backwards, counts, groups)
 
     cells = reshape_to(cells, (batch, *counts, groups, *phases, inputs))
     spatial = _interleaved(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
@@ -187,28 +194,40 @@ def correlate_adjoint(
         cells, (batch, *_interleaved(counts, strides), groups, inputs), [1] * cells.ndim
     )
     cells = reshape_to(cells, (batch, *map(int.__mul__, counts, strides), groups * inputs))
-    return framed(cells, [-(sweep.before % sweep.stride) for sweep in sweeps], lengths)
+    return framed(cells, [-(spec.before % spec.stride) for spec in sweeps], lengths)
 
 
 @correlate.gradient_of("data", typed=True)
 def _(
-    g: Value, out: Value, data: Value, weight: Value, sweeps: _Sweeps, counts: Ints, groups: int
+    g: Value,
+    out: Value,
+    data: Value,
+    weight: Value,
+    sweeps: _WindowSpecs,
+    counts: Ints,
+    groups: int,
 ) -> Value:
     return correlate_adjoint(g, weight, sweeps, data.shape[1:-1], groups)
 
 
 @correlate.gradient_of("weight", typed=True)
 def _(
-    g: Value, out: Value, data: Value, weight: Value, sweeps: _Sweeps, counts: Ints, groups: int
+    g: Value,
+    out: Value,
+    data: Value,
+    weight: Value,
+    sweeps: _WindowSpecs,
+    counts: Ints,
+    groups: int,
 ) -> Value:
     return correlate_weight(data, g, sweeps, groups)
 
 
 @correlate_weight.gradient_of("data", typed=True)
-def _(g: Value, out: Value, data: Value, heads: Value, sweeps: _Sweeps, groups: int) -> Value:
+def _(g: Value, out: Value, data: Value, heads: Value, sweeps: _WindowSpecs, groups: int) -> Value:
     return correlate_adjoint(heads, g, sweeps, data.shape[1:-1], groups)
 
 
 @correlate_weight.gradient_of("heads", typed=True)
-def _(g: Value, out: Value, data: Value, heads: Value, sweeps: _Sweeps, groups: int) -> Value:
+def _(g: Value, out: Value, data: Value, heads: Value, sweeps: _WindowSpecs, groups: int) -> Value:
     return correlate(data, g, sweeps, heads.shape[1:-1], groups)

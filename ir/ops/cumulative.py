@@ -36,7 +36,7 @@ def running_product(data: Array, axis: int) -> Array:
 def recurrence(factor: Array, addend: Array, axis: int) -> Array:
     """`out[i] = chain(out[i - 1], factor[i]) + addend[i]`."""
     out = np.empty_like(addend)
-    factors, addends, states = (np.moveaxis(each, axis, 0) for each in (factor, addend, out))
+    factors, addends, states = (np.moveaxis(array, axis, 0) for array in (factor, addend, out))
     state = np.zeros(states.shape[1:], out.dtype)
     for position in range(len(states)):
         states[position] = state = chain.function(state, factors[position]) + addends[position]

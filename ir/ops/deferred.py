@@ -12,7 +12,7 @@ from symgrad.ir.types import Ints, TensorType
 
 
 class Application(NamedTuple):
-    """A node without its inputs."""
+    """An operator with its input roles and attributes: a node without its inputs."""
 
     op: Op
     roles: tuple[str, ...]
@@ -33,7 +33,7 @@ def _gradient_shapes(t: Typing) -> None:
 
 
 def _gradient_dtypes(t: Typing) -> None:
-    """A gradient has the dtype that the operator converts its operand to. A float's is a float."""
+    """A gradient has the dtype that its operand is converted to, but a float's stays a float."""
     op, roles, attrs = t.attrs["of"]
     operands = _operands(t)
     trial = [Slot(slot.type, slot.literal) for slot in operands]
@@ -72,8 +72,8 @@ def _static_inputs(attrs: Attrs) -> list[int]:
     public=False,
 )
 def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:
-    """The gradients of the inputs `wrt` of an application.
+    """A deferred vector-Jacobian product: the gradients of `of` for its inputs `wrt`.
 
-    The operands are the gradients of its outputs `seeded`, and then its inputs.
+    The operands are the cotangents of its outputs `seeded`, and then its inputs.
     """
     raise CompilerError("only the gradient pass can expand a vjp")

@@ -36,7 +36,7 @@ def _sign_and_log(pivots: Value) -> tuple[Value, Value]:
 
 
 def _in_range(product: Value, signs: Value, logarithm: Value) -> Value:
-    """A partial product may leave the range although the whole one lies within it."""
+    """`product`, or `signs * exp(logarithm)` where a partial product overflowed or underflowed."""
     return where(isfinite(product) & not_equal(product, 0), product, signs * exp(logarithm) + 0)
 
 
@@ -74,16 +74,19 @@ def cofactors(data: Value) -> Value:
 
 @cofactors.gradient_of("data", typed=True)
 def _(g: Value, out: Value, data: Value) -> Value:
-    slope = cast(log_det_slope(data), DType.float64)
-    along = reduce_sum(g * out, (data.ndim - 2, data.ndim - 1)) * slope
-    across = contract(contract(out, adjoint(g)), slope)
+    derivative = cast(log_det_slope(data), DType.float64)
+    along = reduce_sum(g * out, (data.ndim - 2, data.ndim - 1)) * derivative
+    across = contract(contract(out, adjoint(g)), derivative)
     return cast(where(LU.of(data).is_singular, 0, along - across), data.dtype)
 
 
 def _check_pullback(
     node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
 ) -> dict[int, Value]:
-    """`jvp` gets the check too. A second derivative meets it further on, unless it is masked."""
+    """Passes the cotangent on, and checks it too for `jvp`.
+
+    A second derivative reaches the check further on, unless it is masked.
+    """
     return {0: cotangents[0] if 1 in wrt else zero_if_singular(cotangents[0], node.inputs[1])}
 
 
@@ -91,13 +94,13 @@ def _check_pullback(
     lambda t: tie_shapes(t["g"], t.out), same_dtype, pullback=_check_pullback, public=False
 )
 def zero_if_singular(g: Value, data: Value) -> Value:
-    """`g`, a number for each matrix. The call fails unless that of a singular one is 0."""
+    """`g`, which has a number per matrix. The call fails if it is nonzero for a singular one."""
     return checked(g, equal(g, 0) | ~reshape_to(LU.of(data).is_singular, g.shape), SINGULAR)
 
 
-def _times_slope(g: Value, data: Value, slope: Value) -> Value:
-    each = reshape_to(zero_if_singular(g, data), (*g.shape, 1, 1))
-    return cast(chain(cast(each, slope.dtype), slope), data.dtype)
+def _times_derivative(g: Value, data: Value, derivative: Value) -> Value:
+    per_matrix = reshape_to(zero_if_singular(g, data), (*g.shape, 1, 1))
+    return cast(chain(cast(per_matrix, derivative.dtype), derivative), data.dtype)
 
 
 @composition(_one_per_matrix, floats)
@@ -114,14 +117,16 @@ def det(data: Value, *, result: TensorType) -> Value:
 
 @det.gradient_of("data", typed=True)
 def _(g: Value, out: Value, data: Value) -> Value:
-    return _times_slope(g, data, cofactors(data))
+    return _times_derivative(g, data, cofactors(data))
 
 
 def _slogdet_pullback(
     node: Node, cotangents: Mapping[int, Value], _: Sequence[int]
 ) -> dict[int, Value]:
     (data,) = node.inputs
-    return {0: _times_slope(cotangents[1], data, log_det_slope(data))} if 1 in cotangents else {}
+    return (
+        {0: _times_derivative(cotangents[1], data, log_det_slope(data))} if 1 in cotangents else {}
+    )
 
 
 @composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)

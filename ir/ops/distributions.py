@@ -23,11 +23,12 @@ from symgrad.ir.shape_rules import shape_attribute
 from symgrad.ir.streams import Seed, Stream
 from symgrad.ir.types import Ints, Shape, TensorType
 
-# Rejection methods make all their tries at once: enough that all fail less than once in 10**10.
+# Rejection sampling draws all its candidates at once: enough that all are rejected less than once
+# in 10**10.
 _GAMMA_TRIES = 8
 _BINOMIAL_TRIES = 16
-_TABULATED_VARIANCE = 100  # up to here, a table of the binomial's odds is shorter work
-_MAX_TRIALS = 2**32  # beyond which `lgamma` has too few digits left to judge a try
+_TABULATED_VARIANCE = 100  # up to here, a table of the binomial's CDF is cheaper
+_MAX_TRIALS = 2**32  # beyond this, `lgamma` is too imprecise for the acceptance test
 
 
 def _requiring(problem: str, holds: Callable[..., bool]) -> Rule:
@@ -48,7 +49,10 @@ def _float_attribute(t: Typing) -> None:
 
 
 def _with_ceiling(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
-    """The greatest value below `high`. A 16-bit dtype is widened before the operator expands."""
+    """Adds the attribute `ceiling`: the greatest value of the dtype below `high`.
+
+    It is computed now, because a 16-bit dtype is widened before the operator expands.
+    """
     if "ceiling" in attrs or not attrs["dtype"].is_float:
         return attrs
     with np.errstate(all="ignore"):
@@ -121,7 +125,7 @@ def randint(
 
 
 def _first_accepted(tries: Value, accepted: Value, otherwise: float) -> Value:
-    """Picks along axis 0."""
+    """The first accepted candidate along axis 0, or `otherwise` if there is none."""
     count, *shape = tries.shape
     numbers = reshape_to(iota(count, DType.int64), [count] + [1] * len(shape))
     first = reduce_min(where(accepted, numbers, count - 1), [0])
@@ -164,7 +168,7 @@ def rand_gamma(
 
 
 def _binomial_by_table(draws: Draws, n: int, p: float, shape: Ints) -> Value:
-    """Counts the steps of the distribution function that a uniform number reaches."""
+    """Inverse transform sampling: counts the entries of the CDF that a uniform number reaches."""
     counts = np.arange(min(n, math.ceil(n * p + 9 * math.sqrt(n * p) + 12)))
     ratios = (n - counts[:-1]) / counts[1:] * (p / (1 - p))
     odds: Array = np.cumprod([math.exp(n * math.log1p(-p)), *ratios])[: len(counts)]

@@ -40,14 +40,14 @@ def _high_product(word: Value, factor: int) -> Value:
 
 
 class Draws:
-    """Deals out consecutive parts of a stream, as one operator expands."""
+    """Hands out consecutive ranges of a random stream, while one operator expands."""
 
     def __init__(self, stream: Value) -> None:
         self._stream, self._dealt = stream, 0
         self._key, self._counter = getitem(stream, 0), getitem(stream, 1)
 
     def rest(self) -> Value:
-        """The stream, moved on past all that was dealt."""
+        """The stream, with its counter advanced past all the numbers drawn."""
         return self._stream + constant([0, self._dealt], DType.uint64)
 
     def bits(self, shape: Ints) -> Value:
@@ -85,13 +85,13 @@ class Draws:
         return cast(self.bits(shape) >> 2, DType.int64) < round(probability * 2**62)
 
     def below(self, count: int, shape: Ints) -> Value:
-        """One of the first `count` integers, as uint64. No chance is off by 2**-32 of itself."""
+        """Uniform uint64s below `count`. Each probability has a relative error under 2**-32."""
         word = self.bits(shape)
         if count == 2**64:
             return word
         if count <= 2**32:
             return _high_product(word, count)
-        # A second word goes on where the first ends, and matters only through its carry.
+        # A second word extends the fraction to 128 bits, and matters only through its carry.
         fraction = word * count
         carry = fraction + _high_product(self.bits(shape), count) < fraction
         return _high_product(word, count) + carry

@@ -42,15 +42,15 @@ class _Term(NamedTuple):
         return reshape_to(transpose(self.value, order), shape)
 
     def without_unit_axes(self) -> "_Term":
-        """What is left never broadcasts: a label has one length in all the terms that have it."""
+        """Drops unit axes, so that a label has one length in all the terms that have it."""
         axes = [axis for axis, length in enumerate(self.value.shape) if length != 1]
         shape = [self.value.shape[axis] for axis in axes]
         return _Term(reshape_to(self.value, shape), tuple(self.labels[axis] for axis in axes))
 
     def diagonal(self, label: str) -> "_Term":
         """Merges the axes that share `label` into one, which comes last."""
-        shared = [axis for axis, each in enumerate(self.labels) if each == label]
-        others = [axis for axis, each in enumerate(self.labels) if each != label]
+        shared = [axis for axis, name in enumerate(self.labels) if name == label]
+        others = [axis for axis, name in enumerate(self.labels) if name != label]
         length, labels = self.value.shape[shared[0]], [self.labels[axis] for axis in others]
         moved = transpose(self.value, others + shared)
         flat = reshape_to(moved, (*moved.shape[: len(others)], length ** len(shared)))
@@ -77,13 +77,13 @@ def _singly(labels: Iterable[str]) -> list[Labels]:
     return [(label,) for label in labels]
 
 
-def _product(left: _Term, right: _Term, kept: Container[str]) -> _Term:
-    """Sums over the shared axes that are not `kept`."""
+def _contract_pair(left: _Term, right: _Term, kept: Container[str]) -> _Term:
+    """Contracts two terms, summing over the shared axes that are not `kept`."""
     rows = [label for label in left.labels if label not in right.labels]
     columns = [label for label in right.labels if label not in left.labels]
     batch = [label for label in left.labels if label in right.labels and label in kept]
     inner = [label for label in left.labels if label in right.labels and label not in kept]
-    if not inner or not (rows or columns):  # there is no matrix in it, so let it fuse
+    if not inner or not (rows or columns):  # not a matmul, so use operators that fuse
         labels = (*left.labels, *columns)
         products = left.arranged(*_singly(labels)) * right.arranged(*_singly(labels))
         return _Term(products, labels).summed_to(kept)
@@ -105,7 +105,7 @@ def _multiplied(terms: Sequence[_Term], order: Order, kept: set[str]) -> _Term:
         _multiplied(terms, mine, kept.union(*(terms[i].labels for i in _positions(theirs))))
         for mine, theirs in (order, order[::-1])
     )
-    return _product(left, right, kept)
+    return _contract_pair(left, right, kept)
 
 
 def _lengths(shapes: Sequence[Shape], inputs: Sequence[Labels]) -> dict[str, Dim]:
@@ -142,7 +142,7 @@ def einsum(spec: Annotated[str, as_subscripts], *operands: Value) -> Value:
     Operands are multiplied in pairs, on the matrix kernels, in the order that takes the fewest
     multiplications; with more than eight, the first pairs are chosen greedily.
     """
-    inputs, output = Equation.read(spec, [each.ndim for each in operands])
+    inputs, output = Equation.read(spec, [operand.ndim for operand in operands])
     terms = list(map(_operand, operands, inputs))
     lengths = {x: n for term in terms for x, n in zip(term.labels, term.value.shape, strict=True)}
     order = contraction_order(Equation([term.labels for term in terms], output), lengths)
@@ -158,7 +158,7 @@ def _axis_pairs(axes: Any) -> _AxisPairs:
             raise ValueError(f"cannot sum over {axes} axes")
         return tuple(range(-axes, 0)), tuple(range(axes))
     first, second = (
-        tuple(map(operator.index, each if isinstance(each, Iterable) else [each])) for each in axes
+        tuple(map(operator.index, side if isinstance(side, Iterable) else [side])) for side in axes
     )
     if len(first) != len(second):
         raise ValueError(f"{first} and {second} must list equally many axes")
@@ -186,4 +186,6 @@ def tensordot(a: Value, b: Value, axes: Annotated[Any, _axis_pairs] = 2) -> Valu
     left, right = [f"a{axis}" for axis in range(a.ndim)], [f"b{axis}" for axis in range(b.ndim)]
     for mine, theirs in zip(*axes, strict=True):
         right[theirs] = left[mine]
-    return _product(_Term(a, tuple(left)), _Term(b, tuple(right)), set(left) ^ set(right)).value
+    return _contract_pair(
+        _Term(a, tuple(left)), _Term(b, tuple(right)), set(left) ^ set(right)
+    ).value

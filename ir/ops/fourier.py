@@ -22,7 +22,7 @@ from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, same_shape, tie_shapes
 
 _GREATEST_RADIX = 61
-"""Beyond this prime factor, a convolution is quicker than the direct transform."""
+"""With a larger prime factor, Bluestein's algorithm is faster than the direct transform."""
 
 
 def prime_factors(number: int) -> list[int]:

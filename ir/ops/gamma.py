@@ -51,7 +51,7 @@ def _bernoulli_terms(dtype: DType) -> list[tuple[int, Fraction]]:
 
 
 def _shifted(x: Value) -> Value:
-    """The t at which the fits are used: `1 + t` is `x`, or else `1 + abs(x)`. It is exact."""
+    """The argument t of the fitted polynomials: `1 + t` is `x`, or `1 + abs(x)` below 1. Exact."""
     return where(x < 1, abs(x), x - 1)
 
 
@@ -146,11 +146,11 @@ def _whole_power(x: Value, exponent: int) -> Value:
 
 
 def _cotangent_derivative(x: Value, order: int) -> Value:
-    """Of `pi / tan(pi x)`. It is a polynomial in the cotangent c, since c' = -pi (1 + c**2)."""
+    """A derivative of `pi / tan(pi x)`: a polynomial in c = cot, as c' = -pi (1 + c**2)."""
     terms = [0, 1]
     for _ in range(order):
-        slope = [power * term for power, term in enumerate(terms)][1:]
-        terms = [-(a + b) for a, b in zip([*slope, 0, 0], [0, 0, *slope], strict=True)]
+        derivative = [power * term for power, term in enumerate(terms)][1:]
+        terms = [-(a + b) for a, b in zip([*derivative, 0, 0], [0, 0, *derivative], strict=True)]
     cotangent, is_odd_in_c = _cot_pi(x), order % 2 == 0
     scaled = [math.pi ** (order + 1) * term for term in terms[is_odd_in_c::2]]
     even_part = _polynomial(cotangent * cotangent, scaled)

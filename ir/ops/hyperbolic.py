@@ -15,9 +15,9 @@ from symgrad.ir.ops.trigonometry import one_minus_square
 from symgrad.ir.shape_rules import broadcasting, same_shape
 
 _FAR = 80
-"""From here on `exp` may overflow, and 1 is nothing beside its square root."""
+"""Above this, `exp` may overflow, and 1 is negligible beside its square root."""
 _HUGE = 2.0**60
-"""From here on a square may overflow, and 1 is nothing beside the number."""
+"""Above this, a square may overflow, and 1 is negligible beside the number."""
 
 
 def _odd(magnitude: Value, x: Value) -> Value:

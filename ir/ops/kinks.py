@@ -1,8 +1,8 @@
-"""Derivatives at the kink of a norm.
+"""Derivatives at a *kink*: a point where a norm is not differentiable, such as `abs` at 0.
 
-The first is 0 there, by convention. Differentiating that 0 again would give a finite number that is
-wrong, so these operators give NaN instead. The gradient pass takes a norm's square, which has no
-kink, in one step.
+The first derivative is 0 there, by convention. Differentiating that 0 again would give a finite but
+wrong number, so these operators give NaN instead. The gradient pass differentiates a norm's square,
+which has no kink, as one operator.
 """
 
 import math
@@ -24,18 +24,18 @@ from symgrad.ir.ops.views import broadcast
 from symgrad.ir.shape_rules import broadcasting, tie_shapes
 
 
-def _slope_dtype(t: Typing) -> None:
+def _kink_dtype(t: Typing) -> None:
     promote(t.inputs[:2], t.out)
     t["at"].wanted = DType.bool
 
 
-def _slope_pullback(
+def _kink_pullback(
     node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
 ) -> dict[int, Value]:
     (g, data, at), cotangent, attrs = node.inputs, cotangents[0], node.attrs
     if not cotangent.dtype.is_float:
         return {}
-    if 1 not in wrt:  # still a first derivative: `jvp` transposes the gradient so
+    if 1 not in wrt:  # still a first derivative: `jvp` is transposing the gradient
         transposed = kink_slope(cotangent, data, at, attrs["is_curved"], not attrs["is_tangent"])
         return {0: collapse_sum(transposed, g)}
 
@@ -43,8 +43,8 @@ def _slope_pullback(
         marks = where(at, chain(broadcast(x, data.shape), math.nan), 0)
         return broadcast(collapse_sum(marks, at), data.shape)
 
-    # A `g` of 0 may be a mask's, which drops this NaN, or that of a function of the norm, which
-    # passes it on. Forward mode cannot tell which, so there the data gets a NaN whatever `g` is.
+    # A zero `g` may come from a mask, which should drop this NaN, or from a function of the norm,
+    # which should keep it. Forward mode cannot tell which, so there the data always gets NaN.
     moved = nan_unless_zero(cotangent)
     found = {0: collapse_sum(moved, g)}
     if attrs["is_curved"]:
@@ -53,13 +53,13 @@ def _slope_pullback(
     return found
 
 
-@composition(broadcasting, _slope_dtype, pullback=_slope_pullback, public=False)
+@composition(broadcasting, _kink_dtype, pullback=_kink_pullback, public=False)
 def kink_slope(
     g: Value, data: Value, at: Value, is_curved: bool = True, is_tangent: bool = False
 ) -> Value:
-    """What `g` adds to the gradient of `data` where `at` marks a kink: 0, unless it is NaN.
+    """The gradient that `g` gives `data` at the kinks marked by `at`: 0, unless `g` is NaN.
 
-    Unless `is_curved`, the function is straight on each side, and has a second derivative of 0.
+    Unless `is_curved`, the function is linear on each side, and has a second derivative of 0.
     """
     return broadcast(where(at & isnan(g), g, 0), data.shape)
 
@@ -75,7 +75,7 @@ def _like_value(t: Typing) -> None:
     public=False,
 )
 def kinked(value: Value, data: Value, at: Value) -> Value:
-    """`value`, a function of `data` that has no derivative `at` some places. All broadcast."""
+    """Marks `value`, a function of `data`, as having kinks where `at` holds. All broadcast."""
     return value
 
 
@@ -93,7 +93,7 @@ def _is_under_root(g: Value, value: Value) -> Value:
     public=False,
 )
 def squares_of(value: Value, data: Value) -> Value:
-    """`value`, a sum of squares in `data`. A root of it has a kink at 0, as any norm does."""
+    """Marks `value` as a sum of squares in `data`, so that its root has a norm's kink at 0."""
     return value
 
 

@@ -62,16 +62,16 @@ def identity_like(matrices: Value) -> Value:
 
 
 def _invertible(triangles: Value) -> Value:
-    """The check is on the operand, so that a gradient which needs no solution makes it too."""
+    """Checks for zero pivots on the operand, so a gradient that skips the solve still checks."""
     return checked(triangles, not_equal(_diagonal(triangles), 0), SINGULAR)
 
 
 class LU(NamedTuple):
     factors: Value
     order: Value
-    """A column of the positions that the rows came from."""
+    """The row permutation, as a column of source indices."""
     pivots: Value
-    """A row."""
+    """The diagonal of `U`, as a row."""
     signs: Value
     """A row, with -1 for each exchange."""
 

@@ -69,7 +69,7 @@ def softmax_cross_entropy(
     along_classes = replaced((1,) * data.ndim, axis, classes)
     labels = reshape_to(label, replaced(data.shape, axis, 1))
     counted = True if ignore_index is None else not_equal(labels, ignore_index)
-    # Positions no wider than the scores keep the comparison in the same vector lanes.
+    # Indices no wider than the scores let the comparison use the same number of lanes.
     narrow = DType.int32 if classes < 2**31 else DType.int64
     index = cast(checked_label(where(counted, labels, 0), classes), narrow)
     chosen = equal(reshape_to(iota(classes, narrow), along_classes), index)

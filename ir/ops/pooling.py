@@ -70,7 +70,7 @@ def _with_lengths(data: Shape, axes: range, lengths: Shape) -> Shape:
     return (*data[: axes.start], *lengths, *data[axes.stop :])
 
 
-def _sweeps(
+def _window_specs(
     rank: int, pool_size: Lengths, strides: Lengths | None, padding: Margins
 ) -> list[WindowSpec]:
     return sweeps_of(per_axis("pool_size", pool_size, rank), strides or pool_size, padding)
@@ -78,8 +78,8 @@ def _sweeps(
 
 def _pooled(data: Shape, ceil_mode: bool, layout: str | None = None, **attrs: Any) -> Shape:
     axes = _spatial_axes(data, layout)
-    sweeps = _sweeps(len(axes), attrs["pool_size"], attrs["strides"], attrs["padding"])
-    return _with_lengths(data, axes, window_counts(data[axes.start : axes.stop], sweeps, ceil_mode))
+    specs = _window_specs(len(axes), attrs["pool_size"], attrs["strides"], attrs["padding"])
+    return _with_lengths(data, axes, window_counts(data[axes.start : axes.stop], specs, ceil_mode))
 
 
 class _Pool:
@@ -88,15 +88,15 @@ class _Pool:
     def __init__(self, images: Value, ceil_mode: bool, *window: Any) -> None:
         self.lengths = images.shape[1:-1]
         rank = len(self.lengths)
-        self.sweeps = _sweeps(rank, *window)
+        self.specs = _window_specs(rank, *window)
         self.counts = tuple(
-            sweep.window_count(n, ceil_mode)
-            for sweep, n in zip(self.sweeps, self.lengths, strict=True)
+            spec.window_count(n, ceil_mode)
+            for spec, n in zip(self.specs, self.lengths, strict=True)
         )
         self.axes = tuple(range(rank + 1, 2 * rank + 1))
 
     def patches(self, images: Value, fill: float = 0) -> Value:
-        return slid(covered(images, self.sweeps, self.counts, fill), self.sweeps)
+        return slid(covered(images, self.specs, self.counts, fill), self.specs)
 
     def as_images(self, reduced: Value) -> Value:
         return reshape_to(reduced, (reduced.shape[0], *self.counts, reduced.shape[-1]))
@@ -104,7 +104,7 @@ class _Pool:
 
 def _max_pool(images: Value, pool: _Pool, with_indices: bool) -> list[Value]:
     cells = math.prod(pool.lengths)
-    # Positions no wider than the data keep the comparisons in the same vector lanes.
+    # Indices no wider than the data let the comparisons use the same number of lanes.
     dtype = DType.int32 if cells < 2**31 else DType.int64
     nowhere = dtype.limits[1]  # the padding ranks last, so that it loses every tie
     ranks = pool.patches(reshape_to(iota(cells, dtype), (1, *pool.lengths, 1)), nowhere)
@@ -159,7 +159,7 @@ def max_pool2d(
     """`max_pool_nd` for images. The stride is 1 by default, and not the window."""
     images = reordered(data, layout, "NHWC")
     pool = _Pool(images, ceil_mode, pool_size, strides, padding)
-    return [reordered(each, "NHWC", layout) for each in _max_pool(images, pool, return_indices)]
+    return [reordered(result, "NHWC", layout) for result in _max_pool(images, pool, return_indices)]
 
 
 @composition(forwards(_pooled), floats)
@@ -235,10 +235,10 @@ def max_unpool_nd(
 
 
 def _unpooled(data: Shape, output_size: Ints | None, ceil_mode: bool, **window: Any) -> Shape:
-    axes, sweeps = _spatial_axes(data, "NCHW"), _sweeps(2, **window)
-    extra = tuple(1 - sweep.stride if ceil_mode else 0 for sweep in sweeps)
+    axes, specs = _spatial_axes(data, "NCHW"), _window_specs(2, **window)
+    extra = tuple(1 - spec.stride if ceil_mode else 0 for spec in specs)
     return _with_lengths(
-        data, axes, source_lengths(data[2:], sweeps, extra, output_size, {ceil_mode})
+        data, axes, source_lengths(data[2:], specs, extra, output_size, {ceil_mode})
     )
 
 
@@ -258,12 +258,12 @@ def unpool2d(
     The stride is the window by default. A length `n` becomes `stride * (n - 1) + pool_size -
     2 * padding`, less `stride - 1` under `ceil_mode`, or else an `output_size` that pools to `n`.
     """
-    sweeps = _sweeps(2, pool_size, strides, padding)
-    sizes, steps, dilations, before, _ = zip(*sweeps, strict=True)
+    specs = _window_specs(2, pool_size, strides, padding)
+    sizes, steps, dilations, before, _ = zip(*specs, strict=True)
     images = channels_last(data)
     batch, *counts, channels = images.shape
     values = reshape_to(images, (batch, *counts, 1, 1, channels))
     patches = broadcast(values, (batch, *counts, *sizes, channels))
-    zeros = full((batch, *map(WindowSpec.reach, sweeps, counts), channels), 0, data.dtype)
+    zeros = full((batch, *map(WindowSpec.reach, specs, counts), channels), 0, data.dtype)
     sums = overlap_add(zeros, patches, 1, sizes, steps, dilations)
     return channels_first(framed(sums, [-width for width in before], static_shape(result)[2:]))

@@ -29,11 +29,11 @@ def _contracted(lhs: Shape, rhs: Shape) -> Shape:
 
 @Contraction(forwards(_contracted), numbers, public=False).define
 def contract(lhs: Array, rhs: Array) -> Any:
-    """The products of two equally shaped stacks of matrices."""
+    """The batched matmul of two stacks of matrices with the same batch axes."""
     return lhs @ rhs
 
 
-# These need no types, but by then it is known whether `g` is a zero that they can skip.
+# These rules need no types. Deferring them lets zero propagation skip a zero `g`.
 @contract.gradient_of("lhs", typed=True)
 def _(g: Value, out: Value, lhs: Value, rhs: Value) -> Value:
     return contract(g, swapaxes(rhs, -1, -2))
@@ -74,10 +74,10 @@ def matmul(
         lhs = swapaxes(lhs, -1, -2)
     if transpose_b and rhs.ndim > 1:
         rhs = swapaxes(rhs, -1, -2)
-    if rhs.ndim <= 2:  # one tall product, not a stack of short ones
+    if rhs.ndim <= 2:  # one tall matmul, not a batch of short ones
         return reshape_to(contract(_as_matrix(lhs, -1), _as_matrix(rhs, 1)), result.shape)
     batch = broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
-    stacks = [broadcast(each, (*batch, *(1, *each.shape)[-2:])) for each in (lhs, rhs)]
+    stacks = [broadcast(operand, (*batch, *(1, *operand.shape)[-2:])) for operand in (lhs, rhs)]
     return reshape_to(contract(*stacks), result.shape)
 
 

@@ -101,7 +101,7 @@ def _inq_types(t: Typing) -> None:
 
 
 def _nearest_power_of_two(magnitude: Value) -> Value:
-    """Halfway goes up. The logarithm only makes a guess, so its rounding cannot matter."""
+    """Ties round up. The logarithm gives only a first guess, so its rounding cannot matter."""
     half_guess = 2.0 ** (round_(log(magnitude) / math.log(2)) - 1)
     return half_guess * where(magnitude < 1.5 * half_guess, cast(1, magnitude.dtype), 2)
 

@@ -156,7 +156,7 @@ def _extreme(name: str, reduce: Reduction, adjective: str) -> Op:
         found = [] if only_index else [extreme]
         if with_index or only_index:
             found.append(cast(_first_position(data, extreme, axes), DType.int64))
-        return [reshape_to(each, result.shape) for each in found]
+        return [reshape_to(value, result.shape) for value in found]
 
     expand.__name__ = name
     expand.__doc__ = f"""The {adjective} element, or NaN if there is one. Ties share the gradient.

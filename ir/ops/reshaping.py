@@ -232,4 +232,4 @@ def _stacked(*shapes: Shape, axis: int) -> Shape:
 @composition(forwards(_stacked), any_values)
 def stack(*data: Value, axis: int = 0) -> Value:
     """Joins equally shaped tensors along a new axis."""
-    return concatenate([expand_dims(each, axis) for each in data], axis=axis)
+    return concatenate([expand_dims(tensor, axis) for tensor in data], axis=axis)

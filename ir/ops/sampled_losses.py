@@ -61,7 +61,7 @@ def _as_column(values: Value) -> Value:
 
 def _scores(data: Value, label: Value, weight: Value, samples: Value) -> tuple[Value, Value]:
     """The (N, 1 + k) scores of each row's words, and which column holds the true one's."""
-    words = [checked_label(each, weight.shape[0]) for each in (_as_column(label), samples)]
+    words = [checked_label(ids, weight.shape[0]) for ids in (_as_column(label), samples)]
     scores = sum_(take_at(weight, concatenate(words), 0) * expand_dims(data, 1), 2)
     return scores, iota(scores.shape[1]) < 1
 

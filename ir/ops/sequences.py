@@ -46,7 +46,7 @@ def pad_sequence(
     *sequences: Value, batch_first: bool = False, padding_value: Number = 0.0
 ) -> Value:
     """Stacks a list of (T_i, ...) sequences as (T_max, B, ...), or as (B, T_max, ...)."""
-    longest = max(each.shape[0] for each in sequences)
+    longest = max(sequence.shape[0] for sequence in sequences)
     whole = [(0, 0)] * (sequences[0].ndim - 1)
     padded = [pad(x, [(0, longest - x.shape[0]), *whole], padding_value) for x in sequences]
     return stack(padded, axis=0 if batch_first else 1)

@@ -70,7 +70,11 @@ def variables(outputs: Sequence[Value]) -> list[Node]:
 
 
 def _settle_constant(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
-    """Floats and Python integers with no stated dtype are weak: they take their neighbours'."""
+    """Fixes a constant's dtype.
+
+    Floats and Python integers with no stated dtype are weakly typed: they adopt the dtype of the
+    other operands.
+    """
     if "weak" in attrs:
         return attrs
     data, dtype = attrs["array"], attrs["dtype"]

@@ -14,7 +14,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.primitives import elementwise
 from symgrad.ir.shape_rules import same_shape
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ERF_DERIVATIVE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 
 @elementwise(
@@ -74,9 +74,9 @@ def sigmoid(data: Value) -> Value:
 
 @composition(same_shape, floats, public=False)
 def sigmoid_slope(data: Value) -> Value:
-    """`sigmoid(data) * sigmoid(-data)`, from the steps that `sigmoid` takes anyway.
+    """The derivative of `sigmoid`, `sigmoid(data) * sigmoid(-data)`, sharing its subexpressions.
 
-    Written as `s * (1 - s)`, it would be 0 long before the slope is.
+    The form `s * (1 - s)` would round to 0 long before the derivative does.
     """
     decay = exp(-abs(data))
     upper = 1 / (1 + decay)
@@ -91,9 +91,9 @@ sigmoid_slope.gradient_of("data")(lambda g, out, x: chain(g, out * (sigmoid(-x) 
     same_shape, floats, gradient=[lambda g, out, x, y: chain(g, -2 * y * out), None], public=False
 )
 def tanh_slope(data: Value, tanh: Value) -> Value:
-    """`1 - tanh(data) ** 2`, which written so is 0 long before the slope is.
+    """The derivative of `tanh`. The form `1 - tanh(data) ** 2` would round to 0 far too early.
 
-    `tanh` is that of `data`. Only the gradient uses it, which keeps higher derivatives short.
+    `tanh` is `tanh(data)`. Only the gradient uses it, which keeps higher derivatives short.
     """
     decay = exp(-2 * abs(data))
     return 4 * decay / ((1 + decay) * (1 + decay))
@@ -105,13 +105,17 @@ def tanh(data: Array) -> Any:
     return np.tanh(data)
 
 
-@elementwise(floats, cost=30, gradient=[lambda g, out, x: chain(g, _ERF_SLOPE * exp(-x * x))])
+@elementwise(
+    floats, cost=30, gradient=[lambda g, out, x: chain(g, _ERF_DERIVATIVE_AT_ZERO * exp(-x * x))]
+)
 def erf(data: Array) -> Any:
     """The error function."""
     return np.vectorize(math.erf, otypes=[float])(data)
 
 
-@elementwise(floats, cost=28, gradient=[lambda g, out, x: chain(g, -_ERF_SLOPE * exp(-x * x))])
+@elementwise(
+    floats, cost=28, gradient=[lambda g, out, x: chain(g, -_ERF_DERIVATIVE_AT_ZERO * exp(-x * x))]
+)
 def erfc(data: Array) -> Any:
     """`1 - erf(data)`, accurate far into the tail."""
     return np.vectorize(math.erfc, otypes=[float])(data)

@@ -28,13 +28,13 @@ from symgrad.ir.signature import as_number
 from symgrad.ir.types import Ints, Shape, TensorType
 
 _SAFE_EXPONENT = 40
-"""Powers within 2 to the plus or minus this can be summed in float32, however many they are."""
+"""Any number of terms of magnitude 2**-this to 2**this can be summed in float32."""
 
 
 def root(total: Value, degree: float = 2) -> Value:
-    """A root whose slope at 0 is 0, and not infinite: that is the least subgradient of a norm.
+    """A root whose derivative at 0 is 0 (a norm's least subgradient) rather than infinite.
 
-    Unless it is masked at 0, its user must say that it is `kinked` there.
+    The caller must mask it at 0, or else mark it as `kinked` there.
     """
     rooted = sqrt(total) if degree == 2 else total ** (1 / degree)
     return where(equal(total, 0), 0, rooted) if degree > 0 else rooted
@@ -65,7 +65,7 @@ def moments(data: Value, axes: Ints) -> Moments:
 
 
 def _variance(data: Value, axes: Ints, ddof: float) -> Value:
-    count = math.prod(data.shape[each] for each in axes)
+    count = math.prod(data.shape[axis] for axis in axes)
     biased = moments(data, axes).variance
     return biased * count / max(count - ddof, 0) if ddof else biased
 
@@ -96,12 +96,12 @@ def std(
     """The square root of `var`. Where it is 0, so is its gradient."""
     axes = reduced_axes(data.ndim, axis)
     spread = root(_variance(data, axes, ddof))
-    is_constant = spread.size == data.size  # that of one element
+    is_constant = spread.size == data.size  # the deviation of a single element is always 0
     return reshape_to(spread if is_constant else _kinked_at_zero(spread, data), result.shape)
 
 
 def _unit(data: Value, axes: Ints, power: float) -> Value:
-    """What to divide by so that powers stay in range: mostly 1. It cancels, so has no gradient."""
+    """A scale that keeps powers of `data` in range, usually 1. It cancels, so has no gradient."""
     peak = (reduce_max if power > 0 else reduce_min)(abs(data), axes)
     limit = 2 ** (_SAFE_EXPONENT / max(abs(power), 1))
     is_extreme = ((peak > limit) & isfinite(peak)) | (peak < 1 / limit)
@@ -110,7 +110,7 @@ def _unit(data: Value, axes: Ints, power: float) -> Value:
 
 
 def power_norm(data: Value, axes: Ints, power: float = 2) -> Value:
-    """As `vector_norm` for a finite power, and for a user that masks it where it is 0."""
+    """`vector_norm` for a finite power, without the kink. The caller must mask it where it is 0."""
     unit = _unit(data, axes, power)
     scaled = data * (1 / unit)
     powers = square(scaled) if power == 2 else abs(scaled) ** power

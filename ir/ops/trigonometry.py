@@ -82,7 +82,7 @@ def arctan(data: Value) -> Value:
 
 
 def one_minus_square(x: Value) -> Value:
-    """Does not cancel near 1 and -1."""
+    """`1 - x * x`, without cancellation near 1 and -1."""
     return (1 - x) * (1 + x)
 
 

@@ -1,4 +1,4 @@
-"""Where windows lie: the geometry that convolution and pooling share.
+"""Window geometry (size, stride, dilation and padding), shared by convolution and pooling.
 
 Both work channels-last, on (batch, *spatial, channels), whatever layout their user chose.
 """
@@ -65,7 +65,7 @@ class WindowSpec(NamedTuple):
 def sweeps_of(
     sizes: Ints, strides: int | Ints, padding: int | Ints, dilation: int | Ints = 1
 ) -> list[WindowSpec]:
-    """`padding` may also list what goes before every axis, and then what goes after."""
+    """A spec for each axis. `padding` may also list all the leading pads, then the trailing."""
     rank = len(sizes)
     if isinstance(padding, int) or len(padding) != 2 * rank:
         padding = per_axis("padding", padding, rank) * 2
@@ -73,41 +73,39 @@ def sweeps_of(
     return list(map(WindowSpec, sizes, *steps, padding[:rank], padding[rank:]))
 
 
-def window_counts(lengths: Shape, sweeps: Sequence[WindowSpec], round_up: bool) -> Shape:
-    def count(length: Dim, sweep: WindowSpec) -> Dim:
+def window_counts(lengths: Shape, specs: Sequence[WindowSpec], round_up: bool) -> Shape:
+    def count(length: Dim, spec: WindowSpec) -> Dim:
         if not isinstance(length, int):
             return None
-        if (found := sweep.window_count(length, round_up)) < 1:
-            padded = sweep.before + length + sweep.after
+        if (found := spec.window_count(length, round_up)) < 1:
+            padded = spec.before + length + spec.after
             raise TypeMismatch(
-                f"a window that spans {sweep.span} does not fit a padded length of {padded}"
+                f"a window that spans {spec.span} does not fit a padded length of {padded}"
             )
         return found
 
-    return tuple(map(count, lengths, sweeps))
+    return tuple(map(count, lengths, specs))
 
 
 def source_lengths(
     counts: Shape,
-    sweeps: Sequence[WindowSpec],
+    specs: Sequence[WindowSpec],
     extra: Ints,
     stated: Ints | None,
     roundings: set[bool],
 ) -> Shape:
-    """The lengths with `counts` windows: the `stated` ones, or what they cover plus `extra`."""
+    """Inverts `window_counts`: the `stated` lengths, checked, or the covered ones plus `extra`."""
     if stated is None:
         lengths = tuple(
-            sweep.reach(count) - sweep.before - sweep.after + more
-            if isinstance(count, int)
-            else None
-            for count, sweep, more in zip(counts, sweeps, extra, strict=True)
+            spec.reach(count) - spec.before - spec.after + more if isinstance(count, int) else None
+            for count, spec, more in zip(counts, specs, extra, strict=True)
         )
         if 0 in counts or any(length is not None and length < 1 for length in lengths):
             raise TypeMismatch(f"lengths {counts} leave no output")
         return lengths
-    stated = per_axis("output_size", stated, len(sweeps))
-    for length, count, sweep in zip(stated, counts, sweeps, strict=True):
-        found = {sweep.window_count(length, round_up) for round_up in roundings}
+    stated = per_axis("output_size", stated, len(specs))
+    for length, count, spec in zip(stated, counts, specs, strict=True):
+        found = {spec.window_count(length, round_up) for round_up in roundings}
         if isinstance(count, int) and count not in found - {0}:
             raise TypeMismatch(f"output_size {stated} does not map back to {counts}")
     return stated
@@ -119,7 +117,7 @@ def static_shape(result: TensorType) -> Ints:
 
 
 def reordered(data: Value, source: str, target: str) -> Value:
-    """From one layout to another, each with a letter for an axis."""
+    """Transposes between two layouts that have a letter per axis, such as NCHW and NHWC."""
     return transpose(data, list(map(source.index, target)))
 
 
@@ -146,13 +144,13 @@ def framed(data: Value, before: Sequence[int], lengths: Sequence[int], fill: flo
     return inside if kept == shape else place(border, inside, starts, steps)
 
 
-def covered(data: Value, sweeps: Sequence[WindowSpec], counts: Ints, fill: float = 0) -> Value:
-    """Just the cells that `counts` windows reach, padding included."""
-    lengths = list(map(WindowSpec.reach, sweeps, counts))
-    return framed(data, [sweep.before for sweep in sweeps], lengths, fill)
+def covered(data: Value, specs: Sequence[WindowSpec], counts: Ints, fill: float = 0) -> Value:
+    """Pads and crops `data` to exactly the cells that `counts` windows read."""
+    lengths = list(map(WindowSpec.reach, specs, counts))
+    return framed(data, [spec.before for spec in specs], lengths, fill)
 
 
-def slid(data: Value, sweeps: Sequence[WindowSpec], first: int = 1) -> Value:
+def slid(data: Value, specs: Sequence[WindowSpec], first: int = 1) -> Value:
     """The `windows` of data that is padded already."""
-    sizes, strides, dilations, *_ = zip(*sweeps, strict=True)
+    sizes, strides, dilations, *_ = zip(*specs, strict=True)
     return windows(data, first, sizes, strides, dilations)

@@ -1,4 +1,4 @@
-"""The primitives that convolution and pooling stand on: sliding windows, and sums of products.
+"""The primitives under convolution and pooling: sliding windows, and sums of matmuls.
 
 `sizes`, `strides` and `dilations` describe a window over each of the axes from `first` on. The
 windows' own axes come after all of those, and before any axes that remain.
@@ -44,7 +44,7 @@ def _slide(layout: Layout, first: int, sizes: Ints, strides: Ints, dilations: In
     counts = [
         (n - span) // stride + 1 for n, span, stride in zip(lengths, spans, strides, strict=True)
     ]
-    between, within = (map(int.__mul__, steps, each) for each in (strides, dilations))
+    between, within = (map(int.__mul__, steps, spacing) for spacing in (strides, dilations))
     return Layout.of(
         (*layout.shape[:first], *counts, *sizes, *layout.shape[stop:]),
         (*layout.strides[:first], *between, *within, *layout.strides[stop:]),
