@@ -77,7 +77,7 @@ class Contraction(NamedTuple):
         columns = [Loop(product.columns.typical, 0, right[1], out[1])]
         depth = [Loop(product.depth.typical, left[1], right[0], 0)]
         for axis in product.batch:
-            strides = (operand.first.at.stride(axis.name).constant or 0 for operand in operands)
+            strides = (int(operand.first.at.stride(axis.name)) for operand in operands)
             loop = Loop(axis.typical, *strides)
             kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
             (depth if axis.is_reduction else kept).append(loop)
@@ -91,7 +91,7 @@ class Contraction(NamedTuple):
     def start(self, role: Role) -> int:
         """The offset of a matrix's very first element."""
         at = getattr(self.product, role).first.at
-        return at.at_zero(*(axis.name for axis in self.product.batch)).constant or 0
+        return int(at.at_zero(*(axis.name for axis in self.product.batch)))
 
     def has_vectors(self, role: Role, along: Span, lanes: int) -> bool:
         """Whether each `lanes` successive positions along a span make one aligned access."""

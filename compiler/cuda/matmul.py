@@ -132,7 +132,7 @@ class _Results:
             value for value in body if isinstance(value, Load) and value.source.buffer is out
         ]
         self._axes = [axis for axis in epilogue.axes if axis.typical > 1] if epilogue else []
-        self._axes.sort(key=lambda axis: self._reads[0].source.at.stride(axis.name).constant or 0)
+        self._axes.sort(key=lambda axis: int(self._reads[0].source.at.stride(axis.name)))
 
     def deliver(self, multiplier: Multiplier) -> None:
         tile, whole, builder = self._tile, self._tile.whole, self._tile.block.builder
