@@ -22,6 +22,8 @@ from symgrad.ir.body import GraphPass, at_every_depth, nested_nodes
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.views import place
+from symgrad.ir.primitives import Control, Scatter
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes.collectives import order_collectives
@@ -32,6 +34,7 @@ from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
 from symgrad.passes.rewrite import rewrite
+from symgrad.passes.sparsify import sparsify
 from symgrad.runtime.native import Machine
 
 Processor: TypeAlias = Machine | Gpu
@@ -78,6 +81,11 @@ def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
     return bufferize(step, prepacks=backend.prepacks and step.memory_limit is None)
 
 
+def _has_partial_writes(step: Step) -> bool:
+    ops = (node.op for node in toposort(step.results))
+    return any(op is place or isinstance(op, Scatter | Control) for op in ops)
+
+
 def _has_loop(step: Step) -> bool:
     outer = (node for node in toposort(step.results) if "bodies" in node.attrs)
     return any(inner.op is loop for node in outer for inner in nested_nodes(node))
@@ -90,6 +98,7 @@ def _may_store_more(step: Step) -> bool:
 GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("decomposed", _on_graph(decompose)),
     Pass("ordered", _on_graph(order_collectives)),
+    Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),
     Pass("pruned", _on_graph(prune_control_flow)),
     Pass("hoisted", _hoist, _has_loop),

@@ -96,7 +96,8 @@ class Scatter(Primitive):
     A middle input holds positions along `axis`. Without one, `targets` says where elements go.
     """
 
-    step: Elementwise
+    step: Elementwise | None
+    """Combines an element with what is there. Without one, the last element to arrive wins."""
     targets: Callable[[Layout, Node], Layout] | None = None
 
 

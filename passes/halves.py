@@ -15,9 +15,12 @@ from symgrad.ir.body import Body
 from symgrad.ir.dtypes import DType, widened_array
 from symgrad.ir.graph import Attrs, Node, Value, transform
 from symgrad.ir.ops import conversion
+from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.optimisation import on_used_rows
+from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.sources import constant, converted, variable
 from symgrad.ir.primitives import Assembly, Gather, View
 from symgrad.ir.types import TensorType
@@ -25,7 +28,16 @@ from symgrad.ir.types import TensorType
 _CASTS = (conversion.cast, conversion.cast_like)
 _NON_ARITHMETIC = {
     *_CASTS,
-    *(variable, constant, copy, milestone, conversion.block_grad, conversion.ensure_like),
+    on_used_rows,
+    *(
+        variable,
+        constant,
+        copy,
+        milestone,
+        scatter_set,
+        conversion.block_grad,
+        conversion.ensure_like,
+    ),
     *(conversion.full, conversion.zeros, conversion.ones),
     *(conversion.full_like, conversion.zeros_like, conversion.ones_like),
 }
@@ -36,7 +48,7 @@ def must_widen(node: Node) -> bool:
     if not any(value.dtype.is_half for value in (*node.inputs, *node.outputs)):
         return False
     op, attrs = node.op, node.attrs
-    if op in _NON_ARITHMETIC or isinstance(op, View | Assembly | Gather):
+    if op in _NON_ARITHMETIC or isinstance(op, View | Assembly | Gather | PartialWrite):
         return False
     while op is vjp:  # a vjp accumulates, even if its operator only moves data
         op, _, attrs = attrs["of"]

@@ -21,7 +21,9 @@ from symgrad.ir.step import Step
 
 
 def interpret_statements(fused: Fused, step: Step, inputs: Sequence[Array]) -> list[Array]:
-    memory = _Memory(zip([*fused.arguments, *fused.parameters], map(np.ravel, inputs), strict=True))
+    memory = _Memory(
+        zip([*fused.arguments, *fused.parameters], (x.flatten() for x in inputs), strict=True)
+    )
     for part in parts_of(fused):
         for statement in (statement for stage in part.stages for statement in stage):
             _run(statement, memory)
@@ -33,6 +35,8 @@ class _Memory(dict[Buffer, Array]):
     """Each buffer's elements, flat."""
 
     def __missing__(self, buffer: Buffer) -> Array:
+        if buffer.alias_of:
+            return self[buffer.alias_of]
         if buffer.source:
             (array,) = evaluator((), buffer.source.outputs)()
         else:
@@ -75,6 +79,9 @@ def _run(statement: Statement, memory: _Memory) -> None:
             flat = memory[statement.write.buffer]
             addresses = _strided(np.arange(flat.size), statement.write.layout)
             targets = addresses if op.targets else _picked(addresses, reads[0])
+            if op.step is None:
+                flat[targets.ravel()] = reads[-1].ravel()
+                return
             with np.errstate(all="ignore"):
                 getattr(np, op.step.name).at(flat, targets, reads[-1])
         case primitives.Contraction():

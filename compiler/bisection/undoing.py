@@ -65,13 +65,15 @@ def unshared(plan: Plan) -> Plan:
         for old, new in zip(plan.actions, actions, strict=True)
         if isinstance(old, ControlOp) and isinstance(new, ControlOp)
     }
-    arena = plan_arena([[workspaces.get(b, b) for b in (*plan.arena.offsets, *plan.in_place)]])
+    kept = {new: old for new, old in plan.in_place.items() if new is old}  # by bufferisation
+    undone = {new: old for new, old in plan.in_place.items() if new is not old}
+    arena = plan_arena([[workspaces.get(b, b) for b in (*plan.arena.offsets, *undone)]])
     prepacking = plan.prepacking and unshared(plan.prepacking)
     if prepacking:
         arena = arena._replace(nbytes=max(arena.nbytes, prepacking.arena.nbytes))
-    commits = plan.commits | plan.in_place
+    commits = plan.commits | undone
     return replace(
-        plan, in_place={}, arena=arena, actions=actions, commits=commits, prepacking=prepacking
+        plan, in_place=kept, arena=arena, actions=actions, commits=commits, prepacking=prepacking
     )
 
 

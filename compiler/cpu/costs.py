@@ -1,4 +1,4 @@
-"""The CPU's preferences: how to tiled statements into tiles, and how long a tile should be.
+"""The CPU's preferences: which axes to tile, and how long a tile should be.
 
 Time is counted in additions of one vector lane. Nothing here may depend on the number of threads,
 or the order of a sum, and so its bits, would.

@@ -73,4 +73,4 @@ def _lanes(axis: Axis, most: int) -> int:
 
 def _collides(nest: Nest, axis: Axis) -> bool:
     """Whether two lanes along an axis might combine into the same element."""
-    return any(each.step and axis.name not in each.target.at for each in nest.stores)
+    return any(store.is_scatter and axis.name not in store.target.at for store in nest.stores)

@@ -79,7 +79,7 @@ def walked_in_step(nest: Nest) -> list[Axis]:
 
 
 def _scatters(nest: Nest) -> list[Store]:
-    return [store for store in nest.stores if store.step]
+    return [store for store in nest.stores if store.is_scatter]
 
 
 def _ordered(nest: Nest) -> list[Axis]:
@@ -124,7 +124,7 @@ def _scattering(
 
 def _never_collide(axes: Sequence[Axis], store: Store) -> bool:
     """Whether distinct points of `axes` always store to distinct addresses."""
-    walks = [(abs(store.target.at.stride(a.name).constant or 0), a.typical) for a in axes]
+    walks = [(abs(int(store.target.at.stride(a.name))), a.typical) for a in axes]
     reach = 0
     for stride, length in sorted(walks):
         if length > 1 and stride <= reach:

@@ -65,7 +65,7 @@ def _copied_updates(fused: Fused) -> Iterator[Buffer]:
     for part in fused.parts:
         first = part.stages[0][0]
         factors = {buffer for buffer, _ in first.reads} if first.is_product else set()
-        for buffer, _ in (write for stage in part.stages for s in stage for write in s.writes):
+        for buffer in (b.storage for stage in part.stages for s in stage for b, _ in s.writes):
             if first.is_control or fused.updates.get(buffer) in factors:
                 yield buffer
 

@@ -32,6 +32,13 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
         writes = [buffer for statement in statements for buffer, _ in statement.writes]
         matmuls = [unread.pop(buffer) for buffer in touched if buffer in unread]
         suited = [matmul for matmul in matmuls if _is_epilogue(part.stages, matmul.write.buffer)]
+        if any(buffer.alias_of for buffer in writes):  # nothing moves past a write in place
+            suited, overwritten = [], {buffer.storage for buffer in writes}
+            unread = {
+                out: matmul
+                for out, matmul in unread.items()
+                if overwritten.isdisjoint(buffer.storage for buffer, _ in matmul.accesses)
+            }
         if suited:
             out = suited[-1].write.buffer
             del parts[written[out]]

@@ -101,8 +101,13 @@ class Store(NamedTuple):
     target: Element
     value: Scalar
     step: Elementwise | None = None
-    """Combines the value with what is there. Iterations may then share a target, in order."""
+    """Combines the value with what is there."""
     shift: Shift | None = None
+
+    @property
+    def is_scatter(self) -> bool:
+        """Whether iterations may share a target, which they must then reach in order."""
+        return self.step is not None or self.shift is not None
 
 
 class Reduce(NamedTuple):

@@ -60,7 +60,7 @@ class ControlOp(NamedTuple):
     workspace: Buffer
     """The arena of whichever body is running."""
     spares: dict[int, Buffer]
-    """By position, the second buffer of each double-buffered carry."""
+    """By position, the second buffer of each carry that is not written in place."""
     is_tiled: bool = False
     """Whether the body is one launch, each task of which runs all the iterations by itself."""
 
@@ -73,8 +73,8 @@ class ControlOp(NamedTuple):
 def make_control_op(statement: Statement, bodies: list[Plan]) -> ControlOp:
     operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
     workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
-    carried = results[: statement.node.attrs.get("carries", 0)]
-    spares = {at: Buffer(buffer.shape, buffer.dtype) for at, buffer in enumerate(carried)}
+    carried = enumerate(results[: statement.node.attrs.get("carries", 0)])
+    spares = {at: Buffer(b.shape, b.dtype) for at, b in carried if b is not operands[at]}
     return ControlOp(statement.node, operands, results, bodies, workspace, spares)
 
 
@@ -106,7 +106,7 @@ class Plan:
     in_place: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter that it is written over."""
     arena: Arena
-    """Every other buffer that passes between actions."""
+    """The storage of every other buffer that passes between actions."""
     actions: list[Action]
     commits: dict[Buffer, Buffer]
     """The next values that are copied to their parameters once every action has succeeded."""
@@ -124,7 +124,7 @@ class Plan:
 
     def writes_parameter(self, action: Action) -> bool:
         written = action.kernel.written if isinstance(action, Launch) else action.results
-        return not self.in_place.keys().isdisjoint(written)
+        return any(buffer.storage in self.in_place for buffer in written)
 
     @functools.cached_property
     def launches(self) -> list[Launch]:
@@ -161,11 +161,12 @@ def make_plan(
     prepacking: Plan | None = None,
 ) -> Plan:
     """The `copied` updates are never written straight over their parameters."""
-    in_place = {new: old for new, old in updates_in_place(fused).items() if new not in copied}
+    safe = updates_in_place(fused).items()
+    in_place = {new: old for new, old in safe if new is old or new not in copied}
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
     interface = fused.arguments, fused.parameters, fused.outputs
     placed = set(in_place).union(*interface, prepacking.outputs if prepacking else ())
-    uses = [[b for b in action.buffers if b not in placed] for action in actions]
+    uses = [[b.storage for b in action.buffers if b.storage not in placed] for action in actions]
     constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
     if prepacking:

@@ -58,7 +58,7 @@ class _Lowering:
         return tuple(command for action in actions for command in self._action(action, places))
 
     def _action(self, action: Action, places: _Places) -> Iterator[Command]:
-        buffers = [places[buffer] for buffer in action.buffers]
+        buffers = [places[buffer.storage] for buffer in action.buffers]
         match action:
             case Launch():
                 kernel = self._next_kernel()
@@ -88,7 +88,7 @@ class _Lowering:
     def _loop(
         self, op: ControlOp, operands: list[Place], results: list[Place], places: _Places
     ) -> Iterator[Command]:
-        """Carries are double-buffered, so nothing is copied between iterations."""
+        """Carries are written in place or double-buffered, so no iteration copies one."""
         attrs, (body,) = op.node.attrs, op.bodies
         carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
         reads, writes = [*operands], [*results]

@@ -25,7 +25,12 @@ def buffer_names(plan: Plan) -> dict[Buffer, str]:
             groups["temp"] += body.arena.offsets
     for prefix, buffers in groups.items():
         names = {buffer: f"{prefix}{number}" for number, buffer in enumerate(buffers)} | names
-    return names | {new: f"{names[old]}'" for new, old in plan.in_place.items()}
+    names |= {new: f"{names[old]}'" for new, old in plan.in_place.items() if new is not old}
+    return names | {alias: f"{names[alias.storage]}'" for p in pending for alias in _aliases(p)}
+
+
+def _aliases(plan: Plan) -> list[Buffer]:
+    return [buffer for action in plan.actions for buffer in action.buffers if buffer.alias_of]
 
 
 def kernels_text(plan: Plan) -> str:
@@ -51,7 +56,8 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
 
     yield f"arena of {plan.arena.nbytes} bytes"
     yield from (f"  {names[b]}: {b} at {offset}" for b, offset in plan.arena.offsets.items())
-    yield from (f"{names[new]} overwrites {names[old]}" for new, old in plan.in_place.items())
+    pairs = [*plan.in_place.items(), *((alias, alias.storage) for alias in _aliases(plan))]
+    yield from dict.fromkeys(f"{names[a]} overwrites {names[b]}" for a, b in pairs if a is not b)
     for action in plan.actions:
         if isinstance(action, Launch):
             arguments = ", ".join([listed(action.buffers), *map(str, action.sizes)])

@@ -1,20 +1,30 @@
-"""Bufferisation: from a graph of values to statements that read and write buffers."""
+"""Bufferisation: from a graph of values to statements that read and write buffers.
+
+A temporary may be overwritten at its last use. So may an input that is *donated* to a result: a
+parameter to its next value, a loop's carry to its next value, or a branch's operand to a result.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from symgrad.compiler.schedule.in_place import ancestry, elidable_copies, elide_copies
 from symgrad.compiler.schedule.listing import Listing
 from symgrad.compiler.schedule.prepacking import fixed_sources, marked, split_ahead
-from symgrad.compiler.schedule.statements import Buffer, Phases
+from symgrad.compiler.schedule.statements import Access, Buffer, Phases, Statement
 from symgrad.ir.graph import Node, Value
+from symgrad.ir.layout import Layout
+from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
 
 
 @dataclass(frozen=True)
 class Interface:
-    """The buffers through which a step, or a body, meets its caller."""
+    """The storage through which a step, or a body, meets its caller.
+
+    A result that was written in place in a donated input is that very buffer.
+    """
 
     arguments: list[Buffer]
     parameters: list[Buffer]
@@ -34,26 +44,98 @@ class Bufferized(Interface):
     """What the phases read that only a new prepacking changes."""
 
 
+_Donations = dict[int, int]
+"""From the position of a result to that of the input, among arguments and then parameters."""
+
+
 def bufferize(step: Step, prepacks: bool = False) -> Bufferized:
-    listing = Listing(step)
+    first_update, first_parameter = len(step.outputs), len(step.arguments)
+    wanted = {first_update + at: first_parameter + i for at, i in enumerate(step.updated)}
+    (bufferized,), _ = _donating([_Draft(step, prepacks)], wanted)
+    return bufferized
 
-    def buffers(values: Sequence[Value]) -> list[Buffer]:
-        return [listing.sources.get(x) or Buffer(x.shape, x.dtype, x.node) for x in values]
 
-    parameters, count = buffers(step.parameters), len(step.outputs)
-    updates = dict(zip(listing.results[count:], [parameters[i] for i in step.updated], strict=True))
-    interface = buffers(step.arguments), parameters, listing.results[:count], updates
-    statements = [statement for phase in listing.phases for statement in phase]
-    bodies = {
-        node: [bufferize(Step(body.parameters, (), body.results)) for body in node.attrs["bodies"]]
-        for node in (statement.node for statement in statements if statement.is_control)
-    }
-    if not prepacks:
-        return Bufferized(*interface, listing.phases, bodies)
-    sources = fixed_sources(statements, set(parameters).difference(updates.values()))
-    ahead, kept, each_call = split_ahead(statements, sources, listing.results)
-    fixed = sources.union(kept)
-    phases = [[marked(s, fixed) for s in phase if s in each_call] for phase in listing.phases]
-    return Bufferized(
-        *interface, phases, bodies, Bufferized([], parameters, kept, {}, [ahead]), fixed
-    )
+def _donating(drafts: Sequence[_Draft], wanted: _Donations) -> tuple[list[Bufferized], _Donations]:
+    """Makes the donations that work out in every draft. Half of one would corrupt its input."""
+    donations = {y: x for y, x in wanted.items() if all(d.origin(y) == x for d in drafts)}
+    while True:
+        finished, worked = zip(*(draft.finish(donations) for draft in drafts), strict=True)
+        kept = {y: x for y, x in donations.items() if all(y in positions for positions in worked)}
+        if kept == donations:
+            return [*finished], donations
+        donations = kept
+
+
+class _Draft:
+    """A step's statements, before any copy is elided."""
+
+    def __init__(self, step: Step, prepacks: bool = False) -> None:
+        listing = Listing(step)
+
+        def buffers(values: Sequence[Value]) -> list[Buffer]:
+            return [listing.sources.get(x) or Buffer(x.shape, x.dtype, x.node) for x in values]
+
+        self._step, self._results = step, listing.results
+        self._arguments, self._parameters = buffers(step.arguments), buffers(step.parameters)
+        self._inputs = [*self._arguments, *self._parameters]
+        self._bodies: dict[Node, list[Bufferized]] = {}
+        self._prepacking: Bufferized | None = None
+        self._fixed: set[Buffer] = set()
+        phases = self._without_prepacking(listing.phases) if prepacks else listing.phases
+        self._phases = [[s for listed in phase for s in self._expanded(listed)] for phase in phases]
+        self._copies = elidable_copies(self._phases, set(self._results))
+
+    def _without_prepacking(self, phases: Phases) -> Phases:
+        statements = [statement for phase in phases for statement in phase]
+        frozen = {b for at, b in enumerate(self._parameters) if at not in self._step.updated}
+        sources = fixed_sources(statements, frozen)
+        ahead, kept, each_call = split_ahead(statements, sources, self._results)
+        self._prepacking = Bufferized([], self._parameters, kept, {}, [ahead])
+        self._fixed = sources.union(kept)
+        return [[marked(s, self._fixed) for s in phase if s in each_call] for phase in phases]
+
+    def _expanded(self, statement: Statement) -> Iterator[Statement]:
+        """Control flow whose bodies write in place becomes a copy, and then a write to the copy."""
+        if not statement.is_control:
+            yield statement
+            return
+        node, is_loop = statement.node, statement.op is loop
+        drafts = [_Draft(Step(body.parameters, (), body.results)) for body in node.attrs["bodies"]]
+        if is_loop:
+            wanted = {at: at for at in range(node.attrs["carries"])}
+        else:
+            claims = {drafts[0].origin(at): at for at in range(len(statement.writes))}
+            wanted = {result: operand for operand, result in claims.items() if operand is not None}
+        self._bodies[node], donations = _donating(drafts, wanted)
+        reads, first = [*statement.reads], 0 if is_loop else 1  # after a branch's predicate
+        for result, operand in donations.items():
+            target = statement.writes[result]
+            yield _whole_copy(node, reads[first + operand].buffer, target.buffer)
+            reads[first + operand] = target
+        yield replace(statement, reads=(*reads,))
+
+    def origin(self, result: int) -> int | None:
+        """The position of the input that a result is a partly overwritten copy of."""
+        first = ancestry(self._results[result], self._copies)[-1]
+        return self._inputs.index(first) if first.source and first in self._inputs else None
+
+    def finish(self, donations: _Donations) -> tuple[Bufferized, set[int]]:
+        """Also gives the positions of the results whose donation worked out."""
+        donated = {b for at in donations for b in ancestry(self._results[at], self._copies)}
+        copies = {
+            new: old
+            for new, old in self._copies.items()
+            if new in donated or not (old.source or old in self._fixed)
+        }
+        phases, aliases = elide_copies(self._phases, copies, donated, set(self._parameters))
+        results = [aliases.get(buffer, buffer).storage for buffer in self._results]
+        count, updated = len(self._step.outputs), (self._parameters[i] for i in self._step.updated)
+        updates = dict(zip(results[count:], updated, strict=True))
+        interface = self._arguments, self._parameters, results[:count], updates
+        worked = {y for y, x in donations.items() if results[y] is self._inputs[x]}
+        return Bufferized(*interface, phases, self._bodies, self._prepacking, self._fixed), worked
+
+
+def _whole_copy(node: Node, source: Buffer, target: Buffer) -> Statement:
+    layout = Layout.dense(tuple(length for length in target.shape if length != 1))
+    return Statement(node, None, layout.shape, (Access(source, layout),), (Access(target, layout),))

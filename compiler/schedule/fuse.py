@@ -33,11 +33,12 @@ class Fused(Interface):
     fixed: set[Buffer] = field(default_factory=set)
 
     def escaping(self) -> set[Buffer]:
-        """The buffers that are seen outside the part that writes them."""
+        """The buffers that are seen outside the part that writes them, or share their memory."""
         homes: dict[Buffer, Region | ControlFlow] = {}
         escaping = {*self.outputs, *self.updates}
         for part in self.parts:
-            touched = (b for stage in part.stages for each in stage for b, _ in each.accesses)
+            touched = [b for stage in part.stages for s in stage for b, _ in s.accesses]
+            escaping.update(shared for b in touched if b.alias_of for shared in (b, b.alias_of))
             escaping.update(b for b in touched if homes.setdefault(b, part) is not part)
         return escaping
 

@@ -111,6 +111,7 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     """The updates that may be written straight over their parameter.
 
     That needs every read of the old value to be over, and every chance of failure to have passed.
+    Bufferisation has seen to both for an update that has its parameter's storage already.
     """
     moments: dict[Statement, tuple[int, int]] = {}
     writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
@@ -120,7 +121,7 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
             for statement in stage:
                 moments[statement] = number, position
                 for buffer, _ in statement.writes:
-                    writers[buffer].append(statement)
+                    writers[buffer.storage].append(statement)
                 for access in statement.reads:
                     readers[access.buffer].append((statement, access))
     last_failure = max((moments[each][0] for each in moments if each.can_fail), default=-1)
@@ -134,7 +135,7 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
         assert isinstance(region, Region)
         tiled_axes = region.tiling.tiled_axes
         same_tile = stays_in_tile(
-            Dependence(writer, reader, access), tiled_axes[writer], tiled_axes[reader]
+            Dependence(writer, reader, access, writer.write), tiled_axes[writer], tiled_axes[reader]
         )
         return moments[reader] < moments[writer] and same_tile
 
@@ -145,4 +146,5 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
             for writer in overwriters
         )
 
-    return {new: old for new, old in fused.updates.items() if is_safe(writers[new], old)}
+    pairs = fused.updates.items()
+    return {new: old for new, old in pairs if new is old or is_safe(writers[new], old)}

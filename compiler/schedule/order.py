@@ -32,7 +32,7 @@ def delay_overwrites(
     waiters: defaultdict[int, set[int]] = defaultdict(set)
     for number, group in enumerate(groups):
         for statement in group.members:
-            if target := overwrites.get(statement.write.buffer):
+            if target := overwrites.get(statement.write.buffer.storage):
                 wishes[number] |= (readers[target] | failing) - {number}
         for awaited in needs[number] | wishes[number]:
             waiters[awaited].add(number)

@@ -66,13 +66,17 @@ class _Printer:
 
     def _results(self, ir: Interface) -> Iterator[str]:
         for new, old in ir.updates.items():
-            yield f"update {self._name(old)} = {self._name(new)}"
+            yield f"update {self._name(old)}" + (
+                " in place" if new is old else f" = {self._name(new)}"
+            )
         yield f"return {', '.join(map(self._name, ir.outputs))}"
 
     def _statement(self, statement: Statement) -> str:
         operands = ", ".join(self._name(buffer) for buffer, _ in statement.reads)
         results = ", ".join(f"{self._name(buffer)}: {buffer}" for buffer, _ in statement.writes)
-        return f"{results} = {statement.op.name if statement.op else 'copy'}({operands})"
+        text = f"{results} = {statement.op.name if statement.op else 'copy'}({operands})"
+        reused = [self._name(buffer.alias_of) for buffer, _ in statement.writes if buffer.alias_of]
+        return f"{text}, in place in {', '.join(reused)}" if reused else text
 
     def _numbered(self, buffer: Buffer) -> str:
         return self._names.setdefault(buffer, f"%{len(self._names)}")

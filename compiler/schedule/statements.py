@@ -26,6 +26,12 @@ class Buffer:
     dtype: DType
     source: Node | None = None
     """The variable, constant or counter that fills it, unless statements do."""
+    alias_of: Buffer | None = None
+    """For a value that is written in place: the first buffer to have had its memory."""
+
+    @property
+    def storage(self) -> Buffer:
+        return self.alias_of or self
 
     @property
     def size(self) -> int:
@@ -64,7 +70,7 @@ class Statement:
     is_repeated: bool = False
     """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
     is_prepacked: bool = False
-    """Whether it is a product whose right factor stays the same from call to call."""
+    """Whether it is a product whose right operand stays the same from call to call."""
 
     @property
     def write(self) -> Access:
@@ -99,21 +105,30 @@ Phases: TypeAlias = Sequence[Sequence[Statement]]
 
 
 class Dependence(NamedTuple):
-    """`later` must run after `earlier`, because its `access` touches what that one writes."""
+    """`later` must run after `earlier`: they touch the same memory, and one of them writes it."""
 
     earlier: Statement
     later: Statement
     access: Access
+    """The later one's."""
+    earlier_access: Access
 
 
 def dependences(statements: Sequence[Statement]) -> Iterator[Dependence]:
-    """Each on a buffer's latest writer alone: order and alignment with the others follow."""
-    writers: dict[Buffer, Statement] = {}
+    """Those on the latest write to each storage, and on the reads since. The rest follow."""
+    writes: dict[Buffer, tuple[Statement, Access]] = {}
+    reads: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     for statement in statements:
         for access in statement.accesses:
-            if access.buffer in writers:
-                yield Dependence(writers[access.buffer], statement, access)
-        writers.update((buffer, statement) for buffer, _ in statement.writes)
+            if latest := writes.get(access.buffer.storage):
+                yield Dependence(latest[0], statement, access, latest[1])
+        for access in statement.reads:
+            reads[access.buffer.storage].append((statement, access))
+        for access in statement.writes:
+            writes[access.buffer.storage] = statement, access
+            for reader, read in reads.pop(access.buffer.storage, ()):
+                if reader is not statement:
+                    yield Dependence(reader, statement, access, read)
 
 
 def siblings(statements: Sequence[Statement]) -> Iterator[Dependence]:
@@ -125,4 +140,4 @@ def siblings(statements: Sequence[Statement]) -> Iterator[Dependence]:
                 readers[access].append(statement)
     for access, sharers in readers.items():
         for earlier, later in itertools.pairwise(sharers):
-            yield Dependence(earlier, later, access)
+            yield Dependence(earlier, later, access, access)

@@ -1,7 +1,7 @@
-"""Finds the loops that each tile can run from first trip to last, without waiting for the others.
+"""Finds the loops that each tile can run from start to end, without waiting for the others.
 
 The rows of a recurrent network's batch are such tiles. Their threads then meet once, not once for
-each trip, and each keeps its state in its own cache.
+each iteration, and each keeps its state in its own cache.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
     if not suits or (attrs.get("length") or 0) < 2:
         return flow
     carried = dict(zip(body.arguments, body.outputs[: attrs["carries"]], strict=False))
-    edges = [*dependences(statements), *_across_trips(statements, carried)]
+    edges = [*dependences(statements), *_loop_carried(statements, carried)]
     best = min(_tilings(statements, edges, model), key=lambda each: each.time, default=None)
     launch = model.time(Cost(0), 1)
     if best is None or best.time - launch > sum(region.tiling.time for region in regions):
@@ -44,19 +44,19 @@ def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
     return ControlFlow(flow.statement, [replace(body, parts=[whole])], is_tiled=True)
 
 
-def _across_trips(
+def _loop_carried(
     statements: Sequence[Statement], carried: dict[Buffer, Buffer]
 ) -> list[Dependence]:
-    """`carried` leads from each value that a trip begins with to the one that it ends with."""
+    """The dependences between iterations. `carried` maps each carry to its next value."""
     writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
     for statement in statements:
-        writers[statement.write.buffer].append(statement)
+        writers[statement.write.buffer.storage].append(statement)
     return [
-        Dependence(writer, reader, access)
+        Dependence(writer, reader, access, writer.write)
         for reader in statements
         for access in reader.reads
-        if access.buffer in carried
-        for writer in writers[carried[access.buffer]]
+        if access.buffer.storage in carried
+        for writer in writers[carried[access.buffer.storage]]
     ]
 
 
@@ -88,7 +88,7 @@ def _compatible_axes(
 
     def narrow(pending: list[Dependence]) -> bool:
         while pending:
-            earlier, later, _ = edge = pending.pop()
+            earlier, later, *_ = edge = pending.pop()
             pairs = [(a, b) for a in choices[earlier] for b in choices[later]]
             pairs = [(a, b) for a, b in pairs if earlier is not later or a == b]
             if not (agreeing := [pair for pair in pairs if stays_in_tile(edge, *pair)]):

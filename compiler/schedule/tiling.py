@@ -71,8 +71,8 @@ def slab_stride(layout: Layout, tiled: TiledAxes) -> int | None:
 
 
 def stays_in_tile(edge: Dependence, earlier: TiledAxes, later: TiledAxes) -> bool:
-    """For tiled_axes of equal extent: whether each tile touches only what that same tile wrote."""
+    """For tiled axes of equal extent: whether each tile depends on that same tile alone."""
     if earlier == UNTILED:
         return True
-    stride = slab_stride(edge.earlier.write.layout, earlier)
+    stride = slab_stride(edge.earlier_access.layout, earlier)
     return stride is not None and stride == slab_stride(edge.access.layout, later)

@@ -1,4 +1,4 @@
-"""`getitem` and `set_item`, whose keys may hold symbols, tensors and arrays."""
+"""The operators whose keys or starts may mix symbols, tensors, arrays and numbers."""
 
 import contextlib
 from collections.abc import Callable
@@ -9,9 +9,12 @@ import numpy as np
 from symgrad.eager.calls import apply, is_eager
 from symgrad.eager.nodes import rest_on
 from symgrad.eager.tensor import Tensor
+from symgrad.ir.infix import Operators
 from symgrad.ir.op import Op
-from symgrad.ir.ops import indexing, slicing
-from symgrad.symbol import operand
+from symgrad.ir.ops import dynamic_slices, indexing, slicing
+from symgrad.ir.ops.reshaping import stack
+from symgrad.ir.registry import OPERATORS
+from symgrad.symbol import Symbol, operand
 
 
 def getitem(data: Any, key: Any, *, name: str | None = None) -> Any:
@@ -22,13 +25,26 @@ def set_item(data: Any, key: Any, value: Any, *, name: str | None = None) -> Any
     return _keyed(indexing.set_item, indexing.set_item_at, key, name, data=data, value=value)
 
 
-getitem.__doc__, set_item.__doc__ = slicing.getitem.doc, indexing.set_item.doc
+def dynamic_slice(data: Any, starts: Any, sizes: Any, *, name: str | None = None) -> Any:
+    return apply(dynamic_slices.dynamic_slice, (data, _stacked(starts), sizes), {"name": name})
+
+
+def dynamic_update_slice(data: Any, update: Any, starts: Any, *, name: str | None = None) -> Any:
+    operands = data, update, _stacked(starts)
+    return apply(dynamic_slices.dynamic_update_slice, operands, {"name": name})
+
+
+def _stacked(starts: Any) -> Any:
+    if isinstance(starts, list | tuple) and any(isinstance(start, Operators) for start in starts):
+        return apply(stack, (starts,), {"axis": 0})
+    return starts
 
 
 def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
-    if not is_eager([*operands.values(), *entries]):
-        entries = tuple(each if _is_mask(each) else operand(each) for each in entries)
+    bounds = [x for entry in entries if isinstance(entry, slice) for x in (entry.start, entry.stop)]
+    if any(isinstance(x, Symbol) for x in bounds) or not is_eager([*operands.values(), *entries]):
+        entries = tuple(map(_graph_entry, entries))
     elif not isinstance(data := operands["data"], Tensor):
         operands["data"] = Tensor(data)
     elif basic is slicing.getitem:
@@ -44,6 +60,15 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
         result = apply(basic, (), {**operands, "key": attrs["key"], "name": name})
     rest_on(result, filter(_is_mask, entries))
     return result
+
+
+def _graph_entry(entry: Any) -> Any:
+    if isinstance(entry, slice):
+        start, stop = (
+            operand(x) if isinstance(x, Symbol) else x for x in (entry.start, entry.stop)
+        )
+        return slice(start, stop, entry.step)
+    return entry if _is_mask(entry) else operand(entry)
 
 
 def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:
@@ -69,5 +94,10 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Tensor) and entry.dtype == "bool"
 
 
-BUILDERS: dict[str, Callable[..., Any]] = {"getitem": getitem, "set_item": set_item}
+BUILDERS: dict[str, Callable[..., Any]] = {
+    builder.__name__: builder
+    for builder in (getitem, set_item, dynamic_slice, dynamic_update_slice)
+}
 """What `sym` offers under these names."""
+for _name, _builder in BUILDERS.items():
+    _builder.__doc__ = OPERATORS[_name].doc

@@ -1,7 +1,7 @@
 """Optimisers and learning-rate schedules, for compiled steps and for tensors."""
 
 from symgrad.optim.optimizer import Optimizer
-from symgrad.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+from symgrad.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
 from symgrad.optim.schedules import (
     CosineDecay,
     ExponentialDecay,
@@ -24,6 +24,7 @@ __all__ = [
     "Piecewise",
     "RMSprop",
     "Schedule",
+    "SparseAdam",
     "StepDecay",
     "Warmup",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -22,6 +23,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.collectives import all_reduce
 from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
+from symgrad.ir.ops.optimisation import on_used_rows
 from symgrad.ir.ops.sources import variables
 from symgrad.nn import listings
 from symgrad.optim.clipping import clip_by_norm, clip_by_value
@@ -34,6 +36,15 @@ from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, apply, value_of, values_of
 
 _LAZY = "layers make theirs when first called, so give the model itself as params="
+
+
+class UnusedRows(enum.Enum):
+    """What a rule does to the rows of a table that no lookup used, whose gradient is zero."""
+
+    MOVE = enum.auto()
+    STAY = enum.auto()
+    """Unless a weight decay moves them. Skipping them then changes no result."""
+    ARE_SKIPPED = enum.auto()
 
 
 @dataclass(eq=False)
@@ -103,6 +114,9 @@ class Optimizer(abc.ABC):
     def _penalty(self) -> float:
         """The multiple of every weight that is added to its gradient."""
         return self.weight_decay
+
+    def _unused_rows(self) -> UnusedRows:
+        return UnusedRows.MOVE
 
     def updates(self, loss: Symbol, params: Any = None) -> Updates:
         """The next value of each of `params`, by default all trainable ones, and of our state."""
@@ -224,39 +238,48 @@ class Optimizer(abc.ABC):
             for role, kind in self._state_kinds().items()
         }
 
-    def _for_tensors(self, weights: list[Symbol], slopes: list[Symbol]) -> Updates:
+    def _for_tensors(self, weights: list[Symbol], gradients: list[Symbol]) -> Updates:
         rate, counted = self._rate.for_tensors()
-        return self._next_values(weights, slopes, rate) | counted
+        return self._next_values(weights, gradients, rate) | counted
 
-    def _next_values(self, weights: list[Symbol], slopes: list[Symbol], rate: Any) -> Updates:
-        pairs = zip(slopes, weights, strict=True)
-        slopes = self._conditioned([_widened(_tied(slope, weight)) for slope, weight in pairs])
+    def _next_values(self, weights: list[Symbol], gradients: list[Symbol], rate: Any) -> Updates:
+        unclipped = self._transformed([*map(_widened, map(_tied, gradients, weights))])
         updates: Updates = {}
-        kinds = self._state_kinds()
-        for weight, slope in zip(weights, slopes, strict=True):
-            own, wide = _parameter_of(weight), _widened(weight)
-            decay = own.weight_decay if own else value_of(weight).node.attrs.get("weight_decay")
-            if penalty := self._penalty() + (decay or 0):
-                slope = slope + penalty * wide
-            held = self._state_variables(weight.name, own)
-            state = {
-                role: _tied(variable, wide) if kinds[role] is Kind.MOMENT else variable
-                for role, variable in held.items()
-            }
-            moved = wide - self._change(wide, slope, _in_dtype_of(wide, rate), state)
-            updates[weight] = _in_dtype_of(weight, moved)
-            updates |= {held[role]: value for role, value in state.items()}
+        for weight, raw, clipped in zip(weights, unclipped, self._clipped(unclipped), strict=True):
+            updates |= self._weight_updates(weight, raw, clipped, rate)
         return updates
 
-    def _conditioned(self, slopes: list[Symbol]) -> list[Symbol]:
-        if self.transform is not None:
-            changed = list(sym.Group(self.transform(list(slopes))))
-            if len(changed) != len(slopes):
-                raise GraphError(f"transform gave {len(changed)} gradients for {len(slopes)}")
-            slopes = list(map(_tied, changed, slopes))
+    def _weight_updates(
+        self, weight: Symbol, unclipped: Symbol, gradient: Symbol, rate: Any
+    ) -> Updates:
+        own, wide, kinds = _parameter_of(weight), _widened(weight), self._state_kinds()
+        decay = own.weight_decay if own else value_of(weight).node.attrs.get("weight_decay")
+        if penalty := self._penalty() + (decay or 0):
+            gradient = gradient + penalty * wide
+        held = self._state_variables(weight.name, own)
+        moments = [role for role in held if kinds[role] is Kind.MOMENT]
+        state = held | {role: _tied(held[role], wide) for role in moments}
+        moved = wide - self._change(wide, gradient, _in_dtype_of(wide, rate), state)
+        updates = {weight: _in_dtype_of(weight, moved)}
+        updates |= {held[role]: value for role, value in state.items()}
+        is_lazy = self._unused_rows() is UnusedRows.ARE_SKIPPED
+        if is_lazy or (self._unused_rows() is UnusedRows.STAY and not penalty):
+            for old in weight, *map(held.__getitem__, moments):
+                updates[old] = apply(on_used_rows, (updates[old], old, unclipped, is_lazy), {})
+        return updates
+
+    def _transformed(self, gradients: list[Symbol]) -> list[Symbol]:
+        if self.transform is None:
+            return gradients
+        changed = list(sym.Group(self.transform(list(gradients))))
+        if len(changed) != len(gradients):
+            raise GraphError(f"transform gave {len(changed)} gradients for {len(gradients)}")
+        return list(map(_tied, changed, gradients))
+
+    def _clipped(self, gradients: list[Symbol]) -> list[Symbol]:
         if self.clip_value is not None:
-            slopes = clip_by_value(slopes, self.clip_value)
-        return slopes if self.clip_norm is None else clip_by_norm(slopes, self.clip_norm)
+            gradients = clip_by_value(gradients, self.clip_value)
+        return gradients if self.clip_norm is None else clip_by_norm(gradients, self.clip_norm)
 
 
 def _parameter_of(weight: Symbol) -> Parameter | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from symgrad._checks import check_number
-from symgrad.ir.ops.optimisation import adam_change, moving_average
+from symgrad.ir.ops.optimisation import adam_change, moving_average, sparse_adam_change
 from symgrad.ir.ops.special import sqrt
-from symgrad.optim.optimizer import Optimizer
+from symgrad.optim.optimizer import Optimizer, UnusedRows
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State
 from symgrad.symbol import Symbol, apply
@@ -27,6 +27,9 @@ class SGD(Optimizer):
 
     def _state_kinds(self) -> dict[str, Kind]:
         return {"sgd_velocity": Kind.MOMENT} if self.momentum else {}
+
+    def _unused_rows(self) -> UnusedRows:
+        return UnusedRows.MOVE if self.momentum else UnusedRows.STAY
 
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         if not self.momentum:
@@ -58,6 +61,9 @@ class Adam(Optimizer):
         mean = state["adam_mean"] = _moving(state["adam_mean"], gradient, self.beta1)
         square = _moving(state["adam_square"], gradient * gradient, self.beta2)
         state["adam_square"] = square
+        return self._step(mean, square, count, rate)
+
+    def _step(self, mean: Symbol, square: Symbol, count: Symbol, rate: Symbol) -> Symbol:
         return apply(adam_change, (mean, square, count, rate, self.beta1, self.beta2, self.eps), {})
 
 
@@ -73,6 +79,22 @@ class AdamW(Adam):
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         change = super()._change(weight, gradient, rate, state)
         return change + rate * self.weight_decay * weight if self.weight_decay else change
+
+
+@dataclass(eq=False)
+class SparseAdam(Adam):
+    """Lazy Adam, as in PyTorch: only the rows that a step looked up move, with their moments.
+
+    `eps` is added to the root of the second moment before the bias correction. If a weight is not
+    read by lookups alone, the rows that move are those whose gradient is not all zeros.
+    """
+
+    def _step(self, mean: Symbol, square: Symbol, count: Symbol, rate: Symbol) -> Symbol:
+        operands = mean, square, count, rate, self.beta1, self.beta2, self.eps
+        return apply(sparse_adam_change, operands, {})
+
+    def _unused_rows(self) -> UnusedRows:
+        return UnusedRows.ARE_SKIPPED
 
 
 @dataclass(eq=False)
@@ -117,6 +139,9 @@ class Adagrad(Optimizer):
 
     def _state_kinds(self) -> dict[str, Kind]:
         return {"adagrad_square": Kind.MOMENT}
+
+    def _unused_rows(self) -> UnusedRows:
+        return UnusedRows.STAY
 
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         square = state["adagrad_square"] = state["adagrad_square"] + gradient * gradient

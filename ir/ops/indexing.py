@@ -1,28 +1,32 @@
-"""Assignment to part of a tensor, and keys that hold index tensors.
+"""Assignment to part of a tensor, and keys that hold index tensors or slices that move.
 
-Such a key is taken apart. Its tensors become inputs, and `:` stands at their `places` in it. What
-is left selects a view, and the tensors pick from some of that view's axes, merged into one.
+Such a key is taken apart, and its tensors become inputs. At their `places` in the key stands `:`
+for an index, or `0:n:step` for the start of a *window*, a slice such as `i:i + n:step`.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, cast
 
 import numpy as np
 
+from symgrad.ir.affine import constant_difference
 from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.infix import Operators
+from symgrad.ir.layout import Layout
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import maximum
-from symgrad.ir.ops.conversion import full
-from symgrad.ir.ops.indirect import check_reachable, gather, scatter_max
+from symgrad.ir.ops.addressing import PartialWrite, Selection
+from symgrad.ir.ops.conversion import checked_index, full
+from symgrad.ir.ops.indirect import check_reachable
 from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.slicing import Key, as_key, getitem, indexed_shape, selected_box
-from symgrad.ir.ops.sources import constant, iota
-from symgrad.ir.ops.taking import flat_position, store_into, take_at
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.taking import flat_position, store_into, take_at, wide_index
 from symgrad.ir.ops.views import broadcast, place, reshape_to, transpose
 from symgrad.ir.shape_rules import (
     broadcast_shapes,
@@ -31,7 +35,7 @@ from symgrad.ir.shape_rules import (
     replaced,
     tie_shapes,
 )
-from symgrad.ir.types import Ints, Shape, product
+from symgrad.ir.types import Ints, Shape, TensorType, product
 
 _Key = Annotated[Key, as_key]
 _Lengths = Annotated[tuple[int | None, ...], tuple]
@@ -50,6 +54,13 @@ def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
             entry = entry.node.attrs["array"]
         elif isinstance(entry, list | tuple | range):
             entry = np.asarray(entry)
+        if isinstance(entry, slice) and any(
+            isinstance(x, Value) for x in (entry.start, entry.stop)
+        ):
+            lengths[len(rest)] = None
+            indices.append(entry.start)
+            rest.append(_window(entry))
+            continue
         picks: list[tuple[Any, int | None]]
         if not isinstance(entry, Operators) and np.ndim(entry) == 0:
             rest.append(entry)
@@ -65,38 +76,80 @@ def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
     return indices, {"key": (*rest,), "places": (*lengths,), "lengths": (*lengths.values(),)}
 
 
+def _window(moving: slice) -> slice:
+    """The slice of the same length that starts at 0."""
+    start, stop = moving.start, moving.stop
+    both = isinstance(start, Value) and isinstance(stop, Value)
+    if not both or (extent := constant_difference(stop, start)) is None:
+        raise TypeError(
+            "a slice with a symbolic bound needs a length that is known now, as in x[i : i + 2]"
+        )
+    if (step := 1 if moving.step is None else operator.index(moving.step)) < 1:
+        raise TypeError("a slice with symbolic bounds needs a positive step: flip its result")
+    return slice(0, max(extent, 0), step)
+
+
+def _is_window(entry: Any) -> bool:
+    """For an entry at one of the `places`."""
+    if not isinstance(entry, slice) or entry.stop is None or entry.step is None:
+        return False
+    return bool(entry.start == 0 <= entry.stop and entry.step > 0)
+
+
+def _window_size(window: slice) -> int:
+    return len(range(window.stop)[window])
+
+
+def _view_axes(rank: int, key: Key) -> list[int]:
+    """For each entry of a key, and for its end, how many axes of the view come before it."""
+    elided = rank - sum(isinstance(entry, int | slice) for entry in key)
+    widths = [elided if entry is ... else int(not isinstance(entry, int)) for entry in key]
+    return [sum(widths[:at]) for at in range(len(key))] + [sum(widths) + elided * (... not in key)]
+
+
 def _arrangement(rank: int, key: Key, places: Ints) -> tuple[list[int], list[int], list[int]]:
     """The view's axes: those that end up before the indices' own, those picked from, and the rest.
 
     NumPy's rule: indices that stand together, ints included, stay in place. Others go first.
     """
-    elided = rank - sum(isinstance(entry, int | slice) for entry in key)
-    widths = [elided if entry is ... else int(not isinstance(entry, int)) for entry in key]
-    picked = [sum(widths[:at]) for at in places]
-    others = [a for a in range(sum(widths) + elided * (... not in key)) if a not in picked]
+    axes, places = _view_axes(rank, key), tuple(at for at in places if not _is_window(key[at]))
+    picked = [axes[at] for at in places]
+    others = [axis for axis in range(axes[-1]) if axis not in picked]
     advanced = [at for at, entry in enumerate(key) if at in places or isinstance(entry, int)]
-    first = picked[0] if advanced[-1] - advanced[0] < len(advanced) else 0
+    first = picked[0] if picked and advanced[-1] - advanced[0] < len(advanced) else 0
     return others[:first], picked, others[first:]
 
 
 def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths: _Lengths) -> Shape:
-    view = indexed_shape(data, key)
+    view, axes = list(indexed_shape(data, key)), _view_axes(len(data), key)
+    picks = []
+    for at, index, wanted in zip(places, indices, lengths, strict=True):
+        have, entry = view[axes[at]], key[at]
+        if isinstance(entry, slice) and _is_window(entry):
+            view[axes[at]] = size = _window_size(entry)
+            if index != ():
+                raise TypeMismatch(f"a slice starts at a scalar, not at a tensor of shape {index}")
+            if isinstance(have, int) and have < size:
+                raise TypeMismatch(f"a slice of {size} elements does not fit its axis")
+        elif isinstance(have, int) and wanted not in (None, have):
+            raise TypeMismatch(f"a mask has length {wanted} where the data has {have}")
+        else:
+            picks.append(index)
     before, block, after = (
-        tuple(view[axis] for axis in axes) for axes in _arrangement(len(data), key, places)
+        tuple(view[axis] for axis in part) for part in _arrangement(len(data), key, places)
     )
-    for have, want in zip(block, lengths, strict=True):
-        if isinstance(have, int) and want not in (None, have):
-            raise TypeMismatch(f"a mask has length {want} where the data has {have}")
-    picks = broadcast_shapes(*indices)
-    check_reachable(product(block), picks)
-    return before + picks + after
+    picked = broadcast_shapes((), *picks)
+    check_reachable(product(block), picked)
+    return before + picked + after
 
 
 def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
     """Checks that the attributes are as `take_apart` gives them: a file's may not be."""
 
     def check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
-        whole = {at for at, entry in enumerate(attrs["key"]) if entry == slice(None)}
+        whole = {
+            at for at, entry in enumerate(attrs["key"]) if entry == slice(None) or _is_window(entry)
+        }
         places, count = attrs["places"], len(inputs) - leading
         if list(places) != sorted(whole.intersection(places)):
             raise TypeMismatch(f"places must be whole axes of the key, in order, not {places}")
@@ -115,24 +168,53 @@ def _refuse_masks(t: Typing, first: int) -> None:
         )
 
 
-class _Picking(NamedTuple):
-    """A typed view with its axes in `order`, and positions along the picked ones, merged."""
+def checked_start(start: Value, length: int, span: int, extent: int) -> Value:
+    """The start of a window that covers `span` elements, from 0 up, or else an `IndexError`.
 
-    moved: Value
-    order: list[int]
-    merged: Value
-    axis: int
-    positions: Value
+    A negative one counts from the end, and `extent` further on must still be negative.
+    """
+    start = wide_index(start)
+    fits = where(start < 0, start < -extent, start <= length - span)
+    return checked_index(where(fits, start, length), length)
 
 
-def _picking(data: Value, indices: Sequence[Value], key: Key, places: Ints) -> _Picking:
-    before, picked, after = _arrangement(data.ndim, key, places)
-    order = [*before, *picked, *after]
-    moved = transpose(getitem(data, key), order)
-    start, stop = len(before), len(before) + len(picked)
-    block = moved.shape[start:stop]
-    merged = reshape_to(moved, (*moved.shape[:start], math.prod(block), *moved.shape[stop:]))
-    return _Picking(moved, order, merged, start, flat_position(indices, block))
+def _view_layout(shape: Ints, key: Key) -> Layout:
+    layout = Layout.dense(shape).sliced(*map(tuple, selected_box(shape, key)))
+    view = layout.reshaped(cast(Ints, indexed_shape(shape, key)))
+    assert view is not None  # only unit axes come and go
+    return view
+
+
+def _selection(shape: Ints, indices: Sequence[Value], key: Key, places: Ints) -> Selection:
+    """What a key selects, in NumPy's arrangement."""
+    whole = tuple(slice(None) if at in places else entry for at, entry in enumerate(key))
+    view, unpicked = _view_layout(shape, key), _view_layout(shape, whole)
+    axes, (before, _, after) = _view_axes(len(shape), key), _arrangement(len(shape), key, places)
+    offsets = []
+    for at, index in zip(places, indices, strict=True):
+        entry, length = key[at], unpicked.shape[axes[at]]
+        if isinstance(entry, slice) and _is_window(entry):
+            span = (_window_size(entry) - 1) * entry.step + 1
+            index = checked_start(index, length, span, entry.stop)
+        else:
+            index = reshape_to(checked_index(index, length), index.shape + (1,) * len(after))
+        offsets.append((index, unpicked.strides[axes[at]]))
+    spread = np.broadcast_shapes(*(index.shape for index, _ in offsets))
+    picks = spread[: max(len(spread) - len(after), 0)]
+    leading, trailing = view.transposed((*before,)), view.transposed((*after,))
+    strides = (*leading.strides, *[0] * len(picks), *trailing.strides)
+    return Selection(
+        Layout((*leading.shape, *picks, *trailing.shape), strides, view.offset), offsets
+    )
+
+
+def overwritten(data: Value, selection: Selection, value: Value, distinct: bool) -> Value:
+    """`data`, with `value`, which has the selection's shape, stored in it."""
+    merged, positions = selection.in_array(data.shape)
+    updates = reshape_to(value, replaced(merged, 1, positions.size))
+    return reshape_to(
+        scatter_set(reshape_to(data, merged), positions, updates, 1, distinct), data.shape
+    )
 
 
 def _picked_dtypes(t: Typing) -> None:
@@ -147,10 +229,26 @@ def _picked_dtypes(t: Typing) -> None:
     public=False,
     gathers="operands",
 )
-def getitem_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) -> Value:
+def getitem_at(
+    *operands: Value, key: _Key, places: Ints, lengths: _Lengths, result: TensorType
+) -> Value:
     """`getitem` with index tensors, which follow the data among the operands."""
-    picking = _picking(operands[0], operands[1:], key, places)
-    return take_at(picking.merged, picking.positions, picking.axis)
+    data, *indices = operands
+    before, picked, after = _arrangement(data.ndim, key, places)
+    moved = _view_layout(data.shape, key).transposed((*before, *picked, *after))
+    start, stop = len(before), len(before) + len(picked)
+    is_empty = 0 in cast(Ints, result.shape)
+    if len(picked) == len(places) and (is_empty or moved.merged_stride(start, stop) is not None):
+        # Gathering from a view keeps partial rows contiguous, and so vectorised.
+        block, view = (
+            moved.shape[start:stop],
+            transpose(getitem(data, key), before + picked + after),
+        )
+        merged = reshape_to(view, (*moved.shape[:start], math.prod(block), *moved.shape[stop:]))
+        return take_at(merged, flat_position(indices, block), start)
+    if is_empty:
+        return full(result.shape, 0, data.dtype)
+    return _selection(data.shape, indices, key, places).read(data)
 
 
 def _check_assignable(value: Shape, selected: Shape) -> None:
@@ -168,11 +266,12 @@ def _assigned_shapes(t: Typing) -> None:
         _check_assignable(t["value"].shape or (), indexed_shape(t.out.shape, t.attrs["key"]))
 
 
-@composition(_assigned_shapes, lambda t: store_into(t["data"], t["value"], t.out))
+@PartialWrite(_assigned_shapes, lambda t: store_into(t["data"], t["value"], t.out)).define
 def set_item(data: Value, key: _Key, value: Value) -> Value:
     """A copy of `data` after `data[key] = value`, for any key that `getitem` takes.
 
-    Of repeated indices the last wins, and it alone gets a gradient.
+    Of repeated indices the last wins, and it alone gets a gradient. A compiled function skips the
+    copy where nothing else needs the old `data`.
     """
     starts, steps, lengths = selected_box(data.shape, key)
     piece = _spread(value, indexed_shape(data.shape, key))
@@ -192,18 +291,18 @@ def _assigned_at_dtypes(t: Typing) -> None:
     store_into(t.inputs[0], t.inputs[1], t.out)
 
 
-@composition(_assigned_at_shapes, _assigned_at_dtypes, complete=_places_follow(2), public=False)
+@PartialWrite(
+    _assigned_at_shapes, _assigned_at_dtypes, complete=_places_follow(2), public=False
+).define
 def set_item_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) -> Value:
     """`set_item` with index tensors, which follow the data and the value among the operands."""
     data, value, *indices = operands
-    moved, order, merged, axis, positions = _picking(data, indices, key, places)
-    if positions.size == 0:
+    shape = _picked_shape(
+        *(x.shape for x in (data, *indices)), key=key, places=places, lengths=lengths
+    )
+    if 0 in shape:
         return data
-    spread = _spread(value, replaced(merged.shape, axis, *positions.shape))
-    offers = reshape_to(spread, replaced(merged.shape, axis, positions.size))
-    # Each position looks up its last writer, which leaves the gradient nothing to get wrong.
-    nobody = full((merged.shape[axis],), -1, DType.int64)
-    last = scatter_max(nobody, reshape_to(positions, [positions.size]), iota(positions.size), 0)
-    last = reshape_to(last, replaced((1,) * merged.ndim, axis, last.size))
-    written = where(last >= 0, gather(offers, maximum(last, 0), axis), merged)
-    return set_item(data, key, transpose(reshape_to(written, moved.shape), np.argsort(order)))
+    distinct = all(index.size == 1 for index in indices)
+    return overwritten(
+        data, _selection(data.shape, indices, key, places), _spread(value, shape), distinct
+    )

@@ -35,7 +35,8 @@ def _gathered(data: Shape, positions: Shape, axis: int) -> Shape:
     return shape
 
 
-def _key(target: Array, positions: Array, axis: int) -> tuple[Array, ...]:
+def scatter_key(target: Array, positions: Array, axis: int) -> tuple[Array, ...]:
+    """The NumPy key that selects the same elements."""
     grids = np.indices(target.shape, sparse=True)
     return (*grids[:axis], positions, *grids[axis + 1 :])
 
@@ -43,7 +44,7 @@ def _key(target: Array, positions: Array, axis: int) -> tuple[Array, ...]:
 @Gather(forwards(_gathered), same_dtype, public=False).define
 def gather(data: Array, positions: Array, axis: int) -> Any:
     """`out[..., j, ...] = data[..., positions[..., j, ...], ...]`."""
-    return data[_key(data, positions, axis)]
+    return data[scatter_key(data, positions, axis)]
 
 
 @gather.gradient_of("data", typed=True)
@@ -52,7 +53,7 @@ def _(g: Value, out: Value, data: Value, positions: Value, axis: int) -> Value:
     return collapse_sum(scatter_sum(zeros, positions, g, axis), data)
 
 
-def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int) -> Shape:
+def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int, **_: bool) -> Shape:
     check_broadcasts(positions, updates)
     if not len(base) == len(positions) == len(updates):
         raise TypeMismatch("the positions and the updates must have as many axes as the base")
@@ -64,18 +65,20 @@ def _scattered_dtype(t: Typing) -> None:
     tie_dtypes(t["base"], t["updates"], t.out)
 
 
-def _scatter(step: Elementwise, **facts: Any) -> Callable[[Callable[..., Any]], Scatter]:
+def scattering(step: Elementwise | None, **facts: Any) -> Callable[[Callable[..., Any]], Scatter]:
     return Scatter(forwards(_scattered), _scattered_dtype, step=step, public=False, **facts).define
 
 
 def _combined(ufunc: np.ufunc, base: Array, positions: Array, updates: Array, axis: int) -> Array:
     result = np.array(base)
     if result.size:
-        ufunc.at(result, _key(base, np.broadcast_to(positions, updates.shape), axis), updates)
+        ufunc.at(
+            result, scatter_key(base, np.broadcast_to(positions, updates.shape), axis), updates
+        )
     return result
 
 
-@_scatter(
+@scattering(
     add,
     gradient=[
         lambda g, out, base, positions, updates, axis: g,
@@ -90,7 +93,7 @@ def scatter_sum(base: Array, positions: Array, updates: Array, axis: int) -> Arr
     return _combined(np.add, base, positions, updates, axis)
 
 
-@_scatter(maximum, differentiable=False)
+@scattering(maximum, differentiable=False)
 def scatter_max(base: Array, positions: Array, updates: Array, axis: int) -> Array:
     """`base`, raised to each update at its position."""
     return _combined(np.maximum, base, positions, updates, axis)

@@ -15,11 +15,13 @@ from symgrad.ir.dtype_rules import check_fits, promote, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
+from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import maximum, minimum
 from symgrad.ir.ops.conversion import cast, checked_index, full
 from symgrad.ir.ops.cumulative import cumsum
 from symgrad.ir.ops.indirect import check_reachable, gather, scatter_sum
 from symgrad.ir.ops.logic import equal, not_equal, where
+from symgrad.ir.ops.overwriting import scatter_sum_in_float32
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import broadcast, reshape_to
@@ -81,7 +83,7 @@ def _taken(data: Shape, indices: Shape, axis: int | None, mode: str) -> Shape:
     return replaced(data, axis, *indices)
 
 
-def _widened(indices: Value) -> Value:
+def wide_index(indices: Value) -> Value:
     """In a dtype that holds any length."""
     if indices.dtype is DType.uint64:
         return indices
@@ -104,9 +106,9 @@ def take(
         data, axis = reshape_to(data, [data.size]), 0
     length = data.shape[axis]
     if mode == "clip":
-        indices = minimum(maximum(_widened(indices), 0), max(length - 1, 0))
+        indices = minimum(maximum(wide_index(indices), 0), max(length - 1, 0))
     elif mode == "wrap":
-        indices = _widened(indices) % length
+        indices = wide_index(indices) % length
     return take_at(data, checked_index(indices, length), axis % data.ndim)
 
 
@@ -231,7 +233,9 @@ def _scatter_added(t: Typing) -> None:
         check_broadcasts(updates or (), reached)
 
 
-@composition(_scatter_added, _indexing(lambda t: store_into(t["data"], t["updates"], t.out)))
+@PartialWrite(
+    _scatter_added, _indexing(lambda t: store_into(t["data"], t["updates"], t.out))
+).define
 def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
     """`data`, with `updates` added where `take_along_axis` would read. Repeated indices add up.
 
@@ -244,7 +248,9 @@ def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> V
     if data.dtype is DType.bool:
         counts = [cast(each, DType.int64) for each in (data, updates)]
         return not_equal(scatter_sum(counts[0], positions, counts[1], axis), 0)
-    return scatter_sum(data, positions, updates, axis)
+    return (scatter_sum_in_float32 if data.dtype.is_half else scatter_sum)(
+        data, positions, updates, axis
+    )
 
 
 def _bool_scattered_shapes(t: Typing) -> None:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Slot, Typing
 from symgrad.ir.errors import GraphError
-from symgrad.ir.graph import Value
+from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.ops.conversion import check_exact
 from symgrad.ir.types import TensorType
 from symgrad.passes.decompose import decompose
@@ -99,20 +99,29 @@ def lowered(body: Body, types: Sequence[TensorType]) -> Body:
     return typed(body, types).after(decompose)
 
 
-def backward(body: Body, seeded: Sequence[int], wrt: Sequence[int]) -> Body:
+def backward(
+    body: Body, seeded: Sequence[int], wrt: Sequence[int], saved: Sequence[Value] = ()
+) -> Body:
     """The gradient of a typed body.
 
-    It takes the gradients of the results `seeded`, and then the body's own parameters, and gives
-    the gradients of the parameters `wrt`.
+    It takes the cotangents of the results `seeded`, the values of the body that were `saved` and so
+    are not recomputed, and the body's own parameters. It gives the gradients of those `wrt`.
     """
+    first, count = len(seeded) + len(saved), len(body.results)
 
     def build(*operands: Value) -> list[Value]:
-        seeds, arguments = operands[: len(seeded)], operands[len(seeded) :]
-        results = body(*arguments)
+        seeds, arguments = operands[: len(seeded)], operands[first:]
+        results = Body(body.parameters, (*body.results, *saved))(*arguments)
         ys, xs = [results[index] for index in seeded], [arguments[index] for index in wrt]
-        return gradients(ys, xs, seeds, allow_unused=True)
+        found = gradients(ys, xs, seeds, allow_unused=True)
+        given = dict(zip(results[count:], operands[len(seeded) : first], strict=True))
 
-    operands = [*(body.results[index] for index in seeded), *body.parameters]
+        def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+            return [given[node.out]] if node.out in given else node.with_inputs(inputs).outputs
+
+        return transform(found, rebuild) if saved else found
+
+    operands = [*(body.results[index] for index in seeded), *saved, *body.parameters]
     return body_of([value.type for value in operands], build)
 
 

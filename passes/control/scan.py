@@ -1,4 +1,4 @@
-"""`scan`: a loop with a fixed number of trips. Its gradient is another, run the other way."""
+"""`scan`: a loop with a fixed trip count. Its gradient is another scan, run in reverse."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +11,11 @@ from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.conversion import ensure_like, widen, zeros_like
 from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, typed
+from symgrad.passes.control.large_carries import (
+    reads_of_large_carries,
+    scattered_rows,
+    sunk_accumulators,
+)
 from symgrad.passes.control.rows import relate_rows, row_types
 
 
@@ -57,23 +62,25 @@ def is_unchanged(body: Body, index: int) -> bool:
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
-    """Each trip recomputes its body from the carried values that it began with."""
+    """Each iteration recomputes its body from the carries that it began with."""
     inputs, carries, scanned = node.inputs, node.attrs["carries"], node.attrs["scanned"]
     own = typed(node.attrs["bodies"][0], row_types(inputs, carries, scanned))
     body = _with_history(own, carries)
-    history = scan.outputs(*inputs, **{**node.attrs, "history": True})[len(own.results) :]
+    reads = reads_of_large_carries(own, carries)
+    saving = {"bodies": (Body(own.parameters, own.results + reads),)} if reads else {}
+    history = scan.outputs(*inputs, **{**node.attrs, **saving, "history": True})[len(own.results) :]
 
     behind = _carries_behind(body, carries, floats(node.outputs, cotangents))
     carried = [index for index in behind if not is_unchanged(body, index)]
     seeded = floats(node.outputs, (index for index in cotangents if index >= carries))
     rows = floats(inputs, (index for index in wrt if carries <= index < carries + scanned))
-    # What every trip sees whole gets a sum, in float32 at least: in float16, 2048 + 1 is 2048.
+    # What every iteration sees whole gets a sum, in float32 at least: in float16, 2048 + 1 is 2048.
     shared = [index for index in behind if index not in carried]
     shared += floats(inputs, (index for index in wrt if index >= carries + scanned))
-    step = backward(body, carried + seeded, carried + shared + rows)
+    step = backward(body, carried + seeded, carried + shared + rows, saved=reads)
     first, totals = len(carried), len(carried) + len(shared)
 
-    def trip(*parameters: Value) -> list[Value]:
+    def iteration(*parameters: Value) -> list[Value]:
         found = step(*parameters[:first], *parameters[totals:])
         terms = zip(parameters[first:totals], found[first:totals], strict=True)
         sums = [total + widen(term) for total, term in terms]
@@ -97,7 +104,7 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
         return {}
     results = scan.outputs(
         *operands,
-        bodies=(body_of(row_types(operands, totals, len(stacks)), trip),),
+        bodies=(body_of(row_types(operands, totals, len(stacks)), iteration),),
         carries=totals,
         scanned=len(stacks),
         length=node.attrs["length"],
@@ -131,14 +138,25 @@ def scan(
     stateful: int = 0,
     history: bool = False,
 ) -> Sequence[Value]:
-    """As the primitive `loop`. `history` adds the carried values that each trip began with.
+    """As the primitive `loop`. `history` adds the carried values that each iteration began with.
 
     The loop always records them, so that it merges with the one in its gradient. If nothing reads
     them they are pruned.
     """
     body = _with_history(lowered(bodies[0], row_types(operands, carries, scanned)), carries)
-    trips = operands[carries].shape[0] if scanned else length
-    results = loop.outputs(
-        *operands, bodies=(body,), carries=carries, scanned=scanned, length=trips, reverse=reverse
+    length = operands[carries].shape[0] if scanned else length
+    assert length is not None
+    sunk = sunk_accumulators(body, operands[:carries], length)
+    extended = Body(body.parameters, body.results + sum(sunk.values(), ()))
+    outputs = loop.outputs(
+        *operands,
+        bodies=(extended,),
+        carries=carries,
+        scanned=scanned,
+        length=length,
+        reverse=reverse,
     )
+    results, stacks = [*outputs[: len(body.results)]], iter(outputs[len(body.results) :])
+    for at, rows in sunk.items():
+        results[at] = scattered_rows(operands[at], [next(stacks) for _ in rows])
     return results if history else results[: len(results) - carries]

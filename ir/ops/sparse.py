@@ -1,0 +1,205 @@
+"""Sparse sums: values of a lowered graph that are zero except where scatters have added to them.
+
+The gradient of a gather is one. Read as a list of rows, it can be added to an accumulator or
+applied to a parameter at the cost of the lookup, and the table of zeros is never made.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Value, toposort
+from symgrad.ir.layout import Layout
+from symgrad.ir.ops.addressing import Selection
+from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.indirect import gather, scatter_sum
+from symgrad.ir.ops.overwriting import last_occurrence, scatter_set
+from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.views import (
+    broadcast,
+    concatenate,
+    permutation,
+    place,
+    reshape_to,
+    slice_axis,
+    transpose,
+)
+from symgrad.ir.primitives import Elementwise, View
+from symgrad.ir.shape_rules import replaced
+from symgrad.ir.types import Ints
+
+_DENSITY = 4  # a sum is worth keeping as a list if it adds to at most one element in so many
+
+
+class Term(NamedTuple):
+    """`values`, added at a selection of an array."""
+
+    selection: Selection
+    values: Value
+
+
+class SparseSum(NamedTuple):
+    shape: Ints
+    terms: Sequence[Term]
+
+    @property
+    def count(self) -> int:
+        return sum(term.values.size for term in self.terms)
+
+    def is_worthwhile(self, repeats: int = 1) -> bool:
+        return _DENSITY * repeats * self.count <= math.prod(self.shape)
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether a run-time index places any of it, rather than fixed slices alone."""
+        return any(term.selection.offsets for term in self.terms)
+
+    @property
+    def width(self) -> int:
+        """The size of the rows that every term adds to whole."""
+        return min(term.selection.row_width(self.shape) for term in self.terms)
+
+    def rows(self, dtype: DType) -> Iterator[tuple[Value, Value]]:
+        """For each term, the numbers of its rows and a matrix of their values."""
+        width = self.width
+        for selection, values in self.terms:
+            matrix = reshape_to(values, (values.size // width, width))
+            yield selection.rows(width), cast(matrix, dtype)
+
+    def added_to(self, base: Value) -> Value:
+        for selection, values in self.terms:
+            merged, positions = selection.in_array(self.shape)
+            updates = cast(reshape_to(values, replaced(merged, 1, positions.size)), base.dtype)
+            base = scatter_sum(reshape_to(base, merged), positions, updates, 1)
+        return reshape_to(base, self.shape)
+
+
+def unwrapped(value: Value) -> Value:
+    """Without the views and casts that change nothing, as decomposition leaves them."""
+    while (
+        value.node.op in (broadcast, reshape_to, cast) and value.node.inputs[0].type == value.type
+    ):
+        value = value.node.inputs[0]
+    return value
+
+
+def as_number(value: Value) -> float | None:
+    """The number that fills a value, if it is a repeated constant."""
+    while isinstance(value.node.op, View):
+        value = value.node.inputs[0]
+    array = value.constant_value
+    return None if array is None or array.size != 1 else array.item()
+
+
+def as_sparse_sum(value: Value) -> SparseSum | None:
+    """Walks back from a float, through the adjoints of views, tracking where each element lands."""
+    terms, visited = [], set()
+    pending: list[tuple[Value, Layout | None]] = [(value, Layout.dense(value.shape))]
+    while pending:
+        part, layout = pending.pop()
+        if part.size == 0 or as_number(part) == 0:
+            continue
+        node, op, inputs = part.node, part.node.op, part.node.inputs
+        if layout is None or not part.dtype.is_float:
+            return None
+        if op in (reshape_to, cast, broadcast) and inputs[0].size == part.size:
+            pending.append((inputs[0], layout.reshaped(inputs[0].shape)))
+        elif op is transpose:
+            order = permutation(node.attrs["axes"], part.ndim)
+            pending.append(
+                (inputs[0], layout.transposed(tuple(map(order.index, range(part.ndim)))))
+            )
+        elif op is reduce_sum:
+            pending.append((inputs[0], layout._replace(shape=inputs[0].shape)))
+        elif op is add and inputs[0].shape == inputs[1].shape and node not in visited:
+            visited.add(node)  # a shared sum could be walked exponentially often
+            pending += [(operand, layout) for operand in inputs]
+        elif op is scatter_sum:
+            (base, positions, updates), axis = inputs, node.attrs["axis"]
+            *strides, step = layout.indexed(axis, updates.shape).strides
+            targets = Layout(updates.shape, (*strides,), layout.offset)
+            terms.append(Term(Selection(targets, [(positions, step)]), updates))
+            pending.append((base, layout))
+        elif op is place and as_number(inputs[0]) == 0:
+            piece = inputs[1], layout.sliced(shape=inputs[1].shape, **node.attrs)
+            if _is_scattered(inputs[1]):
+                pending.append(piece)
+            else:
+                terms.append(Term(Selection(piece[1]), piece[0]))
+        else:
+            return None
+    return SparseSum(value.shape, [term for term in reversed(terms) if term.values.size])
+
+
+def _is_scattered(value: Value) -> bool:
+    """Whether a value is views of a scatter into zeros, as the gradient of `x[1:][i]` holds."""
+    while value.node.op in (reshape_to, transpose, cast):
+        value = value.node.inputs[0]
+    return value.node.op in (scatter_sum, place) and as_number(value.node.inputs[0]) == 0
+
+
+def used_rows(total: SparseSum) -> Value:
+    """A mask of the sum's shape, which is true on every row that it adds to."""
+    rows = math.prod(total.shape) // total.width
+    mask = full((rows,), False, DType.bool)
+    for selection, _ in total.terms:
+        numbers = selection.rows(total.width)
+        mask = scatter_set(mask, numbers, full(numbers.shape, True, DType.bool), 0)
+    return reshape_to(broadcast(reshape_to(mask, (rows, 1)), (rows, total.width)), total.shape)
+
+
+def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Value:
+    """`new` on the rows that `total`, which is `sparse`, adds to, and `old` on the others.
+
+    `new` is an elementwise function of `sparse` and others, and is computed on those rows alone.
+    Repeated rows are summed first, in order, so each gets the bits that the dense `new` has.
+    """
+    while sparse.node.op is cast:  # a rounding to 16 bits applies to the totals
+        sparse = sparse.node.inputs[0]
+    width, terms = total.width, [*total.rows(sparse.dtype)]
+    table = old.size // width, width
+    numbers = concatenate([numbers for numbers, _ in terms], axis=0)
+    numbers = reshape_to(numbers, (numbers.size, 1))
+    last, start = last_occurrence(numbers, 0, table[0]), 0
+    totals = full((numbers.size, width), 0, sparse.dtype)
+    for _, values in terms:
+        totals = scatter_sum(totals, slice_axis(last, 0, start, values.shape[0]), values, 0)
+        start += values.shape[0]
+    rows = {sparse: gather(totals, last, 0)}
+
+    def rows_of(value: Value) -> Value:
+        if value in rows:
+            return rows[value]
+        if value.size == 1:
+            return reshape_to(value, ())
+        return gather(reshape_to(broadcast(value, old.shape), table), numbers, 0)
+
+    for node in toposort([new], _NotMaps(old, sparse)):
+        operands = [*map(rows_of, node.inputs)]
+        rows[node.out] = (
+            operands[0] if isinstance(node.op, View) else node.op(*operands, **node.attrs)
+        )
+    changed = broadcast(rows_of(new), totals.shape)
+    return reshape_to(scatter_set(reshape_to(old, table), numbers, changed, 0), old.shape)
+
+
+class _NotMaps(NamedTuple):
+    """Holds the values that a selection of rows cannot be moved above."""
+
+    table: Value
+    sparse: Value
+
+    def __contains__(self, value: object) -> bool:
+        assert isinstance(value, Value)
+        op = value.node.op
+        is_map = op is broadcast or (isinstance(op, Elementwise) and not op.failure)
+        return (
+            not is_map
+            or value.shape != self.table.shape
+            or value is self.table
+            or value is self.sparse
+        )
