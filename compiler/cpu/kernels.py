@@ -62,7 +62,7 @@ def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
         scope.follows_a_tile = start.ne(first)
         for stage in kernel.stages:
             match stage:
-                case Nest() if len(kernel.stages) == 1:
+                case Nest() if len(kernel.stages) == 1 or not stage.axes:  # no call for scalars
                     emit_nest(stage, scope)
                 case Nest():
                     nests |= call_nest(stage, scope)

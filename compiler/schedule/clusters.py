@@ -32,7 +32,7 @@ def cluster(
     statements: Sequence[Statement],
     initial: Callable[[Statement], State],
     combine: Combine[State],
-    limit: int,
+    limit: Callable[[State], int],
 ) -> list[Cluster[State]]:
     """Tries merges greedily, those that save most memory traffic first.
 
@@ -53,7 +53,7 @@ def cluster(
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:
         first, second = sorted((owners[edge.earlier], owners[edge.later]), key=_position)
-        if first is second or len(first.members) + len(second.members) > limit:
+        if first is second or len(first.members) + len(second.members) > limit(first.state):
             continue
         between = _nodes_between(first, second)
         if between is None:

@@ -128,7 +128,7 @@ def form_regions(
     homes = _Homes({*overwrites.values()}, model)
     runs: list[_Run] = []
     for statements in phases:
-        groups = cluster(statements, tilings, combine, model.most_statements)
+        groups = cluster(statements, tilings, combine, lambda _: model.most_statements)
         groups = delay_overwrites(groups, overwrites)
         chosen = [(group.members, homes.choose(group.state)) for group in groups]
         runs += _join_serial_neighbours(chosen, model)

@@ -54,4 +54,7 @@ def form_stages(
             return None
         return (a if a.fold else b) if all(map(in_registers, edges)) else None
 
-    return [group.members for group in cluster(statements, loops, combine, limit)]
+    def longest(stage: _Loops) -> int:
+        return limit if stage.shape else max(limit, LONGEST_STAGE)  # scalars have no loop to hurt
+
+    return [group.members for group in cluster(statements, loops, combine, longest)]
