@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import benchmarks
-from benchmarks import micro, pretrained, workloads
+from benchmarks import micro, pretrained, programs, workloads
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.protocol import NoResult
 
@@ -114,6 +114,10 @@ class Micro(Benchmark):
         return lambda: version(*operands)
 
 
+class Program(Micro):
+    package = programs
+
+
 class Study(Micro):
     """Versions of one step in symgrad alone."""
 
@@ -129,10 +133,10 @@ class Study(Micro):
 def _kinds():
     found = {
         module.name: kind
-        for kind in (Workload, Pretrained, Micro)
+        for kind in (Workload, Pretrained, Program, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
     }
-    return found | dict.fromkeys(("recomputation", "scaling", "depth"), Study)
+    return found | dict.fromkeys(("recomputation", "scaling", "depth", "writes"), Study)
 
 
 def names():

@@ -70,7 +70,24 @@ def _section(benchmark, results, peak):
             cells = _timing_cells(result, min(peers, default=None))
             cells += [_start(result.cold)] if floor is None else _workload_cells(result, floor)
         rows.append((str(result.entry), *cells))
-    return "\n".join([*lines, *(f"| {' | '.join(row)} |" for row in rows), *excuses])
+    return "\n".join([*lines, *_table(rows), *_writes(benchmark, results), *excuses])
+
+
+def _table(rows):
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
+def _writes(benchmark, results):
+    """A second table, for a study that works out the time of one write."""
+    if not hasattr(benchmark.module, "per_write"):
+        return []
+    seconds = {result.entry.variant: result.seconds for result in results if not result.excuse}
+    rows = [("Array", "A write", "At ten times the size", "Relative"), ("---", *["---:"] * 3)]
+    for name, (small, large) in benchmark.module.per_write(seconds, *benchmark.problem()).items():
+        rows.append(
+            (name, f"{small * 1e9:,.1f} ns", f"{large * 1e9:,.1f} ns", f"{large / small:.2f}")
+        )
+    return ["", *_table(rows)]
 
 
 def _timing_cells(result, fastest_peer):

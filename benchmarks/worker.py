@@ -61,6 +61,8 @@ def _memory_status(field):
 
 
 def _sample(result):
+    if isinstance(result, tuple | list):
+        return [element for each in result for element in _sample(each)]
     elements = np.asarray(result).ravel()
     count = min(elements.size, CHECKED_ELEMENTS)
     return elements[np.linspace(0, elements.size - 1, count, dtype=int)].tolist()

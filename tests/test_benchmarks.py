@@ -72,6 +72,54 @@ def test_a_study_sets_each_version_against_its_baseline():
     }
 
 
+def test_metropolis_is_the_plain_loop():
+    program = catalogue.find("metropolis:rows=5,columns=7,iterations=200")
+    s, *proposals = program.problem()
+    for i, j, chance in zip(*proposals, strict=True):
+        around = s[i - 1, j] + s[(i + 1) % 5, j] + s[i, j - 1] + s[i, (j + 1) % 7]
+        if chance < np.exp(-2 * program.module.BETA * s[i, j] * around):
+            s[i, j] *= -1
+    np.testing.assert_array_equal(program.prepare(Entry("symgrad"))()(), s)
+
+
+def test_every_result_of_a_call_is_checked():
+    program = catalogue.find("recurrence:values=9,iterations=20")
+    [result] = compare(program, [Entry("symgrad")], QUICK)
+    assert np.shape(result.cold[0].results) == (CHECKED_CALLS, 1 + 9)
+
+
+@pytest.mark.parametrize(("optimizer", "tables"), [("sgd", 1), ("adagrad", 2)])
+def test_a_wrong_update_of_a_table_would_break_the_agreement(optimizer, tables):
+    program = catalogue.find(f"skipgram_{optimizer}:words=5000,batch=9,tables={tables}")
+    version = program.module.VERSIONS["symgrad", ""]
+
+    def trained(contender, rate_factor):
+        step = version(*program.problem(), rate=rate_factor * version.keywords["rate"])
+        return result_of(contender, [step() for _ in range(CHECKED_CALLS)])
+
+    results = [trained("symgrad", 1), trained("torch", 1), trained("jax", 0.9)]
+    check_agreement(results)
+    assert [result.fails_run for result in results] == [False, False, True]
+
+
+def test_the_time_of_a_write_leaves_out_the_copy_of_the_carry():
+    study = catalogue.find("writes:iterations=1000")
+    seconds = {
+        "carry": 1e-3 + 1000 * 20e-9,
+        "carry, 10 x size": 1e-2 + 1000 * 30e-9,
+        "carry, 10 x iterations": 1e-3 + 10_000 * 20e-9,
+        "carry, 10 x size, 10 x iterations": 1e-2 + 10_000 * 30e-9,
+    }
+    results = [
+        Result(entry, [Start(1.0, [], {})], windows=[seconds[entry.variant]])
+        if entry.variant in seconds
+        else Result(entry, excuse="crashed")
+        for entry in study.entries()
+    ]
+    text = report.markdown({study: results}, 1e9, QUICK)
+    assert "| carry | 20.0 ns | 30.0 ns | 1.50 |\n\n" in text
+
+
 @pytest.mark.parametrize("name", catalogue.workload_names())
 def test_odd_sizes_are_odd(name):
     workload = catalogue.find(f"{name}:odd")
