@@ -13,7 +13,7 @@ from symgrad.ir.primitives import Primitive
 from symgrad.ir.types import TensorType
 from symgrad.passes.gradient import expand
 from symgrad.passes.halves import must_widen, operand_dtype, widened
-from symgrad.passes.inference import Inference
+from symgrad.passes.type_solver import TypeSolver
 from symgrad.passes.zeros import Zeros
 
 
@@ -71,8 +71,8 @@ def with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Seq
     """Most expansions are typed as they are built. One that makes floats of integers is not."""
     if all(y.type.is_complete for each in toposort(expansion, known) for y in each.outputs):
         return expansion
-    inference = Inference(expansion, boundary=known)
+    solver = TypeSolver(expansion, decompose, boundary=known)
     expected = [TensorType(dtype=value.dtype) for value in node.outputs]
-    inference.assume(zip(expansion, expected, strict=True))
-    inference.settle_dtypes()
-    return inference.typed_outputs()
+    solver.assume(zip(expansion, expected, strict=True))
+    solver.settle_dtypes()
+    return solver.typed_outputs()

@@ -1,35 +1,19 @@
-"""Shape and dtype inference: every rule runs, forwards and backwards, until none learns more."""
+"""Shape and dtype inference: the entry points to the solver in `type_solver`."""
 
-import heapq
-from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
-from symgrad.ir.constraints import Slot, TypeMismatch, Typing
-from symgrad.ir.dtypes import Array, DType
-from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
-from symgrad.ir.ops.sources import variable
-from symgrad.ir.shape_rules import replaced
-from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.passes.static_values import static_values, with_constants, work_out
+from symgrad.ir.types import Shape, TensorType
+from symgrad.passes.decompose import decompose
+from symgrad.passes.type_solver import TypeSolver
 
 
-class _NamedAxis(NamedTuple):
-    value: Value
-    position: int
-    is_overridden: bool
-
-
-class Inference:
-    """What follows from the variables' declarations. The graph itself is never written to.
-
-    `shapes` and `dtypes` replace declarations, by variable name. Values in `boundary` are taken to
-    have the types they carry.
-    """
+class Inference(TypeSolver):
+    """The solver as passes and the front end use it, folding static values through `decompose`."""
 
     def __init__(
         self,
@@ -38,181 +22,7 @@ class Inference:
         dtypes: Mapping[str, DType] = {},
         boundary: Container[Value] = (),
     ) -> None:
-        self._outputs, self._boundary = outputs, boundary
-        self.nodes = toposort(outputs, boundary)
-        self.variables = [node for node in self.nodes if node.op is variable]
-        self._static = static_values(self.nodes)
-        self.static_variables = [node for node in self.variables if node.out in self._static]
-        """Those whose elements decide some shape, and so must be given by `assume_value`."""
-        self._slots: dict[Value, Slot] = {}
-        self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
-        self._typings: list[Typing] = []
-        for position, node in enumerate(self.nodes):
-            for value in node.outputs:
-                self._slots[value] = Slot(TensorType(), value.literal)
-            attrs = _overridden(node, shapes, dtypes) if node.op is variable else node.attrs
-            inputs, results = ([*map(self._slot, each)] for each in (node.inputs, node.outputs))
-            self._typings.append(Typing(inputs, node.roles, results, attrs))
-            for slot in (*inputs, *results):
-                self._watchers[slot].append(position)
-        self._pending = list(range(len(self.nodes)))
-        self._queued = set(self._pending)
-        self._named_axes = _named_axes(self.nodes, shapes)
-        self._solve()
-
-    def _slot(self, value: Value) -> Slot:
-        if value not in self._slots:
-            self._slots[value] = Slot(value.type, value.literal)
-            self._slots[value].constant_value = value.constant_value
-        return self._slots[value]
-
-    def type_of(self, value: Value) -> TensorType:
-        return self._slot(value).type
-
-    def static_variables_of(self, node: Node) -> list[Node]:
-        """The variables whose elements a node's type waits for."""
-        behind = static_values([*toposort(node.inputs, self._boundary), node], only=node)
-        waiting = (n for n in self.static_variables if self._slots[n.out].constant_value is None)
-        return [each for each in waiting if each.out in behind]
-
-    def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
-        """Adds to what is known of some values, and draws the consequences."""
-        for value, (shape, dtype) in facts:
-            slot = self._slot(value)
-            try:
-                slot.unify_shape(shape)
-                slot.unify_dtype(dtype)
-            except TypeMismatch as mismatch:
-                raise graph_error(mismatch, value.node.origin) from None
-            self._wake(slot)
-        self._solve()
-
-    def assume_value(self, value: Value, constant_value: Array) -> None:
-        slot = self._slot(value)
-        slot.constant_value, slot.changed = constant_value, True
-        self._wake(slot)
-        self._solve()
-
-    def default_dtypes(self, nodes: Iterable[Node], open_float: DType = DType.float32) -> None:
-        """Gives each node in turn its default dtype, unless by then something has fixed one.
-
-        `open_float` takes the place of float32, except for a variable that is no plain number.
-        """
-        for node in nodes:
-            may_widen = node.op is not variable or type(node.attrs["init"]) in (int, float)
-            for value in node.outputs:
-                slot = self._slots[value]
-                if slot.dtype is None and slot.fallback is not None:
-                    widens = may_widen and slot.fallback is DType.float32
-                    self.assume(
-                        [(value, TensorType(dtype=open_float if widens else slot.fallback))]
-                    )
-
-    def use_initial_dtypes(self) -> None:
-        """An `init` array gives its variable's dtype, unless something else has fixed one."""
-        self.default_dtypes(n for n in self.variables if isinstance(n.attrs["init"], np.ndarray))
-
-    def open_float(self, ignored: Container[Node] = ()) -> DType:
-        """The dtype of a float that nothing fixes: float64 if a variable or an output has it."""
-        ends = [*(node.out for node in self.variables), *self._outputs]
-        dtypes = (
-            self.type_of(x).dtype for x in ends if x.literal is None and x.node not in ignored
-        )
-        return DType.float64 if DType.float64 in dtypes else DType.float32
-
-    def settle_dtypes(self, ignored: Container[Node] = ()) -> None:
-        """Leaves no dtype unknown. The variables in `ignored` have no say in `open_float`."""
-        self.use_initial_dtypes()
-        self.default_dtypes(self.nodes, self.open_float(ignored))
-
-    def typed_outputs(self) -> list[Value]:
-        """A copy of the graph whose values carry the inferred types."""
-        return transform(self._outputs, self._typed, self._boundary)
-
-    def _typed(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if self._static:
-            inputs = with_constants(
-                node, inputs, [self._slot(x).constant_value for x in node.inputs]
-            )
-        return node.clone(inputs, map(self.type_of, node.outputs)).outputs
-
-    def _wake(self, slot: Slot, done: int | None = None) -> None:
-        if slot.changed:
-            slot.changed = False
-            for position in self._watchers[slot]:
-                if position not in self._queued and position != done:
-                    self._queued.add(position)
-                    heapq.heappush(self._pending, position)
-
-    def _solve(self) -> None:
-        while self._pending:
-            # Earliest first, so that what operands say is heard before what consumers would like.
-            while self._pending:
-                position = heapq.heappop(self._pending)
-                self._queued.remove(position)
-                self._run_rules(position)
-            self._bind_names()
-
-    def _run_rules(self, position: int) -> None:
-        node, typing = self.nodes[position], self._typings[position]
-        try:
-            node.op.shape(typing)
-            node.op.dtype(typing)
-        except TypeMismatch as mismatch:
-            raise node.op.error_for(mismatch, node.origin, node.roles, typing.inputs) from None
-        if self._static and not self._static.isdisjoint(node.outputs):
-            work_out(node, typing)
-        for slot in typing.inputs:
-            self._wake(slot)
-        for slot in typing.outputs:
-            self._wake(slot, done=position)
-
-    def _bind_names(self) -> None:
-        """Once a named dimension has a length in one place, it has it in all."""
-        for name, axes in self._named_axes.items():
-            # An override is heard only if no declaration speaks, and is never contradicted.
-            lengths = (self._length(each) for each in sorted(axes, key=lambda a: a.is_overridden))
-            length = next((dim for dim in lengths if isinstance(dim, int)), None)
-            if length is not None:
-                for each in axes:
-                    self._bind_name(name, each, length)
-
-    def _length(self, axis: _NamedAxis) -> Dim:
-        shape = self._slots[axis.value].shape
-        return shape[axis.position] if shape else None
-
-    def _bind_name(self, name: str, axis: _NamedAxis, length: Dim) -> None:
-        slot = self._slots[axis.value]
-        if slot.shape is None or (axis.is_overridden and isinstance(self._length(axis), int)):
-            return
-        try:
-            slot.unify_shape(replaced(slot.shape, axis.position, length))
-        except TypeMismatch as mismatch:
-            problem = f"the dimension {name!r} is {length} elsewhere: {mismatch}"
-            raise graph_error(problem, axis.value.node.origin) from None
-        self._wake(slot)
-
-
-def _overridden(node: Node, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> Attrs:
-    attrs = {**node.attrs, "dtype": dtypes.get(node.name, node.attrs["dtype"])}
-    if node.name in shapes:
-        attrs["shape"] = shapes[node.name]
-        if isinstance(init := attrs["init"], np.ndarray):
-            attrs["init"] = np.zeros((), init.dtype)  # which fits any shape, and keeps its dtype
-    return attrs
-
-
-def _named_axes(nodes: Iterable[Node], shapes: Mapping[str, Shape]) -> dict[str, list[_NamedAxis]]:
-    """For each dimension's name, the axes of variables and other sources declared with it."""
-    axes: defaultdict[str, list[_NamedAxis]] = defaultdict(list)
-    for node in nodes:
-        declared = node.attrs.get("shape") or ()
-        override = shapes.get(node.name) if node.op is variable else None
-        if override is None or len(override) == len(declared):
-            for position, dim in enumerate(declared):
-                if isinstance(dim, str):
-                    axes[dim].append(_NamedAxis(node.out, position, override is not None))
-    return axes
+        super().__init__(outputs, decompose, shapes, dtypes, boundary)
 
 
 def infer(

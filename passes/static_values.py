@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symgrad.ir.body import placeholder
+from symgrad.ir.body import GraphPass, placeholder
 from symgrad.ir.constraints import Typing
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.evaluate import Evaluator
@@ -46,8 +46,11 @@ def exact_constant(array: Array) -> Value:
     return constant(array, as_dtype(array.dtype))
 
 
-def work_out(node: Node, typing: Typing) -> None:
-    """Fills in the elements of a node's outputs, if enough is known by now."""
+def constant_fold(node: Node, typing: Typing, lower: GraphPass) -> None:
+    """Sets `constant_value` on a node's output slots, once its types and inputs are all known.
+
+    The node is evaluated with NumPy, after `lower` has decomposed it into primitives.
+    """
     if (
         node.op is variable
         or typing.out.constant_value is not None
@@ -55,14 +58,12 @@ def work_out(node: Node, typing: Typing) -> None:
         or not all(slot.type.is_complete for slot in (*typing.inputs, *typing.outputs))
     ):
         return
-    arrays = [node.attrs["array"]] if node.op is constant else _evaluate(node, typing)
+    arrays = [node.attrs["array"]] if node.op is constant else _evaluate(node, typing, lower)
     for slot, array in zip(typing.outputs, arrays, strict=True):
         slot.constant_value, slot.changed = np.asarray(array), True
 
 
-def _evaluate(node: Node, typing: Typing) -> Sequence[Array]:
-    from symgrad.passes.decompose import decompose  # which runs inference itself
-
+def _evaluate(node: Node, typing: Typing, lower: GraphPass) -> Sequence[Array]:
     with inheriting(node.name, node.origin):
         operands = [
             value
@@ -72,7 +73,7 @@ def _evaluate(node: Node, typing: Typing) -> Sequence[Array]:
             else exact_constant(slot.constant_value)
             for value, slot in zip(node.inputs, typing.inputs, strict=True)
         ]
-    results = decompose(node.clone(operands, [slot.type for slot in typing.outputs]).outputs)
+    results = lower(node.clone(operands, [slot.type for slot in typing.outputs]).outputs)
     try:
         with np.errstate(all="ignore"):
             return Evaluator([], results)()

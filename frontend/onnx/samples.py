@@ -9,8 +9,9 @@ from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.passes.decompose import decompose
 from symgrad.passes.onnx.node import onnx_node
-from symgrad.passes.static_values import static_values, work_out
+from symgrad.passes.static_values import constant_fold, static_values
 
 LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state
 
@@ -38,7 +39,7 @@ def sampled_shapes(
             if node.op is onnx_node:
                 node.op.shape(typing)
             if not static.isdisjoint(node.outputs):
-                work_out(node, typing)
+                constant_fold(node, typing, decompose)
         for value, slot in zip(node.outputs, outputs, strict=True):
             shape, dtype = forecasts.get(value, value.type)
             if slot.type.is_complete:

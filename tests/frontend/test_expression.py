@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import nn, sym
-from symgrad.passes import inference
+from symgrad.passes.type_solver import TypeSolver
 
 X = np.float32([[0, 1], [2, 0], [3, 4]])
 
@@ -198,8 +198,8 @@ def test_a_float_that_would_overflow_is_refused(given):
 @pytest.mark.parametrize("shape", [("batch", 4), (None, 4), (None, None, 4)])
 def test_reading_each_layers_shape_takes_linear_work(shape, monkeypatch):
     rules = []
-    run = inference.Inference._run_rules
-    monkeypatch.setattr(inference.Inference, "_run_rules", lambda *a: rules.append(run(*a)))
+    run = TypeSolver._run_rules
+    monkeypatch.setattr(TypeSolver, "_run_rules", lambda *a: rules.append(run(*a)))
     h = sym.Variable("x", shape)
     for _ in range(100):
         h = sym.relu(sym.dense(h, units=4, base_axis=-1))
