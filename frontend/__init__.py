@@ -4,7 +4,9 @@ import importlib as _importlib
 import typing as _typing
 
 from symgrad import cuda, graph_util, nn, optim, sym
+from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
 from symgrad._functions.recompiles import RecompileWarning
+from symgrad._version import __version__ as __version__
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -16,8 +18,6 @@ from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
 from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CompilerError",

@@ -9,7 +9,6 @@ import numbers
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -166,11 +165,6 @@ class Function:
         listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)
         return f"<Function ({', '.join(listed)}) on {self._target}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from symgrad.pickling import reduced  # which is built on this module
-
-        return reduced(self)
-
     def __copy__(self) -> Function:
         """A shallow copy would share the parameters, which are all that can change."""
         return self
@@ -319,15 +313,6 @@ class Function:
         # Only native code can tell quickly whether a call fits, and it goes by types alone.
         if not self._definition.static_arguments and not self._debug:
             self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
-
-
-def _reduced_for_another_process(function: Function) -> tuple[Any, ...]:
-    from symgrad.pickling import reduced  # which is built on this module
-
-    return reduced(function, new_keys=True)
-
-
-ForkingPickler.register(Function, _reduced_for_another_process)
 
 
 def _compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:

@@ -1,10 +1,16 @@
-"""A function is pickled as it would be saved, so no graph is too deep."""
+"""Registers how a `Function` is pickled and deep-copied: as the document that `save` would write.
+
+That document is a flat list of nodes, so no graph is too deep for pickle's recursion limit.
+"""
 
 from __future__ import annotations
 
+import copyreg
+import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,7 +40,7 @@ def _token(shared: object) -> _Token:
     return _tokens.setdefault(shared, _Token())
 
 
-def reduced(
+def _reduce(
     function: Function, new_keys: bool = False
 ) -> tuple[Callable[..., Function], tuple[Any, ...]]:
     """With `new_keys`, the copy's random streams branch off instead of continuing."""
@@ -58,3 +64,7 @@ def _restore(
             saved.parameters[name].assign(key)
         saved.parameters[name] = token.first(saved.parameters[name])
     return saved.compile(debug=debug)
+
+
+copyreg.pickle(Function, _reduce)
+ForkingPickler.register(Function, functools.partial(_reduce, new_keys=True))  # for another process

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import symgrad
+from symgrad._version import __version__
 from symgrad.function import Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import GraphError, InputError
@@ -33,7 +33,7 @@ def save(path: FilePath, model: Function | Symbol | Graph | Sequence[Symbol]) ->
             document, arrays = write_function(model)
         else:
             document, arrays = write_symbol(_as_symbol(model))
-        documents.write(path, document, arrays, symgrad.__version__)
+        documents.write(path, document, arrays, __version__)
     except BeyondLimit as excess:
         raise excess.refusal("save", os.fsdecode(path)) from None
 
