@@ -15,6 +15,7 @@ from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
 from symgrad._expressions import indexing as _indexing
 from symgrad._expressions.control import cond, scan, while_loop
+from symgrad._expressions.expression import BUILDERS as _BUILDERS
 from symgrad.eager import calls as _calls
 from symgrad.eager import forms as _forms
 from symgrad.ir import op as _op
@@ -55,7 +56,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
     return build
 
 
-_BUILDERS = {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
+_BUILDERS |= {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
 _BUILDERS |= _indexing.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
 __all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)

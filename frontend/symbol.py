@@ -6,17 +6,19 @@ import dis
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard, cast
+from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
 from symgrad._expressions import numpy_calls
 from symgrad._expressions.expression import Expression
+from symgrad.eager import modes
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
+from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.origin import fresh_name, identify, inheriting, reserve_names, suffixed
 from symgrad.ir.types import Shape
@@ -52,9 +54,7 @@ class Symbol(Expression):
         self._is_group = is_group or len(self._values) != 1
 
     def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Symbol:
-        from symgrad.eager.calls import cut_if_no_grad  # which is built on this module
-
-        return cast(Symbol, cut_if_no_grad(apply(find_operator(operator), operands, attrs)))
+        return block_if_no_grad(apply(find_operator(operator), operands, attrs))
 
     def _compare(self, operator: str, other: Any) -> Any:
         if isinstance(other, Symbol):
@@ -354,3 +354,16 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
             arguments[each.name] = operand(given)
     node = op.build(arguments, name)
     return Symbol(node.results, is_group=op.gives_pieces)
+
+
+def block_if_no_grad(symbol: Symbol) -> Symbol:
+    """Under `no_grad`, symbols pass no gradient either, so a model trains alike on both kinds."""
+    if not modes.current().no_grad:
+        return symbol
+    return Symbol(map(gradient_blocked, symbol._values), symbol._is_group)
+
+
+def gradient_blocked(value: Value) -> Value:
+    """`block_grad(value)`, unless it is a source or no float, and so has nothing to block."""
+    dtype = value.type.dtype
+    return block_grad(value) if value.node.inputs and (dtype is None or dtype.is_float) else value

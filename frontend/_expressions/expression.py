@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from symgrad.ir.infix import Operators
 from symgrad.ir.types import Ints, Shape
+
+BUILDERS: dict[str, Callable[..., Any]] = {}
+"""The functions of `sym`, by name. `sym` registers them, and `x[key]` dispatches through this."""
 
 
 class Expression(Operators):
@@ -52,9 +55,7 @@ class Expression(Operators):
         return self._apply(operator, self, other)
 
     def __getitem__(self, key: Any) -> Self:
-        from symgrad._expressions.indexing import getitem  # which is built on this module
-
-        item: Self = getitem(self, key)
+        item: Self = BUILDERS["getitem"](self, key)
         return item
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

@@ -3,5 +3,3 @@
 There is no second autodiff and no second set of kernels. A call is a small typed graph that the
 compiler turns into native code, and its gradient is another, which the gradient pass derives.
 """
-
-from symgrad.eager import tensor  # noqa: F401  (first, as it and the others import each other)

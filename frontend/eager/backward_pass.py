@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 from symgrad.eager.cells import Cell
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind
-from symgrad.eager.tensor import Tensor
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Ints
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 Gradient = TypeVar("Gradient")
 """It has the shape of its tensor's cell, so it passes through a view as it is."""

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from symgrad.eager import calls, gradients, modes
-from symgrad.eager.tensor import Tensor, checked_flag
+from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor_base import checked_flag, reshaped
 from symgrad.ir.errors import GraphError
 from symgrad.ir.op import find_operator
 
@@ -72,7 +73,7 @@ def jacobian(y: Tensor, xs: Any) -> Any:
     units = (np.eye(1, y.size, at).reshape(y.shape) for at in range(y.size))
     rows = [gradients.grad([y], inputs, [unit], allow_unused=True) for unit in units]
     stacks = (calls.apply(find_operator("stack"), each, {}) for each in zip(*rows, strict=True))
-    blocks = [calls.reshaped(s, y.shape + x.shape) for s, x in zip(stacks, inputs, strict=True)]
+    blocks = [reshaped(s, y.shape + x.shape) for s, x in zip(stacks, inputs, strict=True)]
     return _in_form_of(xs, blocks)
 
 

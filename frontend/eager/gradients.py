@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
 from symgrad.eager import calls, modes
+from symgrad.eager.accumulation import accumulate, add_into
 from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
-from symgrad.eager.cells import Cell, copy_values, fitted
+from symgrad.eager.cells import Cell, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
-from symgrad.eager.operations import RecentlyUsed, argument, remembered
 from symgrad.eager.powers import past_kink
 from symgrad.eager.scattering import scattered
-from symgrad.eager.tensor import Tensor, leaf_over, value_storage
+from symgrad.eager.tensor_base import is_tensor, leaf_over, reshaped, zeros_leaf
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.conversion import cast
-from symgrad.ir.step import Step
-from symgrad.ir.types import Ints, TensorType
+from symgrad.ir.types import Ints
 from symgrad.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 
 def is_flagged(tensor: Tensor) -> bool:
@@ -50,17 +51,17 @@ class _Backward(BackwardPass[Storage]):
         self._root, self._clears = root, clears
 
     def add(self, first: Storage, second: Storage, like: Cell) -> Storage:
-        _add_into(first, second, like)
+        add_into(first, second, like)
         return first
 
     def cast(self, gradient: Storage, like: Cell, dtype: DType) -> Storage:
         with _at_once(like):
-            return value_storage(calls.apply(cast, (_leaf(gradient), dtype), {}))
+            return _computed(calls.apply(cast, (_leaf(gradient), dtype), {}))
 
     def scatter(self, source: Tensor, gathers: Sequence[tuple[TensorNode, Storage]]) -> None:
         with _at_once(source._cell):
             total = scattered(source, [(node, _leaf(seed)) for node, seed in gathers])
-        self.contribute(source, value_storage(total))
+        self.contribute(source, _computed(total))
 
     def pull_back(
         self, node: TensorNode, seeds: Mapping[int, Storage], wrt: Ints
@@ -102,6 +103,11 @@ def _leaf(gradient: Storage) -> Tensor:
     return leaf_over(gradient, as_dtype(gradient.dtype))
 
 
+def _computed(result: Tensor) -> Storage:
+    assert result._cell.value is not None
+    return result._cell.value
+
+
 def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
     cell = root._cell
     if not cell.dtype.is_float:
@@ -132,57 +138,7 @@ def _seed_array(tensor: Tensor, seed: Any) -> Any:
     return fitted("grad", seed, tensor._shape, cell.dtype).copy().reshape(cell.shape)
 
 
-def accumulate(cell: Cell, gradient: Storage) -> None:
-    """Takes over `gradient`, or adds it in place so that views of the earlier one stay live."""
-    if cell.gradient is None:
-        cell.gradient, cell.gradient_was_freed = gradient, False
-    else:
-        _add_into(cell.gradient, gradient, cell)
-
-
-_ADDERS: RecentlyUsed[DynamicRunner] = RecentlyUsed(1024)
-
-
-def _add_into(total: Storage, part: Storage, like: Cell) -> None:
-    def compiled() -> DynamicRunner:
-        a, b = (argument(TensorType(like.shape, as_dtype(total.dtype))) for _ in range(2))
-        return dynamic_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
-
-    remembered(_ADDERS, (like.shape, total.dtype, like.place), compiled)([part], [total])
-
-
-def node_backward(
-    node: TensorNode, operands: Sequence[Tensor], outputs: Sequence[Cell], accum: Sequence[bool]
-) -> None:
-    operation = node._operation
-    if type(node) is ViewNode and outputs[0] is operands[0]._cell:
-        return
-    wanted = [at for at in range(len(accum)) if operands[at].need_grad]
-    wrt = tuple(at for at in wanted if at in operation.differentiable)
-    seeds = {
-        index: cell.gradient
-        for index, cell in enumerate(outputs[: operation.visible])
-        if cell.gradient is not None and cell.dtype.is_float
-    }
-    found = {}
-    if seeds and wrt and (pullback := node._pullback(tuple(seeds), wrt, is_final=True)).gives:
-        cells = [*(each._cell for each in operands), *outputs]
-        own = zip(pullback.reads, node._read_by(pullback), strict=True)
-        restore([each for at, each in own if each._cell is cells[at]])
-        restore([operands[at] for at in pullback.reads if at < len(operands)])
-        values: list[Any] = [*seeds.values(), *(cells[at].value for at in pullback.reads)]
-        if any(value is None for value in values):
-            raise GraphError(f"the outputs of {node.name} have no values yet: call forward() first")
-        found = dict(zip(pullback.gives, node._compute(pullback.operation, values), strict=True))
-    for at in wanted:
-        cell = operands[at]._cell
-        if not accum[at] and cell.gradient is not None:
-            copy_values(cell.gradient, cell.zeros(), cell.place)
-    for at, gradient in found.items():
-        accumulate(operands[at]._cell, gradient)
-
-
-class _Recorded(BackwardPass[Tensor]):
+class _Recorded(BackwardPass["Tensor"]):
     """Each pullback is a node like any other, so the result has a gradient of its own."""
 
     def __init__(self, wanted: Container[Tensor]) -> None:
@@ -246,7 +202,7 @@ def grad(
     totals = sweep.run(gradient_paths(ys, wanted.__contains__))
     found = sweep.settled | totals
     return [
-        calls.reshaped(found[x], x._shape) if x in found else Tensor.zeros(x._shape, x._cell.dtype)
+        reshaped(found[x], x._shape) if x in found else zeros_leaf(x._shape, x._cell.dtype)
         for x in xs
     ]
 
@@ -257,10 +213,10 @@ def _is_not_cut(tensor: Tensor) -> bool:
 
 def _seed_tensor(y: Tensor, seed: Any) -> Tensor:
     cell = y._cell
-    if not isinstance(seed, Tensor):
+    if not is_tensor(seed):
         return leaf_over(Storage(_seed_array(y, seed)), cell.dtype)
     if seed._shape != y._shape:
         raise InputError(f"a gradient of shape {seed._shape} was given for an output of {y._shape}")
     # The cast also makes a tensor of its own, whose cell has the shape that it is seen in.
-    result: Tensor = calls.apply(cast, (calls.reshaped(seed, cell.shape), cell.dtype), {})
+    result: Tensor = calls.apply(cast, (reshaped(seed, cell.shape), cell.dtype), {})
     return result

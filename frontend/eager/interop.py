@@ -7,14 +7,17 @@ Tests, indices and shapes have no gradient to lose, and are NumPy's own.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symgrad._expressions import numpy_calls
 from symgrad.eager import modes
-from symgrad.eager.tensor import Tensor, holds_tensors, tensors_in
+from symgrad.eager.tensor_base import holds_tensors, is_tensor, tensors_in
 from symgrad.ir.dtypes import kind_of
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 _NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 """These convert, as `np.asarray` does, or read only the type."""
@@ -46,7 +49,7 @@ def _differentiable(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, 
 
 
 def _arrays(given: Any) -> Any:
-    if isinstance(given, Tensor):
+    if is_tensor(given):
         return np.asarray(given)
     if isinstance(given, Sequence) and not isinstance(given, str | bytes | range):
         return (tuple if isinstance(given, tuple) else list)(map(_arrays, given))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symgrad.eager import modes
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind
 from symgrad.eager.operations import conformed
-from symgrad.eager.tensor import Tensor, holds_tensors
+from symgrad.eager.tensor_base import holds_tensors
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import as_value
 from symgrad.ir.ops.sources import constant, variable
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 
 def lifted(tensor: Tensor) -> Value:

@@ -9,9 +9,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from symgrad.eager import modes
+from symgrad.eager.accumulation import accumulate
 from symgrad.eager.cells import Cell, Lease, copy_values, tick
 from symgrad.eager.operations import Operation, Pullback
-from symgrad.eager.tensor import Tensor, tensor_over
+from symgrad.eager.tensor_base import is_tensor, tensor_over
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.op import graph_error
@@ -20,6 +21,7 @@ from symgrad.ir.types import Ints
 from symgrad.runtime.storage import Storage
 
 if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
     from symgrad.eager.weak import WeakCall
 
 
@@ -97,13 +99,11 @@ class TensorNode:
 
         Where `accum` is false, the input's gradient is overwritten instead.
         """
-        from symgrad.eager.gradients import node_backward  # which is built on this module
-
         operands, cells = self._bound(inputs, outputs)
         accum = [True] * self._given if accum is None else list(accum)
         if len(accum) != self._given:
             raise InputError(f"accum has {len(accum)} flags for {self._given} inputs")
-        node_backward(self, operands, cells, accum)
+        _node_backward(self, operands, cells, accum)
 
     def recompute(self) -> None:
         """Computes the outputs again as the last run did: with its draws, and changing no state."""
@@ -254,8 +254,39 @@ def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list
 
 def rest_on(result: Any, static: Iterable[Any]) -> None:
     """Notes that the elements of these tensors were compiled into the node that gave `result`."""
-    if isinstance(result, Tensor) and result._parent is not None:
-        result._parent._premises = [(x, x._read().copy()) for x in static if isinstance(x, Tensor)]
+    if is_tensor(result) and result._parent is not None:
+        result._parent._premises = [(x, x._read().copy()) for x in static if is_tensor(x)]
+
+
+def _node_backward(
+    node: TensorNode, operands: Sequence[Tensor], outputs: Sequence[Cell], accum: Sequence[bool]
+) -> None:
+    operation = node._operation
+    if type(node) is ViewNode and outputs[0] is operands[0]._cell:
+        return
+    wanted = [at for at in range(len(accum)) if operands[at].need_grad]
+    wrt = tuple(at for at in wanted if at in operation.differentiable)
+    seeds = {
+        index: cell.gradient
+        for index, cell in enumerate(outputs[: operation.visible])
+        if cell.gradient is not None and cell.dtype.is_float
+    }
+    found = {}
+    if seeds and wrt and (pullback := node._pullback(tuple(seeds), wrt, is_final=True)).gives:
+        cells = [*(each._cell for each in operands), *outputs]
+        own = zip(pullback.reads, node._read_by(pullback), strict=True)
+        restore([each for at, each in own if each._cell is cells[at]])
+        restore([operands[at] for at in pullback.reads if at < len(operands)])
+        values: list[Any] = [*seeds.values(), *(cells[at].value for at in pullback.reads)]
+        if any(value is None for value in values):
+            raise GraphError(f"the outputs of {node.name} have no values yet: call forward() first")
+        found = dict(zip(pullback.gives, node._compute(pullback.operation, values), strict=True))
+    for at in wanted:
+        cell = operands[at]._cell
+        if not accum[at] and cell.gradient is not None:
+            copy_values(cell.gradient, cell.zeros(), cell.place)
+    for at, gradient in found.items():
+        accumulate(operands[at]._cell, gradient)
 
 
 def _cut_off(tensor: Tensor) -> Tensor:
@@ -280,7 +311,7 @@ def _like(what: str, given: Sequence[Tensor], own: Sequence[Tensor]) -> list[Ten
         return [f"{t._type}{view}" for t, view in zip(tensors, stored, strict=True)]
 
     if not isinstance(given, Sequence) or not all(
-        each is None or isinstance(each, Tensor) for each in given
+        each is None or is_tensor(each) for each in given
     ):
         raise TypeError(f"a node's {what} are a list of tensors")
     present = [each for each in given if each is not None]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Container
+from typing import TYPE_CHECKING
 
 from symgrad.eager import modes
 from symgrad.eager.nodes import TensorNode, record
 from symgrad.eager.operations import Operation
-from symgrad.eager.tensor import Tensor
 from symgrad.ir.ops.kinks import exponent_of
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 
 def past_kink(

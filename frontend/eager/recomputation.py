@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from symgrad.eager.backward_pass import gradient_paths
 from symgrad.eager.cells import Cell
 from symgrad.eager.gradients import is_flagged
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, require_values
-from symgrad.eager.tensor import Tensor, tensors_in
+from symgrad.eager.tensor_base import tensors_in
 from symgrad.ir.errors import GraphError
 from symgrad.ir.op import graph_error
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 
 def forward(root: Tensor, clear_buffer: bool, clear_no_need_grad: bool) -> None:

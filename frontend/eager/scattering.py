@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symgrad.eager import calls
 from symgrad.eager.nodes import TensorNode, record
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor_base import leaf_over, reshaped, zeros_leaf
+from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import scatter_add
 from symgrad.ir.ops.views import concatenate
+from symgrad.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 _FAN_IN = 8  # one node with thousands of operands would take long to compile
 
@@ -24,7 +30,7 @@ def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> T
     1, since it may give zeros that come from nowhere.
     """
     cell = source._cell
-    numbers = Tensor(np.arange(1.0, source.size + 1).reshape(cell.shape))
+    numbers = leaf_over(Storage(np.arange(1.0, source.size + 1).reshape(cell.shape)), DType.float64)
     positions = []
     for node, _ in gathers:
         operands = list(node._operands)
@@ -33,15 +39,15 @@ def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> T
         positions += record(node._operation.on_float64, operands, len(operands))
     indices = calls.apply(cast, (_joined(positions), "int64"), {})
     updates = calls.apply(cast, (_joined([seed for _, seed in gathers]), cell.dtype.widened), {})
-    sums = Tensor.zeros(source.size + 1, cell.dtype.widened)
+    sums = zeros_leaf((source.size + 1,), cell.dtype.widened)
     sums = calls.apply(scatter_add, (sums, indices, updates), {})
-    sums = calls.reshaped(calls.apply(getitem, (sums, slice(1, None)), {}), cell.shape)
+    sums = reshaped(calls.apply(getitem, (sums, slice(1, None)), {}), cell.shape)
     result: Tensor = calls.apply(cast, (sums, cell.dtype), {})
     return result
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    pieces = [calls.reshaped(each, (each.size,)) for each in tensors]
+    pieces = [reshaped(each, (each.size,)) for each in tensors]
     while len(pieces) > 1:
         runs = (pieces[at : at + _FAN_IN] for at in range(0, len(pieces), _FAN_IN))
         pieces = [calls.apply(concatenate, (run,), {"axis": 0}) for run in runs]

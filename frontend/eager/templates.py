@@ -6,12 +6,12 @@ Types are inferred only when a call of a new form is met.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symgrad.eager.operations import Operation, RecentlyUsed, argument, conformed
-from symgrad.eager.tensor import Tensor, holds_tensors
+from symgrad.eager.tensor_base import TensorBase, holds_tensors
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Slot, Typing
 from symgrad.ir.dtypes import DType, kind_of
@@ -26,6 +26,9 @@ from symgrad.ir.signature import Parameter
 from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.halves import is_beyond
 from symgrad.passes.inference import Inference, require_complete
+
+if TYPE_CHECKING:
+    pass
 
 _PLAIN_EXPONENTS = (2, 3, -1, 0.5)
 """These are compiled in, since a rewrite rule has far cheaper forms for them."""
@@ -73,7 +76,7 @@ def match(
         elif given is not None and not _is_switched_off(parameter, arguments):
             key.append(role)
             for each in given if parameter.variadic else (given,):
-                if isinstance(each, Tensor):
+                if isinstance(each, TensorBase):
                     cell = each._cell
                     key += each._shape, cell.shape, cell.dtype, cell.is_weak and is_weak(each)
                 else:
@@ -86,7 +89,7 @@ def match(
     return template, operands
 
 
-def is_weak(tensor: Tensor) -> bool:
+def is_weak(tensor: TensorBase) -> bool:
     """Whether its node could give it in any float dtype: nobody has made it theirs since."""
     cell, node = tensor._cell, tensor._parent
     if not cell.is_weak or node is None or tensor._flag or cell.is_fixed:
@@ -111,7 +114,7 @@ def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
     if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
         return True
     for each in arguments.values():
-        if isinstance(each, Tensor) and is_beyond(given, each._cell.dtype):
+        if isinstance(each, TensorBase) and is_beyond(given, each._cell.dtype):
             return True
     return False
 
@@ -164,7 +167,9 @@ def _build(
 
 def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
     """`None` unless the tensors among them have floats of several dtypes. Weak ones yield."""
-    floats = [each for each in operands if isinstance(each, Tensor) and each._cell.dtype.is_float]
+    floats = [
+        each for each in operands if isinstance(each, TensorBase) and each._cell.dtype.is_float
+    ]
     if len({each._cell.dtype for each in floats}) < 2:
         return None
     dtypes = {each._cell.dtype for each in floats if not is_weak(each)}
@@ -181,7 +186,7 @@ def _template(
     floats: DType | None,
     open_float: DType | None,
 ) -> Template:
-    tensors = {at: each for at, each in enumerate(operands) if isinstance(each, Tensor)}
+    tensors = {at: each for at, each in enumerate(operands) if isinstance(each, TensorBase)}
     weak = {at: each for at, each in tensors.items() if is_weak(each)}
     stored = {
         at: argument(TensorType(each._cell.shape, each._cell.dtype))
@@ -242,7 +247,7 @@ def _template(
     )
 
 
-def as_seen(stored: Value, tensor: Tensor, floats: DType | None) -> Value:
+def as_seen(stored: Value, tensor: TensorBase, floats: DType | None) -> Value:
     """The argument for a tensor's cell, in the tensor's own shape, and cast if it is a float."""
     dtype = floats if floats and stored.dtype.is_float else stored.dtype
     return conformed(stored, TensorType(tensor._shape, dtype))

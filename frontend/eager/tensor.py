@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from symgrad._functions.arguments import as_array, own_dtype
-from symgrad.eager import modes
-from symgrad.eager.cells import Cell, Lease, copy_values, fitted, zeros
-from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
+from symgrad.eager import calls, gradients, interop, lifting, modes, nodes, recomputation
+from symgrad.eager.cells import Cell, copy_values, fitted, zeros
+from symgrad.eager.tensor_base import TensorBase, checked_flag, leaf_over, tensor_over
+from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
-from symgrad.ir.types import Ints, TensorType, as_shape, is_static
+from symgrad.ir.types import as_shape, is_static
 from symgrad.runtime import dlpack
 from symgrad.runtime.storage import Storage
-from symgrad.symbol import StandIn, Symbol
+from symgrad.symbol import Symbol
 
 _FLAGS = ("need_grad", "persistent", "recompute")
 
 
-class Tensor(StandIn):
+class Tensor(TensorBase):
     """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
 
-    __slots__ = ("__weakref__", "_cell", "_flag", "_index", "_lease", "_parent", "_shape")
+    __slots__ = ()
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
-    __hash__ = object.__hash__
-
-    _flag: bool | None
-    """`need_grad`, or `None` if that follows from the inputs."""
 
     def __init__(self, array: Any, need_grad: bool = False) -> None:
         """A leaf with a copy of `array`, in its dtype."""
@@ -40,18 +37,6 @@ class Tensor(StandIn):
         value = Storage(np.array(given, dtype.numpy, order="C"))
         cell = Cell(given.shape, dtype, modes.chosen_place(), value)
         self._start(cell, cell.shape, checked_flag(need_grad, dtype), None, 0)
-
-    def _start(
-        self,
-        cell: Cell,
-        shape: Ints,
-        flag: bool | None,
-        parent: nodes.TensorNode | None,
-        index: int,
-    ) -> None:
-        self._cell, self._shape, self._flag = cell, shape, flag
-        self._parent, self._index = parent, index
-        self._lease: Lease | None = None
 
     @staticmethod
     def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:
@@ -75,14 +60,6 @@ class Tensor(StandIn):
         leaf = leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
         leaf._cell.share_for_good()
         return leaf
-
-    @property
-    def _type(self) -> TensorType:
-        return TensorType(self._shape, self._cell.dtype)
-
-    @property
-    def shape(self) -> Ints:
-        return self._shape
 
     @property
     def dtype(self) -> str:
@@ -317,30 +294,7 @@ class Tensor(StandIn):
         return (modes.current().capture or lifting.lifted)(self)
 
 
-def tensor_over(
-    cell: Cell,
-    shape: Ints,
-    flag: bool | None,
-    parent: nodes.TensorNode | None = None,
-    index: int = 0,
-) -> Tensor:
-    tensor = object.__new__(Tensor)
-    tensor._start(cell, shape, flag, parent, index)
-    return tensor
-
-
-def leaf_over(value: Storage, dtype: DType, need_grad: bool = False) -> Tensor:
-    cell = Cell(value.shape, dtype, modes.chosen_place(), value)
-    return tensor_over(cell, value.shape, need_grad and checked_flag(need_grad, dtype))
-
-
-def checked_flag(need_grad: Any, dtype: DType) -> bool:
-    if need_grad and not dtype.is_float:
-        raise InputError(
-            f"only floats have gradients, and this tensor is {dtype}: write 1.0 for 1, or give the"
-            " array a float dtype"
-        )
-    return bool(need_grad)
+TensorBase._public_class = Tensor
 
 
 def value_storage(tensor: Tensor) -> Storage:
@@ -368,31 +322,3 @@ def mark_written(tensors: Iterable[Tensor]) -> None:
     """Makes it an error to differentiate what was computed from their earlier values."""
     for each in tensors:
         each._cell.mark_written()
-
-
-def tensors_in(nested: Any) -> Iterator[Tensor]:
-    if isinstance(nested, Tensor):
-        yield nested
-    elif isinstance(nested, tuple | list | Mapping):
-        for each in nested.values() if isinstance(nested, Mapping) else nested:
-            yield from tensors_in(each)
-
-
-def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
-    """True for tensors without a symbol, false for any symbol, and else `default`.
-
-    Tuples, lists and dicts are looked into.
-    """
-    found, pending = default, list(arguments)
-    for each in pending:
-        if isinstance(each, Tensor):
-            found = True
-        elif isinstance(each, Symbol):
-            return False
-        elif isinstance(each, (tuple, list, dict)):
-            pending += each.values() if isinstance(each, dict) else each
-    return found
-
-
-# These are built on the class above, whose methods lead to them.
-from symgrad.eager import calls, gradients, interop, lifting, nodes, recomputation  # noqa: E402

@@ -21,7 +21,8 @@ from symgrad.eager.operations import (
     replacing,
 )
 from symgrad.eager.templates import Made, as_seen, is_weak, widest_of_mixed_floats
-from symgrad.eager.tensor import Tensor, holds_tensors
+from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor_base import holds_tensors
 from symgrad.eager.weights import weight_behind
 from symgrad.ir.body import one_level_deeper
 from symgrad.ir.dtypes import DType
@@ -33,6 +34,7 @@ from symgrad.ir.state import state_changes
 from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
 from symgrad.passes.inference import Inference, require_complete
+from symgrad.symbol import Symbol, block_if_no_grad, gradient_blocked
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
@@ -69,7 +71,12 @@ def _as_one_operator(build: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """`no_grad` cuts off its results, and not the gradients that the function itself takes."""
     with modes.changed(no_grad=False):
         built = build(*args, **kwargs)
-    return calls.cut_if_no_grad(built)
+    if isinstance(built, Symbol):
+        return block_if_no_grad(built)
+    if not modes.current().no_grad:
+        return built
+    form, values = PyTree.of(built)
+    return form.build(map(gradient_blocked, values))
 
 
 def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -8,22 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad.eager import calls
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record
 from symgrad.eager.operations import Operation, RecentlyUsed, argument, conformed, remembered
 from symgrad.eager.templates import is_weak
-from symgrad.eager.tensor import Tensor
+from symgrad.eager.tensor_base import is_tensor, reshaped
 from symgrad.ir.body import body_of
 from symgrad.ir.dtypes import DType
-from symgrad.ir.op import Op
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.origin import identify
 from symgrad.ir.types import TensorType
 from symgrad.passes.control.custom_gradient import custom_gradient
+
+if TYPE_CHECKING:
+    from symgrad.eager.tensor import Tensor
 
 _CASTS: RecentlyUsed[Operation] = RecentlyUsed(256)
 
@@ -32,15 +33,18 @@ _CASTS: RecentlyUsed[Operation] = RecentlyUsed(256)
 class WeakCall:
     """What a node with weak outputs keeps, so that it can be called again."""
 
-    op: Op
+    run: Callable[[dict[str, Any], str, DType], list[Tensor]]
+    """Calls the node's operator, given arguments, a name, and the dtype for its weak floats."""
     arguments: dict[str, Any]
     outputs: dict[DType, list[Tensor]] = field(default_factory=dict)
 
 
-def mark(outputs: Sequence[Tensor], op: Op, arguments: dict[str, Any]) -> None:
+def mark(
+    outputs: Sequence[Tensor], run: Callable[..., list[Tensor]], arguments: dict[str, Any]
+) -> None:
     node = outputs[0]._parent
     assert node is not None
-    node._weak_call = WeakCall(op, _mapped(_copied, arguments))
+    node._weak_call = WeakCall(run, _mapped(_copied, arguments))
     for each in outputs:
         each._cell.is_weak = True
 
@@ -48,17 +52,17 @@ def mark(outputs: Sequence[Tensor], op: Op, arguments: dict[str, Any]) -> None:
 def retyped(tensor: Tensor, dtype: DType) -> Tensor:
     """A cast of `tensor`. If that widens it, it has the values that it would have had all along."""
     if dtype.bits < tensor._cell.dtype.bits:
-        return calls.reshaped(_cast(tensor, dtype, tensor), tensor._shape)
+        return reshaped(_cast(tensor, dtype, tensor), tensor._shape)
 
     def is_pending(each: Tensor) -> bool:
         return is_weak(each) and (type(each._parent) is ViewNode or not _known(each._parent, dtype))
 
     def precise(each: Any) -> Any:
-        if not isinstance(each, Tensor) or not is_weak(each):
+        if not is_tensor(each) or not is_weak(each):
             return each
         node = each._parent
         if type(node) is ViewNode:
-            return calls.reshaped(precise(node._operands[0]), each._shape)
+            return reshaped(precise(node._operands[0]), each._shape)
         return _known(node, dtype)[each._index]
 
     for node in nodes_behind([tensor], is_pending):
@@ -67,9 +71,9 @@ def retyped(tensor: Tensor, dtype: DType) -> Tensor:
                 call.outputs[dtype] = [_cast(y, dtype, y) for y in node.outputs]  # it cannot repeat
             else:
                 arguments = _mapped(precise, call.arguments)
-                call.outputs[dtype] = calls.run(call.op, arguments, node.name, dtype)
+                call.outputs[dtype] = call.run(arguments, node.name, dtype)
     result = _cast(tensor, dtype, precise(tensor))
-    return calls.reshaped(result, tensor._shape)
+    return reshaped(result, tensor._shape)
 
 
 def _known(node: TensorNode | None, dtype: DType) -> list[Tensor]:

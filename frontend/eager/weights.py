@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symgrad import symbol
-from symgrad.eager.tensor import Tensor, checked_flag, value_storage
+from symgrad.eager.tensor import Tensor, value_storage
+from symgrad.eager.tensor_base import checked_flag
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable

@@ -12,7 +12,7 @@ def mode(request):
 @pytest.fixture
 def steps_built(monkeypatch):
     """Each step that tensors hand to the compiler from now on."""
-    from symgrad.eager import gradients, operations
+    from symgrad.eager import accumulation, operations
 
     steps, compile_ = [], operations.dynamic_runner
 
@@ -20,6 +20,6 @@ def steps_built(monkeypatch):
         steps.append(step)
         return compile_(step, target)
 
-    for module in operations, gradients:
+    for module in operations, accumulation:
         monkeypatch.setattr(module, "dynamic_runner", counting)
     return steps

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import Tensor, nn, sym
-from symgrad.eager import gradients
+from symgrad.eager import accumulation, gradients
 
 X = np.array([[0.0, 1], [2, 0], [3, 4]])
 W = np.array([1.0, 2])
@@ -138,8 +138,9 @@ def test_half_gradients_are_summed_in_float32(dtype):
     ],
 )
 def test_many_gathers_make_one_dense_gradient(pick, monkeypatch):
-    sums, add = [], gradients._add_into
-    monkeypatch.setattr(gradients, "_add_into", lambda *a: sums.append(add(*a)))
+    sums, add = [], accumulation.add_into
+    for module in accumulation, gradients:
+        monkeypatch.setattr(module, "add_into", lambda *a: sums.append(add(*a)))
     array = np.random.normal(size=(40, 3))
 
     def loss(w):
