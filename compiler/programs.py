@@ -53,13 +53,15 @@ def origins_of(step: Step) -> list[Origin]:
 
 def faults_of(plan: Plan, origins: Sequence[Origin]) -> tuple[Fault, ...]:
     """Those of all the launches, in order."""
-    positions = {id(origin): position for position, origin in enumerate(origins)}
+    positions = {id(origin.forward): position for position, origin in enumerate(origins)}
     faults = []
     for node in (node for launch in plan.launches for node in launch.faults):
         assert isinstance(node.op, Primitive) and node.op.failure
         failure = node.op.failure
         faults.append(
-            Fault(positions[id(node.origin)], failure.error.__name__, failure.describe(node))
+            Fault(
+                positions[id(node.origin.forward)], failure.error.__name__, failure.describe(node)
+            )
         )
     return (*faults,)
 

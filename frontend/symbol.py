@@ -15,7 +15,9 @@ from symgrad._expressions import numpy_calls
 from symgrad._expressions.expression import Expression
 from symgrad.eager import modes
 from symgrad.ir.attributes import attribute_text
+from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import GraphError
+from symgrad.ir.file_format.versions import phase_from_name
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
 from symgrad.ir.ops.conversion import block_grad
@@ -91,7 +93,7 @@ class Symbol(Expression):
         # With producers saved first, pickle never recurses deeply, and symbols that are saved
         # together still share their nodes. Their ages order the mutations of a state.
         nodes = sorted(toposort(self._values), key=lambda node: node.serial)
-        return _restore, (nodes, self._values, self._is_group)
+        return _unpickle, (nodes, self._values, self._is_group)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
@@ -258,9 +260,16 @@ def _output_name(value: Value) -> str:
     return f"{node.name}_output{value.index if node.results[1:] or node.op.gives_pieces else ''}"
 
 
-def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
+def _unpickle(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
     reserve_names(node.name for node in nodes)  # another process may give out the same ones
     return Symbol(values, is_group)
+
+
+def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
+    """What the pickles of 0.1.0 call. Their nodes have no phase."""
+    for node in (inner for outer in nodes for inner in nested_nodes(outer)):
+        node.origin = node.origin.in_phase(phase_from_name(node.name, node.origin))
+    return _unpickle(nodes, values, is_group)
 
 
 def is_group(symbol: Symbol) -> bool:

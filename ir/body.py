@@ -68,7 +68,7 @@ def _restore(nodes: list[Node], parameters: tuple[Value, ...], results: tuple[Va
 def placeholder(known: TensorType) -> Value:
     """A parameter for a body. It starts with the type `known`, but declares no type."""
     node = variable.build(variable.signature.bind((), {}), _PLACEHOLDER)
-    return node.clone(types=[known]).out
+    return node.clone(types=[known], origin=node.origin.forward).out
 
 
 def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) -> Body:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.infix import Infix
-from symgrad.ir.origin import Origin
+from symgrad.ir.origin import Origin, Phase
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.types import Ints, TensorType
 
@@ -110,6 +110,11 @@ class Node:
         return self.outputs[0]
 
     @property
+    def is_backward(self) -> bool:
+        """Whether the node is part of a gradient."""
+        return self.origin.phase is not Phase.forward
+
+    @property
     def state_changes(self) -> list[tuple[Value, Value]]:
         """Each input that the operator mutates, with its next value."""
         return [
@@ -129,6 +134,7 @@ class Node:
         types: Iterable[TensorType] | None = None,
         name: str | None = None,
         attrs: Attrs | None = None,
+        origin: Origin | None = None,
     ) -> Node:
         """A copy with some parts replaced. The caller vouches that the types still fit."""
         return Node(
@@ -137,7 +143,7 @@ class Node:
             self.roles,
             self.attrs if attrs is None else attrs,
             self.name if name is None else name,
-            self.origin,
+            self.origin if origin is None else origin,
             [value.type for value in self.outputs] if types is None else types,
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import linecache
 import os
@@ -21,13 +22,45 @@ class AutoName(str):
     __slots__ = ()
 
 
-class Origin(NamedTuple):
-    """The call in the user's program that a node stems from."""
+class Phase(enum.Enum):
+    """Whether a node computes the user's expression or a gradient."""
 
+    forward = "forward"
+    backward = "backward"
+    """Derived by the gradient pass."""
+    custom_backward = "custom_backward"
+    """Written by the user, as the rule of a `custom_gradient`."""
+
+
+class _CallSite(NamedTuple):
     operator: str
     name: str
     file: str
     line: int
+
+
+class Origin(_CallSite):
+    """The call in the user's program that a node stems from, and the node's phase.
+
+    Equality ignores the phase, so a gradient's nodes can be grouped with their forward call.
+    """
+
+    phase = Phase.forward
+    _forward: Origin | None = None
+
+    @property
+    def forward(self) -> Origin:
+        """The origin, the very object, from which `in_phase` derived this one."""
+        return self._forward or self
+
+    def in_phase(self, phase: Phase) -> Origin:
+        if phase is self.phase:
+            return self
+        if phase is Phase.forward:
+            return self.forward
+        derived = type(self)(*self)
+        vars(derived).update(vars(self), phase=phase, _forward=self.forward)
+        return derived
 
     @property
     def path(self) -> str:
@@ -50,6 +83,8 @@ class Origin(NamedTuple):
         return [self.operator, self.name, _file_name(self.file), self.line, _checksum(self.source)]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.phase is not Phase.forward:
+            return Origin.in_phase, (self.forward, self.phase)
         return recorded_origin, (self.record(),)
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -4,7 +4,6 @@ The pass reads no shape and no dtype, so its result serves for any that the grap
 It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and structural zeros.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
@@ -20,11 +19,7 @@ from symgrad.ir.ops.kinks import exponent_of
 from symgrad.ir.ops.logic import isinf, where
 from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.strict import elemwise_sum
-from symgrad.ir.origin import inheriting, suffixed
-
-CUSTOM_SUFFIX = "_backward"
-"""Ends the names of the nodes that a user wrote as a gradient."""
-_BACKWARD_NAME = re.compile(rf"(^grad_sum|_head|{CUSTOM_SUFFIX}|_grad(_\d+)?)$")
+from symgrad.ir.origin import Phase, inheriting, suffixed
 
 
 class NoGradientError(GraphError):
@@ -49,14 +44,14 @@ def gradients(
                 raise graph_error(problem, x.node.origin)
     cotangents = []
     for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
-        with inheriting(suffixed(y.node.name, "_head"), y.node.origin):
+        with _building_gradient(suffixed(y.node.name, "_head"), y.node):
             cotangents.append(ones_like(y) if seed is None else ensure_like(seed, y))
     return _BackwardPass(nodes, ys, cotangents).gradients(xs)
 
 
-def is_backward(node: Node) -> bool:
-    """Whether a node is part of a gradient. Its origin does not tell, but its name does."""
-    return node.name != node.origin.name and bool(_BACKWARD_NAME.search(node.name))
+def _building_gradient(name: str, forward: Node) -> inheriting:
+    """A block whose new nodes have this name, and the origin of `forward` in the backward phase."""
+    return inheriting(name, forward.origin.in_phase(Phase.backward))
 
 
 class _BackwardPass:
@@ -84,7 +79,7 @@ class _BackwardPass:
     def _total(self, value: Value) -> Value | None:
         parts = self._contributions[value]
         if len(parts) > 1:
-            with inheriting("grad_sum", value.node.origin):
+            with _building_gradient("grad_sum", value.node):
                 total = elemwise_sum(parts)
             if all(map(self._is_zero, parts)):
                 self._zero_sums.add(total)
@@ -93,7 +88,7 @@ class _BackwardPass:
 
     def _total_or_zero(self, x: Value) -> Value:
         total = self._total(x)
-        with inheriting(suffixed(x.node.name, "_grad"), x.node.origin):
+        with _building_gradient(suffixed(x.node.name, "_grad"), x.node):
             return zeros_like(x) if total is None else total
 
     def _pull_back(self, node: Node, active: Container[Value], wanted: set[Value]) -> None:
@@ -103,7 +98,7 @@ class _BackwardPass:
         if not incoming:
             return
         name = suffixed(node.name, "_grad")
-        with inheriting(name, node.origin):
+        with _building_gradient(name, node):
             if wanted.isdisjoint(node.inputs) and self._pull_back_past_kink(node, incoming):
                 return
             found = self._input_gradients(node, incoming, wrt)

@@ -13,7 +13,6 @@ from symgrad.ir.body import nested_nodes
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
 from symgrad.ir.origin import Origin
-from symgrad.passes.gradient import is_backward
 
 _in_graphs: WeakSet[TrainingMode] = WeakSet()
 _held_by_nodes: WeakKeyDictionary[Node, list[TrainingMode]] = WeakKeyDictionary()
@@ -41,7 +40,7 @@ def check_graph(outputs: Sequence[Value], updates: Sequence[Value]) -> None:
     """A function trains if a gradient enters its updates. Any other is taken to predict."""
     if not (switched := [x for x in list(_in_graphs) if x._built[not x.is_training]]):
         return
-    trains = any(map(is_backward, _all_nodes(updates)))
+    trains = any(node.is_backward for node in _all_nodes(updates))
     switched = [mode for mode in switched if mode.is_training == trains]
     origins = {node.origin: None for node in _all_nodes([*outputs, *updates])}
     for mode in switched:

@@ -12,9 +12,8 @@ from symgrad.debugging.marks import LASTING, PASSING
 from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.origin import AutoName
+from symgrad.ir.origin import AutoName, Phase
 from symgrad.ir.step import Step
-from symgrad.passes.gradient import CUSTOM_SUFFIX, is_backward
 
 
 class Cause(NamedTuple):
@@ -82,7 +81,7 @@ def _source(value: Value) -> str:
 
 def subject_of(node: Node) -> str:
     """The operator that the user wrote, or its gradient."""
-    is_derived = is_backward(node) and not node.name.endswith(CUSTOM_SUFFIX)
+    is_derived = node.origin.phase is Phase.backward
     return f"the gradient of {node.origin.operator}" if is_derived else node.origin.operator
 
 

@@ -32,7 +32,6 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Elementwise
 from symgrad.ir.step import Step
-from symgrad.passes.gradient import is_backward
 
 
 class Rehearsal:
@@ -80,7 +79,7 @@ class _Application:
 
 
 def _application_of(node: Node) -> tuple[Origin, bool]:
-    return node.origin, is_backward(node)
+    return node.origin, node.is_backward
 
 
 class _Trace:

@@ -15,7 +15,7 @@ from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.origin import Origin, inheriting
+from symgrad.ir.origin import Origin, Phase, inheriting
 from symgrad.ir.state import trained_state
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints, TensorType
@@ -166,7 +166,8 @@ class Operation:
         used = {node.out for node in variables(results)}
         reads = tuple(at for at, each in enumerate(available) if each in used)
         arguments = [*seeds, *(available[at] for at in reads)]
-        operation = Operation(f"{self.name}_grad", self.origin, arguments, results)
+        origin = self.origin.in_phase(Phase.backward)
+        operation = Operation(f"{self.name}_grad", origin, arguments, results)
         return Pullback(operation, reads, tuple(found))
 
 

@@ -13,12 +13,12 @@ from symgrad.ir.body import Body, bodies_in
 from symgrad.ir.dtypes import Array
 from symgrad.ir.file_format import limits
 from symgrad.ir.file_format.atoms import AtomWriter, Unknown, named, read_atom
-from symgrad.ir.file_format.versions import Document
+from symgrad.ir.file_format.versions import Document, phase_from_name
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.origin import Origin, recorded_origin
+from symgrad.ir.origin import Origin, Phase, recorded_origin
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.signature import REQUIRED, Parameter
@@ -61,6 +61,7 @@ class GraphWriter:
         entry["inputs"] = self.references(node.inputs)
         entry["name"] = self.atoms.write(node.name)
         entry["origin"] = self._origins.setdefault(node.origin, len(self._origins))
+        entry["phase"] = node.origin.phase.name
         if node.op is variable:  # it may know more than it declares, as a body's parameters do
             entry["type"] = self._attribute(node.out.type, depth=0)
         return entry
@@ -138,7 +139,12 @@ class GraphReader:
         if len(inputs) != len(roles) or not isinstance(name, str):
             raise ValueError(f"node {len(self.nodes)} needs a name, and a role for each input")
         self._tally.add_values(max(op.output_count(op.complete(inputs, attrs)), 1))
-        node = op.node(inputs, roles, attrs, name, _entry(self._origins, entry["origin"], "origin"))
+        origin = _entry(self._origins, entry["origin"], "origin")
+        if "phase" in entry:
+            phase = named(Phase.__members__, entry["phase"], "phase")
+        else:
+            phase = phase_from_name(name, origin)
+        node = op.node(inputs, roles, attrs, name, origin.in_phase(phase))
         if op is not variable:
             return node
         shape, dtype = self._attribute(entry["type"], depth=0)

@@ -1,12 +1,16 @@
 """The versions of the format. What one release saves, every later one opens.
 
 A new operator needs no new version, and nor does an optional input or attribute whose default does
-what the operator did before. Any other change to an operator's name, inputs or attributes, or to
-the layout of the document, adds a migration here.
+what the operator did before, or an optional entry that earlier releases can ignore. Any other
+change to an operator's name, inputs or attributes, or to the layout of the document, adds a
+migration here.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
+
+from symgrad.ir.origin import Origin, Phase
 
 Document: TypeAlias = dict[str, Any]
 
@@ -24,3 +28,15 @@ def current_version() -> int:
 def migrate(document: Document, version: int) -> None:
     for migration in MIGRATIONS[version - 1 :]:
         migration(document)
+
+
+def phase_from_name(name: str, origin: Origin) -> Phase:
+    """The phase of a node that was saved without one, as in the files and pickles of 0.1.0.
+
+    It goes by the suffixes that the gradient pass gives to names.
+    """
+    if name == origin.name:
+        return Phase.forward
+    if name.endswith("_backward"):
+        return Phase.custom_backward
+    return Phase.backward if re.search(r"(^grad_sum|_head|_grad(_\d+)?)$", name) else Phase.forward

@@ -7,10 +7,9 @@ from symgrad.ir.constraints import Typing
 from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.op import composition
-from symgrad.ir.origin import suffixed
+from symgrad.ir.origin import Phase, suffixed
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.passes.control.bodies import no_rule, relate, typed
-from symgrad.passes.gradient import CUSTOM_SUFFIX
 
 
 def _types(t: Typing) -> None:
@@ -25,10 +24,11 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     arguments = [cotangents[0], *node.inputs[outer:]]
     body = typed(node.attrs["bodies"][0], [x.type for x in (*arguments, *node.inputs[1:outer])])
 
-    def renamed(inner: Node, inputs: list[Value]) -> Sequence[Value]:
-        return inner.clone(inputs, name=suffixed(inner.name, CUSTOM_SUFFIX)).outputs
+    def marked(inner: Node, inputs: list[Value]) -> Sequence[Value]:
+        origin = inner.origin.in_phase(Phase.custom_backward)
+        return inner.clone(inputs, name=suffixed(inner.name, "_backward"), origin=origin).outputs
 
-    return dict(enumerate(transform(body(*arguments), renamed, set(arguments)), start=1))
+    return dict(enumerate(transform(body(*arguments), marked, set(arguments)), start=1))
 
 
 @composition(

@@ -41,6 +41,7 @@ def described(values):
     for node in toposort(values):
         attrs = exact_key(node.attrs), [type(value) for value in node.attrs.values()]
         nodes.append((node.op, node.name, type(node.name), node.origin.record(), attrs))
+        nodes.append(node.origin.phase)
         nodes += [described([*b.parameters, *b.results]) for b in bodies_in(node.attrs)]
     return nodes
 
