@@ -112,7 +112,7 @@ def _type_of(storage: Storage) -> TensorType:
 
 
 def _check_alike(types: Mapping[str, TensorType]) -> None:
-    """Every rank raises, or none does."""
+    """Raises on every rank unless all ranks have parameters of the same names and types."""
     first, *others = map(set, mpi.job().gather([f"{name}: {t}" for name, t in types.items()]))
     for number, theirs in enumerate(others, 1):
         if theirs != first:
@@ -123,7 +123,11 @@ def _check_alike(types: Mapping[str, TensorType]) -> None:
 
 
 def _from_rank_0(array: Array, may_be_stream: bool) -> Array:
-    """Streams move by a fixed distance, so one that is saved by rank 0 resumes those of all."""
+    """Broadcasts rank 0's array in place.
+
+    A random stream is then offset by a fixed distance for each rank, so that the state which rank 0
+    saves can resume them all.
+    """
     mpi.job().broadcast(array)
     if may_be_stream and TensorType(array.shape, as_dtype(array.dtype)) == _STREAM:
         array[1] = (int(array[1]) + rank() * _STREAM_SPACING) % 2**64

@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from symgrad.compiler.profiling import Profile
 
 _MAX_SPECIALISATIONS = 64  # each holds an arena; the least recently used is dropped
-_MAX_RECENT = 4  # each one that declines a call has cost about a tenth of a microsecond
+_MAX_RECENT = 4  # each mismatch costs a call about a tenth of a microsecond
 
 _Result = TypeVar("_Result")
 
@@ -72,7 +72,7 @@ class _Specialisation:
     """The dtypes that it gave to Python's floats, where the graph had left them open."""
 
     def checked(self, result: Any) -> Any:
-        """What a call gave, unless that is a status."""
+        """Returns a native call's result, or raises the failure for an integer status."""
         if type(result) is int:
             raise self.failures[result - 1]()
         return result
@@ -133,8 +133,8 @@ class Function:
     def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
         """The bytes that a call with these arguments would work in. Nothing is run or allocated.
 
-        That is its intermediates and its outputs, but not its arguments, parameters or constants.
-        A function whose shapes and dtypes are all declared needs no arguments.
+        That is its intermediates and its outputs, but not its arguments, parameters or constants. A
+        function whose shapes and dtypes are all declared needs no arguments.
         """
         with holding([self._guard]):
             if self._is_declared and not args and not kwargs:
@@ -196,7 +196,7 @@ class Function:
         return self(*args, **kwargs)
 
     def _fetch_parameters(self) -> None:
-        """Host code reads parameters at fixed addresses, so a device may not hold newer values."""
+        """Copies back parameters that are newer on a device: host code reads fixed addresses."""
         if not is_device(self._target):
             for name, parameter in self._definition.parameters.items():
                 if (storage := parameter.storage) is not None:
@@ -258,7 +258,7 @@ class Function:
         return ArgumentType(name, array.shape, dtype, not has_dtype(data), constant_value)
 
     def _specialise_and_call(self, signature: Signature, arrays: Mapping[str, Argument]) -> Any:
-        """Parameters that wait for their shapes take them only from a call that succeeds."""
+        """Compiles and calls. Parameters of unknown shape are initialised only on success."""
         waiting = [each for each in self._definition.parameters.values() if each.storage is None]
         try:
             specialisation = _compiling(self._specialise, signature)
@@ -316,7 +316,7 @@ class Function:
 
 
 def _compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Passes set context variables, which an interrupt could leave set: so they get a copy."""
+    """Runs `work` in a copied context, so an interrupt cannot leak a pass's context variables."""
     with full_collections_postponed():
         return contextvars.copy_context().run(work, *arguments)
 

@@ -41,15 +41,15 @@ class Parameter:
         self.storage: Storage | None = None
         self.guard = guards.Guard()
         self.trainable, self.weight_decay = True, 0.0
-        """What it asks of optimisers at present, if it is bound."""
+        """The current training settings of a bound parameter, which optimisers read."""
         self.observer: _Observer | None = None
-        """What shows the value to users, and must hear of writes: a weight, or an optimiser."""
+        """The `Weight` or optimiser that exposes the value, and is notified of writes."""
         self.is_setting = False
         """Whether functions only read it, as they do a learning rate. `params` leave those out."""
         self.is_optimizer_state = False
         """Whether some optimiser holds it. No other optimiser may then share it."""
         self.birthmark: Birthmark | None = None
-        """How it was made, if nobody chose its name."""
+        """Identifies it across runs, if its name was generated."""
         self.has_changed = False
         self._declarations: WeakSet[Node] | None = None
 
@@ -75,7 +75,7 @@ class Parameter:
         return self.storage
 
     def copy_of_value(self, shape: Ints) -> Array:
-        """One that has no value yet is left without."""
+        """A copy of the value, or a fresh initial value if there is none yet. That is not kept."""
         source = self if self.storage else Parameter(self.name, self.dtype, self.init)
         copy = aligned_empty(shape, self.dtype)
         copy[...] = source.materialise(shape).host()
@@ -100,7 +100,7 @@ class Parameter:
             self.observer._was_written()
 
     def stand_for(self, variable: Node) -> None:
-        """Once this has changed, the `init` of `variable` no longer tells its value."""
+        """Links `variable` to this, so that its `init` counts as stale once this is written."""
         if self.has_changed:
             _superseded.add(variable)
         else:
@@ -112,7 +112,7 @@ class Parameter:
         self.has_changed, self._declarations = True, None
 
     def __call__(self, shape: Ints) -> Array:
-        """As an initialiser it gives today's value, to those that want a copy of their own."""
+        """Acts as an initialiser, which returns a copy of the current value."""
         return self.materialise(shape).host().copy()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -202,7 +202,7 @@ def name_of(key: str | Symbol) -> str:
 
 
 def parameters_behind(params: Mapping[str, Any]) -> dict[str, Parameter]:
-    """Those of a function's `params`. Plain arrays have none."""
+    """The `Parameter` objects in a function's `params`, or none for a mapping of plain arrays."""
     return params._parameters if isinstance(params, Params) else {}
 
 
@@ -212,7 +212,7 @@ def bound_parameter(variable: Node) -> Parameter | None:
 
 
 def check_not_superseded(variables: Iterable[Node], advice: str) -> None:
-    """A symbol knows only its variables' first values, which must not pass for trained ones."""
+    """Raises if a function has trained any of these variables, whose `init` is then stale."""
     if names := [str(node.name) for node in variables if node in _superseded]:
         more = f" and {len(names) - 1} more" if names[1:] else ""
         raise InputError(
@@ -236,7 +236,7 @@ def common_guard(parameters: Iterable[Parameter]) -> guards.Guard:
 
 
 def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
-    """`call`, which also tells the weights that it has updated, if there are any."""
+    """Wraps `call` to notify the observers of the `updated` parameters after each success."""
     listeners = [each.observer._was_written for each in updated if each.observer is not None]
 
     def announcing(args: Any, kwargs: Any) -> Any:

@@ -23,7 +23,7 @@ from symgrad.saving.functions import SavedFunction, write_function
 
 @dataclass(eq=False)
 class _Token:
-    """Stands for what functions may share. A pickle copies it once, however many refer to it."""
+    """The identity of a shared parameter. Pickle memoises it, so restored functions share again."""
 
     restored: Any = None
 

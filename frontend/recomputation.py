@@ -1,4 +1,4 @@
-"""Recomputation by hand."""
+"""`checkpoint`: gradient checkpointing of a function that the user picks."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
 
 
 def _enclosed(returned: Any, trace: Trace) -> Any:
-    """What a function returned, with all that it built since `trace` began inside checkpoints.
+    """Wraps the nodes built since `trace` began in checkpoint nodes, and returns the new results.
 
     A result that another result depends on ends a checkpoint of its own. So the other still depends
     on it, and a gradient with respect to it takes that path too.
@@ -72,7 +72,7 @@ def _enclosed(returned: Any, trace: Trace) -> Any:
 
 
 def _as_one_node(results: Sequence[Value], trace: Trace) -> dict[Value, Value]:
-    """What takes the place of each result, unless there is nothing to compute it again from."""
+    """Builds a checkpoint node, unless it has no inputs, and maps each result to its output."""
     (body,), outer, stateful = trace.close(Body((), (*results,)))
     if not outer:
         return {}

@@ -30,7 +30,7 @@ InputKind = Literal["all", "read_only", "aux_state"]
 
 
 class StandIn(Expression):
-    """What may take the place of a symbol, as an eager tensor does."""
+    """The base of objects that are accepted wherever a symbol is, namely eager tensors."""
 
     __slots__ = ()
 
@@ -91,7 +91,7 @@ class Symbol(Expression):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With producers saved first, pickle never recurses deeply, and symbols that are saved
-        # together still share their nodes. Their ages order the mutations of a state.
+        # together still share their nodes. Creation order decides the order of state mutations.
         nodes = sorted(toposort(self._values), key=lambda node: node.serial)
         return _unpickle, (nodes, self._values, self._is_group)
 
@@ -317,7 +317,7 @@ def operand(argument: Any) -> Any:
 
 
 def weak_operand(argument: Any) -> Value:
-    """As `operand`, but an array of integers yields its dtype too, if floats can stand for it."""
+    """As `operand`, but an integer array becomes a weakly typed float one, if that is exact."""
     if isinstance(argument, Symbol | StandIn):
         return value_of(argument)
     value = as_value(argument)
@@ -356,7 +356,7 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
             declared = variable.signature.bind(
                 (), {"init": learned.initialiser(arguments), "trainable": learned.trainable}
             )
-            # Arguments go by its name, so only its origin says that nobody chose it.
+            # Its name must be a plain string, so only its origin marks it as generated.
             with inheriting(*identify(variable.name, suffixed(name, f"_{each.name}"))):
                 arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
         else:
@@ -366,7 +366,7 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
 
 
 def block_if_no_grad(symbol: Symbol) -> Symbol:
-    """Under `no_grad`, symbols pass no gradient either, so a model trains alike on both kinds."""
+    """Applies `block_grad` under `no_grad`, so that a model trains alike on symbols and tensors."""
     if not modes.current().no_grad:
         return symbol
     return Symbol(map(gradient_blocked, symbol._values), symbol._is_group)

@@ -35,7 +35,8 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
     # The gradient is linear in its seeds, so its own gradient for them is its transpose.
-    # A custom one that clips is linear near zero. The pass would skip what `zeros_like` seeds.
+    # A custom gradient that clips is linear near zero, so the seeds are zeros: from `full_like`,
+    # since the pass would prune `zeros_like` as a structural zero.
     seeds = [full_like(y, 0) for y in outputs]
     smooth = [i for i, y in enumerate(outputs) if y.type.dtype is None or y.dtype.is_float]
     pulled = gradients([outputs[i] for i in smooth], inputs, [seeds[i] for i in smooth], True)

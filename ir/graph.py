@@ -56,7 +56,7 @@ class Value(Infix):
 
     @property
     def literal(self) -> Array | None:
-        """The number or array that this stands for, if its dtype yields to its neighbours'."""
+        """The elements of a weakly typed constant, whose dtype adapts to the other operands'."""
         attrs = self.node.attrs
         return attrs["array"] if attrs.get("weak") else None
 
@@ -136,7 +136,7 @@ class Node:
         attrs: Attrs | None = None,
         origin: Origin | None = None,
     ) -> Node:
-        """A copy with some parts replaced. The caller vouches that the types still fit."""
+        """A copy with some fields replaced. No type rule runs, so the types must still be valid."""
         return Node(
             self.op,
             self.inputs if inputs is None else tuple(inputs),

@@ -1,4 +1,4 @@
-"""Operators: one record holds every fact about one."""
+"""Operators. One record holds each one's signature, type rules, gradient and definition."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ The rule of a variadic input is also told which one, as `index`.
 
 
 Pullback: TypeAlias = Callable[[Node, Mapping[int, Value], Sequence[int]], Mapping[int, Value]]
-"""From a node, some outputs' gradients and the inputs that are asked for, those inputs' gradients.
+"""Maps a node, its output cotangents and the wanted inputs to those inputs' cotangents.
 
 Outputs and inputs go by position, and one that is left out has a gradient of zero.
 """
@@ -39,7 +39,7 @@ class Gradient(NamedTuple):
 def graph_error(
     problem: object, origin: Origin, operands: Iterable[tuple[str, TensorType]] = ()
 ) -> GraphError:
-    """The one form that all complaints about a graph take."""
+    """A `GraphError` in the standard form: the problem, operand types, and the user's line."""
     lines = [str(problem)]
     if listed := ", ".join(f"{role}: {known}" for role, known in operands):
         lines.append(f"  operands: {listed}")
@@ -76,13 +76,13 @@ class Op:
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
     """Whether a `pullback` passes anything to the input at a position."""
     squared: Callable[..., Value | None] | None = None
-    """For a norm or a root: builds the result's square from the arguments, without the kink."""
+    """For a norm or a square root: builds the result's square, which is differentiable at 0."""
     static_inputs: Callable[[Attrs], Sequence[int]] | None = None
     """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
     typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()
     """The inputs of which nothing is read but the type."""
     gathers: str | None = None
-    """The input of whose elements the result is a selection, with zeros at most besides."""
+    """For a gather: the input from which each result element is copied, unless it is a zero."""
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 
 
 class AutoName(str):
-    """A name that nobody chose. It depends on what was built before, so it is never printed."""
+    """A generated name. It depends on what was built before, so it is never printed."""
 
     __slots__ = ()
 
@@ -69,7 +69,7 @@ class Origin(_CallSite):
 
     @property
     def place(self) -> str:
-        """For whatever may be passed on, which must not tell of the author's folders."""
+        """`file:line` without folders, for output that may be shared with others."""
         return f"{_file_name(self.file)}:{self.line}"
 
     @property
@@ -96,7 +96,7 @@ class Origin(_CallSite):
 
 
 class _RecordedOrigin(Origin):
-    """Its line is looked for in this process's own files, and counts only if it is unchanged."""
+    """An origin from a file or a pickle. It quotes a local line only if the checksum matches."""
 
     checksum: int
 

@@ -18,7 +18,10 @@ from symgrad.passes.zeros import Zeros
 
 
 def decompose(outputs: Sequence[Value], boundary: Container[Value] = ()) -> list[Value]:
-    """Values in `boundary` are lowered already. Recursion goes only as deep as operators nest."""
+    """Expands composite operators recursively, and returns the same outputs over primitives.
+
+    Values in `boundary` are lowered already. The recursion is only as deep as composites nest.
+    """
     return _Decomposition().run(outputs, boundary)
 
 
@@ -68,7 +71,10 @@ def wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
 
 
 def with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Sequence[Value]:
-    """Most expansions are typed as they are built. One that makes floats of integers is not."""
+    """Completes the types of a node's expansion by inference, if building it left any open.
+
+    That happens where it turns integers into floats. `known` holds the node's inputs.
+    """
     if all(y.type.is_complete for each in toposort(expansion, known) for y in each.outputs):
         return expansion
     solver = TypeSolver(expansion, decompose, boundary=known)

@@ -55,7 +55,7 @@ def _building_gradient(name: str, forward: Node) -> inheriting:
 
 
 class _BackwardPass:
-    """One walk from outputs to inputs."""
+    """Backpropagation: visits nodes in reverse topological order, summing cotangents."""
 
     def __init__(self, nodes: list[Node], ys: Sequence[Value], cotangents: Sequence[Value]) -> None:
         self._nodes, self._ys = nodes, set(ys)
@@ -108,7 +108,10 @@ class _BackwardPass:
             self._contributions[node.inputs[index]].append(g)
 
     def _pull_back_past_kink(self, node: Node, incoming: dict[int, Value]) -> bool:
-        """Takes a power of a norm as one of its square, whose higher derivatives exist at 0."""
+        """Differentiates `norm(x) ** p` as `squared_norm(x) ** (p / 2)`, which is smooth at 0.
+
+        Returns whether the node matched that pattern.
+        """
         norm = node.inputs[0]
         op, attrs = norm.node.op, norm.node.attrs
         if op.squared is None or (exponent := exponent_of(node)) is None:
@@ -160,12 +163,15 @@ def _inputs_taking_gradient(node: Node, active: Container[Value]) -> list[int]:
 def _apply_rules(
     node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
 ) -> dict[int, Value]:
-    """An operator with a rule for each input has one output that takes a gradient: its first."""
+    """Runs an operator's per-input gradient rules, and sums away broadcasting.
+
+    Such an operator has one differentiable output, its first. Returns cotangents by input position.
+    """
     assert node.op.gradients is not None
     g = cotangents[0]
     signature = node.op.signature
     args, kwargs = signature.arrange(node.inputs, node.roles, node.attrs)
-    # An input beside nothing but plain numbers has the output's shape.
+    # An input whose fellow operands are all scalar literals was not broadcast.
     tensors = sum(value.literal is None or value.literal.ndim > 0 for value in node.inputs)
     found = {}
     for index in wrt:
@@ -179,7 +185,11 @@ def _apply_rules(
 
 
 def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
-    """Finishes the work of a `vjp` node, now that its operands' types are known."""
+    """Expands a deferred `vjp` node into its operator's gradient, now that types are known.
+
+    Returns a cotangent for each input in `wrt`. Seeds in `zeros` are structural zeros, and are
+    skipped.
+    """
     op, roles, attrs = deferred.attrs["of"]
     wrt, seeded = deferred.attrs["wrt"], deferred.attrs["seeded"]
     operands = deferred.inputs[len(seeded) :]
@@ -202,7 +212,7 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
         nodes = toposort(ys, boundary={*deferred.inputs, *inputs})
         results = _BackwardPass(nodes, ys, list(cotangents.values())).gradients(xs)
     if op is vjp and all(g in zeros for g in operands[: len(attrs["seeded"])]):
-        # It is linear in its own seeds, so at zero ones nothing else moves it.
+        # A vjp is linear in its seeds. If those are zero, so is its gradient for other operands.
         moved = [index < len(attrs["seeded"]) for index in wrt]
         results = [g if m else zeros_like(x) for g, x, m in zip(results, xs, moved, strict=True)]
     return [_in_dtype(g, y.dtype) for g, y in zip(results, deferred.outputs, strict=True)]
@@ -213,7 +223,7 @@ def _in_dtype(g: Value, dtype: DType) -> Value:
 
 
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
-    """What a typed composition stands for, one level down. No gradient comes from `zeros`."""
+    """Expands a typed composite node by one level. `zeros` holds known structural zeros."""
     try:
         return expand_vjp(node, zeros) if node.op is vjp else node.op.invoke(node, node.inputs)
     except TypeMismatch as mismatch:

@@ -30,7 +30,7 @@ def infer(
     shapes: Mapping[str, Shape] = {},
     dtypes: Mapping[str, DType] = {},
 ) -> Inference:
-    """All that can be said before a call: an input's unknown dtype is left to its argument."""
+    """Infers what is known before any call. An input's unknown dtype is left to its argument."""
     inference = Inference(outputs, shapes, dtypes)
     inference.use_initial_dtypes()
     parameters = (node for node in inference.variables if node.attrs["init"] is not None)
@@ -61,7 +61,7 @@ def infer_shape(value: Value) -> Shape | None:
         inference.assume((x, TensorType(shape)) for x, shape in cut.values.items())
     else:
         inference = infer([value])
-    found = inference.type_of(value).shape  # which knows nothing of a loop's carried values
+    found = inference.type_of(value).shape  # inference lacks the types of a loop's carries
     if built and found and len(built) == len(found):
         found = tuple(a if b is None else b for a, b in zip(built, found, strict=True))
     if (known := built if found is None else found) is not None:
@@ -70,7 +70,7 @@ def infer_shape(value: Value) -> Shape | None:
 
 
 class _AskedBefore:
-    """The boundary of values whose shapes are remembered. It collects those that a walk meets."""
+    """A `toposort` boundary at the values with memoised shapes. It collects those that it meets."""
 
     def __init__(self) -> None:
         self.values: dict[Value, Shape] = {}

@@ -1,4 +1,4 @@
-"""The rewrite engine: one sweep that applies rules, merges equal nodes and drops dead ones."""
+"""The rewrite engine: peephole rules, with common-subexpression and dead-code elimination."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -18,7 +18,7 @@ Replace = Callable[[Node], Value | None]
 
 
 class Rewrite(NamedTuple):
-    """Gives a better value for a node, or `None`. It may build with any operator."""
+    """A rule. `replace` returns a replacement for a node, built from any operators, or `None`."""
 
     replace: Replace
     applies_to: tuple[Op | type[Op], ...]
@@ -53,7 +53,7 @@ def rewrite(outputs: Sequence[Value], rules: Iterable[Rewrite]) -> list[Value]:
 
 
 _MATCHING: dict[tuple[Rewrite, ...], dict[Op, list[Rewrite]]] = {}
-"""Each set's rules for the operators met so far. It outlives a sweep, as eager graphs are tiny."""
+"""Caches each rule set's matches by operator across runs, since eager graphs are tiny."""
 
 
 class _Engine:

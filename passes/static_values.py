@@ -1,4 +1,7 @@
-"""Values whose elements decide types, as an ONNX shape does. Inference works them out."""
+"""Static values: those whose elements determine a type, such as the shape of an ONNX Reshape.
+
+Type inference constant-folds them as it goes.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +18,10 @@ from symgrad.ir.origin import inheriting
 
 
 def static_values(nodes: Sequence[Node], only: Node | None = None) -> set[Value]:
-    """The values that decide the types of sorted `nodes`, with all that they are computed from."""
+    """The backward slice of the static inputs of `nodes`, or of the node `only`.
+
+    `nodes` are in topological order.
+    """
     found: set[Value] = set()
     for node in reversed(nodes):
         if found and not found.isdisjoint(node.outputs):

@@ -48,7 +48,7 @@ class TypeSolver:
         self.variables = [node for node in self.nodes if node.op is variable]
         self._static = static_values(self.nodes)
         self.static_variables = [node for node in self.variables if node.out in self._static]
-        """Those whose elements decide some shape, and so must be given by `assume_value`."""
+        """The variables whose elements determine a shape. `assume_value` must supply them."""
         self._slots: dict[Value, Slot] = {}
         self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
         self._typings: list[Typing] = []
@@ -81,7 +81,7 @@ class TypeSolver:
         return [each for each in waiting if each.out in behind]
 
     def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
-        """Adds to what is known of some values, and draws the consequences."""
+        """Unifies some values with the given types, and propagates the result."""
         for value, (shape, dtype) in facts:
             slot = self._slot(value)
             try:
@@ -99,9 +99,10 @@ class TypeSolver:
         self._solve()
 
     def default_dtypes(self, nodes: Iterable[Node], open_float: DType = DType.float32) -> None:
-        """Gives each node in turn its default dtype, unless by then something has fixed one.
+        """Gives the outputs of each node in turn their default dtype, if it is still unknown.
 
-        `open_float` takes the place of float32, except for a variable that is no plain number.
+        `open_float` replaces float32 as the default, except for a variable whose `init` is not a
+        number.
         """
         for node in nodes:
             may_widen = node.op is not variable or type(node.attrs["init"]) in (int, float)
@@ -118,7 +119,7 @@ class TypeSolver:
         self.default_dtypes(n for n in self.variables if isinstance(n.attrs["init"], np.ndarray))
 
     def open_float(self, ignored: Container[Node] = ()) -> DType:
-        """The dtype of a float that nothing fixes: float64 if a variable or an output has it."""
+        """The default for unconstrained floats: float64 if a variable or an output has it."""
         ends = [*(node.out for node in self.variables), *self._outputs]
         dtypes = (
             self.type_of(x).dtype for x in ends if x.literal is None and x.node not in ignored
@@ -126,7 +127,7 @@ class TypeSolver:
         return DType.float64 if DType.float64 in dtypes else DType.float32
 
     def settle_dtypes(self, ignored: Container[Node] = ()) -> None:
-        """Leaves no dtype unknown. The variables in `ignored` have no say in `open_float`."""
+        """Defaults every unknown dtype. `open_float` disregards the variables in `ignored`."""
         self.use_initial_dtypes()
         self.default_dtypes(self.nodes, self.open_float(ignored))
 
@@ -151,7 +152,7 @@ class TypeSolver:
 
     def _solve(self) -> None:
         while self._pending:
-            # Earliest first, so that what operands say is heard before what consumers would like.
+            # Topological order, so that operands' types take precedence over consumers' wishes.
             while self._pending:
                 position = heapq.heappop(self._pending)
                 self._queued.remove(position)
@@ -173,9 +174,9 @@ class TypeSolver:
             self._wake(slot, done=position)
 
     def _bind_names(self) -> None:
-        """Once a named dimension has a length in one place, it has it in all."""
+        """Propagates the length of each named dimension to all the axes declared with that name."""
         for name, axes in self._named_axes.items():
-            # An override is heard only if no declaration speaks, and is never contradicted.
+            # Declared lengths take precedence, but an overridden axis keeps its own.
             lengths = (self._length(each) for each in sorted(axes, key=lambda a: a.is_overridden))
             length = next((dim for dim in lengths if isinstance(dim, int)), None)
             if length is not None:

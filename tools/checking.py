@@ -27,7 +27,7 @@ from symgrad.tools.widening import computes_in_float32, widened
 LOG = "symgrad.testing"  # the harness's too
 _log = logging.getLogger(LOG)
 
-# The slopes of a mean loss are often below the harness's own `atol`, where any claim would pass.
+# A mean loss's derivatives are often below the harness's own `atol`, where any claim would pass.
 _IN_FLOAT64 = Differences(delta=1e-5, atol=1e-7, rtol=1e-4)
 _SPREAD = 0.1  # takes weights off zeros and ones, which hide wrong gradients, but keeps their signs
 _PURPOSE = "a check"
@@ -65,7 +65,7 @@ class Check:
             raise InputError(f"{problem}\n{advice}") from None
 
     def _compare_gradients(self, model: Model, names: Sequence[str]) -> None:
-        """Heads of ones would hide much: a softmax's gradient, say, would be zero."""
+        """Compares gradients under random cotangents. With ones, a softmax's would be zero."""
         typed = model.complete_inference(_PURPOSE)
         heads = [constant(InputSource().draw_head("", y), y.dtype) for y in typed.typed_outputs()]
         slopes = gradients(model.outputs, [model.variables[name].out for name in names], heads)
@@ -74,7 +74,7 @@ class Check:
         self._compare("gradients", model, labels)
 
     def _compare(self, subject: str, model: Model, labels: Sequence[str]) -> None:
-        """With the interpreter, in the model's own dtypes."""
+        """Compares the target's results with the interpreter's, in the model's own dtypes."""
         step = model.step(_PURPOSE)
         inputs = {x.node.name: x for x in (*step.arguments, *step.parameters)}
         source = InputSource(*self._ranges_and_values(model, inputs, integer_limits(step.results)))

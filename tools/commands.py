@@ -1,4 +1,4 @@
-"""The commands: what each takes, and whom it hands that to."""
+"""The subcommands and their options. Each delegates to a module of its own."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _inert(text: str) -> str:
-    """Names and lines come from users' files, and must not drive the terminal."""
+    """Escapes control characters, since names and source lines come from users' files."""
     return _CONTROL.sub(lambda character: repr(character[0])[1:-1], text)
 
 

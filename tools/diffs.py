@@ -44,14 +44,14 @@ class _Line(NamedTuple):
 
 
 class _Numbering:
-    """A pass copies the nodes after those that it changes, but keeps their operator and origin."""
+    """Matches nodes across a pass, by the operator and origin that copies of a node keep."""
 
     def __init__(self, later_nodes: set[Node]) -> None:
         self._later_nodes = later_nodes
         self._unused_numbers = itertools.count()
         self._numbers: dict[Node, int] = {}
         self._bound: dict[Node, Sequence[Value]] = {}
-        """A body's parameters are all alike, but for the operand that each stands for."""
+        """The operands that each body parameter stands for, which is all that tells them apart."""
         self._unclaimed: defaultdict[tuple[Op, Origin], list[_Line]] = defaultdict(list)
 
     def afresh(self, node: Node) -> int:
@@ -86,7 +86,7 @@ class _Numbering:
         return number
 
     def _operands(self, node: Node) -> list[Hashable]:
-        """The graph's inputs have names for numbers."""
+        """A key for each operand: a graph input's name or a node's number, and the output index."""
         operands = self._bound.get(node, node.inputs)
         return [(self._numbers.get(x.node, x.node.name), x.index) for x in operands]
 

@@ -19,7 +19,7 @@ _FEATURES = ("sse2", "sse4.1", "avx", "avx2", "fma", "f16c", "avx512f", "avx512b
 
 
 def machine_report() -> str:
-    """A setting that is wrong takes its own line, and hides nothing else."""
+    """A line for each fact about this machine. A bad setting spoils only its own line."""
     machine = native.host()
     vectors = f"{machine.vector_registers} vector registers of {machine.vector_bits} bits"
     settings = sorted(f"{k}={v}" for k, v in os.environ.items() if k.startswith("SYMGRAD_"))
@@ -63,7 +63,7 @@ def _cache_rows() -> dict[str, str]:
 
 
 def _first_gpu() -> str:
-    """It is not opened, so one that is full or reserved still shows."""
+    """Describes the first GPU without opening it, so that a full or reserved one still shows."""
     card = installation.find_card(0)
     driver = ".".join(map(str, card.library.version()))
     return (

@@ -44,7 +44,7 @@ def _value(model: Model, parameter: Value) -> Array:
 
 
 def _check_kept(weights_file: str, files: Mapping[Path, bytes]) -> None:
-    """It may hold more than this export takes from it, such as an optimiser's state."""
+    """Refuses to overwrite the `--weights` file, which may hold more, such as optimiser state."""
     for path, data in files.items():
         if os.path.exists(path) and path.samefile(weights_file) and path.read_bytes() != data:
             raise InputError(

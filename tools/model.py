@@ -35,7 +35,7 @@ class Model:
     """The live parameters, if the graph is a compiled function's."""
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     dtypes: Mapping[str, DType] = field(default_factory=dict)
-    """These and `shapes` beat the declarations."""
+    """These and `shapes` override the declarations."""
     memory_limit: int | None = None
     listed_inputs: Sequence[str] = ()
     """The inputs that the source puts in order. The graph need not use them all."""
@@ -44,7 +44,7 @@ class Model:
 
     @staticmethod
     def of(outputs: Sequence[Value]) -> Model:
-        """With the updates that `compile` makes of the parameters that operators mutate."""
+        """Makes a model, with the updates that `compile` would add for mutated state."""
         changes = {old.node: new for old, new in state_changes(toposort(outputs)).items()}
         updates = {old.name: new for old, new in changes.items() if old.attrs["init"] is not None}
         return Model(outputs, updates)
@@ -79,7 +79,7 @@ class Model:
 
     @property
     def output_names(self) -> list[str]:
-        """No two are the same."""
+        """A unique name for each output."""
         names: dict[str, None] = {}
         for name in self.listed_outputs or map(_output_name, self.outputs, itertools.count()):
             numbered = (f"{name}_{number}" for number in itertools.count(2))
@@ -112,7 +112,7 @@ class Model:
         return replace(self, shapes=shapes, dtypes={**self.dtypes, **dtypes})
 
     def _shapes_with(self, dims: Mapping[str, int]) -> dict[str, Shape]:
-        """Those of the variables that are declared with any of these named dimensions."""
+        """The shapes of the variables that are declared with any of these named dimensions."""
         declared = {name: node.attrs["shape"] or () for name, node in self.variables.items()}
         named = dict.fromkeys(d for shape in declared.values() for d in shape if isinstance(d, str))
         if strays := [name for name in dims if name not in named]:
@@ -139,7 +139,7 @@ class Model:
         return replace(self, stored=stored, shapes={**self.shapes, **shapes})
 
     def float_values(self, values: Iterable[Value]) -> list[Value]:
-        """Those that are floats, or will be unless an argument says otherwise."""
+        """The values that are floats, or will be unless an argument says otherwise."""
         inference = Inference(self.results, self.shapes, self.dtypes)
         inference.settle_dtypes()
         return [x for x in values if (dtype := inference.type_of(x).dtype) and dtype.is_float]
@@ -206,7 +206,7 @@ def _output_name(value: Value, position: int) -> str:
 
 
 def _options_for(name: str, shape: Shape | None) -> list[str]:
-    """Those that would settle what is open of a variable's shape."""
+    """The command-line options that would complete a variable's shape."""
     if shape is not None and None not in shape:
         return [f"--dim {shlex.quote(dim)}=?" for dim in shape if isinstance(dim, str)]
     dims = ["..."] if shape is None else ["?" if dim is None else str(dim) for dim in shape]

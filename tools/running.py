@@ -52,14 +52,14 @@ def _inputs(model: Model, items: Iterable[str]) -> dict[str, Array]:
 
 
 def _split(item: str) -> tuple[str, str]:
-    """Into a name, which may be empty, and a file. Either may hold an equals sign."""
+    """Splits `NAME=FILE`. The name may be empty, and either part may contain an equals sign."""
     starts = [0, *(at + 1 for at, letter in enumerate(item) if letter == "=")]
     start = next((at for at in starts if os.path.exists(item[at:])), starts[:2][-1])
     return item[:start].removesuffix("="), item[start:]
 
 
 def _outputs(model: Model, given: Mapping[str, Array], target: str) -> list[Array]:
-    """A function's updates are left out, as nothing would keep them."""
+    """Runs the model, and returns its outputs. Updates are dropped, as nothing would keep them."""
     used = named_variables(model.outputs)
     if missing := [name for name in model.inputs if name in used and name not in given]:
         raise InputError(f"no --input gives {listing(missing)}")

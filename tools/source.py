@@ -49,7 +49,7 @@ def load(source: str) -> Model:
 
 
 def with_weights(model: Model, file: str | None) -> Model:
-    """The file may lack only an optimiser's state and random streams, which can start afresh."""
+    """The model with a file's weights. Only optimiser state and random streams may be missing."""
     if file is None:
         return model
     arrays, names = tensor_file.read(file).arrays, [*filter(model.is_parameter, model.variables)]
@@ -61,7 +61,7 @@ def with_weights(model: Model, file: str | None) -> Model:
 
 
 def _split(source: str) -> tuple[str, str]:
-    """Into a file and a name. A path may hold colons, and so may a name in an ONNX file."""
+    """Splits `FILE:NAME`. A path may contain colons, and so may a name in an ONNX file."""
     ends = [len(source), *(at for at in reversed(range(len(source))) if source[at] == ":")]
     end = next((at for at in ends if os.path.exists(source[:at])), ends[:2][-1])
     return source[:end], source[end + 1 :]
@@ -141,7 +141,7 @@ def _is_candidate(name: str, value: Any) -> bool:
 
 @contextlib.contextmanager
 def _running(path: Path, what: str) -> Iterator[None]:
-    """The user's code sees none of our arguments, prints to stderr, and fails with its line."""
+    """A block for the user's code: argv is hidden, stdout goes to stderr, errors cite its line."""
     arguments, sys.argv = sys.argv, [str(path)]
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -32,7 +32,7 @@ def widened(model: Model, names: Collection[str], purpose: str) -> Model:
 
 
 def computes_in_float32(typed: Sequence[Value]) -> bool:
-    """What no float input reaches, such as a constant or a mask, is the same in every probe."""
+    """Whether a float32 value depends on a float input. Constants and masks do not count."""
     probed: set[Value] = set()
     for node in toposort(typed):
         if node.op is variable or not probed.isdisjoint(node.inputs):
@@ -43,7 +43,7 @@ def computes_in_float32(typed: Sequence[Value]) -> bool:
 def _with_wide_onnx(
     outputs: Sequence[Value], names: Collection[str], narrow: Inference
 ) -> Sequence[Value]:
-    """ONNX fixes the dtype of every constant and node, so they would not follow the inputs."""
+    """Widens ONNX constants and nodes too, whose fixed dtypes would not follow the inputs."""
     if not any(node.op is onnx_node for node in narrow.nodes):
         return outputs
     reached: set[Value] = set()

@@ -35,7 +35,7 @@ def scan(
     """Runs `carry, y = fn(carry, x)` for each row of `xs`, and returns `(carry, stacked ys)`.
 
     `init`, `xs` and `y` are each a symbol, a tuple of them or `None`. Without `xs` there are
-    `length` trips. `reverse` starts from the last row. `fn` may use outer symbols, which get
+    `length` iterations. `reverse` starts from the last row. `fn` may use outer symbols, which get
     gradients.
     """
     carry_form, initial = PyTree.of(init)
@@ -158,7 +158,7 @@ def _check_count(function: str, argument: str, count: Any) -> None:
 def matching(
     function: str, what: str, values: Sequence[Value], like: Sequence[Value]
 ) -> list[Value]:
-    """`values`, each held to the type of its partner. An error then says which of them it is."""
+    """Constrains each value to the type of its partner in `like`. Errors name it by `what`."""
     matched = []
     for position, pair in enumerate(zip(values, like, strict=True)):
         name, origin = identify(function, AutoName(f"{what} {position}"))
@@ -177,7 +177,7 @@ def _next_carry(
 
 
 def _yielding(mine: Value, theirs: Value) -> Value:
-    """A literal from one branch takes its type from the other, or else from where it is used."""
+    """Types a branch's result. A literal takes the other branch's type, or else its consumer's."""
     if mine.literal is None:
         return mine
     is_plain_float = mine.ndim == 0 and mine.dtype.is_float
@@ -188,7 +188,7 @@ def _yielding(mine: Value, theirs: Value) -> Value:
 
 
 def _moved(values: Sequence[Value], carries: int, others: int, stateful: int) -> tuple[Value, ...]:
-    """Brings the state forward, from behind the `others` to just behind the carried values."""
+    """Reorders `(carries, others, state, rest)` to `(carries, state, others, rest)`."""
     state, rest = carries + others, carries + others + stateful
     return (*values[:carries], *values[state:rest], *values[carries:state], *values[rest:])
 

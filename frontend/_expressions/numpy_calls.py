@@ -30,7 +30,7 @@ def _concatenate(op: Apply, arrays: Sequence[Any], axis: int | None = 0) -> Any:
     return op("concatenate", *arrays, axis=axis)
 
 
-# Each takes the means to apply an operator, and then those of NumPy's arguments that it supports.
+# Each takes an `_apply` method, and then those of NumPy's arguments that it supports.
 _FUNCTIONS: dict[Any, Apply] = {
     **{getattr(np, name): _reduction(name) for name in ("sum", "mean", "prod", "max", "min")},
     np.var: _spread("var"),
@@ -54,7 +54,7 @@ _FUNCTIONS: dict[Any, Apply] = {
 def as_operator(
     operand: Expression, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Expression | None:
-    """What a call of NumPy's gives as an operator, or `None` if there is no such operator.
+    """Applies the operator that is equivalent to a NumPy call, or returns `None` if none is.
 
     `operand` is a symbol or a tensor among the arguments.
     """

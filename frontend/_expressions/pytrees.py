@@ -1,4 +1,4 @@
-"""How the values that a user's function takes or returns are nested."""
+"""Pytrees: the nested containers of tensors that users' functions take and return."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ class PyTree:
         return f"({', '.join(map(str, self.parts))})"
 
     def holding(self, inner: PyTree) -> PyTree:
-        """This nesting, with `inner` in place of each tensor."""
+        """This pytree, with `inner` in place of each leaf."""
         parts = tuple(part.holding(inner) for part in self.parts)
         return inner if self.kind is Symbol else PyTree(self.kind, parts, self.keys)
 
     def build(self, values: Iterable[Value]) -> Any:
-        """Symbols for `values`, nested in this way."""
+        """Unflattens `values` into a pytree of symbols with this structure."""
         return self.fill(Symbol([value]) for value in values)
 
     def fill(self, tensors: Iterable[Any]) -> Any:

@@ -27,23 +27,23 @@ NamedLengths: TypeAlias = dict[str, tuple[int, str]]
 
 
 class ArgumentType(NamedTuple):
-    """All that a specialisation depends on of one argument."""
+    """One argument's part of the key by which specialisations are cached."""
 
     name: str
     shape: Ints
     dtype: DType | None = None
     """None where the graph has settled the dtype, so that the argument will be cast."""
     is_weak: bool = False
-    """Lists and Python numbers are: they give their dtype only if nothing else does."""
+    """True for lists and Python numbers, whose dtype applies only if nothing else fixes one."""
     constant_value: tuple[float, ...] | None = None
-    """The elements, if they decide some shape."""
+    """The elements of a static argument, which determine some shape."""
 
     def __str__(self) -> str:
         return f"{self.name!r}: {TensorType(self.shape, self.dtype) if self.dtype else self.shape}"
 
 
 def constant_value_of(name: str, array: Argument) -> tuple[float, ...]:
-    """The elements of an argument that decides shapes. Each new set of them compiles again."""
+    """The elements of a static argument. Each distinct value causes a recompile."""
     if math.prod(array.shape) > _MAX_DECIDING_ELEMENTS:
         raise GraphError(
             f"a shape depends on the data in {name!r}, which has shape {array.shape}: only an "
@@ -63,7 +63,7 @@ def as_array(name: str, data: Any) -> Array:
 
 
 def as_exact_array(name: str, data: Any) -> Array:
-    """Real numbers, for `cast_array`. They stay Python objects if no dtype holds them all."""
+    """Converts `data` to a real array without rounding, as Python objects if no dtype suffices."""
     try:
         array = np.asarray(data)
     except (TypeError, ValueError, OverflowError, RuntimeError) as problem:
@@ -188,7 +188,10 @@ def _check_exact(name: str, array: Array, dtype: DType) -> None:
 
 
 def check_shape(name: str, actual: Ints, expected: Shape | None, named: NamedLengths) -> None:
-    """Also adds to `named`, and holds `actual` to what is there already."""
+    """Checks a shape against its declaration, and its named dimensions against `named`.
+
+    Names that are new are added to `named`.
+    """
     if expected is None:
         return
     if len(actual) != len(expected) or any(

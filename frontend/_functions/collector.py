@@ -1,4 +1,4 @@
-"""Times Python's full garbage collections: not during a compile, but before large weights."""
+"""Schedules full garbage collections: never during a compile, and before large allocations."""
 
 import gc
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _allocated = 0
 
 @contextmanager
 def full_collections_postponed() -> Iterator[None]:
-    """Passes make many objects, which would set off several walks over all of the process's."""
+    """Suspends full collections, of which a compile's many objects would trigger several."""
     thresholds = gc.get_threshold()
     if thresholds[2] == _NEVER:  # another compile is under way, and will put them back
         yield
@@ -24,7 +24,10 @@ def full_collections_postponed() -> Iterator[None]:
 
 
 def make_room_for(nbytes: int) -> None:
-    """Frees dropped models now and then. They are cycles, and Python counts objects, not bytes."""
+    """Collects garbage once enough bytes of weights have been allocated.
+
+    Dropped models are reference cycles, and Python's own trigger counts objects, not bytes.
+    """
     global _allocated
     _allocated += nbytes
     if _allocated >= _BYTES_PER_COLLECTION and gc.isenabled():

@@ -49,11 +49,11 @@ class Definition:
     required: list[str]
     """The variables that every call must give."""
     static_arguments: list[str]
-    """Those of them whose elements decide some shape."""
+    """The required variables whose elements determine some shape."""
     types: dict[str, TensorType]
     """What is known of each variable before any call."""
     _unspent: list[Inference]
-    """At most one, which knows nothing of any call yet. It saves the first step a fresh one."""
+    """Caches at most one inference that no call has constrained, for the first specialisation."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Definition:
         for name in self.parameters.keys() & self.static_arguments:
             problem = f"a shape depends on the elements of the parameter {name!r}, which may change"
             raise graph_error(problem, self.variables[name].origin)
-        # It may have tried out a shape for a parameter that is still without one.
+        # The inference may have assumed a shape for a parameter that is still without one.
         is_sound = all(each.type.is_complete for each in self.parameters.values())
         self._unspent = [inference] if is_sound else []
         inference = self._inference()
@@ -131,20 +131,20 @@ class Definition:
         return Inference([*(node.out for node in self.variables.values()), *self._results])
 
     def _inference(self) -> Inference:
-        """All that the graph says, and its parameters as they are now."""
+        """An inference from the graph's declarations and the parameters' current types."""
         inference = self._unspent.pop() if self._unspent else self._bare_inference()
         for name, parameter in self.parameters.items():
             assume_parameter(inference, self.variables[name], parameter.type)
         return inference
 
     def _check_shapes(self, inference: Inference, arguments: Sequence[ArgumentType]) -> None:
-        """Finds what inference would, but can name the argument at fault."""
+        """Checks shapes ahead of inference, so that the error can name the argument at fault."""
         named: NamedLengths = {}
         for name, shape, *_ in arguments:
             check_shape(name, shape, inference.type_of(self.variables[name].out).shape, named)
 
     def _assume(self, inference: Inference, arguments: Sequence[ArgumentType]) -> None:
-        """Weak dtypes come last, and each only if nothing before it has decided."""
+        """Unifies variables with their arguments' types. Weak dtypes only fill what stays open."""
         inference.assume(
             (self.variables[name].out, TensorType(shape, None if is_weak else dtype))
             for name, shape, dtype, is_weak, _ in arguments

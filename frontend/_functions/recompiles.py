@@ -68,7 +68,7 @@ def warn_of_many(function: object, signatures: Sequence[Signature]) -> None:
 
 
 def _facts(signature: Signature) -> dict[tuple[str, str], str]:
-    """All that tells one specialisation from another, by kind and input."""
+    """A signature as text, keyed by aspect (presence, shape, dtype or value) and input name."""
     facts = {}
     for name, shape, dtype, is_weak, constant_value in signature:
         name = str(name)
@@ -81,7 +81,7 @@ def _facts(signature: Signature) -> dict[tuple[str, str], str]:
 
 
 def _reason(new: Signature, known: Sequence[Signature]) -> str:
-    """How it differs from the specialisation that is most like it."""
+    """Explains a recompile by the differences from the closest existing specialisation."""
     if not known:
         return f"the first time, for ({', '.join(map(str, new))})"
     fewest = min((list(_changes(old, new)) for old in reversed(known)), key=len)

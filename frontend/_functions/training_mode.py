@@ -26,7 +26,7 @@ class TrainingMode:
         """Origins rather than nodes, since a body holds copies of the nodes that were built."""
 
     def note(self, was_training: bool, results: Sequence[Value]) -> None:
-        """Hears of values that would have been others in the other mode."""
+        """Records values whose graph depends on the mode, with the mode that they were built in."""
         self._built[was_training].update(value.node.origin for value in results)
         _in_graphs.add(self)
         for value in results:
@@ -37,7 +37,10 @@ class TrainingMode:
 
 
 def check_graph(outputs: Sequence[Value], updates: Sequence[Value]) -> None:
-    """A function trains if a gradient enters its updates. Any other is taken to predict."""
+    """Raises if the graph was built in the wrong mode for the function being compiled.
+
+    A function counts as training if its updates contain a gradient, and else as predicting.
+    """
     if not (switched := [x for x in list(_in_graphs) if x._built[not x.is_training]]):
         return
     trains = any(node.is_backward for node in _all_nodes(updates))

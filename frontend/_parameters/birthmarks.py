@@ -18,7 +18,7 @@ FILE_KEY = "birthmarks"
 
 class Birthmark(NamedTuple):
     skipped: Ints
-    """For each unnamed module round it, how many older ones of its class were still unused."""
+    """For each enclosing unnamed module, how many older ones of its class were still unused."""
     source: int
     """A checksum of the lines that made those modules, or that called the operator."""
 
@@ -52,10 +52,10 @@ class SavedNames:
         return self._lookalikes.get((unnumbered(name), shape), [])
 
     def doubt(self, name: str, ours: Birthmark | None, taken: Container[str] | None) -> str | None:
-        """Why the entry `name` may be another's than that of the parameter with the mark `ours`.
+        """A message if the saved entry `name` may belong to another layer, or else `None`.
 
-        For a file without marks, `taken` holds the entries that the layers have asked for, or is
-        `None` if more layers are yet to ask.
+        `ours` is the mark of the parameter that asks for it. For a file without marks, `taken`
+        holds the entries that layers have asked for, or is `None` if more layers are yet to ask.
         """
         if ours is None or name not in self._shapes:
             return None

@@ -16,7 +16,7 @@ from symgrad.ir.streams import PROCESS, branched
 from symgrad.params import Parameter, locked
 
 _copies_sent: WeakKeyDictionary[Parameter, int] = WeakKeyDictionary()
-"""Every stream that is watched."""
+"""For each stream that is re-keyed in other processes, how many copies have been sent."""
 
 
 class _Cause(enum.IntEnum):

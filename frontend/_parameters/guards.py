@@ -1,4 +1,4 @@
-"""The locks of parameters. Those that meet in a function share one, and no others do."""
+"""Parameter locks, merged by union-find: parameters that one function uses share one lock."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Guard:
 
 @contextmanager
 def holding(guards: Iterable[Guard]) -> Iterator[list[Guard]]:
-    """A block that holds the roots of `guards`. All threads take them in one order."""
+    """Locks the roots of `guards`, in a global order so as to avoid deadlock."""
     roots = list(guards)
     while True:
         roots = list(dict.fromkeys(guard.root for guard in roots))
@@ -43,7 +43,7 @@ def holding(guards: Iterable[Guard]) -> Iterator[list[Guard]]:
 
 
 def united(guards: Iterable[Guard]) -> Guard:
-    """One guard for all of these, from now on. It is the root of the first."""
+    """Merges these guards, and returns their common root."""
     with holding(guards) as roots:
         first, *others = roots or [Guard()]
         for each in others:

@@ -35,7 +35,7 @@ def existing_parameters(
         elif parameter := theirs or (own if trains or name not in given else None):
             found[name] = parameter
     for name, slot in slots.items():
-        # State that came from a file has no optimiser yet, so this one goes on from it.
+        # State loaded from a file has no optimiser yet, so this one adopts it.
         orphan = shared[name] if name in shared and not shared[name].is_optimizer_state else None
         if parameter := slot.find(found.get(slot.weight)) or orphan:
             found[name] = parameter
@@ -47,7 +47,10 @@ def check_none_starts_afresh(
     parameters: Mapping[str, Parameter],
     shared: Mapping[str, Parameter],
 ) -> None:
-    """Refuses a graph that was built a second time, so that its automatic names match no longer."""
+    """Raises if a parameter would be reinitialised while a similar one in `shared` goes unused.
+
+    That happens when a graph is built a second time, and gets other generated names.
+    """
     unused = {name: each for name, each in shared.items() if name not in variables}
     for name, parameter in parameters.items():
         is_new = name not in shared and not parameter.has_changed

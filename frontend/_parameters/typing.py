@@ -19,7 +19,7 @@ from symgrad.passes.inference import Inference
 def make_parameters(
     inference: Inference, existing: Mapping[str, Parameter], given: Mapping[str, Any]
 ) -> dict[str, Parameter]:
-    """Settles each one's dtype now, and makes its value too if its shape is known.
+    """Returns each parameter by name, with its dtype fixed, and initialised if its shape is known.
 
     Variables take the `existing` parameters of their names. `given` has first values for others.
     """
@@ -63,7 +63,7 @@ def _new_parameter(node: Node, dtype: DType, given: Mapping[str, Any]) -> Parame
 
 
 def settings_among(variables: Iterable[Node]) -> set[Node]:
-    """A learning rate is float64 in any model, so it has no say in the width of open floats."""
+    """The variables bound to settings. A float64 learning rate must not widen the default float."""
     return {node for node in variables if (own := bound_parameter(node)) and own.is_setting}
 
 
@@ -85,7 +85,7 @@ def default_to_scalars(inference: Inference, parameters: Iterable[Node]) -> None
 
 
 def _assume_first_value(inference: Inference, node: Node, data: Any) -> None:
-    """It stands for an `init` array, except that a list leaves the dtype to a real `init`."""
+    """Types a variable by its value in `params=`. A list's dtype yields to that of an `init`."""
     array = as_exact_array(node.name, data)
     is_open = inference.type_of(node.out).dtype is None
     decides = is_open and (has_dtype(data) or node.attrs["init"] is None)
@@ -94,7 +94,10 @@ def _assume_first_value(inference: Inference, node: Node, data: Any) -> None:
 
 
 def _early_shapes(inference: Inference, parameters: Mapping[str, Node]) -> list[Shape | None]:
-    """Numbers count as scalars already, provided that no call could give them another shape."""
+    """Each parameter's shape before any call.
+
+    One with a number for its `init` counts as a scalar, if no call could give it another shape.
+    """
 
     def shapes(nodes: Iterable[Node]) -> list[Shape | None]:
         return [inference.type_of(value).shape for node in nodes for value in node.outputs]

@@ -1,4 +1,4 @@
-"""`debug=True`: each call is first rehearsed in an interpreter that traces NaNs and infinities."""
+"""`debug=True`: each call first runs in an interpreter that traces NaNs and infinities."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from symgrad.runtime.storage import Storage
 
 
 def watched(call: Call, step: Step, parameters: Sequence[Storage]) -> Call:
-    """`call`, for arguments that are converted already and all given by position."""
+    """Wraps `call` to raise `FloatingPointError` if a result depends on a NaN or an infinity.
+
+    The wrapper takes arguments that are converted already, all by position.
+    """
     rehearse, names = Rehearsal(step), result_names(step)
 
     def watching(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

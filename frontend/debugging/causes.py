@@ -28,7 +28,7 @@ class Cause(NamedTuple):
 
 
 class Causes(dict[int, Cause]):
-    """Those of one call, by mark. Earlier ones have greater marks."""
+    """The causes found in one call, by mark. Earlier ones have greater marks."""
 
     def add(self, cause: Cause, lasts: bool = False) -> int:
         may_be_meant = cause.is_written or cause.number == -math.inf

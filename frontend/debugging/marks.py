@@ -1,6 +1,7 @@
-"""Which elements depend on a NaN or an infinity, and how that spreads through each primitive.
+"""Taint tracking of NaNs and infinities, element by element, through each primitive.
 
-An element's mark is 0, or stands for a cause. Where marks meet, the greatest wins.
+An element's mark is 0 if it is clean, and else identifies a cause. Where marks meet, the greatest
+wins.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.primitives import Assembly, Contraction, Elementwise, Gather, Reduction, View
 
 PASSING = 2**31
-"""Marks up to this are for infinities that may be meant. They last until an element is finite."""
+"""Marks up to this are for infinities that may be deliberate. A finite result clears them."""
 LASTING = 2**62
 
 _TESTS = ("isnan", "isinf", "isfinite")

@@ -57,7 +57,7 @@ class Rehearsal:
 
 
 def _writes_infinity(node: Node) -> bool:
-    """As a constant does, or a pad whose value is infinite."""
+    """Whether a node has an infinite attribute, as a constant or a pad's value may."""
     attributes = () if node.op is variable else node.attrs.values()
     arrays = (np.asarray(each) for each in attributes if isinstance(each, float | np.ndarray))
     return any(kind_of(array) == "f" and np.isinf(array).any() for array in arrays)
@@ -69,7 +69,7 @@ class _Application:
 
     operands: dict[Value, Array] = field(default_factory=dict)
     marks: list[int] = field(default_factory=list)
-    """Those that it has given. They count only once they leave it."""
+    """The marks that it created. Its own later primitives ignore them."""
     summaries: list[str] = field(default_factory=list)
 
     def described_operands(self) -> list[str]:
@@ -83,7 +83,7 @@ def _application_of(node: Node) -> tuple[Origin, bool]:
 
 
 class _Trace:
-    """One call."""
+    """Interprets one call, and propagates marks alongside the values."""
 
     def __init__(self, writing_infinity: set[Origin]) -> None:
         self.causes = Causes()
@@ -100,7 +100,7 @@ class _Trace:
         return Marked(array, marks)
 
     def unexcused(self, result: Marked) -> int:
-        """The greatest mark of a result, which may hold infinities just as they were written."""
+        """A result's greatest mark, ignoring the user's own infinities if they are unchanged."""
         for mark in () if result.marks is None else np.unique(result.marks[result.marks > 0]):
             if (cause := self.causes[mark]).is_written:
                 result = result.without((result.marks == mark) & (result.array == cause.number))

@@ -21,7 +21,7 @@ _NOTEBOOK_BOXES = 100
 
 
 def notebook_svg(outputs: Sequence[Value]) -> str:
-    """Inference reads all of a graph, so one drawn in part keeps the types it was built with."""
+    """SVG for a notebook. A graph drawn in part skips inference, which would read all of it."""
     diagram = graph_diagram(outputs, limit=_NOTEBOOK_BOXES)
     if not diagram.caption:
         with contextlib.suppress(GraphError):  # a picture of a wrong graph helps to mend it

@@ -30,7 +30,7 @@ def title(node: Node) -> str:
 
 
 def _is_named(node: Node) -> bool:
-    """Arguments go by a variable's name, so that counts even if nobody chose it."""
+    """Whether a node's name is worth showing. A variable's always is, since arguments go by it."""
     return node.op is variable or not isinstance(node.name, AutoName)
 
 

@@ -1,4 +1,4 @@
-"""Places boxes in rows, so that every arrow points down, in near linear time.
+"""Layered (Sugiyama-style) graph layout, in near linear time. Every arrow points down.
 
 An arrow that passes a row takes a lane in it. One that would pass very many is not routed at all:
 training graphs have an arrow from each forward layer to its gradient, and lanes for those would
@@ -99,7 +99,7 @@ def _rows_and_path_lengths(
 
 
 def _connect(box: _Slot, users: Sequence[_Slot]) -> list[_Slot]:
-    """The box and then its lane, row by row, which all the arrows from it share."""
+    """The slots of a box and of its lane, row by row. All arrows from the box share that lane."""
     near = [user for user in users if user.row - box.row <= _LONGEST_ARROW]
     end = max((user.row for user in near), default=0)
     lane = [box, *map(_Slot, range(box.row + 1, end))]
@@ -126,7 +126,7 @@ def _place(rows: list[list[_Slot]]) -> float:
 
 
 class _Run(NamedTuple):
-    """Neighbours in a row that press on each other. Those of the top priority say where it lies."""
+    """A block of adjacent slots that move together. Those of the top priority set its position."""
 
     first: int
     priority: int

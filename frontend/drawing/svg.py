@@ -74,7 +74,7 @@ def svg(whole: Diagram[Any]) -> str:
 
 
 def _column_counts(diagram: Diagram[Any]) -> dict[Box[Any], int]:
-    """All but inputs have one width, which lets arrows run straight past them."""
+    """Each box's width in characters. All but inputs share one, so that arrows run straight."""
     needed = {box: min(max(map(_columns, box.lines)), _MOST_COLUMNS) for box in diagram.boxes}
     widest = max(needed.values(), default=0)
     return {box: own if box.kind == "input" else widest for box, own in needed.items()}
@@ -159,7 +159,7 @@ def _columns(line: Line) -> int:
 
 
 def _fitted(line: Line, columns: int) -> tuple[str, str]:
-    """The longer of a line's two parts gives way."""
+    """Fits a line's two parts into a width, by clipping the longer."""
     text, aside = printable(line.text), printable(line.aside)
     room = columns - _ASIDE_GAP * bool(aside)
     aside = _clipped(aside, max(room - _width(text), room // 2))
@@ -167,7 +167,7 @@ def _fitted(line: Line, columns: int) -> tuple[str, str]:
 
 
 def _clipped(text: str, columns: int) -> str:
-    """It loses its middle, since the names in one model tend to start or end alike."""
+    """Shortens text by eliding its middle, since names in one model tend to start or end alike."""
     if _width(text) <= columns:
         return text
     half = (columns - 1) // 2

@@ -1,4 +1,4 @@
-"""The backward pass over recorded nodes, whatever form the gradients take."""
+"""The backward pass over the tape, generic in how gradients are represented."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
 
 Gradient = TypeVar("Gradient")
-"""It has the shape of its tensor's cell, so it passes through a view as it is."""
+"""A gradient has the shape of its tensor's cell, so it passes through a view unchanged."""
 Paths: TypeAlias = dict[TensorNode, Ints]
 """The nodes that gradients pass through, producers first, and the operands that they pass to."""
 
@@ -23,7 +23,7 @@ _MANY_GATHERS = 16  # fewer cost less as dense gradients
 
 
 def gradient_paths(roots: Sequence[Tensor], is_wanted: Callable[[Tensor], bool]) -> Paths:
-    """A tensor whose `need_grad` was switched off cuts off all that is behind it."""
+    """The nodes on paths from a wanted tensor to `roots`. `need_grad=False` cuts a path."""
     paths: Paths = {}
     for node in nodes_behind(roots, is_open):
         operands = node._operands
@@ -50,7 +50,7 @@ class BackwardPass(Generic[Gradient]):
 
     def __init__(self) -> None:
         self._totals: dict[Tensor, Gradient] = {}
-        """What has arrived so far, at the tensors whose producers' turn is yet to come."""
+        """The partial sums of gradients, for tensors whose producers have not been visited yet."""
         self._widened: set[Tensor] = set()
 
     def contribute(self, tensor: Tensor, gradient: Gradient) -> None:
@@ -63,7 +63,7 @@ class BackwardPass(Generic[Gradient]):
         self._totals[tensor] = gradient if total is None else self.add(total, gradient, cell)
 
     def run(self, paths: Paths) -> dict[Tensor, Gradient]:
-        """The gradients of the tensors at which the paths begin."""
+        """Backpropagates along `paths`, and returns the gradients of their source tensors."""
         sources = {
             node: x for node, wrt in paths.items() if (x := _gathered(node, wrt)) is not None
         }
@@ -115,14 +115,14 @@ class BackwardPass(Generic[Gradient]):
             self._pass_on(node, {0: seed}, (node._operation.gathered,))
 
     def settle(self, output: Tensor, total: Gradient) -> None:
-        """Hears of an output's whole gradient, before it goes further."""
+        """Hook: called with an output's complete gradient, before that is propagated."""
 
     def leave(self, node: TensorNode) -> None:
-        """Hears that nothing more will be asked of a node."""
+        """Hook: called once the pass has finished with a node."""
 
 
 def _gathered(node: TensorNode, wrt: Ints) -> Tensor | None:
-    """The tensor of which a node takes a small part, if the gradient goes to that alone."""
+    """The source of a gather, if the node reads at most a quarter of it and `wrt` is only that."""
     if wrt != (node._operation.gathered,):
         return None
     source = node._operands[wrt[0]]

@@ -27,7 +27,7 @@ def gradients(
     seeds: Sequence[Value | None] | None = None,
     allow_unused: bool = False,
 ) -> list[Value]:
-    """The gradient pass, and the chain rule through what was recorded outside the function."""
+    """`gradient.gradients`, plus the chain rule through the tape between captured tensors."""
     seen, asked = dict(captured()), set(xs)
     wanted = {tensor: value for tensor, value in seen.items() if value in asked}
     used = {y for node in toposort(ys) for y in node.outputs} if wanted else set()
@@ -52,7 +52,7 @@ def _as_stored(value: Value, cell: Cell) -> Value:
 
 
 class _Inlined(BackwardPass[Value]):
-    """Each pullback joins the traced graph, and captures the tensors that it reads."""
+    """A backward pass that inlines each pullback into the traced graph, capturing what it reads."""
 
     def __init__(self, wanted: Mapping[Tensor, Value]) -> None:
         super().__init__()

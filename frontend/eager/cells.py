@@ -17,7 +17,7 @@ from symgrad.runtime.buffers import checked_size
 from symgrad.runtime.storage import Storage
 
 tick = itertools.count(1).__next__
-"""Orders writes and runs, so that a gradient can tell a value that has changed since."""
+"""A logical clock for writes and runs, by which backward detects a value that has changed."""
 
 
 class Cell:
@@ -48,12 +48,12 @@ class Cell:
         self.persistent = self.recompute = self.was_freed = self.gradient_was_freed = False
         self.written = 0
         self.checksum: int | None = None
-        """That of the value when it was last looked at, while a view of it may be written to."""
+        """The value's last known checksum, kept while a writable view of it exists."""
         self.is_weak = False
-        """Whether nothing fixed its float dtype, which then yields to that of what it meets."""
+        """Whether it is weakly typed: its float dtype adapts to that of the other operands."""
 
     def store(self, value: Storage) -> None:
-        """Takes a new result, which nobody else holds."""
+        """Takes ownership of a new result, or copies it in if this cell's storage is fixed."""
         if self.is_fixed and self.value is not None:
             copy_values(self.value, value, self.place)
         else:
@@ -69,7 +69,7 @@ class Cell:
         return self.value.host(writing=True)
 
     def share_for_good(self) -> None:
-        """Counts a view that never ends, as the array of another library is."""
+        """Marks the value as aliased for good by a writable view, such as another library's."""
         assert self.value is not None
         self.value.changes.loans += 1
         self.checksum = _checksum(self.value)
@@ -97,7 +97,7 @@ class Cell:
 
 
 class Lease:
-    """Held by the tensors that a user has of a cell. The value goes with the last of them."""
+    """A reference count on a cell's value, which is freed with the user's last tensor of it."""
 
     __slots__ = ("_cell",)
 

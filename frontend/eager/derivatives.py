@@ -30,7 +30,7 @@ def _inputs(tensors: Any) -> list[Tensor]:
 
 
 def _check_recorded(outputs: Sequence[Tensor]) -> None:
-    """An input that is unused has a derivative of zero here, which would hide this mistake."""
+    """Rejects outputs made under `no_grad`, whose derivatives would silently be zero."""
     if any(y.parent is not None and y._flag is False for y in outputs):
         raise GraphError("an output's need_grad is off, as under no_grad, so it has no derivative")
 
@@ -49,7 +49,7 @@ def gradients_of(ys: Any, xs: Any, grad_ys: Any, allow_unused: bool) -> list[Ten
 
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
-    """The gradient is linear in its seeds, so its own gradient for them is its transpose."""
+    """A Jacobian-vector product, by transposing the gradient, which is linear in its seeds."""
     outputs, inputs, directions = _listed(ys), _inputs(xs), _one_for_each(tangents)
     if len(directions) != len(inputs):
         raise GraphError(f"jvp: {len(directions)} tangents were given for {len(inputs)} inputs")

@@ -30,7 +30,7 @@ def is_flagged(tensor: Tensor) -> bool:
 
 
 def needs_gradient(tensor: Tensor) -> bool:
-    """Of one whose flag nobody has set: whether a flagged tensor is behind it."""
+    """Whether a tensor depends differentiably on one whose `need_grad` was set."""
     pending, seen = [tensor], set()
     while pending:
         each = pending.pop()
@@ -44,7 +44,7 @@ def needs_gradient(tensor: Tensor) -> bool:
 
 
 class _Backward(BackwardPass[Storage]):
-    """Computes at once, records nothing, and leaves the gradients in the tensors' cells."""
+    """A backward pass that runs each pullback unrecorded, and stores gradients in the cells."""
 
     def __init__(self, root: Cell, clears: bool) -> None:
         super().__init__()
@@ -139,7 +139,7 @@ def _seed_array(tensor: Tensor, seed: Any) -> Any:
 
 
 class _Recorded(BackwardPass["Tensor"]):
-    """Each pullback is a node like any other, so the result has a gradient of its own."""
+    """A backward pass that records each pullback on the tape, for higher derivatives."""
 
     def __init__(self, wanted: Container[Tensor]) -> None:
         super().__init__()

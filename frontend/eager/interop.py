@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
 
 _NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
-"""These convert, as `np.asarray` does, or read only the type."""
+"""Functions that only convert, as `np.asarray` does, or that read only the type."""
 
 
 def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a tensor stands for in a symbolic graph."""
+"""Converts tensors to graph values, for expressions that mix them with symbols."""
 
 from __future__ import annotations
 
@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 
 def lifted(tensor: Tensor) -> Value:
-    """A weight's variable, the same computation of those variables, or else a constant.
+    """The graph value for a tensor.
 
-    So `x @ w.T` follows and trains `w` when `x` is a symbol, though `w.T` was computed at once.
+    A weight gives its variable, a result computed from weights replays that computation on their
+    variables, and anything else is a constant. So `x @ w.T` follows and trains `w` when `x` is a
+    symbol, though `w.T` was computed eagerly.
     """
     outputs: dict[TensorNode, list[Value]] = {}
 
@@ -48,10 +50,10 @@ def lifted(tensor: Tensor) -> Value:
 
 
 def block_for(arguments: Sequence[Any]) -> AbstractContextManager[None]:
-    """A block in which all operators give what a model was called with: symbols, or tensors.
+    """The mode for a module's call, in which all operators give its arguments' kind.
 
-    Otherwise its noise would be a symbol among tensors, and what it computes from its weights
-    alone under `no_grad` a constant among symbols.
+    That is symbols or tensors. Otherwise random noise would be a symbol among tensors, and what is
+    computed from weights alone under `no_grad` would be a constant among symbols.
     """
     mode = modes.current()
     if mode.capture is None:

@@ -22,7 +22,7 @@ class Mode(NamedTuple):
     has_device: bool = False
     device: Place = None
     capture: Callable[[Any], Value] | None = None
-    """While a user's function is traced, operators give symbols, and this stands tensors in."""
+    """Set during tracing, when operators give symbols. It maps each tensor to a graph value."""
     outer: Any = None
     """The mode to go back to."""
 
@@ -78,7 +78,7 @@ def place_called(name: str) -> Place:
 
 
 def chosen_place(of_operands: Place = None) -> Place:
-    """A block has the first say, then an operand that is on a GPU, and then the default."""
+    """Where to compute: a `device` block's device, else a GPU operand's, else the default."""
     mode = current()
     return mode.device if mode.has_device else of_operands or _default_place
 

@@ -1,4 +1,4 @@
-"""The record of what was computed. A node holds its inputs; its outputs are not kept alive."""
+"""The autograd tape. A node keeps its inputs alive, and refers weakly to its outputs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class TensorNode:
         self._made, self._ran = tick(), 0
         self._call = _users_line()
         self._premises: Sequence[tuple[Tensor, Array]] = ()
-        """The tensors whose elements decided its shapes, each with those elements."""
+        """Its static inputs: tensors whose elements determined its shapes, each with a snapshot."""
         self._weak_call: WeakCall | None = None
 
     @property
@@ -212,7 +212,7 @@ class TensorNode:
         return [operands[at] if at < count else self._output(at - count) for at in pullback.reads]
 
     def _blame(self, problem: Exception) -> None:
-        """An operation names the line of the first call of its form, which may be another's."""
+        """Makes an error name this call's line, not that of the call that cached the operation."""
         first, this = str(self._operation.origin), str(self._origin)
         problem.args = tuple(
             a.replace(first, this) if isinstance(a, str) else a for a in problem.args
@@ -253,7 +253,7 @@ def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list
 
 
 def rest_on(result: Any, static: Iterable[Any]) -> None:
-    """Notes that the elements of these tensors were compiled into the node that gave `result`."""
+    """Records the `static` tensors, whose elements were compiled into the node of `result`."""
     if is_tensor(result) and result._parent is not None:
         result._parent._premises = [(x, x._read().copy()) for x in static if is_tensor(x)]
 
@@ -290,7 +290,7 @@ def _node_backward(
 
 
 def _cut_off(tensor: Tensor) -> Tensor:
-    """What a node under `no_grad` keeps of an input: no path for a gradient, and no lease."""
+    """A detached alias of an input, for a node under `no_grad`: no gradient path, and no lease."""
     if tensor.need_grad:
         return tensor_over(tensor._cell, tensor._shape, False)
     if tensor._lease is None:
@@ -323,7 +323,7 @@ def _like(what: str, given: Sequence[Tensor], own: Sequence[Tensor]) -> list[Ten
 def nodes_behind(
     tensors: Iterable[Tensor], follows: Callable[[Tensor], bool] = lambda tensor: True
 ) -> list[TensorNode]:
-    """The nodes that tensors depend on, by way of those that `follows` accepts: producers first."""
+    """The nodes that `tensors` depend on, in topological order, through those `follows` accepts."""
     order: list[TensorNode] = []
     seen: set[TensorNode] = set()
     path: list[TensorNode] = []
@@ -344,7 +344,7 @@ def nodes_behind(
 
 
 def restore(tensors: Sequence[Tensor]) -> None:
-    """Computes those that were freed, or that never ran, and whatever is missing behind them."""
+    """Recomputes the tensors that have no value, and any of their ancestors that lack one too."""
     for each in tensors:
         if each._cell.value is None:
             break

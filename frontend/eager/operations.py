@@ -1,4 +1,4 @@
-"""Operations: the typed graphs that tensors run. One serves every call of the same form."""
+"""The small typed graphs that eager calls run, each shared by all calls with the same types."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _Entry = TypeVar("_Entry")
 
 
 class RecentlyUsed(Generic[_Entry]):
-    """A cache that any thread may use. It is bounded, since shapes may never repeat."""
+    """A thread-safe LRU cache. It is bounded, since shapes may never repeat."""
 
     def __init__(self, capacity: int) -> None:
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
@@ -69,7 +69,7 @@ def replacing(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> 
 
 
 class Pullback(NamedTuple):
-    """From some outputs' gradients to some inputs' gradients."""
+    """A compiled vector-Jacobian product, from some outputs' gradients to some inputs'."""
 
     operation: Operation
     reads: Ints
@@ -79,8 +79,11 @@ class Pullback(NamedTuple):
 
 
 class Operation:
-    """A pure function. After the outputs that users see come the state that it began with, from
-    which gradients and replays make the same draws, and last the next state."""
+    """A typed graph that runs as a pure function.
+
+    Its results are the outputs that users see, then the state that it began with, and last the next
+    state. Gradients and replays read the initial state, so that they make the same random draws.
+    """
 
     def __init__(
         self,
@@ -92,8 +95,10 @@ class Operation:
         attrs: Mapping[str, Any] = {},
         gathered: int | None = None,
     ) -> None:
-        """`next_state` goes by the positions of the arguments that are mutated. `gathered` is that
-        of an argument of which the one output is a selection."""
+        """`next_state` maps the positions of mutated arguments to their next values.
+
+        For a gather, `gathered` is the position of the argument that it reads from.
+        """
         self.gathered = gathered
         self.name, self.origin, self.attrs, self.arguments = name, origin, attrs, arguments
         self.mutated = tuple(next_state)
@@ -123,7 +128,7 @@ class Operation:
 
     @functools.cached_property
     def on_float64(self) -> Operation:
-        """The same gather from float64 elements, such as their own positions."""
+        """The same gather over a float64 source, to be run on the elements' own positions."""
         assert self.gathered is not None
         arguments = list(self.arguments)
         arguments[self.gathered] = argument(
@@ -136,7 +141,11 @@ class Operation:
         return Operation(self.name, self.origin, typed, [output])
 
     def pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
-        """A final one will not be differentiated, so it reads only what its values depend on."""
+        """The cached pullback from the outputs `seeded` to the arguments `wrt`.
+
+        A final one is never differentiated, so it drops the operands that it needs only for their
+        types.
+        """
         key = seeded, wrt, is_final
         if key not in self._pullbacks:
             with inheriting(self.name, self.origin):
@@ -172,7 +181,7 @@ class Operation:
 
 
 def _typed(results: Sequence[Value]) -> list[Value]:
-    """Rules leave the dtypes of some constants open."""
+    """Infers the dtypes that gradient rules left open on their constants."""
     inference = Inference(results, boundary={node.out for node in variables(results)})
     inference.settle_dtypes()
     return inference.typed_outputs()

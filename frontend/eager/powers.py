@@ -1,4 +1,4 @@
-"""A power of a norm is two calls. The gradient pass must see both to avoid the norm's kink."""
+"""Differentiates `norm(x) ** p` across its two tape nodes, so that it is smooth at 0."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def past_kink(
     node: TensorNode, seed: Tensor, wanted: Container[Tensor]
 ) -> tuple[Tensor, Tensor] | None:
-    """If a node gives a power of a norm: the norm's operand, and its recorded gradient."""
+    """If `node` is a power of a norm, returns the norm's operand and its recorded gradient."""
     norm = node._operands[0]._parent
     if norm is None or norm._operation.outputs[0].node.op.squared is None:
         return None

@@ -1,4 +1,4 @@
-"""Runs recorded graphs again, and frees the values that can be had back from them."""
+"""Replays the tape, and frees the intermediates that can be recomputed from it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def forward(root: Tensor, clear_buffer: bool, clear_no_need_grad: bool) -> None:
 
 
 def _with_premises(nodes: list[TensorNode]) -> list[TensorNode]:
-    """Puts before each node those that compute its premises."""
+    """Inserts before each node the producers of its static inputs."""
     ordered: dict[TensorNode, None] = {}
 
     def is_pending(tensor: Tensor) -> bool:
@@ -64,7 +64,7 @@ def run_nodes(nodes: Iterable[TensorNode]) -> None:
 
 
 def is_result(tensor: Tensor) -> bool:
-    """Whether its node can compute it again, as it cannot the state that a run began with."""
+    """Whether a tensor can be recomputed. Leaves and a node's saved initial state cannot."""
     return tensor._parent is not None and tensor._index < tensor._parent._operation.visible
 
 
@@ -83,7 +83,7 @@ def _read_by_backward(root: Tensor) -> set[Cell]:
 
 
 def keep_only(returned: Any, start: int) -> None:
-    """Frees what a function computed since the tick `start` on its way to what it `returned`."""
+    """Frees the intermediates behind `returned` that were made after the tick `start`."""
     results = list(tensors_in(returned))
     kept = {each._cell for each in results}
     for node in nodes_behind(results, lambda each: _is_newer(each._parent, start)):

@@ -1,4 +1,4 @@
-"""The joint gradient of many gathers from one tensor, in time linear in what they gathered."""
+"""The gradient of many gathers from one tensor, as a single scatter-add."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _FAN_IN = 8  # one node with thousands of operands would take long to compile
 def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> Tensor:
     """The gradient of the cell of `source`, from each gather's node and its output's gradient.
 
-    Run on the elements' numbers, a gather says where each of its results came from. They count from
-    1, since it may give zeros that come from nowhere.
+    Each gather is rerun on the elements' positions, which gives the indices to scatter to.
+    Positions count from 1, since a gather may also give zeros that come from no element.
     """
     cell = source._cell
     numbers = leaf_over(Storage(np.arange(1.0, source.size + 1).reshape(cell.shape)), DType.float64)

@@ -49,9 +49,9 @@ class Template(NamedTuple):
     """The operands that are numbers or arrays, by position, and the dtypes that they take."""
     made: Sequence[Made]
     retyped: Sequence[tuple[int, DType]]
-    """The weak tensors that must first be had in another dtype, likewise."""
+    """The weakly typed operands to convert first, by position, with their new dtypes."""
     weak_outputs: Ints
-    """Those whose float dtype nothing in the call fixed."""
+    """The positions of the weakly typed outputs, whose float dtype nothing in the call fixed."""
 
 
 _TEMPLATES: RecentlyUsed[Template] = RecentlyUsed(2048)
@@ -90,7 +90,7 @@ def match(
 
 
 def is_weak(tensor: TensorBase) -> bool:
-    """Whether its node could give it in any float dtype: nobody has made it theirs since."""
+    """Whether a tensor is still weakly typed: it has not been written to, flagged or aliased."""
     cell, node = tensor._cell, tensor._parent
     if not cell.is_weak or node is None or tensor._flag or cell.is_fixed:
         return False
@@ -108,7 +108,10 @@ def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
 
 
 def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
-    """So is a number that an argument of a tensor's 16-bit dtype could not hold."""
+    """Whether a number is compiled in as a constant, rather than passed as an argument.
+
+    That holds for common exponents, and for a number beyond the range of a 16-bit operand.
+    """
     if not isinstance(given := arguments[role], int | float):
         return False
     if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
@@ -139,7 +142,7 @@ def _plain(op: Op, role: str, given: Any) -> Any:
 
 
 def _kind_of_plain(operand: Any) -> Hashable:
-    """All that type rules ask of it. Of a number, that is its sign and how many bits it takes."""
+    """The cache key of a number or an array: all that type rules read, such as sign and width."""
     if type(operand) is float:
         return float, operand > 0
     if type(operand) is int:
@@ -154,7 +157,7 @@ def _build(
     name: str,
     open_float: DType | None,
 ) -> Template:
-    """Floats of several widths are cast to the widest, unless the operator takes them so."""
+    """Builds a template. If mixed float widths fail to type, it casts all to the widest."""
     origin = identify(name, name)[1]
     with inheriting(name, origin):
         try:
@@ -166,7 +169,7 @@ def _build(
 
 
 def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
-    """`None` unless the tensors among them have floats of several dtypes. Weak ones yield."""
+    """The dtype to promote mixed float tensors to, or `None` if they agree. Weak ones adapt."""
     floats = [
         each for each in operands if isinstance(each, TensorBase) and each._cell.dtype.is_float
     ]
@@ -193,7 +196,7 @@ def _template(
         for at, each in tensors.items()
         if at not in weak
     }
-    # A weak tensor is typed as a graph's open float is: by what it meets.
+    # A weak tensor enters inference with no dtype, and takes one from the other operands.
     open_floats = {at: zeros(each._shape) for at, each in weak.items()}
     given = [
         as_seen(stored[at], each, floats) if at in stored else as_value(open_floats.get(at, each))
@@ -273,7 +276,7 @@ def _over(op: Op, arguments: Mapping[str, Any], values: Iterator[Value]) -> dict
 
 
 def _operand_types(node: Node, inference: Inference) -> dict[Value, TensorType]:
-    """A number or an array takes the dtype that the operator would convert it to."""
+    """Each input's type, where a literal has the dtype that the operator would convert it to."""
     slots = [Slot(inference.type_of(x), x.literal) for x in node.inputs]
     results = [Slot(inference.type_of(y)) for y in node.outputs]
     node.op.dtype(Typing(slots, node.roles, results, node.attrs))

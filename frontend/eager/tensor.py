@@ -224,7 +224,7 @@ class Tensor(TensorBase):
         return result
 
     def _compare(self, operator: str, other: Any) -> Any:
-        """A symbol answers for both, as a list may be searched for it."""
+        """Defers to a symbol's comparison, which also supports searching a list."""
         return NotImplemented if isinstance(other, Symbol) else super()._compare(operator, other)
 
     def _number(self) -> Any:
@@ -259,7 +259,7 @@ class Tensor(TensorBase):
         return np.array(array, dtype, copy=copy)
 
     def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy shows us each ufunc's result. `__array_ufunc__` would capture `array += t` too."""
+        """Intercepts ufuncs' results. `__array_ufunc__` would capture `array += t` too."""
         return interop.ufunc_result(self, array[()] if return_scalar else array, context)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -298,7 +298,7 @@ TensorBase._public_class = Tensor
 
 
 def value_storage(tensor: Tensor) -> Storage:
-    """A leaf's is the same for life."""
+    """The storage of a tensor's value, recomputed if it was freed. A leaf's never changes."""
     cell = tensor._cell
     if cell.value is None:
         if cell.was_freed:

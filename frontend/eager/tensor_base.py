@@ -103,9 +103,9 @@ def tensors_in(nested: Any) -> Iterator[Tensor]:
 
 
 def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
-    """True for tensors without a symbol, false for any symbol, and else `default`.
+    """False if `arguments` contain a symbol, else true if they contain a tensor, else `default`.
 
-    Tuples, lists and dicts are looked into.
+    Tuples, lists and dicts are searched recursively.
     """
     found, pending = default, list(arguments)
     for each in pending:

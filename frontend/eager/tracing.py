@@ -1,5 +1,8 @@
-"""Loops, branches and transforms on tensors. The user's function is traced, once, to a graph that
-then runs as a single node; so it is as fast as in a compiled function, and can be run again."""
+"""Loops, branches and transforms on tensors, by tracing.
+
+The user's function is traced once, to a graph that runs as a single tape node. So it is as fast as
+in a compiled function, and can be replayed.
+"""
 
 from __future__ import annotations
 
@@ -68,7 +71,7 @@ def also_on_tensors(name: str, is_control_flow: bool = False) -> Callable[[_Buil
 
 
 def _as_one_operator(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`no_grad` cuts off its results, and not the gradients that the function itself takes."""
+    """Calls `build` so that `no_grad` blocks its results, but not gradients taken inside it."""
     with modes.changed(no_grad=False):
         built = build(*args, **kwargs)
     if isinstance(built, Symbol):
@@ -106,7 +109,7 @@ class _Capture:
     """Gives each tensor that a traced function uses a variable."""
 
     def __init__(self, floats: DType | None) -> None:
-        """`floats` is a dtype to cast them all to."""
+        """If `floats` is given, every captured float is cast to it."""
         self._floats, self._start = floats, next_serial()
         self.arguments: dict[Tensor, Value] = {}
         self.seen: dict[Tensor, Value] = {}
@@ -151,7 +154,7 @@ class _Capture:
         return form.fill(record(operation, [*given, *made], len(given)))
 
     def _is_private_state(self, node: Node) -> bool:
-        """Such as the stream of a random operator inside the function."""
+        """Whether a variable is state that the traced function made, such as a random stream."""
         is_state = node.attrs["init"] is not None and not node.attrs["trainable"]
         return is_state and node.serial > self._start
 

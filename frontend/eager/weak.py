@@ -50,7 +50,7 @@ def mark(
 
 
 def retyped(tensor: Tensor, dtype: DType) -> Tensor:
-    """A cast of `tensor`. If that widens it, it has the values that it would have had all along."""
+    """Converts a weak tensor to `dtype`. Widening recomputes it from its sources."""
     if dtype.bits < tensor._cell.dtype.bits:
         return reshaped(_cast(tensor, dtype, tensor), tensor._shape)
 

@@ -1,4 +1,4 @@
-"""The calls of modules that are under way."""
+"""The stack of running module calls, which tracks the training modes that each one reads."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class ModuleCall:
         self.modes_read: set[tuple[TrainingMode, bool]] = set()
 
     def note_modes(self, result: Any) -> None:
-        """Ties the modes that `forward` read to what it built, or else leaves that to its caller.
+        """Tags the values that this call built with the training modes that it read.
 
-        A dropout in evaluation builds nothing.
+        If it built none, as with a dropout in evaluation, its caller inherits those reads.
         """
         if built := [x for x in _values_in(result) if x.node.serial > self._start]:
             for mode, was_training in self.modes_read:

@@ -30,7 +30,7 @@ class Recurrent(WeightedLayer):
         self._weight(f"recurrent_weight{suffix}", (self.units, width))
         first = np.zeros((gates, self.units))
         if gates == 4:
-            first[1] = 1  # an LSTM starts by remembering
+            first[1] = 1  # the forget gate's bias
         self._bias(f"bias{suffix}", (width,), first.ravel())
 
     def _gates(self, suffix: str = "") -> tuple[Operand, Operand, Operand]:

@@ -112,7 +112,7 @@ class Embedding(WeightedLayer):
         return sym.embedding(indices, self.params["weight"], ignore_index=self.ignore_index)
 
     def _shape_to_build(self, /, *args: object, **kwargs: object) -> Shape:
-        return (None,)  # the table's does not depend on it, so it need not be known
+        return (None,)  # the table's shape does not depend on the input's
 
     def _as_tensor(self, array: Array) -> Tensor:
         return Layer._as_tensor(self, array)  # a narrow float would round the indices

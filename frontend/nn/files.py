@@ -90,7 +90,7 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
 
 
 def _birthmarks(weights: Mapping[str, Weight], model: Module | None) -> dict[str, Birthmark]:
-    """Those of the weights whose keys hold automatic names."""
+    """The birthmarks of the weights whose keys contain generated names."""
     if model is None:
         return {key: mark for key, each in weights.items() if (mark := each._parameter.birthmark)}
     records = {key: module._record for key, module in modules_of(model).items()}
@@ -100,7 +100,7 @@ def _birthmarks(weights: Mapping[str, Weight], model: Module | None) -> dict[str
 
 class _Destinations(NamedTuple):
     weights: dict[str, Weight]
-    """Those that exist, by the key that a file has for each."""
+    """The weights that exist already, by their keys in a file."""
     names: dict[str, str]
     """For each entry that must wait for its layer, the name by which that will ask."""
     promised: set[str]
@@ -148,7 +148,7 @@ def _check_arguments(path: object, model: object) -> None:
 def _converted(
     entries: Mapping[str, Entry], weights: Mapping[str, Weight]
 ) -> tuple[dict[str, Array], list[str]]:
-    """The entries for these weights in their dtypes, and what is wrong with those that are not."""
+    """The entries for these weights, cast to their dtypes, and a message for each misfit."""
     values, problems = {}, []
     for key, weight in weights.items():
         if key not in entries:

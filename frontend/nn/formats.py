@@ -42,7 +42,7 @@ def read(file: str) -> dict[str, Entry]:
 
 
 def _reader_of(file: str) -> Callable[[str], dict[str, Entry]]:
-    """The safetensors reader gets all that is nothing else, and says what is wrong with it."""
+    """Picks a reader by the file's signature. The default, safetensors, reports bad files."""
     start = b""
     if os.path.isfile(file):
         with contextlib.suppress(OSError), open(file, "rb") as stream:
@@ -146,7 +146,7 @@ def _read_hdf5(file: str) -> dict[str, Entry]:
             groups.visititems(visit)
     except InputError:
         raise
-    except Exception as problem:  # HDF5's errors come as most of Python's
+    except Exception as problem:  # h5py raises many kinds of exception
         raise InputError(f"{file!r} is truncated or corrupt: {problem}") from None
     found.sort(key=lambda each: each[0])
     return dict(_from_nnabla(name, entry) for _, name, entry in found)

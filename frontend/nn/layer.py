@@ -32,7 +32,7 @@ class WeightOptions(ModuleOptions, total=False):
 
 
 class Layer(Module):
-    """It takes an array for a tensor, and puts its name on the errors of its operators."""
+    """The base of built-in layers. It accepts arrays as tensors, and adds its name to errors."""
 
     _batch_length: Dim = None
 
@@ -59,7 +59,7 @@ class Layer(Module):
         super()._build(shape)
 
     def _whole(self, input_shape: Shape) -> Shape:
-        """With the batch axis again, as attributes that name an axis count it."""
+        """Prepends the batch axis, since attributes that name an axis count it."""
         return self._batch_length, *input_shape
 
 
@@ -85,7 +85,7 @@ class WeightedLayer(Layer):
         return super()._as_tensor(array)
 
     def _hold(self, key: str, weight: Weight) -> None:
-        """`forward` reads `params`, so the usual way to tie weights would silently do nothing."""
+        """Refuses `layer.weight = w`, which would do nothing, since `forward` reads `params`."""
         if key in ("weight", "bias", *self.params) and not self._record.holds(weight):
             advice = "assign to its data, or tie weights by giving one to an operator in sym"
             raise AttributeError(f"a layer's {key} cannot be replaced: {advice}")

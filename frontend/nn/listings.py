@@ -36,9 +36,9 @@ _latest: weakref.WeakKeyDictionary[object, EarlyListing] = weakref.WeakKeyDictio
 
 
 def copied_listings(params: object) -> list[EarlyListing]:
-    """Those from which a new optimiser's `params` may have been copied.
+    """The early listings from which a new optimiser's `params` may have been copied.
 
-    An empty one leaves no trace in a copy, so it counts for the next optimiser alone.
+    An empty listing cannot be recognised in a copy, so it counts for the next optimiser alone.
     """
     listings = list(_latest.values())
     recent = [x for x in listings if not (x.has_met_an_optimizer or x.made_since())]
@@ -51,7 +51,7 @@ def copied_listings(params: object) -> list[EarlyListing]:
 
 
 class GrowingList(list[Weight]):
-    """What `parameters` gives early. An optimiser asks it for the later weights too."""
+    """The result of `parameters()` before a model is built. It tracks later weights too."""
 
     def __init__(self, weights: Iterable[Weight], listings: Iterable[EarlyListing]) -> None:
         super().__init__(weights)

@@ -35,7 +35,7 @@ from symgrad.params import Parameter
 
 
 class _ModuleType(abc.ABCMeta):
-    """Does what must wait until the last `__init__` has returned."""
+    """A metaclass that registers submodules, and may build, after `__init__` has returned."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         module = super().__call__(*args, **kwargs)
@@ -107,7 +107,7 @@ class Module(metaclass=_ModuleType):
         return result
 
     def _check_loads(self, is_outermost: bool) -> None:
-        """After the first call, it is known whether the files that were waiting have been used."""
+        """After the first call, raises if entries loaded for this module went unused."""
         record = self._record
         if record.has_path and record.path in REGISTRY.promises:
             _, *parts = modules_of(self).values()
@@ -121,7 +121,7 @@ class Module(metaclass=_ModuleType):
         """Whether calls are for training. A graph keeps the mode that it was built in."""
         for record in self._record.lineage():
             note_read(record.mode)
-            if not record.is_made_in_forward:  # one that is gets its mode from its maker
+            if not record.is_made_in_forward:  # else it has the mode of its maker
                 break
         return self._record.mode.is_training
 
@@ -285,7 +285,7 @@ class Module(metaclass=_ModuleType):
         self.build(shape[1:])
 
     def _settled_record(self) -> Record:
-        """Its record, with a scope: the current one, unless a module holds this one."""
+        """Its record, first placed in the current scope unless it has a scope or an owner."""
         record, scope = self._record, CURRENT.get()
         if record.scope is None and scope.module is not None:
             scope.module._adopt_parts()  # it may have been given new ones since it was made
@@ -300,7 +300,7 @@ class Module(metaclass=_ModuleType):
         return record
 
     def _welcome(self, guest: Module) -> None:
-        """Takes a module that nobody holds and that we are the first to call, but no argument."""
+        """Adopts an unowned module that this one is the first to call, unless it is an argument."""
         call, own = RUNNING.get(), self._record
         passed = (modules_of(x).values() for _, x in parts_in(call.arguments if call else ()))
         if any(

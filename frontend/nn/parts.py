@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 def is_module(candidate: Any) -> TypeGuard[Module]:
-    return hasattr(type(candidate), "_adopt_parts")  # far sooner than asking an abstract class
+    return hasattr(type(candidate), "_adopt_parts")  # far faster than isinstance on an ABC
 
 
 def _held_by(holder: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    """What lies in a dict, a list or a tuple, at any depth, each with the way to it."""
+    """The leaves of a pytree of dicts, lists and tuples, each with its path."""
     for key, held in holder.items() if isinstance(holder, dict) else enumerate(holder):
         if isinstance(held, dict | list | tuple):
             yield from _held_by(held, f"{prefix}{key}/")
@@ -58,7 +58,7 @@ def closed_over(holder: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str,
 
 
 def _is_of_a_model(held: Any) -> bool:
-    """A list of layers is. A dictionary of settings is not, even if it has a model among them."""
+    """Whether `held` has only callables and weights, as a list of layers does."""
     if not isinstance(held, dict | list | tuple):
         held = [held]
     items = held.values() if isinstance(held, dict) else held
@@ -133,7 +133,7 @@ def modules_of(model: Module) -> dict[str, Module]:
 
 
 def _holds(outer: Module, inner: Module) -> bool:
-    """As when a model's `Sequential` has a lambda that mentions `self`."""
+    """Whether `inner` is a submodule of `outer`, as when a lambda in a model mentions `self`."""
     pending, seen = [outer], set()
     for module in pending:
         if id(module) not in seen:

@@ -1,4 +1,4 @@
-"""What a module knows of itself, kept apart so that its subclass may use any attribute name."""
+"""A module's bookkeeping, kept in one object so that subclasses may use any attribute name."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Record:
     skipped: int = 0
     """How many older modules of its class had no scope yet, when it got one by being used."""
     missed: SavedNames | None = None
-    """The entries of a file that other layers took while it waited for its first call."""
+    """The entries of a file that was loaded into other layers before this one's first call."""
     is_guest: bool = False
     is_copy: bool = False
     is_made_in_forward: bool = False
@@ -57,9 +57,9 @@ class Record:
     visitors: dict[str, Module] = field(default_factory=dict)
     """The named layers that `forward` calls, but that no attribute holds."""
     guests: list[Module] = field(default_factory=list)
-    """Likewise the unnamed ones that `forward` was the first to call."""
+    """The unnamed layers that no attribute holds, and that `forward` was the first to call."""
     kept: dict[str, Weight] = field(default_factory=dict)
-    """If it is unnamed, all the weights under its path: nothing else can ask for those."""
+    """If it is unnamed, keeps alive the weights under its path, which no name can reach."""
     levels_taken: set[str] = field(default_factory=set)
 
     @property
@@ -83,11 +83,14 @@ class Record:
 
     @property
     def unnamed_lineage(self) -> list[Record]:
-        """Those of its lineage whose level of the path is a class and a number."""
+        """The records in its lineage whose path component is generated, such as `dense_1`."""
         return [x for x in self.lineage() if x.is_copy or not (x.name or x.key)]
 
     def birthmark(self, within_model: bool = False) -> Birthmark | None:
-        """Within a model, keys follow from its structure, and only those of guests are numbered."""
+        """Identifies it across runs, or is `None` if its path has no generated component.
+
+        `within_model` counts only guests, since a model's other keys follow from its structure.
+        """
         unnamed = [x for x in self.unnamed_lineage if x.is_guest or not within_model]
         if not unnamed:
             return None
@@ -135,7 +138,7 @@ class Record:
         return "path" in vars(self)
 
     def _path_of_part(self, key: str) -> str:
-        """Modules that share a path name their parts alike, but a part's replacement differs."""
+        """The path of the submodule at attribute `key`. A replacement gets a new number."""
         levels = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(1)))
         level = next(
             each

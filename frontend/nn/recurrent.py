@@ -46,7 +46,10 @@ def _sweep(
     live: Operand,
     reverse: bool = False,
 ) -> tuple[State, State]:
-    """The last state, and that after each row. A row that is not live leaves it as it was."""
+    """Scans `step` over `rows`, and returns the last state and the stacked states.
+
+    Where the mask `live` is false, the state carries over unchanged.
+    """
 
     def trip(old: State, row: State) -> tuple[State, State]:
         new = step(row[0], old)
@@ -58,7 +61,7 @@ def _sweep(
 
 
 class _Sweeping(Recurrent):
-    """It multiplies the inputs of all steps at once, which leaves the loop one product a step."""
+    """Projects the inputs of all steps in one matmul, which leaves the loop one matmul a step."""
 
     def _projected(self, steps: Operand, suffix: str = "") -> Operand:
         weight, _, bias = self._gates(suffix)

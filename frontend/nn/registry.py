@@ -55,7 +55,7 @@ class Load:
 
 
 class Promise(NamedTuple):
-    """That a module which is yet to run will find the weights that it needs in a file."""
+    """A pending check that a module which has not run yet finds its weights in a loaded file."""
 
     load: Load
     covers_parts: bool
@@ -67,9 +67,9 @@ class _Waiting(NamedTuple):
 
 
 class Registry:
-    """Names are handed out in the order of asking, so every run of a program gets the same.
+    """The global table of weights and paths. Names are numbered in order of request, so runs agree.
 
-    It keeps alive only the weights that can be asked for by a name: a layer's, or a scope's.
+    It keeps alive only the weights that can be looked up by a layer's or a scope's name.
     """
 
     def __init__(self) -> None:
@@ -136,7 +136,10 @@ class Registry:
             return weight
 
     def _keep_for_block(self, weight: Weight, scope: Scope | None) -> None:
-        """Earlier blocks of that name let go, so that a cell that is run again does not leak."""
+        """Keeps a weight alive until its `parameter_scope` is entered anew and makes weights.
+
+        So running a notebook's cell again does not leak the earlier ones.
+        """
         if scope is not None and scope.levels:
             block = self._last_blocks.get(scope.levels)
             if block is None or block[0] is not scope:
@@ -196,7 +199,7 @@ class Registry:
         return name in self.weights and name not in self._unclaimed
 
     def check_promise(self, path: str, parts: Iterable[str], is_outermost: bool) -> None:
-        """Once a module has run, its file must have nothing left for it but for its `parts`."""
+        """After a module's first call, raises if its file has entries left but for `parts`."""
         with self._lock:
             promise, theirs = self.promises[path], tuple(f"{part}/" for part in parts)
             left = (name for name in self._unclaimed if not name.startswith(theirs))
@@ -208,7 +211,7 @@ class Registry:
             del self.promises[path]
 
     def check_loads_were_used(self, path: str) -> None:
-        """Once an unnamed model at `path` has made its weights, no whole file may still wait."""
+        """After an unnamed model's first call, raises if a file for its scope matched nothing."""
         with self._lock:
             for load, _ in self._unclaimed.values():
                 if load.scope is not None and not load.taken and below(load.scope, {path: None}):

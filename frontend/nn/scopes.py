@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Scope(NamedTuple):
     module: Module | None = None
-    """The innermost one that is running. It takes a path only once a weight needs one."""
+    """The innermost running module. It reserves a path only once a weight needs one."""
     levels: str = ""
     """What `parameter_scope` has added inside it."""
 

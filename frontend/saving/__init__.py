@@ -71,7 +71,7 @@ def load(
         raise
     except Exception as problem:
         chosen = ", ".join(f"{key}={value!r}" for key, value in (saved.options | options).items())
-        # A forged graph and a bug of ours look alike from here, so the traceback is kept.
+        # A crafted file and a compiler bug look alike here, so the traceback is kept.
         cause = None if isinstance(problem, GraphError | InputError) else problem
         raise InputError(f"cannot compile {file!r} with {chosen}: {problem}") from cause
 

@@ -54,7 +54,7 @@ def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
 
 
 def _init(node: Node, parameter: Parameter, has_value: bool) -> Attrs:
-    """A parameter that has a value is done with its `init`, which marks a stream as one, though."""
+    """The `init` to save. With a value none is needed, except to mark a stream as one."""
     if has_value:
         return {} if is_stream(node) else {"init": None}
     if not can_write_init(parameter.init):
@@ -116,7 +116,7 @@ def _parameter(node: Node, entry: Any, arrays: Mapping[str, Array]) -> Parameter
 
 
 def _setting(document: Document, entry: Any, arrays: Mapping[str, Array]) -> Parameter:
-    """A setting is bound to its variable, as it was in the optimiser's graph."""
+    """Restores a setting, such as a learning rate, to be bound to its variable again."""
     name = document["nodes"][entry["variable"][0]]["name"]
     setting = Parameter.over(name, Storage(aligned(read_atom(entry["value"], arrays))))
     setting.is_setting = True

@@ -1,4 +1,4 @@
-"""Gives a function that exists the values of a saved one."""
+"""Loads a saved function's parameter values into an existing function."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def resume(function: Function, saved: SavedFunction, file: str) -> None:
 
 
 def _rates(updates: Mapping[str, Value]) -> dict[frozenset[str], Parameter]:
-    """Each learning rate, by the weights that it moves, since its own name is automatic."""
+    """Each learning rate, keyed by the weights that it updates, since its own name is generated."""
     nodes, rates = toposort(updates.values()), {}
     for source in settings_among(node for node in nodes if node.op is variable):
         reached = {source}
@@ -64,7 +64,7 @@ def _doubts(
 
 
 def _renamed_streams(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """Few people name a dropout, and its automatic name changes when a model is built again."""
+    """Matches random streams by position, since generated names change when a model is rebuilt."""
     if len(ours) != len(theirs) or set(ours) == set(theirs):
         return {}
     return dict(zip(ours, theirs, strict=True))

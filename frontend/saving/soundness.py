@@ -1,4 +1,4 @@
-"""What every builder of nodes keeps to, so that no type rule checks it. A file can break it."""
+"""Validates loaded nodes against invariants that builders ensure, and type rules assume."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def _onnx_node(
 
 
 def _vjp(node: Node, of: Any, wrt: Sequence[int], seeded: Sequence[int]) -> None:
-    """It must be the gradient of a node that could itself be built."""
+    """Checks that a `vjp` node is the gradient of a node that could itself be built."""
     seeds, operands = node.inputs[: len(seeded)], node.inputs[len(seeded) :]
     if not isinstance(of, Application) or len(of.roles) != len(operands):
         raise ValueError(f"it is not of an operator with {len(operands)} inputs")

@@ -89,7 +89,7 @@ def _numerical_dtype(spec: Any) -> DType | None:
 
 
 def _checked(subject: Subject, no_grads: Sequence[bool] | None) -> list[int]:
-    """Positions among the inputs, and then the parameters."""
+    """The positions to check, counting the inputs and then the parameters."""
     count = subject.input_count
     if no_grads is not None and len(no_grads) != count:
         raise ValueError(f"no_grads has {len(no_grads)} flags for {count} inputs")
@@ -124,7 +124,7 @@ def _compare_gradients(
     atol: float,
     rtol: float,
 ) -> list[int]:
-    """Returns the positions that have no reference."""
+    """Compares gradients with their references, and returns the positions that have none."""
     if not subject.input_count <= len(references) <= subject.count:
         raise ValueError(
             f"backward gave {len(references)} gradients for {subject.input_count} inputs"
@@ -137,7 +137,7 @@ def _compare_gradients(
 
 
 class _Line:
-    """The function along a random unit direction, with no component near zero."""
+    """Checks the directional derivative along a random unit vector with no component near zero."""
 
     def __init__(
         self, subject: Subject, heads: Sequence[Array | None], checked: list[int], eps: float
@@ -155,7 +155,7 @@ class _Line:
         centre = self._smooth_place()
         subject, base = self._subject, self._moved(self._subject.start, centre, numerical=False)
         ahead, behind = (self._moved(base, step) for step in (self._eps, -self._eps))
-        # Rounding bends the step, so the gradient is projected on the one that was truly taken.
+        # Rounding perturbs the step, so the gradient is projected on the one actually taken.
         taken = {
             at: (_wide(ahead[at]) - _wide(behind[at])) / (2 * self._eps) for at in self._direction
         }
@@ -209,7 +209,7 @@ class _Line:
         }
 
     def _terms(self, values: dict[int, Array]) -> Array:
-        """Those of the sum of `y * y_grad`. Subtracting before adding keeps small changes."""
+        """The terms of `sum(y * y_grad)`. Differencing before summing keeps small changes."""
         pairs = zip(self._subject.outputs(values), self._heads, strict=True)
         with np.errstate(all="ignore"):
             terms = [_wide(y) * _wide(head) for y, head in pairs if head is not None]

@@ -59,7 +59,7 @@ def _first_at_fault(
 
 
 def _at_fault_inside(node: Node, seen: Mapping[Value, Array], sampling: Sampling) -> Node | None:
-    """Looks into the branch that was taken, or a loop's first trip, or a map's first row."""
+    """Searches inside the branch that was taken, a loop's first iteration, or a map's first row."""
     if node.op not in (scan, vmap, cond, bounded_while_loop):
         return None
     attrs, arrays = node.attrs, [seen[x] for x in node.inputs]

@@ -1,4 +1,4 @@
-"""A graph under test, with a type and a value for every input and head gradient."""
+"""A graph under test, with a type and a value for every input and output cotangent."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Case:
         return sorted(name for name, array in self.inputs.items() if kind_of(array) == "f")
 
     def derivative(self, names: Iterable[str]) -> Case:
-        """The gradients of these inputs, as a case of its own. Our heads are among its inputs."""
+        """The gradient graph for these inputs, as a case that also takes our cotangents."""
         if (names := tuple(names)) not in self._derivatives:
             xs = [self.variables[name] for name in names]
             seeds = list(self._head_variables.values())
@@ -102,7 +102,7 @@ def compile_pure(symbol: Symbol, inputs: Iterable[Symbol], target: str) -> Funct
 
 
 def _with_fixed_draws(symbol: Symbol, source: InputSource) -> Symbol:
-    """Random streams become constants, which no option or reference need know of."""
+    """Replaces random streams by constants, so that options and references can ignore them."""
     starts = {}
     for name, node in named_variables(values_of(symbol)).items():
         if is_stream(node):

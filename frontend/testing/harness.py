@@ -118,7 +118,7 @@ def _gradient_names(case: Case, given: Iterable[Symbol | str] | None) -> list[st
 
 
 def _orders(case: Case, names: list[str], order: int) -> Iterator[tuple[Case, list[str]]]:
-    """Each order checks the gradient graph of the one before, whose heads are inputs too."""
+    """The case for each order: the previous one's gradient graph, with its cotangents as inputs."""
     for level in range(order if names else 0):
         if level:
             heads = [name for name, head in case.heads.items() if kind_of(head) == "f"]

@@ -1,4 +1,4 @@
-"""Tells, from a function's values alone, where finite differences mean nothing."""
+"""Detects kinks and jumps, where finite differences are invalid, from a function's values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SIDESTEPS = (3, -3, 7, -7, 16, -16)
 _NEGLIGIBLE = 1e-5  # of the slope
 _BLATANT = 0.1  # of the slope, or of 1 where the slope is small
 _BLATANT_CLOSE_UP = 0.25  # as above, but rounding weighs more here
-_STANDS_OUT = 4  # times the roughness next door
+_STANDS_OUT = 4  # times the roughness of an adjacent window
 _ROUNDING_GAIN = 8  # the weights of a third difference, 1, 3, 3 and 1, add up to this
 
 
@@ -35,7 +35,7 @@ class Window:
         bends = [after - before for before, after in pairwise(slopes)]
         self.steepness = max(map(abs, slopes))
         self.roughness = max(abs(after - before) for before, after in pairwise(bends))
-        """Nothing for a parabola, and about the jump in slope across a kink."""
+        """The largest third difference: 0 for a parabola, and about the slope's jump at a kink."""
 
     def secant(self, start: float, end: float) -> float:
         (left, before), (right, after) = self._samples[start], self._samples[end]
@@ -58,7 +58,7 @@ def has_kink(window: Window, window_at: Callable[[float], Window]) -> bool:
         return False
     if window.roughness > _BLATANT * scale:
         return True
-    # Curvature, and rounding inside the function, are as rough next door. A kink is not.
+    # Curvature and rounding noise also show in the adjacent windows. A kink does not.
     half_width = (window.high - window.low) / 2
     neighbours = map(window_at, (window.high + half_width, window.low - half_width))
     return any(

@@ -20,7 +20,7 @@ _LISTED = 10
 
 
 class Slopes(NamedTuple):
-    """The two opinions on one element's derivative."""
+    """One element's derivative, as estimated numerically and as claimed."""
 
     element: Ints
     numerical: float
@@ -38,7 +38,10 @@ class Differences:
             raise ValueError(f"delta must be positive, and neither tolerance negative: {self}")
 
     def estimate(self, secant: Secant, claimed: float) -> float:
-        """The first of three ever better estimates that bears out the claim, or else the last."""
+        """The first to match of a forward and a central difference, or else their refinement.
+
+        That is the central difference after one step of Richardson extrapolation.
+        """
         if self._agree(forward := secant(0, 1), claimed):
             return forward
         if self._agree(central := secant(-1, 1), claimed):
@@ -74,7 +77,7 @@ def _listing(bad: Sequence[Slopes], slopes: Sequence[Slopes]) -> str:
 
 
 def probe_points(name: object, centre: Any, offsets: Iterable[float]) -> list[float]:
-    """`centre` plus each offset, rounded to its dtype: slopes divide by the step truly taken."""
+    """`centre` plus each offset, rounded to its dtype, so that differences use the actual step."""
     points = [float(type(centre)(float(centre) + offset)) for offset in offsets]
     if math.isfinite(centre) and len(set(points)) < len(points):
         raise ValueError(

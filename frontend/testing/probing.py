@@ -1,4 +1,4 @@
-"""Measures a compiled graph's slopes, element by element, stepping away from its kinks."""
+"""Estimates a compiled graph's derivatives element by element, stepping away from its kinks."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Sampling(Differences):
 
 
 class Prober:
-    """Differentiates the sum over a case's outputs of `dot(head, output)`."""
+    """Differentiates the sum over a case's outputs of `dot(cotangent, output)`."""
 
     def __init__(self, case: Case, names: Sequence[str], target: str, sampling: Sampling) -> None:
         self._names, self._sampling = names, sampling
@@ -64,7 +64,10 @@ class Prober:
         return seconds
 
     def slopes(self, name: str, skip_kinks: bool) -> list[Slopes]:
-        """A kink that an element may not be moved off is skipped, or else taken as it comes."""
+        """The numerical and claimed derivatives for the sampled elements of an input.
+
+        An element at a kink is moved off it. If its range forbids that, `skip_kinks` leaves it out.
+        """
         array = self._inputs[name]
         low, high = self._source.leeway(name, array.copy())
         found = (
@@ -81,7 +84,7 @@ class Prober:
         start = float(array[element])
         window, claimed = window_at(start), float(self._claims[name][element])
         is_kinked = has_kink(window, window_at)
-        # As for `sqrt` at the foot of (0, 1): the probe is at fault for this NaN, not the graph.
+        # The probe may leave the domain, as for `sqrt` near 0: that NaN is not the graph's.
         overhangs = window.low < low or window.high > high
         strayed = overhangs and not window.is_finite and not np.isnan(self._at_rest).any()
         for sidestep in SIDESTEPS if is_kinked or strayed else ():

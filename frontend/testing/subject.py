@@ -20,7 +20,7 @@ _SPACING = {DType.float16: 2**-10, DType.bfloat16: 2**-7, DType.float32: 2**-23}
 
 
 class Subject:
-    """Values go by position among the inputs, and then the parameters."""
+    """The function under test. Values are keyed by position: the inputs, then the parameters."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class Subject:
         return inputs | self._params, outputs
 
     def _set_parameters(self, values: Mapping[int, Array]) -> None:
-        """In another dtype, a parameter is given another cell for the while."""
+        """Sets the parameters' values. One that changes dtype gets a temporary cell."""
         for at, tensor in self._params.items():
             cell, dtype = self._cells[at], as_dtype(values[at].dtype)
             array = values[at].reshape(cell.shape)

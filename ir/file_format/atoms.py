@@ -1,4 +1,4 @@
-"""The attributes that hold no graph, as JSON and back, bit for bit."""
+"""Encodes scalar, array and initialiser attributes as JSON, and decodes them bit for bit."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Unknown(Exception):
 
 
 def can_write_init(init: Any) -> bool:
-    """A function is written as its name, so only those that operators bring along can be."""
+    """Whether a file can hold an `init`. Functions are stored by name, so must be built in."""
     return not callable(init) or isinstance(init, StreamStart) or id(init) in _INITIALISER_NAMES
 
 

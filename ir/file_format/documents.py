@@ -1,4 +1,4 @@
-"""The file round a graph: its version, its JSON document, and the errors that name it."""
+"""The container of a saved graph: its format version, JSON document, and read errors."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ def write(path: FilePath, document: Document, arrays: Mapping[str, Array], relea
 
 @contextlib.contextmanager
 def reading(path: FilePath) -> Iterator[tuple[Document, dict[str, Array]]]:
-    """A file's document, as today's version has it, and its arrays.
+    """Yields a file's document, migrated to the current version, and its arrays.
 
-    Whatever goes wrong in the block is put down to the file.
+    Any exception in the block is reported as an `InputError` about the file.
     """
     file = os.fsdecode(path)
     try:

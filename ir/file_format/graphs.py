@@ -85,7 +85,7 @@ class GraphWriter:
 
 
 def _as_built(values: Sequence[Value]) -> list[Node]:
-    """Nodes at every depth, oldest first. That order decides which mutation of a state is first."""
+    """All nodes, bodies included, in creation order, which also orders the mutations of a state."""
     nodes: list[Node] = []
     seen: set[Value] = set()
     pending = [values]
@@ -190,14 +190,14 @@ def _entry(entries: Sequence[_Entry], position: int, kind: str) -> _Entry:
 
 
 def _savable(op: Op) -> Op:
-    """Other primitives trust the operator that expands into them, as `gather` does its indices."""
+    """Rejects internal primitives. They skip checks, as `gather` does of its indices."""
     if isinstance(op, Primitive) and not op.public and op.name not in _PRIMITIVES_OF_USERS_GRAPHS:
         raise ValueError(f"only the compiler may use the operator {op.name!r}")
     return op
 
 
 def _is_needed(role: Parameter, attrs: Attrs) -> bool:
-    """A weight that a call leaves out is made, unless a flag does without it."""
+    """Whether a node must have this input. A learned one is required unless its flag is off."""
     if role.learned:
         return not role.learned.unless_off or bool(attrs[role.learned.unless_off])
     return role.is_needed
@@ -236,5 +236,5 @@ def _checked_attributes(op: Op, given: Attrs) -> Attrs:
 
 @functools.cache
 def _derives_attributes(op: Op) -> bool:
-    """What an operator's `complete` adds, its function takes as `**keywords`."""
+    """Whether `op.complete` may add attributes, which its function takes as `**kwargs`."""
     return inspect.getfullargspec(op.function).varkw is not None

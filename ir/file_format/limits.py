@@ -28,7 +28,7 @@ ATTRIBUTE_DEPTH = Limit(64, "levels of nesting in an attribute")
 
 
 class Tally:
-    """Holds a graph to the limits, as its parts come by, producers first."""
+    """Checks a graph's size and depth against the limits, as nodes arrive, producers first."""
 
     def __init__(self) -> None:
         self._values = 0
@@ -40,7 +40,10 @@ class Tally:
         VALUES.check(self._values)
 
     def add_use(self, body: Body) -> None:
-        """Passes go through a body once for each use, so a short file could unfold without end."""
+        """Counts a body's values once for each use.
+
+        Passes process every use, so a small file could otherwise expand exponentially.
+        """
         if body in self._sizes:
             self.add_values(self._sizes[body])
             return

@@ -24,7 +24,7 @@ class Nodes:
         self._kernels: defaultdict[Box[Node], list[Box[Any]]] = defaultdict(list)
 
     def draw(self, outputs: Sequence[Value], names: Sequence[str] = ()) -> Diagram[Node]:
-        """What an earlier diagram has drawn is folded, so a gradient's shows only its own work."""
+        """Draws a graph, folding nodes from earlier diagrams, so a gradient shows only its own."""
         diagram = graph_diagram(outputs, names, lambda node: is_fixed(node) or node in self._boxes)
         for box in diagram.numbered():
             node = box.subject
@@ -36,7 +36,7 @@ class Nodes:
         return diagram
 
     def behind(self, primitive: Node) -> Sequence[Box[Node]]:
-        """Passes hand on a node's origin and name, to which the gradient pass adds suffixes."""
+        """The boxes that a primitive was lowered from, by origin and by name less any suffixes."""
         name: str = primitive.name
         while (name, primitive.origin) not in self._by_identity and "_" in name:
             name = name.rpartition("_")[0]

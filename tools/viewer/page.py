@@ -39,7 +39,7 @@ class Tab(NamedTuple):
 
 
 def page(title: str, tabs: Sequence[Tab]) -> str:
-    """Its policy lets the browser run our one script, and fetch nothing."""
+    """The HTML page. Its content security policy allows our one script, and no fetches."""
     template, style, script = (
         resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
@@ -55,7 +55,7 @@ def page(title: str, tabs: Sequence[Tab]) -> str:
 
 
 def _data(tabs: Sequence[Tab]) -> dict[str, Any]:
-    """Listings go by number, since many kernels have the same code."""
+    """The page's data as JSON. Listings are deduplicated, since many kernels have the same code."""
     numbers = [tab.diagram.numbered() for tab in tabs]
     addresses = {box: (tab, n) for tab, own in enumerate(numbers) for box, n in own.items()}
     listings: dict[str, int] = {}
