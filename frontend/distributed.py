@@ -64,7 +64,7 @@ def all_reduce(
     is_list = isinstance(values, list | tuple) or (isinstance(values, Symbol) and is_group(values))
     items = list(values) if is_list else [values]
     settings = {"mean": op == "mean", "bucket_bytes": bucket_bytes}
-    if any(isinstance(each, Symbol | Tensor) for each in items):
+    if any(isinstance(item, Symbol | Tensor) for item in items):
         results = list(calls.apply(collectives.all_reduce, (items,), settings))
     else:
         results = _reduce_arrays(items, settings) if items else []
@@ -77,7 +77,7 @@ def average(values: Any) -> Any:
 
 
 def _reduce_arrays(items: list[Any], settings: dict[str, Any]) -> list[Any]:
-    arrays = [as_array("values", each) for each in items]
+    arrays = [as_array("values", item) for item in items]
     if settings["mean"]:
         arrays = [x if as_dtype(x.dtype).is_float else x.astype(np.float64) for x in arrays]
     inputs = [sym.Variable(f"values{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
@@ -100,7 +100,7 @@ def synchronize(model: Any, distinct_draws: bool = True) -> None:
     tensors = named(model)
     storages = {name: value_storage(tensor) for name, tensor in tensors.items()}
     _check_alike({name: _type_of(storage) for name, storage in storages.items()})
-    with locked(each._parameter for each in tensors.values() if isinstance(each, Weight)):
+    with locked(t._parameter for t in tensors.values() if isinstance(t, Weight)):
         for storage in dict.fromkeys(storages[name] for name in sorted(storages)):
             _from_rank_0(storage.host(writing=True), distinct_draws)
     mark_written(tensors.values())

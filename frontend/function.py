@@ -259,7 +259,11 @@ class Function:
 
     def _specialise_and_call(self, signature: Signature, arrays: Mapping[str, Argument]) -> Any:
         """Compiles and calls. Parameters of unknown shape are initialised only on success."""
-        waiting = [each for each in self._definition.parameters.values() if each.storage is None]
+        waiting = [
+            parameter
+            for parameter in self._definition.parameters.values()
+            if parameter.storage is None
+        ]
         try:
             specialisation = _compiling(self._specialise, signature)
             if not waiting:  # then it is of use even if this call fails
@@ -282,8 +286,8 @@ class Function:
     def _build(self, step: Step, signature: Signature, started: float) -> _Specialisation:
         step = replace(step, memory_limit=self._memory_limit)
         parameters = self._definition.parameters
-        storage = [parameters[each.node.name].materialise(each.shape) for each in step.parameters]
-        names = [each.node.name for each in step.arguments]
+        storage = [parameters[x.node.name].materialise(x.shape) for x in step.parameters]
+        names = [x.node.name for x in step.arguments]
         runner = find_target(self._target)(
             step, names, storage, self._single_output, self._prepack_cache
         )
@@ -364,7 +368,7 @@ def compile(
     params = _mapping(params, "params maps names to arrays")
     updates = _mapping(updates, "updates maps parameters to their next values")
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
-    next_values = [each for each in updates.values() if isinstance(each, Symbol)]
+    next_values = [value for value in updates.values() if isinstance(value, Symbol)]
     if not isinstance(outputs, Symbol):
         outputs = Symbol(values_of(outputs), is_group=True)
     training_mode.check_graph(values_of(outputs), values_of(next_values))

@@ -34,12 +34,12 @@ def _dtype_name(known: TensorType) -> str | None:
 
 
 def _shape_report(types: Sequence[TensorType]) -> dict[str, Any]:
-    unknown = sum(not is_static(each.shape) for each in types)
+    unknown = sum(not is_static(known.shape) for known in types)
     return {"shape": list(map(_listed_shape, types)), "shape_num_unknown_nodes": unknown}
 
 
 def _dtype_report(types: Sequence[TensorType]) -> dict[str, Any]:
-    unknown = sum(each.dtype is None for each in types)
+    unknown = sum(known.dtype is None for known in types)
     return {"dtype": list(map(_dtype_name, types)), "dtype_num_unknown_nodes": unknown}
 
 

@@ -164,7 +164,9 @@ class Params(Mapping[str, Array]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # arrays cannot be compared with `==`
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
-        self._parameters = {name: each for name, each in parameters.items() if not each.is_setting}
+        self._parameters = {
+            name: parameter for name, parameter in parameters.items() if not parameter.is_setting
+        }
 
     def __getitem__(self, key: str | Symbol) -> Array:
         parameter = self._parameters[name := name_of(key)]
@@ -189,7 +191,7 @@ class Params(Mapping[str, Array]):
         return len(self._parameters)
 
     def __repr__(self) -> str:
-        listed = (f"{name!r}: {each.type}" for name, each in self._parameters.items())
+        listed = (f"{name!r}: {parameter.type}" for name, parameter in self._parameters.items())
         return f"Params({{{', '.join(listed)}}})"
 
     def __reduce__(self) -> NoReturn:
@@ -223,21 +225,23 @@ def check_not_superseded(variables: Iterable[Node], advice: str) -> None:
 
 def locked(parameters: Iterable[Parameter]) -> AbstractContextManager[object]:
     """A block in which no other thread's call uses these parameters."""
-    return guards.holding(each.guard for each in parameters)
+    return guards.holding(parameter.guard for parameter in parameters)
 
 
 def common_guard(parameters: Iterable[Parameter]) -> guards.Guard:
     """The guard for a function of these parameters. Settings are only read, and need none."""
-    guarded = [each for each in parameters if not each.is_setting]
-    guard = guards.united(each.guard for each in guarded)
-    for each in guarded:
-        each.guard = guard
+    guarded = [parameter for parameter in parameters if not parameter.is_setting]
+    guard = guards.united(parameter.guard for parameter in guarded)
+    for parameter in guarded:
+        parameter.guard = guard
     return guard
 
 
 def announcing_writes(call: Call, updated: Iterable[Parameter]) -> Call:
     """Wraps `call` to notify the observers of the `updated` parameters after each success."""
-    listeners = [each.observer._was_written for each in updated if each.observer is not None]
+    listeners = [
+        parameter.observer._was_written for parameter in updated if parameter.observer is not None
+    ]
 
     def announcing(args: Any, kwargs: Any) -> Any:
         result = call(args, kwargs)

@@ -46,8 +46,10 @@ def _reduce(
     """With `new_keys`, the copy's random streams branch off instead of continuing."""
     document, arrays = write_function(function)
     parameters = parameters_behind(function.params)
-    tokens = {name: _token(each) for name, each in parameters.items()}
-    keys = {name: forking.key_for_copy(each) for name, each in parameters.items() if new_keys}
+    tokens = {name: _token(parameter) for name, parameter in parameters.items()}
+    keys = {
+        name: forking.key_for_copy(parameter) for name, parameter in parameters.items() if new_keys
+    }
     return _restore, (json.dumps(document), arrays, tokens, keys, function.debug)
 
 

@@ -71,7 +71,7 @@ def pack_sequence(
     """Packs a list of (T_i, ...) sequences, whose lengths must be known already."""
     sequences = list(sequences)
     padded = pad_sequence(sequences)
-    lengths = [(np.shape(each) or (None,))[0] for each in sequences]
+    lengths = [(np.shape(sequence) or (None,))[0] for sequence in sequences]
     if not all(isinstance(length, int) for length in lengths):
         raise GraphError(f"pack_sequence: the lengths decide shapes, but are {lengths}")
     return pack_padded_sequence(padded, lengths, enforce_sorted=enforce_sorted, name=name)

@@ -168,7 +168,7 @@ class Symbol(Expression):
         """A copy in which the variables with these names are replaced."""
         if unknown := replacements.keys() - set(self.list_input_names()):
             raise GraphError(f"there is no input {min(unknown)!r} to replace")
-        new = {name: as_value(operand(each)) for name, each in replacements.items()}
+        new = {name: as_value(operand(value)) for name, value in replacements.items()}
 
         def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
             if node.op is variable:
@@ -191,7 +191,7 @@ class Symbol(Expression):
         return [Symbol([value]) for value in inputs]
 
     def list_input_names(self, option: InputKind = "all") -> list[str]:
-        return [each.name for each in self.list_input_variables(option)]
+        return [symbol.name for symbol in self.list_input_variables(option)]
 
     def list_output_names(self) -> list[str]:
         return [_output_name(value) for value in self._values]
@@ -241,16 +241,16 @@ class _Comparison(Symbol):
         return super().__bool__()
 
 
-class _Instruction(NamedTuple):
+class _Bytecode(NamedTuple):
     frame: int
     offset: int
     name: str
 
 
-def _instruction(depth: int) -> _Instruction:
+def _instruction(depth: int) -> _Bytecode:
     """The one that is running `depth` frames above the caller."""
     frame = sys._getframe(depth + 1)
-    return _Instruction(id(frame), frame.f_lasti, dis.opname[frame.f_code.co_code[frame.f_lasti]])
+    return _Bytecode(id(frame), frame.f_lasti, dis.opname[frame.f_code.co_code[frame.f_lasti]])
 
 
 def _output_name(value: Value) -> str:
@@ -284,10 +284,10 @@ def outputs_of(symbol: Symbol) -> list[Symbol]:
 def values_of(symbols: Symbol | StandIn | Iterable[Symbol | StandIn]) -> list[Value]:
     """The outputs of a symbol, a group, or a list of either."""
     values: list[Value] = []
-    for each in symbols if _is_list(symbols) else [symbols]:
-        if not isinstance(each, Symbol | StandIn):
-            raise TypeError(f"expected a symbol, not {type(each).__name__}")
-        values += each._values if isinstance(each, Symbol) else [each._as_value()]
+    for symbol in symbols if _is_list(symbols) else [symbols]:
+        if not isinstance(symbol, Symbol | StandIn):
+            raise TypeError(f"expected a symbol, not {type(symbol).__name__}")
+        values += symbol._values if isinstance(symbol, Symbol) else [symbol._as_value()]
     return values
 
 
@@ -346,21 +346,21 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
     if op.signature.variadic and len(args) == 1 and isinstance(args[0], Symbol):
         args = tuple(outputs_of(args[0]))
     arguments = op.signature.bind(args, kwargs)
-    for each in op.signature.inputs:
-        given, learned = arguments[each.name], each.learned
-        if each.variadic:
-            arguments[each.name] = list(map(operand, given))
+    for parameter in op.signature.inputs:
+        given, learned = arguments[parameter.name], parameter.learned
+        if parameter.variadic:
+            arguments[parameter.name] = list(map(operand, given))
         elif learned and learned.unless_off and not arguments[learned.unless_off]:
-            arguments[each.name] = None
+            arguments[parameter.name] = None
         elif learned and given is None:
             declared = variable.signature.bind(
                 (), {"init": learned.initialiser(arguments), "trainable": learned.trainable}
             )
             # Its name must be a plain string, so only its origin marks it as generated.
-            with inheriting(*identify(variable.name, suffixed(name, f"_{each.name}"))):
-                arguments[each.name] = variable.build(declared, f"{name}_{each.name}").out
+            with inheriting(*identify(variable.name, suffixed(name, f"_{parameter.name}"))):
+                arguments[parameter.name] = variable.build(declared, f"{name}_{parameter.name}").out
         else:
-            arguments[each.name] = operand(given)
+            arguments[parameter.name] = operand(given)
     node = op.build(arguments, name)
     return Symbol(node.results, is_group=op.gives_pieces)
 

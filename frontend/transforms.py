@@ -101,7 +101,7 @@ def vmap(
 
 def _jacobians(y: Value, xs: Sequence[Value]) -> list[Value]:
     rows = _mapped(lambda seed: gradients([y], xs, [seed], allow_unused=True), [basis(y)])
-    return [unflatten_rows(each, y) for each in rows]
+    return [unflatten_rows(stack, y) for stack in rows]
 
 
 def jacobian(y: Any, xs: Any) -> Any:
@@ -123,8 +123,8 @@ def hessian(y: Any, xs: Any) -> Any:
     if is_eager([y, xs]):
         return derivatives.hessian(y, xs)
     form, inputs = PyTree.of(xs)
-    slopes = _jacobians(value_of(y), inputs)
-    blocks = [block for slope in slopes for block in _jacobians(slope, inputs)]
+    jacobians = _jacobians(value_of(y), inputs)
+    blocks = [block for first in jacobians for block in _jacobians(first, inputs)]
     return form.holding(form).build(blocks)
 
 
@@ -142,7 +142,7 @@ def custom_gradient(
     g = stand_in(value)
     returned = backward(Symbol([g]))
     if isinstance(returned, tuple | list):
-        returned = [0 if each is None else each for each in returned]
+        returned = [0 if gradient is None else gradient for gradient in returned]
     _, found = PyTree.of(returned)
     if len(found) != len(xs):
         raise misuse(

@@ -103,7 +103,7 @@ class Node:
         self.op, self.inputs, self.roles, self.attrs = op, inputs, roles, attrs
         self.name, self.origin = name, origin
         self.serial = next_serial()
-        self.outputs = tuple([Value(self, index, each) for index, each in enumerate(types)])
+        self.outputs = tuple([Value(self, index, known) for index, known in enumerate(types)])
 
     @property
     def out(self) -> Value:

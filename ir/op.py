@@ -96,7 +96,7 @@ class Op:
         self.signature = Signature(self.name, function)
         if self.gradient is not None:
             rules = zip(self.signature.inputs, self.gradient, strict=True)
-            self.gradients = {each.name: Gradient(rule, False) for each, rule in rules if rule}
+            self.gradients = {role.name: Gradient(rule, False) for role, rule in rules if rule}
         register(self)
         return self
 
@@ -174,7 +174,7 @@ class Op:
         roles: Sequence[str],
         inputs: Sequence[Value | Slot],
     ) -> GraphError:
-        operands = zip(roles, [each.type for each in inputs], strict=True)
+        operands = zip(roles, [operand.type for operand in inputs], strict=True)
         return graph_error(f"{self.name}: {mismatch}", origin, operands)
 
     def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:

@@ -101,10 +101,10 @@ class _RecordedOrigin(Origin):
     checksum: int
 
     def _found(self) -> tuple[str, str]:
-        modules = [each for each in [*sys.modules.values()] if type(each) is ModuleType]
+        modules = [module for module in [*sys.modules.values()] if type(module) is ModuleType]
         name = _file_name(self.file)
         recorded = [*_recorded_paths][::-1]
-        for path in (self.file, *recorded, *(vars(each).get("__file__") for each in modules)):
+        for path in (self.file, *recorded, *(vars(module).get("__file__") for module in modules)):
             if isinstance(path, str) and path.endswith(name) and _file_name(path) == name:
                 is_readable = path in linecache.cache or os.path.isfile(path)
                 text = linecache.getline(path, self.line).strip() if is_readable else ""

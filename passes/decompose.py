@@ -75,7 +75,7 @@ def with_types(expansion: Sequence[Value], node: Node, known: set[Value]) -> Seq
 
     That happens where it turns integers into floats. `known` holds the node's inputs.
     """
-    if all(y.type.is_complete for each in toposort(expansion, known) for y in each.outputs):
+    if all(y.type.is_complete for inner in toposort(expansion, known) for y in inner.outputs):
         return expansion
     solver = TypeSolver(expansion, decompose, boundary=known)
     expected = [TensorType(dtype=value.dtype) for value in node.outputs]

@@ -46,7 +46,7 @@ def gradients(
     for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
         with _building_gradient(suffixed(y.node.name, "_head"), y.node):
             cotangents.append(ones_like(y) if seed is None else ensure_like(seed, y))
-    return _BackwardPass(nodes, ys, cotangents).gradients(xs)
+    return _Backpropagation(nodes, ys, cotangents).gradients(xs)
 
 
 def _building_gradient(name: str, forward: Node) -> inheriting:
@@ -54,7 +54,7 @@ def _building_gradient(name: str, forward: Node) -> inheriting:
     return inheriting(name, forward.origin.in_phase(Phase.backward))
 
 
-class _BackwardPass:
+class _Backpropagation:
     """Backpropagation: visits nodes in reverse topological order, summing cotangents."""
 
     def __init__(self, nodes: list[Node], ys: Sequence[Value], cotangents: Sequence[Value]) -> None:
@@ -123,8 +123,8 @@ class _BackwardPass:
             return False
         if exponent > 2:
             g = where(isinf(g), g, chain(g, exponent / 2 * norm ** (exponent - 2)))
-        sweep = _BackwardPass(toposort([square], boundary={data}), [square], [g])
-        self._contributions[data] += sweep.gradients([data])
+        backward_pass = _Backpropagation(toposort([square], boundary={data}), [square], [g])
+        self._contributions[data] += backward_pass.gradients([data])
         return True
 
     def _input_gradients(
@@ -210,7 +210,7 @@ def expand_vjp(deferred: Node, zeros: Container[Value] = ()) -> list[Value]:
         outputs = expand(node)
         ys = [copy(outputs[index]) for index in cotangents]
         nodes = toposort(ys, boundary={*deferred.inputs, *inputs})
-        results = _BackwardPass(nodes, ys, list(cotangents.values())).gradients(xs)
+        results = _Backpropagation(nodes, ys, list(cotangents.values())).gradients(xs)
     if op is vjp and all(g in zeros for g in operands[: len(attrs["seeded"])]):
         # A vjp is linear in its seeds. If those are zero, so is its gradient for other operands.
         moved = [index < len(attrs["seeded"]) for index in wrt]

@@ -29,8 +29,8 @@ class Rewrite(NamedTuple):
 
     def matches(self, op: Op) -> bool:
         return any(
-            op is each or (isinstance(each, type) and isinstance(op, each))
-            for each in self.applies_to
+            op is target or (isinstance(target, type) and isinstance(op, target))
+            for target in self.applies_to
         )
 
 

@@ -56,7 +56,7 @@ class TypeSolver:
             for value in node.outputs:
                 self._slots[value] = Slot(TensorType(), value.literal)
             attrs = _overridden(node, shapes, dtypes) if node.op is variable else node.attrs
-            inputs, results = ([*map(self._slot, each)] for each in (node.inputs, node.outputs))
+            inputs, results = ([*map(self._slot, values)] for values in (node.inputs, node.outputs))
             self._typings.append(Typing(inputs, node.roles, results, attrs))
             for slot in (*inputs, *results):
                 self._watchers[slot].append(position)
@@ -78,7 +78,7 @@ class TypeSolver:
         """The variables whose elements a node's type waits for."""
         behind = static_values([*toposort(node.inputs, self._boundary), node], only=node)
         waiting = (n for n in self.static_variables if self._slots[n.out].constant_value is None)
-        return [each for each in waiting if each.out in behind]
+        return [source for source in waiting if source.out in behind]
 
     def assume(self, facts: Iterable[tuple[Value, TensorType]]) -> None:
         """Unifies some values with the given types, and propagates the result."""
@@ -177,11 +177,11 @@ class TypeSolver:
         """Propagates the length of each named dimension to all the axes declared with that name."""
         for name, axes in self._named_axes.items():
             # Declared lengths take precedence, but an overridden axis keeps its own.
-            lengths = (self._length(each) for each in sorted(axes, key=lambda a: a.is_overridden))
+            lengths = (self._length(axis) for axis in sorted(axes, key=lambda a: a.is_overridden))
             length = next((dim for dim in lengths if isinstance(dim, int)), None)
             if length is not None:
-                for each in axes:
-                    self._bind_name(name, each, length)
+                for axis in axes:
+                    self._bind_name(name, axis, length)
 
     def _length(self, axis: _NamedAxis) -> Dim:
         shape = self._slots[axis.value].shape

@@ -67,10 +67,14 @@ class Check:
     def _compare_gradients(self, model: Model, names: Sequence[str]) -> None:
         """Compares gradients under random cotangents. With ones, a softmax's would be zero."""
         typed = model.complete_inference(_PURPOSE)
-        heads = [constant(InputSource().draw_head("", y), y.dtype) for y in typed.typed_outputs()]
-        slopes = gradients(model.outputs, [model.variables[name].out for name in names], heads)
-        model = replace(model, outputs=[*model.outputs, *slopes], memory_limit=None)
-        labels = ["an output"] * len(heads) + [f"the gradient of {name!r}" for name in names]
+        cotangents = [
+            constant(InputSource().draw_cotangent("", y), y.dtype) for y in typed.typed_outputs()
+        ]
+        derivatives = gradients(
+            model.outputs, [model.variables[name].out for name in names], cotangents
+        )
+        model = replace(model, outputs=[*model.outputs, *derivatives], memory_limit=None)
+        labels = ["an output"] * len(cotangents) + [f"the gradient of {name!r}" for name in names]
         self._compare("gradients", model, labels)
 
     def _compare(self, subject: str, model: Model, labels: Sequence[str]) -> None:

@@ -23,7 +23,7 @@ _CONTEXT_LINES = 1
 
 def graph_diff(before: Sequence[Value], after: Sequence[Value]) -> list[str]:
     """Lines that start with `-`, `+` or a space, with `...` between distant ones."""
-    numbering = _Numbering({each for node in toposort(after) for each in nested_nodes(node)})
+    numbering = _Numbering({inner for node in toposort(after) for inner in nested_nodes(node)})
     old = graph_text(before, numbering.afresh).split("\n")
     new = graph_text(after, numbering.as_before).split("\n")
     lines = []
@@ -36,7 +36,7 @@ def graph_diff(before: Sequence[Value], after: Sequence[Value]) -> list[str]:
     return lines[1:]
 
 
-class _Line(NamedTuple):
+class _NumberedNode(NamedTuple):
     node: Node
     number: int
     operands: list[Hashable]
@@ -52,24 +52,26 @@ class _Numbering:
         self._numbers: dict[Node, int] = {}
         self._bound: dict[Node, Sequence[Value]] = {}
         """The operands that each body parameter stands for, which is all that tells them apart."""
-        self._unclaimed: defaultdict[tuple[Op, Origin], list[_Line]] = defaultdict(list)
+        self._unclaimed: defaultdict[tuple[Op, Origin], list[_NumberedNode]] = defaultdict(list)
 
     def afresh(self, node: Node) -> int:
-        line = _Line(node, next(self._unused_numbers), self._operands(node), attribute_texts(node))
+        line = _NumberedNode(
+            node, next(self._unused_numbers), self._operands(node), attribute_texts(node)
+        )
         self._unclaimed[node.op, node.origin].append(line)
         return self._give(node, line.number)
 
     def as_before(self, node: Node) -> int:
         operands, attributes = self._operands(node), attribute_texts(node)
 
-        def may_be_it(line: _Line) -> bool:
+        def may_be_it(line: _NumberedNode) -> bool:
             if line.node in self._later_nodes:
                 return line.node is node
             if "bodies" in node.attrs or (operands and line.operands == operands):
                 return True
             return node not in self._bound and line.attributes == attributes
 
-        def likeness(line: _Line) -> tuple[bool, int, bool]:
+        def likeness(line: _NumberedNode) -> tuple[bool, int, bool]:
             shared = sum(a == b for a, b in zip(line.operands, operands, strict=False))
             return line.node is node, shared, _types(line.node) == _types(node)
 

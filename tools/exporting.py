@@ -21,7 +21,7 @@ def export_model(
     model: Model, name: str, folder: str, machine: Machine, weights_file: str | None
 ) -> None:
     step = model.step("an export")
-    values = [_value(model, each) for each in step.parameters]
+    values = [_value(model, parameter) for parameter in step.parameters]
     made = export(step, model.output_names, values, name, machine)
     files = {
         Path(folder, f"{name}.o"): made.object,

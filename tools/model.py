@@ -175,7 +175,7 @@ class Model:
 
     def _require_shapes(self, inference: Inference, names: Iterable[str], purpose: str) -> None:
         shapes = {name: inference.type_of(self.variables[name].out).shape for name in names}
-        missing = dict.fromkeys(each for item in shapes.items() for each in _options_for(*item))
+        missing = dict.fromkeys(option for item in shapes.items() for option in _options_for(*item))
         if missing:
             raise InputError(f"{purpose} needs every shape: fill in {' '.join(missing)}")
 

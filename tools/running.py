@@ -45,7 +45,7 @@ def _inputs(model: Model, items: Iterable[str]) -> dict[str, Array]:
                     f"--input: say which input {file!r} is, as NAME={file}; "
                     f"there are: {listing(model.inputs)}"
                 )
-        if twice := [each for each in found if each in given]:
+        if twice := [entry for entry in found if entry in given]:
             raise InputError(f"--input: {twice[0]!r} is given twice")
         given |= found
     return given
@@ -73,7 +73,7 @@ def _outputs(model: Model, given: Mapping[str, Array], target: str) -> list[Arra
         results = function(**{name: array for name, array in given.items() if name in used})
     except IndexError as problem:
         raise InputError(str(problem)) from None
-    return [np.asarray(each) for each in results]
+    return [np.asarray(result) for result in results]
 
 
 def _shown(name: str) -> str:

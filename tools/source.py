@@ -128,7 +128,7 @@ def _defined(path: Path, file: str, name: str) -> Model:
 
 def _is_graph(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return len(value) > 0 and all(isinstance(each, Symbol) for each in value)
+        return len(value) > 0 and all(isinstance(item, Symbol) for item in value)
     if isinstance(value, Symbol):
         return bool(values_of(value))
     return isinstance(value, Graph | Function) or _is_onnx(value)

@@ -63,7 +63,7 @@ def _with_wide_onnx(
         elif inputs == [*node.inputs]:
             return node.outputs
         elif node.op is onnx_node and not reached.isdisjoint(node.inputs):
-            attrs, inputs = _wide_attrs(attrs), [operand(node, *each) for each in enumerate(inputs)]
+            attrs, inputs = _wide_attrs(attrs), [operand(node, *x) for x in enumerate(inputs)]
         if node.op is variable or not reached.isdisjoint(node.inputs):
             reached.update(y for y in node.outputs if narrow.type_of(y).dtype is DType.float32)
         return node.clone(inputs, [TensorType()] * len(node.outputs), attrs=attrs).outputs

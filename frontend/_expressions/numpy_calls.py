@@ -26,7 +26,7 @@ def _spread(name: str) -> Apply:
 
 def _concatenate(op: Apply, arrays: Sequence[Any], axis: int | None = 0) -> Any:
     if axis is None:
-        arrays, axis = [np.reshape(each, -1) for each in arrays], 0
+        arrays, axis = [np.reshape(array, -1) for array in arrays], 0
     return op("concatenate", *arrays, axis=axis)
 
 

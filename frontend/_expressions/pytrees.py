@@ -20,19 +20,19 @@ class PyTree:
     keys: tuple[Any, ...] = ()
 
     @staticmethod
-    def of(nested: Any) -> tuple[PyTree, list[Value]]:
-        if nested is None:
+    def of(pytree: Any) -> tuple[PyTree, list[Value]]:
+        if pytree is None:
             return PyTree(None), []
-        kind = type(nested)
+        kind = type(pytree)
         keys: tuple[Any, ...] = ()
-        if isinstance(nested, Mapping):
-            kind, keys = dict, tuple(sorted(nested, key=str))
-            nested = [nested[key] for key in keys]
-        elif isinstance(nested, Symbol) and is_group(nested):
+        if isinstance(pytree, Mapping):
+            kind, keys = dict, tuple(sorted(pytree, key=str))
+            pytree = [pytree[key] for key in keys]
+        elif isinstance(pytree, Symbol) and is_group(pytree):
             kind = tuple
-        elif not isinstance(nested, tuple | list):
-            return PyTree(Symbol), [as_value(operand(nested))]
-        parts = [PyTree.of(part) for part in nested]
+        elif not isinstance(pytree, tuple | list):
+            return PyTree(Symbol), [as_value(operand(pytree))]
+        parts = [PyTree.of(part) for part in pytree]
         values = [value for _, held in parts for value in held]
         return PyTree(kind, tuple(form for form, _ in parts), keys), values
 

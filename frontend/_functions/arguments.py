@@ -18,7 +18,7 @@ from symgrad.runtime.buffers import checked_size, conform
 from symgrad.runtime.cuda import foreign
 from symgrad.runtime.cuda.device import DeviceArray, find_device
 
-_MAX_DECIDING_ELEMENTS = 1024
+_MAX_STATIC_ELEMENTS = 1024
 
 Argument: TypeAlias = Array | DeviceArray
 
@@ -44,10 +44,10 @@ class ArgumentType(NamedTuple):
 
 def constant_value_of(name: str, array: Argument) -> tuple[float, ...]:
     """The elements of a static argument. Each distinct value causes a recompile."""
-    if math.prod(array.shape) > _MAX_DECIDING_ELEMENTS:
+    if math.prod(array.shape) > _MAX_STATIC_ELEMENTS:
         raise GraphError(
             f"a shape depends on the data in {name!r}, which has shape {array.shape}: only an "
-            f"input of at most {_MAX_DECIDING_ELEMENTS} elements may decide shapes"
+            f"input of at most {_MAX_STATIC_ELEMENTS} elements may decide shapes"
         )
     on_host = array.numpy() if isinstance(array, DeviceArray) else array
     return tuple(widened_array(on_host).ravel().tolist())

@@ -68,7 +68,7 @@ class Definition:
 
         A pure function changes nothing, so to it an operator's state is an input like any other.
         """
-        listed = [variable_of(each, "an input").out for each in inputs if not isinstance(each, str)]
+        listed = [variable_of(x, "an input").out for x in inputs if not isinstance(x, str)]
         changes = {} if is_pure else _changes(outputs, updates)
         updated, next_values = [old.node for old in changes], changes.values()
         self.outputs = outputs
@@ -76,7 +76,7 @@ class Definition:
         self.stated_updates = {value_of(old): weak_operand(new) for old, new in updates.items()}
         self._results = [*outputs, *next_values]
         self.variables = named_variables([*self._results, *listed])
-        self.positional = [each if isinstance(each, str) else each.name for each in inputs]
+        self.positional = [x if isinstance(x, str) else x.name for x in inputs]
         self._check_names([*self.positional, *given])
 
         inference = self._bare_inference()
@@ -86,7 +86,9 @@ class Definition:
             self.parameters = make_parameters(inference, existing, given)
         check_none_starts_afresh(self.variables, self.parameters, shared)
         self.first_values = {
-            each: _fitted(each, given[name]) for name, each in existing.items() if name in given
+            parameter: _fitted(parameter, given[name])
+            for name, parameter in existing.items()
+            if name in given
         }
         for node in updated:
             if node.name not in self.parameters:
@@ -99,7 +101,7 @@ class Definition:
             problem = f"a shape depends on the elements of the parameter {name!r}, which may change"
             raise graph_error(problem, self.variables[name].origin)
         # The inference may have assumed a shape for a parameter that is still without one.
-        is_sound = all(each.type.is_complete for each in self.parameters.values())
+        is_sound = all(parameter.type.is_complete for parameter in self.parameters.values())
         self._unspent = [inference] if is_sound else []
         inference = self._inference()
         self.types = {name: inference.type_of(node.out) for name, node in self.variables.items()}

@@ -19,7 +19,7 @@ _copies_sent: WeakKeyDictionary[Parameter, int] = WeakKeyDictionary()
 """For each stream that is re-keyed in other processes, how many copies have been sent."""
 
 
-class _Cause(enum.IntEnum):
+class _BranchReason(enum.IntEnum):
     FORK = enum.auto()
     PICKLE = enum.auto()
     RANK = enum.auto()
@@ -36,7 +36,7 @@ def key_for_copy(stream: Parameter) -> Array | None:
         if stream not in _copies_sent or stream.storage is None:
             return None
         _copies_sent[stream] += 1
-        return branched(stream.storage.host(), (_Cause.PICKLE, _copies_sent[stream]))
+        return branched(stream.storage.host(), (_BranchReason.PICKLE, _copies_sent[stream]))
 
 
 def become_rank(rank: int) -> None:
@@ -44,14 +44,14 @@ def become_rank(rank: int) -> None:
     if rank != PROCESS.rank:
         PROCESS.rank = rank
         with locked(list(_copies_sent)):
-            _branch_all(_Cause.RANK, rank)
+            _branch_all(_BranchReason.RANK, rank)
 
 
-def _branch_all(cause: _Cause, number: int) -> None:
+def _branch_all(cause: _BranchReason, number: int) -> None:
     for stream in list(_copies_sent):
         # A forked child cannot reach a GPU, and so cannot call a function that runs there either.
         storage = stream.storage
-        if storage is not None and (cause is not _Cause.FORK or storage.is_on_host):
+        if storage is not None and (cause is not _BranchReason.FORK or storage.is_on_host):
             storage.claim()[...] = branched(storage.host(), (cause, number))
 
 
@@ -60,7 +60,7 @@ def _before_fork() -> None:
 
 
 def _in_child() -> None:
-    _branch_all(_Cause.FORK, PROCESS.forks)
+    _branch_all(_BranchReason.FORK, PROCESS.forks)
     PROCESS.ancestry, PROCESS.forks = (*PROCESS.ancestry, PROCESS.forks), 0
 
 

@@ -46,6 +46,6 @@ def united(guards: Iterable[Guard]) -> Guard:
     """Merges these guards, and returns their common root."""
     with holding(guards) as roots:
         first, *others = roots or [Guard()]
-        for each in others:
-            each.successor = first
+        for root in others:
+            root.successor = first
     return first

@@ -51,7 +51,7 @@ def check_none_starts_afresh(
 
     That happens when a graph is built a second time, and gets other generated names.
     """
-    unused = {name: each for name, each in shared.items() if name not in variables}
+    unused = {name: theirs for name, theirs in shared.items() if name not in variables}
     for name, parameter in parameters.items():
         is_new = name not in shared and not parameter.has_changed
         if unused and is_new and parameter.birthmark and not is_stream(variables[name]):

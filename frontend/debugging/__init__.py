@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad._functions.arguments import Argument
 from symgrad.debugging.causes import result_names
-from symgrad.debugging.tracing import Rehearsal
+from symgrad.debugging.tracing import NonFiniteTracer
 from symgrad.ir.dtypes import Array
 from symgrad.ir.step import Step
 from symgrad.runtime.cuda.device import DeviceArray
@@ -22,10 +22,10 @@ def watched(call: Call, step: Step, parameters: Sequence[Storage]) -> Call:
 
     The wrapper takes arguments that are converted already, all by position.
     """
-    rehearse, names = Rehearsal(step), result_names(step)
+    interpret, names = NonFiniteTracer(step), result_names(step)
 
     def watching(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        expected = rehearse([*map(_on_host, args), *(each.host() for each in parameters)])
+        expected = interpret([*map(_on_host, args), *(storage.host() for storage in parameters)])
         were_finite = list(map(_is_finite, expected))
         updated = {parameters[at]: parameters[at].host().copy() for at in step.updated}
         result = call(args, kwargs)

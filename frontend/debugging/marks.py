@@ -53,19 +53,19 @@ def only_moves(node: Node) -> bool:
 
 def spread(node: Node, operands: Sequence[Marked], result: Array) -> Marked:
     """A primitive's result, with the marks that it takes from its operands."""
-    if all(each.marks is None for each in operands) or node.origin.operator.lower() in _TESTS:
+    if all(operand.marks is None for operand in operands) or node.origin.operator.lower() in _TESTS:
         return Marked(result)
     marks = np.broadcast_to(_reached(node, operands, result), result.shape)
     return Marked(result, marks).without((marks <= PASSING) & np.isfinite(result))
 
 
 def _reached(node: Node, operands: Sequence[Marked], result: Array) -> Array:
-    op, marks = node.op, [each.dense_marks for each in operands]
+    op, marks = node.op, [operand.dense_marks for operand in operands]
     if op is where:
-        condition, x, y = (each.array for each in operands)
+        condition, x, y = (operand.array for operand in operands)
         return np.maximum(np.where(condition, *marks[1:]), np.where(x == y, 0, marks[0]))
     if op in (chain, multiply):  # a gradient is zero for a branch that `where` did not select
-        lhs, rhs = ((each.array == 0) & (each.dense_marks == 0) for each in operands)
+        lhs, rhs = ((operand.array == 0) & (operand.dense_marks == 0) for operand in operands)
         return np.where((lhs | rhs) & (result == 0), 0, np.maximum(*marks))
     if isinstance(op, Elementwise):
         return functools.reduce(np.maximum, marks)
@@ -78,7 +78,7 @@ def _reached(node: Node, operands: Sequence[Marked], result: Array) -> Array:
     if isinstance(op, Contraction):
         pairs = np.maximum(_greatest(marks[0], (-1,)), _greatest(marks[1], (-2,)))
         return _greatest(pairs, node.attrs.get("axes", ()))
-    return np.array(max(each.greatest for each in operands))
+    return np.array(max(operand.greatest for operand in operands))
 
 
 def _greatest(marks: Array, axes: Sequence[int]) -> Array:

@@ -34,7 +34,7 @@ from symgrad.ir.primitives import Elementwise
 from symgrad.ir.step import Step
 
 
-class Rehearsal:
+class NonFiniteTracer:
     """Gives a step's results from its arguments and parameters, and changes nothing."""
 
     def __init__(self, step: Step) -> None:
@@ -46,7 +46,7 @@ class Rehearsal:
 
     @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        trace = _Trace(self._writing_infinity)
+        trace = _TaintTracker(self._writing_infinity)
         inputs = [*map(trace.marked_input, self._roles, self._body.parameters, arrays)]
         results = trace.run(self._body, inputs)
         marks = [trace.unexcused(result) for result in results]
@@ -59,12 +59,16 @@ class Rehearsal:
 def _writes_infinity(node: Node) -> bool:
     """Whether a node has an infinite attribute, as a constant or a pad's value may."""
     attributes = () if node.op is variable else node.attrs.values()
-    arrays = (np.asarray(each) for each in attributes if isinstance(each, float | np.ndarray))
+    arrays = (
+        np.asarray(attribute)
+        for attribute in attributes
+        if isinstance(attribute, float | np.ndarray)
+    )
     return any(kind_of(array) == "f" and np.isinf(array).any() for array in arrays)
 
 
 @dataclass
-class _Application:
+class _OperatorRun:
     """One run of an operator that the user wrote, or of its gradient. It is many primitives."""
 
     operands: dict[Value, Array] = field(default_factory=dict)
@@ -74,7 +78,7 @@ class _Application:
 
     def described_operands(self) -> list[str]:
         new = list(self.operands.items())[len(self.summaries) :]
-        self.summaries += [f"operand {summary(*each)}" for each in new]
+        self.summaries += [f"operand {summary(*operand)}" for operand in new]
         return self.summaries
 
 
@@ -82,7 +86,7 @@ def _application_of(node: Node) -> tuple[Origin, bool]:
     return node.origin, node.is_backward
 
 
-class _Trace:
+class _TaintTracker:
     """Interprets one call, and propagates marks alongside the values."""
 
     def __init__(self, writing_infinity: set[Origin]) -> None:
@@ -112,7 +116,7 @@ class _Trace:
         last_reader = {x: node for node in nodes for x in node.inputs}
         for value in body.results:
             last_reader.pop(value, None)
-        applications: dict[tuple[Origin, bool], _Application] = defaultdict(_Application)
+        applications: dict[tuple[Origin, bool], _OperatorRun] = defaultdict(_OperatorRun)
         for node in nodes:
             inputs = [known[value] for value in node.inputs]
             if node.op is loop:
@@ -128,7 +132,7 @@ class _Trace:
         return [known[value] for value in body.results]
 
     def _require_unmarked(self, operands: Sequence[Marked], consequence: str) -> None:
-        if mark := max((each.greatest for each in operands), default=0):
+        if mark := max((operand.greatest for operand in operands), default=0):
             raise self.causes[mark].error(consequence) from None
 
     def _holds(self, condition: Marked, node: Node) -> bool:
@@ -157,23 +161,23 @@ class _Trace:
     ) -> list[Marked]:
         state, xs = operands[:carries], operands[carries : carries + scanned]
         rows: list[list[Marked]] = []
-        trips = 0
-        while self._holds(state[0], node) if length is None else trips < length:
-            row = length - 1 - trips if length and reverse else trips
+        iteration = 0
+        while self._holds(state[0], node) if length is None else iteration < length:
+            row = length - 1 - iteration if length and reverse else iteration
             seen = [*state, *(x.row(row) for x in xs), *operands[carries + scanned :]]
             results = self._inside(f"at step {row} of {node.origin}", bodies[0], seen)
-            state, trips = results[:carries], trips + 1
+            state, iteration = results[:carries], iteration + 1
             rows += [results[carries:]] if results[carries:] else []
         rows = rows[::-1] if reverse else rows
         stacks = enumerate(node.outputs[carries:])
         return [*state, *(_stacked([row[at] for row in rows], y) for at, y in stacks)]
 
-    def _primitive(self, node: Node, operands: list[Marked], application: _Application) -> Marked:
-        arrays = [each.array for each in operands]
+    def _primitive(self, node: Node, operands: list[Marked], application: _OperatorRun) -> Marked:
+        arrays = [operand.array for operand in operands]
         for value, array in zip(node.inputs, arrays, strict=True):
             if _application_of(value.node) != _application_of(node):
                 application.operands[value] = array
-        is_plain = all(each.marks is None for each in operands)
+        is_plain = all(operand.marks is None for operand in operands)
         if application.marks and not is_plain:
             operands = [x.without(np.isin(x.dense_marks, application.marks)) for x in operands]
         try:
@@ -189,7 +193,7 @@ class _Trace:
         return self._with_new_causes(node, arrays, result, application)
 
     def _with_new_causes(
-        self, node: Node, operands: list[Array], result: Marked, application: _Application
+        self, node: Node, operands: list[Array], result: Marked, application: _OperatorRun
     ) -> Marked:
         marks = np.array(result.dense_marks)
         for number, found in kinds_in(result.array):
@@ -212,7 +216,7 @@ class _Trace:
         operands: list[Array],
         number: float,
         found: Array,
-        application: _Application,
+        application: _OperatorRun,
     ) -> Cause:
         (origin, backward), subject = _application_of(node), subject_of(node)
         verb = "holds" if subject == constant.name else "gives"

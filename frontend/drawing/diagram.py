@@ -74,4 +74,6 @@ def printable(text: str) -> str:
     """Spells out newlines and their kin, most of which XML or UTF-8 cannot hold in any form."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return "".join(
+        character if character.isprintable() else repr(character)[1:-1] for character in text
+    )

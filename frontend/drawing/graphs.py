@@ -61,7 +61,7 @@ def body_captions(node: Node) -> list[str]:
     return ["test", "body"] if "carries" in node.attrs else ["if true", "if false"]
 
 
-class _Graph(NamedTuple):
+class _GraphToDraw(NamedTuple):
     results: Sequence[Value]
     names: Sequence[str]
     parameters: Sequence[Value] = ()
@@ -78,7 +78,7 @@ def graph_diagram(
     So is one beyond the `limit` nodes that are nearest to the outputs. The caption then says so.
     """
     whole = Diagram[Node]()
-    pending = [(whole, _Graph(outputs, names or _numbered("output", outputs)))]
+    pending = [(whole, _GraphToDraw(outputs, names or _numbered("output", outputs)))]
     for diagram, graph in pending:
         drawn, is_partial = _drawn_nodes(graph, folds, limit)
         if is_partial:
@@ -89,7 +89,7 @@ def graph_diagram(
             box.bodies = [Diagram(caption) for caption in body_captions(box.subject)]
             for inner, body in zip(box.bodies, box.subject.attrs.get("bodies", ()), strict=True):
                 results = _numbered("result", body.results)
-                pending.append((inner, _Graph(body.results, results, body.parameters)))
+                pending.append((inner, _GraphToDraw(body.results, results, body.parameters)))
     return whole
 
 
@@ -98,7 +98,7 @@ def _numbered(noun: str, values: Sequence[Value]) -> list[str]:
 
 
 def _drawn_nodes(
-    graph: _Graph, folds: Callable[[Node], bool], limit: int | None
+    graph: _GraphToDraw, folds: Callable[[Node], bool], limit: int | None
 ) -> tuple[list[Node], bool]:
     """In topological order, and whether the limit left any out. It also bounds the walk."""
     nearest = list(dict.fromkeys(value.node for value in graph.results))
@@ -116,7 +116,7 @@ def _drawn_nodes(
     return toposort(roots, beyond), len(drawn) < len(nearest)
 
 
-def _boxes(nodes: Sequence[Node], graph: _Graph) -> list[Box[Node]]:
+def _boxes(nodes: Sequence[Node], graph: _GraphToDraw) -> list[Box[Node]]:
     arguments = {value.node: index for index, value in enumerate(graph.parameters)}
     exits: defaultdict[Node, list[Line]] = defaultdict(list)
     for value, name in zip(graph.results, graph.names, strict=True):

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class _Slot:
+class _RowItem:
     """The room that a box or a lane takes in a row."""
 
     row: int
@@ -47,20 +47,20 @@ class _Slot:
     priority: int = 0
     """Of slots that want one place, the highest gets it. That keeps the longest path straight."""
     x: float = 0
-    above: list[_Slot] = field(default_factory=list)
-    below: list[_Slot] = field(default_factory=list)
+    above: list[_RowItem] = field(default_factory=list)
+    below: list[_RowItem] = field(default_factory=list)
 
 
 def lay_out(sizes: Sequence[Size], sources: Sequence[Iterable[int]]) -> Layout:
     """Boxes go by position, and each comes after its sources."""
-    earlier = [list(dict.fromkeys(each)) for each in sources]
+    earlier = [list(dict.fromkeys(own)) for own in sources]
     later: list[list[int]] = [[] for _ in sizes]
     for user, own in enumerate(earlier):
         for source in own:
             later[source].append(user)
     ranks, lengths = _rows_and_path_lengths(earlier, later)
-    boxes = list(map(_Slot, ranks, sizes, lengths))
-    rows: list[list[_Slot]] = [[] for _ in range(max(ranks, default=-1) + 1)]
+    boxes = list(map(_RowItem, ranks, sizes, lengths))
+    rows: list[list[_RowItem]] = [[] for _ in range(max(ranks, default=-1) + 1)]
     lanes = []
     for box, users in zip(boxes, later, strict=True):
         lanes.append(_connect(box, [boxes[user] for user in users]))
@@ -74,7 +74,7 @@ def lay_out(sizes: Sequence[Size], sources: Sequence[Iterable[int]]) -> Layout:
         Arrow(source, user, route)
         for user, own in enumerate(earlier)
         for source, route in zip(
-            own, _routes([lanes[each] for each in own], boxes[user], tops), strict=True
+            own, _routes([lanes[at] for at in own], boxes[user], tops), strict=True
         )
     ]
     corners = [(box.x - box.size.width / 2, tops[box.row]) for box in boxes]
@@ -98,11 +98,11 @@ def _rows_and_path_lengths(
     return rows, [depth + height for depth, height in zip(depths, heights, strict=True)]
 
 
-def _connect(box: _Slot, users: Sequence[_Slot]) -> list[_Slot]:
+def _connect(box: _RowItem, users: Sequence[_RowItem]) -> list[_RowItem]:
     """The slots of a box and of its lane, row by row. All arrows from the box share that lane."""
     near = [user for user in users if user.row - box.row <= _LONGEST_ARROW]
     end = max((user.row for user in near), default=0)
-    lane = [box, *map(_Slot, range(box.row + 1, end))]
+    lane = [box, *map(_RowItem, range(box.row + 1, end))]
     arrivals = ((lane[user.row - box.row - 1], user) for user in near)
     for upper, lower in (*itertools.pairwise(lane), *arrivals):
         upper.below.append(lower)
@@ -110,7 +110,7 @@ def _connect(box: _Slot, users: Sequence[_Slot]) -> list[_Slot]:
     return lane
 
 
-def _place(rows: list[list[_Slot]]) -> float:
+def _place(rows: list[list[_RowItem]]) -> float:
     """Gives each slot its `x`, and returns the width that they span."""
     for sweep in range(2 * _SWEEPS + 1):
         is_down = sweep % 2 == 0
@@ -144,7 +144,7 @@ class _Run(NamedTuple):
         return _Run(self.first, self.priority, total, voters)
 
 
-def _arrange(row: list[_Slot], neighbours: Callable[[_Slot], Sequence[_Slot]]) -> None:
+def _arrange(row: list[_RowItem], neighbours: Callable[[_RowItem], Sequence[_RowItem]]) -> None:
     """Sorts a row by where the slots' neighbours are, and moves each as near to them as it can."""
     row.sort(key=lambda slot: _middle(neighbours(slot) or [slot]))
     steps = ((a.size.width + b.size.width) / 2 + _COLUMN_GAP for a, b in itertools.pairwise(row))
@@ -152,8 +152,8 @@ def _arrange(row: list[_Slot], neighbours: Callable[[_Slot], Sequence[_Slot]]) -
     runs: list[_Run] = []
     for position, slot in enumerate(row):
         others = neighbours(slot) or [slot]
-        top = max(each.priority for each in others)
-        wish = _middle([each for each in others if each.priority == top])
+        top = max(neighbour.priority for neighbour in others)
+        wish = _middle([neighbour for neighbour in others if neighbour.priority == top])
         run = _Run(position, slot.priority, wish - packed[position], 1)
         while runs and runs[-1].shift > run.shift:
             run = runs.pop().joined(run)
@@ -165,11 +165,13 @@ def _arrange(row: list[_Slot], neighbours: Callable[[_Slot], Sequence[_Slot]]) -
         end = run.first
 
 
-def _middle(slots: Sequence[_Slot]) -> float:
+def _middle(slots: Sequence[_RowItem]) -> float:
     return sum(slot.x for slot in slots) / len(slots)
 
 
-def _routes(lanes: Sequence[list[_Slot]], user: _Slot, tops: Sequence[float]) -> list[list[Point]]:
+def _routes(
+    lanes: Sequence[list[_RowItem]], user: _RowItem, tops: Sequence[float]
+) -> list[list[Point]]:
     """The arrows into a box. They arrive side by side, and bend only in the gaps between rows."""
     passed = [
         lane[: user.row - lane[0].row] if user.row - lane[0].row <= _LONGEST_ARROW else []

@@ -36,7 +36,7 @@ _STYLE = "".join(f".symgrad {selector}{{{rule}}}" for selector, rule in _RULES.i
 def svg(whole: Diagram[Any]) -> str:
     """Each box is a group whose `data-box` is its number, and arrows have those of their ends."""
     numbers, diagrams = whole.numbered(), whole.with_bodies()
-    columns = {box: count for each in diagrams for box, count in _column_counts(each).items()}
+    columns = {box: count for part in diagrams for box, count in _column_counts(part).items()}
     sizes: dict[Box[Any], Size] = {}
     layouts: dict[Diagram[Any], Layout] = {}
     frames: dict[Diagram[Any], Size] = {}
@@ -151,7 +151,7 @@ def _text(x: float, y: float, style: str, text: str) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
 
 
 def _columns(line: Line) -> int:

@@ -30,7 +30,7 @@ def gradient_paths(roots: Sequence[Tensor], is_wanted: Callable[[Tensor], bool])
         wrt = [
             at
             for at in node._operation.differentiable
-            if is_wanted(each := operands[at]) or (each._parent in paths and is_open(each))
+            if is_wanted(operand := operands[at]) or (operand._parent in paths and is_open(operand))
         ]
         if wrt:
             paths[node] = tuple(wrt)

@@ -36,12 +36,12 @@ def gradients(
     if not linked:
         return gradient.gradients(ys, xs, seeds, allow_unused)
 
-    sweep = _Inlined(wanted)
+    backward_pass = _Inlined(wanted)
     direct = dict.fromkeys([*xs, *map(seen.__getitem__, linked)])
     found = dict(zip(direct, gradient.gradients(ys, [*direct], seeds, True), strict=True))
     for tensor in dict.fromkeys([*wanted, *linked]):
-        sweep.contribute(tensor, _as_stored(found[seen[tensor]], tensor._cell))
-    totals = sweep.run(paths) | sweep.settled
+        backward_pass.contribute(tensor, _as_stored(found[seen[tensor]], tensor._cell))
+    totals = backward_pass.run(paths) | backward_pass.settled
     for tensor, x in wanted.items():
         found[x] = cast(reshape_to(totals[tensor], x.shape), x.dtype)
     return [found[x] for x in xs]
@@ -70,7 +70,7 @@ class _Inlined(BackwardPass[Value]):
     ) -> Mapping[int, Value]:
         pullback = node._pullback(tuple(seeds), wrt, is_final=False)
         read = node._read_by(pullback)
-        node._check_unchanged(each._cell for each in read)
+        node._check_unchanged(tensor._cell for tensor in read)
         operands = [*seeds.values(), *(_as_stored(x._as_value(), x._cell) for x in read)]
         results = pullback.operation.inline(operands)
         return dict(zip(pullback.gives, results, strict=True))

@@ -16,16 +16,16 @@ from symgrad.ir.op import find_operator
 
 def _listed(tensors: Any) -> list[Tensor]:
     listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
-    for each in listed:
-        if not isinstance(each, Tensor):
-            raise TypeError(f"expected a tensor, not {type(each).__name__}")
+    for tensor in listed:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"expected a tensor, not {type(tensor).__name__}")
     return listed
 
 
 def _inputs(tensors: Any) -> list[Tensor]:
     listed = _listed(tensors)
-    for each in listed:
-        checked_flag(True, each._cell.dtype)
+    for tensor in listed:
+        checked_flag(True, tensor._cell.dtype)
     return listed
 
 
@@ -72,12 +72,12 @@ def jacobian(y: Tensor, xs: Any) -> Any:
         return _in_form_of(xs, empty)
     units = (np.eye(1, y.size, at).reshape(y.shape) for at in range(y.size))
     rows = [gradients.grad([y], inputs, [unit], allow_unused=True) for unit in units]
-    stacks = (calls.apply(find_operator("stack"), each, {}) for each in zip(*rows, strict=True))
+    stacks = (calls.apply(find_operator("stack"), own, {}) for own in zip(*rows, strict=True))
     blocks = [reshaped(s, y.shape + x.shape) for s, x in zip(stacks, inputs, strict=True)]
     return _in_form_of(xs, blocks)
 
 
 def hessian(y: Tensor, xs: Any) -> Any:
     with modes.changed(no_grad=False):
-        slopes = jacobian(y, _inputs(xs))
-    return _in_form_of(xs, [jacobian(slope, xs) for slope in slopes])
+        jacobians = jacobian(y, _inputs(xs))
+    return _in_form_of(xs, [jacobian(first, xs) for first in jacobians])

@@ -83,7 +83,7 @@ def _into(out: Any, result: Tensor) -> Tensor:
     assert node is not None
     if type(out) is not Tensor:
         raise TypeError(f"out must be a plain tensor, not {type(out).__name__}")
-    if any(x._cell is out._cell for each in nodes_behind([result]) for x in each._operands):
+    if any(x._cell is out._cell for producer in nodes_behind([result]) for x in producer._operands):
         raise GraphError("out cannot be a tensor that the result depends on")
     _overwrite(out, result, "out")
     if out._parent is not None:
@@ -106,6 +106,6 @@ On tensors, `sampler` and `sample_size` may stand for `samples`. The sampler is 
 `(N, sample_size + 1)` words, of which the label replaces the first column."""
 
 BUILDERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (dot, bool_scatter, negative_sampling_loss)
+    builder.__name__: builder for builder in (dot, bool_scatter, negative_sampling_loss)
 }
 """What `sym` offers under these names."""

@@ -33,11 +33,11 @@ def needs_gradient(tensor: Tensor) -> bool:
     """Whether a tensor depends differentiably on one whose `need_grad` was set."""
     pending, seen = [tensor], set()
     while pending:
-        each = pending.pop()
-        if is_open(each):
-            if each._flag:
+        current = pending.pop()
+        if is_open(current):
+            if current._flag:
                 return True
-            if (node := each._parent) is not None and node not in seen:
+            if (node := current._parent) is not None and node not in seen:
                 seen.add(node)
                 pending += [node._operands[at] for at in node._operation.differentiable]
     return False
@@ -71,8 +71,8 @@ class _Backward(BackwardPass[Storage]):
             return {}
         read = node._read_by(pullback)
         restore(read)
-        node._check_unchanged([each._cell for each in read])
-        values: list[Any] = [*seeds.values(), *[each._cell.value for each in read]]
+        node._check_unchanged([tensor._cell for tensor in read])
+        values: list[Any] = [*seeds.values(), *[tensor._cell.value for tensor in read]]
         return dict(zip(pullback.gives, node._compute(pullback.operation, values), strict=True))
 
     def settle(self, output: Tensor, total: Storage) -> None:
@@ -116,13 +116,13 @@ def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
     paths = gradient_paths([root], is_flagged)
     if not is_flagged(root) and root._parent not in paths:
         return
-    sweep = _Backward(cell, clear_buffer)
-    sweep.contribute(root, start)
+    backward_pass = _Backward(cell, clear_buffer)
+    backward_pass.contribute(root, start)
     for node in paths:
         if type(node) is not ViewNode:
             for output in node._cells:
                 output.gradient = None
-    totals = sweep.run(paths)
+    totals = backward_pass.run(paths)
     # Leaves come last, so that a failure on the way leaves theirs as they were.
     for tensor in totals:
         if tensor._parent is not None and type(tensor._parent) is not ViewNode:
@@ -168,7 +168,7 @@ class _Recorded(BackwardPass["Tensor"]):
             return {}
         read = node._read_by(pullback)
         if modes.current().auto_forward is not False:
-            node._check_unchanged([each._cell for each in read])
+            node._check_unchanged([tensor._cell for tensor in read])
         operands = [*seeds.values(), *read]
         with modes.changed(has_device=True, device=node._place):
             results = record(pullback.operation, operands, len(operands))
@@ -196,11 +196,11 @@ def grad(
                     f"the outputs do not depend on tensor {position}, of type {x._type}, or only"
                     " through one whose need_grad is off; allow_unused=True gives 0"
                 )
-    sweep = _Recorded(wanted)
+    backward_pass = _Recorded(wanted)
     for y, seed in zip(ys, seeds or [None] * len(ys), strict=True):
-        sweep.contribute(y, _seed_tensor(y, 1 if seed is None else seed))
-    totals = sweep.run(gradient_paths(ys, wanted.__contains__))
-    found = sweep.settled | totals
+        backward_pass.contribute(y, _seed_tensor(y, 1 if seed is None else seed))
+    totals = backward_pass.run(gradient_paths(ys, wanted.__contains__))
+    found = backward_pass.settled | totals
     return [
         reshaped(found[x], x._shape) if x in found else zeros_leaf(x._shape, x._cell.dtype)
         for x in xs

@@ -36,7 +36,7 @@ def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:
 def function_result(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not holds_tensors([args, kwargs], default=True):
         return NotImplemented  # a symbol is among them, and answers
-    result = function(*_arrays(args), **{key: _arrays(each) for key, each in kwargs.items()})
+    result = function(*_arrays(args), **{key: _arrays(value) for key, value in kwargs.items()})
     if function in _NOT_DERIVED or not _loses_gradient(result, [args, kwargs]):
         return result
     return _differentiable(tensor, function, args, kwargs)

@@ -30,17 +30,17 @@ def lifted(tensor: Tensor) -> Value:
     """
     outputs: dict[TensorNode, list[Value]] = {}
 
-    def live(each: Tensor) -> Value | None:
-        if each._parent in outputs and each._flag is not False:
-            return outputs[each._parent][each._index]
-        if (own := each._variable()) is None and each._flag and each._cell.dtype.is_float:
+    def live(source: Tensor) -> Value | None:
+        if source._parent in outputs and source._flag is not False:
+            return outputs[source._parent][source._index]
+        if (own := source._variable()) is None and source._flag and source._cell.dtype.is_float:
             raise GraphError(
-                f"a tensor of type {each._type} needs a gradient, but beside a symbol it would be"
+                f"a tensor of type {source._type} needs a gradient, but beside a symbol it would be"
                 " a constant: make it an nn.Weight to train it, or else pass its data"
             )
         return own
 
-    for node in nodes_behind([tensor], lambda each: each._flag is not False):
+    for node in nodes_behind([tensor], lambda source: source._flag is not False):
         known = list(map(live, node._operands))
         if any(value is not None for value in known):
             operands = [_fixed(node, at) if x is None else x for at, x in enumerate(known)]
@@ -59,7 +59,7 @@ def block_for(arguments: Sequence[Any]) -> AbstractContextManager[None]:
     if mode.capture is None:
         if not holds_tensors(arguments, default=True):
             return modes.changed(capture=lifted)
-        has_arrays = any(isinstance(each, np.ndarray) for each in arguments)
+        has_arrays = any(isinstance(argument, np.ndarray) for argument in arguments)
         if mode.auto_forward is None and holds_tensors(arguments, default=has_arrays):
             return modes.auto_forward()
     return nullcontext()

@@ -46,8 +46,8 @@ class TensorNode:
     def __init__(self, operation: Operation, operands: Sequence[Tensor], given: int) -> None:
         """Users see the first `given` operands. The rest are the node's own, such as a stream."""
         place = None
-        for each in operands:
-            place = place or each._cell.place
+        for operand in operands:
+            place = place or operand._cell.place
         self._place = place = modes.chosen_place(place)
         self._without_gradient = modes.current().no_grad
         self._operands = [*map(_cut_off, operands)] if self._without_gradient else operands
@@ -135,16 +135,16 @@ class TensorNode:
             operands = [*inputs, *operands[self._given :]]
         if outputs is not None:
             outputs = _like("outputs", outputs, self.outputs)
-            cells = [*(each._cell for each in outputs), *cells[len(outputs) :]]
+            cells = [*(output._cell for output in outputs), *cells[len(outputs) :]]
         return operands, cells
 
     def _run(self, operands: Sequence[Tensor], cells: Sequence[Cell]) -> None:
         values: list[Any] = []
-        for at, each in enumerate(operands):
-            values.append(each._cell.value)
+        for at, operand in enumerate(operands):
+            values.append(operand._cell.value)
             # To check a whole data set for each batch that is taken from it would cost too much.
-            if each._cell.checksum is not None and at != self._operation.gathered:
-                each._cell.notice_writes()
+            if operand._cell.checksum is not None and at != self._operation.gathered:
+                operand._cell.notice_writes()
         results = self._compute(self._operation, values)
         for cell, result in zip(cells, results, strict=False):
             cell.store(result)
@@ -159,7 +159,7 @@ class TensorNode:
         if not self._ran:
             return self._run(self._operands, self._cells)
         visible = self._operation.visible
-        cells = [each._cell for each in self._operands]
+        cells = [operand._cell for operand in self._operands]
         for at, began_with in zip(self._operation.mutated, self._cells[visible:], strict=True):
             cells[at] = began_with
         self._check_unchanged(cells)
@@ -247,8 +247,8 @@ def record(operation: Operation, operands: Sequence[Tensor], given: int) -> list
         node._run(operands, node._cells)
     outputs = node.outputs
     if node._without_gradient:
-        for each in outputs:
-            each._lease = Lease(each._cell)
+        for output in outputs:
+            output._lease = Lease(output._cell)
     return outputs
 
 
@@ -273,9 +273,9 @@ def _node_backward(
     }
     found = {}
     if seeds and wrt and (pullback := node._pullback(tuple(seeds), wrt, is_final=True)).gives:
-        cells = [*(each._cell for each in operands), *outputs]
+        cells = [*(operand._cell for operand in operands), *outputs]
         own = zip(pullback.reads, node._read_by(pullback), strict=True)
-        restore([each for at, each in own if each._cell is cells[at]])
+        restore([tensor for at, tensor in own if tensor._cell is cells[at]])
         restore([operands[at] for at in pullback.reads if at < len(operands)])
         values: list[Any] = [*seeds.values(), *(cells[at].value for at in pullback.reads)]
         if any(value is None for value in values):
@@ -311,10 +311,10 @@ def _like(what: str, given: Sequence[Tensor], own: Sequence[Tensor]) -> list[Ten
         return [f"{t._type}{view}" for t, view in zip(tensors, stored, strict=True)]
 
     if not isinstance(given, Sequence) or not all(
-        each is None or is_tensor(each) for each in given
+        tensor is None or is_tensor(tensor) for tensor in given
     ):
         raise TypeError(f"a node's {what} are a list of tensors")
-    present = [each for each in given if each is not None]
+    present = [tensor for tensor in given if tensor is not None]
     if types(present) != types(own):
         raise InputError(f"the {what} must be {types(own)}, not {types(present)}")
     return present
@@ -345,8 +345,8 @@ def nodes_behind(
 
 def restore(tensors: Sequence[Tensor]) -> None:
     """Recomputes the tensors that have no value, and any of their ancestors that lack one too."""
-    for each in tensors:
-        if each._cell.value is None:
+    for tensor in tensors:
+        if tensor._cell.value is None:
             break
     else:
         return
@@ -357,8 +357,8 @@ def restore(tensors: Sequence[Tensor]) -> None:
 
 
 def require_values(tensors: Iterable[Tensor]) -> None:
-    for each in tensors:
-        if each._cell.value is None:
+    for tensor in tensors:
+        if tensor._cell.value is None:
             raise GraphError(
-                f"a tensor of type {each._type} has no value yet: call forward() first"
+                f"a tensor of type {tensor._type} has no value yet: call forward() first"
             )

@@ -105,13 +105,13 @@ class Operation:
         self.visible = len(outputs)
         with inheriting(name, origin):
             self.outputs = [*outputs, *(copy(arguments[at]) for at in self.mutated)]
-        self.output_types = [(each.shape, each.dtype) for each in self.outputs]
+        self.output_types = [(y.shape, y.dtype) for y in self.outputs]
         self._step = Step(arguments, (), [*self.outputs, *next_state.values()])
         trained = trained_state(toposort(outputs)) if next_state else ()
         self.differentiable = tuple(
             at
-            for at, each in enumerate(arguments)
-            if each.dtype.is_float and (at not in next_state or each in trained)
+            for at, x in enumerate(arguments)
+            if x.dtype.is_float and (at not in next_state or x in trained)
         )
         self._runners: dict[Place, DynamicRunner] = {}
         self._pullbacks: dict[tuple[Ints, Ints, bool], Pullback] = {}
@@ -173,7 +173,7 @@ class Operation:
 
         available = [*self.arguments, *kept]
         used = {node.out for node in variables(results)}
-        reads = tuple(at for at, each in enumerate(available) if each in used)
+        reads = tuple(at for at, value in enumerate(available) if value in used)
         arguments = [*seeds, *(available[at] for at in reads)]
         origin = self.origin.in_phase(Phase.backward)
         operation = Operation(f"{self.name}_grad", origin, arguments, results)

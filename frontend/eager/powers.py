@@ -22,11 +22,15 @@ def past_kink(
     norm = node._operands[0]._parent
     if norm is None or norm._operation.outputs[0].node.op.squared is None:
         return None
-    for each in node._operands:
-        twin = each._parent
+    for operand in node._operands:
+        twin = operand._parent
         if twin is None or twin._operation is not norm._operation:
             return None
-        if twin._operands[0] is not norm._operands[0] or each in wanted or each._flag is False:
+        if (
+            twin._operands[0] is not norm._operands[0]
+            or operand in wanted
+            or operand._flag is False
+        ):
             return None
     if (joined := _joined(norm._operation, node._operation)) is None:
         return None

@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 
 def forward(root: Tensor, clear_buffer: bool, clear_no_need_grad: bool) -> None:
     nodes = _with_premises(nodes_behind([root]))
-    last_reader = {each._cell: node for node in nodes for each in node._operands}
+    last_reader = {operand._cell: node for node in nodes for operand in node._operands}
     last_reader.pop(root._cell, None)
     needed = _read_by_backward(root) if clear_no_need_grad and not clear_buffer else set()
     clears = clear_buffer or clear_no_need_grad
     for node in nodes:
         _check_premises(node)
         run_nodes([node])
-        for each in node._operands:
-            cell = each._cell
+        for operand in node._operands:
+            cell = operand._cell
             is_spare = cell.recompute or (clears and cell not in needed)
-            if is_spare and last_reader.get(cell) is node and is_result(each):
+            if is_spare and last_reader.get(cell) is node and is_result(operand):
                 cell.free()
 
 
@@ -78,15 +78,15 @@ def _read_by_backward(root: Tensor) -> set[Cell]:
                 read = node._read_by(node._pullback(seeded, wrt, is_final=True))
             except GraphError:
                 continue  # there is no gradient here, which is for `backward` to report
-            needed.update(each._cell for each in read)
+            needed.update(tensor._cell for tensor in read)
     return needed
 
 
 def keep_only(returned: Any, start: int) -> None:
     """Frees the intermediates behind `returned` that were made after the tick `start`."""
     results = list(tensors_in(returned))
-    kept = {each._cell for each in results}
-    for node in nodes_behind(results, lambda each: _is_newer(each._parent, start)):
+    kept = {tensor._cell for tensor in results}
+    for node in nodes_behind(results, lambda tensor: _is_newer(tensor._parent, start)):
         if type(node) is not ViewNode:
             for cell in node._cells[: node._operation.visible]:
                 if cell not in kept:

@@ -35,7 +35,7 @@ def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> T
     for node, _ in gathers:
         operands = list(node._operands)
         operands[node._operation.gathered or 0] = numbers
-        node._check_unchanged(each._cell for each in operands if each is not numbers)
+        node._check_unchanged(operand._cell for operand in operands if operand is not numbers)
         positions += record(node._operation.on_float64, operands, len(operands))
     indices = calls.apply(cast, (_joined(positions), "int64"), {})
     updates = calls.apply(cast, (_joined([seed for _, seed in gathers]), cell.dtype.widened), {})
@@ -47,7 +47,7 @@ def scattered(source: Tensor, gathers: Sequence[tuple[TensorNode, Tensor]]) -> T
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    pieces = [reshaped(each, (each.size,)) for each in tensors]
+    pieces = [reshaped(tensor, (tensor.size,)) for tensor in tensors]
     while len(pieces) > 1:
         runs = (pieces[at : at + _FAN_IN] for at in range(0, len(pieces), _FAN_IN))
         pieces = [calls.apply(concatenate, (run,), {"axis": 0}) for run in runs]

@@ -23,11 +23,11 @@ def graph_stats() -> GraphStats:
     It asks the garbage collector, so it takes tens of milliseconds, and operators pay nothing.
     """
     gc.collect()
-    live = [each for each in gc.get_objects() if issubclass(type(each), TensorNode)]
+    live = [obj for obj in gc.get_objects() if issubclass(type(obj), TensorNode)]
     depths: dict[TensorNode | None, int] = {None: 0}
-    producers = nodes_behind(each for node in live for each in node._operands)
+    producers = nodes_behind(operand for node in live for operand in node._operands)
     for node in [*producers, *live]:
-        depths[node] = 1 + max((depths[each._parent] for each in node._operands), default=0)
+        depths[node] = 1 + max((depths[operand._parent] for operand in node._operands), default=0)
     lengths = Counter(depths[node] for node in live)
     operators = Counter(node.name for node in live)
     return GraphStats(len(live), dict(operators.most_common()), dict(sorted(lengths.items())))

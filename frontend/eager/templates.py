@@ -75,14 +75,14 @@ def match(
             key += role, repr(given)
         elif given is not None and not _is_switched_off(parameter, arguments):
             key.append(role)
-            for each in given if parameter.variadic else (given,):
-                if isinstance(each, TensorBase):
-                    cell = each._cell
-                    key += each._shape, cell.shape, cell.dtype, cell.is_weak and is_weak(each)
+            for operand in given if parameter.variadic else (given,):
+                if isinstance(operand, TensorBase):
+                    cell = operand._cell
+                    key += operand._shape, cell.shape, cell.dtype, cell.is_weak and is_weak(operand)
                 else:
-                    each = _plain(op, role, each)
-                    key.append(_kind_of_plain(each))
-                operands.append(each)
+                    operand = _plain(op, role, operand)
+                    key.append(_kind_of_plain(operand))
+                operands.append(operand)
     template = _TEMPLATES.get(form := tuple(key))
     if template is None:
         template = _TEMPLATES.add(form, _build(op, arguments, operands, name, open_float))
@@ -116,8 +116,8 @@ def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
         return False
     if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
         return True
-    for each in arguments.values():
-        if isinstance(each, TensorBase) and is_beyond(given, each._cell.dtype):
+    for other in arguments.values():
+        if isinstance(other, TensorBase) and is_beyond(given, other._cell.dtype):
             return True
     return False
 
@@ -170,12 +170,10 @@ def _build(
 
 def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
     """The dtype to promote mixed float tensors to, or `None` if they agree. Weak ones adapt."""
-    floats = [
-        each for each in operands if isinstance(each, TensorBase) and each._cell.dtype.is_float
-    ]
-    if len({each._cell.dtype for each in floats}) < 2:
+    floats = [x for x in operands if isinstance(x, TensorBase) and x._cell.dtype.is_float]
+    if len({x._cell.dtype for x in floats}) < 2:
         return None
-    dtypes = {each._cell.dtype for each in floats if not is_weak(each)}
+    dtypes = {x._cell.dtype for x in floats if not is_weak(x)}
     if len(dtypes) == 1:
         return dtypes.pop()
     return DType.float64 if DType.float64 in dtypes else DType.float32
@@ -189,18 +187,22 @@ def _template(
     floats: DType | None,
     open_float: DType | None,
 ) -> Template:
-    tensors = {at: each for at, each in enumerate(operands) if isinstance(each, TensorBase)}
-    weak = {at: each for at, each in tensors.items() if is_weak(each)}
+    tensors = {
+        at: operand for at, operand in enumerate(operands) if isinstance(operand, TensorBase)
+    }
+    weak = {at: operand for at, operand in tensors.items() if is_weak(operand)}
     stored = {
-        at: argument(TensorType(each._cell.shape, each._cell.dtype))
-        for at, each in tensors.items()
+        at: argument(TensorType(operand._cell.shape, operand._cell.dtype))
+        for at, operand in tensors.items()
         if at not in weak
     }
     # A weak tensor enters inference with no dtype, and takes one from the other operands.
-    open_floats = {at: zeros(each._shape) for at, each in weak.items()}
+    open_floats = {at: zeros(operand._shape) for at, operand in weak.items()}
     given = [
-        as_seen(stored[at], each, floats) if at in stored else as_value(open_floats.get(at, each))
-        for at, each in enumerate(operands)
+        as_seen(stored[at], operand, floats)
+        if at in stored
+        else as_value(open_floats.get(at, operand))
+        for at, operand in enumerate(operands)
     ]
     node = op.build(_over(op, arguments, iter(given)))
     left_out = [
@@ -208,7 +210,7 @@ def _template(
     ]
     inference = Inference(node.outputs)
     undecided = [at for at, y in enumerate(node.results) if inference.type_of(y).dtype is None]
-    if any(each._cell.dtype is DType.float64 for each in weak.values()):
+    if any(operand._cell.dtype is DType.float64 for operand in weak.values()):
         open_float = open_float or DType.float64
     if open_float:
         inference.default_dtypes(inference.nodes, open_float)
@@ -216,13 +218,13 @@ def _template(
     require_complete(inference)
 
     retyped, seen = [], {}
-    for at, each in weak.items():
+    for at, operand in weak.items():
         dtype = inference.type_of(given[at]).dtype
         assert dtype is not None
-        if dtype is not each._cell.dtype:
+        if dtype is not operand._cell.dtype:
             retyped.append((at, dtype))
-        stored[at] = argument(TensorType(each._cell.shape, dtype))
-        seen[given[at]] = as_seen(stored[at], each, None)
+        stored[at] = argument(TensorType(operand._cell.shape, dtype))
+        seen[given[at]] = as_seen(stored[at], operand, None)
     types = _operand_types(node, inference)
     positions = {x: at for at, x in enumerate([*given, *left_out])}
     passed = {x: argument(types[x]) for x, at in positions.items() if at not in stored}

@@ -320,5 +320,5 @@ def target_of(tensor: Tensor) -> str:
 
 def mark_written(tensors: Iterable[Tensor]) -> None:
     """Makes it an error to differentiate what was computed from their earlier values."""
-    for each in tensors:
-        each._cell.mark_written()
+    for tensor in tensors:
+        tensor._cell.mark_written()

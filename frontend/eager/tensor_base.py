@@ -94,12 +94,12 @@ def checked_flag(need_grad: Any, dtype: DType) -> bool:
     return bool(need_grad)
 
 
-def tensors_in(nested: Any) -> Iterator[Tensor]:
-    if is_tensor(nested):
-        yield nested
-    elif isinstance(nested, tuple | list | Mapping):
-        for each in nested.values() if isinstance(nested, Mapping) else nested:
-            yield from tensors_in(each)
+def tensors_in(pytree: Any) -> Iterator[Tensor]:
+    if is_tensor(pytree):
+        yield pytree
+    elif isinstance(pytree, tuple | list | Mapping):
+        for child in pytree.values() if isinstance(pytree, Mapping) else pytree:
+            yield from tensors_in(child)
 
 
 def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
@@ -108,11 +108,11 @@ def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
     Tuples, lists and dicts are searched recursively.
     """
     found, pending = default, list(arguments)
-    for each in pending:
-        if isinstance(each, TensorBase):
+    for item in pending:
+        if isinstance(item, TensorBase):
             found = True
-        elif isinstance(each, Symbol):
+        elif isinstance(item, Symbol):
             return False
-        elif isinstance(each, (tuple, list, dict)):
-            pending += each.values() if isinstance(each, dict) else each
+        elif isinstance(item, (tuple, list, dict)):
+            pending += item.values() if isinstance(item, dict) else item
     return found

@@ -45,8 +45,8 @@ def mark(
     node = outputs[0]._parent
     assert node is not None
     node._weak_call = WeakCall(run, _mapped(_copied, arguments))
-    for each in outputs:
-        each._cell.is_weak = True
+    for output in outputs:
+        output._cell.is_weak = True
 
 
 def retyped(tensor: Tensor, dtype: DType) -> Tensor:
@@ -54,16 +54,17 @@ def retyped(tensor: Tensor, dtype: DType) -> Tensor:
     if dtype.bits < tensor._cell.dtype.bits:
         return reshaped(_cast(tensor, dtype, tensor), tensor._shape)
 
-    def is_pending(each: Tensor) -> bool:
-        return is_weak(each) and (type(each._parent) is ViewNode or not _known(each._parent, dtype))
+    def is_pending(operand: Tensor) -> bool:
+        node = operand._parent
+        return is_weak(operand) and (type(node) is ViewNode or not _known(node, dtype))
 
-    def precise(each: Any) -> Any:
-        if not is_tensor(each) or not is_weak(each):
-            return each
-        node = each._parent
+    def precise(operand: Any) -> Any:
+        if not is_tensor(operand) or not is_weak(operand):
+            return operand
+        node = operand._parent
         if type(node) is ViewNode:
-            return reshaped(precise(node._operands[0]), each._shape)
-        return _known(node, dtype)[each._index]
+            return reshaped(precise(node._operands[0]), operand._shape)
+        return _known(node, dtype)[operand._index]
 
     for node in nodes_behind([tensor], is_pending):
         if call := node._weak_call:
@@ -85,7 +86,7 @@ def _known(node: TensorNode | None, dtype: DType) -> list[Tensor]:
 
 def _cast(source: Tensor, dtype: DType, values: Tensor) -> Tensor:
     """`values` in `dtype` and the shape of the cell of `source`, which gets the gradient."""
-    types = tuple(TensorType(each._cell.shape, each._cell.dtype) for each in (source, values))
+    types = tuple(TensorType(tensor._cell.shape, tensor._cell.dtype) for tensor in (source, values))
 
     def build() -> Operation:
         old, new = map(argument, types)

@@ -40,9 +40,9 @@ def note_read(mode: TrainingMode) -> None:
         call.modes_read.add((mode, mode.is_training))
 
 
-def _values_in(nested: Any) -> Iterator[Value]:
-    if isinstance(nested, Symbol):
-        yield from values_of(nested)
-    elif isinstance(nested, tuple | list | Mapping):
-        for each in nested.values() if isinstance(nested, Mapping) else nested:
-            yield from _values_in(each)
+def _values_in(pytree: Any) -> Iterator[Value]:
+    if isinstance(pytree, Symbol):
+        yield from values_of(pytree)
+    elif isinstance(pytree, tuple | list | Mapping):
+        for child in pytree.values() if isinstance(pytree, Mapping) else pytree:
+            yield from _values_in(child)

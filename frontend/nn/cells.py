@@ -39,7 +39,7 @@ class Recurrent(WeightedLayer):
         return weights[f"weight{suffix}"], weights[f"recurrent_weight{suffix}"], bias
 
 
-class Cell(Recurrent):
+class RecurrentCell(Recurrent):
     """Takes one step a call."""
 
     _state: Operand = None
@@ -69,7 +69,7 @@ class Cell(Recurrent):
         self._has_stepped_on_tensors = is_eager([x])
 
 
-class LSTMCell(Cell):
+class LSTMCell(RecurrentCell):
     """One step of a long short-term memory. It returns `h`, and keeps `(h, c)` as `state`."""
 
     def __init__(
@@ -95,7 +95,7 @@ class LSTMCell(Cell):
         self.state = state
 
 
-class GRUCell(Cell):
+class GRUCell(RecurrentCell):
     """One step of a gated recurrent unit. It returns `h`, and keeps it as `state`."""
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:

@@ -16,11 +16,11 @@ from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.tensor_file import FilePath
 from symgrad.nn import formats
-from symgrad.nn.formats import Entry
+from symgrad.nn.formats import SavedWeight
 from symgrad.nn.module import Module
 from symgrad.nn.parts import modules_of
-from symgrad.nn.registry import REGISTRY, Load, Promise, join, parent_of
-from symgrad.nn.scopes import CURRENT, Scope, get_parameters
+from symgrad.nn.registry import REGISTRY, PendingCheck, PendingLoad, join, parent_of
+from symgrad.nn.scopes import CURRENT, NameScope, get_parameters
 from symgrad.params import locked
 
 
@@ -58,7 +58,7 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     shapes = {key: entry.array.shape for key, entry in entries.items()}
     marks = {key: entry.birthmark for key, entry in entries.items() if entry.birthmark}
     scope = CURRENT.get().path if model is None else None
-    load = Load(file, strict, scope, SavedNames(shapes, marks))
+    load = PendingLoad(file, strict, scope, SavedNames(shapes, marks))
 
     values, problems = _converted(entries, weights)
     doubts = (load.names.doubt(*pair, weights) for pair in _birthmarks(weights, model).items())
@@ -81,8 +81,8 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     load.taken.update(values)
     for key, weight in offered.items():
         REGISTRY.offer(weight, load, key)
-    for each in promised:
-        REGISTRY.promises[each] = Promise(load, covers_parts=model is not None)
+    for promised_path in promised:
+        REGISTRY.promises[promised_path] = PendingCheck(load, covers_parts=model is not None)
     if strict and model is None:
         taken = SavedNames({weights[key].name: shapes[key] for key in values}, {})
         for record in list(REGISTRY.unplaced):
@@ -92,7 +92,9 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
 def _birthmarks(weights: Mapping[str, Weight], model: Module | None) -> dict[str, Birthmark]:
     """The birthmarks of the weights whose keys contain generated names."""
     if model is None:
-        return {key: mark for key, each in weights.items() if (mark := each._parameter.birthmark)}
+        return {
+            key: mark for key, weight in weights.items() if (mark := weight._parameter.birthmark)
+        }
     records = {key: module._record for key, module in modules_of(model).items()}
     marks = {key: record.birthmark(within_model=True) for key, record in records.items()}
     return {key: mark for key in weights if (mark := marks.get(parent_of(key)))}
@@ -107,27 +109,27 @@ class _Destinations(NamedTuple):
     """The paths of those layers."""
 
 
-def _for_scope(entries: Mapping[str, Entry]) -> _Destinations:
+def _for_scope(entries: Mapping[str, SavedWeight]) -> _Destinations:
     gc.collect()  # or a model that was dropped could take the values
     weights = {
-        k: each for k, each in get_parameters(False).items() if REGISTRY.is_claimed(each.name)
+        k: weight for k, weight in get_parameters(False).items() if REGISTRY.is_claimed(weight.name)
     }
     names = {key: join(CURRENT.get().path, key) for key in entries if key not in weights}
     return _Destinations(weights, names, set(map(parent_of, names.values())))
 
 
-def _for_model(entries: Mapping[str, Entry], model: Module) -> _Destinations:
+def _for_model(entries: Mapping[str, SavedWeight], model: Module) -> _Destinations:
     weights, modules = model._weights(trainable_only=False), modules_of(model)
     for module in modules.values():  # owners first, so that each has claimed its parts
         module._settled_record()
         module._adopt_parts()
-        token = CURRENT.set(Scope(module))  # where its first call would put those that it calls
+        token = CURRENT.set(NameScope(module))  # where its first call would put those that it calls
         try:
             for _, part in module._called():
                 part._settled_record()
         finally:
             CURRENT.reset(token)
-    paths = {key: each._record.path for key, each in modules.items() if each._may_grow()}
+    paths = {key: module._record.path for key, module in modules.items() if module._may_grow()}
     names = {}
     for key in entries:
         holder = parent_of(key)
@@ -146,7 +148,7 @@ def _check_arguments(path: object, model: object) -> None:
 
 
 def _converted(
-    entries: Mapping[str, Entry], weights: Mapping[str, Weight]
+    entries: Mapping[str, SavedWeight], weights: Mapping[str, Weight]
 ) -> tuple[dict[str, Array], list[str]]:
     """The entries for these weights, cast to their dtypes, and a message for each misfit."""
     values, problems = {}, []

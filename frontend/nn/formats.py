@@ -27,13 +27,13 @@ _SNIFFED_BYTES = 9
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-class Entry(NamedTuple):
+class SavedWeight(NamedTuple):
     array: Array
     trainable: bool = True
     birthmark: Birthmark | None = None
 
 
-def read(file: str) -> dict[str, Entry]:
+def read(file: str) -> dict[str, SavedWeight]:
     """The entries in the order of their making. The contents tell the format, not the name."""
     entries = _reader_of(file)(file)
     if not entries:
@@ -41,7 +41,7 @@ def read(file: str) -> dict[str, Entry]:
     return {name: _checked(file, name, entry) for name, entry in entries.items()}
 
 
-def _reader_of(file: str) -> Callable[[str], dict[str, Entry]]:
+def _reader_of(file: str) -> Callable[[str], dict[str, SavedWeight]]:
     """Picks a reader by the file's signature. The default, safetensors, reports bad files."""
     start = b""
     if os.path.isfile(file):
@@ -52,7 +52,7 @@ def _reader_of(file: str) -> Callable[[str], dict[str, Entry]]:
     return _read_hdf5 if start.startswith(_HDF5_SIGNATURE) else _read_safetensors
 
 
-def _checked(file: str, name: str, entry: Entry) -> Entry:
+def _checked(file: str, name: str, entry: SavedWeight) -> SavedWeight:
     if "" in name.split("/"):
         raise InputError(f"{file!r} has an entry {name!r}, whose name has an empty level")
     try:
@@ -65,7 +65,7 @@ def _checked(file: str, name: str, entry: Entry) -> Entry:
     return entry._replace(array=array, trainable=entry.trainable and dtype.is_float)
 
 
-def _read_safetensors(file: str) -> dict[str, Entry]:
+def _read_safetensors(file: str) -> dict[str, SavedWeight]:
     arrays, metadata = tensor_file.read(file)
     try:
         frozen = set(json.loads(metadata.get(FROZEN, "[]")))
@@ -81,7 +81,7 @@ def _read_safetensors(file: str) -> dict[str, Entry]:
         raise InputError(f"{file!r} is corrupt: its {FILE_KEY!r} cannot be read") from None
     if any(name.startswith(OWN_PREFIX) for name in arrays):
         arrays = _of_layers(arrays)
-    return {name: Entry(x, name not in frozen, marks.get(name)) for name, x in arrays.items()}
+    return {name: SavedWeight(x, name not in frozen, marks.get(name)) for name, x in arrays.items()}
 
 
 def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:
@@ -93,7 +93,7 @@ def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:
     }
 
 
-def _read_npz(file: str) -> dict[str, Entry]:
+def _read_npz(file: str) -> dict[str, SavedWeight]:
     import zipfile  # late, as most programs never read one
 
     try:
@@ -109,7 +109,7 @@ def _read_npz(file: str) -> dict[str, Entry]:
         raise InputError(f"{file!r} is truncated or corrupt: {problem}") from None
 
 
-def _read_member(archive: zipfile.ZipFile, name: str) -> Entry:
+def _read_member(archive: zipfile.ZipFile, name: str) -> SavedWeight:
     with archive.open(name) as stream:
         try:
             array = np.lib.format.read_array(stream, allow_pickle=False)
@@ -122,15 +122,15 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> Entry:
             ) from None
         if stream.read(1):  # which also makes zipfile compare the checksum
             raise ValueError(f"{name!r} is longer than its header says")
-    return Entry(array)
+    return SavedWeight(array)
 
 
-def _read_hdf5(file: str) -> dict[str, Entry]:
+def _read_hdf5(file: str) -> dict[str, SavedWeight]:
     try:
         import h5py
     except ImportError:
         raise ImportError(f"reading {file!r} needs h5py: pip install 'symgrad[hdf5]'") from None
-    found: list[tuple[int, str, Entry]] = []
+    found: list[tuple[int, str, SavedWeight]] = []
 
     def visit(name: str | bytes, held: Any) -> None:  # h5py follows no link out of the file
         if isinstance(name, bytes):
@@ -138,7 +138,7 @@ def _read_hdf5(file: str) -> dict[str, Entry]:
         if isinstance(held, h5py.Dataset):
             if held.external or held.is_virtual:
                 raise InputError(f"{file!r}: {name!r} refers to data in another file")
-            entry = Entry(np.asarray(held[()]), bool(held.attrs.get("need_grad", True)))
+            entry = SavedWeight(np.asarray(held[()]), bool(held.attrs.get("need_grad", True)))
             found.append((int(held.attrs.get("index", len(found))), name, entry))
 
     try:
@@ -148,7 +148,7 @@ def _read_hdf5(file: str) -> dict[str, Entry]:
         raise
     except Exception as problem:  # h5py raises many kinds of exception
         raise InputError(f"{file!r} is truncated or corrupt: {problem}") from None
-    found.sort(key=lambda each: each[0])
+    found.sort(key=lambda item: item[0])
     return dict(_from_nnabla(name, entry) for _, name, entry in found)
 
 
@@ -161,7 +161,7 @@ _NNABLA_NAMES = {
 }
 
 
-def _from_nnabla(name: str, entry: Entry) -> tuple[str, Entry]:
+def _from_nnabla(name: str, entry: SavedWeight) -> tuple[str, SavedWeight]:
     """Gives the weights of NNabla's layers the names and the layouts of ours."""
     *levels, own = name.split("/")
     layer, array = "".join(levels[-1:]), entry.array

@@ -29,7 +29,7 @@ class EarlyListing:
     def made_since(self) -> list[Weight]:
         model = self._model()
         weights = [] if model is None else model._weights(trainable_only=True).values()
-        return [each for each in weights if each._variable().node.serial > self._serial]
+        return [weight for weight in weights if weight._variable().node.serial > self._serial]
 
 
 _latest: weakref.WeakKeyDictionary[object, EarlyListing] = weakref.WeakKeyDictionary()
@@ -42,8 +42,8 @@ def copied_listings(params: object) -> list[EarlyListing]:
     """
     listings = list(_latest.values())
     recent = [x for x in listings if not (x.has_met_an_optimizer or x.made_since())]
-    for each in listings:
-        each.has_met_an_optimizer = True
+    for listing in listings:
+        listing.has_met_an_optimizer = True
     if not isinstance(params, list | tuple | dict) or isinstance(params, GrowingList):
         return []
     given = set(map(id, params.values() if isinstance(params, dict) else params))

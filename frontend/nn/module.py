@@ -30,7 +30,7 @@ from symgrad.nn.operands import shape_of
 from symgrad.nn.parts import closed_over, modules_of, parts_in, weights_in
 from symgrad.nn.record import Record
 from symgrad.nn.registry import REGISTRY, join
-from symgrad.nn.scopes import CURRENT, Scope, checked_name
+from symgrad.nn.scopes import CURRENT, NameScope, checked_name
 from symgrad.params import Parameter
 
 
@@ -92,7 +92,7 @@ class Module(metaclass=_ModuleType):
             needs_shape = type(self).build is not Module.build
             self._build_for(self._shape_to_build(*args, **kwargs) if needs_shape else ())
         call = ModuleCall((*args, *kwargs.values()))
-        tokens = CURRENT.set(Scope(self)), RUNNING.set(call)
+        tokens = CURRENT.set(NameScope(self)), RUNNING.set(call)
         try:
             with block_for(call.arguments):
                 result = self.forward(*args, **kwargs)
@@ -113,7 +113,7 @@ class Module(metaclass=_ModuleType):
             _, *parts = modules_of(self).values()
             paths = (part._settled_record().path for part in parts)
             REGISTRY.check_promise(record.path, paths, is_outermost and record.owner is None)
-        if is_outermost and any(not each._parameter.has_changed for each in record.kept.values()):
+        if is_outermost and any(not w._parameter.has_changed for w in record.kept.values()):
             REGISTRY.check_loads_were_used(record.path)
 
     @property
@@ -242,7 +242,7 @@ class Module(metaclass=_ModuleType):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A second model with weights of its own, under new names."""
-        modules = {key: each for key, each in modules_of(self).items() if id(each) not in memo}
+        modules = {key: part for key, part in modules_of(self).items() if id(part) not in memo}
         root = REGISTRY.private_path(join(CURRENT.get().path, self._record.kind))
         for key, module in modules.items():
             memo[id(module)] = object.__new__(type(module))
@@ -252,7 +252,7 @@ class Module(metaclass=_ModuleType):
                     memo[id(old)] = REGISTRY.weights[new.name] = new.to(old.device)
         for key, module in modules.items():
             record = copy.copy(module._record)
-            record.scope, record.dtype = Scope(), record.weight_dtype
+            record.scope, record.dtype = NameScope(), record.weight_dtype
             record.is_copy, record.kept, record.skipped, record.missed = True, {}, 0, None
             memo[id(module._record)] = record = copy.deepcopy(record, memo)
             record.path = join(root, key)
@@ -260,7 +260,7 @@ class Module(metaclass=_ModuleType):
             vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
         twin = cast(Self, memo[id(self)])
         originals = set(map(id, modules.values()))
-        if shared := [key for key, each in modules_of(twin).items() if id(each) in originals]:
+        if shared := [key for key, part in modules_of(twin).items() if id(part) in originals]:
             advice = "hold the layer itself, and wrap it in forward"
             raise TypeError(f"a copy would share {shared[0]!r}, which a function wraps: {advice}")
         return twin
@@ -272,7 +272,7 @@ class Module(metaclass=_ModuleType):
 
     def _build_for(self, shape: Shape) -> None:
         record = self._settled_record()
-        token = CURRENT.set(Scope(self))
+        token = CURRENT.set(NameScope(self))
         try:
             with modes.changed(capture=None):  # first values may be computed with tensors
                 self._build(shape)
@@ -304,7 +304,9 @@ class Module(metaclass=_ModuleType):
         call, own = RUNNING.get(), self._record
         passed = (modules_of(x).values() for _, x in parts_in(call.arguments if call else ()))
         if any(
-            guest is each for modules in (*passed, modules_of(self).values()) for each in modules
+            guest is module
+            for modules in (*passed, modules_of(self).values())
+            for module in modules
         ):
             return
         own.guests.append(guest)
@@ -319,7 +321,7 @@ class Module(metaclass=_ModuleType):
             record = part._record
             is_free = record.scope is None and record.is_constructed
             if is_free and record not in self._record.lineage():
-                record.place(Scope(self), key)
+                record.place(NameScope(self), key)
                 if record.name:
                     self._record.levels_taken.add(record.name)
         for key, weight in weights_in(vars(self)):

@@ -62,7 +62,7 @@ def _is_of_a_model(held: Any) -> bool:
     if not isinstance(held, dict | list | tuple):
         held = [held]
     items = held.values() if isinstance(held, dict) else held
-    return all(callable(each) or isinstance(each, Weight) for each in items)
+    return all(callable(item) or isinstance(item, Weight) for item in items)
 
 
 def _references(function: Any) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _references(function: Any) -> dict[str, Any]:
 
 
 def _numbered(arguments: tuple[Any, ...]) -> dict[str, Any]:
-    return {str(at): each for at, each in enumerate(arguments)}
+    return {str(at): argument for at, argument in enumerate(arguments)}
 
 
 def _is_imported(helper: Any, caller: types.FunctionType) -> bool:
@@ -97,9 +97,13 @@ def _is_ours(function: types.FunctionType) -> bool:
 
 @functools.lru_cache(1024)
 def _global_names(code: types.CodeType) -> list[str]:
-    own = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return own + [name for each in inner for name in _global_names(each)]
+    own = [
+        instruction.argval
+        for instruction in dis.get_instructions(code)
+        if instruction.opname == "LOAD_GLOBAL"
+    ]
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return own + [name for nested_code in inner for name in _global_names(nested_code)]
 
 
 def modules_of(model: Module) -> dict[str, Module]:

@@ -17,7 +17,7 @@ from symgrad.ir.graph import next_serial
 from symgrad.ir.origin import Origin
 from symgrad.ir.types import Shape
 from symgrad.nn.registry import REGISTRY, join
-from symgrad.nn.scopes import TOP, Scope
+from symgrad.nn.scopes import TOP, NameScope
 
 if TYPE_CHECKING:
     from symgrad.nn.module import Module
@@ -36,7 +36,7 @@ class Record:
     device: str | None = None
     is_frozen: bool = False
 
-    scope: Scope | None = None
+    scope: NameScope | None = None
     """Where its name goes: into the module that holds it, or else where it was first used."""
     key: str | None = None
     """The attribute by which that module holds it."""
@@ -74,7 +74,7 @@ class Record:
             yield record
             record = record.owner
 
-    def place(self, scope: Scope, key: str | None = None) -> None:
+    def place(self, scope: NameScope, key: str | None = None) -> None:
         self.scope, self.key = scope, key
         REGISTRY.unplaced.discard(self)
         if not (key or self.name):
@@ -97,7 +97,7 @@ class Record:
         return Birthmark.of((x.skipped for x in unnamed), (x.origin.source for x in unnamed))
 
     def holds(self, weight: Weight) -> bool:
-        return any(weight is each for each in self.weights.values())
+        return any(weight is own for own in self.weights.values())
 
     def adopt(self, key: str, weight: Weight) -> None:
         """Takes a weight that the user made, and that the module holds as an attribute."""
@@ -110,7 +110,7 @@ class Record:
 
     @property
     def weight_dtype(self) -> DType:
-        return next((each.dtype for each in self.lineage() if each.dtype), DType.float32)
+        return next((record.dtype for record in self.lineage() if record.dtype), DType.float32)
 
     @property
     def is_transient(self) -> bool:
@@ -141,9 +141,10 @@ class Record:
         """The path of the submodule at attribute `key`. A replacement gets a new number."""
         levels = itertools.chain([key], (f"{key}_{number}" for number in itertools.count(1)))
         level = next(
-            each
-            for each in levels
-            if each not in self.levels_taken and not REGISTRY.is_private(join(self.path, each))
+            candidate
+            for candidate in levels
+            if candidate not in self.levels_taken
+            and not REGISTRY.is_private(join(self.path, candidate))
         )
         self.levels_taken.add(level)
         return REGISTRY.shared_path(join(self.path, level))

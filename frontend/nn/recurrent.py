@@ -39,7 +39,7 @@ def _differ(first: Shape, second: Shape) -> bool:
     return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
 
 
-def _sweep(
+def _masked_scan(
     step: Callable[[Operand, State], State],
     state: State,
     rows: Operand,
@@ -51,16 +51,16 @@ def _sweep(
     Where the mask `live` is false, the state carries over unchanged.
     """
 
-    def trip(old: State, row: State) -> tuple[State, State]:
+    def masked_step(old: State, row: State) -> tuple[State, State]:
         new = step(row[0], old)
         if live is not None:
             new = tuple(sym.where(row[1], *pair) for pair in zip(new, old, strict=True))
         return new, new
 
-    return sym.scan(trip, state, (rows,) if live is None else (rows, live), reverse=reverse)
+    return sym.scan(masked_step, state, (rows,) if live is None else (rows, live), reverse=reverse)
 
 
-class _Sweeping(Recurrent):
+class _SequenceLayer(Recurrent):
     """Projects the inputs of all steps in one matmul, which leaves the loop one matmul a step."""
 
     def _projected(self, steps: Operand, suffix: str = "") -> Operand:
@@ -72,7 +72,7 @@ class _Sweeping(Recurrent):
         return zeros if given is None else sym.elemwise_add(zeros, given)
 
 
-class LSTM(_Sweeping):
+class LSTM(_SequenceLayer):
     """A long short-term memory along axis 1 of (batch, steps, features) data.
 
     Training zeroes each input with the chance `dropout`, and evaluation multiplies the inputs by
@@ -101,7 +101,7 @@ class LSTM(_Sweeping):
             steps = sym.dropout(steps, self.dropout, self.training, scale_at="test")
         rows = self._projected(steps)
         given = (None, None) if initial_state is None else initial_state
-        _, (h, c) = _sweep(self._step, tuple(self._first(rows, s) for s in given), rows, live)
+        _, (h, c) = _masked_scan(self._step, tuple(self._first(rows, s) for s in given), rows, live)
         return sym.swapaxes(h, 0, 1), sym.swapaxes(c, 0, 1)
 
     def _step(self, row: Operand, state: State) -> State:
@@ -111,7 +111,7 @@ class LSTM(_Sweeping):
         return sym.sigmoid(emit) * sym.tanh(c), c
 
 
-class RNN(_Sweeping):
+class RNN(_SequenceLayer):
     """A stack of recurrent layers over sequences of unequal length.
 
     `cell` is `'tanh'`, `'relu'` or `'gru'`. `dropout` applies between layers. The weights' names
@@ -170,7 +170,9 @@ class RNN(_Sweeping):
             for reverse, suffix in enumerate(self._directions(layer)):
                 rows = self._projected(steps, suffix)
                 first = self._first(rows, None if h is None else h[len(finals)])
-                (last,), (states,) = _sweep(self._step(suffix), (first,), rows, live, reverse == 1)
+                (last,), (states,) = _masked_scan(
+                    self._step(suffix), (first,), rows, live, reverse == 1
+                )
                 finals.append(last)
                 outputs.append(states)
             steps = sym.concatenate(outputs, axis=2)

@@ -17,7 +17,7 @@ from symgrad.runtime.locks import ForkSafeLock
 
 if TYPE_CHECKING:
     from symgrad.nn.record import Record
-    from symgrad.nn.scopes import Scope
+    from symgrad.nn.scopes import NameScope
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def below(path: str, entries: Mapping[str, T]) -> dict[str, T]:
 
 
 @dataclass(eq=False)
-class Load:
+class PendingLoad:
     """One call of `load_parameters`, some of whose entries wait for their layers."""
 
     file: str
@@ -54,15 +54,15 @@ class Load:
         return InputError(f"nothing in {self.file!r} matches the layers' names: {advice}")
 
 
-class Promise(NamedTuple):
+class PendingCheck(NamedTuple):
     """A pending check that a module which has not run yet finds its weights in a loaded file."""
 
-    load: Load
+    load: PendingLoad
     covers_parts: bool
 
 
 class _Waiting(NamedTuple):
-    load: Load
+    load: PendingLoad
     key: str
 
 
@@ -75,14 +75,14 @@ class Registry:
     def __init__(self) -> None:
         self.weights: WeakValueDictionary[str, Weight] = WeakValueDictionary()
         self._kept: dict[str, Weight] = {}
-        self._last_blocks: dict[str, tuple[Scope, list[Weight]]] = {}
+        self._last_blocks: dict[str, tuple[NameScope, list[Weight]]] = {}
         """For each `parameter_scope`, the last block that made unnamed weights, and those."""
         self._is_private: dict[str, bool] = {}
         """For each path that layers use, whether it belongs to one of them alone."""
         self._next_number: dict[str, int] = {}
         self._unclaimed: dict[str, _Waiting] = {}
         """The loaded weights that no layer has asked for yet."""
-        self.promises: dict[str, Promise] = {}
+        self.promises: dict[str, PendingCheck] = {}
         self.unplaced: WeakSet[Record] = WeakSet()
         """The records of the modules that have no scope yet."""
         self._lock = ForkSafeLock()
@@ -135,7 +135,7 @@ class Registry:
                 self._keep_for_block(weight, list(record.lineage())[-1].scope)
             return weight
 
-    def _keep_for_block(self, weight: Weight, scope: Scope | None) -> None:
+    def _keep_for_block(self, weight: Weight, scope: NameScope | None) -> None:
         """Keeps a weight alive until its `parameter_scope` is entered anew and makes weights.
 
         So running a notebook's cell again does not leak the earlier ones.
@@ -147,7 +147,7 @@ class Registry:
             block[1].append(weight)
 
     def _check_may_start_afresh(self, name: str, shape: Ints, record: Record) -> None:
-        for missed in filter(None, (each.missed for each in record.unnamed_lineage)):
+        for missed in filter(None, (unnamed.missed for unnamed in record.unnamed_lineage)):
             if lookalikes := missed.like(name, shape):
                 raise InputError(
                     f"{name!r} would start afresh, since load_parameters gave {lookalikes[0]!r} to"
@@ -189,7 +189,7 @@ class Registry:
         del self._unclaimed[name]
         return weight
 
-    def offer(self, weight: Weight, load: Load, key: str) -> None:
+    def offer(self, weight: Weight, load: PendingLoad, key: str) -> None:
         """Holds a loaded weight for the layer that will ask for it."""
         with self._lock:
             self.weights[weight.name] = self._kept[weight.name] = weight
@@ -230,7 +230,7 @@ class Registry:
                 self.unplaced.clear()
 
 
-def _covers(path: str, promise: Promise, name: str) -> bool:
+def _covers(path: str, promise: PendingCheck, name: str) -> bool:
     return name.startswith(f"{path}/") if promise.covers_parts else parent_of(name) == path
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from symgrad.nn.module import Module
 
 
-class Scope(NamedTuple):
+class NameScope(NamedTuple):
     module: Module | None = None
     """The innermost running module. It reserves a path only once a weight needs one."""
     levels: str = ""
@@ -26,8 +26,8 @@ class Scope(NamedTuple):
         return self.levels if self.module is None else join(self.module._record.path, self.levels)
 
 
-TOP = Scope()
-CURRENT: ContextVar[Scope] = ContextVar("scope", default=TOP)
+TOP = NameScope()
+CURRENT: ContextVar[NameScope] = ContextVar("scope", default=TOP)
 
 
 def checked_name(name: str) -> str:
@@ -42,7 +42,7 @@ def checked_name(name: str) -> str:
 def parameter_scope(name: str) -> Iterator[None]:
     """Inside this block, `name/` goes before the names of weights. Blocks nest."""
     module, levels = CURRENT.get()
-    token = CURRENT.set(Scope(module, join(levels, checked_name(name))))
+    token = CURRENT.set(NameScope(module, join(levels, checked_name(name))))
     try:
         yield
     finally:
@@ -52,7 +52,9 @@ def parameter_scope(name: str) -> Iterator[None]:
 def get_parameters(trainable_only: bool = True) -> dict[str, Weight]:
     """The weights of the current scope in the order of their making, keyed relative to it."""
     weights = below(CURRENT.get().path, REGISTRY.weights)
-    return {key: each for key, each in weights.items() if each.trainable or not trainable_only}
+    return {
+        key: weight for key, weight in weights.items() if weight.trainable or not trainable_only
+    }
 
 
 def clear_parameters() -> None:

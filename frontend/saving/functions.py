@@ -49,7 +49,7 @@ def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
         "parameters": list(map(entry, parameters)),
         "options": {"target": function.target, "memory_limit": function.memory_limit},
     }
-    marks = {name: each.birthmark for name, each in parameters.items() if each.birthmark}
+    marks = {name: p.birthmark for name, p in parameters.items() if p.birthmark}
     return {**graph.document(), "function": section, FILE_KEY: marks}, graph.atoms.arrays
 
 

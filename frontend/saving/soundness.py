@@ -19,7 +19,7 @@ from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
 from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.onnx.registry import converters
 
-_MOST_TRIPS = 2**63 - 1
+_MAX_ITERATIONS = 2**63 - 1
 _ONNX_BODIES = {"If": 2, "Loop": 1, "Scan": 1}
 
 
@@ -29,7 +29,7 @@ def check_node(node: Node) -> None:
         if name != "bodies" and name != "of" and any(bodies_in(value)):
             raise ValueError(f"its {name} holds a body")
     bodies = node.attrs.get("bodies", ())
-    if not isinstance(bodies, tuple) or not all(isinstance(each, Body) for each in bodies):
+    if not isinstance(bodies, tuple) or not all(isinstance(body, Body) for body in bodies):
         raise ValueError("its bodies are not a list of bodies")
     if check := _CHECKS.get(node.op):
         check(node, **node.attrs)
@@ -71,7 +71,7 @@ def _scan(
     _fit(bodies, (len(node.inputs), len(node.outputs) - carries * history))
     _carrying(node, carries, stateful)
     _within("scanned", scanned, 1 if length is None else 0, len(node.inputs) - carries)
-    _within("length", length or 0, 0, _MOST_TRIPS)
+    _within("length", length or 0, 0, _MAX_ITERATIONS)
 
 
 def _while(
@@ -79,7 +79,7 @@ def _while(
 ) -> None:
     _fit(bodies, (len(node.inputs), 1), (len(node.inputs), carries))
     _carrying(node, carries, stateful)
-    _within("max_iterations", max_iterations, 0, _MOST_TRIPS)
+    _within("max_iterations", max_iterations, 0, _MAX_ITERATIONS)
 
 
 def _cond(node: Node, bodies: Sequence[Body], stateful: int) -> None:

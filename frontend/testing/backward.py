@@ -14,7 +14,7 @@ from symgrad.eager.tensor import Tensor
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
 from symgrad.testing.references import compare
-from symgrad.testing.subject import Subject
+from symgrad.testing.subject import FunctionUnderTest
 
 _MAGNITUDES = (0.5, 1.0)  # of the direction's components, before it is scaled to unit length
 
@@ -44,11 +44,11 @@ def check_backward(
     if not (0 < eps < math.inf and atol >= 0 and rtol >= 0):
         raise ValueError("eps must be positive, and neither tolerance negative")
     inputs = [x if x is None else as_array(f"input {i}", x) for i, x in enumerate(_listed(x_data))]
-    subject = Subject(func, inputs, _parameters(params), _numerical_dtype(dtype))
+    subject = FunctionUnderTest(func, inputs, _parameters(params), _numerical_dtype(dtype))
     checked = _checked(subject, no_grads)
     try:
         outputs = subject.outputs(subject.start)
-        heads = _heads(y_grad, outputs)
+        cotangents = _cotangents(y_grad, outputs)
         if forward is not None:
             expected = _listed(forward(*_copies(inputs)))
             if len(expected) != len(outputs):
@@ -58,10 +58,10 @@ def check_backward(
         elif not checked:
             raise ValueError("nothing was checked: no float input or parameter needs a gradient")
         if backward is not None:
-            references = _listed(backward(*_copies(inputs), *_copies(heads)))
-            checked = _compare_gradients(subject, heads, checked, references, atol, rtol)
+            references = _listed(backward(*_copies(inputs), *_copies(cotangents)))
+            checked = _compare_gradients(subject, cotangents, checked, references, atol, rtol)
         if any(subject.start[at].size for at in checked):
-            _Line(subject, heads, checked, eps).judge(atol, rtol)
+            _DirectionalCheck(subject, cotangents, checked, eps).judge(atol, rtol)
     finally:
         subject.restore()
 
@@ -71,13 +71,13 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _copies(arrays: Sequence[Array | None]) -> list[Array | None]:
-    return [None if each is None else each.copy() for each in arrays]
+    return [None if array is None else array.copy() for array in arrays]
 
 
 def _parameters(params: Any) -> list[Tensor]:
     listed = params.values() if hasattr(params, "values") else params
     listed = [params] if isinstance(params, Tensor) else list(listed)
-    if not all(isinstance(each, Tensor) and each.parent is None for each in listed):
+    if not all(isinstance(parameter, Tensor) and parameter.parent is None for parameter in listed):
         raise TypeError("params are the leaf tensors that func closes over")
     return list(dict.fromkeys(listed))
 
@@ -88,7 +88,7 @@ def _numerical_dtype(spec: Any) -> DType | None:
     return None if spec is None else as_dtype(spec)
 
 
-def _checked(subject: Subject, no_grads: Sequence[bool] | None) -> list[int]:
+def _checked(subject: FunctionUnderTest, no_grads: Sequence[bool] | None) -> list[int]:
     """The positions to check, counting the inputs and then the parameters."""
     count = subject.input_count
     if no_grads is not None and len(no_grads) != count:
@@ -97,7 +97,7 @@ def _checked(subject: Subject, no_grads: Sequence[bool] | None) -> list[int]:
     return [at for at in floats if no_grads is None or at >= count or not no_grads[at]]
 
 
-def _heads(y_grad: Any, outputs: Sequence[Array]) -> list[Array | None]:
+def _cotangents(y_grad: Any, outputs: Sequence[Array]) -> list[Array | None]:
     if y_grad is None:
         if len(outputs) != 1 or outputs[0].size != 1:
             raise ValueError("y_grad=None needs a single scalar output")
@@ -105,20 +105,20 @@ def _heads(y_grad: Any, outputs: Sequence[Array]) -> list[Array | None]:
     given = _listed(y_grad)
     if len(given) != len(outputs):
         raise ValueError(f"y_grad has {len(given)} entries for {len(outputs)} outputs")
-    heads: list[Array | None] = []
-    for number, (head, output) in enumerate(zip(given, outputs, strict=True)):
-        if head is None or kind_of(output) != "f":
-            heads.append(None)
-        elif (array := as_array("y_grad", head)).shape in ((), output.shape):
-            heads.append(np.broadcast_to(array, output.shape).astype(output.dtype))
+    cotangents: list[Array | None] = []
+    for number, (cotangent, output) in enumerate(zip(given, outputs, strict=True)):
+        if cotangent is None or kind_of(output) != "f":
+            cotangents.append(None)
+        elif (array := as_array("y_grad", cotangent)).shape in ((), output.shape):
+            cotangents.append(np.broadcast_to(array, output.shape).astype(output.dtype))
         else:
             raise ValueError(f"y_grad {number} has shape {array.shape}, its output {output.shape}")
-    return heads
+    return cotangents
 
 
 def _compare_gradients(
-    subject: Subject,
-    heads: Sequence[Array | None],
+    subject: FunctionUnderTest,
+    cotangents: Sequence[Array | None],
     checked: list[int],
     references: Sequence[Any],
     atol: float,
@@ -129,27 +129,31 @@ def _compare_gradients(
         raise ValueError(
             f"backward gave {len(references)} gradients for {subject.input_count} inputs"
         )
-    given = {at: each for at, each in enumerate(references) if each is not None}
-    for at, gradient in subject.gradients(subject.start, heads, checked).items():
+    given = {at: reference for at, reference in enumerate(references) if reference is not None}
+    for at, gradient in subject.gradients(subject.start, cotangents, checked).items():
         if at in given:
             compare(f"the gradient of {subject.describe(at)}", gradient, given[at], atol, rtol)
     return [at for at in checked if at not in given]
 
 
-class _Line:
+class _DirectionalCheck:
     """Checks the directional derivative along a random unit vector with no component near zero."""
 
     def __init__(
-        self, subject: Subject, heads: Sequence[Array | None], checked: list[int], eps: float
+        self,
+        subject: FunctionUnderTest,
+        cotangents: Sequence[Array | None],
+        checked: list[int],
+        eps: float,
     ) -> None:
-        self._subject, self._heads, self._eps = subject, heads, eps
+        self._subject, self._cotangents, self._eps = subject, cotangents, eps
         shapes = {at: subject.start[at].shape for at in checked}
         drawn = {
             at: np.random.choice([-1, 1], shape) * np.random.uniform(*_MAGNITUDES, shape)
             for at, shape in shapes.items()
         }
-        length = math.sqrt(sum(np.vdot(each, each) for each in drawn.values()))
-        self._direction = {at: each / length for at, each in drawn.items()}
+        length = math.sqrt(sum(np.vdot(part, part) for part in drawn.values()))
+        self._direction = {at: part / length for at, part in drawn.items()}
 
     def judge(self, atol: float, rtol: float) -> None:
         centre = self._smooth_place()
@@ -165,7 +169,7 @@ class _Line:
                     f"eps is lost in rounding {subject.describe(at)} to {ahead[at].dtype}:"
                     " use a larger one, or dtype='float64'"
                 )
-        gradients = subject.gradients(base, self._heads, list(taken))
+        gradients = subject.gradients(base, self._cotangents, list(taken))
         with np.errstate(all="ignore"):
             claimed = float(sum(np.vdot(_wide(gradients[at]), taken[at]) for at in taken))
             change = self._terms(ahead) - self._terms(behind)
@@ -181,7 +185,7 @@ class _Line:
     def _smooth_place(self) -> float:
         """The nearest place with no kink within `eps`, or else the least rough of those tried."""
         window_at = functools.cache(self._window)
-        places = [0.0, *(each * self._eps for each in SIDESTEPS)]
+        places = [0.0, *(sidestep * self._eps for sidestep in SIDESTEPS)]
         if not window_at(0.0).is_finite:
             return 0.0
         for place in places:
@@ -210,9 +214,9 @@ class _Line:
 
     def _terms(self, values: dict[int, Array]) -> Array:
         """The terms of `sum(y * y_grad)`. Differencing before summing keeps small changes."""
-        pairs = zip(self._subject.outputs(values), self._heads, strict=True)
+        pairs = zip(self._subject.outputs(values), self._cotangents, strict=True)
         with np.errstate(all="ignore"):
-            terms = [_wide(y) * _wide(head) for y, head in pairs if head is not None]
+            terms = [_wide(y) * _wide(cotangent) for y, cotangent in pairs if cotangent is not None]
         return np.concatenate([[0.0], *terms], axis=None)
 
 

@@ -100,7 +100,7 @@ def _fails_alone(
     prober = Prober(case, names, _TARGET, sampling)
     try:
         for name in names:
-            sampling.judge(name, prober.slopes(name, skip_kinks=True))
+            sampling.judge(name, prober.derivatives(name, skip_kinks=True))
     except (AssertionError, ValueError):
         return True
     return False

@@ -38,13 +38,13 @@ class Case:
         self._functions: dict[str, Function] = {}
         self._next_head = first_head + len(self.outputs)
         self._head_variables: dict[str, Symbol] = {}
-        self.heads: dict[str, Array] = {}
+        self.cotangents: dict[str, Array] = {}
         for number, output in enumerate(self.outputs, first_head):
             name = f"head_grads_{number}"
             if name in variables:
                 raise ValueError(f"an input is called {name!r}, which is a head gradient's name")
             self._head_variables[name] = declare(name, output.type)
-            self.heads[name] = source.draw_head(name, output)
+            self.cotangents[name] = source.draw_cotangent(name, output)
 
     @staticmethod
     def of(symbol: Symbol, shape: Any, dtype: Any, source: InputSource) -> Case:
@@ -52,7 +52,9 @@ class Case:
         symbol = _with_fixed_draws(symbol, source)
         types = _input_types(symbol, shape, dtype)
         variables = {name: declare(name, known) for name, known in types.items()}
-        inputs = {name: source.draw(name, value_of(each)) for name, each in variables.items()}
+        inputs = {
+            name: source.draw(name, value_of(declared)) for name, declared in variables.items()
+        }
         return Case(sym.Group(symbol)(**variables), variables, inputs, source)
 
     def float_inputs(self) -> list[str]:
@@ -66,7 +68,7 @@ class Case:
             self._derivatives[names] = Case(
                 get_gradient_graph(self.symbol, xs, seeds, allow_unused=True).symbol,
                 {**self.variables, **self._head_variables},
-                {**self.inputs, **self.heads},
+                {**self.inputs, **self.cotangents},
                 self.source,
                 self._next_head,
             )

@@ -98,10 +98,10 @@ def check_function(
                 checked += references.check_backward(backward, case, names, target)
         elif backward is not None:
             _log.warning("backward is not checked: there is no input to differentiate")
-        for level, (each, inputs) in enumerate(_orders(case, probed, order), 1):
-            with _stage(f"the numerical gradients of order {level}", each, target, quiet):
+        for level, (stage, inputs) in enumerate(_orders(case, probed, order), 1):
+            with _stage(f"the numerical gradients of order {level}", stage, target, quiet):
                 _log.info("gradients of order %d on %s:", level, target)
-                checked += _check_numerically(each, inputs, target, sampling, is_strict)
+                checked += _check_numerically(stage, inputs, target, sampling, is_strict)
         if not checked:
             raise ValueError("nothing was checked: no gradient had an element to compare")
 
@@ -121,8 +121,10 @@ def _orders(case: Case, names: list[str], order: int) -> Iterator[tuple[Case, li
     """The case for each order: the previous one's gradient graph, with its cotangents as inputs."""
     for level in range(order if names else 0):
         if level:
-            heads = [name for name, head in case.heads.items() if kind_of(head) == "f"]
-            case, names = case.derivative(names), [*names, *heads]
+            cotangents = [
+                name for name, cotangent in case.cotangents.items() if kind_of(cotangent) == "f"
+            ]
+            case, names = case.derivative(names), [*names, *cotangents]
         yield case, names
 
 
@@ -135,20 +137,20 @@ def _check_numerically(
         _log.warning("this will take %.0f s or more; checking fewer elements is quicker", seconds)
     checked = 0
     for name in names:
-        array, slopes = case.inputs[name], prober.slopes(name, skip_kinks=not is_strict)
+        array, derivatives = case.inputs[name], prober.derivatives(name, skip_kinks=not is_strict)
         try:
-            sampling.judge(name, slopes)
+            sampling.judge(name, derivatives)
         except (AssertionError, ValueError) as failure:
             raise type(failure)(f"{failure}\n{blame(case, name, sampling)}") from None
-        skipped = sampling.count(array) - len(slopes)
-        if skipped and not slopes:
+        skipped = sampling.count(array) - len(derivatives)
+        if skipped and not derivatives:
             message = f"the gradient of {name!r} is unchecked: every element is on a step or kink"
             warnings.warn(message, stacklevel=3)
         aside = f"; {skipped} on a step or kink" if skipped else ""
-        if slopes and max(abs(each.numerical) for each in slopes) < sampling.atol:
+        if derivatives and max(abs(d.numerical) for d in derivatives) < sampling.atol:
             aside += "; every slope is below atol"
-        _log.info("  %s: %d of %d elements checked%s", name, len(slopes), array.size, aside)
-        checked += len(slopes)
+        _log.info("  %s: %d of %d elements checked%s", name, len(derivatives), array.size, aside)
+        checked += len(derivatives)
     return checked
 
 
@@ -162,6 +164,6 @@ def _stage(stage: str, case: Case, target: str, quiet: bool) -> Iterator[None]:
             print(
                 f"check_function failed in {stage}, on {target}", graph_text(case.outputs), sep="\n"
             )
-            for name, array in {**case.inputs, **case.heads}.items():
+            for name, array in {**case.inputs, **case.cotangents}.items():
                 print(f"{name} = {array!r}")
         raise

@@ -48,7 +48,7 @@ class InputSource:
         check_shape(name, array.shape, like.shape if array.ndim else None, {})
         return converted(np.broadcast_to(array, like.shape).copy(), like.dtype)
 
-    def draw_head(self, name: str, like: Value) -> Array:
+    def draw_cotangent(self, name: str, like: Value) -> Array:
         if option_for(name, self.values) is not None or option_for(name, self.in_range) is not None:
             return self.draw(name, like)
         signs = np.random.choice([-1 if like.dtype.limits[0] < 0 else 1, 1], like.shape)

@@ -62,5 +62,5 @@ def has_kink(window: Window, window_at: Callable[[float], Window]) -> bool:
     half_width = (window.high - window.low) / 2
     neighbours = map(window_at, (window.high + half_width, window.low - half_width))
     return any(
-        each.is_finite and window.roughness > _STANDS_OUT * each.roughness for each in neighbours
+        other.is_finite and window.roughness > _STANDS_OUT * other.roughness for other in neighbours
     )

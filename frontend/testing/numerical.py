@@ -19,7 +19,7 @@ Secant: TypeAlias = Callable[[float, float], float]
 _LISTED = 10
 
 
-class Slopes(NamedTuple):
+class Derivatives(NamedTuple):
     """One element's derivative, as estimated numerically and as claimed."""
 
     element: Ints
@@ -48,30 +48,32 @@ class Differences:
             return central
         return (4 * secant(-0.5, 0.5) - central) / 3
 
-    def judge(self, name: object, slopes: Sequence[Slopes]) -> None:
+    def judge(self, name: object, derivatives: Sequence[Derivatives]) -> None:
         """Passes or fails an input as a whole, so that noise in one element is no fault."""
-        distance = math.hypot(*(each.numerical - each.claimed for each in slopes))
-        norm = math.hypot(*(each.numerical for each in slopes))
+        distance = math.hypot(*(d.numerical - d.claimed for d in derivatives))
+        norm = math.hypot(*(d.numerical for d in derivatives))
         if not math.isfinite(distance + norm):
-            bad = [each for each in slopes if not math.isfinite(each.numerical + each.claimed)]
-            raise ValueError(f"the gradient of {name!r} is NaN or infinite {_listing(bad, slopes)}")
-        allowed = self.atol * math.sqrt(len(slopes)) + self.rtol * norm
+            bad = [d for d in derivatives if not math.isfinite(d.numerical + d.claimed)]
+            raise ValueError(
+                f"the gradient of {name!r} is NaN or infinite {_listing(bad, derivatives)}"
+            )
+        allowed = self.atol * math.sqrt(len(derivatives)) + self.rtol * norm
         if distance > allowed:
-            bad = [each for each in slopes if not self._agree(each.numerical, each.claimed)]
+            bad = [d for d in derivatives if not self._agree(d.numerical, d.claimed)]
             raise AssertionError(
                 f"the gradient of {name!r} is {distance:.3g} from the numerical one, where "
-                f"{allowed:.3g} is allowed; they differ {_listing(bad, slopes)}"
+                f"{allowed:.3g} is allowed; they differ {_listing(bad, derivatives)}"
             )
 
     def _agree(self, numerical: float, claimed: float) -> bool:
         return abs(numerical - claimed) <= self.atol + self.rtol * abs(numerical)
 
 
-def _listing(bad: Sequence[Slopes], slopes: Sequence[Slopes]) -> str:
-    share = f"in {len(bad)} of {len(slopes)} elements ({len(bad) / len(slopes):.0%}):"
+def _listing(bad: Sequence[Derivatives], derivatives: Sequence[Derivatives]) -> str:
+    share = f"in {len(bad)} of {len(derivatives)} elements ({len(bad) / len(derivatives):.0%}):"
     rows = (
-        f"  {list(each.element)}: claimed {each.claimed:.6g}, numerical {each.numerical:.6g}"
-        for each in bad[:_LISTED]
+        f"  {list(d.element)}: claimed {d.claimed:.6g}, numerical {d.numerical:.6g}"
+        for d in bad[:_LISTED]
     )
     return "\n".join([share, *rows])
 
@@ -116,7 +118,7 @@ def check_numerical_grads(
 
     height = evaluate({}) if function_value is None else _scalar(function_value)
 
-    def slopes_at(key: Any, array: Array, element: Ints, claimed: float) -> Slopes:
+    def derivatives_at(key: Any, array: Array, element: Ints, claimed: float) -> Derivatives:
         @functools.cache
         def height_at(point: float) -> float:
             if point == array[element]:
@@ -129,15 +131,17 @@ def check_numerical_grads(
             low, high = probe_points(key, array[element], (start * delta, end * delta))
             return (height_at(high) - height_at(low)) / (high - low)
 
-        return Slopes(element, differences.estimate(secant, claimed), claimed)
+        return Derivatives(element, differences.estimate(secant, claimed), claimed)
 
     for key, claim in claims.items():
         array, claim = widened_array(np.asarray(inputs[key])), np.asarray(claim)
         if claim.shape != array.shape:
             raise AssertionError(f"{key!r} has shape {array.shape}, but its gradient {claim.shape}")
         array = array if array.dtype.kind == "f" else array.astype(float)
-        slopes = [slopes_at(key, array, at, float(claim[at])) for at in np.ndindex(array.shape)]
-        differences.judge(key, slopes)
+        derivatives = [
+            derivatives_at(key, array, at, float(claim[at])) for at in np.ndindex(array.shape)
+        ]
+        differences.judge(key, derivatives)
     if not any(map(np.size, claims.values())):
         raise ValueError("nothing was checked: grad_values has no elements")
 

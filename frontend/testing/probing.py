@@ -14,7 +14,7 @@ from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.types import Ints
 from symgrad.testing.case import Case
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
-from symgrad.testing.numerical import Differences, Slopes, probe_points
+from symgrad.testing.numerical import Derivatives, Differences, probe_points
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sampling(Differences):
         if (count := self.count(array)) == array.size:
             return list(np.ndindex(array.shape))
         chosen = np.sort(np.random.choice(array.size, count, replace=False))
-        return [tuple(map(int, np.unravel_index(each, array.shape))) for each in chosen]
+        return [tuple(map(int, np.unravel_index(index, array.shape))) for index in chosen]
 
 
 class Prober:
@@ -46,15 +46,20 @@ class Prober:
         self._names, self._sampling = names, sampling
         self._forward = case.unrounded(target)
         self._backward = case.derivative(names).compiled(target)
-        self._source, self._heads = case.source, list(map(widened_array, case.heads.values()))
+        self._source, self._cotangents = (
+            case.source,
+            list(map(widened_array, case.cotangents.values())),
+        )
         self._inputs = {name: widened_array(array).copy() for name, array in case.inputs.items()}
         self._stored_as = {name: array.dtype.type for name, array in case.inputs.items()}
-        self._weights = _joined(self._heads)
-        self._roundings = _joined([abs(head * _epsilon(head)) for head in self._heads])
+        self._weights = _joined(self._cotangents)
+        self._roundings = _joined(
+            [abs(cotangent * _epsilon(cotangent)) for cotangent in self._cotangents]
+        )
         self._at_rest, self._claims = self._outputs(), self._gradients()
 
     def seconds_needed(self) -> float:
-        """Roughly how long the `slopes` of all the inputs will take."""
+        """Roughly how long the `derivatives` of all the inputs will take."""
         seconds = 0.0
         for name in self._names:
             if (array := self._inputs[name]).size:
@@ -63,7 +68,7 @@ class Prober:
                 seconds += (time.perf_counter() - start) * self._sampling.count(array)
         return seconds
 
-    def slopes(self, name: str, skip_kinks: bool) -> list[Slopes]:
+    def derivatives(self, name: str, skip_kinks: bool) -> list[Derivatives]:
         """The numerical and claimed derivatives for the sampled elements of an input.
 
         An element at a kink is moved off it. If its range forbids that, `skip_kinks` leaves it out.
@@ -71,14 +76,14 @@ class Prober:
         array = self._inputs[name]
         low, high = self._source.leeway(name, array.copy())
         found = (
-            self._slopes_at(name, element, low[element], high[element], skip_kinks)
+            self._derivatives_at(name, element, low[element], high[element], skip_kinks)
             for element in self._sampling.elements(array)
         )
-        return [each for each in found if each is not None]
+        return [result for result in found if result is not None]
 
-    def _slopes_at(
+    def _derivatives_at(
         self, name: str, element: Ints, low: float, high: float, skip_kinks: bool
-    ) -> Slopes | None:
+    ) -> Derivatives | None:
         window_at = functools.partial(self._window, name, element)
         array = self._inputs[name]
         start = float(array[element])
@@ -98,7 +103,7 @@ class Prober:
                 break
         if is_kinked and skip_kinks:
             return None
-        return Slopes(element, self._sampling.estimate(window.secant, claimed), claimed)
+        return Derivatives(element, self._sampling.estimate(window.secant, claimed), claimed)
 
     def _window(self, name: str, element: Ints, centre: float) -> Window:
         array, delta = self._inputs[name], self._sampling.delta
@@ -124,7 +129,7 @@ class Prober:
         return _joined(self._forward(*self._inputs.values()))
 
     def _gradients(self) -> dict[str, Array]:
-        gradients = self._backward(*self._inputs.values(), *self._heads)
+        gradients = self._backward(*self._inputs.values(), *self._cotangents)
         return dict(zip(self._names, gradients, strict=True))
 
 

@@ -37,8 +37,10 @@ class References:
         self, backward: Callable[..., Any], case: Case, names: Sequence[str], target: str
     ) -> int:
         gradients = dict(zip(names, case.derivative(names).run(target), strict=True))
-        heads = [head.copy() for head in case.heads.values()]
-        result = self._call(backward, case, head_grads=heads if heads[1:] else heads[0])
+        cotangents = [cotangent.copy() for cotangent in case.cotangents.values()]
+        result = self._call(
+            backward, case, head_grads=cotangents if cotangents[1:] else cotangents[0]
+        )
         if isinstance(result, Mapping):
             expected = {name_of(key): value for key, value in result.items()}
         elif len(listed := _as_list(result)) < len(names):

@@ -19,7 +19,7 @@ from symgrad.runtime.storage import Storage
 _SPACING = {DType.float16: 2**-10, DType.bfloat16: 2**-7, DType.float32: 2**-23}
 
 
-class Subject:
+class FunctionUnderTest:
     """The function under test. Values are keyed by position: the inputs, then the parameters."""
 
     def __init__(
@@ -32,9 +32,9 @@ class Subject:
         self._func, self._dtype = func, dtype
         self.input_count, self.count = len(inputs), len(inputs) + len(params)
         self._params = dict(enumerate(params, len(inputs)))
-        self._cells = {at: each._cell for at, each in self._params.items()}
+        self._cells = {at: parameter._cell for at, parameter in self._params.items()}
         self.start = {at: x for at, x in enumerate(inputs) if x is not None}
-        self.start |= {at: np.array(each) for at, each in self._params.items()}
+        self.start |= {at: np.array(parameter) for at, parameter in self._params.items()}
         self._generator = np.random.get_state()
         self._recorded: list[TensorNode] = []
         """The nodes that `func` closes over, rather than makes."""
@@ -61,12 +61,14 @@ class Subject:
             return [np.array(y) for y in self._call(values)[1]]
 
     def gradients(
-        self, values: Mapping[int, Array], heads: Sequence[Array | None], wanted: Sequence[int]
+        self, values: Mapping[int, Array], cotangents: Sequence[Array | None], wanted: Sequence[int]
     ) -> dict[int, Array]:
         with changed(auto_forward=True, no_grad=False):
             leaves, outputs = self._call(values)
-            ys = [y for y, head in zip(outputs, heads, strict=True) if head is not None]
-            seeds = [head for head in heads if head is not None]
+            ys = [
+                y for y, cotangent in zip(outputs, cotangents, strict=True) if cotangent is not None
+            ]
+            seeds = [cotangent for cotangent in cotangents if cotangent is not None]
             found = gradients.grad(ys, [leaves[at] for at in wanted], seeds, allow_unused=True)
         return dict(zip(wanted, map(np.array, found), strict=True))
 
@@ -90,7 +92,7 @@ class Subject:
         finally:
             np.random.set_state(outer)
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if not outputs or not all(isinstance(each, Tensor) for each in outputs):
+        if not outputs or not all(isinstance(output, Tensor) for output in outputs):
             raise TypeError(f"func must return a tensor or a tuple of them, not {returned!r:.60}")
         nodes = nodes_behind(outputs)
         _roll_back([node for node in nodes if node._ran > began])
@@ -115,5 +117,5 @@ class Subject:
 
 
 def _roll_back(nodes: Sequence[TensorNode]) -> None:
-    for node in sorted(nodes, key=lambda each: -each._ran):
+    for node in sorted(nodes, key=lambda tensor: -tensor._ran):
         node._roll_back()

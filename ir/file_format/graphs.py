@@ -75,9 +75,9 @@ class GraphWriter:
         if isinstance(value, Application):
             return {"application": self._application(*value, depth + 1)}
         if isinstance(value, tuple):
-            return [self._attribute(each, depth + 1) for each in value]
+            return [self._attribute(item, depth + 1) for item in value]
         if isinstance(value, Mapping):
-            return {"mapping": {k: self._attribute(each, depth + 1) for k, each in value.items()}}
+            return {"mapping": {k: self._attribute(item, depth + 1) for k, item in value.items()}}
         if isinstance(value, Body):
             self._tally.add_use(value)
             return {"body": self._bodies.setdefault(value, len(self._bodies))}
@@ -162,11 +162,11 @@ class GraphReader:
         limits.ATTRIBUTE_DEPTH.check(depth)
         match data:
             case list():
-                return tuple([self._attribute(each, depth + 1) for each in data])
+                return tuple([self._attribute(item, depth + 1) for item in data])
             case {"application": entry}:
                 return self._application(entry, depth + 1)
             case {"mapping": dict(entries)}:
-                return {name: self._attribute(each, depth + 1) for name, each in entries.items()}
+                return {name: self._attribute(item, depth + 1) for name, item in entries.items()}
             case {"body": int(position)}:
                 return self._body(position)
         return read_atom(data, self._arrays)
@@ -205,11 +205,11 @@ def _is_needed(role: Parameter, attrs: Attrs) -> bool:
 
 def _checked_roles(op: Op, roles: Sequence[str], attrs: Attrs) -> tuple[str, ...]:
     expected: list[str] = []
-    for each in op.signature.inputs:
-        if each.variadic:
-            expected += [each.name] * roles.count(each.name)
-        elif _is_needed(each, attrs) or each.name in roles:
-            expected.append(each.name)
+    for parameter in op.signature.inputs:
+        if parameter.variadic:
+            expected += [parameter.name] * roles.count(parameter.name)
+        elif _is_needed(parameter, attrs) or parameter.name in roles:
+            expected.append(parameter.name)
     if strays := set(roles) - set(expected):
         raise Unknown(f"the input {min(strays)!r:.60} of {op.name}")
     if roles != expected:
@@ -220,14 +220,14 @@ def _checked_roles(op: Op, roles: Sequence[str], attrs: Attrs) -> tuple[str, ...
 def _checked_attributes(op: Op, given: Attrs) -> Attrs:
     """An attribute that is newer than the file takes its default."""
     attrs = {}
-    for each in op.signature.attributes:
-        assert each.convert is not None
-        if (value := given.get(each.name, each.default)) is REQUIRED:
-            raise ValueError(f"{op.name} lacks its attribute {each.name!r}")
+    for parameter in op.signature.attributes:
+        assert parameter.convert is not None
+        if (value := given.get(parameter.name, parameter.default)) is REQUIRED:
+            raise ValueError(f"{op.name} lacks its attribute {parameter.name!r}")
         try:
-            attrs[each.name] = each.convert(value)
+            attrs[parameter.name] = parameter.convert(value)
         except (TypeError, ValueError, OverflowError) as problem:
-            raise ValueError(f"{op.name}: bad {each.name}: {problem}") from None
+            raise ValueError(f"{op.name}: bad {parameter.name}: {problem}") from None
     derived = {name: value for name, value in given.items() if name not in attrs}
     if derived and not _derives_attributes(op):
         raise Unknown(f"the attribute {min(derived)!r:.60} of {op.name}")

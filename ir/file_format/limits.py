@@ -48,8 +48,8 @@ class Tally:
             self.add_values(self._sizes[body])
             return
         nodes = toposort(body.results)
-        inner = [each for node in nodes for each in bodies_in(node.attrs)]
-        self._depths[body] = 1 + max((self._depths[each] for each in inner), default=0)
+        inner = [child for node in nodes for child in bodies_in(node.attrs)]
+        self._depths[body] = 1 + max((self._depths[child] for child in inner), default=0)
         self._sizes[body] = sum(len(node.outputs) for node in nodes)
-        self._sizes[body] += sum(self._sizes[each] for each in inner)
+        self._sizes[body] += sum(self._sizes[child] for child in inner)
         BODY_DEPTH.check(self._depths[body])

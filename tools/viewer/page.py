@@ -70,7 +70,7 @@ def _data(tabs: Sequence[Tab]) -> dict[str, Any]:
             "name": printable(box.lines[0].aside),
             "words": printable(" ".join(map(str, box.lines))),
             "sources": [addresses[source][1] for source in dict.fromkeys(box.sources)],
-            "sections": {heading: [row(*each) for each in rows] for heading, rows in sections},
+            "sections": {heading: [row(*fields) for fields in rows] for heading, rows in sections},
             "code": {
                 k: listings.setdefault(text, len(listings)) for k, text in details.code.items()
             },
