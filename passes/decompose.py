@@ -28,6 +28,8 @@ def decompose(outputs: Sequence[Value], boundary: Container[Value] = ()) -> list
 class _Decomposition:
     def __init__(self) -> None:
         self._zeros = Zeros()
+        self._lowered: set[Value] = set()
+        """An expansion may look behind its operands, and must not lower that again."""
 
     def run(self, outputs: Sequence[Value], boundary: Container[Value]) -> list[Value]:
         results = transform(outputs, self._lower, boundary)
@@ -47,11 +49,13 @@ class _Decomposition:
     def _expanded(self, node: Node) -> Sequence[Value]:
         if isinstance(node.op, Primitive):
             self._zeros.consider(node)
+            self._lowered.update(node.outputs)
             return node.outputs
         if node.op is elemwise_sum:
             terms = [term for term in node.inputs if term not in self._zeros]
             node = elemwise_sum(terms or node.inputs[:1]).node
-        known = set(node.inputs)
+        known = self._lowered
+        known.update(node.inputs)
         return self.run(with_types(expand(node, self._zeros), node, known), known)
 
     def _widened_operand(self, value: Value, dtype: DType) -> Value:

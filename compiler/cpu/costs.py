@@ -22,6 +22,7 @@ _LANES = 16
 _LAUNCH = 16_000
 _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
 _LOOP_ENTRY = 32
+_ROW_MISS = 512  # a tile that takes a part of each row misses the cache for every one
 _PARTIAL_ELEMENT = 16  # it goes out to memory, and comes back to another core to be added
 _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
 _MOST_TASKS, _MOST_PARTIAL_RESULTS = 64, 32
@@ -135,6 +136,12 @@ def _weight(statement: Statement) -> float:
     return 1
 
 
+def _picks_rows(statement: Statement) -> bool:
+    """Whether the outermost loop of a gather or a scatter jumps about in a table beyond L1."""
+    table, layout = statement.reads[0] if isinstance(statement.op, Gather) else statement.write
+    return layout.strides[0] == 0 and table.nbytes > _L1_BYTES
+
+
 def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
     shape, op, reduced = statement.shape, statement.op, statement.reduction_axes
     weight = _weight(statement)
@@ -150,6 +157,8 @@ def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
     outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
     # A tile that cuts the innermost axis ends each run in a part of a vector.
     per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 and statement.has_loop_body else 0)
+    if isinstance(op, Gather | Scatter) and tiled.start and _picks_rows(statement):
+        per_run += _ROW_MISS
     return Cost(
         work,
         per_tile=outer * per_run,

@@ -14,7 +14,7 @@ from symgrad.compiler.kernel.lowering import Scheduler
 from symgrad.compiler.schedule.regions import Cost, Region
 from symgrad.compiler.schedule.stages import LONGEST_STAGE
 from symgrad.compiler.schedule.statements import Buffer, Statement
-from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
+from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, shares_targets
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
 
@@ -36,6 +36,8 @@ class GpuCosts:
         return not statement.has_loop_body
 
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
+        if statement.repeats == "equal" and shares_targets(statement, tiled):
+            return Cost(math.inf)  # under CUDA's memory model even equal stores race
         shape = statement.shape
         work = math.prod(shape) * _weight(statement)
         outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])

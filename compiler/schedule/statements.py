@@ -94,6 +94,11 @@ class Statement:
         return not isinstance(self.op, Contraction | Routine | Control)
 
     @property
+    def repeats(self) -> str:
+        """For a scatter, what is known of its positions, as `scatter_set` has it."""
+        return str(self.node.attrs.get("repeats", "any"))
+
+    @property
     def can_fail(self) -> bool:
         """A loop can, since it may be interrupted."""
         ops = [each.op for each in nested_nodes(self.node)] if self.is_control else [self.op]

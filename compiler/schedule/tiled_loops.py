@@ -54,7 +54,7 @@ def _loop_carried(
     return [
         Dependence(writer, reader, access, writer.write)
         for reader in statements
-        for access in reader.reads
+        for access in reader.accesses
         if access.buffer.storage in carried
         for writer in writers[carried[access.buffer.storage]]
     ]

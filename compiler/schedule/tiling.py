@@ -46,13 +46,16 @@ def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
             if any(each.layout.merged_stride(start, stop) is None for each in statement.accesses):
                 break
             tiled = TiledAxes(start, stop)
-            # Tiles of a scatter run at once, so no two of them may reach the same element.
-            collides = isinstance(statement.op, Scatter) and not slab_stride(
-                statement.write.layout, tiled
-            )
+            collides = statement.repeats == "any" and shares_targets(statement, tiled)
             reorders = statement.is_repeated and tiled.crosses(statement)
             if shape[start] > 1 and shape[stop - 1] > 1 and not collides and not reorders:
                 yield tiled
+
+
+def shares_targets(statement: Statement, tiled: TiledAxes) -> bool:
+    """Whether only its positions keep two tiles of a scatter, which run at once, apart."""
+    is_tiled_scatter = isinstance(statement.op, Scatter) and tiled != UNTILED
+    return is_tiled_scatter and not slab_stride(statement.write.layout, tiled)
 
 
 @functools.lru_cache(1 << 12)

@@ -85,4 +85,4 @@ def dynamic_update_slice(data: Value, update: Value, starts: Value) -> Value:
     """`data`, with `update` in place of the slice at `starts`. On later axes it starts at 0."""
     if update.size == 0:
         return data
-    return overwritten(data, _box(data, starts, update.shape), update, distinct=True)
+    return overwritten(data, _box(data, starts, update.shape), update, repeats="none")

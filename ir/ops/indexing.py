@@ -23,7 +23,7 @@ from symgrad.ir.ops.addressing import PartialWrite, Selection
 from symgrad.ir.ops.conversion import checked_index, full
 from symgrad.ir.ops.indirect import check_reachable
 from symgrad.ir.ops.logic import where
-from symgrad.ir.ops.overwriting import scatter_set
+from symgrad.ir.ops.overwriting import Repeats, scatter_set
 from symgrad.ir.ops.slicing import Key, as_key, getitem, indexed_shape, selected_box
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.taking import flat_position, store_into, take_at, wide_index
@@ -208,12 +208,12 @@ def _selection(shape: Ints, indices: Sequence[Value], key: Key, places: Ints) ->
     )
 
 
-def overwritten(data: Value, selection: Selection, value: Value, distinct: bool) -> Value:
+def overwritten(data: Value, selection: Selection, value: Value, repeats: Repeats) -> Value:
     """`data`, with `value`, which has the selection's shape, stored in it."""
     merged, positions = selection.in_array(data.shape)
     updates = reshape_to(value, replaced(merged, 1, positions.size))
     return reshape_to(
-        scatter_set(reshape_to(data, merged), positions, updates, 1, distinct), data.shape
+        scatter_set(reshape_to(data, merged), positions, updates, 1, repeats), data.shape
     )
 
 
@@ -302,7 +302,7 @@ def set_item_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) ->
     )
     if 0 in shape:
         return data
-    distinct = all(index.size == 1 for index in indices)
+    repeats: Repeats = "none" if all(index.size == 1 for index in indices) else "any"
     return overwritten(
-        data, _selection(data.shape, indices, key, places), _spread(value, shape), distinct
+        data, _selection(data.shape, indices, key, places), _spread(value, shape), repeats
     )

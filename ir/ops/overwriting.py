@@ -1,6 +1,6 @@
 """The scatter that overwrites, and the search for repeated positions."""
 
-from typing import Annotated
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.shape_rules import replaced
 
+Repeats = Literal["any", "equal", "none"]
+
 _SORTING_COST = 32  # of a position, in elements of a table that is filled instead
 
 
@@ -26,9 +28,12 @@ def scatter_set(
     positions: Array,
     updates: Array,
     axis: int,
-    distinct: Annotated[bool, bool] = False,
+    repeats: Repeats = "any",
 ) -> Array:
-    """`base`, with each update stored in order at its position. `distinct` says none repeats."""
+    """`base`, with each update stored in order at its position.
+
+    `repeats` may promise that no position does, or that the updates at one position are equal.
+    """
     result = np.array(base)
     if result.size:
         spread = np.ascontiguousarray(np.broadcast_to(positions, updates.shape))
@@ -38,18 +43,18 @@ def scatter_set(
 
 @scatter_set.gradient_of("base")
 def _(
-    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, distinct: bool
+    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, repeats: Repeats
 ) -> Value:
-    return scatter_set(g, positions, zeros_like(updates), axis, distinct)
+    return scatter_set(g, positions, zeros_like(updates), axis, repeats)
 
 
 @scatter_set.gradient_of("updates", typed=True)
 def _(
-    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, distinct: bool
+    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, repeats: Repeats
 ) -> Value:
     """Of the updates at one position, only the last reaches the result."""
     read = expand_like(gather(g, positions, axis), updates)
-    if distinct or updates.shape[axis] < 2:
+    if repeats == "none" or updates.shape[axis] < 2:
         return read
     positions = broadcast(positions, replaced(positions.shape, axis, updates.shape[axis]))
     last = last_occurrence(positions, axis, base.shape[axis])
@@ -81,7 +86,7 @@ def last_occurrence(positions: Value, axis: int, length: int) -> Value:
     starts_a_run = not_equal(ascending, gather(ascending, maximum(turns - 1, 0), axis))
     runs = running_sum(cast(starts_a_run, DType.int64), axis)
     last = gather(scatter_max(table(count), runs, order, axis), runs, axis)
-    return scatter_set(table(count), order, last, axis, distinct=True)
+    return scatter_set(table(count), order, last, axis, "none")
 
 
 def scatter_sum_in_float32(base: Value, positions: Value, updates: Value, axis: int) -> Value:
@@ -89,4 +94,4 @@ def scatter_sum_in_float32(base: Value, positions: Value, updates: Value, axis: 
     last = last_occurrence(positions, axis, base.shape[axis])
     before = cast(broadcast(gather(base, positions, axis), updates.shape), DType.float32)
     totals = gather(scatter_sum(before, last, cast(updates, DType.float32), axis), last, axis)
-    return scatter_set(base, positions, cast(totals, base.dtype), axis)
+    return scatter_set(base, positions, cast(totals, base.dtype), axis, "equal")

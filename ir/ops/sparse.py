@@ -184,7 +184,7 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
             operands[0] if isinstance(node.op, View) else node.op(*operands, **node.attrs)
         )
     changed = broadcast(rows_of(new), totals.shape)
-    return reshape_to(scatter_set(reshape_to(old, table), numbers, changed, 0), old.shape)
+    return reshape_to(scatter_set(reshape_to(old, table), numbers, changed, 0, "equal"), old.shape)
 
 
 class _NotMaps(NamedTuple):
