@@ -97,7 +97,7 @@ def _of_onnx(model: onnx.Model) -> Model:
 
 
 def _is_onnx(value: Any) -> TypeGuard[onnx.Model]:
-    module = sys.modules.get("symgrad.onnx")
+    module = sys.modules.get("symgrad.onnx.model")
     return module is not None and isinstance(value, module.Model)
 
 

@@ -13,8 +13,8 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import inheriting
 from symgrad.ir.types import TensorType
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.inference import Inference
-from symgrad.passes.onnx.node import onnx_node
 from symgrad.tools.model import Model
 
 _ONNX_FLOAT, _ONNX_DOUBLE = 1, 11

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError, Message
 
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Shape
+from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.scopes import tensor_type
-from symgrad.passes.onnx.registry import DTYPES
 
 _MOST_BYTES = 2**31  # protobuf's limit
 _MOST_SHAPE_ELEMENTS = 1024  # shape inference may want to see the elements of smaller tensors

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.types import Ints, Shape, TensorType, is_static
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.onnx.samples import LENGTHS, contradicts, sampled_shapes
-from symgrad.passes.onnx.node import onnx_node
 
 
 def with_forecasts(

@@ -19,13 +19,13 @@ from symgrad.ir.types import TensorType
 from symgrad.onnx import support
 from symgrad.onnx.files import branch_shapes, graphs_in, ranks_differ, skeleton
 from symgrad.onnx.forecasts import with_forecasts
+from symgrad.onnx.ops.control import verdict_sources
+from symgrad.onnx.ops.node import onnx_node
+from symgrad.onnx.ops.registry import DTYPES, converters
 from symgrad.onnx.samples import LENGTHS, sampled_shapes
 from symgrad.onnx.scopes import Scope, tensor_type
 from symgrad.onnx.tensors import Tensors
 from symgrad.onnx.upgrades import CURRENT_FORMS, Call, upgraded
-from symgrad.passes.onnx.control import verdict_sources
-from symgrad.passes.onnx.node import onnx_node
-from symgrad.passes.onnx.registry import DTYPES, converters
 from symgrad.passes.static_values import exact_constant, read_inputs, static_values
 
 SUBGRAPHS = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}

@@ -9,8 +9,8 @@ from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.decompose import decompose
-from symgrad.passes.onnx.node import onnx_node
 from symgrad.passes.static_values import constant_fold, static_values
 
 LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state

@@ -8,7 +8,7 @@ from symgrad.ir.body import placeholder
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.types import Dim, TensorType
-from symgrad.passes.onnx.registry import DTYPES
+from symgrad.onnx.ops.registry import DTYPES
 
 
 class Scope:

@@ -11,7 +11,7 @@ import onnx
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
-from symgrad.passes.onnx.registry import DTYPES
+from symgrad.onnx.ops.registry import DTYPES
 from symgrad.runtime.buffers import checked_size
 
 

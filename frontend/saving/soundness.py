@@ -10,14 +10,14 @@ from symgrad.ir.constraints import Slot
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.onnx.ops.node import onnx_node
+from symgrad.onnx.ops.registry import converters
 from symgrad.passes.control.checkpoint import checkpoint
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.custom_gradient import custom_gradient
 from symgrad.passes.control.scan import scan
 from symgrad.passes.control.vmap import vmap
 from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
-from symgrad.passes.onnx.node import onnx_node
-from symgrad.passes.onnx.registry import converters
 
 _MAX_ITERATIONS = 2**63 - 1
 _ONNX_BODIES = {"If": 2, "Loop": 1, "Scan": 1}

@@ -9,11 +9,11 @@ from symgrad.ir.body import Body
 from symgrad.ir.errors import GraphError
 from symgrad.ir.types import Ints, TensorType
 from symgrad.onnx.importer import SUBGRAPHS
+from symgrad.onnx.ops.geometry import stated_sweeps
 from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
 from symgrad.onnx.writing.control import COUNT, VERDICT, dtypes_of, subgraph
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import reshaped
-from symgrad.passes.onnx.geometry import stated_sweeps
 
 
 def _require_current_form(

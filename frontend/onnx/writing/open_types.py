@@ -7,8 +7,8 @@ from typing import TypeVar
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.types import TensorType
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.inference import Inference
-from symgrad.passes.onnx.node import onnx_node
 
 _TRIAL_LENGTHS = (1, 2, 32, 224)  # a model may refuse long sequences, and also small images
 _T = TypeVar("_T")

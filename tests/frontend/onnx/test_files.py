@@ -210,6 +210,6 @@ def test_a_wrong_graph_is_named(body, said):
 
 
 def test_only_those_who_use_onnx_need_it():
-    code = "import sys; sys.modules['onnx'] = None; import symgrad as sg; print('in'); sg.onnx"
+    code = "import sys; sys.modules['onnx'] = None; import symgrad as sg; print('in'); sg.onnx.load"
     job = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert job.stdout == "in\n" and "with its extra, [onnx]" in job.stderr

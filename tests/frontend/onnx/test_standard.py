@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 import symgrad as sg
 from symgrad.onnx import backend
 from symgrad.onnx.files import graphs_in
-from symgrad.passes.onnx.registry import DTYPES
+from symgrad.onnx.ops.registry import DTYPES
 from tests.frontend.onnx.models import normal
 from tests.gpus import GPU
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from symgrad import sym
-from symgrad.passes.onnx.node import onnx_node
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.symbol import apply
 from tests.operators.cases import Traced
 

@@ -13,8 +13,8 @@ from symgrad.ir.ops.slicing import getitem, pad
 from symgrad.ir.ops.views import concatenate, reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import axis_index
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.registry import Known, converts, dtype_of
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.registry import Known, converts, dtype_of
 from symgrad.passes.static_values import exact_constant
 
 

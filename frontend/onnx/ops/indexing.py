@@ -19,7 +19,7 @@ from symgrad.ir.ops.taking import flat_position, take, take_along_axis, take_at
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_
 from symgrad.ir.shape_rules import axis_index, replaced
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.registry import Known, converts
+from symgrad.onnx.ops.registry import Known, converts
 from symgrad.passes.static_values import exact_constant
 
 _Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]

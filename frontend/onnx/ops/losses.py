@@ -9,8 +9,8 @@ from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.taking import take, take_along_axis
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import axis_index, replaced
-from symgrad.passes.onnx.activations import log_softmax
-from symgrad.passes.onnx.registry import converts
+from symgrad.onnx.ops.activations import log_softmax
+from symgrad.onnx.ops.registry import converts
 
 _Reduction: TypeAlias = Literal["none", "sum", "mean"]
 

@@ -21,9 +21,9 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import sigmoid, tanh
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.types import Ints
+from symgrad.onnx.ops.registry import converts
 from symgrad.passes.control.rows import row_types
 from symgrad.passes.control.scan import scan
-from symgrad.passes.onnx.registry import converts
 
 _Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 _Activation: TypeAlias = Callable[[Value], Value]

@@ -17,9 +17,9 @@ from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import axis_index, axis_indices, check_broadcasts, replaced
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.geometry import spatial_lengths
-from symgrad.passes.onnx.registry import Known, converts, dtype_of
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.geometry import spatial_lengths
+from symgrad.onnx.ops.registry import Known, converts, dtype_of
 
 
 def _stashed(data: Value, stash_type: int = 1) -> Value:

@@ -21,10 +21,10 @@ from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.window_specs import channels_first, channels_last
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.geometry import kernel_of, laid_out, spatial_lengths
-from symgrad.passes.onnx.indexing import positions_along
-from symgrad.passes.onnx.registry import converts
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.geometry import kernel_of, laid_out, spatial_lengths
+from symgrad.onnx.ops.indexing import positions_along
+from symgrad.onnx.ops.registry import converts
 
 _Mode: TypeAlias = Literal["linear", "nearest", "cubic"]
 _CUBIC_A = -0.75

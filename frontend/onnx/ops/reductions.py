@@ -15,8 +15,8 @@ from symgrad.ir.ops.taking import take_along_axis
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.shape_rules import axis_index, axis_indices, replaced
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.registry import Known, converts, ints
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.registry import Known, converts, ints
 
 _Reduce = Callable[[Value, Ints], Value]
 """Reduces over at least one axis, or over the only element of a scalar, and drops those axes."""

@@ -14,8 +14,8 @@ from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import Ints, TensorType, as_type
+from symgrad.onnx.ops.registry import converters
 from symgrad.passes.inference import Inference, require_complete
-from symgrad.passes.onnx.registry import converters
 from symgrad.passes.static_values import exact_constant
 
 _TRIAL = Origin("onnx_node", "", "", 0)

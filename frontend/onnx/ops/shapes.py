@@ -24,7 +24,7 @@ from symgrad.ir.ops.views import (
 )
 from symgrad.ir.shape_rules import axis_index, axis_indices, broadcast_shapes
 from symgrad.ir.types import Ints, TensorType
-from symgrad.passes.onnx.registry import Known, converts, dtype_of, ints
+from symgrad.onnx.ops.registry import Known, converts, dtype_of, ints
 from symgrad.passes.static_values import exact_constant
 
 

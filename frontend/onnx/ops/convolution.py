@@ -11,7 +11,7 @@ from symgrad.ir.ops.views import reshape_to, transpose
 from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, framed
 from symgrad.ir.ops.windows import overlap_add
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.geometry import (
+from symgrad.onnx.ops.geometry import (
     AutoPad,
     kernel_of,
     laid_out,
@@ -20,7 +20,7 @@ from symgrad.passes.onnx.geometry import (
     stated_sweeps,
     with_padding,
 )
-from symgrad.passes.onnx.registry import Known, converts, ints
+from symgrad.onnx.ops.registry import Known, converts, ints
 
 
 @converts("Conv")

@@ -9,9 +9,9 @@ from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import argmax, exp_shift, max_, reduce_sum, sum_
 from symgrad.ir.ops.special import exp, expm1, log1p, tanh
 from symgrad.ir.shape_rules import axis_index
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.indexing import positions_along
-from symgrad.passes.onnx.registry import converts
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.indexing import positions_along
+from symgrad.onnx.ops.registry import converts
 
 
 @converts("Relu")

@@ -15,12 +15,12 @@ from symgrad.ir.ops.reshaping import reshape, stack
 from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.types import Ints, TensorType
+from symgrad.onnx.ops.registry import converts
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.scan import scan
 from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
 from symgrad.passes.decompose import decompose
 from symgrad.passes.inference import Inference
-from symgrad.passes.onnx.registry import converts
 from symgrad.passes.static_values import static_values
 
 _MOST_UNROLLED_TRIPS = 1000

@@ -5,8 +5,8 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.determinants import det
 from symgrad.ir.ops.einsum import einsum
 from symgrad.ir.ops.products import matmul
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.registry import converts
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.registry import converts
 
 
 @converts("MatMul")

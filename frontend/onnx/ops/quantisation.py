@@ -10,10 +10,10 @@ from symgrad.ir.ops.resampling import repeat
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import axis_index, replaced
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.convolution import conv
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.geometry import AutoPad
-from symgrad.passes.onnx.registry import converts, dtype_of
+from symgrad.onnx.ops.convolution import conv
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.geometry import AutoPad
+from symgrad.onnx.ops.registry import converts, dtype_of
 
 
 def _spread(parameter: Value, shape: Ints, axis: int, block_size: int = 0) -> Value:

@@ -17,9 +17,9 @@ from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, covered, slid
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps
-from symgrad.passes.onnx.registry import Known, converters, converts, ints
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps
+from symgrad.onnx.ops.registry import Known, converters, converts, ints
 
 
 class _Windows:

@@ -18,8 +18,8 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.shape_rules import axis_indices
 from symgrad.ir.types import Ints
-from symgrad.passes.onnx.elementwise import in_dtype
-from symgrad.passes.onnx.registry import Known, converts, ints
+from symgrad.onnx.ops.elementwise import in_dtype
+from symgrad.onnx.ops.registry import Known, converts, ints
 from symgrad.passes.static_values import exact_constant
 
 _Transformation: TypeAlias = Literal[

@@ -13,7 +13,7 @@ from symgrad.ir.ops.activations import clip
 from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.types import TensorType
-from symgrad.passes.onnx.registry import converts, dtype_of
+from symgrad.onnx.ops.registry import converts, dtype_of
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": arithmetic.abs_,
