@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing, same_dim
-from symgrad.ir.dtype_rules import Domain, numbers, promote
+from symgrad.ir.dtype_rules import Domain, floats, numbers, promote
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.initializers import glorot_kernel, glorot_ohwi, glorot_taps_first
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.correlation import correlate, correlate_adjoint
-from symgrad.ir.ops.views import reshape_to, transpose
+from symgrad.ir.ops.grid_sampling import taps_at, weighted_taps
+from symgrad.ir.ops.grids import positions_along
+from symgrad.ir.ops.reductions import sum_
+from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
 from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
@@ -28,7 +31,7 @@ from symgrad.ir.ops.window_specs import (
     window_counts,
 )
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Dim, Ints, Shape, TensorType
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
 
 
 def _glorot_for(layout: str) -> Callable[[Ints], Array]:
@@ -295,3 +298,67 @@ def conv2d_transpose(
     sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation)
     sums = correlate_adjoint(images, kernel, sweeps, _lengths(result, layout), groups)
     return reordered(_finished(sums, bias, out_dtype), "NHWC", layout)
+
+
+_deformed = _shapes(lambda n, specs, attrs: window_counts(n, specs, False), False)
+
+
+def _deformable_shapes(t: Typing) -> None:
+    _deformed(t)
+    data, weight, offset, mask = t["data"], t["weight"], t["offset"], t["mask"]
+    if data.shape is None or weight.shape is None or t.out.shape is None:
+        return
+    batch, _, *counts = t.out.shape
+    offset.unify_shape((batch, None, *counts))
+    mask.unify_shape((batch, None, *counts))
+    assert offset.shape is not None
+    channels, taps, shifts = data.shape[1], product(weight.shape[2:]), offset.shape[1]
+    if isinstance(taps, int) and isinstance(shifts, int):
+        groups, rest = divmod(shifts, per_group := taps * len(counts))
+        if rest or not groups:
+            raise TypeMismatch(f"the offset has {shifts} channels, not a multiple of {per_group}")
+        if isinstance(channels, int) and channels % groups:
+            raise TypeMismatch(f"{channels} channels do not split into {groups} offset groups")
+        mask.unify_shape((batch, groups * taps, *counts))
+
+
+@composition(_deformable_shapes, floats)
+def deform_conv_nd(
+    data: Value,
+    offset: Value,
+    weight: _Weight,
+    bias: _Bias = None,
+    mask: Value | None = None,
+    channels: int | None = None,
+    kernel_size: Lengths | None = None,
+    strides: Lengths = 1,
+    padding: Margins = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+    use_bias: bool = True,
+) -> Value:
+    """Deformable convolution: `conv_nd`, with each tap sampled linearly at an offset position.
+
+    For a result of (N, channels, *out), `offset` is (N, G * taps * rank, *out). It holds a shift
+    along each spatial axis, as in (y, x), for each tap of the kernel and each of G groups of input
+    channels. `mask` is (N, G * taps, *out), and multiplies the samples. Zeros lie outside the data.
+    """
+    (batch, inputs, *lengths), sizes, counts = data.shape, weight.shape[2:], offset.shape[2:]
+    rank, tap_count = len(sizes), math.prod(sizes)
+    offset_groups = offset.shape[1] // (tap_count * rank)
+    # Each offset group is sampled as an image of its own.
+    shape = (batch * offset_groups, *sizes, *counts)
+    images = reshape_to(data, (shape[0], inputs // offset_groups, *lengths))
+    shifts = reshape_to(offset, (shape[0], tap_count, rank, *counts))
+    taps = []
+    for axis, spec in enumerate(sweeps_of(sizes, strides, padding, dilation)):
+        tap, window = positions_along(shape, 1 + axis), positions_along(shape, 1 + rank + axis)
+        regular = window * spec.stride + tap * spec.dilation - spec.before
+        taps.append(taps_at(regular + reshape_to(slice_axis(shifts, 2, axis, 1), shape)))
+    samples = sum_(weighted_taps(channels_last(images), positions_along(shape, 0), taps), -2)
+    if mask is not None:
+        samples = samples * reshape_to(mask, (*shape, 1))
+    # Each tap's samples become a channel of a pointwise convolution.
+    columns = reshape_to(channels_first(samples), (batch, inputs * tap_count, *counts))
+    kernel = reshape_to(weight, (weight.shape[0], weight.shape[1] * tap_count, *[1] * rank))
+    return conv_nd(columns, kernel, bias, groups=groups, use_bias=bias is not None)

@@ -13,9 +13,14 @@ from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
-from symgrad.ir.shape_rules import axis_indices, forwards, same_shape
+from symgrad.ir.shape_rules import axis_indices, forwards, replaced, same_shape
 from symgrad.ir.signature import Number
-from symgrad.ir.types import Shape, TensorType
+from symgrad.ir.types import Ints, Shape, TensorType
+
+
+def positions_along(shape: Ints, axis: int) -> Value:
+    """The indices along one axis of `shape`, with length 1 on its other axes."""
+    return reshape_to(iota(shape[axis]), replaced((1,) * len(shape), axis, shape[axis]))
 
 
 def _span(start: float, stop: float | None) -> tuple[float, float]:

@@ -1,16 +1,25 @@
 """Pooling over regions that are known only at run time."""
 
+import math
+from typing import Literal, NamedTuple
+
 from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import floor_divide, maximum, minimum, round_
-from symgrad.ir.ops.conversion import cast, checked_index
+from symgrad.ir.ops.activations import clip
+from symgrad.ir.ops.arithmetic import ceil, floor_divide, maximum, minimum, round_
+from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.conversion import block_grad, cast, checked_index, full
+from symgrad.ir.ops.grid_sampling import Taps, taps_at, weighted_taps
+from symgrad.ir.ops.grids import positions_along
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.pooling import first_rank
-from symgrad.ir.ops.reductions import reduce_max
+from symgrad.ir.ops.reductions import max_, reduce_max, sum_
+from symgrad.ir.ops.reshaping import expand_dims
+from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.ops.window_specs import Lengths, channels_first, channels_last, per_axis
@@ -19,10 +28,10 @@ from symgrad.ir.ops.windows import contiguous
 _NOWHERE = 2**31 - 1
 
 
-def _region_shapes(t: Typing) -> None:
+def _region_shapes(t: Typing, columns: int = 5) -> None:
     data, rois = t["data"], t["rois"]
     data.unify_shape((None,) * 4)
-    rois.unify_shape((None, 5))
+    rois.unify_shape((None, columns))
     assert data.shape is not None and rois.shape is not None
     if 0 in data.shape[2:]:
         raise TypeMismatch("the images are empty")
@@ -87,3 +96,90 @@ def roi_pool2d(data: Value, rois: Value, output_size: Lengths, spatial_scale: fl
     found = gather(table, reshape_to(positions, (regions * down * across, channels)), 0)
     found = where(winners < _NOWHERE, reshape_to(found, winners.shape), 0)
     return channels_first(reshape_to(found, (regions, down, across, channels)))
+
+
+def _aligned_shapes(t: Typing) -> None:
+    if "batch_indices" not in t.roles:
+        _region_shapes(t)
+        return
+    _region_shapes(t, columns=4)
+    assert t.out.shape is not None
+    t["batch_indices"].unify_shape(t.out.shape[:1])
+
+
+def _aligned_dtypes(t: Typing) -> None:
+    promote([t["data"]], t.out, Domain.FLOATS)
+    for slot in t.inputs[1:]:
+        if slot.dtype:
+            Domain.NUMBERS.check(slot.dtype)
+
+
+class _BinSamples(NamedTuple):
+    """The samples along one axis of all regions' bins, padded to the most that a bin can have.
+
+    The axes are (regions, rows of bins, columns of bins, rows of samples, columns of samples).
+    """
+
+    taps: Taps
+    is_used: Value
+    per_bin: Value
+
+
+def _bin_samples(
+    start: Value, extent: Value, length: int, bins: int, ratio: int, axis: int
+) -> _BinSamples:
+    """`ratio` is the number of samples in a bin, or 0 for the bin's size rounded up."""
+    start, size = (reshape_to(x, (x.size, 1, 1, 1, 1)) for x in (start, extent / bins))
+    most = ratio or -(-length // bins) + 1
+    count = full((1,) * 5, ratio, size.dtype)
+    if not ratio:
+        problem = "RoI align needs a sampling_ratio for a region so much larger than its image"
+        count = checked(ceil(size), ceil(size) <= most, problem)
+    shape = (1, bins, bins, most, most)
+    bin_index, sample = (cast(positions_along(shape, at + axis), size.dtype) for at in (1, 3))
+    positions = start + bin_index * size + (sample + 0.5) * size / count
+    indices, weights = taps_at(clip(positions, 0, length - 1))
+    is_used = sample < count
+    contributes = is_used & (positions >= -1) & (positions <= length)
+    taps = Taps(where(expand_dims(contributes, -1), indices, -1), weights)
+    return _BinSamples(taps, is_used, count)
+
+
+@composition(_aligned_shapes, _aligned_dtypes)
+def roi_align(
+    data: Value,
+    rois: Value,
+    output_size: Lengths,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    mode: Literal["avg", "max"] = "avg",
+    batch_indices: Value | None = None,
+) -> Value:
+    """Cuts regions of NCHW data into `output_size` bins, and averages bilinear samples in each.
+
+    A row of `rois` is (image, x0, y0, x1, y1), or only the corners if `batch_indices` gives the
+    images. The corners are multiplied by `spatial_scale`. `aligned` then moves them by -0.5;
+    without it, a region is at least 1 by 1. `rois` gets no gradient.
+
+    A bin has `sampling_ratio` samples along each axis. If that is not positive, the number is the
+    bin's size rounded up, and a region much larger than its image raises `ValueError`.
+    `mode='max'` gives the greatest of the four weighted terms of any sample, as ONNX defines it.
+    """
+    if batch_indices is None:
+        batch_indices, rois = getitem(rois, (..., 0)), slice_axis(rois, 1, 1, 4)
+    corners = cast(block_grad(rois), data.dtype) * spatial_scale - (0.5 if aligned else 0.0)
+
+    def along(axis: int, bins: int) -> _BinSamples:
+        start, end = (getitem(corners, (..., at - axis)) for at in (1, 3))
+        extent = end - start if aligned else maximum(end - start, 1)
+        return _bin_samples(start, extent, data.shape[2 + axis], bins, max(sampling_ratio, 0), axis)
+
+    rows, columns = map(along, range(2), per_axis("output_size", output_size, 2))
+    image_index = expand_dims(checked_index(batch_indices, data.shape[0]), -1, 4)
+    terms = weighted_taps(channels_last(data), image_index, [rows.taps, columns.taps])
+    count = getitem(maximum(rows.per_bin, 0) * maximum(columns.per_bin, 0), (..., 0))
+    if mode == "avg":
+        return channels_first(sum_(terms, (3, 4, 5)) / maximum(count, 1))
+    is_used = expand_dims(rows.is_used & columns.is_used, -1, 2)
+    return channels_first(where(count > 0, max_(where(is_used, terms, -math.inf), (3, 4, 5)), 0))

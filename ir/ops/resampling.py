@@ -197,3 +197,29 @@ def upsampling(
         else:
             data = repeat(data, scale, axis)
     return data
+
+
+def _unshuffled(data: Shape, downscale_factor: int) -> Shape:
+    _check_positive("downscale_factor", downscale_factor)
+    return _deepened(data, downscale_factor)
+
+
+@composition(forwards(_unshuffled), same_dtype)
+def pixel_unshuffle(data: Value, downscale_factor: int, *, result: TensorType) -> Value:
+    """`space_to_depth` in PyTorch's order of channels, which is `(c * r + i) * r + j`."""
+    (batch, channels, height, width), r = data.shape, downscale_factor
+    blocks = reshape_to(data, (batch, channels, height // r, r, width // r, r))
+    return reshape_to(transpose(blocks, (0, 1, 3, 5, 2, 4)), result.shape)
+
+
+def _shuffled(data: Shape, upscale_factor: int) -> Shape:
+    _check_positive("upscale_factor", upscale_factor)
+    return _spread_out(data, upscale_factor)
+
+
+@composition(forwards(_shuffled), same_dtype)
+def pixel_shuffle(data: Value, upscale_factor: int, *, result: TensorType) -> Value:
+    """The inverse of `pixel_unshuffle`."""
+    (batch, channels, height, width), r = data.shape, upscale_factor
+    blocks = reshape_to(data, (batch, channels // r**2, r, r, height, width))
+    return reshape_to(transpose(blocks, (0, 1, 4, 2, 5, 3)), result.shape)

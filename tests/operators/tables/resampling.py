@@ -18,6 +18,15 @@ def depth_to_space(x, r):
     return result
 
 
+def pixel_unshuffle(x, r):
+    blocks = np.stack([x[:, :, i::r, j::r] for i in range(r) for j in range(r)], 2)
+    return blocks.reshape(len(x), x.shape[1] * r * r, *blocks.shape[3:])
+
+
+def pixel_shuffle(x, r):
+    return depth_to_space(np.concatenate([x[:, cell :: r * r] for cell in range(r * r)], 1), r)
+
+
 def resize(x, size, layout="NCHW", method="BILINEAR", align_corners=False):
     for axis, count in enumerate(size, layout.index("H")):
         n = x.shape[axis]
@@ -51,6 +60,9 @@ CASES = [
     Case("space_to_depth", space_to_depth, (0, 2, 2, 2), 1),
     Case("depth_to_space", depth_to_space, (2, 8, 1, 3), 2, dtypes=ALL),
     Case("depth_to_space", depth_to_space, (1, 18, 2, 1), 3),
+    Case("pixel_unshuffle", pixel_unshuffle, (2, 3, 2, 6), 2, dtypes=ALL),
+    Case("pixel_shuffle", pixel_shuffle, (2, 8, 1, 3), 2, dtypes=ALL),
+    Case("pixel_shuffle", pixel_shuffle, (1, 18, 2, 1), 3),
     Case("resize", resize, _IMAGES, [7, 3], dtypes=("float32", "float64", "uint8")),
     Case("resize", resize, _IMAGES, [5, 4], "NHWC", align_corners=True),
     Case("resize", resize, _IMAGES, [1, 5], align_corners=True),
@@ -73,6 +85,8 @@ ERRORS = [
     Error("space_to_depth", "with 4 axes", _CUBE, 1),
     Error("depth_to_space", "2 is not a multiple of 4", _IMAGES, 2),
     Error("depth_to_space", "block_size must be positive", _IMAGES, 0),
+    Error("pixel_unshuffle", "3 is not a multiple of 2", _IMAGES, 2),
+    Error("pixel_shuffle", "upscale_factor must be positive", _IMAGES, 0),
     Error("resize", "a height and a width", _IMAGES, 3),
     Error("resize", "size must be positive", _IMAGES, [0, 2]),
     Error("resize", "nothing to sample", Input((1, 1, 0, 2)), [2, 2]),

@@ -1,0 +1,129 @@
+"""Fourier transforms of real signals, and the short-time transform."""
+
+from typing import Any
+
+from symgrad.ir.constraints import TypeMismatch, Typing
+from symgrad.ir.dtype_rules import floats
+from symgrad.ir.graph import Value
+from symgrad.ir.op import composition
+from symgrad.ir.ops.conversion import zeros_like
+from symgrad.ir.ops.fourier import fft, ifft
+from symgrad.ir.ops.linalg import float_pair
+from symgrad.ir.ops.reshaping import swapaxes
+from symgrad.ir.ops.slicing import getitem, pad
+from symgrad.ir.ops.views import concatenate
+from symgrad.ir.ops.windows import windows
+from symgrad.ir.shape_rules import forwards, tie_shapes
+from symgrad.ir.types import Dim, Shape
+
+
+def with_last_length(data: Value, length: int) -> Value:
+    """Truncates the last axis to `length`, or pads its end with zeros."""
+    if length <= data.shape[-1]:
+        return getitem(data, (..., slice(length)))
+    return pad(data, [(0, 0)] * (data.ndim - 1) + [(0, length - data.shape[-1])])
+
+
+def _last_length(shape: Shape) -> Dim:
+    if not shape:
+        raise TypeMismatch("needs at least one axis")
+    return shape[-1]
+
+
+def _checked_length(length: Dim) -> int | None:
+    if not isinstance(length, int):
+        return None
+    if length < 1:
+        raise TypeMismatch(f"a transform cannot have the length {length}")
+    return length
+
+
+def _half_spectrum(data: Shape, n: int | None) -> Shape:
+    samples = _last_length(data)
+    length = _checked_length(samples if n is None else n)
+    return (*data[:-1], length and length // 2 + 1)
+
+
+@composition(forwards(_half_spectrum), float_pair, output_count=lambda attrs: 2)
+def rfft(data: Value, n: int | None = None) -> list[Value]:
+    """The first `n // 2 + 1` bins of the `fft` of a real signal, as (real, imag).
+
+    The last axis is first truncated, or padded with zeros, to the length `n`.
+    """
+    signal = data if n is None else with_last_length(data, n)
+    bins = signal.shape[-1] // 2 + 1
+    return [with_last_length(part, bins) for part in fft.outputs(signal, zeros_like(signal))]
+
+
+def _real_signal_shapes(t: Typing) -> None:
+    tie_shapes(*t.inputs)
+    if (shape := t["real"].shape) is not None:
+        bins, length = _last_length(shape), t.attrs["n"]
+        if length is None and isinstance(bins, int):
+            length = 2 * (bins - 1)
+        t.out.unify_shape((*shape[:-1], _checked_length(length)))
+
+
+@composition(_real_signal_shapes, floats)
+def irfft(real: Value, imag: Value, n: int | None = None) -> Value:
+    """The inverse of `rfft`: a real signal of length `n`, which is `2 * (bins - 1)` by default."""
+    length = 2 * (real.shape[-1] - 1) if n is None else n
+    bins = length // 2 + 1
+    real, imag = with_last_length(real, bins), with_last_length(imag, bins)
+    mirrored = (..., slice(length - bins, 0, -1))
+    real = concatenate(real, getitem(real, mirrored), axis=-1)
+    imag = concatenate(imag, -getitem(imag, mirrored), axis=-1)
+    return ifft.outputs(real, imag)[0]
+
+
+def _hop(n_fft: int, hop_length: int | None, **_: Any) -> int:
+    return max(n_fft // 4, 1) if hop_length is None else hop_length
+
+
+def _spectrogram_shapes(t: Typing) -> None:
+    n_fft, hop = t.attrs["n_fft"], _hop(**t.attrs)
+    if min(n_fft, hop) < 1:
+        raise TypeMismatch(f"frames cannot have the length {n_fft} and the step {hop}")
+    t["window"].unify_shape((n_fft,))
+    tie_shapes(t["data"], t["imag"])
+    if (shape := t["data"].shape) is None:
+        return
+    samples, frames = _last_length(shape), None
+    if isinstance(samples, int):
+        margin = n_fft // 2 * t.attrs["center"]
+        if samples <= margin or samples + 2 * margin < n_fft:
+            raise TypeMismatch(f"{samples} samples are too few for frames of {n_fft}")
+        frames = (samples + 2 * margin - n_fft) // hop + 1
+    for part in t.outputs:
+        part.unify_shape((*shape[:-1], n_fft // 2 + 1 if t.attrs["onesided"] else n_fft, frames))
+
+
+@composition(_spectrogram_shapes, float_pair, output_count=lambda attrs: 2)
+def stft(
+    data: Value,
+    n_fft: int,
+    hop_length: int | None = None,
+    window: Value | None = None,
+    center: bool = True,
+    onesided: bool = True,
+    imag: Value | None = None,
+) -> list[Value]:
+    """The short-time Fourier transform along the last axis, as (real, imag) of (..., bins, frames).
+
+    A frame has `n_fft` samples, which are multiplied by `window`, and one starts every `hop_length`
+    samples, or `n_fft // 4` by default. `center` first pads each end by reflecting `n_fft // 2`
+    samples. `onesided` keeps only the first `n_fft // 2 + 1` bins. `imag` makes the signal complex.
+    """
+
+    def frames_of(signal: Value) -> Value:
+        if margin := n_fft // 2 * center:
+            head = getitem(signal, (..., slice(margin, 0, -1)))
+            tail = getitem(signal, (..., slice(-2, -2 - margin, -1)))
+            signal = concatenate(head, signal, tail, axis=-1)
+        frames = windows(signal, signal.ndim - 1, [n_fft], [_hop(n_fft, hop_length)], [1])
+        return frames if window is None else frames * window
+
+    real = frames_of(data)
+    spectra = fft.outputs(real, zeros_like(real) if imag is None else frames_of(imag))
+    bins = n_fft // 2 + 1 if onesided else n_fft
+    return [swapaxes(with_last_length(part, bins), -1, -2) for part in spectra]
