@@ -5,12 +5,12 @@ from typing import Literal
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import activations
 from symgrad.ir.ops.conversion import block_grad, cast, zeros_like
+from symgrad.ir.ops.grids import positions_along
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import argmax, exp_shift, max_, reduce_sum, sum_
 from symgrad.ir.ops.special import exp, expm1, log1p, tanh
 from symgrad.ir.shape_rules import axis_index
 from symgrad.onnx.ops.elementwise import in_dtype
-from symgrad.onnx.ops.indexing import positions_along
 from symgrad.onnx.ops.registry import converts
 
 

@@ -1,16 +1,15 @@
-"""Convolutions, and `Col2Im`, which adds up patches as their adjoints do."""
+"""`Conv`, `ConvTranspose`, `DeformConv` and `Col2Im`."""
 
 import math
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.channels import bias_add
-from symgrad.ir.ops.conversion import full
-from symgrad.ir.ops.convolution import conv_nd, conv_transpose_nd
-from symgrad.ir.ops.views import reshape_to, transpose
-from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, framed
-from symgrad.ir.ops.windows import overlap_add
+from symgrad.ir.ops.convolution import conv_nd, conv_transpose_nd, deform_conv_nd
+from symgrad.ir.ops.patches import fold
+from symgrad.ir.ops.window_specs import channels_first, channels_last, framed
 from symgrad.ir.types import Ints
+from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.geometry import (
     AutoPad,
     kernel_of,
@@ -18,6 +17,7 @@ from symgrad.onnx.ops.geometry import (
     listed,
     spatial_lengths,
     stated_sweeps,
+    window_arguments,
     with_padding,
 )
 from symgrad.onnx.ops.registry import Known, converts, ints
@@ -38,14 +38,8 @@ def conv(
 ) -> Value:
     taps = kernel_of(weight.shape, kernel_shape)
     sweeps, _ = laid_out(data.shape, taps, strides, dilations, pads, auto_pad)
-    _, strides, dilations, before, after = zip(*sweeps, strict=True)
-    window = {"strides": strides, "dilation": dilations, "padding": before + after}
+    window = window_arguments(sweeps)
     return conv_nd(data, weight, bias, groups=group, use_bias=bias is not None, **window)
-
-
-def _cropped(images: Value, sweeps: list[WindowSpec], lengths: Ints) -> Value:
-    """Channels-last images without their padding, and with zeros where they fall short."""
-    return channels_first(framed(images, [-sweep.before for sweep in sweeps], lengths))
 
 
 @converts("ConvTranspose")
@@ -83,7 +77,9 @@ def _conv_transpose(
         raise TypeMismatch(f"the padding {pads} leaves no output")
     window = {"strides": strides, "dilation": dilations}
     spread = conv_transpose_nd(data, weight, groups=group, use_bias=False, **window)
-    result = _cropped(channels_last(spread), sweeps, lengths)
+    # This crops the padding, and fills with zeros up to the lengths that were asked for.
+    shifts = [-sweep.before for sweep in sweeps]
+    result = channels_first(framed(channels_last(spread), shifts, lengths))
     return result if bias is None else bias_add(result, bias)
 
 
@@ -98,13 +94,29 @@ def _col2im(
     strides: Ints = (),
 ) -> Value:
     lengths, sizes = ints(image_shape), ints(block_shape)
-    sweeps, counts = laid_out((1, 1, *lengths), sizes, strides, dilations, pads)
-    cells, blocks = math.prod(sizes), math.prod(counts)
-    if columns.ndim != 3 or columns.shape[1] % cells or columns.shape[2] != blocks:
-        raise TypeMismatch(f"the shape {columns.shape} does not hold {blocks} blocks of {sizes}")
-    batch, channels = columns.shape[0], columns.shape[1] // cells
-    patches = transpose(reshape_to(columns, (batch, channels, cells, blocks)), (0, 3, 2, 1))
-    patches = reshape_to(patches, (batch, *counts, *sizes, channels))
-    zeros = full((batch, *map(WindowSpec.reach, sweeps, counts), channels), 0, columns.dtype)
-    _, strides, dilations, *_ = zip(*sweeps, strict=True)
-    return _cropped(overlap_add(zeros, patches, 1, sizes, strides, dilations), sweeps, lengths)
+    sweeps, _ = laid_out((1, 1, *lengths), sizes, strides, dilations, pads)
+    return fold(columns, lengths, sizes, **window_arguments(sweeps))
+
+
+@converts("DeformConv")
+def _deform_conv(
+    data: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    sizes = kernel_of(weight.shape, kernel_shape)
+    sweeps, counts = laid_out(data.shape, sizes, strides, dilations, pads)
+    wanted = (data.shape[0], offset_group * math.prod(sizes) * len(sizes), *counts)
+    if offset.shape != wanted:
+        raise TypeMismatch(f"the offset has the shape {offset.shape}, not {wanted}")
+    options = {"groups": group, "use_bias": bias is not None, **window_arguments(sweeps)}
+    return deform_conv_nd(data, in_dtype(offset, data.dtype), weight, bias, mask, **options)

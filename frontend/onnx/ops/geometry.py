@@ -1,5 +1,6 @@
 """Where the windows of a convolution or a pooling lie, from the attributes that they share."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from symgrad.ir.constraints import TypeMismatch
@@ -36,6 +37,12 @@ def stated_sweeps(
     steps = listed("strides", strides, rank, 1), listed("dilations", dilations, rank, 1)
     pads = listed("pads", pads, 2 * rank, 0)
     return list(map(WindowSpec, sizes, *steps, pads[:rank], pads[rank:]))
+
+
+def window_arguments(sweeps: Sequence[WindowSpec]) -> dict[str, Ints]:
+    """The `strides`, `padding` and `dilation` arguments of symgrad's window operators."""
+    _, strides, dilation, before, after = zip(*sweeps, strict=True)
+    return {"strides": strides, "padding": before + after, "dilation": dilation}
 
 
 def with_padding(sweep: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:

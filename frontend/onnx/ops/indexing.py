@@ -11,23 +11,17 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import divide, floor_divide, maximum, mod, negative
 from symgrad.ir.ops.conversion import cast, checked_index, full, zeros_like
+from symgrad.ir.ops.grids import positions_along
 from symgrad.ir.ops.indirect import gather, scatter_max, scatter_sum
 from symgrad.ir.ops.logic import equal, invert, where
 from symgrad.ir.ops.slicing import getitem
-from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.taking import flat_position, take, take_along_axis, take_at
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_
 from symgrad.ir.shape_rules import axis_index, replaced
-from symgrad.ir.types import Ints
 from symgrad.onnx.ops.registry import Known, converts
 from symgrad.passes.static_values import exact_constant
 
 _Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]
-
-
-def positions_along(shape: Ints, axis: int) -> Value:
-    """The positions on one axis, in a shape that broadcasts along the others."""
-    return reshape_to(iota(shape[axis]), replaced((1,) * len(shape), axis, shape[axis]))
 
 
 @converts("Gather")
@@ -106,7 +100,7 @@ def _scatter_nd(
 
 
 @converts("ScatterElements")
-def _scatter_elements(
+def scatter_elements(
     data: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: _Reduction = "none"
 ) -> Value:
     coordinates = [positions_along(indices.shape, each) for each in range(data.ndim)]

@@ -7,37 +7,27 @@ from typing import Literal
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.dilated_pooling import PoolWindows, avg_pool_nd, lp_pool_nd
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.pooling import first_rank, ranked_max
-from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_sum
+from symgrad.ir.ops.reductions import reduce_max, reduce_mean
+from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.ops.window_specs import WindowSpec, channels_first, channels_last, covered, slid
+from symgrad.ir.ops.window_specs import WindowSpec, channels_last
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.elementwise import in_dtype
-from symgrad.onnx.ops.geometry import AutoPad, laid_out, spatial_lengths, stated_sweeps
-from symgrad.onnx.ops.registry import Known, converters, converts, ints
-
-
-class _Windows:
-    """The windows on channels-last images: (batch, *positions, *cells of a window, channels)."""
-
-    def __init__(self, sweeps: Sequence[WindowSpec], counts: Ints) -> None:
-        self.sweeps, self.counts = sweeps, counts
-        self.axes = tuple(range(len(counts) + 1, 2 * len(counts) + 1))
-
-    def patches(self, images: Value, fill: float = 0) -> Value:
-        return slid(covered(images, self.sweeps, self.counts, fill), self.sweeps)
-
-    def sums(self, images: Value) -> Value:
-        return reduce_sum(self.patches(images), self.axes)
-
-    def finished(self, reduced: Value) -> Value:
-        images = reshape_to(reduced, (reduced.shape[0], *self.counts, reduced.shape[-1]))
-        return channels_first(images)
+from symgrad.onnx.ops.geometry import (
+    AutoPad,
+    laid_out,
+    spatial_lengths,
+    stated_sweeps,
+    window_arguments,
+)
+from symgrad.onnx.ops.indexing import scatter_elements
+from symgrad.onnx.ops.registry import Known, converts, ints
 
 
 def _column_major(positions: Value, lengths: Ints) -> Value:
@@ -61,7 +51,7 @@ def _max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> list[Value]:
-    pool = _Windows(
+    pool = PoolWindows(
         *laid_out(data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     )
     batch, channels, *lengths = data.shape
@@ -72,11 +62,11 @@ def _max_pool(
     patches = pool.patches(channels_last(data), data.dtype.limits[0])
     peaks = ranked_max(patches, ranks, pool.axes)
     if outputs == 1:
-        return [pool.finished(peaks)]
-    first = cast(pool.finished(first_rank(patches, peaks, ranks, pool.axes)), DType.int64)
+        return [pool.as_images(peaks)]
+    first = cast(pool.as_images(first_rank(patches, peaks, ranks, pool.axes)), DType.int64)
     planes = reshape_to(iota(batch * channels), (batch, channels, *[1] * len(lengths)))
     within = _column_major(first, data.shape[2:]) if storage_order else first
-    return [pool.finished(peaks), where(equal(first, nowhere), -1, planes * cells + within)]
+    return [pool.as_images(peaks), where(equal(first, nowhere), -1, planes * cells + within)]
 
 
 @converts("AveragePool")
@@ -94,25 +84,32 @@ def _average_pool(
     sweeps, counts = laid_out(
         data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    pool = counted = _Windows(sweeps, counts)
-    lengths = list(data.shape[2:])
-    if count_include_pad:
-        lengths = [each.before + n + each.after for each, n in zip(sweeps, lengths, strict=True)]
-        # PyTorch and onnxruntime do not count the cells that `ceil_mode` adds beyond the padding.
-        # The standard's tests do, but only with dilation, which PyTorch lacks.
-        if max(dilations, default=1) > 1:
-            lengths = list(map(WindowSpec.reach, sweeps, counts))
-        counted = _Windows([each._replace(before=0) for each in sweeps], counts)
-    wide = data.dtype.widened
-    cells = maximum(counted.sums(full((1, *lengths, 1), 1, wide)), 1)
-    means = pool.sums(channels_last(in_dtype(data, wide))) / cells
-    return in_dtype(pool.finished(means), data.dtype)
+    fitted = _without_ceil_mode(sweeps, counts, data.shape[2:])
+    padding = [min(old.after, new.after) for old, new in zip(sweeps, fitted, strict=True)]
+    # PyTorch and onnxruntime do not count what `ceil_mode` adds beyond the padding. The standard's
+    # tests do, but only with dilation, which PyTorch lacks. Padding that counts becomes data.
+    is_extended = padding != [sweep.after for sweep in fitted]
+    if count_include_pad and is_extended and max(dilations, default=1) == 1:
+        pairs = list(zip(fitted, padding, strict=True))
+        data = pad(data, [(0, 0), (0, 0), *((sweep.before, after) for sweep, after in pairs)])
+        fitted = [sweep._replace(before=0, after=sweep.after - after) for sweep, after in pairs]
+        count_include_pad = 0
+    window = window_arguments(fitted)
+    means = avg_pool_nd(data, kernel_shape, count_include_pad=count_include_pad, **window)
+    return in_dtype(means, data.dtype)
 
 
-def _lp_norm(data: Value, axes: Ints, p: int) -> Value:
-    if p < 1:
-        raise TypeMismatch(f"p must be positive, not {p}")
-    return in_dtype(vector_norm(in_dtype(data, data.dtype.widened), axes, p), data.dtype)
+def _without_ceil_mode(
+    sweeps: Sequence[WindowSpec], counts: Ints, lengths: Ints
+) -> list[WindowSpec]:
+    """The same windows, with just the trailing padding that makes `counts` of them fit.
+
+    ONNX's `ceil_mode` drops a last window that starts beyond the data, and symgrad's keeps it.
+    """
+    return [
+        sweep._replace(after=max(sweep.reach(count) - sweep.before - length, 0))
+        for sweep, count, length in zip(sweeps, counts, lengths, strict=True)
+    ]
 
 
 @converts("LpPool")
@@ -127,10 +124,11 @@ def _lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    pool = _Windows(
-        *laid_out(data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sweeps, counts = laid_out(
+        data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    return pool.finished(_lp_norm(pool.patches(channels_last(data)), pool.axes, p))
+    window = window_arguments(_without_ceil_mode(sweeps, counts, data.shape[2:]))
+    return in_dtype(lp_pool_nd(data, p, kernel_shape, **window), data.dtype)
 
 
 def _spatial_axes(data: Value) -> Ints:
@@ -149,7 +147,10 @@ def _global_max_pool(data: Value) -> Value:
 
 @converts("GlobalLpPool")
 def _global_lp_pool(data: Value, *, p: int = 2) -> Value:
-    return _lp_norm(data, _spatial_axes(data), p)
+    if p < 1:
+        raise TypeMismatch(f"p must be positive, not {p}")
+    norms = vector_norm(in_dtype(data, data.dtype.widened), _spatial_axes(data), p)
+    return in_dtype(norms, data.dtype)
 
 
 @converts("MaxUnpool")
@@ -171,6 +172,6 @@ def _max_unpool(
     shape = (*data.shape[:2], *lengths) if output_shape is None else ints(output_shape)
     if len(shape) != data.ndim or shape[:2] != data.shape[:2] or min(shape) < 0:
         raise TypeMismatch(f"data of shape {data.shape} cannot be unpooled to {shape}")
-    zeros, scatter = full([math.prod(shape)], 0, data.dtype), converters()["ScatterElements"]
+    zeros = full([math.prod(shape)], 0, data.dtype)
     flat = (reshape_to(each, [data.size]) for each in (indices, data))
-    return reshape_to(scatter.function(zeros, *flat), shape)
+    return reshape_to(scatter_elements(zeros, *flat), shape)

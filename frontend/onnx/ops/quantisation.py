@@ -3,41 +3,20 @@
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.arithmetic import round_
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.linear_quantisation import (
+    aligned_parameter,
+    dequantize,
+    minus_zero_point,
+    quantize,
+)
 from symgrad.ir.ops.products import matmul
-from symgrad.ir.ops.resampling import repeat
-from symgrad.ir.ops.views import reshape_to, slice_axis
-from symgrad.ir.shape_rules import axis_index, replaced
+from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.convolution import conv
 from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.geometry import AutoPad
 from symgrad.onnx.ops.registry import converts, dtype_of
-
-
-def _spread(parameter: Value, shape: Ints, axis: int, block_size: int = 0) -> Value:
-    """A scale or a zero point, for the whole tensor, each slice or each block, to broadcast."""
-    if parameter.size == 1:
-        return reshape_to(parameter, ())
-    along = axis_index(axis, len(shape))
-    length = shape[along]
-    wanted = replaced(shape, along, -(-length // block_size)) if block_size > 0 else (length,)
-    if parameter.shape != wanted:
-        raise TypeMismatch(f"a scale or a zero point has the shape {parameter.shape}, not {wanted}")
-    if block_size > 0:
-        return slice_axis(repeat(parameter, min(block_size, length), along), along, 0, length)
-    return reshape_to(parameter, replaced((1,) * len(shape), along, length))
-
-
-def _centred(data: Value, zero_point: Value | None) -> Value:
-    wide = in_dtype(data, DType.int32)
-    return wide if zero_point is None else wide - in_dtype(zero_point, DType.int32)
-
-
-def _saturated(steps: Value, zero_point: Value | None, dtype: DType) -> Value:
-    whole = round_(in_dtype(steps, steps.dtype.widened))
-    return cast(whole if zero_point is None else whole + cast(zero_point, whole.dtype), dtype)
 
 
 @converts("QuantizeLinear")
@@ -54,14 +33,14 @@ def _quantize_linear(
 ) -> Value:
     """`saturate` concerns only the 8-bit floats."""
     dtype = dtype_of(output_dtype) if output_dtype else DType.uint8
-    if zero_point is not None:
-        dtype, zero_point = zero_point.dtype, _spread(zero_point, data.shape, axis, block_size)
-    if not dtype.is_integer:
-        raise TypeMismatch(f"it cannot quantise to {dtype}")
+    dtype = dtype if zero_point is None else zero_point.dtype
     real = dtype_of(precision) if precision else scale.dtype
     real = real if real.is_float else DType.float64
-    steps = in_dtype(data, real) / in_dtype(_spread(scale, data.shape, axis, block_size), real)
-    return _saturated(steps, zero_point, dtype)
+    data, scale, block_size = in_dtype(data, real), in_dtype(scale, real), max(block_size, 0)
+    if real.is_half:  # ONNX rounds the quotient to 16 bits, and `quantize` would not
+        quotient = data / aligned_parameter(scale, data.shape, axis, block_size)
+        return quantize(quotient, 1, zero_point, dtype, axis, block_size)
+    return quantize(data, scale, zero_point, dtype, axis, block_size)
 
 
 @converts("DequantizeLinear")
@@ -75,15 +54,13 @@ def _dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    if zero_point is not None:
-        zero_point = _spread(zero_point, data.shape, axis, block_size)
-    step = in_dtype(_spread(scale, data.shape, axis, block_size), dtype.widened)
-    return in_dtype(cast(_centred(data, zero_point), dtype.widened) * step, dtype)
+    scale = in_dtype(scale, dtype.widened)
+    return in_dtype(dequantize(data, scale, zero_point, axis, max(block_size, 0)), dtype)
 
 
 def _by_line(parameter: Value, matrices: Value, axis: int) -> Value:
     """A vector has an entry for each row or column. Anything larger broadcasts as it is."""
-    return parameter if parameter.ndim > 1 else _spread(parameter, matrices.shape, axis)
+    return parameter if parameter.ndim > 1 else aligned_parameter(parameter, matrices.shape, axis)
 
 
 @converts("MatMulInteger")
@@ -92,7 +69,7 @@ def _matmul_integer(
 ) -> Value:
     rows = None if a_zero_point is None else _by_line(a_zero_point, a, -2)
     columns = None if b_zero_point is None else _by_line(b_zero_point, b, -1)
-    return matmul(_centred(a, rows), _centred(b, columns))
+    return matmul(minus_zero_point(a, rows), minus_zero_point(b, columns))
 
 
 def _requantised(sums: Value, lhs: Value, rhs: Value, scale: Value, zero_point: Value) -> Value:
@@ -101,7 +78,7 @@ def _requantised(sums: Value, lhs: Value, rhs: Value, scale: Value, zero_point: 
         raise TypeMismatch("the result must have one scale and one zero point")
     lhs, rhs, scale = (in_dtype(each, DType.float32) for each in (lhs, rhs, reshape_to(scale, ())))
     steps = cast(sums, DType.float32) * (lhs * rhs / scale)
-    return _saturated(steps, reshape_to(zero_point, ()), zero_point.dtype)
+    return quantize(steps, 1, zero_point, zero_point.dtype)
 
 
 @converts("QLinearMatMul")
@@ -137,8 +114,11 @@ def _conv_integer(
     strides: Ints = (),
 ) -> Value:
     return conv(
-        _centred(data, None if x_zero_point is None else reshape_to(x_zero_point, ())),
-        _centred(weight, None if w_zero_point is None else _spread(w_zero_point, weight.shape, 0)),
+        minus_zero_point(data, None if x_zero_point is None else reshape_to(x_zero_point, ())),
+        minus_zero_point(
+            weight,
+            None if w_zero_point is None else aligned_parameter(w_zero_point, weight.shape, 0),
+        ),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -168,8 +148,8 @@ def _qlinear_conv(
     strides: Ints = (),
 ) -> Value:
     sums = conv(
-        _centred(data, reshape_to(x_zero_point, ())),
-        _centred(weight, _spread(w_zero_point, weight.shape, 0)),
+        minus_zero_point(data, reshape_to(x_zero_point, ())),
+        minus_zero_point(weight, aligned_parameter(w_zero_point, weight.shape, 0)),
         bias,
         auto_pad=auto_pad,
         dilations=dilations,
@@ -178,5 +158,5 @@ def _qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    scales = reshape_to(x_scale, ()), _spread(w_scale, sums.shape, 1)
+    scales = reshape_to(x_scale, ()), aligned_parameter(w_scale, sums.shape, 1)
     return _requantised(sums, *scales, y_scale, y_zero_point)

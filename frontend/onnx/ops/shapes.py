@@ -11,6 +11,7 @@ from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import grids, reshaping
 from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.resampling import depth_to_space, pixel_shuffle, pixel_unshuffle, space_to_depth
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.taking import take
@@ -191,17 +192,9 @@ def _pad(
 
 @converts("DepthToSpace")
 def _depth_to_space(data: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    (batch, depth, height, width), size = data.shape, blocksize
-    channels = depth // size**2
-    parts = (size, size, channels) if mode == "DCR" else (channels, size, size)
-    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    blocks = transpose(reshape_to(data, (batch, *parts, height, width)), order)
-    return reshape_to(blocks, (batch, channels, height * size, width * size))
+    return (depth_to_space if mode == "DCR" else pixel_shuffle)(data, blocksize)
 
 
 @converts("SpaceToDepth")
 def _space_to_depth(data: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    (batch, channels, height, width), size = data.shape, blocksize
-    blocks = reshape_to(data, (batch, channels, height // size, size, width // size, size))
-    moved = transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return reshape_to(moved, (batch, channels * size**2, height // size, width // size))
+    return (space_to_depth if mode == "DCR" else pixel_unshuffle)(data, blocksize)

@@ -1,5 +1,7 @@
 """Fourier transforms. ONNX gives a signal a last axis of length 1 if it is real, and 2 if not."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch
@@ -8,45 +10,34 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.fourier import fft, ifft
-from symgrad.ir.ops.reshaping import stack
-from symgrad.ir.ops.slicing import getitem, pad
-from symgrad.ir.ops.views import concatenate, reshape_to
-from symgrad.ir.ops.windows import windows
+from symgrad.ir.ops.reshaping import stack, swapaxes
+from symgrad.ir.ops.slicing import getitem
+from symgrad.ir.ops.spectra import irfft, rfft, stft, with_last_length
 from symgrad.ir.shape_rules import axis_index
 from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.registry import Known, converts, dtype_of
 from symgrad.passes.static_values import exact_constant
 
 
-def _fitted(data: Value, length: int) -> Value:
-    """Cuts the last axis to `length`, or fills it up with zeros."""
-    if length <= data.shape[-1]:
-        return getitem(data, (..., slice(length)))
-    return pad(data, [(0, 0)] * (data.ndim - 1) + [(0, length - data.shape[-1])])
-
-
-def _transformed(signal: Value, length: int, inverse: int, onesided: int) -> Value:
-    """Along the last axis but one."""
+def _parts(signal: Value) -> list[Value]:
+    """The real part of a signal, and its imaginary part if it has one."""
     if signal.shape[-1] not in (1, 2):
         raise TypeMismatch(f"the last axis must have the length 1 or 2, not {signal.shape[-1]}")
+    return [getitem(signal, (..., index)) for index in range(signal.shape[-1])]
+
+
+def _transformed(parts: list[Value], length: int, inverse: int, onesided: int) -> Sequence[Value]:
+    """The parts of the transform along the last axis."""
     if length < 1:
         raise TypeMismatch(f"a transform cannot have the length {length}")
-    if onesided and signal.shape[-1] != (2 if inverse else 1):
+    if onesided and len(parts) != (2 if inverse else 1):
         raise TypeMismatch(
             "a one-sided transform goes from real to complex, and its inverse goes back"
         )
-    half, wide = length // 2 + 1, in_dtype(signal, signal.dtype.widened)
-    parts = [getitem(wide, (..., at)) for at in range(signal.shape[-1])]
-    parts = [_fitted(part, half if onesided and inverse else length) for part in parts]
-    real, imag = parts if len(parts) == 2 else (parts[0], zeros_like(parts[0]))
-    if onesided and inverse:
-        mirrored = (..., slice(length - half, 0, -1))
-        real = concatenate(real, getitem(real, mirrored), axis=-1)
-        imag = concatenate(imag, -getitem(imag, mirrored), axis=-1)
-    parts = list((ifft if inverse else fft).outputs(real, imag))
     if onesided:
-        parts = parts[:1] if inverse else [_fitted(part, half) for part in parts]
-    return in_dtype(stack(*parts, axis=-1), signal.dtype)
+        return (irfft if inverse else rfft).outputs(*parts, length)
+    real, *imag = (with_last_length(part, length) for part in parts)
+    return (ifft if inverse else fft).outputs(real, *imag or [zeros_like(real)])
 
 
 @converts("DFT")
@@ -65,7 +56,8 @@ def _dft(
         )
     length = 2 * (signal.shape[along] - 1) if inverse and onesided else signal.shape[along]
     length = length if dft_length is None else int(dft_length.item())
-    return moveaxis(_transformed(moveaxis(signal, along, -2), length, inverse, onesided), -2, along)
+    parts = _transformed(_parts(moveaxis(signal, along, -2)), length, inverse, onesided)
+    return in_dtype(moveaxis(stack(*parts, axis=-1), -2, along), signal.dtype)
 
 
 @converts("STFT")
@@ -80,20 +72,11 @@ def _stft(
     """As in onnxruntime, a real signal may lack the last axis, and a complex one be one-sided."""
     if signal.ndim not in (2, 3):
         raise TypeMismatch(f"the signal must have 2 or 3 axes, not {signal.ndim}")
-    signal = reshape_to(signal, (*signal.shape, 1)) if signal.ndim == 2 else signal
+    real, *imag = [signal] if signal.ndim == 2 else _parts(signal)
     step, length = int(frame_step.item()), signal.shape[1] if window is None else window.size
     length = length if frame_length is None else int(frame_length.item())
-    if min(step, length) < 1:
-        raise TypeMismatch(f"frames cannot have the length {length} and the step {step}")
-    frames = windows(signal, 1, [length], [step], [1])
-    if window is not None:
-        if window.shape != (length,):
-            raise TypeMismatch(f"a window of shape {window.shape} does not suit frames of {length}")
-        frames = frames * reshape_to(window, (length, 1))
-    if onesided and signal.shape[-1] == 2:
-        spectra = _transformed(frames, length, inverse=0, onesided=0)
-        return getitem(spectra, (..., slice(length // 2 + 1), slice(None)))
-    return _transformed(frames, length, inverse=0, onesided=onesided)
+    parts = stft.outputs(real, length, step, window, False, onesided, *imag)
+    return in_dtype(swapaxes(stack(*parts, axis=-1), 1, 2), signal.dtype)
 
 
 @converts("MelWeightMatrix")
