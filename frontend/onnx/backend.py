@@ -1,4 +1,4 @@
-"""ONNX's standard back-end interface. This module, like its class, can be given to its tests."""
+"""ONNX's standard back-end interface. ONNX's test runner accepts this module or its class."""
 
 from __future__ import annotations
 

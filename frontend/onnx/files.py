@@ -21,7 +21,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """Without its external data."""
+    """Parses the file at `path`, without reading its external data."""
     try:
         if path.stat().st_size >= _MOST_BYTES:
             raise InputError(f"{str(path)!r} is larger than an ONNX file can be")
@@ -46,22 +46,22 @@ def parse_model(data: bytes, what: str) -> onnx.ModelProto:
 
 
 def check_text(message: Message) -> None:
-    """Protobuf gives bytes in place of a string that is not UTF-8. Remarks may be anything."""
+    """Rejects names that are not UTF-8, which protobuf gives as bytes. Metadata is not checked."""
     for field in message.DESCRIPTOR.fields:
         if field.name in _REMARKS or field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
             continue
         value = getattr(message, field.name)
         if isinstance(value, Message):
             value = [value] if message.HasField(field.name) else []
-        for each in [value] if isinstance(value, str | bytes) else value:
-            if isinstance(each, Message):
-                check_text(each)
-            elif isinstance(each, bytes):
-                raise InputError(f"the model is damaged: the name {each!r:.60} is not UTF-8")
+        for item in [value] if isinstance(value, str | bytes) else value:
+            if isinstance(item, Message):
+                check_text(item)
+            elif isinstance(item, bytes):
+                raise InputError(f"the model is damaged: the name {item!r:.60} is not UTF-8")
 
 
 def remarks_in(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A model with nothing but the metadata, which programs read for such things as class names."""
+    """A copy of only the model's metadata, in which applications keep class names and the like."""
     remarks = onnx.ModelProto(
         domain=model.domain or None, model_version=model.model_version or None
     )
@@ -73,7 +73,7 @@ def remarks_in(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """A graph, and those inside it."""
+    """A graph and all its subgraphs, recursively."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -82,12 +82,12 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy whose large initialisers are inputs, and that declares no other shapes.
+    """A light copy for ONNX's shape inference and inliner, which copy a model and stop at 2 GB.
 
-    ONNX's own tools copy a model whole, and cannot hold more than 2 GB. What a file declares of
-    inner values and outputs is often left over from other input shapes.
+    Large initialisers become inputs. The declared shapes of intermediate values and outputs are
+    dropped, because they are often stale: exporters record them for one example input.
     """
-    graph, inputs = model.graph, {each.name: each for each in model.graph.input}
+    graph, inputs = model.graph, {value.name: value for value in model.graph.input}
     small = []
     for tensor in graph.initializer:
         is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
@@ -115,11 +115,15 @@ def _described(tensor: onnx.TensorProto) -> onnx.ValueInfoProto:
 
 
 def _forget_shapes(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
-    """Branches that differ in rank keep theirs, which show that and say nothing of the result."""
+    """Clears declared shapes, recursively.
+
+    The branches of an `If` that differ in rank keep theirs. The importer needs to see the
+    difference, and ONNX infers no shape for the result from them.
+    """
     del holder.value_info[:]
     for node in holder.node:
         is_kept = node.op_type == "If" and ranks_differ(node)
-        for graph in (each.g for each in node.attribute if each.HasField("g")):
+        for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
             _forget_shapes(graph)
             for value in () if is_kept else (*graph.input, *graph.output):
                 if value.type.HasField("tensor_type"):
@@ -127,8 +131,8 @@ def _forget_shapes(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def branch_shapes(node: onnx.NodeProto) -> list[list[Shape | None]]:
-    """For each result of an `If`, what its branches say of it."""
-    branches = (each.g.output for each in node.attribute if each.HasField("g"))
+    """For each result of an `If`, the shapes that its branches declare."""
+    branches = (attribute.g.output for attribute in node.attribute if attribute.HasField("g"))
     return [[tensor_type(y.type).shape for y in pair] for pair in zip(*branches, strict=False)]
 
 
@@ -137,7 +141,7 @@ def ranks_differ(node: onnx.NodeProto) -> bool:
 
 
 def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
-    """They are only a forecast, so a model that this fails on may still be sound."""
+    """Runs ONNX's shape inference. A failure is ignored, since the model may still be valid."""
     try:
         return onnx.shape_inference.infer_shapes(model, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
@@ -145,7 +149,7 @@ def with_inferred_types(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def type_name(declared: onnx.TypeProto) -> str | None:
-    """What a type is called, unless it is unknown or one that we have."""
+    """The name of an unsupported type, or `None` for a supported or undeclared one."""
     kind = declared.WhichOneof("value")
     if kind is None:
         return None

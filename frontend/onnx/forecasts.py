@@ -1,7 +1,8 @@
-"""Gives nodes the shapes that can be told before a call.
+"""Annotates imported nodes with shapes while the input lengths are still symbolic.
 
-ONNX's inference has mistakes, and what a file states is often left over from other inputs. So both
-are held against what the nodes really give at a sample length.
+There are two sources: a *forecast* is the type that ONNX's shape inference gives a value, and a
+*stated* shape is one that the file declares. The inference has bugs and declarations go stale, so
+both are checked against the shapes that the converters give at a sample input length.
 """
 
 from __future__ import annotations
@@ -19,7 +20,11 @@ def with_forecasts(
     forecasts: Mapping[Value, TensorType],
     stated: Mapping[Value, Shape | None],
 ) -> list[Value]:
-    """`forecasts` are ONNX's, and bind a node. What is `stated` is only shown."""
+    """Rebuilds the graph with the shapes that pass the check.
+
+    Forecasts go into each node's `declared` attribute, and so constrain type inference. `stated`
+    shapes only fill in what `Symbol.shape` reports.
+    """
     nodes = toposort(values)
     found = sampled_shapes(nodes, forecasts, LENGTHS[0])
     shapes = {value: known.shape for value, known in forecasts.items()}
@@ -44,7 +49,11 @@ def with_forecasts(
 
 
 def _corrected(claim: Shape | None, found: Ints | None, other: Ints | None) -> Shape | None:
-    """A length that is claimed to be fixed is the one found, if `other` or the claim agrees."""
+    """Corrects the static lengths of `claim` by the shapes `found` and `other` at two samples.
+
+    A length that the samples agree on replaces the claimed one, and any other becomes unknown.
+    Without `other`, the claim stands in for it.
+    """
     if claim is None or found is None or len(claim) != len(found):
         return None
     if other is not None and len(other) != len(found):
@@ -54,12 +63,18 @@ def _corrected(claim: Shape | None, found: Ints | None, other: Ints | None) -> S
 
 
 def _binding(shape: Shape | None) -> Shape | None:
-    """A shape with nothing open is found anyway, and would not hold if an input were replaced."""
+    """The part of a forecast that may constrain inference. Of a static shape, that is the rank.
+
+    Inference finds a static shape anyway, and it would be wrong once a user replaced an input.
+    """
     return (None,) * len(shape) if shape is not None and is_static(shape) else shape
 
 
 def _shown(shape: Shape | None, stated: Shape | None) -> Shape | None:
-    """Stated lengths count if some have names. Otherwise they are often those of one example."""
+    """Fills the gaps in `shape` from the stated shape.
+
+    If that has no named dimension, only its rank is used: its lengths may be one example's.
+    """
     if stated is None or (shape is not None and len(shape) != len(stated)):
         return shape
     if not any(isinstance(dim, str) for dim in stated):

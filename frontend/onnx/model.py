@@ -116,7 +116,7 @@ class Model:
 
 
 def remarks_of(model: Model) -> onnx.ModelProto:
-    """What its file said of it, to be merged into the next file."""
+    """The metadata of the file that the model came from, which `save` writes back."""
     return model._remarks
 
 
@@ -144,5 +144,5 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
             raise InputError(f"the model is not sound: {problem}") from None
         found = weights.parameters(graph.initialisers.values(), toposort(graph.values.values()))
         values = _replaced(graph.values, found)
-    outputs = [each.name for each in source.graph.output]
+    outputs = [output.name for output in source.graph.output]
     return Model(values, list(graph.inputs), outputs, files.remarks_in(source))

@@ -1,4 +1,4 @@
-"""The shapes that a graph's values have if every open length of its inputs is the same number."""
+"""Shape inference at a sample size, with every symbolic input length set to one number."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.decompose import decompose
 from symgrad.passes.static_values import constant_fold, static_values
 
-LENGTHS = (96, 352)  # which can be halved five times, and which files seldom state
+LENGTHS = (96, 352)  # multiples of 32, for strided models, and rare as static lengths
 
 
 def contradicts(claim: Shape | None, found: Ints | None) -> bool:
@@ -26,9 +26,10 @@ def contradicts(claim: Shape | None, found: Ints | None) -> bool:
 def sampled_shapes(
     nodes: Sequence[Node], forecasts: Mapping[Value, TensorType], length: int
 ) -> dict[Value, Ints]:
-    """Values are left out if the length does not suit their node, or if data decides their shapes.
+    """The shape of each value when every symbolic input length is `length`.
 
-    What follows such a value goes on from its forecast, unless some forecast has been wrong.
+    A value is left out if its node rejects that length, or if its shape depends on data. Inference
+    then continues from ONNX's forecast for it, unless an earlier forecast proved wrong.
     """
     static, slots, found = static_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
     is_trusted = True

@@ -1,4 +1,4 @@
-"""The named values of a graph or a subgraph, and what is said of their types."""
+"""Name resolution for ONNX graphs and subgraphs, and conversion of ONNX's types."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from symgrad.ir.types import Dim, TensorType
 from symgrad.onnx.ops.registry import DTYPES
 
 
-class Scope:
+class GraphScope:
     """The values of one graph by name, and what ONNX infers of their types."""
 
-    def __init__(self, graph: onnx.GraphProto, outer: Scope | None = None) -> None:
+    def __init__(self, graph: onnx.GraphProto, outer: GraphScope | None = None) -> None:
         self.values: dict[str, Value] = {}
         self._outer = outer
         self._types = {v.name: v.type for v in (*graph.input, *graph.output, *graph.value_info)}
         self.forecasts: dict[Value, TensorType] = {} if outer is None else outer.forecasts
-        """Those of all the scopes, by value."""
+        """The types that ONNX infers, by value. All the scopes of a model share this mapping."""
         self.captured: dict[Value, Value] = {}
-        """A parameter for each value that it uses from around it."""
+        """The body parameter that stands for each value captured from the enclosing scope."""
 
     def __getitem__(self, name: str) -> Value:
         if name in self.values:
@@ -44,16 +44,17 @@ class Scope:
         return self._outer.forecast(name)
 
     def is_fixed(self, value: Value, fixed: set[Value]) -> bool:
+        """Whether a value, or the outer value that it captures, is a constant or in `fixed`."""
         if value in fixed or value.constant_value is not None:
             return True
         around = (outer for outer, parameter in self.captured.items() if parameter is value)
-        return any(self._outer and self._outer.is_fixed(each, fixed) for each in around)
+        return any(self._outer and self._outer.is_fixed(outer, fixed) for outer in around)
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    # Exporters write these for any length at all, and inference makes up the last kind.
+    # Exporters reuse these names for unrelated lengths, and ONNX's inference invents `unk__N`.
     is_nameless = dim.dim_param in ("", "?", "None", "-1") or dim.dim_param.startswith("unk__")
     return None if is_nameless else dim.dim_param
 

@@ -32,7 +32,7 @@ class Unsupported(InputError):
 
 def opset_of(model: onnx.ModelProto, domain: str = "") -> int:
     names = _OWN_DOMAINS if domain in _OWN_DOMAINS else (domain,)
-    return max((each.version for each in model.opset_import if each.domain in names), default=0)
+    return max((entry.version for entry in model.opset_import if entry.domain in names), default=0)
 
 
 @functools.cache
@@ -49,7 +49,7 @@ def _has_converter(node: onnx.NodeProto) -> bool:
 
 
 def refusal(node: onnx.NodeProto, opset: int) -> str | None:
-    """What to call a node's operator, if we lack it or lack that version of it."""
+    """The name to report if a node's operator, or that version of it, is unsupported."""
     kind = node.op_type
     if not _has_converter(node):
         name = kind if node.domain in _OWN_DOMAINS else f"{node.domain}.{kind}"
@@ -63,7 +63,7 @@ def refusal(node: onnx.NodeProto, opset: int) -> str | None:
 
 
 def _functions_to_inline(model: onnx.ModelProto) -> set[tuple[str, str]]:
-    local = {(each.domain, each.name) for each in model.functions}
+    local = {(function.domain, function.name) for function in model.functions}
     found = set()
     for node in (node for graph in graphs_in(model.graph) for node in graph.node):
         if not _has_converter(node):
@@ -75,7 +75,7 @@ def _functions_to_inline(model: onnx.ModelProto) -> set[tuple[str, str]]:
 
 
 def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With the types that ONNX infers. A function that cannot be inlined stays, to be refused."""
+    """Inlines functions and infers types. A call that cannot be inlined stays, to be refused."""
     model = with_inferred_types(model)
     for _ in range(_DEEPEST_FUNCTIONS):
         if not (functions := _functions_to_inline(model)):
@@ -98,12 +98,12 @@ def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def unsupported_types(graph: onnx.GraphProto) -> Iterator[str]:
-    for each in graphs_in(graph):
-        declared = (*each.input, *each.value_info, *each.output)
+    for inner in graphs_in(graph):
+        declared = (*inner.input, *inner.value_info, *inner.output)
         names = [type_name(value.type) for value in declared]
-        names += [element_name(tensor.data_type) for tensor in each.initializer]
-        names += [element_name(tensor.values.data_type) for tensor in each.sparse_initializer]
-        for attribute in (attribute for node in each.node for attribute in node.attribute):
+        names += [element_name(tensor.data_type) for tensor in inner.initializer]
+        names += [element_name(tensor.values.data_type) for tensor in inner.sparse_initializer]
+        for attribute in (attribute for node in inner.node for attribute in node.attribute):
             names += map(
                 element_name, (attribute.t.data_type, attribute.sparse_tensor.values.data_type)
             )

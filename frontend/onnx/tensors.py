@@ -22,7 +22,7 @@ class Tensors:
         self._file = file
 
     def read(self, tensor: onnx.TensorProto) -> Array:
-        """One whose element type we have."""
+        """The tensor's elements. Its element type must be a supported one."""
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape is {tuple(tensor.dims)}")
@@ -79,9 +79,10 @@ class Tensors:
 
 
 def _link_targets(file: Path) -> list[Path]:
-    """The folders into which a link beside the model may lead.
+    """The folders into which external data may resolve through symbolic links.
 
-    An archive can hold a link to any file, so it may go no further up than the model's own link.
+    An untrusted archive can hold a link to any file. So a link must stay under the common parent of
+    the model's folder and the model's real location.
     """
     folder, real = file.parent.resolve(), file.resolve().parent
     if folder.anchor != real.anchor:

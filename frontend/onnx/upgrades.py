@@ -1,4 +1,4 @@
-"""Brings the nodes of older opsets into the form that they have now, which converters expect."""
+"""Rewrites nodes of older opsets into the current form, which the converters expect."""
 
 from __future__ import annotations
 
@@ -43,35 +43,37 @@ _FORMER_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
 
 
 @dataclass
-class Call:
-    """A node. An input is a value's name, an array, another call's first output, or `None`."""
+class NodeSpec:
+    """An ONNX node. An input is a value's name, an array, a nested node's output, or `None`."""
 
     kind: str
-    inputs: list[str | Array | Call | None]
+    inputs: list[str | Array | NodeSpec | None]
     attributes: dict[str, Any]
     dtype: Any = None
-    """That of its first output, if it stands as an input."""
+    """The dtype of its first output, if it is nested in another node."""
 
 
-def upgraded(call: Call, opset: int, outputs: int, rank: int | None, dtype: Any) -> Call:
+def upgraded(spec: NodeSpec, opset: int, outputs: int, rank: int | None, dtype: Any) -> NodeSpec:
     """`rank` and `dtype` are those of the first input, as far as they are known."""
-    since, defaults = _FORMER_DEFAULTS.get(call.kind, (0, {}))
-    call = Call(call.kind, [*call.inputs], (defaults if opset < since else {}) | call.attributes)
-    since, moved = _MOVED.get(call.kind, (0, {}))
+    since, defaults = _FORMER_DEFAULTS.get(spec.kind, (0, {}))
+    spec = NodeSpec(
+        spec.kind, [*spec.inputs], (defaults if opset < since else {}) | spec.attributes
+    )
+    since, moved = _MOVED.get(spec.kind, (0, {}))
     for name, position in moved.items() if opset < since else ():
-        if name in call.attributes:
-            call.inputs += [None] * (position + 1 - len(call.inputs))
-            call.inputs[position] = _as_input(name, call.attributes.pop(name), dtype)
-    attributes = call.attributes
-    match call.kind:
+        if name in spec.attributes:
+            spec.inputs += [None] * (position + 1 - len(spec.inputs))
+            spec.inputs[position] = _as_input(name, spec.attributes.pop(name), dtype)
+    attributes = spec.attributes
+    match spec.kind:
         case "Softmax" | "LogSoftmax" | "Hardmax" if opset < 13:
-            return _over_flattened(call, rank, dtype)
-        case "Upsample" | "Resize" if call.kind == "Upsample" or opset < 11:
+            return _over_flattened(spec, rank, dtype)
+        case "Upsample" | "Resize" if spec.kind == "Upsample" or opset < 11:
             attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            call.inputs.insert(1, None)
-            if call.kind == "Resize" and attributes.get("mode", "nearest") == "nearest":
-                return _shrunk_first(call, dtype)
-        case "Split" if opset < 18 and all(each is None for each in call.inputs[1:]):
+            spec.inputs.insert(1, None)
+            if spec.kind == "Resize" and attributes.get("mode", "nearest") == "nearest":
+                return _shrunk_first(spec, dtype)
+        case "Split" if opset < 18 and all(operand is None for operand in spec.inputs[1:]):
             attributes["num_outputs"] = outputs
         case "GridSample" if opset < 20 and "mode" in attributes:
             attributes["mode"] = str(attributes["mode"]).removeprefix("bi")
@@ -80,8 +82,8 @@ def upgraded(call: Call, opset: int, outputs: int, rank: int | None, dtype: Any)
                 del attributes["spatial"]
             if outputs > 1:
                 attributes["training_mode"] = 1
-    call.kind = FORMER_NAMES.get(call.kind, call.kind)
-    return call
+    spec.kind = FORMER_NAMES.get(spec.kind, spec.kind)
+    return spec
 
 
 def _as_input(name: str, attribute: Any, dtype: Any) -> Array:
@@ -92,19 +94,21 @@ def _as_input(name: str, attribute: Any, dtype: Any) -> Array:
     return np.array([attribute] if name == "k" else attribute, kind)
 
 
-def _shrunk_first(call: Call, dtype: Any) -> Call:
-    """The nearest cell was once found by rounding up on an axis that shrinks, and else down."""
-    scales_and_one = [*call.inputs[2:], np.ones(1, np.float32)]
-    lesser, greater = (Call(kind, scales_and_one, {}, np.float32) for kind in ("Min", "Max"))
-    upwards = call.attributes | {"nearest_mode": "ceil"}
-    shrunk = Call("Resize", [*call.inputs[:2], lesser], upwards, dtype)
-    return Call("Resize", [shrunk, None, greater], call.attributes)
+def _shrunk_first(spec: NodeSpec, dtype: Any) -> NodeSpec:
+    """Splits a nearest `Resize` of opset 10, which rounds up when shrinking and else down."""
+    scales_and_one = [*spec.inputs[2:], np.ones(1, np.float32)]
+    lesser, greater = (NodeSpec(kind, scales_and_one, {}, np.float32) for kind in ("Min", "Max"))
+    upwards = spec.attributes | {"nearest_mode": "ceil"}
+    shrunk = NodeSpec("Resize", [*spec.inputs[:2], lesser], upwards, dtype)
+    return NodeSpec("Resize", [shrunk, None, greater], spec.attributes)
 
 
-def _over_flattened(call: Call, rank: int | None, dtype: Any) -> Call:
-    """These once took all the axes from `axis` on as one."""
-    axis, data = call.attributes["axis"], call.inputs[:1]
+def _over_flattened(spec: NodeSpec, rank: int | None, dtype: Any) -> NodeSpec:
+    """Before opset 13, the softmax operators flatten all the axes from `axis` on into one."""
+    axis, data = spec.attributes["axis"], spec.inputs[:1]
     if axis == -1 or (rank is not None and axis == rank - 1):
-        return call
-    rows = Call(call.kind, [Call("Flatten", data, {"axis": axis}, dtype)], {"axis": 1}, dtype)
-    return Call("Reshape", [rows, Call("Shape", data, {}, np.int64)], {"allowzero": 1})
+        return spec
+    rows = NodeSpec(
+        spec.kind, [NodeSpec("Flatten", data, {"axis": axis}, dtype)], {"axis": 1}, dtype
+    )
+    return NodeSpec("Reshape", [rows, NodeSpec("Shape", data, {}, np.int64)], {"allowzero": 1})

@@ -11,9 +11,9 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
 from symgrad.passes.static_values import static_values
 
-_MASK = 1e30  # no trained weight comes near what stands for minus infinity in a mask
+_MASK = 1e30  # masks use such magnitudes for minus infinity, and no trained weight does
 
-# The inputs, by position, that hold something measured or chosen, and not something learned.
+# The positions of inputs that hold statistics or settings, which must not be trained.
 _STATISTICS = {
     "BatchNormalization": (3, 4),
     "DequantizeLinear": (1,),
@@ -57,7 +57,7 @@ def _statistics(nodes: Sequence[Node]) -> set[Value]:
     found = set()
     for node in reversed(nodes):
         kind = node.attrs.get("kind")
-        if kind in ("Identity", "Cast") and node.out in found:  # exporters share equal arrays so
+        if kind in ("Identity", "Cast") and node.out in found:  # as exporters deduplicate arrays
             found.add(node.inputs[0])
         for position, value in zip(node.attrs.get("positions", ()), node.inputs, strict=True):
             if position in _STATISTICS.get(str(kind), ()):

@@ -1,1 +1,4 @@
-"""ONNX's operators, as expansions into ours. Nothing here needs the onnx package."""
+"""Converters from ONNX's operators to symgrad's, and `onnx_node`, the operator that runs them.
+
+Nothing here may import the onnx package: saved graphs that hold ONNX nodes load without it.
+"""

@@ -103,7 +103,7 @@ def _softmax(data: Value, *, axis: int = -1) -> Value:
 
 @converts("LogSoftmax")
 def log_softmax(data: Value, *, axis: int = -1) -> Value:
-    """ONNX wants a probability that rounds to 1 to keep its tiny logarithm, so no 1 is added."""
+    """Uses `log1p`, since ONNX's tests expect a nonzero result for a probability very near 1."""
     wide, along = in_dtype(data, data.dtype.widened), axis_index(axis, data.ndim)
     shifted = wide - exp_shift(wide, along)
     is_greatest = cast(equal(shifted, 0), wide.dtype)

@@ -1,4 +1,4 @@
-"""`If`, `Loop` and `Scan`. An operand that decides shapes inside a body is a constant by now."""
+"""`If`, `Loop` and `Scan`. Inference has made constants of the operands that decide shapes."""
 
 from collections.abc import Sequence
 
@@ -23,8 +23,8 @@ from symgrad.passes.decompose import decompose
 from symgrad.passes.inference import Inference
 from symgrad.passes.static_values import static_values
 
-_MOST_UNROLLED_TRIPS = 1000
-_ENDLESS = 2**31 - 1  # exporters write at least this for a loop that only its test ends
+_MOST_UNROLLED_ITERATIONS = 1000
+_ENDLESS = 2**31 - 1  # exporters give a while loop at least this iteration limit
 
 
 def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
@@ -39,7 +39,7 @@ def _inlined(body: Body, arguments: Sequence[Value]) -> list[Value]:
 
 
 class _Captures:
-    """The values that bodies use from around them. Constants go inside, and the rest are passed."""
+    """The outer values that bodies capture. Constants are inlined, and the rest become operands."""
 
     def __init__(self, values: Sequence[Value]) -> None:
         self._values = values
@@ -78,7 +78,8 @@ def _if(condition: Value, *captured: Value, bodies: Sequence[Body]) -> Sequence[
     taken, reason = misfits.popitem()
     if misfits:
         raise TypeMismatch(f"{misfits[0]}\nor {reason}")
-    # Only a call that takes it fails. The test itself does, as a gradient may need no result.
+    # One branch does not type-check, which is an error only in a call that takes it. The check
+    # is on the condition, because a gradient may use none of the results.
     allowed, fitting = test if taken else ~test, closed(bodies[1 - taken])
     unreached = fitting.after(lambda results: [*map(zeros_like, results)])
     guarded = checked(allowed, allowed, f"If: {reason}")
@@ -98,27 +99,27 @@ def _branch(bodies: Sequence[Body], taken: int, captured: Sequence[Value]) -> li
     return results
 
 
-def verdict_sources(body: Body, captures: int) -> list[int] | None:
-    """The captured values behind a `Loop`'s verdict, unless that can change from trip to trip."""
+def condition_sources(body: Body, captures: int) -> list[int] | None:
+    """The indices of the captures that a `Loop`'s condition reads, if it is loop-invariant."""
     own, used = len(body.parameters) - captures, {n.out for n in toposort(body.results[:1])}
-    read = [at for at, each in enumerate(body.parameters) if each in used and at != 1]
+    read = [at for at, parameter in enumerate(body.parameters) if parameter in used and at != 1]
     return None if min(read, default=own) < own else [at - own for at in read]
 
 
-def _verdict(body: Body, captured: Sequence[Value]) -> bool | None:
-    """What the body says after every trip, if constants decide that."""
-    sources = verdict_sources(body, len(captured))
+def _constant_condition(body: Body, captured: Sequence[Value]) -> bool | None:
+    """The condition that the body returns, if it is a compile-time constant."""
+    sources = condition_sources(body, len(captured))
     if sources is None or any(captured[at].constant_value is None for at in sources):
         return None
     own = [constant(True, DType.bool)] * (len(body.parameters) - len(captured))
     inference = Inference(_inlined(Body(body.parameters, body.results[:1]), [*own, *captured]))
-    (verdict,) = Evaluator([], decompose(inference.typed_outputs()))()
-    return bool(verdict.item())
+    (keep_going,) = Evaluator([], decompose(inference.typed_outputs()))()
+    return bool(keep_going.item())
 
 
 @converts("Loop")
 def _loop(
-    trips: Value | None = None,
+    iterations: Value | None = None,
     condition: Value | None = None,
     *operands: Value,
     outputs: int,
@@ -129,73 +130,77 @@ def _loop(
     (body,), start, captured = bodies, operands[:carries], operands[carries:]
     limit = (
         None
-        if trips is None or trips.constant_value is None
-        else max(int(trips.constant_value.item()), 0)
+        if iterations is None or iterations.constant_value is None
+        else max(int(iterations.constant_value.item()), 0)
     )
     if limit is not None and condition is not None and condition.constant_value is not None:
         limit *= bool(condition.constant_value.item())
     if limit is not None and condition is None:
-        return _counted(body, limit, start, captured)
+        return _for_loop(body, limit, start, captured)
     is_started = condition is not None and condition.constant_value is not None
-    if limit is not None and is_started and (goes_on := _verdict(body, captured)) is not None:
-        return _counted(body, limit if goes_on else min(limit, 1), start, captured)
+    if (
+        limit is not None
+        and is_started
+        and (goes_on := _constant_condition(body, captured)) is not None
+    ):
+        return _for_loop(body, limit if goes_on else min(limit, 1), start, captured)
     if outputs > carries:
         raise TypeMismatch("a loop whose length depends on data cannot stack its results")
-    return _tested(body, trips, condition, start, captured)
+    return _while_loop(body, iterations, condition, start, captured)
 
 
-def _counted(
-    body: Body, trips: int, start: Sequence[Value], captured: Sequence[Value]
+def _for_loop(
+    body: Body, iterations: int, start: Sequence[Value], captured: Sequence[Value]
 ) -> Sequence[Value]:
     carries, true, outer = len(start), constant(True), _Captures(captured)
     if body.parameters[0] in static_values(toposort(body.results)):
-        return _unrolled(body, trips, start, captured)
+        return _unrolled(body, iterations, start, captured)
 
-    def trip(*values: Value) -> list[Value]:
+    def iteration(*values: Value) -> list[Value]:
         carried, count, passed = values[:carries], values[carries], values[carries + 1 :]
         return _inlined(body, [count, true, *carried, *outer.given(passed)])[1:]
 
-    operands = [*start, iota(trips), *outer.passed]
-    bodies = (body_of(_untyped(len(operands)), trip),)
+    operands = [*start, iota(iterations), *outer.passed]
+    bodies = (body_of(_untyped(len(operands)), iteration),)
     return scan.outputs(*operands, bodies=bodies, carries=carries, scanned=1)
 
 
 def _unrolled(
-    body: Body, trips: int, start: Sequence[Value], captured: Sequence[Value]
+    body: Body, iterations: int, start: Sequence[Value], captured: Sequence[Value]
 ) -> list[Value]:
-    if not 0 < trips <= _MOST_UNROLLED_TRIPS:
-        problem = f"may have from 1 to {_MOST_UNROLLED_TRIPS} trips, not {trips}"
+    if not 0 < iterations <= _MOST_UNROLLED_ITERATIONS:
+        problem = f"may have from 1 to {_MOST_UNROLLED_ITERATIONS} iterations, not {iterations}"
         raise TypeMismatch(f"a loop whose count decides shapes {problem}")
     carried, rows = list(start), []
-    for count in range(trips):
+    for count in range(iterations):
         given = [constant(count, DType.int64), constant(True), *carried, *captured]
         results = _inlined(body, given)[1:]
         carried = results[: len(start)]
         rows.append(results[len(start) :])
-    return carried + [stack(*each, axis=0) for each in zip(*rows, strict=True)]
+    return carried + [stack(*column, axis=0) for column in zip(*rows, strict=True)]
 
 
-def _tested(
+def _while_loop(
     body: Body,
-    trips: Value | None,
+    iterations: Value | None,
     condition: Value | None,
     start: Sequence[Value],
     captured: Sequence[Value],
 ) -> Sequence[Value]:
-    """It carries a count, the verdict and the file's own values, and is passed the limit."""
+    """A `Loop` as a while loop. Its carries are a counter, the condition and the loop's own."""
     carries, outer = 2 + len(start), _Captures(captured)
-    limit = constant(2**63 - 1, DType.int64) if trips is None else trips
-    verdict = constant(True) if condition is None else _scalar(condition)
-    operands = [constant(0, DType.int64), verdict, *start, _scalar(limit), *outer.passed]
+    limit = constant(2**63 - 1, DType.int64) if iterations is None else iterations
+    keep_going = constant(True) if condition is None else _scalar(condition)
+    operands = [constant(0, DType.int64), keep_going, *start, _scalar(limit), *outer.passed]
 
-    def test(count: Value, verdict: Value, *rest: Value) -> list[Value]:
-        return [(count < rest[len(start)]) & verdict]
+    def test(count: Value, keep_going: Value, *rest: Value) -> list[Value]:
+        return [(count < rest[len(start)]) & keep_going]
 
-    def trip(*values: Value) -> list[Value]:
+    def iteration(*values: Value) -> list[Value]:
         new, *carried = _inlined(body, [*values[:carries], *outer.given(values[carries + 1 :])])
         return [values[0] + 1, values[1] if condition is None else _scalar(new), *carried]
 
-    bodies = tuple(body_of(_untyped(len(operands)), each) for each in (test, trip))
+    bodies = tuple(body_of(_untyped(len(operands)), build) for build in (test, iteration))
     if limit.constant_value is None or (most := int(limit.constant_value.item())) >= _ENDLESS:
         return while_loop.outputs(*operands, bodies=bodies, carries=carries)[2:]
     bound = {"carries": carries, "max_iterations": max(most, 0)}
@@ -221,11 +226,11 @@ def _scan(
     for at, is_backward in enumerate(scan_input_directions):
         stacks[at] = flip(stacks[at], 0) if is_backward else stacks[at]
 
-    def trip(*values: Value) -> list[Value]:
+    def iteration(*values: Value) -> list[Value]:
         return _inlined(body, [*values[:own], *outer.given(values[own:])])
 
     given = [*operands[:carries], *stacks, *outer.passed]
-    closed = (body_of(_untyped(len(given)), trip),)
+    closed = (body_of(_untyped(len(given)), iteration),)
     results = list(scan.outputs(*given, bodies=closed, carries=carries, scanned=num_scan_inputs))
     for at, is_backward in enumerate(scan_output_directions, carries):
         results[at] = flip(results[at], 0) if is_backward else results[at]

@@ -16,7 +16,7 @@ from symgrad.onnx.ops.geometry import (
     laid_out,
     listed,
     spatial_lengths,
-    stated_sweeps,
+    stated_specs,
     window_arguments,
     with_padding,
 )
@@ -37,8 +37,8 @@ def conv(
     strides: Ints = (),
 ) -> Value:
     taps = kernel_of(weight.shape, kernel_shape)
-    sweeps, _ = laid_out(data.shape, taps, strides, dilations, pads, auto_pad)
-    window = window_arguments(sweeps)
+    specs, _ = laid_out(data.shape, taps, strides, dilations, pads, auto_pad)
+    window = window_arguments(specs)
     return conv_nd(data, weight, bias, groups=group, use_bias=bias is not None, **window)
 
 
@@ -59,10 +59,10 @@ def _conv_transpose(
 ) -> Value:
     counts, taps = spatial_lengths(data.shape), kernel_of(weight.shape, kernel_shape)
     rank = len(counts)
-    sweeps = stated_sweeps(rank, taps, strides, dilations, pads if auto_pad == "NOTSET" else ())
-    _, strides, dilations, *_ = zip(*sweeps, strict=True)
+    specs = stated_specs(rank, taps, strides, dilations, pads if auto_pad == "NOTSET" else ())
+    _, strides, dilations, *_ = zip(*specs, strict=True)
     extra = listed("output_padding", output_padding, rank, 0)
-    whole = [s.reach(n) + more for s, n, more in zip(sweeps, counts, extra, strict=True)]
+    whole = [s.reach(n) + more for s, n, more in zip(specs, counts, extra, strict=True)]
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = tuple(map(int.__mul__, counts, strides))
     if output_shape:
@@ -70,15 +70,15 @@ def _conv_transpose(
         spatial = output_shape[2:] if len(output_shape) == data.ndim else output_shape
         lengths = listed("output_shape", spatial, rank, 1)
         totals = (max(have - want, 0) for have, want in zip(whole, lengths, strict=True))
-        sweeps = [with_padding(s, n, auto_pad) for s, n in zip(sweeps, totals, strict=True)]
+        specs = [with_padding(s, n, auto_pad) for s, n in zip(specs, totals, strict=True)]
     else:
-        lengths = tuple(n - s.before - s.after for n, s in zip(whole, sweeps, strict=True))
+        lengths = tuple(n - s.before - s.after for n, s in zip(whole, specs, strict=True))
     if min(lengths) < 1:
         raise TypeMismatch(f"the padding {pads} leaves no output")
     window = {"strides": strides, "dilation": dilations}
     spread = conv_transpose_nd(data, weight, groups=group, use_bias=False, **window)
     # This crops the padding, and fills with zeros up to the lengths that were asked for.
-    shifts = [-sweep.before for sweep in sweeps]
+    shifts = [-spec.before for spec in specs]
     result = channels_first(framed(channels_last(spread), shifts, lengths))
     return result if bias is None else bias_add(result, bias)
 
@@ -94,8 +94,8 @@ def _col2im(
     strides: Ints = (),
 ) -> Value:
     lengths, sizes = ints(image_shape), ints(block_shape)
-    sweeps, _ = laid_out((1, 1, *lengths), sizes, strides, dilations, pads)
-    return fold(columns, lengths, sizes, **window_arguments(sweeps))
+    specs, _ = laid_out((1, 1, *lengths), sizes, strides, dilations, pads)
+    return fold(columns, lengths, sizes, **window_arguments(specs))
 
 
 @converts("DeformConv")
@@ -114,9 +114,9 @@ def _deform_conv(
     strides: Ints = (),
 ) -> Value:
     sizes = kernel_of(weight.shape, kernel_shape)
-    sweeps, counts = laid_out(data.shape, sizes, strides, dilations, pads)
+    specs, counts = laid_out(data.shape, sizes, strides, dilations, pads)
     wanted = (data.shape[0], offset_group * math.prod(sizes) * len(sizes), *counts)
     if offset.shape != wanted:
         raise TypeMismatch(f"the offset has the shape {offset.shape}, not {wanted}")
-    options = {"groups": group, "use_bias": bias is not None, **window_arguments(sweeps)}
+    options = {"groups": group, "use_bias": bias is not None, **window_arguments(specs)}
     return deform_conv_nd(data, in_dtype(offset, data.dtype), weight, bias, mask, **options)

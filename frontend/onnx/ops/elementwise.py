@@ -92,7 +92,7 @@ def _mean(first: Value, *rest: Value) -> Value:
 
 
 def _is_rounded_away(lhs: Value, rhs: Value) -> Value:
-    """Where dividing integers rounds down by more than truncating would."""
+    """Where floor division differs from the truncating division that ONNX specifies."""
     return not_equal(lhs % rhs, 0) & not_equal(lhs < 0, rhs < 0)
 
 
@@ -147,7 +147,7 @@ def in_dtype(data: Value, dtype: DType) -> Value:
     return data if data.dtype is dtype else cast(data, dtype)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which no file that loads has.
+# `saturate` and `round_mode` concern only the 8-bit floats, which the importer refuses.
 
 
 @converts("Cast")

@@ -1,4 +1,4 @@
-"""Where the windows of a convolution or a pooling lie, from the attributes that they share."""
+"""Window specs from the attributes that convolution and pooling share."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -11,7 +11,7 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def listed(name: str, given: Ints, count: int, least: int) -> Ints:
-    """An attribute of `count` numbers, each of which is `least` unless it is given."""
+    """Checks an attribute of `count` numbers. `least` is both their minimum and their default."""
     if given and (len(given) != count or min(given) < least):
         raise TypeMismatch(f"{name} must be {count} numbers of at least {least}, not {given}")
     return given or (least,) * count
@@ -29,7 +29,7 @@ def kernel_of(weight: Ints, kernel_shape: Ints) -> Ints:
     return weight[2:]
 
 
-def stated_sweeps(
+def stated_specs(
     rank: int, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints
 ) -> list[WindowSpec]:
     if len(sizes) != rank or min(sizes) < 1:
@@ -39,16 +39,16 @@ def stated_sweeps(
     return list(map(WindowSpec, sizes, *steps, pads[:rank], pads[rank:]))
 
 
-def window_arguments(sweeps: Sequence[WindowSpec]) -> dict[str, Ints]:
+def window_arguments(specs: Sequence[WindowSpec]) -> dict[str, Ints]:
     """The `strides`, `padding` and `dilation` arguments of symgrad's window operators."""
-    _, strides, dilation, before, after = zip(*sweeps, strict=True)
+    _, strides, dilation, before, after = zip(*specs, strict=True)
     return {"strides": strides, "padding": before + after, "dilation": dilation}
 
 
-def with_padding(sweep: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:
-    """Shares out `total` cells of padding. An odd one goes last only for `SAME_UPPER`."""
+def with_padding(spec: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:
+    """Splits `total` padding between the ends. An odd element goes last only for `SAME_UPPER`."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    return sweep._replace(before=before, after=total - before)
+    return spec._replace(before=before, after=total - before)
 
 
 def laid_out(
@@ -60,21 +60,21 @@ def laid_out(
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
 ) -> tuple[list[WindowSpec], Ints]:
-    """The sweep along each spatial axis of (N, C, ...) data, and the number of windows on it."""
+    """The window spec and the number of windows for each spatial axis of (N, C, ...) data."""
     lengths = spatial_lengths(shape)
     stated = pads if auto_pad == "NOTSET" else ()
-    sweeps = stated_sweeps(len(lengths), sizes, strides, dilations, stated)
+    specs = stated_specs(len(lengths), sizes, strides, dilations, stated)
     if auto_pad.startswith("SAME"):
-        sweeps = [
-            with_padding(sweep, max(sweep.reach(-(-length // sweep.stride)) - length, 0), auto_pad)
-            for sweep, length in zip(sweeps, lengths, strict=True)
+        specs = [
+            with_padding(spec, max(spec.reach(-(-length // spec.stride)) - length, 0), auto_pad)
+            for spec, length in zip(specs, lengths, strict=True)
         ]
     round_up = bool(ceil_mode) and auto_pad == "NOTSET"
-    window_counts(lengths, sweeps, round_up)  # complains if none fits
+    window_counts(lengths, specs, round_up)  # raises if no window fits
 
-    def count(sweep: WindowSpec, length: int) -> int:
-        found = sweep.window_count(length, round_up)
-        starts_beyond_the_data = (found - 1) * sweep.stride >= sweep.before + length
+    def count(spec: WindowSpec, length: int) -> int:
+        found = spec.window_count(length, round_up)
+        starts_beyond_the_data = (found - 1) * spec.stride >= spec.before + length
         return found - (round_up and starts_beyond_the_data)
 
-    return sweeps, tuple(map(count, sweeps, lengths))
+    return specs, tuple(map(count, specs, lengths))

@@ -37,7 +37,7 @@ def _gather_elements(data: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def _rows(data: Value, indices: Value, batch_dims: int) -> tuple[Value, Value]:
-    """`data` with the axes that the coordinates reach merged into one, and positions on it."""
+    """`data` with its indexed axes flattened into one, and `indices` as positions on that axis."""
     outer, count = indices.shape[:-1], indices.shape[-1]
     depth = batch_dims + count
     if depth > data.ndim or data.shape[:batch_dims] != outer[:batch_dims]:
@@ -58,7 +58,11 @@ def _gather_nd(data: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 
 def _averaged(rows: Value, column: Value, updates: Value) -> Value:
-    """Each term is divided first, so that no sum overflows. Integers add up their remainders."""
+    """A scatter that averages each row with its updates.
+
+    Terms are divided before they are added, so that no sum overflows. For integers, the remainders
+    are summed separately.
+    """
     dtype = rows.dtype.widened if rows.dtype.is_float else DType.int64
     dtype = DType.uint64 if rows.dtype is DType.uint64 else dtype
     ones = full((rows.shape[0], *column.shape[1:]), 1, dtype)
@@ -73,7 +77,7 @@ def _averaged(rows: Value, column: Value, updates: Value) -> Value:
 
 
 def _scattered(rows: Value, positions: Value, updates: Value, reduction: _Reduction) -> Value:
-    """`rows`, with an update combined into the one at each position, which is in range."""
+    """Combines each update into the row at its position. The positions must be in range."""
     if positions.size == 0:
         return rows
     column = reshape_to(positions, (positions.size,) + (1,) * (rows.ndim - 1))
@@ -103,7 +107,7 @@ def _scatter_nd(
 def scatter_elements(
     data: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: _Reduction = "none"
 ) -> Value:
-    coordinates = [positions_along(indices.shape, each) for each in range(data.ndim)]
+    coordinates = [positions_along(indices.shape, other) for other in range(data.ndim)]
     coordinates[axis_index(axis, data.ndim)] = indices
     positions = broadcast(flat_position(coordinates, data.shape), indices.shape)
     flat = _scattered(reshape_to(data, [data.size]), positions, updates, reduction)

@@ -1,7 +1,8 @@
 """One node of an ONNX file, as a composition.
 
-What such a node does depends on ranks, dtypes and the elements of some operands, all of which may
-be open until a call. So it stays whole until then, and its type rule is to try out its expansion.
+Its expansion depends on ranks, dtypes and the values of its static operands, which may be unknown
+until a call. So the node stays unexpanded until then. Its type rule is a trial expansion: it runs
+the converter on placeholders, and reads the types of the results.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,8 +21,8 @@ from symgrad.passes.static_values import exact_constant
 
 _TRIAL = Origin("onnx_node", "", "", 0)
 
-# A file can hold anything, so each of these is a complaint about the node.
-_COMPLAINTS = (TypeMismatch, ArithmeticError, LookupError, TypeError, ValueError)
+# A file can hold any attributes, so these errors from a converter are reported as the node's.
+_CONVERTER_ERRORS = (TypeMismatch, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def _kind(name: Any) -> str:
@@ -37,7 +38,9 @@ def _declared(types: Any) -> tuple[TensorType, ...]:
 def _check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     converter, positions = converters()[attrs["kind"]], attrs["positions"]
     problems = [*converter.faults(positions, attrs["attributes"])]
-    problems += (f"does not support {each}" for each in converter.unsupported(attrs["attributes"]))
+    problems += (
+        f"does not support {feature}" for feature in converter.unsupported(attrs["attributes"])
+    )
     if len(positions) != len(inputs) or not set(attrs["known"]) <= set(range(len(inputs))):
         problems.append("needs a position for each operand")
     if problems:
@@ -61,7 +64,7 @@ def _expansion(operands: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
     return results
 
 
-def _tried_out(t: Typing) -> list[TensorType]:
+def _trial_types(t: Typing) -> list[TensorType]:
     known = [
         slot.constant_value if i in t.attrs["known"] else None for i, slot in enumerate(t.inputs)
     ]
@@ -89,8 +92,8 @@ def _shapes(t: Typing) -> None:
         return
     try:
         with inheriting("", _TRIAL):
-            found = _tried_out(t)
-    except (GraphError, *_COMPLAINTS) as problem:
+            found = _trial_types(t)
+    except (GraphError, *_CONVERTER_ERRORS) as problem:
         reason = str(problem).replace("onnx_node: ", "")
         if reason.endswith(place := f"\n  in {_TRIAL}"):
             reason = reason.removesuffix(place).replace("\n  operands:", ", of")
@@ -102,7 +105,7 @@ def _shapes(t: Typing) -> None:
 
 def _dtypes(t: Typing) -> None:
     if any(dtype is None for _, dtype in t.attrs["declared"]):
-        _shapes(t)  # which finds dtypes too. A gradient's rule runs only this one.
+        _shapes(t)  # which finds dtypes too. A `vjp` node runs only the dtype rule.
     for slot, declared in zip(t.outputs, t.attrs["declared"], strict=True):
         if slot.dtype is None:
             slot.unify_dtype(declared.dtype)
@@ -140,18 +143,20 @@ def onnx_node(
     captures: int = 0,
     results: Sequence[TensorType],
 ) -> Sequence[Value]:
-    """The operator `kind`, in the form that it has in `opset`.
+    """The ONNX operator `kind`, in the form that it has in `opset`.
 
-    `positions` says which of its inputs each operand is, and `known` lists the operands whose
-    elements it needs. `declared` is what can be said of each output until then. Each of `bodies`
-    takes a subgraph's own inputs, and then the last `captures` operands, which are the values that
-    it uses from around it. They are `then_branch` and `else_branch`, or `body`.
+    `positions` gives each operand's index among the ONNX inputs, of which some may be omitted.
+    `known` lists the static operands, whose values the converter needs. `declared` has the outputs'
+    types, as far as they are known before the expansion. `bodies` are the subgraphs: `then_branch`
+    and `else_branch`, or `body`. Each takes its own inputs, and then the last `captures` operands,
+    which are the values that it captures from the enclosing graph.
     """
     attrs = {"kind": kind, "attributes": attributes, "positions": positions, "bodies": bodies}
-    # There was no trial if its types were all declared, or learnt from its users.
+    # The trial expansion is skipped if all types were declared or inferred from consumers, so the
+    # converter's errors can first show here.
     try:
         found = _expansion(operands, {**attrs, "declared": declared, "captures": captures})
-    except _COMPLAINTS as problem:
+    except _CONVERTER_ERRORS as problem:
         raise TypeMismatch(f"{kind}: {problem}") from None
     for value, expected in zip(found, results, strict=True):
         if value.type.is_complete and value.type != expected:

@@ -23,13 +23,13 @@ from symgrad.onnx.ops.registry import Known, converts, dtype_of
 
 
 def _stashed(data: Value, stash_type: int = 1) -> Value:
-    """The data in the precision of its statistics. More than was asked for does no harm."""
+    """Casts to the dtype in which statistics are computed: `stash_type`, but at least float32."""
     stash = dtype_of(stash_type)
     return in_dtype(data, stash if stash is DType.float64 else data.dtype.widened)
 
 
 def _per_channel(parameter: Value, data: Value, rank: int = 1) -> Value:
-    """Lines a parameter up with `rank` axes of the data, from axis 1 on."""
+    """Reshapes a parameter to broadcast along `rank` axes of the data, from axis 1 on."""
     wanted = data.shape[1 : 1 + rank] or (1,)
     if parameter.shape != wanted:
         raise TypeMismatch(f"a parameter has the shape {parameter.shape}, not {wanted}")
@@ -92,8 +92,10 @@ def _group_normalization(
     grouped = reshape_to(_stashed(data, stash_type), replaced(data.shape, 1, num_groups, share))
     standard = reshape_to(standardize(grouped, range(2, grouped.ndim), epsilon), data.shape)
     gamma, beta = (
-        _per_channel(repeat(each, share) if each.shape == (num_groups,) else each, data)
-        for each in (scale, bias)
+        _per_channel(
+            repeat(parameter, share) if parameter.shape == (num_groups,) else parameter, data
+        )
+        for parameter in (scale, bias)
     )
     return in_dtype(standard, data.dtype) * gamma + beta
 
@@ -121,7 +123,7 @@ def _layer_normalization(
         return [result]
     found = moments(x, axes)
     statistics = found.mean, rsqrt(found.variance + epsilon)
-    return [result, *(in_dtype(each, dtype_of(stash_type)) for each in statistics)]
+    return [result, *(in_dtype(statistic, dtype_of(stash_type)) for statistic in statistics)]
 
 
 @converts("RMSNormalization")

@@ -23,7 +23,7 @@ from symgrad.onnx.ops.geometry import (
     AutoPad,
     laid_out,
     spatial_lengths,
-    stated_sweeps,
+    stated_specs,
     window_arguments,
 )
 from symgrad.onnx.ops.indexing import scatter_elements
@@ -81,18 +81,18 @@ def _average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sweeps, counts = laid_out(
+    specs, counts = laid_out(
         data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    fitted = _without_ceil_mode(sweeps, counts, data.shape[2:])
-    padding = [min(old.after, new.after) for old, new in zip(sweeps, fitted, strict=True)]
+    fitted = _without_ceil_mode(specs, counts, data.shape[2:])
+    padding = [min(old.after, new.after) for old, new in zip(specs, fitted, strict=True)]
     # PyTorch and onnxruntime do not count what `ceil_mode` adds beyond the padding. The standard's
     # tests do, but only with dilation, which PyTorch lacks. Padding that counts becomes data.
-    is_extended = padding != [sweep.after for sweep in fitted]
+    is_extended = padding != [spec.after for spec in fitted]
     if count_include_pad and is_extended and max(dilations, default=1) == 1:
         pairs = list(zip(fitted, padding, strict=True))
-        data = pad(data, [(0, 0), (0, 0), *((sweep.before, after) for sweep, after in pairs)])
-        fitted = [sweep._replace(before=0, after=sweep.after - after) for sweep, after in pairs]
+        data = pad(data, [(0, 0), (0, 0), *((spec.before, after) for spec, after in pairs)])
+        fitted = [spec._replace(before=0, after=spec.after - after) for spec, after in pairs]
         count_include_pad = 0
     window = window_arguments(fitted)
     means = avg_pool_nd(data, kernel_shape, count_include_pad=count_include_pad, **window)
@@ -100,15 +100,15 @@ def _average_pool(
 
 
 def _without_ceil_mode(
-    sweeps: Sequence[WindowSpec], counts: Ints, lengths: Ints
+    specs: Sequence[WindowSpec], counts: Ints, lengths: Ints
 ) -> list[WindowSpec]:
     """The same windows, with just the trailing padding that makes `counts` of them fit.
 
     ONNX's `ceil_mode` drops a last window that starts beyond the data, and symgrad's keeps it.
     """
     return [
-        sweep._replace(after=max(sweep.reach(count) - sweep.before - length, 0))
-        for sweep, count, length in zip(sweeps, counts, lengths, strict=True)
+        spec._replace(after=max(spec.reach(count) - spec.before - length, 0))
+        for spec, count, length in zip(specs, counts, lengths, strict=True)
     ]
 
 
@@ -124,10 +124,10 @@ def _lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    sweeps, counts = laid_out(
+    specs, counts = laid_out(
         data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    window = window_arguments(_without_ceil_mode(sweeps, counts, data.shape[2:]))
+    window = window_arguments(_without_ceil_mode(specs, counts, data.shape[2:]))
     return in_dtype(lp_pool_nd(data, p, kernel_shape, **window), data.dtype)
 
 
@@ -167,11 +167,11 @@ def _max_unpool(
     if indices.shape != data.shape:
         raise TypeMismatch(f"the indices have the shape {indices.shape}, not {data.shape}")
     counts = spatial_lengths(data.shape)
-    sweeps = stated_sweeps(len(counts), kernel_shape, strides, (), pads)
-    lengths = (s.reach(n) - s.before - s.after for s, n in zip(sweeps, counts, strict=True))
+    specs = stated_specs(len(counts), kernel_shape, strides, (), pads)
+    lengths = (s.reach(n) - s.before - s.after for s, n in zip(specs, counts, strict=True))
     shape = (*data.shape[:2], *lengths) if output_shape is None else ints(output_shape)
     if len(shape) != data.ndim or shape[:2] != data.shape[:2] or min(shape) < 0:
         raise TypeMismatch(f"data of shape {data.shape} cannot be unpooled to {shape}")
     zeros = full([math.prod(shape)], 0, data.dtype)
-    flat = (reshape_to(each, [data.size]) for each in (indices, data))
+    flat = (reshape_to(operand, [data.size]) for operand in (indices, data))
     return reshape_to(scatter_elements(zeros, *flat), shape)

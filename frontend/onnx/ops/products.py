@@ -1,4 +1,4 @@
-"""Matrix products and linear algebra."""
+"""Matmuls and linear algebra."""
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
@@ -26,7 +26,7 @@ def _gemm(
     transB: int = 0,
 ) -> Value:
     if b.ndim != 2:
-        raise TypeMismatch("the second factor must be a matrix")
+        raise TypeMismatch("the second operand must be a matrix")
     result = matmul(a, b, transA and a.ndim > 1, transB)
     if alpha != 1:
         result = alpha * result

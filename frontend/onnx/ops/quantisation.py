@@ -1,4 +1,4 @@
-"""Linear quantisation, and products of quantised tensors, whose sums are exact in int32."""
+"""Linear quantisation, and quantised matmuls and convolutions, which accumulate in int32."""
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
@@ -58,8 +58,8 @@ def _dequantize_linear(
     return in_dtype(dequantize(data, scale, zero_point, axis, max(block_size, 0)), dtype)
 
 
-def _by_line(parameter: Value, matrices: Value, axis: int) -> Value:
-    """A vector has an entry for each row or column. Anything larger broadcasts as it is."""
+def _per_row_or_column(parameter: Value, matrices: Value, axis: int) -> Value:
+    """Aligns a per-row or per-column vector with `matrices`. A higher rank already broadcasts."""
     return parameter if parameter.ndim > 1 else aligned_parameter(parameter, matrices.shape, axis)
 
 
@@ -67,16 +67,18 @@ def _by_line(parameter: Value, matrices: Value, axis: int) -> Value:
 def _matmul_integer(
     a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
-    rows = None if a_zero_point is None else _by_line(a_zero_point, a, -2)
-    columns = None if b_zero_point is None else _by_line(b_zero_point, b, -1)
+    rows = None if a_zero_point is None else _per_row_or_column(a_zero_point, a, -2)
+    columns = None if b_zero_point is None else _per_row_or_column(b_zero_point, b, -1)
     return matmul(minus_zero_point(a, rows), minus_zero_point(b, columns))
 
 
 def _requantised(sums: Value, lhs: Value, rhs: Value, scale: Value, zero_point: Value) -> Value:
-    """`lhs` and `rhs` are the factors' scales, and the other two describe the result."""
+    """Quantises int32 `sums` by `scale` and `zero_point`. `lhs` and `rhs` are the input scales."""
     if scale.size != 1 or zero_point.size != 1:
         raise TypeMismatch("the result must have one scale and one zero point")
-    lhs, rhs, scale = (in_dtype(each, DType.float32) for each in (lhs, rhs, reshape_to(scale, ())))
+    lhs, rhs, scale = (
+        in_dtype(given, DType.float32) for given in (lhs, rhs, reshape_to(scale, ()))
+    )
     steps = cast(sums, DType.float32) * (lhs * rhs / scale)
     return quantize(steps, 1, zero_point, zero_point.dtype)
 
@@ -93,9 +95,9 @@ def _qlinear_matmul(
     y_zero_point: Value,
 ) -> Value:
     if min(a.ndim, b.ndim) < 2 and max(a_scale.size, b_scale.size) > 1:
-        raise TypeMismatch("a product with a vector must have one scale for each factor")
+        raise TypeMismatch("a matmul with a vector must have one scale for each operand")
     sums = _matmul_integer(a, b, a_zero_point, b_zero_point)
-    scales = _by_line(a_scale, a, -2), _by_line(b_scale, b, -1)
+    scales = _per_row_or_column(a_scale, a, -2), _per_row_or_column(b_scale, b, -1)
     return _requantised(sums, *scales, y_scale, y_zero_point)
 
 

@@ -1,4 +1,4 @@
-"""`RNN`, `GRU` and `LSTM`. Each direction is one product with all the inputs, and then a `scan`."""
+"""`RNN`, `GRU` and `LSTM`. Each direction is one matmul of all the inputs, and then a `scan`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from symgrad.passes.control.scan import scan
 _Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 _Activation: TypeAlias = Callable[[Value], Value]
 
-# Each function, and the defaults of its alpha and its beta, as far as it takes them.
+# Each activation, with the defaults of the alpha and the beta that it takes, if any.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "relu": (relu, ()),
     "tanh": (tanh, ()),
@@ -47,7 +47,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[_Activation]:
-    """Only a function that takes an alpha or a beta uses one up."""
+    """Binds each activation's parameters. It consumes an alpha or a beta only if it takes one."""
     supplies = iter(alphas), iter(betas)
 
     def bound(name: str) -> _Activation:
@@ -70,8 +70,8 @@ def _check_shape(name: str, given: Value | None, shape: Ints) -> None:
         raise TypeMismatch(f"{name} has the shape {given.shape}, not {shape}")
 
 
-class _Step(NamedTuple):
-    """What a cell has at one time, in one direction."""
+class _CellInputs(NamedTuple):
+    """The inputs of a cell for one time step in one direction."""
 
     activations: Sequence[_Activation]
     limit: float | None
@@ -81,7 +81,7 @@ class _Step(NamedTuple):
     recurrence: Value
     """`R.T`."""
     bias: Value
-    """That of the recurrence."""
+    """The bias of the recurrent matmul."""
     peepholes: Value | None = None
 
     def gate(self, which: int, total: Value) -> Value:
@@ -92,11 +92,11 @@ class _Step(NamedTuple):
         return matmul(self.states[0], self.recurrence) + self.bias
 
 
-def _plain_cell(step: _Step) -> list[Value]:
+def _plain_cell(step: _CellInputs) -> list[Value]:
     return [step.gate(0, step.inputs + step.recurrent())]
 
 
-def _gru_cell(step: _Step, linear_before_reset: int) -> list[Value]:
+def _gru_cell(step: _CellInputs, linear_before_reset: int) -> list[Value]:
     (h,), (to_update, to_reset, to_candidate) = step.states, _blocks(step.inputs, 3)
     if linear_before_reset:
         from_update, from_reset, from_candidate = _blocks(step.recurrent(), 3)
@@ -111,7 +111,7 @@ def _gru_cell(step: _Step, linear_before_reset: int) -> list[Value]:
     return [(1 - update) * step.gate(1, to_candidate + from_candidate) + update * h]
 
 
-def _lstm_cell(step: _Step, input_forget: int) -> list[Value]:
+def _lstm_cell(step: _CellInputs, input_forget: int) -> list[Value]:
     sums, c = _blocks(step.inputs + step.recurrent(), 4), step.states[1]
 
     def gate(block: int, seen: Value) -> Value:
@@ -126,8 +126,8 @@ def _lstm_cell(step: _Step, input_forget: int) -> list[Value]:
 
 
 @dataclass
-class _Layer:
-    cell: Callable[[_Step], list[Value]]
+class _RecurrentLayer:
+    cell: Callable[[_CellInputs], list[Value]]
     gates: int
     usual_activations: Sequence[str]
     activations: Sequence[_Activation]
@@ -146,7 +146,7 @@ class _Layer:
         initial: Sequence[Value | None],
         peepholes: Value | None = None,
     ) -> list[Value]:
-        """The output at every time, and then the last of each state."""
+        """The outputs of all time steps, and then the final value of each state."""
         if x.ndim != 3 or r.ndim != 3:
             raise TypeMismatch("X and R must have 3 axes")
         x = swapaxes(x, 0, 1) if self.layout else x
@@ -170,7 +170,7 @@ class _Layer:
             masks = [reshape_to(iota(times), (times, 1, 1)) < reshape_to(lengths, (batch, 1))]
             x = where(masks[0], x, 0)  # or a NaN in the padding would reach the gradient of W
             # The standard leaves it open. In onnxruntime an empty sequence ends in zeros.
-            starts = [where(reshape_to(lengths, (batch, 1)) > 0, each, 0) for each in starts]
+            starts = [where(reshape_to(lengths, (batch, 1)) > 0, start, 0) for start in starts]
 
         def run(at: int) -> list[Value]:
             ahead, behind = _blocks(getitem(bias, at), 2)
@@ -181,7 +181,7 @@ class _Layer:
 
         *finals, outputs = zip(*map(run, range(count)), strict=True)
         stacked = stack(*outputs, axis=1)
-        last = [stack(*each, axis=self.layout) for each in finals]
+        last = [stack(*directions, axis=self.layout) for directions in finals]
         return [moveaxis(stacked, 2, 0) if self.layout else stacked, *last]
 
     def _activations_of(self, direction: int) -> Sequence[_Activation]:
@@ -195,13 +195,13 @@ class _Layer:
     def _scanned(
         self, direction: int, start: list[Value], stacks: list[Value], shared: list[Value]
     ) -> list[Value]:
-        """The second stack, if there is one, says which sequences are long enough for each time."""
+        """Scans one direction. `stacks` has the projected inputs, then any mask of valid steps."""
         carries, own = len(start), len(start) + len(stacks)
         activations = self._activations_of(direction)
 
-        def trip(*values: Value) -> list[Value]:
+        def iteration(*values: Value) -> list[Value]:
             old, (inputs, *masks) = values[:carries], values[carries:own]
-            new = self.cell(_Step(activations, self.limit, old, inputs, *values[own:]))
+            new = self.cell(_CellInputs(activations, self.limit, old, inputs, *values[own:]))
             if not masks:
                 return [*new, new[0]]
             return [*map(partial(where, masks[0]), new, old), where(masks[0], new[0], 0)]
@@ -209,7 +209,7 @@ class _Layer:
         operands = [*start, *stacks, *shared]
         results = scan.outputs(
             *operands,
-            bodies=(body_of(row_types(operands, carries, len(stacks)), trip),),
+            bodies=(body_of(row_types(operands, carries, len(stacks)), iteration),),
             carries=carries,
             scanned=len(stacks),
             reverse=direction == 1 or self.direction == "reverse",
@@ -235,7 +235,7 @@ def _rnn(
     layout: Literal[0, 1] = 0,
 ) -> list[Value]:
     chosen = _activations(activations, activation_alpha, activation_beta)
-    layer = _Layer(_plain_cell, 1, ["Tanh"], chosen, clip, direction, hidden_size, layout)
+    layer = _RecurrentLayer(_plain_cell, 1, ["Tanh"], chosen, clip, direction, hidden_size, layout)
     return layer(x, w, r, bias, lengths, [initial_h])
 
 
@@ -259,7 +259,9 @@ def _gru(
 ) -> list[Value]:
     cell = partial(_gru_cell, linear_before_reset=linear_before_reset)
     chosen = _activations(activations, activation_alpha, activation_beta)
-    layer = _Layer(cell, 3, ["Sigmoid", "Tanh"], chosen, clip, direction, hidden_size, layout)
+    layer = _RecurrentLayer(
+        cell, 3, ["Sigmoid", "Tanh"], chosen, clip, direction, hidden_size, layout
+    )
     return layer(x, w, r, bias, lengths, [initial_h])
 
 
@@ -285,5 +287,5 @@ def _lstm(
 ) -> list[Value]:
     cell, usual = partial(_lstm_cell, input_forget=input_forget), ["Sigmoid", "Tanh", "Tanh"]
     chosen = _activations(activations, activation_alpha, activation_beta)
-    layer = _Layer(cell, 4, usual, chosen, clip, direction, hidden_size, layout)
+    layer = _RecurrentLayer(cell, 4, usual, chosen, clip, direction, hidden_size, layout)
     return layer(x, w, r, bias, lengths, [initial_h, initial_c], peepholes)

@@ -19,7 +19,7 @@ from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.registry import Known, converts, ints
 
 _Reduce = Callable[[Value, Ints], Value]
-"""Reduces over at least one axis, or over the only element of a scalar, and drops those axes."""
+"""Reduces over at least one axis, and drops the reduced axes."""
 
 
 def _real(data: Value) -> Value:
@@ -27,7 +27,7 @@ def _real(data: Value) -> Value:
 
 
 def _extreme(reduce: _Reduce, is_max: bool) -> _Reduce:
-    """ONNX gives the extreme of nothing the far end of the dtype."""
+    """In ONNX, an empty max is the dtype's least value, and an empty min its greatest."""
 
     def extreme(data: Value, axes: Ints) -> Value:
         if all(data.shape[axis] for axis in axes):

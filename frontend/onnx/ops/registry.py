@@ -39,7 +39,7 @@ DTYPES = {
     13: DType.uint64,
     16: DType.bfloat16,
 }
-"""By the numbers of `TensorProto.DataType`."""
+"""The supported dtypes, by their codes in `TensorProto.DataType`."""
 
 _CONTEXT = ("outputs", "bodies", "captures")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -59,8 +59,14 @@ class Converter:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         listed = inspect.signature(function, eval_str=True).parameters.values()
-        self._inputs = [each for each in listed if each.kind is not each.KEYWORD_ONLY]
-        self._attributes = {each.name: each for each in listed if each.kind is each.KEYWORD_ONLY}
+        self._inputs = [
+            parameter for parameter in listed if parameter.kind is not parameter.KEYWORD_ONLY
+        ]
+        self._attributes = {
+            parameter.name: parameter
+            for parameter in listed
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
         self.asks_for = [name for name in _CONTEXT if self._attributes.pop(name, None)]
 
     def _needs(self, position: int, annotation: Any) -> bool:
@@ -75,20 +81,23 @@ class Converter:
         return self._needs(position, TensorType)
 
     def faults(self, positions: Sequence[int], attributes: Mapping[str, Any]) -> Iterator[str]:
-        """What is missing from a node, or is one input too many."""
-        is_variadic = any(each.kind is each.VAR_POSITIONAL for each in self._inputs)
+        """Describes each missing input or attribute of a node, and any surplus of inputs."""
+        is_variadic = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in self._inputs)
         if not is_variadic and max(positions, default=-1) >= len(self._inputs):
             yield f"takes at most {len(self._inputs)} inputs"
-        for position, each in enumerate(self._inputs):
-            is_needed = each.default is each.empty and each.kind is not each.VAR_POSITIONAL
+        for position, parameter in enumerate(self._inputs):
+            is_needed = (
+                parameter.default is parameter.empty
+                and parameter.kind is not parameter.VAR_POSITIONAL
+            )
             if is_needed and position not in positions:
                 yield f"lacks its input {position}"
-        for name, each in self._attributes.items():
-            if each.default is each.empty and name not in attributes:
+        for name, parameter in self._attributes.items():
+            if parameter.default is parameter.empty and name not in attributes:
                 yield f"lacks its attribute {name!r}"
 
     def unsupported(self, attributes: Mapping[str, Any]) -> Iterator[str]:
-        """The attributes that it does not know, and the choices that no `Literal` lists."""
+        """Describes each unknown attribute, and each value that its `Literal` does not list."""
         for name, value in attributes.items():
             if name not in self._attributes:
                 yield f"the attribute {name!r}"

@@ -59,7 +59,7 @@ def _constant_of_shape(shape: Known, *, value: Array | None = None) -> Value:
 @converts("Range")
 def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Value:
     dtype = as_dtype(start.dtype)
-    first, stop, step = (widened_array(each).item() for each in (start, limit, delta))
+    first, stop, step = (widened_array(array).item() for array in (start, limit, delta))
     if step == 0:
         raise TypeMismatch("the step cannot be 0")
     count = math.ceil((stop - first) / step) if dtype.is_float else -((first - stop) // step)

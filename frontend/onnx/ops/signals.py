@@ -69,7 +69,7 @@ def _stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    """As in onnxruntime, a real signal may lack the last axis, and a complex one be one-sided."""
+    """As in onnxruntime, a real signal may omit its last axis, and a complex one use `onesided`."""
     if signal.ndim not in (2, 3):
         raise TypeMismatch(f"the signal must have 2 or 3 axes, not {signal.ndim}")
     real, *imag = [signal] if signal.ndim == 2 else _parts(signal)
@@ -90,8 +90,8 @@ def _mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Value:
     """Triangles whose corners are evenly spaced in mels, and then rounded down to whole bins."""
-    bands, length, rate = (int(each.item()) for each in (num_mel_bins, dft_length, sample_rate))
-    low, high = (widened_array(each).item() for each in (lower_edge_hertz, upper_edge_hertz))
+    bands, length, rate = (int(array.item()) for array in (num_mel_bins, dft_length, sample_rate))
+    low, high = (widened_array(edge).item() for edge in (lower_edge_hertz, upper_edge_hertz))
     if bands < 0 or min(length, rate) < 1 or not 0 <= low <= high < np.inf:
         raise TypeMismatch(f"there are no {bands} bands from {low} to {high} Hz in {length} bins")
     # The standard leaves the last step unused, so no band reaches the upper edge.

@@ -10,7 +10,7 @@ from symgrad.ir.tensor_file import FilePath
 from symgrad.ir.types import Shape
 from symgrad.onnx.model import Model, remarks_of
 from symgrad.onnx.writing import files
-from symgrad.onnx.writing.builder import Builder, Tensor
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue
 from symgrad.onnx.writing.protos import assemble
 from symgrad.onnx.writing.subject import subject_of
 from symgrad.onnx.writing.translation import Translation
@@ -18,8 +18,8 @@ from symgrad.onnx.writing.translation import Translation
 __all__ = ["save"]
 
 
-def _declared(output: Tensor, shown: Shape | None) -> Tensor:
-    """Where we only made up a name for a length, users may have seen a better one."""
+def _declared(output: OnnxValue, shown: Shape | None) -> OnnxValue:
+    """Replaces the generated dimension names of an output with the ones that users see."""
     if shown is None or len(shown) != output.ndim:
         return output
     pairs = zip(output.shape, shown, strict=True)
@@ -43,7 +43,7 @@ def save(
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the path first, not {type(path).__name__}")
-    subject, builder = subject_of(graph, params), Builder()
+    subject, builder = subject_of(graph, params), OnnxBuilder()
     inputs = {name: builder.tensor(x.dtype, x.type.shape) for name, x in subject.inputs.items()}
     weights = {name: builder.weight(array) for name, (_, array) in subject.weights.items()}
     given = {subject.inputs[name]: tensor for name, tensor in inputs.items()}

@@ -44,18 +44,18 @@ _INFIX = {
 
 
 class Unwritable(Exception):
-    """Why an operator cannot be written in the way that was tried."""
+    """Raised by a rule or an expansion that cannot write a node, with the reason."""
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor(Infix):
-    """A value of the file. Its operators are ONNX's own: `//` truncates, and `&` takes bools."""
+class OnnxValue(Infix):
+    """A value in the ONNX graph. Infix is ONNX's: `//` truncates, and `&` takes only bools."""
 
-    builder: Builder
+    builder: OnnxBuilder
     wire: int
     dtype: DType
     known_shape: Shape | None = None
-    """Only operands have one. It names each length that is not fixed."""
+    """Set on a rule's operands, but seldom on its intermediate values. No length is `None`."""
     array: Array | None = None
     """The elements of a constant."""
 
@@ -82,100 +82,105 @@ class Tensor(Infix):
     def lengths(self) -> list[Length]:
         return [*map(self.length, range(self.ndim))]
 
-    def shaped(self, shape: Iterable[Dim] | None) -> Tensor:
+    def shaped(self, shape: Iterable[Dim] | None) -> OnnxValue:
         """The same tensor, which the caller knows to have this shape."""
         return replace(self, known_shape=None if shape is None else tuple(shape))
 
-    def _apply(self, operator: str, *operands: Any) -> Tensor:
+    def _apply(self, operator: str, *operands: Any) -> OnnxValue:
         return self.builder.op(_INFIX[operator], *operands)
 
 
-Length: TypeAlias = int | Tensor
+Length: TypeAlias = int | OnnxValue
 """A number, or the int64 scalar that computes it."""
 
 
-class Step(NamedTuple):
-    """A node. An optional input that is left out is `None`."""
+class OnnxNode(NamedTuple):
+    """An ONNX node. An optional input that is left out is `None`."""
 
     kind: str
-    inputs: Sequence[Tensor | None]
-    outputs: Sequence[Tensor]
+    inputs: Sequence[OnnxValue | None]
+    outputs: Sequence[OnnxValue]
     attributes: Mapping[str, Any]
 
 
 class Subgraph(NamedTuple):
-    inputs: Sequence[Tensor]
-    steps: Sequence[Step]
-    outputs: Sequence[Tensor]
+    inputs: Sequence[OnnxValue]
+    nodes: Sequence[OnnxNode]
+    outputs: Sequence[OnnxValue]
 
 
-class _Signature(NamedTuple):
+class _SchemaDTypes(NamedTuple):
     leading: int
     """The input whose dtype the operator computes in."""
     is_data: Sequence[bool]
     """Which inputs have that dtype. The last entry serves any further ones."""
     results: Sequence[DType | None]
-    """Each output's dtype, if it has one of its own."""
+    """Each output's dtype, or `None` if it is that of the leading input."""
 
 
 @functools.cache
-def _signature(kind: str) -> _Signature:
+def _schema_dtypes(kind: str) -> _SchemaDTypes:
     schema = onnx.defs.get_schema(kind, OPSET)
     leading = 1 if kind == "Where" else 0
     data = schema.inputs[leading].type_str
-    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
 
     def own_dtype(type_name: str) -> DType:
         is_bool = allowed.get(type_name) == ["tensor(bool)"]
         return DType.bool if is_bool else DType.int64
 
     results = [None if y.type_str == data else own_dtype(y.type_str) for y in schema.outputs]
-    return _Signature(leading, [x.type_str == data for x in schema.inputs], results)
+    return _SchemaDTypes(leading, [x.type_str == data for x in schema.inputs], results)
 
 
 def element_type(dtype: DType) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy))
 
 
-class Builder:
-    """Equal constants and equal nodes are made once."""
+class OnnxBuilder:
+    """Collects nodes and initialisers, and merges equal constants and equal nodes."""
 
     def __init__(self) -> None:
         self.opset = OPSET
-        self.steps: list[Step] = []
+        self.nodes: list[OnnxNode] = []
         self.initializers: dict[int, Array] = {}
-        self.wished_names: dict[int, str] = {}
+        self.preferred_names: dict[int, str] = {}
         self._wires = itertools.count()
-        self._constants: dict[Hashable, Tensor] = {}
-        self._made: dict[Hashable, Sequence[Tensor]] = {}
-        self._axes: dict[str, tuple[Tensor, int]] = {}  # where each named length can be read
+        self._constants: dict[Hashable, OnnxValue] = {}
+        self._made: dict[Hashable, Sequence[OnnxValue]] = {}
+        self._axes: dict[str, tuple[OnnxValue, int]] = {}  # where each named length can be read
 
-    def tensor(self, dtype: DType, shape: Shape | None = None) -> Tensor:
-        return Tensor(self, next(self._wires), dtype, shape)
+    def tensor(self, dtype: DType, shape: Shape | None = None) -> OnnxValue:
+        return OnnxValue(self, next(self._wires), dtype, shape)
 
-    def weight(self, array: Array) -> Tensor:
+    def weight(self, array: Array) -> OnnxValue:
         """An initialiser that is never merged with another, nor taken for a constant."""
         tensor = self.tensor(as_dtype(array.dtype), array.shape)
         self.initializers[tensor.wire] = array
         return tensor
 
-    def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
+    def constant(self, data: Any, dtype: DType | None = None) -> OnnxValue:
         array = np.asarray(safe_to_round(data, dtype), dtype and dtype.numpy)
         if (key := exact_key(array)) not in self._constants:
             self._constants[key] = replace(self.weight(array), array=array)
         return self._constants[key]
 
-    def step(
-        self, kind: str, inputs: Sequence[Tensor | None], dtypes: Iterable[DType], /, **given: Any
-    ) -> list[Tensor]:
-        """One node, exactly as it is given."""
+    def node(
+        self,
+        kind: str,
+        inputs: Sequence[OnnxValue | None],
+        dtypes: Iterable[DType],
+        /,
+        **given: Any,
+    ) -> list[OnnxValue]:
+        """Appends a node as given, with no casts and no merging."""
         outputs = [*map(self.tensor, dtypes)]
-        self.steps.append(Step(kind, inputs, outputs, given))
+        self.nodes.append(OnnxNode(kind, inputs, outputs, given))
         return outputs
 
-    def _shared_step(
-        self, kind: str, inputs: Sequence[Tensor | None], dtypes: list[DType], **attributes: Any
-    ) -> Sequence[Tensor]:
+    def _shared_node(
+        self, kind: str, inputs: Sequence[OnnxValue | None], dtypes: list[DType], **attributes: Any
+    ) -> Sequence[OnnxValue]:
         key = (
             kind,
             tuple(x if x is None else x.wire for x in inputs),
@@ -183,16 +188,19 @@ class Builder:
             exact_key(attributes),
         )
         if key not in self._made:
-            self._made[key] = self.step(kind, inputs, dtypes, **attributes)
+            self._made[key] = self.node(kind, inputs, dtypes, **attributes)
         return self._made[key]
 
-    def op(self, kind: str, *operands: Any, **attributes: Any) -> Tensor:
+    def op(self, kind: str, *operands: Any, **attributes: Any) -> OnnxValue:
         return self.outputs(kind, 1, *operands, **attributes)[0]
 
-    def outputs(self, kind: str, count: int, *operands: Any, **attributes: Any) -> list[Tensor]:
-        """A node in a dtype that has a kernel. Numbers take the data's dtype, and lists int64."""
-        leading, is_data, results = _signature(kind)
-        dtype = next(x.dtype for x in operands[leading:] if isinstance(x, Tensor))
+    def outputs(self, kind: str, count: int, *operands: Any, **attributes: Any) -> list[OnnxValue]:
+        """Appends a node, with casts around it if onnxruntime has no kernel for its dtype.
+
+        A Python number among the operands takes the data's dtype, and a list becomes int64.
+        """
+        leading, is_data, results = _schema_dtypes(kind)
+        dtype = next(x.dtype for x in operands[leading:] if isinstance(x, OnnxValue))
         if (working := working_dtype(kind, dtype)) is None:
             raise Unwritable(f"onnxruntime has no {kind} for {dtype}")
         inputs = [None if x is None else self._operand(x, dtype) for x in operands]
@@ -200,49 +208,49 @@ class Builder:
             if x is not None and is_data[min(position, len(is_data) - 1)]:
                 inputs[position] = self.cast(x, working)
         own = [results[min(index, len(results) - 1)] for index in range(count)]
-        found = self._shared_step(kind, inputs, [each or working for each in own], **attributes)
-        return [self.cast(y, each or dtype) for y, each in zip(found, own, strict=True)]
+        found = self._shared_node(kind, inputs, [fixed or working for fixed in own], **attributes)
+        return [self.cast(y, fixed or dtype) for y, fixed in zip(found, own, strict=True)]
 
-    def _operand(self, operand: Any, dtype: DType) -> Tensor:
-        if isinstance(operand, Tensor):
+    def _operand(self, operand: Any, dtype: DType) -> OnnxValue:
+        if isinstance(operand, OnnxValue):
             return operand
         if isinstance(operand, list | tuple | range):
             return self.vector(operand)
         return self.constant(operand, None if hasattr(operand, "dtype") else dtype)
 
-    def cast(self, data: Tensor, dtype: DType) -> Tensor:
-        """ONNX's own, which leaves open what becomes of a float that an integer cannot hold."""
+    def cast(self, data: OnnxValue, dtype: DType) -> OnnxValue:
+        """A plain `Cast`, which is undefined for a float that the integer dtype cannot hold."""
         if data.dtype is dtype:
             return data
-        (result,) = self._shared_step("Cast", [data], [dtype], to=element_type(dtype))
+        (result,) = self._shared_node("Cast", [data], [dtype], to=element_type(dtype))
         return result.shaped(data.known_shape)
 
-    def scalar(self, length: Length | Dim) -> Tensor:
+    def scalar(self, length: Length | Dim) -> OnnxValue:
         length = self.length(length)
-        return length if isinstance(length, Tensor) else self.constant(length, DType.int64)
+        return length if isinstance(length, OnnxValue) else self.constant(length, DType.int64)
 
-    def vector(self, lengths: Iterable[Length | Dim]) -> Tensor:
+    def vector(self, lengths: Iterable[Length | Dim]) -> OnnxValue:
         """Some lengths as one int64 tensor."""
-        parts: list[Tensor] = []
+        parts: list[OnnxValue] = []
         resolved = map(self.length, lengths)
-        for is_computed, run in itertools.groupby(resolved, lambda x: isinstance(x, Tensor)):
+        for is_computed, run in itertools.groupby(resolved, lambda x: isinstance(x, OnnxValue)):
             if is_computed:
-                parts += (self.op("Unsqueeze", each, [0]) for each in run)
+                parts += (self.op("Unsqueeze", length, [0]) for length in run)
             else:
                 parts.append(self.constant([*run], DType.int64))
         if len(parts) > 1:
             return self.op("Concat", *parts, axis=0)
         return parts[0] if parts else self.constant([], DType.int64)
 
-    def learn_lengths(self, tensor: Tensor) -> Tensor:
-        """From now on, the lengths that `tensor` names can be read from it."""
+    def learn_lengths(self, tensor: OnnxValue) -> OnnxValue:
+        """Records `tensor` as the place to read each of its named lengths at run time."""
         for axis, dim in enumerate(tensor.known_shape or ()):
             if isinstance(dim, str):
                 self._axes.setdefault(dim, (tensor, axis))
         return tensor
 
     def length(self, dim: Length | Dim) -> Length:
-        """What a dimension stands for when the file runs."""
+        """A dimension as a number, or as the nodes that compute it at run time."""
         if not isinstance(dim, str) and dim is not None:
             return dim
         if dim in self._axes:
@@ -259,11 +267,11 @@ class Builder:
         return self.op(kind, *map(self._evaluated, operands))
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[list[Step]]:
-        """Gives the steps of a subgraph. It sees all that came before, and leaves nothing."""
-        outer = self.steps, self._made, self._axes
-        self.steps, self._made, self._axes = [], dict(self._made), dict(self._axes)
+    def nested(self) -> Iterator[list[OnnxNode]]:
+        """Collects the nodes of a subgraph. They may reuse outer nodes, but not the reverse."""
+        outer = self.nodes, self._made, self._axes
+        self.nodes, self._made, self._axes = [], dict(self._made), dict(self._axes)
         try:
-            yield self.steps
+            yield self.nodes
         finally:
-            self.steps, self._made, self._axes = outer
+            self.nodes, self._made, self._axes = outer

@@ -6,44 +6,44 @@ from typing import Any
 from symgrad.ir.body import Body
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Dim, TensorType
-from symgrad.onnx.writing.builder import Builder, Length, Subgraph, Tensor, Unwritable
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Subgraph, Unwritable
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import filled, iota, shape_of
 
 _Types = Sequence[TensorType]
-COUNT, VERDICT = TensorType((), DType.int64), TensorType((), DType.bool)
+ITERATION, KEEP_GOING = TensorType((), DType.int64), TensorType((), DType.bool)
 
 
 def dtypes_of(types: _Types) -> list[DType]:
     return [dtype for _, dtype in types if dtype]
 
 
-def subgraph(g: Builder, types: _Types, build: Callable[..., Sequence[Tensor]]) -> Subgraph:
-    """`build` takes tensors of these types, and may use any from around it."""
-    with g.nested() as steps:
+def subgraph(g: OnnxBuilder, types: _Types, build: Callable[..., Sequence[OnnxValue]]) -> Subgraph:
+    """`build` takes tensors of these types, and may capture any from the enclosing graph."""
+    with g.nested() as nodes:
         inputs = [*map(g.tensor, dtypes_of(types), (shape for shape, _ in types))]
         # Each output must be made inside, and by a node of its own.
         outputs = [
-            g.step("Identity", [y], [y.dtype])[0].shaped(y.known_shape) for y in build(*inputs)
+            g.node("Identity", [y], [y.dtype])[0].shaped(y.known_shape) for y in build(*inputs)
         ]
-    return Subgraph(inputs, steps, outputs)
+    return Subgraph(inputs, nodes, outputs)
 
 
 def unless_empty(
-    g: Builder,
+    g: OnnxBuilder,
     length: Length,
-    usual: Callable[[], Sequence[Tensor]],
-    empty: Callable[[], Sequence[Tensor]],
-) -> Sequence[Tensor]:
-    """onnxruntime fails on a Scan of no steps."""
+    usual: Callable[[], Sequence[OnnxValue]],
+    empty: Callable[[], Sequence[OnnxValue]],
+) -> Sequence[OnnxValue]:
+    """Builds `usual`, or `empty` if `length` is 0: onnxruntime fails on an empty Scan."""
     if isinstance(length, int):
         return usual() if length else empty()
     try:
         otherwise = subgraph(g, [], empty)
-    except Unwritable:  # only a step tells the shape of a row
+    except Unwritable:  # the shape of a row is known only inside the body
         return usual()
     branches = {"then_branch": subgraph(g, [], usual), "else_branch": otherwise}
-    return g.step("If", [length > 0], [y.dtype for y in otherwise.outputs], **branches)
+    return g.node("If", [length > 0], [y.dtype for y in otherwise.outputs], **branches)
 
 
 def _row(stack: TensorType) -> TensorType:
@@ -52,8 +52,8 @@ def _row(stack: TensorType) -> TensorType:
 
 @translates("scan", "loop", varying=["length"])
 def scan(
-    g: Builder,
-    *operands: Tensor,
+    g: OnnxBuilder,
+    *operands: OnnxValue,
     bodies: Sequence[Body],
     carries: int,
     scanned: int,
@@ -63,43 +63,43 @@ def scan(
     reverse: bool = False,
     history: bool = False,
     stateful: int = 0,
-) -> Sequence[Tensor]:
+) -> Sequence[OnnxValue]:
     (body,), state, fixed = bodies, operands[:carries], operands[carries + scanned :]
     if not scanned and length is None:
-        verdict = Body(body.parameters, body.parameters[:1])
-        return _while(g, *operands, bodies=[verdict, body], carries=carries, inline=inline)
+        test = Body(body.parameters, body.parameters[:1])
+        return _while(g, *operands, bodies=[test, body], carries=carries, inline=inline)
     stacks = operands[carries : carries + scanned] or [iota(g, length).shaped([length])]
     types = [*results[:carries], *map(_row, results[carries:])]
 
-    def trip(*inputs: Tensor) -> list[Tensor]:
+    def iteration(*inputs: OnnxValue) -> list[OnnxValue]:
         found = inline(body, [*inputs[: carries + scanned], *fixed], types[: len(body.results)])
         return [*found, *inputs[: carries * history]]
 
-    def steps() -> list[Tensor]:
+    def scanned_results() -> list[OnnxValue]:
         inputs = [*(x.type for x in state), *(_row(x.type) for x in stacks)]
-        attributes: dict[str, Any] = {"body": subgraph(g, inputs, trip)}
+        attributes: dict[str, Any] = {"body": subgraph(g, inputs, iteration)}
         attributes["num_scan_inputs"] = len(stacks)
         if reverse:
             attributes["scan_input_directions"] = [1] * len(stacks)
         if reverse and results[carries:]:
             attributes["scan_output_directions"] = [1] * len(results[carries:])
-        return g.step("Scan", [*state, *stacks], dtypes_of(results), **attributes)
+        return g.node("Scan", [*state, *stacks], dtypes_of(results), **attributes)
 
-    def no_steps() -> list[Tensor]:
+    def empty_results() -> list[OnnxValue]:
         return [*state, *(filled(g, 0, y.dtype, [0, *shape_of(y)[1:]]) for y in results[carries:])]
 
-    return unless_empty(g, stacks[0].length(0), steps, no_steps)
+    return unless_empty(g, stacks[0].length(0), scanned_results, empty_results)
 
 
 @translates("vmap", is_last_resort=True)
 def _(
-    g: Builder,
-    *operands: Tensor,
+    g: OnnxBuilder,
+    *operands: OnnxValue,
     bodies: Sequence[Body],
     mapped: int,
     results: _Types,
     inline: Inline,
-) -> Sequence[Tensor]:
+) -> Sequence[OnnxValue]:
     return scan(
         g, *operands, bodies=bodies, carries=0, scanned=mapped, results=results, inline=inline
     )
@@ -107,47 +107,55 @@ def _(
 
 @translates("while_loop", "bounded_while_loop")
 def _while(
-    g: Builder,
-    *operands: Tensor,
+    g: OnnxBuilder,
+    *operands: OnnxValue,
     bodies: Sequence[Body],
     carries: int,
     inline: Inline,
     max_iterations: int | None = None,
     stateful: int = 0,
-) -> Sequence[Tensor]:
+) -> Sequence[OnnxValue]:
     (test, body), state, fixed = bodies, operands[:carries], operands[carries:]
     types = [x.type for x in state]
 
-    def trip(count: Tensor, verdict: Tensor, *carried: Tensor) -> list[Tensor]:
+    def iteration(count: OnnxValue, keep_going: OnnxValue, *carried: OnnxValue) -> list[OnnxValue]:
         following = inline(body, [*carried, *fixed], types)
-        return [*inline(test, [*following, *fixed], [VERDICT]), *following]
+        return [*inline(test, [*following, *fixed], [KEEP_GOING]), *following]
 
     limit = None if max_iterations is None else g.scalar(max_iterations)
-    inputs = [limit, *inline(test, operands, [VERDICT]), *state]
-    return g.step(
-        "Loop", inputs, dtypes_of(types), body=subgraph(g, [COUNT, VERDICT, *types], trip)
+    inputs = [limit, *inline(test, operands, [KEEP_GOING]), *state]
+    return g.node(
+        "Loop",
+        inputs,
+        dtypes_of(types),
+        body=subgraph(g, [ITERATION, KEEP_GOING, *types], iteration),
     )
 
 
 @translates("cond", "branch")
 def _(
-    g: Builder,
-    predicate: Tensor,
-    *operands: Tensor,
+    g: OnnxBuilder,
+    predicate: OnnxValue,
+    *operands: OnnxValue,
     bodies: Sequence[Body],
     results: _Types,
     inline: Inline,
     stateful: int = 0,
-) -> Sequence[Tensor]:
+) -> Sequence[OnnxValue]:
     def branch(body: Body) -> Subgraph:
         return subgraph(g, [], lambda: inline(body, operands, results))
 
     first, second = map(branch, bodies)
-    return g.step("If", [predicate], dtypes_of(results), then_branch=first, else_branch=second)
+    return g.node("If", [predicate], dtypes_of(results), then_branch=first, else_branch=second)
 
 
 @translates("checkpoint")
 def _(
-    g: Builder, *operands: Tensor, bodies: Sequence[Body], results: _Types, inline: Inline, **_: int
-) -> Sequence[Tensor]:
+    g: OnnxBuilder,
+    *operands: OnnxValue,
+    bodies: Sequence[Body],
+    results: _Types,
+    inline: Inline,
+    **_: int,
+) -> Sequence[OnnxValue]:
     return inline(bodies[0], operands, results)

@@ -1,4 +1,4 @@
-"""Elementwise operators. Where ONNX leaves a case open, such as division by 0, we spell it out."""
+"""Elementwise operators. Extra nodes handle what ONNX leaves undefined, such as division by 0."""
 
 import functools
 import math
@@ -11,10 +11,10 @@ from symgrad.compiler.llvm.maths.coefficients import ERFC_DENOMINATOR, ERFC_NUME
 from symgrad.compiler.llvm.maths.error_function import ERFC_SLOPE
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.sources import converted
-from symgrad.onnx.writing.builder import Builder, Length, Tensor
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue
 from symgrad.onnx.writing.rules import translates
 
-_TWINS = {
+_EQUIVALENTS = {
     "Abs": "abs",
     "Acos": "arccos",
     "Add": "add elemwise_add",
@@ -50,20 +50,20 @@ _TWINS = {
 }
 
 
-def _twin(kind: str, g: Builder, *operands: Tensor) -> Tensor:
+def _equivalent(kind: str, g: OnnxBuilder, *operands: OnnxValue) -> OnnxValue:
     return g.op(kind, *operands)
 
 
-def _rounding(kind: str, g: Builder, data: Tensor) -> Tensor:
+def _rounding(kind: str, g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     return g.op(kind, data) if data.dtype.is_float else data
 
 
-def _bitwise(kind: str, g: Builder, *operands: Tensor) -> Tensor:
+def _bitwise(kind: str, g: OnnxBuilder, *operands: OnnxValue) -> OnnxValue:
     return g.op(kind if operands[0].dtype is DType.bool else f"Bitwise{kind}", *operands)
 
 
-for _kind, _names in _TWINS.items():
-    translates(*_names.split())(functools.partial(_twin, _kind))
+for _kind, _names in _EQUIVALENTS.items():
+    translates(*_names.split())(functools.partial(_equivalent, _kind))
 for _kind in ("Floor", "Ceil", "Round"):
     translates(_kind.lower())(functools.partial(_rounding, _kind))
 for _kind in ("And", "Or", "Xor"):
@@ -71,31 +71,31 @@ for _kind in ("And", "Or", "Xor"):
 translates("invert")(functools.partial(_bitwise, "Not"))
 
 
-def where(condition: Tensor, x: Tensor | float, y: Tensor | float) -> Tensor:
+def where(condition: OnnxValue, x: OnnxValue | float, y: OnnxValue | float) -> OnnxValue:
     return condition.builder.op("Where", condition, x, y)
 
 
-def equal(lhs: Tensor, rhs: Length | float) -> Tensor:
+def equal(lhs: OnnxValue, rhs: Length | float) -> OnnxValue:
     return lhs.builder.op("Equal", lhs, rhs)
 
 
 @translates("copy", "block_grad", "contiguous", "barrier", "custom_gradient")
-def _(g: Builder, data: Tensor, *_: Tensor, **__: Any) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, *_: OnnxValue, **__: Any) -> OnnxValue:
     return data
 
 
 @translates("milestone")
-def _(g: Builder, *reached: Tensor) -> Tensor:
+def _(g: OnnxBuilder, *reached: OnnxValue) -> OnnxValue:
     return g.constant(True)
 
 
 @translates("elemwise_sum")
-def _(g: Builder, *terms: Tensor, num_args: int) -> Tensor:
-    return functools.reduce(Tensor.__add__, terms)
+def _(g: OnnxBuilder, *terms: OnnxValue, num_args: int) -> OnnxValue:
+    return functools.reduce(OnnxValue.__add__, terms)
 
 
 @translates("cast")
-def cast(g: Builder, data: Tensor, dtype: DType) -> Tensor:
+def cast(g: OnnxBuilder, data: OnnxValue, dtype: DType) -> OnnxValue:
     """Floats saturate at the ends of an integer dtype, and NaN gives 0."""
     if data.array is not None and data.dtype is not dtype:
         return g.constant(converted(data.array, dtype))
@@ -109,27 +109,27 @@ def cast(g: Builder, data: Tensor, dtype: DType) -> Tensor:
 
 
 @translates("chain")
-def chain(g: Builder, gradient: Tensor, slope: Tensor) -> Tensor:
-    product = gradient * slope
-    is_finite = not slope.dtype.is_float or (
-        slope.array is not None and np.isfinite(slope.array).all()
+def chain(g: OnnxBuilder, gradient: OnnxValue, derivative: OnnxValue) -> OnnxValue:
+    product = gradient * derivative
+    is_finite = not derivative.dtype.is_float or (
+        derivative.array is not None and np.isfinite(derivative.array).all()
     )
     return product if is_finite else where(equal(gradient, 0), gradient, product)
 
 
 @translates("trunc")
-def _(g: Builder, data: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     return where(data < 0, g.op("Ceil", data), g.op("Floor", data)) if data.dtype.is_float else data
 
 
-def _divided(g: Builder, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
+def _divided(g: OnnxBuilder, lhs: OnnxValue, rhs: OnnxValue) -> tuple[OnnxValue, OnnxValue]:
     """The quotient, rounded down, and the remainder."""
     dtype = lhs.dtype
     if dtype.is_float:
         remainder = g.op("Mod", lhs, rhs, fmod=1)
         quotient = where(equal(rhs, 0), lhs / rhs, g.op("Round", (lhs - remainder) / rhs))
     else:
-        # A processor traps on these divisors. A product with either gives the quotient.
+        # Division by 0 or -1 can trap. Multiplying by either gives symgrad's quotient.
         traps = equal(rhs, 0) | equal(rhs, -1) if dtype.is_signed else equal(rhs, 0)
         quotient = where(traps, lhs * rhs, lhs // where(traps, 1, rhs))
         remainder = where(traps, 0, lhs - quotient * rhs)
@@ -144,8 +144,8 @@ translates("mod")(lambda g, lhs, rhs: _divided(g, lhs, rhs)[1])
 
 
 @translates("power")
-def _(g: Builder, base: Tensor, exponent: Tensor) -> Tensor:
-    """onnxruntime takes integers' powers in floats, which round, so we square and multiply."""
+def _(g: OnnxBuilder, base: OnnxValue, exponent: OnnxValue) -> OnnxValue:
+    """Integers use exponentiation by squaring, since onnxruntime's Pow rounds through floats."""
     dtype, known = base.dtype, exponent.array
     if dtype.is_float:
         return base**exponent
@@ -159,20 +159,20 @@ def _(g: Builder, base: Tensor, exponent: Tensor) -> Tensor:
     return where((exponent < 0) & ~equal(abs(base), 1), 0, result) if dtype.is_signed else result
 
 
-def _shifted(g: Builder, data: Tensor, count: Tensor, direction: str) -> Tensor:
-    """With zeros moving in. A negative count becomes a huge one, and so leaves nothing."""
+def _shifted(g: OnnxBuilder, data: OnnxValue, count: OnnxValue, direction: str) -> OnnxValue:
+    """A logical shift. A negative count is a huge unsigned one, and so gives 0."""
     bits, count = g.cast(data, DType.uint64), g.cast(count, DType.uint64)
     moved = g.op("BitShift", bits, g.op("BitwiseAnd", count, 63), direction=direction)
     return where(count < data.dtype.bits, g.cast(moved, data.dtype), 0)
 
 
 @translates("left_shift")
-def _(g: Builder, data: Tensor, count: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, count: OnnxValue) -> OnnxValue:
     return _shifted(g, data, count, "LEFT")
 
 
 @translates("right_shift")
-def _(g: Builder, data: Tensor, count: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, count: OnnxValue) -> OnnxValue:
     if not data.dtype.is_signed:
         return _shifted(g, data, count, "RIGHT")
     signs = -g.cast(data < 0, data.dtype)
@@ -180,56 +180,56 @@ def _(g: Builder, data: Tensor, count: Tensor) -> Tensor:
 
 
 @translates("expm1")
-def _(g: Builder, data: Tensor) -> Tensor:
-    """Near 0, the logarithm of the rounded exponential cancels that rounding."""
+def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
+    """Kahan's formula near 0: `(u - 1) * x / log(u)` cancels the rounding in `u = exp(x)`."""
     power = g.op("Exp", data)
     near = where(equal(power, 1), data, (power - 1) * (data / g.op("Log", power)))
     return where(abs(data) < 0.5, near, power - 1)
 
 
 @translates("log1p")
-def _(g: Builder, data: Tensor) -> Tensor:
-    """Near 0, what is left of `data` in the rounded sum tells how far off its logarithm is."""
+def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
+    """Kahan's formula near 0: `log(u) * x / (u - 1)` cancels the rounding in `u = 1 + x`."""
     total = data + 1
     plain = g.op("Log", total)
     return where(abs(data) < 0.5, where(equal(total, 1), data, plain * (data / (total - 1))), plain)
 
 
 @translates("log2")
-def _(g: Builder, data: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     rough = g.op("Log", data) * math.log2(math.e)
     whole = g.op("Round", rough)
     return where(equal(2**whole, data), whole, rough)
 
 
 @translates("erfc")
-def _(g: Builder, data: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     """The compiler's own approximation, since `1 - Erf` cancels in the tail."""
     a = g.op("Min", abs(data), 30)  # where the tail has underflowed
 
-    def polynomial(terms: Sequence[float]) -> Tensor:
+    def polynomial(terms: Sequence[float]) -> OnnxValue:
         first = g.constant(terms[-1], data.dtype)
         return functools.reduce(lambda total, term: total * a + term, terms[-2::-1], first)
 
-    p, q = (polynomial(each[data.dtype]) for each in (ERFC_NUMERATOR, ERFC_DENOMINATOR))
+    p, q = (polynomial(table[data.dtype]) for table in (ERFC_NUMERATOR, ERFC_DENOMINATOR))
     tail = g.op("Exp", -a * a) / (1 + a * (ERFC_SLOPE + p / q))
     return where(data < 0, 2 - tail, tail)
 
 
 @translates("arctan2")
-def _(g: Builder, y: Tensor, x: Tensor) -> Tensor:
-    def is_negative(data: Tensor) -> Tensor:
-        return (data < 0) | (1 / data < 0)  # which -0 is too
+def _(g: OnnxBuilder, y: OnnxValue, x: OnnxValue) -> OnnxValue:
+    def is_negative(data: OnnxValue) -> OnnxValue:
+        return (data < 0) | (1 / data < 0)  # including -0
 
     # Two zeros and two infinities have no quotient.
-    slope = where(equal(abs(y), abs(x)), g.cast(abs(y) > 0, y.dtype), abs(y / x))
-    acute = g.op("Atan", slope)
+    ratio = where(equal(abs(y), abs(x)), g.cast(abs(y) > 0, y.dtype), abs(y / x))
+    acute = g.op("Atan", ratio)
     angle = where(is_negative(x), math.pi - acute, acute)
     return where(is_negative(y), -angle, angle)
 
 
 @translates("checked")
-def _(g: Builder, data: Tensor, holds: Tensor, reason: str) -> Tensor:
-    """ONNX has no assertion, but a read beyond the end of a tensor fails."""
+def _(g: OnnxBuilder, data: OnnxValue, holds: OnnxValue, reason: str) -> OnnxValue:
+    """ONNX has no assertion, so a failed check becomes an out-of-range Gather."""
     passed = g.op("Gather", g.constant([True]), g.cast(~holds, DType.int64))
     return where(passed, data, data)

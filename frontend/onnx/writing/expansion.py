@@ -1,8 +1,9 @@
 """Expands a composition without fixing its operands' lengths.
 
-An expansion needs static shapes, so it is made once for each sample of a survey. All must have the
-same operators, wired in the same way. They are merged into one graph, in which each number that
-differs among them is a name: the file works it out as it runs, by a formula that fits them all.
+An expansion needs static shapes, so the node is expanded at several sample lengths (`sampling`).
+All the expansions must have the same structure. They are merged into one graph, in which each
+integer that differs among them becomes a symbolic length, a `Sampled`. The file computes that at
+run time, by a formula that is fitted to the samples (`formulas`).
 """
 
 import functools
@@ -20,7 +21,7 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.origin import inheriting
 from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
-from symgrad.onnx.writing.builder import Tensor, Unwritable
+from symgrad.onnx.writing.builder import OnnxValue, Unwritable
 from symgrad.onnx.writing.formulas import Sampled
 from symgrad.onnx.writing.sampling import Sample, map_leaves, survey
 from symgrad.passes.decompose import wanted_dtypes, with_types
@@ -43,8 +44,8 @@ class _Expansion(NamedTuple):
         return nodes, [*map(places.get, self.results)]
 
 
-def expanded(node: Node, operands: Sequence[Tensor]) -> Body:
-    """What a composition stands for, one level down, at any lengths that it takes."""
+def expanded(node: Node, operands: Sequence[OnnxValue]) -> Body:
+    """A composition expanded by one level, as a body that is valid at any operand lengths."""
     number, samples = survey(node, operands)
     try:
         with inheriting(node.name, node.origin):
@@ -55,12 +56,12 @@ def expanded(node: Node, operands: Sequence[Tensor]) -> Body:
     if not others:
         return Body(tuple(first.parameters), tuple(first.results))
     wiring = first.wiring()
-    if any(each.wiring() != wiring for each in others):
+    if any(other.wiring() != wiring for other in others):
         raise Unwritable(_IRREGULAR)
     return _merged(expansions, number)
 
 
-def _expansion(node: Node, operands: Sequence[Tensor], sample: Sample) -> _Expansion:
+def _expansion(node: Node, operands: Sequence[OnnxValue], sample: Sample) -> _Expansion:
     parameters = [
         placeholder(known) if x.array is None else constant(x.array, x.dtype)
         for x, known in zip(operands, sample.inputs, strict=True)
@@ -77,21 +78,21 @@ def _merged(expansions: Sequence[_Expansion], number: int) -> Body:
     varying: dict[Value, Sampled] = {}
 
     def operand(value: Value, dtype: DType) -> Value:
-        """A plain number that varies can no longer yield its dtype, so it takes one now."""
+        """A weak scalar that varies among samples is no longer a literal, so it gets `dtype`."""
         if value not in varying:
             return merged[value]
         attrs = {"array": varying[value], "dtype": dtype, "weak": False}
         return value.node.clone(types=[TensorType((), dtype)], attrs=attrs).out
 
-    for versions in zip(*(each.parameters for each in expansions), strict=True):
+    for versions in zip(*(expansion.parameters for expansion in expansions), strict=True):
         merged[versions[0]] = placeholder(merge(*(x.type for x in versions)))
-    for nodes in zip(*(each.nodes for each in expansions), strict=True):
-        node, attrs = nodes[0], merge(*(each.attrs for each in nodes))
+    for nodes in zip(*(expansion.nodes for expansion in expansions), strict=True):
+        node, attrs = nodes[0], merge(*(version.attrs for version in nodes))
         if node.op is constant and isinstance(attrs["array"], Sampled):
             varying[node.out] = attrs["array"]
             continue
         inputs = map(operand, node.inputs, wanted_dtypes(node, [*node.inputs]))
-        types = merge(*(tuple(y.type for y in each.outputs) for each in nodes))
+        types = merge(*(tuple(y.type for y in version.outputs) for version in nodes))
         outputs = node.clone(inputs, types, attrs=attrs).outputs
         merged.update(zip(node.outputs, outputs, strict=True))
     results = tuple(operand(value, value.dtype) for value in first.results)
@@ -113,7 +114,7 @@ def _is_whole_number(leaf: Any) -> bool:
 
 
 def _untyped_fingerprint(body: Body) -> str:
-    """A body takes its types afresh from each node that holds it."""
+    """A hash of a body's structure. Types are left out, since the holding node decides them."""
 
     def untyped(node: Node, inputs: list[Value]) -> Sequence[Value]:
         attrs = map_leaves(

@@ -53,7 +53,7 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def _write_data(final: Path, model: onnx.ModelProto, arrays: Mapping[str, Array]) -> Path:
-    """The file is named by its contents, so the old model keeps its own until it is replaced."""
+    """Writes the external data under a content hash, so the old model's data is not overwritten."""
     digest = hashlib.sha256()
     for array in arrays.values():
         digest.update(array.nbytes.to_bytes(8, "little"))
@@ -73,14 +73,14 @@ def _write_data(final: Path, model: onnx.ModelProto, arrays: Mapping[str, Array]
 
 
 def _own_data(final: Path) -> set[Path]:
-    """The data file that we wrote for the model that is there now, if it has one."""
+    """The external data files that `write` made for the model now at `final`."""
     ours = re.compile(rf"{re.escape(final.name)}\.[0-9a-f]{{{2 * _DIGEST_BYTES}}}\.data")
     found = {path for path in final.parent.iterdir() if ours.fullmatch(path.name)}
     return {path for path in found if final.exists() and _names(final, path)}
 
 
 def _is_needed(data: Path, final: Path) -> bool:
-    """By whichever model is there now, or by a copy of the old one such as `best.onnx`."""
+    """Whether a model in the folder refers to `data`: `final`, or a copy such as `best.onnx`."""
     for path in final.parent.iterdir():
         is_model = ".onnx" in path.name or path.suffix == final.suffix or final.name in path.name
         is_data = path.suffix == ".data" and path != final

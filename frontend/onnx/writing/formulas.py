@@ -1,4 +1,4 @@
-"""Finds how a number that an expansion has worked out follows from the lengths of its operands."""
+"""Fits a formula over operand lengths to an integer that varies among sample expansions."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FEWEST_WITNESSES = 3  # any two points lie on a line
 
 
 class Sampled(str):
-    """The name of a whole number that differs among the samples of one survey."""
+    """A symbolic length that is known by its value in each sample of one `sampling.survey`."""
 
     __slots__ = ("survey", "values")
     survey: int
@@ -51,7 +51,7 @@ def _products(lengths: Sequence[Sampled]) -> Iterator[tuple[Formula, list[int]]]
         for factors in itertools.combinations_with_replacement(lengths, count):
             term: Formula = factors[0]
             term = functools.reduce(_times, factors[1:], term)
-            yield term, [*map(math.prod, zip(*(each.values for each in factors), strict=True))]
+            yield term, [*map(math.prod, zip(*(length.values for length in factors), strict=True))]
 
 
 def _times(first: Formula, second: Formula) -> Formula:
@@ -69,7 +69,7 @@ def _pairs(lengths: Sequence[Sampled]) -> Iterator[tuple[Formula, list[int]]]:
 
 
 def _line(term: Formula, xs: Sequence[int], ys: Sequence[int]) -> Formula | None:
-    """`(a * term + b) / c`, where the division leaves nothing."""
+    """`(a * term + b) / c`, where the division is exact."""
     points = sorted(set(zip(xs, ys, strict=True)))
     (x0, y0), (x1, y1) = points[0], points[-1]
     if x0 == x1:
@@ -83,7 +83,7 @@ def _line(term: Formula, xs: Sequence[int], ys: Sequence[int]) -> Formula | None
 
 
 def _clamped_line(term: Formula, xs: Sequence[int], ys: Sequence[int]) -> Formula | None:
-    """A line that is cut off at the least or the greatest number that was seen."""
+    """`a * term + b`, clamped to the range of the sampled values."""
     low, high = min(ys), max(ys)
     inner = {(x, y) for x, y in zip(xs, ys, strict=True) if low < y < high}
     if len(inner) < _FEWEST_WITNESSES:

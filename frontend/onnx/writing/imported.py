@@ -9,17 +9,17 @@ from symgrad.ir.body import Body
 from symgrad.ir.errors import GraphError
 from symgrad.ir.types import Ints, TensorType
 from symgrad.onnx.importer import SUBGRAPHS
-from symgrad.onnx.ops.geometry import stated_sweeps
-from symgrad.onnx.writing.builder import Builder, Subgraph, Tensor, Unwritable
-from symgrad.onnx.writing.control import COUNT, VERDICT, dtypes_of, subgraph
+from symgrad.onnx.ops.geometry import stated_specs
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Subgraph, Unwritable
+from symgrad.onnx.writing.control import ITERATION, KEEP_GOING, dtypes_of, subgraph
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import reshaped
 
 
 def _require_current_form(
-    kind: str, opset: int, operands: Sequence[Tensor], attributes: Mapping[str, Any]
+    kind: str, opset: int, operands: Sequence[OnnxValue], attributes: Mapping[str, Any]
 ) -> None:
-    """Two old forms have no counterpart today, and so are left to their expansions."""
+    """Leaves to its expansion a node with a per-group GroupNorm scale or a removed attribute."""
     scales_groups = kind == "GroupNormalization" and (
         operands[1].known_shape == (attributes["num_groups"],)
     )
@@ -28,15 +28,15 @@ def _require_current_form(
 
 
 def _may_drop_a_window(kernel_shape: Ints, strides: Ints = (), pads: Ints = (), **_: Any) -> bool:
-    """Whether rounding up can add a window that starts beyond the data."""
-    sweeps = stated_sweeps(len(kernel_shape), kernel_shape, strides, (), pads)
-    return any(sweep.after + sweep.stride > sweep.size for sweep in sweeps)
+    """Whether `ceil_mode` can add a window that starts beyond the data."""
+    specs = stated_specs(len(kernel_shape), kernel_shape, strides, (), pads)
+    return any(spec.after + spec.stride > spec.size for spec in specs)
 
 
 @translates("onnx_node")
 def _(
-    g: Builder,
-    *operands: Tensor,
+    g: OnnxBuilder,
+    *operands: OnnxValue,
     kind: str,
     attributes: Mapping[str, Any],
     positions: Ints,
@@ -46,28 +46,28 @@ def _(
     results: Sequence[TensorType],
     inline: Inline,
     **_: Any,
-) -> Sequence[Tensor]:
+) -> Sequence[OnnxValue]:
     _require_current_form(kind, opset, operands, attributes)
     if attributes.get("ceil_mode") and _may_drop_a_window(**attributes):
-        opset = max(opset, 22)  # before it, shape inference counts that window, and loading fails
+        opset = max(opset, 22)  # older shape inference counts that window, and loading fails
     g.opset, own = max(g.opset, opset), len(operands) - captures
     given, captured = dict(zip(positions[:own], operands, strict=False)), operands[own:]
-    if kind == "Range":  # the standard's own functions give it vectors, which it forbids
+    if kind == "Range":  # it needs scalars, but the standard's functions pass vectors
         given = {at: x if x.known_shape == () else reshaped(g, x, []) for at, x in given.items()}
     count = max(max(given, default=-1) + 1, 2 if kind == "Loop" else 0)
     inputs = [*map(given.get, range(count))]
-    if kind == "MeanVarianceNormalization":  # whose default ONNX's checker fails on
+    if kind == "MeanVarianceNormalization":  # ONNX's checker fails on the default axes
         attributes = {"axes": (0, 2, 3), **attributes}
 
     def written(body: Body) -> Subgraph:
-        """Shapes are left open, since they may change from trip to trip."""
+        """Shapes are left undeclared, since they may change between iterations."""
         types = [TensorType(dtype=x.dtype) for at, x in given.items() if kind != "Loop" or at > 1]
-        formal = {"If": [], "Loop": [COUNT, VERDICT, *types], "Scan": types}[kind]
-        inputs, steps, ys = subgraph(g, formal, lambda *xs: inline(body, [*xs, *captured], []))
-        return Subgraph(inputs, steps, [y.shaped(None) for y in ys])
+        formal = {"If": [], "Loop": [ITERATION, KEEP_GOING, *types], "Scan": types}[kind]
+        inputs, nodes, ys = subgraph(g, formal, lambda *xs: inline(body, [*xs, *captured], []))
+        return Subgraph(inputs, nodes, [y.shaped(None) for y in ys])
 
     try:
         graphs = dict(zip(SUBGRAPHS.get(kind, ()), map(written, bodies), strict=True))
-    except GraphError:  # onnxruntime would not load it, but the expansion does without it
+    except GraphError:  # onnxruntime would not load it, but the expansion drops that branch
         raise Unwritable("a subgraph does not fit these shapes") from None
-    return g.step(kind, inputs, dtypes_of(results), **attributes, **graphs)
+    return g.node(kind, inputs, dtypes_of(results), **attributes, **graphs)

@@ -10,7 +10,7 @@ from typing import Any
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.slicing import Key, spelt_out
 from symgrad.ir.types import Dim, Ints, Shape
-from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.elementwise import cast, equal, where
 from symgrad.onnx.writing.rules import translates
 from symgrad.onnx.writing.shapes import iota, reshaped, size_of, unsqueezed
@@ -19,15 +19,17 @@ _END = 2**63 - 1
 _WHOLE = slice(None)
 
 
-def _sliced(g: Builder, data: Tensor, cuts: dict[int, tuple[Length, Length, int]]) -> Tensor:
+def _sliced(
+    g: OnnxBuilder, data: OnnxValue, cuts: dict[int, tuple[Length, Length, int]]
+) -> OnnxValue:
     if not cuts:
         return data
     starts, stops, steps = zip(*cuts.values(), strict=True)
     return g.op("Slice", data, starts, stops, [*cuts], steps)
 
 
-def _bounds(g: Builder, cut: slice, length: Length) -> tuple[Length, Length, int]:
-    """ONNX cuts a slice down to its axis as Python does, but for one that starts before it."""
+def _bounds(g: OnnxBuilder, cut: slice, length: Length) -> tuple[Length, Length, int]:
+    """Slice's start, stop and step. It clamps as Python does, except a backward slice's start."""
     start, stop, step = (x and max(min(x, _END), -_END) for x in (cut.start, cut.stop, cut.step))
     if (step or 1) > 0:
         return start or 0, _END if stop is None else stop, step or 1
@@ -38,7 +40,7 @@ def _bounds(g: Builder, cut: slice, length: Length) -> tuple[Length, Length, int
 
 
 @translates("getitem")
-def getitem(g: Builder, data: Tensor, key: Key) -> Tensor:
+def getitem(g: OnnxBuilder, data: OnnxValue, key: Key) -> OnnxValue:
     entries = spelt_out(key, data.ndim)
     by_axis = dict(enumerate(entry for entry in entries if entry is not None))
     cuts = {a: cut for a, cut in by_axis.items() if isinstance(cut, slice) and cut != _WHOLE}
@@ -51,26 +53,28 @@ def getitem(g: Builder, data: Tensor, key: Key) -> Tensor:
 
 
 @translates("strided_slice")
-def _(g: Builder, data: Tensor, begin: Ints, end: Ints, stride: Ints) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, begin: Ints, end: Ints, stride: Ints) -> OnnxValue:
     return getitem(g, data, tuple(slice(*cut) for cut in itertools.zip_longest(begin, end, stride)))
 
 
-def _along(data: Tensor, axis: int, entry: slice | int) -> Key:
+def _along(data: OnnxValue, axis: int, entry: slice | int) -> Key:
     return (*[_WHOLE] * (axis % data.ndim), entry)
 
 
 @translates("flip")
-def _(g: Builder, data: Tensor, axis: int) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, axis: int) -> OnnxValue:
     return getitem(g, data, _along(data, axis, slice(None, None, -1)))
 
 
 @translates("unstack")
-def _(g: Builder, data: Tensor, axis: int, count: int) -> list[Tensor]:
+def _(g: OnnxBuilder, data: OnnxValue, axis: int, count: int) -> list[OnnxValue]:
     return [getitem(g, data, _along(data, axis, index)) for index in range(count)]
 
 
 @translates("split")
-def _(g: Builder, data: Tensor, indices_or_sections: int | Ints, axis: int) -> list[Tensor]:
+def _(
+    g: OnnxBuilder, data: OnnxValue, indices_or_sections: int | Ints, axis: int
+) -> list[OnnxValue]:
     if isinstance(count := indices_or_sections, int):
         # Stated lengths make an axis that does not divide an error, as it is for us.
         return g.outputs("Split", count, data, [data.length(axis) // count] * count, axis=axis)
@@ -79,13 +83,13 @@ def _(g: Builder, data: Tensor, indices_or_sections: int | Ints, axis: int) -> l
 
 
 @translates("slice", varying=["starts", "shape"])
-def box(g: Builder, data: Tensor, starts: Shape, steps: Ints, shape: Shape) -> Tensor:
+def box(g: OnnxBuilder, data: OnnxValue, starts: Shape, steps: Ints, shape: Shape) -> OnnxValue:
     cuts: dict[int, tuple[Length, Length, int]] = {}
     for axis, (first, step, count) in enumerate(zip(starts, steps, shape, strict=True)):
         if (first, step, count) != (0, 1, data.shape[axis]):
             start = g.length(first)
             stop = start + g.length(count) * step
-            if step < 0 and isinstance(stop, Tensor):  # a negative stop would count from the end
+            if step < 0 and isinstance(stop, OnnxValue):  # a negative stop would count from the end
                 stop = where(stop < 0, -_END, stop)
             elif step < 0 and stop < 0:
                 stop = -_END
@@ -94,13 +98,13 @@ def box(g: Builder, data: Tensor, starts: Shape, steps: Ints, shape: Shape) -> T
 
 
 @translates("slice_like")
-def _(g: Builder, data: Tensor, like: Tensor, axis: Ints) -> Tensor:
-    axes = [each % data.ndim for each in axis or range(min(data.ndim, like.ndim))]
-    return _sliced(g, data, {each: (0, like.length(each), 1) for each in axes})
+def _(g: OnnxBuilder, data: OnnxValue, like: OnnxValue, axis: Ints) -> OnnxValue:
+    axes = [index % data.ndim for index in axis or range(min(data.ndim, like.ndim))]
+    return _sliced(g, data, {index: (0, like.length(index), 1) for index in axes})
 
 
 @translates("roll")
-def _(g: Builder, data: Tensor, shift: Ints, axis: Ints | None) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, shift: Ints, axis: Ints | None) -> OnnxValue:
     if axis is None:
         raise Unwritable("it is flattened first")
     count, lengths = max(len(shift), len(axis)), data.lengths
@@ -113,30 +117,32 @@ def _(g: Builder, data: Tensor, shift: Ints, axis: Ints | None) -> Tensor:
     return data
 
 
-def positions_in(g: Builder, data: Tensor) -> Tensor:
+def positions_in(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     """Each element's row-major position."""
     return reshaped(g, iota(g, size_of(data.lengths)), data.lengths).shaped(data.shape)
 
 
-def scattered(g: Builder, base: Tensor, positions: Tensor, updates: Tensor, **how: str) -> Tensor:
-    """`base`, with `updates` at some of its `positions_in`."""
-    flat = [g.op("Reshape", each, [-1]) for each in (base, positions, updates)]
+def scattered(
+    g: OnnxBuilder, base: OnnxValue, positions: OnnxValue, updates: OnnxValue, **how: str
+) -> OnnxValue:
+    """`base`, with `updates` scattered to the row-major `positions`."""
+    flat = [g.op("Reshape", operand, [-1]) for operand in (base, positions, updates)]
     return reshaped(g, g.op("ScatterElements", *flat, **how), base.lengths)
 
 
 @translates("place", varying=["starts"])
-def _(g: Builder, base: Tensor, piece: Tensor, starts: Shape, steps: Ints) -> Tensor:
+def _(g: OnnxBuilder, base: OnnxValue, piece: OnnxValue, starts: Shape, steps: Ints) -> OnnxValue:
     return scattered(g, base, box(g, positions_in(g, base), starts, steps, piece.shape), piece)
 
 
 @translates("set_item")
-def _(g: Builder, data: Tensor, key: Key, value: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, key: Key, value: OnnxValue) -> OnnxValue:
     positions = getitem(g, positions_in(g, data), key)
     return scattered(g, data, positions, g.op("Expand", value, g.op("Shape", positions)))
 
 
-def _whole(g: Builder, index: Tensor) -> Tensor:
-    """As an index that `Gather` takes. One that int64 cannot hold is out of every range."""
+def _whole(g: OnnxBuilder, index: OnnxValue) -> OnnxValue:
+    """Casts an index for `Gather`. A fractional or too large one becomes out of range."""
     if index.dtype in (DType.int32, DType.int64):
         return index
     if index.dtype is DType.uint64:
@@ -146,26 +152,28 @@ def _whole(g: Builder, index: Tensor) -> Tensor:
 
 
 @translates("checked_index", varying=["length"])
-def _(g: Builder, index: Tensor, length: Dim) -> Tensor:
+def _(g: OnnxBuilder, index: OnnxValue, length: Dim) -> OnnxValue:
     """`Gather` counts negative indices from the end, and fails on those that are out of range."""
     return g.op("Gather", iota(g, length), _whole(g, index))
 
 
 @translates("checked_label", varying=["length"])
-def _(g: Builder, index: Tensor, length: Dim) -> Tensor:
+def _(g: OnnxBuilder, index: OnnxValue, length: Dim) -> OnnxValue:
     whole = cast(g, _whole(g, index), DType.int64)
     return g.op("Gather", iota(g, length), where(g.op("Less", whole, 0), _END, whole))
 
 
 @translates("take")
-def _(g: Builder, data: Tensor, indices: Tensor, axis: int | None, mode: str) -> Tensor:
+def _(
+    g: OnnxBuilder, data: OnnxValue, indices: OnnxValue, axis: int | None, mode: str
+) -> OnnxValue:
     if mode != "raise":
         raise Unwritable("its indices are brought into range first")
     data = g.op("Reshape", data, [-1]) if axis is None else data
     return g.op("Gather", data, _whole(g, indices), axis=axis or 0)
 
 
-def _spread(g: Builder, data: Tensor, like: Tensor, axis: int) -> Tensor:
+def _spread(g: OnnxBuilder, data: OnnxValue, like: OnnxValue, axis: int) -> OnnxValue:
     """Broadcasts against `like` on every axis but one."""
     pairs = enumerate(zip(data.shape, like.shape, strict=True))
     counts = [1 if a == axis or old == new else like.length(a) for a, (old, new) in pairs]
@@ -173,14 +181,14 @@ def _spread(g: Builder, data: Tensor, like: Tensor, axis: int) -> Tensor:
 
 
 @translates("gather")
-def _(g: Builder, data: Tensor, positions: Tensor, axis: int) -> Tensor:
-    if all(dim == 1 for each, dim in enumerate(positions.shape) if each != axis):
+def _(g: OnnxBuilder, data: OnnxValue, positions: OnnxValue, axis: int) -> OnnxValue:
+    if all(dim == 1 for other, dim in enumerate(positions.shape) if other != axis):
         return g.op("Gather", data, g.op("Reshape", _whole(g, positions), [-1]), axis=axis)
     spread = _spread(g, data, positions, axis), _spread(g, positions, data, axis)
     return g.op("GatherElements", spread[0], g.cast(spread[1], DType.int64), axis=axis)
 
 
-def _scatter(g: Builder, operands: Sequence[Tensor], **how: Any) -> Tensor:
+def _scatter(g: OnnxBuilder, operands: Sequence[OnnxValue], **how: Any) -> OnnxValue:
     base, positions, updates = operands
     positions = g.op("Expand", g.cast(positions, DType.int64), updates.lengths)
     return g.op("ScatterElements", base, positions, updates, **how)

@@ -31,7 +31,7 @@ _BLIND_TO_SIGN = {"CumSum", "Einsum", "MatMul", "Neg", "ReduceProd", "ReduceSum"
 
 
 def working_dtype(kind: str, dtype: DType) -> DType | None:
-    """The dtype in which to run an operator so that it gives what it would in `dtype`, if any."""
+    """A dtype for which `kind` has a kernel that gives the results of `dtype`, if there is one."""
     available = _KERNELS.get(kind)
     if available is None or dtype in available:
         return dtype
@@ -43,4 +43,4 @@ def working_dtype(kind: str, dtype: DType) -> DType | None:
         holding = [DType.int32, DType.float32]
     else:
         holding = [DType.int64, DType.float64] if dtype.bits == 32 else []
-    return next((each for each in holding if each in available), None)
+    return next((wider for wider in holding if wider in available), None)

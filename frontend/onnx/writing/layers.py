@@ -5,7 +5,7 @@ from typing import Any
 
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Ints
-from symgrad.onnx.writing.builder import Builder, Tensor, Unwritable
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.elementwise import equal, where
 from symgrad.onnx.writing.reductions import matmul
 from symgrad.onnx.writing.rules import translates
@@ -18,31 +18,31 @@ translates("log_softmax")(lambda g, data, axis: g.op("LogSoftmax", data, axis=ax
 
 
 @translates("hard_sigmoid")
-def _(g: Builder, data: Tensor, slope: float, offset: float) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, slope: float, offset: float) -> OnnxValue:
     return g.op("HardSigmoid", data, alpha=float(slope), beta=float(offset))
 
 
 @translates("gelu")
-def _(g: Builder, data: Tensor, approximate: bool) -> Tensor:
-    bounded = g.op("Max", data, -64)  # the result is 0 by then, but NaN at -inf
+def _(g: OnnxBuilder, data: OnnxValue, approximate: bool) -> OnnxValue:
+    bounded = g.op("Max", data, -64)  # Gelu is 0 below this, but NaN at -inf
     return g.op("Gelu", bounded, approximate="tanh" if approximate else "none")
 
 
-def _require_single_precision(data: Tensor) -> None:
+def _require_single_precision(data: OnnxValue) -> None:
     if data.dtype is not DType.float32:
         raise Unwritable("an attribute would round epsilon to float32")
 
 
 @translates("layer_norm")
 def _(
-    g: Builder,
-    data: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
+    g: OnnxBuilder,
+    data: OnnxValue,
+    gamma: OnnxValue,
+    beta: OnnxValue,
     base_axis: int,
     epsilon: float,
     epsilon_on: str,
-) -> Tensor:
+) -> OnnxValue:
     _require_single_precision(data)
     if epsilon_on != "var" or 0 in data.shape:
         raise Unwritable("LayerNormalization does otherwise")
@@ -51,11 +51,11 @@ def _(
 
 @translates("batch_norm")
 def _(
-    g: Builder, data: Tensor, *parameters: Tensor, axis: Ints, epsilon: float, **on: Any
-) -> Tensor:
+    g: OnnxBuilder, data: OnnxValue, *parameters: OnnxValue, axis: Ints, epsilon: float, **on: Any
+) -> OnnxValue:
     _require_single_precision(data)
     is_usual = on["center"] and on["scale"] and not on["training"] and not on["output_stat"]
-    if not is_usual or [each % data.ndim for each in axis] != [1]:
+    if not is_usual or [index % data.ndim for index in axis] != [1]:
         raise Unwritable("BatchNormalization does otherwise")
     vectors = [x if x.ndim == 1 else g.op("Reshape", x, [-1]) for x in parameters]
     return g.op("BatchNormalization", data, *vectors, epsilon=float(epsilon))
@@ -63,19 +63,19 @@ def _(
 
 @translates("attention")
 def _(
-    g: Builder,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
+    g: OnnxBuilder,
+    q: OnnxValue,
+    k: OnnxValue,
+    v: OnnxValue,
+    mask: OnnxValue | None,
     causal: bool,
     scale: float | None,
-) -> Tensor:
-    """All the scores at once, where the expansion would choose its blocks by the lengths."""
+) -> OnnxValue:
+    """Materialises all the scores, because the blocked expansion depends on the lengths."""
     scores, features = matmul(g, q, k, transpose_b=True), q.length(-1)
     if scale is not None:
         scores *= scale
-    elif isinstance(features, Tensor):
+    elif isinstance(features, OnnxValue):
         scores /= g.op("Sqrt", g.cast(features, q.dtype))
     else:
         scores *= 1 / math.sqrt(max(features, 1))

@@ -1,4 +1,7 @@
-"""Ranks and dtypes that the nodes of a loaded model give only once every length is known."""
+"""Infers the ranks and dtypes of imported nodes, whose type rule needs static shapes.
+
+Inference runs at a few trial lengths, and a rank or a dtype is kept if all the trials agree on it.
+"""
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
@@ -15,7 +18,7 @@ _T = TypeVar("_T")
 
 
 def settle_open_types(inference: Inference, outputs: Sequence[Value]) -> None:
-    """A loaded node is written back without its rank, which only its other readers need."""
+    """Finds imported nodes' dtypes, and the ranks that outputs and symgrad's operators need."""
     loaded = [y for node in inference.nodes if node.op is onnx_node for y in node.outputs]
     read = {x for node in inference.nodes if node.op is not onnx_node for x in node.inputs}
     read.update(outputs)
@@ -31,7 +34,7 @@ def settle_open_types(inference: Inference, outputs: Sequence[Value]) -> None:
 
 
 def untyped_node(inference: Inference) -> Node | None:
-    """The first one with an output whose dtype is still unknown."""
+    """The first node with an output whose dtype is still unknown."""
     outputs = (y for node in inference.nodes for y in node.outputs)
     return next((y.node for y in outputs if inference.type_of(y).dtype is None), None)
 
@@ -45,7 +48,7 @@ def _agreed(opinions: Collection[_T]) -> _T | None:
 
 
 def _trials(inference: Inference, values: Sequence[Value]) -> Iterator[Inference]:
-    """The types at each of the trial lengths that the graph takes."""
+    """The types at each of the trial lengths that the graph accepts."""
     for length in _TRIAL_LENGTHS:
         with contextlib.suppress(GraphError):
             trial = Inference(values)

@@ -1,4 +1,4 @@
-"""Puts what was built together as an ONNX model, without the nodes that nothing reads."""
+"""Serialises a builder's nodes as a `ModelProto`, naming values and dropping dead nodes."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,29 +11,29 @@ from onnx import helper, numpy_helper
 import symgrad
 from symgrad.ir.dtypes import Array
 from symgrad.ir.origin import AutoName
-from symgrad.onnx.writing.builder import Builder, Step, Subgraph, Tensor, element_type
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxNode, OnnxValue, Subgraph, element_type
 from symgrad.onnx.writing.formulas import Sampled
 
 
 def assemble(
-    builder: Builder,
-    inputs: Mapping[str, Tensor],
-    weights: Mapping[str, Tensor],
-    outputs: Mapping[str, Tensor],
+    builder: OnnxBuilder,
+    inputs: Mapping[str, OnnxValue],
+    weights: Mapping[str, OnnxValue],
+    outputs: Mapping[str, OnnxValue],
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model, and the initialisers that it still lacks."""
+    """The model without initialisers, and their arrays by name."""
     names = {tensor.wire: name for name, tensor in (*inputs.items(), *weights.items())}
     results = []
     for name, tensor in outputs.items():
         is_taken = tensor.wire in names or tensor.wire in builder.initializers
         if is_taken and names.get(tensor.wire) != name:
-            tensor = builder.step("Identity", [tensor], [tensor.dtype])[0].shaped(
+            tensor = builder.node("Identity", [tensor], [tensor.dtype])[0].shaped(
                 tensor.known_shape
             )
         names[tensor.wire] = name
         results.append(tensor)
-    assembly = _Assembly(builder, names)
-    graph = assembly.graph(Subgraph([*inputs.values()], builder.steps, results), "main")
+    serialiser = _Serialiser(builder, names)
+    graph = serialiser.graph(Subgraph([*inputs.values()], builder.nodes, results), "main")
     opsets = [helper.make_opsetid("", builder.opset)]
     model = helper.make_model(
         graph,
@@ -42,12 +42,12 @@ def assemble(
         producer_name="symgrad",
         producer_version=symgrad.__version__,
     )
-    used = (each for each in builder.initializers.items() if each[0] in assembly.read)
-    return model, {assembly.name(wire): array for wire, array in used}
+    used = (entry for entry in builder.initializers.items() if entry[0] in serialiser.read)
+    return model, {serialiser.name(wire): array for wire, array in used}
 
 
-class _Assembly:
-    def __init__(self, builder: Builder, names: dict[int, str]) -> None:
+class _Serialiser:
+    def __init__(self, builder: OnnxBuilder, names: dict[int, str]) -> None:
         self._builder, self._names, self._taken = builder, names, set(names.values())
         self.read: set[int] = set()
 
@@ -58,22 +58,22 @@ class _Assembly:
         return self._names[wire]
 
     def _candidates(self, wire: int) -> Iterator[str]:
-        if wished := self._builder.wished_names.get(wire):
-            yield wished
+        if preferred := self._builder.preferred_names.get(wire):
+            yield preferred
         yield from (f"_{wire}" + "_" * count for count in itertools.count())
 
     def graph(self, graph: Subgraph, name: str) -> onnx.GraphProto:
         self.read.update(y.wire for y in graph.outputs)
         nodes = [
-            self._node(step)
-            for step in reversed(graph.steps)
-            if any(y.wire in self.read for y in step.outputs)
+            self._node(node)
+            for node in reversed(graph.nodes)
+            if any(y.wire in self.read for y in node.outputs)
         ]
         inputs, outputs = self._declared(graph.inputs), self._declared(graph.outputs)
         return helper.make_graph(nodes[::-1], name, inputs, outputs)
 
-    def _declared(self, tensors: Sequence[Tensor]) -> list[onnx.ValueInfoProto]:
-        """Only the names that users chose are worth keeping."""
+    def _declared(self, tensors: Sequence[OnnxValue]) -> list[onnx.ValueInfoProto]:
+        """Type declarations, in which only the dimension names that users chose are kept."""
         return [
             helper.make_tensor_value_info(
                 self.name(x.wire),
@@ -84,15 +84,15 @@ class _Assembly:
             for x in tensors
         ]
 
-    def _node(self, step: Step) -> onnx.NodeProto:
-        self.read.update(x.wire for x in step.inputs if x is not None)
-        inputs = ["" if x is None else self.name(x.wire) for x in step.inputs]
-        node = helper.make_node(step.kind, inputs, [self.name(y.wire) for y in step.outputs])
-        expected = onnx.defs.get_schema(step.kind, self._builder.opset).attributes
-        for name, value in step.attributes.items():
+    def _node(self, node: OnnxNode) -> onnx.NodeProto:
+        self.read.update(x.wire for x in node.inputs if x is not None)
+        inputs = ["" if x is None else self.name(x.wire) for x in node.inputs]
+        proto = helper.make_node(node.kind, inputs, [self.name(y.wire) for y in node.outputs])
+        expected = onnx.defs.get_schema(node.kind, self._builder.opset).attributes
+        for name, value in node.attributes.items():
             kind = expected[name].type.name  # type: ignore[attr-defined]
-            node.attribute.append(self._attribute(name, value, kind))
-        return node
+            proto.attribute.append(self._attribute(name, value, kind))
+        return proto
 
     def _attribute(self, name: str, value: Any, kind: str) -> onnx.AttributeProto:
         if isinstance(value, Subgraph):

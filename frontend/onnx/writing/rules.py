@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from symgrad.ir.body import Body
 from symgrad.ir.types import TensorType
-from symgrad.onnx.writing.builder import Tensor
+from symgrad.onnx.writing.builder import OnnxValue
 
-Inline: TypeAlias = Callable[[Body, Sequence[Tensor], Sequence[TensorType]], list[Tensor]]
+Inline: TypeAlias = Callable[[Body, Sequence[OnnxValue], Sequence[TensorType]], list[OnnxValue]]
 """Writes a body over some arguments, given what is known of its results' types."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -17,9 +17,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Rule(NamedTuple):
     function: Callable[..., Any]
     varying: Collection[str]
-    """The attributes in which it takes the names of lengths as well as numbers."""
+    """The attributes in which the rule accepts symbolic lengths as well as numbers."""
     is_last_resort: bool
-    """Whether the expansion is better, where that can be written."""
+    """Whether to try the operator's expansion before this rule."""
     asks_for: Collection[str]
 
 

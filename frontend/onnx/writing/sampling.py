@@ -1,4 +1,8 @@
-"""Chooses the lengths at which to try out an operator whose operands' shapes are not all fixed."""
+"""Chooses the sample lengths at which to expand an operator whose operands have symbolic shapes.
+
+The samples for one node form a *survey*, which has a serial number. Nodes inside that node's
+expansion reuse its survey, so that their `Sampled` lengths can be compared.
+"""
 
 import contextlib
 import itertools
@@ -11,7 +15,7 @@ from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import vjp
 from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.onnx.writing.builder import Tensor, Unwritable
+from symgrad.onnx.writing.builder import OnnxValue, Unwritable
 from symgrad.onnx.writing.formulas import Sampled
 
 Lengths: TypeAlias = Mapping[str, int]
@@ -19,7 +23,7 @@ Lengths: TypeAlias = Mapping[str, int]
 _USUAL = (24, 840)  # rich in divisors, for the operators that cut an axis into equal parts
 _SHORT = (1, 2, 3, 4, 5)
 _LONG, _LONGEST = 1009, 1 << 22
-_LARGEST_TIE = 3  # the names that are left after this are tied all together
+_LARGEST_TIE = 3  # names in no tie up to this size are varied all together
 _surveys = itertools.count()
 
 
@@ -31,8 +35,8 @@ class Sample(NamedTuple):
     attrs: Attrs
 
 
-def survey(node: Node, operands: Sequence[Tensor]) -> tuple[int, list[Sample]]:
-    """The number of a survey, and its samples. A node inside an expansion has that one's."""
+def survey(node: Node, operands: Sequence[OnnxValue]) -> tuple[int, list[Sample]]:
+    """The serial number and the samples of a new survey, or of the enclosing expansion's."""
     names = [*dict.fromkeys(dim for x in operands for dim in x.shape if isinstance(dim, str))]
     sampled = [x for x in (*names, *leaves(node.attrs)) if isinstance(x, Sampled)]
     if len({x.survey for x in sampled}) == 1 and set(sampled).issuperset(names):
@@ -40,39 +44,39 @@ def survey(node: Node, operands: Sequence[Tensor]) -> tuple[int, list[Sample]]:
         return sampled[0].survey, [_inherited(node, operands, index) for index in range(count)]
     if any(isinstance(x, Sampled) for x in leaves(node.attrs)):
         raise Unwritable("an attribute depends on a length that is not fixed")
-    return next(_surveys), _Search(node, operands).samples()
+    return next(_surveys), _LengthSearch(node, operands).samples()
 
 
 def leaves(attribute: Any) -> Iterator[Any]:
     if isinstance(attribute, slice):
         yield from (attribute.start, attribute.stop, attribute.step)
     elif isinstance(attribute, tuple | Mapping):
-        for each in attribute.values() if isinstance(attribute, Mapping) else attribute:
-            yield from leaves(each)
+        for part in attribute.values() if isinstance(attribute, Mapping) else attribute:
+            yield from leaves(part)
     else:
         yield attribute
 
 
 def map_leaves(combine: Callable[..., Any], *attributes: Any) -> Any:
-    """Walks attributes of one structure side by side. Where they part, that is a leaf."""
+    """Maps `combine` over the leaves of nested attributes. Parts of unlike structure are leaves."""
     first = attributes[0]
-    if any(type(each) is not type(first) for each in attributes):
+    if any(type(other) is not type(first) for other in attributes):
         return combine(*attributes)
     if isinstance(first, slice):
         return slice(*map_leaves(combine, *((x.start, x.stop, x.step) for x in attributes)))
-    if isinstance(first, Mapping) and all(each.keys() == first.keys() for each in attributes):
+    if isinstance(first, Mapping) and all(other.keys() == first.keys() for other in attributes):
         return {key: map_leaves(combine, *(x[key] for x in attributes)) for key in first}
-    if isinstance(first, tuple) and all(len(each) == len(first) for each in attributes):
-        parts = [map_leaves(combine, *each) for each in zip(*attributes, strict=True)]
+    if isinstance(first, tuple) and all(len(other) == len(first) for other in attributes):
+        parts = [map_leaves(combine, *versions) for versions in zip(*attributes, strict=True)]
         return getattr(first, "_make", tuple)(parts)
     return combine(*attributes)
 
 
-def _inherited(node: Node, operands: Sequence[Tensor], index: int) -> Sample:
+def _inherited(node: Node, operands: Sequence[OnnxValue], index: int) -> Sample:
     given = Sample(tuple(x.type for x in operands), tuple(y.type for y in node.outputs), node.attrs)
     sample: Sample = map_leaves(lambda x: x.values[index] if isinstance(x, Sampled) else x, given)
     inputs = [*map(Slot, sample.inputs)]
-    outputs = [Slot(_at(each, {})) for each in sample.outputs]
+    outputs = [Slot(_at(output, {})) for output in sample.outputs]
     if not all(slot.type.is_complete for slot in outputs):
         node.op.shape(Typing(inputs, node.roles, outputs, sample.attrs))
     return sample._replace(outputs=[slot.type for slot in outputs])
@@ -86,31 +90,31 @@ def _at(known: TensorType, lengths: Lengths) -> TensorType:
     return TensorType(shape, known.dtype)
 
 
-def _seed_count(op: Op, attrs: Attrs) -> int:
-    """How many of the first operands are gradients, whose shapes follow from the others'."""
+def _cotangent_count(op: Op, attrs: Attrs) -> int:
+    """How many leading operands are cotangents, whose shapes follow from the other operands'."""
     if op is not vjp:
         return 0
-    return len(attrs["seeded"]) + _seed_count(attrs["of"].op, attrs["of"].attrs)
+    return len(attrs["seeded"]) + _cotangent_count(attrs["of"].op, attrs["of"].attrs)
 
 
-def _shape_seeds(op: Op, attrs: Attrs, inputs: Sequence[Slot]) -> None:
-    """The type rule of a `vjp` takes the shapes of its seeds on trust."""
+def _shape_cotangents(op: Op, attrs: Attrs, inputs: Sequence[Slot]) -> None:
+    """Gives a `vjp`'s cotangents the forward outputs' shapes, which its type rule does not do."""
     if op is vjp:
         (of, roles, of_attrs), operands = attrs["of"], inputs[len(attrs["seeded"]) :]
-        _shape_seeds(of, of_attrs, operands)
+        _shape_cotangents(of, of_attrs, operands)
         results = [Slot(TensorType()) for _ in range(of.output_count(of_attrs))]
         for rule in (of.shape, of.dtype):
             rule(Typing(operands, roles, results, of_attrs))
-        for index, seed in zip(attrs["seeded"], inputs, strict=False):
-            seed.unify_shape(results[index].shape)
+        for index, cotangent in zip(attrs["seeded"], inputs, strict=False):
+            cotangent.unify_shape(results[index].shape)
 
 
-class _Search:
-    """Moves each length over its whole range, together with those that the operator ties to it."""
+class _LengthSearch:
+    """Varies each named length from short to long, along with those that must equal it."""
 
-    def __init__(self, node: Node, operands: Sequence[Tensor]) -> None:
+    def __init__(self, node: Node, operands: Sequence[OnnxValue]) -> None:
         self._node, self._operands = node, operands
-        free = operands[_seed_count(node.op, node.attrs) :]
+        free = operands[_cotangent_count(node.op, node.attrs) :]
         dims = dict.fromkeys(dim for x in free for dim in x.shape)
         self._names = [dim for dim in dims if isinstance(dim, str)]
         self._fixed = [dim for dim in dims if isinstance(dim, int)]
@@ -120,15 +124,15 @@ class _Search:
         if (start := next(starts, None)) is None:
             raise Unwritable("no lengths were found at which to work out what it does")
         usual = dict.fromkeys(self._names, start)
-        tried = {tuple(each.values()): each for each in self._trials(usual, start)}
-        found = {key: sample for key, each in tried.items() if (sample := self._sample(each))}
+        tried = {tuple(trial.values()): trial for trial in self._trials(usual, start)}
+        found = {key: sample for key, trial in tried.items() if (sample := self._sample(trial))}
         for lengths in zip(*found, strict=True):
             if len(set(lengths)) == 1 and start not in self._fixed:
                 raise Unwritable("too few lengths were found at which to work out what it does")
         return [*found.values()]
 
     def _trials(self, usual: Lengths, start: int) -> Iterator[Lengths]:
-        # An expansion changes its ways near 1, or near some number that the node holds.
+        # Expansions have special cases near 1, and near static lengths and integer attributes.
         numbers = [abs(x) for x in leaves(self._node.attrs) if type(x) is int] + self._fixed
         long = min(max([_LONG, *(2 * number + 1 for number in numbers)]), _LONGEST)
         probes = [
@@ -151,7 +155,7 @@ class _Search:
         yield dict.fromkeys(usual, 1)
 
     def _ties(self, usual: Lengths, other: int) -> list[Sequence[str]]:
-        """The least sets of names that can change their length together."""
+        """The smallest sets of names whose lengths can change together without a type error."""
         ties: list[Sequence[str]] = []
         left = set(usual)
         for size in range(1, _LARGEST_TIE + 1):
@@ -162,14 +166,14 @@ class _Search:
         return [*ties, [*left]] if left else ties
 
     def _sample(self, lengths: Lengths) -> Sample | None:
-        """The node at these lengths, if the operator takes them."""
+        """The node at these lengths, if its type rules accept them."""
         node = self._node
         inputs = [Slot(_at(x.type, lengths)) for x in self._operands]
         outputs = [Slot(_at(y.type, lengths)) for y in node.outputs]
         for slot, operand in zip(inputs, self._operands, strict=True):
             slot.constant_value = operand.array
         with contextlib.suppress(TypeMismatch, GraphError):
-            _shape_seeds(node.op, node.attrs, inputs)
+            _shape_cotangents(node.op, node.attrs, inputs)
             for rule in (node.op.shape, node.op.dtype):
                 rule(Typing(inputs, node.roles, outputs, node.attrs))
             if all(slot.type.is_complete for slot in (*inputs, *outputs)):

@@ -11,7 +11,7 @@ from symgrad.ir.ops.reshaping import with_reduced_axes
 from symgrad.ir.ops.sources import converted
 from symgrad.ir.ops.views import permutation
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_static
-from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.rules import translates
 
 
@@ -30,19 +30,19 @@ def size_of(lengths: Iterable[Length]) -> Length:
             computed.append(length)
     if not computed:
         return fixed
-    size = functools.reduce(Tensor.__mul__, computed)
+    size = functools.reduce(OnnxValue.__mul__, computed)
     return size if fixed == 1 else size * fixed
 
 
-def reshaped(g: Builder, data: Tensor, lengths: Sequence[Length | Dim]) -> Tensor:
+def reshaped(g: OnnxBuilder, data: OnnxValue, lengths: Sequence[Length | Dim]) -> OnnxValue:
     return g.op("Reshape", data, lengths, allowzero=1)
 
 
-def unsqueezed(g: Builder, data: Tensor, axes: Sequence[int]) -> Tensor:
+def unsqueezed(g: OnnxBuilder, data: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     return g.op("Unsqueeze", data, axes) if axes else data
 
 
-def repeated(g: Builder, data: Tensor, like: Tensor) -> Tensor:
+def repeated(g: OnnxBuilder, data: OnnxValue, like: OnnxValue) -> OnnxValue:
     if like.known_shape is not None and data.known_shape == like.known_shape:
         return data
     shape = like.lengths if is_static(like.known_shape) else g.op("Shape", like)
@@ -50,35 +50,35 @@ def repeated(g: Builder, data: Tensor, like: Tensor) -> Tensor:
 
 
 def filled(
-    g: Builder, number: float, dtype: DType | None, lengths: Sequence[Length | Dim]
-) -> Tensor:
+    g: OnnxBuilder, number: float, dtype: DType | None, lengths: Sequence[Length | Dim]
+) -> OnnxValue:
     assert dtype is not None
     element = g.constant(converted(np.asarray(number), dtype))
     return g.op("Expand", element, lengths) if lengths else element
 
 
 @translates("constant", varying=["array"])
-def _(g: Builder, array: Array | str, dtype: DType, weak: bool) -> Tensor:
+def _(g: OnnxBuilder, array: Array | str, dtype: DType, weak: bool) -> OnnxValue:
     return g.cast(g.scalar(array), dtype) if isinstance(array, str) else g.constant(array, dtype)
 
 
 @translates("iota", varying=["length"])
-def iota(g: Builder, length: Length | Dim, dtype: DType = DType.int64) -> Tensor:
+def iota(g: OnnxBuilder, length: Length | Dim, dtype: DType = DType.int64) -> OnnxValue:
     return g.cast(g.op("Range", 0, g.scalar(length), 1), dtype)
 
 
 @translates("full", "zeros", varying=["shape"])
-def _(g: Builder, result: TensorType, fill_value: float = 0, **_: Any) -> Tensor:
+def _(g: OnnxBuilder, result: TensorType, fill_value: float = 0, **_: Any) -> OnnxValue:
     return filled(g, fill_value, result.dtype, shape_of(result))
 
 
 @translates("ones", varying=["shape"])
-def _(g: Builder, result: TensorType, **_: Any) -> Tensor:
+def _(g: OnnxBuilder, result: TensorType, **_: Any) -> OnnxValue:
     return filled(g, 1, result.dtype, shape_of(result))
 
 
 @translates("full_like", "zeros_like")
-def full_like(g: Builder, data: Tensor, fill_value: float = 0) -> Tensor:
+def full_like(g: OnnxBuilder, data: OnnxValue, fill_value: float = 0) -> OnnxValue:
     return repeated(g, filled(g, fill_value, data.dtype, ()), data)
 
 
@@ -87,8 +87,8 @@ translates("ensure_like")(repeated)
 
 
 @translates("reshape", "reshape_to", "flatten", "expand_dims", "squeeze", varying=["shape"])
-def reshape(g: Builder, data: Tensor, result: TensorType, **_: Any) -> Tensor:
-    """A constant says it all if each length is fixed, stays in its place, or is the one left."""
+def reshape(g: OnnxBuilder, data: OnnxValue, result: TensorType, **_: Any) -> OnnxValue:
+    """Uses a constant shape if Reshape's codes 0 (copy) and -1 (infer) cover symbolic lengths."""
     old, new = data.shape, shape_of(result)
     if old == new:
         return data
@@ -104,25 +104,25 @@ def reshape(g: Builder, data: Tensor, result: TensorType, **_: Any) -> Tensor:
 
 
 @translates("reshape_like")
-def _(g: Builder, data: Tensor, like: Tensor) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, like: OnnxValue) -> OnnxValue:
     return g.op("Reshape", data, g.op("Shape", like), allowzero=1)
 
 
 @translates("broadcast", varying=["shape"])
-def _(g: Builder, data: Tensor, shape: Shape) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, shape: Shape) -> OnnxValue:
     aligned = (1,) * (len(shape) - data.ndim) + data.shape
     counts = [1 if old == new else new for old, new in zip(aligned, shape, strict=True)]
     return data if data.shape == shape else g.op("Expand", data, counts)
 
 
 @translates("expand_like")
-def _(g: Builder, data: Tensor, like: Tensor, axis: Ints, exclude: bool) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, like: OnnxValue, axis: Ints, exclude: bool) -> OnnxValue:
     aligned = with_reduced_axes(data.shape, like.ndim, axis, exclude)
     return repeated(g, reshape(g, data, TensorType(aligned)), like)
 
 
 @translates("transpose")
-def transposed(g: Builder, data: Tensor, axes: Sequence[int]) -> Tensor:
+def transposed(g: OnnxBuilder, data: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     order = permutation(tuple(axes), len(axes) or data.ndim)
     if order == tuple(range(len(order))):
         return data
@@ -131,24 +131,24 @@ def transposed(g: Builder, data: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 @translates("swapaxes")
-def swapped(g: Builder, data: Tensor, axis1: int = -1, axis2: int = -2) -> Tensor:
+def swapped(g: OnnxBuilder, data: OnnxValue, axis1: int = -1, axis2: int = -2) -> OnnxValue:
     order = [*range(data.ndim)]
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return transposed(g, data, order)
 
 
-def reordered(g: Builder, data: Tensor, source: str, target: str) -> Tensor:
+def reordered(g: OnnxBuilder, data: OnnxValue, source: str, target: str) -> OnnxValue:
     """From one layout to another, each with a letter for an axis."""
     return transposed(g, data, [*map(source.index, target)])
 
 
 @translates("concatenate")
-def _(g: Builder, *pieces: Tensor, axis: int) -> Tensor:
+def _(g: OnnxBuilder, *pieces: OnnxValue, axis: int) -> OnnxValue:
     return g.op("Concat", *pieces, axis=axis) if pieces[1:] else pieces[0]
 
 
 @translates("pad")
-def _(g: Builder, data: Tensor, pad_width: Sequence[Ints], pad_value: float) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, pad_width: Sequence[Ints], pad_value: float) -> OnnxValue:
     widths = [pair[side] for side in (0, 1) for pair in pad_width]
     return g.op("Pad", data, widths, filled(g, pad_value, data.dtype, ())) if any(widths) else data
 

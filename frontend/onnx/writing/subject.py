@@ -21,7 +21,7 @@ from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, value_of, values_of
 
 
-class Subject(NamedTuple):
+class ExportedGraph(NamedTuple):
     inputs: dict[str, Value]
     weights: dict[str, tuple[Value, Array]]
     outputs: dict[str, Value]
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
     """Each output's shape as users see it, which includes what a loaded file stated."""
 
 
-def subject_of(graph: Any, params: Mapping[str, Any] | None) -> Subject:
+def subject_of(graph: Any, params: Mapping[str, Any] | None) -> ExportedGraph:
     if params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params maps names to arrays, so it cannot be {type(params).__name__}")
     outputs, inputs = _interface(graph)
@@ -39,7 +39,7 @@ def subject_of(graph: Any, params: Mapping[str, Any] | None) -> Subject:
         shared = shared | parameters_behind(params)
     elif params:
         given = {name_of(key): array for key, array in params.items()}
-        shared = {name: each for name, each in shared.items() if name not in given}
+        shared = {name: parameter for name, parameter in shared.items() if name not in given}
     definition = Definition([*outputs.values()], inputs, {}, shared, given, is_pure=True)
     unset = (x for name, x in definition.variables.items() if not (name in shared or name in given))
     check_not_superseded(unset, "save that function, or pass its params as params=")
@@ -51,7 +51,7 @@ def subject_of(graph: Any, params: Mapping[str, Any] | None) -> Subject:
 
 
 def _interface(graph: Any) -> tuple[dict[str, Value], list[Symbol]]:
-    """The outputs by name, and the inputs that have a place in some order."""
+    """The outputs by name, and the inputs whose order is given."""
     if isinstance(graph, Function):
         definition = definition_of(graph)
         listed = [Symbol([definition.variables[name].out]) for name in definition.positional]
@@ -70,7 +70,7 @@ def _interface(graph: Any) -> tuple[dict[str, Value], list[Symbol]]:
 
 
 def _named(values: Sequence[Value]) -> dict[str, Value]:
-    """An output is called as its node is, if somebody chose that name and it is the first."""
+    """Names each output after its node if the user named that. A repeated name gets a suffix."""
     outputs: dict[str, Value] = {}
     for position, value in enumerate(values):
         node = value.node
@@ -83,7 +83,7 @@ def _named(values: Sequence[Value]) -> dict[str, Value]:
     return outputs
 
 
-def _typed(definition: Definition, output_names: list[str]) -> Subject:
+def _typed(definition: Definition, output_names: list[str]) -> ExportedGraph:
     variables, parameters = definition.variables, definition.parameters
     inference = Inference([*(node.out for node in variables.values()), *definition.outputs])
     for name, parameter in parameters.items():
@@ -106,7 +106,7 @@ def _typed(definition: Definition, output_names: list[str]) -> Subject:
         weights[name] = value, parameter.copy_of_value(value.shape)
     outputs = dict(zip(output_names, typed[len(variables) :], strict=True))
     inputs = {name: values[name] for name in definition.required}
-    return Subject(inputs, weights, outputs, [y.type.shape for y in definition.outputs])
+    return ExportedGraph(inputs, weights, outputs, [y.type.shape for y in definition.outputs])
 
 
 def _name_lengths(inference: Inference, node: Node) -> None:

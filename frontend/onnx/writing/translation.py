@@ -22,7 +22,7 @@ from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
     sorting,
     windows,
 )
-from symgrad.onnx.writing.builder import Builder, Tensor, Unwritable
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.elementwise import cast
 from symgrad.onnx.writing.expansion import expanded
 from symgrad.onnx.writing.formulas import Sampled
@@ -43,32 +43,35 @@ def with_all_names(shape: Shape | None) -> Shape | None:
 
 
 class Translation:
-    def __init__(self, builder: Builder, is_expansion: bool = False) -> None:
+    def __init__(self, builder: OnnxBuilder, is_expansion: bool = False) -> None:
         self._builder, self._is_expansion = builder, is_expansion
         self.refusals: dict[Origin, str] = {}
-        """Why each of the user's operators that could not be written could not."""
+        """The reason for each of the user's operators that could not be written."""
 
-    def write(self, results: Sequence[Value], given: Mapping[Value, Tensor]) -> list[Tensor]:
-        """Writes a graph whose dtypes are all known. What is refused leaves a loose tensor."""
+    def write(self, results: Sequence[Value], given: Mapping[Value, OnnxValue]) -> list[OnnxValue]:
+        """Writes a graph whose dtypes are all known, and returns the values of its `results`.
+
+        A node that is refused gives placeholders, so that one run finds every refusal.
+        """
         tensors = {value: self._builder.learn_lengths(x) for value, x in given.items()}
         for node in toposort(results, given):
             if node.out.literal is None:
                 outputs = self._write_node(node, tensors)
                 tensors.update(zip(node.outputs, outputs, strict=True))
                 if not isinstance(node.name, AutoName) and not self._is_expansion:
-                    self._builder.wished_names.setdefault(outputs[0].wire, node.name)
+                    self._builder.preferred_names.setdefault(outputs[0].wire, node.name)
         return [self._operand(value, value.dtype, tensors) for value in results]
 
-    def _operand(self, value: Value, dtype: DType, tensors: Mapping[Value, Tensor]) -> Tensor:
+    def _operand(self, value: Value, dtype: DType, tensors: Mapping[Value, OnnxValue]) -> OnnxValue:
         if value.literal is not None:
             return self._builder.constant(converted(value.literal, dtype))
         return cast(self._builder, tensors[value], dtype)
 
-    def _write_node(self, node: Node, tensors: Mapping[Value, Tensor]) -> list[Tensor]:
+    def _write_node(self, node: Node, tensors: Mapping[Value, OnnxValue]) -> list[OnnxValue]:
         builder, dtypes = self._builder, wanted_dtypes(node, [*node.inputs])
         if widens := must_widen(node):
             dtypes = [*map(operand_dtype, node.inputs, dtypes)]
-        operands = [self._operand(*each, tensors) for each in zip(node.inputs, dtypes, strict=True)]
+        operands = [self._operand(*pair, tensors) for pair in zip(node.inputs, dtypes, strict=True)]
         node = node.clone(types=_result_types(node, operands))
         try:
             if widens:
@@ -82,14 +85,14 @@ class Translation:
             for tensor, y in zip(found, node.outputs, strict=True)
         ]
 
-    def _written(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+    def _written(self, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
         if node.state_changes:
             raise Unwritable(
                 "it changes state at each call, and a file has none; build the graph for"
                 " inference, with training=False"
             )
         rule = RULES.get(node.op.name)
-        ways: list[Callable[[], Sequence[Tensor]]] = []
+        ways: list[Callable[[], Sequence[OnnxValue]]] = []
         if rule is not None:
             ways.append(lambda: self._by_rule(rule, node, operands))
         if isinstance(node.op, Composition):
@@ -105,10 +108,10 @@ class Translation:
                 problem = latest
         raise problem
 
-    def _empty(self, value: Value) -> Tensor:
+    def _empty(self, value: Value) -> OnnxValue:
         return filled(self._builder, 0, value.dtype, shape_of(value.type))
 
-    def _by_rule(self, rule: Rule, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+    def _by_rule(self, rule: Rule, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
         for name, attribute in node.attrs.items():
             if name not in rule.varying and any(isinstance(x, Sampled) for x in leaves(attribute)):
                 raise Unwritable(f"its attribute {name!r} depends on a length that is not fixed")
@@ -117,9 +120,9 @@ class Translation:
         args, kwargs = node.op.signature.arrange(operands, node.roles, node.attrs)
         kwargs |= {name: offered[name] for name in rule.asks_for}
         found = rule.function(self._builder, *args, **kwargs)
-        return [found] if isinstance(found, Tensor) else [*found]
+        return [found] if isinstance(found, OnnxValue) else [*found]
 
-    def _by_expansion(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+    def _by_expansion(self, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
         body, inner = expanded(node, operands), Translation(self._builder, is_expansion=True)
         given = {p: x.shaped(p.type.shape) for p, x in zip(body.parameters, operands, strict=True)}
         results = inner.write(body.results, given)
@@ -128,8 +131,8 @@ class Translation:
         return results
 
     def _inline(
-        self, body: Body, arguments: Sequence[Tensor], results: Sequence[TensorType]
-    ) -> list[Tensor]:
+        self, body: Body, arguments: Sequence[OnnxValue], results: Sequence[TensorType]
+    ) -> list[OnnxValue]:
         values, count = [*body.parameters, *body.results], len(body.parameters)
         inference = Inference(values)
         inference.assume(zip(values, [*(x.type for x in arguments), *results], strict=False))
@@ -142,12 +145,12 @@ class Translation:
         return self.write(typed[count:], given)
 
 
-def _typed_as(tensor: Tensor, value: Value) -> Tensor:
+def _typed_as(tensor: OnnxValue, value: Value) -> OnnxValue:
     return tensor.shaped(with_all_names(value.type.shape))
 
 
-def _result_types(node: Node, operands: Sequence[Tensor]) -> list[TensorType]:
-    """Inference leaves many lengths nameless. The operands' names tell which of them are equal."""
+def _result_types(node: Node, operands: Sequence[OnnxValue]) -> list[TensorType]:
+    """Reruns the shape rule on the operands' named lengths, and names those still unknown."""
     results = [Slot(y.type) for y in node.outputs]
     if any(slot.shape is None or None in slot.shape for slot in results):
         node.op.shape(Typing([Slot(x.type) for x in operands], node.roles, results, node.attrs))

@@ -1,4 +1,4 @@
-"""Convolution, pooling, and the sliding windows that they stand on."""
+"""Convolution, pooling, and the sliding windows that they are built from."""
 
 import math
 import string
@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad.ir.ops.window_specs import WindowSpec, per_axis, sweeps_of
 from symgrad.ir.types import Ints, Shape, TensorType
-from symgrad.onnx.writing.builder import Builder, Length, Tensor, Unwritable
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.control import subgraph
 from symgrad.onnx.writing.elementwise import equal, where
 from symgrad.onnx.writing.indexing import positions_in, scattered
@@ -24,22 +24,26 @@ from symgrad.onnx.writing.shapes import (
 )
 
 
-def _kernel(weight: Tensor) -> Ints:
+def _kernel(weight: OnnxValue) -> Ints:
     sizes = tuple(size for size in weight.shape[2:] if isinstance(size, int))
     if len(sizes) < weight.ndim - 2 or 0 in weight.shape:
         raise Unwritable("its kernel is empty, or has no fixed size")
     return sizes
 
 
-def _geometry(sweeps: Sequence[WindowSpec]) -> dict[str, Any]:
-    sizes, strides, _, before, after = zip(*sweeps, strict=True)
+def _geometry(specs: Sequence[WindowSpec]) -> dict[str, Any]:
+    sizes, strides, _, before, after = zip(*specs, strict=True)
     return {"kernel_shape": sizes, "strides": strides, "pads": before + after}
 
 
 def _convolved(
-    g: Builder, kind: str, operands: Sequence[Tensor | None], options: dict[str, Any], **more: Any
-) -> Tensor:
-    """For either direction, in any layout. `options` are the operator's attributes."""
+    g: OnnxBuilder,
+    kind: str,
+    operands: Sequence[OnnxValue | None],
+    options: dict[str, Any],
+    **more: Any,
+) -> OnnxValue:
+    """A Conv or a ConvTranspose, for any layout. `options` are the operator's attributes."""
     data, weight, bias = operands
     assert data is not None and weight is not None
     if options.get("base_axis", 1) != 1 or options.get("out_dtype", "same") != "same":
@@ -49,21 +53,21 @@ def _convolved(
     if layout := options.get("layout"):
         data = reordered(g, data, layout, "NCHW")
         weight = reordered(g, weight, options["kernel_layout"], "OIHW")
-    sweeps = sweeps_of(_kernel(weight), options["strides"], options["padding"], options["dilation"])
-    more |= {"dilations": [sweep.dilation for sweep in sweeps], "group": options["groups"]}
+    specs = sweeps_of(_kernel(weight), options["strides"], options["padding"], options["dilation"])
+    more |= {"dilations": [spec.dilation for spec in specs], "group": options["groups"]}
     sums = g.op(
-        kind, *(x for x in (data, weight, bias) if x is not None), **_geometry(sweeps), **more
+        kind, *(x for x in (data, weight, bias) if x is not None), **_geometry(specs), **more
     )
     return reordered(g, sums, "NCHW", options.get("out_layout") or layout) if layout else sums
 
 
 @translates("conv_nd", "conv2d")
-def _(g: Builder, *operands: Tensor | None, **options: Any) -> Tensor:
+def _(g: OnnxBuilder, *operands: OnnxValue | None, **options: Any) -> OnnxValue:
     return _convolved(g, "Conv", operands, options)
 
 
 @translates("conv_transpose_nd", "conv2d_transpose")
-def _(g: Builder, data: Tensor, *others: Tensor | None, **options: Any) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, *others: OnnxValue | None, **options: Any) -> OnnxValue:
     extra = per_axis("output_padding", options.get("output_padding", 0), data.ndim - 2)
     strides = per_axis("strides", options["strides"], data.ndim - 2)
     if any(map(int.__ge__, extra, strides)):
@@ -72,19 +76,19 @@ def _(g: Builder, data: Tensor, *others: Tensor | None, **options: Any) -> Tenso
 
 
 def _covered(
-    g: Builder, images: Tensor, sweeps: Sequence[WindowSpec], counts: Sequence[Length]
-) -> Tensor:
+    g: OnnxBuilder, images: OnnxValue, specs: Sequence[WindowSpec], counts: Sequence[Length]
+) -> OnnxValue:
     """Pads or crops channels-last images to just the cells that `counts` windows reach."""
-    before = [sweep.before for sweep in sweeps]
-    reaches = [(n - 1) * sweep.stride + sweep.span for sweep, n in zip(sweeps, counts, strict=True)]
+    before = [spec.before for spec in specs]
+    reaches = [(n - 1) * spec.stride + spec.span for spec, n in zip(specs, counts, strict=True)]
     after = [r - b - n for r, b, n in zip(reaches, before, images.lengths[1:], strict=False)]
     if all(width == 0 for width in (*before, *after)):
         return images
     # Cropping comes second, since it may leave nothing but padding.
-    # Pad is not given axes, which onnxruntime overlooks when it moves a transpose across it.
+    # Pad is not given axes, which onnxruntime ignores when it moves a transpose across it.
     widths = (0, *before, 0, 0, *after, 0)
     grown = [max(n, 0) if isinstance(n, int) else g.op("Max", n, 0) for n in widths]
-    padded, axes = g.op("Pad", images, grown), range(1, len(sweeps) + 1)
+    padded, axes = g.op("Pad", images, grown), range(1, len(specs) + 1)
     starts = [max(-width, 0) for width in before]
     return g.op(
         "Slice", padded, starts, [a + b for a, b in zip(starts, reaches, strict=True)], axes
@@ -92,62 +96,68 @@ def _covered(
 
 
 def _slid(
-    g: Builder,
-    data: Tensor,
+    g: OnnxBuilder,
+    data: OnnxValue,
     rank: int,
     first: int,
-    sweeps: Sequence[WindowSpec],
+    specs: Sequence[WindowSpec],
     counts: Sequence[Length],
-) -> Tensor:
+) -> OnnxValue:
     """The `windows` of a tensor that has `rank` axes."""
-    for axis, (sweep, count) in reversed([*enumerate(zip(sweeps, counts, strict=True), first)]):
-        corners = unsqueezed(g, iota(g, count) * sweep.stride, [1])
-        cells = corners + g.constant(np.arange(sweep.size, dtype=np.int64) * sweep.dilation)
+    for axis, (spec, count) in reversed([*enumerate(zip(specs, counts, strict=True), first)]):
+        corners = unsqueezed(g, iota(g, count) * spec.stride, [1])
+        cells = corners + g.constant(np.arange(spec.size, dtype=np.int64) * spec.dilation)
         data = g.op("Gather", data, cells, axis=axis)
-    stop = first + 2 * len(sweeps)
+    stop = first + 2 * len(specs)
     pairs = [*range(first, stop, 2), *range(first + 1, stop, 2)]
-    return transposed(g, data, [*range(first), *pairs, *range(stop, rank + len(sweeps))])
+    return transposed(g, data, [*range(first), *pairs, *range(stop, rank + len(specs))])
 
 
 @translates("windows")
 def windows(
-    g: Builder, data: Tensor, first: int, sizes: Ints, strides: Ints, dilations: Ints
-) -> Tensor:
-    sweeps = [WindowSpec(*each, before=0) for each in zip(sizes, strides, dilations, strict=True)]
+    g: OnnxBuilder, data: OnnxValue, first: int, sizes: Ints, strides: Ints, dilations: Ints
+) -> OnnxValue:
+    specs = [
+        WindowSpec(*window, before=0) for window in zip(sizes, strides, dilations, strict=True)
+    ]
     lengths = data.lengths[first:]
-    counts = [(n - s.span) // s.stride + 1 for n, s in zip(lengths, sweeps, strict=False)]
-    return _slid(g, data, data.ndim, first, sweeps, counts)
+    counts = [(n - s.span) // s.stride + 1 for n, s in zip(lengths, specs, strict=False)]
+    return _slid(g, data, data.ndim, first, specs, counts)
 
 
 @translates("overlap_add")
-def _(g: Builder, base: Tensor, patches: Tensor, **window: Any) -> Tensor:
+def _(g: OnnxBuilder, base: OnnxValue, patches: OnnxValue, **window: Any) -> OnnxValue:
     return scattered(g, base, windows(g, positions_in(g, base), **window), patches, reduction="add")
 
 
 def _grouped_patches(
-    g: Builder, data: Tensor, sweeps: Sequence[WindowSpec], counts: Sequence[Length], groups: int
-) -> tuple[Tensor, str, str]:
+    g: OnnxBuilder,
+    data: OnnxValue,
+    specs: Sequence[WindowSpec],
+    counts: Sequence[Length],
+    groups: int,
+) -> tuple[OnnxValue, str, str]:
     """(batch, *positions, *taps, groups, channels), and letters for the positions and the taps."""
-    rank = len(sweeps)
-    patches = _slid(g, _covered(g, data, sweeps, counts), data.ndim, 1, sweeps, counts)
-    lengths = [data.length(0), *counts, *(sweep.size for sweep in sweeps)]
+    rank = len(specs)
+    patches = _slid(g, _covered(g, data, specs, counts), data.ndim, 1, specs, counts)
+    lengths = [data.length(0), *counts, *(spec.size for spec in specs)]
     grouped = reshaped(g, patches, [*lengths, groups, data.length(-1) // groups])
     return grouped, string.ascii_uppercase[:rank], string.ascii_uppercase[rank : 2 * rank]
 
 
-def _grouped(g: Builder, data: Tensor, groups: int) -> Tensor:
+def _grouped(g: OnnxBuilder, data: OnnxValue, groups: int) -> OnnxValue:
     return reshaped(g, data, [*data.lengths[:-1], groups, data.length(-1) // groups])
 
 
 @translates("correlate", varying=["counts"])
 def _(
-    g: Builder,
-    data: Tensor,
-    weight: Tensor,
+    g: OnnxBuilder,
+    data: OnnxValue,
+    weight: OnnxValue,
     sweeps: Sequence[WindowSpec],
     counts: Shape,
     groups: int,
-) -> Tensor:
+) -> OnnxValue:
     lengths, rank = [*map(g.length, counts)], len(sweeps)
     if data.dtype.is_float and data.dtype.bits == 32 and 0 not in data.shape + weight.shape:
         images = transposed(g, _covered(g, data, sweeps, lengths), [0, -1, *range(1, rank + 1)])
@@ -163,47 +173,50 @@ def _(
 
 @translates("correlate_weight")
 def _(
-    g: Builder,
-    data: Tensor,
-    heads: Tensor,
+    g: OnnxBuilder,
+    data: OnnxValue,
+    cotangent: OnnxValue,
     sweeps: Sequence[WindowSpec],
     groups: int,
     result: TensorType,
-) -> Tensor:
-    patches, places, taps = _grouped_patches(g, data, sweeps, heads.lengths[1:-1], groups)
+) -> OnnxValue:
+    patches, places, taps = _grouped_patches(g, data, sweeps, cotangent.lengths[1:-1], groups)
     equation = f"n{places}{taps}gi,n{places}go->{taps}igo"
-    sums = g.op("Einsum", patches, _grouped(g, heads, groups), equation=equation)
+    sums = g.op("Einsum", patches, _grouped(g, cotangent, groups), equation=equation)
     return reshaped(g, sums, shape_of(result))
 
 
 def _pooled(
-    g: Builder, kind: str, data: Tensor, options: dict[str, Any], layout: str | None, **more: int
-) -> Tensor:
+    g: OnnxBuilder,
+    kind: str,
+    data: OnnxValue,
+    options: dict[str, Any],
+    layout: str | None,
+    **more: int,
+) -> OnnxValue:
     sizes = per_axis("pool_size", options["pool_size"], data.ndim - 2)
-    sweeps = sweeps_of(sizes, options["strides"], options["padding"])
+    specs = sweeps_of(sizes, options["strides"], options["padding"])
     # ONNX drops a last window that starts beyond the data, which this much slack would allow.
-    slack = [sweep.after + options["ceil_mode"] * (sweep.stride - 1) for sweep in sweeps]
-    if any(
-        max(sweep.before, after) >= sweep.size for sweep, after in zip(sweeps, slack, strict=True)
-    ):
+    slack = [spec.after + options["ceil_mode"] * (spec.stride - 1) for spec in specs]
+    if any(max(spec.before, after) >= spec.size for spec, after in zip(specs, slack, strict=True)):
         raise Unwritable("a window may lie wholly in the padding")
-    sweeps = [sweep._replace(after=after) for sweep, after in zip(sweeps, slack, strict=True)]
+    specs = [spec._replace(after=after) for spec, after in zip(specs, slack, strict=True)]
     if layout is None:
-        return g.op(kind, data, **_geometry(sweeps), **more)
-    pooled = g.op(kind, reordered(g, data, layout, "NCHW"), **_geometry(sweeps), **more)
+        return g.op(kind, data, **_geometry(specs), **more)
+    pooled = g.op(kind, reordered(g, data, layout, "NCHW"), **_geometry(specs), **more)
     return reordered(g, pooled, "NCHW", layout)
 
 
 @translates("max_pool_nd", "max_pool2d")
-def _(g: Builder, data: Tensor, layout: str | None = None, **options: Any) -> Tensor:
+def _(g: OnnxBuilder, data: OnnxValue, layout: str | None = None, **options: Any) -> OnnxValue:
     if options["return_indices"]:
         raise Unwritable("MaxPool counts positions otherwise")
     peaks = _pooled(g, "MaxPool", data, options, layout)
     if not data.dtype.is_float:
         return peaks
 
-    def repaired() -> list[Tensor]:
-        """onnxruntime overlooks NaN, and starts from the least finite number."""
+    def repaired() -> list[OnnxValue]:
+        """Restores NaN and -inf: onnxruntime ignores NaN, and starts from a finite minimum."""
         grades = where(g.op("IsNaN", data), 2, g.cast(data > -math.inf, data.dtype))
         grade = _pooled(g, "MaxPool", grades.shaped(data.shape), options, layout)
         return [where(equal(grade, 1), peaks, (grade - 2) * math.inf)]  # -inf or NaN
@@ -211,11 +224,13 @@ def _(g: Builder, data: Tensor, layout: str | None = None, **options: Any) -> Te
     # A sum shows that all is finite, for much less than the repair costs.
     is_finite = abs(g.op("ReduceSum", data, keepdims=0)) < math.inf
     usual, otherwise = subgraph(g, [], lambda: [peaks]), subgraph(g, [], repaired)
-    return g.step("If", [is_finite], [data.dtype], then_branch=usual, else_branch=otherwise)[0]
+    return g.node("If", [is_finite], [data.dtype], then_branch=usual, else_branch=otherwise)[0]
 
 
 @translates("avg_pool2d")
-def _(g: Builder, data: Tensor, layout: str, count_include_pad: bool, **options: Any) -> Tensor:
+def _(
+    g: OnnxBuilder, data: OnnxValue, layout: str, count_include_pad: bool, **options: Any
+) -> OnnxValue:
     return _pooled(
         g, "AveragePool", data, options, layout, count_include_pad=int(count_include_pad)
     )
