@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 __all__ = ["Model", "backend", "load", "save"]
 
-_DEFINED_IN = {"Model": "model", "backend": "backend", "load": "model", "save": "writing"}
+_DEFINED_IN = {"Model": "model", "backend": "backend", "load": "model", "save": "writing.export"}
 
 if TYPE_CHECKING:
     from symgrad.onnx import backend
     from symgrad.onnx.model import Model, load
-    from symgrad.onnx.writing import save
+    from symgrad.onnx.writing.export import save
 else:
 
     def __getattr__(name):

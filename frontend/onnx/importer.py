@@ -19,9 +19,10 @@ from symgrad.ir.types import TensorType
 from symgrad.onnx import support
 from symgrad.onnx.files import branch_shapes, graphs_in, ranks_differ, skeleton
 from symgrad.onnx.forecasts import with_forecasts
+from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.control import condition_sources
 from symgrad.onnx.ops.node import onnx_node
-from symgrad.onnx.ops.registry import DTYPES, converters
+from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.samples import LENGTHS, sampled_shapes
 from symgrad.onnx.scopes import GraphScope, tensor_type
 from symgrad.onnx.tensors import Tensors

@@ -10,7 +10,7 @@ import onnx.inliner
 
 from symgrad.ir.errors import InputError
 from symgrad.onnx.files import element_name, graphs_in, type_name, with_inferred_types
-from symgrad.onnx.ops.registry import converters
+from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.upgrades import FORMER_NAMES
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29

@@ -10,8 +10,8 @@ from symgrad.ir.constraints import Slot
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.node import onnx_node
-from symgrad.onnx.ops.registry import converters
 from symgrad.passes.control.checkpoint import checkpoint
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.custom_gradient import custom_gradient

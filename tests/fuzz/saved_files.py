@@ -16,7 +16,7 @@ from symgrad import optim, sym
 from symgrad.ir import tensor_file
 from symgrad.ir.dtypes import DType
 from symgrad.ir.registry import OPERATORS
-from symgrad.onnx.ops.registry import converters
+from symgrad.onnx.ops.catalogue import converters
 from tests.frontend.onnx.models import normal, parsed
 
 ARGUMENTS = {"x": normal(4, 3), "t": np.array([2, 0, 1, 1])}

@@ -15,7 +15,7 @@ from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import Ints, TensorType, as_type
-from symgrad.onnx.ops.registry import converters
+from symgrad.onnx.ops.catalogue import converters
 from symgrad.passes.inference import Inference, require_complete
 from symgrad.passes.static_values import exact_constant
 

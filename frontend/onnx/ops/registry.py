@@ -9,10 +9,7 @@ returns at least that many values, and raises `TypeMismatch` for what is impossi
 
 from __future__ import annotations
 
-import functools
-import importlib
 import inspect
-import pkgutil
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
@@ -107,21 +104,13 @@ class Converter:
                 yield f"{name}={value!r}"
 
 
-_converters: dict[str, Converter] = {}
+CONVERTERS: dict[str, Converter] = {}
+"""Those registered so far. `catalogue.converters` gives them all."""
 
 
 def converts(*kinds: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        _converters.update(dict.fromkeys(kinds, Converter(function)))
+        CONVERTERS.update(dict.fromkeys(kinds, Converter(function)))
         return function
 
     return register
-
-
-@functools.cache
-def converters() -> Mapping[str, Converter]:
-    """All of them, by operator. Only programs that use ONNX pay for importing them."""
-    package = importlib.import_module(__package__)
-    for module in pkgutil.iter_modules(package.__path__, f"{__package__}."):
-        importlib.import_module(module.name)
-    return _converters
