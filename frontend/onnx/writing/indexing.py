@@ -13,7 +13,7 @@ from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.elementwise import cast, equal, where
 from symgrad.onnx.writing.rules import translates
-from symgrad.onnx.writing.shapes import iota, reshaped, size_of, unsqueezed
+from symgrad.onnx.writing.shapes import filled, iota, reshaped, size_of, unsqueezed
 
 _END = 2**63 - 1
 _WHOLE = slice(None)
@@ -200,3 +200,28 @@ translates("scatter_sum")(
 translates("scatter_max")(
     lambda g, *operands, axis: _scatter(g, operands, axis=axis, reduction="max")
 )
+
+
+@translates("scatter_set")
+def _(
+    g: OnnxBuilder,
+    base: OnnxValue,
+    positions: OnnxValue,
+    updates: OnnxValue,
+    axis: int,
+    distinct: bool,
+) -> OnnxValue:
+    """ONNX leaves the order of writes undefined, so all at one position store the last's value."""
+    if 0 in updates.shape:
+        return base
+    if not distinct:
+        spread = g.op("Expand", g.cast(positions, DType.int64), updates.lengths)
+        others = [other for other in range(updates.ndim) if other != axis]
+        order = g.op(
+            "Expand", unsqueezed(g, iota(g, updates.length(axis)), others), updates.lengths
+        )
+        table = filled(g, 0, DType.int64, base.lengths)
+        last = g.op("ScatterElements", table, spread, order, axis=axis, reduction="max")
+        winners = g.op("GatherElements", last, spread, axis=axis)
+        updates = g.op("GatherElements", updates, winners, axis=axis).shaped(updates.shape)
+    return _scatter(g, [base, positions, updates], axis=axis)
