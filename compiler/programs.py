@@ -83,7 +83,7 @@ def specs_of(values: Sequence[Value]) -> tuple[ArraySpec, ...]:
 def _compiler_digest() -> str:
     """A hash of our own source, so that no program outlives the compiler that made it."""
     pending: list[Traversable] = [
-        resources.files(f"symgrad.{p}") for p in ("ir", "passes", "compiler")
+        resources.files(f"symgrad.{p}") for p in ("ir", "passes", "compiler", "onnx.ops")
     ]
     sources = []
     while pending:

@@ -1,9 +1,6 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-import importlib as _importlib
-import typing as _typing
-
-from symgrad import cuda, graph_util, nn, optim, sym
+from symgrad import cuda, graph_util, nn, onnx, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
 from symgrad._functions.recompiles import RecompileWarning
 from symgrad._version import __version__ as __version__
@@ -42,6 +39,7 @@ __all__ = [
     "load",
     "nn",
     "no_grad",
+    "onnx",
     "optim",
     "save",
     "seed",
@@ -49,11 +47,3 @@ __all__ = [
     "sym",
     "vmap",
 ]
-
-if not _typing.TYPE_CHECKING:  # to which this would make every name look defined
-
-    def __getattr__(name):
-        """`onnx` is imported on first use, since it needs a package that may be missing."""
-        if name != "onnx":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _importlib.import_module("symgrad.onnx")

@@ -60,11 +60,10 @@ def _sum(node: Node) -> Value | None:
         total = as_sparse_sum(sparse)
         if total is None or not total.terms or not total.is_worthwhile():
             continue
-        if total.is_indexed or (_is_stored(base) and total.is_worthwhile(_FIXED_SLICE_COST)):
-            if is_plain:
-                return total.added_to(base)
-            if _is_stored(base):
-                return update_rows(base, node.out, sparse, total)
+        if _is_stored(base) and (total.is_indexed or total.is_worthwhile(_FIXED_SLICE_COST)):
+            return total.added_to(base) if is_plain else update_rows(base, node.out, sparse, total)
+        if is_plain and total.is_indexed and _has_a_sparse_term(base):
+            return total.added_to(base)
     return None
 
 
@@ -87,6 +86,13 @@ def _is_stored(value: Value) -> bool:
     """Whether it is in memory anyway, so that a pass over it is not hidden in another's."""
     op = _unshaped(value).node.op
     return op is variable or isinstance(op, Scatter | Control)
+
+
+def _has_a_sparse_term(value: Value) -> bool:
+    """One sparse term beside a dense one costs no more than that. A long run of them would."""
+    node = unwrapped(value).node
+    totals = map(as_sparse_sum, node.inputs if node.op is add else [value])
+    return any(total is not None and total.terms for total in totals)
 
 
 def _unshaped(value: Value) -> Value:

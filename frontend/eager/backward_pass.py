@@ -79,7 +79,9 @@ class BackwardPass(Generic[Gradient]):
                     if output in self._totals:
                         seeds[index] = self._take(output)
                         self.settle(output, seeds[index])
-            if seeds and node in sources and counts[sources[node]] >= _MANY_GATHERS:
+            if seeds and wrt == (node._operation.gathered,) and self.keep_as_rows(node, seeds[0]):
+                pass
+            elif seeds and node in sources and counts[sources[node]] >= _MANY_GATHERS:
                 gathers.setdefault(sources[node], []).append((node, seeds[0]))
             elif seeds:
                 self._pass_on(node, seeds, wrt)
@@ -113,6 +115,10 @@ class BackwardPass(Generic[Gradient]):
         for node, seed in gathers:
             assert node._operation.gathered is not None
             self._pass_on(node, {0: seed}, (node._operation.gathered,))
+
+    def keep_as_rows(self, gather: TensorNode, seed: Gradient) -> bool:
+        """Hook: whether it has taken over a gather's contribution to its source."""
+        return False
 
     def settle(self, output: Tensor, total: Gradient) -> None:
         """Hook: called with an output's complete gradient, before that is propagated."""

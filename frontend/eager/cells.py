@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,21 +16,25 @@ from symgrad.ir.types import Ints
 from symgrad.runtime.buffers import checked_size
 from symgrad.runtime.storage import Storage
 
+if TYPE_CHECKING:
+    from symgrad.eager.row_gradients import RowGradient
+
 tick = itertools.count(1).__next__
 """A logical clock for writes and runs, by which backward detects a value that has changed."""
 
 
 class Cell:
     __slots__ = (
+        "_gradient",
         "checksum",
         "dtype",
-        "gradient",
         "gradient_was_freed",
         "is_fixed",
         "is_weak",
         "persistent",
         "place",
         "recompute",
+        "rows",
         "shape",
         "value",
         "was_freed",
@@ -43,14 +47,30 @@ class Cell:
         self.shape, self.dtype, self.place, self.value = shape, dtype, place, value
         self.is_fixed = value is not None
         """Whether others may rely on this very storage, which is then never freed or replaced."""
-        self.gradient: Storage | None = None
-        """`None` stands for zeros."""
+        self._gradient: Storage | None = None
+        self.rows: RowGradient | None = None
+        """The gradient, while it is only a sum of lookups' and nothing has needed it dense."""
         self.persistent = self.recompute = self.was_freed = self.gradient_was_freed = False
         self.written = 0
         self.checksum: int | None = None
         """The value's last known checksum, kept while a writable view of it exists."""
         self.is_weak = False
         """Whether it is weakly typed: its float dtype adapts to that of the other operands."""
+
+    @property
+    def gradient(self) -> Storage | None:
+        """`None` stands for zeros."""
+        if self.rows is not None:
+            self._gradient, self.rows = self.rows.dense(self), None
+        return self._gradient
+
+    @gradient.setter
+    def gradient(self, gradient: Storage | None) -> None:
+        self._gradient, self.rows = gradient, None
+
+    @property
+    def has_gradient(self) -> bool:
+        return self._gradient is not None or self.rows is not None
 
     def store(self, value: Storage) -> None:
         """Takes ownership of a new result, or copies it in if this cell's storage is fixed."""

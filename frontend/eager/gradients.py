@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from symgrad.eager.accumulation import accumulate, add_into
 from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
 from symgrad.eager.cells import Cell, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
+from symgrad.eager.operations import Pullback
 from symgrad.eager.powers import past_kink
+from symgrad.eager.row_gradients import RowGradient, Rows, accumulate_rows
 from symgrad.eager.scattering import scattered
 from symgrad.eager.tensor_base import is_tensor, leaf_over, reshaped, zeros_leaf
 from symgrad.ir.dtypes import DType, as_dtype
@@ -49,6 +52,7 @@ class _Backward(BackwardPass[Storage]):
     def __init__(self, root: Cell, clears: bool) -> None:
         super().__init__()
         self._root, self._clears = root, clears
+        self.rows: defaultdict[Cell, RowGradient] = defaultdict(RowGradient)
 
     def add(self, first: Storage, second: Storage, like: Cell) -> Storage:
         add_into(first, second, like)
@@ -67,13 +71,23 @@ class _Backward(BackwardPass[Storage]):
         self, node: TensorNode, seeds: Mapping[int, Storage], wrt: Ints
     ) -> Mapping[int, Storage]:
         pullback = node._pullback(tuple(seeds), wrt, is_final=True)
-        if not pullback.gives:
-            return {}
+        results = self._run(node, pullback, seeds.values()) if pullback.gives else []
+        return dict(zip(pullback.gives, results, strict=True))
+
+    def keep_as_rows(self, gather: TensorNode, seed: Storage) -> bool:
+        source = gather._operands[gather._operation.gathered or 0]
+        if source._parent is not None or (pullback := gather._operation.row_pullback) is None:
+            return False
+        parts = self._run(gather, pullback, [seed])
+        self.rows[source._cell] += map(Rows, parts[::2], parts[1::2])
+        return True
+
+    def _run(self, node: TensorNode, pullback: Pullback, seeds: Iterable[Storage]) -> list[Storage]:
         read = node._read_by(pullback)
         restore(read)
         node._check_unchanged([tensor._cell for tensor in read])
-        values: list[Any] = [*seeds.values(), *[tensor._cell.value for tensor in read]]
-        return dict(zip(pullback.gives, node._compute(pullback.operation, values), strict=True))
+        values: list[Any] = [*seeds, *[tensor._cell.value for tensor in read]]
+        return node._compute(pullback.operation, values)
 
     def settle(self, output: Tensor, total: Storage) -> None:
         cell = output._cell
@@ -129,6 +143,8 @@ def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
             tensor._cell.gradient = None
     for tensor, total in totals.items():
         accumulate(tensor._cell, total)
+    for leaf, rows in backward_pass.rows.items():
+        accumulate_rows(leaf, rows)
 
 
 def _seed_array(tensor: Tensor, seed: Any) -> Any:

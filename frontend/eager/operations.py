@@ -14,6 +14,7 @@ from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.sources import variable, variables
+from symgrad.ir.ops.sparse import as_sparse_sum
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.origin import Origin, Phase, inheriting
 from symgrad.ir.state import trained_state
@@ -151,6 +152,23 @@ class Operation:
             with inheriting(self.name, self.origin):
                 self._pullbacks[key] = self._derive(*key)
         return self._pullbacks[key]
+
+    @functools.cached_property
+    def row_pullback(self) -> Pullback | None:
+        """For a gather at run-time indices, the gradient of its source as a list of rows.
+
+        The results are, for each term of the sparse sum, the rows' numbers and then their values.
+        """
+        if self.gathered is None or (dtype := self.arguments[self.gathered].dtype).is_half:
+            return None
+        dense = self.pullback((0,), (self.gathered,), is_final=True)
+        total = as_sparse_sum(dense.operation.outputs[0]) if dense.gives else None
+        if total is None or not total.is_indexed:
+            return None
+        name, origin = dense.operation.name, dense.operation.origin
+        with inheriting(name, origin):
+            parts = [part for term in total.rows(dtype) for part in term]
+        return dense._replace(operation=Operation(name, origin, dense.operation.arguments, parts))
 
     def _derive(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
         ys, xs = [self.outputs[at] for at in seeded], [self.arguments[at] for at in wrt]

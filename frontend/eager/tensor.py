@@ -177,7 +177,7 @@ class Tensor(TensorBase):
     @property
     def grad_clear_called(self) -> bool:
         """Whether `backward` freed the gradient, which then reads as zeros."""
-        return self._cell.gradient is None and self._cell.gradient_was_freed
+        return not self._cell.has_gradient and self._cell.gradient_was_freed
 
     def forward(self, clear_buffer: bool = False, clear_no_need_grad: bool = False) -> None:
         """Runs every node that this depends on, from the data that the leaves hold now.
@@ -306,11 +306,6 @@ def value_storage(tensor: Tensor) -> Storage:
         if cell.value is None:
             raise GraphError(f"this {tensor._type} has no value yet: call forward() first")
     return cell.value
-
-
-def gradient_storage(tensor: Tensor) -> Storage | None:
-    """`None` if nothing has given it a gradient since `zero_grad`."""
-    return tensor._cell.gradient
 
 
 def target_of(tensor: Tensor) -> str:

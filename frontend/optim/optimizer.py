@@ -15,7 +15,8 @@ import numpy as np
 from symgrad import sym
 from symgrad._checks import check_limit, check_number
 from symgrad.eager import calls, modes
-from symgrad.eager.tensor import Tensor, gradient_storage, mark_written, target_of, value_storage
+from symgrad.eager.row_gradients import Rows
+from symgrad.eager.tensor import Tensor, mark_written, target_of, value_storage
 from symgrad.eager.weights import Weight
 from symgrad.graph_util import gradients
 from symgrad.ir.dtypes import Array
@@ -25,6 +26,7 @@ from symgrad.ir.ops.collectives import all_reduce
 from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
 from symgrad.ir.ops.optimisation import on_used_rows
 from symgrad.ir.ops.sources import variables
+from symgrad.ir.ops.sparse import is_sparse
 from symgrad.nn import listings
 from symgrad.optim.clipping import clip_by_norm, clip_by_value
 from symgrad.optim.rates import RATE, Rate, rate_source
@@ -136,21 +138,21 @@ class Optimizer(abc.ABC):
         if not (tensors := tensors_in(self._given_params())):
             raise InputError(f"params holds no trainable weight: {_LAZY}")
         if self._early_listings:
-            self._check_listed(self.params, lambda weight: gradient_storage(weight) is not None)
+            self._check_listed(self.params, lambda weight: weight._cell.has_gradient)
         leaves: dict[Storage, Tensor] = {}
         for tensor in tensors:
             if tensor.need_grad and tensor.parent is None:
                 leaves.setdefault(value_storage(tensor), tensor)
-            elif tensor.parent and tensor.need_grad and gradient_storage(tensor) is not None:
+            elif tensor.parent and tensor.need_grad and tensor._cell.has_gradient:
                 raise InputError(f"only a leaf is optimised, not a result of {tensor.parent.name}")
         if found := self._gradients([*leaves.values()]):
             weights, target = [*map(self._parameter_for, found)], target_of(next(iter(found)))
             self._steps.run(target, weights, [*found.values()], self._for_tensors)
             mark_written(found)
 
-    def _gradients(self, tensors: Sequence[Tensor]) -> dict[Tensor, Storage]:
+    def _gradients(self, tensors: Sequence[Tensor]) -> dict[Tensor, Storage | Rows]:
         """Those that exist. Ranks must agree on which, so one that only others have is zero."""
-        own = list(map(gradient_storage, tensors))
+        own = [self._gradient_of(tensor) for tensor in tensors]
         reached = [each is not None for each in own]
         if tensors and self._reduces_over_ranks:
             with modes.changed(auto_forward=True, has_device=True, device=None):
@@ -158,6 +160,14 @@ class Optimizer(abc.ABC):
                 reached = calls.apply(all_reduce, ([flags],), {})[0].data
         found = zip(tensors, own, reached, strict=True)
         return {t: gradient or t._cell.zeros() for t, gradient, is_reached in found if is_reached}
+
+    def _gradient_of(self, tensor: Tensor) -> Storage | Rows | None:
+        """A list of rows stays one if the rule can skip the others."""
+        rows, unused = tensor._cell.rows, self._unused_rows()
+        if rows is None or self.transform is not None or unused is UnusedRows.MOVE:
+            return tensor._cell.gradient
+        is_needed = unused is UnusedRows.ARE_SKIPPED or is_sparse(rows.size, tensor.size)
+        return rows.joined() if is_needed else tensor._cell.gradient
 
     @functools.cached_property
     def _reduces_over_ranks(self) -> bool:

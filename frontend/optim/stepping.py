@@ -9,13 +9,17 @@ from symgrad import sym
 from symgrad._functions.definition import Definition
 from symgrad._parameters.guards import Guard, holding
 from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
+from symgrad.eager.row_gradients import Rows
 from symgrad.ir.errors import InputError
+from symgrad.ir.types import Ints
 from symgrad.optim.state import Updates, bound_variable
 from symgrad.params import Parameter, common_guard
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
 
-_MAX_STEPS = 64  # one for each set of tensors that have had gradients; the oldest is dropped
+_MAX_STEPS = (
+    64  # one for each set of tensors with gradients, and of row counts; the oldest is dropped
+)
 
 Rule: TypeAlias = Callable[[list[Symbol], list[Symbol]], Updates]
 """From weights and their gradients to updates."""
@@ -32,24 +36,47 @@ class TensorSteps:
         self._compiled: dict[object, _Compiled] = {}
 
     def run(
-        self, target: str, weights: Sequence[Parameter], gradients: list[Storage], rule: Rule
+        self,
+        target: str,
+        weights: Sequence[Parameter],
+        gradients: Sequence[Storage | Rows],
+        rule: Rule,
     ) -> None:
-        key = target, *((each, each.weight_decay) for each in weights)
+        listed = [g.values.shape if isinstance(g, Rows) else None for g in gradients]
+        key = target, *listed, *((weight, weight.weight_decay) for weight in weights)
         if (compiled := self._compiled.get(key)) is None:
-            compiled = self._compiled[key] = _compile(target, weights, rule)
+            compiled = self._compiled[key] = _compile(target, weights, listed, rule)
             if len(self._compiled) > _MAX_STEPS:
                 del self._compiled[next(iter(self._compiled))]
+        arguments = [part for g in gradients for part in (g if isinstance(g, Rows) else [g])]
         with holding([compiled.guard]):
-            compiled.run(gradients, compiled.storage)
+            compiled.run(arguments, compiled.storage)
         for each in weights:
             each.has_changed = True
 
 
-def _compile(target: str, parameters: Sequence[Parameter], rule: Rule) -> _Compiled:
-    weights = [bound_variable(f"weight{at}", each) for at, each in enumerate(parameters)]
-    gradients = [sym.Variable(f"gradient{at}", *each.type) for at, each in enumerate(parameters)]
-    definition = Definition([], gradients, rule(weights, gradients), {}, {})
-    if passed := definition.required[len(gradients) :]:
+def _gradient(name: str, weight: Parameter, listed: Ints | None) -> tuple[Symbol, list[Symbol]]:
+    """A weight's gradient, and the variables that it is made of. `listed` is the shape of rows."""
+    shape, dtype = weight.type
+    if listed is None:
+        dense = sym.Variable(name, shape, dtype)
+        return dense, [dense]
+    numbers = sym.Variable(f"{name}.rows", listed[:1], "int64")
+    values = sym.Variable(f"{name}.values", listed, dtype)
+    zeros = sym.reshape(sym.zeros(shape, dtype), (-1, listed[1]))
+    return sym.reshape(sym.scatter_add(zeros, numbers, values), shape), [numbers, values]
+
+
+def _compile(
+    target: str, parameters: Sequence[Parameter], listed: Sequence[Ints | None], rule: Rule
+) -> _Compiled:
+    weights = [bound_variable(f"weight{at}", weight) for at, weight in enumerate(parameters)]
+    gradients = [
+        _gradient(f"gradient{at}", *x) for at, x in enumerate(zip(parameters, listed, strict=True))
+    ]
+    inputs = [variable for _, variables in gradients for variable in variables]
+    definition = Definition([], inputs, rule(weights, [g for g, _ in gradients]), {}, {})
+    if passed := definition.required[len(inputs) :]:
         raise InputError(f"step() cannot pass {passed[0]!r}: make lr a number or a schedule")
     step = definition.declared_step()
     stored = [definition.parameters[x.node.name].materialise(x.shape) for x in step.parameters]

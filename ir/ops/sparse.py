@@ -6,12 +6,13 @@ applied to a parameter at the cost of the lookup, and the table of zeros is neve
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from symgrad.ir.dtypes import DType
-from symgrad.ir.graph import Value, toposort
+from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.addressing import Selection
 from symgrad.ir.ops.arithmetic import add
@@ -19,12 +20,14 @@ from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.overwriting import last_occurrence, scatter_set
 from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.sources import converted
 from symgrad.ir.ops.views import (
     broadcast,
     concatenate,
     permutation,
     place,
     reshape_to,
+    slice_,
     slice_axis,
     transpose,
 )
@@ -32,7 +35,10 @@ from symgrad.ir.primitives import Elementwise, View
 from symgrad.ir.shape_rules import replaced
 from symgrad.ir.types import Ints
 
-_DENSITY = 4  # a sum is worth keeping as a list if it adds to at most one element in so many
+
+def is_sparse(count: int, size: int) -> bool:
+    """Whether a sum that adds to `count` of `size` elements is worth keeping as a list."""
+    return 4 * count <= size
 
 
 class Term(NamedTuple):
@@ -51,7 +57,7 @@ class SparseSum(NamedTuple):
         return sum(term.values.size for term in self.terms)
 
     def is_worthwhile(self, repeats: int = 1) -> bool:
-        return _DENSITY * repeats * self.count <= math.prod(self.shape)
+        return is_sparse(repeats * self.count, math.prod(self.shape))
 
     @property
     def is_indexed(self) -> bool:
@@ -79,20 +85,29 @@ class SparseSum(NamedTuple):
 
 
 def unwrapped(value: Value) -> Value:
-    """Without the views and casts that change nothing, as decomposition leaves them."""
-    while (
-        value.node.op in (broadcast, reshape_to, cast) and value.node.inputs[0].type == value.type
-    ):
-        value = value.node.inputs[0]
+    """Without the operators that change nothing, of which decomposition leaves many."""
+    while _is_identity(value.node):
+        value = value.node.inputs[-1]
     return value
+
+
+def _is_identity(node: Node) -> bool:
+    if node.op not in (broadcast, reshape_to, cast, slice_, place, transpose):
+        return False
+    order = permutation(node.attrs["axes"], node.out.ndim) if node.op is transpose else ()
+    is_reordered = list(order) != sorted(order) or any(node.attrs.get("starts", ()))
+    return node.inputs[-1].type == node.out.type and not is_reordered
 
 
 def as_number(value: Value) -> float | None:
     """The number that fills a value, if it is a repeated constant."""
-    while isinstance(value.node.op, View):
+    casts = []
+    while isinstance(value.node.op, View) or value.node.op is cast:
+        casts += [value.dtype] * (value.node.op is cast)
         value = value.node.inputs[0]
-    array = value.constant_value
-    return None if array is None or array.size != 1 else array.item()
+    if (array := value.constant_value) is None or array.size != 1:
+        return None
+    return float(functools.reduce(converted, reversed(casts), array).item())
 
 
 def as_sparse_sum(value: Value) -> SparseSum | None:
@@ -101,6 +116,7 @@ def as_sparse_sum(value: Value) -> SparseSum | None:
     pending: list[tuple[Value, Layout | None]] = [(value, Layout.dense(value.shape))]
     while pending:
         part, layout = pending.pop()
+        part = unwrapped(part)
         if part.size == 0 or as_number(part) == 0:
             continue
         node, op, inputs = part.node, part.node.op, part.node.inputs
@@ -114,7 +130,7 @@ def as_sparse_sum(value: Value) -> SparseSum | None:
                 (inputs[0], layout.transposed(tuple(map(order.index, range(part.ndim)))))
             )
         elif op is reduce_sum:
-            pending.append((inputs[0], layout._replace(shape=inputs[0].shape)))
+            pending.append((inputs[0], layout.broadcast(inputs[0].shape)))
         elif op is add and inputs[0].shape == inputs[1].shape and node not in visited:
             visited.add(node)  # a shared sum could be walked exponentially often
             pending += [(operand, layout) for operand in inputs]
@@ -137,7 +153,7 @@ def as_sparse_sum(value: Value) -> SparseSum | None:
 
 def _is_scattered(value: Value) -> bool:
     """Whether a value is views of a scatter into zeros, as the gradient of `x[1:][i]` holds."""
-    while value.node.op in (reshape_to, transpose, cast):
+    while (value := unwrapped(value)).node.op in (reshape_to, transpose, cast):
         value = value.node.inputs[0]
     return value.node.op in (scatter_sum, place) and as_number(value.node.inputs[0]) == 0
 

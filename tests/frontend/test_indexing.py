@@ -140,3 +140,41 @@ def test_lengths_must_be_known_whole_numbers():
         sym.pack_sequence([x, sym.Variable("y", ("steps", 2))])
     with pytest.raises(TypeError, match="expected a PackedSequence"):
         sym.pad_packed_sequence(x)
+
+
+WINDOWS = {
+    "rows": lambda i: np.s_[i : i + 2],
+    "behind": lambda i: np.s_[..., i - 1 : i + 1],
+    "block": lambda i: np.s_[2 * i : 2 * (i + 1), 1, i : 3 + i],
+    "stepped": lambda i: np.s_[:, i : i + 5 : 2],
+    "with_an_index": lambda i: np.s_[[4, 0, 4], i : i + 2, None, i],
+    "from_the_end": lambda i: np.s_[-i - 3 : -i - 1],
+    "empty": lambda i: np.s_[i:i],
+}
+
+
+@pytest.mark.parametrize("key", WINDOWS.values(), ids=WINDOWS)
+def test_a_slice_may_start_at_a_symbol(key):
+    array = np.arange(8.0 * 7 * 6).reshape(8, 7, 6)
+    x, i = sym.Variable("x", dtype="float64"), sym.Variable("i", (), "int64")
+    f = sg.compile([x[key(i)], sym.set_item(x, key(i), -x[key(i)])], [x, i])
+    for start in 1, 2:
+        written = array.copy()
+        written[key(start)] = -array[key(start)]
+        for got, expected in zip(f(array, start), [array[key(start)], written], strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("start", [4, 5, -1, -2, -6])
+def test_a_slice_that_numpy_would_shorten_is_an_error(start):
+    x, i = sym.Variable("x", (5,), "float64"), sym.Variable("i", (), "int64")
+    with pytest.raises(IndexError):
+        sg.compile(x[i : i + 2], [x, i])(np.zeros(5), start)
+
+
+def test_a_slice_needs_a_known_length():
+    x, i, j = sym.Variable("x"), sym.Variable("i"), sym.Variable("j", (3,), "int64")
+    assert sym.zeros(9)[j[0] : j[0] + 2].shape == (2,)
+    for key in np.s_[i:], np.s_[:i], np.s_[i:j], np.s_[i : 2 * i], np.s_[1:i]:
+        with pytest.raises(TypeError, match="a length that is known now"):
+            x[key]
