@@ -19,7 +19,15 @@ from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.special import sqrt
-from symgrad.ir.ops.views import broadcast, concatenate, permutation, reshape_to, slice_, transpose
+from symgrad.ir.ops.views import (
+    broadcast,
+    concatenate,
+    permutation,
+    place,
+    reshape_to,
+    slice_,
+    transpose,
+)
 from symgrad.ir.primitives import (
     Assembly,
     Contraction,
@@ -81,6 +89,12 @@ def same_arrangement(node: Node) -> Value | None:
 def whole_slice(node: Node) -> Value | None:
     whole = node.inputs[0].shape == node.out.shape and not any(node.attrs["starts"])
     return node.inputs[0] if whole else None
+
+
+@RULES.on(place)
+def whole_overwrite(node: Node) -> Value | None:
+    piece = node.inputs[1]
+    return piece if piece.shape == node.out.shape and not any(node.attrs["starts"]) else None
 
 
 @RULES.on(reshape_to, broadcast)

@@ -174,7 +174,9 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
     `new` is an elementwise function of `sparse` and others, and is computed on those rows alone.
     Repeated rows are summed first, in order, so each gets the bits that the dense `new` has.
     """
-    while sparse.node.op is cast:  # a rounding to 16 bits applies to the totals
+    while (
+        sparse := unwrapped(sparse)
+    ).node.op is cast:  # a rounding to 16 bits applies to the totals
         sparse = sparse.node.inputs[0]
     width, terms = total.width, [*total.rows(sparse.dtype)]
     table = old.size // width, width
@@ -188,7 +190,7 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
     rows = {sparse: gather(totals, last, 0)}
 
     def rows_of(value: Value) -> Value:
-        if value in rows:
+        if value in rows or (value := unwrapped(value)) in rows:
             return rows[value]
         if value.size == 1:
             return reshape_to(value, ())
@@ -213,9 +215,5 @@ class _NotMaps(NamedTuple):
         assert isinstance(value, Value)
         op = value.node.op
         is_map = op is broadcast or (isinstance(op, Elementwise) and not op.failure)
-        return (
-            not is_map
-            or value.shape != self.table.shape
-            or value is self.table
-            or value is self.sparse
-        )
+        is_leaf = value is self.table or unwrapped(value) is self.sparse
+        return is_leaf or not is_map or value.shape != self.table.shape

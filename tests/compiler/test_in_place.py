@@ -105,7 +105,7 @@ def test_the_gradient_of_a_loop_keeps_no_history_of_its_carry(name):
 def test_saved_lookups_can_be_differentiated_again():
     x = sym.Variable("x", (24,), "float64")
     last, _ = sym.scan(lambda c, i: (BODIES["element"](c, i), None), x, np.array([1, 2, 1, 3]))
-    check_function(sg.grad(sym.sum(last**3), x))
+    check_function(sg.grad(sym.sum(last**3), x), numerical_grads=True)
 
 
 READS = {
