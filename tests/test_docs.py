@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from symgrad import nn
+from symgrad.compiler.pipeline import timed_stages
+from symgrad.runtime import native
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,3 +44,15 @@ def test_links_between_pages_lead_somewhere():
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_architecture_page_quotes_real_ir():
+    page, names = ROOT / "docs/architecture.md", {}
+    exec(program_on(page), names)
+    step = names["step"]._definition.declared_step()
+    dumps = "\n".join([str(step), *(stage.text() for stage in timed_stages(step, native.host()))])
+    _diagram, *quoted = re.findall(
+        r"```text\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
+    )
+    lines = [line.strip() for block in quoted for line in block.splitlines()]
+    assert lines and [line for line in lines if line != "..." and line not in dumps] == []

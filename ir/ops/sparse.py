@@ -182,12 +182,7 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
     table = old.size // width, width
     numbers = concatenate([numbers for numbers, _ in terms], axis=0)
     numbers = reshape_to(numbers, (numbers.size, 1))
-    last, start = last_occurrence(numbers, 0, table[0]), 0
-    totals = full((numbers.size, width), 0, sparse.dtype)
-    for _, values in terms:
-        totals = scatter_sum(totals, slice_axis(last, 0, start, values.shape[0]), values, 0)
-        start += values.shape[0]
-    rows = {sparse: gather(totals, last, 0)}
+    rows = {sparse: _totals([values for _, values in terms], numbers, table[0])}
 
     def rows_of(value: Value) -> Value:
         if value in rows or (value := unwrapped(value)) in rows:
@@ -201,8 +196,20 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
         rows[node.out] = (
             operands[0] if isinstance(node.op, View) else node.op(*operands, **node.attrs)
         )
-    changed = broadcast(rows_of(new), totals.shape)
+    changed = broadcast(rows_of(new), (numbers.size, width))
     return reshape_to(scatter_set(reshape_to(old, table), numbers, changed, 0, "equal"), old.shape)
+
+
+def _totals(terms: Sequence[Value], numbers: Value, length: int) -> Value:
+    """For each row of the terms, the sum of all the rows that have its number."""
+    if numbers.size == 1:
+        return terms[0] + 0  # a sum starts from +0
+    last, start = last_occurrence(numbers, 0, length), 0
+    totals = full((numbers.size, terms[0].shape[1]), 0, terms[0].dtype)
+    for values in terms:
+        totals = scatter_sum(totals, slice_axis(last, 0, start, values.shape[0]), values, 0)
+        start += values.shape[0]
+    return gather(totals, last, 0)
 
 
 class _NotMaps(NamedTuple):
