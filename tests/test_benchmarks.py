@@ -88,7 +88,7 @@ def test_every_result_of_a_call_is_checked():
     assert np.shape(result.cold[0].results) == (CHECKED_CALLS, 1 + 9)
 
 
-@pytest.mark.parametrize(("optimizer", "tables"), [("sgd", 1), ("adagrad", 2)])
+@pytest.mark.parametrize(("optimizer", "tables"), [("sgd", 1), ("adagrad", 2), ("adam", 1)])
 def test_a_wrong_update_of_a_table_would_break_the_agreement(optimizer, tables):
     program = catalogue.find(f"skipgram_{optimizer}:words=5000,batch=9,tables={tables}")
     version = program.module.VERSIONS["symgrad", ""]
@@ -100,6 +100,13 @@ def test_a_wrong_update_of_a_table_would_break_the_agreement(optimizer, tables):
     results = [trained("symgrad", 1), trained("torch", 1), trained("jax", 0.9)]
     check_agreement(results)
     assert [result.fails_run for result in results] == [False, False, True]
+
+
+@pytest.mark.parametrize("array", ["carry", "table", "cache"])
+def test_each_array_of_the_study_of_writes_is_written(array):
+    study = catalogue.find("writes:rows=3,iterations=9,words=20,batch=3,positions=2")
+    call = study.prepare(Entry("symgrad", f"{array}, 10 x size"))()
+    assert all(np.isfinite(call()).all() for _ in range(25))  # past the cache's end
 
 
 def test_the_time_of_a_write_leaves_out_the_copy_of_the_carry():

@@ -17,19 +17,20 @@ import click
 
 from symgrad.runtime import cache
 from tests.fuzz.checks import check_program, script, shrunk
-from tests.fuzz.moves import write_program
+from tests.fuzz.moves import is_for_writes, write_program
+from tests.fuzz.oracle import EAGER
 from tests.gpus import GPU
 
 _PATIENCE = 600  # seconds for one seed, shrinking included; after that it counts as a crash
 
 
 def targets_of(seed):
-    return ("llvm", GPU) if seed % 10 == 0 else ("llvm",)
+    return {0: ("llvm", GPU), 5: ("llvm", EAGER)}.get(seed % 10, ("llvm",))
 
 
-def try_seed(seed):
+def try_seed(seed, targets=()):
     """The totals, and a report if the seed's program fails."""
-    targets = targets_of(seed)
+    targets = targets or targets_of(seed)
     try:
         program = write_program(seed)
     except Exception:
@@ -47,25 +48,25 @@ def _start_worker():
     cache.store_program = lambda key, program: None  # none would be read again
 
 
-def _watched(trial, seed):
+def _watched(trial, seed, targets):
     faulthandler.dump_traceback_later(_PATIENCE, exit=True)
     try:
-        return trial(seed)
+        return trial(seed, targets)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _run_shard(seeds, trial):
+def _run_shard(seeds, trial, targets):
     """Takes seeds in turn to one process, and to a new one after each crash."""
     totals, spawning = Counter(), multiprocessing.get_context("spawn")
     while seeds:
         with ProcessPoolExecutor(1, spawning, _start_worker) as worker:
             while seeds and (seed := _next(seeds)) is not None:
                 try:
-                    counts, report = worker.submit(_watched, trial, seed).result()
+                    counts, report = worker.submit(_watched, trial, seed, targets).result()
                 except BrokenProcessPool:
                     counts = Counter(["crashes"])
-                    report = script(write_program(seed), targets_of(seed), None)
+                    report = script(write_program(seed), targets or targets_of(seed), None)
                 totals += counts + Counter(["graphs"])
                 if report:
                     click.echo(f"# Seed {seed}\n{report}")
@@ -83,11 +84,11 @@ def _next(seeds):
         return None
 
 
-def run(seeds, processes, trial=try_seed):
+def run(seeds, processes, trial=try_seed, targets=()):
     waiting = list(reversed(seeds))
     with ThreadPoolExecutor(processes) as shards:
         try:
-            running = [shards.submit(_run_shard, waiting, trial) for _ in range(processes)]
+            running = [shards.submit(_run_shard, waiting, trial, targets) for _ in range(processes)]
             return sum((each.result() for each in running), Counter())
         finally:
             waiting.clear()
@@ -100,10 +101,15 @@ def summary(totals):
             f"{totals[name]:,} {name}, {skipped:,} ({skipped / max(totals[name], 1):.2%}) skipped"
         )
 
-    on_gpu, failures, crashes = totals[f"graphs on {GPU}"], totals["failures"], totals["crashes"]
+    on_gpu, on_eager = totals[f"graphs on {GPU}"], totals[f"graphs on {EAGER}"]
+    writing = totals["graphs that write"]
     return (
-        f"{totals['graphs']:,} graphs, {on_gpu:,} of them also on {GPU}:"
-        f" {failures} failures, {crashes} crashes\n{share('elements')}\n{share('gradients')}"
+        f"{totals['graphs']:,} graphs, {on_gpu:,} of them also on {GPU} and {on_eager:,} on the"
+        f" eager route: {totals['failures']} failures, {totals['crashes']} crashes\n"
+        f"{writing:,} graphs ({writing / max(totals['graphs'], 1):.0%}) write to part of an array\n"
+        f"{totals['keyed statements']:,} keyed reads and writes agree with NumPy\n"
+        f"{totals['failed calls']:,} calls failed as planned, and changed no parameter\n"
+        f"{share('elements')}\n{share('gradients')}"
     )
 
 
@@ -111,13 +117,22 @@ def summary(totals):
 @click.option("--first", default=0, show_default=True, help="The first seed.")
 @click.option("--count", default=20_000, show_default=True, help="How many seeds.")
 @click.option("--processes", default=os.cpu_count(), type=click.IntRange(1), show_default=True)
-def main(first, count, processes):
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    type=click.Choice(["llvm", GPU, EAGER]),
+    help="Run every seed on this. It may be repeated.",
+)
+@click.option("--writes", is_flag=True, help="Only the seeds whose programs are mostly writes.")
+def main(first, count, processes, targets, writes):
     """Compares compiled random graphs with the "numpy" target and with finite differences."""
     start = time.monotonic()
+    seeds = [seed for seed in range(first, first + count) if is_for_writes(seed) or not writes]
     with tempfile.TemporaryDirectory(prefix="symgrad-fuzz-") as folder:
         os.environ["SYMGRAD_CACHE_DIR"] = folder
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin
-        totals = run(range(first, first + count), processes)
+        totals = run(seeds, processes, targets=targets)
     click.echo(f"Seeds {first} to {first + count - 1}, in {time.monotonic() - start:.0f} s")
     click.echo(summary(totals))
     sys.exit(bool(totals["failures"] + totals["crashes"]))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.fuzz.differences import check_gradient
 from tests.fuzz.moves import LONGEST, write_program
 from tests.fuzz.oracle import Oracle, Subject
+from tests.fuzz.plain import check_keyed
 from tests.fuzz.programs import PRELUDE
 
 _written = functools.lru_cache(16)(write_program)
@@ -36,7 +37,18 @@ def check(given, outputs, updates, targets, is_smooth=False):
 
 
 def check_program(program, targets):
-    return check(*program.build(), targets, program.is_smooth)
+    names = program.build()
+    with np.errstate(all="ignore"):
+        totals = check_keyed(_keyed(program), names) + Counter(
+            {"graphs that write": program.writes}
+        )
+    graph = names["given"], names["outputs"], names["updates"]
+    return totals + check(*graph, targets, program.is_smooth)
+
+
+def _keyed(program):
+    """Each keyed statement outside the bodies: its target's name, and its expression."""
+    return {each.targets[0].name: each.expression for each in program.statements if each.is_keyed}
 
 
 @st.composite
@@ -73,6 +85,10 @@ def script(program, targets, problem):
     """Python that reproduces a problem, when run from the repository's root."""
     summary = "".join(traceback.format_exception_only(problem)) if problem else "It crashed."
     comment = "".join(f"# {line}\n" for line in summary.splitlines())
-    prelude = PRELUDE.replace("from tests", "from tests.fuzz.checks import check\nfrom tests")
+    prelude = PRELUDE.replace(
+        "from tests", "from tests.fuzz.checks import check, check_keyed\nfrom tests"
+    )
     call = f"check(given, outputs, updates, {list(targets)}, is_smooth={program.is_smooth})"
+    if keyed := _keyed(program):
+        call = f"check_keyed({keyed}, globals())\n{call}"
     return f"{comment}{prelude}{program}\n{call}\n"

@@ -7,12 +7,15 @@ import numpy as np
 from symgrad import sym
 from symgrad.ir.dtypes import DType
 
+FAR = 1 << 20  # beyond the end of any axis
+
 
 class Inputs:
     """`fill` is "plain", "whole", "wide", "special", or the least and the greatest element."""
 
     def __init__(self):
         self.variables, self.arguments, self.parameters = {}, {}, {}
+        self.faults = {}  # the arguments that differ in a call that is to fail
 
     def argument(self, name, shape, dtype, fill="plain"):
         self.arguments[name] = filled(name, shape, dtype, fill)
@@ -23,6 +26,11 @@ class Inputs:
         self.parameters[name] = filled(name, shape, dtype, fill)
         self.variables[name] = sym.Variable(name, dtype=dtype, init=self.parameters[name])
         return self.variables[name]
+
+    def fault(self, name, shift=FAR):
+        """An argument to add to an index. It is 0, except in the call that is to fail."""
+        self.faults[name] = np.array(shift, np.int64)
+        return self.argument(name, (), "int64", (0, 0))
 
 
 def filled(name, shape, dtype, fill):

@@ -1,30 +1,39 @@
 """The ways in which a program grows. A move takes a writer and a tensor, and gives new tensors."""
 
 import functools
+import random
 
 import numpy as np
 
 import symgrad as sg
 from symgrad.ir.dtypes import DType
-from tests.fuzz import templates
-from tests.fuzz.programs import Program, Tensor
-from tests.fuzz.writer import Unfit, Writer, require
+from tests.fuzz import templates, writes
+from tests.fuzz.programs import Program
+from tests.fuzz.writer import DEEPEST, Unfit, Writer, require
 from tests.operators.cases import Case, Input, families
 
 LONGEST = 2000
-_DEEPEST = 2
+_WRITING = 0.42  # the share of programs that are mostly writes
 _NEEDING_MORE = {"collectives", "stateful", "quantised"}  # an MPI job, or state for their inputs
+
+
+def is_for_writes(seed):
+    return random.Random(f"{seed} kind").random() < _WRITING
 
 
 def write_program(seed, longest=LONGEST):
     w = Writer(seed, longest)
-    count = w.one_of(2, 2, 3, 3, 4, 4, 5, 6, 7, 9)
-    w.pool.append(w.leaf(w.shape(w.one_of(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4)), w.dtype()))
+    if is_for_writes(seed):
+        w.moves, count = _WRITING_MOVES, w.one_of(1, 1, 2, 2, 3, 4)
+        w.pool.append(w.leaf(*writes.array(w)))
+    else:
+        w.moves, count = _MOVES, w.one_of(2, 2, 3, 3, 4, 4, 5, 6, 7, 9)
+        w.pool.append(w.leaf(w.shape(w.one_of(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4)), w.dtype()))
     for step in range(count):
         w.random.seed(f"{seed} {step}")  # so that shorter lengths change as few moves as possible
         _advance(w)
     w.random.seed(f"{seed} end")
-    outputs, updates = [w.pool[-1], *(x for x in w.pool if w.chance(0.15))], {}
+    outputs, updates = [w.pool[-1], *(x for x in w.pool if w.chance(0.15)), *w.outputs], w.updates
     if w.is_smooth:
         outputs.insert(0, _loss(w, w.cast(w.pool[-1], "float64")))
     if w.chance(0.5 if w.is_smooth else 0.25) and (found := _attempt(_gradients, w, outputs[0])):
@@ -37,7 +46,8 @@ def write_program(seed, longest=LONGEST):
         if parameter not in updates and w.chance(0.3):
             alike = [x for x in (*w.pool, *w.parameters) if x.shape == parameter.shape]
             updates[parameter] = w.cast(w.one_of(*alike), parameter.dtype)
-    return Program((*w.statements,), (*outputs,), (*updates.items(),), w.is_smooth).reduced()
+    results = (*outputs,), (*updates.items(),)
+    return Program((*w.statements,), *results, w.is_smooth, (*w.optimizers,)).reduced()
 
 
 def _attempt(move, w, x):
@@ -49,7 +59,7 @@ def _attempt(move, w, x):
 
 def _advance(w):
     """Makes one move that fits, and gives the last tensor of the pool."""
-    while not (made := _attempt(w.one_of(*_MOVES), w, w.pick())):
+    while not (made := _attempt(w.one_of(*w.moves), w, w.pick())):
         pass
     w.pool += w.random.sample(made, len(made))
     return w.pool[-1]
@@ -91,14 +101,10 @@ def _body_result(w, like):
     return w.fitted(alike[-1] if alike else w.pool[-1], like.shape, like.dtype)
 
 
-def _stand_in(w, shape, dtype):
-    return Tensor(w.name("v"), shape, dtype)
-
-
 def _scan(w, x):
-    require(w.depth < _DEEPEST and x.shape and x.shape[0] <= 17)
+    require(w.depth < DEEPEST and x.shape and x.shape[0] <= 17)
     first = w.like(x.shape[1:], x.dtype)
-    carry, row = (_stand_in(w, x.shape[1:], x.dtype) for _ in range(2))
+    carry, row = (w.stand_in(x.shape[1:], x.dtype) for _ in range(2))
 
     def write():
         if row.shape and w.chance(0.4):  # as in a recurrent layer, from which products are hoisted
@@ -116,9 +122,9 @@ def _scan(w, x):
 
 def _tangled_scan(w, x):
     """Its carried values trade places, stay as they are, or are also rows: all test its buffers."""
-    require(w.depth < _DEEPEST)
+    require(w.depth < DEEPEST)
     first, other = (w.like(x.shape, x.dtype) for _ in range(2))
-    carried = [_stand_in(w, x.shape, x.dtype) for _ in range(2)]
+    carried = [w.stand_in(x.shape, x.dtype) for _ in range(2)]
 
     def write():
         w.pool.append(w.value(f"{carried[0]} + {w.one_of(carried[1], other)}"))
@@ -132,8 +138,8 @@ def _tangled_scan(w, x):
 
 
 def _while_loop(w, x):
-    require(w.depth < _DEEPEST)
-    carry = _stand_in(w, x.shape, x.dtype)
+    require(w.depth < DEEPEST)
+    carry = w.stand_in(x.shape, x.dtype)
     body = w.function(name := w.name("body"), [carry], lambda: _body_result(w, carry))
     test = f"lambda value: sym.sum(value) {w.one_of('<', '>')} {w.one_of(0, 5)}"
     return w.values(f"sym.while_loop({test}, {name}, {x}, {w.one_of(0, 1, 3, 4)})", body)
@@ -141,15 +147,15 @@ def _while_loop(w, x):
 
 def _counted_loop(w, x):
     """With no bound it has no gradient, so that is cut off."""
-    require(w.depth < _DEEPEST and not w.is_smooth)
-    carry, trips = _stand_in(w, x.shape, x.dtype), w.leaf((), "int32", (0, 4))
+    require(w.depth < DEEPEST and not w.is_smooth)
+    carry, trips = w.stand_in(x.shape, x.dtype), w.leaf((), "int32", (0, 4))
     body = w.function(name := w.name("body"), [carry], lambda: _body_result(w, carry))
     functions = f"lambda s: s[0] > 0, lambda s: (s[0] - 1, {name}(s[1]))"
     return w.values(f"sym.block_grad(sym.while_loop({functions}, ({trips}, {x}))[1])", body)
 
 
 def _cond(w, x):
-    require(w.depth < _DEEPEST)
+    require(w.depth < DEEPEST)
     name, other = w.name("body"), w.like(x.shape, x.dtype)
     body = w.function(name, [], lambda: _body_result(w, x))
     branches = w.one_of(f"{name}, lambda: {other}", f"lambda: {other}, {name}")
@@ -157,15 +163,15 @@ def _cond(w, x):
 
 
 def _vmap(w, x):
-    require(w.depth < _DEEPEST and x.shape)
-    row = _stand_in(w, x.shape[1:], x.dtype)
+    require(w.depth < DEEPEST and x.shape)
+    row = w.stand_in(x.shape[1:], x.dtype)
     body = w.function(name := w.name("body"), [row], lambda: _advance(w))
     return w.values(f"sg.vmap({name})({x})", body)
 
 
 def _checkpoint(w, x):
-    require(w.depth < _DEEPEST)
-    inner = _stand_in(w, x.shape, x.dtype)
+    require(w.depth < DEEPEST)
+    inner = w.stand_in(x.shape, x.dtype)
     body = w.function(name := w.name("body"), [inner], lambda: _body_result(w, inner))
     return w.values(f"sg.checkpoint({name})({x})", body)
 
@@ -243,5 +249,24 @@ _WEIGHTS = {
     _counted_loop: 1,
     _cond: 1,
     _vmap: 1,
+    writes.pattern: 2,
 }
-_MOVES = [move for move, weight in _WEIGHTS.items() for _ in range(weight)]
+_WRITING_WEIGHTS = {
+    writes.pattern: 20,
+    writes.self_indexed: 1,
+    writes.stored: 5,
+    writes.exchanged: 2,
+    writes.trained: 4,
+    writes.failing: 4,
+    templates.arithmetic: 2,
+    templates.functions: 1,
+    templates.reductions: 1,
+    templates.views: 1,
+    templates.products: 1,
+    _gradient: 3,
+    _tangent: 1,
+}
+_MOVES, _WRITING_MOVES = (
+    [move for move, weight in weights.items() for _ in range(weight)]
+    for weights in (_WEIGHTS, _WRITING_WEIGHTS)
+)

@@ -4,6 +4,7 @@ The rest, such as arithmetic, casts and comparisons, is promised to the bit and 
 """
 
 import contextlib
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -95,6 +96,58 @@ def _contraction(noise, result, node, operands):
     return noise.either_zero(_sum(noise, result, node, operands))
 
 
+def _is_sparse(value):
+    """Whether it is made of updates that were added to zeros, as the gradient of a gather is."""
+    node = (value := _source(value)).node
+    if node.op.name == "scatter_sum":
+        return _is_zero_or_sparse(node.inputs[0])
+    if node.op.name == "place":
+        return _only_element(node.inputs[0]) == 0
+    if node.op.name == "multiply":
+        pairs = itertools.permutations(node.inputs)
+        return any(_only_element(x) is not None and _is_sparse(y) for x, y in pairs)
+    if node.op.name == "add":
+        return all(map(_is_zero_or_sparse, node.inputs))
+    if node.op.name == "branch":
+        return all(_is_zero_or_sparse(body.results[value.index]) for body in node.attrs["bodies"])
+    if node.op.name == "loop":
+        return _is_sparse_total(node, value.index)
+    return node.op.name in ("negative", "reduce_sum") and _is_sparse(node.inputs[0])
+
+
+def _is_zero_or_sparse(value):
+    return _only_element(value) == 0 or _is_sparse(value)
+
+
+def _is_sparse_total(loop, at):
+    """Whether a carry starts at zero, and each iteration adds something sparse to it."""
+    if at >= loop.attrs["carries"] or _only_element(loop.inputs[at]) != 0:
+        return False
+    node = _source(loop.attrs["bodies"][0].results[at]).node
+    return node.op.name == "add" and _is_sparse(node.inputs[1])
+
+
+def _source(value):
+    """Without the views and casts around it."""
+    while isinstance(value.node.op, View) or value.node.op.name == "cast":
+        value = value.node.inputs[0]
+    return value
+
+
+def _only_element(value):
+    array = _source(value).constant_value
+    return array.item() if array is not None and array.size == 1 else None
+
+
+def _accumulation(noise, result, node, operands):
+    """Sparse updates may go into the other operand one by one, and leave the rest of it alone."""
+    if not any(map(_is_sparse, node.inputs)):
+        return result
+    first, second = map(_finite_size, operands)
+    size = np.where((first > 0) & (second > 0), 2 * (first + second), 0)
+    return noise.either_zero(noise.moved(result, size))
+
+
 def _add(noise, result, node, operands):
     """A loop's sum of sums may become one sum."""
     total, term = node.inputs
@@ -102,7 +155,7 @@ def _add(noise, result, node, operands):
         term = term.node.inputs[0]
     if total.node.op.name == "variable" and term.node.op.name in ("contract", "reduce_sum"):
         return _contraction(noise, result, node, operands)
-    return result
+    return _accumulation(noise, result, node, operands)
 
 
 def _product(noise, result, node, operands):
@@ -149,6 +202,7 @@ RULES = {
         _sum: "reduce_sum running_sum scatter_sum overlap_add",
         _contraction: "contract contract_sum",
         _add: "add",
+        _accumulation: "subtract",
         _product: "reduce_prod",
         _extreme: "maximum minimum reduce_max reduce_min scatter_max",
         _routine: "substitute dft unit_roots",

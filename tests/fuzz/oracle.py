@@ -1,13 +1,20 @@
 """Judges each element of a result by how far the reference moves when it rounds otherwise."""
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 
 import symgrad as sg
+from symgrad.compiler import targets
 from symgrad.ir.dtypes import kind_of
+from tests.dynamic import dynamic_target
 from tests.fuzz.noise import Noise
 
+EAGER = "dynamic"  # the target that runs a graph as eager tensors run their steps
+
+_FAILS = "the failure of the call with a fault"
+_SPOILT = b"\x01"  # a byte that is valid in every dtype
 _FIRST_TRIALS = 2
 _MOST_TRIALS = 96  # before an element is called wrong
 _MARGIN = 4
@@ -24,21 +31,70 @@ class Subject:
     def __init__(self, given, outputs, updates, target):
         inputs = [given.variables[name] for name in given.arguments]
         sg.seed(0)  # for the weights and streams that operators make themselves
-        self._function = sg.compile(outputs, inputs, updates=updates, target=target)
-        self._given, self._start = given, dict(self._function.params)
+        with mock.patch.dict(targets._TARGETS, {EAGER: dynamic_target}):
+            self._function = sg.compile(outputs, inputs, updates=updates, target=target)
+        self._given, self._start, self._target = given, dict(self._function.params), target
+        self._calls = 3 if updates else 2 if self._start else 1
 
     def __call__(self):
-        """Every result by name. With parameters, there is a second call after one is written."""
-        params, results = self._function.params, {}
-        for name, array in self._start.items():
-            params[name] = array
-        for call in (1, 2) if params else (1,):
-            outputs = self._function(*self._given.arguments.values())
-            results |= {f"output {i} of call {call}": x for i, x in enumerate(outputs)}
-            results |= {f"{name} after call {call}": x for name, x in params.items()}
-            for name in [name for name in self._given.parameters if name in params][:1]:
-                params[name] = np.flip(self._start[name])
+        """Every result by name. With parameters there are more calls, and one parameter is
+        written before the last. The call that is to fail comes after the first."""
+        params, results, returned = self._function.params, {}, []
+        self._restore(self._start)
+        for call in range(1, self._calls + 1):
+            outputs = self._call(self._given.arguments)
+            state = dict(params)
+            results |= {f"output {i} of call {call}": x.copy() for i, x in enumerate(outputs)}
+            results |= {f"{name} after call {call}": x for name, x in state.items()}
+            self._spoil(outputs, returned)
+            self._demand(_same(params, state), "a result shares memory with a parameter")
+            if call == 1 and self._given.faults:
+                results[_FAILS] = np.array(self._fails(state))
+            if call == self._calls - 1:
+                for name in [name for name in self._given.parameters if name in params][:1]:
+                    params[name] = np.flip(self._start[name])
+        is_kept = all(x.tobytes() == _SPOILT * x.nbytes for x in returned)
+        self._demand(is_kept, "a call wrote to the result of an earlier one")
         return results
+
+    def _call(self, arguments):
+        passed = {name: x.copy() for name, x in arguments.items()}
+        try:
+            outputs = self._function(*passed.values())
+        finally:
+            self._demand(_same(passed, arguments), "an argument was written to")
+        is_shared = any(np.may_share_memory(x, y) for x in outputs for y in passed.values())
+        self._demand(not is_shared, "a result shares memory with an argument")
+        return outputs
+
+    def _spoil(self, outputs, returned):
+        """Overwrites each output, as its owner may, and adds it to those `returned`."""
+        for x in outputs:
+            is_shared = any(np.may_share_memory(x, y) for y in returned)
+            self._demand(not is_shared, "two results share memory")
+            x[...] = np.frombuffer(_SPOILT * x.itemsize, x.dtype)[0]
+            returned.append(x)
+
+    def _fails(self, state):
+        try:
+            self._call(self._given.arguments | self._given.faults)
+        except IndexError:
+            self._demand(_same(self._function.params, state), "a failed call changed a parameter")
+            return True
+        self._restore(state)
+        return False
+
+    def _restore(self, state):
+        for name, array in state.items():
+            self._function.params[name] = array
+
+    def _demand(self, condition, complaint):
+        if not condition:
+            raise Mismatch(f"on {self._target!r}, {complaint}")
+
+
+def _same(arrays, others):
+    return all(arrays[name].tobytes() == other.tobytes() for name, other in others.items())
 
 
 class _Expectation:
@@ -104,11 +160,12 @@ class Oracle:
             if trials == _MOST_TRIALS:
                 raise Mismatch(f"on {target!r}, {problem}")
             trials = min(3 * trials, _MOST_TRIALS)
-        skipped = [each.skipped for each in self._expected.values()]
+        skipped = [each.skipped for name, each in self._expected.items() if name != _FAILS]
         return Counter(
             {
                 "elements": sum(each.size for each in skipped),
                 "elements skipped": sum(int(each.sum()) for each in skipped),
+                "failed calls": int(results.get(_FAILS, False)),
             }
         )
 

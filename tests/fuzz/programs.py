@@ -10,7 +10,7 @@ import numpy as np
 from numpy import inf, nan
 
 import symgrad as sg
-from symgrad import sym
+from symgrad import optim, sym
 from tests.fuzz.inputs import Inputs
 
 given = Inputs()
@@ -24,7 +24,7 @@ def fresh_namespace():
     return namespace
 
 
-def _names_in(text):
+def names_in(text):
     return set(re.findall(r"\b[vwx]\d+\b", text))
 
 
@@ -68,6 +68,7 @@ class Statement:
     targets: tuple
     expression: str
     functions: tuple = ()
+    is_keyed: bool = False  # a read or a write that `plain.py` can run
 
     def __str__(self):
         assignment = f"{', '.join(map(str, self.targets))} = {self.expression}"
@@ -88,19 +89,25 @@ class Program:
     outputs: tuple
     updates: tuple
     is_smooth: bool
+    optimizers: tuple = ()  # expressions that give more updates
 
     def __str__(self):
         return "\n".join([*map(str, self.statements), self._results])
 
     @property
     def _results(self):
-        return f"outputs, updates = {list(self.outputs)}, {dict(self.updates)}"
+        updates = " | ".join([str(dict(self.updates)), *self.optimizers])
+        return f"outputs, updates = {list(self.outputs)}, {updates}"
+
+    @property
+    def writes(self):
+        return bool(re.search(r"sym\.(set_item|scatter_add|dynamic_update_slice)\(", str(self)))
 
     def build(self):
-        """Its inputs, its output symbols and its updates."""
+        """Its names: `given`, `outputs`, `updates`, and one for each tensor."""
         namespace = fresh_namespace()
         exec(compile(str(self), "<program>", "exec"), namespace)
-        return namespace["given"], namespace["outputs"], namespace["updates"]
+        return namespace
 
     def reduced(self, keeps=lambda: True):
         """Without dead code, and the parts that `keeps` turns down. Inputs stand in for those."""
@@ -109,9 +116,10 @@ class Program:
             self,
             outputs=outputs,
             updates=tuple(pair for pair in self.updates if keeps()),
+            optimizers=tuple(each for each in self.optimizers if keeps()),
             is_smooth=self.is_smooth and outputs[:1] == self.outputs[:1],
         )
-        statements = _live(_replaced(self.statements, keeps), _names_in(program._results))
+        statements = _live(_replaced(self.statements, keeps), names_in(program._results))
         return replace(program, statements=statements)
 
 
@@ -133,9 +141,9 @@ def _live(statements, needed):
     for statement in reversed(statements):
         if any(target.name in needed for target in statement.targets):
             functions = [
-                replace(f, statements=_live(f.statements, _names_in(f.returned)))
+                replace(f, statements=_live(f.statements, names_in(f.returned)))
                 for f in statement.functions
             ]
             result.append(replace(statement, functions=tuple(functions)))
-            needed = needed | _names_in(str(result[-1]))
+            needed = needed | names_in(str(result[-1]))
     return tuple(reversed(result))

@@ -28,7 +28,7 @@ def test_random_graphs(first):
     assert totals["graphs on llvm"] == _SHARE
 
 
-def dies_at_seed_1(seed):
+def dies_at_seed_1(seed, targets):
     if seed == 1:
         os._exit(1)
     return Counter(elements=seed), None

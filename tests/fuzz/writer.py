@@ -4,13 +4,16 @@ import contextlib
 import itertools
 import math
 import random
+from dataclasses import replace
 
 from symgrad import sym
+from tests.fuzz.inputs import FAR
 from tests.fuzz.programs import Function, Statement, Tensor, fresh_namespace
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 DTYPES = (*FLOATS, *INTEGERS, "bool")
+DEEPEST = 2
 
 _SHORT = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33)
 _LONG = (24, 31, 48, 64, 70, 100, 129, 256, 300, 1031)
@@ -28,7 +31,11 @@ def require(condition):
 
 
 class Writer:
-    """`pool` holds the tensors that later statements may use. No drawn length exceeds `longest`."""
+    """`pool` holds the tensors that later statements may use. No drawn length exceeds `longest`.
+
+    `counters` are the integers that change with each iteration of the loops around a statement.
+    Moves add to `outputs`, `updates` and `optimizers` what the program must end with.
+    """
 
     def __init__(self, seed, longest):
         self.random = random.Random(seed)
@@ -43,7 +50,9 @@ class Writer:
         if not self.is_smooth:
             self.fills += self.random.choices(["plain", "whole", "wide", "special"], k=2)
         self.statements, self.pool, self.parameters = [], [], []
-        self.depth = 0
+        self.outputs, self.updates, self.optimizers = [], {}, []
+        self.longest, self.depth, self.counters = longest, 0, []
+        self.moves, self._has_fault = [], False
         self._namespace, self._serial = fresh_namespace(), itertools.count()
 
     def chance(self, probability):
@@ -87,6 +96,18 @@ class Writer:
             self.parameters.append(tensor)
         return tensor
 
+    def fault(self):
+        """An argument that is 0, except in the call that is to fail. A program has at most one."""
+        require(not self._has_fault)
+        self._has_fault, tensor = True, self.leaf((), "int64", (0, 0), "argument")
+        call = f"given.fault({tensor.name!r}, {self.one_of(FAR, -FAR)})"
+        self.statements[-1] = Statement((tensor,), call)
+        return tensor
+
+    def stand_in(self, shape, dtype):
+        """A parameter of a body."""
+        return Tensor(self.name("v"), shape, dtype)
+
     def indices(self, shape, length):
         """Positions below `length`: given, or computed."""
         require(length > 0)
@@ -115,6 +136,11 @@ class Writer:
 
     def value(self, expression):
         return self.values(expression)[0]
+
+    def keyed(self, expression):
+        tensor = self.value(expression)
+        self.statements[-1] = replace(self.statements[-1], is_keyed=True)
+        return tensor
 
     def cast(self, x, dtype):
         return x if x.dtype == dtype else self.value(f"sym.cast({x}, {dtype!r})")
@@ -150,24 +176,25 @@ class Writer:
         shape = [1 if self.chance(0.25) else self.length() if n == 1 else n for n in x.shape]
         return self.leaf(shape[self.one_of(0, 0, 0, 1, 1, 2, 5) :], dtype or x.dtype)
 
-    def function(self, name, parameters, write):
+    def function(self, name, parameters, write, counter=None):
         """A body over `parameters`. `write` adds its statements, and gives what it returns."""
         for x in parameters:
             self._namespace[x.name] = sym.Variable(x.name, x.shape, x.dtype)
         with self._scope():
-            self.pool += parameters
+            self.pool += [x for x in parameters if x != counter]
+            self.counters = [*self.counters, counter] if counter else self.counters
             returned = write()
             signature = f"{name}({', '.join(map(str, parameters))})"
             return Function(signature, tuple(self.statements), str(returned))
 
     @contextlib.contextmanager
     def _scope(self):
-        outer = self.statements, self.pool
+        outer = self.statements, self.pool, self.counters
         self.statements, self.pool, self.depth = [], list(self.pool), self.depth + 1
         try:
             yield
         finally:
-            (self.statements, self.pool), self.depth = outer, self.depth - 1
+            (self.statements, self.pool, self.counters), self.depth = outer, self.depth - 1
 
 
 def _broadcasts(first, second):
