@@ -66,6 +66,8 @@ class Selection(NamedTuple):
         if offset or not terms:
             terms.append(constant(offset // width, DType.int64))
         spread = broadcast(functools.reduce(add, terms), (*[1] * first, *lengths[first:stop]))
+        if (parts := math.prod(lengths[stop:]) // width) > 1:  # narrower than its own rows
+            spread = reshape_to(spread, (spread.size, 1)) + iota(parts)
         return reshape_to(spread, [spread.size])
 
     def in_array(self, shape: Ints) -> tuple[Ints, Value]:

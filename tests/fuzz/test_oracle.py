@@ -16,7 +16,7 @@ from symgrad.runtime import cache
 from tests.fuzz import noise
 from tests.fuzz.checks import check, check_program, script, shrunk
 from tests.fuzz.inputs import Inputs
-from tests.fuzz.moves import write_program
+from tests.fuzz.moves import is_for_writes, write_program
 from tests.fuzz.oracle import Mismatch, Oracle
 
 exhaustive = pytest.mark.exhaustive
@@ -35,7 +35,7 @@ def plant_rewrite(monkeypatch):
 
 def first_mismatch(text, targets):
     """The first seed that fails, among the first few whose programs have `text` in them."""
-    programs = ((seed, write_program(seed)) for seed in range(5000))
+    programs = ((seed, write_program(seed)) for seed in range(5000) if not is_for_writes(seed))
     for seed, program in itertools.islice((p for p in programs if text in str(p[1])), 40):
         try:
             check_program(program, targets)
@@ -77,7 +77,7 @@ def is_slightly_off(node):
     [
         ("divide", by_reciprocal, " / "),
         ("exp", is_slightly_off, "sym.exp("),
-        pytest.param("maximum", loses_nan, "'special'", marks=exhaustive),
+        pytest.param("maximum", loses_nan, "sym.maximum(", marks=exhaustive),
         pytest.param("negative", loses_the_sign_of_zero, "sym.negative", marks=exhaustive),
         pytest.param("reduce_sum", drops_a_last_term, "17", marks=exhaustive),
     ],

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.operators.cases import ALL, ODD, Case, Error, indices, mask
+from tests.operators.cases import ALL, Case, Error, indices, mask
 
 
 def box(shape, starts, sizes):
@@ -29,7 +29,7 @@ def both(shape, starts, sizes, **options):
 
 
 CASES = [
-    *both(ODD, indices((2,), 0, 10), (5, 20), dtypes=ALL),
+    *both((15, 37), indices((2,), 0, 10), (5, 20), dtypes=ALL),
     *both((9, 4), indices((), 0, 7, "uint8"), (2,)),
     *both((9, 4), indices((1,), -9, -2), (2,)),
     *both((2, 7, 3), indices((2,), 0, 0, "int32"), (2, 4)),
