@@ -108,6 +108,8 @@ def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int)
         line = operators.setdefault(origin.place, Counter())
         line[origin.operator] += int(operations_of(statement))
     ranked = sorted(operators.items(), key=lambda item: -item[1].total())
-    lines = [f"{place} {', '.join(n for n, _ in each.most_common(3))}" for place, each in ranked]
+    lines = [
+        f"{place} {', '.join(n for n, _ in counts.most_common(3))}" for place, counts in ranked
+    ]
     nbytes = sum(buffer.nbytes for buffer in launch.buffers)
     return KernelProfile(name, runs, nanoseconds / 1e9, work * runs, nbytes * runs, (*lines,))

@@ -48,7 +48,7 @@ def program_key(step: Step, processor: object) -> str:
 
 def origins_of(step: Step) -> list[Origin]:
     """Faults refer to positions in this list, so that cached code names today's lines."""
-    return [each.origin for node in toposort(step.values) for each in nested_nodes(node)]
+    return [inner.origin for node in toposort(step.values) for inner in nested_nodes(node)]
 
 
 def faults_of(plan: Plan, origins: Sequence[Origin]) -> tuple[Fault, ...]:
@@ -91,5 +91,5 @@ def _compiler_digest() -> str:
         if entry.name.endswith(".py"):
             sources.append(entry.read_bytes())
         elif entry.is_dir() and entry.name != "__pycache__":
-            pending += sorted(entry.iterdir(), key=lambda each: each.name)
+            pending += sorted(entry.iterdir(), key=lambda child: child.name)
     return cache.digest(*sources)

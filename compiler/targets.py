@@ -36,7 +36,7 @@ def _numpy(
     single: bool,
     prepack_cache: PrepackCache,
 ) -> Runner:
-    interpret = Interpreter(step, names, [each.host() for each in parameters], single)
+    interpret = Interpreter(step, names, [storage.host() for storage in parameters], single)
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for position in step.updated:
@@ -64,7 +64,7 @@ def _llvm(
         watched=[parameters[position].changes for position in program.prepacked_from],
         written=[parameters[position].changes for position in step.updated],
     )
-    arrays = [each.host() for each in parameters]
+    arrays = [storage.host() for storage in parameters]
     executable = Executable(program, names, arrays, single, tracking, prepack_cache)
     return runner(executable.call, programs.failures_of(program.faults, origins))
 
@@ -137,7 +137,7 @@ def link_program(
         arguments=specs_of(step.arguments),
         parameters=specs_of(step.parameters),
         outputs=specs_of(step.outputs),
-        constants=tuple(each.source.attrs["array"] for each in plan.constants if each.source),
+        constants=tuple(buffer.source.attrs["array"] for buffer in plan.constants if buffer.source),
         arena_bytes=plan.arena.nbytes,
         scratch_bytes=plan.scratch_bytes,
         faults=programs.faults_of(plan, origins),

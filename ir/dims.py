@@ -57,7 +57,7 @@ class Index:
         """How much this grows with each step of a variable in which it is linear."""
         return Index._sum(
             [
-                (tuple([each for each in variables if each != variable]), coefficient)
+                (tuple([name for name in variables if name != variable]), coefficient)
                 for variables, coefficient in self.terms
                 if variable in variables
             ]

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
     def transposed(self, axes: Ints) -> Layout:
         """With these axes, in this order. Unit axes may be left out."""
-        shape, strides = (tuple(each[axis] for axis in axes) for each in self[:2])
+        shape, strides = (tuple(field[axis] for axis in axes) for field in self[:2])
         return Layout(shape, strides, self.offset)
 
     def broadcast(self, shape: Ints) -> Layout:

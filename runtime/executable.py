@@ -94,7 +94,7 @@ class Executable:
         arena_bytes = program.arena_bytes + threads * program.scratch_bytes
         results = sum(checked_size(*output) for output in program.outputs)
         check_room(
-            arena_bytes + results + sum(each.nbytes for each in program.prepacked),
+            arena_bytes + results + sum(prepacked.nbytes for prepacked in program.prepacked),
             "a call, with its outputs and intermediate values,",
         )
         arena = aligned_empty((arena_bytes,), DType.uint8)

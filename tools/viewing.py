@@ -88,7 +88,7 @@ def view(
 def _graph_tabs(model: Model, nodes: Nodes, needs_gradient: bool) -> list[Tab]:
     forward = set(toposort(model.outputs))
     updates = [(f"next {k}", y) for k, y in model.updates.items() if y.node not in forward]
-    backward = [("updates", each) for each in _gradients_behind(updates, forward)]
+    backward = [("updates", gradient) for gradient in _gradients_behind(updates, forward)]
     missing = []
     if needs_gradient or not backward:
         try:

@@ -27,7 +27,7 @@ def find_mismatch(step: Step, inputs: Sequence[Array], target: str) -> Mismatch 
     oracle = Oracle(step, inputs)
     outcome = run_on(target, step, inputs)
     if difference := oracle.difference(outcome):
-        culprit = find_culprit(step, inputs, target, lambda each: not oracle.difference(each))
+        culprit = find_culprit(step, inputs, target, lambda outcome: not oracle.difference(outcome))
         return Mismatch(difference, culprit)
     if isinstance(outcome, Exception):
         raise outcome

@@ -1,6 +1,6 @@
 """What a step should give, and how far from that rounding alone may take it.
 
-No fixed tolerance suits both a sum that cancels and a slope next to a kink. So when a result is not
+No fixed tolerance suits both a sum that cancels and a derivative next to a kink. So when a result is not
 plainly right, the interpreter runs again on inputs that are nudged by some roundings' worth, and
 each element may be off by a multiple of what that moves it.
 """
@@ -40,7 +40,7 @@ class Oracle:
     def __init__(self, step: Step, inputs: Sequence[Array]) -> None:
         self._step, self._inputs = step, inputs
         self._expected = run_on("numpy", step, inputs)
-        nodes = (each for node in toposort(step.results) for each in nested_nodes(node))
+        nodes = (inner for node in toposort(step.results) for inner in nested_nodes(node))
         dtypes = {y.type.dtype for node in nodes for y in node.outputs if y.literal is None}
         self._coarsest = max((_EPSILONS[d] for d in _EPSILONS if d in dtypes), default=0)
         self._nudges = self._nudged_inputs()

@@ -63,7 +63,7 @@ def run_plan(plan: Plan, target: str, step: Step, inputs: Sequence[Array]) -> Ou
             loaded = DeviceExecutable(device_program(step, plan, code, faults), find_device(target))
             return Runner(DeviceCall(loaded, names, parameters, single), failures)
         program = link_program(step, plan, code, processor, origins)
-        arrays = [each.claim() for each in parameters]
+        arrays = [storage.claim() for storage in parameters]
         _soil([program.arena_bytes + thread_count() * program.scratch_bytes + ALIGNMENT])
         return Runner(Executable(program, names, arrays, single).call, failures)
 

@@ -46,7 +46,7 @@ def taken_apart(fused: Fused, kept: int = 0) -> Fused:
     """With a kernel for each statement, except in the first `kept` of `parts_of(fused)`."""
     ahead = fused.prepacking
     own = max(kept - len(ahead.parts), 0) if ahead else kept
-    parts = [*fused.parts[:own], *(each for part in fused.parts[own:] for each in _pieces(part))]
+    parts = [*fused.parts[:own], *(piece for part in fused.parts[own:] for piece in _pieces(part))]
     return replace(fused, parts=parts, prepacking=ahead and taken_apart(ahead, kept))
 
 

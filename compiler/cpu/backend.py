@@ -95,7 +95,9 @@ def _launches(
     yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, reuse)
     for totalling in form_regions([combiners], costs):
         assert isinstance(totalling, Region)
-        yield from _launches(totalling, {each.write.buffer for each in combiners}, costs, reuse)
+        yield from _launches(
+            totalling, {statement.write.buffer for statement in combiners}, costs, reuse
+        )
 
 
 class Unit(NamedTuple):
@@ -111,7 +113,7 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     for launch in plan.all_launches:
         modules = kernel_modules(launch.kernel, machine)
         symbols.append(next(iter(modules)))
-        units += _bundled([each for symbol, each in modules.items() if symbol not in defined])
+        units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
         defined.update(modules)
     libraries: dict[Library, None] = {}
     for stage in (stage for launch in plan.all_launches for stage in launch.kernel.stages):

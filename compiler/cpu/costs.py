@@ -55,7 +55,7 @@ class CpuCosts:
         left, right = count * m * k, matrices * k * n
         packing = 0 if statement.is_prepacked else 3 * right
         if tiled == TiledAxes(len(batch), len(batch) + 1):
-            # Every tile reads the whole right factor, which is packed ahead unless it is a stack.
+            # Every tile reads the whole right matrix, which is packed ahead unless it is a stack.
             ahead = 0 if across == 1 or statement.is_prepacked else _LAUNCH + 8 * right
             rate = 4 if any(right_batch) and not statement.is_prepacked else 1.5
             return Cost(work + ahead, count * k * n * rate, multiple=2)

@@ -89,7 +89,7 @@ class _Pointers(dict[Buffer, Pointer]):
         return (self._words + self._positions[buffer]).load_pointer(buffer.dtype)
 
 
-def _factor(operand: Operand, scope: Scope) -> Matrix | Pointer:
+def _matrix(operand: Operand, scope: Scope) -> Matrix | Pointer:
     first = scope.address(operand.first)
     return first if operand.strides is None else Matrix(first, *operand.strides)
 
@@ -98,7 +98,7 @@ def _emit_pack(pack: Pack, scope: Scope) -> None:
     gemm = Gemm(pack.target.buffer.dtype, scope.machine)
     routine = gemm.pack_left if pack.side == "left" else gemm.pack_right
     with _plain_loops(pack.batch, scope):
-        source, target = _factor(pack.source, scope), scope.address(pack.target)
+        source, target = _matrix(pack.source, scope), scope.address(pack.target)
         assert isinstance(source, Matrix)
         routine(scope.value(pack.rows), scope.value(pack.columns), source, target)
 
@@ -126,10 +126,10 @@ def _emit_product(product: Product, scope: Scope) -> None:
         for pack in product.packs:
             _emit_pack(pack, scope)
         m, n, k = (
-            scope.value(each.extent) for each in (product.rows, product.columns, product.depth)
+            scope.value(axis.extent) for axis in (product.rows, product.columns, product.depth)
         )
         left, right, out = (
-            _factor(each, scope) for each in (product.left, product.right, product.out)
+            _matrix(operand, scope) for operand in (product.left, product.right, product.out)
         )
         assert isinstance(out, Matrix) and scope.follows_a_tile is not None
         accumulate = scope.follows_a_tile & product.across_tiles

@@ -95,12 +95,12 @@ class _Emitter:
         start: Reg | int,
         stop: Reg | int,
         step: int,
-        trips: int,
+        trip_count: int,
         body: Callable[[], None],
     ) -> None:
-        if axis.is_reduction and self._sums_floats and trips > _RADIX:
+        if axis.is_reduction and self._sums_floats and trip_count > _RADIX:
             block = _RADIX
-            while block * _RADIX < trips:
+            while block * _RADIX < trip_count:
                 block *= _RADIX
             with self._builder.loop(start, stop, step * block) as first, self._subtotals():
                 self._loop(axis, first, (first + step * block).min(stop), step, block, body)
@@ -115,7 +115,10 @@ class _Emitter:
         return self._builder.variable(self._builder.constant(initial, dtype, self._lanes))
 
     def _fresh_totals(self) -> list[Variable]:
-        return [self._fresh(each.initial, each.value.dtype) for each in self._nest.reductions]
+        return [
+            self._fresh(reduction.initial, reduction.value.dtype)
+            for reduction in self._nest.reductions
+        ]
 
     @contextmanager
     def _subtotals(self) -> Iterator[None]:
@@ -181,8 +184,10 @@ class _Emitter:
             case Apply():
                 operands = map(values.__getitem__, value.operands)
                 attrs = {
-                    name: self._scope.value(each) if isinstance(each, Index) else each
-                    for name, each in value.attrs.items()
+                    name: self._scope.value(attribute)
+                    if isinstance(attribute, Index)
+                    else attribute
+                    for name, attribute in value.attrs.items()
                 }
                 result = elementwise.LOWERINGS[value.op](*operands, **attrs)
                 if isinstance(result, Reg):

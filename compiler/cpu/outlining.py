@@ -45,7 +45,7 @@ class _Callee(Scope):
                 self._pointer(caller.status),
                 self._number(caller.first_fault),
             )
-        if any(each.across_tiles for each in nest.reductions):
+        if any(reduction.across_tiles for reduction in nest.reductions):
             assert caller.follows_a_tile is not None
             self.follows_a_tile = self._number(caller.follows_a_tile.to(DType.int64)).ne(0)
 

@@ -64,9 +64,9 @@ def _copied_updates(fused: Fused) -> Iterator[Buffer]:
     """A body's kernels are not guarded, and a product's other blocks may still be reading."""
     for part in fused.parts:
         first = part.stages[0][0]
-        factors = {buffer for buffer, _ in first.reads} if first.is_product else set()
+        matrices = {buffer for buffer, _ in first.reads} if first.is_product else set()
         for buffer in (b.storage for stage in part.stages for s in stage for b, _ in s.writes):
-            if first.is_control or fused.updates.get(buffer) in factors:
+            if first.is_control or fused.updates.get(buffer) in matrices:
                 yield buffer
 
 
@@ -90,7 +90,7 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
     yield from spread(launch._replace(statements=(*region.statements,)))
     for totalling in form_regions([combiners], GpuCosts()):
         assert isinstance(totalling, Region)
-        yield from _launches(totalling, {each.write.buffer for each in combiners}, gpu)
+        yield from _launches(totalling, {statement.write.buffer for statement in combiners}, gpu)
 
 
 def _tiles(region: Region, escaping: set[Buffer]) -> tuple[Launch, list[Statement]]:

@@ -72,15 +72,19 @@ def _weight(statement: Statement) -> float:
 
 def scheduler(region: Region) -> Scheduler:
     widest = max(math.prod(statement.shape) for statement in region.statements)
-    has_halves = any(b.dtype.is_half for each in region.statements for b, _ in each.accesses)
+    has_halves = any(
+        b.dtype.is_half for statement in region.statements for b, _ in statement.accesses
+    )
     filled = MOST_THREADS * (8 if has_halves else 4)  # iterations: a vector for each thread
 
     def schedule(cost: Cost, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
         run = -(-extent // _MOST_PARTIALS) if partial_bytes else 1
-        for each in region.statements:
-            if region.tiling.tiled_axes[each].crosses(each):
-                terms = max(math.prod(each.shape[axis] for axis in each.reduction_axes), 1)
+        for statement in region.statements:
+            if region.tiling.tiled_axes[statement].crosses(statement):
+                terms = max(
+                    math.prod(statement.shape[axis] for axis in statement.reduction_axes), 1
+                )
                 run = max(run, -(-_FEWEST_TERMS * extent // terms))
         tile = power_of_two_from(max(filled * extent // widest, cost.multiple, run))
         while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:

@@ -64,7 +64,7 @@ class _Emitter:
         return functools.reduce(operator.and_, inside) if inside else None
 
     def _all_teams(self) -> None:
-        """Every thread makes every trip, so that it can take part in shuffles and barriers."""
+        """Every thread makes every iteration, so that it can take part in shuffles and barriers."""
         chosen, thread = self._arrangement, self._block.thread
         count = chosen.count(chosen.kept)
         team = thread // chosen.team if chosen.members_are_neighbours else thread % self._teams
@@ -87,20 +87,27 @@ class _Emitter:
         return self._builder.variable(self._builder.constant(initial, dtype, lanes))
 
     def _fresh_totals(self) -> list[Variable]:
-        return [self._fresh(each.initial, each.value.dtype) for each in self._nest.reductions]
+        return [
+            self._fresh(reduction.initial, reduction.value.dtype)
+            for reduction in self._nest.reductions
+        ]
 
     def _fold(self) -> None:
         """One thread's share of the work for one position along the kept axes."""
         chosen = self._arrangement
         carries = (value for value in self._nest.body if isinstance(value, Carry))
-        self._iteration.carried = {each: self._fresh(each.initial, each.dtype) for each in carries}
+        self._iteration.carried = {
+            carry: self._fresh(carry.initial, carry.dtype) for carry in carries
+        }
         count = chosen.count(chosen.reduced)
         start, step = (self._member, chosen.team) if self._nest.reductions else (0, 1)
         self._terms(self._counter(start, count), count, step, -(-count // step))
 
-    def _terms(self, start: Reg, stop: Reg | int, step: int, trips: int) -> None:
+    def _terms(self, start: Reg, stop: Reg | int, step: int, trip_count: int) -> None:
         reductions = self._nest.reductions
-        if trips <= _RADIX or not any(r.step is add and r.value.dtype.is_float for r in reductions):
+        if trip_count <= _RADIX or not any(
+            r.step is add and r.value.dtype.is_float for r in reductions
+        ):
             with (
                 self._builder.loop(start, stop, step) as position,
                 self._block.when(self._enter(self._arrangement.reduced, position)),
@@ -108,12 +115,12 @@ class _Emitter:
                 self._body()
             return
         run = _RADIX
-        while run * _RADIX < trips:
+        while run * _RADIX < trip_count:
             run *= _RADIX
         with self._builder.loop(start, stop, step * run) as first:
             outer, self._totals = self._totals, self._fresh_totals()
             self._terms(first, (first + step * run).min(stop), step, run)
-            parts, self._totals = [each.get() for each in self._totals], outer
+            parts, self._totals = [total.get() for total in self._totals], outer
             self._take_in(parts)
 
     def _take_in(self, terms: Sequence[Reg]) -> None:
@@ -133,7 +140,7 @@ class _Emitter:
         with self._block.when(is_mine):
             iteration.compute(value for value in nest.body if value not in needed)
             iteration.store_results()
-            self._take_in([iteration.values[each.value] for each in nest.reductions])
+            self._take_in([iteration.values[reduction.value] for reduction in nest.reductions])
 
     def _combined(self, reduction: Reduce, total: Reg) -> Reg:
         """For a team's first member, the total of the whole team."""
@@ -174,9 +181,9 @@ def _tree(combine: Callable[[Reg, Reg], Reg], terms: list[Reg]) -> Reg:
 
 def _needed_for(value: Scalar, nest: Nest) -> set[Scalar]:
     needed = {value}
-    for each in reversed(nest.body):
-        if each in needed and isinstance(each, Apply):
-            needed.update(each.operands)
-        elif each in needed and isinstance(each, Load) and each.shift:
-            needed.add(each.shift.position)
+    for scalar in reversed(nest.body):
+        if scalar in needed and isinstance(scalar, Apply):
+            needed.update(scalar.operands)
+        elif scalar in needed and isinstance(scalar, Load) and scalar.shift:
+            needed.add(scalar.shift.position)
     return needed

@@ -48,7 +48,7 @@ def device_runner(
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
         if not (_fit(arguments, program.arguments) and _fit(parameters, program.parameters)):
             raise ValueError("the arrays are not of the step's shapes and dtypes")
-        arrays = [each.on(device) for each in arguments]
+        arrays = [argument.on(device) for argument in arguments]
         try:
             return [*map(Storage, executable.run(arrays, parameters))]
         except Faulted as faulted:
@@ -58,7 +58,7 @@ def device_runner(
 
 
 def _fit(storages: Sequence[Storage], specs: Sequence[ArraySpec]) -> bool:
-    types = [(each.shape, each.dtype) for each in storages]
+    types = [(storage.shape, storage.dtype) for storage in storages]
     return types == [(shape, dtype.numpy) for shape, dtype in specs]
 
 

@@ -81,19 +81,21 @@ class _Generaliser:
         for value in nest.body:
             values[value] = self._scalar(value)
         stores = tuple(
-            each._replace(
-                target=self._element(each.target),
-                value=values[each.value],
-                shift=self._shift(each.shift),
+            store._replace(
+                target=self._element(store.target),
+                value=values[store.value],
+                shift=self._shift(store.shift),
             )
-            for each in nest.stores
+            for store in nest.stores
         )
         # Whether one tile ever follows another is left to the launch.
         reductions = tuple(
-            each._replace(
-                target=self._element(each.target), value=values[each.value], across_tiles=True
+            reduction._replace(
+                target=self._element(reduction.target),
+                value=values[reduction.value],
+                across_tiles=True,
             )
-            for each in nest.reductions
+            for reduction in nest.reductions
         )
         body = tuple(dict.fromkeys(values.values()))
         return Form(Nest(axes, body, stores, reductions), (*self._parameters,))

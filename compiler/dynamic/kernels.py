@@ -100,7 +100,7 @@ class MatrixKernels(NamedTuple):
     pack: dict[str, Linked]
     """By side. Each takes the rows, the columns, a matrix and the target's address."""
     multiply: dict[tuple[bool, bool], Linked]
-    """By which factors are packed. Each takes m, n, k, three matrices and whether to add."""
+    """By which matrices are packed. Each takes m, n, k, three matrices and whether to add."""
 
 
 @functools.cache
@@ -115,9 +115,9 @@ def matrix_kernels(gemm: Gemm) -> MatrixKernels:
     for are_packed, name in names.items():
         words = _Words(module, name)
         m, n, k = (words.size() for _ in range(3))
-        *factors, out = (words.matrix(dtype) for _ in range(3))
-        pairs = zip(factors, are_packed, strict=True)
-        left, right = (factor.start if is_packed else factor for factor, is_packed in pairs)
+        *matrices, out = (words.matrix(dtype) for _ in range(3))
+        pairs = zip(matrices, are_packed, strict=True)
+        left, right = (matrix.start if is_packed else matrix for matrix, is_packed in pairs)
         accumulate, runs = words.size(), (words.size(), words.size())
         gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs)
     library = link(str(module), [*packers, *names.values()], [gemm], gemm.machine)
@@ -136,7 +136,10 @@ def _linked(source: str, libraries: tuple[Library, ...], machine: Machine) -> Li
 def link(
     source: str, exports: Sequence[str], libraries: Sequence[Library], machine: Machine
 ) -> native.Library:
-    objects = [_compiled(source, machine), *(_library_code(each, machine) for each in libraries)]
+    objects = [
+        _compiled(source, machine),
+        *(_library_code(library, machine) for library in libraries),
+    ]
     return native.Library(objects, exports, mpi.imports_for(objects))
 
 

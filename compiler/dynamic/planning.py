@@ -29,7 +29,7 @@ from symgrad.passes.rewrite import RuleSet
 from symgrad.runtime.native import Machine
 
 # The rule left out would give a mean other code whenever the count is a power of two.
-_RULES = RuleSet(each for each in simplify.RULES if each.replace != simplify.divide_by_power_of_two)
+_RULES = RuleSet(rule for rule in simplify.RULES if rule.replace != simplify.divide_by_power_of_two)
 
 
 @_RULES.on(Contraction)
@@ -51,13 +51,15 @@ def plan_for_any_size(step: Step, machine: Machine) -> Plan:
 def _stages_apart(
     phases: Phases, model: CostModel, overwrites: Mapping[Buffer, Buffer]
 ) -> list[Region | Statement]:
-    stages = [stage for each in phases for stage in form_stages(each, dict.fromkeys(each, UNTILED))]
+    stages = [
+        stage for phase in phases for stage in form_stages(phase, dict.fromkeys(phase, UNTILED))
+    ]
     return [stage[0] if stage[0].is_control else _region(stage, model) for stage in stages]
 
 
 def _region(stage: list[Statement], model: CostModel) -> Region:
     def tiling(tiled: TiledAxes) -> Tiling:
-        cost = functools.reduce(Cost.plus, (model.cost(each, tiled) for each in stage))
+        cost = functools.reduce(Cost.plus, (model.cost(statement, tiled) for statement in stage))
         extent = tiled.extent(stage[0])
         return Tiling(model.time(cost, extent), extent, cost, dict.fromkeys(stage, tiled))
 
@@ -68,9 +70,9 @@ def _region(stage: list[Statement], model: CostModel) -> Region:
 
 
 def _shared_tilings(stage: Sequence[Statement]) -> Iterator[TiledAxes]:
-    legal = [set(legal_tiled_axes(each)) for each in stage[1:]]
+    legal = [set(legal_tiled_axes(statement)) for statement in stage[1:]]
     for tiled in legal_tiled_axes(stage[0]):
-        if all(tiled in each for each in legal) and not _changes_the_form(stage, tiled):
+        if all(tiled in allowed for allowed in legal) and not _changes_the_form(stage, tiled):
             yield tiled
 
 
@@ -80,7 +82,9 @@ def _changes_the_form(stage: Sequence[Statement], tiled: TiledAxes) -> bool:
     if inner == 0 or not stage[0].has_loop_body:
         return False
     return tiled.extent(stage[0]) <= SHORT or all(
-        (outer in each.reduction_axes) == (inner in each.reduction_axes)
-        and all(layout.merged_stride(outer, inner + 1) is not None for _, layout in each.accesses)
-        for each in stage
+        (outer in statement.reduction_axes) == (inner in statement.reduction_axes)
+        and all(
+            layout.merged_stride(outer, inner + 1) is not None for _, layout in statement.accesses
+        )
+        for statement in stage
     )

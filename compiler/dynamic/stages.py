@@ -41,7 +41,7 @@ def calls_for(stage: loops.Stage, first_fault: int, machine: Machine) -> Calls:
         case loops.Pack():
             return Calls([_pack(stage, machine)])
         case loops.Product():
-            packs = [_pack(each, machine) for each in stage.packs]
+            packs = [_pack(pack, machine) for pack in stage.packs]
             return Calls([*packs, _multiply(stage, machine)], stage.batch)
         case loops.Call():
             kernel, sizes = kernels.routine_kernel(stage.node, machine)
@@ -63,10 +63,10 @@ def _matrix(operand: loops.Operand) -> list[Word]:
 
 
 def _nest(nest: loops.Nest, first_fault: int, machine: Machine) -> Call:
-    for each in nest.reductions:
-        kernels.prepare_totals(each.step, each.initial, each.value.dtype, machine)
+    for reduction in nest.reductions:
+        kernels.prepare_totals(reduction.step, reduction.initial, reduction.value.dtype, machine)
     form, words = generalise(nest)
-    adds_up = any(each.across_tiles for each in nest.reductions)
+    adds_up = any(reduction.across_tiles for reduction in nest.reductions)
     context = Word(Index(), STATUS), _number(first_fault), _number(FOLLOWS if adds_up else 0)
     return Call(kernels.nest_kernel(form, machine), [*context, *words])
 

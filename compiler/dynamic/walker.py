@@ -43,7 +43,7 @@ VARIABLES = (START, COUNT, TASK, FOLLOWS, SCRATCH)
 OUT_OF_MEMORY = 1
 """The status when there is no room for the workspace."""
 
-_MOST_LOOPS = 64  # each has two trips or more
+_MOST_LOOPS = 64  # each has two iterations or more
 _LARGEST_KEPT = 256 << 20
 _WORD = DType.int64
 
@@ -192,7 +192,7 @@ def _define_task(builder: Builder) -> None:
     """What the pool calls. The context holds the addresses of the registers and of the job."""
     context = builder.pointer_parameter("context", _WORD)
     task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
-    registers, job = (_pointer(each, _WORD) for each in _fields(context, 2))
+    registers, job = (_pointer(word, _WORD) for word in _fields(context, 2))
     extent, tile, per_task, words_offset, stages = _fields(job, 5)
     room = builder.allocate(f"[{len(VARIABLES) + _MOST_LOOPS} x i64]")
     variables, words = Pointer(builder, _WORD, room), (scratch + words_offset).to(_WORD)

@@ -132,9 +132,9 @@ class Nest:
 
     @property
     def elements(self) -> Iterator[Element]:
-        yield from (each.source for each in self.body if isinstance(each, Load))
-        yield from (each.target for each in self.stores)
-        yield from (each.target for each in self.reductions)
+        yield from (value.source for value in self.body if isinstance(value, Load))
+        yield from (store.target for store in self.stores)
+        yield from (reduction.target for reduction in self.reductions)
 
 
 def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
@@ -167,7 +167,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack:
-    """Copies a factor into the form that the back end's matrix kernel reads fastest."""
+    """Copies a matrix into the form that the back end's matrix kernel reads fastest."""
 
     side: Literal["left", "right"]
     rows: Index
@@ -175,7 +175,7 @@ class Pack:
     source: Operand
     target: Element
     batch: tuple[Axis, ...] = ()
-    """Loops round it, for a stack of factors."""
+    """Loops round it, for a stack of matrices."""
 
     @property
     def elements(self) -> Iterator[Element]:
@@ -194,7 +194,7 @@ class Blocking(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """The left factor's rows come in runs, as the positions along each line of an image do."""
+    """The left matrix's rows come in runs, as the positions along each line of an image do."""
 
     length: int
     stride: int
@@ -269,7 +269,7 @@ def _targets(stage: Stage) -> Sequence[Buffer]:
     match stage:
         case Nest():
             writers: list[Store | Reduce] = [*stage.stores, *stage.reductions]
-            return [each.target.buffer for each in writers]
+            return [writer.target.buffer for writer in writers]
         case Pack():
             return [stage.target.buffer]
         case Product():
@@ -301,7 +301,7 @@ class Kernel:
     @property
     def buffers(self) -> list[Buffer]:
         """Those that a launch supplies, in order of first use."""
-        used = dict.fromkeys(each.buffer for stage in self.stages for each in stage.elements)
+        used = dict.fromkeys(element.buffer for stage in self.stages for element in stage.elements)
         return [buffer for buffer in used if buffer not in self.local]
 
     @property

@@ -44,9 +44,9 @@ def lower_region(
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
     partial_bytes = sum(
-        each.write.buffer.nbytes
-        for each in region.statements
-        if tiling.tiled_axes[each].crosses(each)
+        statement.write.buffer.nbytes
+        for statement in region.statements
+        if tiling.tiled_axes[statement].crosses(statement)
     )
     sample = 16  # enough positions for padding not to count
     tiles = {
@@ -54,7 +54,7 @@ def lower_region(
         for buffer, writer in kept.items()
     }
     uses = [
-        [tiles[b] for each in stage for b, _ in each.accesses if b in kept]
+        [tiles[b] for statement in stage for b, _ in statement.accesses if b in kept]
         for stage in region.stages
     ]
     schedule = scheduler(
@@ -163,10 +163,10 @@ class _Lowering:
 
         left, right, out = (self._element(statement, access) for access in statement.accesses)
         out, across_tiles = self._target(statement, out)
-        factors = operand(left, rows, depth), operand(right, depth, columns)
+        matrices = operand(left, rows, depth), operand(right, depth, columns)
         result = operand(out, rows, columns)
         axes = (*batch,), rows, columns, depth
-        return loops.Product(statement.node, *axes, *factors, result, across_tiles)
+        return loops.Product(statement.node, *axes, *matrices, result, across_tiles)
 
     def _call(self, statement: Statement) -> loops.Call:
         inner = f"i{len(statement.shape)}"
@@ -210,7 +210,9 @@ class _Lowering:
         written = {statement.write.buffer for statement in stage}
         elements = {
             access: self._element(stage[0], access)
-            for access in dict.fromkeys(each for statement in stage for each in statement.accesses)
+            for access in dict.fromkeys(
+                access for statement in stage for access in statement.accesses
+            )
             if (b := access.buffer) not in written or b in self._local or b in self._escaping
         }
         separate = self._axes(

@@ -58,7 +58,9 @@ class _Printer:
                 yield _loops(stage.batch)
                 yield f"  {self._element(stage.out)} = {stage.node.op.name}({operands})"
             case loops.Phase():
-                reads, writes = (map(self.names.get, each) for each in (stage.reads, stage.writes))
+                reads, writes = (
+                    map(self.names.get, buffers) for buffers in (stage.reads, stage.writes)
+                )
                 yield f"{', '.join(map(str, writes))} = {stage.name}({', '.join(map(str, reads))})"
             case Product():
                 yield _loops(stage.batch)
@@ -84,10 +86,10 @@ class _Printer:
         for target, value, step, shift in nest.stores:
             how = f"<- {step.name}" if step else "="
             yield f"{self._element(target, shift)} {how} {self._values[value]}"
-        for each in nest.reductions:
-            scope = " across tiles" * each.across_tiles
-            total = f"fold {each.step.name}({self._values[each.value]}){scope}"
-            yield f"{self._element(each.target)} = {total}"
+        for reduction in nest.reductions:
+            scope = " across tiles" * reduction.across_tiles
+            total = f"fold {reduction.step.name}({self._values[reduction.value]}){scope}"
+            yield f"{self._element(reduction.target)} = {total}"
 
     def _definition(self, value: loops.Load | loops.Position | loops.Apply | loops.Carry) -> str:
         match value:

@@ -71,7 +71,9 @@ class ControlOp(NamedTuple):
 
 
 def make_control_op(statement: Statement, bodies: list[Plan]) -> ControlOp:
-    operands, results = ([b for b, _ in each] for each in (statement.reads, statement.writes))
+    operands, results = (
+        [b for b, _ in accesses] for accesses in (statement.reads, statement.writes)
+    )
     workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
     carried = enumerate(results[: statement.node.attrs.get("carries", 0)])
     spares = {at: Buffer(b.shape, b.dtype) for at, b in carried if b is not operands[at]}
@@ -134,7 +136,7 @@ class Plan:
             if isinstance(action, Launch):
                 launches.append(action)
             elif isinstance(action, ControlOp):
-                launches += [each for body in action.bodies for each in body.launches]
+                launches += [launch for body in action.bodies for launch in body.launches]
         return launches
 
     @property
@@ -150,8 +152,8 @@ class Plan:
     @property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
-        tiles = (plan_arena(each.kernel.local_uses) for each in self.all_launches)
-        return max((each.nbytes for each in tiles), default=0)
+        tiles = (plan_arena(launch.kernel.local_uses) for launch in self.all_launches)
+        return max((arena.nbytes for arena in tiles), default=0)
 
 
 def make_plan(

@@ -15,9 +15,9 @@ def buffer_names(plan: Plan) -> dict[Buffer, str]:
     if plan.prepacking:
         groups |= {"prepacked": plan.prepacked, "ahead": [*plan.prepacking.arena.offsets]}
     pending = [plan]
-    for each in pending:
+    for subplan in pending:
         for body in (
-            b for action in each.actions if isinstance(action, ControlOp) for b in action.bodies
+            b for action in subplan.actions if isinstance(action, ControlOp) for b in action.bodies
         ):
             pending.append(body)
             groups.setdefault("in", []).extend(body.arguments)
@@ -36,7 +36,7 @@ def _aliases(plan: Plan) -> list[Buffer]:
 def kernels_text(plan: Plan) -> str:
     names = buffer_names(plan)
     kernels = [launch.kernel for launch in plan.all_launches]
-    return "\n\n".join(kernel_text(each, f"k{i}", names) for i, each in enumerate(kernels))
+    return "\n\n".join(kernel_text(kernel, f"k{i}", names) for i, kernel in enumerate(kernels))
 
 
 def plan_text(plan: Plan) -> str:
@@ -44,7 +44,7 @@ def plan_text(plan: Plan) -> str:
     names, numbers = buffer_names(plan), itertools.count()
     lines = [head, *_lines(plan, names, numbers)]
     if plan.prepacking:
-        lines.append(f"prepack {sum(each.nbytes for each in plan.prepacked)} bytes")
+        lines.append(f"prepack {sum(buffer.nbytes for buffer in plan.prepacked)} bytes")
         lines += [f"  {names[buffer]}: {buffer}" for buffer in plan.prepacked]
         lines += [f"  {line}" for line in _lines(plan.prepacking, names, numbers)]
     return "\n".join(lines)

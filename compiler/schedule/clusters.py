@@ -39,7 +39,10 @@ def cluster(
     The groups, of at most `limit` statements, come in an order in which they can run.
     """
     positions = {statement: position for position, statement in enumerate(statements)}
-    owners = {each: Cluster(each, position, initial(each)) for each, position in positions.items()}
+    owners = {
+        statement: Cluster(statement, position, initial(statement))
+        for statement, position in positions.items()
+    }
     edges = list(dependences(statements))
     for edge in edges:
         first, second = owners[edge.earlier], owners[edge.later]
@@ -61,7 +64,7 @@ def cluster(
         state = combine(first.state, second.state, first.after.get(second, []), edge)
         if state is not None:
             _reorder(first, second, *between)
-            small, large = sorted((first, second), key=lambda each: len(each.members))
+            small, large = sorted((first, second), key=lambda group: len(group.members))
             _absorb(large, small, state)
             owners.update(dict.fromkeys(small.members, large))
 
@@ -85,7 +88,7 @@ def _nodes_between(
     found: list[list[Cluster[State]]] = []
     for start, goal, links in (second, first, _before), (first, second, _after):
         reached: dict[Cluster[State], None] = {}
-        pending = [each for each in links(start) if each is not goal]
+        pending = [other for other in links(start) if other is not goal]
         while pending:
             group = pending.pop()
             if group is goal or len(reached) > _SEARCH_LIMIT:

@@ -42,7 +42,7 @@ class Listing:
             self.phases.append([])
             for node in nodes:
                 self._add(node)
-            for position in sorted(each for node in nodes for each in positions.get(node, ())):
+            for position in sorted(at for node in nodes for at in positions.get(node, ())):
                 results[position] = self._claim(step.results[position])
         self.results = [results[position] for position in range(len(step.results))]
         self._drop_unread()
@@ -91,7 +91,7 @@ class Listing:
         shape = whole.shape
         match op:
             case primitives.Elementwise():
-                self._loops(node, op, shape, [_broadcast(each, shape) for each in reads], out)
+                self._loops(node, op, shape, [_broadcast(access, shape) for access in reads], out)
             case primitives.Cumulation():
                 self._loops(node, op, shape, reads, out, (node.attrs["axis"],))
             case primitives.Reduction():
@@ -114,7 +114,7 @@ class Listing:
                     if op.targets
                     else whole.indexed(node.attrs["axis"], shape)
                 )
-                reads = [_broadcast(each, shape) for each in reads[1:]]
+                reads = [_broadcast(access, shape) for access in reads[1:]]
                 self._loops(node, op, shape, reads, Access(buffer, targets))
             case primitives.Contraction():
                 product = _product(node, op, reads[0], reads[1], out)

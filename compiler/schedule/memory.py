@@ -51,7 +51,7 @@ def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
     arena = laid_out_from(levels.index(max(levels)))
     if arena.nbytes == max(levels):
         return arena
-    return min(arena, laid_out_from(0), key=lambda each: each.nbytes)
+    return min(arena, laid_out_from(0), key=lambda candidate: candidate.nbytes)
 
 
 def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
@@ -63,7 +63,7 @@ def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
     for time, buffers in enumerate(moments):
         while live and live[0][0] < time:
             space.release(*heapq.heappop(live)[1:])
-        for buffer in sorted(buffers, key=lambda each: -each.nbytes) if time else buffers:
+        for buffer in sorted(buffers, key=lambda candidate: -candidate.nbytes) if time else buffers:
             if buffer not in offsets:
                 size = _padded(buffer.nbytes)
                 offsets[buffer] = space.claim(size)
@@ -124,7 +124,9 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
                     writers[buffer.storage].append(statement)
                 for access in statement.reads:
                     readers[access.buffer].append((statement, access))
-    last_failure = max((moments[each][0] for each in moments if each.can_fail), default=-1)
+    last_failure = max(
+        (moments[statement][0] for statement in moments if statement.can_fail), default=-1
+    )
 
     def is_over(reader: Statement, access: Access, writer: Statement) -> bool:
         if moments[reader][0] != moments[writer][0]:

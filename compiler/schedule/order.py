@@ -27,7 +27,7 @@ def delay_overwrites(
                 failing.add(number)
 
     numbers = {group: number for number, group in enumerate(groups)}
-    needs = [{numbers[each] for each in group.before} for group in groups]
+    needs = [{numbers[other] for other in group.before} for group in groups]
     wishes: list[set[int]] = [set() for _ in groups]
     waiters: defaultdict[int, set[int]] = defaultdict(set)
     for number, group in enumerate(groups):

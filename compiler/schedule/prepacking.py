@@ -55,7 +55,9 @@ def split_ahead(
         ):
             each_call.add(statement)
             wanted.update(buffer for buffer, _ in statement.reads)
-            unfused.update(each.buffer for each in statement.reads if _is_stored(statement, each))
+            unfused.update(
+                access.buffer for access in statement.reads if _is_stored(statement, access)
+            )
         elif written[0] in wanted:
             kept[written[0]] = None
             needed_ahead.add(written[0])
@@ -66,7 +68,7 @@ def split_ahead(
 
 
 def marked(statement: Statement, fixed: Container[Buffer]) -> Statement:
-    """Tells the cost model of a factor that it need not pay to pack."""
+    """Tells the cost model of a matrix that it need not pay to pack."""
     is_prepacked = statement.is_product and statement.reads[1].buffer in fixed
     return replace(statement, is_prepacked=True) if is_prepacked else statement
 

@@ -161,16 +161,16 @@ class _Homes:
         """Among near equals, a longer axis leaves more freedom to make tiles fit a cache."""
         if not options:
             return None
-        times = [each.time + self._moving_time(each) for each in options]
+        times = [option.time + self._moving_time(option) for option in options]
         limit = _NEARLY_EQUAL * min(times)
-        close = (each for each, time in zip(options, times, strict=True) if time <= limit)
-        chosen = max(close, key=lambda each: each.extent)
+        close = (option for option, time in zip(options, times, strict=True) if time <= limit)
+        chosen = max(close, key=lambda option: option.extent)
         self._strides |= self._shares(chosen)
         return chosen
 
     def _moving_time(self, tiling: Tiling) -> float:
         shares = self._shares(tiling).items()
-        moved = (each for each, stride in shares if self._strides.get(each, stride) != stride)
+        moved = (buffer for buffer, stride in shares if self._strides.get(buffer, stride) != stride)
         return 2 * sum(map(self._model.traffic, moved))  # and back again for the next call
 
     def _shares(self, tiling: Tiling) -> dict[Buffer, int]:

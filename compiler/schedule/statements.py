@@ -101,7 +101,7 @@ class Statement:
     @property
     def can_fail(self) -> bool:
         """A loop can, since it may be interrupted."""
-        ops = [each.op for each in nested_nodes(self.node)] if self.is_control else [self.op]
+        ops = [inner.op for inner in nested_nodes(self.node)] if self.is_control else [self.op]
         return any(op is loop or (isinstance(op, Primitive) and op.failure) for op in ops)
 
 

@@ -36,7 +36,7 @@ def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
         return flow
     carried = dict(zip(body.arguments, body.outputs[: attrs["carries"]], strict=False))
     edges = [*dependences(statements), *_loop_carried(statements, carried)]
-    best = min(_tilings(statements, edges, model), key=lambda each: each.time, default=None)
+    best = min(_tilings(statements, edges, model), key=lambda tiling: tiling.time, default=None)
     launch = model.time(Cost(0), 1)
     if best is None or best.time - launch > sum(region.tiling.time for region in regions):
         return flow
@@ -72,7 +72,7 @@ def _tilings(
     tilings = []
     for extent, choices in by_extent.items():
         if len(choices) == len(statements) and (tiled_axes := _compatible_axes(choices, edges)):
-            cost = functools.reduce(Cost.plus, (model.cost(*each) for each in tiled_axes.items()))
+            cost = functools.reduce(Cost.plus, (model.cost(*pair) for pair in tiled_axes.items()))
             tilings.append(Tiling(model.time(cost, extent), extent, cost, tiled_axes))
     return tilings
 

@@ -43,7 +43,9 @@ def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
         for stop in range(start + 1, len(shape) + 1):
             if stop - 1 in ordered or (stop - 1 in matrix and stop - start > 1):
                 break
-            if any(each.layout.merged_stride(start, stop) is None for each in statement.accesses):
+            if any(
+                access.layout.merged_stride(start, stop) is None for access in statement.accesses
+            ):
                 break
             tiled = TiledAxes(start, stop)
             collides = statement.repeats == "any" and shares_targets(statement, tiled)

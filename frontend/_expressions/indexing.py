@@ -50,7 +50,7 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     elif basic is slicing.getitem:
         entries = _with_moving_parts(entries, data)
     # What a mask marks decides a shape, so it is read now.
-    read = tuple(each._read() if _is_mask(each) else each for each in entries)
+    read = tuple(entry._read() if _is_mask(entry) else entry for entry in entries)
     indices, attrs = indexing.take_apart(read)
     if indices:
         result = apply(
@@ -74,7 +74,7 @@ def _graph_entry(entry: Any) -> Any:
 def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:
     """Makes operands of what loops change, as in `xs[:, t]` and `data[i : i + 32]`, so that one
     operation serves every position."""
-    picks = [at for at, each in enumerate(entries) if not _keeps_axes(each)]
+    picks = [at for at, entry in enumerate(entries) if not _keeps_axes(entry)]
     if len(picks) == 1 and isinstance(index := entries[picks[0]], int | np.integer):
         if not isinstance(index, bool) and -(2**63) <= index < 2**63:
             return (*entries[: picks[0]], Tensor(np.int64(index)), *entries[picks[0] + 1 :])

@@ -153,7 +153,7 @@ class Optimizer(abc.ABC):
     def _gradients(self, tensors: Sequence[Tensor]) -> dict[Tensor, Storage | Rows]:
         """Those that exist. Ranks must agree on which, so one that only others have is zero."""
         own = [self._gradient_of(tensor) for tensor in tensors]
-        reached = [each is not None for each in own]
+        reached = [gradient is not None for gradient in own]
         if tensors and self._reduces_over_ranks:
             with modes.changed(auto_forward=True, has_device=True, device=None):
                 flags = Tensor(np.array(reached, np.int32))
@@ -173,8 +173,8 @@ class Optimizer(abc.ABC):
     def _reduces_over_ranks(self) -> bool:
         if self.transform is None:
             return False
-        tensors = [each for each in tensors_in(self.params) if each.need_grad]
-        trial = [sym.Variable(f"gradient{at}", *each._type) for at, each in enumerate(tensors)]
+        tensors = [tensor for tensor in tensors_in(self.params) if tensor.need_grad]
+        trial = [sym.Variable(f"gradient{at}", *tensor._type) for at, tensor in enumerate(tensors)]
         nodes = toposort(values_of(self.transform(list(map(_widened, trial)))))
         return any(node.op is all_reduce for node in nodes)
 

@@ -34,9 +34,9 @@ def listed(params: Any, frozen_too: bool = False) -> list[Any]:
     if not isinstance(params, Iterable) or isinstance(params, str | set | frozenset | np.ndarray):
         raise TypeError(f"params is a model or a list of weights, not {type(params).__name__}")
     items = list(params)
-    if all(isinstance(each, Tensor) for each in items):
+    if all(isinstance(item, Tensor) for item in items):
         return items
-    return [each for item in items for each in listed(item, frozen_too)]
+    return [entry for item in items for entry in listed(item, frozen_too)]
 
 
 def _is_trainable(variable: Node) -> bool:
@@ -60,20 +60,20 @@ def trained_variables(loss: Symbol, params: Any) -> list[Symbol]:
     if params is None:
         return list(default)
     chosen = []
-    for each in listed(params):
-        if not isinstance(each, Weight):
-            variable_of(each, "what is optimised")
-            chosen.append(each)
-        elif each.variable in default:
-            chosen.append(each.variable)
+    for entry in listed(params):
+        if not isinstance(entry, Weight):
+            variable_of(entry, "what is optimised")
+            chosen.append(entry)
+        elif entry.variable in default:
+            chosen.append(entry.variable)
     return list(dict.fromkeys(chosen))
 
 
 def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
     tensors = listed(params, frozen_too)
-    for each in tensors:
-        if not isinstance(each, Tensor):
-            raise TypeError(f"params must hold tensors for this, not {type(each).__name__}")
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"params must hold tensors for this, not {type(tensor).__name__}")
     return tensors
 
 

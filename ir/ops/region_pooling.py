@@ -48,8 +48,8 @@ def _region_dtypes(t: Typing) -> None:
 def _in_bins(corners: Value, column: int, bins: int, length: int) -> Value:
     """Along one axis, whether each cell lies in each bin: (regions, bins, length)."""
     first, last = (
-        reshape_to(slice_axis(corners, 1, each, 1), (corners.shape[0], 1, 1))
-        for each in (column, column + 2)
+        reshape_to(slice_axis(corners, 1, edge, 1), (corners.shape[0], 1, 1))
+        for edge in (column, column + 2)
     )
     extent, index = maximum(last - first + 1, 1), reshape_to(iota(bins), (bins, 1))
     start, stop = floor_divide(index * extent, bins), -floor_divide(-(index + 1) * extent, bins)

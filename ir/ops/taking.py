@@ -246,7 +246,7 @@ def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> V
     updates = broadcast(updates, replaced(data.shape, axis, indices.shape[axis]))
     positions = checked_index(indices, data.shape[axis])
     if data.dtype is DType.bool:
-        counts = [cast(each, DType.int64) for each in (data, updates)]
+        counts = [cast(operand, DType.int64) for operand in (data, updates)]
         return not_equal(scatter_sum(counts[0], positions, counts[1], axis), 0)
     return (scatter_sum_in_float32 if data.dtype.is_half else scatter_sum)(
         data, positions, updates, axis

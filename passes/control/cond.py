@@ -26,7 +26,7 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
         return {}
     types = [value.type for value in (*operands, *node.outputs)]
     among = [index - 1 for index in wanted]
-    bodies = tuple(backward(typed(each, types), seeded, among) for each in node.attrs["bodies"])
+    bodies = tuple(backward(typed(body, types), seeded, among) for body in node.attrs["bodies"])
     results = cond.outputs(
         predicate, *(cotangents[index] for index in seeded), *operands, bodies=bodies
     )

@@ -44,4 +44,4 @@ def vmap(*operands: Value, bodies: Any, mapped: int) -> list[Value]:
     """The body's results for each row of the first `mapped` operands, stacked."""
     size, body = operands[0].shape[0], lowered(bodies[0], row_types(operands, 0, mapped))
     batches = [Batch(value, index < mapped) for index, value in enumerate(operands)]
-    return [each.stacked(size) for each in batch(body, batches, size)]
+    return [result.stacked(size) for result in batch(body, batches, size)]

@@ -33,20 +33,24 @@ def _types(values: Sequence[Value]) -> list[TensorType]:
 def _repeat(
     operands: Sequence[Value], bodies: Sequence[Body], limit: int | None
 ) -> Sequence[Value]:
-    """The primitive carries the test's verdict and a count of trips, then the user's values."""
-    test, body = (typed(each, _types(operands)) for each in bodies)
+    """The primitive carries the test's verdict and a count of iterations, then the user's values."""
+    test, body = (typed(body, _types(operands)) for body in bodies)
     carries = len(body.results)
 
-    def verdict(trips: Value, values: Sequence[Value]) -> Value:
-        return test(*values)[0] if limit is None else test(*values)[0] & (trips < limit)
+    def verdict(iterations: Value, values: Sequence[Value]) -> Value:
+        return test(*values)[0] if limit is None else test(*values)[0] & (iterations < limit)
 
-    def trip(_: Value, trips: Value, *values: Value) -> list[Value]:
+    def iteration(_: Value, iterations: Value, *values: Value) -> list[Value]:
         carried = body(*values)
-        return decompose([verdict(trips + 1, [*carried, *values[carries:]]), trips + 1, *carried])
+        return decompose(
+            [verdict(iterations + 1, [*carried, *values[carries:]]), iterations + 1, *carried]
+        )
 
     none_yet = constant(0, DType.int64)
     start = [verdict(none_yet, operands), none_yet, *operands]
-    return loop.outputs(*start, bodies=(body_of(_types(start), trip),), carries=2 + carries)[2:]
+    return loop.outputs(*start, bodies=(body_of(_types(start), iteration),), carries=2 + carries)[
+        2:
+    ]
 
 
 @composition(
@@ -64,17 +68,17 @@ def while_loop(*operands: Value, bodies: Any, carries: int, stateful: int = 0) -
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
-    """That of a scan over all the trips allowed, of which those after the last do nothing."""
+    """That of a scan over all the iterations allowed, of which those after the last do nothing."""
     types, carries = _types(node.inputs), node.attrs["carries"]
-    test, body = (typed(each, types) for each in node.attrs["bodies"])
+    test, body = (typed(body, types) for body in node.attrs["bodies"])
     rest = Body(body.parameters, body.parameters[:carries])
 
-    def trip(*values: Value) -> Sequence[Value]:
+    def iteration(*values: Value) -> Sequence[Value]:
         results = cond.outputs(*test(*values), *values, bodies=(body, rest))
         return [values[i] if is_unchanged(body, i) else results[i] for i in range(carries)]
 
     def whole(*values: Value) -> Sequence[Value]:
-        bodies, length = (body_of(types, trip),), node.attrs["max_iterations"]
+        bodies, length = (body_of(types, iteration),), node.attrs["max_iterations"]
         return scan.outputs(*values, bodies=bodies, carries=carries, scanned=0, length=length)
 
     seeded, wanted = floats(node.outputs, cotangents), floats(node.inputs, wrt)
@@ -95,5 +99,5 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
 def bounded_while_loop(
     *operands: Value, bodies: Any, carries: int, max_iterations: int, stateful: int = 0
 ) -> Sequence[Value]:
-    """`while_loop`, for at most `max_iterations` trips."""
+    """`while_loop`, for at most `max_iterations` iterations."""
     return _repeat(operands, bodies, max_iterations)

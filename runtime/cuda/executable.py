@@ -79,11 +79,11 @@ class DeviceExecutable:
     ) -> list[DeviceArray]:
         """A parameter that is updated may also be passed to be read, and is then copied."""
         device, updated = self.device, self.program.updated
-        values = [each.on(device, writing=i in updated) for i, each in enumerate(parameters)]
+        values = [storage.on(device, writing=i in updated) for i, storage in enumerate(parameters)]
         written = {values[i].address for i in updated}
         return [
-            device.array(each) if each.address in written and i not in updated else each
-            for i, each in enumerate((*arguments, *values), start=-len(arguments))
+            device.array(array) if array.address in written and i not in updated else array
+            for i, array in enumerate((*arguments, *values), start=-len(arguments))
         ]
 
 
@@ -185,13 +185,13 @@ class DeviceCall:
         if not all(map(_fits, given, specs)):
             return NotImplemented
         with device.driver.current():
-            arguments = [device.holding(each) for each in given]
+            arguments = [device.holding(argument) for argument in given]
             try:
                 outputs: list[Any] = self._executable.run(arguments, self._parameters)
             except Faulted as faulted:
                 return faulted.fault + 1
             if DeviceArray not in map(type, given):
-                outputs = [each.numpy() for each in outputs]
+                outputs = [array.numpy() for array in outputs]
         return outputs[0] if self._single_output else outputs
 
 

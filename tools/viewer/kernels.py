@@ -43,8 +43,8 @@ class Kernels:
         """For each kernel, the user's nodes that it computes at least a part of."""
         self.diagram = Diagram[Action | Buffer]()
         pending = [(self.diagram, plan)]
-        for diagram, each in pending:
-            diagram.boxes = self._boxes(each, is_body=each is not plan)
+        for diagram, subplan in pending:
+            diagram.boxes = self._boxes(subplan, is_body=subplan is not plan)
             for box in diagram.boxes:
                 if isinstance(flow := box.subject, ControlOp):
                     box.bodies = [Diagram(caption) for caption in body_captions(flow.node)]
@@ -109,7 +109,9 @@ class Kernels:
         }
         if not isinstance(action, Launch):
             return Details({"Operators": _operator_rows(self._behind(action.node)), **buffers})
-        primitives = Counter(each.op.name if each.op else "copy" for each in action.statements)
+        primitives = Counter(
+            statement.op.name if statement.op else "copy" for statement in action.statements
+        )
         sections = {
             "Operators": _operator_rows(self.members[box]),
             "Primitives": [Row(name, str(count)) for name, count in primitives.items()],
@@ -141,7 +143,7 @@ class Kernels:
 def _modules(plan: Plan, processor: Processor) -> list[list[Any]]:
     """The LLVM IR of each launch apart, which a CPU program would bundle."""
     if isinstance(processor, Gpu):
-        return [[each] for each in cuda.emit(plan, processor)]
+        return [[kernel] for kernel in cuda.emit(plan, processor)]
     kernels = (kernel_modules(launch.kernel, processor) for launch in plan.all_launches)
     return [[cpu.Unit(str(module)) for module in modules.values()] for modules in kernels]
 
