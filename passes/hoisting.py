@@ -5,6 +5,10 @@ One large matmul outside the loop uses every thread and packs its weights once:
     for t: y = x[t] @ w          ->  ys = x @ w, before the loop
     for t: s += a[t].T @ b[t]    ->  s += a.T @ b, after the loop, over the rows of all iterations
     for t: s += sum(v[t])        ->  for t: terms += v[t], and then s += sum(terms)
+
+Scalar work that needs no carry is vectorised over the iterations:
+
+    for t: h = g(h, exp(x[t]))   ->  es = exp(x), before the loop
 """
 
 from __future__ import annotations
@@ -25,10 +29,14 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
-from symgrad.ir.primitives import Control, Primitive, Source, View
+from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Source, View
+from symgrad.passes.batching import Batch, batch
+from symgrad.passes.decompose import decompose
 
 _PINNED = variable, barrier, milestone
 _GROWTH = 2  # new stacks may take this many times the memory of the loop's existing ones
+_MANY_ITERATIONS = 64  # enough to repay a launch before the loop
+_STACKING_WORK = 3  # to store a scalar, load it again and step its pointer
 _CACHED_BYTES = 256 << 10  # a larger carry costs more in memory traffic than it saves in launches
 
 
@@ -43,6 +51,13 @@ def hoist_from_loops(results: Sequence[Value], may_grow: bool = True) -> list[Va
             return _Loop(node, may_grow).improved()
 
     return transform(results, visit)
+
+
+def _scalar_work(op: Primitive) -> int:
+    """In additions. An index check or a lookup takes a few."""
+    if isinstance(op, Elementwise) and not op.failure:
+        return op.cost
+    return 0 if isinstance(op, View) else 4
 
 
 class _Loop:
@@ -76,6 +91,7 @@ class _Loop:
         carried, row_count = [*self._carried], len(self._rows)
         sums = self._sink_matmul_sums()
         postponed = self._sink_reductions()
+        self._hoist_scalar_maps()
         parameters = {**self._carried, **self._scanned, **self._invariant}
         attrs = {
             **self._node.attrs,
@@ -143,6 +159,38 @@ class _Loop:
         if fits := 0 < needed <= self._spare_bytes:
             self._spare_bytes -= needed
         return fits
+
+    def _hoist_scalar_maps(self) -> None:
+        """Hoists the scalars, and their checks, that depend on no carry."""
+        if not self._may_grow or self._length < _MANY_ITERATIONS:
+            return
+        nodes = self._nodes()
+        known = {*self._invariant, *(node.out for node in nodes if node.op is constant)}
+        mapped, computed, work = set(self._scanned), set[Value](), 0
+        for node in nodes:
+            op, inputs = node.op, node.inputs
+            if not isinstance(op, Elementwise | View | Gather) or op in _PINNED:
+                continue
+            if isinstance(op, View) and known.issuperset(inputs):
+                known.add(node.out)
+            elif node.out.size == 1 and all(x in known or x in mapped for x in inputs):
+                mapped.add(node.out)
+                if not isinstance(op, View) or inputs[0] in computed:
+                    computed.add(node.out)
+                    work += _scalar_work(op)
+        used = (x for node in nodes if node.out not in computed for x in node.inputs)
+        wanted = [
+            x for x in dict.fromkeys([*used, *self._next.values(), *self._rows]) if x in computed
+        ]
+        if work <= _STACKING_WORK * len(wanted) or not self._reserve(*wanted):
+            return
+        operands = [Batch(x, True) for x in self._scanned.values()]
+        operands += [Batch(x, False) for x in self._invariant.values()]
+        maps = Body((*self._scanned, *self._invariant), (*wanted,))
+        stacks = [result.stacked(self._length) for result in batch(maps, operands, self._length)]
+        moved = {value: placeholder(value.type) for value in wanted}
+        self._scanned |= zip(moved.values(), decompose(stacks, set(self._node.inputs)), strict=True)
+        self._replace(moved)
 
     def _hoist_scanned_matmuls(self) -> None:
         """Hoists `x @ w` for a scanned `x`, as when a gradient recomputes from a saved carry."""

@@ -11,7 +11,17 @@ import numpy as np
 
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
-from symgrad.ir.ops.arithmetic import abs_, add, chain, divide, multiply, negative, power, subtract
+from symgrad.ir.ops.arithmetic import (
+    abs_,
+    add,
+    chain,
+    divide,
+    mod,
+    multiply,
+    negative,
+    power,
+    subtract,
+)
 from symgrad.ir.ops.barriers import barrier
 from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.indirect import gather
@@ -224,6 +234,14 @@ def divide_by_power_of_two(node: Node) -> Value | None:
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-100 < abs(divisor) < 2**100:
         return None
     return node.inputs[0] * (1 / divisor)
+
+
+@RULES.on(mod)
+def mod_by_power_of_two(node: Node) -> Value | None:
+    divisor = _scalar_value(node.inputs[1])
+    if not node.out.dtype.is_integer or divisor is None or divisor < 1:
+        return None
+    return node.inputs[0] & (int(divisor) - 1) if int(divisor).bit_count() == 1 else None
 
 
 @RULES.on(chain)

@@ -1,6 +1,6 @@
 """What a step should give, and how far from that rounding alone may take it.
 
-No fixed tolerance suits both a sum that cancels and a derivative next to a kink. So when a result is not
+No fixed tolerance suits both a sum that cancels and a gradient near a kink. So when a result is not
 plainly right, the interpreter runs again on inputs that are nudged by some roundings' worth, and
 each element may be off by a multiple of what that moves it.
 """

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.schedule.regions import Cost
-from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Routine, Scatter
 from symgrad.runtime.native import Machine
@@ -132,13 +132,17 @@ def _weight(statement: Statement) -> float:
         case Routine(work=work):
             return work(statement.node)
         case Gather() | Scatter():
-            return 4
+            return 16 if _table(statement).buffer.nbytes > _L2_BYTES else 4
     return 1
+
+
+def _table(statement: Statement) -> Access:
+    return statement.reads[0] if isinstance(statement.op, Gather) else statement.write
 
 
 def _picks_rows(statement: Statement) -> bool:
     """Whether the outermost loop of a gather or a scatter jumps about in a table beyond L1."""
-    table, layout = statement.reads[0] if isinstance(statement.op, Gather) else statement.write
+    table, layout = _table(statement)
     return layout.strides[0] == 0 and table.nbytes > _L1_BYTES
 
 

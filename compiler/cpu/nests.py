@@ -33,6 +33,8 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
+_LARGE_TABLE = 4 << 20  # bytes, beyond which a random row is seldom cached
+_ROWS_AHEAD, _LINES_AHEAD, _LINE_BYTES = 12, 4, 64
 
 
 def emit_nest(nest: Nest, scope: Scope) -> None:
@@ -68,10 +70,33 @@ class _Emitter:
             return
 
         def rest() -> None:
+            if len(axes) == 2 and not axes[0].is_reduction:
+                self._prefetch_rows(*axes)
             with self._subtotals() if axes[0].is_reduction and axes[1:] else nullcontext():
                 self._nested(axes[1:], inner)
 
         self._sweep(axes[0], rest)
+
+    def _prefetch_rows(self, outer: Axis, inner: Axis) -> None:
+        """Prefetches the rows of large tables that a later iteration will gather or scatter."""
+        loads = [(x.source, x.shift) for x in self._nest.body if isinstance(x, Load)]
+        for element, shift in [*loads, *((x.target, x.shift) for x in self._nest.stores)]:
+            if shift is None or element.buffer.nbytes < _LARGE_TABLE or self._vector is not inner:
+                continue
+            index = shift.position
+            is_listed = isinstance(index, Load) and not index.shift and index not in self._varying
+            if not is_listed or element.at.stride(inner.name).constant != 1:
+                continue
+            assert isinstance(index, Load)
+            variables, now = self._scope.variables, self._scope.variables[outer.name]
+            last = self._builder.index(self._scope.value(outer.extent)) - 1
+            variables[outer.name] = (now + _ROWS_AHEAD).min(last)
+            position = self._scope.address(index.source).load().to(DType.int64)
+            row = self._scope.address(element._replace(at=element.at.at_zero(inner.name)))
+            row, variables[outer.name] = row + position * shift.stride, now
+            per_line = _LINE_BYTES // element.buffer.dtype.itemsize
+            for offset in range(0, inner.typical, per_line)[:_LINES_AHEAD]:
+                (row + offset).prefetch(level=1)
 
     def _sweep(self, axis: Axis, body: Callable[[], None]) -> None:
         extent = self._scope.value(axis.extent)

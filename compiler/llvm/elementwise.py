@@ -42,6 +42,8 @@ def _signs_differ(remainder: Reg, divisor: Reg) -> Reg:
 
 def _safe_divisor(b: Reg) -> Reg:
     """Replaces 0 and -1 by 1, since `x / 0` and `INT_MIN / -1` trap."""
+    if b.text.isdigit() and b.text != "0":  # LLVM divides by a visible constant with a multiply
+        return b
     return (b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0)).select(1, b)
 
 
@@ -104,6 +106,14 @@ def _cast(x: Reg, dtype: DType) -> Reg:
     return result
 
 
+def _where(condition: Reg, x: Reg, y: Reg) -> Reg:
+    """x86 would branch on a choice of scalar floats, and data makes that hard to predict."""
+    if x.lanes or not x.dtype.is_float or x.dtype.is_half:
+        return condition.select(x, y)
+    bits = DType[f"int{x.dtype.bits}"]
+    return condition.select(x.bitcast(bits), y.bitcast(bits)).bitcast(x.dtype)
+
+
 def _checked_index(index: Reg, length: Reg | int) -> Checked:
     whole = _cast(index, DType.int64)
     valid = (whole < length) & (whole >= (0 if index.dtype is DType.uint64 else -length))
@@ -156,7 +166,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     logic.invert: operator.invert,
     logic.left_shift: lambda a, count: _shift(operator.lshift, a, count),
     logic.right_shift: lambda a, count: _shift(operator.rshift, a, count),
-    logic.where: Reg.select,
+    logic.where: _where,
     checks.checked: lambda data, holds, reason: Checked(data, ~holds),
     conversion.cast: _cast,
     conversion.checked_index: _checked_index,

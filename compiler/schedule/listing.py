@@ -107,7 +107,8 @@ class Listing:
                 picked = Access(table, layout.indexed(node.attrs["axis"], shape))
                 self._loops(node, op, shape, [picked, _broadcast(reads[1], shape)], out)
             case primitives.Scatter():
-                self._loops(node, None, shape, reads[:1], out)
+                if node.attrs.get("keeps_base", True):
+                    self._loops(node, None, shape, reads[:1], out)
                 shape = node.inputs[-1].shape
                 targets = (
                     op.targets(whole, node)

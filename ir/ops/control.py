@@ -42,8 +42,8 @@ def loop(
 ) -> list[Array]:
     """Runs a body `length` times, or with no length for as long as the first carried value is true.
 
-    The operands are the carried values, those of which each iteration sees one row, and those that every
-    iteration sees whole. The body gives the next carried values, and then a row of each further output.
+    The operands are the carries, the stacks of which each iteration sees one row, and the loop
+    invariants. The body gives the next carries, and then a row of each further output.
     """
     (body,) = bodies
     run = Evaluator(body.parameters, body.results)

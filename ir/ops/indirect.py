@@ -53,7 +53,7 @@ def _(g: Value, out: Value, data: Value, positions: Value, axis: int) -> Value:
     return collapse_sum(scatter_sum(zeros, positions, g, axis), data)
 
 
-def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int, **_: str) -> Shape:
+def _scattered(base: Shape, positions: Shape, updates: Shape, axis: int, **_: Any) -> Shape:
     check_broadcasts(positions, updates)
     if not len(base) == len(positions) == len(updates):
         raise TypeMismatch("the positions and the updates must have as many axes as the base")

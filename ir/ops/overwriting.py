@@ -1,25 +1,20 @@
 """The scatter that overwrites, and the search for repeated positions."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import cast, full, zeros_like
-from symgrad.ir.ops.cumulative import running_sum
-from symgrad.ir.ops.indirect import gather, scatter_key, scatter_max, scatter_sum, scattering
-from symgrad.ir.ops.logic import equal, not_equal, where
+from symgrad.ir.ops.indirect import gather, scatter_key, scatter_sum, scattering
+from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reshaping import expand_like
-from symgrad.ir.ops.sorting import argsort
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.shape_rules import replaced
 
 Repeats = Literal["any", "equal", "none"]
-
-_SORTING_COST = 32  # of a position, in elements of a table that is filled instead
 
 
 @scattering(None)
@@ -29,10 +24,12 @@ def scatter_set(
     updates: Array,
     axis: int,
     repeats: Repeats = "any",
+    keeps_base: Annotated[bool, bool] = True,
 ) -> Array:
     """`base`, with each update stored in order at its position.
 
     `repeats` may promise that no position does, or that the updates at one position are equal.
+    Unless it `keeps_base`, compiled code leaves the other elements uninitialised.
     """
     result = np.array(base)
     if result.size:
@@ -43,14 +40,28 @@ def scatter_set(
 
 @scatter_set.gradient_of("base")
 def _(
-    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, repeats: Repeats
+    g: Value,
+    out: Value,
+    base: Value,
+    positions: Value,
+    updates: Value,
+    axis: int,
+    repeats: Repeats,
+    keeps_base: bool,
 ) -> Value:
     return scatter_set(g, positions, zeros_like(updates), axis, repeats)
 
 
 @scatter_set.gradient_of("updates", typed=True)
 def _(
-    g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int, repeats: Repeats
+    g: Value,
+    out: Value,
+    base: Value,
+    positions: Value,
+    updates: Value,
+    axis: int,
+    repeats: Repeats,
+    keeps_base: bool,
 ) -> Value:
     """Of the updates at one position, only the last reaches the result."""
     read = expand_like(gather(g, positions, axis), updates)
@@ -58,7 +69,9 @@ def _(
         return read
     positions = broadcast(positions, replaced(positions.shape, axis, updates.shape[axis]))
     last = last_occurrence(positions, axis, base.shape[axis])
-    return where(equal(last, counting(positions, axis)), read, full((), 0, g.dtype))
+    return where(
+        equal(cast(last, DType.int64), counting(positions, axis)), read, full((), 0, g.dtype)
+    )
 
 
 def counting(like: Value, axis: int) -> Value:
@@ -69,24 +82,15 @@ def counting(like: Value, axis: int) -> Value:
 def last_occurrence(positions: Value, axis: int, length: int) -> Value:
     """For each position below `length`, where along `axis` the last one equal to it stands.
 
-    The time is linear in the number of positions, however great `length` is.
+    The table that it goes through is never filled, so the time does not depend on `length`.
     """
     count, turns = positions.shape[axis], counting(positions, axis)
     if count < 2:
         return broadcast(turns, positions.shape)
-
-    def table(entries: int) -> Value:
-        return full(replaced(positions.shape, axis, entries), 0, DType.int64)
-
-    if length <= _SORTING_COST * count:
-        last = scatter_max(table(length), positions, broadcast(turns, positions.shape), axis)
-        return gather(last, positions, axis)
-    order = argsort(cast(positions, DType.uint32 if length <= 2**32 else DType.uint64), axis)
-    ascending = gather(positions, order, axis)
-    starts_a_run = not_equal(ascending, gather(ascending, maximum(turns - 1, 0), axis))
-    runs = running_sum(cast(starts_a_run, DType.int64), axis)
-    last = gather(scatter_max(table(count), runs, order, axis), runs, axis)
-    return scatter_set(table(count), order, last, axis, "none")
+    dtype = DType.int32 if count < 2**31 else DType.int64
+    unread = full(replaced(positions.shape, axis, length), 0, dtype)
+    turns = broadcast(cast(turns, dtype), positions.shape)
+    return gather(scatter_set(unread, positions, turns, axis, keeps_base=False), positions, axis)
 
 
 def scatter_sum_in_float32(base: Value, positions: Value, updates: Value, axis: int) -> Value:

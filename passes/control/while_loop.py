@@ -33,7 +33,7 @@ def _types(values: Sequence[Value]) -> list[TensorType]:
 def _repeat(
     operands: Sequence[Value], bodies: Sequence[Body], limit: int | None
 ) -> Sequence[Value]:
-    """The primitive carries the test's verdict and a count of iterations, then the user's values."""
+    """The primitive carries the test's result and an iteration count, then the user's values."""
     test, body = (typed(body, _types(operands)) for body in bodies)
     carries = len(body.results)
 

@@ -209,12 +209,13 @@ def _(
     positions: OnnxValue,
     updates: OnnxValue,
     axis: int,
-    distinct: bool,
+    repeats: str,
+    keeps_base: bool,
 ) -> OnnxValue:
     """ONNX leaves the order of writes undefined, so all at one position store the last's value."""
     if 0 in updates.shape:
         return base
-    if not distinct:
+    if repeats == "any":
         spread = g.op("Expand", g.cast(positions, DType.int64), updates.lengths)
         others = [other for other in range(updates.ndim) if other != axis]
         order = g.op(

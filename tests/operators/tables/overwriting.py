@@ -8,7 +8,6 @@ def replace(old, new):
 
 CASES = [
     *scatters("scatter_set", replace, ALL),
-    # Few positions on a long axis, whose repeats the gradient finds by sorting.
     Case("scatter_set", scattering(replace), (2, 200), indices((2, 5), 7, 9), (2, 5), 1),
 ]
 
