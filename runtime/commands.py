@@ -61,6 +61,16 @@ class Branch(NamedTuple):
     if_false: Commands
 
 
+class Carry(NamedTuple):
+    """A double-buffered carry, for a back end that would rather keep it in registers."""
+
+    read: int
+    """The base at which the body finds it, and the code after the loop finds its last value."""
+    written: int
+    result: Place
+    nbytes: int
+
+
 class Loop(NamedTuple):
     """Runs `body` and then `advance`, over and over."""
 
@@ -68,6 +78,7 @@ class Loop(NamedTuple):
     """The trip count, or else a bool that is tested before each iteration."""
     body: Commands
     advance: Assign
+    carries: tuple[Carry, ...]
     is_tiled: bool = False
     """Whether the body is one launch, each task of which can run all the iterations by itself."""
 

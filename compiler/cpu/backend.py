@@ -122,7 +122,7 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     shared = map(_library_unit, libraries)
-    return [Unit(str(entry_module(plan, symbols, timed))), *units, *shared]
+    return [Unit(str(entry_module(plan, symbols, machine, timed))), *units, *shared]
 
 
 def _bundled(modules: Sequence[Module]) -> list[Unit]:

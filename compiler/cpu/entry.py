@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
+from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
@@ -24,9 +26,11 @@ from symgrad.runtime.commands import (
     Procedure,
     nested_commands,
 )
+from symgrad.runtime.native import Machine
 from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT
 
 Word = Pointer | Reg
+_WORD_BYTES = 8
 
 # Work is counted in arithmetic operations.
 _TASK_WORK = 64  # the overhead of starting a task
@@ -34,18 +38,21 @@ _POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
 _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads join to poll
 
 
-def entry_module(plan: Plan, symbols: Sequence[str], timed: bool = False) -> Module:
+def entry_module(
+    plan: Plan, symbols: Sequence[str], machine: Machine, timed: bool = False
+) -> Module:
     """`symbols` names the function of each of the plan's `all_launches`.
 
     A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
     """
-    module = Module()
+    module = Module(machine.converts_float16)
 
     def define(name: str, procedure: Procedure, kind: type[_Entry]) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
         is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
         attributes = "nounwind" + " noinline optnone" * is_straight
-        kind(module.define(name, DType.int32, "", attributes), plan, procedure, symbols).emit()
+        builder = module.define(name, DType.int32, "", attributes)
+        kind(builder, plan, procedure, symbols, machine).emit()
 
     define(ENTRY_POINT, lower_plan(plan), _TimedEntry if timed else _Entry)
     if plan.prepacking:
@@ -83,10 +90,15 @@ class _Bases:
 
 class _Entry:
     def __init__(
-        self, builder: Builder, plan: Plan, procedure: Procedure, symbols: Sequence[str]
+        self,
+        builder: Builder,
+        plan: Plan,
+        procedure: Procedure,
+        symbols: Sequence[str],
+        machine: Machine,
     ) -> None:
         self._builder, self._procedure, self._symbols = builder, procedure, symbols
-        self._launches = plan.all_launches
+        self._launches, self._machine = plan.all_launches, machine
         self._slots = builder.pointer_parameter("slots", DType.int64)
         self._arena = builder.pointer_parameter("arena")
         self._pool = builder.pointer_parameter("pool")
@@ -124,9 +136,7 @@ class _Entry:
                     words = bases.words(command, self._launches[kernel])
                     self._run_tasks(self._symbols[kernel], words, command)
                 case Copy(target, source, nbytes):
-                    ends = map(bases.address, (target, source))
-                    is_volatile = builder.constant(False, DType.bool)
-                    builder.call("llvm.memmove.p0.p0.i64", *ends, nbytes, is_volatile)
+                    _copy(bases.address(target), bases.address(source), nbytes)
                 case Assign():
                     bases.assign(command)
                 case Branch(predicate, if_true, if_false):
@@ -136,7 +146,7 @@ class _Entry:
                             self._run(body)
                 case _:
                     assert isinstance(command, Loop)
-                    (self._tiled_loop if command.is_tiled else self._loop)(command)
+                    self._loop(command)
 
     def _run_tasks(
         self, symbol: str, words: Sequence[Word], command: Launch, runs: Reg | int = 1
@@ -152,20 +162,62 @@ class _Entry:
             kernel = Pointer(builder, DType.uint8, f"@{symbol}")
             job = kernel, arguments, launch.tasks, scratch, self._scratch_bytes
             builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
+        self._stop_if_failed(launch)
+
+    def _stop_if_failed(self, launch: actions.Launch) -> None:
         if launch.faults:
-            with builder.when(self._status.load().ne(0)):
-                builder.return_(self._status.load())
+            with self._builder.when(self._status.load().ne(0)):
+                self._builder.return_(self._status.load())
 
     def _loop(self, loop: Loop) -> None:
-        builder, bases, limit = self._builder, self._bases, loop.limit
+        match loop.body:
+            case _ if loop.is_tiled:
+                self._tiled_loop(loop)
+            case [Launch() as command] if self._inlines(self._launches[command.kernel]):
+                self._scalar_loop(loop, command)
+            case _:
+                with self._iterations(loop, self._bases.address):
+                    self._run(loop.body)
+
+    def _inlines(self, launch: actions.Launch) -> bool:
+        return is_scalar(launch)
+
+    @contextmanager
+    def _iterations(self, loop: Loop, address: Callable[[Place], Pointer]) -> Iterator[None]:
+        builder, limit = self._builder, loop.limit
         with (
-            builder.while_(lambda: bases.truth(limit))
+            builder.while_(lambda: address(limit).to(DType.bool).load())
             if isinstance(limit, Place)
             else builder.loop(0, limit)
         ):
-            self._run(loop.body)
+            yield
             self._count_work(self._work(loop))
-            bases.assign(loop.advance)
+            self._bases.assign(loop.advance)
+
+    def _scalar_loop(self, loop: Loop, command: Launch) -> None:
+        """Inlines the body, and keeps scalar carries in locals, which LLVM makes registers."""
+        builder, bases, launch = self._builder, self._bases, self._launches[command.kernel]
+        carries = [carry for carry in loop.carries if 0 < carry.nbytes <= _WORD_BYTES]
+        cells = {
+            base: Pointer(builder, DType.uint8, builder.allocate("i64"))
+            for carry in carries
+            for base in (carry.read, carry.written)
+        }
+
+        def address(place: Place) -> Pointer:
+            return cells[place.base] + place.offset if place.base in cells else bases.address(place)
+
+        for read, _, _, nbytes in carries:
+            _copy(cells[read], bases.address(Place(read)), nbytes)
+        with self._iterations(loop, address):
+            pointers, first_fault = [*map(address, command.buffers)], 1 + command.first_fault
+            emit_scalars(launch, pointers, self._status, first_fault, self._machine)
+            self._stop_if_failed(launch)
+            for read, written, _, nbytes in carries:
+                _copy(cells[read], cells[written], nbytes)
+        for read, _, result, nbytes in carries:
+            _copy(bases.address(result), cells[read], nbytes)
+            bases.assign(Assign({read: result}))
 
     def _tiled_loop(self, loop: Loop) -> None:
         """Each task runs a chunk of iterations by itself, from a copy of the bases."""
@@ -232,6 +284,11 @@ def _bases_used(tiled: Loop) -> list[int]:
     return sorted({*advance, *(place.base for place in (*command.buffers, *advance.values()))})
 
 
+def _copy(target: Pointer, source: Pointer, nbytes: int) -> None:
+    is_volatile = target.builder.constant(False, DType.bool)
+    target.builder.call("llvm.memmove.p0.p0.i64", target, source, nbytes, is_volatile)
+
+
 def _words(builder: Builder, count: int) -> Pointer:
     return Pointer(builder, DType.int64, builder.allocate(f"[{2 + count} x i64]"))
 
@@ -243,11 +300,19 @@ def _store_words(words: Iterable[Word], target: Pointer) -> None:
 
 class _TimedEntry(_Entry):
     def __init__(
-        self, builder: Builder, plan: Plan, procedure: Procedure, symbols: Sequence[str]
+        self,
+        builder: Builder,
+        plan: Plan,
+        procedure: Procedure,
+        symbols: Sequence[str],
+        machine: Machine,
     ) -> None:
-        super().__init__(builder, plan, procedure, symbols)
+        super().__init__(builder, plan, procedure, symbols, machine)
         self._timers = (self._slots + len(plan.slots)).load_pointer(DType.int64)
         self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
+
+    def _inlines(self, launch: actions.Launch) -> bool:
+        return False  # the clock is read around each launch
 
     def _now(self) -> Reg:
         which = self._builder.constant(time.CLOCK_MONOTONIC, DType.int32)

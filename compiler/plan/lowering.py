@@ -30,10 +30,6 @@ def _placed(plan: Plan, supplied: _Places, arena: Place) -> _Places:
     return {**supplied, **temporaries} | {new: supplied[old] for new, old in plan.in_place.items()}
 
 
-def _copy(target: Place, source: Place, like: Buffer) -> list[Copy]:
-    return [Copy(target, source, like.nbytes)] if like.nbytes else []
-
-
 class _Lowering:
     def __init__(self, plan: Plan, first_kernel: int) -> None:
         self._slots = {buffer: Place(base) for base, buffer in enumerate(plan.slots)}
@@ -45,11 +41,11 @@ class _Lowering:
     def procedure(self, plan: Plan) -> Procedure:
         places = _placed(plan, self._slots, Place(self._arena))
         computing = [*itertools.takewhile(lambda a: not plan.writes_parameter(a), plan.actions)]
-        commits = (_copy(places[old], places[new], new) for new, old in plan.commits.items())
+        commits = (Copy(places[old], places[new], new.nbytes) for new, old in plan.commits.items())
         return Procedure(
             self._sequence(computing, places),
             self._sequence(plan.actions[len(computing) :], places),
-            (*itertools.chain(*commits),),
+            tuple(copy for copy in commits if copy.nbytes),
             self._arena,
             bases=self._new_base(),
         )
@@ -94,7 +90,7 @@ class _Lowering:
         reads, writes = [*operands], [*results]
         start: dict[int, Place] = {}
         advance: dict[int, Place] = {}
-        finish: list[Copy] = []
+        buffered: list[commands.Carry] = []
         for at, spare in op.spares.items():
             read, written, waiting = (self._new_base() for _ in range(3))
             turns = results[at], places[spare]
@@ -103,7 +99,7 @@ class _Lowering:
             start |= {read: operands[at], written: first, waiting: second}
             advance |= {read: Place(written), written: Place(waiting), waiting: Place(written)}
             reads[at], writes[at] = Place(read), Place(written)
-            finish += [] if length else _copy(results[at], Place(read), spare)
+            buffered.append(commands.Carry(read, written, results[at], spare.nbytes))
 
         def rows(stack: Place, row: Buffer) -> Place:
             base = self._new_base()
@@ -118,5 +114,6 @@ class _Lowering:
         inside = self._body(body, [*reads, *writes], places[op.workspace])
         yield Assign(start)
         limit = reads[0] if length is None else length
-        yield commands.Loop(limit, inside, Assign(advance), op.is_tiled)
-        yield from finish
+        yield commands.Loop(limit, inside, Assign(advance), (*buffered,), op.is_tiled)
+        if not length:
+            yield from (Copy(c.result, Place(c.read), c.nbytes) for c in buffered if c.nbytes)

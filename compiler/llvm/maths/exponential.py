@@ -13,6 +13,7 @@ from symgrad.compiler.llvm.maths.floats import (
     bits_of,
     exact_sum,
     format_of,
+    low_latency_polynomial,
     polynomial,
     with_sign_of,
 )
@@ -87,7 +88,7 @@ def tanh(x: Reg) -> Reg:
     rounds_to_one = (format_of(x).fraction_bits + 4) * math.log(2) / 2
     magnitude = at_most(abs(x), rounds_to_one)
     square = magnitude * magnitude
-    near = magnitude.fma(square * polynomial(square, coefficients.TANH), magnitude)
+    near = magnitude.fma(square * low_latency_polynomial(square, coefficients.TANH), magnitude)
     reduced = Reduction.of(magnitude + magnitude)
     far = 1 - 2 / _exp_near_zero(reduced).fma(reduced.scale(), 1)
     return with_sign_of((magnitude < TANH_SERIES_LIMIT).select(near, far), x)
@@ -106,7 +107,7 @@ def _reduce_any(x: Reg) -> Reduction:
 
 def _exp_near_zero(reduced: Reduction) -> Reg:
     r = reduced.plus_tail(reduced.head)
-    return polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1)
+    return low_latency_polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1)
 
 
 def _beyond_linear(reduced: Reduction, extra: Reg) -> Reg:

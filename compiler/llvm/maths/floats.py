@@ -71,6 +71,19 @@ def polynomial(x: Reg, coefficients: Coefficients) -> Reg:
     return total
 
 
+def low_latency_polynomial(x: Reg, coefficients: Coefficients) -> Reg:
+    """A long one by Estrin's scheme, whose multiply-adds overlap. The last step is Horner's, as
+    that one sets the rounding error."""
+    constant, *higher = coefficients[x.dtype]
+    if len(higher) < 8:
+        return polynomial(x, coefficients)
+    terms, power = [*map(x.like, higher)], x
+    while len(terms) > 1:
+        pairs = [high.fma(power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return terms[0].fma(x, constant)
+
+
 def at_most(x: Reg, limit: float) -> Reg:
     """The lesser of the two. NaN stays NaN."""
     return x.like(limit).min(x)
