@@ -217,6 +217,27 @@ def test_the_gradients_of_slices_add_up_from_zero(run):
         assert_same(got, np.choose(count, [np.zeros_like(g), g + 0, quietly(np.add, g, g) + 0]))
 
 
+def _overwritten(x):
+    return [sym.set_item(sym.ones_like(x), slice(None), x)]
+
+
+def test_a_write_of_everything_keeps_special_values(run):
+    x = special_values("float32")
+    assert_same(*run(_overwritten, x), x)
+
+
+def _remainders(n):
+    return [n % 1, n % 64]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])
+def test_a_remainder_by_a_power_of_two_is_floored(run, dtype):
+    limits = np.iinfo(dtype)
+    n = np.array([limits.min, limits.min + 1, 0, 65, limits.max], dtype)
+    for got, expected in zip(run(_remainders, n), _remainders(n), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
 def test_every_simplification_rule_meets_the_special_values():
     applied = set()
 
@@ -230,7 +251,8 @@ def test_every_simplification_rule_meets_the_special_values():
 
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
     graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
-    graph += _recomputed_slope(x) + _joined_slopes(x)
+    graph += _recomputed_slope(x) + _joined_slopes(x) + _overwritten(x)
+    graph += _remainders(sym.cast(x, "int64"))
     rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 

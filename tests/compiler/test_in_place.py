@@ -226,3 +226,16 @@ def test_an_optimiser_goes_over_no_table(rule, dtype, in_a_loop):
         rows = sym.embedding(STEPS, w) * w[I]
     loss = sym.sum(rows)
     assert whole_passes(stages_of([loss], rule(clip_value=1).updates(loss)).bufferized) == 0
+
+
+def test_rows_of_a_table_beyond_the_caches():
+    """Its rows are prefetched, and scattered by all threads."""
+    first = np.arange(20_000 * 64, dtype="float32").reshape(-1, 64) % 7
+    w, ids = sym.Variable("w", init=first), sym.Variable("ids", (3001,), "int64")
+    loss = sym.sum(w[ids] ** 2) + sym.sum(w[2:4, 5])
+    step = sg.compile([], [ids], updates=optim.SGD(0.25).updates(loss))
+    rows, gradient = np.arange(3001) ** 2 % 20_000, np.zeros_like(first)
+    np.add.at(gradient, rows, 2 * first[rows])
+    gradient[2:4, 5] += 1
+    step(rows)
+    assert_array_equal(step.params["w"], first - 0.25 * gradient)

@@ -112,3 +112,25 @@ def test_what_can_fail_does_not_run_if_the_loop_does_not():
     start = sym.Variable("start", (), "float32")
     last = sym.while_loop(lambda x: x < 0, lambda x: x + sym.take(table, index), start)
     assert sg.compile(last)(table=[1, 2, 3], index=7, start=5) == 5
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scalars_that_need_no_carry_are_computed_for_all_iterations_at_once(reverse):
+    x, steps = sym.Variable("x", (50,), "float64"), sym.Variable("steps", (101,), "int64")
+
+    def body(carry, i):
+        h, count = carry
+        term = sym.exp(x[i - 1] * x[0])
+        return (sym.where(h > 1, h / 2, h + term), count + (h > 1)), term
+
+    carries, terms = sym.scan(body, (0.0, 0), steps, reverse=reverse)
+    outputs = [*carries, terms, sg.grad(carries[0], x)]
+    loops = [action for action in plan_of(outputs).actions if isinstance(action, ControlOp)]
+    inside = [s.node.op.name for op in loops for k in op.bodies[0].launches for s in k.statements]
+    assert inside and not {"exp", "checked_index"}.intersection(inside)
+    compiled, interpreted = (sg.compile(outputs, [x, steps], target=t) for t in ("llvm", "numpy"))
+    arrays = np.sin(np.arange(50.0) + 1), np.arange(101) % 50
+    for got, expected in zip(compiled(*arrays), interpreted(*arrays), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-12)
+    with pytest.raises(IndexError):
+        compiled(arrays[0], np.arange(101))
