@@ -18,9 +18,8 @@ from symgrad.compiler.plan.printer import kernels_text, plan_text
 from symgrad.compiler.schedule.bufferize import Bufferized, bufferize
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.printer import bufferized_text, fused_text
-from symgrad.ir.body import GraphPass, at_every_depth, nested_nodes
+from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
-from symgrad.ir.graph import toposort
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.views import place
 from symgrad.ir.primitives import Control, Scatter
@@ -82,13 +81,15 @@ def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
 
 
 def _has_partial_writes(step: Step) -> bool:
-    ops = (node.op for node in toposort(step.results))
-    return any(op is place or isinstance(op, Scatter | Control) for op in ops)
+    return any(op is place or isinstance(op, Scatter) for op in step.operators)
+
+
+def _has_control_flow(step: Step) -> bool:
+    return any(isinstance(op, Control) for op in step.operators)
 
 
 def _has_loop(step: Step) -> bool:
-    outer = (node for node in toposort(step.results) if "bodies" in node.attrs)
-    return any(inner.op is loop for node in outer for inner in nested_nodes(node))
+    return loop in step.operators
 
 
 def _may_store_more(step: Step) -> bool:
@@ -100,7 +101,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("ordered", _on_graph(order_collectives)),
     Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),
-    Pass("pruned", _on_graph(prune_control_flow)),
+    Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
     Pass("hoisted", _hoist, _has_loop),
     Pass("resimplified", _simplify, _has_loop),
     Pass("matmuls-saved", _on_graph(at_every_depth(keep_products)), _may_store_more),

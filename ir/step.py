@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from symgrad.ir.graph import Value
+from symgrad.ir.body import nested_nodes
+from symgrad.ir.graph import Value, toposort
+from symgrad.ir.op import Op
 from symgrad.ir.printer import graph_text
 from symgrad.ir.types import Ints
 
@@ -30,6 +33,13 @@ class Step:
     @property
     def values(self) -> list[Value]:
         return [*self.arguments, *self.parameters, *self.results]
+
+    @functools.cached_property
+    def operators(self) -> set[Op]:
+        """Those that it uses, in the bodies of loops and branches too."""
+        nodes = toposort(self.results)
+        inside = (inner for node in nodes if "bodies" in node.attrs for inner in nested_nodes(node))
+        return {node.op for node in (*nodes, *inside)}
 
     def after(self, graph_pass: Callable[[Sequence[Value]], Sequence[Value]]) -> Step:
         """The step after a pass, which leaves variables as they are."""

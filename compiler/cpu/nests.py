@@ -79,6 +79,11 @@ class _Emitter:
 
     def _prefetch_rows(self, outer: Axis, inner: Axis) -> None:
         """Prefetches the rows of large tables that a later iteration will gather or scatter."""
+        within = [inner.name, *(axis.name for axis in self._nest.axes if axis.is_reduction)]
+
+        def first(element: Element) -> Pointer:
+            return self._scope.address(element._replace(at=element.at.at_zero(*within)))
+
         loads = [(x.source, x.shift) for x in self._nest.body if isinstance(x, Load)]
         for element, shift in [*loads, *((x.target, x.shift) for x in self._nest.stores)]:
             if shift is None or element.buffer.nbytes < _LARGE_TABLE or self._vector is not inner:
@@ -91,9 +96,8 @@ class _Emitter:
             variables, now = self._scope.variables, self._scope.variables[outer.name]
             last = self._builder.index(self._scope.value(outer.extent)) - 1
             variables[outer.name] = (now + _ROWS_AHEAD).min(last)
-            position = self._scope.address(index.source).load().to(DType.int64)
-            row = self._scope.address(element._replace(at=element.at.at_zero(inner.name)))
-            row, variables[outer.name] = row + position * shift.stride, now
+            position = first(index.source).load().to(DType.int64)
+            row, variables[outer.name] = first(element) + position * shift.stride, now
             per_line = _LINE_BYTES // element.buffer.dtype.itemsize
             for offset in range(0, inner.typical, per_line)[:_LINES_AHEAD]:
                 (row + offset).prefetch(level=1)

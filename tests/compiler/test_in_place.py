@@ -239,3 +239,16 @@ def test_rows_of_a_table_beyond_the_caches():
     gradient[2:4, 5] += 1
     step(rows)
     assert_array_equal(step.params["w"], first - 0.25 * gradient)
+
+
+def test_attention_over_a_window_of_a_large_cache():
+    first = np.sin(np.arange(8 * 2100 * 64, dtype="float32")).reshape(8, 2100, 64)
+    cache, token = sym.Variable("cache", init=first), sym.Variable("token", (8, 1, 64), "float32")
+    new = sym.dynamic_update_slice(cache, token, [0, I])
+    window = new[:, I - 15 : I + 1]
+    outputs, arguments = sym.attention(token, window, window), (first[:, 7:8] * 2, 900)
+    f, g = (
+        sg.compile(outputs, [token, I], updates={cache: new}, target=t) for t in ("llvm", "numpy")
+    )
+    assert_allclose(f(*arguments), g(*arguments), atol=1e-5)
+    assert_array_equal(f.params["cache"], g.params["cache"])
