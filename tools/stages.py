@@ -76,7 +76,7 @@ def _heading(stage: Stage, *remarks: str) -> str:
 
 def _changes(before: Stage, stage: Stage, is_alone: bool) -> str:
     """Past the graphs, each stage is in a language of its own, and so all of it is new."""
-    if not isinstance(stage.ir, Step):
+    if not isinstance(stage.ir, Step) or not isinstance(before.ir, Step):
         heading = _heading(stage, "a new form")
         return heading + stage.text() if is_alone else heading
     lines = graph_diff(before.ir.results, stage.ir.results)

@@ -52,5 +52,5 @@ def fuse(ir: Bufferized, model: CostModel, group: Grouping = form_regions) -> Fu
 
     regions = group(ir.phases, model, ir.updates)
     parts = [part if isinstance(part, Region) else control_flow(part) for part in regions]
-    prepacking = ir.prepacking and fuse(ir.prepacking, model, group)
+    prepacking = fuse(ir.prepacking, model, group) if ir.prepacking else None
     return Fused(ir.arguments, ir.parameters, ir.outputs, ir.updates, parts, prepacking, ir.fixed)

@@ -66,7 +66,7 @@ class RowGradient(list[Rows]):
 
 
 def _split(numbers: Array, parts: int) -> Array:
-    return (numbers[:, None] * parts + np.arange(parts)).ravel()
+    return np.ravel(numbers[:, None] * parts + np.arange(parts))
 
 
 def accumulate_rows(cell: Cell, gradient: RowGradient) -> None:

@@ -52,12 +52,9 @@ class SparseSum(NamedTuple):
     shape: Ints
     terms: Sequence[Term]
 
-    @property
-    def count(self) -> int:
-        return sum(term.values.size for term in self.terms)
-
     def is_worthwhile(self, repeats: int = 1) -> bool:
-        return is_sparse(repeats * self.count, math.prod(self.shape))
+        count = sum(term.values.size for term in self.terms)
+        return is_sparse(repeats * count, math.prod(self.shape))
 
     @property
     def is_indexed(self) -> bool:
