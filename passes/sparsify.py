@@ -7,21 +7,24 @@ Bufferisation can then make those in place:
     where(c, scatter_set(x, i, u), x)   ->  scatter_set(x, i, where(c, u, x[i]))
 
 The first adds repeated rows to `t` one by one. In the first two, an untouched -0 stays -0.
+The squared norm of a scatter into zeros, which gradient clipping takes, is summed over its rows.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from symgrad.ir.body import Body, placeholder
 from symgrad.ir.graph import Node, Value, transform
+from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import add, multiply, negative, subtract
 from symgrad.ir.ops.control import branch
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.overwriting import scatter_set
+from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.ops.sparse import as_number, as_sparse_sum, unwrapped, update_rows
+from symgrad.ir.ops.sparse import as_number, as_sparse_sum, sum_rows, unwrapped, update_rows
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Scatter
@@ -36,11 +39,10 @@ def sparsify(results: Sequence[Value]) -> list[Value]:
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         node = node.with_inputs(inputs)
         lowered.update(node.outputs)
-        if node.op not in (add, subtract, where) or node.out.size < 2:
+        if (rule := _RULES.get(node.op)) is None or max(x.size for x in inputs) < 2:
             return node.outputs
         with inheriting(node.name, node.origin):
-            better = _masked_writes(node) if node.op is where else _sum(node)
-            if better is None:
+            if (better := rule(node)) is None:
                 return node.outputs
             lowered.update(outputs := decompose([better], lowered))
             return outputs
@@ -155,3 +157,22 @@ def _masked(write: Node, base: Value, is_made: Value) -> Value:
     else:
         neutral = full((), -0.0 if base.dtype.is_float else 0, base.dtype)
     return write.op(base, *positions, where(is_made, values, neutral), **write.attrs)
+
+
+def _squared_norm(node: Node) -> Value | None:
+    square = unwrapped(node.inputs[0])
+    if node.out.size > 1 or square.node.op is not multiply:
+        return None
+    lhs, rhs = map(unwrapped, square.node.inputs)
+    total = as_sparse_sum(lhs) if lhs is rhs else None
+    if total is None or not total.is_indexed or not total.is_worthwhile():
+        return None
+    return reshape_to(sum_rows(square, lhs, total), node.out.shape)
+
+
+_RULES: dict[Op, Callable[[Node], Value | None]] = {
+    add: _sum,
+    subtract: _sum,
+    where: _masked_writes,
+    reduce_sum: _squared_norm,
+}

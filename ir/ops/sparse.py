@@ -18,7 +18,8 @@ from symgrad.ir.ops.addressing import Selection
 from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.indirect import gather, scatter_sum
-from symgrad.ir.ops.overwriting import last_occurrence, scatter_set
+from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.overwriting import counting, last_occurrence, scatter_set
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import converted
 from symgrad.ir.ops.views import (
@@ -166,17 +167,33 @@ def used_rows(total: SparseSum) -> Value:
 
 
 def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Value:
-    """`new` on the rows that `total`, which is `sparse`, adds to, and `old` on the others.
+    """`new` on the rows that `total`, which is `sparse`, adds to, and `old` on the others."""
+    numbers, rows = _rows_of_map(new, sparse, total, old)
+    table = reshape_to(old, (old.size // total.width, total.width))
+    return reshape_to(scatter_set(table, numbers, rows, 0, "equal"), old.shape)
 
-    `new` is an elementwise function of `sparse` and others, and is computed on those rows alone.
-    Repeated rows are summed first, in order, so each gets the bits that the dense `new` has.
+
+def sum_rows(mapped: Value, sparse: Value, total: SparseSum) -> Value:
+    """The sum of an elementwise function of `sparse` that is zero where that is."""
+    numbers, rows = _rows_of_map(mapped, sparse, total)
+    last = last_occurrence(numbers, 0, mapped.size // total.width)
+    is_last = equal(cast(last, DType.int64), counting(numbers, 0))
+    return reduce_sum(where(is_last, rows, full((), 0, rows.dtype)), (0, 1))
+
+
+def _rows_of_map(
+    new: Value, sparse: Value, total: SparseSum, old: Value | None = None
+) -> tuple[Value, Value]:
+    """The numbers of the rows that `total` adds to, as a column, and those rows of `new`.
+
+    `new` is an elementwise function of `sparse`, `old` and others, and is computed on those rows
+    alone. Repeated rows are summed first, in order, so each gets the bits that the dense one has.
     """
-    while (
-        sparse := unwrapped(sparse)
-    ).node.op is cast:  # a rounding to 16 bits applies to the totals
+    # A rounding to 16 bits applies to the totals, so it counts as part of `new`.
+    while (sparse := unwrapped(sparse)).node.op is cast:
         sparse = sparse.node.inputs[0]
     width, terms = total.width, [*total.rows(sparse.dtype)]
-    table = old.size // width, width
+    table = new.size // width, width
     numbers = concatenate([numbers for numbers, _ in terms], axis=0)
     numbers = reshape_to(numbers, (numbers.size, 1))
     rows = {sparse: _totals([values for _, values in terms], numbers, table[0])}
@@ -186,15 +203,14 @@ def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Valu
             return rows[value]
         if value.size == 1:
             return reshape_to(value, ())
-        return gather(reshape_to(broadcast(value, old.shape), table), numbers, 0)
+        return gather(reshape_to(broadcast(value, new.shape), table), numbers, 0)
 
-    for node in toposort([new], _NotMaps(old, sparse)):
+    for node in toposort([new], _NotMaps(sparse, old)):
         operands = [*map(rows_of, node.inputs)]
         rows[node.out] = (
             operands[0] if isinstance(node.op, View) else node.op(*operands, **node.attrs)
         )
-    changed = broadcast(rows_of(new), (numbers.size, width))
-    return reshape_to(scatter_set(reshape_to(old, table), numbers, changed, 0, "equal"), old.shape)
+    return numbers, broadcast(rows_of(new), (numbers.size, width))
 
 
 def _totals(terms: Sequence[Value], numbers: Value, length: int) -> Value:
@@ -212,12 +228,12 @@ def _totals(terms: Sequence[Value], numbers: Value, length: int) -> Value:
 class _NotMaps(NamedTuple):
     """Holds the values that a selection of rows cannot be moved above."""
 
-    table: Value
     sparse: Value
+    old: Value | None
 
     def __contains__(self, value: object) -> bool:
         assert isinstance(value, Value)
         op = value.node.op
         is_map = op is broadcast or (isinstance(op, Elementwise) and not op.failure)
-        is_leaf = value is self.table or unwrapped(value) is self.sparse
-        return is_leaf or not is_map or value.shape != self.table.shape
+        is_leaf = value is self.old or unwrapped(value) is self.sparse
+        return is_leaf or not is_map or value.shape != self.sparse.shape

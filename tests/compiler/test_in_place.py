@@ -225,7 +225,8 @@ def test_an_optimiser_goes_over_no_table(rule, dtype, in_a_loop):
     else:
         rows = sym.embedding(STEPS, w) * w[I]
     loss = sym.sum(rows)
-    assert whole_passes(stages_of([loss], rule(clip_value=1).updates(loss)).bufferized) == 0
+    for optimizer in rule(clip_value=1), rule(clip_norm=2):
+        assert whole_passes(stages_of([loss], optimizer.updates(loss)).bufferized) == 0
 
 
 def test_rows_of_a_table_beyond_the_caches():
