@@ -27,7 +27,7 @@ from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
-from symgrad.passes.histories import keep_products, keep_sums
+from symgrad.passes.histories import save_matmuls, save_sums
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.prune import prune_control_flow
@@ -104,8 +104,8 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
     Pass("hoisted", _hoist, _has_loop),
     Pass("resimplified", _simplify, _has_loop),
-    Pass("matmuls-saved", _on_graph(at_every_depth(keep_products)), _may_store_more),
-    Pass("sums-saved", _on_graph(at_every_depth(keep_sums)), _may_store_more),
+    Pass("matmuls-saved", _on_graph(at_every_depth(save_matmuls)), _may_store_more),
+    Pass("sums-saved", _on_graph(at_every_depth(save_sums)), _may_store_more),
     Pass("repruned", _on_graph(prune_control_flow), _has_loop),
     Pass("optimized", _on_graph(at_every_depth(choose_layouts))),
     Pass("recomputed", _recompute),

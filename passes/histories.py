@@ -23,7 +23,7 @@ _Row = tuple[Node, Value]
 """A loop, and a value of its body."""
 
 
-def keep_products(results: Sequence[Value]) -> list[Value]:
+def save_matmuls(results: Sequence[Value]) -> list[Value]:
     """Replaces `stack @ weight` by a new output of a loop that already computes `row @ weight`."""
     kept = {node: row for node in toposort(results) if (row := _computed_in_loop(node))}
     stacks = _Stacks(kept)
@@ -39,7 +39,7 @@ def keep_products(results: Sequence[Value]) -> list[Value]:
     return transform(results, visit) if kept else [*results]
 
 
-def keep_sums(results: Sequence[Value]) -> list[Value]:
+def save_sums(results: Sequence[Value]) -> list[Value]:
     """Has a loop save `a + b` instead of `a`, so that a later loop reads one stack and not two."""
     nodes = toposort(results)
     uses = _uses(nodes, results)

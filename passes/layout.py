@@ -34,10 +34,10 @@ _SINKING.on(barrier)(view_after_barrier)
 
 
 def choose_layouts(outputs: Sequence[Value]) -> list[Value]:
-    return sink_transposes(orient_products(outputs))
+    return sink_transposes(orient_matmuls(outputs))
 
 
-def orient_products(outputs: Sequence[Value]) -> list[Value]:
+def orient_matmuls(outputs: Sequence[Value]) -> list[Value]:
     """Rewrites `(a @ b).T` to `b.T @ a.T`, since a matmul reads either layout at full speed.
 
     The gradient of a transposed weight has this form. The optimiser then reads it contiguously.

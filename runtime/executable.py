@@ -33,7 +33,7 @@ class _Port(ctypes.Structure):
     )
 
 
-class _Table(ctypes.Structure):
+class _CallFields(ctypes.Structure):
     """`%Table` in call.ll. ctypes keeps alive whatever its typed fields point at."""
 
     _fields_ = (
@@ -149,7 +149,7 @@ def native_call(
     arguments = _ports(interface.arguments, slots, 0)
     for port, name in zip(arguments, interface.names, strict=True):
         port.name = sys.intern(str(name))  # as keywords are, so that they match by identity
-    table = _Table(
+    table = _CallFields(
         run=run,
         slots=slots,
         arena=address_of(arena),
@@ -218,7 +218,7 @@ _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
 )
 
 
-def _bind_shim(table: _Table, *referents: object) -> Call:
+def _bind_shim(table: _CallFields, *referents: object) -> Call:
     state = (ctypes.addressof(table), table, *referents)
     call: Call = _new_builtin(_shim().address("method"), state, None)
     return call

@@ -89,7 +89,7 @@ class Oracle:
         return True
 
     def _nudged_inputs(self) -> Iterator[list[Array]]:
-        """Each way along a few directions, so that a kink near by is sure to be crossed."""
+        """Perturbs the inputs both ways along a few directions, to cross any nearby kink."""
         random = np.random.default_rng(0)
         for _ in range(_DIRECTIONS):
             directions = [random.uniform(-1, 1, array.shape) for array in self._inputs]

@@ -1,4 +1,4 @@
-"""The compiler's work with some of it left out. Each gives the same answers, only more slowly."""
+"""Turns off parts of the optimisation for bisection: rewrites, fusion and buffer sharing."""
 
 from __future__ import annotations
 

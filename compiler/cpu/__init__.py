@@ -1,1 +1,1 @@
-"""The CPU back end: tiles, vector loops, matrix kernels and the plan's entry point."""
+"""The CPU back end: tiles, vector loops, matmul kernels and the plan's entry point."""

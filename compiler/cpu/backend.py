@@ -12,10 +12,10 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.prepacking import plan_prepacking
-from symgrad.compiler.cpu.products import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
-from symgrad.compiler.kernel.loops import Call, Product
+from symgrad.compiler.kernel.loops import Call, Matmul
 from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_control_op, make_plan
@@ -26,14 +26,14 @@ from symgrad.compiler.schedule.tiled_loops import tile_loops
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
-from symgrad.passes import simplify, thin_products
+from symgrad.passes import simplify, thin_matmuls
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 
 _UNIT_INSTRUCTIONS = 1000  # enough to hide LLVM's 3 ms a module, and few enough to share out
 _TYPICAL_TRIP_COUNT = 16  # of a while loop
 
-RULES = [*simplify.RULES, *thin_products.RULES]
+RULES = [*simplify.RULES, *thin_matmuls.RULES]
 
 
 def cpu_backend(machine: Machine) -> Backend[Unit]:
@@ -117,7 +117,7 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
         defined.update(modules)
     libraries: dict[Library, None] = {}
     for stage in (stage for launch in plan.all_launches for stage in launch.kernel.stages):
-        if isinstance(stage, Product):
+        if isinstance(stage, Matmul):
             libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)

@@ -41,12 +41,12 @@ class CpuCosts:
         return False
 
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
-        cost = self._product(statement, tiled) if statement.is_product else _loops(statement, tiled)
+        cost = self._matmul(statement, tiled) if statement.is_matmul else _loops(statement, tiled)
         if tiled.crosses(statement):
             return cost.plus(Cost(_LAUNCH, per_tile=_PARTIAL_ELEMENT * statement.write.buffer.size))
         return cost
 
-    def _product(self, statement: Statement, tiled: TiledAxes) -> Cost:
+    def _matmul(self, statement: Statement, tiled: TiledAxes) -> Cost:
         *batch, m, n, k = statement.shape
         count = math.prod(batch)
         work = count * m * k * -(-n // _LANES) * _LANES / 2

@@ -17,10 +17,10 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Call,
     Kernel,
+    Matmul,
     Nest,
     Operand,
     Pack,
-    Product,
 )
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer
@@ -68,8 +68,8 @@ def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
                     nests |= call_nest(stage, scope)
                 case Pack():
                     _emit_pack(stage, scope)
-                case Product():
-                    _emit_product(stage, scope)
+                case Matmul():
+                    _emit_matmul(stage, scope)
                 case Call():
                     _emit_call(stage, scope)
     return {named_by_content(module, "kernel"): module, **nests}
@@ -121,20 +121,18 @@ def _emit_call(call: Call, scope: Scope) -> None:
         lowered.emit(operands, out, scope.pointers[call.workspace], *sizes)
 
 
-def _emit_product(product: Product, scope: Scope) -> None:
-    with _plain_loops(product.batch, scope):
-        for pack in product.packs:
+def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
+    with _plain_loops(matmul.batch, scope):
+        for pack in matmul.packs:
             _emit_pack(pack, scope)
-        m, n, k = (
-            scope.value(axis.extent) for axis in (product.rows, product.columns, product.depth)
-        )
+        m, n, k = (scope.value(axis.extent) for axis in (matmul.rows, matmul.columns, matmul.depth))
         left, right, out = (
-            _matrix(operand, scope) for operand in (product.left, product.right, product.out)
+            _matrix(operand, scope) for operand in (matmul.left, matmul.right, matmul.out)
         )
         assert isinstance(out, Matrix) and scope.follows_a_tile is not None
-        accumulate = scope.follows_a_tile & product.across_tiles
-        for axis in product.batch:
+        accumulate = scope.follows_a_tile & matmul.across_tiles
+        for axis in matmul.batch:
             if axis.is_reduction:
                 accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(out.start.dtype, scope.machine)
-        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, product.runs)
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, matmul.runs)

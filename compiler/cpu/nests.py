@@ -158,7 +158,7 @@ class _Emitter:
         self._totals = outer
 
     def _fold(self, axes: Sequence[Axis]) -> None:
-        """Everything for one position along the kept axes."""
+        """Emits the reduction loops and their stores, for one position along the kept axes."""
         self._totals = self._fresh_totals()
         carries = (value for value in self._nest.body if isinstance(value, Carry))
         self._carried = {carry: self._fresh(carry.initial, carry.dtype) for carry in carries}

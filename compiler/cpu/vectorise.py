@@ -65,7 +65,7 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
 
 
 def _lanes(axis: Axis, most: int) -> int:
-    """Fewer do for a short axis, unless the launch gives its extent."""
+    """The vector width, which is narrower for a short axis whose extent is known."""
     if axis.extent.at_zero(COUNT).constant is None:
         return most
     return min(most, 1 << (axis.typical - 1).bit_length())

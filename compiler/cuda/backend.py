@@ -15,7 +15,7 @@ from symgrad.compiler.cuda.kernels import gpu_kernel
 from symgrad.compiler.cuda.routines import routine_launches
 from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
-from symgrad.compiler.kernel.loops import Blocking, Element, Phase, Product, Schedule
+from symgrad.compiler.kernel.loops import Blocking, Element, Matmul, RoutinePhase, Schedule
 from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
 from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule import fuse as fusion
@@ -26,14 +26,14 @@ from symgrad.compiler.schedule.regions import Region, form_regions, untiled_regi
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
-from symgrad.passes import simplify, thin_products
+from symgrad.passes import simplify, thin_matmuls
 from symgrad.runtime.cuda import driver
 from symgrad.runtime.cuda.ptx import to_ptx
 
 
 def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
     return Backend(
-        rules=[*simplify.RULES, *thin_products.RULES, *scans.RULES],
+        rules=[*simplify.RULES, *thin_matmuls.RULES, *scans.RULES],
         prepacks=False,
         fuse=lambda ir: fuse(ir, gpu),
         schedule=lambda fused: schedule(fused, gpu),
@@ -46,7 +46,7 @@ def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
 
 def fuse(ir: Bufferized, gpu: Gpu) -> Fused:
     fused = fusion.fuse(ir, GpuCosts())
-    return join_epilogues(fused, lambda product: _blocking(product, gpu).splits == 1)
+    return join_epilogues(fused, lambda matmul: _blocking(matmul, gpu).splits == 1)
 
 
 def schedule(fused: Fused, gpu: Gpu) -> Plan:
@@ -61,10 +61,10 @@ def schedule(fused: Fused, gpu: Gpu) -> Plan:
 
 
 def _copied_updates(fused: Fused) -> Iterator[Buffer]:
-    """A body's kernels are not guarded, and a product's other blocks may still be reading."""
+    """A body's kernels are not guarded, and a matmul's other blocks may still be reading."""
     for part in fused.parts:
         first = part.stages[0][0]
-        matrices = {buffer for buffer, _ in first.reads} if first.is_product else set()
+        matrices = {buffer for buffer, _ in first.reads} if first.is_matmul else set()
         for buffer in (b.storage for stage in part.stages for s in stage for b, _ in s.writes):
             if first.is_control or fused.updates.get(buffer) in matrices:
                 yield buffer
@@ -75,14 +75,14 @@ def _launches(region: Region, escaping: set[Buffer], gpu: Gpu) -> Iterator[Launc
     if isinstance(first.op, Collective):
         yield Exchange(first.node, first.reads[0].buffer, first.write.buffer)
         return
-    if not first.has_loop_body and not first.is_product:
+    if not first.has_loop_body and not first.is_matmul:
         yield from (launch._replace(statements=(first,)) for launch in routine_launches(first))
         return
     launch, combiners = (
-        _product(region, escaping, gpu) if first.is_product else _tiles(region, escaping)
+        _matmul(region, escaping, gpu) if first.is_matmul else _tiles(region, escaping)
     )
     stages = region.stages
-    if not first.is_product and len(stages) > 1 and is_better_in_parts(launch, len(stages)):
+    if not first.is_matmul and len(stages) > 1 and is_better_in_parts(launch, len(stages)):
         passed_on = escaping.union(kept_between_stages(region, escaping))
         for stage in stages:
             yield from _launches(replace(region, stages=[stage]), passed_on, gpu)
@@ -107,30 +107,30 @@ def _tiles(region: Region, escaping: set[Buffer]) -> tuple[Launch, list[Statemen
     return lower_region(region, spilled, costs.scheduler(region))
 
 
-def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Product]:
+def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Matmul]:
     launch, _ = lower_region(region, escaping, lambda *_: Schedule(1))
-    product = launch.kernel.stages[0]
-    assert isinstance(product, Product)
-    return launch, product
+    matmul = launch.kernel.stages[0]
+    assert isinstance(matmul, Matmul)
+    return launch, matmul
 
 
 def _blocking(statement: Statement, gpu: Gpu) -> Blocking:
-    _, product = _whole(untiled_region([[statement]]), ())
+    _, matmul = _whole(untiled_region([[statement]]), ())
     instruction = instruction_for(statement.node, gpu)
-    return Contraction.of(product).best_blocking(instruction.depth if instruction else 0)
+    return Contraction.of(matmul).best_blocking(instruction.depth if instruction else 0)
 
 
-def _product(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, list[Statement]]:
+def _matmul(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, list[Statement]]:
     statement = region.stages[0][0]
-    launch, product = _whole(region, escaping)
+    launch, matmul = _whole(region, escaping)
     blocking, combiners = _blocking(statement, gpu), []
-    blocks = Contraction.of(product).blocks(blocking)
+    blocks = Contraction.of(matmul).blocks(blocking)
     if blocking.splits > 1:
-        out, at = product.out.first
+        out, at = matmul.out.first
         partials = Buffer((blocking.splits, out.size), out.dtype)
-        product = replace(product, out=product.out._replace(first=Element(partials, at)))
+        matmul = replace(matmul, out=matmul.out._replace(first=Element(partials, at)))
         combiners.append(combiner(statement, partials))
-    stages = replace(product, blocking=blocking), *launch.kernel.stages[1:]
+    stages = replace(matmul, blocking=blocking), *launch.kernel.stages[1:]
     kernel = replace(launch.kernel, extent=Index.of(blocks), stages=stages)
     return launch._replace(kernel=kernel, extent=blocks), combiners
 
@@ -138,11 +138,15 @@ def _product(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, l
 def emit(plan: Plan, gpu: Gpu) -> list[driver.Kernel]:
     """A kernel for each launch. The host never waits to see a fault, so overwrites check for it."""
     can_fail = any(launch.faults for launch in plan.launches)
-    kernels, phases = [], dict[Phase, driver.Kernel]()  # a routine may repeat one many times
+    kernels, phases = [], dict[RoutinePhase, driver.Kernel]()  # a routine may repeat one many times
     for launch in plan.launches:
         first, is_guarded = launch.kernel.stages[0], can_fail and plan.writes_parameter(launch)
-        if isinstance(first, Phase) and first not in phases:
+        if isinstance(first, RoutinePhase) and first not in phases:
             phases[first] = gpu_kernel(launch, gpu, is_guarded)
-        kernel = phases[first] if isinstance(first, Phase) else gpu_kernel(launch, gpu, is_guarded)
+        kernel = (
+            phases[first]
+            if isinstance(first, RoutinePhase)
+            else gpu_kernel(launch, gpu, is_guarded)
+        )
         kernels.append(kernel)
     return kernels

@@ -26,7 +26,7 @@ _UNSIGNED = {8: DType.uint8, 16: DType.uint16, 32: DType.uint32, 64: DType.uint6
 
 
 def power_of_two_from(count: int) -> int:
-    """The least that is no less than `count`."""
+    """The least power of two that is at least `count`."""
     return 1 << max(count - 1, 0).bit_length()
 
 

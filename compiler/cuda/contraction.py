@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from symgrad.compiler.cuda.block import is_aligned
-from symgrad.compiler.kernel.loops import Blocking, Product
+from symgrad.compiler.kernel.loops import Blocking, Matmul
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 
@@ -62,36 +62,36 @@ class Span(tuple[Loop, ...]):
 
 
 class Contraction(NamedTuple):
-    product: Product
+    matmul: Matmul
     batch: Span
     rows: Span
     columns: Span
     depth: Span
 
     @staticmethod
-    def of(product: Product) -> Contraction:
-        operands = product.left, product.right, product.out
+    def of(matmul: Matmul) -> Contraction:
+        operands = matmul.left, matmul.right, matmul.out
         left, right, out = (operand.strides or (0, 0) for operand in operands)
         batch: list[Loop] = []
-        rows = [Loop(product.rows.typical, left[0], 0, out[0])]
-        columns = [Loop(product.columns.typical, 0, right[1], out[1])]
-        depth = [Loop(product.depth.typical, left[1], right[0], 0)]
-        for axis in product.batch:
+        rows = [Loop(matmul.rows.typical, left[0], 0, out[0])]
+        columns = [Loop(matmul.columns.typical, 0, right[1], out[1])]
+        depth = [Loop(matmul.depth.typical, left[1], right[0], 0)]
+        for axis in matmul.batch:
             strides = (int(operand.first.at.stride(axis.name)) for operand in operands)
             loop = Loop(axis.typical, *strides)
             kept = rows if loop.right == 0 else columns if loop.left == 0 else batch
             (depth if axis.is_reduction else kept).append(loop)
         stack, down, across = (Span.of(loops, "out") for loops in (batch, rows, columns))
-        return Contraction(product, stack, down, across, Span.of(depth, "left"))
+        return Contraction(matmul, stack, down, across, Span.of(depth, "left"))
 
     @property
     def dtype(self) -> DType:
-        return self.product.out.first.buffer.dtype
+        return self.matmul.out.first.buffer.dtype
 
     def start(self, role: Role) -> int:
         """The offset of a matrix's very first element."""
-        at = getattr(self.product, role).first.at
-        return int(at.at_zero(*(axis.name for axis in self.product.batch)))
+        at = getattr(self.matmul, role).first.at
+        return int(at.at_zero(*(axis.name for axis in self.matmul.batch)))
 
     def has_vectors(self, role: Role, along: Span, lanes: int) -> bool:
         """Whether each `lanes` successive positions along a span make one aligned access."""
@@ -101,7 +101,7 @@ class Contraction(NamedTuple):
         return (
             along.last_stride(role) == 1
             and math.gcd(along[-1].length, *steps) % lanes == 0
-            and is_aligned(getattr(self.product, role).first.buffer)
+            and is_aligned(getattr(self.matmul, role).first.buffer)
         )
 
     def blocks(self, blocking: Blocking) -> int:

@@ -47,7 +47,7 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
             if is_ready and fused.updates.keys().isdisjoint(writes):
                 position = written[out]
             writes.append(out)
-        elif statements[0].is_product and is_finished_in_registers(statements[0]):
+        elif statements[0].is_matmul and is_finished_in_registers(statements[0]):
             unread[writes[0]] = statements[0]
         parts[position] = part
         written |= dict.fromkeys(writes, position)

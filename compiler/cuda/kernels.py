@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 from symgrad.compiler.cuda.block import MOST_THREADS, NAME, Block, power_of_two_from
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.cuda.matmul import emit_product
+from symgrad.compiler.cuda.matmul import emit_matmul
 from symgrad.compiler.cuda.multipliers import threads_for
 from symgrad.compiler.cuda.nests import emit_nest
-from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Nest, Phase, Product
+from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Matmul, Nest, RoutinePhase
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.ir.dtypes import DType
@@ -25,12 +25,12 @@ def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
     if is_guarded:
         block.stop_after_a_fault()
     match kernel.stages:
-        case [Phase() as phase]:
+        case [RoutinePhase() as phase]:
             phase.emit(block)
-        case [Product() as product]:
-            emit_product(product, None, block, gpu)
-        case [Product() as product, Nest() as epilogue]:
-            emit_product(product, epilogue, block, gpu)
+        case [Matmul() as matmul]:
+            emit_matmul(matmul, None, block, gpu)
+        case [Matmul() as matmul, Nest() as epilogue]:
+            emit_matmul(matmul, epilogue, block, gpu)
         case _:
             _emit_tiles(launch, block)
     source = str(block)
@@ -40,9 +40,9 @@ def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
 
 def _threads(kernel: Kernel) -> int:
     match kernel.stages[0]:
-        case Phase(threads=threads):
+        case RoutinePhase(threads=threads):
             return threads
-        case Product(blocking=blocking) if blocking:
+        case Matmul(blocking=blocking) if blocking:
             return threads_for(blocking)
     iterations = max(math.prod(axis.typical for axis in nest.axes) for nest in _nests(kernel))
     return min(max(power_of_two_from(iterations // 4), driver.WARP), MOST_THREADS)

@@ -14,19 +14,19 @@ from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.iteration import Iteration
 from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile
 from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
-from symgrad.compiler.kernel.loops import Blocking, Load, Nest, Product
+from symgrad.compiler.kernel.loops import Blocking, Load, Matmul, Nest
 from symgrad.compiler.llvm.values import SCALAR, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 
 
-def emit_product(product: Product, epilogue: Nest | None, block: Block, gpu: Gpu) -> None:
-    whole, blocking, builder = Contraction.of(product), product.blocking, block.builder
+def emit_matmul(matmul: Matmul, epilogue: Nest | None, block: Block, gpu: Gpu) -> None:
+    whole, blocking, builder = Contraction.of(matmul), matmul.blocking, block.builder
     assert blocking is not None
     tile = _Tile(whole, blocking, block)
     left = _OperandLoader("left", whole.rows, blocking.rows, tile.top, tile)
     right = _OperandLoader("right", whole.columns, blocking.columns, tile.edge, tile)
-    instruction = instruction_for(product.node, gpu)
+    instruction = instruction_for(matmul.node, gpu)
     multiplier: Multiplier = (
         WarpTile(block, blocking, instruction)
         if instruction
@@ -83,7 +83,7 @@ class _OperandLoader:
 
         run = max(self._lanes, 1)
         line = depth if self._along_depth else width
-        matrix = block.pointers[getattr(whole.product, role).first.buffer] + tile.start(role)
+        matrix = block.pointers[getattr(whole.matmul, role).first.buffer] + tile.start(role)
         self._chunks = []
         for chunk in range(0, width * depth // run, block.threads):
             position = (block.thread.to(tile.counters) + chunk) * run
@@ -126,7 +126,7 @@ class _Results:
 
     def __init__(self, tile: _Tile, epilogue: Nest | None) -> None:
         self._tile, self._epilogue = tile, epilogue
-        self._out = out = tile.whole.product.out.first.buffer
+        self._out = out = tile.whole.matmul.out.first.buffer
         body = epilogue.body if epilogue else ()
         self._reads = [
             value for value in body if isinstance(value, Load) and value.source.buffer is out

@@ -173,7 +173,7 @@ class _Emitter:
 
 
 def _tree(combine: Callable[[Reg, Reg], Reg], terms: list[Reg]) -> Reg:
-    """For a power of two of terms."""
+    """A tree reduction of a power of two of terms."""
     while len(terms) > 1:
         terms = [*map(combine, terms[::2], terms[1::2])]
     return terms[0]

@@ -22,7 +22,7 @@ _LAUNCH = 32768  # iterations that a block makes in about the time that two laun
 
 
 def _iterations(launch: Launch) -> int:
-    """Of one task."""
+    """The iteration count of one task."""
     nests = (stage for stage in launch.kernel.stages if isinstance(stage, Nest))
     tile = sum(math.prod(axis.typical for axis in nest.axes) for nest in nests)
     return tile * launch.kernel.schedule.tiles_per_task

@@ -1,4 +1,4 @@
-"""Takes the numbers out of a loop nest, leaving the form that it has for every shape."""
+"""Makes a loop nest's extents, strides and constants arguments, so one kernel serves any shape."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ class _Words:
 
 @functools.lru_cache(_KEPT)
 def nest_kernel(form: Form, machine: Machine) -> Linked:
-    """Takes the status's address and first fault, whether a tile came before, and the form's."""
+    """Its words: the status's address, the first fault, whether a tile came before, the form's."""
     module = Module(converts_float16=machine.converts_float16)
     words = _Words(module)
     status, first_fault = words.pointer(DType.int32), words.size().to(DType.int32)

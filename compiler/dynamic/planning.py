@@ -24,7 +24,7 @@ from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axe
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.primitives import Contraction
 from symgrad.ir.step import Step
-from symgrad.passes import simplify, thin_products
+from symgrad.passes import simplify, thin_matmuls
 from symgrad.passes.rewrite import RuleSet
 from symgrad.runtime.native import Machine
 
@@ -33,13 +33,13 @@ _RULES = RuleSet(rule for rule in simplify.RULES if rule.replace != simplify.div
 
 
 @_RULES.on(Contraction)
-def thin_product_as_loops(node: Node) -> Value | None:
-    """A single product stays on the matrix kernel however small it is."""
+def thin_matmul_as_loops(node: Node) -> Value | None:
+    """A single matmul stays on the matmul kernel however small it is."""
     lhs, rhs = node.inputs
     is_single = math.prod(lhs.shape[:-2]) == 1
     if is_single and node.out.dtype.is_float and min(*lhs.shape[-2:], rhs.shape[-1]) > 1:
         return None
-    return thin_products.product_as_loops(node)
+    return thin_matmuls.matmul_as_loops(node)
 
 
 def plan_for_any_size(step: Step, machine: Machine) -> Plan:

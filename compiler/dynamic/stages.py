@@ -22,15 +22,15 @@ STATUS = Buffer((), DType.int32)
 _ONE_RUN = 1 << 31
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Linked
     words: Sequence[Word]
 
 
 class Calls(NamedTuple):
-    """They are made in order, for each position along the axes."""
+    """Kernel calls that are made in order, for each position along the axes."""
 
-    calls: Sequence[Call]
+    calls: Sequence[KernelCall]
     axes: Sequence[loops.Axis] = ()
 
 
@@ -40,13 +40,13 @@ def calls_for(stage: loops.Stage, first_fault: int, machine: Machine) -> Calls:
             return Calls([_nest(stage, first_fault, machine)])
         case loops.Pack():
             return Calls([_pack(stage, machine)])
-        case loops.Product():
+        case loops.Matmul():
             packs = [_pack(pack, machine) for pack in stage.packs]
             return Calls([*packs, _multiply(stage, machine)], stage.batch)
         case loops.Call():
             kernel, sizes = kernels.routine_kernel(stage.node, machine)
             words = [*map(_address, stage.elements), *map(_number, sizes)]
-            return Calls([Call(kernel, words)], stage.batch)
+            return Calls([KernelCall(kernel, words)], stage.batch)
     raise CompilerError(f"a CPU runs no {type(stage).__name__}")
 
 
@@ -62,29 +62,29 @@ def _matrix(operand: loops.Operand) -> list[Word]:
     return [_address(operand.first), *map(_number, operand.strides or (0, 0))]
 
 
-def _nest(nest: loops.Nest, first_fault: int, machine: Machine) -> Call:
+def _nest(nest: loops.Nest, first_fault: int, machine: Machine) -> KernelCall:
     for reduction in nest.reductions:
         kernels.prepare_totals(reduction.step, reduction.initial, reduction.value.dtype, machine)
     form, words = generalise(nest)
     adds_up = any(reduction.across_tiles for reduction in nest.reductions)
     context = Word(Index(), STATUS), _number(first_fault), _number(FOLLOWS if adds_up else 0)
-    return Call(kernels.nest_kernel(form, machine), [*context, *words])
+    return KernelCall(kernels.nest_kernel(form, machine), [*context, *words])
 
 
-def _pack(pack: loops.Pack, machine: Machine) -> Call:
+def _pack(pack: loops.Pack, machine: Machine) -> KernelCall:
     kernel = kernels.matrix_kernels(Gemm(pack.target.buffer.dtype, machine)).pack[pack.side]
     source, target = _matrix(pack.source), _address(pack.target)
-    return Call(kernel, [Word(pack.rows), Word(pack.columns), *source, target])
+    return KernelCall(kernel, [Word(pack.rows), Word(pack.columns), *source, target])
 
 
-def _multiply(product: loops.Product, machine: Machine) -> Call:
-    dtype, left, right = product.out.first.buffer.dtype, product.left, product.right
+def _multiply(matmul: loops.Matmul, machine: Machine) -> KernelCall:
+    dtype, left, right = matmul.out.first.buffer.dtype, matmul.left, matmul.right
     kernels.prepare_totals(add, 0, dtype, machine)
     choices = kernels.matrix_kernels(Gemm(dtype, machine)).multiply
-    sizes = [Word(axis.extent) for axis in (product.rows, product.columns, product.depth)]
-    # None of these is negative, so their sum is zero just for the first product of a total.
-    earlier = [Index.of(axis.name) for axis in product.batch if axis.is_reduction]
-    adds = sum(earlier, Index.of(FOLLOWS if product.across_tiles else 0))
-    words = [*sizes, *_matrix(left), *_matrix(right), *_matrix(product.out), Word(adds)]
-    words += map(_number, product.runs or (_ONE_RUN, 0))
-    return Call(choices[left.strides is None, right.strides is None], words)
+    sizes = [Word(axis.extent) for axis in (matmul.rows, matmul.columns, matmul.depth)]
+    # None of these is negative, so their sum is zero just for the first matmul of a total.
+    earlier = [Index.of(axis.name) for axis in matmul.batch if axis.is_reduction]
+    adds = sum(earlier, Index.of(FOLLOWS if matmul.across_tiles else 0))
+    words = [*sizes, *_matrix(left), *_matrix(right), *_matrix(matmul.out), Word(adds)]
+    words += map(_number, matmul.runs or (_ONE_RUN, 0))
+    return KernelCall(choices[left.strides is None, right.strides is None], words)

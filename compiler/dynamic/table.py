@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgrad.compiler.dynamic.general import Word
-from symgrad.compiler.dynamic.stages import STATUS, Call, Calls, calls_for
+from symgrad.compiler.dynamic.stages import STATUS, Calls, KernelCall, calls_for
 from symgrad.compiler.dynamic.walker import OUT_OF_MEMORY, SCRATCH, VARIABLES, Opcode, walker
 from symgrad.compiler.kernel.loops import COUNT, START, Schedule
 from symgrad.compiler.plan.actions import Plan
@@ -133,7 +133,7 @@ class _Writer:
         target, source, nbytes = command
         ends = {Buffer((), DType.uint8): end for end in (target, source)}
         words = [*(Word(Index.of(START), end) for end in ends), Word(Index.of(COUNT))]
-        calls = Calls([Call(walker(self._machine).copy, words)])
+        calls = Calls([KernelCall(walker(self._machine).copy, words)])
         self._job(nbytes, _COPYING, 0, [self._stage(calls, ends.__getitem__, {}, 0)])
 
     def _job(

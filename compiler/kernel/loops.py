@@ -41,7 +41,7 @@ class Element(NamedTuple):
 
 
 class Shift(NamedTuple):
-    """Moves an access `position` strides on. A back end keeps the position below `length`."""
+    """A run-time offset of `position * stride`. A back end clamps the position below `length`."""
 
     position: Scalar
     stride: int
@@ -123,7 +123,7 @@ class Reduce(NamedTuple):
 
 @dataclass(frozen=True)
 class Nest:
-    """Loops round a body. An iteration computes all of `body` before it stores anything."""
+    """A perfect loop nest. An iteration computes all of `body` before it stores anything."""
 
     axes: tuple[Axis, ...]
     body: tuple[Scalar, ...]
@@ -167,7 +167,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack:
-    """Copies a matrix into the form that the back end's matrix kernel reads fastest."""
+    """Copies a matrix into the form that the back end's matmul kernel reads fastest."""
 
     side: Literal["left", "right"]
     rows: Index
@@ -183,7 +183,7 @@ class Pack:
 
 
 class Blocking(NamedTuple):
-    """How a GPU's blocks share a product out."""
+    """How a matmul is split among a GPU's blocks."""
 
     rows: int
     columns: int
@@ -202,10 +202,10 @@ class Runs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Product:
-    """A matrix product for each position along `batch`, after its `packs`.
+class Matmul:
+    """A matmul for each position along `batch`, after its `packs`.
 
-    The products along reduction axes of `batch` add up.
+    The matmuls along reduction axes of `batch` add up.
     """
 
     node: Node
@@ -247,7 +247,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Phase:
+class RoutinePhase:
     """One launch of a routine that a GPU runs as several, with code that is written by hand."""
 
     name: str
@@ -262,7 +262,7 @@ class Phase:
         return (Element(buffer, Index()) for buffer in (*self.reads, *self.writes))
 
 
-Stage: TypeAlias = Nest | Pack | Product | Call | Phase
+Stage: TypeAlias = Nest | Pack | Matmul | Call | RoutinePhase
 
 
 def _targets(stage: Stage) -> Sequence[Buffer]:
@@ -272,11 +272,11 @@ def _targets(stage: Stage) -> Sequence[Buffer]:
             return [writer.target.buffer for writer in writers]
         case Pack():
             return [stage.target.buffer]
-        case Product():
+        case Matmul():
             return [stage.out.first.buffer, *(pack.target.buffer for pack in stage.packs)]
         case Call():
             return [stage.out.buffer]
-        case Phase():
+        case RoutinePhase():
             return stage.writes
 
 

@@ -113,7 +113,7 @@ class _Lowering:
         first = stage[0]
         if first.has_loop_body:
             return self._nest(stage)
-        return self._product(first) if first.is_product else self._call(first)
+        return self._matmul(first) if first.is_matmul else self._call(first)
 
     def _axes(self, statement: Statement, reduced: Container[int]) -> list[Axis]:
         """The statement's loops, with its tiled axes replaced by one loop over a tile."""
@@ -143,7 +143,7 @@ class _Lowering:
         return Element(self._local.get(buffer, buffer), at)
 
     def _target(self, statement: Statement, target: Element) -> tuple[Element, bool]:
-        """Where a result really goes, and whether it adds to that of the task's earlier tiles."""
+        """A result's destination, perhaps a partial result, and whether tiles accumulate there."""
         if not self._tiled_axes[statement].crosses(statement):
             return target, False
         if self._tasks > 1:
@@ -153,7 +153,7 @@ class _Lowering:
             self._combiners.append(combiner(statement, partials))
         return target, self._schedule.tiles_per_task > 1
 
-    def _product(self, statement: Statement) -> loops.Product:
+    def _matmul(self, statement: Statement) -> loops.Matmul:
         *batch, rows, columns, depth = self._axes(statement, statement.reduction_axes)
 
         def operand(element: Element, down: Axis, across: Axis) -> loops.Operand:
@@ -166,7 +166,7 @@ class _Lowering:
         matrices = operand(left, rows, depth), operand(right, depth, columns)
         result = operand(out, rows, columns)
         axes = (*batch,), rows, columns, depth
-        return loops.Product(statement.node, *axes, *matrices, result, across_tiles)
+        return loops.Matmul(statement.node, *axes, *matrices, result, across_tiles)
 
     def _call(self, statement: Statement) -> loops.Call:
         inner = f"i{len(statement.shape)}"
@@ -251,7 +251,7 @@ def _read(element: Element) -> Scalar:
 
 
 def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Element, loops.Shift]:
-    """Hands the access's last axis, which no loop walks, to a position found at run time."""
+    """Makes an indirect access: `position` indexes the last axis, which no loop walks."""
     shape = access.layout.shape
     counter = f"i{len(shape) - 1}"
     shift = loops.Shift(position, int(element.at.stride(counter)), shape[-1])
@@ -269,7 +269,7 @@ def combiner(statement: Statement, partials: Buffer) -> Statement:
 
 
 def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:
-    """Makes one loop of neighbours that every index walks as one: longer loops fill vectors.
+    """Loop coalescing: merges adjacent loops that every index walks as one, to fill vectors.
 
     The inner counter then covers both, and the outer one is to be taken as 0.
     """

@@ -7,10 +7,10 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Element,
     Kernel,
+    Matmul,
     Nest,
     Operand,
     Pack,
-    Product,
     Scalar,
 )
 from symgrad.compiler.schedule.statements import Buffer
@@ -57,12 +57,12 @@ class _Printer:
                 operands = ", ".join(map(self._element, stage.operands))
                 yield _loops(stage.batch)
                 yield f"  {self._element(stage.out)} = {stage.node.op.name}({operands})"
-            case loops.Phase():
+            case loops.RoutinePhase():
                 reads, writes = (
                     map(self.names.get, buffers) for buffers in (stage.reads, stage.writes)
                 )
                 yield f"{', '.join(map(str, writes))} = {stage.name}({', '.join(map(str, reads))})"
-            case Product():
+            case Matmul():
                 yield _loops(stage.batch)
                 yield from (f"  {line}" for pack in stage.packs for line in self.stage(pack))
                 sizes = " x ".join(str(a.extent) for a in (stage.rows, stage.depth, stage.columns))

@@ -38,7 +38,7 @@ class Launch(NamedTuple):
 
 
 def operations_of(statement: Statement) -> float:
-    """Exact for products. A maths function counts as the additions that take as long."""
+    """A statement's operation count. A maths function counts as the additions that take as long."""
     count = math.prod(statement.shape)
     match statement.op:
         case None:
@@ -47,7 +47,7 @@ def operations_of(statement: Statement) -> float:
             return count * cost
         case Routine(work=work):
             return count * work(statement.node)
-    return count * (2 if statement.is_product else 1)
+    return count * (2 if statement.is_matmul else 1)
 
 
 class ControlOp(NamedTuple):

@@ -1,4 +1,4 @@
-"""Merges the statements of a dependence graph into groups, without ever making a cycle."""
+"""Greedy clustering of a dependence graph, by edge contractions that keep it acyclic."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _reorder(
     earlier: list[Cluster[State]],
     later: list[Cluster[State]],
 ) -> None:
-    """Deals the affected groups' positions out again, so that the two become neighbours."""
+    """Repairs the topological order so that the two are adjacent."""
     affected = [*earlier, first, second, *later]
     for group, position in zip(affected, sorted(map(_position, affected)), strict=True):
         group.position = position

@@ -48,7 +48,7 @@ class Listing:
         self._drop_unread()
 
     def _drop_unread(self) -> None:
-        """A reader with no elements has no statement, which can leave a writer with no reader."""
+        """Dead-code elimination. An empty node emits no statement, so its operands may be dead."""
         read = set(self.results)
         for phase in reversed(self.phases):
             kept = []
@@ -118,8 +118,8 @@ class Listing:
                 reads = [_broadcast(access, shape) for access in reads[1:]]
                 self._loops(node, op, shape, reads, Access(buffer, targets))
             case primitives.Contraction():
-                product = _product(node, op, reads[0], reads[1], out)
-                self.phases[-1].append(replace(product, is_repeated=node in self._repeated))
+                matmul = _matmul(node, op, reads[0], reads[1], out)
+                self.phases[-1].append(replace(matmul, is_repeated=node in self._repeated))
             case primitives.Routine() if buffer.size == 0:
                 pass
             case primitives.Routine():
@@ -165,7 +165,7 @@ class Listing:
 
 
 def _is_counter(access: Access) -> bool:
-    """A counter is its own index: it has no address until it is copied."""
+    """Whether it reads an `iota`, which is computed from loop counters and has no address."""
     return access.buffer.source is not None and access.buffer.source.op is iota
 
 
@@ -173,12 +173,12 @@ def _broadcast(access: Access, shape: Ints) -> Access:
     return Access(access.buffer, access.layout.broadcast(shape))
 
 
-def _product(node: Node, op: Primitive, lhs: Access, rhs: Access, out: Access) -> Statement:
+def _matmul(node: Node, op: Primitive, lhs: Access, rhs: Access, out: Access) -> Statement:
     *batch, rows, depth = lhs.layout.shape
     shape = (*batch, rows, rhs.layout.shape[-1], depth)
 
     def spread(access: Access, absent: int) -> Access:
-        """Over rows, columns and depth, of which each matrix lacks one."""
+        """A matrix's access over the loops (rows, columns, depth). It ignores the `absent` one."""
         *strides, down, across = access.layout.strides
         inner = [across, down] if absent == 0 else [down, across]
         inner.insert(absent, 0)

@@ -27,10 +27,10 @@ def _padded(nbytes: int) -> int:
 
 
 def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
-    """Lays buffers out so that two overlap only if one's last moment precedes the other's first.
+    """Assigns offsets so that buffers overlap only if their live ranges do not.
 
-    One moment is laid out with no gaps, and the others follow from it in each direction. That is
-    the first moment or the fullest, whichever takes less.
+    `moments` lists the buffers used at each time. One is packed with no gaps, and a linear scan in
+    each direction places the rest. It is the first or the fullest, whichever takes less.
     """
     last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
     first = {buffer: time for time in reversed(range(len(moments))) for buffer in moments[time]}
@@ -55,7 +55,7 @@ def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
 
 
 def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
-    """Gives each buffer a place when it first appears: at the first moment, in the order given."""
+    """Linear-scan allocation: the first moment's buffers in order, later ones largest first."""
     last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
     space = _Space()
     offsets: dict[Buffer, int] = {}

@@ -1,4 +1,4 @@
-"""Which statements run ahead, once, because they read only what no call changes."""
+"""Splits off the statements that read only constants and frozen parameters, to run them once."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ def split_ahead(
 
 
 def marked(statement: Statement, fixed: Container[Buffer]) -> Statement:
-    """Tells the cost model of a matrix that it need not pay to pack."""
-    is_prepacked = statement.is_product and statement.reads[1].buffer in fixed
+    """Flags a matmul whose right operand is `fixed`, so that packing it is costed as free."""
+    is_prepacked = statement.is_matmul and statement.reads[1].buffer in fixed
     return replace(statement, is_prepacked=True) if is_prepacked else statement
 
 
@@ -87,7 +87,7 @@ class _Origin(NamedTuple):
 def _origins(
     statements: Sequence[Statement], sources: Collection[Buffer], results: Collection[Buffer]
 ) -> dict[Buffer, _Origin]:
-    """For each buffer all of whose writers could run ahead."""
+    """The work and the source size behind each buffer that could be prepacked."""
     found: defaultdict[Buffer, _Origin] = defaultdict(_Origin)
     varying = set(results)
     for statement in statements:

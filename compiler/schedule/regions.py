@@ -23,7 +23,7 @@ _NEARLY_EQUAL = 1.005
 
 
 class Cost(NamedTuple):
-    """What running statements tiled one way takes, in a back end's own unit of time."""
+    """The cost of some statements under one tiling, in a back end's own unit of time."""
 
     work: float
     per_tile: float = 0
@@ -47,19 +47,19 @@ class CostModel(Protocol):
 
     @property
     def most_statements(self) -> int:
-        """In one region."""
+        """The most statements in one region."""
 
     @property
     def longest_stage(self) -> int:
-        """In statements."""
+        """The most statements in one stage."""
 
     def stands_alone(self, statement: Statement) -> bool:
-        """Whether the back end shares it out in a way of its own. It is then an uncut region."""
+        """Whether the back end parallelises it by itself, so that it is an untiled region."""
 
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost: ...
 
     def time(self, cost: Cost, extent: int) -> float:
-        """Of one kernel, with its best tile length."""
+        """The estimated time of one kernel, with its best tile length."""
 
     def traffic(self, buffer: Buffer) -> float:
         """The time saved by keeping a buffer inside a tile."""
@@ -151,7 +151,7 @@ def _best_first(options: list[Tiling]) -> list[Tiling]:
 
 
 class _Homes:
-    """How the updated buffers were last shared out. A core that keeps its part has it cached."""
+    """Cache affinity: prefers to tile an updated buffer as it was last tiled."""
 
     def __init__(self, updated: Container[Buffer], model: CostModel) -> None:
         self._updated, self._model = updated, model

@@ -55,7 +55,7 @@ class Statement:
     """One loop nest with one operation inside.
 
     Its layouts start with the shape of the loops. One axis more is walked by an index or a routine.
-    A product's last three loops are its rows, columns and depth; other loops are never of length 1.
+    A matmul's last three loops are its rows, columns and depth; other loops are never of length 1.
     """
 
     node: Node
@@ -70,7 +70,7 @@ class Statement:
     is_repeated: bool = False
     """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
     is_prepacked: bool = False
-    """Whether it is a product whose right operand stays the same from call to call."""
+    """Whether it is a matmul whose right operand stays the same from call to call."""
 
     @property
     def write(self) -> Access:
@@ -81,7 +81,7 @@ class Statement:
         return self.reads + self.writes
 
     @property
-    def is_product(self) -> bool:
+    def is_matmul(self) -> bool:
         return isinstance(self.op, Contraction)
 
     @property
@@ -100,7 +100,7 @@ class Statement:
 
     @property
     def can_fail(self) -> bool:
-        """A loop can, since it may be interrupted."""
+        """Whether it may end the call early. Any loop may, since it can be interrupted."""
         ops = [inner.op for inner in nested_nodes(self.node)] if self.is_control else [self.op]
         return any(op is loop or (isinstance(op, Primitive) and op.failure) for op in ops)
 
@@ -120,7 +120,7 @@ class Dependence(NamedTuple):
 
 
 def dependences(statements: Sequence[Statement]) -> Iterator[Dependence]:
-    """Those on the latest write to each storage, and on the reads since. The rest follow."""
+    """Flow, output and anti-dependences by storage, without those that follow transitively."""
     writes: dict[Buffer, tuple[Statement, Access]] = {}
     reads: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     for statement in statements:

@@ -63,7 +63,7 @@ def _loop_carried(
 def _tilings(
     statements: Sequence[Statement], edges: Sequence[Dependence], model: CostModel
 ) -> list[Tiling]:
-    """At most one for each extent."""
+    """The legal tilings of a whole body, at most one for each extent."""
     by_extent: defaultdict[int, Choices] = defaultdict(dict)
     for statement in statements:
         for tiled in legal_tiled_axes(statement):
@@ -80,7 +80,7 @@ def _tilings(
 def _compatible_axes(
     choices: Choices, edges: Sequence[Dependence]
 ) -> dict[Statement, TiledAxes] | None:
-    """Takes each statement's outermost axes that the others still allow, and never goes back."""
+    """Picks consistent tiled axes by constraint propagation: greedily, outermost first."""
     touching: defaultdict[Statement, list[Dependence]] = defaultdict(list)
     for edge in edges:
         touching[edge.earlier].append(edge)

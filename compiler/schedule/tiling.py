@@ -26,7 +26,7 @@ class TiledAxes(NamedTuple):
         return math.prod(statement.shape[self.start : self.stop])
 
     def crosses(self, statement: Statement) -> bool:
-        """Whether every tile adds to the same results."""
+        """Whether it tiles a reduction axis, so that every tile adds to the same results."""
         return self != UNTILED and self.start in statement.reduction_axes
 
 
@@ -38,7 +38,7 @@ def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
     yield UNTILED
     shape = statement.shape
     ordered = statement.reduction_axes if isinstance(statement.op, Cumulation) else ()
-    matrix = range(len(shape) - 3, len(shape)) if statement.is_product else ()
+    matrix = range(len(shape) - 3, len(shape)) if statement.is_matmul else ()
     for start in range(len(shape)):
         for stop in range(start + 1, len(shape) + 1):
             if stop - 1 in ordered or (stop - 1 in matrix and stop - start > 1):

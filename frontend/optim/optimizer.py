@@ -151,7 +151,7 @@ class Optimizer(abc.ABC):
             mark_written(found)
 
     def _gradients(self, tensors: Sequence[Tensor]) -> dict[Tensor, Storage | Rows]:
-        """Those that exist. Ranks must agree on which, so one that only others have is zero."""
+        """The gradients that exist. Ranks must agree, so one that only others have is zero."""
         own = [self._gradient_of(tensor) for tensor in tensors]
         reached = [gradient is not None for gradient in own]
         if tensors and self._reduces_over_ranks:

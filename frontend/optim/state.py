@@ -27,7 +27,7 @@ Held: TypeAlias = WeakKeyDictionary[Parameter, dict[str, Parameter]]
 
 
 class Kind(enum.Enum):
-    """Either starts at zero."""
+    """The type of one piece of state. Both kinds start at zero."""
 
     MOMENT = enum.auto()
     """Like the weight, but float32 for a 16-bit one, in which small squares would vanish."""

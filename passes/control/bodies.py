@@ -42,7 +42,7 @@ def _deduce(body: Body, known: Types, settle: bool) -> Types:
 
 
 def _firm(slots: Sequence[Slot]) -> Types:
-    """What is known of slots, without the dtypes of literals, which may yet yield."""
+    """The slots' types, without the dtypes of literals, which are weak."""
     return tuple(TensorType(s.shape, s.dtype if s.literal is None else None) for s in slots)
 
 
@@ -63,7 +63,7 @@ def _with_literals(body: Body, slots: Sequence[Slot], settle: bool) -> Types:
 
 
 def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
-    """Lets bodies and the slots for their parameters, and then results, learn from each other."""
+    """Unifies each body's parameters and results with the slots that are bound to them."""
     operands = [slot for body, slots in bindings for slot in slots[: len(body.parameters)]]
     for body, slots in bindings * len(bindings):
         # An integer dtype may stem from a literal, which an operand still unknown could overrule.
@@ -126,5 +126,5 @@ def backward(
 
 
 def floats(values: Sequence[Value], among: Iterable[int]) -> list[int]:
-    """Gradients pass through a body by its floats alone."""
+    """Those of the positions `among` that hold floats, since only they carry gradients."""
     return [index for index in among if values[index].dtype.is_float]

@@ -35,7 +35,7 @@ def _output_count(attrs: Attrs) -> int:
 
 
 def _carries_behind(body: Body, carries: int, seeded: Sequence[int]) -> list[int]:
-    """The carried floats that some results depend on. A zero sent to another could become NaN."""
+    """The float carries that the `seeded` results depend on. A zero for another could give NaN."""
     live = set(seeded)
     while True:
         reached = {node.out for node in toposort(body.results[index] for index in live)}

@@ -68,7 +68,7 @@ def while_loop(*operands: Value, bodies: Any, carries: int, stateful: int = 0) -
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
-    """That of a scan over all the iterations allowed, of which those after the last do nothing."""
+    """Differentiates a scan of `max_iterations`, whose iterations after the last do nothing."""
     types, carries = _types(node.inputs), node.attrs["carries"]
     test, body = (typed(body, types) for body in node.attrs["bodies"])
     rest = Body(body.parameters, body.parameters[:carries])

@@ -4,7 +4,7 @@ import numpy as np
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.compiler.kernel.loops import Nest, Product
+from symgrad.compiler.kernel.loops import Matmul, Nest
 from tests.plans import plan_of
 
 
@@ -43,7 +43,7 @@ def test_softmax_and_layer_norm_run_row_by_row_in_one_kernel():
 def test_a_product_takes_in_its_epilogue():
     plan = plan_of(sym.relu(sym.dense(data("x", 128, 784), units=512)))
     (launch,) = plan.launches
-    assert [type(stage) for stage in launch.kernel.stages] == [Product, Nest]
+    assert [type(stage) for stage in launch.kernel.stages] == [Matmul, Nest]
     assert plan.arena.nbytes == 0
 
 
@@ -54,7 +54,7 @@ def test_a_convolution_of_one_image_writes_straight_into_the_next_ones_padding()
     first = next(
         launch.kernel
         for launch in plan_of(y).launches
-        if any(isinstance(stage, Product) for stage in launch.kernel.stages)
+        if any(isinstance(stage, Matmul) for stage in launch.kernel.stages)
     )
     assert [buffer.size for buffer in first.written] == [58 * 58 * 64]
 
@@ -90,7 +90,7 @@ def test_a_weight_is_updated_by_the_cores_that_multiplied_by_it():
         sym.relu(data("x", 128, 784) @ w), data("t", 128, dtype="int64")
     )
     plan = plan_of(loss, optim.Adam().updates(loss))
-    forward, backward = (stage for stage in stages(plan) if isinstance(stage, Product))
+    forward, backward = (stage for stage in stages(plan) if isinstance(stage, Matmul))
     assert forward.columns.is_tiled and backward.columns.is_tiled
 
 

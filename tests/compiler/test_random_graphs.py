@@ -9,7 +9,7 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.tiling import UNTILED
-from symgrad.passes import thin_products
+from symgrad.passes import thin_matmuls
 from symgrad.runtime import cache, native
 from tests.compiler.random_graphs import RandomProgram
 from tests.machines import RUNNABLE
@@ -56,6 +56,6 @@ def test_our_schedules(seed):
 @pytest.mark.parametrize("seed", seeds(1000, 70, 900))
 def test_any_legal_schedule(seed, monkeypatch):
     schedule_at_random(seed, monkeypatch)
-    monkeypatch.setattr(thin_products, "_SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(thin_matmuls, "_SMALLEST_MATMUL", 0)
     monkeypatch.setattr(cache, "store_program", lambda key, program: None)
     check(seed)

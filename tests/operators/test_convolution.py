@@ -5,7 +5,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph_util, sym
-from symgrad.compiler.kernel.loops import Product
+from symgrad.compiler.kernel.loops import Matmul
 from tests.operators.tables import convolution
 from tests.plans import plan_of
 
@@ -17,7 +17,7 @@ def target(request):
 
 def products(plan):
     stages = (stage for launch in plan.launches for stage in launch.kernel.stages)
-    return [stage for stage in stages if isinstance(stage, Product)]
+    return [stage for stage in stages if isinstance(stage, Matmul)]
 
 
 def largest_buffer(plan):

@@ -44,7 +44,7 @@ def test_a_recurrent_layers_gradient_keeps_one_product_a_trip(layout, reverse):
     outputs = sg.grad(sym.sum(last) + sym.sum(states * xs), inputs)
     assert [names.count("contract") for names in operators_in_loops(outputs)] == [1, 1]
     everywhere = (each for launch in plan_of(outputs).launches for each in launch.statements)
-    assert len({each.node for each in everywhere if each.is_product}) == 3  # and the weight's
+    assert len({each.node for each in everywhere if each.is_matmul}) == 3  # and the weight's
     assert_same_as_interpreted(outputs, inputs)
 
 

@@ -43,7 +43,7 @@ class Planned:
         self.memory = pipeline.backend_for(processor).peak_memory(self.plan)
         statements = (s for part in stages.fused.parts for stage in part.stages for s in stage)
         self.statements = list(statements)
-        self.products = [each for each in self.statements if each.is_product]
+        self.products = [each for each in self.statements if each.is_matmul]
         self.multiplications = sum(math.prod(each.shape) for each in self.products)
 
 
@@ -202,7 +202,7 @@ def test_a_repeated_product_is_never_summed_in_parts():
         y = wrap(lambda: sym.max(sym.tanh(x) @ w.T, 1))()
         stages = compilation_of(step_of([y, sg.grad(y, x)]))
         cuts = [pair for part in stages.fused.parts for pair in part.tiling.tiled_axes.items()]
-        return [cut.crosses(s) for s, cut in cuts if s.is_product and s.shape[-1] == 1 << 16]
+        return [cut.crosses(s) for s, cut in cuts if s.is_matmul and s.shape[-1] == 1 << 16]
 
     assert depth_cuts(lambda f: f) == [True]
     assert depth_cuts(sg.checkpoint) == [False, False]

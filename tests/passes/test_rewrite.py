@@ -9,7 +9,7 @@ from symgrad.ir.graph import toposort
 from symgrad.ir.ops.arithmetic import add
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
-from symgrad.passes.layout import orient_products
+from symgrad.passes.layout import orient_matmuls
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.symbol import values_of
 
@@ -55,7 +55,7 @@ def test_a_rewritten_node_keeps_the_users_line():
 
 
 def test_a_transposed_product_is_computed_the_other_way_round():
-    assert operators(orient_products(simplified((x @ y).T)))[-1] == "contract"
+    assert operators(orient_matmuls(simplified((x @ y).T)))[-1] == "contract"
 
 
 def test_rules_that_undo_each_other_are_named():

@@ -14,7 +14,7 @@ def test_no_product_of_a_third_derivative_has_a_zero_factor():
     statements = [
         s for launch in plan_of(sg.grad(loss, [w, v])).launches for s in launch.statements
     ]
-    factors = [buffer for s in statements if s.is_product for buffer, _ in s.reads]
+    factors = [buffer for s in statements if s.is_matmul for buffer, _ in s.reads]
     constants = [b.source.attrs["array"] for b in factors if b.source and "array" in b.source.attrs]
     assert factors and all(each.any() for each in constants)
 

@@ -82,8 +82,8 @@ class Kernels:
                 Line(text, f"{count} times" * (count > 1), "faint")
                 for text, count in titles.items()
             ]
-        has_product = any(statement.is_product for statement in action.statements)
-        kind: Kind = "fixed" if is_ahead else "weighted" if has_product else "plain"
+        has_matmul = any(statement.is_matmul for statement in action.statements)
+        kind: Kind = "fixed" if is_ahead else "weighted" if has_matmul else "plain"
         work = _counted(len(nodes), "primitive") if nodes else "packs a matrix"
         heading = Line(self._name(action), f"{work}{', ahead' * is_ahead}", "title")
         box: _Box = Box(action, kind, [heading, *first_few(fused), *results])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from symgrad.compiler.cuda.block import MOST_THREADS, Block
-from symgrad.compiler.kernel.loops import Kernel, Phase, Schedule
+from symgrad.compiler.kernel.loops import Kernel, RoutinePhase, Schedule
 from symgrad.compiler.llvm.values import Reg
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.statements import Buffer, Statement
@@ -40,7 +40,7 @@ def phase(
 
     `emit` finds the buffers in `block.pointers`, and the sizes in `block.variables`.
     """
-    stage = Phase(name, (*reads,), (*writes,), threads, emit)
+    stage = RoutinePhase(name, (*reads,), (*writes,), threads, emit)
     kernel = Kernel(Index.of(blocks), Schedule(1), (stage,), sizes=(*sizes,))
     return Launch(kernel, blocks, (*sizes.values(),))
 

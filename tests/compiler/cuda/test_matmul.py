@@ -8,7 +8,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda.contraction import Contraction
-from symgrad.compiler.kernel.loops import Blocking, Product
+from symgrad.compiler.kernel.loops import Blocking, Matmul
 from symgrad.runtime.cuda import cache
 from tests import ptxas
 from tests.compiler.cuda.test_nests import run, whole
@@ -28,7 +28,7 @@ def force(monkeypatch):
 
 def blockings(outputs):
     stages = (each.kernel.stages[0] for each in gpu_stages(outputs).plan.launches)
-    return [stage.blocking for stage in stages if isinstance(stage, Product)]
+    return [stage.blocking for stage in stages if isinstance(stage, Matmul)]
 
 
 def check_product(m, n, k, flip_a=False, flip_b=False, dtype="float32"):

@@ -10,7 +10,7 @@ import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.cuda.routines import ROUTINES
 from symgrad.compiler.cuda.routines.sorting import TILE
-from symgrad.compiler.kernel.loops import Phase
+from symgrad.compiler.kernel.loops import RoutinePhase
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.factorisations import pivoted_lu
 from symgrad.ir.primitives import Routine
@@ -46,7 +46,9 @@ def test_a_larger_problem_needs_no_other_code(build):
     def routine_kernels(size):
         stages = gpu_stages(build(sym.Variable("x", (size, size), "float32")))
         pairs = zip(stages.plan.launches, stages.code, strict=True)
-        return {kernel for launch, kernel in pairs if isinstance(launch.kernel.stages[0], Phase)}
+        return {
+            kernel for launch, kernel in pairs if isinstance(launch.kernel.stages[0], RoutinePhase)
+        }
 
     assert routine_kernels(3 * TILE) == routine_kernels(12 * TILE) != set()
 

@@ -13,9 +13,9 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Element,
     Kernel,
+    Matmul,
     Operand,
     Pack,
-    Product,
     Runs,
     Schedule,
 )
@@ -51,8 +51,7 @@ def with_packing(launch: Launch, machine: Machine, reuse: Reuse) -> list[Launch]
     """
     packer = _Packer(launch, machine, reuse)
     stages = [
-        packer.pack(stage) if isinstance(stage, Product) else stage
-        for stage in launch.kernel.stages
+        packer.pack(stage) if isinstance(stage, Matmul) else stage for stage in launch.kernel.stages
     ]
     kernel = replace(launch.kernel, stages=(*stages,), local=frozenset(packer.local))
     return [*packer.ahead, launch._replace(kernel=kernel)]
@@ -100,7 +99,7 @@ class _Packer:
         self.ahead: list[Launch] = []
         self._shared: dict[Hashable, Element] = {}
 
-    def pack(self, matmul: Product) -> Product:
+    def pack(self, matmul: Matmul) -> Matmul:
         gemm = Gemm(matmul.out.first.buffer.dtype, self._machine)
         matmul = _with_runs_joined(matmul, gemm)
         m, n, k = (axis.typical for axis in (matmul.rows, matmul.columns, matmul.depth))
@@ -128,7 +127,7 @@ class _Packer:
             right = self._place(pack, readers > 1, gemm.columns, packs)
         return replace(matmul, left=left, right=right, packs=(*packs,))
 
-    def _prepacked(self, side: Side, matmul: Product, gemm: Gemm) -> Operand | None:
+    def _prepacked(self, side: Side, matmul: Matmul, gemm: Gemm) -> Operand | None:
         """Packs a fixed operand once for all tiles. Returns this tile's part, or None if unfit."""
         is_left = side == "left"
         operand, lines = (matmul.left, matmul.rows) if is_left else (matmul.right, matmul.columns)
@@ -180,7 +179,7 @@ class _Packer:
         return Operand(pack.target, None)
 
 
-def _with_runs_joined(matmul: Product, gemm: Gemm) -> Product:
+def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
     """Merges a batch of short matmuls with the same right operand into one tall matmul.
 
     That fills the register tile, and reads the right operand only once.

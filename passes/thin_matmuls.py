@@ -15,17 +15,17 @@ from symgrad.ir.primitives import Contraction
 from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
-_SMALLEST_PRODUCT = 2048  # multiply-adds; fewer take less time than entering the matrix kernel
+_SMALLEST_MATMUL = 2048  # multiply-adds; fewer take less time than entering the matrix kernel
 
 
 @RULES.on(Contraction)
-def product_as_loops(node: Node) -> Value | None:
+def matmul_as_loops(node: Node) -> Value | None:
     """A thin or tiny matmul cannot fill a register tile, and fuses better as plain loops."""
     lhs, rhs = node.inputs
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
     summed = node.attrs.get("axes", ())
     work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
-    if node.out.dtype.is_float and min(m, n, k) > 1 and work >= max(_SMALLEST_PRODUCT, 1):
+    if node.out.dtype.is_float and min(m, n, k) > 1 and work >= max(_SMALLEST_MATMUL, 1):
         return None
     terms = expand_dims(lhs, -1) * expand_dims(rhs, -3)
     return reshape_to(reduce_sum(terms, (*summed, terms.ndim - 2)), node.out.shape)
