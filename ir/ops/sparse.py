@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from symgrad.ir.dtypes import DType
@@ -225,7 +226,8 @@ def _totals(terms: Sequence[Value], numbers: Value, length: int) -> Value:
     return gather(totals, last, 0)
 
 
-class _NotMaps(NamedTuple):
+@dataclass(frozen=True)
+class _NotMaps:
     """Holds the values that a selection of rows cannot be moved above."""
 
     sparse: Value
