@@ -89,14 +89,14 @@ def _window(moving: slice) -> slice:
     return slice(0, max(extent, 0), step)
 
 
-def _is_window(entry: Any) -> bool:
+def is_window(entry: Any) -> bool:
     """For an entry at one of the `places`."""
     if not isinstance(entry, slice) or entry.stop is None or entry.step is None:
         return False
     return bool(entry.start == 0 <= entry.stop and entry.step > 0)
 
 
-def _window_size(window: slice) -> int:
+def window_size(window: slice) -> int:
     return len(range(window.stop)[window])
 
 
@@ -112,7 +112,7 @@ def _arrangement(rank: int, key: Key, places: Ints) -> tuple[list[int], list[int
 
     NumPy's rule: indices that stand together, ints included, stay in place. Others go first.
     """
-    axes, places = _view_axes(rank, key), tuple(at for at in places if not _is_window(key[at]))
+    axes, places = _view_axes(rank, key), tuple(at for at in places if not is_window(key[at]))
     picked = [axes[at] for at in places]
     others = [axis for axis in range(axes[-1]) if axis not in picked]
     advanced = [at for at, entry in enumerate(key) if at in places or isinstance(entry, int)]
@@ -125,8 +125,8 @@ def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths:
     picks = []
     for at, index, wanted in zip(places, indices, lengths, strict=True):
         have, entry = view[axes[at]], key[at]
-        if isinstance(entry, slice) and _is_window(entry):
-            view[axes[at]] = size = _window_size(entry)
+        if isinstance(entry, slice) and is_window(entry):
+            view[axes[at]] = size = window_size(entry)
             if index != ():
                 raise TypeMismatch(f"a slice starts at a scalar, not at a tensor of shape {index}")
             if isinstance(have, int) and have < size:
@@ -148,7 +148,7 @@ def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
 
     def check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
         whole = {
-            at for at, entry in enumerate(attrs["key"]) if entry == slice(None) or _is_window(entry)
+            at for at, entry in enumerate(attrs["key"]) if entry == slice(None) or is_window(entry)
         }
         places, count = attrs["places"], len(inputs) - leading
         if list(places) != sorted(whole.intersection(places)):
@@ -193,8 +193,8 @@ def _selection(shape: Ints, indices: Sequence[Value], key: Key, places: Ints) ->
     offsets = []
     for at, index in zip(places, indices, strict=True):
         entry, length = key[at], unpicked.shape[axes[at]]
-        if isinstance(entry, slice) and _is_window(entry):
-            span = (_window_size(entry) - 1) * entry.step + 1
+        if isinstance(entry, slice) and is_window(entry):
+            span = (window_size(entry) - 1) * entry.step + 1
             index = checked_start(index, length, span, entry.stop)
         else:
             index = reshape_to(checked_index(index, length), index.shape + (1,) * len(after))
@@ -206,6 +206,16 @@ def _selection(shape: Ints, indices: Sequence[Value], key: Key, places: Ints) ->
     return Selection(
         Layout((*leading.shape, *picks, *trailing.shape), strides, view.offset), offsets
     )
+
+
+def picked_from_view(data: Value, indices: Sequence[Value], key: Key, places: Ints) -> Value:
+    """For a key without windows: one gather from a view, whose picked axes are merged."""
+    before, picked, after = _arrangement(data.ndim, key, places)
+    view = transpose(getitem(data, key), before + picked + after)
+    start, stop = len(before), len(before) + len(picked)
+    block = view.shape[start:stop]
+    merged = reshape_to(view, (*view.shape[:start], math.prod(block), *view.shape[stop:]))
+    return take_at(merged, flat_position(indices, block), start)
 
 
 def overwritten(data: Value, selection: Selection, value: Value, repeats: Repeats) -> Value:
@@ -239,13 +249,7 @@ def getitem_at(
     start, stop = len(before), len(before) + len(picked)
     is_empty = 0 in cast(Ints, result.shape)
     if len(picked) == len(places) and (is_empty or moved.merged_stride(start, stop) is not None):
-        # Gathering from a view keeps partial rows contiguous, and so vectorised.
-        block, view = (
-            moved.shape[start:stop],
-            transpose(getitem(data, key), before + picked + after),
-        )
-        merged = reshape_to(view, (*moved.shape[:start], math.prod(block), *moved.shape[stop:]))
-        return take_at(merged, flat_position(indices, block), start)
+        return picked_from_view(data, indices, key, places)  # which keeps partial rows contiguous
     if is_empty:
         return full(result.shape, 0, data.dtype)
     return _selection(data.shape, indices, key, places).read(data)
@@ -256,7 +260,7 @@ def _check_assignable(value: Shape, selected: Shape) -> None:
     check_broadcasts(value, (1,) * (len(value) - len(selected)) + selected)
 
 
-def _spread(value: Value, shape: Shape) -> Value:
+def spread_value(value: Value, shape: Shape) -> Value:
     return broadcast(reshape_to(value, value.shape[max(value.ndim - len(shape), 0) :]), shape)
 
 
@@ -274,7 +278,7 @@ def set_item(data: Value, key: _Key, value: Value) -> Value:
     copy where nothing else needs the old `data`.
     """
     starts, steps, lengths = selected_box(data.shape, key)
-    piece = _spread(value, indexed_shape(data.shape, key))
+    piece = spread_value(value, indexed_shape(data.shape, key))
     return place(data, reshape_to(piece, lengths), starts, steps)
 
 
@@ -304,5 +308,5 @@ def set_item_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) ->
         return data
     repeats: Repeats = "none" if all(index.size == 1 for index in indices) else "any"
     return overwritten(
-        data, _selection(data.shape, indices, key, places), _spread(value, shape), repeats
+        data, _selection(data.shape, indices, key, places), spread_value(value, shape), repeats
     )

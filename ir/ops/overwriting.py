@@ -65,7 +65,7 @@ def _(
 ) -> Value:
     """Of the updates at one position, only the last reaches the result."""
     read = expand_like(gather(g, positions, axis), updates)
-    if repeats == "none" or updates.shape[axis] < 2:
+    if repeats == "none":
         return read
     positions = broadcast(positions, replaced(positions.shape, axis, updates.shape[axis]))
     last = last_occurrence(positions, axis, base.shape[axis])
@@ -85,8 +85,6 @@ def last_occurrence(positions: Value, axis: int, length: int) -> Value:
     The table that it goes through is never filled, so the time does not depend on `length`.
     """
     count, turns = positions.shape[axis], counting(positions, axis)
-    if count < 2:
-        return broadcast(turns, positions.shape)
     dtype = DType.int32 if count < 2**31 else DType.int64
     unread = full(replaced(positions.shape, axis, length), 0, dtype)
     turns = broadcast(cast(turns, dtype), positions.shape)

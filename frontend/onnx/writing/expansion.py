@@ -23,6 +23,7 @@ from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import TensorType
 from symgrad.onnx.writing.builder import OnnxValue, Unwritable
 from symgrad.onnx.writing.formulas import Sampled
+from symgrad.onnx.writing.portable import with_portable_expansion
 from symgrad.onnx.writing.sampling import Sample, map_leaves, survey
 from symgrad.passes.decompose import wanted_dtypes, with_types
 from symgrad.passes.gradient import expand
@@ -67,7 +68,7 @@ def _expansion(node: Node, operands: Sequence[OnnxValue], sample: Sample) -> _Ex
         for x, known in zip(operands, sample.inputs, strict=True)
     ]
     fixed, known = node.clone(parameters, sample.outputs, attrs=sample.attrs), set(parameters)
-    results = with_types(expand(fixed), fixed, known)
+    results = with_types(expand(with_portable_expansion(fixed)), fixed, known)
     return _Expansion(parameters, toposort(results, known), results)
 
 
