@@ -7,17 +7,16 @@ copy goes if all other reads of the operand can run first. The result then alias
     b[i] = v         ->     b[i] = v, in a's storage
     t = gather(a, j)
 
-A list scheduler holds each such copy back until those reads have run. If one of them needs the
+A list scheduler moves those reads, and what they need, ahead of the copy. If one of them needs the
 write's result, a small read is redirected to a snapshot, and a large one keeps the copy.
 """
 
 from __future__ import annotations
 
-import enum
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -89,13 +88,69 @@ def _renamed(statement: Statement, aliases: Mapping[Buffer, Buffer]) -> Statemen
     return replace(statement, reads=reads, writes=writes)
 
 
-class _Release(enum.IntEnum):
-    """How a held copy can go on, the best way first."""
+class _Agenda:
+    """The statements of a phase that have yet to run, in their given order as far as possible."""
 
-    ELIDE = enum.auto()
-    ELIDE_PARAMETER = enum.auto()
-    SNAPSHOT = enum.auto()
-    KEEP = enum.auto()
+    def __init__(self, phase: Sequence[Statement]) -> None:
+        self._phase = phase
+        self._priorities = {statement: (at, at) for at, statement in enumerate(phase)}
+        self.waits_for: dict[Statement, set[Statement]] = {statement: set() for statement in phase}
+        self._followers: defaultdict[Statement, set[Statement]] = defaultdict(set)
+        for edge in dependences(phase):
+            self.order(edge.earlier, edge.later)
+        self._queue = [*self._priorities.values()]
+
+    def __iter__(self) -> Iterator[Statement]:
+        """Those that are ready. One that is not then marked `done` comes again."""
+        while self._queue:
+            priority = heapq.heappop(self._queue)
+            statement = self._phase[priority[1]]
+            if self.waits_for.get(statement) == set() and self._priorities[statement] == priority:
+                yield statement
+
+    def order(self, earlier: Statement, later: Statement) -> None:
+        self.waits_for[later].add(earlier)
+        self._followers[earlier].add(later)
+
+    def done(self, statement: Statement) -> None:
+        del self.waits_for[statement]
+        for follower in self._followers.pop(statement, ()):
+            self.waits_for[follower].remove(statement)
+            if not self.waits_for[follower]:
+                heapq.heappush(self._queue, self._priorities[follower])
+
+    def postpone(self, statement: Statement) -> None:
+        self._set_turn(statement, len(self._phase))
+
+    def hasten(self, needed: Collection[Statement], before: Statement) -> None:
+        """Runs some statements, and all that they wait for, in the turn of a later one."""
+        turn = self._priorities[before][0]
+        for statement in _reached(needed, self.waits_for.__getitem__):
+            self._set_turn(statement, min(turn, self._priorities[statement][0]))
+        for statement in needed:
+            self.order(statement, before)
+
+    def blocked_by(self, cause: Statement, among: Collection[Statement]) -> set[Statement]:
+        """Those `among` some statements that must follow `cause`, or are in a later phase."""
+        later = {statement for statement in among if statement not in self.waits_for}
+        behind = _reached(set(among) - later, self.waits_for.__getitem__)
+        after = _reached([cause], lambda statement: self._followers[statement] & behind)
+        return later | after.intersection(among)
+
+    def _set_turn(self, statement: Statement, turn: int) -> None:
+        self._priorities[statement] = turn, self._priorities[statement][1]
+        heapq.heappush(self._queue, self._priorities[statement])
+
+
+def _reached(
+    starts: Collection[Statement], links: Callable[[Statement], Iterable[Statement]]
+) -> set[Statement]:
+    reached, pending = set(starts), list(starts)
+    while pending:
+        new = set(links(pending.pop())) - reached
+        reached |= new
+        pending += new
+    return reached
 
 
 class _Scheduler:
@@ -109,6 +164,7 @@ class _Scheduler:
         self.phases: list[list[Statement]] = []
         self.aliases: dict[Buffer, Buffer] = {}
         self._undecided, self._preferred, self._parameters = dict(copies), preferred, parameters
+        self._promised = {old for new, old in copies.items() if new in preferred}
         statements = [statement for phase in phases for statement in phase]
         self._pending_readers: defaultdict[Buffer, dict[Statement, None]] = defaultdict(dict)
         for statement in statements:
@@ -120,61 +176,37 @@ class _Scheduler:
         self._snapshots: dict[Access, Access] = {}
 
     def schedule(self, phase: Sequence[Statement]) -> None:
-        """Keeps the given order, except where a copy is held back."""
         self.phases.append([])
-        positions = {statement: position for position, statement in enumerate(phase)}
-        unmet, successors = [0] * len(phase), defaultdict(list)
-        for edge in dependences(phase):
-            unmet[positions[edge.later]] += 1
-            successors[edge.earlier].append(positions[edge.later])
-        ready = [position for position, count in enumerate(unmet) if not count]
-        held: list[Statement] = []
-        while ready or held:
-            if not ready:
-                held.remove(statement := min(held, key=self._reluctance))
-                self._release(statement)
-            elif (statement := phase[heapq.heappop(ready)]).write.buffer not in self._undecided:
-                self._emit(statement)
-            elif self._best_release(statement) is _Release.ELIDE:
-                self._release(statement)
-            else:
-                held.append(statement)
-                continue
-            for successor in successors[statement]:
-                unmet[successor] -= 1
-                if not unmet[successor]:
-                    heapq.heappush(ready, successor)
+        agenda, elided = _Agenda(phase), set[Statement]()
+        for statement in phase if self._needs_barrier else ():
+            if self._undecided.get(statement.write.buffer) in self._parameters:
+                agenda.postpone(statement)  # so that little is cut off by the barrier
+        for statement in agenda:
+            if self._undecided.pop(statement.write.buffer, None) and self._clear(statement, agenda):
+                elided.add(statement)
+            if not agenda.waits_for[statement]:
+                (self._elide if statement in elided else self._emit)(statement)
+                agenda.done(statement)
 
-    def _reluctance(self, copy: Statement) -> tuple[_Release, bool]:
-        return self._best_release(copy), copy.write.buffer in self._preferred
-
-    def _best_release(self, copy: Statement) -> _Release:
+    def _clear(self, copy: Statement, agenda: _Agenda) -> bool:
+        """Whether a copy can be elided. If so, it orders what must precede the write before it."""
         original = copy.reads[0].buffer
-        is_parameter = original in self._parameters
-        if is_parameter and self._pending_failures:
-            return _Release.KEEP
-        budget = original.size // 2
-        for read in self._conflicts(copy):
-            if (budget := budget - math.prod(_compact(read.layout).shape)) < 0:
-                return _Release.KEEP
-        if budget < original.size // 2:
-            return _Release.SNAPSHOT
-        return _Release.ELIDE_PARAMETER if is_parameter else _Release.ELIDE
+        if original in self._promised and copy.write.buffer not in self._preferred:
+            return False
+        readers = [reader for reader in self._pending_readers[original] if reader is not copy]
+        failures = self._pending_failures if original in self._parameters else set()
+        blocked = agenda.blocked_by(copy, {*readers, *failures})
+        reads = _reads_of(original, blocked.intersection(readers))
+        snapshots = sum(math.prod(_compact(read.layout).shape) for read in reads)
+        if not blocked.isdisjoint(failures) or 2 * snapshots > original.size:
+            return False
+        agenda.hasten({*readers, *failures} - blocked, before=copy)
+        return True
 
-    def _conflicts(self, copy: Statement) -> Iterator[Access]:
-        """The reads of the original that are still to come."""
-        original = copy.reads[0].buffer
-        for reader in self._pending_readers[original]:
-            if reader is not copy:
-                yield from (read for read in reader.reads if read.buffer is original)
-
-    def _release(self, copy: Statement) -> None:
-        buffer, is_kept = copy.write.buffer, self._best_release(copy) is _Release.KEEP
-        original = self._undecided.pop(buffer)
-        if is_kept:
-            self._emit(copy)
-            return
-        for read in dict.fromkeys(self._conflicts(copy)):
+    def _elide(self, copy: Statement) -> None:
+        buffer, original = copy.write.buffer, copy.reads[0].buffer
+        self._pending_readers[original].pop(copy, None)
+        for read in _reads_of(original, self._pending_readers[original]):
             self._snapshot(read, copy)
         if original in self._parameters and self._needs_barrier:
             self._needs_barrier = False
@@ -200,6 +232,12 @@ class _Scheduler:
             reads = tuple(self._snapshots.get(read, read) for read in statement.reads)
             statement = replace(statement, reads=reads)
         self.phases[-1].append(statement)
+
+
+def _reads_of(buffer: Buffer, readers: Iterable[Statement]) -> Collection[Access]:
+    return dict.fromkeys(
+        read for reader in readers for read in reader.reads if read.buffer is buffer
+    )
 
 
 def _compact(layout: Layout) -> Layout:

@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad.ir.graph import Node
-from symgrad.ir.primitives import Assembly, Contraction, Elementwise, Gather, Primitive, View
+from symgrad.ir.primitives import (
+    Assembly,
+    Contraction,
+    Elementwise,
+    Gather,
+    Primitive,
+    Scatter,
+    View,
+)
 from symgrad.passes.recomputation.footprint import Footprint
 
 _FUSED_REACH = 12  # an elementwise result last read within this many tasks stays in registers
@@ -35,7 +43,7 @@ class Task(NamedTuple):
         value that differed from its saved maximum by one bit would lose its gradient.
         """
         op = self.node.op
-        kinds = Elementwise | View | Assembly | Gather | Contraction
+        kinds = Elementwise | View | Assembly | Gather | Scatter | Contraction
         return (
             isinstance(op, Primitive)
             and isinstance(op, kinds)

@@ -253,3 +253,24 @@ def test_attention_over_a_window_of_a_large_cache():
     )
     assert_allclose(f(*arguments), g(*arguments), atol=1e-5)
     assert_array_equal(f.params["cache"], g.params["cache"])
+
+
+def test_a_write_does_not_wait_while_other_values_pile_up():
+    x = sym.Variable("m", (128, 128), "float32")
+
+    def peak(write):
+        old = sym.cast(X, "float32")
+        total = sym.sum(write(old)) + sym.sum(old[:5])
+        for k in range(20):
+            total += sym.sum(sym.tanh((x + k) @ x) @ (x * total))
+        return stages_of([total]).plan.nbytes
+
+    assert peak(lambda old: sym.set_item(old, I, 0.0)) < 1.2 * peak(lambda old: old)
+
+
+def test_written_values_can_be_recomputed_under_a_memory_limit():
+    h = x = sym.Variable("m", (256, 256), "float32")
+    for _ in range(16):
+        h = sym.set_item(sym.tanh(h @ x / 16), STEPS, 0.0)
+    limited = sg.compile(sg.grad(sym.sum(h * h), x), memory_limit=4e6)
+    assert limited.peak_memory() <= 4e6

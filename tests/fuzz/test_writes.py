@@ -117,7 +117,7 @@ def test_a_broken_promise_of_a_call_is_caught(fault, complaint, plant_target):
 
 
 def ignores_later_reads(scheduler):
-    scheduler._conflicts = lambda copy: iter(())
+    scheduler._pending_readers.clear()
 
 
 def ignores_later_failures(scheduler):
