@@ -19,7 +19,6 @@ from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.deferred import Application, vjp
-from symgrad.ir.ops.optimisation import on_used_rows
 from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.sources import constant, converted, variable
 from symgrad.ir.primitives import Assembly, Gather, View
@@ -28,7 +27,6 @@ from symgrad.ir.types import TensorType
 _CASTS = (conversion.cast, conversion.cast_like)
 _NON_ARITHMETIC = {
     *_CASTS,
-    on_used_rows,
     *(
         variable,
         constant,

@@ -36,17 +36,17 @@ class RowGradient(list[Rows]):
     def size(self) -> int:
         return sum(math.prod(rows.values.shape) for rows in self)
 
-    def joined(self) -> Rows:
+    def joined(self, least_size: int = 0) -> Rows:
         """As one list, padded with zeros to one of a few lengths, which then share their code."""
         width = min(rows.values.shape[1] for rows in self)
-        count = self.size // width
-        step = 1 << max(count.bit_length() - 3, 0)
-        if len(self) == 1 and count % step == 0:
+        count = max(self.size, least_size) // width
+        padding = count + -count % (1 << max(count.bit_length() - 3, 0)) - self.size // width
+        if len(self) == 1 and not padding:
             return self[0]
         numbers = [_split(rows.numbers.host(), rows.values.shape[1] // width) for rows in self]
         values = [rows.values.host().reshape(-1, width) for rows in self]
-        numbers.append(np.full(-count % step, numbers[0][0]))
-        values.append(np.zeros((-count % step, width), values[0].dtype))
+        numbers.append(np.full(padding, numbers[0][0]))
+        values.append(np.zeros((padding, width), values[0].dtype))
         return Rows(Storage(np.concatenate(numbers)), Storage(np.concatenate(values)))
 
     def dense(self, like: Cell) -> Storage:

@@ -24,7 +24,6 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.collectives import all_reduce
 from symgrad.ir.ops.conversion import cast_like, ensure_like, widen
-from symgrad.ir.ops.optimisation import on_used_rows
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.ops.sparse import is_sparse
 from symgrad.nn import listings
@@ -34,6 +33,7 @@ from symgrad.optim.selection import listed, named, tensors_in, trained_variables
 from symgrad.optim.state import Held, Kind, State, Updates, bound_variable, restore
 from symgrad.optim.stepping import TensorSteps
 from symgrad.params import Parameter, StateSlot, bound_parameter, locked
+from symgrad.passes.control.used_rows import on_used_rows
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, apply, value_of, values_of
 
@@ -99,10 +99,10 @@ class Optimizer(abc.ABC):
         # Their state belongs to these very tensors, and not to their copies.
         if self._leaves or any(weight.observer is not None for weight in self._held):
             raise TypeError("an optimiser of tensors cannot be pickled or copied: keep its state()")
-        return vars(self) | {"_held": None, "_early_listings": []}
+        return vars(self) | {"_held": None, "_early_listings": [], "_steps": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _held=WeakKeyDictionary())
+        vars(self).update(state, _held=WeakKeyDictionary(), _steps=TensorSteps())
         self._observe_rate()
 
     @abc.abstractmethod
@@ -166,8 +166,13 @@ class Optimizer(abc.ABC):
         rows, unused = tensor._cell.rows, self._unused_rows()
         if rows is None or self.transform is not None or unused is UnusedRows.MOVE:
             return tensor._cell.gradient
-        is_needed = unused is UnusedRows.ARE_SKIPPED or is_sparse(rows.size, tensor.size)
-        return rows.joined() if is_needed else tensor._cell.gradient
+        # Never fewer than before: the step is compiled for each combination of all tables' counts.
+        weight = self._parameter_for(tensor)
+        size = self._steps.most_listed[weight] = max(
+            rows.size, self._steps.most_listed.get(weight, 0)
+        )
+        is_needed = unused is UnusedRows.ARE_SKIPPED or is_sparse(size, tensor.size)
+        return rows.joined(size) if is_needed else tensor._cell.gradient
 
     @functools.cached_property
     def _reduces_over_ranks(self) -> bool:
@@ -275,7 +280,7 @@ class Optimizer(abc.ABC):
         is_lazy = self._unused_rows() is UnusedRows.ARE_SKIPPED
         if is_lazy or (self._unused_rows() is UnusedRows.STAY and not penalty):
             for old in weight, *map(held.__getitem__, moments):
-                updates[old] = apply(on_used_rows, (updates[old], old, unclipped, is_lazy), {})
+                updates[old] = apply(on_used_rows, (old, updates[old], unclipped, is_lazy), {})
         return updates
 
     def _transformed(self, gradients: list[Symbol]) -> list[Symbol]:

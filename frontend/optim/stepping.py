@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from symgrad import sym
 from symgrad._functions.definition import Definition
@@ -17,9 +18,7 @@ from symgrad.params import Parameter, common_guard
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
 
-_MAX_STEPS = (
-    64  # one for each set of tensors with gradients, and of row counts; the oldest is dropped
-)
+_MAX_STEPS = 64  # one for each set of gradients and of their row counts; the oldest is dropped
 
 Rule: TypeAlias = Callable[[list[Symbol], list[Symbol]], Updates]
 """From weights and their gradients to updates."""
@@ -34,6 +33,8 @@ class _Compiled(NamedTuple):
 class TensorSteps:
     def __init__(self) -> None:
         self._compiled: dict[object, _Compiled] = {}
+        self.most_listed: WeakKeyDictionary[Parameter, int] = WeakKeyDictionary()
+        """The most elements that each weight's gradient has had as a list of rows."""
 
     def run(
         self,
@@ -51,8 +52,8 @@ class TensorSteps:
         arguments = [part for g in gradients for part in (g if isinstance(g, Rows) else [g])]
         with holding([compiled.guard]):
             compiled.run(arguments, compiled.storage)
-        for each in weights:
-            each.has_changed = True
+        for weight in weights:
+            weight.has_changed = True
 
 
 def _gradient(name: str, weight: Parameter, listed: Ints | None) -> tuple[Symbol, list[Symbol]]:

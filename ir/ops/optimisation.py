@@ -4,16 +4,11 @@ halve the graph that must be built and typed even when its code is cached."""
 import math
 from typing import Annotated, Any
 
-from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import floats, tie_dtypes
+from symgrad.ir.dtype_rules import floats
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.conversion import zeros_like
-from symgrad.ir.ops.logic import not_equal, where
-from symgrad.ir.ops.reductions import reduce_max
-from symgrad.ir.ops.sparse import as_sparse_sum, update_rows, used_rows
 from symgrad.ir.ops.special import expm1, sqrt
-from symgrad.ir.shape_rules import broadcasting, same_shape
+from symgrad.ir.shape_rules import broadcasting
 from symgrad.ir.signature import as_number
 
 
@@ -55,34 +50,3 @@ def sparse_adam_change(
 def _filled_share(beta: float, count: Value) -> Value:
     """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
     return -expm1(count * (math.log(beta) if beta else -math.inf))
-
-
-def _like_the_weight(t: Typing) -> None:
-    tie_dtypes(t["new"], t["old"], t.out)
-
-
-@composition(same_shape, _like_the_weight, public=False)
-def on_used_rows(new: Value, old: Value, gradient: Value, lazy: Annotated[bool, bool]) -> Value:
-    """`new` on the rows that the lookups behind `gradient` used, and `old` on the others.
-
-    Where the gradient is no sum of lookups, a row counts as used unless it is all zeros. Unless the
-    rule is `lazy`, `new` must equal `old` on the other rows anyway.
-    """
-    total = as_sparse_sum(gradient)
-    if total is not None and total.is_indexed and total.is_worthwhile():
-        return update_rows(old, new, gradient, total)
-    if not lazy:
-        return new
-    if total is not None and total.is_indexed:
-        return where(used_rows(total), new, old)
-    return where(reduce_max(not_equal(gradient, 0), range(1, gradient.ndim)), new, old)
-
-
-@on_used_rows.gradient_of("new")
-def _(g: Value, out: Value, new: Value, old: Value, gradient: Value, lazy: bool) -> Value:
-    return on_used_rows(g, zeros_like(g), gradient, lazy) if lazy else g
-
-
-@on_used_rows.gradient_of("old")
-def _(g: Value, out: Value, new: Value, old: Value, gradient: Value, lazy: bool) -> Value | None:
-    return on_used_rows(zeros_like(g), g, gradient, lazy) if lazy else None

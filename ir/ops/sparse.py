@@ -157,16 +157,6 @@ def _is_scattered(value: Value) -> bool:
     return value.node.op in (scatter_sum, place) and as_number(value.node.inputs[0]) == 0
 
 
-def used_rows(total: SparseSum) -> Value:
-    """A mask of the sum's shape, which is true on every row that it adds to."""
-    rows = math.prod(total.shape) // total.width
-    mask = full((rows,), False, DType.bool)
-    for selection, _ in total.terms:
-        numbers = selection.rows(total.width)
-        mask = scatter_set(mask, numbers, full(numbers.shape, True, DType.bool), 0)
-    return reshape_to(broadcast(reshape_to(mask, (rows, 1)), (rows, total.width)), total.shape)
-
-
 def update_rows(old: Value, new: Value, sparse: Value, total: SparseSum) -> Value:
     """`new` on the rows that `total`, which is `sparse`, adds to, and `old` on the others."""
     numbers, rows = _rows_of_map(new, sparse, total, old)

@@ -83,3 +83,45 @@ def test_a_tensor_keeps_its_gradient_as_rows_until_it_is_read():
     sym.sum(table[np.array([9])]).backward()
     expected[9] = 1
     assert_array_equal(view, expected)
+
+
+def in_a_scan(term, ids, weights):
+    return sym.scan(lambda total, x: (total + term(*x), None), 0.0, (ids, weights))[0]
+
+
+def in_a_branch(term, ids, weights):
+    def guarded(i, weight):
+        return sym.cond(i > -9, lambda: term(i, weight), lambda: 0 * sym.sum(weight))
+
+    return in_a_scan(guarded, ids, weights)
+
+
+def in_a_while_loop(term, ids, weights):
+    def body(state):
+        k, total = state
+        return k + 1, total + term(ids[k], weights[k])
+
+    return sym.while_loop(lambda state: state[0] < 5, body, (0, 0.0), max_iterations=7)[1]
+
+
+@pytest.mark.parametrize("summed", [in_a_scan, in_a_branch, in_a_while_loop])
+@pytest.mark.parametrize("rows", [7, 400])
+def test_sparse_adam_knows_the_rows_looked_up_inside_control_flow(summed, rows):
+    inputs = [sym.Variable("ids", (5,), "int64"), sym.Variable("weights", (5, 1), "float64")]
+    table = sym.Variable("table", init=start(rows))
+    loss = summed(lambda i, weight: loss_of(table, i, weight), *inputs)
+    step = sg.compile(loss, inputs, updates=optim.SparseAdam(0.1).updates(loss))
+    for batch in zip(BATCHES, WEIGHTS[..., None], strict=True):
+        step(*batch)
+    assert_allclose(step.params["table"], trained("llvm", optim.SparseAdam, start(rows)))
+
+
+def test_tables_whose_row_counts_vary_share_one_step():
+    tables = [sg.Tensor(start(400), need_grad=True) for _ in range(4)]
+    sgd, rng = optim.SGD(params=tables), np.random.default_rng(0)
+    for counts in [[64] * 4, *rng.integers(1, 64, (10, 4))]:
+        sgd.zero_grad()
+        for table, count in zip(tables, counts, strict=True):
+            sym.sum(table[np.arange(count)]).backward()
+        sgd.step()
+    assert len(sgd._steps._compiled) == 1

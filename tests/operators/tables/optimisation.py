@@ -17,7 +17,7 @@ def sparse_adam_change(mean, square, count, rate, beta1, beta2, eps):
     return rate * np.sqrt(1 - beta2**count) / (1 - beta1**count) * mean / (np.sqrt(square) + eps)
 
 
-def on_used_rows(new, old, gradient, lazy):
+def on_used_rows(old, new, gradient, lazy):
     is_used = gradient.any(tuple(range(1, gradient.ndim)), keepdims=True)
     return np.where(is_used | (not lazy), new, old)
 
