@@ -26,6 +26,7 @@ class Noise:
         self._random = np.random.default_rng(pair)
         self._scale = (-1) ** odd * (1, 1, 1, 1 / 4, 1 / 8, 1 / 32)[pair % 6]
         self._is_biased = pair % 4 == 1  # equal elements round alike, so errors may not cancel
+        self._cancels = pair % 6 == 5  # a residue of rounding may come out as exactly zero
         self.was_heard = False
 
     @contextlib.contextmanager
@@ -51,6 +52,8 @@ class Noise:
         limits = np.finfo(result.dtype)
         reach = np.where(size > 0, size * limits.eps + limits.smallest_subnormal, 0)
         noisy = result + reach * self._draw(result.shape)
+        if self._cancels:
+            noisy = np.where(np.abs(result) < reach, 0, noisy)
         return np.where(np.isfinite(result) & (reach > 0), noisy, result)
 
     def either_zero(self, result, where=True):

@@ -155,3 +155,13 @@ def test_a_fine_staircase_is_not_taken_for_a_slope(stairs):
     given = Inputs()
     loss = sym.sum(stairs(1e12 * given.argument("x", (3,), "float64")))
     assert check(given, [loss], {}, [], is_smooth=True)["gradients skipped"] == 1
+
+
+def test_a_residue_of_rounding_may_cancel_exactly():
+    given = Inputs()
+    x = given.argument("x", (7,), "float32")
+    given.arguments["x"] = np.full(7, 0.3, "float32")
+    oracle = Oracle(given, [sym.cast(sym.rfft(x)[0], "bool")], {})
+    oracle.judge({"output 0 of call 1": np.array([True, False, False, False])}, "llvm")
+    with pytest.raises(Mismatch):
+        oracle.judge({"output 0 of call 1": np.zeros(4, bool)}, "llvm")
