@@ -23,6 +23,7 @@ from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.views import place
 from symgrad.ir.primitives import Control, Scatter
+from symgrad.ir.sizes import optimising
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes.collectives import order_collectives
@@ -146,6 +147,7 @@ class Compilation(Generic[Code]):
         self._backend, self._verified = backend, verified
         self._latest, self._pending = step, iter(GRAPH_PASSES)
         self._graphs: dict[str, Step] = {}
+        self._env = step.env
 
     def graph(self, stage: str | None = None) -> Step:
         """After one of the `GRAPH_PASSES`, by default the last."""
@@ -153,27 +155,33 @@ class Compilation(Generic[Code]):
         while stage not in self._graphs:
             graph_pass = next(self._pending)
             if graph_pass.applies(self._latest):
-                self._latest = graph_pass(self._latest, self._backend)
-                if self._verified:
-                    verify_graph(graph_pass.name, self._latest)
+                is_exact = graph_pass is GRAPH_PASSES[0]  # decomposition decides what a graph means
+                with optimising(None if is_exact else self._env):
+                    self._latest = graph_pass(self._latest, self._backend)
+                    if self._verified:
+                        verify_graph(graph_pass.name, self._latest)
             self._graphs[graph_pass.name] = self._latest
         return self._graphs[stage]
 
     @functools.cached_property
     def bufferized(self) -> Bufferized:
-        return BUFFERIZE(self.graph(), self._backend)
+        return self._run(BUFFERIZE, self.graph())
 
     @functools.cached_property
     def fused(self) -> Fused:
-        return FUSE(self.bufferized, self._backend)
+        return self._run(FUSE, self.bufferized)
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return PLAN(self.fused, self._backend)
+        return self._run(PLAN, self.fused)
 
     @functools.cached_property
     def code(self) -> Sequence[Code]:
-        return emit(self.plan, self._backend)
+        return self._run(emit, self.plan)
+
+    def _run(self, stage: Callable[[Before, Backend[Code]], After], ir: Before) -> After:
+        with optimising(self._env):
+            return stage(ir, self._backend)
 
 
 GRAPH_STAGES = tuple(graph_pass.name for graph_pass in GRAPH_PASSES)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symgrad.compiler.plan.actions import Plan
 from symgrad.ir.body import nested_nodes
@@ -15,13 +15,14 @@ from symgrad.ir.evaluate import failure_at
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Primitive
+from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.step import Step
 from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache
 from symgrad.runtime.executable import Call
-from symgrad.runtime.prepack_cache import PrepackCache
-from symgrad.runtime.program import ArraySpec, Fault
+from symgrad.runtime.program import OPEN, ArraySpec, Fault
 from symgrad.runtime.storage import Storage
+from symgrad.runtime.workspace import Workspace
 
 
 class Runner(NamedTuple):
@@ -35,15 +36,16 @@ class CachedRunner(Runner):
     """One whose program came from the disk cache."""
 
 
-Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, PrepackCache], Runner]
+Target = Callable[[Step, Sequence[str], Sequence[Storage], bool, Workspace], Runner]
 """Takes a step, its arguments' names, its parameters' storage, whether it has a lone output, and
-the prepack cache of the function that it is a specialisation of."""
+the workspace of the function that it is a specialisation of."""
 
 
 def program_key(step: Step, processor: object) -> str:
     """Names, lines and parameters' values stay out of it."""
     roles = repr((len(step.arguments), len(step.parameters), step.updated, step.memory_limit))
-    return cache.digest(_compiler_digest(), repr(processor), roles, fingerprint(step.values))
+    graph = fingerprint(step.values)
+    return cache.digest(_compiler_digest(), repr(processor), roles, repr(step.env), graph)
 
 
 def origins_of(step: Step) -> list[Origin]:
@@ -51,32 +53,40 @@ def origins_of(step: Step) -> list[Origin]:
     return [inner.origin for node in toposort(step.values) for inner in nested_nodes(node)]
 
 
-def faults_of(plan: Plan, origins: Sequence[Origin]) -> tuple[Fault, ...]:
-    """Those of all the launches, in order."""
+def faults_of(
+    plan: Plan, origins: Sequence[Origin], place_of: Callable[[int], int] = int
+) -> tuple[Fault, ...]:
+    """Those of all the launches, in order. `place_of` finds a `Size` in the program's table."""
     positions = {id(origin.forward): position for position, origin in enumerate(origins)}
     faults = []
     for node in (node for launch in plan.launches for node in launch.faults):
         assert isinstance(node.op, Primitive) and node.op.failure
         failure = node.op.failure
-        faults.append(
-            Fault(
-                positions[id(node.origin.forward)], failure.error.__name__, failure.describe(node)
-            )
-        )
+        fields = {name: place_of(size) for name, size in node.attrs.items() if is_symbolic(size)}
+        reason = failure.reason if fields else failure.describe(node)
+        position = positions[id(node.origin.forward)]
+        faults.append(Fault(position, failure.error.__name__, reason, fields or None))
     return (*faults,)
 
 
 def failures_of(
-    faults: Sequence[Fault], origins: Sequence[Origin]
+    faults: Sequence[Fault], origins: Sequence[Origin], sizes: Any = ()
 ) -> list[Callable[[], Exception]]:
-    return [
-        functools.partial(failure_at, getattr(builtins, error), reason, origins[node])
-        for node, error, reason in faults
-    ]
+    """`sizes` is the table that the program's calls fill."""
+
+    def failure(node: int, error: str, reason: str, fields: dict[str, int] | None) -> Exception:
+        if fields:
+            reason = reason.format(**{name: sizes[place] for name, place in fields.items()})
+        return failure_at(getattr(builtins, error), reason, origins[node])
+
+    return [functools.partial(failure, *fault) for fault in faults]
 
 
 def specs_of(values: Sequence[Value]) -> tuple[ArraySpec, ...]:
-    return tuple(ArraySpec(value.shape, value.dtype) for value in values)
+    return tuple(
+        ArraySpec(tuple(OPEN if is_symbolic(n) else n for n in value.shape), value.dtype)
+        for value in values
+    )
 
 
 @functools.cache

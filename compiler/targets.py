@@ -7,6 +7,7 @@ from typing import Any
 
 from symgrad.compiler import programs
 from symgrad.compiler.cpu.backend import Unit, cpu_backend, foreseen_units
+from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.prepacking import prepack_keys, prepacked_from
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.interpreter import Interpreter
@@ -17,13 +18,14 @@ from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.origin import Origin
+from symgrad.ir.sizes import optimising, witness
 from symgrad.ir.step import Step
 from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
-from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.program import Program
 from symgrad.runtime.storage import Storage
+from symgrad.runtime.workspace import Workspace
 
 _FEWEST_UNITS = 5  # the shim, the pool, the entry point and a few kernels
 _NODES_PER_KERNEL = 25  # roughly
@@ -34,7 +36,7 @@ def _numpy(
     names: Sequence[str],
     parameters: Sequence[Storage],
     single: bool,
-    prepack_cache: PrepackCache,
+    workspace: Workspace,
 ) -> Runner:
     interpret = Interpreter(step, names, [storage.host() for storage in parameters], single)
 
@@ -51,22 +53,25 @@ def _llvm(
     names: Sequence[str],
     parameters: Sequence[Storage],
     single: bool,
-    prepack_cache: PrepackCache,
+    workspace: Workspace,
 ) -> Runner:
     machine, origins = native.host(), programs.origins_of(step)
-    key = programs.program_key(step, machine)
-    program = cache.load_program(key)
-    runner = Runner if program is None else programs.CachedRunner
-    if program is None:
-        program = build_program(step, machine, origins)
-        cache.store_program(key, program)
-    tracking = Tracking(
-        watched=[parameters[position].changes for position in program.prepacked_from],
-        written=[parameters[position].changes for position in step.updated],
-    )
-    arrays = [storage.host() for storage in parameters]
-    executable = Executable(program, names, arrays, single, tracking, prepack_cache)
-    return runner(executable.call, programs.failures_of(program.faults, origins))
+    arrays, key = [storage.host() for storage in parameters], programs.program_key(step, machine)
+    lengths = [witness(length) for value in step.arguments for length in value.shape]
+    while True:
+        program = cached = cache.load_program(key)
+        if program is None:
+            program = build_program(step, machine, origins)
+            cache.store_program(key, program)
+        tracking = Tracking(
+            watched=[parameters[position].changes for position in program.prepacked_from],
+            written=[parameters[position].changes for position in step.updated],
+        )
+        executable = Executable(program, names, arrays, single, tracking, workspace)
+        if cached is None or step.env is None or executable.serves(lengths):
+            failures = programs.failures_of(program.faults, origins, executable.sizes)
+            return (Runner if cached is None else programs.CachedRunner)(executable.call, failures)
+        key = cache.digest(key)  # the passes took other guards for that one, so try the next
 
 
 _TARGETS: dict[str, Target] = {"llvm": _llvm, "numpy": _numpy}
@@ -89,6 +94,10 @@ def find_target(name: str) -> Target:
     return cuda_target(name)
 
 
+def takes_symbolic_lengths(target: str) -> bool:
+    return target == "llvm"
+
+
 def is_device(target: str) -> bool:
     return target.partition(":")[0] in _DEVICE_KINDS
 
@@ -103,7 +112,7 @@ def peak_memory(step: Step, target: str) -> int:
             "the target 'numpy' has no memory plan: ask a compiled one, such as 'llvm'"
         )
     backend = backend_for(processor_of(target))
-    return backend.peak_memory(Compilation(step, backend).plan)
+    return witness(backend.peak_memory(Compilation(step, backend).plan))
 
 
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
@@ -116,7 +125,8 @@ def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]
     for unit in foreseen_units(nodes, machine):
         cache.request_object(unit.source, machine, persist=True)
     workers.expect(len(nodes) // _NODES_PER_KERNEL)
-    return link_program(step, compilation.plan, compilation.code, machine, origins)
+    with optimising(step.env):
+        return link_program(step, compilation.plan, compilation.code, machine, origins)
 
 
 def link_program(
@@ -138,9 +148,10 @@ def link_program(
         parameters=specs_of(step.parameters),
         outputs=specs_of(step.outputs),
         constants=tuple(buffer.source.attrs["array"] for buffer in plan.constants if buffer.source),
-        arena_bytes=plan.arena.nbytes,
-        scratch_bytes=plan.scratch_bytes,
-        faults=programs.faults_of(plan, origins),
+        arena_bytes=0 if plan.env else plan.arena.nbytes,
+        scratch_bytes=0 if plan.env else plan.scratch_bytes,
+        faults=programs.faults_of(plan, origins, SizeTable(plan).position),
         prepacked=prepack_keys(plan, machine),
         prepacked_from=prepacked_from(plan),
+        table_length=sum(unit.table_length for unit in units),
     )

@@ -32,9 +32,10 @@ from symgrad._functions.recompiles import Signature
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
 from symgrad.compiler.programs import CachedRunner
-from symgrad.compiler.targets import find_target, is_device, peak_memory
+from symgrad.compiler.targets import find_target, is_device, peak_memory, takes_symbolic_lengths
 from symgrad.ir.dtypes import DType
-from symgrad.ir.errors import InputError
+from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.sizes import ShapeEnv
 from symgrad.ir.step import Step
 from symgrad.ir.streams import is_stream
 from symgrad.params import (
@@ -49,14 +50,15 @@ from symgrad.params import (
 )
 from symgrad.runtime.cuda import device
 from symgrad.runtime.executable import Call
-from symgrad.runtime.prepack_cache import PrepackCache
+from symgrad.runtime.program import OPEN
+from symgrad.runtime.workspace import Workspace
 from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:
     from symgrad.compiler.profiling import Profile
 
-_MAX_SPECIALISATIONS = 64  # each holds an arena; the least recently used is dropped
-_MAX_RECENT = 4  # each mismatch costs a call about a tenth of a microsecond
+_MAX_SPECIALISATIONS = 64  # the least recently used is dropped
+_MAX_RECENT = 10  # each mismatch costs a call about a tenth of a microsecond
 
 _Result = TypeVar("_Result")
 
@@ -70,6 +72,8 @@ class _Specialisation:
     """How many of the first arguments the user may pass by position."""
     weak_floats: Mapping[str, np.dtype[Any]]
     """The dtypes that it gave to Python's floats, where the graph had left them open."""
+    family: Signature | None
+    """For a variant with symbolic lengths, the signature with those left out."""
 
     def checked(self, result: Any) -> Any:
         """Returns a native call's result, or raises the failure for an integer status."""
@@ -99,7 +103,10 @@ class Function:
         self._result_type = np.ndarray if single_output else list
         self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
-        self._prepack_cache = PrepackCache()
+        self._workspace = Workspace()
+        # A memory limit is met by a plan for one size, and a NaN is traced at one size.
+        is_plain = takes_symbolic_lengths(target) and memory_limit is None and not debug
+        self._open_axes = definition.open_axes if is_plain else {}
         self._float_dtypes = {
             name: dtype.numpy
             for name, (_, dtype) in definition.types.items()
@@ -136,14 +143,16 @@ class Function:
         That is its intermediates and its outputs, but not its arguments, parameters or constants. A
         function whose shapes and dtypes are all declared needs no arguments.
         """
+
+        def measure(step: Step) -> int:
+            return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
+
         with holding([self._guard]):
             if self._is_declared and not args and not kwargs:
-                step = self._definition.declared_step()
-            else:
-                given = self._bind(args, kwargs)
-                with argument_arrays(given, self._target) as arrays:
-                    step = self._definition.specialised_step(self._signature(given, arrays))
-        return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
+                return measure(self._definition.declared_step())
+            given = self._bind(args, kwargs)
+            with argument_arrays(given, self._target) as arrays:
+                return self._with_step(self._signature(given, arrays), measure)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel over several calls with these arguments. No parameter changes."""
@@ -246,7 +255,23 @@ class Function:
             if known := self._specialisations.get(signature):
                 self._remember(signature, known)
                 return _run(known, arrays)
+            family = self._family(signature)
+            for first, variant in reversed([*self._specialisations.items()]):
+                if (
+                    variant.family == family
+                    and (got := _run(variant, arrays)) is not NotImplemented
+                ):
+                    self._remember(first, variant)
+                    return got
             return self._specialise_and_call(signature, arrays)
+
+    def _family(self, signature: Signature) -> Signature:
+        def opened(argument: ArgumentType) -> ArgumentType:
+            axes = self._open_axes.get(argument.name, ())
+            shape = (OPEN if axis in axes else n for axis, n in enumerate(argument.shape))
+            return argument._replace(shape=(*shape,))
+
+        return tuple(map(opened, signature))
 
     def _type_of(self, name: str, array: Argument, data: Any) -> ArgumentType:
         constant_value = (
@@ -277,19 +302,35 @@ class Function:
         return result
 
     def _specialise(self, signature: Signature) -> _Specialisation:
-        started, step = time.perf_counter(), self._definition.specialised_step(signature)
+        started = time.perf_counter()
+        built = self._with_step(signature, lambda step: self._build(step, signature, started))
         if len(self._specialisations) + 1 >= recompiles.MANY and not self._has_warned:
             self._has_warned = True
             recompiles.warn_of_many(self, [*self._specialisations, signature])
-        return self._build(step, signature, started)
+        return built
+
+    def _with_step(self, signature: Signature, use: Callable[[Step], _Result]) -> _Result:
+        """Gives `use` the step for these arguments, with symbolic lengths where that works."""
+        if self._open_axes:
+            env = ShapeEnv()
+            try:
+                return env.solve(lambda: use(self._definition.specialised_step(signature, env)))
+            except (GraphError, InputError, CompilerError) as problem:
+                obstacle = problem  # the message is clearer with numbers, if it is the user's
+        result = use(self._definition.specialised_step(signature))
+        if self._open_axes:
+            recompiles.log_fixed_lengths(self, obstacle)
+        return result
 
     def _build(self, step: Step, signature: Signature, started: float) -> _Specialisation:
         step = replace(step, memory_limit=self._memory_limit)
         parameters = self._definition.parameters
-        storage = [parameters[x.node.name].materialise(x.shape) for x in step.parameters]
+        storage = [
+            parameters[x.node.name].materialise((*map(int, x.shape),)) for x in step.parameters
+        ]
         names = [x.node.name for x in step.arguments]
         runner = find_target(self._target)(
-            step, names, storage, self._single_output, self._prepack_cache
+            step, names, storage, self._single_output, self._workspace
         )
         call, failures = runner
         if self._debug:
@@ -307,7 +348,8 @@ class Function:
             for given, dtype in zip(signature, dtypes, strict=True)
             if given.is_weak and given.dtype is DType.float64 and dtype.is_float
         }
-        return _Specialisation(call, failures, dtypes, positions, weak_floats)
+        family = self._family(signature) if step.env else None
+        return _Specialisation(call, failures, dtypes, positions, weak_floats, family)
 
     def _remember(self, signature: Signature, specialisation: _Specialisation) -> None:
         self._specialisations.pop(signature, None)
@@ -362,7 +404,8 @@ def compile(
     some values twice. With `debug`, a call whose results depend on a NaN or an infinity raises a
     `FloatingPointError` that says where it arose.
 
-    Shapes and dtypes that are still unknown come from each call, and new ones compile again.
+    Lengths that are declared by name or as `None` stay open: a few variants serve all their sizes.
+    Other shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
     listed = _listed_inputs(inputs)
     params = _mapping(params, "params maps names to arrays")

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs
-from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType
+from symgrad.ir.sizes import Size
+from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType, is_known
 
 
 class TypeMismatch(Exception):
@@ -17,9 +18,9 @@ class TypeMismatch(Exception):
 
 def same_dim(first: Dim, second: Dim) -> Dim:
     """Unifies two lengths, either of which may be unknown or named."""
-    if isinstance(first, int) and isinstance(second, int) and first != second:
+    if is_known(first) and is_known(second) and first != second:
         raise TypeMismatch(f"lengths {first} and {second} must be equal")
-    return second if first is None or isinstance(second, int) else first
+    return second if first is None or is_known(second) else first
 
 
 class Slot:
@@ -52,7 +53,10 @@ class Slot:
                 raise TypeMismatch(f"shapes {self.shape} and {shape} must be equal") from None
         if len(shape) > MAX_RANK:
             raise TypeMismatch(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-        if math.prod([dim for dim in shape if isinstance(dim, int) and dim]) > MAX_ELEMENTS:
+        for dim in shape:
+            if type(dim) is Size and dim < 2:
+                int(dim)  # lengths of 0 and 1 have rules of their own, so they are never symbolic
+        if math.prod([dim for dim in shape if type(dim) is int and dim]) > MAX_ELEMENTS:
             raise TypeMismatch(f"shape {shape} has more elements than any memory holds")
         self.changed |= shape != self.shape
         self.shape = shape

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 Term: TypeAlias = tuple[tuple[str, ...], int]
 """Variables in sorted order, and the coefficient of their product."""
+
+SIZE_MARK = "$"
+"""Starts the variables that stand for symbolic lengths, and no loop counter."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Index:
             return value
         if isinstance(value, str):
             return Index((((value,), 1),))
+        if (index := getattr(value, "index", None)) is not None:  # a `Size`
+            return cast(Index, index)
         return Index((((), value),) if value else ())
 
     @staticmethod
@@ -40,15 +47,63 @@ class Index:
         return Index._sum(self.terms + other.terms)
 
     def __mul__(self, other: Index | int) -> Index:
-        if not isinstance(other, Index):
+        if type(other) is int:
             return Index(tuple([(names, a * other) for names, a in self.terms]) if other else ())
         return Index._sum(
             [
                 (tuple(sorted(mine + theirs)), a * b)
                 for mine, a in self.terms
-                for theirs, b in other.terms
+                for theirs, b in Index.of(other).terms
             ]
         )
+
+    def __sub__(self, other: Index) -> Index:
+        return self + other * -1
+
+    def divided(self, divisor: Index) -> tuple[Index, Index]:
+        """Long division, which gives the quotient and the terms that it could not take out."""
+        names, factor = max(divisor.terms, key=_degree)
+        quotient, remainder, pending = Index(), Index(), self
+        while pending.terms:
+            variables, coefficient = term = max(pending.terms, key=_degree)
+            spare = Counter(variables)
+            spare.subtract(names)
+            times = coefficient // factor if not variables or coefficient % factor == 0 else 0
+            if times and min(spare.values(), default=0) >= 0:
+                part = Index((((*spare.elements(),), times),))
+                quotient, pending = quotient + part, pending - part * divisor
+            else:
+                remainder, pending = remainder + Index((term,)), pending - Index((term,))
+        return quotient, remainder
+
+    def substituted(self, variable: str, value: Index) -> Index:
+        result = self.at_zero(variable)
+        for names, coefficient in self.terms:
+            if variable in names:
+                others = Index(((tuple(name for name in names if name != variable), coefficient),))
+                result += math.prod([value] * names.count(variable), start=others)
+        return result
+
+    def evaluated(self, values: Mapping[str, int]) -> int:
+        return sum(math.prod(map(values.__getitem__, names), start=a) for names, a in self.terms)
+
+    @property
+    def variables(self) -> list[str]:
+        return [*dict.fromkeys(name for names, _ in self.terms for name in names)]
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is the same throughout a call, as it uses only symbolic lengths."""
+        return all(name.startswith(SIZE_MARK) for name in self.variables)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return any(name.startswith(SIZE_MARK) for name in self.variables)
+
+    @property
+    def is_atomic(self) -> bool:
+        """Whether it is one number or one variable."""
+        return len(self.terms) == 1 and len(self.terms[0][0]) + (self.terms[0][1] != 1) <= 1
 
     def __contains__(self, variable: str) -> bool:
         return any(variable in variables for variables, _ in self.terms)
@@ -84,3 +139,17 @@ class Index:
             for variables, factor in self.terms
         ]
         return " + ".join(products) or "0"
+
+    def text(self, texts: Mapping[str, str]) -> str:
+        """As algebra is written, given the text of each variable."""
+        text = ""
+        for names, factor in sorted(self.terms, key=lambda term: (term[1] < 0, not term[0])):
+            number = [str(abs(factor))] if abs(factor) != 1 or not names else []
+            product = "*".join([*number, *(texts.get(name, name) for name in names)])
+            text += f" {'-' if factor < 0 else '+'} {product}"
+        return text.removeprefix(" + ").replace(" - ", "-", text.startswith(" - ")) or "0"
+
+
+def _degree(term: Term) -> tuple[int, tuple[str, ...]]:
+    """A graded order of monomials, which multiplication preserves."""
+    return len(term[0]), term[0]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import NamedTuple
 
+from symgrad.ir.sizes import typical
 from symgrad.ir.types import Ints
 
 
@@ -36,8 +38,8 @@ class Layout(NamedTuple):
         return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
     def sliced(self, starts: Ints, steps: Ints, shape: Ints) -> Layout:
-        offset = self.offset + sum(map(int.__mul__, starts, self.strides))
-        return Layout.of(shape, tuple(map(int.__mul__, steps, self.strides)), offset)
+        offset = self.offset + sum(map(operator.mul, starts, self.strides))
+        return Layout.of(shape, tuple(map(operator.mul, steps, self.strides)), offset)
 
     def indexed(self, axis: int, shape: Ints) -> Layout:
         """Broadcast to `shape`, with `axis` moved behind it, for an index to walk instead."""
@@ -68,7 +70,11 @@ class Layout(NamedTuple):
             while (have := math.prod(self.shape[old:old_stop])) != (
                 want := math.prod(shape[new:new_stop])
             ):
-                old_stop, new_stop = old_stop + (have < want), new_stop + (have > want)
+                is_short = old_stop < len(self.shape) and typical(have) < typical(want)
+                if is_short or new_stop == len(shape):
+                    old_stop += 1
+                else:
+                    new_stop += 1
             stride = self.merged_stride(old, old_stop)
             if stride is None:
                 return None

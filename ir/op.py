@@ -14,6 +14,7 @@ from symgrad.ir.origin import Origin, identify
 from symgrad.ir.registry import OPERATORS, register
 from symgrad.ir.shape_rules import broadcasting
 from symgrad.ir.signature import Signature
+from symgrad.ir.sizes import Size
 from symgrad.ir.types import TensorType
 
 GradientRule: TypeAlias = Callable[..., Value | None]
@@ -208,4 +209,6 @@ def find_operator(name: str) -> Op:
 
 def as_value(operand: Any) -> Value:
     """An operand as a value: a number or an array becomes a constant."""
+    if isinstance(operand, Size):
+        return OPERATORS["weakly_typed"](OPERATORS["dim_value"](operand))
     return operand if isinstance(operand, Value) else OPERATORS["constant"](operand)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.names import quoted
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import AutoName
-from symgrad.ir.types import quoted
 
 
 def attribute_texts(node: Node) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
-from symgrad.ir.types import Dim, Ints, Shape
+from symgrad.ir.types import Dim, Ints, Shape, is_known
 
 
 def axis_index(axis: int, rank: int) -> int:
@@ -29,8 +29,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Dim] = []
     for dims in zip_longest(*map(reversed, shapes), fillvalue=1):
         non_unit = set(dims) - {1}
-        lengths = [dim for dim in non_unit if isinstance(dim, int)]
-        if len(lengths) > 1:
+        lengths = [dim for dim in dims if dim in non_unit and is_known(dim)]
+        if any(length != lengths[0] for length in lengths):
             raise TypeMismatch(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(
             lengths[0] if lengths else None if len(non_unit) > 1 else next(iter(non_unit), 1)
@@ -40,7 +40,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def check_broadcasts(source: Shape, target: Shape) -> None:
     if len(source) > len(target) or any(
-        isinstance(old, int) and isinstance(new, int) and old not in (1, new)
+        is_known(old) and is_known(new) and old not in (1, new)
         for old, new in zip(reversed(source), reversed(target), strict=False)
     ):
         raise TypeMismatch(f"shape {source} does not broadcast to {target}")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 import numbers
-import operator
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -19,6 +18,7 @@ import numpy as np
 
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.graph import Value
+from symgrad.ir.sizes import Size, as_int
 from symgrad.ir.types import Ints, Shape, as_shape
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -42,7 +42,7 @@ class Learned:
 
 
 def _ints(value: Any) -> Ints:
-    return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
+    return tuple(map(as_int, value if isinstance(value, Iterable) else [value]))
 
 
 def _real(value: Any) -> float:
@@ -53,6 +53,8 @@ def _real(value: Any) -> float:
 
 def as_number(value: Any) -> float:
     """A bool, an int or a float, kept as what it is."""
+    if isinstance(value, Size):
+        return as_int(value)
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     real = _real(value)  # which also refuses an int that no dtype could come near
@@ -68,7 +70,7 @@ def _flag(value: Any) -> bool:
 Number: TypeAlias = Annotated[float, as_number]
 
 _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
-    int: operator.index,
+    int: as_int,
     float: _real,
     bool: _flag,
     DType: as_dtype,

@@ -10,6 +10,7 @@ from symgrad.ir.body import nested_nodes
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.printer import graph_text
+from symgrad.ir.sizes import ShapeEnv, env_of
 from symgrad.ir.types import Ints
 
 
@@ -33,6 +34,11 @@ class Step:
     @property
     def values(self) -> list[Value]:
         return [*self.arguments, *self.parameters, *self.results]
+
+    @property
+    def env(self) -> ShapeEnv | None:
+        """That of its symbolic lengths, if it has any."""
+        return env_of(*(length for value in self.arguments for length in value.shape))
 
     @functools.cached_property
     def operators(self) -> set[Op]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import math
-import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.names import quoted
+from symgrad.ir.sizes import Size, as_int
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 Dim: TypeAlias = int | str | None
-"""A length, the name of an unknown length, or just unknown."""
+"""A length, which may be a `Size`; or the name of an unknown length; or just unknown."""
 Shape: TypeAlias = tuple[Dim, ...]
 Ints: TypeAlias = tuple[int, ...]
 
@@ -32,24 +35,23 @@ class TensorType(NamedTuple):
         return f"{self.dtype or '?'}[{dims}]"
 
 
-def quoted(name: str) -> str:
-    """A user's name, in a form that cannot be mistaken for the syntax around it."""
-    plain = name.isascii() and name.replace(".", "_").isidentifier()
-    return name if plain else json.dumps(name)
-
-
 def _dim_text(dim: Dim) -> str:
     return "?" if dim is None else quoted(dim) if isinstance(dim, str) else str(dim)
 
 
+def is_known(dim: object) -> TypeIs[int]:
+    """Whether a length is a number or a `Size`, so that a rule can compute with it."""
+    return type(dim) is int or type(dim) is Size
+
+
 def is_static(shape: Shape | None) -> bool:
-    return shape is not None and all(type(dim) is int for dim in shape)
+    return shape is not None and all(map(is_known, shape))
 
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements that `dims` span, as far as it is known."""
     factors = [dim for dim in dims if dim != 1]
-    if all(isinstance(dim, int) for dim in factors):
+    if all(map(is_known, factors)):
         return math.prod(cast(list[int], factors))
     return factors[0] if len(factors) == 1 else None
 
@@ -57,7 +59,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum of `dims`, as far as it is known."""
     terms = [dim for dim in dims if dim != 0]
-    if all(isinstance(dim, int) for dim in terms):
+    if all(map(is_known, terms)):
         return sum(cast(list[int], terms))
     return terms[0] if len(terms) == 1 else None
 
@@ -66,10 +68,10 @@ def as_shape(spec: Any) -> Shape:
     """The shape that a user wrote. A bare length means one axis."""
     dims = spec if isinstance(spec, Iterable) and not isinstance(spec, str) else [spec]
     try:
-        shape = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+        shape = tuple(d if d is None or isinstance(d, str) else as_int(d) for d in dims)
     except TypeError:
         raise ValueError(f"{spec!r} is not a shape: use whole numbers, names or None") from None
-    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+    if any(is_known(dim) and dim < 0 for dim in shape):
         raise ValueError(f"{spec!r} has a negative length: use a name or None for an unknown one")
     return shape
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Container, Sequence
 
-from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
+from symgrad.ir.dtype_rules import check_fits
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
+from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import cast
-from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.sources import constant, dim_value, weakly_typed
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Primitive
@@ -36,6 +38,8 @@ class _Decomposition:
         return [self._converted(value, value.dtype) for value in results]
 
     def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op is weakly_typed:
+            return node.with_inputs(inputs).outputs
         widens = must_widen(node)
         if isinstance(node.op, Primitive) and not inputs and not widens:
             return self._expanded(node)
@@ -62,10 +66,23 @@ class _Decomposition:
         return self._converted(self._converted(value, operand_dtype(value, dtype)), dtype.widened)
 
     def _converted(self, value: Value, dtype: DType) -> Value:
+        if value.node.op is weakly_typed:
+            with inheriting(value.node.name, value.node.origin):
+                return self._converted(_fitting(value.node.inputs[0], dtype), dtype)
         if value.literal is not None:
             with inheriting(value.node.name, value.node.origin):
                 return self._expanded(constant(value.literal, dtype).node)[0]
         return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
+
+
+def _fitting(number: Value, dtype: DType) -> Value:
+    """A length must fit an integer dtype that it meets, as a Python integer must."""
+    if number.node.op is dim_value:
+        try:
+            check_fits(number.node.attrs["size"], dtype)
+        except TypeMismatch as mismatch:
+            raise graph_error(mismatch, number.node.origin) from None
+    return number
 
 
 def wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:

@@ -47,6 +47,7 @@ from symgrad.ir.primitives import (
     Reduction,
     View,
 )
+from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.types import TensorType
 from symgrad.passes.rewrite import RuleSet
 from symgrad.passes.strips import join_strips
@@ -158,9 +159,9 @@ def compute_before_repeating(node: Node) -> Value | None:
 @RULES.on(Elementwise, Fold, reshape_to, transpose, slice_)
 def fold_constants(node: Node) -> Value | None:
     assert isinstance(node.op, Primitive)
-    if node.op.failure or node.out.size > _FOLDED_ELEMENTS:
+    if node.op.failure or any(value.node.op is not constant for value in node.inputs):
         return None
-    if any(value.node.op is not constant for value in node.inputs):
+    if is_symbolic(node.attrs) or node.out.size > _FOLDED_ELEMENTS:
         return None
     arrays = [value.node.attrs["array"] for value in node.inputs]
     return constant(node.op.evaluate(node, arrays), node.out.dtype)

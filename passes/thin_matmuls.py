@@ -12,6 +12,7 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import expand_dims
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.primitives import Contraction
+from symgrad.ir.sizes import typical
 from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
@@ -25,7 +26,7 @@ def matmul_as_loops(node: Node) -> Value | None:
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
     summed = node.attrs.get("axes", ())
     work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
-    if node.out.dtype.is_float and min(m, n, k) > 1 and work >= max(_SMALLEST_MATMUL, 1):
+    if node.out.dtype.is_float and 1 not in (m, n, k) and typical(work) >= max(_SMALLEST_MATMUL, 1):
         return None
     terms = expand_dims(lhs, -1) * expand_dims(rhs, -3)
     return reshape_to(reduce_sum(terms, (*summed, terms.ndim - 2)), node.out.shape)

@@ -17,7 +17,7 @@ from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.shape_rules import replaced
-from symgrad.ir.types import Dim, Shape, TensorType
+from symgrad.ir.types import Dim, Shape, TensorType, is_known
 from symgrad.passes.static_values import constant_fold, static_values, with_constants
 
 
@@ -178,7 +178,7 @@ class TypeSolver:
         for name, axes in self._named_axes.items():
             # Declared lengths take precedence, but an overridden axis keeps its own.
             lengths = (self._length(axis) for axis in sorted(axes, key=lambda a: a.is_overridden))
-            length = next((dim for dim in lengths if isinstance(dim, int)), None)
+            length = next((dim for dim in lengths if is_known(dim)), None)
             if length is not None:
                 for axis in axes:
                     self._bind_name(name, axis, length)
@@ -189,7 +189,7 @@ class TypeSolver:
 
     def _bind_name(self, name: str, axis: _NamedAxis, length: Dim) -> None:
         slot = self._slots[axis.value]
-        if slot.shape is None or (axis.is_overridden and isinstance(self._length(axis), int)):
+        if slot.shape is None or (axis.is_overridden and is_known(self._length(axis))):
             return
         try:
             slot.unify_shape(replaced(slot.shape, axis.position, length))

@@ -111,6 +111,7 @@ def store_program(key: str, program: Program) -> None:
         "faults": program.faults,
         "prepacked": program.prepacked,
         "prepacked_from": program.prepacked_from,
+        "table_length": program.table_length,
         "objects": len(program.objects),
         "blob_sizes": [len(blob) for blob in blobs],
     }
@@ -138,4 +139,5 @@ def load_program(key: str) -> Program | None:
         faults=tuple(Fault(*fault) for fault in fields["faults"]),
         prepacked=tuple(Prepacked(*entry) for entry in fields["prepacked"]),
         prepacked_from=tuple(fields["prepacked_from"]),
+        table_length=fields["table_length"],
     )

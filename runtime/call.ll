@@ -24,13 +24,14 @@
   ptr,        ; 1 dtype
   i32,        ; 2 rank
   ptr,        ; 3 shape
-  ptr         ; 4 name, of an argument
+  ptr,        ; 4 name, of an argument
+  i64         ; 5 whether it takes any lengths, which are then written to its shape
 }
 
 %Table = type {
   ptr,        ; 0 symgrad_run
   ptr,        ; 1 slots
-  ptr,        ; 2 arena
+  ptr,        ; 2 %Arena
   ptr,        ; 3 pool
   ptr,        ; 4 the arguments' ports
   i64,        ; 5 their number
@@ -40,7 +41,22 @@
   ptr,        ; 9 symgrad_prepack, if there is one
   ptr,        ; 10 %Changes of the parameters that prepacking reads, null-terminated
   i64,        ; 11 the sum of their write counts at the last prepacking
-  ptr         ; 12 %Changes of the parameters that a call updates, null-terminated
+  ptr,        ; 12 %Changes of the parameters that a call updates, null-terminated
+  ptr         ; 13 %Binding, if the program has symbolic lengths
+}
+
+%Arena = type {
+  ptr,        ; 0 data
+  i64,        ; 1 its bytes
+  i64         ; 2 the most bytes of outputs that are known to fit beside it
+}
+
+%Binding = type {
+  ptr,        ; 0 symgrad_bind
+  ptr,        ; 1 the arguments' lengths, into which their ports point
+  ptr,        ; 2 the table of sizes, into which the outputs' ports point
+  ptr,        ; 3 the bytes of the arena, of a thread's scratch and of the outputs, in that table
+  ptr         ; 4 `Workspace.reserve`
 }
 
 %Changes = type {
@@ -50,6 +66,8 @@
 
 @name = private constant [5 x i8] c"call\00"
 @method = constant { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null } ; METH_FASTCALL
+
+@two_integers = private constant [3 x i8] c"LL\00"
 
 @ndarray = external global i8
 @NotImplemented = external global i8
@@ -68,6 +86,9 @@ declare ptr @PyList_New(i64)
 declare i32 @PyList_SetItem(ptr, i64, ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare i64 @llvm.sadd.sat.i64(i64, i64)
+declare i64 @llvm.smul.fix.sat.i64(i64, i64, i32)
 declare i8 @PyArray_EquivTypes(ptr, ptr)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 
@@ -100,7 +121,11 @@ bind:
   %kwargs.at = getelementptr ptr, ptr %operands, i64 1
   %kwargs = load ptr, ptr %kwargs.at
   %bound = call i1 @bind_arguments(ptr %table, ptr %args, ptr %kwargs)
-  br i1 %bound, label %allocate, label %unbound
+  br i1 %bound, label %measure, label %unbound
+
+measure:                                          ; growing runs Python, which may have called us
+  %verdict = call i32 @bind_lengths(ptr %table, ptr %pool)
+  switch i32 %verdict, label %unbound [ i32 1, label %allocate  i32 2, label %bind ]
 
 unbound:
   %error = call ptr @PyErr_Occurred()
@@ -125,7 +150,8 @@ run:
   %prepack.at = getelementptr %Table, ptr %table, i64 0, i32 9
   %symgrad_run = load ptr, ptr %table
   %slots = load ptr, ptr %slots.at
-  %arena = load ptr, ptr %arena.at
+  %arena.header = load ptr, ptr %arena.at
+  %arena = load ptr, ptr %arena.header
   %is.stale = call i1 @catch_up(ptr %table)
   %thread = call ptr @PyEval_SaveThread()
   br i1 %is.stale, label %prepack, label %prepacked
@@ -271,6 +297,67 @@ no:
   ret i1 false
 }
 
+; Gives 1 if the program is ready to run on the arguments' lengths, and 0 if it does not serve them
+; or an exception is set. If they need a larger arena, it grows that and gives 2.
+define internal i32 @bind_lengths(ptr %table, ptr %pool) nounwind {
+entry:
+  %binding.at = getelementptr %Table, ptr %table, i64 0, i32 13
+  %binding = load ptr, ptr %binding.at
+  %is.fixed = icmp eq ptr %binding, null
+  br i1 %is.fixed, label %yes, label %bind
+
+bind:
+  %lengths.at = getelementptr %Binding, ptr %binding, i64 0, i32 1
+  %sizes.at = getelementptr %Binding, ptr %binding, i64 0, i32 2
+  %symgrad_bind = load ptr, ptr %binding
+  %lengths = load ptr, ptr %lengths.at
+  %sizes = load ptr, ptr %sizes.at
+  %answer = call i32 %symgrad_bind(ptr %lengths, ptr %sizes)
+  %is.served = icmp ne i32 %answer, 0
+  br i1 %is.served, label %compare, label %no
+
+compare:
+  %needs.at = getelementptr %Binding, ptr %binding, i64 0, i32 3
+  %needs = load ptr, ptr %needs.at
+  %scratch.at = getelementptr i64, ptr %needs, i64 1
+  %outputs.at = getelementptr i64, ptr %needs, i64 2
+  %threads.at = getelementptr %Handle, ptr %pool, i64 0, i32 2
+  %shared = load i64, ptr %needs
+  %scratch = load i64, ptr %scratch.at
+  %outputs = load i64, ptr %outputs.at
+  %threads = load i64, ptr %threads.at
+  %all.scratch = call i64 @llvm.smul.fix.sat.i64(i64 %scratch, i64 %threads, i32 0)
+  %needed = call i64 @llvm.sadd.sat.i64(i64 %shared, i64 %all.scratch)
+  %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
+  %arena = load ptr, ptr %arena.at
+  %room.at = getelementptr %Arena, ptr %arena, i64 0, i32 1
+  %output.room.at = getelementptr %Arena, ptr %arena, i64 0, i32 2
+  %room = load i64, ptr %room.at
+  %output.room = load i64, ptr %output.room.at
+  %arena.fits = icmp ule i64 %needed, %room
+  %outputs.fit = icmp ule i64 %outputs, %output.room
+  %fits = and i1 %arena.fits, %outputs.fit
+  br i1 %fits, label %yes, label %grow
+
+grow:
+  %reserve.at = getelementptr %Binding, ptr %binding, i64 0, i32 4
+  %reserve = load ptr, ptr %reserve.at
+  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr %reserve, ptr @two_integers, i64 %needed, i64 %outputs)
+  %failed = icmp eq ptr %none, null
+  call void @Py_DecRef(ptr %none)
+  br i1 %failed, label %no, label %grown
+
+grown:
+  ret i32 2
+
+yes:
+  ret i32 1
+
+no:
+  ret i32 0
+}
+
 define internal i1 @bind_argument(ptr %port, ptr %object) nounwind {
 entry:
   %type.at = getelementptr %Head, ptr %object, i64 0, i32 1
@@ -293,6 +380,9 @@ check.layout:
   %wanted.shape.at = getelementptr %Port, ptr %port, i64 0, i32 3
   %shape = load ptr, ptr %shape.at
   %wanted.shape = load ptr, ptr %wanted.shape.at
+  %open.at = getelementptr %Port, ptr %port, i64 0, i32 5
+  %open = load i64, ptr %open.at
+  %is.open = icmp ne i64 %open, 0
   br i1 %right.layout, label %next.axis, label %no
 
 next.axis:
@@ -305,7 +395,9 @@ check.extent:
   %wanted.extent.at = getelementptr i64, ptr %wanted.shape, i32 %axis
   %extent = load i64, ptr %extent.at
   %wanted.extent = load i64, ptr %wanted.extent.at
-  %same.extent = icmp eq i64 %extent, %wanted.extent
+  %accepted = select i1 %is.open, i64 %extent, i64 %wanted.extent
+  store i64 %accepted, ptr %wanted.extent.at
+  %same.extent = icmp eq i64 %extent, %accepted
   %following = add i32 %axis, 1
   br i1 %same.extent, label %next.axis, label %no
 

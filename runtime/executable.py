@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
 
-from symgrad.ir.dtypes import Array, DType
+import numpy as np
+
+from symgrad.ir.dtypes import Array
 from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
-from symgrad.runtime.buffers import address_of, aligned, aligned_empty, checked_size
+from symgrad.runtime.buffers import address_of, aligned, checked_size
 from symgrad.runtime.capacity import check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
-from symgrad.runtime.prepack_cache import PrepackCache
-from symgrad.runtime.processors import thread_count
-from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT, ArraySpec, Program
+from symgrad.runtime.program import BIND_POINT, ENTRY_POINT, OPEN, PREPACK_POINT, ArraySpec, Program
+from symgrad.runtime.workspace import CALL, Arena, Workspace
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_Bind = ctypes.CFUNCTYPE(c_int32, POINTER(c_int64), POINTER(c_int64))
+_WORD_BYTES = 8
 
 
 class _Port(ctypes.Structure):
@@ -30,6 +33,19 @@ class _Port(ctypes.Structure):
         ("rank", c_int32),
         ("shape", POINTER(c_int64)),
         ("name", py_object),
+        ("is_open", c_int64),
+    )
+
+
+class _Binding(ctypes.Structure):
+    """`%Binding` in call.ll."""
+
+    _fields_ = (
+        ("bind", _Bind),
+        ("lengths", POINTER(c_int64)),
+        ("sizes", POINTER(c_int64)),
+        ("needs", c_void_p),
+        ("reserve", py_object),
     )
 
 
@@ -39,7 +55,7 @@ class _CallFields(ctypes.Structure):
     _fields_ = (
         ("run", c_void_p),
         ("slots", POINTER(c_void_p)),
-        ("arena", c_void_p),
+        ("arena", POINTER(Arena)),
         ("pool", POINTER(pool.Handle)),
         ("arguments", POINTER(_Port)),
         ("argument_count", c_int64),
@@ -50,6 +66,7 @@ class _CallFields(ctypes.Structure):
         ("watched", POINTER(POINTER(Changes))),
         ("writes_seen", c_int64),
         ("written", POINTER(POINTER(Changes))),
+        ("binding", POINTER(_Binding)),
     )
 
 
@@ -66,16 +83,16 @@ _UNTRACKED = Tracking()
 
 
 class Executable:
-    """A program linked to its parameters, with an arena and a number of threads of its own.
+    """A program linked to its parameters and to a workspace.
 
     `call(args, kwargs)` takes the first arguments from a tuple, and the rest from a dict by their
     `names`. It returns the outputs, in a list unless `single_output`; or the program's status, as
     an int, if that is not 0. It returns `NotImplemented`, having run nothing, unless each argument
-    has the right shape and dtype and is as `buffers.conform` would leave it. Signal handlers run
-    during its loops, and it raises what they raise.
+    has a shape that it serves and the right dtype, and is as `buffers.conform` would leave it.
+    Signal handlers run during its loops, and it raises what they raise.
 
     `call` keeps alive all that it needs. It must not be entered twice at once, nor together with
-    another that has the same `prepack_cache`.
+    another that has the same `workspace`.
     """
 
     def __init__(
@@ -85,38 +102,54 @@ class Executable:
         parameters: Sequence[Array],
         single_output: bool,
         tracking: Tracking = _UNTRACKED,
-        prepack_cache: PrepackCache | None = None,
+        workspace: Workspace | None = None,
         more_slots: Sequence[Array] = (),
     ) -> None:
         _check_interface(program, names, parameters, single_output)
         imports = mpi.imports_for(program.objects)  # first, as joining a job shares out the threads
-        threads = thread_count()
-        arena_bytes = program.arena_bytes + threads * program.scratch_bytes
-        results = sum(checked_size(*output) for output in program.outputs)
-        check_room(
-            arena_bytes + results + sum(prepacked.nbytes for prepacked in program.prepacked),
-            "a call, with its outputs and intermediate values,",
+        workspace = workspace or Workspace()
+        fixed_outputs = (spec for spec in program.outputs if OPEN not in spec.shape)
+        results = sum(checked_size(*output) for output in fixed_outputs)
+        check_room(results + sum(packed.nbytes for packed in program.prepacked), CALL)
+        workspace.reserve(
+            program.arena_bytes + workspace.pool.threads * program.scratch_bytes, results
         )
-        arena = aligned_empty((arena_bytes,), DType.uint8)
         constants = [aligned(constant) for constant in program.constants]
-        prepacked = (prepack_cache or PrepackCache()).buffers(program.prepacked, parameters)
-        entries = [ENTRY_POINT, PREPACK_POINT] if prepacked else [ENTRY_POINT]
+        prepacked = workspace.prepacked(program.prepacked, parameters)
+        self.sizes = np.full(program.table_length, -1, np.int64)
+        """The table of the latest call, if the program has symbolic lengths."""
+        tables = [self.sizes] if program.table_length else []
+        entries = [ENTRY_POINT, *[PREPACK_POINT] * bool(prepacked), *[BIND_POINT] * len(tables)]
         library = native.Library(program.objects, entries, imports)
 
         # The shim fills in the arguments and the outputs at each call.
+        supplied = [*constants, *prepacked, *tables, *more_slots]
         addresses = [0] * len(names) + [*map(address_of, parameters)]
         first_output = len(addresses)
-        addresses += [0] * len(program.outputs) + [
-            *map(address_of, [*constants, *prepacked, *more_slots])
-        ]
+        addresses += [0] * len(program.outputs) + [*map(address_of, supplied)]
         interface = Interface(
             names, program.arguments, program.outputs, first_output, single_output
         )
-        run, *prepack = map(library.address, entries)
-        referents = [library, *parameters, *constants, *prepacked, *more_slots]
+        self._binding = None
+        if tables:
+            bind = library.address(BIND_POINT)
+            self._binding = _binding(bind, self.sizes, program.arguments, workspace)
+        run, referents = library.address(ENTRY_POINT), [library, *parameters, *supplied]
+        prepack = library.address(PREPACK_POINT) if prepacked else None
         self.call = native_call(
-            run, interface, addresses, arena, threads, referents, tracking, *prepack
+            run, interface, addresses, workspace, referents, tracking, prepack, self._binding
         )
+
+    def serves(self, lengths: Sequence[int]) -> bool:
+        """Whether a program with symbolic lengths takes these, for all the arguments' axes."""
+        assert self._binding is not None
+        return bool(self._binding.bind((c_int64 * len(lengths))(*lengths), self._binding.sizes))
+
+
+def _binding(bind: int, sizes: Array, arguments: Sequence[ArraySpec], space: Workspace) -> _Binding:
+    axes = sum(len(shape) for shape, _ in arguments)
+    table, needs = sizes.ctypes.data_as(POINTER(c_int64)), address_of(sizes[axes:])
+    return _Binding(_Bind(bind), (c_int64 * axes)(), table, needs, space.reserve)
 
 
 class Interface(NamedTuple):
@@ -133,38 +166,51 @@ def native_call(
     run: int,
     interface: Interface,
     addresses: Sequence[int],
-    arena: Array,
-    threads: int,
+    workspace: Workspace,
     referents: Sequence[object],
     tracking: Tracking = _UNTRACKED,
     prepack: int | None = None,
+    binding: _Binding | None = None,
 ) -> Call:
     """An entry point as `Executable.call`, given the first values of its slots.
 
-    The call keeps the arena and the `referents` alive.
+    The call keeps the workspace and the `referents` alive.
     """
     for shape, dtype in interface.outputs:
-        checked_size(shape, dtype)
+        checked_size([max(length, 0) for length in shape], dtype)
     slots = (c_void_p * len(addresses))(*addresses)
     arguments = _ports(interface.arguments, slots, 0)
     for port, name in zip(arguments, interface.names, strict=True):
         port.name = sys.intern(str(name))  # as keywords are, so that they match by identity
+    outputs = _ports(interface.outputs, slots, interface.first_output)
+    if binding is not None:
+        _open(arguments, ctypes.addressof(binding.lengths.contents))
+        _open(outputs, binding.needs + 3 * _WORD_BYTES)
+    workspace.pool.poll = _shim().address("poll_signals")
     table = _CallFields(
         run=run,
         slots=slots,
-        arena=address_of(arena),
-        pool=ctypes.pointer(pool.Handle(threads, _shim().address("poll_signals"))),
+        arena=ctypes.pointer(workspace.arena),
+        pool=ctypes.pointer(workspace.pool),
         arguments=arguments,
         argument_count=len(arguments),
-        outputs=_ports(interface.outputs, slots, interface.first_output),
+        outputs=outputs,
         output_count=len(interface.outputs),
         single_output=interface.single_output,
         prepack=prepack,
         watched=_ending_with_null(tracking.watched),
         writes_seen=-1,
         written=_ending_with_null(tracking.written),
+        binding=binding and ctypes.pointer(binding),
     )
-    return _bind_shim(table, arena, *referents)
+    return _bind_shim(table, workspace, *referents)
+
+
+def _open(ports: Iterable[_Port], address: int) -> None:
+    """Has the ports keep their shapes one after another from `address` on."""
+    for port in ports:
+        port.shape, port.is_open = ctypes.cast(address, POINTER(c_int64)), True
+        address += port.rank * _WORD_BYTES
 
 
 def _ending_with_null(changes: Sequence[Changes]) -> ctypes.Array[Any]:

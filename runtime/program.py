@@ -22,6 +22,16 @@ fills them from the constants and the parameters listed in `prepacked_from`, whi
 never writes. It touches no argument or output, and always returns 0. Call it before the first run,
 and again whenever one of those parameters has changed. The prepacked buffers are aligned to
 `ALIGNMENT`, and must be left alone between calls. The arena need not be.
+
+A program with symbolic lengths has `OPEN` in its shapes, and takes a table of `table_length` sizes
+in the slot after those. It also defines
+
+    int32_t symgrad_bind(const int64_t *lengths, int64_t *table);
+
+which takes the lengths of all the arguments' axes in order. If the program does not serve those, it
+returns 0 and changes nothing. Otherwise it fills the table, which starts with the same lengths; the
+bytes of the arena, of a thread's scratch and of all the outputs; and the outputs' lengths. A new
+table holds -1 throughout, and must be left alone between calls.
 """
 
 from __future__ import annotations
@@ -33,7 +43,9 @@ from symgrad.ir.dtypes import Array, DType
 
 ENTRY_POINT = "symgrad_run"
 PREPACK_POINT = "symgrad_prepack"
+BIND_POINT = "symgrad_bind"
 ALIGNMENT = 64
+OPEN = -1
 
 
 class ArraySpec(NamedTuple):
@@ -49,6 +61,8 @@ class Fault(NamedTuple):
     error: str
     """The name of the built-in exception to raise."""
     reason: str
+    fields: dict[str, int] | None = None
+    """Makes `reason` a format string, and says where in the table each of its fields is."""
 
 
 class Prepacked(NamedTuple):
@@ -72,3 +86,4 @@ class Program:
     prepacked: tuple[Prepacked, ...] = ()
     prepacked_from: tuple[int, ...] = ()
     """Positions in `parameters`."""
+    table_length: int = 0

@@ -7,7 +7,7 @@ from symgrad.compiler.programs import Runner
 from symgrad.runtime.storage import Storage
 
 
-def dynamic_target(step, names, parameters, single_output, prepack_cache):
+def dynamic_target(step, names, parameters, single_output, workspace):
     run = dynamic_runner(step, "llvm")
 
     def fits(array, value):

@@ -21,10 +21,10 @@ from symgrad.runtime.buffers import aligned
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable
 from symgrad.runtime.executable import Executable
-from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.processors import thread_count
 from symgrad.runtime.program import ALIGNMENT
 from symgrad.runtime.storage import Storage
+from symgrad.runtime.workspace import Workspace
 
 Outcome: TypeAlias = Sequence[Array] | Exception
 """The outputs and then the parameters' next values, or what the call raised."""
@@ -56,7 +56,7 @@ def run_plan(plan: Plan, target: str, step: Step, inputs: Sequence[Array]) -> Ou
         names: Sequence[str],
         parameters: Sequence[Storage],
         single: bool,
-        prepack_cache: PrepackCache,
+        workspace: Workspace,
     ) -> Runner:
         failures = programs.failures_of(faults, origins)
         if isinstance(processor, Gpu):
@@ -74,7 +74,7 @@ def _call(target: Target, step: Step, inputs: Sequence[Array]) -> Outcome:
     count = len(step.arguments)
     copies = [aligned(array.copy()) for array in inputs]
     parameters = [*map(Storage, copies[count:])]
-    call, failures = target(step, [*map(str, range(count))], parameters, False, PrepackCache())
+    call, failures = target(step, [*map(str, range(count))], parameters, False, Workspace())
     _soil(y.nbytes for y in step.outputs)
     outputs = attempt(call, (*copies[:count],), {})
     if isinstance(outputs, Exception):

@@ -11,7 +11,7 @@ from symgrad.compiler.backend import Backend
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
-from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.cpu.kernels import kernel_code
 from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.prepacking import plan_prepacking
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
@@ -83,7 +83,7 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | ControlOp]:
     before, packed, inside = packed_before(_actions(body, costs, Reuse(runs)), fixed)
     plan = make_plan(replace(body, arguments=[*body.arguments, *packed]), inside)
     flow = make_control_op(part.statement, [plan])
-    is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks > 1
+    is_tiled = part.is_tiled and len(inside) == 1 and plan.launches[0].tasks != 1
     return [*before, flow._replace(operands=[*flow.operands, *packed.values()], is_tiled=is_tiled)]
 
 
@@ -105,14 +105,15 @@ class Unit(NamedTuple):
 
     source: str
     is_library: bool = False
+    table_length: int = 0
+    """For an entry point with symbolic lengths, how many sizes its table holds."""
 
 
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
-    symbols, defined, units = [], set[str](), []
-    for launch in plan.all_launches:
-        modules = kernel_modules(launch.kernel, machine)
-        symbols.append(next(iter(modules)))
+    kernels = [kernel_code(launch.kernel, machine) for launch in plan.all_launches]
+    defined, units = set[str](), []
+    for modules, _ in kernels:
         units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
         defined.update(modules)
     libraries: dict[Library, None] = {}
@@ -122,7 +123,8 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     shared = map(_library_unit, libraries)
-    return [Unit(str(entry_module(plan, symbols, machine, timed))), *units, *shared]
+    entry, table_length = entry_module(plan, kernels, machine, timed)
+    return [Unit(str(entry), table_length=table_length), *units, *shared]
 
 
 def _bundled(modules: Sequence[Module]) -> list[Unit]:

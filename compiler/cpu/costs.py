@@ -15,7 +15,8 @@ from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
-from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Routine, Scatter
+from symgrad.ir.primitives import Cumulation, Gather, Scatter
+from symgrad.ir.sizes import typical, typicals
 from symgrad.runtime.native import Machine
 
 _LANES = 16
@@ -43,11 +44,12 @@ class CpuCosts:
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         cost = self._matmul(statement, tiled) if statement.is_matmul else _loops(statement, tiled)
         if tiled.crosses(statement):
-            return cost.plus(Cost(_LAUNCH, per_tile=_PARTIAL_ELEMENT * statement.write.buffer.size))
+            size = typical(statement.write.buffer.size)
+            return cost.plus(Cost(_LAUNCH, per_tile=_PARTIAL_ELEMENT * size))
         return cost
 
     def _matmul(self, statement: Statement, tiled: TiledAxes) -> Cost:
-        *batch, m, n, k = statement.shape
+        *batch, m, n, k = typicals(statement.shape)
         count = math.prod(batch)
         work = count * m * k * -(-n // _LANES) * _LANES / 2
         *right_batch, _, across, _ = statement.reads[1].layout.strides
@@ -71,7 +73,7 @@ class CpuCosts:
         return Cost(work + (0 if across == 1 else packing), 1.5 * right * is_streamed)
 
     def traffic(self, buffer: Buffer) -> float:
-        return buffer.nbytes
+        return buffer.typical_bytes
 
     def time(self, cost: Cost, extent: int) -> float:
         return _LAUNCH + _least_time(cost, extent)
@@ -126,14 +128,9 @@ def _time(cost: Cost, tiles: int, shareable: float = math.inf) -> float:
 
 def _weight(statement: Statement) -> float:
     """The work of one iteration."""
-    match statement.op:
-        case Elementwise(cost=cost):
-            return cost
-        case Routine(work=work):
-            return work(statement.node)
-        case Gather() | Scatter():
-            return 16 if _table(statement).buffer.nbytes > _L2_BYTES else 4
-    return 1
+    if isinstance(statement.op, Gather | Scatter):
+        return 16 if _table(statement).buffer.typical_bytes > _L2_BYTES else 4
+    return statement.weight
 
 
 def _table(statement: Statement) -> Access:
@@ -143,11 +140,11 @@ def _table(statement: Statement) -> Access:
 def _picks_rows(statement: Statement) -> bool:
     """Whether the outermost loop of a gather or a scatter jumps about in a table beyond L1."""
     table, layout = _table(statement)
-    return layout.strides[0] == 0 and table.nbytes > _L1_BYTES
+    return layout.strides[0] == 0 and table.typical_bytes > _L1_BYTES
 
 
 def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
-    shape, op, reduced = statement.shape, statement.op, statement.reduction_axes
+    shape, op, reduced = typicals(statement.shape), statement.op, statement.reduction_axes
     weight = _weight(statement)
     down_columns = bool(reduced) and reduced[-1] < len(shape) - 1
     itemsize = statement.write.buffer.dtype.itemsize

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from symgrad.compiler.cpu.binding import SizeTable
+from symgrad.compiler.cpu.kernels import KernelCode
 from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
+from symgrad.compiler.cpu.scope import Variables
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
 from symgrad.compiler.plan.actions import Plan, operations_of
 from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import Size, is_symbolic, most, typical
 from symgrad.runtime.commands import (
     Assign,
     Branch,
@@ -39,38 +42,52 @@ _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads j
 
 
 def entry_module(
-    plan: Plan, symbols: Sequence[str], machine: Machine, timed: bool = False
-) -> Module:
-    """`symbols` names the function of each of the plan's `all_launches`.
+    plan: Plan, kernels: Sequence[KernelCode], machine: Machine, timed: bool = False
+) -> tuple[Module, int]:
+    """The module, and the length of its size table. `kernels` are those of `plan.all_launches`.
 
     A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
     """
-    module = Module(machine.converts_float16)
+    module, table = Module(machine.converts_float16), SizeTable(plan)
 
     def define(name: str, procedure: Procedure, kind: type[_Entry]) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
         is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
         attributes = "nounwind" + " noinline optnone" * is_straight
         builder = module.define(name, DType.int32, "", attributes)
-        kind(builder, plan, procedure, symbols, machine).emit()
+        kind(builder, plan, procedure, kernels, table, machine).emit()
 
     define(ENTRY_POINT, lower_plan(plan), _TimedEntry if timed else _Entry)
     if plan.prepacking:
         define(PREPACK_POINT, lower_prepacking(plan), _Entry)
-    return module
+    if env := plan.env:
+        table.define_binding(module, env)
+    return module, len(table) if env else 0
 
 
 class _Bases:
     """The table of base addresses. Those that commands assign are locals, and so registers."""
 
-    def __init__(self, builder: Builder, given: Callable[[int], Pointer]) -> None:
-        self._builder, self._given = builder, given
+    def __init__(
+        self,
+        builder: Builder,
+        given: Callable[[int], Pointer],
+        table: SizeTable,
+        sizes: Callable[[], Pointer],
+    ) -> None:
+        self._builder, self._given, self._table, self._sizes = builder, given, table, sizes
         self._locals: dict[int, Pointer] = {}
 
     def address(self, place: Place) -> Pointer:
         local = self._locals.get(place.base)
         base = self._given(place.base) if local is None else local.load_pointer(DType.uint8)
-        return base + place.offset if place.offset else base
+        return base + self.size(place.offset) if place.offset else base
+
+    def size(self, size: int | str) -> Reg:
+        """A number, a symbolic length or one of its atoms."""
+        if isinstance(size, Size | str):
+            return (self._sizes() + self._table.position(size)).load()
+        return self._builder.constant(size)
 
     def truth(self, place: Place) -> Reg:
         return self.address(place).to(DType.bool).load()
@@ -84,8 +101,9 @@ class _Bases:
                 )
             _store_words([address], self._locals[base])
 
-    def words(self, command: Launch, launch: actions.Launch) -> list[Word]:
-        return [*map(self.address, command.buffers), *map(self._builder.constant, launch.sizes)]
+    def words(self, command: Launch, launch: actions.Launch, code: KernelCode) -> list[Word]:
+        sizes = map(self.size, (*launch.sizes, *code.atoms))
+        return [*map(self.address, command.buffers), *sizes]
 
 
 class _Entry:
@@ -94,15 +112,17 @@ class _Entry:
         builder: Builder,
         plan: Plan,
         procedure: Procedure,
-        symbols: Sequence[str],
+        kernels: Sequence[KernelCode],
+        table: SizeTable,
         machine: Machine,
     ) -> None:
-        self._builder, self._procedure, self._symbols = builder, procedure, symbols
-        self._launches, self._machine = plan.all_launches, machine
+        self._builder, self._procedure, self._kernels = builder, procedure, kernels
+        self._launches, self._table, self._machine = plan.all_launches, table, machine
+        self._sizes_slot = len(plan.slots) if plan.env else None
         self._slots = builder.pointer_parameter("slots", DType.int64)
         self._arena = builder.pointer_parameter("arena")
         self._pool = builder.pointer_parameter("pool")
-        self._bases = _Bases(builder, self._given_base)
+        self._bases = _Bases(builder, self._given_base, table, self._sizes)
         self._arguments = _words(builder, self._most_words())
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
@@ -118,14 +138,22 @@ class _Entry:
         is_arena = base == self._procedure.arena
         return self._arena if is_arena else (self._slots + base).load_pointer(DType.uint8)
 
+    def _sizes(self) -> Pointer:
+        assert self._sizes_slot is not None
+        return (self._slots + self._sizes_slot).load_pointer(DType.int64)
+
+    def _word_count(self, command: Launch) -> int:
+        sizes = self._launches[command.kernel].sizes
+        return len(command.buffers) + len(sizes) + len(self._kernels[command.kernel].atoms)
+
     def _most_words(self) -> int:
         """That any kernel takes, after the status and the first fault."""
         counts = [0]
         for command in nested_commands(self._procedure.commands):
             if isinstance(command, Launch):
-                counts.append(len(command.buffers) + len(self._launches[command.kernel].sizes))
+                counts.append(self._word_count(command))
             elif isinstance(command, Loop) and command.is_tiled:
-                counts.append(1 + len(_bases_used(command)))
+                counts.append(2 + len(_bases_used(command)))
         return max(counts)
 
     def _run(self, commands: Commands) -> None:
@@ -133,10 +161,10 @@ class _Entry:
         for command in commands:
             match command:
                 case Launch(kernel):
-                    words = bases.words(command, self._launches[kernel])
-                    self._run_tasks(self._symbols[kernel], words, command)
+                    words = bases.words(command, self._launches[kernel], self._kernels[kernel])
+                    self._run_tasks(self._kernels[kernel].symbol, words, command)
                 case Copy(target, source, nbytes):
-                    _copy(bases.address(target), bases.address(source), nbytes)
+                    _copy(bases.address(target), bases.address(source), bases.size(nbytes))
                 case Assign():
                     bases.assign(command)
                 case Branch(predicate, if_true, if_false):
@@ -154,13 +182,14 @@ class _Entry:
         """Calls a function for each task of a launch. One call stands for `runs` of its kernel."""
         builder, arguments, launch = self._builder, self._arguments, self._launches[command.kernel]
         _store_words([self._status, builder.constant(1 + command.first_fault), *words], arguments)
-        scratch = self._arena + self._arena_bytes
+        size = self._bases.size
+        scratch = self._arena + size(self._arena_bytes)
         if launch.tasks == 1:
             builder.call(symbol, arguments, 0, scratch)
         else:
             builder.module.declare("void", symbol, ["ptr", "i64", "ptr"])
             kernel = Pointer(builder, DType.uint8, f"@{symbol}")
-            job = kernel, arguments, launch.tasks, scratch, self._scratch_bytes
+            job = kernel, arguments, size(launch.tasks), scratch, size(self._scratch_bytes)
             builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         self._stop_if_failed(launch)
 
@@ -188,7 +217,7 @@ class _Entry:
         with (
             builder.while_(lambda: address(limit).to(DType.bool).load())
             if isinstance(limit, Place)
-            else builder.loop(0, limit)
+            else builder.loop(0, self._bases.size(limit))
         ):
             yield
             self._count_work(self._work(loop))
@@ -197,7 +226,8 @@ class _Entry:
     def _scalar_loop(self, loop: Loop, command: Launch) -> None:
         """Inlines the body, and keeps scalar carries in locals, which LLVM makes registers."""
         builder, bases, launch = self._builder, self._bases, self._launches[command.kernel]
-        carries = [carry for carry in loop.carries if 0 < carry.nbytes <= _WORD_BYTES]
+        fixed = (carry for carry in loop.carries if not is_symbolic(carry.nbytes))
+        carries = [carry for carry in fixed if 0 < carry.nbytes <= _WORD_BYTES]
         cells = {
             base: Pointer(builder, DType.uint8, builder.allocate("i64"))
             for carry in carries
@@ -211,7 +241,14 @@ class _Entry:
             _copy(cells[read], bases.address(Place(read)), nbytes)
         with self._iterations(loop, address):
             pointers, first_fault = [*map(address, command.buffers)], 1 + command.first_fault
-            emit_scalars(launch, pointers, self._status, first_fault, self._machine)
+            emit_scalars(
+                launch,
+                pointers,
+                self._status,
+                first_fault,
+                self._machine,
+                Variables(builder, bases.size),
+            )
             self._stop_if_failed(launch)
             for read, written, _, nbytes in carries:
                 _copy(cells[read], cells[written], nbytes)
@@ -222,32 +259,38 @@ class _Entry:
     def _tiled_loop(self, loop: Loop) -> None:
         """Each task runs a chunk of iterations by itself, from a copy of the bases."""
         builder, (command,), length = self._builder, loop.body, loop.limit
-        assert isinstance(command, Launch) and isinstance(length, int)
+        assert isinstance(command, Launch) and not isinstance(length, Place)
         name = f"iterations{command.kernel}"
         self._define_iterations(builder.module.function(name, internal=True), loop, command)
         work = self._work(loop)
-        chunk = min(-(-_CHUNK_WORK // work), length)
-        with builder.loop(0, length, chunk) as first:
-            count = (length - first).min(chunk)
+        chunk, stop = min(-(-_CHUNK_WORK // work), most(length)), self._bases.size(length)
+        with builder.loop(0, stop, chunk) as first:
+            count = (stop - first).min(chunk)
+            sizes = builder.constant(0) if self._sizes_slot is None else self._sizes()
             addresses = (self._bases.address(Place(base)) for base in _bases_used(loop))
-            self._run_tasks(name, [count, *addresses], command, count)
+            self._run_tasks(name, [count, sizes, *addresses], command, count)
             self._count_work(chunk * work)
             with builder.loop(0, count):
                 self._bases.assign(loop.advance)
 
     def _define_iterations(self, builder: Builder, loop: Loop, command: Launch) -> None:
-        """A kernel that takes a trip count and bases, and runs one task of each iteration."""
+        """A kernel that runs one task of each iteration, given a trip count, sizes and bases."""
         given = builder.pointer_parameter("arguments", DType.int64)
         task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
         *status, count = ((given + at).load() for at in range(3))
-        positions = dict(zip(_bases_used(loop), itertools.count(3)))
-        bases = _Bases(builder, lambda base: (given + positions[base]).load_pointer(DType.uint8))
+        positions = dict(zip(_bases_used(loop), itertools.count(4)))
+        bases = _Bases(
+            builder,
+            lambda base: (given + positions[base]).load_pointer(DType.uint8),
+            self._table,
+            lambda: (given + 3).load_pointer(DType.int64),
+        )
         bases.assign(Assign({base: Place(base) for base in positions}))
-        launch = self._launches[command.kernel]
-        arguments = _words(builder, len(command.buffers) + len(launch.sizes))
+        launch, code = self._launches[command.kernel], self._kernels[command.kernel]
+        arguments = _words(builder, self._word_count(command))
         with builder.loop(0, count):
-            _store_words([*status, *bases.words(command, launch)], arguments)
-            builder.call(self._symbols[command.kernel], arguments, task, scratch)
+            _store_words([*status, *bases.words(command, launch, code)], arguments)
+            builder.call(code.symbol, arguments, task, scratch)
             bases.assign(loop.advance)
 
     def _work(self, loop: Loop) -> int:
@@ -274,8 +317,8 @@ def poll(pool: Pointer) -> Reg:
 def _work_of(launches: Sequence[actions.Launch]) -> int:
     """An estimate for one iteration that makes these launches."""
     statements = (statement for launch in launches for statement in launch.statements)
-    operations = sum(operations_of(s) or math.prod(s.shape) for s in statements)
-    return int(operations) + _TASK_WORK * (1 + sum(launch.tasks for launch in launches))
+    operations = sum(operations_of(s) or s.iterations for s in statements)
+    return int(operations) + _TASK_WORK * (1 + sum(typical(launch.tasks) for launch in launches))
 
 
 def _bases_used(tiled: Loop) -> list[int]:
@@ -284,7 +327,7 @@ def _bases_used(tiled: Loop) -> list[int]:
     return sorted({*advance, *(place.base for place in (*command.buffers, *advance.values()))})
 
 
-def _copy(target: Pointer, source: Pointer, nbytes: int) -> None:
+def _copy(target: Pointer, source: Pointer, nbytes: Reg | int) -> None:
     is_volatile = target.builder.constant(False, DType.bool)
     target.builder.call("llvm.memmove.p0.p0.i64", target, source, nbytes, is_volatile)
 
@@ -304,11 +347,12 @@ class _TimedEntry(_Entry):
         builder: Builder,
         plan: Plan,
         procedure: Procedure,
-        symbols: Sequence[str],
+        kernels: Sequence[KernelCode],
+        table: SizeTable,
         machine: Machine,
     ) -> None:
-        super().__init__(builder, plan, procedure, symbols, machine)
-        self._timers = (self._slots + len(plan.slots)).load_pointer(DType.int64)
+        super().__init__(builder, plan, procedure, kernels, table, machine)
+        self._timers = (self._slots + len(plan.slots) + bool(plan.env)).load_pointer(DType.int64)
         self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
 
     def _inlines(self, launch: actions.Launch) -> bool:

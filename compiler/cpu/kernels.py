@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm, Matrix
 from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.cpu.outlining import call_nest, named_by_content
 from symgrad.compiler.cpu.routines import routine_for
-from symgrad.compiler.cpu.scope import Scope
+from symgrad.compiler.cpu.scope import Scope, Variables
 from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
@@ -23,18 +24,27 @@ from symgrad.compiler.kernel.loops import (
     Pack,
 )
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.llvm.values import Pointer
+from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 
-def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
-    """The kernel, and then the nests that it calls, by their symbols.
+class KernelCode(NamedTuple):
+    """Its arguments are words: the status's address, the first fault, buffers, sizes and atoms."""
 
-    Its arguments are words: the status's address and first fault, the buffers, and the sizes.
-    """
+    modules: dict[str, Module]
+    """The kernel, and then the nests that it calls, by their symbols."""
+    atoms: list[str]
+    """Those of the symbolic lengths that it reads."""
+
+    @property
+    def symbol(self) -> str:
+        return next(iter(self.modules))
+
+
+def kernel_code(kernel: Kernel, machine: Machine) -> KernelCode:
     module = Module(converts_float16=machine.converts_float16)
     builder = module.function("kernel")
     arguments = builder.pointer_parameter("arguments", DType.int64)
@@ -43,19 +53,26 @@ def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
         arguments.load_pointer(DType.int32),
         (arguments + 1).load().to(DType.int32),
     )
-    pointers = _Pointers(kernel, arguments + 2, scratch)
+    atoms: list[str] = []
+    first_size = 2 + len(kernel.buffers)
+
+    def fetch(atom: str) -> Reg:
+        atoms.append(atom)
+        return (arguments + (first_size + len(kernel.sizes) + len(atoms) - 1)).load()
+
+    scope = Scope(builder, machine, {}, status, first_fault, Variables(builder, fetch))
+    scope.pointers = pointers = _Pointers(kernel, arguments + 2, scratch, scope)
     if len(kernel.stages) == 1:  # whose loops are emitted here, and must not hold these loads
         pointers.update({buffer: pointers[buffer] for buffer in kernel.buffers})
-    scope = Scope(builder, machine, pointers, status, first_fault)
-    sizes = enumerate(kernel.sizes, 2 + len(kernel.buffers))
-    scope.variables = {TASK: task} | {size: (arguments + at).load() for at, size in sizes}
+    sizes = enumerate(kernel.sizes, first_size)
+    scope.variables |= {TASK: task} | {size: (arguments + at).load() for at, size in sizes}
 
-    tile, per_task = kernel.schedule
+    tile, per_task = map(scope.value, kernel.schedule)
     extent = builder.index(scope.value(kernel.extent))
     start = first = task * (tile * per_task)
     nests: dict[str, Module] = {}
     with ExitStack() as tiles:
-        if per_task > 1:
+        if per_task != 1:
             stop = (first + tile * per_task).min(extent)
             start = tiles.enter_context(builder.loop(first, stop, tile))
         scope.variables |= {START: start, COUNT: (extent - start).min(tile)}
@@ -72,26 +89,26 @@ def kernel_modules(kernel: Kernel, machine: Machine) -> dict[str, Module]:
                     _emit_matmul(stage, scope)
                 case Call():
                     _emit_call(stage, scope)
-    return {named_by_content(module, "kernel"): module, **nests}
+    return KernelCode({named_by_content(module, "kernel"): module, **nests}, atoms)
 
 
 class _Pointers(dict[Buffer, Pointer]):
     """Fetches an address where it is used. To hold them all across calls would only spill them."""
 
-    def __init__(self, kernel: Kernel, words: Pointer, scratch: Pointer) -> None:
-        self._words, self._scratch = words, scratch
+    def __init__(self, kernel: Kernel, words: Pointer, scratch: Pointer, scope: Scope) -> None:
+        self._words, self._scratch, self._scope = words, scratch, scope
         self._positions = {buffer: position for position, buffer in enumerate(kernel.buffers)}
         self._offsets = plan_arena(kernel.local_uses).offsets
 
     def __missing__(self, buffer: Buffer) -> Pointer:
         if buffer in self._offsets:
-            return (self._scratch + self._offsets[buffer]).to(buffer.dtype)
+            return (self._scratch + self._scope.value(self._offsets[buffer])).to(buffer.dtype)
         return (self._words + self._positions[buffer]).load_pointer(buffer.dtype)
 
 
 def _matrix(operand: Operand, scope: Scope) -> Matrix | Pointer:
     first = scope.address(operand.first)
-    return first if operand.strides is None else Matrix(first, *operand.strides)
+    return first if operand.strides is None else Matrix(first, *map(scope.value, operand.strides))
 
 
 def _emit_pack(pack: Pack, scope: Scope) -> None:
@@ -117,7 +134,7 @@ def _emit_call(call: Call, scope: Scope) -> None:
     with _plain_loops(call.batch, scope):
         operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
         lowered = routine_for(call.node, scope.machine)
-        sizes = map(scope.builder.constant, lowered.sizes)
+        sizes = (scope.builder.index(scope.value(size)) for size in lowered.sizes)
         lowered.emit(operands, out, scope.pointers[call.workspace], *sizes)
 
 
@@ -135,4 +152,5 @@ def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
             if axis.is_reduction:
                 accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(out.start.dtype, scope.machine)
-        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, matmul.runs)
+        runs = matmul.runs and (scope.value(matmul.runs.length), scope.value(matmul.runs.stride))
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs)

@@ -23,6 +23,7 @@ from symgrad.compiler.plan.actions import ControlOp, Launch
 from symgrad.compiler.schedule.prepacking import is_modest
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
+from symgrad.ir.sizes import ceil_div, is_symbolic, typical, typicals
 from symgrad.runtime.native import Machine
 
 _PACKED_PER_TASK = 16384  # elements
@@ -94,7 +95,7 @@ class _Packer:
         kernel = launch.kernel
         self._machine, self._reuse = machine, reuse
         self._extent, self._tile = launch.extent, kernel.schedule.tile
-        self._tiles = -(-self._extent // self._tile)
+        self._tiles = ceil_div(self._extent, self._tile)
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
         self._shared: dict[Hashable, Element] = {}
@@ -102,29 +103,31 @@ class _Packer:
     def pack(self, matmul: Matmul) -> Matmul:
         gemm = Gemm(matmul.out.first.buffer.dtype, self._machine)
         matmul = _with_runs_joined(matmul, gemm)
-        m, n, k = (axis.typical for axis in (matmul.rows, matmul.columns, matmul.depth))
+        rows, columns, depth = matmul.rows, matmul.columns, matmul.depth
+        m, n, k = rows.typical, columns.typical, depth.typical
         left, right = matmul.left, matmul.right
         assert left.strides and right.strides
+        left_strides, right_strides = typicals(left.strides), typicals(right.strides)
         packs: list[Pack] = []
         may_pack_left = matmul.runs is None
-        if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left.strides):
+        if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left_strides):
             left = self._prepacked("left", matmul, gemm) or left
-        if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right.strides):
+        if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right_strides):
             right = self._prepacked("right", matmul, gemm) or right
         readers = self._readers(left)
         if (
             may_pack_left
             and left.strides
-            and gemm.should_pack_left(m, n * readers, k, *left.strides)
+            and gemm.should_pack_left(m, n * readers, k, *left_strides)
         ):
-            target = Buffer((gemm.packed_left_size(m, k),), gemm.dtype)
-            pack = _pack("left", matmul.rows, matmul.depth, left, target)
-            left = self._place(pack, readers > 1, gemm.rows, packs)
+            target = Buffer((gemm.packed_left_size(rows.length, depth.length),), gemm.dtype)
+            pack = _pack("left", rows, depth, left, target)
+            left = self._place(pack, rows, depth, readers > 1, gemm.rows, packs)
         readers = self._readers(right)
-        if right.strides and gemm.should_pack_right(m * readers, n, k, *right.strides):
-            target = Buffer((gemm.packed_right_size(k, n),), gemm.dtype)
-            pack = _pack("right", matmul.depth, matmul.columns, right, target)
-            right = self._place(pack, readers > 1, gemm.columns, packs)
+        if right.strides and gemm.should_pack_right(m * readers, n, k, *right_strides):
+            target = Buffer((gemm.packed_right_size(depth.length, columns.length),), gemm.dtype)
+            pack = _pack("right", depth, columns, right, target)
+            right = self._place(pack, columns, depth, readers > 1, gemm.columns, packs)
         return replace(matmul, left=left, right=right, packs=(*packs,))
 
     def _prepacked(self, side: Side, matmul: Matmul, gemm: Gemm) -> Operand | None:
@@ -132,18 +135,21 @@ class _Packer:
         is_left = side == "left"
         operand, lines = (matmul.left, matmul.rows) if is_left else (matmul.right, matmul.columns)
         (buffer, at), panel = operand.first, gemm.rows if is_left else gemm.columns
+        stack = [axis for axis in matmul.batch if axis.name in at]
+        sizes = [operand.strides, *(axis.length for axis in (lines, matmul.depth, *stack))]
+        if buffer not in self._reuse.fixed or at.is_symbolic or is_symbolic(sizes):
+            return None
         splits_panels = matmul.depth.is_tiled or (lines.is_tiled and self._tile % panel != 0)
-        if buffer not in self._reuse.fixed or (splits_panels and self._tiles > 1):
+        if splits_panels and self._tiles != 1:
             return None
 
         def start(axis: Axis) -> Index:
-            return Index.of(START if axis.is_tiled and self._tiles > 1 else 0)
+            return Index.of(START if axis.is_tiled and self._tiles != 1 else 0)
 
         def whole(axis: Axis) -> Axis:
             length = self._extent if axis.is_tiled else axis.typical
             return Axis(axis.name, Index.of(length), length)
 
-        stack = [axis for axis in matmul.batch if axis.name in at]
         depth = whole(matmul.depth)
         size = -(-whole(lines).typical // panel) * panel * depth.typical
         written, read = Index(), start(lines) * depth.typical
@@ -159,20 +165,22 @@ class _Packer:
         shape = rows.extent, columns.extent
         pack = Pack(side, *shape, source, Element(target, written), (*map(whole, stack),))
         if self._reuse.copies.setdefault(_pack_key(pack), target) is target:
-            self.ahead.append(_packing_launch(pack, panel))
+            self.ahead.append(_packing_launch(pack, whole(lines).length, depth.length, panel))
         return Operand(Element(self._reuse.copies[_pack_key(pack)], read), None)
 
     def _readers(self, operand: Operand) -> int:
         """How many tiles read the very same matrix."""
         buffer, at = operand.first
-        is_shared = at.constant is not None and buffer not in self.local
-        return self._tiles * self._reuse.runs.get(buffer, 1) if is_shared else 1
+        is_shared = at.is_uniform and buffer not in self.local
+        return typical(self._tiles * self._reuse.runs.get(buffer, 1)) if is_shared else 1
 
-    def _place(self, pack: Pack, shared: bool, panel: int, in_tile: list[Pack]) -> Operand:
-        if shared and pack.rows.constant and pack.columns.constant:
+    def _place(
+        self, pack: Pack, lines: Axis, depth: Axis, shared: bool, panel: int, in_tile: list[Pack]
+    ) -> Operand:
+        if shared and pack.rows.is_uniform and pack.columns.is_uniform:
             if _pack_key(pack) not in self._shared:
                 self._shared[_pack_key(pack)] = pack.target
-                self.ahead.append(_packing_launch(pack, panel))
+                self.ahead.append(_packing_launch(pack, lines.length, depth.length, panel))
             return Operand(self._shared[_pack_key(pack)], None)
         self.local.add(pack.target.buffer)
         in_tile.append(pack)
@@ -186,18 +194,20 @@ def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
     """
     rows, left, out = matmul.rows, matmul.left, matmul.out
     assert left.strides and out.strides
-    length = rows.extent.constant
-    if length is None or length < gemm.rows or left.strides[1] != 1:
+    length = rows.length
+    is_long_enough = rows.extent.is_uniform and typical(length) >= gemm.rows
+    if not is_long_enough or left.strides[1] != 1:
         return matmul
     for axis in matmul.batch:
-        is_contiguous = out.first.at.stride(axis.name).constant == length * out.strides[0]
-        if is_contiguous and axis.typical > 1 and axis.name not in matmul.right.first.at:
-            stride = int(left.first.at.stride(axis.name))
+        is_contiguous = out.first.at.stride(axis.name) == Index.of(length * out.strides[0])
+        is_shared = axis.typical > 1 and axis.name not in matmul.right.first.at
+        if is_contiguous and is_shared and length >= gemm.rows:
+            stride = left.first.at.stride(axis.name)
             left, out = (x._replace(first=_at_zero(x.first, axis)) for x in (left, out))
             return replace(
                 matmul,
                 batch=tuple(other for other in matmul.batch if other is not axis),
-                rows=Axis(rows.name, axis.extent * length, axis.typical * length),
+                rows=Axis(rows.name, axis.extent * length, axis.length * length),
                 left=left,
                 out=out,
                 runs=Runs(length, stride),
@@ -217,16 +227,14 @@ def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer
     return Pack(side, rows.extent, columns.extent, source, Element(target, Index()))
 
 
-def _packing_launch(pack: Pack, panel: int) -> Launch:
+def _packing_launch(pack: Pack, extent: int, depth: int, panel: int) -> Launch:
     """A launch that runs `pack` in parallel, in tiles of whole panels."""
     assert pack.source.strides
     is_left = pack.side == "left"
-    extent, depth = (pack.rows, pack.columns) if is_left else (pack.columns, pack.rows)
-    assert extent.constant and depth.constant
     start, (buffer, at) = Index.of(START), pack.source.first
     first = Element(buffer, at + start * pack.source.strides[0 if is_left else 1])
-    rows, columns = (Index.of(COUNT), depth) if is_left else (depth, Index.of(COUNT))
+    rows, columns = map(Index.of, (COUNT, depth) if is_left else (depth, COUNT))
     target = Element(pack.target.buffer, pack.target.at + start * depth)
     tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target, pack.batch)
-    schedule = Schedule(panel * -(-_PACKED_PER_TASK // (panel * depth.constant)))
-    return Launch(Kernel(extent, schedule, (tiled,)), extent.constant)
+    schedule = Schedule(panel * ceil_div(_PACKED_PER_TASK, panel * typical(depth)))
+    return Launch(Kernel(Index.of(extent), schedule, (tiled,)), extent)

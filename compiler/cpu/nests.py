@@ -31,6 +31,7 @@ from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.sizes import LONGEST, Size, most
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
 _LARGE_TABLE = 4 << 20  # bytes, beyond which a random row is seldom cached
@@ -86,7 +87,9 @@ class _Emitter:
 
         loads = [(x.source, x.shift) for x in self._nest.body if isinstance(x, Load)]
         for element, shift in [*loads, *((x.target, x.shift) for x in self._nest.stores)]:
-            if shift is None or element.buffer.nbytes < _LARGE_TABLE or self._vector is not inner:
+            if shift is None or self._vector is not inner:
+                continue
+            if element.buffer.typical_bytes < _LARGE_TABLE:
                 continue
             index = shift.position
             is_listed = isinstance(index, Load) and not index.shift and index not in self._varying
@@ -97,20 +100,21 @@ class _Emitter:
             last = self._builder.index(self._scope.value(outer.extent)) - 1
             variables[outer.name] = (now + _ROWS_AHEAD).min(last)
             position = first(index.source).load().to(DType.int64)
-            row, variables[outer.name] = first(element) + position * shift.stride, now
+            stride = self._scope.value(shift.stride)
+            row, variables[outer.name] = first(element) + position * stride, now
             per_line = _LINE_BYTES // element.buffer.dtype.itemsize
             for offset in range(0, inner.typical, per_line)[:_LINES_AHEAD]:
                 (row + offset).prefetch(level=1)
 
     def _sweep(self, axis: Axis, body: Callable[[], None]) -> None:
-        extent = self._scope.value(axis.extent)
+        extent, longest = self._scope.value(axis.extent), min(most(axis.length), LONGEST)
         if axis is not self._vector:
-            self._loop(axis, 0, extent, 1, axis.typical, body)
+            self._loop(axis, 0, extent, 1, longest, body)
             return
         spare = extent & (self._lanes - 1)
         whole = extent - spare
         if not isinstance(whole, int) or whole:
-            self._loop(axis, 0, whole, self._lanes, axis.typical // self._lanes, body)
+            self._loop(axis, 0, whole, self._lanes, longest // self._lanes, body)
         if not isinstance(spare, int) or spare:
             with self._builder.when(spare > 0) if isinstance(spare, Reg) else nullcontext():
                 self._scope.variables[axis.name] = self._builder.index(whole)
@@ -214,7 +218,7 @@ class _Emitter:
                 operands = map(values.__getitem__, value.operands)
                 attrs = {
                     name: self._scope.value(attribute)
-                    if isinstance(attribute, Index)
+                    if isinstance(attribute, Index | Size)
                     else attribute
                     for name, attribute in value.attrs.items()
                 }

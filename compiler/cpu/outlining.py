@@ -57,8 +57,8 @@ class _Callee(Scope):
         self.arguments.append(argument)
         return self.builder.pointer_parameter(f"a{len(self.arguments)}", argument.dtype)
 
-    def value(self, index: Index) -> Reg | int:
-        for name in (name for names, _ in index.terms for name in names):
+    def value(self, index: Index | int) -> Reg | int:
+        for name in Index.of(index).variables:
             if name not in self.variables and name not in self._counters:
                 self.variables[name] = self._number(self._caller.variables[name])
         return super().value(index)

@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.cpu.kernels import kernel_code
 from symgrad.compiler.kernel.loops import Kernel, Pack
 from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_plan
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime.cache import digest
 from symgrad.runtime.native import Machine
 from symgrad.runtime.program import Prepacked
@@ -36,7 +37,7 @@ def plan_prepacking(
     ordered, filled, rest = [*enumerate(launches)], [*fused.outputs], []
     for action in actions:
         match action:
-            case Launch(Kernel(stages=[Pack() as pack])) if pack.source.first.buffer in fixed:
+            case Launch(Kernel(stages=[Pack() as pack])) if _is_fixed(pack, action, fixed):
                 ordered.append((writers.get(pack.source.first.buffer, -1), action))
                 filled.append(pack.target.buffer)
             case _:
@@ -46,6 +47,12 @@ def plan_prepacking(
     ordered.sort(key=lambda pair: pair[0])
     plan = make_plan(replace(fused, outputs=kept), [launch for _, launch in ordered])
     return plan if kept else None, rest
+
+
+def _is_fixed(pack: Pack, launch: Launch, fixed: Container[Buffer]) -> bool:
+    buffer, at = pack.source.first
+    sizes = launch.extent, pack.target.buffer.shape, pack.source.strides
+    return buffer in fixed and not at.is_symbolic and not is_symbolic(sizes)
 
 
 def prepacked_from(plan: Plan) -> tuple[int, ...]:
@@ -64,7 +71,7 @@ def prepack_keys(plan: Plan, machine: Machine) -> tuple[Prepacked, ...]:
         assert buffer.source
         names[buffer] = digest(buffer.source.attrs["array"].tobytes())
     for launch in plan.prepacking.launches:
-        symbol, buffers = next(iter(kernel_modules(launch.kernel, machine))), launch.buffers
+        symbol, buffers = kernel_code(launch.kernel, machine).symbol, launch.buffers
         sizes = repr((launch.extent, launch.sizes, [buffer.nbytes for buffer in buffers]))
         run = digest(symbol, sizes, *(names.get(buffer, "") for buffer in buffers))
         names |= {

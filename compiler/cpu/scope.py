@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from symgrad.compiler.kernel.loops import Element
@@ -11,6 +12,18 @@ from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
 from symgrad.runtime.native import Machine
+
+
+class Variables(dict[str, Reg]):
+    """Fetches the atoms of symbolic lengths as they are needed, ahead of all loops."""
+
+    def __init__(self, builder: Builder, fetch: Callable[[str], Reg]) -> None:
+        self._builder, self._fetch = builder, fetch
+
+    def __missing__(self, atom: str) -> Reg:
+        with self._builder.prologue():
+            self[atom] = self._fetch(atom)
+        return self[atom]
 
 
 @dataclass
@@ -25,8 +38,8 @@ class Scope:
     follows_a_tile: Reg | None = None
     """Whether this task has run a tile already."""
 
-    def value(self, index: Index) -> Reg | int:
-        return index_value(index, self.variables)
+    def value(self, index: Index | int) -> Reg | int:
+        return index_value(Index.of(index), self.variables)
 
     def address(self, element: Element) -> Pointer:
         return self.pointers[element.buffer] + self.value(element.at)

@@ -14,9 +14,9 @@ from symgrad.ir.step import Step
 from symgrad.runtime.cuda import cache
 from symgrad.runtime.cuda.device import Device, find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
-from symgrad.runtime.prepack_cache import PrepackCache
 from symgrad.runtime.program import ArraySpec
 from symgrad.runtime.storage import Storage
+from symgrad.runtime.workspace import Workspace
 
 
 def cuda_target(name: str) -> Target:
@@ -28,7 +28,7 @@ def cuda_target(name: str) -> Target:
         names: Sequence[str],
         parameters: Sequence[Storage],
         single: bool,
-        prepack_cache: PrepackCache,
+        workspace: Workspace,
     ) -> Runner:
         executable, failures, is_cached = _loaded(step, device)
         runner = programs.CachedRunner if is_cached else Runner

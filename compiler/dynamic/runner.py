@@ -22,6 +22,7 @@ from symgrad.runtime.buffers import overwrite_all
 from symgrad.runtime.executable import Interface, native_call
 from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
+from symgrad.runtime.workspace import Workspace
 
 DynamicRunner: TypeAlias = Callable[[Sequence[Storage], Sequence[Storage]], list[Storage]]
 """From the arguments and the parameters, which it updates, to new outputs."""
@@ -77,7 +78,10 @@ def _tabulated(step: Step) -> Runner:
     inputs = specs_of([*step.arguments, *step.parameters])
     interface = Interface([""] * len(inputs), inputs, specs_of(step.outputs), len(inputs))
     entry, library = walker(machine).run
-    call = native_call(entry, interface, registers, words, threads, [library, *referents])
+    workspace = Workspace()
+    workspace.hold(words)
+    workspace.pool.threads = threads
+    call = native_call(entry, interface, registers, workspace, [library, *referents])
     return Runner(call, [_out_of_memory, *_failures(plan)])
 
 

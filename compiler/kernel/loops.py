@@ -1,7 +1,8 @@
 """The loop IR, which says what a kernel computes and leaves vectors and threads to a back end.
 
 A kernel is a parallel loop over tiles of one axis, and each tile runs the kernel's stages in order.
-Indices may use the stage's own axes, the kernel's run-time sizes, and the three variables below.
+Indices may use the stage's own axes, the kernel's run-time sizes, the atoms of symbolic lengths,
+and the three variables below.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs, Node
 from symgrad.ir.primitives import Elementwise
+from symgrad.ir.sizes import ceil_div, typical
 
 TASK = "task"
 """Which task this is. One thread runs a task's tiles, one after another."""
@@ -27,12 +29,16 @@ COUNT = "count"
 class Axis(NamedTuple):
     name: str
     extent: Index
-    typical: int
-    """The extent to plan for, even where the true one comes at run time."""
+    length: int
+    """The extent, or that of a whole tile. It may be a `Size`."""
     is_reduction: bool = False
     """Whether the stage's reductions and carries run along it."""
     is_tiled: bool = False
     """Whether it covers one tile of the kernel's axis."""
+
+    @property
+    def typical(self) -> int:
+        return typical(self.length)
 
 
 class Element(NamedTuple):
@@ -197,7 +203,7 @@ class Runs(NamedTuple):
     """The left matrix's rows come in runs, as the positions along each line of an image do."""
 
     length: int
-    stride: int
+    stride: Index
     """From the start of one run to that of the next."""
 
 
@@ -285,7 +291,7 @@ class Schedule(NamedTuple):
     tiles_per_task: int = 1
 
     def tasks(self, extent: int) -> int:
-        return -(-extent // (self.tile * self.tiles_per_task))
+        return ceil_div(extent, self.tile * self.tiles_per_task)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from symgrad.compiler.kernel.loops import (
     Scalar,
     Schedule,
 )
+from symgrad.compiler.kernel.scaling import scaled_schedule
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.regions import Cost, Region
@@ -24,8 +25,9 @@ from symgrad.ir.dims import Index
 from symgrad.ir.graph import Node
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.reductions import reduce_sum
-from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.sources import constant, dim_value, iota
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
+from symgrad.ir.sizes import ceil_div, is_symbolic, surely_at_most, typical
 
 Scheduler = Callable[[Cost, int, float, int], Schedule]
 """A back end's choice, from a region's cost and extent, the local bytes that it needs for each
@@ -44,7 +46,7 @@ def lower_region(
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
     partial_bytes = sum(
-        statement.write.buffer.nbytes
+        statement.write.buffer.typical_bytes
         for statement in region.statements
         if tiling.tiled_axes[statement].crosses(statement)
     )
@@ -57,9 +59,13 @@ def lower_region(
         [tiles[b] for statement in stage for b, _ in statement.accesses if b in kept]
         for stage in region.stages
     ]
-    schedule = scheduler(
-        tiling.cost, tiling.extent, plan_arena(uses).nbytes / sample, partial_bytes
-    )
+    local_bytes = typical(plan_arena(uses).nbytes) / sample
+
+    def choose(cost: Cost, extent: int) -> Schedule:
+        return scheduler(cost, extent, local_bytes, partial_bytes)
+
+    is_fixed = not is_symbolic(tiling.extent)
+    schedule = choose(tiling.cost, tiling.extent) if is_fixed else scaled_schedule(region, choose)
     return _Lowering(region, schedule, kept, escaping).run()
 
 
@@ -81,7 +87,7 @@ def _tile_of(writer: Statement, tiled: TiledAxes, length: int) -> Buffer:
         return Buffer(buffer.shape, buffer.dtype)
     inner = slab_stride(layout, tiled)
     assert inner is not None
-    outer = -(-buffer.size // (inner * tiled.extent(writer)))
+    outer = ceil_div(buffer.size, inner * tiled.extent(writer))
     return Buffer((outer, length, inner), buffer.dtype)
 
 
@@ -96,7 +102,10 @@ class _Lowering:
         self._region, self._schedule, self._escaping = region, schedule, escaping
         self._extent, self._tiled_axes = region.tiling.extent, region.tiling.tiled_axes
         self._tasks = schedule.tasks(self._extent)
-        self._is_ragged = region.any_extent or self._extent % schedule.tile != 0
+        self._is_ragged = region.any_extent or (
+            schedule.tile != self._extent
+            and (is_symbolic(self._extent) or self._extent % schedule.tile != 0)
+        )
         self._local = {b: _tile_of(s, self._tiled_axes[s], schedule.tile) for b, s in kept.items()}
         self._faults: list[Node] = []
         self._combiners: list[Statement] = []
@@ -122,49 +131,55 @@ class _Lowering:
         if stop > start:
             tile = self._schedule.tile
             count = Index.of(COUNT if self._is_ragged else tile)
-            axes[start:stop] = [axes[start]._replace(extent=count, typical=tile, is_tiled=True)]
+            axes[start:stop] = [axes[start]._replace(extent=count, length=tile, is_tiled=True)]
         return axes
 
-    def _element(self, statement: Statement, access: Access) -> Element:
+    def _strides(self, statement: Statement, access: Access) -> tuple[int, dict[str, int]]:
+        """An access's offset, and its stride for each variable."""
         buffer, layout = access
         start, stop = tiled = self._tiled_axes[statement]
         along = layout.merged_stride(start, stop) or 0
-        strides = {a: s for a, s in enumerate(layout.strides) if not start <= a < stop}
+        strides = {f"i{a}": s for a, s in enumerate(layout.strides) if not start <= a < stop}
         offset = layout.offset
-        if buffer in self._local and tiled != UNTILED:
+        if tiled == UNTILED:
+            return offset, strides
+        if buffer in self._local:
             # Steps over the whole tiled axis shrink to steps over one tile.
             period, shrunk = along * self._extent, along * self._schedule.tile
             strides = {a: s if s % period else s // period * shrunk for a, s in strides.items()}
             offset = offset // period * shrunk + offset % period
-        at = Index.of(offset) + Index.of(f"i{start}") * along
-        if buffer not in self._local and self._extent > self._schedule.tile:
-            at += Index.of(START) * along
-        at = sum((Index.of(f"i{axis}") * stride for axis, stride in strides.items()), at)
-        return Element(self._local.get(buffer, buffer), at)
+        elif not surely_at_most(self._extent, self._schedule.tile):
+            strides[START] = along
+        return offset, strides | {f"i{start}": along}
+
+    def _element(self, statement: Statement, access: Access) -> Element:
+        offset, strides = self._strides(statement, access)
+        at = sum((Index.of(name) * stride for name, stride in strides.items()), Index.of(offset))
+        return Element(self._local.get(access.buffer, access.buffer), at)
 
     def _target(self, statement: Statement, target: Element) -> tuple[Element, bool]:
         """A result's destination, perhaps a partial result, and whether tiles accumulate there."""
         if not self._tiled_axes[statement].crosses(statement):
             return target, False
-        if self._tasks > 1:
+        if self._tasks != 1:
             whole = target.buffer
             partials = Buffer((self._tasks, whole.size), whole.dtype)
             target = Element(partials, target.at + Index.of(TASK) * whole.size)
             self._combiners.append(combiner(statement, partials))
-        return target, self._schedule.tiles_per_task > 1
+        return target, self._schedule.tiles_per_task != 1
 
     def _matmul(self, statement: Statement) -> loops.Matmul:
         *batch, rows, columns, depth = self._axes(statement, statement.reduction_axes)
 
-        def operand(element: Element, down: Axis, across: Axis) -> loops.Operand:
-            strides = [int(element.at.stride(axis.name)) for axis in (down, across)]
+        def operand(access: Access, element: Element, down: Axis, across: Axis) -> loops.Operand:
+            _, strides = self._strides(statement, access)
             first = Element(element.buffer, element.at.at_zero(down.name, across.name))
-            return loops.Operand(first, (strides[0], strides[1]))
+            return loops.Operand(first, (strides[down.name], strides[across.name]))
 
-        left, right, out = (self._element(statement, access) for access in statement.accesses)
-        out, across_tiles = self._target(statement, out)
-        matrices = operand(left, rows, depth), operand(right, depth, columns)
-        result = operand(out, rows, columns)
+        left, right, out = ((x, self._element(statement, x)) for x in statement.accesses)
+        target, across_tiles = self._target(statement, out[1])
+        matrices = operand(*left, rows, depth), operand(*right, depth, columns)
+        result = operand(out[0], target, rows, columns)
         axes = (*batch,), rows, columns, depth
         return loops.Matmul(statement.node, *axes, *matrices, result, across_tiles)
 
@@ -194,7 +209,7 @@ class _Lowering:
             elif isinstance(op, Scatter):
                 target, shift = elements[write], None
                 if op.targets is None:
-                    target, shift = _shifted(target, write, operands[0])
+                    target, shift = self._shifted(statement, write, target, operands[0])
                 stores.append(loops.Store(target, operands[-1], op.step, shift))
             else:
                 values[write] = self._compute(statement, operands, elements)
@@ -222,6 +237,15 @@ class _Lowering:
         gone = {axis.name for axis in separate} - {axis.name for axis in axes}
         return axes, {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
 
+    def _shifted(
+        self, statement: Statement, access: Access, element: Element, position: Scalar
+    ) -> tuple[Element, loops.Shift]:
+        """Makes an indirect access: `position` indexes the last axis, which no loop walks."""
+        shape = access.layout.shape
+        counter, (_, strides) = f"i{len(shape) - 1}", self._strides(statement, access)
+        shift = loops.Shift(position, strides[counter], shape[-1])
+        return Element(element.buffer, element.at.at_zero(counter)), shift
+
     def _compute(
         self, statement: Statement, operands: list[Scalar], elements: dict[Access, Element]
     ) -> Scalar:
@@ -230,7 +254,7 @@ class _Lowering:
             return operands[0]
         if isinstance(op, Gather):
             table = statement.reads[0]
-            return loops.Load(dtype, *_shifted(elements[table], table, operands[0]))
+            return loops.Load(dtype, *self._shifted(statement, table, elements[table], operands[0]))
         if isinstance(op, Cumulation):
             return loops.Carry(dtype, op.initial(dtype), (*zip(op.steps, operands, strict=True),))
         assert isinstance(op, Elementwise)
@@ -247,21 +271,15 @@ def _read(element: Element) -> Scalar:
         return loops.Number(dtype, source.attrs["array"].reshape(()))
     if source and source.op is iota:
         return loops.Position(dtype, element.at)
+    if source and source.op is dim_value:
+        return loops.Position(dtype, Index.of(source.attrs["size"]))
     return loops.Load(dtype, element)
-
-
-def _shifted(element: Element, access: Access, position: Scalar) -> tuple[Element, loops.Shift]:
-    """Makes an indirect access: `position` indexes the last axis, which no loop walks."""
-    shape = access.layout.shape
-    counter = f"i{len(shape) - 1}"
-    shift = loops.Shift(position, int(element.at.stride(counter)), shape[-1])
-    return Element(element.buffer, element.at.at_zero(counter)), shift
 
 
 def combiner(statement: Statement, partials: Buffer) -> Statement:
     """The statement that finishes one whose partial results are the rows of `partials`."""
     op = statement.op if isinstance(statement.op, Reduction) else reduce_sum
-    shape = partials.shape if partials.shape[1] > 1 else partials.shape[:1]
+    shape = partials.shape if partials.shape[1] != 1 else partials.shape[:1]
     write = Access(statement.write.buffer, Layout.dense(shape[1:]).broadcast(shape))
     return Statement(
         statement.node, op, shape, (Access(partials, Layout.dense(shape)),), (write,), (0,)
@@ -278,8 +296,8 @@ def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:
         if merged and (outer := merged[-1]).is_reduction == axis.is_reduction:
             spans = [at.stride(axis.name) * axis.extent for at in indices]
             if spans == [at.stride(outer.name) for at in indices]:
-                extent, typical = outer.extent * axis.extent, outer.typical * axis.typical
-                merged[-1] = axis._replace(extent=extent, typical=typical)
+                extent, length = outer.extent * axis.extent, outer.length * axis.length
+                merged[-1] = axis._replace(extent=extent, length=length)
                 continue
         merged.append(axis)
     return merged

@@ -91,14 +91,14 @@ class Builder:
         returns = "void" if result is None else type_text(result)
         self._head = f"define {prefix}{returns}"
         self._parameters: list[str] = []
-        self._allocations: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
     def __str__(self) -> str:
         head = f"{self._head} @{self.name}({', '.join(self._parameters)}) {self._attributes} {{"
         last = "  ret void" if self._result is None else "  unreachable"
-        return "\n".join([head, *self._allocations, *self._lines, last, "}", ""])
+        return "\n".join([head, *self._prologue, *self._lines, last, "}", ""])
 
     def parameter(self, name: str, dtype: DType = DType.int64, lanes: int = SCALAR) -> Reg:
         value = Reg(self, dtype, lanes, f"%{name}")
@@ -124,8 +124,17 @@ class Builder:
     def allocate(self, kind: str) -> str:
         """Reserves stack space for one value of an LLVM type, and returns its address."""
         name = f"%s{next(self._numbers)}"
-        self._allocations.append(f"  {name} = alloca {kind}")
+        self._prologue.append(f"  {name} = alloca {kind}")
         return name
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Puts straight-line code at the start of the function, from where it reaches every use."""
+        body, self._lines = self._lines, self._prologue
+        try:
+            yield
+        finally:
+            self._lines = body
 
     def variable(self, initial: Reg) -> Variable:
         return Variable(self, initial)

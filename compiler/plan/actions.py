@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -14,7 +13,7 @@ from symgrad.compiler.schedule.memory import Arena, plan_arena, updates_in_place
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.primitives import Elementwise, Routine
+from symgrad.ir.sizes import ShapeEnv, env_of, greatest, greatest_of
 
 
 class Launch(NamedTuple):
@@ -39,15 +38,9 @@ class Launch(NamedTuple):
 
 def operations_of(statement: Statement) -> float:
     """A statement's operation count. A maths function counts as the additions that take as long."""
-    count = math.prod(statement.shape)
-    match statement.op:
-        case None:
-            return 0
-        case Elementwise(cost=cost):
-            return count * cost
-        case Routine(work=work):
-            return count * work(statement.node)
-    return count * (2 if statement.is_matmul else 1)
+    if statement.op is None:
+        return 0
+    return statement.iterations * (2 if statement.is_matmul else statement.weight)
 
 
 class ControlOp(NamedTuple):
@@ -74,7 +67,7 @@ def make_control_op(statement: Statement, bodies: list[Plan]) -> ControlOp:
     operands, results = (
         [b for b, _ in accesses] for accesses in (statement.reads, statement.writes)
     )
-    workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
+    workspace = Buffer((greatest_of(body.arena.nbytes for body in bodies),), DType.uint8)
     carried = enumerate(results[: statement.node.attrs.get("carries", 0)])
     spares = {at: Buffer(b.shape, b.dtype) for at, b in carried if b is not operands[at]}
     return ControlOp(statement.node, operands, results, bodies, workspace, spares)
@@ -120,6 +113,11 @@ class Plan:
         return self.prepacking.outputs if self.prepacking else []
 
     @property
+    def env(self) -> ShapeEnv | None:
+        """That of a whole step's symbolic lengths, if it has any."""
+        return env_of(*(length for buffer in self.arguments for length in buffer.shape))
+
+    @property
     def slots(self) -> list[Buffer]:
         """The buffers whose addresses the caller supplies."""
         return [*self.arguments, *self.parameters, *self.outputs, *self.constants, *self.prepacked]
@@ -153,7 +151,7 @@ class Plan:
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
         tiles = (plan_arena(launch.kernel.local_uses) for launch in self.all_launches)
-        return max((arena.nbytes for arena in tiles), default=0)
+        return greatest_of(arena.nbytes for arena in tiles)
 
 
 def make_plan(
@@ -173,5 +171,5 @@ def make_plan(
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
     if prepacking:
         constants = list(dict.fromkeys([*constants, *prepacking.constants]))
-        arena = arena._replace(nbytes=max(arena.nbytes, prepacking.arena.nbytes))
+        arena = arena._replace(nbytes=greatest(arena.nbytes, prepacking.arena.nbytes))
     return Plan(*interface, constants, in_place, arena, [*actions], commits, prepacking)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
+from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime import commands
 from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure
 from symgrad.runtime.mpi import Message
@@ -87,6 +88,7 @@ class _Lowering:
         """Carries are written in place or double-buffered, so no iteration copies one."""
         attrs, (body,) = op.node.attrs, op.bodies
         carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
+        is_counted = bool(length) and not is_symbolic(length)
         reads, writes = [*operands], [*results]
         start: dict[int, Place] = {}
         advance: dict[int, Place] = {}
@@ -95,7 +97,7 @@ class _Lowering:
             read, written, waiting = (self._new_base() for _ in range(3))
             turns = results[at], places[spare]
             # Where the length is known, the last iteration is made to end in the result.
-            first, second = turns if (length or 1) % 2 else turns[::-1]
+            first, second = turns[::-1] if is_counted and length % 2 == 0 else turns
             start |= {read: operands[at], written: first, waiting: second}
             advance |= {read: Place(written), written: Place(waiting), waiting: Place(written)}
             reads[at], writes[at] = Place(read), Place(written)
@@ -115,5 +117,5 @@ class _Lowering:
         yield Assign(start)
         limit = reads[0] if length is None else length
         yield commands.Loop(limit, inside, Assign(advance), (*buffered,), op.is_tiled)
-        if not length:
+        if not is_counted:
             yield from (Copy(c.result, Place(c.read), c.nbytes) for c in buffered if c.nbytes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from symgrad.compiler.kernel.printer import kernel_text
 from symgrad.compiler.plan.actions import ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
-from symgrad.ir.types import quoted
+from symgrad.ir.names import quoted
 
 
 def buffer_names(plan: Plan) -> dict[Buffer, str]:
@@ -61,7 +61,7 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
     for action in plan.actions:
         if isinstance(action, Launch):
             arguments = ", ".join([listed(action.buffers), *map(str, action.sizes)])
-            tasks = f"{action.tasks} task{'s' * (action.tasks > 1)}"
+            tasks = f"{action.tasks} task{'s' * (action.tasks != 1)}"
             if action.blocks_per_task > 1:
                 tasks += f" of {action.blocks_per_task} blocks"
             check = ", and stop if it fails" if action.faults else ""

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from symgrad.compiler.schedule.statements import Dependence, Statement, dependences, siblings
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import typical
 
 _SEARCH_LIMIT = 1024  # a longer search counts as a cycle, which keeps fusion near linear
 _LARGE_MASK = 1 << 20  # elements; as many floats overflow a core's caches
@@ -52,7 +53,8 @@ def cluster(
     def urgency(edge: Dependence) -> tuple[int, bool, int]:
         """A large mask comes last, as it is cheaper to keep than the floats that it is made of."""
         buffer, distance = edge.access.buffer, positions[edge.later] - positions[edge.earlier]
-        return -buffer.size, buffer.dtype is DType.bool and buffer.size >= _LARGE_MASK, distance
+        size = typical(buffer.size)
+        return -size, buffer.dtype is DType.bool and size >= _LARGE_MASK, distance
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:
         first, second = sorted((owners[edge.earlier], owners[edge.later]), key=_position)

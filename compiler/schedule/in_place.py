@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.schedule.statements import Access, Buffer, Phases, Statement, dependences
 from symgrad.ir.layout import Layout
+from symgrad.ir.sizes import typical
 
 
 def elidable_copies(phases: Phases, results: Container[Buffer]) -> dict[Buffer, Buffer]:
@@ -36,9 +37,10 @@ def elidable_copies(phases: Phases, results: Container[Buffer]) -> dict[Buffer, 
             original, layout = first.reads[0]
             is_whole = layout == first.write.layout and math.prod(first.shape) == buffer.size
             replaced = sum(math.prod(statement.shape) for statement in rest if statement.op is None)
+            is_whole &= buffer.size == original.size
             if (
                 is_whole
-                and 2 * replaced <= buffer.size == original.size
+                and typical(2 * replaced) <= typical(buffer.size)
                 and original not in results
             ):
                 copies[buffer] = original
@@ -198,7 +200,7 @@ class _Scheduler:
         blocked = agenda.blocked_by(copy, {*readers, *failures})
         reads = _reads_of(original, blocked.intersection(readers))
         snapshots = sum(math.prod(_compact(read.layout).shape) for read in reads)
-        if not blocked.isdisjoint(failures) or 2 * snapshots > original.size:
+        if not blocked.isdisjoint(failures) or typical(2 * snapshots) > typical(original.size):
             return False
         agenda.hasten({*readers, *failures} - blocked, before=copy)
         return True

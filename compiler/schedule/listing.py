@@ -12,7 +12,7 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.collectives import Collective
-from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.sources import constant
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
@@ -102,7 +102,7 @@ class Listing:
                     self._loops(node, None, part.shape, [read], Access(buffer, part))
             case primitives.Gather():
                 table, layout = (
-                    reads[0] if not _is_counter(reads[0]) else _whole(self._copied(node.inputs[0]))
+                    _whole(self._copied(node.inputs[0])) if reads[0].buffer.is_counter else reads[0]
                 )
                 picked = Access(table, layout.indexed(node.attrs["axis"], shape))
                 self._loops(node, op, shape, [picked, _broadcast(reads[1], shape)], out)
@@ -134,9 +134,9 @@ class Listing:
 
     def _dense(self, value: Value) -> Buffer:
         """A buffer that holds a value in row-major order, and nothing else."""
-        buffer, layout = home = self._homes[value]
+        buffer, layout = self._homes[value]
         is_whole = layout == Layout.dense(value.shape) and buffer.size == value.size
-        return buffer if is_whole and not _is_counter(home) else self._copied(value)
+        return buffer if is_whole and not buffer.is_counter else self._copied(value)
 
     def _copied(self, value: Value) -> Buffer:
         buffer = Buffer(value.shape, value.dtype)
@@ -162,11 +162,6 @@ class Listing:
         reduced = tuple(position for position, axis in enumerate(kept) if axis in reduced)
         loops = tuple(shape[axis] for axis in kept)
         self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), reduced))
-
-
-def _is_counter(access: Access) -> bool:
-    """Whether it reads an `iota`, which is computed from loop counters and has no address."""
-    return access.buffer.source is not None and access.buffer.source.op is iota
 
 
 def _broadcast(access: Access, shape: Ints) -> Access:

@@ -6,7 +6,7 @@ import bisect
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad.compiler.schedule.fuse import Fused
@@ -14,7 +14,10 @@ from symgrad.compiler.schedule.regions import Region
 from symgrad.compiler.schedule.statements import Access, Buffer, Dependence, Statement
 from symgrad.compiler.schedule.tiling import stays_in_tile
 from symgrad.ir.primitives import Reduction, Scatter
+from symgrad.ir.sizes import ceil_div, greatest_of, is_symbolic
 from symgrad.runtime.program import ALIGNMENT
+
+_Times = Mapping[Buffer, int]
 
 
 class Arena(NamedTuple):
@@ -23,17 +26,44 @@ class Arena(NamedTuple):
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
     """Assigns offsets so that buffers overlap only if their live ranges do not.
 
-    `moments` lists the buffers used at each time. One is packed with no gaps, and a linear scan in
-    each direction places the rest. It is the first or the fullest, whichever takes less.
+    `moments` lists the buffers used at each time.
     """
     last = {buffer: time for time, buffers in enumerate(moments) for buffer in buffers}
     first = {buffer: time for time in reversed(range(len(moments))) for buffer in moments[time]}
+    arena = _typical_arena(moments, first, last)
+    is_fixed = not any(is_symbolic(buffer.shape) for buffer in last)
+    return arena if is_fixed else _stacked(arena.offsets, first, last)
+
+
+def _stacked(planned: dict[Buffer, int], first: _Times, last: _Times) -> Arena:
+    """Keeps the order of the `planned` offsets, and rests each buffer on those below it."""
+    below: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    live: list[Buffer] = []
+    for buffer in sorted((b for b in planned if b.nbytes), key=first.__getitem__):
+        live = [other for other in live if last[other] >= first[buffer]]
+        at = bisect.bisect(live, planned[buffer], key=planned.__getitem__)
+        live.insert(at, buffer)
+        for lower, upper in itertools.pairwise(live[max(at - 1, 0) : at + 2]):
+            below[upper].append(lower)
+    offsets, ends = dict.fromkeys(planned, 0), dict[Buffer, int]()
+    for buffer in sorted(planned, key=planned.__getitem__):
+        offsets[buffer] = greatest_of(ends[lower] for lower in below[buffer])
+        ends[buffer] = offsets[buffer] + _padded(buffer.nbytes)
+    covered = {lower for lowers in below.values() for lower in lowers}
+    return Arena(offsets, greatest_of(end for b, end in ends.items() if b not in covered))
+
+
+def _typical_arena(moments: Sequence[Collection[Buffer]], first: _Times, last: _Times) -> Arena:
+    """One moment is packed with no gaps, and a linear scan in each direction places the rest.
+
+    It is the first or the fullest, whichever takes less.
+    """
 
     def laid_out_from(time: int) -> Arena:
         live = [buffer for buffer in last if first[buffer] <= time <= last[buffer]]
@@ -45,8 +75,8 @@ def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
 
     changes = [0] * (len(moments) + 1)
     for buffer in last:
-        changes[first[buffer]] += _padded(buffer.nbytes)
-        changes[last[buffer] + 1] -= _padded(buffer.nbytes)
+        changes[first[buffer]] += _padded(buffer.typical_bytes)
+        changes[last[buffer] + 1] -= _padded(buffer.typical_bytes)
     levels = list(itertools.accumulate(changes))
     arena = laid_out_from(levels.index(max(levels)))
     if arena.nbytes == max(levels):
@@ -63,9 +93,9 @@ def _sweep(moments: Sequence[Collection[Buffer]]) -> Arena:
     for time, buffers in enumerate(moments):
         while live and live[0][0] < time:
             space.release(*heapq.heappop(live)[1:])
-        for buffer in sorted(buffers, key=lambda candidate: -candidate.nbytes) if time else buffers:
+        for buffer in sorted(buffers, key=lambda b: -b.typical_bytes) if time else buffers:
             if buffer not in offsets:
-                size = _padded(buffer.nbytes)
+                size = _padded(buffer.typical_bytes)
                 offsets[buffer] = space.claim(size)
                 heapq.heappush(live, (last[buffer], offsets[buffer], size))
     return Arena(offsets, space.end)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
@@ -10,8 +9,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir.ops.collectives import Collective
-from symgrad.ir.ops.sources import iota, variable
-from symgrad.ir.primitives import Elementwise, Routine
+from symgrad.ir.ops.sources import dim_value, variable
 
 _MOST_GROWTH, _SMALL_BYTES = 2, 64 << 10
 _LEAST_WORK = 256  # additions; fewer are lost in the cost of a call
@@ -34,7 +32,8 @@ def is_modest(nbytes: int, source_bytes: int) -> bool:
 def fixed_sources(statements: Sequence[Statement], parameters: Container[Buffer]) -> set[Buffer]:
     """The constants that are read, and those of the `parameters` that are."""
     read = (buffer for statement in statements for buffer, _ in statement.reads)
-    return {b for b in read if b.source and (b.source.op is not variable or b in parameters)}
+    varying = variable, dim_value
+    return {b for b in read if b.source and (b.source.op not in varying or b in parameters)}
 
 
 def split_ahead(
@@ -93,13 +92,15 @@ def _origins(
     for statement in statements:
         reads = dict.fromkeys(buffer for buffer, _ in statement.reads)
         is_fixed = all(b in sources or (b in found and b not in varying) for b in reads)
-        if not is_fixed or _must_run_in_turn(statement):
+        if not is_fixed or statement.is_symbolic or _must_run_in_turn(statement):
             varying.update(buffer for buffer, _ in statement.writes)
             continue
         parts = [found[b] if b in found else _Origin(0, _stored_bytes(b)) for b in reads]
         work, nbytes = map(sum, zip(found[statement.write.buffer], *parts, strict=True))
         nbytes = min(nbytes, statement.write.buffer.nbytes)
-        found[statement.write.buffer] = _Origin(work + _work(statement), int(nbytes))
+        found[statement.write.buffer] = _Origin(
+            work + statement.iterations * statement.weight, int(nbytes)
+        )
     return {buffer: origin for buffer, origin in found.items() if buffer not in varying}
 
 
@@ -108,16 +109,7 @@ def _must_run_in_turn(statement: Statement) -> bool:
 
 
 def _stored_bytes(source: Buffer) -> int:
-    return 0 if source.source and source.source.op is iota else source.nbytes
-
-
-def _work(statement: Statement) -> float:
-    match statement.op:
-        case Elementwise(cost=cost):
-            return math.prod(statement.shape) * float(cost)
-        case Routine(work=work):
-            return math.prod(statement.shape) * work(statement.node)
-    return float(math.prod(statement.shape))
+    return 0 if source.is_counter else source.nbytes
 
 
 def _is_stored(reader: Statement, access: Access) -> bool:

@@ -9,8 +9,8 @@ from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.regions import Region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.attributes import attribute_text
-from symgrad.ir.ops.sources import constant, variable
-from symgrad.ir.types import quoted
+from symgrad.ir.names import quoted
+from symgrad.ir.ops.sources import constant, dim_value, variable
 
 
 def bufferized_text(ir: Bufferized) -> str:
@@ -46,7 +46,7 @@ class _Printer:
         for part in ir.parts:
             if isinstance(part, Region):
                 extent = part.tiling.extent
-                head = f"region, tiled over {extent}" if extent > 1 else "region"
+                head = f"region, tiled over {extent}" if extent != 1 else "region"
                 yield from _block(head, self._stages(part))
                 continue
             yield self._statement(part.statement) + ", tile by tile" * part.is_tiled
@@ -87,4 +87,6 @@ class _Printer:
             return self._numbered(buffer)
         if source.op is variable:
             return f"%{quoted(source.name)}"
+        if source.op is dim_value:
+            return str(source.attrs["size"])
         return attribute_text(source.attrs["array"]) if source.op is constant else source.op.name

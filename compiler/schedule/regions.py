@@ -17,6 +17,7 @@ from symgrad.compiler.schedule.tiling import (
     slab_stride,
     stays_in_tile,
 )
+from symgrad.ir.sizes import typical
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
@@ -43,7 +44,7 @@ class Cost(NamedTuple):
 
 
 class CostModel(Protocol):
-    """A back end's preferences. They depend on shapes alone, never on timings or threads."""
+    """A back end's preferences. They depend on typical lengths, never on timings or threads."""
 
     @property
     def most_statements(self) -> int:
@@ -100,7 +101,9 @@ def form_regions(
         options = []
         for tiled in legal_tiled_axes(statement):
             extent, cost = tiled.extent(statement), model.cost(statement, tiled)
-            options.append(Tiling(model.time(cost, extent), extent, cost, {statement: tiled}))
+            options.append(
+                Tiling(model.time(cost, typical(extent)), extent, cost, {statement: tiled})
+            )
         return _best_first(options)
 
     def combine(
@@ -164,7 +167,7 @@ class _Homes:
         times = [option.time + self._moving_time(option) for option in options]
         limit = _NEARLY_EQUAL * min(times)
         close = (option for option, time in zip(options, times, strict=True) if time <= limit)
-        chosen = max(close, key=lambda option: option.extent)
+        chosen = max(close, key=lambda option: typical(option.extent))
         self._strides |= self._shares(chosen)
         return chosen
 
@@ -187,7 +190,7 @@ class _Homes:
 def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
     cost = first.cost.plus(second.cost)
     tiled_axes = {**first.tiled_axes, **second.tiled_axes}
-    return Tiling(model.time(cost, first.extent), first.extent, cost, tiled_axes)
+    return Tiling(model.time(cost, typical(first.extent)), first.extent, cost, tiled_axes)
 
 
 _Run = tuple[list[Statement], Tiling | None]

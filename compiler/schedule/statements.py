@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeAlias
 
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.dtypes import DType
-from symgrad.ir.graph import Node
+from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
-from symgrad.ir.primitives import Contraction, Control, Primitive, Routine
+from symgrad.ir.ops.sources import dim_value, iota
+from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Routine
+from symgrad.ir.sizes import is_symbolic, typical, typicals
 from symgrad.ir.types import Ints, TensorType
 
 
@@ -40,6 +42,15 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def typical_bytes(self) -> int:
+        return typical(self.nbytes)
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it is computed from loop counters and lengths, and so has no address."""
+        return self.source is not None and self.source.op in (iota, dim_value)
 
     def __str__(self) -> str:
         return str(TensorType(self.shape, self.dtype))
@@ -81,6 +92,26 @@ class Statement:
         return self.reads + self.writes
 
     @property
+    def iterations(self) -> int:
+        """How many it has at the typical lengths."""
+        return math.prod(typicals(self.shape))
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether what it does depends on lengths that are known only at run time."""
+        return is_symbolic([self.shape, *((b.shape, layout) for b, layout in self.accesses)])
+
+    @property
+    def weight(self) -> float:
+        """Roughly how many additions take as long as one iteration, at the typical lengths."""
+        match self.op:
+            case Elementwise(cost=cost):
+                return cost
+            case Routine(work=work):
+                return work(_at_typical_lengths(self.node))
+        return 1
+
+    @property
     def is_matmul(self) -> bool:
         return isinstance(self.op, Contraction)
 
@@ -103,6 +134,14 @@ class Statement:
         """Whether it may end the call early. Any loop may, since it can be interrupted."""
         ops = [inner.op for inner in nested_nodes(self.node)] if self.is_control else [self.op]
         return any(op is loop or (isinstance(op, Primitive) and op.failure) for op in ops)
+
+
+def _at_typical_lengths(node: Node) -> Node:
+    inputs, outputs = (
+        [TensorType(typicals(value.shape), value.dtype) for value in values]
+        for values in (node.inputs, node.outputs)
+    )
+    return node.clone((Value(node, 0, known) for known in inputs), outputs)
 
 
 Phases: TypeAlias = Sequence[Sequence[Statement]]

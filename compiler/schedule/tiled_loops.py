@@ -16,6 +16,7 @@ from symgrad.compiler.schedule.regions import Cost, CostModel, Region, Tiling
 from symgrad.compiler.schedule.stages import form_stages
 from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement, dependences
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axes, stays_in_tile
+from symgrad.ir.sizes import typical
 
 Choices = dict[Statement, list[TiledAxes]]
 
@@ -73,7 +74,7 @@ def _tilings(
     for extent, choices in by_extent.items():
         if len(choices) == len(statements) and (tiled_axes := _compatible_axes(choices, edges)):
             cost = functools.reduce(Cost.plus, (model.cost(*pair) for pair in tiled_axes.items()))
-            tilings.append(Tiling(model.time(cost, extent), extent, cost, tiled_axes))
+            tilings.append(Tiling(model.time(cost, typical(extent)), extent, cost, tiled_axes))
     return tilings
 
 

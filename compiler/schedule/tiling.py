@@ -14,6 +14,7 @@ from typing import NamedTuple
 from symgrad.compiler.schedule.statements import Dependence, Statement
 from symgrad.ir.layout import Layout
 from symgrad.ir.primitives import Cumulation, Scatter
+from symgrad.ir.sizes import surely_at_most
 
 
 class TiledAxes(NamedTuple):
@@ -50,7 +51,7 @@ def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
             tiled = TiledAxes(start, stop)
             collides = statement.repeats == "any" and shares_targets(statement, tiled)
             reorders = statement.is_repeated and tiled.crosses(statement)
-            if shape[start] > 1 and shape[stop - 1] > 1 and not collides and not reorders:
+            if shape[start] != 1 and shape[stop - 1] != 1 and not collides and not reorders:
                 yield tiled
 
 
@@ -71,8 +72,8 @@ def slab_stride(layout: Layout, tiled: TiledAxes) -> int | None:
     for axis, (length, step) in enumerate(zip(layout.shape, layout.strides, strict=True)):
         if not tiled.start <= axis < tiled.stop and step % period:
             reach = step * (length - 1)
-            low, high = low + min(reach, 0), high + max(reach, 0)
-    return stride if low >= 0 and high < stride else None
+            low, high = (low + reach, high) if step < 0 else (low, high + reach)
+    return stride if surely_at_most(0, low) and surely_at_most(high + 1, stride) else None
 
 
 def stays_in_tile(edge: Dependence, earlier: TiledAxes, later: TiledAxes) -> bool:

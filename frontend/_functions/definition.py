@@ -26,6 +26,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import ensure_like
+from symgrad.ir.sizes import ShapeEnv
 from symgrad.ir.state import state_changes, trained_state
 from symgrad.ir.step import Step
 from symgrad.ir.types import TensorType
@@ -52,6 +53,8 @@ class Definition:
     """The required variables whose elements determine some shape."""
     types: dict[str, TensorType]
     """What is known of each variable before any call."""
+    open_axes: dict[str, dict[int, str]]
+    """For each input, the axes whose lengths one program leaves open, and those lengths' names."""
     _unspent: list[Inference]
     """Caches at most one inference that no call has constrained, for the first specialisation."""
 
@@ -105,22 +108,53 @@ class Definition:
         self._unspent = [inference] if is_sound else []
         inference = self._inference()
         self.types = {name: inference.type_of(node.out) for name, node in self.variables.items()}
+        self.open_axes = self._open_axes()
         self._unspent = [inference] if is_sound else []
 
     def declared_step(self) -> Step:
         """The step, where declarations leave no shape open."""
         return self._step(self._inference(), self.required)
 
-    def specialised_step(self, arguments: Sequence[ArgumentType]) -> Step:
-        """The step for these arguments. A parameter among them stands in for the stored one."""
+    def specialised_step(
+        self, arguments: Sequence[ArgumentType], env: ShapeEnv | None = None
+    ) -> Step:
+        """The step for these arguments. A parameter among them stands in for the stored one.
+
+        With `env`, their open lengths are symbolic.
+        """
         inference = self._inference()
         self._check_shapes(inference, arguments)
         try:
-            self._assume(inference, arguments)
+            self._assume(inference, self._opened(arguments, env) if env else arguments)
         except GraphError as problem:
             passed = ", ".join(map(str, arguments))
             raise InputError(f"the arguments ({passed}) do not fit the graph: {problem}") from None
         return self._step(inference, [argument.name for argument in arguments])
+
+    def _open_axes(self) -> dict[str, dict[int, str]]:
+        """A length that is `None` is named after its axis, unless no shape was declared."""
+        names = {dim for known in self.types.values() for dim in known.shape or ()}
+        found: dict[str, dict[int, str]] = {}
+        for name in self.required:
+            is_declared = self.variables[name].attrs["shape"] is not None
+            for axis, dim in enumerate(self.types[name].shape or ()):
+                if dim is None and is_declared:
+                    dim = f"{name}.{axis}"
+                    while dim in names:
+                        dim += "_"
+                    names.add(dim)
+                if isinstance(dim, str) and name not in self.static_arguments:
+                    found.setdefault(name, {})[axis] = dim
+        return found
+
+    def _opened(self, arguments: Sequence[ArgumentType], env: ShapeEnv) -> list[ArgumentType]:
+        def opened(position: int, argument: ArgumentType) -> ArgumentType:
+            shape = [*argument.shape]
+            for axis, name in self.open_axes.get(argument.name, {}).items():
+                shape[axis] = env.length(name, shape[axis], (position, axis))
+            return argument._replace(shape=(*shape,))
+
+        return [opened(*pair) for pair in enumerate(arguments)]
 
     def _check_names(self, names: Iterable[str]) -> None:
         for name in names:

@@ -15,7 +15,7 @@ Signature: TypeAlias = tuple[ArgumentType, ...]
 MANY = 16
 _MOST_EXAMPLES = 3
 _ADVICE = {
-    "shape": "pad arguments to a few fixed shapes",
+    "shape": 'name the lengths that vary, as in Variable("x", ("batch", 784))',
     "dtype": "declare dtypes",
     "value": "keep to a few values where they decide shapes",
     "presence": "pass the same parameters to every call",
@@ -44,6 +44,10 @@ def log_compile(
             frame.f_lineno,
             _reason(new, known),
         )
+
+
+def log_fixed_lengths(function: object, obstacle: Exception) -> None:
+    _log.info("%r could not keep its lengths open: %s", function, obstacle, exc_info=obstacle)
 
 
 def warn_of_many(function: object, signatures: Sequence[Signature]) -> None:

@@ -24,7 +24,7 @@ from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import axis_indices, same_shape
 from symgrad.ir.signature import Number, as_number
 from symgrad.ir.streams import Seed, Stream
-from symgrad.ir.types import Ints, Shape
+from symgrad.ir.types import Ints, Shape, is_known
 
 
 def _per_sample(data: Value, base_axis: int, axis: int) -> Ints:
@@ -56,7 +56,7 @@ def _cropped(t: Typing) -> None:
     if (data := t["data"].shape) is not None:
         batch_rank(t.attrs["base_axis"], len(data))
         for axis, length in _trailing(len(data), t.attrs["shape"]):
-            if isinstance(whole := data[axis], int) and length > whole:
+            if is_known(whole := data[axis]) and length > whole:
                 raise TypeMismatch(f"cannot crop {length} elements from an axis of length {whole}")
         t.out.unify_shape(with_trailing(data, t.attrs["shape"]))
 

@@ -8,7 +8,7 @@ from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.special import sigmoid, tanh
 from symgrad.ir.ops.views import slice_axis
 from symgrad.ir.shape_rules import replaced, tie_shapes
-from symgrad.ir.types import Dim, TensorType, product
+from symgrad.ir.types import Dim, TensorType, is_known, product
 
 
 def _cell_dtypes(t: Typing) -> None:
@@ -18,9 +18,9 @@ def _cell_dtypes(t: Typing) -> None:
 
 
 def _units_in(width: Dim, gates: int) -> Dim:
-    if isinstance(width, int) and width % gates:
+    if is_known(width) and width % gates:
         raise TypeMismatch(f"length {width} does not split into {gates} gates")
-    return width // gates if isinstance(width, int) else None
+    return width // gates if is_known(width) else None
 
 
 def _length(slot: Slot, axis: int) -> Dim:

@@ -31,7 +31,7 @@ from symgrad.ir.ops.window_specs import (
     window_counts,
 )
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, product
 
 
 def _glorot_for(layout: str) -> Callable[[Ints], Array]:
@@ -61,13 +61,13 @@ def _settle_channels(t: Typing, base: int, rank: int, transposed: bool) -> Dim:
     whole, divided = sides[::-1] if transposed else sides
     whole, part = same_dim(whole, weight.shape[0]), weight.shape[1]
     for count in whole, divided:
-        if isinstance(count, int) and count % groups:
+        if is_known(count) and count % groups:
             raise TypeMismatch(f"{count} channels do not split into {groups} groups")
     if groups == 1:
         divided = part = same_dim(divided, part)
-    elif isinstance(part, int):
+    elif is_known(part):
         divided = same_dim(divided, part * groups)
-    elif isinstance(divided, int):
+    elif is_known(divided):
         part = divided // groups
     inputs, outputs = (whole, divided) if transposed else (divided, whole)
     weight.unify_shape((whole, part, *taps))
@@ -96,7 +96,7 @@ def _shapes(
             raise TypeMismatch("needs an axis of channels and at least one spatial axis")
         outputs = _settle_channels(t, base, rank, transposed)
         assert weight.shape is not None
-        sizes = tuple(size for size in weight.shape[2:] if isinstance(size, int))
+        sizes = tuple(size for size in weight.shape[2:] if is_known(size))
         if 0 in sizes:
             raise TypeMismatch("the kernel is empty")
         if data.shape is not None:
@@ -313,11 +313,11 @@ def _deformable_shapes(t: Typing) -> None:
     mask.unify_shape((batch, None, *counts))
     assert offset.shape is not None
     channels, taps, shifts = data.shape[1], product(weight.shape[2:]), offset.shape[1]
-    if isinstance(taps, int) and isinstance(shifts, int):
+    if is_known(taps) and is_known(shifts):
         groups, rest = divmod(shifts, per_group := taps * len(counts))
         if rest or not groups:
             raise TypeMismatch(f"the offset has {shifts} channels, not a multiple of {per_group}")
-        if isinstance(channels, int) and channels % groups:
+        if is_known(channels) and channels % groups:
             raise TypeMismatch(f"{channels} channels do not split into {groups} offset groups")
         mask.unify_shape((batch, groups * taps, *counts))
 

@@ -19,7 +19,7 @@ from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, trans
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, contract_sum
 from symgrad.ir.shape_rules import forwards
-from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
 
@@ -111,7 +111,7 @@ def correlate(
 
 
 def _weight_shape(data: Shape, heads: Shape, sweeps: _WindowSpecs, groups: int) -> Shape:
-    inputs = data[-1] // groups if isinstance(data[-1], int) else None
+    inputs = data[-1] // groups if is_known(data[-1]) else None
     return (*(spec.size for spec in sweeps), inputs, heads[-1])
 
 

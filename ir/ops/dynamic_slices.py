@@ -17,15 +17,15 @@ from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import store_into
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import forwards, tie_shapes
-from symgrad.ir.types import Ints, Shape
+from symgrad.ir.types import Ints, Shape, is_known
 
 
 def _check_fit(data: Shape, starts: Shape, sizes: Shape) -> None:
     count = starts[0] if starts else 1
-    if len(starts) > 1 or (isinstance(count, int) and count > len(data)):
+    if len(starts) > 1 or (is_known(count) and count > len(data)):
         raise TypeMismatch(f"starts must list at most one number for each of {len(data)} axes")
     for length, size in zip(data, sizes, strict=True):
-        if isinstance(size, int) and (size < 0 or (isinstance(length, int) and size > length)):
+        if is_known(size) and (size < 0 or (is_known(length) and size > length)):
             raise TypeMismatch(
                 f"a slice of {size} elements does not fit an axis of length {length}"
             )
@@ -48,7 +48,7 @@ def _box(data: Value, starts: Value, sizes: Ints) -> Selection:
 
 def _sliced(data: Shape, starts: Shape, sizes: Ints) -> Shape:
     count = starts[0] if starts else 1
-    if len(sizes) > len(data) or (isinstance(count, int) and count != len(sizes)):
+    if len(sizes) > len(data) or (is_known(count) and count != len(sizes)):
         raise TypeMismatch(f"needs a start for each size, and at most {len(data)} of them")
     _check_fit(data, starts, shape := sizes + data[len(sizes) :])
     return shape

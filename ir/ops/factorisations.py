@@ -13,7 +13,7 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, tie_shapes
-from symgrad.ir.types import Shape
+from symgrad.ir.types import Shape, is_known
 
 
 def learn_square(matrices: Slot) -> None:
@@ -22,7 +22,7 @@ def learn_square(matrices: Slot) -> None:
     if len(matrices.shape) < 2:
         raise TypeMismatch("a matrix needs two axes")
     *batch, rows, columns = matrices.shape
-    if isinstance(rows, int) and isinstance(columns, int) and rows != columns:
+    if is_known(rows) and is_known(columns) and rows != columns:
         raise TypeMismatch(f"the matrix must be square, not {rows} by {columns}")
     matrices.unify_shape((*batch, same_dim(rows, columns), same_dim(columns, rows)))
 
@@ -49,7 +49,7 @@ def _cubic_work(node: Node) -> float:
 
 def _with_pivots(data: Shape) -> Shape:
     size = data[-1]
-    return (*data[:-2], size + 2 if isinstance(size, int) else None, size)
+    return (*data[:-2], size + 2 if is_known(size) else None, size)
 
 
 @Routine(

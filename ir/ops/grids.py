@@ -15,7 +15,8 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import axis_indices, forwards, replaced, same_shape
 from symgrad.ir.signature import Number
-from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.ir.sizes import as_int, least
+from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 
 def positions_along(shape: Ints, axis: int) -> Value:
@@ -34,7 +35,7 @@ def _are_ints(*numbers: float | None) -> bool:
 def _counted(start: float, stop: float | None, step: float, dtype: DType | None) -> Shape:
     start, stop = _span(start, stop)
     if step and _are_ints(start, stop, step):
-        return (max(-int((start - stop) // step), 0),)
+        return (max(-as_int((start - stop) // step), 0),)
     if step == 0 or not math.isfinite(steps := (stop - start) / step) or math.isinf(step):
         raise TypeMismatch(f"cannot count from {start} to {stop} in steps of {step}")
     return (max(math.ceil(steps), 0),)
@@ -46,7 +47,7 @@ def _counted_dtype(t: Typing) -> None:
     dtype_attribute(t)
     if are_ints:
         t.out.unify_dtype(t.attrs["dtype"] or DType.int64)
-    if isinstance(count := _counted(**t.attrs)[0], int) and count:
+    if is_known(count := _counted(**t.attrs)[0]) and count:
         first, _ = _span(start, stop)
         for end in first, first + (count - 1) * step:
             check_fits(end, t.out.dtype)
@@ -101,13 +102,13 @@ def linspace(
 def _diagonal_numbers(rows: int, columns: int) -> Value:
     """For each element of a matrix, how far it lies above the main diagonal."""
     # Numbers no wider than the data keep the comparison in the same vector lanes.
-    narrow = DType.int32 if max(rows, columns) < 2**31 else DType.int64
+    narrow = DType.int32 if rows < 2**31 and columns < 2**31 else DType.int64
     return iota(columns, narrow) - reshape_to(iota(rows, narrow), (rows, 1))
 
 
 def _eye_shape(N: int, M: int | None, k: int, dtype: DType | None) -> Shape:
     shape = N, N if M is None else M
-    if min(shape) < 0:
+    if any(length < 0 for length in shape):
         raise TypeMismatch(f"shape {shape} has a negative length")
     return shape
 
@@ -139,14 +140,14 @@ def triu(data: Value, k: int = 0) -> Value:
 
 
 def _diagonal_length(rows: int, columns: int, offset: int) -> int:
-    return max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    return max(least(rows + min(offset, 0), columns - max(offset, 0)), 0)
 
 
 def _diagonal_shape(data: Shape, offset: int, axis1: int, axis2: int) -> Shape:
     plane = axis_indices((axis1, axis2), len(data))
     rows, columns = (data[axis] for axis in plane)
     others = tuple(dim for axis, dim in enumerate(data) if axis not in plane)
-    if isinstance(rows, int) and isinstance(columns, int):
+    if is_known(rows) and is_known(columns):
         return (*others, _diagonal_length(rows, columns, offset))
     return (*others, rows if rows == columns and offset == 0 else None)
 

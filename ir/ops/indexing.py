@@ -35,7 +35,7 @@ from symgrad.ir.shape_rules import (
     replaced,
     tie_shapes,
 )
-from symgrad.ir.types import Ints, Shape, TensorType, product
+from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 _Key = Annotated[Key, as_key]
 _Lengths = Annotated[tuple[int | None, ...], tuple]
@@ -129,9 +129,9 @@ def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths:
             view[axes[at]] = size = window_size(entry)
             if index != ():
                 raise TypeMismatch(f"a slice starts at a scalar, not at a tensor of shape {index}")
-            if isinstance(have, int) and have < size:
+            if is_known(have) and have < size:
                 raise TypeMismatch(f"a slice of {size} elements does not fit its axis")
-        elif isinstance(have, int) and wanted not in (None, have):
+        elif is_known(have) and wanted not in (None, have):
             raise TypeMismatch(f"a mask has length {wanted} where the data has {have}")
         else:
             picks.append(index)

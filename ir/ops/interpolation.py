@@ -25,7 +25,7 @@ from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.window_specs import Lengths, per_axis, static_shape
 from symgrad.ir.shape_rules import axis_indices, forwards
 from symgrad.ir.signature import as_number
-from symgrad.ir.types import Ints, Shape, TensorType
+from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 
 def _finite_numbers(given: Any) -> tuple[float, ...]:
@@ -181,7 +181,7 @@ def _interpolated(
         new = per_axis("size", size, len(axes))
     elif scales is not None:
         pairs = zip(old, scales, strict=True)
-        new = tuple(math.floor(n * scale) if isinstance(n, int) else None for n, scale in pairs)
+        new = tuple(math.floor(n * scale) if is_known(n) else None for n, scale in pairs)
     else:
         raise TypeMismatch("needs a size or a scale_factor")
     if 0 in new:

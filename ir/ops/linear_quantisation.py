@@ -10,7 +10,7 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.resampling import repeat
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import axis_index, replaced, tie_shapes
-from symgrad.ir.types import Ints, Shape, is_static, product
+from symgrad.ir.types import Ints, Shape, is_known, is_static, product
 
 
 def _check_parameter(parameter: Shape, data: Shape, axis: int, block_size: int) -> None:
@@ -21,9 +21,9 @@ def _check_parameter(parameter: Shape, data: Shape, axis: int, block_size: int) 
     length = data[along]
     wanted: Shape = (length,)
     if block_size > 0:
-        blocks = -(-length // block_size) if isinstance(length, int) else None
+        blocks = -(-length // block_size) if is_known(length) else None
         wanted = (*data[:along], blocks, *data[along + 1 :])
-    differs = (isinstance(n, int) and n != own for n, own in zip(wanted, parameter, strict=False))
+    differs = (is_known(n) and n != own for n, own in zip(wanted, parameter, strict=False))
     if len(parameter) != len(wanted) or any(differs):
         raise TypeMismatch(f"a scale or a zero point has the shape {parameter}, not {wanted}")
 

@@ -25,7 +25,7 @@ from symgrad.ir.shape_rules import (
     tie_shapes,
 )
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Ints
+from symgrad.ir.types import Ints, is_known
 
 EpsilonOn = Literal["var", "std"]
 
@@ -104,7 +104,7 @@ def _group_norm_shapes(t: Typing) -> None:
     tie_shapes(t["data"], t.out)
     if t.out.shape is not None:
         channels = t.out.shape[axis_index(1, len(t.out.shape))]
-        if isinstance(channels, int) and channels % groups:
+        if is_known(channels) and channels % groups:
             raise TypeMismatch(f"{channels} channels do not split into {groups} groups")
         t["gamma"].unify_shape((channels,))
         t["beta"].unify_shape((channels,))

@@ -25,7 +25,7 @@ from symgrad.ir.ops.window_specs import (
 )
 from symgrad.ir.ops.windows import overlap_add
 from symgrad.ir.shape_rules import forwards
-from symgrad.ir.types import Ints, Shape, TensorType, product
+from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 
 def _specs(
@@ -73,11 +73,11 @@ def _folded(data: Shape, output_size: Ints, **window: Any) -> Shape:
     taps, blocks = math.prod(sizes), product(window_counts(output_size, specs, False))
     if (
         len(data) != 3
-        or (isinstance(data[1], int) and data[1] % taps)
-        or (isinstance(data[2], int) and data[2] != blocks)
+        or (is_known(data[1]) and data[1] % taps)
+        or (is_known(data[2]) and data[2] != blocks)
     ):
         raise TypeMismatch(f"the shape {data} does not hold {blocks} blocks of {sizes}")
-    return data[0], data[1] // taps if isinstance(data[1], int) else None, *output_size
+    return data[0], data[1] // taps if is_known(data[1]) else None, *output_size
 
 
 @composition(forwards(_folded), numbers)

@@ -14,11 +14,11 @@ from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.primitives import Contraction
 from symgrad.ir.shape_rules import axis_index, broadcast_shapes, forwards
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, product
 
 
 def _check_inner(left: Dim, right: Dim) -> None:
-    if isinstance(left, int) and isinstance(right, int) and left != right:
+    if is_known(left) and is_known(right) and left != right:
         raise TypeMismatch(f"the contracted axes have lengths {left} and {right}")
 
 

@@ -20,7 +20,7 @@ from symgrad.ir.ops.special import exp, log
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.primitives import Elementwise, Reduction
 from symgrad.ir.shape_rules import axis_indices, check_broadcasts, forwards, tie_shapes
-from symgrad.ir.types import Ints, Shape, TensorType, product
+from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 
 def reduced_axes(rank: int, axis: Ints | None, exclude: bool = False) -> Ints:
@@ -176,7 +176,7 @@ def _position_dtype(t: Typing) -> None:
         count = product(
             data[a] for a in reduced_axes(len(data), t.attrs["axis"], t.attrs["exclude"])
         )
-        if isinstance(count, int):
+        if is_known(count):
             check_fits(count - 1, dtype)
 
 
@@ -209,11 +209,10 @@ def _collapsed(t: Typing) -> None:
 @composition(_collapsed, same_dtype)
 def collapse_sum(data: Value, like: Value) -> Value:
     """Sums `data` down to the shape of `like`: the adjoint of broadcasting."""
-    if data.shape == like.shape:
-        return data
     aligned = (1,) * (data.ndim - like.ndim) + like.shape
     axes = [axis for axis in range(data.ndim) if aligned[axis] != data.shape[axis]]
-    return reshape_to(reduce_sum(data, axes) if axes else data, like.shape)
+    summed = reduce_sum(data, axes) if axes else data
+    return reshape_to(summed, like.shape) if summed.ndim != like.ndim else summed
 
 
 @composition(_with_unit_axes, same_dtype, gradient=[None], public=False)

@@ -15,7 +15,7 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape
-from symgrad.ir.types import Dim, Ints, Shape, TensorType, product
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, product
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 Method: TypeAlias = Literal["NEAREST_NEIGHBOR", "BILINEAR"]
@@ -92,9 +92,9 @@ def _check_positive(name: str, *numbers: int) -> None:
 
 
 def _divided(length: Dim, divisor: int) -> Dim:
-    if isinstance(length, int) and length % divisor:
+    if is_known(length) and length % divisor:
         raise TypeMismatch(f"length {length} is not a multiple of {divisor}")
-    return length // divisor if isinstance(length, int) else None
+    return length // divisor if is_known(length) else None
 
 
 def _deepened(data: Shape, block_size: int) -> Shape:

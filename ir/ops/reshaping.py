@@ -17,7 +17,7 @@ from symgrad.ir.shape_rules import (
     forwards,
     tie_shapes,
 )
-from symgrad.ir.types import MAX_RANK, Dim, Ints, Shape, TensorType, product
+from symgrad.ir.types import MAX_RANK, Dim, Ints, Shape, TensorType, is_known, product
 
 
 def _undo_reshape(g: Value, out: Value, data: Value, *_: Value, **__: Any) -> Value:
@@ -29,8 +29,8 @@ def _solve(lengths: Ints, source: Shape) -> Dim:
     if lengths.count(-1) > 1:
         raise TypeMismatch("only one length can be -1")
     rest = -math.prod(lengths)
-    known = math.prod(dim for dim in source if isinstance(dim, int))
-    unknown = [dim for dim in source if not isinstance(dim, int)]
+    known = math.prod(dim for dim in source if is_known(dim))
+    unknown = [dim for dim in source if not is_known(dim)]
     if rest and known % rest == 0:
         return product([known // rest, *unknown])
     if rest and unknown:
@@ -63,7 +63,7 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
             dims.append(product([_next(axes, code), _next(axes, code)]))
         elif code == -4:
             whole, parts = (_next(axes, code),), (_next(codes, code), _next(codes, code))
-            if min(parts) < -1:
+            if any(part < -1 for part in parts):
                 raise TypeMismatch("code -4 takes two lengths, of which one may be -1")
             dims += [_solve(parts, whole) if part == -1 else part for part in parts]
             check_same_size(whole, tuple(dims[-2:]))
@@ -123,12 +123,12 @@ def expand_dims(data: Value, axis: int, num_newaxis: int = 1, *, result: TensorT
 
 def _squeezed(t: Typing) -> None:
     data, axis = t["data"].shape, t.attrs["axis"]
-    if data is None or (axis is None and not all(isinstance(dim, int) for dim in data)):
+    if data is None or (axis is None and not all(is_known(dim) for dim in data)):
         return
     units = [position for position, dim in enumerate(data) if dim == 1]
     dropped = axis_indices(units if axis is None else axis, len(data))
     for position in dropped:
-        if isinstance(data[position], int) and data[position] != 1:
+        if is_known(data[position]) and data[position] != 1:
             raise TypeMismatch(f"axis {position} has length {data[position]}, not 1")
     t.out.unify_shape(tuple(dim for position, dim in enumerate(data) if position not in dropped))
 
@@ -160,7 +160,7 @@ swapaxes.gradient_of("data")(lambda g, out, data, **axes: swapaxes(g, **axes))
 
 
 def _broadcast_to(data: Shape, shape: Ints) -> Shape:
-    if len(shape) < len(data) or min(shape, default=0) < 0:
+    if len(shape) < len(data) or any(length < 0 for length in shape):
         raise TypeMismatch(f"shape {data} does not broadcast to {shape}")
     aligned = (0,) * (len(shape) - len(data)) + data
     result = tuple(new or old for old, new in zip(aligned, shape, strict=True))
@@ -202,7 +202,7 @@ def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool 
 
 
 def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
-    if min(reps, default=0) < 0:
+    if any(count < 0 for count in reps):
         raise TypeMismatch(f"reps {reps} must not be negative")
     extra = len(reps) - len(data)
     return list(zip((1,) * -extra + reps, (1,) * extra + data, strict=True))

@@ -23,7 +23,7 @@ from symgrad.ir.ops.surrogate import share_gradient
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.ir.streams import Seed, Stream, new_stream
-from symgrad.ir.types import Ints, TensorType
+from symgrad.ir.types import Ints, TensorType, is_known
 
 
 def _dropout_shapes(t: Typing) -> None:
@@ -75,7 +75,7 @@ def _chosen_shape(t: Typing) -> None:
     if data == ():
         raise TypeMismatch("a scalar has no axis to pick along")
     count, length = math.prod(picks), data[-1]
-    if isinstance(length, int) and count > length and not (length and t.attrs["replace"]):
+    if is_known(length) and count > length and not (length and t.attrs["replace"]):
         raise TypeMismatch(f"cannot pick {count} of {length} elements")
     t.out.unify_shape(data[:-1] + picks)
 

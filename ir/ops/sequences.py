@@ -22,7 +22,7 @@ from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.signature import Number
-from symgrad.ir.types import Dim, Ints, Shape, TensorType
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 
 def _batched(steps: Dim, count: int, batch_first: bool) -> Shape:
@@ -36,7 +36,7 @@ def _padded(*sequences: Shape, batch_first: bool, padding_value: float) -> Shape
     for shape in sequences[1:]:
         step = tuple(map(same_dim, step, shape[1:]))
     lengths = [shape[0] for shape in sequences]
-    known = [length for length in lengths if isinstance(length, int)]
+    known = [length for length in lengths if is_known(length)]
     longest = max(known) if len(known) == len(lengths) else None
     return _batched(longest, len(sequences), batch_first) + step
 
@@ -68,7 +68,7 @@ def _padded_rows(lengths: Ints, steps: int, batch_first: bool) -> Array:
 def _check_lengths(lengths: Ints, steps: Dim) -> None:
     if min(lengths, default=0) < 1:
         raise TypeMismatch("needs at least one sequence, and at least one step in each")
-    if isinstance(steps, int) and max(lengths) > steps:
+    if is_known(steps) and max(lengths) > steps:
         raise TypeMismatch(f"a sequence of length {max(lengths)} does not fit {steps} steps")
 
 
@@ -81,7 +81,7 @@ def _packed(t: Typing) -> None:
         if len(padded) < 2:
             raise TypeMismatch("needs an axis of steps and an axis of sequences")
         steps, count = padded[1::-1] if t.attrs["batch_first"] else padded[:2]
-        if isinstance(count, int) and count != len(lengths):
+        if is_known(count) and count != len(lengths):
             raise TypeMismatch(f"there are {len(lengths)} lengths for {count} sequences")
         _check_lengths(lengths, steps)
         t.out.unify_shape((sum(lengths), *padded[2:]))
@@ -99,7 +99,7 @@ def pack_steps(
 
 def _unpacked(packed: Shape, lengths: Ints, steps: int, batch_first: bool, **_: Any) -> Shape:
     _check_lengths(lengths, steps)
-    if not packed or (isinstance(packed[0], int) and packed[0] != sum(lengths)):
+    if not packed or (is_known(packed[0]) and packed[0] != sum(lengths)):
         raise TypeMismatch(f"these lengths need {sum(lengths)} packed rows")
     return _batched(steps, len(lengths), batch_first) + packed[1:]
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from types import EllipsisType
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from symgrad.ir.shape_rules import (
     same_shape_with_axis,
 )
 from symgrad.ir.signature import Number
-from symgrad.ir.types import Dim, Ints, Shape, TensorType, total
+from symgrad.ir.sizes import as_int, ceil_div
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, total
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 _WHOLE = slice(None)
@@ -36,9 +37,11 @@ def _key_entry(entry: Any) -> int | slice | EllipsisType | None:
         if entry.step == 0:
             raise ValueError("a slice's step cannot be 0")
         return slice(*_bounds([entry.start, entry.stop, entry.step]))
+    if is_known(entry):
+        return entry
     if isinstance(entry, bool) or not hasattr(entry, "__index__") or np.ndim(entry) > 0:
         raise TypeError(f"an index is an int, a slice, ... or None, not {type(entry).__name__}")
-    return operator.index(entry)
+    return as_int(entry)
 
 
 def as_key(key: Any) -> Key:
@@ -47,12 +50,12 @@ def as_key(key: Any) -> Key:
 
 def _bounds(bounds: Any) -> tuple[int | None, ...]:
     listed = bounds if isinstance(bounds, Iterable) else [bounds]
-    return tuple(None if bound is None else operator.index(bound) for bound in listed)
+    return tuple(None if bound is None else as_int(bound) for bound in listed)
 
 
 def spelt_out(key: Key, rank: int) -> list[int | slice | None]:
     """`key` with a slice for each axis that `...` or its end leaves whole."""
-    used = sum(isinstance(entry, int | slice) for entry in key)
+    used = sum(entry is not None and entry is not ... for entry in key)
     if used > rank or key.count(...) > 1:
         raise TypeMismatch(f"too many indices for {rank} axes")
     entries: list[int | slice | None] = []
@@ -61,9 +64,33 @@ def spelt_out(key: Key, rank: int) -> list[int | slice | None]:
     return entries
 
 
+class Span(NamedTuple):
+    """What a slice selects along one axis. With fewer than two elements its step is 1."""
+
+    start: int
+    step: int
+    length: int
+
+
+def span_of(length: int, cut: slice) -> Span:
+    """As `range(length)[cut]`, for a length and bounds that may be symbolic."""
+    step = 1 if cut.step is None else cut.step
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def position(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        return max(bound + length, low) if bound < 0 else min(bound, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = position(cut.start, first), position(cut.stop, last)
+    count = max(ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step), 0)
+    return Span(start if count else 0, step if count > 1 else 1, count)
+
+
 def _sliced_length(length: Dim, cut: slice) -> Dim:
-    if isinstance(length, int):
-        return len(range(length)[cut])
+    if is_known(length):
+        return span_of(length, cut).length
     return length if cut == _WHOLE else None
 
 
@@ -72,9 +99,9 @@ def indexed_shape(data: Shape, key: Key) -> Shape:
     shape: list[Dim] = []
     for entry in spelt_out(key, len(data)):
         length = 1 if entry is None else next(dims)
-        if not isinstance(entry, int):
+        if not is_known(entry):
             shape.append(_sliced_length(length, entry or _WHOLE))
-        elif isinstance(length, int) and not -length <= entry < length:
+        elif is_known(length) and not -length <= entry < length:
             raise TypeMismatch(f"index {entry} is out of range for length {length}")
     return tuple(shape)
 
@@ -82,13 +109,11 @@ def indexed_shape(data: Shape, key: Key) -> Shape:
 def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]:
     """The starts, steps and lengths of what `key` selects along each axis of a shape."""
     cuts = [entry for entry in spelt_out(key, len(data)) if entry is not None]
-    picks = [
-        range(length)[cut if isinstance(cut, slice) else slice(cut, cut + 1 or None)]
+    spans = [
+        span_of(length, cut if isinstance(cut, slice) else slice(cut, cut + 1 or None))
         for length, cut in zip(data, cuts, strict=True)
     ]
-    starts = [pick.start if pick else 0 for pick in picks]
-    steps = [pick.step if len(pick) > 1 else 1 for pick in picks]
-    return starts, steps, list(map(len, picks))
+    return [x.start for x in spans], [x.step for x in spans], [x.length for x in spans]
 
 
 @composition(forwards(indexed_shape), same_dtype, gathers="data")
@@ -125,7 +150,7 @@ def _sliced_like(data: Shape, like: Shape, axis: Ints) -> Shape:
     shape = list(data)
     for position in axis_indices(axis or range(min(len(data), len(like))), len(data)):
         have, want = data[position], like[axis_index(position, len(like))]
-        if isinstance(have, int) and isinstance(want, int) and want > have:
+        if is_known(have) and is_known(want) and want > have:
             raise TypeMismatch(f"axis {position} has length {have}, which is less than {want}")
         shape[position] = want
     return tuple(shape)
@@ -148,7 +173,7 @@ flip.gradient_of("data")(lambda g, out, data, axis: flip(g, axis))
 
 def _sections(spec: Any) -> int | Ints:
     if isinstance(spec, Iterable):
-        return tuple(map(operator.index, spec))
+        return tuple(map(as_int, spec))
     if not 0 < operator.index(spec) <= 1 << 20:
         raise ValueError(f"cannot split into {spec} sections")
     return operator.index(spec)
@@ -159,20 +184,20 @@ def _split_count(attrs: Attrs) -> int:
     return spec if isinstance(spec, int) else len(spec) + 1
 
 
-def _split_cuts(length: int, spec: int | Ints) -> list[range]:
+def _split_cuts(length: int, spec: int | Ints) -> list[Span]:
     if isinstance(spec, int):
         if length % spec:
             raise TypeMismatch(f"length {length} does not split into {spec} equal sections")
         spec = tuple(length // spec * section for section in range(1, spec))
-    return [range(length)[a:b] for a, b in zip((0, *spec), (*spec, length), strict=True)]
+    return [span_of(length, slice(*ends)) for ends in zip((0, *spec), (*spec, None), strict=True)]
 
 
 def _split_shapes(t: Typing) -> None:
     if (data := t["data"].shape) is not None:
         axis = axis_index(t.attrs["axis"], len(data))
         lengths: list[Dim] = [None] * len(t.outputs)
-        if isinstance(length := data[axis], int):
-            lengths = list(map(len, _split_cuts(length, t.attrs["indices_or_sections"])))
+        if is_known(length := data[axis]):
+            lengths = [cut.length for cut in _split_cuts(length, t.attrs["indices_or_sections"])]
         for output, part in zip(t.outputs, lengths, strict=True):
             output.unify_shape(replaced(data, axis, part))
 
@@ -204,7 +229,7 @@ def split(
 ) -> list[Value]:
     """Cuts an axis, axis 1 by default, into equal sections or at the given positions."""
     cuts = _split_cuts(data.shape[axis], indices_or_sections)
-    return [slice_axis(data, axis, cut.start, len(cut)) for cut in cuts]
+    return [slice_axis(data, axis, cut.start, cut.length) for cut in cuts]
 
 
 def _count_pieces(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
@@ -212,9 +237,9 @@ def _count_pieces(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     if "count" in attrs:
         return attrs
     length = None if shape is None else shape[axis_index(attrs["axis"], len(shape))]
-    if not isinstance(length, int) or length == 0:
+    if not is_known(length) or length == 0:
         raise TypeMismatch("the axis needs a known, non-zero length: that is the number of outputs")
-    return {**attrs, "count": length}
+    return {**attrs, "count": int(length)}
 
 
 def _unstacked(data: Shape, axis: int, count: int) -> Shape:
@@ -243,8 +268,8 @@ _Widths: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def _widths(pairs: Any) -> _Widths:
-    widths = tuple((operator.index(before), operator.index(after)) for before, after in pairs)
-    if any(min(pair) < 0 for pair in widths):
+    widths = tuple((as_int(before), as_int(after)) for before, after in pairs)
+    if any(width < 0 for pair in widths for width in pair):
         raise ValueError(f"{widths} has a negative width")
     return widths
 

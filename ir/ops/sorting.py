@@ -16,7 +16,7 @@ from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape, same_shape_with_axis
-from symgrad.ir.types import Shape, product
+from symgrad.ir.types import Shape, is_known, product
 
 
 def _gives_positions(t: Typing) -> None:
@@ -88,7 +88,7 @@ def _top_shape(t: Typing) -> None:
 
 def _shortened(data: Shape, k: int, axis: int) -> Shape:
     axis = axis_index(axis, len(data))
-    if isinstance(length := data[axis], int) and k > length:
+    if is_known(length := data[axis]) and k > length:
         raise TypeMismatch(f"cannot take {k} elements from an axis of length {length}")
     return replaced(data, axis, k)
 

@@ -6,13 +6,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import dtype_attribute
+from symgrad.ir.dtype_rules import dtype_attribute, same_dtype
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Attrs, Node, Value, toposort
+from symgrad.ir.op import composition
 from symgrad.ir.primitives import Source
 from symgrad.ir.rounding import safe_to_round
-from symgrad.ir.shape_rules import forwards, shape_attribute
+from symgrad.ir.shape_rules import forwards, same_shape, shape_attribute
+from symgrad.ir.sizes import Size
 from symgrad.ir.types import Ints, Shape
 
 Initializer = Array | float | Callable[[Ints], Any]
@@ -30,6 +32,8 @@ def frozen_array(data: Any) -> Array:
 
 def _number_or_array(data: Any) -> Array | float:
     """Python's own numbers stay as they are, since they have no dtype yet."""
+    if isinstance(data, Size):
+        return int(data)
     if type(data) is int and not -(2**63) <= data < 2**64:
         return float(data)
     return data if type(data) in (int, float) else frozen_array(data)
@@ -111,3 +115,20 @@ def constant(array: Annotated[Any, _number_or_array], dtype: DType | None = None
 def iota(length: int, dtype: DType = DType.int64) -> Array:
     """The integers from 0 up to `length`."""
     return np.arange(length)
+
+
+@Source(forwards(lambda size, dtype: ()), dtype_attribute, public=False).define
+def dim_value(size: int, dtype: DType = DType.int64) -> Array:
+    """A symbolic length as an integer scalar."""
+    return np.array(size)
+
+
+def _stand_in(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
+    """Type rules look at a literal's elements, and 1 fits every dtype."""
+    return {"array": np.array(1.0 if inputs[0].dtype.is_float else 1), "weak": True}
+
+
+@composition(same_shape, same_dtype, complete=_stand_in, gradient=[None], public=False)
+def weakly_typed(data: Value, **_: Any) -> Value:
+    """A computed scalar that, as Python's numbers do, takes the dtype of what it meets."""
+    raise CompilerError("decomposition converts a weakly typed value where it is used")

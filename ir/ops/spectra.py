@@ -14,7 +14,7 @@ from symgrad.ir.ops.slicing import getitem, pad
 from symgrad.ir.ops.views import concatenate
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import forwards, tie_shapes
-from symgrad.ir.types import Dim, Shape
+from symgrad.ir.types import Dim, Shape, is_known
 
 
 def with_last_length(data: Value, length: int) -> Value:
@@ -31,7 +31,7 @@ def _last_length(shape: Shape) -> Dim:
 
 
 def _checked_length(length: Dim) -> int | None:
-    if not isinstance(length, int):
+    if not is_known(length):
         return None
     if length < 1:
         raise TypeMismatch(f"a transform cannot have the length {length}")
@@ -59,7 +59,7 @@ def _real_signal_shapes(t: Typing) -> None:
     tie_shapes(*t.inputs)
     if (shape := t["real"].shape) is not None:
         bins, length = _last_length(shape), t.attrs["n"]
-        if length is None and isinstance(bins, int):
+        if length is None and is_known(bins):
             length = 2 * (bins - 1)
         t.out.unify_shape((*shape[:-1], _checked_length(length)))
 
@@ -89,7 +89,7 @@ def _spectrogram_shapes(t: Typing) -> None:
     if (shape := t["data"].shape) is None:
         return
     samples, frames = _last_length(shape), None
-    if isinstance(samples, int):
+    if is_known(samples):
         margin = n_fft // 2 * t.attrs["center"]
         if samples <= margin or samples + 2 * margin < n_fft:
             raise TypeMismatch(f"{samples} samples are too few for frames of {n_fft}")

@@ -34,7 +34,7 @@ from symgrad.ir.shape_rules import (
     tie_shapes,
 )
 from symgrad.ir.signature import Learned
-from symgrad.ir.types import Ints, Shape, TensorType, product
+from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 
 def take_at(data: Value, positions: Value, axis: int) -> Value:
@@ -178,7 +178,7 @@ def _gathered_nd(t: Typing) -> None:
     data, indices = t["data"].shape, t["indices"].shape
     if indices == () or (indices and indices[0] == 0):
         raise TypeMismatch("the first axis of the indices must hold at least one coordinate")
-    if data is not None and indices and isinstance(count := indices[0], int):
+    if data is not None and indices and is_known(count := indices[0]):
         if count > len(data):
             raise TypeMismatch(f"{count} coordinates are too many for {len(data)} axes")
         check_reachable(product(data[:count]), indices)
@@ -197,7 +197,7 @@ def gather_nd(data: Value, indices: Value) -> Value:
 def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
     if min(shape, default=0) < 1:
         raise TypeMismatch(f"needs one or more positive lengths, not {shape}")
-    if not indices or (isinstance(indices[-1], int) and indices[-1] != len(shape)):
+    if not indices or (is_known(indices[-1]) and indices[-1] != len(shape)):
         raise TypeMismatch(
             f"the last axis of the indices must have length {len(shape)}, as shape has"
         )

@@ -24,12 +24,12 @@ from symgrad.ir.shape_rules import (
     replaced,
     tie_shapes,
 )
-from symgrad.ir.types import Ints, Shape, product, total
+from symgrad.ir.types import Ints, Shape, is_known, product, total
 
 
 def check_same_size(old: Shape, new: Shape) -> None:
     sizes = product(old), product(new)
-    if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
+    if all(is_known(size) for size in sizes) and sizes[0] != sizes[1]:
         raise TypeMismatch(f"cannot arrange the {sizes[0]} elements of {old} as {new}")
 
 
@@ -113,9 +113,9 @@ def _slices(starts: Ints, steps: Ints, shape: Ints) -> tuple[slice, ...]:
 
 def _check_window(whole: Shape, starts: Ints, steps: Ints, part: Shape) -> None:
     for length, start, step, count in zip(whole, starts, steps, part, strict=True):
-        if isinstance(length, int) and isinstance(count, int) and count:
+        if is_known(length) and is_known(count) and count:
             ends = start, start + step * (count - 1)
-            if min(ends) < 0 or max(ends) >= length:
+            if not all(0 <= end < length for end in ends):
                 raise TypeMismatch(
                     f"positions {ends[0]} to {ends[1]} leave an axis of length {length}"
                 )

@@ -12,7 +12,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.views import place, slice_, transpose
 from symgrad.ir.ops.windows import windows
-from symgrad.ir.types import Dim, Ints, Shape, TensorType
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 
 def _at_least(least: int) -> Callable[[Any], Ints]:
@@ -75,7 +75,7 @@ def sweeps_of(
 
 def window_counts(lengths: Shape, specs: Sequence[WindowSpec], round_up: bool) -> Shape:
     def count(length: Dim, spec: WindowSpec) -> Dim:
-        if not isinstance(length, int):
+        if not is_known(length):
             return None
         if (found := spec.window_count(length, round_up)) < 1:
             padded = spec.before + length + spec.after
@@ -97,7 +97,7 @@ def source_lengths(
     """Inverts `window_counts`: the `stated` lengths, checked, or the covered ones plus `extra`."""
     if stated is None:
         lengths = tuple(
-            spec.reach(count) - spec.before - spec.after + more if isinstance(count, int) else None
+            spec.reach(count) - spec.before - spec.after + more if is_known(count) else None
             for count, spec, more in zip(counts, specs, extra, strict=True)
         )
         if 0 in counts or any(length is not None and length < 1 for length in lengths):
@@ -106,7 +106,7 @@ def source_lengths(
     stated = per_axis("output_size", stated, len(specs))
     for length, count, spec in zip(stated, counts, specs, strict=True):
         found = {spec.window_count(length, round_up) for round_up in roundings}
-        if isinstance(count, int) and count not in found - {0}:
+        if is_known(count) and count not in found - {0}:
             raise TypeMismatch(f"output_size {stated} does not map back to {counts}")
     return stated
 

@@ -8,7 +8,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
-from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.cpu.kernels import kernel_code
 from symgrad.compiler.kernel import loops
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
@@ -30,7 +30,7 @@ def test_one_kernel_serves_any_extents_and_strides(machine):
     stages = (loops.Nest(axes, (element,), (), (total,)),)
     sizes = ("rows", "width", "pitch", "step")
     kernel = loops.Kernel(Index.of("rows"), loops.Schedule(4), stages, sizes=sizes)
-    ((symbol, module),) = kernel_modules(kernel, machine).items()
+    ((symbol, module),) = kernel_code(kernel, machine).modules.items()
     library = native.Library([native.object_code(str(module), machine)], [symbol])
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address(symbol))
 

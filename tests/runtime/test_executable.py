@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from symgrad.ir.dtypes import DType
-from symgrad.runtime import executable, native
+from symgrad.runtime import executable, native, workspace
 from symgrad.runtime.buffers import aligned_empty, conform
 from symgrad.runtime.executable import Executable
 from symgrad.runtime.program import ALIGNMENT, ArraySpec
@@ -198,7 +198,7 @@ def test_call_owns_everything_and_frees_it_without_the_collector(monkeypatch):
         return wrapper
 
     monkeypatch.setattr(native, "Library", watched(native.Library))
-    monkeypatch.setattr(executable, "aligned_empty", watched(aligned_empty))
+    monkeypatch.setattr(workspace, "aligned_empty", watched(aligned_empty))
     monkeypatch.setattr(executable, "aligned", watched(executable.aligned))
     call = Executable(accumulator(), ["x"], [watched(np.zeros)((), np.int64)], False).call
     gc.collect()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symgrad.compiler.cpu import backend as cpu
-from symgrad.compiler.cpu.kernels import kernel_modules
+from symgrad.compiler.cpu.kernels import kernel_code
 from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.kernel.printer import kernel_text
@@ -144,7 +144,7 @@ def _modules(plan: Plan, processor: Processor) -> list[list[Any]]:
     """The LLVM IR of each launch apart, which a CPU program would bundle."""
     if isinstance(processor, Gpu):
         return [[kernel] for kernel in cuda.emit(plan, processor)]
-    kernels = (kernel_modules(launch.kernel, processor) for launch in plan.all_launches)
+    kernels = (kernel_code(launch.kernel, processor).modules for launch in plan.all_launches)
     return [[cpu.Unit(str(module)) for module in modules.values()] for modules in kernels]
 
 

@@ -1,0 +1,434 @@
+"""Symbolic lengths: integers that are known only when a program runs.
+
+A `Size` behaves as an `int`, and is typed as one, so rules and passes serve both. It belongs to a
+`ShapeEnv`, in which each named length has a range and a *witness*: its value in the call that is
+being compiled. A comparison that the ranges do not settle is answered by the witness and recorded
+as a *guard*, and the program serves just the calls that pass its guards.
+
+    n * 4 // 2      2*n
+    n > 0           True, by the range
+    n <= 512        True, under the guard 512 - n >= 0
+    int(n)          restarts the compilation, with the witness in place of n
+    typical(n)      a fixed number from the range, for costs
+
+The witness shows only through guards, so all the calls that a program serves would have compiled
+that very program.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from symgrad.ir.bounds import Atom, is_nonnegative, lower_bound, upper_bound
+from symgrad.ir.dims import SIZE_MARK, Index
+from symgrad.ir.names import quoted
+
+LONGEST = 1 << 48
+_RANGE_STARTS = (2, 16, 256, 4096, 65536, LONGEST + 1)
+_TYPICAL = (8, 64, 1024, 16384, 262144)
+_LONGEST_TEXT = 100
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda a, b: a // max(b, 1),  # a divisor is positive, though its typical value may not be
+    "min": min,
+    "max": max,
+}
+
+_Result = TypeVar("_Result")
+
+
+class Guard(NamedTuple):
+    """How an expression compares with zero."""
+
+    index: Index
+    relation: Literal["==", "!=", ">="]
+
+
+class _Restart(BaseException):
+    """An expression has turned out to equal another, so what was built from it is stale."""
+
+
+class Undecided(Exception):
+    """A comparison that ranges do not settle, where there is no call to ask."""
+
+
+def _arithmetic(
+    symbolic: Callable[[ShapeEnv, Index, Index], Index] | None,
+    plain: Callable[[Any, Any], Any],
+    is_reflected: bool = False,
+) -> Callable[[Size, Any], Any]:
+    """A memoised operator method. What has no `symbolic` form needs the number itself."""
+
+    def method(size: Size, other: Any) -> Any:
+        env, order = size.env, -1 if is_reflected else 1
+        if type(other) is not int and type(other) is not Size:
+            if not isinstance(other, numbers.Real):
+                return NotImplemented
+            other = int(other) if isinstance(other, numbers.Integral) else float(other)
+        if symbolic is None or type(other) is float:
+            return plain(*(int(size), other)[::order])
+        if (result := env.memo.get(key := (method, size, other))) is None:
+            operands = (size.index, Index.of(other))[::order]
+            result = env.memo[key] = env.size(symbolic(env, *operands))
+        return result
+
+    return method
+
+
+def _comparison(sign: int, is_strict: bool) -> Callable[[Size, Any], Any]:
+    def method(size: Size, other: Any) -> Any:
+        if not isinstance(other, numbers.Real):
+            return NotImplemented
+        if not isinstance(other, numbers.Integral):
+            if not math.isfinite(other):
+                return -sign * float(other) > 0
+            other = math.floor(other) if (sign > 0) == is_strict else math.ceil(other)
+        return size.env.decide(Index.of((size - other) * sign - is_strict))
+
+    return method
+
+
+def _plus(env: ShapeEnv, a: Index, b: Index) -> Index:
+    return a + b
+
+
+def _minus(env: ShapeEnv, a: Index, b: Index) -> Index:
+    return a - b
+
+
+def _times(env: ShapeEnv, a: Index, b: Index) -> Index:
+    return a * b
+
+
+def _quotient(env: ShapeEnv, a: Index, b: Index) -> Index:
+    return env.quotient(a, b)
+
+
+def _remainder(env: ShapeEnv, a: Index, b: Index) -> Index:
+    return a - env.quotient(a, b) * b
+
+
+@numbers.Integral.register
+class Size:
+    """A polynomial over the atoms of a `ShapeEnv`. It is never constant, and is interned."""
+
+    __slots__ = ("env", "index")
+
+    def __init__(self, env: ShapeEnv, index: Index) -> None:
+        self.env, self.index = env, index
+
+    __add__ = __radd__ = _arithmetic(_plus, operator.add)
+    __mul__ = __rmul__ = _arithmetic(_times, operator.mul)
+    __sub__ = _arithmetic(_minus, operator.sub)
+    __rsub__ = _arithmetic(_minus, operator.sub, True)
+    __floordiv__ = _arithmetic(_quotient, operator.floordiv)
+    __rfloordiv__ = _arithmetic(_quotient, operator.floordiv, True)
+    __mod__ = _arithmetic(_remainder, operator.mod)
+    __rmod__ = _arithmetic(_remainder, operator.mod, True)
+    __truediv__ = _arithmetic(None, operator.truediv)
+    __rtruediv__ = _arithmetic(None, operator.truediv, True)
+    __rpow__ = _arithmetic(None, operator.pow, True)
+    __ge__, __gt__ = _comparison(1, False), _comparison(1, True)
+    __le__, __lt__ = _comparison(-1, False), _comparison(-1, True)
+
+    def __pow__(self, power: Any) -> Any:
+        is_polynomial = type(power) is int and 0 <= power <= 4
+        return math.prod([cast(int, self)] * power) if is_polynomial else int(self) ** power
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> int:
+        return greatest(cast(int, self), -self)
+
+    def __eq__(self, other: object) -> bool:
+        """True only of the same expression. See `optimising`."""
+        if self is not other and self.env.guards_equality:
+            if isinstance(other, numbers.Integral):
+                self.env.tell_apart(Index.of(self - other))
+            elif isinstance(other, float) and other.is_integer():
+                return self == int(other)
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        self.env.equate(self.index + -self.env.witness(self.index))
+        raise AssertionError("equate restarts")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(name)
+        return getattr(int(self), name)
+
+    def __repr__(self) -> str:
+        return self.index.text(self.env.texts)
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+class ShapeEnv:
+    """The named lengths of one compilation, the expressions over them, and its guards."""
+
+    def __init__(self, has_witness: bool = True) -> None:
+        """Without a witness, a comparison that would need a guard raises `Undecided`."""
+        self.atoms: dict[str, Atom] = {}
+        self.texts: dict[str, str] = {}
+        self.sources: dict[str, tuple[int, int]] = {}
+        self.guards: dict[Guard, None] = {}
+        """In order: a divisor's sign is checked before the division."""
+        self.guards_equality = self._has_witness = has_witness
+        self.memo: dict[Any, Any] = {}
+        self._sizes: dict[Index, Size] = {}
+        self._witnesses: dict[str, int] = {}
+        self._typicals: dict[str, int] = {}
+        self._operations: dict[tuple[str, Index, Index], str] = {}
+        self._replacements: dict[str, Index] = {}
+        self._proofs: dict[Index, bool] = {}
+
+    def length(self, name: str, witness: int, source: tuple[int, int] = (0, 0)) -> int:
+        """The length of this name, which a call reads off the argument and the axis `source`.
+
+        One of 0 or 1 is a constant, since it changes broadcasting.
+        """
+        if witness < _RANGE_STARTS[0]:
+            return witness
+        if (key := SIZE_MARK + quoted(name)) not in self.atoms:
+            at = sum(start <= witness for start in _RANGE_STARTS) - 1
+            low, high = _RANGE_STARTS[at], _RANGE_STARTS[at + 1] - 1
+            if not self._has_witness:
+                low, high = 1, LONGEST
+            self.atoms[key] = Atom("length", (), low, high, len(self.atoms))
+            self._witnesses[key], self._typicals[key] = witness, _TYPICAL[at]
+            self.texts[key], self.sources[key] = quoted(name), source
+            self.guards[Guard(Index.of(key) + -low, ">=")] = None
+            self.guards[Guard(Index.of(high) - Index.of(key), ">=")] = None
+        return self.size(self._replaced(Index.of(key)))
+
+    def size(self, index: Index) -> int:
+        if (constant := index.constant) is not None:
+            return constant
+        if index not in self._sizes:
+            self._sizes[index] = Size(self, index)
+        return cast(int, self._sizes[index])
+
+    def witness(self, index: Index) -> int:
+        return index.evaluated(self._witnesses)
+
+    def typical(self, index: Index) -> int:
+        return index.evaluated(self._typicals)
+
+    def solve(self, attempt: Callable[[], _Result]) -> _Result:
+        """Repeats an attempt at compiling until it learns no new equality."""
+        while True:
+            known = len(self._replacements)
+            try:
+                result = attempt()
+            except (_Restart, Exception):  # NumPy may replace what a conversion raises
+                if len(self._replacements) == known:
+                    raise
+            if len(self._replacements) == known:
+                return result
+
+    def proves(self, index: Index) -> bool:
+        """Whether the ranges show that an expression is never negative."""
+        if index not in self._proofs:
+            self._proofs[index] = self.witness(index) >= 0 and is_nonnegative(index, self.atoms)
+        return self._proofs[index]
+
+    def decide(self, index: Index) -> bool:
+        """Whether an expression is at least 0, under a guard if need be."""
+        holds = self.witness(index) >= 0
+        if not self.proves(truth := index if holds else index * -1 + -1):
+            self._guard(truth, ">=")
+        return holds
+
+    def tell_apart(self, difference: Index) -> None:
+        """Guards that an expression is not 0, or else restarts."""
+        if (value := self.witness(difference)) == 0:
+            self.equate(difference)
+        elif not self.proves(difference * (1 if value > 0 else -1) + -1):
+            self._guard(difference, "!=")
+
+    def equate(self, zero: Index) -> None:
+        """Guards that an expression is 0, solves that for one of its atoms, and restarts."""
+        self._guard(zero, "==")
+        newest_first = sorted(zero.variables, key=lambda name: -self.atoms[name].serial)
+        for name in newest_first:
+            solution, remainder = (zero.at_zero(name) * -1).divided(zero.stride(name))
+            if name not in zero.stride(name) and zero.stride(name).constant and not remainder.terms:
+                break
+        else:
+            name = newest_first[0]
+            solution = Index.of(self._witnesses[name])
+            self._guard(Index.of(name) - solution, "==")
+        self._replacements[name] = solution
+        self.memo.clear()
+        raise _Restart
+
+    def _guard(self, index: Index, relation: Literal["==", "!=", ">="]) -> None:
+        if not self._has_witness:
+            raise Undecided(f"{index.text(self.texts)} {relation} 0")
+        self.guards[Guard(index, relation)] = None
+
+    def _replaced(self, index: Index) -> Index:
+        for name, solution in self._replacements.items():  # a later one is free of the earlier
+            index = index.substituted(name, solution)
+        return index
+
+    def quotient(self, dividend: Index, divisor: Index) -> Index:
+        """Floor division. Whatever divides exactly is taken out, so `(2*n + 1) // 2` is `n`."""
+        if not self.decide(divisor):
+            dividend, divisor = dividend * -1, divisor * -1
+        if not self.decide(divisor + -1):
+            raise ZeroDivisionError("a length is divided by zero")
+        whole, rest = dividend.divided(divisor)
+        only = self.witness(rest) // self.witness(divisor)
+        if self.proves(excess := rest - divisor * only) and self.proves(divisor - excess + -1):
+            return whole + only
+        if (number := divisor.constant) is None:
+            return whole + self._operation("//", rest, divisor)
+        if rest.terms[-1][1] < 0:  # one form for both ways to round up
+            return whole - self.quotient(rest * -1 + (number - 1), divisor)
+        common = math.gcd(number, *(factor for names, factor in rest.terms if names))
+        rest = Index(tuple((names, a // common) for names, a in rest.terms if a // common))
+        number //= common
+        match rest.terms:
+            case [([name], 1)] | [([], _), ([name], 1)] if self.atoms[name].operator == "//":
+                inner, scale = self.atoms[name].operands
+                merged = self._replaced(inner) + rest.at_zero(name) * scale
+                if scale.constant and name not in merged:
+                    return whole + self.quotient(merged, scale * number)
+        return whole + self._operation("//", rest, Index.of(number))
+
+    def extreme(self, which: Literal["min", "max"], first: Index, second: Index) -> Index:
+        for low, high in (first, second), (second, first):
+            if self.proves(high - low):
+                return low if which == "min" else high
+        return self._operation(which, *sorted((first, second), key=lambda index: index.terms))
+
+    def _operation(self, name: Literal["//", "min", "max"], left: Index, right: Index) -> Index:
+        if (name, left, right) not in self._operations:
+            key = self._operations[name, left, right] = f"{SIZE_MARK}{len(self.atoms)}"
+            operands, apply = (left, right), _OPERATIONS[name]
+            lefts, rights = (
+                (lower_bound(x, self.atoms), upper_bound(x, self.atoms)) for x in operands
+            )
+            corners = [apply(a, b) for a in lefts for b in rights]
+            self.atoms[key] = Atom(name, operands, min(corners), max(corners), len(self.atoms))
+            self._witnesses[key] = apply(*map(self.witness, operands))
+            self._typicals[key] = apply(*map(self.typical, operands))
+            text = self.definition(key)
+            self.texts[key] = text if len(text) <= _LONGEST_TEXT else key
+        return self._replaced(Index.of(self._operations[name, left, right]))
+
+    def definition(self, key: str) -> str:
+        """An operation's atom as text."""
+        name, operands, *_ = self.atoms[key]
+        texts = [operand.text(self.texts) for operand in operands]
+        if name != "//":
+            return f"{name}({', '.join(texts)})"
+        pairs = zip(texts, operands, strict=True)
+        return "({} // {})".format(*(t if x.is_atomic else f"({t})" for t, x in pairs))
+
+    def __repr__(self) -> str:
+        """All that has been assumed so far, and nothing of the witness."""
+        return repr((self.atoms, self.sources, [*self.guards]))
+
+
+@contextlib.contextmanager
+def optimising(env: ShapeEnv | None) -> Iterator[None]:
+    """Lets `==` deny, with no guard, what it cannot prove.
+
+    Type rules and compositions decide what a program means, so for them different expressions must
+    be different numbers. An optimisation that misses a coincidence is still right.
+    """
+    env = env or ShapeEnv()
+    before, env.guards_equality = env.guards_equality, False
+    try:
+        yield
+    finally:
+        env.guards_equality = before
+
+
+def env_of(*sizes: object) -> ShapeEnv | None:
+    return next((size.env for size in sizes if isinstance(size, Size)), None)
+
+
+def is_symbolic(attribute: Any) -> bool:
+    """Whether it is or holds a `Size`."""
+    if isinstance(attribute, tuple | list):
+        return any(map(is_symbolic, attribute))
+    if isinstance(attribute, Mapping):
+        return any(map(is_symbolic, attribute.values()))
+    return isinstance(attribute, Size)
+
+
+def as_int(value: Any) -> int:
+    """`operator.index`, except that a `Size` stays symbolic."""
+    return cast(int, value) if isinstance(value, Size) else operator.index(value)
+
+
+def _extreme(which: Literal["min", "max"], first: int, second: int) -> int:
+    if (env := env_of(first, second)) is None:
+        return _OPERATIONS[which](first, second)
+    return env.size(env.extreme(which, Index.of(first), Index.of(second)))
+
+
+def least(first: int, second: int) -> int:
+    """`min`, with no guard."""
+    return _extreme("min", first, second)
+
+
+def greatest(first: int, second: int) -> int:
+    """`max`, with no guard."""
+    return _extreme("max", first, second)
+
+
+def greatest_of(sizes: Iterable[int]) -> int:
+    """The greatest of some lengths, or 0."""
+    return functools.reduce(greatest, sorted(dict.fromkeys(sizes), key=typical)[::-1] or [0])
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor
+
+
+def surely_at_most(first: int, second: int) -> bool:
+    """`first <= second` for every call that the ranges allow. It adds no guard."""
+    gap: Any = second - first
+    return gap.env.proves(gap.index) if isinstance(gap, Size) else bool(gap >= 0)
+
+
+def typical(size: int) -> int:
+    """The number to plan for. It must decide only how fast a program is.
+
+    That of a `Size` is never 0 or 1, which would pass for a special case.
+    """
+    if not isinstance(size, Size):
+        return size
+    value = size.env.typical(size.index)
+    return min(value, -2) if value < 0 and most(size) < 0 else max(value, 2)
+
+
+def typicals(sizes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(typical, sizes))
+
+
+def most(size: int) -> int:
+    """An upper bound."""
+    return upper_bound(size.index, size.env.atoms) if isinstance(size, Size) else size
+
+
+def witness(size: int) -> int:
+    """Its value in the call that is being compiled. Nothing that is compiled may depend on this."""
+    return size.env.witness(size.index) if isinstance(size, Size) else size
