@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs
-from symgrad.ir.sizes import Size
 from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType, is_known
 
 
@@ -54,7 +53,7 @@ class Slot:
         if len(shape) > MAX_RANK:
             raise TypeMismatch(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
         for dim in shape:
-            if type(dim) is Size and dim < 2:
+            if is_known(dim) and type(dim) is not int and dim < 2:
                 int(dim)  # lengths of 0 and 1 have rules of their own, so they are never symbolic
         if math.prod([dim for dim in shape if type(dim) is int and dim]) > MAX_ELEMENTS:
             raise TypeMismatch(f"shape {shape} has more elements than any memory holds")

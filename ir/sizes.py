@@ -45,7 +45,7 @@ _Result = TypeVar("_Result")
 class Guard(NamedTuple):
     """How an expression compares with zero."""
 
-    index: Index
+    expression: Index
     relation: Literal["==", "!=", ">="]
 
 

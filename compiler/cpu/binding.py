@@ -79,7 +79,7 @@ class _Values:
 
     def holds(self, guard: Guard) -> Reg:
         compare = {"==": Reg.eq, "!=": Reg.ne, ">=": Reg.__ge__}[guard.relation]
-        return compare(self.of(guard.index), 0)
+        return compare(self.of(guard.expression), 0)
 
     def of(self, index: Index) -> Reg:
         if index not in self._known:

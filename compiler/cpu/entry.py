@@ -102,7 +102,7 @@ class _Bases:
             _store_words([address], self._locals[base])
 
     def words(self, command: Launch, launch: actions.Launch, code: KernelCode) -> list[Word]:
-        sizes = map(self.size, (*launch.sizes, *code.atoms))
+        sizes = *map(self.size, launch.sizes), *map(self.size, code.atoms)
         return [*map(self.address, command.buffers), *sizes]
 
 

@@ -233,7 +233,7 @@ def _packing_launch(pack: Pack, extent: int, depth: int, panel: int) -> Launch:
     is_left = pack.side == "left"
     start, (buffer, at) = Index.of(START), pack.source.first
     first = Element(buffer, at + start * pack.source.strides[0 if is_left else 1])
-    rows, columns = map(Index.of, (COUNT, depth) if is_left else (depth, COUNT))
+    rows, columns = (Index.of(COUNT), Index.of(depth))[:: 1 if is_left else -1]
     target = Element(pack.target.buffer, pack.target.at + start * depth)
     tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target, pack.batch)
     schedule = Schedule(panel * ceil_div(_PACKED_PER_TASK, panel * typical(depth)))

@@ -31,7 +31,7 @@ from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
-from symgrad.ir.sizes import LONGEST, Size, most
+from symgrad.ir.sizes import LONGEST, is_symbolic, most
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
 _LARGE_TABLE = 4 << 20  # bytes, beyond which a random row is seldom cached
@@ -218,7 +218,7 @@ class _Emitter:
                 operands = map(values.__getitem__, value.operands)
                 attrs = {
                     name: self._scope.value(attribute)
-                    if isinstance(attribute, Index | Size)
+                    if isinstance(attribute, Index) or is_symbolic(attribute)
                     else attribute
                     for name, attribute in value.attrs.items()
                 }

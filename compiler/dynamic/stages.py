@@ -86,5 +86,6 @@ def _multiply(matmul: loops.Matmul, machine: Machine) -> KernelCall:
     earlier = [Index.of(axis.name) for axis in matmul.batch if axis.is_reduction]
     adds = sum(earlier, Index.of(FOLLOWS if matmul.across_tiles else 0))
     words = [*sizes, *_matrix(left), *_matrix(right), *_matrix(matmul.out), Word(adds)]
-    words += map(_number, matmul.runs or (_ONE_RUN, 0))
+    run, stride = matmul.runs or (_ONE_RUN, 0)
+    words += _number(run), _number(stride)
     return KernelCall(choices[left.strides is None, right.strides is None], words)

@@ -17,7 +17,7 @@ def scaled_schedule(region: Region, choose: Callable[[Cost, int], Schedule]) -> 
     """`choose` gives the best schedule for a cost and an extent that is a number."""
     cost, extent = region.tiling.cost, region.tiling.extent
     work = max((math.prod(statement.shape) for statement in region.statements), key=typical)
-    thresholds, tile_counts, task_counts = [], [], []
+    thresholds, tile_counts, task_counts = list[int](), list[int](), list[int]()
     for scale in _SCALES:
         threshold = math.ceil(typical(work) * scale / math.sqrt(2))
         if thresholds and surely_at_most(work, threshold):
