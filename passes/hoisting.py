@@ -30,6 +30,7 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Source, View
+from symgrad.ir.sizes import typical
 from symgrad.passes.batching import Batch, batch
 from symgrad.passes.decompose import decompose
 
@@ -81,9 +82,8 @@ class _Loop:
             n.op is not barrier for n in nested_nodes(node)
         )
         self._may_grow = may_grow
-        self._spare_bytes = (
-            may_grow * _GROWTH * sum(row.nbytes for row in (*self._scanned, *self._rows))
-        )
+        row_bytes = sum(typical(row.nbytes) for row in (*self._scanned, *self._rows))
+        self._spare_bytes = may_grow * _GROWTH * row_bytes
 
     def improved(self) -> list[Value]:
         self._hoist_invariants()
@@ -155,14 +155,14 @@ class _Loop:
 
     def _reserve(self, *rows: Value) -> bool:
         """Takes memory for stacking `rows` from the budget. Returns whether they fit."""
-        needed = sum(row.nbytes for row in rows)
+        needed = sum(typical(row.nbytes) for row in rows)
         if fits := 0 < needed <= self._spare_bytes:
             self._spare_bytes -= needed
         return fits
 
     def _hoist_scalar_maps(self) -> None:
         """Hoists the scalars, and their checks, that depend on no carry."""
-        if not self._may_grow or self._length < _MANY_ITERATIONS:
+        if not self._may_grow or typical(self._length) < _MANY_ITERATIONS:
             return
         nodes = self._nodes()
         known = {*self._invariant, *(node.out for node in nodes if node.op is constant)}
@@ -247,7 +247,7 @@ class _Loop:
         postponed = {}
         for total, found in self._accumulators(reduce_sum).items() if self._may_grow else ():
             (term,) = found.term.inputs
-            if 0 < term.nbytes <= _CACHED_BYTES:
+            if 0 < typical(term.nbytes) <= _CACHED_BYTES:
                 terms = placeholder(term.type)
                 with inheriting(found.term.name, found.term.origin):
                     self._carried[terms] = broadcast(constant(0, term.dtype), term.shape)

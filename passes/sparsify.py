@@ -28,6 +28,7 @@ from symgrad.ir.ops.sparse import as_number, as_sparse_sum, sum_rows, unwrapped,
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Scatter
+from symgrad.ir.sizes import typical
 from symgrad.passes.decompose import decompose
 
 _FIXED_SLICE_COST = 4  # a dense copy of a fixed slice is vectorised, and a scatter may not be
@@ -39,7 +40,7 @@ def sparsify(results: Sequence[Value]) -> list[Value]:
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         node = node.with_inputs(inputs)
         lowered.update(node.outputs)
-        if (rule := _RULES.get(node.op)) is None or max(x.size for x in inputs) < 2:
+        if (rule := _RULES.get(node.op)) is None or all(x.size < 2 for x in inputs):
             return node.outputs
         with inheriting(node.name, node.origin):
             if (better := rule(node)) is None:
@@ -138,8 +139,8 @@ def _masked_writes(node: Node) -> Value | None:
         ):
             writes.append(result.node)
             result = _unshaped(result.node.inputs[0])
-        changed = sum(write.inputs[-1].size for write in writes)
-        if writes and result is _unshaped(original) and 2 * changed <= result.size:
+        changed = sum(typical(write.inputs[-1].size) for write in writes)
+        if writes and result is _unshaped(original) and 2 * changed <= typical(result.size):
             is_made = reshape_to(condition if written is if_true else ~condition, ())
             for write in reversed(writes):
                 result = _masked(write, reshape_to(result, write.out.shape), is_made)

@@ -16,6 +16,7 @@ from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import broadcast, concatenate, place
 from symgrad.ir.shape_rules import replaced
+from symgrad.ir.sizes import is_symbolic, surely_at_most, typical
 
 _MOST_STRIPS = 64  # each join copies the list of those before it
 
@@ -27,14 +28,14 @@ def join_strips(node: Node) -> Value | None:
     left, right = map(_strips, node.inputs)
     if left is None or right is None or left[0] != right[0]:
         return None
-    axis, strips = left[0], sorted(left[1] + right[1], key=lambda strip: strip[0])
+    axis, strips = left[0], sorted(left[1] + right[1], key=lambda strip: typical(strip[0]))
     if len(strips) > _MOST_STRIPS:
         return None
     pieces, end = [], 0
     for start, piece in [*strips, (node.out.shape[axis], None)]:
-        if start < end:
-            return None
-        if start > end:
+        if start != end:
+            if not surely_at_most(end + 1 + is_symbolic(start - end), start):
+                return None  # they overlap, or the gap may vanish
             gap = replaced(node.out.shape, axis, start - end)
             pieces.append(broadcast(constant(0, node.out.dtype), gap))
         if piece is not None:
@@ -54,7 +55,7 @@ def _strips(value: Value) -> tuple[int, list[tuple[int, Value]]] | None:
         ]
     if node.op is place and _is_zero(node.inputs[0]) and set(node.attrs["steps"]) == {1}:
         piece = node.inputs[1]
-        short = [axis for axis in range(value.ndim) if piece.shape[axis] < value.shape[axis]]
+        short = [axis for axis in range(value.ndim) if piece.shape[axis] != value.shape[axis]]
         if len(short) == 1:
             return short[0], [(node.attrs["starts"][short[0]], piece)]
     return None

@@ -24,7 +24,7 @@ class SizeTable:
         self._plan = plan
         self._given = [length for buffer in plan.arguments for length in buffer.shape]
         output_bytes = sum(buffer.nbytes for buffer in plan.outputs)
-        shapes = [length for buffer in plan.outputs for length in buffer.shape]
+        shapes = [length for shape in plan.output_shapes for length in shape]
         head = [*self._given, plan.arena.nbytes, plan.scratch_bytes, output_bytes, *shapes]
         self._entries = [*map(Index.of, head)]
         self._positions = {index: position for position, index in enumerate(self._entries)}

@@ -14,6 +14,7 @@ from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.sizes import ShapeEnv, env_of, greatest, greatest_of
+from symgrad.ir.types import Ints
 
 
 class Launch(NamedTuple):
@@ -107,6 +108,7 @@ class Plan:
     """The next values that are copied to their parameters once every action has succeeded."""
     prepacking: Plan | None = None
     """Runs in the same arena before the first call, and after a change to what it reads."""
+    output_shapes: Sequence[Ints] = ()
 
     @property
     def prepacked(self) -> list[Buffer]:
@@ -172,4 +174,5 @@ def make_plan(
     if prepacking:
         constants = list(dict.fromkeys([*constants, *prepacking.constants]))
         arena = arena._replace(nbytes=greatest(arena.nbytes, prepacking.arena.nbytes))
-    return Plan(*interface, constants, in_place, arena, [*actions], commits, prepacking)
+    run = [*actions], commits, prepacking
+    return Plan(*interface, constants, in_place, arena, *run, fused.output_shapes)

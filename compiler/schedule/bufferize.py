@@ -17,6 +17,7 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
 from symgrad.ir.step import Step
+from symgrad.ir.types import Ints
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Interface:
     outputs: list[Buffer]
     updates: dict[Buffer, Buffer]
     """From a parameter's next value to the parameter."""
+    output_shapes: Sequence[Ints] = field(default=(), kw_only=True)
+    """As the caller sees them. A reshaped value keeps the buffer of its source."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,9 @@ class _Draft:
         updates = dict(zip(results[count:], updated, strict=True))
         interface = self._arguments, self._parameters, results[:count], updates
         worked = {y for y, x in donations.items() if results[y] is self._inputs[x]}
-        return Bufferized(*interface, phases, self._bodies, self._prepacking, self._fixed), worked
+        rest = phases, self._bodies, self._prepacking, self._fixed
+        shapes = [value.shape for value in self._step.outputs]
+        return Bufferized(*interface, *rest, output_shapes=shapes), worked
 
 
 def _whole_copy(node: Node, source: Buffer, target: Buffer) -> Statement:

@@ -53,4 +53,5 @@ def fuse(ir: Bufferized, model: CostModel, group: Grouping = form_regions) -> Fu
     regions = group(ir.phases, model, ir.updates)
     parts = [part if isinstance(part, Region) else control_flow(part) for part in regions]
     prepacking = fuse(ir.prepacking, model, group) if ir.prepacking else None
-    return Fused(ir.arguments, ir.parameters, ir.outputs, ir.updates, parts, prepacking, ir.fixed)
+    interface = ir.arguments, ir.parameters, ir.outputs, ir.updates
+    return Fused(*interface, parts, prepacking, ir.fixed, output_shapes=ir.output_shapes)

@@ -11,6 +11,7 @@ from symgrad.ir.ops.conversion import ensure_like
 from symgrad.ir.ops.indirect import scatter_sum
 from symgrad.ir.ops.sparse import as_number, as_sparse_sum, unwrapped
 from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.sizes import typical
 from symgrad.passes.decompose import decompose
 
 _LARGE = 8  # times as many elements as an iteration reads
@@ -31,7 +32,7 @@ def reads_of_large_carries(body: Body, carries: int) -> tuple[Value, ...]:
             for node in nodes
             if node.op.gathers and node.inputs[node.roles.index(node.op.gathers)] in versions
         ]
-        if value is carry and _LARGE * sum(read.size for read in found) <= carry.size:
+        if value is carry and _LARGE * sum(typical(x.size) for x in found) <= typical(carry.size):
             reads += found
     return tuple(dict.fromkeys(reads))
 

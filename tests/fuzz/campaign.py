@@ -19,13 +19,15 @@ from symgrad.runtime import cache
 from tests.fuzz.checks import check_program, script, shrunk
 from tests.fuzz.moves import is_for_writes, write_program
 from tests.fuzz.oracle import EAGER
+from tests.fuzz.sizes import NAMED
 from tests.gpus import GPU
 
 _PATIENCE = 600  # seconds for one seed, shrinking included; after that it counts as a crash
 
 
 def targets_of(seed):
-    return {0: ("llvm", GPU), 5: ("llvm", EAGER)}.get(seed % 10, ("llvm",))
+    others = {0: (GPU,), 1: ("llvm",), 4: ("llvm",), 5: (EAGER,), 8: ("llvm",)}
+    return (NAMED + "llvm", *others.get(seed % 10, ()))
 
 
 def try_seed(seed, targets=()):
@@ -106,6 +108,8 @@ def summary(totals):
     return (
         f"{totals['graphs']:,} graphs, {on_gpu:,} of them also on {GPU} and {on_eager:,} on the"
         f" eager route: {totals['failures']} failures, {totals['crashes']} crashes\n"
+        f"{totals['graphs at several sizes']:,} graphs ran at {totals['other sizes']:,} other"
+        f" sizes, {totals['other sizes with no compile']:,} of them with no compile\n"
         f"{writing:,} graphs ({writing / max(totals['graphs'], 1):.0%}) write to part of an array\n"
         f"{totals['keyed statements']:,} keyed reads and writes agree with NumPy\n"
         f"{totals['failed calls']:,} calls failed as planned, and changed no parameter\n"
@@ -121,7 +125,7 @@ def summary(totals):
     "--target",
     "targets",
     multiple=True,
-    type=click.Choice(["llvm", GPU, EAGER]),
+    type=click.Choice(["llvm", GPU, EAGER, NAMED + "llvm", NAMED + GPU]),
     help="Run every seed on this. It may be repeated.",
 )
 @click.option("--writes", is_flag=True, help="Only the seeds whose programs are mostly writes.")

@@ -14,6 +14,7 @@ from tests.fuzz.moves import LONGEST, write_program
 from tests.fuzz.oracle import Oracle, Subject
 from tests.fuzz.plain import check_keyed
 from tests.fuzz.programs import PRELUDE
+from tests.fuzz.sizes import NAMED, check_sizes
 
 _written = functools.lru_cache(16)(write_program)
 _SEARCH = hypothesis.settings(
@@ -29,7 +30,7 @@ def check(given, outputs, updates, targets, is_smooth=False):
     """Raises if anything is wrong, and otherwise counts what was compared."""
     totals = Counter()
     with np.errstate(all="ignore"):
-        oracle = Oracle(given, outputs, updates)
+        oracle = Oracle(given, outputs, updates) if targets else None
         for target in targets:
             totals += oracle.judge(Subject(given, outputs, updates, target)(), target)
             totals[f"graphs on {target}"] += 1
@@ -43,7 +44,10 @@ def check_program(program, targets):
             {"graphs that write": program.writes}
         )
     graph = names["given"], names["outputs"], names["updates"]
-    return totals + check(*graph, targets, program.is_smooth)
+    for target in (target for target in targets if target.startswith(NAMED)):
+        totals += check_sizes(str(program), target.removeprefix(NAMED))
+    fixed = [target for target in targets if not target.startswith(NAMED)]
+    return totals + check(*graph, fixed, program.is_smooth)
 
 
 def _keyed(program):
@@ -86,9 +90,12 @@ def script(program, targets, problem):
     summary = "".join(traceback.format_exception_only(problem)) if problem else "It crashed."
     comment = "".join(f"# {line}\n" for line in summary.splitlines())
     prelude = PRELUDE.replace(
-        "from tests", "from tests.fuzz.checks import check, check_keyed\nfrom tests"
+        "from tests", "from tests.fuzz.checks import check, check_keyed, check_sizes\nfrom tests"
     )
-    call = f"check(given, outputs, updates, {list(targets)}, is_smooth={program.is_smooth})"
+    fixed = [target for target in targets if not target.startswith(NAMED)]
+    call = f"check(given, outputs, updates, {fixed}, is_smooth={program.is_smooth})"
+    for target in (target for target in targets if target.startswith(NAMED)):
+        call += f"\ncheck_sizes({str(program)!r}, {target.removeprefix(NAMED)!r})"
     if keyed := _keyed(program):
         call = f"check_keyed({keyed}, globals())\n{call}"
     return f"{comment}{prelude}{program}\n{call}\n"

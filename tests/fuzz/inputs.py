@@ -1,5 +1,6 @@
 """The variables of a generated program, and the seeded arrays that fill them."""
 
+import copy
 import zlib
 
 import numpy as np
@@ -13,14 +14,27 @@ FAR = 1 << 20  # beyond the end of any axis
 class Inputs:
     """`fill` is "plain", "whole", "wide", "special", or the least and the greatest element."""
 
-    def __init__(self):
+    def __init__(self, opened=()):
+        """`opened` gives what to declare for the arguments' axes of some lengths."""
         self.variables, self.arguments, self.parameters = {}, {}, {}
         self.faults = {}  # the arguments that differ in a call that is to fail
+        self._opened, self._fills = dict(opened), {}
 
     def argument(self, name, shape, dtype, fill="plain"):
-        self.arguments[name] = filled(name, shape, dtype, fill)
-        self.variables[name] = sym.Variable(name, shape, dtype)
+        self.arguments[name], self._fills[name] = filled(name, shape, dtype, fill), (dtype, fill)
+        self.variables[name] = sym.Variable(name, [self._opened.get(n, n) for n in shape], dtype)
         return self.variables[name]
+
+    def resized(self, lengths):
+        """The same variables, with arguments in which `lengths` maps old lengths to new ones."""
+        other = copy.copy(self)
+        other.arguments = {}
+        for name, (dtype, fill) in self._fills.items():
+            shape = tuple(lengths.get(n, n) for n in self.arguments[name].shape)
+            if isinstance(fill, tuple) and fill[0] == 0 and fill[1] + 1 in lengths:  # positions
+                fill = 0, max(min(lengths[fill[1] + 1] - 1, fill[1]), 0)
+            other.arguments[name] = filled(name, shape, dtype, fill)
+        return other
 
     def parameter(self, name, shape, dtype, fill="plain"):
         self.parameters[name] = filled(name, shape, dtype, fill)

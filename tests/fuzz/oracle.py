@@ -36,9 +36,10 @@ class Subject:
         self._given, self._start, self._target = given, dict(self._function.params), target
         self._calls = 3 if updates else 2 if self._start else 1
 
-    def __call__(self):
+    def __call__(self, given=None):
         """Every result by name. With parameters there are more calls, and one parameter is
         written before the last. The call that is to fail comes after the first."""
+        self._given = given or self._given
         params, results, returned = self._function.params, {}, []
         self._restore(self._start)
         for call in range(1, self._calls + 1):

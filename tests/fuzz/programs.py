@@ -24,6 +24,14 @@ def fresh_namespace():
     return namespace
 
 
+def run(source, opened=()):
+    """A program's names: `given`, `outputs`, `updates`, and one for each tensor."""
+    namespace = fresh_namespace()
+    namespace["given"] = namespace["Inputs"](opened)
+    exec(compile(source, "<program>", "exec"), namespace)
+    return namespace
+
+
 def names_in(text):
     return set(re.findall(r"\b[vwx]\d+\b", text))
 
@@ -104,10 +112,7 @@ class Program:
         return bool(re.search(r"sym\.(set_item|scatter_add|dynamic_update_slice)\(", str(self)))
 
     def build(self):
-        """Its names: `given`, `outputs`, `updates`, and one for each tensor."""
-        namespace = fresh_namespace()
-        exec(compile(str(self), "<program>", "exec"), namespace)
-        return namespace
+        return run(str(self))
 
     def reduced(self, keeps=lambda: True):
         """Without dead code, and the parts that `keeps` turns down. Inputs stand in for those."""

@@ -25,7 +25,7 @@ def test_random_graphs(first):
         counts, report = campaign.try_seed(seed)
         assert report is None, f"seed {seed}\n{report}"
         totals += counts
-    assert totals["graphs on llvm"] == _SHARE
+    assert totals["graphs on named llvm"] == _SHARE and totals["other sizes with no compile"] > 5
 
 
 def dies_at_seed_1(seed, targets):
