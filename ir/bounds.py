@@ -49,7 +49,7 @@ def is_nonnegative(
     """False means unproved. Where intervals fail, it eliminates the newest linear variable."""
     if lower_bound(index, atoms) >= 0:
         return True
-    linear = [name for name in index.variables if name not in index.stride(name)]
+    linear = [name for name in index.variables if index.is_linear_in(name)]
     if not budget or not linear:
         return False
     name = max(linear, key=lambda name: atoms[name].serial)

@@ -118,6 +118,9 @@ class Index:
             ]
         )
 
+    def is_linear_in(self, variable: str) -> bool:
+        return all(variables.count(variable) < 2 for variables, _ in self.terms)
+
     def at_zero(self, *zeroed: str) -> Index:
         is_kept = set(zeroed).isdisjoint
         return Index(tuple([term for term in self.terms if is_kept(term[0])]))

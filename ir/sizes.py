@@ -264,8 +264,8 @@ class ShapeEnv:
         self._guard(zero, "==")
         newest_first = sorted(zero.variables, key=lambda name: -self.atoms[name].serial)
         for name in newest_first:
-            solution, remainder = (zero.at_zero(name) * -1).divided(zero.stride(name))
-            if name not in zero.stride(name) and zero.stride(name).constant and not remainder.terms:
+            solution, remainder = (zero.at_zero(name) * -1).divided(slope := zero.stride(name))
+            if zero.is_linear_in(name) and slope.constant and not remainder.terms:
                 break
         else:
             name = newest_first[0]
