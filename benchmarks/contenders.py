@@ -41,6 +41,9 @@ CONTENDERS = {
     "symgrad": Contender(
         ("symgrad", "llvmlite"), None, "with_symgrad", ("in_symgrad",), "with_symgrad"
     ),
+    "symgrad.named": Contender(
+        ("symgrad", "llvmlite"), None, "with_symgrad_named", ("in_symgrad",)
+    ),
     "symgrad.eager": Contender(
         ("symgrad", "llvmlite"), None, "with_symgrad_eager", ("in_symgrad",)
     ),

@@ -41,3 +41,4 @@ class Problem(NamedTuple):
     batches: list[tuple[np.ndarray, ...]]
     optimizer: SGD | Adam  # its rate must be high enough for a wrong gradient to show in the loss
     work: Work
+    names: tuple[tuple[str, ...], ...] = (("batch",), ("batch",))  # of each input's leading axes

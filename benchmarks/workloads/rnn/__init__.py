@@ -21,4 +21,4 @@ def problem(rng, steps=100, batch=16, inputs=32, hidden=64):
     ]
     # Each product has two backward ones, but the batch needs no gradient.
     operations = 2 * steps * batch * 4 * hidden * (3 * hidden + 2 * inputs)
-    return Problem(weights, batches, Adam(), Work(operations))
+    return Problem(weights, batches, Adam(), Work(operations), (("steps", "batch"), ("batch",)))

@@ -45,4 +45,5 @@ def problem(rng, batch=8, length=128, heads=4, head_width=32, hidden=512, vocabu
     # Every product has two backward ones. Attention's two are counted whole, masked half included.
     per_token = sum(rows * columns for rows, columns in layers.values())
     per_token += BLOCKS * 2 * length * width
-    return Problem(weights, batches, Adam(), Work(3 * 2 * batch * length * per_token))
+    work = Work(3 * 2 * batch * length * per_token)
+    return Problem(weights, batches, Adam(), work, (("batch", "length"),) * 2)
