@@ -48,7 +48,7 @@ def test_specialisations_share_the_kernels_that_are_the_same(monkeypatch):
     compiled = []
     submit = workers.submit
     monkeypatch.setattr(workers, "submit", lambda *job: compiled.append(job[1]) or submit(*job))
-    x, w = sym.Variable("x", ("batch",), "float32"), sym.Variable("w", (700, 701), "float32")
+    x, w = sym.Variable("x", dtype="float32"), sym.Variable("w", (700, 701), "float32")
     f = sg.compile([x * 0.40625, sym.erf(w * 0.40625)])
     counts = []
     for batch in (3, 5):

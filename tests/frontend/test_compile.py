@@ -154,7 +154,7 @@ def test_a_filled_tensor_follows_a_named_dimension(compile_):
 
 def test_each_new_shape_is_built_once_and_shares_the_parameters(compile_, builds):
     total = sym.Variable("total", (), "float32", init=0)
-    f = compile_([], updates={total: total + sym.sum(sym.Variable("x", ("n",)))})
+    f = compile_([], updates={total: total + sym.sum(sym.Variable("x"))})
     for length in (3, 0, 3, 5, 0, 5):
         f(x=np.ones(length))
     assert f.params["total"] == 16
