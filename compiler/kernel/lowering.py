@@ -37,11 +37,12 @@ _EXTENT = "n"
 
 
 def lower_region(
-    region: Region, escaping: Container[Buffer], scheduler: Scheduler
+    region: Region, escaping: Container[Buffer], scheduler: Scheduler, scales_tiles: bool = True
 ) -> tuple[Launch, list[Statement]]:
     """The region's launch, and the statements that then combine its tasks' partial results.
 
-    Only the `escaping` buffers are seen outside the region.
+    Only the `escaping` buffers are seen outside the region. Tiles grow with a symbolic extent if
+    `scales_tiles`, and otherwise `scheduler` is given that extent itself.
     """
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
@@ -64,7 +65,7 @@ def lower_region(
     def choose(cost: Cost, extent: int) -> Schedule:
         return scheduler(cost, extent, local_bytes, partial_bytes)
 
-    is_fixed = not is_symbolic(tiling.extent)
+    is_fixed = not (scales_tiles and is_symbolic(tiling.extent))
     schedule = choose(tiling.cost, tiling.extent) if is_fixed else scaled_schedule(region, choose)
     return _Lowering(region, schedule, kept, escaping).run()
 
