@@ -179,8 +179,12 @@ class Size:
 class ShapeEnv:
     """The named lengths of one compilation, the expressions over them, and its guards."""
 
-    def __init__(self, has_witness: bool = True) -> None:
-        """Without a witness, a comparison that would need a guard raises `Undecided`."""
+    def __init__(self, has_witness: bool = True, is_wide: bool = False) -> None:
+        """Without a witness, a comparison that would need a guard raises `Undecided`.
+
+        In a wide one, which suits a graph that is not to be scheduled, one range holds all from 2.
+        """
+        self._starts = (_RANGE_STARTS[0], _RANGE_STARTS[-1]) if is_wide else _RANGE_STARTS
         self.atoms: dict[str, Atom] = {}
         self.texts: dict[str, str] = {}
         self.sources: dict[str, tuple[int, int]] = {}
@@ -203,8 +207,8 @@ class ShapeEnv:
         if witness < _RANGE_STARTS[0]:
             return witness
         if (key := SIZE_MARK + quoted(name)) not in self.atoms:
-            at = sum(start <= witness for start in _RANGE_STARTS) - 1
-            low, high = _RANGE_STARTS[at], _RANGE_STARTS[at + 1] - 1
+            at = sum(start <= witness for start in self._starts) - 1
+            low, high = self._starts[at], self._starts[at + 1] - 1
             if not self._has_witness:
                 low, high = 1, LONGEST
             self.atoms[key] = Atom("length", (), low, high, len(self.atoms))

@@ -51,7 +51,7 @@ class SizeTable:
             builder.return_(builder.constant(1, DType.int32))
         starts = [0, *itertools.accumulate(len(buffer.shape) for buffer in self._plan.arguments)]
         named = {key: lengths[starts[at] + axis] for key, (at, axis) in env.sources.items()}
-        values = _Values(builder, env, named)
+        values = SizeValues(builder, env, named)
         for guard in env.guards:
             values.require(values.holds(guard))
         for length, size in zip(lengths, self._given, strict=True):
@@ -65,7 +65,7 @@ def _store(words: list[Reg], table: Pointer) -> None:
         (table + position).store(word)
 
 
-class _Values:
+class SizeValues:
     """Evaluates sizes. Arithmetic saturates, so absurd lengths ask for more memory than exists."""
 
     def __init__(self, builder: Builder, env: ShapeEnv, lengths: dict[str, Reg]) -> None:
