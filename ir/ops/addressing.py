@@ -13,9 +13,10 @@ from symgrad.ir.graph import Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.op import Composition
 from symgrad.ir.ops.arithmetic import add
-from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.indirect import gather
-from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.length_arithmetic import surely_equal
+from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.types import Ints
 
@@ -41,11 +42,13 @@ class Selection(NamedTuple):
         whole_rows = {math.prod(shape[axis:]) for axis in range(len(shape))}
         width = run = 1
         for axis in reversed(range(len(lengths))):
-            if self.varies_along(axis) or (lengths[axis] > 1 and strides[axis] != run):
+            if self.varies_along(axis) or (
+                lengths[axis] > 1 and not surely_equal(strides[axis], run)
+            ):
                 break
             run *= lengths[axis]
             steps = (offset, *strides[:axis], *(stride for _, stride in self.offsets))
-            if run in whole_rows and not any(step % run for step in steps):
+            if run in whole_rows and all(surely_equal(step % run, 0) for step in steps):
                 width = run
         return width
 
@@ -63,8 +66,8 @@ class Selection(NamedTuple):
         for axis in filter(strides.__getitem__, range(first, stop)):
             counter = reshape_to(iota(lengths[axis]), (lengths[axis], *[1] * (stop - axis - 1)))
             terms.append(_scaled(counter, strides[axis] // width))
-        if offset or not terms:
-            terms.append(constant(offset // width, DType.int64))
+        if not surely_equal(offset, 0) or not terms:
+            terms.append(full((), offset // width, DType.int64))
         spread = broadcast(functools.reduce(add, terms), (*[1] * first, *lengths[first:stop]))
         if (parts := math.prod(lengths[stop:]) // width) > 1:  # narrower than its own rows
             spread = reshape_to(spread, (spread.size, 1)) + iota(parts)
@@ -77,7 +80,7 @@ class Selection(NamedTuple):
         while (
             math.prod(lengths[first:]) > width
             and not self.varies_along(first)
-            and (lengths[first] == 1 or lengths[first] * strides[first] == span)
+            and (lengths[first] == 1 or surely_equal(lengths[first] * strides[first], span))
         ):
             span, first = span // lengths[first], first + 1
         rows = self.rows(width, first)
@@ -92,4 +95,4 @@ class Selection(NamedTuple):
 
 def _scaled(index: Value, stride: int) -> Value:
     index = index if index.dtype is DType.int64 else cast(index, DType.int64)
-    return index if stride == 1 else index * stride
+    return index if surely_equal(stride, 1) else index * stride

@@ -7,23 +7,25 @@ from collections.abc import Iterator
 from symgrad.ir import body  # as a module, since it imports the operators in turn
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import Domain, floats, promote
-from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain
+from symgrad.ir.ops.length_arithmetic import applied, as_float, counting_dtype, weak
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, reduce_sum, sum_
 from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.special import exp
+from symgrad.ir.ops.special import exp, sqrt
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis, transpose
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, same_shape
+from symgrad.ir.sizes import greatest, is_symbolic, least
 from symgrad.ir.types import TensorType
 
 _MOST_SCORES = 512 * 512  # per head; up to here, storing scores beats recomputing them
 _BLOCK = 128  # queries
-_SHORTEST_BAND, _SHORTEST_LOOP, _MOST_BANDS = 64, 512, 4  # each band is compiled on its own
+_SHORTEST_BAND, _SHORTEST_LOOP = 64, 512
+_BAND_COUNTS = 4, 3, 2  # each band is compiled on its own
 _ALIGNED = 16  # keys, so that a band's rows are whole vectors
 
 Operands = dict[str, Value]
@@ -68,8 +70,10 @@ def _attention_dtypes(t: Typing) -> None:
     promote(operands, t.out, Domain.FLOATS)
 
 
-def _attend(given: Operands, scale: float) -> Value:
-    scores = matmul(given["q"], given["k"], transpose_b=True) * scale
+def _attend(given: Operands, scale: float | None) -> Value:
+    features = as_float(greatest(given["q"].shape[-1], 1))
+    factor = weak(1 / applied(sqrt, features) if scale is None else scale)
+    scores = matmul(given["q"], given["k"], transpose_b=True) * factor
     if (mask := given.get("mask")) is not None:
         scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
     if (positions := given.get("positions")) is not None:
@@ -77,13 +81,12 @@ def _attend(given: Operands, scale: float) -> Value:
     return matmul(attention_weights(scores), given["v"])
 
 
-def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
-    """Attends in a loop over blocks of queries, whose gradient recomputes each block.
+def _attend_in_blocks(rows: Operands, shared: Operands, size: int, scale: float | None) -> Value:
+    """Attends in a loop over blocks of `size` queries, whose gradient recomputes each block.
 
     `rows` are the operands that have a row per query, and `shared` the others.
     """
     queries = rows["q"].shape[-2]
-    size = min(queries, _BLOCK)
 
     def blocks(x: Value) -> Value:
         cut = reshape_to(x, (*x.shape[:-2], queries // size, size, x.shape[-1]))
@@ -107,7 +110,9 @@ def _attend_in_blocks(rows: Operands, shared: Operands, scale: float) -> Value:
 
 def _bands(queries: int, causal: bool, unit: int, shortest: int) -> Iterator[tuple[int, int]]:
     """Splits queries into ranges of whole `unit`s. A causal band skips keys past its end."""
-    count = min(max(queries // shortest, 1), _MOST_BANDS) if causal else 1
+    # Each count that a symbolic length reaches costs a variant, so it has fewer to choose from.
+    counts = _BAND_COUNTS[::2] if is_symbolic(queries) else _BAND_COUNTS
+    count = next((n for n in counts if causal and queries >= n * shortest), 1)
     bounds = [queries // unit * band // count * unit for band in range(count)]
     return itertools.pairwise([*bounds, queries])
 
@@ -115,7 +120,7 @@ def _bands(queries: int, causal: bool, unit: int, shortest: int) -> Iterator[tup
 def _first_keys(operands: Operands, count: int) -> Operands:
     axes = {"k": -2, "v": -2, "mask": -1}
     return {
-        role: slice_axis(x, axes[role], 0, min(count, x.shape[axes[role]])) if role in axes else x
+        role: slice_axis(x, axes[role], 0, least(count, x.shape[axes[role]])) if role in axes else x
         for role, x in operands.items()
     }
 
@@ -136,30 +141,27 @@ def attention(
     is added. With `causal`, query i also sees no key after key i. A query that sees no key gives
     zeros. Past 512 x 512 scores a head, queries go in blocks, and memory is linear in the length.
     """
-    if scale is None:
-        scale = 1 / math.sqrt(max(q.shape[-1], 1))
     queries, keys = q.shape[-2], k.shape[-2]
     rows, shared = {"q": q}, {"k": k, "v": v}
     if mask is not None:
         mask = reshape_to(mask, (1,) * (2 - mask.ndim) + mask.shape)
         (shared if mask.shape[-2] == 1 else rows)["mask"] = mask
     if causal:
-        narrow = DType.int32 if max(queries, keys) < 2**31 else DType.int64
-        rows["positions"] = reshape_to(iota(queries, narrow), (queries, 1))
-    is_long = queries > _BLOCK and queries * keys > _MOST_SCORES
-    whole = queries - queries % _BLOCK
-    if is_long:
-        bands = [
-            *_bands(whole, causal, _BLOCK, _SHORTEST_LOOP),
-            *[(whole, queries)] * (whole < queries),
-        ]
+        rows["positions"] = reshape_to(iota(queries, counting_dtype(queries, keys)), (queries, 1))
+
+    def band(start: int, stop: int, block: int | None = None) -> Value:
+        own = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
+        own, seen = (_first_keys(group, stop if causal else keys) for group in (own, shared))
+        if block is None:
+            return _attend(own | seen, scale)
+        return _attend_in_blocks(own, seen, block, scale)
+
+    if queries * keys <= _MOST_SCORES or queries <= _BLOCK:
+        parts = [band(*ends) for ends in _bands(queries, causal, _ALIGNED, _SHORTEST_BAND)]
     else:
-        bands = [*_bands(queries, causal, _ALIGNED, _SHORTEST_BAND)]
-    parts = []
-    for start, stop in bands:
-        band = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
-        band, seen = (_first_keys(group, stop if causal else keys) for group in (band, shared))
-        parts.append(
-            _attend_in_blocks(band, seen, scale) if is_long else _attend(band | seen, scale)
-        )
+        # A symbolic remainder keeps two queries, or else 0 and 1 would each need a variant.
+        whole = (queries - 2 * is_symbolic(queries)) // _BLOCK * _BLOCK
+        parts = [band(*ends, _BLOCK) for ends in _bands(whole, causal, _BLOCK, _SHORTEST_LOOP)]
+        if whole < queries:
+            parts.append(band(whole, queries, queries - whole))
     return concatenate(parts, axis=-2)

@@ -43,7 +43,7 @@ def _trailing(rank: int, amounts: Ints | None) -> Iterator[tuple[int, int]]:
     amounts = amounts or ()
     if len(amounts) > rank:
         raise TypeMismatch(f"{amounts} lists more than the {rank} axes that there are")
-    if min(amounts, default=0) < 0:
+    if any(amount < 0 for amount in amounts):
         raise TypeMismatch(f"{amounts} must not be negative")
     return enumerate(amounts, rank - len(amounts))
 

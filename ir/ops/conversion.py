@@ -14,6 +14,7 @@ from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Failure, elementwise
 from symgrad.ir.shape_rules import same_shape, shape_attribute, tie_shapes
 from symgrad.ir.signature import Number, as_number
+from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.types import Shape, TensorType
 
 
@@ -64,7 +65,8 @@ def widen(data: Value) -> Value:
 
 
 def _filled(fill_value: float, result: TensorType) -> Value:
-    return broadcast(constant(fill_value, result.dtype), result.shape)
+    number = (cast if is_symbolic(fill_value) else constant)(fill_value, result.dtype)
+    return broadcast(number, result.shape)
 
 
 def _fill_value(value: Any) -> float:

@@ -314,8 +314,8 @@ def _deformable_shapes(t: Typing) -> None:
     assert offset.shape is not None
     channels, taps, shifts = data.shape[1], product(weight.shape[2:]), offset.shape[1]
     if is_known(taps) and is_known(shifts):
-        groups, rest = divmod(shifts, per_group := taps * len(counts))
-        if rest or not groups:
+        per_group = taps * len(counts)
+        if shifts % per_group or not (groups := shifts // per_group):
             raise TypeMismatch(f"the offset has {shifts} channels, not a multiple of {per_group}")
         if is_known(channels) and channels % groups:
             raise TypeMismatch(f"{channels} channels do not split into {groups} offset groups")

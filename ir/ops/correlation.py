@@ -6,6 +6,7 @@ any order stores the patches.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -13,12 +14,14 @@ from symgrad.ir.dtype_rules import numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, transpose
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, contract_sum
 from symgrad.ir.shape_rules import forwards
+from symgrad.ir.sizes import ceil_div, typical
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
@@ -61,7 +64,8 @@ class _Patches:
         self.depth = math.prod(sizes[len(self.taps) :]) * image.shape[-1]
         # The last axis is best, since the result then needs no reordering.
         self.row_axis = 1 + max(
-            range(len(self.positions)), key=lambda a: (min(self.positions[a], _ENOUGH_ROWS), a)
+            range(len(self.positions)),
+            key=lambda a: (min(typical(self.positions[a]), _ENOUGH_ROWS), a),
         )
         stack = reshape_to(
             slid(image, sweeps, 2), (groups, *self.positions, *self.taps, self.depth)
@@ -77,7 +81,7 @@ class _Patches:
 
 def _is_depthwise(data: Value, outputs: int, groups: int) -> bool:
     """Whether each group's matmul would be 1 by 1, so that vectors should run across groups."""
-    return data.shape[-1] == outputs == groups
+    return surely_equal((data.shape[-1], outputs), (groups, groups))
 
 
 def _correlated(data: Shape, weight: Shape, counts: Ints, **_: Any) -> Shape:
@@ -140,7 +144,7 @@ def correlate_weight(
 
 def _spread(data: Value, shape: Ints, steps: Sequence[int]) -> Value:
     """Dilates `data` by `steps`, and pads it with zeros at the end to `shape`."""
-    if data.shape == shape:
+    if surely_equal(data.shape, shape):
         return data
     return place(full(shape, 0, data.dtype), data, [0] * data.ndim, steps)
 
@@ -159,7 +163,7 @@ def _by_phase(weight: Value, sweeps: _WindowSpecs, groups: int) -> Value:
     phases = [min(spec.stride, spec.span) for spec in sweeps]
     taps = [spec.size if spec.stride == 1 else -(-spec.span // spec.stride) for spec in sweeps]
     steps = [1 if spec.stride == 1 else spec.dilation for spec in sweeps]
-    weight = _spread(weight, (*map(int.__mul__, taps, phases), inputs, outputs), (*steps, 1, 1))
+    weight = _spread(weight, (*map(operator.mul, taps, phases), inputs, outputs), (*steps, 1, 1))
     weight = reshape_to(weight, (*_interleaved(taps, phases), inputs, groups, outputs // groups))
     weight = transpose(weight, [*range(0, 2 * rank, 2), -1, -2, *range(1, 2 * rank, 2), -3])
     for axis, count in enumerate(taps):
@@ -181,9 +185,9 @@ def correlate_adjoint(
     backwards, counts = [], []
     for spec, taps, length in zip(sweeps, weight.shape, lengths, strict=False):
         dilation = spec.dilation if spec.stride == 1 else 1
-        skipped, into = divmod(spec.before, spec.stride)
+        skipped, into = spec.before // spec.stride, spec.before % spec.stride
         backwards.append(WindowSpec(taps, 1, dilation, dilation * (taps - 1) - skipped))
-        counts.append(max(-(-(into + length) // spec.stride), 1))
+        counts.append(max(ceil_div(into + length, spec.stride), 1))
     weight = reshape_to(weight, (*weight.shape[: rank + 1], math.prod(weight.shape[rank + 1 :])))
     cells = correlate(cotangent, weight, backwards, counts, groups)
 
@@ -193,7 +197,7 @@ def correlate_adjoint(
     cells = _spread(
         cells, (batch, *_interleaved(counts, strides), groups, inputs), [1] * cells.ndim
     )
-    cells = reshape_to(cells, (batch, *map(int.__mul__, counts, strides), groups * inputs))
+    cells = reshape_to(cells, (batch, *map(operator.mul, counts, strides), groups * inputs))
     return framed(cells, [-(spec.before % spec.stride) for spec in sweeps], lengths)
 
 

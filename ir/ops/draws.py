@@ -34,9 +34,10 @@ def _hashed(word: Value) -> Value:
 def _high_product(word: Value, factor: int) -> Value:
     """The upper 64 bits of a 128-bit product."""
     high, low = word >> 32, word & _LOW_HALF
-    first = high * (factor & _LOW_HALF) + (low * (factor & _LOW_HALF) >> 32)
-    second = low * (factor >> 32) + (first & _LOW_HALF)
-    return high * (factor >> 32) + (first >> 32) + (second >> 32)
+    upper, lower = factor // 2**32, factor % 2**32
+    first = high * lower + (low * lower >> 32)
+    second = low * upper + (first & _LOW_HALF)
+    return high * upper + (first >> 32) + (second >> 32)
 
 
 class Draws:
@@ -48,7 +49,7 @@ class Draws:
 
     def rest(self) -> Value:
         """The stream, with its counter advanced past all the numbers drawn."""
-        return self._stream + constant([0, self._dealt], DType.uint64)
+        return self._stream + constant([0, 1], DType.uint64) * self._dealt
 
     def bits(self, shape: Ints) -> Value:
         """64 bits an element, as uint64."""

@@ -13,6 +13,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.addressing import PartialWrite, Selection
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.indexing import checked_start, overwritten
+from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import store_into
 from symgrad.ir.ops.views import reshape_to
@@ -42,7 +43,7 @@ def _box(data: Value, starts: Value, sizes: Ints) -> Selection:
     for axis, length, size in zip(range(starts.size), data.shape, sizes, strict=False):
         start = checked_start(getitem(starts, axis), length, size, size - 1)
         # Along a whole axis the start can only be 0, so it need not split the rows.
-        offsets.append((start, 0 if size == length else whole.strides[axis]))
+        offsets.append((start, 0 if surely_equal(size, length) else whole.strides[axis]))
     return Selection(Layout.of(sizes, whole.strides), offsets)
 
 

@@ -13,6 +13,7 @@ from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import axis_indices, broadcast_shapes, forwards
+from symgrad.ir.sizes import typical
 from symgrad.ir.subscripts import (
     Equation,
     Labels,
@@ -144,7 +145,7 @@ def einsum(spec: Annotated[str, as_subscripts], *operands: Value) -> Value:
     """
     inputs, output = Equation.read(spec, [operand.ndim for operand in operands])
     terms = list(map(_operand, operands, inputs))
-    lengths = {x: n for term in terms for x, n in zip(term.labels, term.value.shape, strict=True)}
+    lengths = {x: typical(term.lengths([x])[0]) for term in terms for x in term.labels}
     order = contraction_order(Equation([term.labels for term in terms], output), lengths)
     return _multiplied(terms, order, set(output)).arranged(*_singly(output))
 

@@ -13,6 +13,7 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, tie_shapes
+from symgrad.ir.sizes import typical
 from symgrad.ir.types import Shape, is_known
 
 
@@ -43,7 +44,7 @@ def diagonal_distance(size: int) -> Value:
 
 
 def _cubic_work(node: Node) -> float:
-    size, width = node.inputs[0].shape[-1], node.out.shape[-1]
+    size, width = typical(node.inputs[0].shape[-1]), typical(node.out.shape[-1])
     return size * size * (width + 200) / 2
 
 

@@ -116,8 +116,9 @@ def fft(real: Value, imag: Value) -> tuple[Value, ...]:
     """
     if real.size == 0:
         return real, imag
+    length = int(real.shape[-1])  # the algorithm follows its factors, so it cannot be symbolic
     signal = stack(real, imag, axis=-2)
-    is_smooth = max(prime_factors(real.shape[-1]), default=1) <= _GREATEST_RADIX
+    is_smooth = max(prime_factors(length), default=1) <= _GREATEST_RADIX
     return unstack.outputs(dft(signal) if is_smooth else _by_convolution(signal), -2)
 
 

@@ -12,6 +12,7 @@ from symgrad.ir.ops.augmentation import positions_along, with_trailing
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.draws import Draws, drawing, lengths_of
 from symgrad.ir.ops.indirect import gather
+from symgrad.ir.ops.length_arithmetic import as_float, weak
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.special import exp
 from symgrad.ir.ops.trigonometry import cos, sin
@@ -38,6 +39,10 @@ def _augmented(t: Typing) -> None:
         shape = with_trailing(data, attrs["shape"])
         t.out.unify_shape(shape)
         t["data"].unify_shape(shape[:-2] + data[-2:])
+
+
+def _half(length: int) -> Value:
+    return weak(as_float(length) / 2)
 
 
 def _bilinear(images: Value, y: Value, x: Value) -> Value:
@@ -104,11 +109,11 @@ def image_augmentation(
         return draws.between(low, high, per_channel if each else per_image, data.dtype)
 
     # From each new pixel, as an offset from the middle, back to where it comes from.
-    y = positions_along(size[0], rank - 2, rank, data.dtype) - (size[0] - 1) / 2
-    x = positions_along(size[1], rank - 1, rank, data.dtype) - (size[1] - 1) / 2
+    y = positions_along(size[0], rank - 2, rank, data.dtype) - _half(size[0] - 1)
+    x = positions_along(size[1], rank - 1, rank, data.dtype) - _half(size[1] - 1)
     if distortion:
         strength = exp(within(-distortion, distortion)) - 1
-        radius_squared = (y / (size[0] / 2)) ** 2 + (x / (size[1] / 2)) ** 2
+        radius_squared = (y / _half(size[0])) ** 2 + (x / _half(size[1])) ** 2
         bulge = (1 + strength * radius_squared) / (1 + strength)
         y, x = y * bulge, x * bulge
     y = where(draws.coins(0.5, per_image), -y, y) if flip_ud else y
@@ -121,7 +126,7 @@ def image_augmentation(
     stretch = within(-math.log(aspect_ratio), math.log(aspect_ratio)) / 2
     zooms = exp(log_zoom - stretch), exp(log_zoom + stretch)
     y, x = (
-        (offset + within(-0.5, 0.5) * ((old + 2 * margin) * zoom - new)) / zoom + (old - 1) / 2
+        (offset + within(-0.5, 0.5) * ((old + 2 * margin) * zoom - new)) / zoom + _half(old - 1)
         for offset, zoom, old, margin, new in zip(
             (y, x), zooms, data.shape[-2:], pad, size, strict=True
         )

@@ -1,10 +1,11 @@
 """Resizing by nearest, linear or cubic interpolation.
 
 Each axis is resampled in turn. The source positions and the filter weights depend only on lengths,
-so they are computed with NumPy and enter the graph as constants.
+so they enter the graph as constants, unless a length is symbolic.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -16,15 +17,28 @@ from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import round_
+from symgrad.ir.ops.arithmetic import ceil, chain, floor, maximum, minimum, round_
 from symgrad.ir.ops.conversion import cast
-from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.length_arithmetic import (
+    Numbers,
+    applied,
+    arranged,
+    as_float,
+    counter,
+    surely_equal,
+    typed,
+)
+from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.reductions import reduce_sum, sum_
 from symgrad.ir.ops.resampling import repeat
+from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.special import log2
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.window_specs import Lengths, per_axis, static_shape
 from symgrad.ir.shape_rules import axis_indices, forwards
 from symgrad.ir.signature import as_number
+from symgrad.ir.sizes import ceil_div, greatest, is_symbolic
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 
@@ -50,11 +64,11 @@ CUBIC_A = -0.75
 _ANTIALIASING_CUBIC_A = -0.5  # Pillow's
 _LARGEST_DENOMINATOR = 2**34  # keeps float32 scales exact, and reads the float 1 / 3 as a third
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS: dict[str, Callable[[Numbers], Numbers]] = {
+    "round_prefer_floor": lambda x: applied(ceil, x - 0.5),
+    "round_prefer_ceil": lambda x: applied(floor, x + 0.5),
+    "floor": lambda x: applied(floor, x),
+    "ceil": lambda x: applied(ceil, x),
 }
 
 
@@ -68,17 +82,39 @@ def cubic_outer(past_one: _Distance, short_of_two: _Distance, a: float) -> _Dist
     return a * past_one * short_of_two * short_of_two
 
 
+def _as_fraction(scale: float) -> Fraction:
+    return Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR) or Fraction(scale)
+
+
+def _scaled_length(length: int, scale: float) -> int:
+    """`floor(length * scale)` as floats compute it, in whole numbers where that is the same."""
+    if is_symbolic(length):
+        ratio = _as_fraction(scale)
+        scaled, error = length * ratio.numerator, Fraction(scale) / ratio - 1
+        is_close = ratio.numerator <= _LARGEST_DENOMINATOR and abs(error) <= 2**-53
+        may_fall_short = error < -(2**-54)  # of a whole product, as 90 * 0.7 does
+        if is_close and scaled < 2**50 and (not may_fall_short or scaled % ratio.denominator > 0):
+            return scaled // ratio.denominator
+    return math.floor(length * scale)
+
+
 class _ResizedAxis(NamedTuple):
+    """An axis whose scale is `numerator / denominator`."""
+
     old_length: int
     new_length: int
-    scale: Fraction
+    numerator: int
+    denominator: int
 
-    def sources(self, coordinates: Coordinates) -> Array:
+    def _counter(self, count: int) -> Numbers:
+        return applied(cast, counter(count, *self), dtype=DType.float64)
+
+    def sources(self, coordinates: Coordinates) -> Numbers:
         """The position in the input that each output element samples."""
-        index = np.arange(self.new_length, dtype=np.float64)
+        index = self._counter(self.new_length)
 
-        def unscaled(x: Array) -> Array:
-            return np.asarray(x * self.scale.denominator / self.scale.numerator)
+        def unscaled(x: Numbers) -> Numbers:
+            return x * as_float(self.denominator) / as_float(self.numerator)
 
         match coordinates:
             case "asymmetric":
@@ -88,51 +124,85 @@ class _ResizedAxis(NamedTuple):
             case "pytorch_half_pixel" if self.new_length == 1:
                 return index
             case "half_pixel_symmetric":
-                covered = self.new_length / float(self.old_length * self.scale)
-                return unscaled(index + 0.5) - 0.5 + self.old_length / 2 * (1 - covered)
+                exact = as_float(self.old_length * self.numerator) / as_float(self.denominator)
+                covered = as_float(self.new_length) / exact
+                return unscaled(index + 0.5) - 0.5 + as_float(self.old_length) / 2 * (1 - covered)
         return unscaled(index + 0.5) - 0.5
 
-    def sources_between(self, start: float, end: float) -> Array:
+    def sources_between(self, start: float, end: float) -> Numbers:
         """Evenly spaced positions from `start` to `end`, which are fractions of the input."""
-        index, last = np.arange(self.new_length, dtype=np.float64), self.old_length - 1
+        index, last = self._counter(self.new_length), as_float(self.old_length - 1)
         if self.new_length == 1:
             return index + (start + end) * last / 2
         return start * last + index * (end - start) * last / (self.new_length - 1)
 
-    def corner_aligned_sources(self) -> Array:
-        return np.zeros(1) if self.new_length == 1 else self.sources_between(0, 1)
+    def corner_aligned_sources(self) -> Numbers:
+        return self._counter(1) if self.new_length == 1 else self.sources_between(0, 1)
+
+    def is_beyond(self, sources: Numbers) -> Numbers:
+        """Boxes often come from float32, so a position that close to an end is on it."""
+        length = as_float(self.old_length)
+        slack = 2.0 ** (applied(floor, applied(log2, length)) - 23)  # its last place in float32
+        return (sources < -slack) | (sources > length - 1 + slack)
+
+    def filter_taps(
+        self, sources: Numbers, antialias: bool, cubic_a: float | None
+    ) -> tuple[Numbers, Numbers]:
+        """A filter's positions and weights, as (taps, sources). With no `cubic_a` it is linear."""
+        unit = self.numerator if antialias else 1
+        span = greatest(self.denominator, unit) if antialias else 1  # it stretches by `span / unit`
+        reach = ceil_div(span * (1 if cubic_a is None else 2), unit)
+        offsets = arranged(self._counter(2 * reach), (2 * reach, 1)) + (1 - reach)
+        positions = applied(floor, sources) + offsets
+        distance = abs(positions - sources) / (as_float(span) / as_float(unit))
+        if cubic_a is None:
+            return positions, applied(maximum, 1 - distance, 0)
+        outer = applied(where, distance < 2, cubic_outer(distance - 1, 2 - distance, cubic_a), 0)
+        return positions, applied(where, distance < 1, cubic_inner(distance, cubic_a), outer)
 
 
-def _filter_taps(sources: Array, width: float, cubic_a: float | None) -> tuple[Array, Array]:
-    """The positions and weights, as (taps, sources), of a filter that is stretched by `width`.
+def _nearest(sources: Numbers, rounding: Rounding) -> Numbers:
+    """Scales often come from float32, so a position that close to an element is on it."""
+    snapped = applied(cast, applied(cast, sources, dtype=DType.float32), dtype=DType.float64)
+    return _ROUNDINGS[rounding](snapped)
 
-    The filter is linear if `cubic_a` is `None`.
+
+def _is_repetition(positions: Array, length: int) -> bool:
+    repeated = np.arange(length).repeat(positions.size // length)
+    return np.array_equal(np.clip(positions, 0, length - 1), repeated)
+
+
+def _repeats(along: _ResizedAxis, coordinates: Coordinates, rounding: Rounding) -> int | None:
+    """How often nearest sampling repeats each element of a symbolic axis, if that is all it does.
+
+    At a whole scale the pattern has a period of one element, so a short axis shows it.
     """
-    reach = math.ceil(width * (1 if cubic_a is None else 2))
-    positions = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
-    distance = np.abs(positions - sources) / width
-    if cubic_a is None:
-        return positions, np.maximum(1 - distance, 0)
-    outer = np.where(distance < 2, cubic_outer(distance - 1, 2 - distance, cubic_a), 0)
-    return positions, np.where(distance < 1, cubic_inner(distance, cubic_a), outer)
+    copies = along.new_length // along.old_length
+    whole = copies * along.old_length, copies * along.denominator
+    if is_symbolic(copies) or not surely_equal(whole, (along.new_length, along.numerator)):
+        return None
+    sample = _ResizedAxis(3, 3 * copies, copies, 1).sources(coordinates)
+    return copies if _is_repetition(_nearest(sample, rounding), 3) else None
 
 
-def _slices_at(data: Value, axis: int, positions: Array) -> Value:
+def _slices_at(data: Value, axis: int, positions: Numbers) -> Value:
     """Gathers at `positions`, clamped to the axis. Plain repetition needs no gather."""
     length = data.shape[axis]
-    positions = np.clip(positions, 0, length - 1).astype(np.int64)
-    copies = positions.size // length
-    if np.array_equal(positions, np.arange(length).repeat(copies)):
-        return data if copies == 1 else repeat(data, copies, axis)
-    return take_at(data, constant(positions, DType.int64), axis)
+    if not isinstance(positions, Value) and _is_repetition(positions, length):
+        return data if positions.size == length else repeat(data, positions.size // length, axis)
+    positions = applied(maximum, applied(cast, positions, dtype=DType.int64), 0)
+    return take_at(data, typed(applied(minimum, positions, length - 1), DType.int64), axis)
 
 
-def _along(vector: Array, axis: int, rank: int) -> Array:
-    return vector.reshape([-1 if other == axis else 1 for other in range(rank)])
+def _along(numbers: Numbers, axis: int, rank: int) -> Numbers:
+    """Ready to broadcast, with its last axis in place of `axis` of data that has this rank."""
+    return arranged(numbers, (*numbers.shape, *[1] * (rank - axis - 1)))
 
 
-def _filtered(data: Value, axis: int, positions: Array, weights: Array) -> Value:
+def _filtered(data: Value, axis: int, positions: Numbers, weights: Numbers) -> Value:
     """The weighted sum over the taps, with the weights of each output normalised to sum to 1."""
+    if isinstance(weights, Value):
+        return _filtered_in_graph(data, axis, positions, weights)
     totals = weights.sum(0)
     weights = weights / np.where(totals == 0, 1, totals)
     terms = []
@@ -142,6 +212,20 @@ def _filtered(data: Value, axis: int, positions: Array, weights: Array) -> Value
         elif tap_weights.any() or not weights.any():
             aligned = constant(_along(tap_weights, axis, data.ndim), data.dtype)
             terms.append(_slices_at(data, axis, tap) * aligned)
+    return sum(terms[1:], terms[0])
+
+
+def _filtered_in_graph(data: Value, axis: int, positions: Value, weights: Value) -> Value:
+    """No tap is known to be unused, so `chain` keeps a weight of 0 from spreading an infinity."""
+    totals = reduce_sum(weights, [0])
+    weights = cast(weights / where(equal(totals, 0), 1, totals), data.dtype)
+
+    def term(at: Value, share: Value) -> Value:
+        return chain(_along(share, axis, data.ndim), _slices_at(data, axis, at))
+
+    if is_symbolic(count := weights.shape[0]):
+        return sum_(term(positions, weights), axis)
+    terms = [term(getitem(positions, tap), getitem(weights, tap)) for tap in range(count)]
     return sum(terms[1:], terms[0])
 
 
@@ -181,7 +265,7 @@ def _interpolated(
         new = per_axis("size", size, len(axes))
     elif scales is not None:
         pairs = zip(old, scales, strict=True)
-        new = tuple(math.floor(n * scale) if is_known(n) else None for n, scale in pairs)
+        new = tuple(_scaled_length(n, scale) if is_known(n) else None for n, scale in pairs)
     else:
         raise TypeMismatch("needs a size or a scale_factor")
     if 0 in new:
@@ -238,34 +322,37 @@ def interpolate(
     # Gathering along the last axis costs most, so it goes before the others have grown.
     for axis in sorted(axes, reverse=True):
         index, old, new = axes.index(axis), data.shape[axis], static_shape(result)[axis]
-        scale = Fraction(new, old)
+        numerator, denominator = new, old
         if scale_factor is not None:
-            given = Fraction(_scales(scale_factor, len(axes))[index])
-            scale = given.limit_denominator(_LARGEST_DENOMINATOR) or given
+            ratio = _as_fraction(_scales(scale_factor, len(axes))[index])
+            numerator, denominator = ratio.numerator, ratio.denominator
         span = (0, 1) if box is None else box[index :: len(axes)]
-        if old == new and scale == 1 and span == (0, 1):
+        # An unchanged axis is left alone. Only these coordinates would otherwise sample elsewhere.
+        are_equal = operator.eq if coordinates == "tf_half_pixel_for_nn" else surely_equal
+        if span == (0, 1) and are_equal((numerator, new), (denominator, old)):
             continue
-        along = _ResizedAxis(old, new, scale)
-        # Scales and boxes often come from float32, so a position that close to an element is on it.
+        along = _ResizedAxis(old, new, numerator, denominator)
         if box is not None:
-            sources, slack = along.sources_between(*span), float(np.spacing(np.float32(old)))
-            beyond = (sources < -slack) | (sources > old - 1 + slack)
-            is_outside = is_outside | _along(beyond, axis, data.ndim)
-        else:
-            sources = (
-                along.corner_aligned_sources() if align_corners else along.sources(coordinates)
-            )
-        if is_nearest:
-            snapped = sources.astype(np.float32).astype(np.float64)
-            resized = _slices_at(resized, axis, _ROUNDINGS[rounding](snapped))
+            sources = along.sources_between(*span)
+            is_outside = _along(along.is_beyond(sources), axis, data.ndim) | is_outside
+        elif align_corners:
+            sources = along.corner_aligned_sources()
+        elif is_nearest and is_symbolic(old) and (copies := _repeats(along, coordinates, rounding)):
+            resized = repeat(resized, copies, axis)
             continue
-        width = max(float(1 / scale), 1) if antialias else 1
-        positions, weights = _filter_taps(sources, width, cubic_a if "cubic" in mode else None)
+        else:
+            sources = along.sources(coordinates)
+        if is_nearest:
+            resized = _slices_at(resized, axis, _nearest(sources, rounding))
+            continue
+        positions, weights = along.filter_taps(
+            sources, antialias, cubic_a if "cubic" in mode else None
+        )
         if antialias if exclude_outside is None else exclude_outside:
             weights = weights * ((positions >= 0) & (positions < old))
         resized = _filtered(resized, axis, positions, weights)
     if resized.dtype is not data.dtype:
         resized = cast(round_(resized), data.dtype)
-    if is_outside.any():
-        return where(constant(is_outside, DType.bool), constant(fill_value, data.dtype), resized)
+    if isinstance(is_outside, Value) or is_outside.any():
+        return where(typed(is_outside, DType.bool), constant(fill_value, data.dtype), resized)
     return resized

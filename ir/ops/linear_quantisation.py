@@ -10,6 +10,7 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.resampling import repeat
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import axis_index, replaced, tie_shapes
+from symgrad.ir.sizes import most
 from symgrad.ir.types import Ints, Shape, is_known, is_static, product
 
 
@@ -36,7 +37,7 @@ def aligned_parameter(parameter: Value, shape: Ints, axis: int, block_size: int 
     along = axis_index(axis, len(shape))
     length = shape[along]
     if block_size > 0:
-        return slice_axis(repeat(parameter, min(block_size, length), along), along, 0, length)
+        return slice_axis(repeat(parameter, min(block_size, most(length)), along), along, 0, length)
     return reshape_to(parameter, replaced((1,) * len(shape), along, length))
 
 

@@ -12,6 +12,7 @@ from symgrad.ir.ops.arithmetic import chain, maximum, square
 from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, checked_label
 from symgrad.ir.ops.kinks import kinked
+from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, isnan, not_equal, where
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape, sum_
@@ -69,8 +70,7 @@ def softmax_cross_entropy(
     along_classes = replaced((1,) * data.ndim, axis, classes)
     labels = reshape_to(label, replaced(data.shape, axis, 1))
     counted = True if ignore_index is None else not_equal(labels, ignore_index)
-    # Indices no wider than the scores let the comparison use the same number of lanes.
-    narrow = DType.int32 if classes < 2**31 else DType.int64
+    narrow = counting_dtype(classes)
     index = cast(checked_label(where(counted, labels, 0), classes), narrow)
     chosen = equal(reshape_to(iota(classes, narrow), along_classes), index)
 

@@ -25,6 +25,7 @@ from symgrad.ir.shape_rules import (
     tie_shapes,
 )
 from symgrad.ir.signature import Learned
+from symgrad.ir.sizes import most
 from symgrad.ir.types import Ints, is_known
 
 EpsilonOn = Literal["var", "std"]
@@ -143,7 +144,7 @@ def lrn(data: Value, size: int, axis: int, alpha: float, beta: float, bias: floa
     if data.size == 0:
         return data
     axis %= data.ndim
-    reach = min(size // 2, data.shape[axis] - 1)
+    reach = min(size // 2, most(data.shape[axis]) - 1)
     squares = pad(square(data), [(reach, reach) if a == axis else (0, 0) for a in range(data.ndim)])
     nearby = sum_(windows(squares, axis, [2 * reach + 1], [1], [1]), axis + 1)
     return data * (bias + alpha / size * nearby) ** -beta

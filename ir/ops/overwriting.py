@@ -8,6 +8,7 @@ from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import cast, full, zeros_like
 from symgrad.ir.ops.indirect import gather, scatter_key, scatter_sum, scattering
+from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reshaping import expand_like
 from symgrad.ir.ops.sources import iota
@@ -85,7 +86,7 @@ def last_occurrence(positions: Value, axis: int, length: int) -> Value:
     The table that it goes through is never filled, so the time does not depend on `length`.
     """
     count, turns = positions.shape[axis], counting(positions, axis)
-    dtype = DType.int32 if count < 2**31 else DType.int64
+    dtype = counting_dtype(count)
     unread = full(replaced(positions.shape, axis, length), 0, dtype)
     turns = broadcast(cast(turns, dtype), positions.shape)
     return gather(scatter_set(unread, positions, turns, axis, keeps_base=False), positions, axis)

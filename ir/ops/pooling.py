@@ -11,6 +11,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import maximum
 from symgrad.ir.ops.conversion import cast, checked_index, full
 from symgrad.ir.ops.indirect import scatter_sum
+from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, isnan, where
 from symgrad.ir.ops.reductions import reduce_max, reduce_mean, reduce_min, reduce_sum
 from symgrad.ir.ops.sources import iota
@@ -104,8 +105,7 @@ class _Pool:
 
 def _max_pool(images: Value, pool: _Pool, with_indices: bool) -> list[Value]:
     cells = math.prod(pool.lengths)
-    # Indices no wider than the data let the comparisons use the same number of lanes.
-    dtype = DType.int32 if cells < 2**31 else DType.int64
+    dtype = counting_dtype(cells)
     nowhere = dtype.limits[1]  # the padding ranks last, so that it loses every tie
     ranks = pool.patches(reshape_to(iota(cells, dtype), (1, *pool.lengths, 1)), nowhere)
     patches = pool.patches(images, images.dtype.limits[0])

@@ -102,7 +102,7 @@ def _dense_shapes(t: Typing) -> None:
     data, weight, bias = t["data"], t["weight"], t["bias"]
     inputs_first = t.attrs["weight_layout"] == "IO"
     units: Shape | None = t.attrs["units"] or bias.shape or None
-    if min(t.attrs["units"] or [0]) < 0:
+    if any(length < 0 for length in t.attrs["units"] or ()):
         raise TypeMismatch("units must not be negative")
     features: Dim = None
     if weight.shape is not None:

@@ -1,6 +1,5 @@
 """Operators that roll, repeat and resample along axes."""
 
-import operator
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -8,13 +7,18 @@ import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, same_dtype
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
+from symgrad.ir.ops.arithmetic import minimum
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.length_arithmetic import applied, arranged, counter, surely_equal, typed
 from symgrad.ir.ops.logic import where
-from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape
+from symgrad.ir.sizes import as_int, is_symbolic, surely_at_most
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, product
 
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
@@ -25,7 +29,8 @@ def _shifts(shift: Ints, axis: Ints) -> list[tuple[int, int]]:
     """Pairs each shift with its axis. A lone one of either serves all of the other."""
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
         raise TypeMismatch(f"{len(shift)} shifts do not match {len(axis)} axes")
-    return [(int(s), int(a)) for s, a in np.broadcast(shift, axis)]
+    count = len(axis) if len(shift) == 1 else len(shift)
+    return list(zip((shift * count)[:count], (axis * count)[:count], strict=True))
 
 
 def _rolled(t: Typing) -> None:
@@ -43,15 +48,20 @@ def roll(data: Value, shift: Ints, axis: Ints | None = None) -> Value:
         return reshape_to(roll(reshape_to(data, [data.size]), shift, 0), data.shape)
     for places, along in _shifts(shift, axis):
         length = data.shape[along]
-        if wrapped := places % max(length, 1):
+        wrapped = places % max(length, 1)
+        if any(is_symbolic(n) and not surely_at_most(2, n) for n in (wrapped, length - wrapped)):
+            # A piece that may have 0 or 1 elements would need a variant for each.
+            sources = iota(length) - wrapped
+            data = take_at(data, where(sources < 0, sources + length, sources), along % data.ndim)
+        elif wrapped:
             head = slice_axis(data, along, length - wrapped, wrapped)
             data = concatenate(head, slice_axis(data, along, 0, length - wrapped), axis=along)
     return data
 
 
 def _counts(spec: Any) -> Ints:
-    counts = tuple(map(operator.index, spec if isinstance(spec, Iterable) else [spec]))
-    if min(counts, default=0) < 0:
+    counts = tuple(map(as_int, spec if isinstance(spec, Iterable) else [spec]))
+    if any(count < 0 for count in counts):
         raise ValueError("a count cannot be negative")
     return counts
 
@@ -87,7 +97,7 @@ def _check_images(data: Shape) -> None:
 
 
 def _check_positive(name: str, *numbers: int) -> None:
-    if min(numbers) < 1:
+    if any(number < 1 for number in numbers):
         raise TypeMismatch(f"{name} must be positive")
 
 
@@ -147,18 +157,23 @@ def _resized(data: Shape, size: Ints, layout: Layout, **_: Any) -> Shape:
 
 def _resample(data: Value, axis: int, count: int, method: Method, align_corners: bool) -> Value:
     length = data.shape[axis]
-    if count == length:
+    if surely_equal(count, length):
         return data
     # Whole numbers keep a sample that falls on a pixel exactly there.
     pixels, gaps = (length - 1, max(count - 1, 1)) if align_corners else (length, count)
-    near, beyond = np.divmod(np.arange(count) * pixels, gaps)
+    scaled = counter(count, length) * pixels
+    near = scaled // gaps
+    beyond = scaled - near * gaps
     if method == "NEAREST_NEIGHBOR":
-        return take_at(data, constant(near + (align_corners & (2 * beyond >= gaps))), axis)
-    far = np.minimum(near + 1, length - 1)
-    share = np.where(far > near, beyond / gaps, 0).reshape(count, *[1] * (data.ndim - axis - 1))
-    before, after = (take_at(data, constant(positions), axis) for positions in (near, far))
+        nearest = near + (2 * beyond >= gaps) if align_corners else near
+        return take_at(data, typed(nearest, DType.int64), axis)
+    far = applied(minimum, near + 1, length - 1)
+    share = applied(where, far > near, applied(cast, beyond, dtype=DType.float64) / gaps, 0)
+    share = arranged(share, (count, *[1] * (data.ndim - axis - 1)))
+    near_share, far_share = typed(1 - share, data.dtype), typed(share, data.dtype)
+    before, after = (take_at(data, typed(at, DType.int64), axis) for at in (near, far))
     # A neighbour with no share must not turn an infinity into NaN.
-    return where(share > 0, before * (1 - share) + after * share, before)
+    return where(share > 0, before * near_share + after * far_share, before)
 
 
 @composition(forwards(_resized), _resampled_dtype)

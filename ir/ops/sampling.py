@@ -22,6 +22,7 @@ from symgrad.ir.ops.special import log
 from symgrad.ir.ops.surrogate import share_gradient
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import tie_shapes
+from symgrad.ir.sizes import surely_at_most, typical
 from symgrad.ir.streams import Seed, Stream, new_stream
 from symgrad.ir.types import Ints, TensorType, is_known
 
@@ -67,7 +68,7 @@ def dropout(
 
 def _chosen_shape(t: Typing) -> None:
     picks = t.attrs["shape"] or (1,)
-    if min(picks) < 0:
+    if any(count < 0 for count in picks):
         raise TypeMismatch("a length must not be negative")
     tie_shapes(*t.inputs)
     if (data := t["data"].shape) is None:
@@ -75,7 +76,7 @@ def _chosen_shape(t: Typing) -> None:
     if data == ():
         raise TypeMismatch("a scalar has no axis to pick along")
     count, length = math.prod(picks), data[-1]
-    if is_known(length) and count > length and not (length and t.attrs["replace"]):
+    if is_known(length) and not (length and t.attrs["replace"]) and count > length:
         raise TypeMismatch(f"cannot pick {count} of {length} elements")
     t.out.unify_shape(data[:-1] + picks)
 
@@ -92,7 +93,9 @@ def _count_reached(rising: Value, levels: Value) -> Value:
     The search has two steps, each over the square root of their number.
     """
     rows, length = rising.shape
-    width = math.isqrt(length)
+    width = math.isqrt(typical(length))
+    while width > 1 and not surely_at_most(2 * width, length):
+        width //= 2
     table = reshape_to(rising, (rows, 1, length))
     levels = reshape_to(levels, (*levels.shape, 1))
     block_ends = slice_axis(table, 2, width - 1, length // width, step=width)

@@ -16,6 +16,7 @@ from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape, same_shape_with_axis
+from symgrad.ir.sizes import typical
 from symgrad.ir.types import Shape, is_known, product
 
 
@@ -25,7 +26,7 @@ def _gives_positions(t: Typing) -> None:
 
 def _work(node: Node) -> float:
     data = node.inputs[0]
-    return 100 * data.shape[-1] * data.dtype.itemsize
+    return 100 * typical(data.shape[-1]) * data.dtype.itemsize
 
 
 def _along_rows(dtype: Rule, differentiable: bool) -> Callable[[Callable[[Array], Array]], Op]:

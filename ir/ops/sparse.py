@@ -19,6 +19,7 @@ from symgrad.ir.ops.addressing import Selection
 from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.indirect import gather, scatter_sum
+from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.overwriting import counting, last_occurrence, scatter_set
 from symgrad.ir.ops.reductions import reduce_sum
@@ -35,12 +36,13 @@ from symgrad.ir.ops.views import (
 )
 from symgrad.ir.primitives import Elementwise, View
 from symgrad.ir.shape_rules import replaced
+from symgrad.ir.sizes import typical
 from symgrad.ir.types import Ints
 
 
 def is_sparse(count: int, size: int) -> bool:
     """Whether a sum that adds to `count` of `size` elements is worth keeping as a list."""
-    return 4 * count <= size
+    return 4 * typical(count) <= typical(size)
 
 
 class Term(NamedTuple):
@@ -94,8 +96,9 @@ def _is_identity(node: Node) -> bool:
     if node.op not in (broadcast, reshape_to, cast, slice_, place, transpose):
         return False
     order = permutation(node.attrs["axes"], node.out.ndim) if node.op is transpose else ()
-    is_reordered = list(order) != sorted(order) or any(node.attrs.get("starts", ()))
-    return node.inputs[-1].type == node.out.type and not is_reordered
+    is_moved = not all(surely_equal(start, 0) for start in node.attrs.get("starts", ()))
+    is_reordered = is_moved or list(order) != sorted(order)
+    return not is_reordered and surely_equal(node.inputs[-1].type, node.out.type)
 
 
 def as_number(value: Value) -> float | None:
@@ -121,7 +124,7 @@ def as_sparse_sum(value: Value) -> SparseSum | None:
         node, op, inputs = part.node, part.node.op, part.node.inputs
         if layout is None or not part.dtype.is_float:
             return None
-        if op in (reshape_to, cast, broadcast) and inputs[0].size == part.size:
+        if op in (reshape_to, cast, broadcast) and surely_equal(inputs[0].size, part.size):
             pending.append((inputs[0], layout.reshaped(inputs[0].shape)))
         elif op is transpose:
             order = permutation(node.attrs["axes"], part.ndim)
@@ -228,4 +231,4 @@ class _NotMaps:
         op = value.node.op
         is_map = op is broadcast or (isinstance(op, Elementwise) and not op.failure)
         is_leaf = value is self.old or unwrapped(value) is self.sparse
-        return is_leaf or not is_map or value.shape != self.sparse.shape
+        return is_leaf or not is_map or not surely_equal(value.shape, self.sparse.shape)

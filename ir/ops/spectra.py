@@ -11,17 +11,19 @@ from symgrad.ir.ops.fourier import fft, ifft
 from symgrad.ir.ops.linalg import float_pair
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.slicing import getitem, pad
-from symgrad.ir.ops.views import concatenate
+from symgrad.ir.ops.views import concatenate, slice_axis
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import forwards, tie_shapes
+from symgrad.ir.sizes import least, surely_at_most
 from symgrad.ir.types import Dim, Shape, is_known
 
 
 def with_last_length(data: Value, length: int) -> Value:
     """Truncates the last axis to `length`, or pads its end with zeros."""
-    if length <= data.shape[-1]:
-        return getitem(data, (..., slice(length)))
-    return pad(data, [(0, 0)] * (data.ndim - 1) + [(0, length - data.shape[-1])])
+    kept = slice_axis(data, -1, 0, least(length, data.shape[-1]))
+    if surely_at_most(length, data.shape[-1]):
+        return kept
+    return pad(kept, [(0, 0)] * (data.ndim - 1) + [(0, length - kept.shape[-1])])
 
 
 def _last_length(shape: Shape) -> Dim:

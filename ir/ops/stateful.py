@@ -14,6 +14,7 @@ from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.activations import relu
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.length_arithmetic import as_float, weak
 from symgrad.ir.ops.normalisation import standardize
 from symgrad.ir.ops.optimisation import moving_average
 from symgrad.ir.ops.reductions import reduced_axes
@@ -22,6 +23,7 @@ from symgrad.ir.ops.statistics import moments
 from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.shape_rules import axis_indices, tie_shapes
 from symgrad.ir.signature import Learned
+from symgrad.ir.sizes import greatest
 from symgrad.ir.types import Ints
 
 _Ones: TypeAlias = Annotated[Value, Learned(1.0)]
@@ -107,7 +109,7 @@ def batch_norm(
         outputs += [mean, variance]
     if training:
         count = math.prod(data.shape[position] for position in axes)
-        unbiased = variance * (count / max(count - 1, 1))
+        unbiased = variance * weak(as_float(count) / greatest(count - 1, 1))
         for moving, batch in (moving_mean, mean), (moving_var, unbiased):
             outputs.append(moving_average(moving, batch, momentum) if count else moving)
     return outputs

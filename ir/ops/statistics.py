@@ -12,6 +12,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import maximum, minimum, square
 from symgrad.ir.ops.conversion import block_grad, cast
 from symgrad.ir.ops.kinks import kinked, squares_of
+from symgrad.ir.ops.length_arithmetic import applied, as_float, weak
 from symgrad.ir.ops.logic import equal, isfinite, isinf, not_equal, where
 from symgrad.ir.ops.reductions import (
     reduce_max,
@@ -67,7 +68,7 @@ def moments(data: Value, axes: Ints) -> Moments:
 def _variance(data: Value, axes: Ints, ddof: float) -> Value:
     count = math.prod(data.shape[axis] for axis in axes)
     biased = moments(data, axes).variance
-    return biased * count / max(count - ddof, 0) if ddof else biased
+    return biased * count / weak(applied(maximum, as_float(count) - ddof, 0)) if ddof else biased
 
 
 @composition(forwards(reduced_shape), floats)

@@ -20,6 +20,7 @@ from symgrad.ir.ops.arithmetic import maximum, minimum
 from symgrad.ir.ops.conversion import cast, checked_index, full
 from symgrad.ir.ops.cumulative import cumsum
 from symgrad.ir.ops.indirect import check_reachable, gather, scatter_sum
+from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.ops.overwriting import scatter_sum_in_float32
 from symgrad.ir.ops.slicing import getitem
@@ -195,7 +196,7 @@ def gather_nd(data: Value, indices: Value) -> Value:
 
 
 def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
-    if min(shape, default=0) < 1:
+    if not shape or any(length < 1 for length in shape):
         raise TypeMismatch(f"needs one or more positive lengths, not {shape}")
     if not indices or (is_known(indices[-1]) and indices[-1] != len(shape)):
         raise TypeMismatch(
@@ -212,8 +213,7 @@ def one_hot(indices: Value, shape: Ints, *, result: TensorType) -> Value:
     """
     position = flat_position([getitem(indices, (..., a, None)) for a in range(len(shape))], shape)
     size = math.prod(shape)
-    # Positions no wider than the result keep the comparison in the same vector lanes.
-    narrow = DType.int32 if size < 2**31 else DType.int64
+    narrow = counting_dtype(size)
     hot = equal(cast(position, narrow), iota(size, narrow))
     return reshape_to(cast(hot, DType.float32), result.shape)
 

@@ -3,23 +3,24 @@
 Both work channels-last, on (batch, *spatial, channels), whatever layout their user chose.
 """
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.views import place, slice_, transpose
 from symgrad.ir.ops.windows import windows
+from symgrad.ir.sizes import as_int, greatest, least
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 
-def _at_least(least: int) -> Callable[[Any], Ints]:
+def _at_least(lowest: int) -> Callable[[Any], Ints]:
     def convert(given: Any) -> Ints:
-        numbers = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
-        if min(numbers, default=least) < least:
-            raise ValueError(f"{given} must be at least {least}")
+        numbers = tuple(map(as_int, given if isinstance(given, Iterable) else [given]))
+        if any(number < lowest for number in numbers):
+            raise ValueError(f"{given} must be at least {lowest}")
         return numbers
 
     return convert
@@ -32,7 +33,7 @@ ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
 
 def per_axis(name: str, given: int | Ints, rank: int) -> Ints:
     """An attribute's number for each spatial axis. A single one serves them all."""
-    numbers = (given,) if isinstance(given, int) else given
+    numbers = given if isinstance(given, tuple) else (given,)
     if len(numbers) not in (1, rank):
         raise TypeMismatch(f"{name} {numbers} does not suit {rank} spatial axes")
     return numbers * (rank // len(numbers))
@@ -67,7 +68,7 @@ def sweeps_of(
 ) -> list[WindowSpec]:
     """A spec for each axis. `padding` may also list all the leading pads, then the trailing."""
     rank = len(sizes)
-    if isinstance(padding, int) or len(padding) != 2 * rank:
+    if not isinstance(padding, tuple) or len(padding) != 2 * rank:
         padding = per_axis("padding", padding, rank) * 2
     steps = per_axis("strides", strides, rank), per_axis("dilation", dilation, rank)
     return list(map(WindowSpec, sizes, *steps, padding[:rank], padding[rank:]))
@@ -85,6 +86,11 @@ def window_counts(lengths: Shape, specs: Sequence[WindowSpec], round_up: bool) -
         return found
 
     return tuple(map(count, lengths, specs))
+
+
+def _is_among(count: int, counts: Sequence[int]) -> bool:
+    """The counts are consecutive, so unlike `in` this need not ask which of them it is."""
+    return counts[0] <= count <= counts[-1]
 
 
 def source_lengths(
@@ -105,8 +111,8 @@ def source_lengths(
         return lengths
     stated = per_axis("output_size", stated, len(specs))
     for length, count, spec in zip(stated, counts, specs, strict=True):
-        found = {spec.window_count(length, round_up) for round_up in roundings}
-        if is_known(count) and count not in found - {0}:
+        found = [spec.window_count(length, round_up) for round_up in sorted(roundings)]
+        if is_known(count) and not (count and _is_among(count, found)):
             raise TypeMismatch(f"output_size {stated} does not map back to {counts}")
     return stated
 
@@ -132,16 +138,16 @@ def channels_first(data: Value) -> Value:
 def framed(data: Value, before: Sequence[int], lengths: Sequence[int], fill: float = 0) -> Value:
     """Pads and crops the spatial axes to `lengths`, so that the data starts at `before`."""
     shape, shifts = (data.shape[0], *lengths, data.shape[-1]), (0, *before, 0)
-    skipped, starts = ([max(sign * shift, 0) for shift in shifts] for sign in (-1, 1))
+    skipped, starts = ([greatest(sign * shift, 0) for shift in shifts] for sign in (-1, 1))
     kept = tuple(
-        min(have - skip, want - start)
+        least(have - skip, want - start)
         for have, skip, want, start in zip(data.shape, skipped, shape, starts, strict=True)
     )
     border, steps = full(shape, fill, data.dtype), [1] * data.ndim
-    if min(kept[1:-1]) <= 0:
+    if any(length <= 0 for length in kept[1:-1]):
         return border
-    inside = data if kept == data.shape else slice_(data, skipped, steps, kept)
-    return inside if kept == shape else place(border, inside, starts, steps)
+    inside = data if surely_equal(kept, data.shape) else slice_(data, skipped, steps, kept)
+    return inside if surely_equal(kept, shape) else place(border, inside, starts, steps)
 
 
 def covered(data: Value, specs: Sequence[WindowSpec], counts: Ints, fill: float = 0) -> Value:

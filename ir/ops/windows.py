@@ -4,6 +4,7 @@
 windows' own axes come after all of those, and before any axes that remain.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def _slide(layout: Layout, first: int, sizes: Ints, strides: Ints, dilations: In
     counts = [
         (n - span) // stride + 1 for n, span, stride in zip(lengths, spans, strides, strict=True)
     ]
-    between, within = (map(int.__mul__, steps, spacing) for spacing in (strides, dilations))
+    between, within = (map(operator.mul, steps, spacing) for spacing in (strides, dilations))
     return Layout.of(
         (*layout.shape[:first], *counts, *sizes, *layout.shape[stop:]),
         (*layout.strides[:first], *between, *within, *layout.strides[stop:]),

@@ -18,6 +18,7 @@ from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.factorisations import pivoted_lu, substitute, upper_cholesky
+from symgrad.ir.sizes import least, most
 from symgrad.runtime.native import Machine
 
 _LEAF = 16
@@ -224,8 +225,8 @@ def _exchange(first: Pointer, second: Pointer, mask: Reg | None = None) -> None:
 
 def _lowered(node: Node, factoriser: Factoriser, emit: Callable[..., None], *sizes: int) -> Lowered:
     size, gemm = node.inputs[0].shape[-1], factoriser.gemm
-    longest_half = 1 << (size - 1).bit_length() >> 1
-    packed = gemm.packed_right_size(longest_half, node.out.shape[-1]) if size > _LEAF else 0
+    longest_half = least(size, 1 << (most(size) - 1).bit_length() >> 1)
+    packed = gemm.packed_right_size(longest_half, node.out.shape[-1]) if most(size) > _LEAF else 0
     return Lowered(emit, [factoriser, gemm], packed * gemm.dtype.itemsize, sizes)
 
 
