@@ -127,6 +127,12 @@ class Op:
     def build(self, arguments: dict[str, Any], name: str | None = None) -> Node:
         """A node for a call's bound arguments, checked as far as its inputs' types are known."""
         name, origin = identify(self.name, name)
+        return self.node(*self.converted(arguments, origin), name, origin)
+
+    def converted(
+        self, arguments: dict[str, Any], origin: Origin
+    ) -> tuple[tuple[Value, ...], tuple[str, ...], Attrs]:
+        """A call's bound arguments as inputs, their roles and normalised attributes."""
         inputs: list[Value] = []
         roles: list[str] = []
         attrs = {}
@@ -143,7 +149,7 @@ class Op:
                 if parameter.is_input:
                     raise TypeError(f"{self.name}: bad input {role!r}: {problem}") from None
                 raise graph_error(f"{self.name}: bad {role}: {problem}", origin) from None
-        return self.node(tuple(inputs), tuple(roles), attrs, name, origin)
+        return tuple(inputs), tuple(roles), attrs
 
     def node(
         self,

@@ -64,11 +64,18 @@ def total(dims: Iterable[Dim]) -> Dim:
     return terms[0] if len(terms) == 1 else None
 
 
+def _as_dim(dim: Any) -> Dim:
+    """The entries of `Symbol.shape` equal a name or `None`, and leave only that."""
+    if isinstance(dim, str):
+        return str(dim)
+    return None if not is_known(dim) and dim in (None,) else as_int(dim)
+
+
 def as_shape(spec: Any) -> Shape:
     """The shape that a user wrote. A bare length means one axis."""
     dims = spec if isinstance(spec, Iterable) and not isinstance(spec, str) else [spec]
     try:
-        shape = tuple(d if d is None or isinstance(d, str) else as_int(d) for d in dims)
+        shape = tuple(map(_as_dim, dims))
     except TypeError:
         raise ValueError(f"{spec!r} is not a shape: use whole numbers, names or None") from None
     if any(is_known(dim) and dim < 0 for dim in shape):
