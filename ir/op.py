@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
+from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.origin import Origin, identify
@@ -80,6 +81,8 @@ class Op:
     """For a norm or a square root: builds the result's square, which is differentiable at 0."""
     static_inputs: Callable[[Attrs], Sequence[int]] | None = None
     """The inputs whose elements decide the outputs' types. Inference makes constants of them."""
+    static_value: Callable[[Value], Array | None] = lambda value: value.constant_value
+    """The elements of a static input, if they show when a node is built."""
     typing_only: Callable[[Attrs], Sequence[int]] = lambda attrs: ()
     """The inputs of which nothing is read but the type."""
     gathers: str | None = None
@@ -167,7 +170,7 @@ class Op:
             outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
             typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
             for index in self.static_inputs(attrs) if self.static_inputs else ():
-                typing.inputs[index].constant_value = inputs[index].constant_value
+                typing.inputs[index].constant_value = self.static_value(inputs[index])
             self.shape(typing)
             self.dtype(typing)
         except TypeMismatch as mismatch:
