@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from symgrad._expressions.lengths import Length
 from symgrad._functions import recompiles, training_mode
 from symgrad._functions.arguments import (
     Argument,
@@ -413,7 +414,7 @@ def compile(
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
     next_values = [value for value in updates.values() if isinstance(value, Symbol)]
     if not isinstance(outputs, Symbol):
-        outputs = Symbol(values_of(outputs), is_group=True)
+        outputs = Symbol(values_of(outputs), is_group=not isinstance(outputs, Length))
     training_mode.check_graph(values_of(outputs), values_of(next_values))
     options = {"target": target, "memory_limit": memory_limit, "debug": debug}
     return compile_over(outputs, listed, updates, parameters_behind(params), given, **options)

@@ -13,18 +13,23 @@ import numpy as np
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
 from symgrad._expressions import numpy_calls
 from symgrad._expressions.expression import Expression
+from symgrad._expressions.lengths import Length, as_dims, as_formulas, length_of
 from symgrad.eager import modes
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import GraphError
 from symgrad.ir.file_format.versions import phase_from_name
+from symgrad.ir.formulas import holds
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
-from symgrad.ir.ops.conversion import block_grad
-from symgrad.ir.ops.sources import variable, variables
+from symgrad.ir.ops.conversion import block_grad, cast
+from symgrad.ir.ops.lengths import as_operand, build_with_lengths
+from symgrad.ir.ops.reshaping import reshape, stack
+from symgrad.ir.ops.sources import constant, variable, variables
 from symgrad.ir.origin import fresh_name, identify, inheriting, reserve_names, suffixed
 from symgrad.ir.types import Shape
 from symgrad.passes.inference import infer, infer_shape
+from symgrad.passes.wildcards import with_wildcard_solved
 
 InputKind = Literal["all", "read_only", "aux_state"]
 
@@ -126,8 +131,14 @@ class Symbol(Expression):
 
     @property
     def shape(self) -> Shape | None:
-        """What is known of the shape so far."""
-        return infer_shape(value_of(self))
+        """What is known of the shape so far.
+
+        A length that a call will give equals its name, or `None`, and also serves as a number:
+        `x.reshape(x.shape[0] * x.shape[1], -1)`, `sym.arange(x.shape[1])`, `x / x.shape[0]`.
+        """
+        value = value_of(self)
+        shape = infer_shape(value)
+        return shape and tuple(length_of(value, axis, dim) for axis, dim in enumerate(shape))
 
     @property
     def dtype(self) -> str | None:
@@ -141,7 +152,7 @@ class Symbol(Expression):
         return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def __getitem__(self, key: Any) -> Symbol:
-        if isinstance(key, str):
+        if isinstance(key, str) and not isinstance(key, Length):
             names = self.list_output_names()
             if names.count(key) != 1:
                 problem = "more than one output" if key in names else "no output"
@@ -281,13 +292,16 @@ def outputs_of(symbol: Symbol) -> list[Symbol]:
     return [Symbol([value]) for value in symbol._values]
 
 
-def values_of(symbols: Symbol | StandIn | Iterable[Symbol | StandIn]) -> list[Value]:
+def values_of(symbols: Symbol | StandIn | Length | Iterable[Symbol | StandIn]) -> list[Value]:
     """The outputs of a symbol, a group, or a list of either."""
     values: list[Value] = []
     for symbol in symbols if _is_list(symbols) else [symbols]:
-        if not isinstance(symbol, Symbol | StandIn):
+        if not isinstance(symbol, Symbol | StandIn | Length):
             raise TypeError(f"expected a symbol, not {type(symbol).__name__}")
-        values += symbol._values if isinstance(symbol, Symbol) else [symbol._as_value()]
+        if isinstance(symbol, Length):
+            values.append(as_operand(symbol.formula))
+        else:
+            values += symbol._values if isinstance(symbol, Symbol) else [symbol._as_value()]
     return values
 
 
@@ -296,7 +310,7 @@ def _is_list(candidate: object) -> TypeGuard[Iterable[Any]]:
     return isinstance(candidate, Iterable) and not is_one_thing
 
 
-def value_of(symbol: Symbol | StandIn) -> Value:
+def value_of(symbol: Symbol | StandIn | Length) -> Value:
     values = values_of(symbol)
     if len(values) != 1:
         raise TypeError(f"expected one tensor, not a group of {len(values)}: pick one with [i]")
@@ -313,12 +327,19 @@ def variable_of(symbol: Symbol | StandIn, role: str) -> Node:
 
 
 def operand(argument: Any) -> Any:
-    return value_of(argument) if isinstance(argument, Symbol | StandIn) else argument
+    if isinstance(argument, Symbol | StandIn | Length):
+        return value_of(argument)
+    return stack([*map(operand, argument)], axis=0) if lists_lengths(argument) else argument
+
+
+def lists_lengths(argument: Any) -> bool:
+    """Whether it is a list, such as a shape, that becomes a vector only in a call."""
+    return isinstance(argument, list | tuple) and any(isinstance(x, Length) for x in argument)
 
 
 def weak_operand(argument: Any) -> Value:
     """As `operand`, but an integer array becomes a weakly typed float one, if that is exact."""
-    if isinstance(argument, Symbol | StandIn):
+    if isinstance(argument, Symbol | StandIn | Length):
         return value_of(argument)
     value = as_value(argument)
     array = value.node.attrs["array"]
@@ -346,6 +367,9 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
     if op.signature.variadic and len(args) == 1 and isinstance(args[0], Symbol):
         args = tuple(outputs_of(args[0]))
     arguments = op.signature.bind(args, kwargs)
+    if op is constant and (isinstance(data := arguments["array"], Length) or lists_lengths(data)):
+        dtype = arguments["dtype"]
+        return Symbol([operand(data) if dtype is None else cast(operand(data), dtype)])
     for parameter in op.signature.inputs:
         given, learned = arguments[parameter.name], parameter.learned
         if parameter.variadic:
@@ -361,8 +385,19 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
                 arguments[parameter.name] = variable.build(declared, f"{name}_{parameter.name}").out
         else:
             arguments[parameter.name] = operand(given)
-    node = op.build(arguments, name)
-    return Symbol(node.results, is_group=op.gives_pieces)
+    return Symbol(_built(op, arguments, name).results, is_group=op.gives_pieces)
+
+
+def _built(op: Op, arguments: dict[str, Any], name: str) -> Node:
+    if op is variable:
+        arguments["shape"] = as_dims(arguments["shape"])
+    names = () if op in (variable, constant) else (x.name for x in op.signature.attributes)
+    if not (measuring := [role for role in names if holds(arguments[role], Length)]):
+        return op.build(arguments, name)
+    arguments |= {role: as_formulas(arguments[role]) for role in measuring}
+    if op is reshape and isinstance(arguments["shape"], tuple):
+        arguments["shape"] = with_wildcard_solved(as_value(arguments["data"]), arguments["shape"])
+    return build_with_lengths(op, arguments, name)
 
 
 def block_if_no_grad(symbol: Symbol) -> Symbol:

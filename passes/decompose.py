@@ -6,8 +6,9 @@ from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import check_fits
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
-from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.lengths import resolved, with_lengths
+from symgrad.ir.ops.logic import equal, isinf, where
 from symgrad.ir.ops.sources import constant, dim_value, weakly_typed
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
@@ -39,7 +40,13 @@ class _Decomposition:
 
     def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is weakly_typed:
-            return node.with_inputs(inputs).outputs
+            if (number := inputs[0].constant_value) is None:
+                return node.with_inputs(inputs).outputs
+            with inheriting(node.name, node.origin):
+                return [constant(number.item())]
+        if node.op is with_lengths:
+            node = resolved(node, inputs)
+            inputs = [*node.inputs]
         widens = must_widen(node)
         if isinstance(node.op, Primitive) and not inputs and not widens:
             return self._expanded(node)
@@ -63,7 +70,13 @@ class _Decomposition:
         return self.run(with_types(expand(node, self._zeros), node, known), known)
 
     def _widened_operand(self, value: Value, dtype: DType) -> Value:
-        return self._converted(self._converted(value, operand_dtype(value, dtype)), dtype.widened)
+        result = self._converted(self._converted(value, operand_dtype(value, dtype)), dtype.widened)
+        if value.node.op is not weakly_typed or not dtype.is_half:
+            return result
+        # As a Python number is, it is rounded to 16 bits only if it stays finite and not zero.
+        exact = self._converted(value, dtype.widened)
+        self._lowered.update((result, exact))
+        return self.run([where(isinf(result) | equal(result, 0), exact, result)], self._lowered)[0]
 
     def _converted(self, value: Value, dtype: DType) -> Value:
         if value.node.op is weakly_typed:
@@ -76,18 +89,21 @@ class _Decomposition:
 
 
 def _fitting(number: Value, dtype: DType) -> Value:
-    """A length must fit an integer dtype that it meets, as a Python integer must."""
+    """Fixes a length that is beyond an integer dtype, so that the rules for numbers apply to it."""
     if number.node.op is dim_value:
         try:
             check_fits(number.node.attrs["size"], dtype)
-        except TypeMismatch as mismatch:
-            raise graph_error(mismatch, number.node.origin) from None
+        except TypeMismatch:
+            int(number.node.attrs["size"])
     return number
 
 
 def wanted_dtypes(node: Node, inputs: list[Value]) -> list[DType]:
     slots = [Slot(value.type, value.literal) for value in inputs]
-    node.op.dtype(Typing(slots, node.roles, [Slot(y.type) for y in node.outputs], node.attrs))
+    try:
+        node.op.dtype(Typing(slots, node.roles, [Slot(y.type) for y in node.outputs], node.attrs))
+    except TypeMismatch as mismatch:  # a length has become a number that does not fit
+        raise node.op.error_for(mismatch, node.origin, node.roles, slots) from None
     return [slot.wanted or x.dtype for x, slot in zip(inputs, slots, strict=True)]
 
 

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symgrad._expressions.lengths import Length
 from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace, placeholder
@@ -20,7 +21,7 @@ from symgrad.ir.types import TensorType
 from symgrad.passes.control import cond as _cond
 from symgrad.passes.control import scan as _scan
 from symgrad.passes.control import while_loop as _while
-from symgrad.symbol import Symbol
+from symgrad.symbol import Symbol, apply, value_of
 
 
 @also_on_tensors("scan", is_control_flow=True)
@@ -42,9 +43,12 @@ def scan(
     row_form, stacks = PyTree.of(xs)
     if length is None and not stacks:
         raise misuse("scan", "needs xs or a length")
-    _check_count("scan", "length", length)
+    if not isinstance(length, Length):
+        _check_count("scan", "length", length)
     if any(stack.type.shape == () for stack in stacks):
         raise misuse("scan", "a scalar has no rows; a list is several sequences, and an array one")
+    # An open length is that of one more sequence, which the body does not read.
+    counter = value_of(apply(zeros, (length, "bool"), {})) if isinstance(length, Length) else None
     trace = Trace()
     carried = list(map(stand_in, initial))
     rows = [stand_in(stack, row=True) for stack in stacks]
@@ -53,6 +57,8 @@ def scan(
         raise misuse("scan", "fn must return a pair (carry, y), where either may be None")
     y_form, ys = PyTree.of(returned[1])
     following = _next_carry("scan", returned[0], carry_form, carried)
+    if counter is not None:
+        stacks, rows, length = [*stacks, counter], [*rows, stand_in(counter, row=True)], None
     (body,), outer, stateful = trace.close(Body((*carried, *rows), (*following, *ys)))
 
     count = len(carried)
@@ -151,7 +157,7 @@ def stand_in(value: Value, row: bool = False) -> Value:
 
 def _check_count(function: str, argument: str, count: Any) -> None:
     if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 0):
-        advice = "; a while_loop can stop by a symbol" if isinstance(count, Symbol) else ""
+        advice = "; a while_loop can stop by a symbol" if isinstance(count, Symbol | Length) else ""
         raise misuse(function, f"{argument} must be a whole number that is not negative{advice}")
 
 

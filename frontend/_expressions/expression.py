@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class Expression(Operators):
 
     @property
     def size(self) -> int:
-        return math.prod(self._lengths(slice(None), "size"))
+        if (shape := self.shape) is None:
+            raise TypeError("this symbol's size is unknown: declare its inputs' shapes")
+        return math.prod(cast(Ints, shape))  # an open length multiplies as an int does
 
     @property
     def T(self) -> Self:
@@ -65,25 +67,20 @@ class Expression(Operators):
         )
 
     def __len__(self) -> int:
-        if not (lengths := self._lengths(slice(1), "len and iteration")):
+        if (shape := self.shape) == ():
             raise TypeError("a scalar has no length")
-        return lengths[0]
+        if shape is None or not isinstance(shape[0], int):
+            raise TypeError(
+                f"a symbol of shape {shape} has no fixed length for len and iteration: declare the"
+                " length, or use shape[0], a reduction such as sym.mean, or sym.scan"
+            )
+        return shape[0]
 
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
         return _is_operand(item) and bool(self._apply("any", self == item))
-
-    def _lengths(self, axes: slice, wanted_for: str) -> Ints:
-        shape = self.shape
-        known = tuple(dim for dim in (shape or ())[axes] if isinstance(dim, int))
-        if shape is None or known != shape[axes]:
-            raise TypeError(
-                f"a symbol of shape {shape} has no fixed length for {wanted_for}: declare the"
-                " length, or use a reduction such as sym.mean, or sym.scan"
-            )
-        return known
 
 
 def _is_operand(other: Any) -> bool:

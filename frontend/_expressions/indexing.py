@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from symgrad._expressions.lengths import Length
 from symgrad.eager.calls import apply, is_eager
 from symgrad.eager.nodes import rest_on
 from symgrad.eager.tensor import Tensor
+from symgrad.ir.affine import constant_difference
+from symgrad.ir.graph import Value
 from symgrad.ir.infix import Operators
-from symgrad.ir.op import Op
+from symgrad.ir.op import Op, as_value
 from symgrad.ir.ops import dynamic_slices, indexing, slicing
+from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.lengths import formula_of
 from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.registry import OPERATORS
 from symgrad.symbol import Symbol, operand
@@ -35,7 +40,7 @@ def dynamic_update_slice(data: Any, update: Any, starts: Any, *, name: str | Non
 
 
 def _stacked(starts: Any) -> Any:
-    if isinstance(starts, list | tuple) and any(isinstance(start, Operators) for start in starts):
+    if isinstance(starts, list | tuple) and any(isinstance(x, Operators | Length) for x in starts):
         return apply(stack, (starts,), {"axis": 0})
     return starts
 
@@ -43,15 +48,17 @@ def _stacked(starts: Any) -> Any:
 def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     bounds = [x for entry in entries if isinstance(entry, slice) for x in (entry.start, entry.stop)]
-    if any(isinstance(x, Symbol) for x in bounds) or not is_eager([*operands.values(), *entries]):
+    is_symbolic = any(isinstance(x, Symbol | Length) for x in (*bounds, *entries))
+    if is_symbolic or not is_eager([*operands.values(), *entries]):
         entries = tuple(map(_graph_entry, entries))
+        operands["data"] = Symbol([as_value(operand(operands["data"]))])
     elif not isinstance(data := operands["data"], Tensor):
         operands["data"] = Tensor(data)
     elif basic is slicing.getitem:
         entries = _with_moving_parts(entries, data)
     # What a mask marks decides a shape, so it is read now.
     read = tuple(entry._read() if _is_mask(entry) else entry for entry in entries)
-    indices, attrs = indexing.take_apart(read)
+    indices, attrs = indexing.take_apart(read, _extent)
     if indices:
         result = apply(
             advanced, (*operands.values(), *indices), {**attrs, "name": name}, basic.name
@@ -68,7 +75,16 @@ def _graph_entry(entry: Any) -> Any:
             operand(x) if isinstance(x, Symbol) else x for x in (entry.start, entry.stop)
         )
         return slice(start, stop, entry.step)
-    return entry if _is_mask(entry) else operand(entry)
+    return entry if _is_mask(entry) or isinstance(entry, Length) else operand(entry)
+
+
+def _extent(start: Value, stop: Value) -> Any:
+    """`stop - start`, if that is a constant or an open length whatever `start` is."""
+    if stop.node.op is add and start in stop.node.inputs:
+        for term in stop.node.inputs:
+            if term is not start and (formula := formula_of(term)) is not None:
+                return Length(formula)
+    return constant_difference(stop, start)
 
 
 def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:

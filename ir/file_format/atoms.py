@@ -13,6 +13,7 @@ import numpy as np
 
 from symgrad.ir import initializers
 from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.formulas import Axis, Formula, checked_formula
 from symgrad.ir.ops.taking import standard_normal
 from symgrad.ir.origin import AutoName
 from symgrad.ir.streams import StreamStart
@@ -75,7 +76,9 @@ class AtomWriter:
             case DType():
                 return {"dtype": atom.name}
             case slice():
-                return {"slice": [atom.start, atom.stop, atom.step]}
+                return {"slice": [*map(self.write, (atom.start, atom.stop, atom.step))]}
+            case Formula(terms):
+                return {"formula": [x if isinstance(x, Axis) else self.write(x) for x in terms]}
             case EllipsisType():
                 return {"ellipsis": None}
             case Stored(key):
@@ -107,7 +110,10 @@ def read_atom(data: Any, arrays: Mapping[str, Array]) -> Any:
         case {"dtype": str(name)}:
             return named(DType.__members__, name, "dtype")
         case {"slice": [start, stop, step]}:
-            return slice(start, stop, step)
+            return slice(*(read_atom(bound, arrays) for bound in (start, stop, step)))
+        case {"formula": list(terms)}:
+            read = (Axis(*x) if isinstance(x, list) else read_atom(x, arrays) for x in terms)
+            return checked_formula(Formula((*read,)))
         case {"ellipsis": None}:
             return ...
         case {"stored": str(key)}:

@@ -14,9 +14,11 @@ from symgrad.ir.dtypes import Array
 from symgrad.ir.file_format import limits
 from symgrad.ir.file_format.atoms import AtomWriter, Unknown, named, read_atom
 from symgrad.ir.file_format.versions import Document, phase_from_name
+from symgrad.ir.formulas import Formula, holds
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.deferred import Application
+from symgrad.ir.ops.lengths import with_lengths
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import Origin, Phase, recorded_origin
 from symgrad.ir.primitives import Primitive
@@ -152,19 +154,22 @@ class GraphReader:
         init = self._inits.get(len(self.nodes), attrs["init"])
         return node.clone(types=[known], attrs={**attrs, "init": init})
 
-    def _application(self, entry: Any, depth: int) -> Application:
+    def _application(self, entry: Any, depth: int, takes_formulas: bool = False) -> Application:
         op = named(OPERATORS, entry["op"], "operator")
-        given = {name: self._attribute(data, depth) for name, data in entry["attrs"].items()}
-        attrs = _checked_attributes(_savable(op), given)
+        given = {
+            name: self._attribute(data, depth, op is with_lengths)
+            for name, data in entry["attrs"].items()
+        }
+        attrs = _checked_attributes(_savable(op), given, takes_formulas)
         return Application(op, _checked_roles(op, entry["roles"], attrs), attrs)
 
-    def _attribute(self, data: Any, depth: int) -> Any:
+    def _attribute(self, data: Any, depth: int, takes_formulas: bool = False) -> Any:
         limits.ATTRIBUTE_DEPTH.check(depth)
         match data:
             case list():
                 return tuple([self._attribute(item, depth + 1) for item in data])
             case {"application": entry}:
-                return self._application(entry, depth + 1)
+                return self._application(entry, depth + 1, takes_formulas)
             case {"mapping": dict(entries)}:
                 return {name: self._attribute(item, depth + 1) for name, item in entries.items()}
             case {"body": int(position)}:
@@ -217,15 +222,19 @@ def _checked_roles(op: Op, roles: Sequence[str], attrs: Attrs) -> tuple[str, ...
     return tuple(roles)
 
 
-def _checked_attributes(op: Op, given: Attrs) -> Attrs:
-    """An attribute that is newer than the file takes its default."""
+def _checked_attributes(op: Op, given: Attrs, takes_formulas: bool) -> Attrs:
+    """An attribute that is newer than the file takes its default.
+
+    One with a formula is checked whenever that is given a value.
+    """
     attrs = {}
     for parameter in op.signature.attributes:
         assert parameter.convert is not None
         if (value := given.get(parameter.name, parameter.default)) is REQUIRED:
             raise ValueError(f"{op.name} lacks its attribute {parameter.name!r}")
         try:
-            attrs[parameter.name] = parameter.convert(value)
+            is_open = takes_formulas and holds(value, Formula)
+            attrs[parameter.name] = value if is_open else parameter.convert(value)
         except (TypeError, ValueError, OverflowError) as problem:
             raise ValueError(f"{op.name}: bad {parameter.name}: {problem}") from None
     derived = {name: value for name, value in given.items() if name not in attrs}

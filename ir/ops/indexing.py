@@ -11,7 +11,6 @@ from typing import Annotated, Any, cast
 
 import numpy as np
 
-from symgrad.ir.affine import constant_difference
 from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.dtypes import DType
@@ -35,16 +34,20 @@ from symgrad.ir.shape_rules import (
     replaced,
     tie_shapes,
 )
+from symgrad.ir.sizes import ceil_div
 from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 _Key = Annotated[Key, as_key]
 _Lengths = Annotated[tuple[int | None, ...], tuple]
 
 
-def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
+def take_apart(
+    key: Sequence[Any], extent_of: Callable[[Value, Value], Any]
+) -> tuple[list[Any], Attrs]:
     """A key's index tensors, and the attributes of `getitem_at` and `set_item_at` for the rest.
 
     A constant mask becomes the coordinates that it marks, and the lengths that their axes need.
+    `extent_of` gives the distance between a window's start and stop, or `None`.
     """
     rest: list[Any] = []
     indices: list[Any] = []
@@ -59,7 +62,7 @@ def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
         ):
             lengths[len(rest)] = None
             indices.append(entry.start)
-            rest.append(_window(entry))
+            rest.append(_window(entry, extent_of))
             continue
         picks: list[tuple[Any, int | None]]
         if not isinstance(entry, Operators) and np.ndim(entry) == 0:
@@ -76,17 +79,18 @@ def take_apart(key: Sequence[Any]) -> tuple[list[Any], Attrs]:
     return indices, {"key": (*rest,), "places": (*lengths,), "lengths": (*lengths.values(),)}
 
 
-def _window(moving: slice) -> slice:
+def _window(moving: slice, extent_of: Callable[[Value, Value], Any]) -> slice:
     """The slice of the same length that starts at 0."""
     start, stop = moving.start, moving.stop
     both = isinstance(start, Value) and isinstance(stop, Value)
-    if not both or (extent := constant_difference(stop, start)) is None:
+    if not both or (extent := extent_of(start, stop)) is None:
         raise TypeError(
-            "a slice with a symbolic bound needs a length that is known now, as in x[i : i + 2]"
+            "a slice with a symbolic bound needs a length that is known now, as in x[i : i + 2],"
+            " or one from a shape, as in x[i : i + y.shape[0]]"
         )
     if (step := 1 if moving.step is None else operator.index(moving.step)) < 1:
         raise TypeError("a slice with symbolic bounds needs a positive step: flip its result")
-    return slice(0, max(extent, 0), step)
+    return slice(0, max(extent, 0) if is_known(extent) else extent, step)
 
 
 def is_window(entry: Any) -> bool:
@@ -97,7 +101,7 @@ def is_window(entry: Any) -> bool:
 
 
 def window_size(window: slice) -> int:
-    return len(range(window.stop)[window])
+    return ceil_div(window.stop, window.step)
 
 
 def _view_axes(rank: int, key: Key) -> list[int]:
@@ -199,7 +203,7 @@ def _selection(shape: Ints, indices: Sequence[Value], key: Key, places: Ints) ->
         else:
             index = reshape_to(checked_index(index, length), index.shape + (1,) * len(after))
         offsets.append((index, unpicked.strides[axes[at]]))
-    spread = np.broadcast_shapes(*(index.shape for index, _ in offsets))
+    spread = cast(Ints, broadcast_shapes((), *(index.shape for index, _ in offsets)))
     picks = spread[: max(len(spread) - len(after), 0)]
     leading, trailing = view.transposed((*before,)), view.transposed((*after,))
     strides = (*leading.strides, *[0] * len(picks), *trailing.strides)

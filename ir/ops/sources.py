@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import dtype_attribute, same_dtype
+from symgrad.ir.dtype_rules import dtype_attribute
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Attrs, Node, Value, toposort
@@ -124,11 +124,16 @@ def dim_value(size: int, dtype: DType = DType.int64) -> Array:
 
 
 def _stand_in(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
-    """Type rules look at a literal's elements, and 1 fits every dtype."""
-    return {"array": np.array(1.0 if inputs[0].dtype.is_float else 1), "weak": True}
+    """Type rules look at a literal's elements: 1 fits every dtype, and 0.5 just the floats."""
+    dtype = inputs[0].type.dtype
+    return {"array": np.array(0.5 if dtype and dtype.is_float else 1), "weak": True}
 
 
-@composition(same_shape, same_dtype, complete=_stand_in, gradient=[None], public=False)
+def _number_dtype(t: Typing) -> None:
+    t.out.unify_dtype(DType.float32 if t.attrs["array"].dtype.kind == "f" else t["data"].dtype)
+
+
+@composition(same_shape, _number_dtype, complete=_stand_in, gradient=[None], public=False)
 def weakly_typed(data: Value, **_: Any) -> Value:
     """A computed scalar that, as Python's numbers do, takes the dtype of what it meets."""
     raise CompilerError("decomposition converts a weakly typed value where it is used")

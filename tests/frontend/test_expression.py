@@ -88,7 +88,7 @@ def test_a_comparison_that_does_not_broadcast_cannot_be_used():
 
 
 @pytest.mark.parametrize("shape", [("batch", 2), (None, 2), None])
-@pytest.mark.parametrize("ask", [len, list, sum, lambda x: x.size])
+@pytest.mark.parametrize("ask", [len, list, sum])
 def test_an_unknown_length_is_refused(shape, ask):
     with pytest.raises(TypeError, match=r"no fixed length.*declare"):
         ask(sym.Variable("x", shape))
