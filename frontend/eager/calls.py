@@ -75,7 +75,7 @@ def made_tensor(made: Made) -> Tensor:
 
 def view(tensor: Tensor, shape: Any) -> Any:
     """`reshape`, sharing the data and the gradient."""
-    if not is_eager([tensor]):
+    if not is_eager([tensor, shape]):
         return apply(_RESHAPE, (tensor, shape), {})
     template, _ = match(_RESHAPE, _RESHAPE.signature.bind((tensor, shape), {}), _RESHAPE.name)
     if modes.current().auto_forward is not False:

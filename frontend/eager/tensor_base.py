@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
 
+from symgrad._expressions.lengths import Length
 from symgrad.eager import modes
 from symgrad.eager.cells import Cell, Lease, zeros
 from symgrad.ir.dtypes import DType
@@ -105,13 +106,13 @@ def tensors_in(pytree: Any) -> Iterator[Tensor]:
 def holds_tensors(arguments: Iterable[Any], default: bool = False) -> bool:
     """False if `arguments` contain a symbol, else true if they contain a tensor, else `default`.
 
-    Tuples, lists and dicts are searched recursively.
+    Tuples, lists and dicts are searched recursively. A symbol's open length counts as a symbol.
     """
     found, pending = default, list(arguments)
     for item in pending:
         if isinstance(item, TensorBase):
             found = True
-        elif isinstance(item, Symbol):
+        elif isinstance(item, (Symbol, Length)):
             return False
         elif isinstance(item, (tuple, list, dict)):
             pending += item.values() if isinstance(item, dict) else item
