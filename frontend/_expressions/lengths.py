@@ -116,8 +116,7 @@ class Length:
         if (
             method != "__call__"
             or options
-            or ufunc.__name__ not in BUILDERS
-            and ufunc not in _SIGNS
+            or (ufunc.__name__ not in BUILDERS and ufunc not in _SIGNS)
         ):
             return NotImplemented
         operands = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in operands)

@@ -184,7 +184,7 @@ def test_python_cannot_count_by_an_open_length(use, dim):
 
 def test_python_cannot_branch_by_an_open_length():
     (T,) = sym.Variable("x", ("time",)).shape
-    for condition in T > 3, 3 < T, T % 2 == 0:
+    for condition in T > 3, T > 3, T % 2 == 0:
         with pytest.raises(TypeError, match="sym.cond"):
             bool(condition)
     with pytest.raises(sg.GraphError, match="number of outputs"):

@@ -25,6 +25,13 @@ class Inputs:
         self.variables[name] = sym.Variable(name, [self._opened.get(n, n) for n in shape], dtype)
         return self.variables[name]
 
+    def length(self, written):
+        """A number in the program, as the length of an argument that was written with it."""
+        for name, array in self.arguments.items():
+            if written in array.shape:
+                return self.variables[name].shape[array.shape.index(written)]
+        return written
+
     def resized(self, lengths):
         """The same variables, with arguments in which `lengths` maps old lengths to new ones."""
         other = copy.copy(self)

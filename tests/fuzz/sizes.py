@@ -29,7 +29,10 @@ def check_sizes(source, target):
     source, lengths, free = _with_free_lengths(source, chance)
     is_anonymous = chance.random() < 0.2
     opened = lengths if chance.random() < 0.2 else free
-    names = run(source, {n: None if is_anonymous else f"n{n}" for n in opened})
+    try:
+        names = run(source, {n: None if is_anonymous else f"n{n}" for n in opened})
+    except (TypeError, sg.GraphError):
+        names = run(source, {n: f"n{n}" for n in lengths})
     graph, totals = (names["outputs"], names["updates"]), Counter()
     with watching_compiles() as compiles, np.errstate(all="ignore"):
         subject = Subject(names["given"], *graph, target)
@@ -54,21 +57,39 @@ def check_sizes(source, target):
 
 
 def _with_free_lengths(source, chance):
-    """The program, its arguments' lengths, and those that can change. Weights that fix one may
-    become arguments."""
+    """The program, its arguments' lengths, and those that can change."""
     options = [source]
     if "optim." not in source and chance.random() < 0.8:
-        kept = re.findall(
-            r"w\d+", "".join(re.findall(r".*(?:assign|batch_norm|updates).*", source))
-        )
-        weight = rf"given\.parameter\((?!'(?:{'|'.join(kept)})')"
-        options.append(re.sub(weight, "given.argument(", source))
+        options.append(_with_weights_as_arguments(source))
+    if chance.random() < 0.7:
+        options.insert(0, _with_numbers_as_lengths(options[-1]))
     found = ((option, *_lengths(option)) for option in dict.fromkeys(options))
     return max(found, key=lambda candidate: len(candidate[2]))
 
 
+def _with_weights_as_arguments(source):
+    kept = re.findall(r"w\d+", "".join(re.findall(r".*(?:assign|batch_norm|updates).*", source)))
+    return re.sub(rf"given\.parameter\((?!'(?:{'|'.join(kept)})')", "given.argument(", source)
+
+
+def _with_numbers_as_lengths(source):
+    """Whole numbers that are too large for an axis or a window are read off an argument's shape."""
+
+    def converted(line):
+        code, *comment = line.partition("  #")
+        if "given." in code or "sym.constant" in code or "optim." in code:
+            return line
+        number = r"(?<![\w.\-])(?<!seed=)([5-9]|\d\d+)(?![\w.])"
+        return "".join([re.sub(number, r"given.length(\1)", code), *comment])
+
+    return "\n".join(map(converted, source.splitlines()))
+
+
 def _lengths(source):
-    names = run(source)
+    try:
+        names = run(source, {n: f"n{n}" for n in map(int, re.findall(r"\d+", source)) if n > 1})
+    except (TypeError, sg.GraphError):  # such as `unstack`, which needs a number
+        return [], []
     shapes = {name: x.shape for name, x in names["given"].arguments.items()}
     updates = {value_of(old): weak_operand(new) for old, new in names["updates"].items()}
     results = [*values_of(names["outputs"]), *updates.values()]

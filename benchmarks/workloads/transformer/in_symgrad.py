@@ -10,7 +10,7 @@ def loss(weights, tokens, targets):
         gamma, beta = weights[f"{name}_gamma"], weights[f"{name}_beta"]
         return dense(name, sym.layer_norm(h, gamma, beta, epsilon=EPSILON))
 
-    h = sym.embedding(tokens, weights["tokens"]) + weights["positions"]
+    h = sym.embedding(tokens, weights["tokens"]) + weights["positions"][: tokens.shape[1]]
     for i in range(BLOCKS):
         qkv = normed_dense(f"qkv{i}", h).reshape(*tokens.shape, *weights[f"qkv{i}_b"].shape)
         heads = sym.attention(*sym.unstack(sym.transpose(qkv, (2, 0, 3, 1, 4))), causal=True)
