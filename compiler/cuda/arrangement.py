@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from symgrad.compiler.cuda.block import Block, power_of_two_from
 from symgrad.compiler.cuda.iteration import is_one_access
+from symgrad.compiler.cuda.lengths import SizeOf
 from symgrad.compiler.kernel.loops import Axis, Carry, Nest, Store, varying_along
 from symgrad.compiler.llvm.values import SCALAR
+from symgrad.ir.sizes import surely_at_most, typical
 from symgrad.runtime.cuda.driver import VECTOR_BYTES, WARP
 
 _SHORT_BODY = 16  # values; a longer body has registers for at most four lanes
@@ -33,15 +35,22 @@ class Arrangement(NamedTuple):
     members_are_neighbours: bool = False
     """Whether adjacent threads are in the same team, rather than in successive teams."""
 
+    def step(self, axis: Axis) -> int:
+        return self.lanes if axis == self.vector else 1
+
     def steps(self, axis: Axis) -> int:
-        return axis.typical // self.lanes if axis == self.vector else axis.typical
+        return axis.length // self.step(axis)
 
     def count(self, axes: Sequence[Axis]) -> int:
+        """The iterations along these axes in a whole tile. It may be a `Size`."""
         return math.prod(map(self.steps, axes))
+
+    def typical(self, axes: Sequence[Axis]) -> int:
+        return typical(self.count(axes))
 
 
 def arrange(nest: Nest, block: Block) -> Arrangement:
-    kept = independent_axes(nest)
+    kept = independent_axes(nest, block.size_of)
     axes = _ordered(nest)
     reduced = [axis for axis in axes if axis not in kept]
     if _scatters(nest):
@@ -49,30 +58,30 @@ def arrange(nest: Nest, block: Block) -> Arrangement:
     if any(isinstance(value, Carry) for value in nest.body):
         return Arrangement((), kept, reduced, *_vector(nest, kept, block))
     plain = Arrangement((), kept, reduced, *_vector(nest, axes, block))
-    members = power_of_two_from(plain.count(reduced))
-    teams = power_of_two_from(-(-plain.count(kept) // block.per_task))
+    members = power_of_two_from(plain.typical(reduced))
+    teams = power_of_two_from(-(-plain.typical(kept) // block.per_task))
     if reduced and axes[-1].is_reduction:
         team = min(members, max(block.threads // teams, WARP))
         return plain._replace(team=team, members_are_neighbours=True)
-    teams = max(teams, min(power_of_two_from(plain.count(kept)), _FEWEST_NEIGHBOURS))
+    teams = max(teams, min(power_of_two_from(plain.typical(kept)), _FEWEST_NEIGHBOURS))
     return plain._replace(team=min(members, max(block.threads // teams, 1)))
 
 
-def independent_axes(nest: Nest) -> list[Axis]:
+def independent_axes(nest: Nest, size_of: SizeOf) -> list[Axis]:
     """The parallel axes: those along which no two iterations write the same element."""
     axes, scatters = _ordered(nest), _scatters(nest)
     if not scatters:
         return [axis for axis in axes if not axis.is_reduction]
     apart: list[Axis] = []
     for axis in sorted(axes, key=lambda axis: -axis.typical):
-        if all(_never_collide([*apart, axis], store) for store in scatters):
+        if all(_never_collide([*apart, axis], store, size_of) for store in scatters):
             apart.append(axis)
     return [axis for axis in axes if axis in apart]
 
 
-def walked_in_step(nest: Nest) -> list[Axis]:
+def walked_in_step(nest: Nest, size_of: SizeOf) -> list[Axis]:
     """A scatter's non-parallel axes, if they can take a thread to another thread's element."""
-    kept = independent_axes(nest)
+    kept = independent_axes(nest, size_of)
     others = [axis for axis in _ordered(nest) if axis not in kept]
     moves = any(axis.name in store.target.at for axis in others for store in _scatters(nest))
     return others if moves else []
@@ -111,23 +120,23 @@ def _scattering(
 ) -> Arrangement:
     """Maps a scatter so that no two threads race on an element, and update order is fixed."""
     vector, lanes = _vector(nest, kept, block)
-    if walked_in_step(nest):
+    if walked_in_step(nest, block.size_of):
         return Arrangement(others, kept, (), vector, lanes)
     alone = Arrangement((), kept, others, vector, lanes)
     shift = _scatters(nest)[0].shift
     if not shift or len(nest.stores) > 1 or shift.position in varying_along(nest, vector):
         return alone
-    spare = max(block.threads // power_of_two_from(alone.count(kept)), 1)
-    useful = power_of_two_from(min(shift.length, alone.count(others)))
+    spare = max(block.threads // power_of_two_from(alone.typical(kept)), 1)
+    useful = power_of_two_from(min(typical(shift.length), alone.typical(others)))
     return alone._replace(team=min(spare, useful))
 
 
-def _never_collide(axes: Sequence[Axis], store: Store) -> bool:
-    """Whether distinct points of `axes` always store to distinct addresses."""
-    walks = [(abs(int(store.target.at.stride(a.name))), a.typical) for a in axes]
+def _never_collide(axes: Sequence[Axis], store: Store, size_of: SizeOf) -> bool:
+    """Whether distinct points of `axes` provably store to distinct addresses."""
+    walks = [(abs(size_of(store.target.at.stride(a.name))), size_of(a.extent)) for a in axes]
     reach = 0
-    for stride, length in sorted(walks):
-        if length > 1 and stride <= reach:
+    for stride, length in sorted(walks, key=lambda walk: typical(walk[0])):
+        if length != 1 and not surely_at_most(reach + 1, stride):
             return False
         reach += stride * (length - 1)
     return True

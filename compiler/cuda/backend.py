@@ -11,7 +11,8 @@ from symgrad.compiler.cuda.contraction import Contraction
 from symgrad.compiler.cuda.costs import GpuCosts
 from symgrad.compiler.cuda.epilogues import join_epilogues
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.cuda.kernels import gpu_kernel
+from symgrad.compiler.cuda.kernels import gpu_kernel, shared_arena
+from symgrad.compiler.cuda.lengths import sizes_in
 from symgrad.compiler.cuda.routines import routine_launches
 from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
@@ -21,11 +22,11 @@ from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_c
 from symgrad.compiler.schedule import fuse as fusion
 from symgrad.compiler.schedule.bufferize import Bufferized
 from symgrad.compiler.schedule.fuse import Fused
-from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.regions import Region, form_regions, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
+from symgrad.ir.sizes import most
 from symgrad.passes import simplify, thin_matmuls
 from symgrad.runtime.cuda import driver
 from symgrad.runtime.cuda.ptx import to_ptx
@@ -99,32 +100,35 @@ def _tiles(region: Region, escaping: set[Buffer]) -> tuple[Launch, list[Statemen
     spilled = {
         buffer for stage in region.stages for s in stage for buffer, _ in s.writes
     } & escaping
-    for largest in sorted(kept, key=lambda buffer: -buffer.nbytes):
-        lowered = lower_region(region, spilled, costs.scheduler(region))
-        if plan_arena(lowered[0].kernel.local_uses).nbytes <= costs.LOCAL_BYTES:
+    scheduler = costs.scheduler(region)
+    for largest in sorted(kept, key=lambda buffer: -most(buffer.nbytes)):
+        lowered = lower_region(region, spilled, scheduler, scales_tiles=False)
+        if shared_arena(lowered[0].kernel).nbytes <= costs.LOCAL_BYTES:
             return lowered
         spilled.add(largest)
-    return lower_region(region, spilled, costs.scheduler(region))
+    return lower_region(region, spilled, scheduler, scales_tiles=False)
 
 
-def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Matmul]:
+def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Contraction]:
     launch, _ = lower_region(region, escaping, lambda *_: Schedule(1))
     matmul = launch.kernel.stages[0]
     assert isinstance(matmul, Matmul)
-    return launch, matmul
+    return launch, Contraction.of(
+        matmul, sizes_in(launch._replace(statements=(*region.statements,)))
+    )
 
 
 def _blocking(statement: Statement, gpu: Gpu) -> Blocking:
-    _, matmul = _whole(untiled_region([[statement]]), ())
+    _, contraction = _whole(untiled_region([[statement]]), ())
     instruction = instruction_for(statement.node, gpu)
-    return Contraction.of(matmul).best_blocking(instruction.depth if instruction else 0)
+    return contraction.best_blocking(instruction.depth if instruction else 0)
 
 
 def _matmul(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, list[Statement]]:
     statement = region.stages[0][0]
-    launch, matmul = _whole(region, escaping)
+    launch, contraction = _whole(region, escaping)
     blocking, combiners = _blocking(statement, gpu), []
-    blocks = Contraction.of(matmul).blocks(blocking)
+    matmul, blocks = contraction.matmul, contraction.blocks(blocking)
     if blocking.splits > 1:
         out, at = matmul.out.first
         partials = Buffer((blocking.splits, out.size), out.dtype)

@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Literal
 
+from symgrad.compiler.cuda.lengths import SizeOf, known_factor
 from symgrad.compiler.kernel.loops import Element, Kernel
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.indices import index_value
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.schedule.statements import Buffer
-from symgrad.ir.dims import Index
+from symgrad.ir.dims import SIZE_MARK, Index
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import most
 from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, VECTOR_BYTES, WARP
 
 MOST_THREADS = 256
@@ -32,18 +34,18 @@ def power_of_two_from(count: int) -> int:
 
 def counter_dtype(count: int) -> DType:
     """A GPU divides 32-bit integers several times faster."""
-    return DType.uint32 if count < 1 << 30 else DType.uint64
+    return DType.uint32 if most(count) < 1 << 30 else DType.uint64
 
 
 def is_aligned(buffer: Buffer) -> bool:
     """Whether it starts on a multiple of `VECTOR_BYTES`, wherever it lies."""
-    return buffer.nbytes % VECTOR_BYTES == 0
+    return known_factor(buffer.nbytes) % VECTOR_BYTES == 0
 
 
 class Block:
     """Starts a kernel's function. `str()` gives the finished module."""
 
-    def __init__(self, kernel: Kernel, threads: int, per_task: int = 1) -> None:
+    def __init__(self, kernel: Kernel, threads: int, per_task: int, size_of: SizeOf) -> None:
         attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
         self._module = Module(converts_float16=True)
         self.builder = builder = self._module.define(NAME, None, "ptx_kernel ", attributes)
@@ -55,8 +57,11 @@ class Block:
         }
         self.variables = {name: builder.parameter(f"n{i}") for i, name in enumerate(kernel.sizes)}
         """The int64 value of each name that indices use."""
+        self.atoms: list[str] = []
+        """Those of symbolic lengths that the code has read. Each is one more parameter."""
+        self.size_of = size_of
         self.multiples: dict[str, int] = {}
-        """What some of those are known to be multiples of."""
+        """What some variables are known to be multiples of."""
         self.threads, self.per_task = threads, per_task
         """How many threads it has, and how many blocks share its task."""
         self.thread, self.index = self._special("tid"), self._special("ctaid")
@@ -79,8 +84,15 @@ class Block:
         self._shared_bytes += -(-count * dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
         return start.to(dtype)
 
-    def value(self, index: Index) -> Reg | int:
-        return index_value(index, self.variables)
+    def value(self, index: Index | int, dtype: DType = DType.int64) -> Reg | int:
+        """An index or a `Size` as an operand. A number stays one."""
+        index = Index.of(index)
+        for name in index.variables:
+            if name.startswith(SIZE_MARK) and name not in self.variables:
+                self.variables[name] = self.builder.parameter(f"atom{len(self.atoms)}")
+                self.atoms.append(name)
+        value = index_value(index, self.variables)
+        return value.to(dtype) if isinstance(value, Reg) else value
 
     def multiple(self, index: Index) -> int:
         """The greatest number that is known to divide an index. Every number divides 0."""

@@ -16,6 +16,7 @@ from symgrad.compiler.schedule.stages import LONGEST_STAGE
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, shares_targets
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
+from symgrad.ir.sizes import is_symbolic, most, typical, typicals
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
 
 LOCAL_BYTES = SHARED_BYTES - MOST_THREADS * VECTOR_BYTES
@@ -26,6 +27,7 @@ _BLOCKS_AT_ONCE = 256
 _MOST_PARTIALS = 1024
 _FEWEST_TERMS = 8  # in a partial result, so that writing it costs little beside reading them
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
+_MOST_GROWTH = 16  # over its typical size, of a tile that is still meant to fit shared memory
 
 
 class GpuCosts:
@@ -38,7 +40,7 @@ class GpuCosts:
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         if statement.repeats == "equal" and shares_targets(statement, tiled):
             return Cost(math.inf)  # under CUDA's memory model even equal stores race
-        shape = statement.shape
+        shape = typicals(statement.shape)
         work = math.prod(shape) * _weight(statement)
         outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
         # Neighbouring threads should touch neighbouring addresses.
@@ -48,7 +50,7 @@ class GpuCosts:
             length = math.prod(shape[axis] for axis in statement.reduction_axes)
             return Cost(work, per_tile=10 * length, multiple=multiple if tiled == UNTILED else WARP)
         if tiled.crosses(statement):
-            partials = statement.write.buffer.size * _weight(statement)
+            partials = typical(statement.write.buffer.size) * _weight(statement)
             return Cost(work + _LAUNCH * _BLOCKS_AT_ONCE, partials, multiple=multiple)
         return Cost(work, multiple=multiple)
 
@@ -57,7 +59,7 @@ class GpuCosts:
         return _LAUNCH + cost.work / blocks + cost.per_tile
 
     def traffic(self, buffer: Buffer) -> float:
-        return buffer.nbytes / 750  # written and read again at 1.5 TB/s
+        return buffer.typical_bytes / 750  # written and read again at 1.5 TB/s
 
 
 def _weight(statement: Statement) -> float:
@@ -71,7 +73,9 @@ def _weight(statement: Statement) -> float:
 
 
 def scheduler(region: Region) -> Scheduler:
-    widest = max(math.prod(statement.shape) for statement in region.statements)
+    """Tile lengths are numbers, so a symbolic extent changes only the size of the grid."""
+    widest = max(statement.iterations for statement in region.statements)
+    growth = min(max(_growth(s, region) for s in region.statements), _MOST_GROWTH)
     has_halves = any(
         b.dtype.is_half for statement in region.statements for b, _ in statement.accesses
     )
@@ -79,16 +83,24 @@ def scheduler(region: Region) -> Scheduler:
 
     def schedule(cost: Cost, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The shortest tile that fills a block, as far as shared memory allows."""
+        longest = power_of_two_from(most(extent)) if is_symbolic(extent) else extent
+        extent = typical(extent)
         run = -(-extent // _MOST_PARTIALS) if partial_bytes else 1
         for statement in region.statements:
             if region.tiling.tiled_axes[statement].crosses(statement):
-                terms = max(
-                    math.prod(statement.shape[axis] for axis in statement.reduction_axes), 1
-                )
+                lengths = typicals(statement.shape[axis] for axis in statement.reduction_axes)
+                terms = max(math.prod(lengths), 1)
                 run = max(run, -(-_FEWEST_TERMS * extent // terms))
         tile = power_of_two_from(max(filled * extent // widest, cost.multiple, run))
-        while tile > 1 and tile * local_bytes > LOCAL_BYTES / 2:
+        while tile > 1 and tile * local_bytes * growth > LOCAL_BYTES / 2:
             tile //= 2
-        return Schedule(min(tile, extent), min(-(-run // tile), _LONGEST_RUN))
+        return Schedule(min(tile, longest), min(-(-run // tile), _LONGEST_RUN))
 
     return schedule
+
+
+def _growth(statement: Statement, region: Region) -> int:
+    """How many times its typical work one position along the tiled axes may have."""
+    start, stop = region.tiling.tiled_axes[statement]
+    others = math.prod(statement.shape[:start] + statement.shape[stop:])
+    return most(others) // typical(others) + 1 if is_symbolic(others) else 1

@@ -10,6 +10,7 @@ from symgrad.compiler.schedule.regions import Region, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.layout import Layout
 from symgrad.ir.primitives import Fold, Scatter
+from symgrad.ir.sizes import typical
 
 
 def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement], bool]) -> Fused:
@@ -65,7 +66,7 @@ def _is_epilogue(stages: list[list[Statement]], out: Buffer) -> bool:
         layout for statement in stage for buffer, layout in statement.accesses if buffer is out
     }
     layout = layouts.pop()
-    order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+    order = sorted(range(len(layout.shape)), key=lambda axis: -typical(layout.strides[axis]))
     in_order = layout.transposed(tuple(order))
     return (
         not layouts

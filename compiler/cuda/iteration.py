@@ -66,8 +66,7 @@ class Iteration:
                 return builder.constant(value.value.item(), value.dtype, self._lanes)
             case Position():
                 first = builder.index(self._block.value(value.at)).to(value.dtype)
-                steps = [lane * self._stride(value.at) for lane in range(self._lanes)]
-                return builder.vector(steps, value.dtype) + first if steps else first
+                return self._lane_steps(value) + first if self._lanes else first
             case Carry():
                 state = self.carried[value].get()
                 for op, operand in value.steps:
@@ -82,6 +81,13 @@ class Iteration:
                 assert value.fault is not None
                 self._block.report(value.fault, result.failed)
                 return result.value
+
+    def _lane_steps(self, position: Position) -> Reg:
+        builder, lanes = self._block.builder, range(self._lanes)
+        stride = self._block.value(self._stride(position.at), position.dtype)
+        if isinstance(stride, Reg):
+            return builder.vector(lanes, position.dtype) * stride
+        return builder.vector([lane * stride for lane in lanes], position.dtype)
 
     def load(self, element: Element, lanes: int, shift: Shift | None = None) -> Reg:
         place = self._place(element, lanes, shift)
@@ -105,20 +111,22 @@ class Iteration:
         position = self.values[shift.position]
         if position.lanes and shift.position not in self._varying:
             position = position.lane(0)
-        return position.to(DType.uint64).min(shift.length - 1).to(DType.int64)
+        last = self._block.value(shift.length - 1, DType.uint64)
+        return position.to(DType.uint64).min(last).to(DType.int64)
 
-    def _stride(self, at: Index) -> int:
-        return 0 if self._vector is None else int(at.stride(self._vector.name))
+    def _stride(self, at: Index) -> Index:
+        return Index() if self._vector is None else at.stride(self._vector.name)
 
     def _place(self, element: Element, lanes: int, shift: Shift | None) -> Pointer | list[Pointer]:
         """The address of all the lanes together, or else that of each one that differs."""
         first, stride = self._block.address(element), self._stride(element.at)
+        value = self._block.value
         if shift is not None:
-            distance = self.position(shift) * shift.stride
+            distance = self.position(shift) * value(shift.stride)
             if distance.lanes:
-                return [first + lane * stride + distance.lane(lane) for lane in range(lanes)]
+                return [first + value(stride * lane) + distance.lane(lane) for lane in range(lanes)]
             first += distance
             element = element._replace(at=element.at + Index.of("shift") * shift.stride)
         if not lanes or (self._vector and is_one_access(element, self._vector, lanes, self._block)):
             return first
-        return [first + lane * stride for lane in range(lanes if stride else 1)]
+        return [first + value(stride * lane) for lane in range(lanes if stride.terms else 1)]

@@ -7,13 +7,16 @@ from contextlib import ExitStack
 
 from symgrad.compiler.cuda.block import MOST_THREADS, NAME, Block, power_of_two_from
 from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.lengths import known_factor, sizes_in
 from symgrad.compiler.cuda.matmul import emit_matmul
 from symgrad.compiler.cuda.multipliers import threads_for
 from symgrad.compiler.cuda.nests import emit_nest
 from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Matmul, Nest, RoutinePhase
 from symgrad.compiler.plan.actions import Launch
-from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.memory import Arena, plan_arena
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import is_symbolic, most
 from symgrad.runtime import cache
 from symgrad.runtime.cuda import driver
 
@@ -21,7 +24,7 @@ from symgrad.runtime.cuda import driver
 def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
     """A guarded kernel does nothing if an earlier one has failed. Equal kernels get one name."""
     kernel = launch.kernel
-    block = Block(kernel, _threads(kernel), launch.blocks_per_task)
+    block = Block(kernel, _threads(kernel), launch.blocks_per_task, sizes_in(launch))
     if is_guarded:
         block.stop_after_a_fault()
     match kernel.stages:
@@ -35,7 +38,16 @@ def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
             _emit_tiles(launch, block)
     source = str(block)
     name = f"{NAME}_{cache.digest(source)[:20]}"
-    return driver.Kernel(name, source.replace(f"@{NAME}(", f"@{name}(", 1), block.threads)
+    source = source.replace(f"@{NAME}(", f"@{name}(", 1)
+    return driver.Kernel(name, source, block.threads, (*block.atoms,))
+
+
+def shared_arena(kernel: Kernel) -> Arena:
+    """The places of tile-local buffers. Shared memory is static, so each gets its greatest size."""
+    bounded = {b: Buffer((most(b.size),), b.dtype) for b in kernel.local}
+    arena = plan_arena([[bounded[b] for b in buffers] for buffers in kernel.local_uses])
+    originals = {bound: buffer for buffer, bound in bounded.items()}
+    return Arena({originals[b]: offset for b, offset in arena.offsets.items()}, arena.nbytes)
 
 
 def _threads(kernel: Kernel) -> int:
@@ -54,7 +66,7 @@ def _nests(kernel: Kernel) -> list[Nest]:
 
 def _emit_tiles(launch: Launch, block: Block) -> None:
     kernel, builder = launch.kernel, block.builder
-    arena = plan_arena(kernel.local_uses)
+    arena = shared_arena(kernel)
     local = block.shared(arena.nbytes, DType.uint8)
     block.pointers |= {b: (local + offset).to(b.dtype) for b, offset in arena.offsets.items()}
     reduces = any(nest.reductions for nest in _nests(kernel))
@@ -62,7 +74,8 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
 
     tile, per_task = kernel.schedule
     # Only what bears on vectors, so that other extents still share the kernel.
-    block.multiples = {START: tile, COUNT: math.gcd(tile, launch.extent, driver.VECTOR_BYTES)}
+    factor = known_factor(tile, launch.extent)
+    block.multiples = {START: tile, COUNT: math.gcd(factor, driver.VECTOR_BYTES)}
     task = (block.index // block.per_task).to(DType.int64)
     extent = builder.index(block.value(kernel.extent))
     start = first = task * (tile * per_task)
@@ -70,7 +83,9 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
         if per_task > 1:
             stop = (first + tile * per_task).min(extent)
             start = tiles.enter_context(builder.loop(first, stop, tile))
-        block.variables |= {TASK: task, START: start, COUNT: (extent - start).min(tile)}
+        is_whole = factor == tile and is_symbolic(launch.extent)
+        count = builder.constant(tile) if is_whole else (extent - start).min(tile)
+        block.variables |= {TASK: task, START: start, COUNT: count}
         for nest in _nests(kernel):
             emit_nest(nest, block, start.ne(first), exchange)
             if per_task > 1 or nest is not kernel.stages[-1]:

@@ -12,16 +12,19 @@ from symgrad.compiler.cuda.block import Block, counter_dtype
 from symgrad.compiler.cuda.contraction import Contraction, Role, Span
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.iteration import Iteration
+from symgrad.compiler.cuda.lengths import known_factor
 from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile
 from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
-from symgrad.compiler.kernel.loops import Blocking, Load, Matmul, Nest
+from symgrad.compiler.kernel.loops import Axis, Blocking, Load, Matmul, Nest
 from symgrad.compiler.llvm.values import SCALAR, Reg
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import ceil_div, most, typical
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 
 
 def emit_matmul(matmul: Matmul, epilogue: Nest | None, block: Block, gpu: Gpu) -> None:
-    whole, blocking, builder = Contraction.of(matmul), matmul.blocking, block.builder
+    whole, blocking, builder = Contraction.of(matmul, block.size_of), matmul.blocking, block.builder
     assert blocking is not None
     tile = _Tile(whole, blocking, block)
     left = _OperandLoader("left", whole.rows, blocking.rows, tile.top, tile)
@@ -37,7 +40,7 @@ def emit_matmul(matmul: Matmul, epilogue: Nest | None, block: Block, gpu: Gpu) -
     for loader in (left, right):
         loader.stash(loader.fetch(zero), zero)
     block.barrier()
-    with builder.loop(zero, whole.steps(blocking)) as step:
+    with builder.loop(zero, tile.count(whole.steps(blocking))) as step:
         prefetched = [loader.fetch(step + 1) for loader in (left, right)]
         multiplier.accumulate(left.panel(step), right.panel(step))
         for loader, values in zip((left, right), prefetched, strict=True):
@@ -51,18 +54,23 @@ class _Tile:
 
     def __init__(self, whole: Contraction, blocking: Blocking, block: Block) -> None:
         self.whole, self.blocking, self.block = whole, blocking, block
-        self.counters = counter_dtype(max(span.length for span in whole[1:]))
-        across = -(-whole.columns.length // blocking.columns)
-        down = -(-whole.rows.length // blocking.rows)
-        index = block.index.to(self.counters)
-        self.edge = index % across * blocking.columns
-        self.top = index // across % down * blocking.rows
-        self._matrix = index // (across * down) % whole.batch.length
-        self.split = index // (across * down * whole.batch.length)
+        self.counters = counter_dtype(max(most(span.length) for span in whole.spans))
+        across = ceil_div(whole.columns.length, blocking.columns)
+        down = ceil_div(whole.rows.length, blocking.rows)
+        index, count = block.index.to(self.counters), self.count
+        self.edge = index % count(across) * blocking.columns
+        self.top = index // count(across) % count(down) * blocking.rows
+        self._matrix = index // count(across * down) % count(whole.batch.length)
+        self.split = index // count(across * down * whole.batch.length)
+
+    def count(self, size: int) -> Reg | int:
+        """A number or a `Size`, as an operand for counters."""
+        return self.block.value(size, self.counters)
 
     def start(self, role: Role) -> Reg:
         """The offset of this block's matrix in the stack."""
-        return self.whole.batch.offset(role, self._matrix) + self.whole.start(role)
+        whole, block = self.whole, self.block
+        return whole.batch.offset(role, self._matrix, block) + block.value(whole.start(role))
 
 
 class _OperandLoader:
@@ -71,13 +79,14 @@ class _OperandLoader:
     def __init__(self, role: Role, side: Span, width: int, first: Reg, tile: _Tile) -> None:
         whole, block, depth = tile.whole, tile.block, tile.blocking.depth
         self._role, self._tile = role, tile
-        most = VECTOR_BYTES // whole.dtype.itemsize
-        self._pitch = width + most  # so that successive depths start in different banks
+        widest = VECTOR_BYTES // whole.dtype.itemsize
+        self._pitch = width + widest  # so that successive depths start in different banks
         self._panels = block.shared(2 * depth * self._pitch, whole.dtype)
 
-        strides = [abs(span.last_stride(role)) or float("inf") for span in (whole.depth, side)]
-        self._along_depth = strides[0] <= strides[1]
-        lanes = min(most, width * depth // block.threads)
+        strides = (abs(typical(span.last_stride(role))) for span in (whole.depth, side))
+        down, across = (stride or float("inf") for stride in strides)
+        self._along_depth = down <= across
+        lanes = min(widest, width * depth // block.threads)
         has_vectors = whole.has_vectors(role, whole.depth if self._along_depth else side, lanes)
         self._lanes = lanes if has_vectors and lanes > 1 else SCALAR
 
@@ -89,20 +98,21 @@ class _OperandLoader:
             position = (block.thread.to(tile.counters) + chunk) * run
             k, x = position // line, position % line
             k, x = (x, k) if self._along_depth else (k, x)
-            inside = (first + x).min(side.length - (1 if self._along_depth else run))
-            self._chunks.append((matrix + side.offset(role, inside), k, k * self._pitch + x))
+            inside = (first + x).min(tile.count(side.length - (1 if self._along_depth else run)))
+            self._chunks.append((matrix + side.offset(role, inside, block), k, k * self._pitch + x))
 
     def fetch(self, step: Reg) -> list[Reg]:
         """Loads this thread's part of a panel from global memory. Depths past the end are zero."""
         tile, depth = self._tile, self._tile.whole.depth
         steps, (_, _, taken, splits) = tile.whole.steps(tile.blocking), tile.blocking
-        first = (tile.split * steps + step) * taken
-        last = depth.length - (max(self._lanes, 1) if self._along_depth else 1)
+        first = (tile.split * tile.count(steps) + step) * taken
+        last = tile.count(depth.length - (max(self._lanes, 1) if self._along_depth else 1))
+        is_ragged = known_factor(depth.length) % (splits * taken) != 0
         values = []
         for line, k, _ in self._chunks:
             at = first + k
-            value = (line + depth.offset(self._role, at.min(last))).load_aligned(self._lanes)
-            is_ragged = splits * steps * taken > depth.length
+            offset = depth.offset(self._role, at.min(last), tile.block)
+            value = (line + offset).load_aligned(self._lanes)
             values.append((at <= last).select(value, 0) if is_ragged else value)
         return values
 
@@ -131,22 +141,23 @@ class _Results:
         self._reads = [
             value for value in body if isinstance(value, Load) and value.source.buffer is out
         ]
-        self._axes = [axis for axis in epilogue.axes if axis.typical > 1] if epilogue else []
-        self._axes.sort(key=lambda axis: int(self._reads[0].source.at.stride(axis.name)))
+        self._axes = _innermost_first(epilogue, self._reads[0].source.at) if epilogue else []
 
     def deliver(self, multiplier: Multiplier) -> None:
         tile, whole, builder = self._tile, self._tile.whole, self._tile.block.builder
+        block = tile.block
         pieces, splits = multiplier.pieces(), tile.blocking.splits
         lanes, part = pieces[0].lanes, self._out.size // splits
-        start = tile.start("out") + tile.split.to(DType.int64) * part
-        runs = [part, *(axis.typical for axis in self._axes[:1])]
-        are_whole = whole.has_vectors("out", whole.columns, lanes) and all(
-            run % lanes == 0 for run in runs
-        )
+        start = tile.start("out") + tile.split.to(DType.int64) * block.value(part)
+        factor = known_factor(part, *(axis.length for axis in self._axes[:1]))
+        are_whole = whole.has_vectors("out", whole.columns, lanes) and factor % lanes == 0
+        rows, columns = tile.count(whole.rows.length), tile.count(whole.columns.length)
 
         def finish(value: Reg, row: Reg, column: Reg) -> None:
-            with builder.when((row < whole.rows.length) & (column < whole.columns.length)):
-                at = whole.rows.offset("out", row) + whole.columns.offset("out", column)
+            with builder.when((row < rows) & (column < columns)):
+                at = whole.rows.offset("out", row, block) + whole.columns.offset(
+                    "out", column, block
+                )
                 self._finish(value, start + at)
 
         zero = builder.constant(0, DType.uint32)
@@ -169,12 +180,23 @@ class _Results:
             return
         position = offset.to(counter_dtype(self._out.size))
         for axis in self._axes:
-            block.variables[axis.name] = (position % axis.typical).to(DType.int64)
-            position //= axis.typical
+            length = block.value(axis.length, position.dtype)
+            block.variables[axis.name] = (position % length).to(DType.int64)
+            position //= length
         iteration = Iteration(epilogue, block, self._axes[0] if value.lanes else None, value.lanes)
         iteration.values = dict.fromkeys(self._reads, value)
         iteration.compute(item for item in epilogue.body if item not in self._reads)
         iteration.store_results()
+
+
+def _innermost_first(nest: Nest, dense: Index) -> list[Axis]:
+    """The axes along which an index walks a whole buffer, by rising stride."""
+    by_stride = {dense.stride(axis.name): axis for axis in nest.axes if axis.length != 1}
+    axes, stride = list[Axis](), Index.of(1)
+    while by_stride:
+        axes.append(by_stride.pop(stride))
+        stride *= axes[-1].extent
+    return axes
 
 
 def _chosen(options: Sequence[Reg], number: Reg) -> Reg:

@@ -9,15 +9,18 @@ from collections.abc import Callable, Sequence
 from symgrad.compiler.cuda.arrangement import arrange
 from symgrad.compiler.cuda.block import Block, counter_dtype
 from symgrad.compiler.cuda.iteration import Iteration
-from symgrad.compiler.kernel.loops import Apply, Axis, Carry, Load, Nest, Reduce, Scalar
+from symgrad.compiler.cuda.lengths import known_factor
+from symgrad.compiler.kernel.loops import COUNT, Apply, Axis, Carry, Load, Nest, Reduce, Scalar
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.sizes import most, typical
 from symgrad.runtime.cuda.driver import WARP
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
+_MOST_TERMS = _RADIX**4  # that one thread's tree is built for, if a length has no useful bound
 
 
 def emit_nest(nest: Nest, block: Block, follows_a_tile: Reg, exchange: Pointer) -> None:
@@ -42,7 +45,7 @@ class _Emitter:
             self._all_teams()
             return
         count = self._arrangement.count(in_step)
-        with self._builder.loop(self._counter(0, count), count) as position:
+        with self._builder.loop(self._counter(0, count), self._stop(count)) as position:
             with self._block.when(self._enter(in_step, position)):
                 self._all_teams()
             self._block.barrier()
@@ -51,15 +54,18 @@ class _Emitter:
         dtype = counter_dtype(stop)
         return start.to(dtype) if isinstance(start, Reg) else self._builder.constant(start, dtype)
 
+    def _stop(self, count: int) -> Reg | int:
+        return self._block.value(count, counter_dtype(count))
+
     def _enter(self, axes: Sequence[Axis], position: Reg, *conditions: Reg) -> Reg | None:
         """Sets the axes' counters from one that covers them all, and gives whether they fit."""
         inside = [*conditions]
         for axis in reversed(axes):
-            steps = self._arrangement.steps(axis)
+            steps = self._block.value(self._arrangement.steps(axis), position.dtype)
             digit, position = position if axis is axes[0] else position % steps, position // steps
-            counter = digit.to(DType.int64) * (axis.typical // steps)
+            counter = digit.to(DType.int64) * self._arrangement.step(axis)
             self._block.variables[axis.name] = counter
-            if axis.extent.constant is None:  # the last tile is short
+            if COUNT in axis.extent:  # the last tile is short
                 inside.append(counter < self._block.value(axis.extent))
         return functools.reduce(operator.and_, inside) if inside else None
 
@@ -70,9 +76,10 @@ class _Emitter:
         team = thread // chosen.team if chosen.members_are_neighbours else thread % self._teams
         blocks = self._block.per_task
         start = self._counter(self._block.index % blocks * self._teams, count)
-        with self._builder.loop(start, count, blocks * self._teams) as first:
+        stop = self._stop(count)
+        with self._builder.loop(start, stop, blocks * self._teams) as first:
             position = first + self._counter(team, count)
-            ragged = [position < count] if count % self._teams else []
+            ragged = [position < stop] if known_factor(count) % self._teams else []
             inside = self._enter(chosen.kept, position, *ragged)
             self._totals = self._fresh_totals()
             with self._block.when(inside):
@@ -101,7 +108,8 @@ class _Emitter:
         }
         count = chosen.count(chosen.reduced)
         start, step = (self._member, chosen.team) if self._nest.reductions else (0, 1)
-        self._terms(self._counter(start, count), count, step, -(-count // step))
+        longest = min(most(count), max(typical(count), step * _MOST_TERMS))
+        self._terms(self._counter(start, count), self._stop(count), step, -(-longest // step))
 
     def _terms(self, start: Reg, stop: Reg | int, step: int, trip_count: int) -> None:
         reductions = self._nest.reductions

@@ -10,8 +10,11 @@ from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.program import device_program
 from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.programs import Runner, Target
+from symgrad.ir.sizes import witness
 from symgrad.ir.step import Step
+from symgrad.runtime.cache import digest
 from symgrad.runtime.cuda import cache
+from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, find_device
 from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
 from symgrad.runtime.program import ArraySpec
@@ -46,11 +49,12 @@ def device_runner(
     program = executable.program
 
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
-        if not (_fit(arguments, program.arguments) and _fit(parameters, program.parameters)):
+        table = executable.table_for(arguments)
+        if table is None or not _fit(parameters, program.parameters):
             raise ValueError("the arrays are not of the step's shapes and dtypes")
         arrays = [argument.on(device) for argument in arguments]
         try:
-            return [*map(Storage, executable.run(arrays, parameters))]
+            return [*map(Storage, executable.run(arrays, parameters, table))]
         except Faulted as faulted:
             raise failures[faulted.fault]() from None
 
@@ -67,11 +71,13 @@ def _loaded(
 ) -> tuple[DeviceExecutable, list[Callable[[], Exception]], bool]:
     gpu, origins = Gpu.chosen(device.architecture), programs.origins_of(step)
     key = programs.program_key(step, gpu)
-    program = cached = cache.load_program(key)
-    if program is None:
+    shapes = [(*map(witness, value.shape),) for value in step.arguments]
+    while (cached := cache.load_program(key)) and binder(cached)(shapes) is None:
+        key = digest(key)  # the passes took other guards for that one, so try the next
+    if (program := cached) is None:
         compilation = Compilation(step, cuda_backend(gpu))
-        faults = programs.faults_of(compilation.plan, origins)
-        program = device_program(step, compilation.plan, compilation.code, faults)
+        program = device_program(step, compilation.plan, compilation.code, origins)
         cache.store_program(key, program)
-    failures = programs.failures_of(program.faults, origins)
-    return DeviceExecutable(program, device), failures, cached is not None
+    executable = DeviceExecutable(program, device)
+    failures = programs.failures_of(program.faults, origins, executable.sizes)
+    return executable, failures, cached is not None

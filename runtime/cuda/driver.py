@@ -33,6 +33,8 @@ class Kernel(NamedTuple):
     source: str
     threads: int
     """Threads per block: a multiple of `WARP`."""
+    atoms: tuple[str, ...] = ()
+    """For the compiler: the symbolic lengths that its last sizes stand for."""
 
 
 class Extent(NamedTuple):
@@ -42,6 +44,24 @@ class Extent(NamedTuple):
     is_written: bool
 
 
+class Setup(NamedTuple):
+    """A launch. Its numbers, the extents' too, are positions in a table that each call supplies."""
+
+    kernel: Kernel
+    blocks: int
+    extents: tuple[Extent, ...]
+    sizes: tuple[int, ...]
+
+
+def tabulated(
+    kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
+) -> tuple[Setup, list[int]]:
+    """The setup and the table of a launch whose numbers are known."""
+    table = [blocks, *(extent.nbytes for extent in extents), *sizes]
+    placed = tuple(Extent(at, extent.is_written) for at, extent in enumerate(extents, 1))
+    return Setup(kernel, 0, placed, (*range(1 + len(extents), len(table)),)), [*map(int, table)]
+
+
 class Allocation(Protocol):
     """Device memory, aligned to 256 bytes. It is freed when this object is dropped."""
 
@@ -49,8 +69,8 @@ class Allocation(Protocol):
     def address(self) -> int: ...
 
 
-Launcher: TypeAlias = Callable[[int, int, Sequence[int]], None]
-"""Queues a kernel, given the status's address, a ticket and the buffers' addresses."""
+Launcher: TypeAlias = Callable[[int, int, Sequence[int], Sequence[int]], None]
+"""Queues a kernel, given the status's address, a ticket, the buffers' addresses and the table."""
 
 
 class Driver(Protocol):
@@ -80,9 +100,7 @@ class Driver(Protocol):
     def load(self, kernels: Sequence[Kernel]) -> None:
         """Compiles and loads the kernels that are not loaded yet."""
 
-    def prepare(
-        self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
-    ) -> Launcher:
-        """Binds the launch arguments of a loaded kernel that are the same on every call."""
+    def prepare(self, setup: Setup) -> Launcher:
+        """Its kernel must have been loaded."""
 
     def synchronize(self) -> None: ...

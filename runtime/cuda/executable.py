@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.ir.dtypes import Array
 from symgrad.runtime import mpi
 from symgrad.runtime.commands import AllReduce, Assign, Branch, Commands, Copy, Launch, Loop, Place
+from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, DeviceArray
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation, Driver, Launcher
 from symgrad.runtime.cuda.interrupts import interrupts_held
 from symgrad.runtime.cuda.program import DeviceProgram
-from symgrad.runtime.program import ArraySpec
 from symgrad.runtime.storage import Storage
 
 _STATUS_BYTES = 8
+_ARRAY_TYPES = {np.ndarray, DeviceArray}
 
 
 class Faulted(Exception):
@@ -36,6 +38,10 @@ class DeviceExecutable:
 
     def __init__(self, program: DeviceProgram, device: Device) -> None:
         self.program, self.device = program, device
+        self._dtypes = [spec.dtype.numpy for spec in program.arguments]
+        self._bind = binder(program)
+        self.sizes: list[int] = []
+        """The table of the latest call that failed, for its message."""
         procedure = program.procedure
         if any(isinstance(command, AllReduce) for command in procedure.commands):
             mpi.job()  # so that a missing MPI is found now, and not halfway through a call
@@ -44,26 +50,45 @@ class DeviceExecutable:
         driver, setups = device.driver, dict.fromkeys(program.setups.values())
         with driver.current():
             driver.load(list(dict.fromkeys(setup.kernel for setup in setups)))
-            launchers = {setup: driver.prepare(*setup) for setup in setups}
+            launchers = {setup: driver.prepare(setup) for setup in setups}
             self._launchers = {at: launchers[setup] for at, setup in program.setups.items()}
             self._constants = [device.array(constant) for constant in program.constants]
             self._lasting_status = None if program.faults else _new_status(driver)
 
+    def table_for(self, arguments: Sequence[Array | DeviceArray | Storage]) -> Sequence[int] | None:
+        """The sizes of a call with these arguments, or None if the program does not serve them."""
+        if [argument.dtype for argument in arguments] != self._dtypes:
+            return None
+        return self._bind([argument.shape for argument in arguments])
+
     def run(
-        self, arguments: Sequence[DeviceArray], parameters: Sequence[Storage]
+        self, arguments: Sequence[DeviceArray], parameters: Sequence[Storage], table: Sequence[int]
     ) -> list[DeviceArray]:
         """Queues one call. It waits only for predicates, all-reduces and any fault's status."""
+        try:
+            return self._run(arguments, parameters, table)
+        except Faulted:
+            self.sizes[:] = table
+            raise
+
+    def _run(
+        self, arguments: Sequence[DeviceArray], parameters: Sequence[Storage], table: Sequence[int]
+    ) -> list[DeviceArray]:
         program, device, driver = self.program, self.device, self.device.driver
         with driver.current():
             # Whatever can run out of memory comes before the first kernel.
             inputs = self._inputs(arguments, parameters)
-            outputs = [device.empty(*spec) for spec in program.outputs]
-            arena = driver.allocate(program.arena_bytes)
+            outputs = [
+                device.empty(tuple([table[length] for length in shape]), dtype)
+                for shape, dtype in program.outputs
+            ]
+            arena = driver.allocate(table[program.arena_bytes])
             status = self._lasting_status or _new_status(driver)
             procedure = program.procedure
             bases = [array.address for array in (*inputs, *outputs, *self._constants)]
             bases += [arena.address] + [0] * (procedure.bases - procedure.arena - 1)
-            queue = _Queue(driver, self._launchers, bases, status.address, len(program.faults))
+            faults = len(program.faults)
+            queue = _Queue(driver, self._launchers, bases, table, status.address, faults)
             queue.run(procedure.computing)
             if not procedure.overwriting:
                 queue.check()
@@ -101,24 +126,25 @@ class _Queue:
         driver: Driver,
         launchers: Mapping[int, Launcher],
         bases: list[int],
+        table: Sequence[int],
         status: int,
         fault_count: int,
     ) -> None:
         self._driver, self._launchers, self._bases = driver, launchers, bases
-        self._status, self._fault_count = status, fault_count
+        self._table, self._status, self._fault_count = table, status, fault_count
         # Tickets rise with each launch, and a status is its fault's number modulo their count.
         self._tickets = itertools.count(0, fault_count)
 
     def run(self, commands: Commands) -> None:
-        bases = self._bases
+        bases, table = self._bases, self._table
         for command in commands:
             if isinstance(command, Launch):
-                addresses = [bases[base] + offset for base, offset in command.buffers]
+                addresses = [bases[base] + table[offset] for base, offset in command.buffers]
                 ticket = next(self._tickets) + command.first_fault
-                self._launchers[command.kernel](self._status, ticket, addresses)
+                self._launchers[command.kernel](self._status, ticket, addresses, table)
             elif isinstance(command, Copy):
                 if (target := self._at(command.target)) != (source := self._at(command.source)):
-                    self._driver.copy(target, source, command.nbytes)
+                    self._driver.copy(target, source, table[command.nbytes])
             elif isinstance(command, Assign):
                 self._assign(command)
             elif isinstance(command, AllReduce):
@@ -133,7 +159,7 @@ class _Queue:
             self._bases[base] = address
 
     def _at(self, place: Place) -> int:
-        return self._bases[place.base] + place.offset
+        return self._bases[place.base] + self._table[place.offset]
 
     def _read(self, address: int, dtype: type[np.integer[Any]]) -> int:
         value = np.empty(1, dtype)
@@ -151,14 +177,17 @@ class _Queue:
 
     def _all_reduce(self, command: AllReduce) -> None:
         self.check()  # or the other ranks would be sent wrong values
-        mine = np.empty(command.message.elements, command.message.dtype.numpy)
+        message = command.message._replace(elements=self._table[command.message.elements])
+        mine = np.empty(message.elements, message.dtype.numpy)
         self._driver.download(mine, self._at(command.source))
-        self._driver.upload(self._at(command.target), mpi.job().all_reduce(mine, command.message))
+        self._driver.upload(self._at(command.target), mpi.job().all_reduce(mine, message))
 
     def _loop(self, loop: Loop) -> None:
         limit = loop.limit
         for _ in (
-            range(limit) if isinstance(limit, int) else iter(lambda: self._truth(limit), False)
+            iter(lambda: self._truth(limit), False)
+            if isinstance(limit, Place)
+            else range(self._table[limit])
         ):
             self.run(loop.body)
             self._assign(loop.advance)
@@ -178,24 +207,19 @@ class DeviceCall:
         self._single_output = single_output
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        specs, device = self._executable.program.arguments, self._executable.device
+        executable, device = self._executable, self._executable.device
         given: list[Any] = [*args, *map(kwargs.get, self._names[len(args) :])]
-        if not len(args) + len(kwargs) == len(given) == len(specs):
+        kinds = {*map(type, given)}
+        if len(args) + len(kwargs) != len(given) or not kinds <= _ARRAY_TYPES:
             return NotImplemented
-        if not all(map(_fits, given, specs)):
+        if (table := executable.table_for(given)) is None:
             return NotImplemented
         with device.driver.current():
             arguments = [device.holding(argument) for argument in given]
             try:
-                outputs: list[Any] = self._executable.run(arguments, self._parameters)
+                outputs: list[Any] = executable.run(arguments, self._parameters, table)
             except Faulted as faulted:
                 return faulted.fault + 1
-            if DeviceArray not in map(type, given):
+            if DeviceArray not in kinds:
                 outputs = [array.numpy() for array in outputs]
         return outputs[0] if self._single_output else outputs
-
-
-def _fits(argument: Any, spec: ArraySpec) -> bool:
-    if type(argument) not in (np.ndarray, DeviceArray):
-        return False
-    return bool(argument.shape == spec.shape and argument.dtype == spec.dtype.numpy)

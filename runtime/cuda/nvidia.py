@@ -16,7 +16,7 @@ from symgrad.ir.errors import CompilerError, InputError
 from symgrad.runtime import native
 from symgrad.runtime.cuda import installation
 from symgrad.runtime.cuda.contexts import Current
-from symgrad.runtime.cuda.driver import Allocation, Extent, Kernel, Launcher
+from symgrad.runtime.cuda.driver import Allocation, Kernel, Launcher, Setup
 from symgrad.runtime.cuda.libcuda import Home
 from symgrad.runtime.cuda.pool import Pool
 from symgrad.runtime.cuda.ptx import to_ptx
@@ -44,7 +44,7 @@ class NvidiaDriver:
             # A stream without flags synchronises with the default stream, which most libraries use.
             self._stream = self._cuda.Stream()
         self.stream_handle = int(self._stream.handle)
-        self._pool = Pool(self._cuda.mem_alloc)
+        self._pool = Pool(self._cuda.mem_alloc, self.synchronize)
         self._functions: dict[Kernel, Any] = {}
         self._loading = threading.Lock()
         self._loans: deque[tuple[int, object]] = deque()
@@ -70,7 +70,6 @@ class NvidiaDriver:
 
     def release_memory(self) -> None:
         """Returns the pool's idle blocks to the driver."""
-        self.synchronize()
         self._pool.release()
 
     def upload(self, target: int, source: Array) -> None:
@@ -109,19 +108,18 @@ class NvidiaDriver:
         except self._cuda.Error as problem:
             raise CompilerError(f"the driver rejected the PTX of a kernel: {problem}") from problem
 
-    def prepare(
-        self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
-    ) -> Launcher:
+    def prepare(self, setup: Setup) -> Launcher:
+        kernel, blocks, extents, sizes = setup
         function = self._functions[kernel]
         with self._loading:  # `prepare` mutates a function that other threads may be launching
             if not hasattr(function, "arg_format"):
                 function.prepare("Pq" + "P" * len(extents) + "q" * len(sizes))
         call, stream = function.prepared_async_call, self._stream
-        # pycuda refuses NumPy's integers.
-        grid, block, numbers = (int(blocks), 1, 1), (int(kernel.threads), 1, 1), [*map(int, sizes)]
+        block = int(kernel.threads), 1, 1  # pycuda refuses NumPy's integers
 
-        def launch(status: int, ticket: int, buffers: Sequence[int]) -> None:
-            call(grid, block, stream, status, ticket, *buffers, *numbers)
+        def launch(status: int, ticket: int, buffers: Sequence[int], table: Sequence[int]) -> None:
+            numbers = [table[size] for size in sizes] if sizes else sizes
+            call((table[blocks], 1, 1), block, stream, status, ticket, *buffers, *numbers)
 
         return launch
 

@@ -2,6 +2,9 @@
 
 pycuda's own pool needs a current context whenever a block is dropped, and ours are dropped
 anywhere. There is one stream, so the last work on a block always precedes its next user's.
+
+Where lengths vary from call to call, a block of every size would pile up. So a large block also
+serves requests down to half its size, and a new one replaces one that it can stand in for.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ from typing import Any
 
 _LEAST_BYTES = 512
 _SIGNIFICANT_BITS = 5  # a block is at most a sixteenth larger than was asked
+_LARGE_BYTES = 1 << 20
 
 
 class Block:
@@ -29,27 +33,43 @@ class Block:
 class Pool:
     """It needs no lock: each of its steps is one operation on a list or a dict."""
 
-    def __init__(self, allocate: Callable[[int], Any]) -> None:
+    def __init__(self, allocate: Callable[[int], Any], synchronize: Callable[[], None]) -> None:
         """`allocate` gives an object that converts to its address, and has a method `free`."""
-        self._allocate = allocate
+        self._allocate, self._synchronize = allocate, synchronize
         self._memory: dict[int, Any] = {}
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
 
     def take(self, nbytes: int) -> Block:
-        step = max(_LEAST_BYTES, 1 << nbytes.bit_length() >> _SIGNIFICANT_BITS)
-        size = max(1, -(-nbytes // step)) * step
-        idle = self._idle[size]
-        if (address := _popped(idle)) is None:
-            memory = self._allocate(size)
-            address = int(memory)
-            self._memory[address] = memory
-        return Block(address, idle)
+        size = _rounded(nbytes)
+        is_large = size >= _LARGE_BYTES
+        if found := self._find(size, 2 * size if is_large else size):
+            return Block(*found)
+        if is_large and (found := self._find(_rounded(size // 2), size)):
+            self._synchronize()
+            self._memory.pop(found[0]).free()
+        memory = self._allocate(size)
+        self._memory[int(memory)] = memory
+        return Block(int(memory), self._idle[size])
+
+    def _find(self, size: int, most: int) -> tuple[int, list[int]] | None:
+        """Takes the smallest idle block from `size` to `most`: its address, and its list."""
+        while size <= most:
+            if (idle := self._idle[size]) and (address := _popped(idle)) is not None:
+                return address, idle
+            size = _rounded(size + 1)
+        return None
 
     def release(self) -> None:
         """Hands the idle blocks back to the driver."""
+        self._synchronize()
         for idle in list(self._idle.values()):
             while (address := _popped(idle)) is not None:
                 self._memory.pop(address).free()
+
+
+def _rounded(nbytes: int) -> int:
+    step = max(_LEAST_BYTES, 1 << nbytes.bit_length() >> _SIGNIFICANT_BITS)
+    return max(1, -(-nbytes // step)) * step
 
 
 def _popped(addresses: list[int]) -> int | None:

@@ -1,6 +1,10 @@
 """A compiled program for a device: all that the runtime needs to run it, and that the cache keeps.
 
 The slots of its procedure are the arguments, the parameters, the outputs and the constants.
+
+Whatever may depend on a symbolic length is held as a position in a *table* of integers: the
+outputs' shapes, `arena_bytes`, the numbers of each `Setup`, and the procedure's offsets, byte
+counts, trip counts and message lengths. So a new shape needs only a new table.
 """
 
 from __future__ import annotations
@@ -10,17 +14,16 @@ from typing import NamedTuple
 
 from symgrad.ir.dtypes import Array
 from symgrad.runtime.commands import Procedure
-from symgrad.runtime.cuda.driver import Extent, Kernel
+from symgrad.runtime.cuda.driver import Setup
 from symgrad.runtime.program import ArraySpec, Fault
 
 
-class Setup(NamedTuple):
-    """What `Driver.prepare` takes."""
+class Binding(NamedTuple):
+    """Host code that fills the table for a call's lengths (see `symgrad.runtime.program`)."""
 
-    kernel: Kernel
-    blocks: int
-    extents: tuple[Extent, ...]
-    sizes: tuple[int, ...]
+    source: str
+    """LLVM IR that defines `symgrad_bind`."""
+    table_length: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,3 +39,4 @@ class DeviceProgram:
     """For each kernel that the procedure launches."""
     procedure: Procedure
     faults: tuple[Fault, ...]
+    table: tuple[int, ...] | Binding

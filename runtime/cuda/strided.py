@@ -7,7 +7,7 @@ import math
 
 from symgrad.ir.types import Ints
 from symgrad.runtime.cuda.device import DeviceArray
-from symgrad.runtime.cuda.driver import VECTOR_BYTES, Extent, Kernel
+from symgrad.runtime.cuda.driver import VECTOR_BYTES, Extent, Kernel, tabulated
 
 _THREADS = 256
 
@@ -28,9 +28,9 @@ def copy_strided(target: DeviceArray, source: int, strides: Ints) -> None:
     kernel, driver = _kernel(word, len(axes)), target.device.driver
     with driver.current():
         driver.load([kernel])
-        launch = driver.prepare(kernel, -(-words // _THREADS), extents, sizes)
+        setup, table = tabulated(kernel, -(-words // _THREADS), extents, sizes)
         status = driver.allocate(8)  # which this kernel neither reads nor writes
-        launch(status.address, 0, [target.address, start])
+        driver.prepare(setup)(status.address, 0, [target.address, start], table)
 
 
 @functools.cache

@@ -87,7 +87,8 @@ def _direct_pass(source: Buffer, table: Buffer, target: Buffer, radix: int, done
 
 
 def _lower_dft(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
-    (source,), length, done = operands, node.out.shape[-1], 1
+    (source,), done = operands, 1
+    length = int(node.out.shape[-1])  # its factors decide the passes, so it cannot stay symbolic
     table = Buffer((2, length), out.dtype)
     launches = [_roots([], table, length, length)]
     for radix in radices_of(length) or [1]:

@@ -18,6 +18,7 @@ from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.sorting import argsort_rows, sort_rows
+from symgrad.ir.sizes import ceil_div, least, most, typical
 
 TILE = 1024
 
@@ -79,9 +80,9 @@ def _sort_tiles(data: Buffer, target: _Records, rows: int, length: int) -> Launc
         with block.when(is_live):
             target.write(block, row * length + place.get(), (bits, position))
 
-    padded = min(power_of_two_from(length), -(-length // TILE) * TILE)
+    padded = least(power_of_two_from(most(length)), ceil_div(length, TILE) * TILE)
     sizes = {"rows": rows, "length": length, "padded": padded}
-    blocks = -(-rows * padded // TILE)
+    blocks = ceil_div(rows * padded, TILE)
     return phase("sort_tiles", emit, [data], target.buffers, blocks, TILE, sizes)
 
 
@@ -106,7 +107,11 @@ def _merge(source: _Records, target: _Records, rows: int, length: int, width: in
 def _lower(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
     (data,), length = operands, node.out.shape[-1]
     rows, gives_positions = out.size // length, node.op is argsort_rows
-    widths = [TILE << merge for merge in range(((length - 1) // TILE).bit_length())]
+    # A spare merge only copies. Where a length has no useful bound, each doubling is a guard.
+    longest = most(length) if most(length) <= 16 * typical(length) else length
+    widths = list[int]()
+    while (width := TILE << len(widths)) < longest:
+        widths.append(width)
 
     def spare() -> _Records:
         positions = Buffer(out.shape, out.dtype) if gives_positions else None

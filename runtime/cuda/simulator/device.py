@@ -9,8 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from symgrad.ir.dtypes import Array
-from symgrad.runtime.capacity import check_room
-from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Extent, Kernel, Launcher
+from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Kernel, Launcher, Setup
 from symgrad.runtime.cuda.simulator.launch import launch
 from symgrad.runtime.cuda.simulator.linking import linked
 from symgrad.runtime.cuda.simulator.memory import Block, Memory
@@ -98,15 +97,11 @@ class Simulator:
                 )
                 self._loaded.add(hash(kernel))
 
-    def prepare(
-        self, kernel: Kernel, blocks: int, extents: Sequence[Extent], sizes: Sequence[int]
-    ) -> Launcher:
+    def prepare(self, setup: Setup) -> Launcher:
+        kernel, _, extents, sizes = setup
         title = f"kernel {kernel.name}"
         with self._in_use():
             _require(hash(kernel) in self._loaded, f"{title} has not been loaded")
-        if blocks > _MAX_BLOCKS:  # for which a lack of memory is the likely reason
-            check_room(sum(extent.nbytes for extent in extents), "a kernel of the simulated GPU")
-        _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
         code = linked(kernel)
         status_name, *names = code.thread.pointers
         _require(
@@ -114,19 +109,22 @@ class Simulator:
             f"{title} takes {len(names)} buffers and {code.thread.sizes} sizes, "
             f"and is given {len(extents)} and {len(sizes)}",
         )
-        extents, sizes = tuple(extents), tuple(sizes)
 
-        def launcher(status_address: int, ticket: int, addresses: Sequence[int]) -> None:
+        def launcher(
+            status_address: int, ticket: int, addresses: Sequence[int], table: Sequence[int]
+        ) -> None:
+            blocks, numbers = table[setup.blocks], [table[size] for size in sizes]
+            _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
             _require(len(addresses) == len(names), f"{title} takes {len(names)} buffers")
             status = Region(status_name, status_address, _STATUS_BYTES, True)
             buffers = [
-                Region(name, address, *extent)
+                Region(name, address, table[extent.nbytes], extent.is_written)
                 for name, address, extent in zip(names, addresses, extents, strict=True)
             ]
             with self._in_use():
                 for name, address, nbytes, _ in (status, *buffers):
                     self._memory.view(address, nbytes, f"{name} of {title}")
-                launch(code, blocks, status, ticket, buffers, sizes, self._descending)
+                launch(code, blocks, status, ticket, buffers, numbers, self._descending)
 
         return launcher
 

@@ -14,7 +14,7 @@ import types
 import numpy as np
 
 from symgrad.runtime.cuda import device, installation, libcuda, nvidia, ptx
-from symgrad.runtime.cuda.driver import Extent
+from symgrad.runtime.cuda.driver import Extent, tabulated
 from symgrad.runtime.cuda.simulator import Simulator
 
 
@@ -165,7 +165,8 @@ class Function:
         def run():
             extents = [Extent(gpu.bytes_after(address), True) for address in buffers]
             gpu.simulator.load([self._kernel])
-            gpu.simulator.prepare(self._kernel, grid[0], extents, sizes)(status, ticket, buffers)
+            setup, table = tabulated(self._kernel, grid[0], extents, sizes)
+            gpu.simulator.prepare(setup)(status, ticket, buffers, table)
 
         gpu.enqueue("launch", stream, run)
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda import contexts, installation, libcuda
 from symgrad.runtime.cuda.device import find_device
 from tests.runtime.cuda import fake_pycuda
@@ -127,6 +128,18 @@ def test_idle_memory_is_given_back_when_it_is_needed_or_asked_for(machine):
     assert machine.counts()["free"] == 2
     sg.cuda.release_memory()
     assert machine.gpus[0].allocations == {}
+
+
+def test_changing_lengths_do_not_pile_up_memory(monkeypatch):
+    machine = Machine(memory=1 << 30).install(monkeypatch)
+    device, sizes = find_device("cuda"), np.random.default_rng(0).integers(1 << 20, 8 << 20, 200)
+    for nbytes in [*sorted(sizes), *sizes]:
+        device.empty((int(nbytes),), DType.uint8)
+    assert sum(block.nbytes for block in machine.gpus[0].allocations.values()) < 2 * max(sizes)
+    machine.counts()
+    for nbytes in sizes:
+        device.empty((int(nbytes),), DType.uint8)
+    assert not machine.counts()["free"]
 
 
 def test_a_warm_call_on_device_arrays_only_launches(machine):

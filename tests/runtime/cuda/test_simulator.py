@@ -8,7 +8,7 @@ from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.device import Device
-from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, Extent, Kernel
+from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, Extent, Kernel, tabulated
 from symgrad.runtime.cuda.simulator import Simulator, SimulatorError, linking
 
 THREADS = 64
@@ -67,7 +67,8 @@ def launch(device, kernel, blocks, extents, addresses, size=0):
     status = device.array(np.array(NO_FAULT, np.uint64))
     with device.driver.current():
         device.driver.load([kernel])
-        device.driver.prepare(kernel, blocks, extents, [size])(status.address, 1000, addresses)
+        setup, table = tabulated(kernel, blocks, extents, [size])
+        device.driver.prepare(setup)(status.address, 1000, addresses, table)
     return int(status.numpy())
 
 
@@ -394,7 +395,7 @@ def test_launches_that_a_gpu_refuses_are_refused(device):
     assert "bytes of shared memory" in complaint(device, Draft(shared_bytes=SHARED_BYTES + 16))
     kernel, extents = Draft().kernel(), [Extent(0, False)] * 2
     with device.driver.current(), pytest.raises(SimulatorError, match="not been loaded"):
-        device.driver.prepare(kernel, 1, extents, [0])
+        device.driver.prepare(tabulated(kernel, 1, extents, [0])[0])
     with pytest.raises(SimulatorError, match="a grid of 0 blocks"):
         launch(device, kernel, 0, extents, [0, 0])
     with pytest.raises(SimulatorError, match="blocks of 1056 threads"):
