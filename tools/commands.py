@@ -29,6 +29,7 @@ from symgrad.tools.stages import ALL, STAGES, check_stage, listings
 @options.architecture
 @options.shapes
 @options.dims
+@options.opens
 @options.dtypes
 def ir(
     source: str,
@@ -39,6 +40,7 @@ def ir(
     architecture: str,
     shapes: dict[str, Ints],
     dims: dict[str, int],
+    opens: dict[str, int],
     dtypes: dict[str, DType],
 ) -> None:
     """Prints the IR of SOURCE at one stage, or at all of them."""
@@ -48,7 +50,8 @@ def ir(
         check_stage(stage, target)
     model = load(source).declaring(shapes, dims, dtypes)
     model = model.with_gradients() if grad else model
-    for text in listings(model, stage, diff, target, architecture):
+    model.check_open(opens)
+    for text in listings(model, stage, diff, target, architecture, opens):
         console.write(text, highlighted)
 
 
@@ -132,6 +135,7 @@ def run(
 @click.argument("source")
 @options.shapes
 @options.dims
+@options.open_ranges
 @options.dtypes
 @options.weights
 @click.option("--name", default="model", show_default=True, help="Of the files, and a prefix in C.")
@@ -142,6 +146,7 @@ def export(
     source: str,
     shapes: dict[str, Ints],
     dims: dict[str, int],
+    opens: dict[str, tuple[int, int]],
     dtypes: dict[str, DType],
     weights: str | None,
     name: str,
@@ -153,7 +158,7 @@ def export(
     check_prefix(name)
     machine = machine_for(cpu, triple)
     model = with_weights(load(source), weights).declaring(shapes, dims, dtypes)
-    export_model(model, name, output, machine, weights)
+    export_model(model, opens, name, output, machine, weights)
 
 
 @click.command()

@@ -18,7 +18,7 @@ from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.origin import AutoName
 from symgrad.ir.state import state_changes
 from symgrad.ir.step import Step
-from symgrad.ir.types import Ints, Shape
+from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.params import Parameter
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference, require_complete
@@ -41,6 +41,8 @@ class Model:
     """The inputs that the source puts in order. The graph need not use them all."""
     listed_outputs: Sequence[str] = ()
     """What the source calls the outputs, if it does."""
+    keeps_inputs: bool = False
+    """Whether a step takes even the inputs that typing folds away, for their lengths."""
 
     @staticmethod
     def of(outputs: Sequence[Value]) -> Model:
@@ -124,6 +126,60 @@ class Model:
             if dims.keys() & shape
         }
 
+    @functools.cached_property
+    def open_shapes(self) -> dict[str, Shape]:
+        """The shapes of the inputs that have open lengths. One that is `None` is named `x.0`."""
+        inference = Inference(self.results, self.shapes, self.dtypes)
+        static = {node.name for node in inference.static_variables}
+        known = {name: inference.type_of(self.variables[name].out).shape for name in self.inputs}
+        taken = {dim for shape in known.values() for dim in shape or ()}
+
+        def named(name: str, axis: int, dim: Dim) -> Dim:
+            if dim is not None or self.variables[name].attrs["shape"] is None:
+                return dim
+            names = (f"{name}.{axis}" + "_" * count for count in itertools.count())
+            return AutoName(next(candidate for candidate in names if candidate not in taken))
+
+        shapes = {
+            name: tuple(named(name, axis, dim) for axis, dim in enumerate(shape or ()))
+            for name, shape in known.items()
+            if name not in static
+        }
+        return {name: s for name, s in shapes.items() if any(isinstance(dim, str) for dim in s)}
+
+    @property
+    def open_lengths(self) -> dict[str, tuple[int, int]]:
+        """Where a call reads each open length: an input's position, and an axis."""
+        sources: dict[str, tuple[int, int]] = {}
+        for position, name in enumerate(self.inputs):
+            for axis, dim in enumerate(self.open_shapes.get(name, ())):
+                if isinstance(dim, str):
+                    sources.setdefault(dim, (position, axis))
+        return sources
+
+    def check_open(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in (known := self.open_lengths):
+                raise InputError(
+                    f"--open: no input has an open length {name!r}; there are: {listing([*known])}"
+                )
+            if self.memory_limit is not None:
+                raise InputError("--open: a memory limit is met for one size only, so use --dim")
+
+    def at(self, lengths: Mapping[str, int]) -> Model:
+        """The model with these sizes, which may be symbolic, for some of its open lengths."""
+
+        def sized(dim: Dim) -> Dim:
+            unsized = None if isinstance(dim, AutoName) else dim
+            return lengths.get(dim, unsized) if isinstance(dim, str) else dim
+
+        shapes = {
+            name: tuple(map(sized, shape))
+            for name, shape in self.open_shapes.items()
+            if lengths.keys() & shape
+        }
+        return replace(self, shapes={**self.shapes, **shapes}, keeps_inputs=bool(lengths))
+
     def holding(self, values: Mapping[str, Array]) -> Model:
         """The model with these values for some of its parameters."""
         inference = Inference(self.results, self.shapes, self.dtypes)
@@ -181,8 +237,12 @@ class Model:
 
     def step(self, purpose: str) -> Step:
         """What `compile` would hand to a target."""
-        results = self.complete_inference(purpose).typed_outputs()
+        inference = self.complete_inference(purpose)
+        results = inference.typed_outputs()
         typed = named_variables(results)
+        for name in self.inputs if self.keeps_inputs else ():
+            node = self.variables[name]
+            typed.setdefault(name, node.clone(types=[inference.type_of(node.out)]))
         parameters = [name for name in typed if self.is_parameter(name)]
         return Step(
             arguments=[typed[name].out for name in self.inputs if name in typed],

@@ -10,6 +10,7 @@ import click
 
 from symgrad.compiler.targets import check_target_name
 from symgrad.ir.dtypes import as_dtype
+from symgrad.ir.sizes import LONGEST
 from symgrad.ir.types import Ints
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
 
@@ -32,6 +33,19 @@ def _length(text: str) -> int:
     if not text.isdecimal():
         raise ValueError("a length is a whole number, as in batch=8")
     return int(text)
+
+
+def _size(text: str) -> int:
+    if (length := _length(text)) > LONGEST:
+        raise ValueError("no memory holds such a length")
+    return length
+
+
+def _sizes(text: str) -> tuple[int, int]:
+    low, _, high = text.partition("..")
+    if not (low.isdecimal() and high.isdecimal()) or int(low) > int(high):
+        raise ValueError("give the least size and the greatest, as in batch=1..64")
+    return _size(low), _size(high)
 
 
 def _range(text: str) -> tuple[float, float]:
@@ -68,6 +82,12 @@ def _by_name(
 
 shapes = _by_name("shape", "2,3", _shape, "A variable's shape; NAME= is a scalar. Repeatable.")
 dims = _by_name("dim", "8", _length, "The length of a named dimension. Repeatable.")
+opens = _by_name(
+    "open", "32", _size, "Keep a length open, in the variant that serves this size. Repeatable."
+)
+open_ranges = _by_name(
+    "open", "1..64", _sizes, "Keep a length open, for all these sizes. Repeatable."
+)
 dtypes = _by_name("dtype", "float64", as_dtype, "A variable's dtype. Repeatable.")
 ranges = _by_name(
     "range",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from symgrad.compiler import pipeline
 from symgrad.compiler.cuda.gpu import Gpu
@@ -13,15 +13,18 @@ from symgrad.compiler.targets import is_device
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.printer import graph_text
+from symgrad.ir.sizes import ShapeEnv, is_symbolic, optimising
 from symgrad.ir.step import Step
 from symgrad.passes.inference import infer
 from symgrad.runtime import native
 from symgrad.tools.diffs import graph_diff
+from symgrad.tools.lengths import chosen_variant, legend, lengths_stay_open
 from symgrad.tools.model import Model
 
 STAGES = ("graph", "inferred", *pipeline.STAGES)
 ALL = "all"
 _LAST_INTERPRETED = "decomposed"
+_CODE = ("llvm", "asm", "ptx")  # in which `$1` is no atom
 
 
 def check_stage(stage: str, target: str) -> None:
@@ -37,21 +40,50 @@ def check_stage(stage: str, target: str) -> None:
 
 
 def listings(
-    model: Model, wanted: str, as_diff: bool, target: str, architecture: str
+    model: Model,
+    wanted: str,
+    as_diff: bool,
+    target: str,
+    architecture: str,
+    sizes: Mapping[str, int],
 ) -> Iterator[str]:
-    """One stage, or `ALL`. Each comes as its pass ends, so one that fails hides no other."""
+    """One stage, or `ALL`. One that fails hides no other. `sizes` choose among the variants."""
     processor = Gpu.chosen(architecture) if is_device(target) else native.host()
     last = _LAST_INTERPRETED if wanted == ALL and target == "numpy" else wanted
-    before = None
-    for stage in _stages(model, processor, wanted):
-        if wanted in (ALL, stage.name):
-            if as_diff and before is not None:
-                yield _changes(before, stage, is_alone=wanted != ALL)
-            else:
-                yield (_heading(stage) if wanted == ALL else "") + stage.text()
-        if stage.name == last:
-            return
-        before = stage
+
+    def texts(stages: Iterable[Stage], env: ShapeEnv | None = None) -> Iterator[str]:
+        before = None
+        for stage in stages:
+            if wanted in (ALL, stage.name):
+                with optimising(env):
+                    if as_diff and before is not None:
+                        text = _changes(before, stage, is_alone=wanted != ALL)
+                    else:
+                        text = (_heading(stage) if wanted == ALL else "") + stage.text()
+                if env and stage.name != "graph" and not text.endswith(" ==\n"):
+                    text += legend(env, "" if stage.name in _CODE else text)
+                yield text
+            if stage.name == last:
+                return
+            before = stage
+
+    def symbolic(opened: Model, env: ShapeEnv | None, found: list[str]) -> None:
+        found += texts(_stages(opened, processor, wanted), env)
+
+    is_typing = wanted == "inferred"
+    if wanted == "graph" or not lengths_stay_open(model, "llvm" if is_typing else target, sizes):
+        yield from texts(_stages(model, processor, wanted))
+        return
+    variant = chosen_variant(model, sizes, symbolic, is_wide=is_typing and not sizes)
+    found, problem = variant.result
+    if is_typing and not sizes and (problem or not all(map(is_symbolic, variant.lengths.values()))):
+        yield from texts(
+            _stages(model, processor, wanted)
+        )  # names say more than one size's numbers
+        return
+    yield from found
+    if problem:
+        raise problem
 
 
 def _stages(model: Model, processor: pipeline.Processor, wanted: str) -> Iterator[Stage]:

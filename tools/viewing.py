@@ -11,22 +11,28 @@ import click
 from symgrad.compiler import pipeline
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.targets import is_device
+from symgrad.drawing.diagram import Box
 from symgrad.ir.atomic import replacing
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.sizes import ShapeEnv, optimising
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
 from symgrad.passes.gradient import NoGradientError, gradients
 from symgrad.passes.inference import infer
 from symgrad.runtime import native
 from symgrad.tools import console, options
+from symgrad.tools.lengths import chosen_variant, conditions, definitions, lengths_stay_open
 from symgrad.tools.model import Model
 from symgrad.tools.source import load
 from symgrad.tools.stages import check_stage
 from symgrad.tools.viewer.kernels import Kernels
 from symgrad.tools.viewer.nodes import Nodes
-from symgrad.tools.viewer.page import Tab, page
+from symgrad.tools.viewer.page import Details, Row, Tab, page
+
+_Page = tuple[str, list[Exception]]
+"""The HTML, and the warnings."""
 
 _NOTES = {
     "Forward": "Constants and parameters are lines in the boxes that use them.",
@@ -53,6 +59,7 @@ _NOTES = {
 @options.architecture
 @options.shapes
 @options.dims
+@options.opens
 @options.dtypes
 def view(
     source: str,
@@ -63,26 +70,62 @@ def view(
     architecture: str,
     shapes: dict[str, Ints],
     dims: dict[str, int],
+    opens: dict[str, int],
     dtypes: dict[str, DType],
 ) -> None:
     """Draws the graphs and kernels of SOURCE on one HTML page."""
     check_stage(stage, target)
     model = load(source).declaring(shapes, dims, dtypes)
-    nodes = Nodes()
-    tabs = _graph_tabs(model, nodes, needs_gradient=grad)
-    compiled = model.with_gradients() if grad else model
+    model.check_open(opens)
     processor = Gpu.chosen(architecture) if is_device(target) else native.host()
-    if stage in pipeline.GRAPH_STAGES:
-        tabs.append(_stage_tab(compiled, stage, processor))
-    if target != "numpy":
-        tabs.append(_kernel_tab(compiled, nodes, processor, stage in ("asm", "ptx")))
-    nodes.sign_boxes()
+
+    def draw(shown: Model, env: ShapeEnv | None, pages: list[_Page]) -> None:
+        nodes, warnings = Nodes(), list[Exception]()
+        tabs = _graph_tabs(shown, nodes, needs_gradient=grad)
+        compiled = shown.with_gradients() if grad else shown
+        if stage in pipeline.GRAPH_STAGES:
+            tabs.append(_stage_tab(compiled, stage, processor))
+        if target != "numpy":
+            tabs.append(_kernel_tab(compiled, nodes, processor, stage in ("asm", "ptx"), warnings))
+        nodes.sign_boxes()
+        with optimising(env):
+            if env:
+                tabs = [_with_legend(tab, env) for tab in tabs]
+            pages.append((page(os.path.basename(source), tabs), warnings))
+
+    def draw_compiled(shown: Model, env: ShapeEnv | None, pages: list[_Page]) -> None:
+        shown.step("drawing the kernels")
+        draw(shown, env, pages)
+
+    pages: list[_Page] = []
+    if lengths_stay_open(model, target, opens):
+        pages, problem = chosen_variant(model, opens, draw_compiled).result
+        if problem and opens:
+            raise problem
+    if not pages:
+        draw(model, None, pages)
+    ((text, warnings),) = pages
+    for warning in warnings:
+        console.complain("warning", warning)
     try:
         with replacing(output) as draft:
-            draft.write_text(page(os.path.basename(source), tabs), "utf-8")
-    except OSError as problem:
-        raise InputError(f"cannot write {output!r}: {problem.strerror}") from None
+            draft.write_text(text, "utf-8")
+    except OSError as failure:
+        raise InputError(f"cannot write {output!r}: {failure.strerror}") from None
     console.write(f"wrote {output}")
+
+
+def _with_legend(tab: Tab, env: ShapeEnv) -> Tab:
+    """Puts the ranges and guards in a tab's note, and each box's atoms among its details."""
+
+    def describe(box: Box[Any]) -> Details:
+        details = tab.describe(box)
+        rows = (row for section in details.sections.values() for row in section)
+        texts = [*map(str, box.lines), *(row.text + " " + row.aside for row in rows)]
+        atoms = definitions(env, " ".join([*texts, details.code.get("loops", "")]))
+        return details._replace(sections={**details.sections, "Sizes": [*map(Row, atoms)]})
+
+    return tab._replace(note=f"{tab.note}\nFor {', '.join(conditions(env))}.", describe=describe)
 
 
 def _graph_tabs(model: Model, nodes: Nodes, needs_gradient: bool) -> list[Tab]:
@@ -130,14 +173,20 @@ def _stage_tab(model: Model, stage: str, processor: pipeline.Processor) -> Tab:
 
 
 def _kernel_tab(
-    model: Model, nodes: Nodes, processor: pipeline.Processor, with_assembly: bool
+    model: Model,
+    nodes: Nodes,
+    processor: pipeline.Processor,
+    with_assembly: bool,
+    warnings: list[Exception],
 ) -> Tab:
     """The graphs are worth a page even if there are too few shapes to compile them."""
     try:
         step = model.step("drawing the kernels")
     except (InputError, GraphError) as problem:
-        console.complain("warning", problem)
+        warnings.append(problem)
         return Tab("Kernels", str(problem))
-    kernels = Kernels(_compilation(step, processor).plan, processor, nodes.behind, with_assembly)
+    plan = _compilation(step, processor).plan
+    with optimising(step.env):
+        kernels = Kernels(plan, processor, nodes.behind, with_assembly)
     nodes.mark_kernels(kernels.members)
     return Tab("Kernels", _NOTES["Kernels"], kernels.diagram, kernels.describe)

@@ -21,8 +21,12 @@ typedef struct ${prefix}_arrays {
 $fields
 } ${prefix}_arrays;
 
-/* How many elements each has. */
+/* How many elements each has$at_most. */
 $sizes
+$lengths
+/* An instance allocates this much to work in, and this much more for each thread. */
+#define ${PREFIX}_WORKSPACE_BYTES $workspace_bytes
+#define ${PREFIX}_THREAD_BYTES $thread_bytes
 
 /* A positive status is a fault in the graph, such as an index out of range. */
 enum {
@@ -37,7 +41,7 @@ int ${prefix}_load(${prefix}_instance **instance, const char *path);
 int ${prefix}_load_memory(${prefix}_instance **instance, const void *data, size_t bytes);
 
 /* Writes the outputs and makes the updates, if there are any. On failure no parameter changes. */
-int ${prefix}_run(${prefix}_instance *instance, const ${prefix}_arrays *arrays);
+int ${prefix}_run(${prefix}_instance *instance, const ${prefix}_arrays *arrays$lengths_parameter);
 
 /* Writes a weights file with the parameters as they are now. On failure an old file stays whole. */
 int ${prefix}_save(const ${prefix}_instance *instance, const char *path);

@@ -25,16 +25,19 @@ def check_prefix(prefix: str) -> None:
 
 
 def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
-    inputs, outputs, parameters = interface
+    inputs, outputs, parameters, ranges, *_ = interface
     arrays = [*inputs, *outputs]
-    names = [*_identifiers("in", inputs), *_identifiers("out", outputs)]
+    names = [
+        *_identifiers("in", (tensor.name for tensor in inputs)),
+        *_identifiers("out", (tensor.name for tensor in outputs)),
+    ]
     fields = [
         f"{'const ' * (position < len(inputs))}{_c_type(array.dtype)} *{name};"
-        f" /* {array.dtype}{list(array.shape)} */"
+        f" /* {array.dtype}[{', '.join(map(_commented, array.dims))}] */"
         for position, (name, array) in enumerate(zip(names, arrays, strict=True))
     ]
     sizes = (
-        f"#define {prefix.upper()}_{name.upper()}_SIZE {array.size}"
+        f"#define {prefix.upper()}_{name.upper()}{'_MAX' * bool(ranges)}_SIZE {array.size}"
         for name, array in zip(names, arrays, strict=True)
     )
     statuses = (f"{prefix.upper()}_{status.name} = {status.code}," for status in Status)
@@ -45,7 +48,12 @@ def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
         "fields": _indented(fields or ["void *none; /* C has no empty struct */"]),
         "sizes": "\n".join(sizes),
         "statuses": _indented(statuses).removesuffix(","),
-        "most_axes": max([1, *(len(tensor.shape) for tensor in (*arrays, *parameters))]),
+        "most_axes": interface.most_axes,
+        "workspace_bytes": interface.workspace_bytes,
+        "thread_bytes": interface.thread_bytes,
+        "at_most": ", at most" if ranges else "",
+        "lengths": _lengths(prefix, interface, names) if ranges else "",
+        "lengths_parameter": f", const {prefix}_lengths *lengths" if ranges else "",
         "inputs": _listing(inputs),
         "outputs": _listing(outputs),
         "parameters": _listing(parameters),
@@ -53,11 +61,35 @@ def header_text(prefix: str, interface: Interface, machine: Machine) -> str:
     return filled("header.h", blanks)
 
 
-def _identifiers(role: str, tensors: Sequence[Tensor]) -> Iterator[str]:
+def _lengths(prefix: str, interface: Interface, arrays: Sequence[str]) -> str:
+    """The declarations that only an export with open lengths has."""
+    lengths = dict(zip(_identifiers("n", interface.ranges), interface.ranges.values(), strict=True))
+    limits = (
+        f"#define {prefix.upper()}_{name.upper()}_{end} {size}"
+        for name, sizes in lengths.items()
+        for end, size in zip(("MIN", "MAX"), sizes, strict=True)
+    )
+    blanks = {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "lengths": _indented(f"size_t {name};" for name in lengths),
+        "limits": "\n".join(limits),
+        "most_axes": interface.most_axes,
+        "arrays": _indented(f"{prefix}_size {name};" for name in arrays),
+    }
+    return filled("lengths.h", blanks)
+
+
+def _commented(text: str) -> str:
+    """A length's text, unless a user's name in it could end a comment."""
+    return text if re.fullmatch(r"[\w .,()+*-]*", text.replace(" // ", " "), re.ASCII) else "?"
+
+
+def _identifiers(role: str, names: Iterable[str]) -> Iterator[str]:
     """C identifiers that are unique ignoring case. The `role` prefix avoids keywords and macros."""
     taken = set[str]()
-    for tensor in tensors:
-        words = re.findall("[A-Za-z0-9]+", tensor.name)
+    for given in names:
+        words = re.findall("[A-Za-z0-9]+", given)
         stem = "_".join([role, *(words or ["array"])])[:_LONGEST_STEM].rstrip("_")
         candidates = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
         identifier = next(name for name in candidates if name.upper() not in taken)

@@ -5,25 +5,31 @@
   { ptr, ptr, i64 },      ; 0 the `struct pool` of pool.ll: parallel, poll, and threads
   ptr,                    ; 1 state: the parameters with zeros between them, then the prepacked buffers
   ptr,                    ; 2 arena
-  [$slot_count x ptr],    ; 3 slots
-  i64                     ; 4 stale: whether the next run must prepack first
+  [$slot_count x ptr],    ; 3 slots: those of each variant in turn
+  i64                     ; 4 stale: a bit for each variant whose next run must prepack first
 }
 
-%Port = type { i64, i64 }                         ; an input's or an output's slot, and bytes
+%Size = type { [$most_axes x i64], i64, i64 }     ; an input's or an output's shape, elements and bytes
+
+%Variant = type {
+  ptr,                    ; 0 run
+  ptr,                    ; 1 prepack
+  i64,                    ; 2 its first slot
+  i64,                    ; 3 which of its slots is for its table of sizes
+  i32                     ; 4 how many faults the variants before it have
+}
 
 ; A part of the state. The parameters are listed first, in the order of the weights file.
 %Buffer = type {
   i64,                    ; 0 slot
   i64,                    ; 1 bytes
   i64,                    ; 2 offset
-  i64,                    ; 3 whether prepacked buffers are made from it
+  i64,                    ; 3 a bit for each variant that prepacks it
   ptr                     ; 4 name
 }
 
 $tables
 
-declare i32 @symgrad_run(ptr, ptr, ptr)
-declare i32 @symgrad_prepack(ptr, ptr, ptr)
 declare void @parallel(ptr, ptr, ptr, i64, ptr, i64)
 declare void @ready_pool()
 
@@ -32,8 +38,16 @@ declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @strcmp(ptr, ptr)
 
-define i32 @api.run(ptr %instance, ptr %arrays) nounwind {
+; `api.run`, once dispatch.py has chosen a variant, and filled in the arrays' sizes and its table.
+define i32 @run_variant(ptr %instance, ptr %arrays, i64 %number, ptr %sizes, ptr %table) nounwind {
 entry:
+  %variant.at = getelementptr %Variant, ptr @variants, i64 %number
+  %variant = load %Variant, ptr %variant.at
+  %first.slot = extractvalue %Variant %variant, 2
+  %slots = getelementptr %Instance, ptr %instance, i64 0, i32 3, i64 %first.slot
+  %table.slot = extractvalue %Variant %variant, 3
+  %table.at = getelementptr ptr, ptr %slots, i64 %table.slot
+  store ptr %table, ptr %table.at
   br label %check
 
 check:
@@ -42,11 +56,10 @@ check:
   br i1 %more, label %fetch, label %bound
 
 fetch:
-  %port.at = getelementptr %Port, ptr @ports, i64 %index
-  %port = load %Port, ptr %port.at
   %array.at = getelementptr ptr, ptr %arrays, i64 %index
   %array = load ptr, ptr %array.at
-  %bytes = extractvalue %Port %port, 1
+  %bytes.at = getelementptr %Size, ptr %sizes, i64 %index, i32 2
+  %bytes = load i64, ptr %bytes.at
   %is.null = icmp eq ptr %array, null
   %has.elements = icmp ne i64 %bytes, 0
   %is.missing = and i1 %is.null, %has.elements
@@ -58,32 +71,41 @@ present:
   br i1 %is.written, label %compare, label %bind
 
 compare:
-  %overlaps = call i1 @overlaps_any(ptr %array, i64 %bytes, ptr %arrays, i64 %index)
+  %overlaps = call i1 @overlaps_any(ptr %array, i64 %bytes, ptr %arrays, ptr %sizes, i64 %index)
   br i1 %overlaps, label %overlap, label %bind
 
 bind:
-  %slot = extractvalue %Port %port, 0
-  %slot.at = getelementptr %Instance, ptr %instance, i64 0, i32 3, i64 %slot
+  %skipped = select i1 %is.output, i64 $parameter_count, i64 0
+  %slot = add i64 %index, %skipped
+  %slot.at = getelementptr ptr, ptr %slots, i64 %slot
   store ptr %array, ptr %slot.at
   %next = add i64 %index, 1
   br label %check
 
 bound:
-  %slots = getelementptr %Instance, ptr %instance, i64 0, i32 3
   %arena.at = getelementptr %Instance, ptr %instance, i64 0, i32 2
   %arena = load ptr, ptr %arena.at
   %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
   %stale = load i64, ptr %stale.at
-  %is.stale = icmp ne i64 %stale, 0
+  %own.bit = shl i64 1, %number
+  %stale.bit = and i64 %stale, %own.bit
+  %is.stale = icmp ne i64 %stale.bit, 0
   br i1 %is.stale, label %prepack, label %run
 
 prepack:
-  call i32 @symgrad_prepack(ptr %slots, ptr %arena, ptr %instance)
-  store i64 0, ptr %stale.at
+  %symgrad_prepack = extractvalue %Variant %variant, 1
+  call i32 %symgrad_prepack(ptr %slots, ptr %arena, ptr %instance)
+  %others = xor i64 %stale, %own.bit
+  store i64 %others, ptr %stale.at
   br label %run
 
 run:
-  %status = call i32 @symgrad_run(ptr %slots, ptr %arena, ptr %instance)
+  %symgrad_run = extractvalue %Variant %variant, 0
+  %fault = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %instance)
+  %earlier.faults = extractvalue %Variant %variant, 4
+  %numbered = add i32 %fault, %earlier.faults
+  %failed = icmp ne i32 %fault, 0
+  %status = select i1 %failed, i32 %numbered, i32 $OK
   ret i32 %status
 
 missing:
@@ -94,7 +116,7 @@ overlap:
 }
 
 ; Whether these bytes share any with the first `count` arrays.
-define i1 @overlaps_any(ptr %start, i64 %bytes, ptr %arrays, i64 %count) nounwind {
+define i1 @overlaps_any(ptr %start, i64 %bytes, ptr %arrays, ptr %sizes, i64 %count) nounwind {
 entry:
   %end = getelementptr i8, ptr %start, i64 %bytes
   br label %check
@@ -107,7 +129,7 @@ check:
 compare:
   %other.at = getelementptr ptr, ptr %arrays, i64 %index
   %other = load ptr, ptr %other.at
-  %other.bytes.at = getelementptr %Port, ptr @ports, i64 %index, i32 1
+  %other.bytes.at = getelementptr %Size, ptr %sizes, i64 %index, i32 2
   %other.bytes = load i64, ptr %other.bytes.at
   %other.end = getelementptr i8, ptr %other, i64 %other.bytes
   %starts.before = icmp ult ptr %start, %other.end
@@ -184,11 +206,11 @@ entry:
 copy:
   %value = call ptr @buffer_address(ptr %instance, i64 %index)
   call void @llvm.memcpy.p0.p0.i64(ptr %value, ptr %data, i64 %bytes, i1 false)
-  %is.source.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 3
-  %is.source = load i64, ptr %is.source.at
+  %readers.at = getelementptr %Buffer, ptr @buffers, i64 %index, i32 3
+  %readers = load i64, ptr %readers.at
   %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
   %was.stale = load i64, ptr %stale.at
-  %stale = or i64 %was.stale, %is.source
+  %stale = or i64 %was.stale, %readers
   store i64 %stale, ptr %stale.at
   ret i32 $OK
 
@@ -244,7 +266,7 @@ allocate:
 fill:
   call void @llvm.memset.p0.i64(ptr %state, i8 0, i64 $parameter_bytes, i1 false)
   %stale.at = getelementptr %Instance, ptr %instance, i64 0, i32 4
-  store i64 1, ptr %stale.at
+  store i64 -1, ptr %stale.at
   %slots = getelementptr %Instance, ptr %instance, i64 0, i32 3
   %slots.bytes = mul i64 $slot_count, 8
   call void @llvm.memcpy.p0.p0.i64(ptr %slots, ptr @constant_slots, i64 %slots.bytes, i1 false)
@@ -270,6 +292,10 @@ done:
 fail:
   call void @api.free(ptr %instance)
   ret ptr null
+}
+
+define i32 @no_prepacking(ptr %slots, ptr %arena, ptr %pool) nounwind {
+  ret i32 0
 }
 
 define i32 @never_stop(ptr %pool) nounwind {

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-import math
 import pkgutil
 from collections.abc import Mapping, Sequence
 from string import Template
 from typing import NamedTuple
 
+from symgrad.ir.domains import Interval
 from symgrad.ir.dtypes import DType
 from symgrad.ir.types import Ints
 from symgrad.runtime.processors import MAX_THREADS
@@ -18,10 +18,10 @@ class Tensor(NamedTuple):
     name: str
     shape: Ints
     dtype: DType
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    size: int
+    """How many elements it has, at most."""
+    dims: Sequence[str]
+    """Its lengths, for a reader."""
 
     @property
     def nbytes(self) -> int:
@@ -34,6 +34,15 @@ class Interface(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     parameters: Sequence[Tensor]
+    ranges: Mapping[str, Interval]
+    """Those of the open lengths. With any, a tensor's shape is an upper bound."""
+    workspace_bytes: int
+    thread_bytes: int
+
+    @property
+    def most_axes(self) -> int:
+        tensors = *self.inputs, *self.outputs, *self.parameters
+        return max([1, *(len(tensor.shape) for tensor in tensors)])
 
 
 class Status(enum.Enum):
@@ -48,6 +57,7 @@ class Status(enum.Enum):
     NO_PARAMETER = -6, "no parameter has that name and that many bytes"
     BAD_THREADS = -7, f"the number of threads must be from 1 to {MAX_THREADS}"
     OVERLAP = -8, "an output overlaps another array: give it memory of its own"
+    BAD_LENGTH = -9, "a length is out of its range, or the graph does not take these lengths"
 
     def __init__(self, code: int, message: str) -> None:
         self.code, self.message = code, message

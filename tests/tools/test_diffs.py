@@ -34,7 +34,7 @@ def test_all_stages_are_printed_with_their_times(target, stages, output):
 
 
 def test_the_stages_before_a_failure_are_printed(run):
-    status, out, err = run("ir", "model.py:loss", "--stage", "all")
+    status, out, err = run("ir", "model.py:loss", "--stage", "all", "--target", "numpy")
     assert status == 1 and [*sections(out)] == ["graph"] and "--dim batch=?" in err
 
 

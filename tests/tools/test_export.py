@@ -140,6 +140,109 @@ def test_training_on_another_processor_agrees(cpu, training, output, build):
     np.testing.assert_allclose(losses, losses_of(train, arrays), rtol=1e-4)
 
 
+def test_one_export_trains_at_every_size_with_pythons_bits(write, output, build):
+    write("train = sg.compile([loss, logits], updates=optim.Adam(lr=0.01).updates(loss))")
+    train, rng = runpy.run_path("model.py")["train"], np.random.default_rng(1)
+    sg.save("train.sg", train)
+    assert "in 4 variants" in output("export", "train.sg", "--open", "batch=0..40")
+    execute = build(
+        """
+        #include "model.h"
+
+        int main(void) {
+            model_lengths lengths;
+            model_sizes sizes;
+            model_instance *model;
+            float loss;
+            OK(model_load(&model, "model.weights"));
+            OK(model_set_threads(model, 2));
+            while (fread(&lengths, sizeof lengths, 1, stdin)) {
+                OK(model_measure(&lengths, &sizes));
+                EXPECT(sizes.out_fc2.shape[0], lengths.n_batch);
+                EXPECT(sizes.out_fc2.elements <= MODEL_OUT_FC2_MAX_SIZE, true);
+                float *x = malloc(sizes.in_x.bytes), *scores = malloc(sizes.out_fc2.bytes);
+                int64_t *t = malloc(sizes.in_t.bytes);
+                model_arrays arrays = {.in_x = x, .in_t = t, .out_output0 = &loss};
+                EXPECT(fread(x, 1, sizes.in_x.bytes, stdin), sizes.in_x.bytes);
+                EXPECT(fread(t, 1, sizes.in_t.bytes, stdin), sizes.in_t.bytes);
+                if (lengths.n_batch) {
+                    EXPECT(model_run(model, &arrays, &lengths), MODEL_NULL_ARRAY);
+                    arrays.out_fc2 = x + sizes.in_x.elements - 1;
+                    EXPECT(model_run(model, &arrays, &lengths), MODEL_OVERLAP);
+                    arrays.out_fc2 = scores;
+                    t[0] += 3;
+                    const char *fault = model_message(model_run(model, &arrays, &lengths));
+                    EXPECT(strstr(fault, "a label is out of range for length 3"), fault);
+                    t[0] -= 3;
+                }
+                OK(model_run(model, &arrays, &lengths));
+                fwrite(&loss, sizeof loss, 1, stdout);
+                fwrite(scores, 1, sizes.out_fc2.bytes, stdout);
+            }
+            lengths.n_batch = MODEL_N_BATCH_MAX + 1;
+            EXPECT(model_measure(&lengths, &sizes), MODEL_BAD_LENGTH);
+            lengths.n_batch = -1;
+            EXPECT(model_run(model, &(model_arrays){0}, &lengths), MODEL_BAD_LENGTH);
+            return 0;
+        }
+        """,
+        libraries=["-lm"],
+    )
+    given, expected = [], []
+    for size in rng.permutation(41):
+        x, t = rng.normal(size=(size, 6)).astype("float32"), rng.integers(3, size=size)
+        given += np.uint64(size), x, t
+        expected += train(x=x, t=t)
+    found = np.frombuffer(execute(arrays=given), "float32")
+    np.testing.assert_array_equal(found, np.concatenate(expected, axis=None))
+
+
+def test_variants_see_new_weights_and_sizes_that_the_graph_refuses_are_a_status(write, run, build):
+    write("""
+        v = sym.Variable("v", ("n",), "float32")
+        y = sym.reshape(v, (-1, 8)) @ (2 * sym.Variable("w", (8, 32), "float32", init=1.0))
+    """)
+    status, _, err = run("export", "model.py:y", "--open", "n=8..40")
+    assert status == 0 and "some sizes in range will give MODEL_BAD_LENGTH: at n=" in err
+    execute = build("""
+        #include "model.h"
+
+        int main(void) {
+            static float v[MODEL_IN_V_MAX_SIZE], w[8 * 32], y[MODEL_OUT_OUTPUT0_MAX_SIZE];
+            model_instance *model;
+            OK(model_load(&model, "model.weights"));
+            for (int i = 0; i < 40; i++) v[i] = 1;
+            for (int weight = 1; weight <= 2; weight++) {
+                for (size_t n = 0; n <= 48; n++) {
+                    int status = model_run(model, &(model_arrays){v, y}, &(model_lengths){n});
+                    EXPECT(status, n % 8 || n < 8 || n > 40 ? MODEL_BAD_LENGTH : MODEL_OK);
+                    if (!status) EXPECT(y[n * 4 - 1], 16 * weight);
+                }
+                for (int i = 0; i < 8 * 32; i++) w[i] = 2;
+                OK(model_set(model, "w", w, sizeof w));
+            }
+            return 0;
+        }
+    """)
+    assert execute() == b""
+
+
+def test_weights_suit_any_range_of_one_graph(output):
+    files = set()
+    for sizes in "1..1", "2..9":
+        output("export", "model.py:hidden", "--open", f"batch={sizes}")
+        with safetensors.safe_open("model.weights", "numpy") as file:
+            files.add(file.metadata()["symgrad.export"].split()[0])
+    assert len(files) == 1
+
+
+def test_too_many_variants_are_explained(write, error, monkeypatch):
+    write("y = x + x")
+    monkeypatch.setattr("symgrad.compiler.export.variants._MOST_VARIANTS", 2)
+    message = error("export", "model.py:y", "--open", "batch=0..9")
+    assert "'batch' would need over 2 variants" in message and "--dim" in message
+
+
 def test_an_onnx_file_infers_and_notices_new_weights(tagger, output, build):
     output("export", "net.onnx", "--dim", "batch=3", "--dim", "length=20", "--name", "net")
     execute = build(
@@ -418,6 +521,12 @@ def test_a_named_processor_gets_its_own_schedules(cpu, triple, vector_bits, conv
     ("source", "options", "message"),
     [
         ("loss", "", "an export needs every shape: fill in --dim batch=?"),
+        ("loss", "", "or leave a length open, as in --open batch=1..64"),
+        ("loss", "--open batch=32", "give the least size and the greatest"),
+        ("loss", "--open batch=5..2", "give the least size and the greatest"),
+        ("loss", "--open rows=1..2", "no input has an open length 'rows'"),
+        ("layer", "--open n=2..9", "an open length shapes the parameter 'layer_weight'"),
+        ("pairs", "--open n=3..3", "the graph takes no size in these ranges: at n=3"),
         ("loss", "--name 2x", "'2x' cannot start a C identifier"),
         ("loss", "--name ../x", "cannot start a C identifier"),
         ("loss", "--cpu pentium-9", "LLVM knows no 64-bit processor 'pentium-9'"),
@@ -438,6 +547,8 @@ def test_what_cannot_be_exported_is_explained(source, options, message, write, e
         from symgrad.ir.ops.collectives import all_reduce
         w = sym.Variable("fc1_bias", init=np.ones(2, "float32"))
         shared = sg.symbol.apply(all_reduce, (w,), {})
+        v = sym.Variable("v", (1, "n"), "float32")
+        layer, pairs = sym.dense(v, units=2, name="layer"), sym.reshape(v, (-1, 2))
         reserved = -sym.Variable("__metadata__", init=1.0)
     """)
     safetensors.numpy.save_file({"fc1_bias": np.ones(1)}, "few")
@@ -455,12 +566,14 @@ def test_no_file_is_replaced_unless_all_can_be(error):
 
 def test_the_program_in_the_docs_trains(output, build):
     page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
-    model, program = re.findall(r"```(?:python|c)\n(.*?)```", page, re.DOTALL)
+    model, program, served = re.findall(r"```(?:python|c)\n(.*?)```", page, re.DOTALL)
     Path("model.py").write_text(model)
     output("export", "model.py:step", "--dim", "batch=32")
     batch = [np.random.default_rng(0).random((32, 784), "float32"), np.arange(32) % 10]
     first, *_, last = map(float, build(program, libraries=["-lm"])(arrays=batch * 20).split())
     assert last < first and Path("trained.weights").exists()
+    output("export", "model.py:logits", "--open", "batch=1..64", "--weights", "trained.weights")
+    assert build(served, libraries=["-lm"])(arrays=[batch[0][:5]]) == b"5 rows of 10\n"
 
 
 def test_workers_start_only_when_asked_for_and_again_after_a_fork(write, output, build):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -37,6 +38,44 @@ def test_a_gpus_stages_need_no_gpu_and_no_pycuda(stage, output, monkeypatch):
 def test_the_default_is_what_can_be_inferred_with_shapes_unknown(output):
     text = output("ir", "model.py:loss")
     assert "float32[batch, 8] = relu" in text and "%fc2_weight: float32[3, 8]" in text
+
+
+SEQUENCES = """
+    words = sym.Variable("words", ("batch", "seq", 6), "float32")
+    rows = sym.mean(sym.dense(sym.reshape(words, (-1, 6)), units=8), axis=0)
+    summed = sym.Variable("a", ("n",), "float32") + sym.Variable("b", (None,), "float32")
+    placed = words + sym.Variable("table", init=0.0, shape=(50, 6))[:20]
+"""
+
+
+@pytest.mark.parametrize("stage", ["optimized", "fused", "loops", "plan"])
+def test_open_lengths_show_as_expressions_with_every_atom_defined(stage, write, output):
+    write(SEQUENCES)
+    text, _, legend = output("ir", "model.py:rows", "--stage", stage).rpartition("\nwhere\n")
+    assert "batch*seq" in text and "16 <= batch <= 255\n  16 <= seq <= 255" in legend
+    defined = re.findall(r"^  (\$\d+) = ", legend, re.MULTILINE)
+    assert set(re.findall(r"\$\d+", text + legend)) == set(defined)
+
+
+def test_inferred_types_hold_at_every_size(write, output):
+    write(SEQUENCES)
+    text = output("ir", "model.py:rows")
+    assert "float32[batch*seq, 8] = dense" in text and "where" not in text
+
+
+def test_open_chooses_the_variant_that_serves_a_size(write, output):
+    write(SEQUENCES)
+    command = "ir", "model.py:rows", "--stage", "fused"
+    text = output(*command, "--open", "batch=1", "--open", "seq=300")
+    assert "float32[seq, 8]" in text and "batch" not in text and "256 <= seq <= 4095" in text
+    assert "float32[4*seq, 8]" in output(*command, "--dim", "batch=4")
+
+
+def test_the_default_variant_is_one_that_the_graph_takes(write, output):
+    write(SEQUENCES)
+    text = output("ir", "model.py:summed", "--stage", "decomposed")
+    assert "%b: float32[n]" in text and re.search(r"b\.0 == n|n == b\.0", text)
+    assert "seq == 20" in output("ir", "model.py:placed", "--stage", "decomposed")
 
 
 @pytest.mark.parametrize("shape", ["5,2", "(5, 2)", "[5,2,]"])
@@ -81,7 +120,11 @@ def test_the_numpy_target_ends_at_decomposed(output, error):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--stage fused", "fill in --dim batch=?\n"),
+        ("--stage decomposed --target numpy", "fill in --dim batch=?\n"),
+        ("--stage decomposed --target numpy --open batch=3", "takes one size at a time"),
+        ("--open rows=2", "--open: no input has an open length 'rows'; there are: batch"),
+        ("--open batch=2 --dim batch=2", "no input has an open length 'batch'"),
+        ("--open batch=1..4", "a whole number"),
         ("--dim rows=2", "--dim: no dimension is called 'rows'; there are: batch"),
         ("--dim batch=two", "a whole number"),
         ("--stage ptx", "stage 'ptx' needs --target cuda"),

@@ -17,7 +17,7 @@ def test_named_dimensions_take_lengths_one_by_one(tagger, output, error):
     assert "%tokens: int64[batch, length]" in output("ir", "net.onnx")
     assert "%tokens: int64[2, length]" in output("ir", "net.onnx", "--dim", "batch=2")
     assert "%scale: float32[2, 5]" in output("ir", "net.onnx", "--shape", "tokens=2,5")
-    message = error("ir", "net.onnx", "--stage", "plan", "--dim", "batch=2", "--shape", "unused=1")
+    message = error("profile", "net.onnx", "--dim", "batch=2", "--shape", "unused=1")
     assert message.endswith("fill in --dim length=?\n")
 
 

@@ -134,7 +134,16 @@ def test_a_stage_adds_its_graph_or_the_assembly(view):
     assert {"ret" in code for code in page.code("asm").values()} == {True}
 
 
-def test_without_every_shape_there_are_graphs_and_a_warning(run):
+def test_open_lengths_are_drawn_as_expressions(output):
+    output("view", "model.py:loss", "--open", "batch=300")
+    page = Page()
+    kernels = page.tabs["Kernels"]
+    assert kernels["boxes"] and "256 <= batch <= 4095" in kernels["note"]
+    assert ("text", "float32[batch, 8]") in page.texts
+
+
+def test_without_every_shape_there_are_graphs_and_a_warning(run, write):
+    write("loss = loss + sym.sum(sym.Variable('z', dtype='float32'))")
     status, _, err = run("view", "model.py:loss")
     page = Page()
     assert status == 0 and err == f"warning: {page.tabs['Kernels']['note']}\n"
