@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ from symgrad.ir.dtypes import Array
 from symgrad.ir.evaluate import failure_at
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
-from symgrad.runtime import native
+from symgrad.runtime import native, recycling
 from symgrad.runtime.buffers import overwrite_all
 from symgrad.runtime.executable import Interface, native_call
 from symgrad.runtime.locks import ForkSafeLock
@@ -76,13 +77,22 @@ def _tabulated(step: Step) -> Runner:
     plan = plan_for_any_size(step, machine)
     words, registers, threads, referents = tabulate(plan, machine)
     inputs = specs_of([*step.arguments, *step.parameters])
-    interface = Interface([""] * len(inputs), inputs, specs_of(step.outputs), len(inputs))
+    outputs = specs_of(step.outputs)
+    recycles = any(y.nbytes >= recycling.SMALLEST_BYTES for y in step.outputs)
+    given = (*inputs, *outputs) if recycles else inputs
+    interface = Interface([""] * len(given), given, () if recycles else outputs, len(inputs))
     entry, library = walker(machine).run
     workspace = Workspace()
     workspace.hold(words)
     workspace.pool.threads = threads
     call = native_call(entry, interface, registers, workspace, [library, *referents])
-    return Runner(call, [_out_of_memory, *_failures(plan)])
+
+    def into_recycled(arrays: tuple[Array, ...], keywords: dict[str, Array]) -> Any:
+        results = [*itertools.starmap(recycling.empty, outputs)]
+        status = call((*arrays, *results), keywords)
+        return results if type(status) is list else status
+
+    return Runner(into_recycled if recycles else call, [_out_of_memory, *_failures(plan)])
 
 
 def _out_of_memory() -> Exception:

@@ -27,13 +27,13 @@ def gradient_paths(roots: Sequence[Tensor], is_wanted: Callable[[Tensor], bool])
     paths: Paths = {}
     for node in nodes_behind(roots, is_open):
         operands = node._operands
-        wrt = [
-            at
-            for at in node._operation.differentiable
-            if is_wanted(operand := operands[at]) or (operand._parent in paths and is_open(operand))
-        ]
+        wrt: Ints = ()
+        for at in node._operation.differentiable:
+            operand = operands[at]
+            if (operand._parent in paths and is_open(operand)) or is_wanted(operand):
+                wrt += (at,)
         if wrt:
-            paths[node] = tuple(wrt)
+            paths[node] = wrt
     return paths
 
 
@@ -64,10 +64,7 @@ class BackwardPass(Generic[Gradient]):
 
     def run(self, paths: Paths) -> dict[Tensor, Gradient]:
         """Backpropagates along `paths`, and returns the gradients of their source tensors."""
-        sources = {
-            node: x for node, wrt in paths.items() if (x := _gathered(node, wrt)) is not None
-        }
-        counts = Counter(sources.values())
+        sources = _much_gathered(paths)
         gathers: dict[Tensor, list[tuple[TensorNode, Gradient]]] = {}
         for node, wrt in reversed(paths.items()):
             seeds: dict[int, Gradient] = {}
@@ -81,7 +78,7 @@ class BackwardPass(Generic[Gradient]):
                         self.settle(output, seeds[index])
             if seeds and wrt == (node._operation.gathered,) and self.keep_as_rows(node, seeds[0]):
                 pass
-            elif seeds and node in sources and counts[sources[node]] >= _MANY_GATHERS:
+            elif seeds and node in sources:
                 gathers.setdefault(sources[node], []).append((node, seeds[0]))
             elif seeds:
                 self._pass_on(node, seeds, wrt)
@@ -125,6 +122,16 @@ class BackwardPass(Generic[Gradient]):
 
     def leave(self, node: TensorNode) -> None:
         """Hook: called once the pass has finished with a node."""
+
+
+def _much_gathered(paths: Paths) -> dict[TensorNode, Tensor]:
+    """The small gathers from tensors that have many, each with its source."""
+    gathers = [node for node in paths if node._operation.gathered is not None]
+    if len(gathers) < _MANY_GATHERS:
+        return {}
+    sources = {node: x for node in gathers if (x := _gathered(node, paths[node])) is not None}
+    counts = Counter(sources.values())
+    return {node: x for node, x in sources.items() if counts[x] >= _MANY_GATHERS}
 
 
 def _gathered(node: TensorNode, wrt: Ints) -> Tensor | None:

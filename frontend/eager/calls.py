@@ -54,7 +54,8 @@ def run(
     for at, dtype in template.retyped:
         operands[at] = weak.retyped(operands[at], dtype)
     given = len(operands)
-    operands += map(made_tensor, template.made)
+    if template.made:
+        operands += map(made_tensor, template.made)
     outputs = record(template.operation, operands, given)
     if template.weak_outputs:
         weak.mark([outputs[at] for at in template.weak_outputs], partial(run, op), arguments)

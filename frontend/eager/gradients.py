@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,8 @@ from symgrad.runtime.storage import Storage
 
 if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
+
+_CELL_OF, _VALUE_OF = attrgetter("_cell"), attrgetter("value")
 
 
 def is_flagged(tensor: Tensor) -> bool:
@@ -72,7 +75,7 @@ class _Backward(BackwardPass[Storage]):
     ) -> Mapping[int, Storage]:
         pullback = node._pullback(tuple(seeds), wrt, is_final=True)
         results = self._run(node, pullback, seeds.values()) if pullback.gives else []
-        return dict(zip(pullback.gives, results, strict=True))
+        return dict(zip(pullback.gives, results))  # noqa: B905  (a keyword doubles its time)
 
     def keep_as_rows(self, gather: TensorNode, seed: Storage) -> bool:
         source = gather._operands[gather._operation.gathered or 0]
@@ -83,16 +86,17 @@ class _Backward(BackwardPass[Storage]):
         return True
 
     def _run(self, node: TensorNode, pullback: Pullback, seeds: Iterable[Storage]) -> list[Storage]:
-        read = node._read_by(pullback)
-        restore(read)
-        node._check_unchanged([tensor._cell for tensor in read])
-        values: list[Any] = [*seeds, *[tensor._cell.value for tensor in read]]
+        values: list[Any] = [*seeds]
+        if pullback.reads:
+            restore(read := node._read_by(pullback))
+            node._check_unchanged(cells := [*map(_CELL_OF, read)])
+            values += map(_VALUE_OF, cells)
         return node._compute(pullback.operation, values)
 
     def settle(self, output: Tensor, total: Storage) -> None:
         cell = output._cell
         if type(output._parent) is not ViewNode:  # a view's is counted once, by its input
-            if self._discards(cell):
+            if (self._clears or cell.recompute) and not self._keeps(cell):
                 cell.gradient_was_freed = True
             else:
                 accumulate(cell, total)
@@ -100,12 +104,11 @@ class _Backward(BackwardPass[Storage]):
     def leave(self, node: TensorNode) -> None:
         if type(node) is not ViewNode:
             for cell in node._cells[: node._operation.visible]:
-                if self._discards(cell):
+                if (self._clears or cell.recompute) and not self._keeps(cell):
                     cell.free()
 
-    def _discards(self, cell: Cell) -> bool:
-        is_kept = cell.persistent or cell.is_fixed or cell is self._root
-        return (self._clears or cell.recompute) and not is_kept
+    def _keeps(self, cell: Cell) -> bool:
+        return cell.persistent or cell.is_fixed or cell is self._root
 
 
 def _at_once(like: Cell) -> modes.changed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from types import CodeType, MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from symgrad.eager import modes
@@ -55,7 +55,7 @@ class TensorNode:
         self._cells = [Cell(shape, dtype, place) for shape, dtype in operation.output_types]
         self._handles: list[weakref.ref[Tensor] | None] = [None] * len(self._cells)
         self._made, self._ran = tick(), 0
-        self._call = _users_line()
+        self._call = _users_instruction()
         self._premises: Sequence[tuple[Tensor, Array]] = ()
         """Its static inputs: tensors whose elements determined its shapes, each with a snapshot."""
         self._weak_call: WeakCall | None = None
@@ -76,7 +76,7 @@ class TensorNode:
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [self._output(index) for index in range(self._operation.visible)]
+        return [*map(self._output, range(self._operation.visible))]
 
     def __repr__(self) -> str:
         return f"<TensorNode {self.name} at {self._origin.file}:{self._origin.line}>"
@@ -112,7 +112,9 @@ class TensorNode:
 
     @property
     def _origin(self) -> Origin:
-        return Origin(self.name, self.name, *self._call)
+        code, offset = self._call
+        line = next((line for _, stop, line in code.co_lines() if offset < stop), None)
+        return Origin(self.name, self.name, code.co_filename, line or code.co_firstlineno)
 
     def _output(self, index: int) -> Tensor:
         handle = self._handles[index]
@@ -146,8 +148,8 @@ class TensorNode:
             if operand._cell.checksum is not None and at != self._operation.gathered:
                 operand._cell.notice_writes()
         results = self._compute(self._operation, values)
-        for cell, result in zip(cells, results, strict=False):
-            cell.store(result)
+        for at, cell in enumerate(cells):
+            cell.store(results[at])
         if self._operation.mutated:
             for at, following in zip(self._operation.mutated, results[len(cells) :], strict=True):
                 copy_values(values[at], following, self._place)
@@ -298,11 +300,12 @@ def _cut_off(tensor: Tensor) -> Tensor:
     return tensor_over(tensor._cell, tensor._shape, False, tensor._parent, tensor._index)
 
 
-def _users_line() -> tuple[str, int]:
+def _users_instruction() -> tuple[CodeType, int]:
+    """Its line is looked up only if it is needed, since that takes a scan of the function."""
     frame = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symgrad."):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    while frame.f_globals.get("__name__", "")[:8] == "symgrad." and (caller := frame.f_back):
+        frame = caller
+    return frame.f_code, frame.f_lasti
 
 
 def _like(what: str, given: Sequence[Tensor], own: Sequence[Tensor]) -> list[Tensor]:

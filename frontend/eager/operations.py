@@ -148,10 +148,10 @@ class Operation:
         types.
         """
         key = seeded, wrt, is_final
-        if key not in self._pullbacks:
+        if (pullback := self._pullbacks.get(key)) is None:
             with inheriting(self.name, self.origin):
-                self._pullbacks[key] = self._derive(*key)
-        return self._pullbacks[key]
+                pullback = self._pullbacks[key] = self._derive(*key)
+        return pullback
 
     @functools.cached_property
     def row_pullback(self) -> Pullback | None:

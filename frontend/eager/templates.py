@@ -71,6 +71,11 @@ def match(
         if parameter.convert:
             if given is not parameter.default:
                 key += role, _attribute_key(parameter, arguments)
+        elif isinstance(given, TensorBase) and not (
+            parameter.variadic or parameter.learned or given._cell.is_weak
+        ):  # the commonest case of the last branch
+            key += role, given._shape, given._cell.shape, given._cell.dtype, False
+            operands.append(given)
         elif _is_compiled_in(op, role, arguments):
             key += role, repr(given)
         elif given is not None and not _is_switched_off(parameter, arguments):
@@ -112,7 +117,7 @@ def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
 
     That holds for common exponents, and for a number beyond the range of a 16-bit operand.
     """
-    if not isinstance(given := arguments[role], int | float):
+    if not isinstance(given := arguments[role], (int, float)):
         return False
     if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
         return True

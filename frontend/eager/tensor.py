@@ -17,7 +17,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
 from symgrad.ir.types import as_shape, is_static
-from symgrad.runtime import dlpack
+from symgrad.runtime import dlpack, recycling
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
 
@@ -34,7 +34,9 @@ class Tensor(TensorBase):
         """A leaf with a copy of `array`, in its dtype."""
         given = as_array("array", array)
         dtype = own_dtype("array", given)
-        value = Storage(np.array(given, dtype.numpy, order="C"))
+        copy = recycling.empty(given.shape, dtype)
+        copy[...] = given
+        value = Storage(copy)
         cell = Cell(given.shape, dtype, modes.chosen_place(), value)
         self._start(cell, cell.shape, checked_flag(need_grad, dtype), None, 0)
 
