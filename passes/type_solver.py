@@ -18,7 +18,8 @@ from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.shape_rules import replaced
 from symgrad.ir.types import Dim, Shape, TensorType, is_known
-from symgrad.passes.static_values import constant_fold, static_values, with_constants
+from symgrad.passes.static_values import constant_fold, elements_of, static_values, with_constants
+from symgrad.passes.type_memo import TypeMemo
 
 
 class _NamedAxis(NamedTuple):
@@ -52,6 +53,7 @@ class TypeSolver:
         self._slots: dict[Value, Slot] = {}
         self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
         self._typings: list[Typing] = []
+        self._memo = TypeMemo()
         for position, node in enumerate(self.nodes):
             for value in node.outputs:
                 self._slots[value] = Slot(TensorType(), value.literal)
@@ -68,7 +70,7 @@ class TypeSolver:
     def _slot(self, value: Value) -> Slot:
         if value not in self._slots:
             self._slots[value] = Slot(value.type, value.literal)
-            self._slots[value].constant_value = value.constant_value
+            self._slots[value].constant_value = elements_of(value)
         return self._slots[value]
 
     def type_of(self, value: Value) -> TensorType:
@@ -156,22 +158,31 @@ class TypeSolver:
             while self._pending:
                 position = heapq.heappop(self._pending)
                 self._queued.remove(position)
-                self._run_rules(position)
+                self._visit(position)
             self._bind_names()
 
-    def _run_rules(self, position: int) -> None:
+    def _visit(self, position: int) -> None:
         node, typing = self.nodes[position], self._typings[position]
+        if node.op.static_inputs:
+            self._memo.run(self._run_rules, node, typing, self._is_static(node))
+        else:
+            self._run_rules(node, typing)
+        for slot in typing.inputs:
+            self._wake(slot)
+        for slot in typing.outputs:
+            self._wake(slot, done=position)
+
+    def _is_static(self, node: Node) -> bool:
+        return not self._static.isdisjoint(node.outputs)
+
+    def _run_rules(self, node: Node, typing: Typing) -> None:
         try:
             node.op.shape(typing)
             node.op.dtype(typing)
         except TypeMismatch as mismatch:
             raise node.op.error_for(mismatch, node.origin, node.roles, typing.inputs) from None
-        if self._static and not self._static.isdisjoint(node.outputs):
+        if self._static and self._is_static(node):
             constant_fold(node, typing, self._lower)
-        for slot in typing.inputs:
-            self._wake(slot)
-        for slot in typing.outputs:
-            self._wake(slot, done=position)
 
     def _bind_names(self) -> None:
         """Propagates the length of each named dimension to all the axes declared with that name."""

@@ -12,6 +12,7 @@ from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.decompose import decompose
 from symgrad.passes.static_values import constant_fold, static_values
+from symgrad.passes.type_memo import TypeMemo
 
 LENGTHS = (96, 352)  # multiples of 32, for strided models, and rare as static lengths
 
@@ -32,15 +33,19 @@ def sampled_shapes(
     then continues from ONNX's forecast for it, unless an earlier forecast proved wrong.
     """
     static, slots, found = static_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
-    is_trusted = True
+    is_trusted, memo = True, TypeMemo()
+
+    def rules(node: Node, typing: Typing) -> None:
+        if node.op is onnx_node:
+            node.op.shape(typing)
+        if not static.isdisjoint(node.outputs):
+            constant_fold(node, typing, decompose)
+
     for node in nodes:
         outputs = [Slot(y.type) for y in node.outputs]
         typing = Typing([slots[x] for x in node.inputs], node.roles, outputs, node.attrs)
         with contextlib.suppress(TypeMismatch, GraphError, MemoryError):
-            if node.op is onnx_node:
-                node.op.shape(typing)
-            if not static.isdisjoint(node.outputs):
-                constant_fold(node, typing, decompose)
+            memo.run(rules, node, typing, not static.isdisjoint(node.outputs))
         for value, slot in zip(node.outputs, outputs, strict=True):
             shape, dtype = forecasts.get(value, value.type)
             if slot.type.is_complete:

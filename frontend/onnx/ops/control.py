@@ -6,7 +6,6 @@ from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
-from symgrad.ir.evaluate import Evaluator
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.checks import checked
@@ -15,13 +14,14 @@ from symgrad.ir.ops.reshaping import reshape, stack
 from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.types import Ints, TensorType
-from symgrad.onnx.ops.registry import converts
+from symgrad.onnx.ops.registry import converts, integer
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.scan import scan
 from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
 from symgrad.passes.decompose import decompose
 from symgrad.passes.inference import Inference
-from symgrad.passes.static_values import static_values
+from symgrad.passes.size_arrays import evaluate
+from symgrad.passes.static_values import elements_of, static_values
 
 _MOST_UNROLLED_ITERATIONS = 1000
 _ENDLESS = 2**31 - 1  # exporters give a while loop at least this iteration limit
@@ -43,11 +43,11 @@ class _Captures:
 
     def __init__(self, values: Sequence[Value]) -> None:
         self._values = values
-        self.passed = [value for value in values if value.constant_value is None]
+        self.passed = [value for value in values if elements_of(value) is None]
 
     def given(self, parameters: Sequence[Value]) -> list[Value]:
         passed = iter(parameters)
-        return [next(passed) if value.constant_value is None else value for value in self._values]
+        return [next(passed) if elements_of(value) is None else value for value in self._values]
 
 
 def _untyped(count: int) -> list[TensorType]:
@@ -109,11 +109,11 @@ def condition_sources(body: Body, captures: int) -> list[int] | None:
 def _constant_condition(body: Body, captured: Sequence[Value]) -> bool | None:
     """The condition that the body returns, if it is a compile-time constant."""
     sources = condition_sources(body, len(captured))
-    if sources is None or any(captured[at].constant_value is None for at in sources):
+    if sources is None or any(elements_of(captured[at]) is None for at in sources):
         return None
     own = [constant(True, DType.bool)] * (len(body.parameters) - len(captured))
     inference = Inference(_inlined(Body(body.parameters, body.results[:1]), [*own, *captured]))
-    (keep_going,) = Evaluator([], decompose(inference.typed_outputs()))()
+    (keep_going,) = evaluate(decompose(inference.typed_outputs()))
     return bool(keep_going.item())
 
 
@@ -128,11 +128,8 @@ def _loop(
 ) -> Sequence[Value]:
     carries = len(operands) - captures
     (body,), start, captured = bodies, operands[:carries], operands[carries:]
-    limit = (
-        None
-        if iterations is None or iterations.constant_value is None
-        else max(int(iterations.constant_value.item()), 0)
-    )
+    stated = None if iterations is None else elements_of(iterations)
+    limit = None if stated is None else max(integer(stated), 0)
     if limit is not None and condition is not None and condition.constant_value is not None:
         limit *= bool(condition.constant_value.item())
     if limit is not None and condition is None:
@@ -201,7 +198,7 @@ def _while_loop(
         return [values[0] + 1, values[1] if condition is None else _scalar(new), *carried]
 
     bodies = tuple(body_of(_untyped(len(operands)), build) for build in (test, iteration))
-    if limit.constant_value is None or (most := int(limit.constant_value.item())) >= _ENDLESS:
+    if (stated := elements_of(limit)) is None or (most := integer(stated)) >= _ENDLESS:
         return while_loop.outputs(*operands, bodies=bodies, carries=carries)[2:]
     bound = {"carries": carries, "max_iterations": max(most, 0)}
     return bounded_while_loop.outputs(*operands, bodies=bodies, **bound)[2:]

@@ -1,6 +1,7 @@
 """`Conv`, `ConvTranspose`, `DeformConv` and `Col2Im`."""
 
 import math
+import operator
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.graph import Value
@@ -64,7 +65,7 @@ def _conv_transpose(
     extra = listed("output_padding", output_padding, rank, 0)
     whole = [s.reach(n) + more for s, n, more in zip(specs, counts, extra, strict=True)]
     if auto_pad.startswith("SAME") and not output_shape:
-        output_shape = tuple(map(int.__mul__, counts, strides))
+        output_shape = tuple(map(operator.mul, counts, strides))
     if output_shape:
         # Some exporters list the batch and the channels too.
         spatial = output_shape[2:] if len(output_shape) == data.ndim else output_shape
@@ -73,7 +74,7 @@ def _conv_transpose(
         specs = [with_padding(s, n, auto_pad) for s, n in zip(specs, totals, strict=True)]
     else:
         lengths = tuple(n - s.before - s.after for n, s in zip(whole, specs, strict=True))
-    if min(lengths) < 1:
+    if any(length < 1 for length in lengths):
         raise TypeMismatch(f"the padding {pads} leaves no output")
     window = {"strides": strides, "dilation": dilations}
     spread = conv_transpose_nd(data, weight, groups=group, use_bias=False, **window)

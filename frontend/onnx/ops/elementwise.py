@@ -93,7 +93,8 @@ def _mean(first: Value, *rest: Value) -> Value:
 
 def _is_rounded_away(lhs: Value, rhs: Value) -> Value:
     """Where floor division differs from the truncating division that ONNX specifies."""
-    return not_equal(lhs % rhs, 0) & not_equal(lhs < 0, rhs < 0)
+    # The signs are tested first, so that folding a symbolic length never asks for its remainder.
+    return not_equal(where(not_equal(lhs < 0, rhs < 0), lhs % rhs, 0), 0)
 
 
 @converts("Div")

@@ -5,16 +5,17 @@ from typing import Literal, TypeAlias
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.ops.window_specs import WindowSpec, window_counts
+from symgrad.ir.sizes import ceil_div, greatest, least
 from symgrad.ir.types import Ints
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
-def listed(name: str, given: Ints, count: int, least: int) -> Ints:
-    """Checks an attribute of `count` numbers. `least` is both their minimum and their default."""
-    if given and (len(given) != count or min(given) < least):
-        raise TypeMismatch(f"{name} must be {count} numbers of at least {least}, not {given}")
-    return given or (least,) * count
+def listed(name: str, given: Ints, count: int, lowest: int) -> Ints:
+    """Checks an attribute of `count` numbers. `lowest` is both their minimum and their default."""
+    if given and (len(given) != count or min(given) < lowest):
+        raise TypeMismatch(f"{name} must be {count} numbers of at least {lowest}, not {given}")
+    return given or (lowest,) * count
 
 
 def spatial_lengths(shape: Ints) -> Ints:
@@ -51,6 +52,10 @@ def with_padding(spec: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:
     return spec._replace(before=before, after=total - before)
 
 
+def _same_padding(spec: WindowSpec, length: int) -> int:
+    return greatest(spec.reach(ceil_div(length, spec.stride)) - length, 0)
+
+
 def laid_out(
     shape: Ints,
     sizes: Ints,
@@ -66,7 +71,7 @@ def laid_out(
     specs = stated_specs(len(lengths), sizes, strides, dilations, stated)
     if auto_pad.startswith("SAME"):
         specs = [
-            with_padding(spec, max(spec.reach(-(-length // spec.stride)) - length, 0), auto_pad)
+            with_padding(spec, _same_padding(spec, length), auto_pad)
             for spec, length in zip(specs, lengths, strict=True)
         ]
     round_up = bool(ceil_mode) and auto_pad == "NOTSET"
@@ -74,7 +79,9 @@ def laid_out(
 
     def count(spec: WindowSpec, length: int) -> int:
         found = spec.window_count(length, round_up)
-        starts_beyond_the_data = (found - 1) * spec.stride >= spec.before + length
-        return found - (round_up and starts_beyond_the_data)
+        if round_up:  # the last window is dropped if it starts beyond the data
+            last = (spec.before + length - 1) // spec.stride
+            return greatest(found - 1, least(found, last + 1))
+        return found
 
     return specs, tuple(map(count, specs, lengths))

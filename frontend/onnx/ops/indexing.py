@@ -18,7 +18,7 @@ from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import flat_position, take, take_along_axis, take_at
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_
 from symgrad.ir.shape_rules import axis_index, replaced
-from symgrad.onnx.ops.registry import Known, converts
+from symgrad.onnx.ops.registry import Known, converts, integer
 from symgrad.passes.static_values import exact_constant
 
 _Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]
@@ -135,7 +135,7 @@ def _tensor_scatter(
 
 @converts("OneHot")
 def _one_hot(indices: Value, depth: Known, values: Value, *, axis: int = -1) -> Value:
-    count, along = int(depth.item()), axis_index(axis, indices.ndim + 1)
+    count, along = integer(depth), axis_index(axis, indices.ndim + 1)
     shape = (*indices.shape[:along], count, *indices.shape[along:])
     marks = reshape_to(cast(indices, DType.int64), replaced(shape, along, 1))
     is_marked = equal(where(marks < 0, marks + count, marks), positions_along(shape, along))

@@ -17,7 +17,7 @@ from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import Ints, TensorType, as_type
 from symgrad.onnx.ops.catalogue import converters
 from symgrad.passes.inference import Inference, require_complete
-from symgrad.passes.static_values import exact_constant
+from symgrad.passes.static_values import elements_of, static_constant
 
 _TRIAL = Origin("onnx_node", "", "", 0)
 
@@ -53,7 +53,7 @@ def _expansion(operands: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
     arguments: list[Any] = [None] * (max(attrs["positions"], default=-1) + 1)
     for position, value in zip(attrs["positions"], operands, strict=True):
         if converter.needs_elements(position):
-            arguments[position] = value.constant_value
+            arguments[position] = elements_of(value)
         else:
             arguments[position] = value.type if converter.needs_only_type(position) else value
     asked = {name: count if name == "outputs" else attrs[name] for name in converter.asks_for}
@@ -69,7 +69,7 @@ def _trial_types(t: Typing) -> list[TensorType]:
         slot.constant_value if i in t.attrs["known"] else None for i, slot in enumerate(t.inputs)
     ]
     operands = [
-        placeholder(slot.type) if array is None else exact_constant(array)
+        placeholder(slot.type) if array is None else static_constant(array, slot.dtype)
         for slot, array in zip(t.inputs, known, strict=True)
     ]
     results = _expansion(operands, t.attrs)
@@ -127,6 +127,7 @@ def _takes_gradient(attrs: Attrs, index: int) -> bool:
     complete=_check,
     output_count=lambda attrs: len(attrs["declared"]),
     static_inputs=lambda attrs: attrs["known"],
+    static_value=elements_of,
     typing_only=_typing_only,
     takes_gradient=_takes_gradient,
     public=False,

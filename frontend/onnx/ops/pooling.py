@@ -84,7 +84,7 @@ def _average_pool(
     specs, counts = laid_out(
         data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    fitted = _without_ceil_mode(specs, counts, data.shape[2:])
+    fitted = _without_ceil_mode(specs, counts, data.shape[2:]) if ceil_mode else specs
     padding = [min(old.after, new.after) for old, new in zip(specs, fitted, strict=True)]
     # PyTorch and onnxruntime do not count what `ceil_mode` adds beyond the padding. The standard's
     # tests do, but only with dilation, which PyTorch lacks. Padding that counts becomes data.
@@ -127,7 +127,8 @@ def _lp_pool(
     specs, counts = laid_out(
         data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    window = window_arguments(_without_ceil_mode(specs, counts, data.shape[2:]))
+    fitted = _without_ceil_mode(specs, counts, data.shape[2:]) if ceil_mode else specs
+    window = window_arguments(fitted)
     return in_dtype(lp_pool_nd(data, p, kernel_shape, **window), data.dtype)
 
 
@@ -170,7 +171,7 @@ def _max_unpool(
     specs = stated_specs(len(counts), kernel_shape, strides, (), pads)
     lengths = (s.reach(n) - s.before - s.after for s, n in zip(specs, counts, strict=True))
     shape = (*data.shape[:2], *lengths) if output_shape is None else ints(output_shape)
-    if len(shape) != data.ndim or shape[:2] != data.shape[:2] or min(shape) < 0:
+    if len(shape) != data.ndim or shape[:2] != data.shape[:2] or any(n < 0 for n in shape):
         raise TypeMismatch(f"data of shape {data.shape} cannot be unpooled to {shape}")
     zeros = full([math.prod(shape)], 0, data.dtype)
     flat = (reshape_to(operand, [data.size]) for operand in (indices, data))

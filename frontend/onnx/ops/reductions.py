@@ -16,7 +16,7 @@ from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.shape_rules import axis_index, axis_indices, replaced
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.elementwise import in_dtype
-from symgrad.onnx.ops.registry import Known, converts, ints
+from symgrad.onnx.ops.registry import Known, converts, integer, ints
 
 _Reduce = Callable[[Value, Ints], Value]
 """Reduces over at least one axis, and drops the reduced axes."""
@@ -106,7 +106,7 @@ converts("CumProd")(_accumulating(cumprod, 1))
 def _top_k(
     data: Value, k: Known, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, ...]:
-    count, along = int(k.item()), axis_index(axis, data.ndim)
+    count, along = integer(k), axis_index(axis, data.ndim)
     if not 0 <= count <= data.shape[along]:
         raise TypeMismatch(f"cannot take {count} of {data.shape[along]} elements")
     if largest:

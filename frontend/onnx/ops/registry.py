@@ -16,10 +16,11 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.types import Ints, TensorType
 
 Known: TypeAlias = Annotated[Array, "known"]
-"""An input whose elements must be known when the graph is compiled."""
+"""An input whose elements must be known when the graph is compiled. Some may be symbolic."""
 
 DTYPES = {
     1: DType.float32,
@@ -49,7 +50,12 @@ def dtype_of(code: int) -> DType:
 
 
 def ints(array: Array) -> Ints:
-    return tuple(map(int, array.ravel()))
+    """The elements as integers, of which any may be a symbolic length."""
+    return tuple(x if is_symbolic(x) else int(x) for x in array.flat)
+
+
+def integer(array: Array) -> int:
+    return ints(array.reshape(()))[0]
 
 
 class Converter:
@@ -65,17 +71,17 @@ class Converter:
             if parameter.kind is parameter.KEYWORD_ONLY
         }
         self.asks_for = [name for name in _CONTEXT if self._attributes.pop(name, None)]
+        self._known, self._typed = self._annotated(Known), self._annotated(TensorType)
 
-    def _needs(self, position: int, annotation: Any) -> bool:
-        if position >= len(self._inputs):
-            return False
-        return self._inputs[position].annotation in (annotation, annotation | None)
+    def _annotated(self, annotation: Any) -> set[int]:
+        forms = annotation, annotation | None
+        return {at for at, parameter in enumerate(self._inputs) if parameter.annotation in forms}
 
     def needs_elements(self, position: int) -> bool:
-        return self._needs(position, Known)
+        return position in self._known
 
     def needs_only_type(self, position: int) -> bool:
-        return self._needs(position, TensorType)
+        return position in self._typed
 
     def faults(self, positions: Sequence[int], attributes: Mapping[str, Any]) -> Iterator[str]:
         """Describes each missing input or attribute of a node, and any surplus of inputs."""

@@ -14,6 +14,7 @@ from symgrad.ir.ops.interpolation import Rounding, interpolate
 from symgrad.ir.shape_rules import axis_indices
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.registry import Known, converts, ints
+from symgrad.passes.size_arrays import scaled
 
 _Transformation: TypeAlias = Literal[
     "half_pixel",
@@ -37,18 +38,19 @@ def _lengths_and_scales(
             f"it needs either scales or sizes, with one for each of {len(lengths)} axes"
         )
     if given[0] is scales:
+        scales = np.array(scales.tolist(), np.float32)
         if not np.all(np.isfinite(scales) & (scales > 0)):
             raise TypeMismatch(f"the scales must be positive, not {scales}")
         # In float32, as in onnxruntime, a length of 10 times 0.7 is 7 and not 6.
-        return ints(np.array(lengths, np.float32) * scales), scales.tolist()
+        return (*map(scaled, lengths, scales.tolist()),), scales.tolist()
     wanted = ints(given[0])
     if any(new < 0 or (new and not old) for new, old in zip(wanted, lengths, strict=True)):
         raise TypeMismatch(f"lengths of {lengths} cannot become {wanted}")
     if policy == "stretch":
         return wanted, None
-    ratios = [Fraction(new, old or 1) for new, old in zip(wanted, lengths, strict=True)]
+    ratios = [Fraction(int(new), int(old) or 1) for new, old in zip(wanted, lengths, strict=True)]
     ratio = min(ratios) if policy == "not_larger" else max(ratios)
-    return tuple(math.floor(n * ratio + Fraction(1, 2)) for n in lengths), [float(ratio)]
+    return tuple(math.floor(int(n) * ratio + Fraction(1, 2)) for n in lengths), [float(ratio)]
 
 
 @converts("Resize")

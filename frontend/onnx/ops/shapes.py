@@ -4,17 +4,16 @@ import math
 from itertools import accumulate
 from typing import Literal
 
-import numpy as np
-
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import grids, reshaping
+from symgrad.ir.ops.arithmetic import maximum, minimum
 from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.resampling import depth_to_space, pixel_shuffle, pixel_unshuffle, space_to_depth
 from symgrad.ir.ops.slicing import getitem
-from symgrad.ir.ops.sources import constant, iota
-from symgrad.ir.ops.taking import take
+from symgrad.ir.ops.sources import constant, dim_value, iota
+from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import (
     broadcast,
     concatenate,
@@ -23,30 +22,42 @@ from symgrad.ir.ops.views import (
     slice_axis,
     transpose,
 )
+from symgrad.ir.ops.window_specs import static_shape
 from symgrad.ir.shape_rules import axis_index, axis_indices, broadcast_shapes
+from symgrad.ir.sizes import is_symbolic, surely_at_most
 from symgrad.ir.types import Ints, TensorType
-from symgrad.onnx.ops.registry import Known, converts, dtype_of, ints
-from symgrad.passes.static_values import exact_constant
+from symgrad.onnx.ops.registry import Known, converts, dtype_of, integer, ints
+from symgrad.passes.size_arrays import array_of, is_size_array
+from symgrad.passes.static_values import exact_constant, static_constant
+
+
+def _checked(lengths: Ints) -> Ints:
+    if any(length < 0 for length in lengths):
+        raise TypeMismatch(f"{lengths} has a negative length")
+    return lengths
 
 
 def _lengths(shape: Array) -> Ints:
-    if min(lengths := ints(shape), default=0) < 0:
-        raise TypeMismatch(f"{lengths} has a negative length")
-    return lengths
+    return _checked(ints(shape))
 
 
 def _axes(axes: Array | None, count: int, rank: int) -> Ints:
     return axis_indices(range(count) if axes is None else ints(axes), rank)
 
 
+def _tensor_of(lengths: Ints, shape: Ints) -> Value:
+    return static_constant(array_of(lengths, shape, DType.int64), DType.int64)
+
+
 @converts("Shape")
 def _shape(data: TensorType, *, start: int = 0, end: int | None = None) -> Value:
-    return exact_constant(np.array(data.shape, np.int64)[start:end])
+    lengths = static_shape(data)[start:end]
+    return _tensor_of(lengths, (len(lengths),))
 
 
 @converts("Size")
 def _size(data: TensorType) -> Value:
-    return exact_constant(np.array(data.shape, np.int64).prod())
+    return _tensor_of((math.prod(static_shape(data)),), ())
 
 
 @converts("ConstantOfShape")
@@ -58,13 +69,24 @@ def _constant_of_shape(shape: Known, *, value: Array | None = None) -> Value:
 
 @converts("Range")
 def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Value:
-    dtype = as_dtype(start.dtype)
+    if is_size_array(delta):
+        int(delta.item())  # only the ends may be symbolic
+    dtype = as_dtype(delta.dtype)
     first, stop, step = (widened_array(array).item() for array in (start, limit, delta))
     if step == 0:
         raise TypeMismatch("the step cannot be 0")
-    count = math.ceil((stop - first) / step) if dtype.is_float else -((first - stop) // step)
-    steps = cast(iota(max(count, 0)), dtype.widened)
-    return cast(steps * constant(step, dtype.widened) + constant(first, dtype.widened), dtype)
+    ends = first, stop, step
+    if not dtype.is_float or (is_symbolic(ends) and all(map(_is_whole, ends))):
+        count = -((integer(start) - integer(limit)) // integer(delta))
+    else:
+        count = math.ceil((stop - first) / step)
+    wide = dtype.widened
+    offset = cast(dim_value(first), wide) if is_symbolic(first) else constant(first, wide)
+    return cast(cast(iota(max(count, 0)), wide) * constant(step, wide) + offset, dtype)
+
+
+def _is_whole(number: float) -> bool:
+    return not isinstance(number, float) or number.is_integer()
 
 
 @converts("EyeLike")
@@ -78,7 +100,7 @@ def _reshape(data: Value, shape: Known, *, allowzero: int = 0) -> Value:
     wanted = ints(shape)
     lengths = [data.shape[at] if n == 0 and not allowzero else n for at, n in enumerate(wanted)]
     rest = math.prod(length for length in lengths if length != -1)
-    if min(lengths, default=0) < -1 or lengths.count(-1) > 1 or (-1 in lengths and not rest):
+    if any(n < -1 for n in lengths) or lengths.count(-1) > 1 or (-1 in lengths and not rest):
         raise TypeMismatch(f"cannot arrange the elements of {data.shape} as {wanted}")
     return reshape_to(data, [data.size // rest if length == -1 else length for length in lengths])
 
@@ -170,24 +192,37 @@ def _pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
-    before, after = np.zeros((2, data.ndim), np.int64)
-    listed = list(_axes(axes, data.ndim, data.ndim))
-    before[listed], after[listed] = pads.reshape(2, -1)
-    shape = _lengths(before + data.shape + after)
-    # A negative width removes elements, and goes on into the padding if there are too few.
-    core = getitem(
-        data,
-        tuple(slice(max(-b, 0), min(a, 0) or None) for b, a in zip(before, after, strict=True)),
+    listed, widths = _axes(axes, data.ndim, data.ndim), ints(pads)
+    if len(widths) != 2 * len(listed):
+        raise TypeMismatch(f"it needs two widths for each of {len(listed)} axes, not {widths}")
+    before, after = (
+        [side[listed.index(axis)] if axis in listed else 0 for axis in range(data.ndim)]
+        for side in (widths[: len(listed)], widths[len(listed) :])
     )
-    starts = ints(np.maximum(before, 0))
+    shape = _checked((*map(sum, zip(before, data.shape, after, strict=True)),))
+    # A negative width removes elements, and goes on into the padding if there are too few.
+    cuts = zip(before, after, strict=True)
+    core = getitem(data, tuple(slice(-b if b < 0 else 0, a if a < 0 else None) for b, a in cuts))
+    starts = [max(width, 0) for width in before]
     if mode == "constant":
         value = full((), 0, data.dtype) if constant_value is None else constant_value
         filler = broadcast(reshape_to(value, ()), shape)
         return place(filler, core, starts, [1] * data.ndim) if core.size else filler
     for axis, (start, kept, length) in enumerate(zip(starts, core.shape, shape, strict=True)):
-        if kept != length:
-            core = take(core, np.pad(np.arange(kept), (start, length - start - kept), mode), axis)
+        if not (surely_at_most(before[axis], 0) and surely_at_most(after[axis], 0)):
+            core = take_at(core, _folded_back(iota(length) - start, kept, mode), axis)
     return core
+
+
+def _folded_back(positions: Value, length: int, mode: str) -> Value:
+    """Where padding reads each position from, on an axis of this length."""
+    if length == 0 and positions.size:
+        raise TypeMismatch(f"an empty axis cannot be padded in the mode {mode!r}")
+    if mode == "wrap":
+        return positions % length
+    if mode == "edge" or length == 1:
+        return minimum(maximum(positions, 0), length - 1)
+    return length - 1 - abs(positions % (2 * length - 2) - (length - 1))
 
 
 @converts("DepthToSpace")
