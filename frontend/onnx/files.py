@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Shape
 from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.scopes import tensor_type
+from symgrad.onnx.wire import without_large_data
+from symgrad.runtime.snapshots import SMALLEST_BYTES
 
 _MOST_BYTES = 2**31  # protobuf's limit
 _MOST_SHAPE_ELEMENTS = 1024  # shape inference may want to see the elements of smaller tensors
@@ -21,16 +26,24 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """Parses the file at `path`, without reading its external data."""
+    """Parses the file at `path`, without reading its external data or its large initialisers."""
     try:
-        if path.stat().st_size >= _MOST_BYTES:
+        if (size := path.stat().st_size) >= _MOST_BYTES:
             raise InputError(f"{str(path)!r} is larger than an ONNX file can be")
-        data = path.read_bytes()
+        data = _structure(path, size)
     except OSError as problem:
         raise InputError(f"cannot read {str(path)!r}: {problem.strerror}") from None
     if data.startswith(_LFS_POINTER):
         raise InputError(f"{str(path)!r} is a Git LFS pointer, and not the model: fetch that")
     return parse_model(data, repr(str(path)))
+
+
+def _structure(path: Path, size: int) -> bytes:
+    if size >= SMALLEST_BYTES:
+        # If the walk fails, the parser judges the whole file.
+        with contextlib.suppress(ValueError), open(path, "rb") as file:
+            return without_large_data(file, size)
+    return path.read_bytes()
 
 
 def parse_model(data: bytes, what: str) -> onnx.ModelProto:
@@ -47,17 +60,23 @@ def parse_model(data: bytes, what: str) -> onnx.ModelProto:
 
 def check_text(message: Message) -> None:
     """Rejects names that are not UTF-8, which protobuf gives as bytes. Metadata is not checked."""
-    for field in message.DESCRIPTOR.fields:
-        if field.name in _REMARKS or field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
+    for name in _fields_with_text(message.DESCRIPTOR):
+        value = getattr(message, name)
+        if type(value) is str or not value:
             continue
-        value = getattr(message, field.name)
         if isinstance(value, Message):
-            value = [value] if message.HasField(field.name) else []
-        for item in [value] if isinstance(value, str | bytes) else value:
+            value = [value] if message.HasField(name) else []
+        for item in [value] if isinstance(value, bytes) else value:
             if isinstance(item, Message):
                 check_text(item)
             elif isinstance(item, bytes):
                 raise InputError(f"the model is damaged: the name {item!r:.60} is not UTF-8")
+
+
+@functools.cache
+def _fields_with_text(message: Descriptor) -> list[str]:
+    listed = (field for field in message.fields if field.name not in _REMARKS)
+    return [field.name for field in listed if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)]
 
 
 def remarks_in(model: onnx.ModelProto) -> onnx.ModelProto:

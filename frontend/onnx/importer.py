@@ -13,7 +13,7 @@ from symgrad.ir.body import Body, placeholder
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.ir.ops.sources import variable
+from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import TensorType
 from symgrad.onnx import support
@@ -75,8 +75,12 @@ class Importer:
         return Origin(operator, name, f"<{self._label}>", self._count)
 
     def _constant(self, name: str, array: Array, operator: str = "Constant") -> Value:
-        with inheriting(name, self._origin(operator, name)):
-            return exact_constant(array)
+        """Takes over an array that nobody else holds, without a copy."""
+        dtype = as_dtype(array.dtype)
+        array = np.asarray(array, dtype.numpy, order="C")
+        array.flags.writeable = False
+        attrs = {"array": array, "dtype": dtype, "weak": False}
+        return constant.node((), (), attrs, name, self._origin(operator, name)).out
 
     def _initialisers(self, graph: onnx.GraphProto) -> Iterator[tuple[str, Value]]:
         for dense in graph.initializer:

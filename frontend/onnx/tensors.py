@@ -12,14 +12,17 @@ import onnx
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
 from symgrad.onnx.ops.registry import DTYPES
+from symgrad.onnx.wire import IN_MODEL_FILE
 from symgrad.runtime.buffers import checked_size
+from symgrad.runtime.capacity import check_room
+from symgrad.runtime.snapshots import Snapshots
 
 
 class Tensors:
     """Reads the tensors of one model, whose external data must lie in the folder of its `file`."""
 
     def __init__(self, file: Path | None) -> None:
-        self._file = file
+        self._file, self._snapshots = file, Snapshots()
 
     def read(self, tensor: onnx.TensorProto) -> Array:
         """The tensor's elements. Its element type must be a supported one."""
@@ -48,15 +51,18 @@ class Tensors:
     def _external(self, tensor: onnx.TensorProto) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, dtype = entries.get("location", ""), DTYPES[tensor.data_type]
+        own = self._file if IN_MODEL_FILE in entries else None
+        location = own.name if own else location
         where = f"the data of {tensor.name!r} is in {location!r}"
-        path = self._beside(location, where)
+        path = own or self._beside(location, where)
         offset, size = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
         if offset < 0 or int(entries.get("length", size)) != size:
             raise ValueError(f"its place in {location!r} does not fit its shape")
         try:
             if (held := path.stat().st_size) < offset + size:
                 raise InputError(f"{where}, which is cut short: {held} of {offset + size} bytes")
-            unsigned = np.fromfile(path, f"<u{dtype.itemsize}", math.prod(tensor.dims), "", offset)
+            check_room(size, f"the tensor {tensor.name!r}")
+            unsigned = self._snapshots.take(path, offset, size).view(f"<u{dtype.itemsize}")
         except OSError as problem:
             raise InputError(f"{where}, which cannot be read: {problem.strerror}") from None
         native = unsigned.astype(f"u{dtype.itemsize}", copy=False)

@@ -1,0 +1,106 @@
+"""Read-only arrays whose writable copies share their memory, page by page, until it is written.
+
+A graph keeps its weights' first values, and each parameter starts as a copy of one. With these, a
+model that is only run holds its weights once. The pages are those of a file in memory, which only
+Linux offers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgrad.ir.dtypes import Array
+
+SMALLEST_BYTES = 1 << 16
+"""A smaller array is not worth a mapping of its own."""
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+
+class Snapshots:
+    """Copies of parts of files. They are freed together, when the last one is dropped."""
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+
+    def take(self, path: Path, offset: int, nbytes: int) -> Array:
+        """So many bytes of a file. Later changes to the file do not show in them."""
+        if sys.platform == "linux" and nbytes >= SMALLEST_BYTES:
+            with contextlib.suppress(OSError):  # a sandbox or a limit may forbid it
+                return np.asarray(self._appended(path, offset, nbytes))
+        return np.fromfile(path, np.uint8, nbytes, offset=offset)
+
+    def _appended(self, path: Path, offset: int, nbytes: int) -> _Mapping:
+        if self._descriptor is None:
+            if not hasattr(os, "memfd_create"):
+                raise OSError("this Python was built without memfd_create")
+            self._descriptor = os.memfd_create("symgrad")
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+        end = os.lseek(self._descriptor, 0, os.SEEK_END)
+        start, copied = os.lseek(self._descriptor, -end % mmap.PAGESIZE, os.SEEK_END), 0
+        with open(path, "rb") as file:
+            while copied < nbytes:
+                sent = os.sendfile(
+                    self._descriptor, file.fileno(), offset + copied, nbytes - copied
+                )
+                if not sent:
+                    raise OSError("the file is cut short")
+                copied += sent
+        return _Mapping(self, self._descriptor, start, nbytes, is_writable=False)
+
+
+class _Mapping:
+    """A private mapping, as NumPy's array interface. Python's `mmap` would hold a descriptor."""
+
+    def __init__(
+        self, owner: Snapshots, descriptor: int, start: int, nbytes: int, is_writable: bool
+    ) -> None:
+        self.source, self.nbytes = (owner, descriptor, start), nbytes
+        access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
+        self.address = _libc().mmap(None, nbytes, access, mmap.MAP_PRIVATE, descriptor, start)
+        if self.address == _MAP_FAILED:
+            raise OSError("the pages cannot be mapped")
+        weakref.finalize(self, _libc().munmap, self.address, nbytes).atexit = False
+        self.is_writable, data = is_writable, (self.address, not is_writable)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "data": data,
+        }
+
+
+def lazy_copy(array: Array) -> Array | None:
+    """A writable copy of a whole snapshot, in the array's shape and dtype. `None` for any other."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if not isinstance(base, _Mapping) or base.is_writable:
+        return None
+    if array.nbytes != base.nbytes or not array.flags.c_contiguous:
+        return None
+    try:
+        copy = _Mapping(*base.source, base.nbytes, is_writable=True)
+    except OSError:
+        return None
+    # Otherwise the system would count the same pages twice. A later read maps them again.
+    _libc().madvise(base.address, base.nbytes, mmap.MADV_DONTNEED)
+    return np.asarray(copy).view(array.dtype).reshape(array.shape)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc, pointer, size, flag = ctypes.CDLL(None), ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    libc.mmap.restype = pointer
+    libc.mmap.argtypes = pointer, size, flag, flag, flag, ctypes.c_long
+    libc.munmap.argtypes, libc.madvise.argtypes = (pointer, size), (pointer, size, flag)
+    return libc
