@@ -23,6 +23,7 @@ from symgrad.compiler.llvm.builder import Variable
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
 
 
@@ -75,7 +76,11 @@ class Iteration:
                 return state
             case Apply():
                 operands = map(self.values.__getitem__, value.operands)
-                result = elementwise.LOWERINGS[value.op](*operands, **value.attrs)
+                attrs = {
+                    name: self._block.value(attribute) if is_symbolic(attribute) else attribute
+                    for name, attribute in value.attrs.items()
+                }
+                result = elementwise.LOWERINGS[value.op](*operands, **attrs)
                 if isinstance(result, Reg):
                     return result
                 assert value.fault is not None
