@@ -165,7 +165,10 @@ class Compilation(Generic[Code]):
 
     @functools.cached_property
     def bufferized(self) -> Bufferized:
-        return self._run(BUFFERIZE, self.graph())
+        graph = self.graph()
+        if self._env:
+            self._env.narrow()
+        return self._run(BUFFERIZE, graph)
 
     @functools.cached_property
     def fused(self) -> Fused:

@@ -19,10 +19,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from symgrad.ir.bounds import Atom, is_nonnegative, lower_bound, upper_bound
@@ -243,6 +245,33 @@ class ShapeEnv:
             if len(self._replacements) == known:
                 return result
 
+    def narrow(self) -> None:
+        """Shrinks the atoms' ranges, and moves typical values, to what the guards have shown.
+
+        Expressions may then simplify further, so no type rule may run again on older ones.
+        """
+        limits: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        for expression, relation in self.guards:
+            match expression.terms:
+                case [([name], slope)] | [([], _), ([name], slope)] if relation == ">=":
+                    limits[name].append((slope, int(expression.at_zero(name))))
+        for name, atom in self.atoms.items():
+            low, high = atom.low, atom.high
+            if atom.operands:
+                low, high = self._range(atom.operator, atom.operands)
+            low = max([low, atom.low, *(-(rest // a) for a, rest in limits[name] if a > 0)])
+            high = min([high, atom.high, *(rest // -a for a, rest in limits[name] if a < 0)])
+            self.atoms[name] = atom._replace(low=low, high=high)
+            if atom.operands:
+                self._typicals[name] = _OPERATIONS[atom.operator](*map(self.typical, atom.operands))
+            self._typicals[name] = min(max(self._typicals[name], low), high)
+        self._proofs.clear()
+
+    def _range(self, operation: str, operands: Sequence[Index]) -> tuple[int, int]:
+        ends = ((lower_bound(x, self.atoms), upper_bound(x, self.atoms)) for x in operands)
+        corners = [*itertools.starmap(_OPERATIONS[operation], itertools.product(*ends))]
+        return min(corners), max(corners)
+
     def proves(self, index: Index) -> bool:
         """Whether the ranges show that an expression is never negative."""
         if index not in self._proofs:
@@ -324,11 +353,7 @@ class ShapeEnv:
         if (name, left, right) not in self._operations:
             key = self._operations[name, left, right] = f"{SIZE_MARK}{len(self.atoms)}"
             operands, apply = (left, right), _OPERATIONS[name]
-            lefts, rights = (
-                (lower_bound(x, self.atoms), upper_bound(x, self.atoms)) for x in operands
-            )
-            corners = [apply(a, b) for a in lefts for b in rights]
-            self.atoms[key] = Atom(name, operands, min(corners), max(corners), len(self.atoms))
+            self.atoms[key] = Atom(name, operands, *self._range(name, operands), len(self.atoms))
             self._witnesses[key] = apply(*map(self.witness, operands))
             self._typicals[key] = apply(*map(self.typical, operands))
             text = self.definition(key)

@@ -77,7 +77,7 @@ def empty_result(node: Node) -> Value | None:
 
 @RULES.on(Reduction, contract)
 def empty_reduction(node: Node) -> Value | None:
-    if node.inputs[0].size > 0:
+    if node.inputs[0].size != 0:
         return None
     return _filled(node, node.op.initial(node.out.dtype) if isinstance(node.op, Fold) else 0)
 

@@ -40,7 +40,7 @@ def sparsify(results: Sequence[Value]) -> list[Value]:
     def visit(node: Node, inputs: list[Value]) -> Sequence[Value]:
         node = node.with_inputs(inputs)
         lowered.update(node.outputs)
-        if (rule := _RULES.get(node.op)) is None or all(x.size < 2 for x in inputs):
+        if (rule := _RULES.get(node.op)) is None or all(typical(x.size) < 2 for x in inputs):
             return node.outputs
         with inheriting(node.name, node.origin):
             if (better := rule(node)) is None:

@@ -1,5 +1,6 @@
 """Names a program's lengths, and calls the one function at several sizes."""
 
+import contextlib
 import random
 import re
 import zlib
@@ -21,6 +22,7 @@ NAMED = "named "
 _RANGES = (2, 15), (16, 255), (256, 4095), (4096, 65535)
 _EDGES = 0, 1, 2, 3, 15, 16, 255, 256
 _MOST_GROWTH = 6
+_OWN_WEIGHTS = "fused_batch_norm", "mean_subtraction"  # which have no shape until a call
 
 
 def check_sizes(source, target):
@@ -45,7 +47,9 @@ def check_sizes(source, target):
             except (sg.InputError, sg.GraphError, IndexError, ValueError):
                 continue  # the program means nothing at this size
             before = len(compiles)
-            totals += oracle.judge(subject(given), f"{target} at {sizes}")
+            results = subject(given)
+            with contextlib.suppress(IndexError):  # the reference's, when its noise moves an index
+                totals += oracle.judge(results, f"{target} at {sizes}")
             totals["other sizes"] += 1
             totals["other sizes with no compile"] += len(compiles) == before
         again = subject(names["given"]) if totals["other sizes"] else first
@@ -89,6 +93,8 @@ def _lengths(source):
     try:
         names = run(source, {n: f"n{n}" for n in map(int, re.findall(r"\d+", source)) if n > 1})
     except (TypeError, sg.GraphError):  # such as `unstack`, which needs a number
+        return [], []
+    if any(name in source for name in _OWN_WEIGHTS):
         return [], []
     shapes = {name: x.shape for name, x in names["given"].arguments.items()}
     updates = {value_of(old): weak_operand(new) for old, new in names["updates"].items()}

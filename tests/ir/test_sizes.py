@@ -23,10 +23,10 @@ def at(env, lengths):
             if name not in values:
                 atom = env.atoms[name]
                 values[name] = _ATOMS[atom.operator](*map(value, atom.operands))
-                assert atom.low <= values[name] <= atom.high
         return index.evaluated(values)
 
     if all(_RELATIONS[relation](value(index), 0) for index, relation in env.guards):
+        assert all(a.low <= value(Index.of(key)) <= a.high for key, a in env.atoms.items())
         return lambda size: value(Index.of(size))
     return None
 
@@ -42,7 +42,9 @@ def calculate(seed, n, m):
         lambda a, b: int(sizes.surely_at_most(a, b) <= (a <= b)),
         lambda a, b: a + int(b) if chance.random() < 0.2 else abs(a),
     ]
-    for _ in range(6):
+    for turn in range(6):
+        if turn == 4 and (env := sizes.env_of(*found)):
+            env.narrow()
         a, b = chance.choice(found), chance.choice([*found, -3, -1, 2, 2, 3, 4, 8, 30])
         found.append(chance.choice(steps)(a, b))
     return found
@@ -81,6 +83,16 @@ def test_ranges_settle_comparisons_with_no_guard():
     assert 0 < n <= 255 and n * m > n and 2 * (n // 2) <= n and n % 3 < 3 and n != 1
     assert len(env.guards) == known
     assert n < m and len(env.guards) == known + 1
+
+
+def test_guards_narrow_ranges_and_typical_values():
+    env = ShapeEnv()
+    n = env.length("n", 200)
+    half = n // 2
+    assert 3 * n >= 385 and not sizes.surely_at_most(64, half)
+    env.narrow()
+    assert sizes.surely_at_most(64, half) and not sizes.surely_at_most(65, half)
+    assert (typical(n), typical(half)) == (129, 64)
 
 
 def test_equal_lengths_become_one_expression():
