@@ -94,10 +94,6 @@ def find_target(name: str) -> Target:
     return cuda_target(name)
 
 
-def takes_symbolic_lengths(target: str) -> bool:
-    return target == "llvm"
-
-
 def is_device(target: str) -> bool:
     return target.partition(":")[0] in _DEVICE_KINDS
 

@@ -33,7 +33,7 @@ from symgrad._functions.recompiles import Signature
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
 from symgrad.compiler.programs import CachedRunner
-from symgrad.compiler.targets import find_target, is_device, peak_memory, takes_symbolic_lengths
+from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.sizes import ShapeEnv
@@ -106,7 +106,7 @@ class Function:
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
         self._workspace = Workspace()
         # A memory limit is met by a plan for one size, and a NaN is traced at one size.
-        is_plain = takes_symbolic_lengths(target) and memory_limit is None and not debug
+        is_plain = target != "numpy" and memory_limit is None and not debug
         self._open_axes = definition.open_axes if is_plain else {}
         self._float_dtypes = {
             name: dtype.numpy

@@ -60,7 +60,9 @@ def run_plan(plan: Plan, target: str, step: Step, inputs: Sequence[Array]) -> Ou
     ) -> Runner:
         failures = programs.failures_of(faults, origins)
         if isinstance(processor, Gpu):
-            loaded = DeviceExecutable(device_program(step, plan, code, faults), find_device(target))
+            loaded = DeviceExecutable(
+                device_program(step, plan, code, origins), find_device(target)
+            )
             return Runner(DeviceCall(loaded, names, parameters, single), failures)
         program = link_program(step, plan, code, processor, origins)
         arrays = [storage.claim() for storage in parameters]
