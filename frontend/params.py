@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
+import numpy as np
+
 from symgrad._functions.arguments import as_exact_array, cast_array, check_shape
 from symgrad._parameters import guards
 from symgrad._parameters.birthmarks import Birthmark
@@ -16,6 +18,7 @@ from symgrad.ir.graph import Node
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Call
+from symgrad.runtime.snapshots import lazy_copy
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol, variable_of
 
@@ -67,6 +70,14 @@ class Parameter:
     def materialise(self, shape: Ints) -> Storage:
         """The storage, filled from the initialiser if this is its first use."""
         if self.storage is None:
+            is_exact = isinstance(init := self.init, np.ndarray) and init.shape == shape
+            if (
+                is_exact
+                and init.dtype == self.dtype.numpy
+                and (copy := lazy_copy(init)) is not None
+            ):
+                self.storage = Storage(copy)
+                return self.storage
             storage = aligned_empty(shape, self.dtype)
             value = as_exact_array(self.name, self._first_value(shape))
             check_shape(self.name, value.shape, shape if value.ndim else None, {})
