@@ -58,7 +58,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum of `dims`, as far as it is known."""
-    terms = [dim for dim in dims if dim != 0]
+    terms = [dim for dim in dims if type(dim) is Size or dim != 0]  # no guard on a width
     if all(map(is_known, terms)):
         return sum(cast(list[int], terms))
     return terms[0] if len(terms) == 1 else None

@@ -51,7 +51,7 @@ class Message(NamedTuple):
     @property
     def words(self) -> tuple[int, int, int]:
         kind = _DTYPES.index(self.dtype)
-        return self.elements, kind, self.turn << 34 | self.elements << 3 | kind << 1 | self.mean
+        return self.elements, kind, self.elements * 8 + (self.turn << 34 | kind << 1 | self.mean)
 
 
 def _describe(purpose: int) -> str:
