@@ -32,13 +32,16 @@ class _OpenSlot(Slot):
 def output_shapes(
     application: Application, inputs: Sequence[Slot], shapes: Sequence[Shape | None]
 ) -> list[Shape | None]:
-    """What an operator's shape rule gives if its inputs have these shapes. No slot changes."""
+    """What an operator's shape rule gives if its inputs have these shapes. No slot changes.
+
+    The outputs' shapes are followed by the inputs', since a rule also shapes new weights.
+    """
     op, roles, attrs = application
     pairs = zip(inputs, shapes, strict=True)
     operands = [_OpenSlot(TensorType(shape, slot.dtype), slot.literal) for slot, shape in pairs]
     outputs = [_OpenSlot(TensorType()) for _ in range(op.output_count(attrs))]
     op.shape(Typing(operands, roles, outputs, attrs))
-    return [slot.shape for slot in outputs]
+    return [slot.shape for slot in (*outputs, *operands)]
 
 
 class Paths(ShapeEnv):
@@ -69,6 +72,8 @@ class Paths(ShapeEnv):
                 found.append(attempt())
             except TypeMismatch as mismatch:
                 mismatches.append(mismatch)
+            except ZeroDivisionError as problem:  # the path on which a divisor is 0
+                mismatches.append(TypeMismatch(problem))
         if not found:
             raise mismatches[0]
         return found

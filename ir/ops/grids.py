@@ -9,13 +9,14 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import floor
 from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.length_arithmetic import as_float, counting_dtype
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import axis_indices, forwards, replaced, same_shape
 from symgrad.ir.signature import Number
-from symgrad.ir.sizes import as_int, least
+from symgrad.ir.sizes import as_int, greatest, least
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 
@@ -93,16 +94,15 @@ def linspace(
 ) -> Value:
     """`num` evenly spaced numbers from `start` to `stop`. An integer dtype rounds them down."""
     assert result.dtype is not None
-    counter, gaps = iota(num), max(num - endpoint, 1)
-    numbers = cast(counter, DType.float64) * ((stop - start) / gaps) + start
+    counter, gaps = iota(num), greatest(num - endpoint, 1)
+    numbers = cast(counter, DType.float64) * ((stop - start) / as_float(gaps)) + start
     numbers = where(equal(counter, gaps), stop, numbers)
     return cast(floor(numbers) if result.dtype.is_integer else numbers, result.dtype)
 
 
 def _diagonal_numbers(rows: int, columns: int) -> Value:
     """For each element of a matrix, how far it lies above the main diagonal."""
-    # Numbers no wider than the data keep the comparison in the same vector lanes.
-    narrow = DType.int32 if rows < 2**31 and columns < 2**31 else DType.int64
+    narrow = counting_dtype(rows, columns)
     return iota(columns, narrow) - reshape_to(iota(rows, narrow), (rows, 1))
 
 

@@ -157,7 +157,7 @@ def _shapes(t: Typing) -> None:
         of = _at(t.attrs["of"], dims.__getitem__)
         of.op.shape(_own_typing(t, of))
     else:
-        for slot, shape in zip(t.outputs, _open_shapes(t, dims), strict=False):
+        for slot, shape in zip((*t.outputs, *t.inputs), _open_shapes(t, dims), strict=False):
             slot.unify_shape(shape)
 
 

@@ -14,6 +14,7 @@ from symgrad.ir.op import Composition, Op, composition
 from symgrad.ir.ops.arithmetic import add, chain, maximum, minimum, multiply
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.cumulative import product_of_others
+from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, isfinite, isnan, where
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log
@@ -125,7 +126,7 @@ def _first_position(data: Value, extreme: Value, axes: Ints) -> Value:
     """Where `extreme` is first attained, counting row-major through `axes`."""
     span = [length if axis in axes else 1 for axis, length in enumerate(data.shape)]
     count = math.prod(span)
-    positions = reshape_to(iota(count, DType.int32 if count < 2**31 else DType.int64), span)
+    positions = reshape_to(iota(count, counting_dtype(count)), span)
     return reduce_min(where(_attains(data, extreme), positions, count), axes)
 
 
