@@ -22,6 +22,7 @@ from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.signature import Number
+from symgrad.ir.sizes import greatest_of
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 
@@ -37,7 +38,7 @@ def _padded(*sequences: Shape, batch_first: bool, padding_value: float) -> Shape
         step = tuple(map(same_dim, step, shape[1:]))
     lengths = [shape[0] for shape in sequences]
     known = [length for length in lengths if is_known(length)]
-    longest = max(known) if len(known) == len(lengths) else None
+    longest = greatest_of(known) if len(known) == len(lengths) else None
     return _batched(longest, len(sequences), batch_first) + step
 
 
@@ -46,7 +47,7 @@ def pad_sequence(
     *sequences: Value, batch_first: bool = False, padding_value: Number = 0.0
 ) -> Value:
     """Stacks a list of (T_i, ...) sequences as (T_max, B, ...), or as (B, T_max, ...)."""
-    longest = max(sequence.shape[0] for sequence in sequences)
+    longest = greatest_of(sequence.shape[0] for sequence in sequences)
     whole = [(0, 0)] * (sequences[0].ndim - 1)
     padded = [pad(x, [(0, longest - x.shape[0]), *whole], padding_value) for x in sequences]
     return stack(padded, axis=0 if batch_first else 1)
