@@ -295,6 +295,9 @@ class ShapeEnv:
     def equate(self, zero: Index) -> None:
         """Guards that an expression is 0, solves that for one of its atoms, and restarts."""
         self._guard(zero, "==")
+        for name in zero.variables:  # `n * (m - k)` is 0 because `m` is `k`, whatever `n` is
+            while self.atoms[name].low > 0 and zero.terms and not zero.at_zero(name).terms:
+                zero, _ = zero.divided(Index.of(name))
         newest_first = sorted(zero.variables, key=lambda name: -self.atoms[name].serial)
         for name in newest_first:
             solution, remainder = (zero.at_zero(name) * -1).divided(slope := zero.stride(name))
