@@ -10,6 +10,7 @@ from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.deferred import vjp
+from symgrad.ir.ops.lengths import with_lengths
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import AutoName
 
@@ -23,8 +24,8 @@ def title(node: Node) -> str:
     if node.op is variable:
         return "parameter" if is_fixed(node) else "input"
     op, attrs, order = node.op, node.attrs, 0
-    while op is vjp:
-        (op, _, attrs), order = attrs["of"], order + 1
+    while op in (vjp, with_lengths):
+        (op, _, attrs), order = attrs["of"], order + (op is vjp)
     name: str = attrs["kind"] if op.name == "onnx_node" else op.name
     return f"{'∂' * order} {name}".lstrip()
 

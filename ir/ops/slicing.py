@@ -120,7 +120,7 @@ def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]
 def getitem(data: Value, key: Annotated[Key, as_key], *, result: TensorType) -> Value:
     """`data[key]` as in NumPy: ints, slices, `...`, `None`, index arrays or symbols, and masks.
 
-    A mask must be a constant, since it decides the result's shape. So a slice with symbolic bounds
+    A mask that is a symbol gives a length that depends on data. A slice whose bounds are symbols
     needs a known length, as in `x[i : i + 2]`. Such a slice, or an index in an array or a symbol,
     that is out of range raises `IndexError` when the function runs.
     """
