@@ -130,6 +130,15 @@ def test_idle_memory_is_given_back_when_it_is_needed_or_asked_for(machine):
     assert machine.gpus[0].allocations == {}
 
 
+def test_a_new_length_changes_the_grid_and_loads_nothing(machine):
+    x = sym.Variable("x", ("n",), "float32")
+    double = sg.compile(x + x, [x], target="cuda")
+    for count in (256, 4095, 1025):
+        machine.counts()
+        assert_array_equal(double(np.ones(count, np.float32)), np.full(count, 2))
+        assert machine.counts()["load"] == (count == 256)
+
+
 def test_changing_lengths_do_not_pile_up_memory(monkeypatch):
     machine = Machine(memory=1 << 30).install(monkeypatch)
     device, sizes = find_device("cuda"), np.random.default_rng(0).integers(1 << 20, 8 << 20, 200)
