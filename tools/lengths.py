@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from symgrad.compiler.targets import takes_symbolic_lengths
 from symgrad.ir.dims import Index
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.sizes import LONGEST, Guard, ShapeEnv
@@ -23,9 +22,9 @@ _Item = TypeVar("_Item")
 
 def lengths_stay_open(model: Model, target: str, sizes: Mapping[str, int]) -> bool:
     """Whether `compile` would leave any open. `sizes` are those that the user asked to."""
-    if sizes and not takes_symbolic_lengths(target):
+    if sizes and target == "numpy":
         raise InputError(f"--open: the target {target!r} takes one size at a time, so use --dim")
-    return bool(model.open_lengths) and takes_symbolic_lengths(target) and not model.memory_limit
+    return bool(model.open_lengths) and target != "numpy" and not model.memory_limit
 
 
 def chosen_variant(
