@@ -7,7 +7,7 @@ import contextvars
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,14 +29,14 @@ from symgrad._functions.arguments import (
 )
 from symgrad._functions.collector import full_collections_postponed
 from symgrad._functions.definition import Definition
-from symgrad._functions.recompiles import Signature
+from symgrad._functions.recompiles import Signature, TracedEnv
+from symgrad._functions.stages import call_in_stages, stages_of
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
 from symgrad.compiler.programs import CachedRunner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import CompilerError, GraphError, InputError
-from symgrad.ir.sizes import ShapeEnv
 from symgrad.ir.step import Step
 from symgrad.ir.streams import is_stream
 from symgrad.params import (
@@ -75,6 +75,8 @@ class _Specialisation:
     """The dtypes that it gave to Python's floats, where the graph had left them open."""
     family: Signature | None
     """For a variant with symbolic lengths, the signature with those left out."""
+    pins: Sequence[str]
+    """What fixed lengths that were declared open."""
 
     def checked(self, result: Any) -> Any:
         """Returns a native call's result, or raises the failure for an integer status."""
@@ -106,15 +108,26 @@ class Function:
         self._recent: Sequence[_Specialisation] = ()  # the latest comes first
         self._workspace = Workspace()
         # A memory limit is met by a plan for one size, and a NaN is traced at one size.
-        is_plain = target != "numpy" and memory_limit is None and not debug
-        self._open_axes = definition.open_axes if is_plain else {}
+        options = {
+            "the target 'numpy'": target == "numpy",
+            "memory_limit": memory_limit is not None,
+            "debug": debug,
+        }
+        self._hindrance = [f"{name} fixes every length" for name, is_on in options.items() if is_on]
+        self._open_axes = {} if self._hindrance else definition.open_axes
         self._float_dtypes = {
             name: dtype.numpy
             for name, (_, dtype) in definition.types.items()
             if dtype is not None and dtype.is_float
         }
         self._is_declared = all(definition.types[name].is_complete for name in definition.required)
-        self._is_declared &= not definition.static_arguments
+        self._stages = [
+            (stage, Function(stage, target, single_output, memory_limit, debug))
+            if not stage.part.counted
+            else (stage, Function(stage, target, False, memory_limit))
+            for stage in stages_of(definition)
+        ]
+        self._is_declared &= not definition.static_arguments and not self._stages
         if self._is_declared:
             started, step = time.perf_counter(), definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
@@ -145,9 +158,10 @@ class Function:
         function whose shapes and dtypes are all declared needs no arguments.
         """
 
-        def measure(step: Step) -> int:
+        def measure(step: Step, env: TracedEnv | None = None) -> int:
             return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
 
+        self._refuse_stages("peak_memory")
         with holding([self._guard]):
             if self._is_declared and not args and not kwargs:
                 return measure(self._definition.declared_step())
@@ -161,6 +175,7 @@ class Function:
 
         if self._target != "llvm":
             raise InputError(f"only the target 'llvm' can be profiled, not {self._target!r}")
+        self._refuse_stages("profile")
         with holding([self._guard]):
             given = self._bind(args, kwargs)
             with argument_arrays(given, self._target) as arrays:
@@ -171,8 +186,17 @@ class Function:
         arguments = [*map(cast_array, arrays, map(np.asarray, arrays.values()), dtypes)]
         return profile(replace(step, memory_limit=self._memory_limit), arguments, parameters)
 
+    def _refuse_stages(self, method: str) -> None:
+        if self._stages:
+            (node, *_), *_ = self._stages[0][0].part.counted.values()
+            problem = f"{method} needs every length before a call runs, but one depends on data"
+            raise InputError(f"{problem}\n  in {node.origin}")
+
     def __repr__(self) -> str:
-        listed = (f"{name}: {self._definition.types[name]}" for name in self._definition.required)
+        inputs = (
+            name for name in self._definition.required if name not in self._definition.derived
+        )
+        listed = (f"{name}: {self._definition.types[name]}" for name in inputs)
         return f"<Function ({', '.join(listed)}) on {self._target}>"
 
     def __copy__(self) -> Function:
@@ -248,6 +272,8 @@ class Function:
         return tuple(self._type_of(name, arrays[name], data) for name, data in given.items())
 
     def _convert_and_call(self, given: Mapping[str, Any]) -> Any:
+        if self._stages:
+            return call_in_stages(self._stages, given)
         with argument_arrays(given, self._target) as arrays:
             signature = self._signature(given, arrays)
             if not self._recent:  # so this may be the first call
@@ -268,7 +294,9 @@ class Function:
 
     def _family(self, signature: Signature) -> Signature:
         def opened(argument: ArgumentType) -> ArgumentType:
-            axes = self._open_axes.get(argument.name, ())
+            axes: Container[int] = self._open_axes.get(argument.name, ())
+            if self._open_axes and argument.name in self._definition.derived:
+                axes = range(len(argument.shape))
             shape = (OPEN if axis in axes else n for axis, n in enumerate(argument.shape))
             return argument._replace(shape=(*shape,))
 
@@ -304,26 +332,45 @@ class Function:
 
     def _specialise(self, signature: Signature) -> _Specialisation:
         started = time.perf_counter()
-        built = self._with_step(signature, lambda step: self._build(step, signature, started))
+        built = self._with_step(
+            signature, lambda step, env: self._build(step, signature, started, env)
+        )
         if len(self._specialisations) + 1 >= recompiles.MANY and not self._has_warned:
-            self._has_warned = True
-            recompiles.warn_of_many(self, [*self._specialisations, signature])
+            self._warn_of_many(self._specialisations | {signature: built})
         return built
 
-    def _with_step(self, signature: Signature, use: Callable[[Step], _Result]) -> _Result:
+    def _warn_of_many(self, built: Mapping[Signature, _Specialisation]) -> None:
+        """Variants that differ only in their ranges count as one, since there can be only few."""
+        kinds = {key if kept.pins else self._family(key): key for key, kept in built.items()}
+        if len(kinds) >= recompiles.MANY:
+            self._has_warned = True
+            pins = [pin for kept in built.values() for pin in kept.pins]
+            definition = self._definition
+            signatures = [
+                tuple(x for x in key if x.name not in definition.derived) for key in kinds.values()
+            ]
+            recompiles.warn_of_many(self, signatures, definition.open_axes, self._hindrance or pins)
+
+    def _with_step(
+        self, signature: Signature, use: Callable[[Step, TracedEnv | None], _Result]
+    ) -> _Result:
         """Gives `use` the step for these arguments, with symbolic lengths where that works."""
         if self._open_axes:
-            env = ShapeEnv()
+            env = TracedEnv()
             try:
-                return env.solve(lambda: use(self._definition.specialised_step(signature, env)))
+                return env.solve(
+                    lambda: use(self._definition.specialised_step(signature, env), env)
+                )
             except (GraphError, InputError, CompilerError) as problem:
                 obstacle = problem  # the message is clearer with numbers, if it is the user's
-        result = use(self._definition.specialised_step(signature))
+        result = use(self._definition.specialised_step(signature), None)
         if self._open_axes:
             recompiles.log_fixed_lengths(self, obstacle)
         return result
 
-    def _build(self, step: Step, signature: Signature, started: float) -> _Specialisation:
+    def _build(
+        self, step: Step, signature: Signature, started: float, env: TracedEnv | None = None
+    ) -> _Specialisation:
         step = replace(step, memory_limit=self._memory_limit)
         parameters = self._definition.parameters
         storage = [
@@ -339,7 +386,8 @@ class Function:
 
             call = watched(call, step, storage)
         seconds, is_cached = time.perf_counter() - started, isinstance(runner, CachedRunner)
-        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached)
+        scope = env.scope(self._definition.named_lengths(signature)) if env else ""
+        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached, scope)
         updated = (parameters[step.parameters[at].node.name] for at in step.updated)
         call = announcing_writes(call, updated)
         positions = _common_prefix_length(names, self._definition.positional)
@@ -350,7 +398,8 @@ class Function:
             if given.is_weak and given.dtype is DType.float64 and dtype.is_float
         }
         family = self._family(signature) if step.env else None
-        return _Specialisation(call, failures, dtypes, positions, weak_floats, family)
+        pins = env.pins if env else [recompiles.FELL_BACK] * bool(self._open_axes)
+        return _Specialisation(call, failures, dtypes, positions, weak_floats, family, pins)
 
     def _remember(self, signature: Signature, specialisation: _Specialisation) -> None:
         self._specialisations.pop(signature, None)

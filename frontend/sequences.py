@@ -1,28 +1,37 @@
-"""Padded and packed batches of sequences. Lengths decide shapes, so they are plain numbers."""
+"""Padded and packed batches of sequences."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgrad.eager.calls import apply
+from symgrad._expressions.indexing import getitem
+from symgrad._expressions.lengths import Length
+from symgrad._expressions.selection import coordinates_of
+from symgrad.eager.calls import apply, is_eager
 from symgrad.eager.nodes import rest_on
+from symgrad.eager.tensor import Tensor
+from symgrad.ir.body import placeholder
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError
 from symgrad.ir.ops import sequences as ops
-from symgrad.symbol import Symbol
+from symgrad.ir.ops.reductions import sum_
+from symgrad.symbol import Symbol, lists_lengths, operand
 
 
 class PackedSequence(NamedTuple):
-    """A batch of sequences without padding. `_replace(data=...)` gives it other rows."""
+    """A batch of sequences without padding. `_replace(data=...)` gives it other rows.
+
+    The fields after `data` are arrays, or symbols if the lengths were.
+    """
 
     data: Any
     """Step after step, the rows of the sequences that are still live, longest first."""
-    batch_sizes: Array
+    batch_sizes: Any
     """How many sequences are live at each step."""
-    sorted_indices: Array
+    sorted_indices: Any
     """For each place in a step, which of the caller's sequences has it."""
-    unsorted_indices: Array
+    unsorted_indices: Any
     """For each of the caller's sequences, its place in a step."""
 
 
@@ -48,31 +57,62 @@ def pack_padded_sequence(
     *,
     name: str | None = None,
 ) -> PackedSequence:
-    """Packs a (T, B, ...) or (B, T, ...) batch. `lengths` is a list or an array of B numbers.
+    """Packs a (T, B, ...) or (B, T, ...) batch. `lengths` has B whole numbers.
 
-    With `enforce_sorted`, they must not increase.
+    With `enforce_sorted`, they must not increase. If they are a symbol, one compiled function
+    serves all of their values.
     """
-    if isinstance(lengths, Symbol):
-        raise GraphError("pack_padded_sequence: lengths decide shapes, so they cannot be a symbol")
+    if isinstance(lengths, Symbol) or lists_lengths(lengths):
+        return _packed_by_symbol(
+            padded, Symbol([operand(lengths)]), batch_first, enforce_sorted, name
+        )
     given, lengths = lengths, np.asarray(lengths)
     if lengths.dtype.kind == "f" and np.all(np.isfinite(lengths) & (lengths == np.trunc(lengths))):
         lengths = lengths.astype(np.int64)
-    arguments = padded, lengths, batch_first, enforce_sorted
+    arguments = _stand_in(padded), lengths, batch_first, enforce_sorted
     data = apply(ops.pack_steps, arguments, {"name": name}, "pack_padded_sequence")
-    rest_on(data, [given])
     lengths = lengths.astype(np.int64)
-    order = ops.longest_first(lengths)
-    return PackedSequence(data, _conjugate(lengths), order, np.argsort(order))
+    order, batch_sizes = ops.longest_first(lengths), _conjugate(lengths)
+    if arguments[0] is not padded:
+        steps, places = np.nonzero(np.arange(len(order)) < batch_sizes[:, None])
+        data = _rows(padded, steps, order[places], batch_first, name)
+    rest_on(data, [given])
+    return PackedSequence(data, batch_sizes, order, np.argsort(order))
+
+
+def _stand_in(data: Any) -> Any:
+    """A symbol in place of an eager tensor, on which an operator checks its arguments.
+
+    The tensor itself gets its rows as operands, so that new lengths make no new operation.
+    """
+    is_computed = isinstance(data, Tensor) and is_eager([data])
+    return Symbol([placeholder(data._type)]) if is_computed else data
+
+
+def _rows(padded: Any, steps: Any, sequences: Any, batch_first: bool, name: str | None) -> Any:
+    key = (sequences, steps) if batch_first else (steps, sequences)
+    return getitem(padded, key, name=name)
+
+
+def _packed_by_symbol(
+    padded: Any, lengths: Symbol, batch_first: bool, enforce_sorted: bool, name: str | None
+) -> PackedSequence:
+    arguments = padded, lengths, batch_first, enforce_sorted
+    live, order, inverse = apply(ops.live_steps, arguments, {}, "pack_padded_sequence")
+    steps, places = coordinates_of(live, None, "pack_padded_sequence")
+    sizes = apply(sum_, (live, 1), {})
+    data = _rows(padded, steps, order[places], batch_first, name)
+    return PackedSequence(data, sizes[sizes > 0], order, inverse)
 
 
 def pack_sequence(
     sequences: Iterable[Any], enforce_sorted: bool = True, *, name: str | None = None
 ) -> PackedSequence:
-    """Packs a list of (T_i, ...) sequences, whose lengths must be known already."""
+    """Packs a list of (T_i, ...) sequences, whose shapes must be declared."""
     sequences = list(sequences)
     padded = pad_sequence(sequences)
     lengths = [(np.shape(sequence) or (None,))[0] for sequence in sequences]
-    if not all(isinstance(length, int) for length in lengths):
+    if not all(isinstance(length, int | Length) for length in lengths):
         raise GraphError(f"pack_sequence: the lengths decide shapes, but are {lengths}")
     return pack_padded_sequence(padded, lengths, enforce_sorted=enforce_sorted, name=name)
 
@@ -84,14 +124,22 @@ def pad_packed_sequence(
     total_length: int | None = None,
     *,
     name: str | None = None,
-) -> tuple[Any, Array]:
+) -> tuple[Any, Any]:
     """The padded batch and its lengths, in the caller's order. `total_length` pads further."""
     if not isinstance(packed, PackedSequence):
         raise TypeError(f"expected a PackedSequence, not {type(packed).__name__}")
-    lengths = _conjugate(np.asarray(packed.batch_sizes))[packed.unsorted_indices]
-    steps = len(packed.batch_sizes) if total_length is None else total_length
-    arguments = packed.data, lengths, steps, batch_first, padding_value
-    return apply(ops.unpack_steps, arguments, {"name": name}, "pad_packed_sequence"), lengths
+    data, sizes, _, places = packed
+    by_operands = data, sizes, places, total_length, batch_first, padding_value
+    if isinstance(sizes, Symbol):
+        padded, lengths = apply(ops.unpack_rows, by_operands, {"name": name}, "pad_packed_sequence")
+        return padded, lengths
+    lengths = _conjugate(np.asarray(sizes))[places]
+    steps = len(sizes) if total_length is None else total_length
+    arguments = _stand_in(data), lengths, steps, batch_first, padding_value
+    padded = apply(ops.unpack_steps, arguments, {"name": name}, "pad_packed_sequence")
+    if arguments[0] is not data:
+        padded, _ = apply(ops.unpack_rows, by_operands, {"name": name}, "pad_packed_sequence")
+    return padded, lengths
 
 
 def _conjugate(counts: Array) -> Array:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
 from symgrad._expressions import indexing as _indexing
+from symgrad._expressions import selection as _selection
 from symgrad._expressions.control import cond, scan, while_loop
 from symgrad._expressions.expression import BUILDERS as _BUILDERS
 from symgrad.eager import calls as _calls
@@ -57,7 +58,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
 
 
 _BUILDERS |= {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
-_BUILDERS |= _indexing.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
+_BUILDERS |= _indexing.BUILDERS | _selection.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
 __all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import graph_error
+from symgrad.ir.ops.data_lengths import ONLY_IN_STAGES, data_length
 from symgrad.ir.types import Shape, TensorType
 from symgrad.passes.decompose import decompose
 from symgrad.passes.type_solver import TypeSolver
@@ -23,6 +24,10 @@ class Inference(TypeSolver):
         boundary: Container[Value] = (),
     ) -> None:
         super().__init__(outputs, decompose, shapes, dtypes, boundary)
+
+    def typed_node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        """The outputs of a copy of one node over typed inputs."""
+        return self._typed(node, inputs)
 
 
 def infer(
@@ -81,11 +86,13 @@ class _AskedBefore:
         return shape is not None
 
 
-def require_complete(inference: Inference) -> None:
+def require_complete(inference: Inference, nodes: Sequence[Node] | None = None) -> None:
     """Raises `GraphError` at the first value whose shape or dtype is not wholly known."""
-    for node in inference.nodes:
+    for node in inference.nodes if nodes is None else nodes:
         for known in map(inference.type_of, node.outputs):
             if not known.is_complete:
+                if node.op is data_length:
+                    raise graph_error(ONLY_IN_STAGES, node.origin)
                 problem = f"{node.op.name}: nothing fixes the rest of its type, {known}"
                 if sources := inference.static_variables_of(node):
                     problem += f", which depends on the elements of {sources[0].name!r}"

@@ -53,7 +53,7 @@ class _SymbolicShapes:
             if value in boundary:
                 self._record(value, infer_shape(value))
         for node in toposort(values, boundary):
-            for value, shape in zip(node.outputs, self._derived(node), strict=True):
+            for value, shape in zip(node.outputs, self._derived(node), strict=False):
                 self._record(value, shape)
 
     def quotient(self, data: Value, lengths: Sequence[Formula | int]) -> int | None:
@@ -99,7 +99,7 @@ class _SymbolicShapes:
                 return output_shapes(application, slots, shapes)
         # Rules do not compare names, but take those that must be equal to be so.
         named: dict[Dim, int] = {repr(length): length for length in self._ages}
-        spelt = [
+        spelt: list[Shape | None] = [
             shape and tuple(repr(n) if is_symbolic(n) else n for n in shape) for shape in shapes
         ]
         with contextlib.suppress(*_UNSOLVED):

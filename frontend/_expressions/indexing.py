@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from symgrad._expressions.lengths import Length
+from symgrad._expressions.selection import coordinates_of, selected
 from symgrad.eager.calls import apply, is_eager
 from symgrad.eager.nodes import rest_on
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.affine import constant_difference
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.infix import Operators
 from symgrad.ir.op import Op, as_value
-from symgrad.ir.ops import dynamic_slices, indexing, slicing
+from symgrad.ir.ops import data_lengths, dynamic_slices, indexing, slicing
 from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.lengths import formula_of
 from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.registry import OPERATORS
-from symgrad.symbol import Symbol, operand
+from symgrad.symbol import Symbol, operand, value_of
 
 
 def getitem(data: Any, key: Any, *, name: str | None = None) -> Any:
@@ -50,8 +52,14 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     bounds = [x for entry in entries if isinstance(entry, slice) for x in (entry.start, entry.stop)]
     is_symbolic = any(isinstance(x, Symbol | Length) for x in (*bounds, *entries))
     if is_symbolic or not is_eager([*operands.values(), *entries]):
-        entries = tuple(map(_graph_entry, entries))
         operands["data"] = Symbol([as_value(operand(operands["data"]))])
+        if (
+            _is_computed_mask(entries[0] if entries else None)
+            and all(x is ... for x in entries[1:])
+            and len(entries) < 3
+        ):
+            return _masked(entries[0], name, **operands)
+        entries = tuple(map(_graph_entry, entries))
     elif not isinstance(data := operands["data"], Tensor):
         operands["data"] = Tensor(data)
     elif basic is slicing.getitem:
@@ -69,7 +77,23 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     return result
 
 
+def _is_computed_mask(entry: Any) -> bool:
+    if not isinstance(entry, Symbol):
+        return False
+    return value_of(entry).type.dtype is DType.bool and value_of(entry).constant_value is None
+
+
+def _masked(mask: Symbol, name: str | None, data: Symbol, **written: Any) -> Any:
+    """For a key that is just a mask, which needs no rank to be known."""
+    if not written:
+        return selected(data_lengths.getitem_masked, data, mask=mask, name=name, called="getitem")
+    operands = data, mask, written["value"]
+    return apply(data_lengths.set_item_masked, operands, {"name": name}, "set_item")
+
+
 def _graph_entry(entry: Any) -> Any:
+    if _is_computed_mask(entry):
+        return indexing.Marks(coordinates_of(entry, None, "getitem"), entry.shape)
     if isinstance(entry, slice):
         start, stop = (
             operand(x) if isinstance(x, Symbol) else x for x in (entry.start, entry.stop)

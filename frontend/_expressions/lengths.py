@@ -165,7 +165,7 @@ class _AxisLength(Length):
         return restore, (*arguments, True, self.dim)
 
 
-class _NamedLength(_AxisLength, str):  # type: ignore[misc]
+class _NamedLength(_AxisLength, str):
     dim: str
 
     def __new__(cls, formula: Formula, name: str) -> _NamedLength:

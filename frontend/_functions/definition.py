@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,10 @@ from symgrad._parameters.typing import (
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.names import quoted
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.conversion import ensure_like
+from symgrad.ir.ops.sources import variable
 from symgrad.ir.sizes import ShapeEnv
 from symgrad.ir.state import state_changes, trained_state
 from symgrad.ir.step import Step
@@ -39,6 +41,8 @@ class Definition:
     outputs: Sequence[Value]
     updates: dict[str, Value]
     """The next values of parameters, by name."""
+    results: Sequence[Value]
+    """The outputs, and then the next values."""
     stated_updates: dict[Value, Value]
     """The updates as `compile` was given them, without the mutations that operators add."""
     variables: dict[str, Node]
@@ -55,6 +59,8 @@ class Definition:
     """What is known of each variable before any call."""
     open_axes: dict[str, dict[int, str]]
     """For each input, the axes whose lengths one program leaves open, and those lengths' names."""
+    derived: Set[str] = frozenset()
+    """The inputs whose shapes follow from the others'. Only a stage has any."""
     _unspent: list[Inference]
     """Caches at most one inference that no call has constrained, for the first specialisation."""
 
@@ -77,8 +83,8 @@ class Definition:
         self.outputs = outputs
         self.updates = {node.name: new for node, new in zip(updated, next_values, strict=True)}
         self.stated_updates = {value_of(old): weak_operand(new) for old, new in updates.items()}
-        self._results = [*outputs, *next_values]
-        self.variables = named_variables([*self._results, *listed])
+        self.results = [*outputs, *next_values]
+        self.variables = named_variables([*self.results, *listed])
         self.positional = [x if isinstance(x, str) else x.name for x in inputs]
         self._check_names([*self.positional, *given])
 
@@ -127,9 +133,35 @@ class Definition:
         try:
             self._assume(inference, self._opened(arguments, env) if env else arguments)
         except GraphError as problem:
-            passed = ", ".join(map(str, arguments))
-            raise InputError(f"the arguments ({passed}) do not fit the graph: {problem}") from None
+            passed = ", ".join(str(x) for x in arguments if self.variables[x.name].op is variable)
+            relation = self._broken_relation(arguments) if self.open_axes and not env else ""
+            message = f"the arguments ({passed}) do not fit the graph: {problem}{relation}"
+            raise InputError(message) from None
         return self._step(inference, [argument.name for argument in arguments])
+
+    def named_lengths(self, arguments: Sequence[ArgumentType]) -> dict[str, int]:
+        """The values that these arguments give the open lengths."""
+        axes = ((x, self.open_axes.get(x.name, {})) for x in arguments)
+        return {
+            name: x.shape[at]
+            for x, named in axes
+            for at, name in named.items()
+            if at < len(x.shape)
+        }
+
+    def _broken_relation(self, arguments: Sequence[ArgumentType]) -> str:
+        """For arguments that do not fit: what they break, in terms of the open lengths' names."""
+        env = ShapeEnv()
+        try:
+            env.solve(lambda: self._assume(self._inference(), self._opened(arguments, env)))
+        except GraphError as problem:
+            lengths = self.named_lengths(arguments)
+            values = ", ".join(self._length_text(name, n) for name, n in lengths.items())
+            return f"\n  by name: {str(problem).splitlines()[0]}\n  where {values}"
+        return ""
+
+    def _length_text(self, name: str, length: int) -> str:
+        return f"{quoted(name)} = {length}"
 
     def _open_axes(self) -> dict[str, dict[int, str]]:
         """A length that is `None` is named after its axis, unless no shape was declared."""
@@ -164,7 +196,7 @@ class Definition:
             raise InputError(f"inputs {self.positional} list a variable twice")
 
     def _bare_inference(self) -> Inference:
-        return Inference([*(node.out for node in self.variables.values()), *self._results])
+        return Inference([*(node.out for node in self.variables.values()), *self.results])
 
     def _inference(self) -> Inference:
         """An inference from the graph's declarations and the parameters' current types."""
@@ -192,9 +224,12 @@ class Definition:
                 array = cast_array(name, np.array(constant_value, object).reshape(shape), settled)
                 inference.assume_value(value, array)
 
-    def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
+    def _settle(self, inference: Inference) -> None:
         default_to_scalars(inference, (self.variables[name] for name in self.parameters))
         inference.settle_dtypes(settings_among(self.variables.values()))
+
+    def _step(self, inference: Inference, arguments: Sequence[str]) -> Step:
+        self._settle(inference)
         require_complete(inference)
         typed = iter(inference.typed_outputs())
         variables = {name: next(typed) for name in self.variables}

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
+import sys
+import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from symgrad._functions.arguments import ArgumentType
+from symgrad.ir.dims import Index
+from symgrad.ir.graph import Node
+from symgrad.ir.names import quoted
 from symgrad.ir.origin import user_frame
+from symgrad.ir.sizes import LONGEST, ShapeEnv, is_symbolic
 
 Signature: TypeAlias = tuple[ArgumentType, ...]
 
 MANY = 16
+FELL_BACK = "an operator needs them as numbers, which the log names"
 _MOST_EXAMPLES = 3
 _ADVICE = {
     "shape": 'name the lengths that vary, as in Variable("x", ("batch", 784))',
@@ -28,14 +36,65 @@ class RecompileWarning(UserWarning):
     """One function has been compiled for many different arguments."""
 
 
+class TracedEnv(ShapeEnv):
+    """Notes which of the user's operators made a length equal a number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pins: list[str] = []
+
+    def equate(self, zero: Index) -> None:
+        if len(zero.variables) == 1:
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            nodes = (x for frame in frames if isinstance(x := frame.f_locals.get("node"), Node))
+            node = next(nodes, None)  # whichever a rule or a pass is working on
+            cause = f"{node.origin.operator} at {node.origin.place}" if node else "the compiler"
+            self.pins.append(f"{cause} fixes {self.texts[zero.variables[0]]}")
+        super().equate(zero)
+
+    def scope(self, lengths: Mapping[str, int]) -> str:
+        """The calls that the variant serves, given the named lengths of the one that made it."""
+        ranges, plain = [], set[Index]()
+        for name, length in lengths.items():
+            size, text = self.length(name, length), quoted(name)
+            if not is_symbolic(size):
+                ranges.append(f"{text} = {length}")
+            elif repr(size) != text:
+                ranges.append(f"{text} = {size}")
+            else:
+                atom = self.atoms[Index.of(size).variables[0]]
+                ranges.append(
+                    f"{text} from {atom.low}" + f" to {atom.high}" * (atom.high < LONGEST)
+                )
+        for key in self.sources:
+            atom, index = self.atoms[key], Index.of(key)
+            plain |= {index + -atom.low, Index.of(atom.high) - index}
+        conditions = [
+            f"{guard.expression.text(self.texts)} {guard.relation} 0"
+            for guard in self.guards
+            if guard.expression not in plain and guard.relation != "=="
+        ]
+        listed = ", ".join([*conditions[:_MOST_EXAMPLES], "..."][: len(conditions)])
+        served = f"; it serves {', '.join(ranges)}" + f", if {listed}" * bool(listed)
+        return "; ".join([served, *dict.fromkeys(self.pins)])
+
+
 def log_compile(
-    function: object, new: Signature, known: Sequence[Signature], seconds: float, is_cached: bool
+    function: object,
+    new: Signature,
+    known: Sequence[Signature],
+    seconds: float,
+    is_cached: bool,
+    scope: str,
 ) -> None:
-    """`known` lists the function's other specialisations, the latest last."""
+    """`known` lists the function's other specialisations, the latest last.
+
+    `scope` says which lengths a variant serves.
+    """
     if _log.isEnabledFor(logging.INFO):
         frame, _ = user_frame()
         _log.info(
-            "%s %r in %.3f s%s at %s:%d: %s",
+            "%s %r in %.3f s%s at %s:%d: %s%s",
             "recompiled" if known else "compiled",
             function,
             seconds,
@@ -43,6 +102,7 @@ def log_compile(
             frame.f_code.co_filename,
             frame.f_lineno,
             _reason(new, known),
+            scope,
         )
 
 
@@ -50,7 +110,13 @@ def log_fixed_lengths(function: object, obstacle: Exception) -> None:
     _log.info("%r could not keep its lengths open: %s", function, obstacle, exc_info=obstacle)
 
 
-def warn_of_many(function: object, signatures: Sequence[Signature]) -> None:
+def warn_of_many(
+    function: object,
+    signatures: Sequence[Signature],
+    open_axes: Mapping[str, Container[int]],
+    pins: Sequence[str],
+) -> None:
+    """`pins` says what has fixed the lengths of `open_axes`."""
     tables = list(map(_facts, signatures))
     varying, advice = [], dict[str, None]()
     for fact in dict.fromkeys(fact for table in tables for fact in table):
@@ -62,7 +128,16 @@ def warn_of_many(function: object, signatures: Sequence[Signature]) -> None:
             varying.append(f"the {fact[0]} of {fact[1]!r} ({', '.join(examples)})")
         else:
             continue
-        advice[_ADVICE[fact[0]]] = None
+        if fact[0] != "shape":
+            advice[_ADVICE[fact[0]]] = None
+            continue
+        shapes = [x.shape for signature in signatures for x in signature if x.name == fact[1]]
+        for axis, lengths in enumerate(itertools.zip_longest(*shapes)):
+            if len(set(lengths)) > 1 and axis not in open_axes.get(fact[1], ()):
+                advice[_ADVICE["shape"]] = None
+            elif len(set(lengths)) > 1 and pins:
+                causes = " and ".join([*dict.fromkeys(pins)][:_MOST_EXAMPLES])
+                advice[f"pad to a few lengths or avoid what fixes them ({causes})"] = None
     message = (
         f"{function!r} is being compiled for the {len(signatures)}th time. What varies:"
         f" {'; '.join(varying)}. To compile less, {' and '.join(advice)}, or use eager tensors."

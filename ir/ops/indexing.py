@@ -7,6 +7,7 @@ for an index, or `0:n:step` for the start of a *window*, a slice such as `i:i + 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -41,12 +42,20 @@ _Key = Annotated[Key, as_key]
 _Lengths = Annotated[tuple[int | None, ...], tuple]
 
 
+@dataclass(frozen=True)
+class Marks:
+    """In a key, a mask that is computed: the coordinates that it marks, and its shape."""
+
+    coordinates: Sequence[Any]
+    shape: Sequence[Any]
+
+
 def take_apart(
     key: Sequence[Any], extent_of: Callable[[Value, Value], Any]
 ) -> tuple[list[Any], Attrs]:
     """A key's index tensors, and the attributes of `getitem_at` and `set_item_at` for the rest.
 
-    A constant mask becomes the coordinates that it marks, and the lengths that their axes need.
+    A mask becomes the coordinates that it marks, and the lengths that their axes need.
     `extent_of` gives the distance between a window's start and stop, or `None`.
     """
     rest: list[Any] = []
@@ -65,10 +74,12 @@ def take_apart(
             rest.append(_window(entry, extent_of))
             continue
         picks: list[tuple[Any, int | None]]
-        if not isinstance(entry, Operators) and np.ndim(entry) == 0:
+        if not isinstance(entry, Operators | Marks) and np.ndim(entry) == 0:
             rest.append(entry)
             continue
-        if isinstance(entry, np.ndarray) and entry.dtype == bool:
+        if isinstance(entry, Marks):
+            picks = list(zip(entry.coordinates, entry.shape, strict=True))
+        elif isinstance(entry, np.ndarray) and entry.dtype == bool:
             picks = list(zip(entry.nonzero(), entry.shape, strict=True))
         else:
             picks = [(entry, None)]
@@ -167,8 +178,8 @@ def _places_follow(leading: int) -> Callable[[Sequence[Value], Attrs], Attrs]:
 def _refuse_masks(t: Typing, first: int) -> None:
     if any(slot.dtype is DType.bool for slot in t.inputs[first:]):
         raise TypeMismatch(
-            "a mask in a key must be a constant, since what it marks decides a shape:"
-            " use where, or pass the positions"
+            "a mask in a key must be a constant, or a symbol that is known to be bool when it is"
+            " used: declare its dtype"
         )
 
 

@@ -52,9 +52,9 @@ def _dim(inputs: Sequence[Slot | Value], leaf: Axis) -> Dim:
 def _number_shape(t: Typing) -> None:
     formula = t.attrs["formula"]
     dims: dict[Axis, Any] = {leaf: _dim(t.inputs, leaf) for leaf in formula.axes}
-    if all(map(is_known, dims.values())) and not formula.is_float:
-        if not is_symbolic(number := formula.evaluated(dims.__getitem__)):
-            check_fits(number, DType.int64)
+    is_whole = all(map(is_known, dims.values())) and not formula.is_float
+    if is_whole and not is_symbolic(number := formula.evaluated(dims.__getitem__)):
+        check_fits(number, DType.int64)
     t.out.unify_shape(())
 
 
@@ -123,14 +123,16 @@ def _filled(of: Application, number: Callable[[Formula], Any]) -> Application:
                 filled[name] = convert(with_parts(attribute, Formula, number))
             except (TypeError, ValueError, OverflowError) as problem:
                 raise TypeMismatch(f"bad {name}: {problem}") from None
-    if op in _WITHOUT_CODES and isinstance(codes := attrs["shape"], tuple):
-        if all(isinstance(code, Formula) or code > 0 for code in codes):
-            if (
-                any(type(n) is int and n == 0 for n in filled["shape"])
-                and min(filled["shape"]) == 0
-            ):
-                op = _WITHOUT_CODES[op]
+    if op in _WITHOUT_CODES and _has_empty_axis(attrs["shape"], filled["shape"]):
+        op = _WITHOUT_CODES[op]
     return Application(op, roles, filled)
+
+
+def _has_empty_axis(written: Any, shape: Sequence[int]) -> bool:
+    """Whether a shape that was written without codes has come out with a 0."""
+    entries = written if isinstance(written, tuple) else (written,)
+    has_codes = any(not isinstance(entry, Formula) and entry < 1 for entry in entries)
+    return not has_codes and any(type(n) is int and n == 0 for n in shape) and min(shape) == 0
 
 
 def _at(of: Application, length: Callable[[Axis], Any]) -> Application:

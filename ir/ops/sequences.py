@@ -1,7 +1,7 @@
 """Batches of sequences whose lengths differ.
 
 A packed batch lists step after step, and in each only the sequences that are still live, longest
-first. Lengths decide shapes, so they are attributes.
+first. Lengths that are plain numbers are attributes, so that the packed shape is known at once.
 """
 
 from typing import Any
@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
-from symgrad.ir.dtype_rules import any_values, holding, same_dtype
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtype_rules import any_values, holding, same_dtype, tie_dtypes
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.conversion import full
-from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.cumulative import cumsum
+from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.ops.slicing import pad
-from symgrad.ir.ops.sources import constant
-from symgrad.ir.ops.taking import take_at
-from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.sorting import argsort
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.taking import take, take_at
+from symgrad.ir.ops.views import reshape_to, transpose
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.signature import Number
 from symgrad.ir.sizes import greatest_of
@@ -121,3 +125,101 @@ def unpack_steps(
     is_live = (sources >= 0).reshape(-1, *[1] * (packed.ndim - 1))
     rows = take_at(packed, constant(np.maximum(sources, 0)), 0)
     return reshape_to(where(is_live, rows, full((), padding_value, packed.dtype)), result.shape)
+
+
+def _steps_and_count(padded: Shape, batch_first: bool) -> Shape:
+    if len(padded) < 2:
+        raise TypeMismatch("needs an axis of steps and an axis of sequences")
+    return padded[1::-1] if batch_first else padded[:2]
+
+
+def _live_shapes(t: Typing) -> None:
+    steps, count = _steps_and_count(t["padded"].shape or (None, None), t.attrs["batch_first"])
+    if t["padded"].shape == () or len(lengths := t["lengths"].shape or (None,)) != 1:
+        raise TypeMismatch("needs a padded batch, and a vector of lengths")
+    count = same_dim(count, lengths[0])
+    t["lengths"].unify_shape((count,))
+    for output, shape in zip(t.outputs, [(steps, count), (count,), (count,)], strict=True):
+        output.unify_shape(shape)
+
+
+def _live_dtypes(t: Typing) -> None:
+    for output, dtype in zip(t.outputs, (DType.bool, DType.int64, DType.int64), strict=True):
+        output.unify_dtype(dtype)
+
+
+@composition(
+    _live_shapes,
+    _live_dtypes,
+    output_count=lambda attrs: 3,
+    gradient=[None, None],
+    typing_only=lambda attrs: [0],
+    public=False,
+)
+def live_steps(
+    padded: Value, lengths: Value, batch_first: bool = False, enforce_sorted: bool = False
+) -> list[Value]:
+    """For lengths that are computed: a (T, B) mask of what is packed, whose columns are the
+    sequences longest first; that order; and its inverse."""
+    steps, count = padded.shape[1::-1] if batch_first else padded.shape[:2]
+    whole = cast(lengths, DType.int64)
+    fits = (whole >= 1) & (whole <= steps) & equal(cast(whole, lengths.dtype), lengths)
+    whole = checked(whole, fits, "each length must be a whole number from 1 to the number of steps")
+    order = argsort(-whole)
+    if enforce_sorted:
+        reason = "the lengths must not increase: sort them, or pass enforce_sorted=False"
+        order = checked(order, equal(order, iota(count)), reason)
+    live = reshape_to(iota(steps), (steps, 1)) < take(whole, order, 0)
+    return [live, order, argsort(order)]
+
+
+def _unpacked_shapes(t: Typing) -> None:
+    packed, sizes, places = (slot.shape for slot in t.inputs)
+    if packed == () or any(shape is not None and len(shape) != 1 for shape in (sizes, places)):
+        raise TypeMismatch("needs packed rows, and vectors of batch sizes and of places")
+    (longest,), (count,), steps = sizes or (None,), places or (None,), t.attrs["steps"]
+    if steps is not None and (steps < 0 or (is_known(longest) and longest > steps)):
+        raise TypeMismatch(f"a sequence of length {longest} does not fit {steps} steps")
+    if packed is not None:
+        batch = longest if steps is None else steps, count
+        t.out.unify_shape((batch[::-1] if t.attrs["batch_first"] else batch) + packed[1:])
+    t.outputs[1].unify_shape((count,))
+
+
+def _unpacked_dtypes(t: Typing) -> None:
+    tie_dtypes(t["packed"], t.out)
+    t.outputs[1].unify_dtype(DType.int64)
+    t["batch_sizes"].wanted = t["places"].wanted = DType.int64
+
+
+@composition(
+    _unpacked_shapes,
+    holding("padding_value", _unpacked_dtypes),
+    output_count=lambda attrs: 2,
+    takes_gradient=lambda attrs, index: index == 0,
+    public=False,
+)
+def unpack_rows(
+    packed: Value,
+    batch_sizes: Value,
+    places: Value,
+    steps: int | None = None,
+    batch_first: bool = False,
+    padding_value: Number = 0.0,
+    *,
+    result: TensorType,
+) -> list[Value]:
+    """As `unpack_steps`, from the tensors of a packed batch. It gives the lengths too."""
+    reason = "the packed data must have a row for each step of each sequence"
+    sizes = checked(batch_sizes, equal(sum_(batch_sizes), packed.shape[0]), reason)
+    sizes = sizes if steps is None else pad(sizes, [(0, steps - sizes.shape[0])], 0)
+    starts, sizes = (reshape_to(x, (*sizes.shape, 1)) for x in (cumsum(sizes) - sizes, sizes))
+    is_live, rows = places < sizes, starts + places
+    lengths, padding = sum_(is_live, 0), full(result.shape, padding_value, packed.dtype)
+    if packed.shape[0] == 0:
+        return [padding, lengths]
+    if batch_first:
+        is_live, rows = transpose(is_live), transpose(rows)
+    found = take(packed, where(is_live, rows, 0), 0)
+    is_live = reshape_to(is_live, is_live.shape + (1,) * (packed.ndim - 1))
+    return [where(is_live, found, padding), lengths]

@@ -95,11 +95,9 @@ def test_random_keys_read_write_and_fail_as_in_numpy():
             np.testing.assert_array_equal(got, expected, str(key), strict=True)
 
 
-def test_a_mask_must_be_a_constant_that_fits(compile_):
+def test_a_mask_must_be_known_to_be_one_and_must_fit(compile_):
     x, marks = sym.Variable("x", (3,), "float32"), np.array([True, False, True])
     assert compile_(x[sym.constant(marks)])(x=np.arange(3)).tolist() == [0, 2]
-    with pytest.raises(sg.GraphError, match="mask in a key must be a constant"):
-        x[x > 0]
     with pytest.raises(sg.InputError, match="mask in a key must be a constant"):
         compile_(x[sym.Variable("m")])(x=np.arange(3), m=marks)
     with pytest.raises(sg.GraphError, match="mask has length 2 where the data has 3"):
@@ -128,16 +126,14 @@ def test_packing_and_unpacking(compile_, batch_first):
         np.testing.assert_array_equal(got if batch_first else got.T, expected[:, :steps])
 
 
-def test_lengths_must_be_known_whole_numbers():
+def test_lengths_must_be_whole_numbers():
     x = sym.Variable("x", (3, 2), "float32")
-    with pytest.raises(sg.GraphError, match="cannot be a symbol"):
-        sym.pack_padded_sequence(x, sym.Variable("lengths"))
     with pytest.raises(sg.GraphError, match="bad lengths"):
         sym.pack_padded_sequence(x, [2.5, 1])
     with pytest.raises(sg.GraphError, match="must not increase"):
         sym.pack_sequence([x[:1], x])
-    with pytest.raises(sg.GraphError, match=r"but are \[3, 'steps'\]"):
-        sym.pack_sequence([x, sym.Variable("y", ("steps", 2))])
+    with pytest.raises(sg.GraphError, match=r"but are \[3, None\]"):
+        sym.pack_sequence([x, sym.Variable("y")])
     with pytest.raises(TypeError, match="expected a PackedSequence"):
         sym.pad_packed_sequence(x)
 

@@ -185,7 +185,7 @@ def test_python_cannot_count_by_an_open_length(use, dim):
 def test_python_cannot_branch_by_an_open_length():
     (T,) = sym.Variable("x", ("time",)).shape
     for condition in T > 3, T > 3, T % 2 == 0:
-        with pytest.raises(TypeError, match="sym.cond"):
+        with pytest.raises(TypeError, match=r"sym\.cond"):
             bool(condition)
     with pytest.raises(sg.GraphError, match="number of outputs"):
         sym.split(sym.Variable("y", (2, 6)), T)
@@ -217,6 +217,24 @@ def test_random_shapes_advance_their_stream():
 def test_a_weight_sliced_by_a_length_is_trained():
     x = sym.Variable("x", ("time", 4), "float64")
     table = nn.Weight("positions", TABLE)
-    loss = sym.sum(x * table[: x.shape[0]])
+    loss = sym.sum(x * table[: x.shape[0]]) + sym.sum(table / x.shape[0])
     found = sg.compile(sg.grad(loss, table), target="numpy")(x=np.ones((2, 4)))
-    np.testing.assert_array_equal(found[:, 0], [1, 1] + [0] * 38)
+    np.testing.assert_array_equal(found[:, 0], [1.5, 1.5] + [0.5] * 38)
+
+
+@pytest.mark.parametrize(
+    ("build", "relation"),
+    [
+        (lambda x, y: x + y, r"shapes \(n, 2\) and \(m, 2\) do not broadcast"),
+        (lambda x, y: x.reshape(y.shape[0], 4), r"the 2\*n elements of \(n, 2\) as \(m, 4\)"),
+        (lambda x, y: sym.concatenate([x, x], axis=0) * y, r"\(2\*n, 2\) and \(m, 2\)"),
+        (lambda x, y: sym.sum(x.reshape(-1, 4)) + y, r"\(-1, 4\) span the elements of \(n, 2\)"),
+    ],
+)
+def test_a_broken_relation_is_named_before_anything_runs(build, relation, target):
+    x, y = sym.Variable("x", ("n", 2), "float32"), sym.Variable("y", ("m", 2), "float32")
+    calls = sym.Variable("calls", init=0.0)
+    function = sg.compile(build(x, y), [x, y], updates={calls: calls + 1}, target=target)
+    with pytest.raises(sg.InputError, match=f"by name: .*{relation}.*\n  where n = 3, m = 5"):
+        function(np.ones((3, 2)), np.ones((5, 2)))
+    assert function.params["calls"] == 0

@@ -10,6 +10,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
+from symgrad._functions import recompiles
 from tests.frontend.onnx.models import parsed
 
 
@@ -81,7 +82,7 @@ def test_many_compiles_give_one_warning_at_the_callers_line():
     line = inspect.currentframe().f_lineno - 1
     (warning,) = caught
     assert (warning.filename, warning.lineno) == (__file__, line)
-    expected = "varies: the shape of 'x' ((0,), (1,), (2,), ...). To compile less, pad arguments"
+    expected = "varies: the shape of 'x' ((0,), (1,), (2,), ...). To compile less, name the lengths"
     assert expected in str(warning.message)
 
 
@@ -102,3 +103,39 @@ def test_eager_tensors_neither_warn_nor_log(log):
         for length in range(5, 25):
             assert (sg.Tensor(np.ones(length, "float32")) * 2).data.sum() == 2 * length
     assert log.messages == []
+
+
+def test_the_log_says_which_calls_a_variant_serves(log):
+    x = sym.Variable("x", ("batch", None), "float32")
+    f = sg.compile(sym.sum(x[:, :20]))
+    for shape in (3, 17), (1, 30):
+        f(x=np.ones(shape))
+    first, second = (reason.partition("; it serves ")[2] for reason in reasons(log))
+    assert first.startswith("batch from 2 to 15, x.1 from 16 to 255")
+    assert second.startswith("batch = 1, x.1 from 16 to 255")
+
+
+def test_the_log_and_the_warning_name_what_fixed_a_length(log, monkeypatch):
+    monkeypatch.setattr(recompiles, "MANY", 2)
+    x = sym.Variable("x", ("n",), "float32")
+    f = sg.compile(sym.leaky_relu(x, alpha=1 / x.shape[0]))
+    cause = f"leaky_relu at test_recompiles.py:{inspect.currentframe().f_lineno - 1} fixes n"
+    f(x=np.ones(3))
+    assert reasons(log)[0].endswith(f"it serves n = 3; {cause}")
+    with pytest.warns(sg.RecompileWarning, match=f"avoid what fixes them \\({cause}\\)"):
+        f(x=np.ones(4))
+
+
+def test_variants_for_ranges_give_no_warning(monkeypatch):
+    monkeypatch.setattr(recompiles, "MANY", 2)
+    f = sg.compile(-sym.Variable("x", ("n",), "float32"))
+    with warnings.catch_warnings(action="error"):
+        assert [f(x=np.ones(length)).size for length in (1, 2, 20)] == [1, 2, 20]
+
+
+def test_the_warning_names_an_option_that_fixes_lengths():
+    f = sg.compile(-sym.Variable("x", ("n",), "float32"), target="numpy")
+    with pytest.warns(sg.RecompileWarning, match="the target 'numpy' fixes every length") as caught:
+        for length in range(16):
+            f(x=np.ones(length))
+    assert "name the lengths" not in str(caught[0].message)
