@@ -87,6 +87,12 @@ class Length:
     def __pos__(self) -> Length:
         return self
 
+    def __abs__(self) -> Any:
+        return BUILDERS["abs"](self)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __floor__(self) -> Any:
         *operands, last = self.formula.terms
         if last == "/" and not (quotient := Formula((*operands, "//"))).is_float:
@@ -107,7 +113,7 @@ class Length:
             " sym.constant(array) to slice an array by it"
         )
 
-    __int__ = __float__ = __index__
+    __int__ = __float__ = __round__ = __index__
 
     def __bool__(self) -> bool:
         self.__index__()

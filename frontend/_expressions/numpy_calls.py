@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._expressions.expression import Expression
+from symgrad._expressions.expression import BUILDERS, Expression
 from symgrad.ir.registry import OPERATORS
 
 _UFUNC_NAMES = {"absolute": "abs", "fabs": "abs", "positive": "copy", "rint": "round"}
@@ -71,6 +71,5 @@ def as_operator(
 
 
 def refusal(function: str, reason: str) -> TypeError:
-    op = OPERATORS.get(function)
-    instead = f"sym.{function}" if op and op.public else "the operators of sym"
+    instead = f"sym.{function}" if function in BUILDERS else "the operators of sym"
     return TypeError(f"NumPy's {function} {reason}: use {instead}")

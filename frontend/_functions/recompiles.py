@@ -54,7 +54,7 @@ class TracedEnv(ShapeEnv):
 
     def scope(self, lengths: Mapping[str, int]) -> str:
         """The calls that the variant serves, given the named lengths of the one that made it."""
-        ranges, plain = [], set[Index]()
+        ranges = []
         for name, length in lengths.items():
             size, text = self.length(name, length), quoted(name)
             if not is_symbolic(size):
@@ -66,13 +66,11 @@ class TracedEnv(ShapeEnv):
                 ranges.append(
                     f"{text} from {atom.low}" + f" to {atom.high}" * (atom.high < LONGEST)
                 )
-        for key in self.sources:
-            atom, index = self.atoms[key], Index.of(key)
-            plain |= {index + -atom.low, Index.of(atom.high) - index}
         conditions = [
             f"{guard.expression.text(self.texts)} {guard.relation} 0"
             for guard in self.guards
-            if guard.expression not in plain and guard.relation != "=="
+            if guard.relation == "!="
+            or (guard.relation == ">=" and not self.proves(guard.expression))
         ]
         listed = ", ".join([*conditions[:_MOST_EXAMPLES], "..."][: len(conditions)])
         served = f"; it serves {', '.join(ranges)}" + f", if {listed}" * bool(listed)

@@ -73,7 +73,9 @@ def _gives_positions(t: Typing) -> None:
         output.unify_dtype(DType.int64)
 
 
-def _selecting(shape: Rule, dtype: Rule, extent: int, **facts: Any) -> Callable[[Callable[..., Any]], Op]:
+def _selecting(
+    shape: Rule, dtype: Rule, extent: int, **facts: Any
+) -> Callable[[Callable[..., Any]], Op]:
     """Defines a composition whose input at the position `extent` gives only a length."""
     return composition(shape, dtype, typing_only=lambda attrs: [extent], public=False, **facts)
 

@@ -117,8 +117,8 @@ def window_size(window: slice) -> int:
 
 def _view_axes(rank: int, key: Key) -> list[int]:
     """For each entry of a key, and for its end, how many axes of the view come before it."""
-    elided = rank - sum(isinstance(entry, int | slice) for entry in key)
-    widths = [elided if entry is ... else int(not isinstance(entry, int)) for entry in key]
+    elided = rank - sum(entry is not None and entry is not ... for entry in key)
+    widths = [elided if entry is ... else int(not is_known(entry)) for entry in key]
     return [sum(widths[:at]) for at in range(len(key))] + [sum(widths) + elided * (... not in key)]
 
 
@@ -130,7 +130,7 @@ def _arrangement(rank: int, key: Key, places: Ints) -> tuple[list[int], list[int
     axes, places = _view_axes(rank, key), tuple(at for at in places if not is_window(key[at]))
     picked = [axes[at] for at in places]
     others = [axis for axis in range(axes[-1]) if axis not in picked]
-    advanced = [at for at, entry in enumerate(key) if at in places or isinstance(entry, int)]
+    advanced = [at for at, entry in enumerate(key) if at in places or is_known(entry)]
     first = picked[0] if picked and advanced[-1] - advanced[0] < len(advanced) else 0
     return others[:first], picked, others[first:]
 
@@ -146,6 +146,8 @@ def _picked_shape(data: Shape, *indices: Shape, key: Key, places: Ints, lengths:
                 raise TypeMismatch(f"a slice starts at a scalar, not at a tensor of shape {index}")
             if is_known(have) and have < size:
                 raise TypeMismatch(f"a slice of {size} elements does not fit its axis")
+        elif entry != slice(None):
+            raise TypeMismatch("a slice with symbolic bounds ends before it starts")
         elif is_known(have) and wanted not in (None, have):
             raise TypeMismatch(f"a mask has length {wanted} where the data has {have}")
         else:

@@ -129,11 +129,16 @@ def _stand_in(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     return {"array": np.array(0.5 if dtype and dtype.is_float else 1), "weak": True}
 
 
+def _scalar_shape(t: Typing) -> None:
+    t.out.unify_shape(())
+    same_shape(t)
+
+
 def _number_dtype(t: Typing) -> None:
     t.out.unify_dtype(DType.float32 if t.attrs["array"].dtype.kind == "f" else t["data"].dtype)
 
 
-@composition(same_shape, _number_dtype, complete=_stand_in, gradient=[None], public=False)
+@composition(_scalar_shape, _number_dtype, complete=_stand_in, gradient=[None], public=False)
 def weakly_typed(data: Value, **_: Any) -> Value:
     """A computed scalar that, as Python's numbers do, takes the dtype of what it meets."""
     raise CompilerError("decomposition converts a weakly typed value where it is used")

@@ -50,6 +50,7 @@ PROGRAMS = {
         2 / x.shape[0] * x + np.float64(3) * x.shape[1] + np.sqrt(x.shape[1]) * x
     ),
     "last": lambda x: x[:, x.shape[1] - 1] + sym.sum(x[:, x.shape[1] // 2 :], 1),
+    "picked": lambda x: x[sym.arange(x.shape[0]), x.shape[1] - 1],
     "halves": lambda x: sym.split(x, [math.ceil(x.shape[1] / 2)])[0],
     "tile": lambda x: sym.tile(x, (1, x.shape[0], 1)),
     "broadcast": lambda x: sym.broadcast_to(x[:1, :1], (x.shape[1], x.shape[0], 4)),
@@ -238,3 +239,11 @@ def test_a_broken_relation_is_named_before_anything_runs(build, relation, target
     with pytest.raises(sg.InputError, match=f"by name: .*{relation}.*\n  where n = 3, m = 5"):
         function(np.ones((3, 2)), np.ones((5, 2)))
     assert function.params["calls"] == 0
+
+
+def test_a_window_cannot_have_a_negative_length():
+    x, i = sym.Variable("x", ("n",), "float32"), sym.Variable("i", (), "int64")
+    function = sg.compile(x[i : i + (x.shape[0] - 3)], target="numpy")
+    assert function(x=np.arange(5), i=1).tolist() == [1, 2]
+    with pytest.raises(sg.InputError, match="ends before it starts"):
+        function(x=np.arange(2), i=1)

@@ -111,8 +111,8 @@ def test_the_log_says_which_calls_a_variant_serves(log):
     for shape in (3, 17), (1, 30):
         f(x=np.ones(shape))
     first, second = (reason.partition("; it serves ")[2] for reason in reasons(log))
-    assert first.startswith("batch from 2 to 15, x.1 from 16 to 255")
-    assert second.startswith("batch = 1, x.1 from 16 to 255")
+    assert first == "batch from 2 to 15, x.1 from 16 to 19"
+    assert second == "batch = 1, x.1 from 20 to 255"
 
 
 def test_the_log_and_the_warning_name_what_fixed_a_length(log, monkeypatch):
