@@ -7,6 +7,7 @@ that approximates, flushes subnormals, or leaves ptxas free to fuse a multiply a
 
 import operator
 import re
+from dataclasses import replace
 
 from symgrad.compiler.llvm import halves
 from symgrad.compiler.llvm.builder import Module
@@ -51,7 +52,7 @@ _ARITHMETIC = {
 
 def read_back(kernel, architecture="sm_90"):
     (ptx,) = to_ptx([kernel], architecture)
-    return kernel._replace(source=_Reader(kernel.name).read(re.sub(r"//.*", "", ptx)))
+    return replace(kernel, source=_Reader(kernel.name).read(re.sub(r"//.*", "", ptx)))
 
 
 def _unsigned(bits):

@@ -58,7 +58,7 @@ def _setup(launch: Launch, kernel: Kernel, position: _Position) -> Setup:
     extents = tuple(Extent(position(b.nbytes), b in written) for b in launch.buffers)
     blocks = position(launch.tasks * launch.blocks_per_task)
     sizes = (*map(position, launch.sizes), *map(position, kernel.atoms))
-    return Setup(kernel._replace(atoms=()), blocks, extents, sizes)
+    return Setup(kernel, blocks, extents, sizes)
 
 
 class _Table:

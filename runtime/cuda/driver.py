@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from symgrad.ir.dtypes import Array
@@ -28,13 +29,14 @@ SHARED_BYTES = 48 << 10
 NO_FAULT = 2**64 - 1
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True)
+class Kernel:
     name: str
     source: str
     threads: int
     """Threads per block: a multiple of `WARP`."""
-    atoms: tuple[str, ...] = ()
-    """For the compiler: the symbolic lengths that its last sizes stand for."""
+    atoms: tuple[str, ...] = field(default=(), compare=False)
+    """For the compiler: the symbolic lengths that one launch passes as its last sizes."""
 
 
 class Extent(NamedTuple):

@@ -11,7 +11,7 @@ from symgrad.compiler.llvm.elementwise import LOWERINGS
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.runtime.cuda.simulator import device
-from tests.compiler.cuda import test_matmul, test_nests, test_programs
+from tests.compiler.cuda import test_lengths, test_matmul, test_nests, test_programs
 from tests.compiler.cuda.test_nests import run
 from tests.gpus import GPU
 from tests.operators import test_table
@@ -101,6 +101,12 @@ def test_a_product():
 def test_tensor_cores_with_most_threads_outside_the_result(dtype, monkeypatch):
     monkeypatch.setenv("SYMGRAD_TENSOR_CORES", "1")
     test_matmul.check_product(5, 40, 16, dtype=dtype)
+
+
+@exhaustive
+def test_open_lengths():
+    sizes = {"m": test_lengths.SMALL, "k": test_lengths.MEDIUM, "n": test_lengths.MEDIUM}
+    test_lengths.check(lambda a, b: sym.max(a @ b + 1, 1), [("m", "k"), ("k", "n")], sizes)
 
 
 def test_an_update_in_place():

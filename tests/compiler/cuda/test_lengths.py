@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from symgrad import optim, sym
 from symgrad.compiler.cuda import backend, spreading, target
 from symgrad.compiler.cuda.contraction import Contraction
 from symgrad.compiler.kernel.loops import Blocking
-from symgrad.runtime import disk
+from symgrad.runtime import disk, mpi
 from symgrad.runtime.cuda import cache
 from tests.compiler.cuda.test_nests import whole
 from tests.gpus import GPU
@@ -206,6 +207,29 @@ def test_branches_and_while_loops():
         return sym.while_loop(lambda y: sym.max(y) < 9, lambda y: y[::-1] + 2, chosen)
 
     check(build, [("n", 3)], {"n": (*MEDIUM, 17, 18)})
+
+
+@exhaustive
+def test_an_all_reduce_sends_the_real_length(monkeypatch):
+    from symgrad import distributed  # late, as a machine with a GPU need not have MPI
+
+    job = SimpleNamespace(all_reduce=lambda data, message: data * message.elements)
+    monkeypatch.setattr(mpi, "job", lambda: job)
+    x = sym.Variable("x", ("n",), "float32")
+    with watching_compiles() as compiles:
+        function = sg.compile(distributed.all_reduce(x + 1), [x], target=GPU)
+        for n in MEDIUM:
+            np.testing.assert_array_equal(function(whole(n)), (whole(n) + 1) * n)
+    assert len(compiles) == 1
+
+
+def test_a_kernel_serves_launches_with_different_lengths(sources):
+    check(
+        lambda x, y: [sym.sum(x, 1), sym.sum(y, 1)],
+        [(3, "s"), (3, "t")],
+        {"s": MEDIUM, "t": MEDIUM[::-1]},
+    )
+    assert len(set(sources)) < len(sources)
 
 
 def test_a_fault_names_the_real_length():

@@ -1,6 +1,7 @@
 """Whole programs on a GPU against the CPU, and proof that the simulator watches them."""
 
 import re
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -73,7 +74,7 @@ class TestSabotage:
                 kernel = make(*arguments)
                 source = change(kernel.source)
                 name = f"changed_{abs(hash(source))}"
-                return kernel._replace(name=name, source=source.replace(kernel.name, name))
+                return replace(kernel, name=name, source=source.replace(kernel.name, name))
 
             monkeypatch.setattr(backend, "gpu_kernel", changed)
             x = sym.Variable("x", shape, "float32")

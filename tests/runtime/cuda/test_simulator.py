@@ -1,5 +1,6 @@
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -399,7 +400,7 @@ def test_launches_that_a_gpu_refuses_are_refused(device):
     with pytest.raises(SimulatorError, match="a grid of 0 blocks"):
         launch(device, kernel, 0, extents, [0, 0])
     with pytest.raises(SimulatorError, match="blocks of 1056 threads"):
-        launch(device, kernel._replace(threads=1056), 1, extents, [0, 0])
+        launch(device, replace(kernel, threads=1056), 1, extents, [0, 0])
     with pytest.raises(SimulatorError, match="takes 2 buffers and 1 sizes"):
         launch(device, kernel, 1, extents[:1], [0])
 
