@@ -103,6 +103,25 @@ class Pretrained(Workload):
         return build
 
 
+class Serving(Pretrained):
+    """A step serves every request. It keeps one vector of each answer, to check agreement."""
+
+    package = benchmarks
+
+    def entries(self):
+        return list(map(Entry, self.module.RUNNERS))
+
+    def prepare(self, entry):
+        runner = import_module(f"benchmarks.models.{self.module.RUNNERS[entry.contender]}")
+        source, requests = runner.source(self.module.MODEL), self.problem().batches
+
+        def build():
+            predict = runner.predictor(source)
+            return lambda: np.array([predict(request)[-1, 0].copy() for request in requests])
+
+        return build
+
+
 class Micro(Benchmark):
     package = micro
 
@@ -136,6 +155,7 @@ def _kinds():
         for kind in (Workload, Pretrained, Program, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
     }
+    found["serving"] = Serving
     return found | dict.fromkeys(("recomputation", "scaling", "depth", "writes"), Study)
 
 

@@ -61,6 +61,7 @@ CONTENDERS = {
         ("pytensor", "numba"), ".venv-pytensor", "with_pytensor", ("in_pytensor",)
     ),
     "onnxruntime": Contender(("onnxruntime",), ".venv-peers", runner="with_onnxruntime"),
+    "openvino": Contender(("openvino",), ".venv-peers"),
     "numpy": Contender(("numpy",)),
 }
 

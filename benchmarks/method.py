@@ -1,5 +1,6 @@
 """How contenders are compared: start each afresh, check that they agree, then time them in turn."""
 
+import math
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -70,7 +71,7 @@ def compare(benchmark, entries, settings):
             check_agreement(_standing(results), may_cancel=isinstance(benchmark, Pretrained))
 
         print(f"{benchmark}: timing", file=sys.stderr)
-        for _ in range(settings.windows):
+        for _ in range(min(settings.windows, getattr(benchmark.module, "MOST_WINDOWS", math.inf))):
             for result in _standing(results):
                 with result.noting_excuse():
                     result.windows.append(processes[result.entry].ask("window", settings.window))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.catalogue import Study, Workload
+from benchmarks.catalogue import Serving, Study, Workload
 from symgrad.runtime import native
 
 MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold")
@@ -70,7 +70,8 @@ def _section(benchmark, results, peak):
             cells = _timing_cells(result, min(peers, default=None))
             cells += [_start(result.cold)] if floor is None else _workload_cells(result, floor)
         rows.append((str(result.entry), *cells))
-    return "\n".join([*lines, *_table(rows), *_writes(benchmark, results), *excuses])
+    second = _serving(results) if isinstance(benchmark, Serving) else _writes(benchmark, results)
+    return "\n".join([*lines, *_table(rows), *second, *excuses])
 
 
 def _table(rows):
@@ -90,6 +91,26 @@ def _writes(benchmark, results):
     return ["", *_table(rows)]
 
 
+def _serving(results):
+    """A second table, which sets each of symgrad's figures against the best peer's."""
+    standing = [result for result in results if not result.excuse]
+    ours = next((result for result in standing if result.is_ours), None)
+    if not ours or not (peers := [result for result in standing if not result.is_ours]):
+        return []
+    rows = [("Measure", "symgrad", "Best peer", "Speed"), ("---", *["---:"] * 3)]
+    for name, seconds in {
+        "Load, compile from cold, and serve all": lambda result: _median(result.cold),
+        "The same with the disk cache warm": lambda result: _median(result.cached),
+        "Serve all again": lambda result: result.seconds,
+    }.items():
+        best = min(peers, key=seconds)
+        theirs, speed = _duration(seconds(best)), seconds(best) / seconds(ours)
+        rows.append((name, _duration(seconds(ours)), f"{best.entry}, {theirs}", f"{speed:.2f}x"))
+    best = min(peers, key=lambda result: result.memory.growth)
+    own, theirs = (_megabytes(result.memory.growth) for result in (ours, best))
+    return ["", *_table([*rows, ("Memory growth", own, f"{best.entry}, {theirs}", "")])]
+
+
 def _timing_cells(result, fastest_peer):
     low, high = np.percentile(result.windows, [25, 75])
     speed = f"{fastest_peer / result.seconds:.2f}x" if fastest_peer else ""
@@ -107,12 +128,20 @@ def _workload_cells(result, floor):
         f"{floor / result.seconds:.0%}",
         _start(result.cold),
         _start(result.cached),
-        *(f"{size / 1e6:.0f} MB" for size in result.memory),
+        *map(_megabytes, result.memory),
     ]
 
 
 def _start(starts):
-    return _duration(np.median([start.seconds for start in starts]))
+    return _duration(_median(starts))
+
+
+def _median(starts):
+    return np.median([start.seconds for start in starts])
+
+
+def _megabytes(size):
+    return f"{size / 1e6:.0f} MB"
 
 
 def _duration(seconds):

@@ -34,7 +34,8 @@ class Worker:
         self._call = build()
         first = self._call()
         seconds = time.perf_counter() - began
-        results = [_sample(first), *(_sample(self._call()) for _ in range(CHECKED_CALLS - 1))]
+        calls = getattr(benchmark.module, "CHECKED_CALLS", CHECKED_CALLS)
+        results = [_sample(first), *(_sample(self._call()) for _ in range(calls - 1))]
         return Start(seconds, results, versions)
 
     def window(self, seconds):

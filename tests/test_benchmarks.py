@@ -18,7 +18,7 @@ from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.frameworks.with_symgrad import training_step
 from benchmarks.method import Result, Settings, check_agreement, compare
 from benchmarks.process import Process
-from benchmarks.protocol import NoResult, Start
+from benchmarks.protocol import Memory, NoResult, Start
 from benchmarks.worker import CHECKED_CALLS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux")
@@ -125,6 +125,24 @@ def test_the_time_of_a_write_leaves_out_the_copy_of_the_carry():
     ]
     text = report.markdown({study: results}, 1e9, QUICK)
     assert "| carry | 20.0 ns | 30.0 ns | 1.50 |\n\n" in text
+
+
+def test_serving_sets_each_figure_against_the_best_peer_at_it():
+    serving = catalogue.find("serving")
+    shapes = np.array([request["input_ids"].shape for request in serving.problem().batches])
+    assert len(shapes) == 100 and (shapes >= (1, 8)).all() and (shapes <= (8, 128)).all()
+    figures = [(5.0, 2.5, 1.0, 180e6), (2.0, 2.0, 1.8, 150e6), (3.0, 3.0, 1.5, 300e6)]
+    results = [
+        Result(entry, [Start(cold, [], {})], [Start(warm, [], {})], [again], Memory(1e9, growth))
+        for entry, (cold, warm, again, growth) in zip(serving.entries(), figures, strict=True)
+    ]
+    rows = report.markdown({serving: results}, 1e9, QUICK).splitlines()[-4:]
+    assert [row[2:-2].split(" | ")[1:] for row in rows] == [
+        ["5.00 s", "onnxruntime, 2.00 s", "0.40x"],
+        ["2.50 s", "onnxruntime, 2.00 s", "0.80x"],
+        ["1.00 s", "openvino, 1.50 s", "1.50x"],
+        ["180 MB", "onnxruntime, 150 MB", ""],
+    ]
 
 
 @pytest.mark.parametrize("name", catalogue.workload_names())

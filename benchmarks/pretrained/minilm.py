@@ -7,8 +7,12 @@ from benchmarks.workloads import BATCHES, Work
 MODEL = MODELS["minilm"]
 
 
-def problem(rng, batch=8, length=128):
+def operations(batch, length):
     # For each token: four projections, attention's two products, and the two wide layers.
     multiply_adds = minilm.LAYERS * minilm.WIDTH * 2 * (2 * minilm.WIDTH + length + minilm.HIDDEN)
+    return 2 * batch * length * multiply_adds
+
+
+def problem(rng, batch=8, length=128):
     batches = [minilm.inputs(rng, batch, length) for _ in range(BATCHES)]
-    return Problem(batches, Work(2 * batch * length * multiply_adds))
+    return Problem(batches, Work(operations(batch, length)))
