@@ -2,11 +2,12 @@
 
 import os
 import sys
+from importlib import import_module
 
 from benchmarks.models.files import path_of
 
 sys.modules["openvino_telemetry"] = None  # or its import would report to a server
-import openvino
+openvino = import_module("openvino")
 
 source = path_of
 
