@@ -17,7 +17,6 @@ from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.step import Step
-from symgrad.ir.structure import fingerprint
 from symgrad.runtime import cache
 from symgrad.runtime.executable import Call
 from symgrad.runtime.program import OPEN, ArraySpec, Fault
@@ -44,13 +43,16 @@ the workspace of the function that it is a specialisation of."""
 def program_key(step: Step, processor: object) -> str:
     """Names, lines and parameters' values stay out of it."""
     roles = repr((len(step.arguments), len(step.parameters), step.updated, step.memory_limit))
-    graph = fingerprint(step.values)
-    return cache.digest(_compiler_digest(), repr(processor), roles, repr(step.env), graph)
+    return cache.digest(compiler_digest(), repr(processor), roles, repr(step.env), step.fingerprint)
 
 
 def origins_of(step: Step) -> list[Origin]:
     """Faults refer to positions in this list, so that cached code names today's lines."""
-    return [inner.origin for node in toposort(step.values) for inner in nested_nodes(node)]
+    return origins_in(step.values)
+
+
+def origins_in(values: Sequence[Value]) -> list[Origin]:
+    return [inner.origin for node in toposort(values) for inner in nested_nodes(node)]
 
 
 def faults_of(
@@ -90,11 +92,10 @@ def specs_of(values: Sequence[Value]) -> tuple[ArraySpec, ...]:
 
 
 @functools.cache
-def _compiler_digest() -> str:
+def compiler_digest() -> str:
     """A hash of our own source, so that no program outlives the compiler that made it."""
-    pending: list[Traversable] = [
-        resources.files(f"symgrad.{p}") for p in ("ir", "passes", "compiler", "onnx.ops")
-    ]
+    packages = "ir", "passes", "compiler", "onnx.ops", "_functions", "_parameters"
+    pending: list[Traversable] = [resources.files(f"symgrad.{name}") for name in packages]
     sources = []
     while pending:
         entry = pending.pop()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad.compiler import programs
@@ -23,7 +24,7 @@ from symgrad.ir.step import Step
 from symgrad.runtime import cache, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
-from symgrad.runtime.program import Program
+from symgrad.runtime.program import OPEN, Program
 from symgrad.runtime.storage import Storage
 from symgrad.runtime.workspace import Workspace
 
@@ -56,22 +57,47 @@ def _llvm(
     workspace: Workspace,
 ) -> Runner:
     machine, origins = native.host(), programs.origins_of(step)
-    arrays, key = [storage.host() for storage in parameters], programs.program_key(step, machine)
+    key = programs.program_key(step, machine)
     lengths = [witness(length) for value in step.arguments for length in value.shape]
-    while True:
-        program = cached = cache.load_program(key)
-        if program is None:
-            program = build_program(step, machine, origins)
-            cache.store_program(key, program)
-        tracking = Tracking(
-            watched=[parameters[position].changes for position in program.prepacked_from],
-            written=[parameters[position].changes for position in step.updated],
-        )
-        executable = Executable(program, names, arrays, single, tracking, workspace)
-        if cached is None or step.env is None or executable.serves(lengths):
-            failures = programs.failures_of(program.faults, origins, executable.sizes)
-            return (Runner if cached is None else programs.CachedRunner)(executable.call, failures)
+    link = functools.partial(linked, names, parameters, step.updated, single, workspace)
+    program, executable, key = cached_program(key, lengths, link)
+    is_cached = program is not None
+    if program is None or executable is None:
+        program = build_program(step, machine, origins)
+        cache.store_program(key, program)
+        executable = link(program)
+    failures = programs.failures_of(program.faults, origins, executable.sizes)
+    return (programs.CachedRunner if is_cached else Runner)(executable.call, failures)
+
+
+def linked(
+    names: Sequence[str],
+    parameters: Sequence[Storage],
+    updated: Sequence[int],
+    single: bool,
+    workspace: Workspace,
+    program: Program,
+) -> Executable:
+    tracking = Tracking(
+        watched=[parameters[position].changes for position in program.prepacked_from],
+        written=[parameters[position].changes for position in updated],
+    )
+    arrays = [storage.host() for storage in parameters]
+    return Executable(program, names, arrays, single, tracking, workspace)
+
+
+def cached_program(
+    key: str, lengths: Sequence[int], link: Callable[[Program], Executable]
+) -> tuple[Program, Executable, str] | tuple[None, None, str]:
+    """The program that serves these lengths of the arguments' axes, or the key for a new one."""
+    while (program := cache.load_program(key)) is not None:
+        stated = (length for argument in program.arguments for length in argument.shape)
+        if all(a in (OPEN, b) for a, b in zip(stated, lengths, strict=True)):
+            executable = link(program)
+            if not program.table_length or executable.serves(lengths):
+                return program, executable, key
         key = cache.digest(key)  # the passes took other guards for that one, so try the next
+    return None, None, key
 
 
 _TARGETS: dict[str, Target] = {"llvm": _llvm, "numpy": _numpy}

@@ -27,13 +27,14 @@ from symgrad._functions.arguments import (
     round_floats,
     round_numbers,
 )
+from symgrad._functions.cached_variants import CachedVariants
 from symgrad._functions.collector import full_collections_postponed
 from symgrad._functions.definition import Definition
 from symgrad._functions.recompiles import Signature, TracedEnv
-from symgrad._functions.stages import call_in_stages, stages_of
+from symgrad._functions.stages import Stage, call_in_stages, stages_of
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
-from symgrad.compiler.programs import CachedRunner
+from symgrad.compiler.programs import CachedRunner, Runner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import CompilerError, GraphError, InputError
@@ -128,6 +129,8 @@ class Function:
             for stage in stages_of(definition)
         ]
         self._is_declared &= not definition.static_arguments and not self._stages
+        is_indexed = target == "llvm" and self._open_axes and not isinstance(definition, Stage)
+        self._cached_variants = CachedVariants(definition) if is_indexed else None
         if self._is_declared:
             started, step = time.perf_counter(), definition.declared_step()
             signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
@@ -332,7 +335,7 @@ class Function:
 
     def _specialise(self, signature: Signature) -> _Specialisation:
         started = time.perf_counter()
-        built = self._with_step(
+        built = self._recall(signature, started) or self._with_step(
             signature, lambda step, env: self._build(step, signature, started, env)
         )
         if len(self._specialisations) + 1 >= recompiles.MANY and not self._has_warned:
@@ -368,6 +371,14 @@ class Function:
             recompiles.log_fixed_lengths(self, obstacle)
         return result
 
+    def _recall(self, signature: Signature, started: float) -> _Specialisation | None:
+        """A variant from the disk cache, without inferring its types."""
+        cached = self._cached_variants
+        if not (found := cached and cached.find(signature, self._single_output, self._workspace)):
+            return None
+        runner, dtypes, scope = found
+        return self._finish(runner, dtypes, signature, started, scope, True, ())
+
     def _build(
         self, step: Step, signature: Signature, started: float, env: TracedEnv | None = None
     ) -> _Specialisation:
@@ -377,29 +388,45 @@ class Function:
             parameters[x.node.name].materialise((*map(int, x.shape),)) for x in step.parameters
         ]
         names = [x.node.name for x in step.arguments]
+        cached = self._cached_variants if env and step.env and not env.pins else None
+        listing = cached and cached.listing_of(step)
         runner = find_target(self._target)(
             step, names, storage, self._single_output, self._workspace
         )
-        call, failures = runner
         if self._debug:
             from symgrad.debugging import watched  # late, as few programs need it
 
-            call = watched(call, step, storage)
-        seconds, is_cached = time.perf_counter() - started, isinstance(runner, CachedRunner)
+            runner = runner._replace(call=watched(runner.call, step, storage))
         scope = env.scope(self._definition.named_lengths(signature)) if env else ""
-        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached, scope)
-        updated = (parameters[step.parameters[at].node.name] for at in step.updated)
-        call = announcing_writes(call, updated)
-        positions = _common_prefix_length(names, self._definition.positional)
+        if cached and listing:
+            cached.add(signature, listing._replace(scope=scope))
+        pins = env.pins if env else [recompiles.FELL_BACK] * bool(self._open_axes)
         dtypes = [x.dtype for x in step.arguments]
+        return self._finish(runner, dtypes, signature, started, scope, bool(step.env), pins)
+
+    def _finish(
+        self,
+        runner: Runner,
+        dtypes: Sequence[DType],
+        signature: Signature,
+        started: float,
+        scope: str,
+        is_symbolic: bool,
+        pins: Sequence[str],
+    ) -> _Specialisation:
+        definition, names = self._definition, [argument.name for argument in signature]
+        seconds, is_cached = time.perf_counter() - started, isinstance(runner, CachedRunner)
+        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached, scope)
+        updated = (definition.parameters[name] for name in definition.updates if name not in names)
+        call = announcing_writes(runner.call, updated)
+        positions = _common_prefix_length(names, definition.positional)
         weak_floats = {
             given.name: dtype.numpy
             for given, dtype in zip(signature, dtypes, strict=True)
             if given.is_weak and given.dtype is DType.float64 and dtype.is_float
         }
-        family = self._family(signature) if step.env else None
-        pins = env.pins if env else [recompiles.FELL_BACK] * bool(self._open_axes)
-        return _Specialisation(call, failures, dtypes, positions, weak_floats, family, pins)
+        family = self._family(signature) if is_symbolic else None
+        return _Specialisation(call, runner.failures, dtypes, positions, weak_floats, family, pins)
 
     def _remember(self, signature: Signature, specialisation: _Specialisation) -> None:
         self._specialisations.pop(signature, None)

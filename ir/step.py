@@ -11,6 +11,7 @@ from symgrad.ir.graph import Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.printer import graph_text
 from symgrad.ir.sizes import ShapeEnv, env_of
+from symgrad.ir.structure import fingerprint
 from symgrad.ir.types import Ints
 
 
@@ -46,6 +47,10 @@ class Step:
         nodes = toposort(self.results)
         inside = (inner for node in nodes if "bodies" in node.attrs for inner in nested_nodes(node))
         return {node.op for node in (*nodes, *inside)}
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.values)
 
     def after(self, graph_pass: Callable[[Sequence[Value]], Sequence[Value]]) -> Step:
         """The step after a pass, which leaves variables as they are."""

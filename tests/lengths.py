@@ -40,10 +40,11 @@ def watching_compiles():
     log.setLevel(logging.INFO)
     log.addHandler(seen)
     _function.Function._build = recording
+    recall, _function.Function._recall = _function.Function._recall, lambda *_: None  # has no step
     try:
         yield seen
     finally:
-        _function.Function._build = build
+        _function.Function._build, _function.Function._recall = build, recall
         log.removeHandler(seen)
         log.setLevel(level)
     if seen.obstacles:

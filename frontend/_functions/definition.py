@@ -131,7 +131,7 @@ class Definition:
         inference = self._inference()
         self._check_shapes(inference, arguments)
         try:
-            self._assume(inference, self._opened(arguments, env) if env else arguments)
+            self._assume(inference, self.opened(arguments, env) if env else arguments)
         except GraphError as problem:
             passed = ", ".join(str(x) for x in arguments if self.variables[x.name].op is variable)
             relation = self._broken_relation(arguments) if self.open_axes and not env else ""
@@ -153,7 +153,7 @@ class Definition:
         """For arguments that do not fit: what they break, in terms of the open lengths' names."""
         env = ShapeEnv()
         try:
-            env.solve(lambda: self._assume(self._inference(), self._opened(arguments, env)))
+            env.solve(lambda: self._assume(self._inference(), self.opened(arguments, env)))
         except GraphError as problem:
             lengths = self.named_lengths(arguments)
             values = ", ".join(self._length_text(name, n) for name, n in lengths.items())
@@ -179,14 +179,14 @@ class Definition:
                     found.setdefault(name, {})[axis] = dim
         return found
 
-    def _opened(self, arguments: Sequence[ArgumentType], env: ShapeEnv) -> list[ArgumentType]:
-        def opened(position: int, argument: ArgumentType) -> ArgumentType:
+    def opened(self, arguments: Sequence[ArgumentType], env: ShapeEnv) -> list[ArgumentType]:
+        def named(position: int, argument: ArgumentType) -> ArgumentType:
             shape = [*argument.shape]
             for axis, name in self.open_axes.get(argument.name, {}).items():
                 shape[axis] = env.length(name, shape[axis], (position, axis))
             return argument._replace(shape=(*shape,))
 
-        return [opened(*pair) for pair in enumerate(arguments)]
+        return [named(*pair) for pair in enumerate(arguments)]
 
     def _check_names(self, names: Iterable[str]) -> None:
         for name in names:
