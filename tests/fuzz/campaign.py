@@ -26,8 +26,9 @@ _PATIENCE = 600  # seconds for one seed, shrinking included; after that it count
 
 
 def targets_of(seed):
-    others = {0: (GPU,), 1: ("llvm",), 4: ("llvm",), 5: (EAGER,), 8: ("llvm",)}
-    return (NAMED + "llvm", *others.get(seed % 10, ()))
+    """Every seed runs with named lengths on the CPU, and two in five on something else too."""
+    others = [GPU, "llvm", EAGER, "llvm", NAMED + GPU, "llvm", EAGER, "llvm"]
+    return (NAMED + "llvm", *others[seed % 20 : seed % 20 + 1])
 
 
 def try_seed(seed, targets=()):
@@ -103,7 +104,8 @@ def summary(totals):
             f"{totals[name]:,} {name}, {skipped:,} ({skipped / max(totals[name], 1):.2%}) skipped"
         )
 
-    on_gpu, on_eager = totals[f"graphs on {GPU}"], totals[f"graphs on {EAGER}"]
+    on_gpu = totals[f"graphs on {GPU}"] + totals[f"graphs on {NAMED}{GPU}"]
+    on_eager = totals[f"graphs on {EAGER}"]
     writing = totals["graphs that write"]
     return (
         f"{totals['graphs']:,} graphs, {on_gpu:,} of them also on {GPU} and {on_eager:,} on the"
