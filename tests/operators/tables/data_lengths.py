@@ -1,7 +1,7 @@
 import numpy as np
 
 from symgrad._expressions.lengths import length_of
-from symgrad.symbol import value_of
+from symgrad.symbol import Symbol, value_of
 from tests.operators.cases import ALL, NUMBERS, Case, Error, Input, Traced, indices, mask
 
 MARKS = np.array([[True, False, True], [False, False, True]])
@@ -10,7 +10,7 @@ THREE = np.empty((3, 0), bool)
 
 def rows_of(x):
     """The length of axis 0, left open even if it is declared."""
-    return length_of(value_of(x), 0)
+    return length_of(value_of(x), 0) if isinstance(x, Symbol) else len(x)
 
 
 def set_item_masked(data, marks, value):
