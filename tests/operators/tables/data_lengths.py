@@ -1,5 +1,6 @@
 import numpy as np
 
+from symgrad import sym
 from symgrad._expressions.lengths import length_of
 from symgrad.symbol import Symbol, value_of
 from tests.operators.cases import ALL, NUMBERS, Case, Error, Input, Traced, indices, mask
@@ -51,7 +52,7 @@ CASES = [
     Traced("length_value", lambda x: x * rows_of(x) ** -0.5, lambda x: x * len(x) ** -0.5, (4, 3)),
     Traced(
         "with_lengths",
-        lambda x: x.reshape(-1, rows_of(x) // 2),
+        lambda x: sym.reshape(x, (-1, rows_of(x) // 2)),
         lambda x: x.reshape(-1, len(x) // 2),
         (4, 3),
     ),
@@ -63,7 +64,7 @@ CASES = [
     Case("sorted_runs", sorted_runs, indices((3, 9), 0, 1), axis=1),
     Case("run_summary", run_summary, np.array([2, 0, 3, 1]), Input((4,), (1, 1), "bool"), np.empty((4, 0), bool)),
     Case("live_steps", live_steps, (4, 5), indices((5,), 1, 4)),
-    Case("unpack_rows", unpack_rows, (7, 5), np.array([3, 3, 1]), np.array([1, 0, 2]), dtypes=ALL),
+    Case("unpack_rows", unpack_rows, (7, 5), np.array([3, 3, 1]), np.array([1, 0, 2]), dtypes=ALL, static=True),
 ]
 
 ERRORS = [
