@@ -7,7 +7,7 @@ from symgrad._checks import check_count
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops.window_specs import per_axis
-from symgrad.ir.types import Dim, Ints, Shape, is_static
+from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.nn.conventions import Spellings, unambiguous
 from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer, WeightOptions
 from symgrad.nn.operands import Operand, producer_of, shape_of
@@ -158,8 +158,6 @@ class MaxUnpoolNd(Layer):
                 "the second argument must be the result of a channels-first max pooling"
             )
         spatial = shape_of(inputs[0])[2:]
-        if not is_static(spatial):
-            raise TypeMismatch(f"the lengths that were pooled must be declared, but are {spatial}")
         window = [attrs[name] for name in ("pool_size", "strides", "padding", "ceil_mode")]
         _, indices = sym.max_pool_nd(inputs[0], *window, return_indices=True)
         return sym.max_unpool_nd(values, indices, spatial, name=self._record.title)

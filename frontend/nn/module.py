@@ -275,7 +275,7 @@ class Module(metaclass=_ModuleType):
         token = CURRENT.set(NameScope(self))
         try:
             with modes.changed(capture=None):  # first values may be computed with tensors
-                self._build(shape)
+                self._build(as_shape(shape))  # plain names, which hold on to no graph
         finally:
             CURRENT.reset(token)
         self._adopt_parts()

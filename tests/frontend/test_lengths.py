@@ -247,3 +247,10 @@ def test_a_window_cannot_have_a_negative_length():
     assert function(x=np.arange(5), i=1).tolist() == [1, 2]
     with pytest.raises(sg.InputError, match="ends before it starts"):
         function(x=np.arange(2), i=1)
+
+
+def test_unpooling_restores_open_lengths():
+    x = sym.Variable("x", (1, 1, "width"), "float32")
+    pooled = nn.MaxPoolNd(2, strides=2)(x)
+    function = sg.compile(nn.MaxUnpoolNd()(pooled, pooled), [x], target="numpy")
+    assert function([[[1, 2, 4, 3, 9]]]).tolist() == [[[0, 2, 4, 0, 0]]]

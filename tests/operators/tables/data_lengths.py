@@ -56,15 +56,34 @@ CASES = [
         lambda x: x.reshape(-1, len(x) // 2),
         (4, 3),
     ),
-    Case("marked_coordinates", lambda marks, _: np.argwhere(marks).T, Input((2, 3), (1, 1), "bool"), np.empty((6, 0), bool)),
+    Case(
+        "marked_coordinates",
+        lambda marks, _: np.argwhere(marks).T,
+        Input((2, 3), (1, 1), "bool"),
+        np.empty((6, 0), bool),
+    ),
     Case("getitem_masked", lambda data, marks, _: data[marks], (2, 3, 5), MARKS, THREE, dtypes=ALL),
     Case("set_item_masked", set_item_masked, (2, 3, 5), mask(2, 3), (5,), dtypes=ALL),
     Case("set_item_masked", set_item_masked, (2, 3, 5), MARKS, (3, 1)),
     Case("sorted_runs", sorted_runs, indices((5, 4), 0, 3, dtype=None), dtypes=ALL),
     Case("sorted_runs", sorted_runs, indices((3, 9), 0, 1), axis=1),
-    Case("run_summary", run_summary, np.array([2, 0, 3, 1]), Input((4,), (1, 1), "bool"), np.empty((4, 0), bool)),
+    Case(
+        "run_summary",
+        run_summary,
+        np.array([2, 0, 3, 1]),
+        Input((4,), (1, 1), "bool"),
+        np.empty((4, 0), bool),
+    ),
     Case("live_steps", live_steps, (4, 5), indices((5,), 1, 4)),
-    Case("unpack_rows", unpack_rows, (7, 5), np.array([3, 3, 1]), np.array([1, 0, 2]), dtypes=ALL, static=True),
+    Case(
+        "unpack_rows",
+        unpack_rows,
+        (7, 5),
+        np.array([3, 3, 1]),
+        np.array([1, 0, 2]),
+        dtypes=ALL,
+        static=True,
+    ),
 ]
 
 ERRORS = [
