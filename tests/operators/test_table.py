@@ -61,7 +61,7 @@ def first_cases_quick(cases):
 
 
 def test_every_operator_is_in_the_table():
-    in_every_case = {"variable", "vjp"}
+    in_every_case = {"variable", "vjp", "data_length"}  # the last has test_data_lengths.py
     assert {op.name for op in all_operators()} - {case.op.name for case in CASES} == in_every_case
 
 
