@@ -10,6 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
+from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtype_rules import numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -115,6 +116,8 @@ def correlate(
 
 
 def _weight_shape(data: Shape, heads: Shape, sweeps: _WindowSpecs, groups: int) -> Shape:
+    if any(is_known(count) and count % groups for count in (data[-1], heads[-1])):
+        raise TypeMismatch(f"the channels do not split into {groups} groups")
     inputs = data[-1] // groups if is_known(data[-1]) else None
     return (*(spec.size for spec in sweeps), inputs, heads[-1])
 

@@ -49,7 +49,7 @@ def _cubic_work(node: Node) -> float:
 
 
 def _with_pivots(data: Shape) -> Shape:
-    size = data[-1]
+    size = same_dim(data[-2], data[-1])
     return (*data[:-2], size + 2 if is_known(size) else None, size)
 
 

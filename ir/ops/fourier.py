@@ -20,14 +20,15 @@ from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import concatenate, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, same_shape, tie_shapes
+from symgrad.ir.sizes import typical
 
 _GREATEST_RADIX = 61
 """With a larger prime factor, Bluestein's algorithm is faster than the direct transform."""
 
 
 def prime_factors(number: int) -> list[int]:
-    """In ascending order, with repeats."""
-    factors, candidate = [], 2
+    """In ascending order, with repeats. It pins a symbolic length."""
+    factors, candidate, number = [], 2, int(number)
     while candidate * candidate <= number:
         if number % candidate:
             candidate += 1
@@ -37,8 +38,14 @@ def prime_factors(number: int) -> list[int]:
     return [*factors, number] if number > 1 else factors
 
 
+def _complex_shapes(t: Typing) -> None:
+    same_shape(t)
+    if (shape := t.out.shape) is not None:
+        t["signal"].unify_shape((*shape[:-2], 2, *shape[-1:]))
+
+
 @Routine(
-    same_shape,
+    _complex_shapes,
     floats,
     core_rank=2,
     work=lambda node: 8 * node.out.shape[-1] * sum(prime_factors(node.out.shape[-1])),
@@ -62,7 +69,7 @@ dft.gradient_of("signal")(lambda g, out, signal: _adjoint_dft(g))
     forwards(lambda powers, order, dtype: (*powers[:-1], 2, powers[-1])),
     dtype_attribute,
     core_rank=1,
-    work=lambda node: 60 * node.out.shape[-1],
+    work=lambda node: 60 * typical(node.out.shape[-1]),
     differentiable=False,
     public=False,
 ).define
@@ -116,9 +123,8 @@ def fft(real: Value, imag: Value) -> tuple[Value, ...]:
     """
     if real.size == 0:
         return real, imag
-    length = int(real.shape[-1])  # the algorithm follows its factors, so it cannot be symbolic
     signal = stack(real, imag, axis=-2)
-    is_smooth = max(prime_factors(length), default=1) <= _GREATEST_RADIX
+    is_smooth = max(prime_factors(real.shape[-1]), default=1) <= _GREATEST_RADIX
     return unstack.outputs(dft(signal) if is_smooth else _by_convolution(signal), -2)
 
 

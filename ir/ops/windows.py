@@ -21,7 +21,7 @@ from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Contraction, Scatter, View
 from symgrad.ir.shape_rules import forwards, same_shape
-from symgrad.ir.types import Ints, Shape
+from symgrad.ir.types import Ints, Shape, is_static
 
 
 def _if_dense(layout: Layout, node: Node) -> Layout | None:
@@ -58,6 +58,8 @@ def _restride(layout: Layout, node: Node) -> Layout:
 
 
 def _windowed(data: Any, **window: Any) -> Shape:
+    if not is_static(data):
+        return (None,) * (len(data) + len(window["sizes"]))
     return _slide(Layout.dense(data), **window).shape
 
 

@@ -201,13 +201,15 @@ def _lower_dft(node: Node, machine: Machine) -> Lowered:
 
 
 def _lower_unit_roots(node: Node, machine: Machine) -> Lowered:
-    count, fourier = node.out.shape[-1], Fourier(node.out.dtype, machine)
+    fourier = Fourier(node.out.dtype, machine)
 
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
+    def emit(
+        operands: Sequence[Pointer], out: Pointer, workspace: Pointer, count: Reg, order: Reg
+    ) -> None:
         planes = Planes.stacked(out, count)
-        out.builder.call(fourier.symbol("roots"), count, node.attrs["order"], *operands, *planes)
+        out.builder.call(fourier.symbol("roots"), count, order, *operands, *planes)
 
-    return Lowered(emit, [fourier])
+    return Lowered(emit, [fourier], sizes=(node.out.shape[-1], node.attrs["order"]))
 
 
 ROUTINES[dft] = _lower_dft
