@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.names import quoted
-from symgrad.ir.sizes import Size, as_int
+from symgrad.ir.sizes import Size, as_int, is_symbolic
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -58,7 +58,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum of `dims`, as far as it is known."""
-    terms = [dim for dim in dims if type(dim) is Size or dim != 0]  # no guard on a width
+    terms = [dim for dim in dims if is_symbolic(dim) or dim != 0]  # no guard on a width
     if all(map(is_known, terms)):
         return sum(cast(list[int], terms))
     return terms[0] if len(terms) == 1 else None
