@@ -25,10 +25,15 @@ CASES = [case for module in families().values() for case in module.CASES]
 _FACTORS = "the algorithm follows the factors of the transformed length"
 PINNED = {
     **dict.fromkeys(["dft", "fft", "ifft", "rfft", "irfft"], _FACTORS),
+    "sorted_runs(int64[3,9],axis=1)": "whole slices are sorted by one pass for each element",
+    "with_lengths([4,3])": "whether n // 2 divides n * m is no polynomial relation",
     "pack_steps": "its lengths are attributes, so the number of steps is in its constants",
     "interpolate([2,2,3,5],scale_factor=[1.5,0.7],mode=bicubic)": "90 * 0.7 rounds to below 63",
 }
 """The operators or rows that need the number of one length, and why. The others stay symbolic."""
+
+SIZED_BY_DATA = "unpack_rows(", "set_item_masked([2,3,5],[["
+"""The rows that run at one size alone, since the elements of a constant count an input's rows."""
 
 SAMPLE = {"batch_norm", "attention", "embedding", "dropout", "interpolate", "solve", "top_k"}
 """`make test` runs the first row of these."""
@@ -166,10 +171,11 @@ def test_no_pin_and_no_needless_guard(case):
 def test_values_and_gradients(case):
     row, rng = Row(case), np.random.default_rng(0)
     inputs, outputs = build(case, row.shapes_at({name: name for name in row.lengths}))
+    longer = row.resized(lambda at, length: length + 1 + at % 2)
     with watching_compiles():
         compiled = sg.compile(outputs, inputs, target="llvm")
         reference = sg.compile(outputs, inputs, target="numpy")
-        for lengths in [{}, *row.resized(lambda at, length: length + 1 + at % 2)]:
+        for lengths in [{}, *([] if str(case).startswith(SIZED_BY_DATA) else longer)]:
             specs = zip(case.inputs.values(), row.shapes_at(lengths), strict=True)
             arrays = [
                 dataclasses.replace(spec, shape=shape).draw(dtype_of(case), rng)
