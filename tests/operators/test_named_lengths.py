@@ -25,7 +25,7 @@ CASES = [case for module in families().values() for case in module.CASES]
 _FACTORS = "the algorithm follows the factors of the transformed length"
 PINNED = {
     **dict.fromkeys(["dft", "fft", "ifft", "rfft", "irfft"], _FACTORS),
-    "sorted_runs(int64[3,9],axis=1)": "whole slices are sorted by one pass for each element",
+    "sorted_runs(int64[3,9],axis=1)": "the number of sorting passes follows a slice's size",
     "with_lengths([4,3])": "whether n // 2 divides n * m is no polynomial relation",
     "pack_steps": "its lengths are attributes, so the number of steps is in its constants",
     "interpolate([2,2,3,5],scale_factor=[1.5,0.7],mode=bicubic)": "90 * 0.7 rounds to below 63",
