@@ -92,6 +92,12 @@ def sizes_in(array: Array) -> tuple[Any, ...]:
     return tuple(array.flat)
 
 
+def pinned(array: Array) -> Array:
+    """The array, once it holds no symbolic length."""
+    _pin(array.flat if is_size_array(array) else ())
+    return array
+
+
 def scaled(length: int, scale: float, dtype: DType = DType.float32) -> int:
     """The floor of a length times a scale, when the product is computed in a float dtype."""
     if isinstance(length, Size):

@@ -17,6 +17,7 @@ from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import TensorType
 from symgrad.onnx import support
+from symgrad.onnx.computed_lengths import with_data_lengths
 from symgrad.onnx.files import branch_shapes, graphs_in, ranks_differ, skeleton
 from symgrad.onnx.forecasts import with_forecasts
 from symgrad.onnx.ops.catalogue import converters
@@ -56,7 +57,8 @@ class Importer:
         said = (*model.graph.value_info, *model.graph.output)
         stated = {scope[v.name]: tensor_type(v.type).shape for v in said if v.name in scope.values}
         typed = with_forecasts([*scope.values.values()], scope.forecasts, stated)
-        self.values = dict(zip(scope.values, typed, strict=True))
+        forecasts = dict(zip(typed, map(scope.forecast, scope.values), strict=True))
+        self.values = dict(zip(scope.values, with_data_lengths(typed, forecasts), strict=True))
 
     def _refuse_what_is_unsupported(self, graph: onnx.GraphProto) -> None:
         found = Counter(set(support.unsupported_types(graph)))

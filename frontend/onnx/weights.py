@@ -9,6 +9,7 @@ import numpy as np
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
+from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.static_values import static_values
 
 _MASK = 1e30  # masks use such magnitudes for minus infinity, and no trained weight does
@@ -55,11 +56,11 @@ def _looks_like_a_weight(value: Value) -> bool:
 
 def _statistics(nodes: Sequence[Node]) -> set[Value]:
     found = set()
-    for node in reversed(nodes):
-        kind = node.attrs.get("kind")
+    for node in (node for node in reversed(nodes) if node.op is onnx_node):
+        kind = node.attrs["kind"]
         if kind in ("Identity", "Cast") and node.out in found:  # as exporters deduplicate arrays
             found.add(node.inputs[0])
-        for position, value in zip(node.attrs.get("positions", ()), node.inputs, strict=True):
-            if position in _STATISTICS.get(str(kind), ()):
+        for position, value in zip(node.attrs["positions"], node.inputs, strict=True):
+            if position in _STATISTICS.get(kind, ()):
                 found.add(value)
     return found

@@ -24,6 +24,7 @@ def converters() -> Mapping[str, Converter]:
         reductions,
         resizing,
         sampling,
+        selection,
         shapes,
         signals,
     )

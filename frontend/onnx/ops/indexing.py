@@ -3,8 +3,6 @@
 import math
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
@@ -19,7 +17,6 @@ from symgrad.ir.ops.taking import flat_position, take, take_along_axis, take_at
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_
 from symgrad.ir.shape_rules import axis_index, replaced
 from symgrad.onnx.ops.registry import Known, converts, integer
-from symgrad.passes.static_values import exact_constant
 
 _Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]
 
@@ -157,13 +154,3 @@ def _reverse_sequence(
     ends = reshape_to(lengths, replaced((1,) * data.ndim, batch_axis, lengths.size))
     times = positions_along(data.shape, time_axis)
     return take_along_axis(data, where(times < ends, ends - 1 - times, times), time_axis)
-
-
-@converts("Compress")
-def _compress(data: Value, condition: Known, *, axis: int | None = None) -> Value:
-    return take(data, exact_constant(np.flatnonzero(condition)), axis)
-
-
-@converts("NonZero")
-def _non_zero(data: Known) -> Value:
-    return exact_constant(np.argwhere(data).T.astype(np.int64))

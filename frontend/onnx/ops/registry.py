@@ -81,7 +81,8 @@ class Converter:
         return position in self._known
 
     def needs_only_type(self, position: int) -> bool:
-        return position in self._typed
+        """A variadic parameter's annotation holds for all its inputs."""
+        return min(position, len(self._inputs) - 1) in self._typed
 
     def faults(self, positions: Sequence[int], attributes: Mapping[str, Any]) -> Iterator[str]:
         """Describes each missing input or attribute of a node, and any surplus of inputs."""

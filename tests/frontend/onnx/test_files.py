@@ -171,7 +171,8 @@ def test_what_is_no_model_is_named(tmp_path, content, said):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     text = """g (float[4] x, bool c) => (y) {
-        a = Unique(x)  b = Unique(a)  d = local.Secret(b)  e = Cast <to = 8> (x)
+        a = RandomUniformLike(x)  b = RandomUniformLike(a)
+        d = local.Secret(b)  e = Cast <to = 8> (x)
         f = ScatterElements <reduction = "mul"> (x, x, x)  h = Relu <leak = 1> (x)
         y = If(c) <then_branch = t () => (u) { u = RandomNormalLike(x) },
                    else_branch = o () => (v) { v = Identity(x) }>
@@ -180,9 +181,9 @@ def test_all_that_is_unsupported_is_listed_at_once():
         sg.onnx.load(parsed(text))
     assert str(refusal.value).split("\n  ")[1:] == [
         "RandomNormalLike",
+        "RandomUniformLike (2 times)",
         "Relu with the attribute 'leak'",
         "ScatterElements with reduction='mul'",
-        "Unique (2 times)",
         "local.Secret",
         "values of type string",
     ]

@@ -166,8 +166,9 @@ def test_an_input_that_decides_a_shape_specialises_on_its_elements(target):
         f(x=normal(6), shape=[1.5, 4])
 
 
-def test_other_data_cannot_decide_a_shape():
-    found = sg.onnx.load(parsed("g (float[n] x) => (y) { y = NonZero(x) }"))["y"]
+def test_floats_from_data_cannot_decide_a_shape():
+    text = "g (float[n] x) => (y) { stop = ReduceMax <keepdims = 0> (x)  y = Range(a, stop, a) }"
+    found = sg.onnx.load(parsed(text, a=np.float32(1)))["y"]
     with pytest.raises(sg.GraphError, match="a shape depends on the data in 'x'"):
         sg.compile(found)(x=normal(5000))
     with pytest.raises(sg.GraphError, match="elements of the parameter 'w'"):

@@ -27,7 +27,7 @@ ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 REFUSED = {
     *("BitCast", "DequantizePacked", "ImageDecoder", "NonMaxSuppression", "TfIdfVectorizer"),
-    *("Unique", "OptionalGetElement", "OptionalHasElement", "RandomUniformLike"),
+    *("OptionalGetElement", "OptionalHasElement", "RandomUniformLike"),
     *("ArrayFeatureExtractor", "Binarizer", "TreeEnsemble", "Adagrad", "Adam", "Momentum"),
     *("Dropout", "Scan", "ScatterElements", "ScatterND"),  # in training, of opset 8, multiplying
 }
