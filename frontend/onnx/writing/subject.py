@@ -13,6 +13,7 @@ from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.origin import AutoName
 from symgrad.ir.types import Shape, TensorType
+from symgrad.onnx.computed_lengths import without_data_lengths
 from symgrad.onnx.model import Model
 from symgrad.onnx.writing.open_types import settle_open_types, untyped_node
 from symgrad.onnx.writing.translation import with_all_names
@@ -96,7 +97,7 @@ def _typed(definition: Definition, output_names: list[str]) -> ExportedGraph:
     inference.settle_dtypes()
     if unknown := untyped_node(inference):
         raise graph_error("nothing says what dtype it gives, which a file must", unknown.origin)
-    typed = inference.typed_outputs()
+    typed = without_data_lengths(inference.typed_outputs())
     values = dict(zip(variables, typed, strict=False))
     weights = {}
     for name, parameter in parameters.items():
