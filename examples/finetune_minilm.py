@@ -22,7 +22,7 @@ import symgrad as sg
 from symgrad import optim, sym
 
 BATCH = 16
-LENGTHS = (16, 32, 64, 128)  # a batch is padded to one of these, since each new shape compiles
+LONGEST = 128  # tokens
 SHARPNESS = 20  # turns cosines into logits
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
@@ -42,7 +42,7 @@ def load_model(model, frozen):
     if not {"input_ids", "attention_mask"} <= set(encoder.inputs.keys()) <= set(INPUTS):
         raise ValueError(f"{model} is not a text encoder: it takes {encoder.inputs.keys()}")
     tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json")))
-    tokenizer.enable_truncation(LENGTHS[-1])
+    tokenizer.enable_truncation(LONGEST)
     tokenizer.enable_padding(pad_id=tokenizer.padding["pad_id"] if tokenizer.padding else 0)
     return encoder, tokenizer
 
@@ -68,10 +68,8 @@ def batches(rows, encoder, tokenizer):
     for start in range(0, len(rows), BATCH):
         batch = [rows[index % len(rows)] for index in range(start, start + BATCH)]
         encodings = tokenizer.encode_batch([text for text, _ in batch])
-        longest = len(encodings[0])
-        padding = (0, 0), (0, min(each for each in LENGTHS if each >= longest) - longest)
         arguments = {
-            name: np.pad([getattr(each, field) for each in encodings], padding)
+            name: np.array([getattr(each, field) for each in encodings])
             for name, field in INPUTS.items()
             if name in used
         }
