@@ -149,7 +149,7 @@ class Plan:
         """The main memory that a call takes beside its inputs and its threads' scratch."""
         return self.arena.nbytes + sum(buffer.nbytes for buffer in self.outputs + self.prepacked)
 
-    @property
+    @functools.cached_property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
         tiles = (plan_arena(launch.kernel.local_uses) for launch in self.all_launches)
