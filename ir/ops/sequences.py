@@ -98,8 +98,11 @@ def pack_steps(
 ) -> Value:
     """The live rows of a padded batch, packed."""
     first, second, *step = padded.shape
-    rows = _padded_rows(lengths, second if batch_first else first, batch_first)
-    return take_at(reshape_to(padded, (first * second, *step)), constant(rows), 0)
+    major, minor = np.divmod(_padded_rows(lengths, max(lengths), True), max(lengths))
+    if not batch_first:
+        major, minor = minor, major
+    rows = constant(major) * second + constant(minor)  # `second` may be symbolic
+    return take_at(reshape_to(padded, (first * second, *step)), rows, 0)
 
 
 def _unpacked(packed: Shape, lengths: Ints, steps: int, batch_first: bool, **_: Any) -> Shape:
