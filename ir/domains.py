@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from symgrad.ir.bounds import Atom, is_nonnegative
 from symgrad.ir.dims import SIZE_MARK, Index
-from symgrad.ir.sizes import Guard
+from symgrad.ir.sizes import LONGEST, Guard
 
 Interval: TypeAlias = tuple[int, int]
 """Both ends belong to it."""
@@ -20,7 +20,8 @@ Box: TypeAlias = Mapping[str, Interval]
 Point: TypeAlias = Mapping[str, int]
 
 _BOXES_BEFORE_PROOF = 32
-_MOST_BOXES = 20_000
+_MOST_BOXES = 100_000
+_MOST_BOXES_WITHOUT_END = 1000  # as no number of them would exhaust such a range
 _BOXES_FOR_A_BOUND = 64
 
 
@@ -59,9 +60,9 @@ class Domain:
             renamed[name] = Index.of(ours[key])
         return [Guard(adopt(expression), relation) for expression, relation in guards]
 
-    def holds(self, guards: Sequence[Guard], point: Point) -> bool:
-        box = {name: (length, length) for name, length in point.items()}
-        return all(_verdicts(guards, self.atoms, box))
+    def __contains__(self, point: Point) -> bool:
+        is_inside = all(low <= point[name] <= high for name, (low, high) in self.box.items())
+        return is_inside and _passes(point, self.guards, self.atoms)
 
     def where(self, guard: Guard) -> Domain:
         expression, relation = guard
@@ -167,6 +168,10 @@ def _verdicts(guards: Sequence[Guard], atoms: Mapping[str, Atom], box: Box) -> l
     return [*map(verdict, guards)]
 
 
+def _passes(point: Point, guards: Sequence[Guard], atoms: Mapping[str, Atom]) -> bool:
+    return all(_verdicts(guards, atoms, {name: (at, at) for name, at in point.items()}))
+
+
 def _clamped(point: Point, box: Box) -> dict[str, int]:
     return {name: min(max(point[name], low), high) for name, (low, high) in box.items()}
 
@@ -181,21 +186,23 @@ def _halves(box: Box, name: str) -> list[Box]:
 def _search(
     guards: Sequence[Guard], atoms: Mapping[str, Atom], whole: Box, usual: Point
 ) -> Point | None:
-    """Best first, by the distance from `usual`."""
-    serials = itertools.count()
+    """Best first, by the distance from `usual`. What is too far from that may hold at a corner."""
+    serials, is_endless = itertools.count(), any(high == LONGEST for _, high in whole.values())
     pending = [(0, next(serials), whole)]
-    for visited in range(_MOST_BOXES):
+    for visited in range(_MOST_BOXES_WITHOUT_END if is_endless else _MOST_BOXES):
         if not pending or (visited == _BOXES_BEFORE_PROOF and _contradict(guards, atoms, whole)):
             return None
         *_, box = heapq.heappop(pending)
         if False in _verdicts(guards, atoms, box):
             continue
-        point = _clamped(usual, box)
-        if all(_verdicts(guards, atoms, {name: (at, at) for name, at in point.items()})):
+        if _passes(point := _clamped(usual, box), guards, atoms):
             return point
         for half in _halves(box, max(box, key=lambda name: box[name][1] - box[name][0])):
             distance = sum(abs(at - usual[name]) for name, at in _clamped(usual, half).items())
             heapq.heappush(pending, (distance, next(serials), half))
+    for corner in itertools.product(*whole.values()):
+        if _passes(point := dict(zip(whole, corner, strict=True)), guards, atoms):
+            return point
     raise Inconclusive
 
 

@@ -10,6 +10,7 @@ next witness. It ends when every domain is empty.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,10 @@ _Result = TypeVar("_Result")
 
 class TooManyVariants(Exception):
     """Its message says which lengths are at fault."""
+
+
+class Unproved(TooManyVariants):
+    """Comes after the last variant: no lengths were found that need another, but some may exist."""
 
 
 @dataclass(frozen=True)
@@ -89,18 +94,17 @@ def variants(
     """
     whole = Domain({atom_of(name): interval for name, interval in ranges.items()})
     usual = {name: _USUAL + 2 * position for position, name in enumerate(whole.box)}
-    pending, found = [whole], list[list[Guard]]()
+    pending, found = [whole], list[tuple[list[Guard], Domain]]()
     pins: defaultdict[str, set[int]] = defaultdict(set)
+    is_proved = True
     while pending:
         try:
             point = (domain := pending.pop()).point_near(usual)
         except Inconclusive:
-            raise TooManyVariants(
-                f"the conditions on {_listed(ranges)} are too intricate"
-            ) from None
+            point, is_proved = None, False
         if point is None:
             continue
-        guards = next((known for known in found if whole.holds(known, point)), None)
+        guards = next((known for known, served in found if point in served), None)
         if guards is None:
             if len(found) == limit:
                 raise TooManyVariants(f"{_listed(ranges)} would need over {limit} variants")
@@ -112,9 +116,12 @@ def variants(
                     pins[name].add(length)
                 if len(pins[name]) > _MOST_PINS:
                     raise TooManyVariants(f"each size of {name!r} would need a variant of its own")
-            found.append(guards := whole.adopted(variant.guards, variant.env.atoms))
+            guards = whole.adopted(variant.guards, variant.env.atoms)
+            found.append((guards, functools.reduce(Domain.where, guards, whole)))
             yield variant
         pending += domain.without(guards)
+    if not is_proved:
+        raise Unproved(f"the conditions on {_listed(ranges)} are too intricate")
 
 
 def _listed(names: Mapping[str, Interval]) -> str:

@@ -69,6 +69,8 @@ def _ask_for(model: Model, ranges: Mapping[str, Interval], length: str) -> None:
         model.at({name: high for name, (_, high) in ranges.items()}).step(_PURPOSE)
     except InputError as problem:
         hint = f"--open {shlex.quote(length)}=1..64"
+        if ranges:
+            raise InputError(f"the length {length!r} needs a size, or a range as in {hint}") from None
         raise InputError(f"{problem}\nor leave a length open, as in {hint}") from None
 
 

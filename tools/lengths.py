@@ -64,15 +64,32 @@ def legend(env: ShapeEnv, text: str) -> str:
 
 
 def conditions(env: ShapeEnv) -> list[str]:
-    """Each length's range, and then the guards so far."""
-    lines, ranges = [], set[Guard]()
-    for key, (operator, _, low, high, _) in env.atoms.items():
-        if operator == "length":
-            if (low, high) != _ANY:
-                lines.append(f"{low} <= {env.texts[key]}" + f" <= {high}" * (high < LONGEST))
-            ends = Index.of(key) + -low, Index.of(high) - Index.of(key)
-            ranges.update(Guard(end, ">=") for end in ends)
-    return lines + [_guard_text(guard, env) for guard in env.guards if guard not in ranges]
+    """Each length's range, and then the guards so far, less those that a tighter bound implies."""
+    floors: dict[Index, int] = {}
+    for expression, relation in env.guards:
+        if relation == ">=":
+            part, floor = _varying_part(expression)
+            floors[part] = max(floor, floors.get(part, floor))
+    lines, lengths = [], set[Index]()
+    for key in env.sources:
+        lengths.update(ends := (Index.of(key), Index.of(key) * -1))
+        low, high = floors[ends[0]], -floors[ends[1]]
+        if (low, high) != _ANY:
+            lines.append(f"{low} <= {env.texts[key]}" + f" <= {high}" * (high < LONGEST))
+
+    def is_news(guard: Guard) -> bool:
+        part, number = _varying_part(guard.expression)
+        if guard.relation == ">=":
+            return part not in lengths and floors[part] == number
+        return guard.relation == "==" or floors.get(part, number) <= number
+
+    return lines + [_guard_text(guard, env) for guard in env.guards if is_news(guard)]
+
+
+def _varying_part(expression: Index) -> tuple[Index, int]:
+    """An expression as the first less the second."""
+    number = -int(expression.at_zero(*expression.variables))
+    return expression + number, number
 
 
 def _guard_text(guard: Guard, env: ShapeEnv) -> str:

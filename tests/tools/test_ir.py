@@ -78,6 +78,14 @@ def test_the_default_variant_is_one_that_the_graph_takes(write, output):
     assert "seq == 20" in output("ir", "model.py:placed", "--stage", "decomposed")
 
 
+def test_only_the_tightest_bound_is_listed(write, output):
+    write("""
+        s = sym.Variable("s", ("seq", 6), "float32")
+        y = s + sym.Variable("table", (50, 6), init=0.5)[: s.shape[0]]
+    """)
+    assert output("ir", "model.py:y", "--stage", "fused").endswith("where\n  16 <= seq <= 50\n")
+
+
 @pytest.mark.parametrize("shape", ["5,2", "(5, 2)", "[5,2,]"])
 def test_shapes_and_dtypes_beat_the_declarations(shape, output):
     text = output("ir", "model.py:loss", "--shape", f"x={shape}", "--dtype", "x=float64")

@@ -17,7 +17,7 @@ from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.infix import Infix
 from symgrad.ir.rounding import safe_to_round
 from symgrad.ir.types import Dim, Shape, TensorType
-from symgrad.onnx.writing.formulas import Formula, Sampled, formula_for
+from symgrad.onnx.writing.arithmetic import Computed, Tree, may_be_negative
 from symgrad.onnx.writing.kernels import working_dtype
 
 OPSET = 21
@@ -41,6 +41,7 @@ _INFIX = {
     "bitwise_xor": "Xor",
     "invert": "Not",
 }
+_ARITHMETIC = {"+": "Add", "*": "Mul", "//": "Div", "min": "Min", "max": "Max"}
 
 
 class Unwritable(Exception):
@@ -256,15 +257,20 @@ class OnnxBuilder:
         if dim in self._axes:
             tensor, axis = self._axes[dim]
             return tensor.length(axis)
-        if isinstance(dim, Sampled) and (formula := formula_for(dim, self._axes)):
-            return self._evaluated(formula)
+        if isinstance(dim, Computed):
+            return self._evaluated(dim.tree)
         raise Unwritable("it needs a length that cannot be worked out when the file runs")
 
-    def _evaluated(self, formula: Formula) -> Length:
-        if not isinstance(formula, tuple):
-            return self.length(formula)
-        kind, *operands = formula
-        return self.op(kind, *map(self._evaluated, operands))
+    def _evaluated(self, tree: Tree) -> OnnxValue:
+        if not isinstance(tree, tuple):
+            return self.scalar(tree)
+        sign, left, right = tree[0], self._evaluated(tree[1]), self._evaluated(tree[2])
+        if sign == "//":
+            if isinstance(tree[2], tuple | str):  # a guard is tested even if an earlier one fails
+                right = self.op("Max", right, 1)
+            if may_be_negative(tree[1]):  # Div rounds towards zero
+                left -= left % right
+        return self.op(_ARITHMETIC[sign], left, right)
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[OnnxNode]]:

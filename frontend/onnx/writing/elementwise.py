@@ -229,7 +229,7 @@ def _(g: OnnxBuilder, y: OnnxValue, x: OnnxValue) -> OnnxValue:
 
 
 @translates("checked")
-def _(g: OnnxBuilder, data: OnnxValue, holds: OnnxValue, reason: str) -> OnnxValue:
+def checked(g: OnnxBuilder, data: OnnxValue, holds: OnnxValue, **_: Any) -> OnnxValue:
     """ONNX has no assertion, so a failed check becomes an out-of-range Gather."""
     passed = g.op("Gather", g.constant([True]), g.cast(~holds, DType.int64))
     return where(passed, data, data)

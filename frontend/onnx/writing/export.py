@@ -47,7 +47,7 @@ def save(
     given = {subject.inputs[name]: tensor for name, tensor in inputs.items()}
     given |= {subject.weights[name][0]: tensor for name, tensor in weights.items()}
 
-    translation = Translation(builder)
+    translation = Translation(builder, unproved_ranks=subject.unproved_ranks)
     results = translation.write([*subject.outputs.values()], given)
     for value, tensor in zip(subject.outputs.values(), results, strict=True):
         if tensor.known_shape is None:

@@ -1,4 +1,4 @@
-"""Rules for gradients whose expansions depend on lengths, and so fail for symbolic ones."""
+"""Rules for gradients whose expansions differ from length to length, and so would need many Ifs."""
 
 from collections.abc import Sequence
 

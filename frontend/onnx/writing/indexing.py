@@ -82,11 +82,15 @@ def _(
     return [getitem(g, data, _along(data, axis, slice(*cut))) for cut in cuts]
 
 
-@translates("slice", varying=["starts", "shape"])
-def box(g: OnnxBuilder, data: OnnxValue, starts: Shape, steps: Ints, shape: Shape) -> OnnxValue:
+@translates("slice", varying=["starts", "steps", "shape"])
+def box(g: OnnxBuilder, data: OnnxValue, starts: Shape, steps: Shape, shape: Shape) -> OnnxValue:
     cuts: dict[int, tuple[Length, Length, int]] = {}
-    for axis, (first, step, count) in enumerate(zip(starts, steps, shape, strict=True)):
-        if (first, step, count) != (0, 1, data.shape[axis]):
+    axes = zip(starts, steps, shape, data.shape, strict=True)
+    for axis, (first, step, count, length) in enumerate(axes):
+        if not isinstance(step, int):  # so its sign is not known either
+            positions = iota(g, count) * g.scalar(step) + g.scalar(first)
+            data = g.op("Gather", data, positions, axis=axis)
+        elif (first, step, count) != (0, 1, length):
             start = g.length(first)
             stop = start + g.length(count) * step
             if step < 0 and isinstance(stop, OnnxValue):  # a negative stop would count from the end
@@ -112,7 +116,7 @@ def _(g: OnnxBuilder, data: OnnxValue, shift: Ints, axis: Ints | None) -> OnnxVa
         shift * (count // len(shift)), axis * (count // len(axis)), strict=True
     ):
         if lengths[along] != 0:
-            sources = (iota(g, lengths[along]) - places) % lengths[along]
+            sources = (iota(g, lengths[along]) - places) % g.op("Max", g.scalar(lengths[along]), 1)
             data = g.op("Gather", data, sources, axis=along)
     return data
 
@@ -130,8 +134,8 @@ def scattered(
     return reshaped(g, g.op("ScatterElements", *flat, **how), base.lengths)
 
 
-@translates("place", varying=["starts"])
-def _(g: OnnxBuilder, base: OnnxValue, piece: OnnxValue, starts: Shape, steps: Ints) -> OnnxValue:
+@translates("place", varying=["starts", "steps"])
+def _(g: OnnxBuilder, base: OnnxValue, piece: OnnxValue, starts: Shape, steps: Shape) -> OnnxValue:
     return scattered(g, base, box(g, positions_in(g, base), starts, steps, piece.shape), piece)
 
 
@@ -226,3 +230,25 @@ def _(
         winners = g.op("GatherElements", last, spread, axis=axis)
         updates = g.op("GatherElements", updates, winners, axis=axis).shaped(updates.shape)
     return _scatter(g, [base, positions, updates], axis=axis)
+
+
+@translates("data_length")
+def _(g: OnnxBuilder, counts: OnnxValue) -> OnnxValue:
+    total = g.op("ReduceSum", g.cast(counts, DType.int64), keepdims=0)
+    return filled(g, 0, DType.bool, [total, 0])
+
+
+@translates("marked_coordinates")
+def _(g: OnnxBuilder, mask: OnnxValue, extent: OnnxValue) -> OnnxValue:
+    if not mask.ndim:
+        raise Unwritable("runtimes do not agree on NonZero of a scalar")
+    return g.op("NonZero", mask)
+
+
+@translates("getitem_masked")
+def _(g: OnnxBuilder, data: OnnxValue, mask: OnnxValue, extent: OnnxValue) -> OnnxValue:
+    if mask.ndim != 1:
+        count = size_of(mask.lengths)
+        data = reshaped(g, data, [count, *data.lengths[mask.ndim :]])
+        mask = reshaped(g, mask, [count])
+    return g.op("Compress", data, mask, axis=0)

@@ -76,7 +76,7 @@ def _(
     if scale is not None:
         scores *= scale
     elif isinstance(features, OnnxValue):
-        scores /= g.op("Sqrt", g.cast(features, q.dtype))
+        scores /= g.op("Sqrt", g.cast(g.op("Max", features, 1), q.dtype))
     else:
         scores *= 1 / math.sqrt(max(features, 1))
     if mask is not None:

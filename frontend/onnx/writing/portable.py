@@ -1,4 +1,4 @@
-"""Other expansions of the indexing operators, which have one structure at every length.
+"""Other expansions of the indexing operators, which need no If for particular lengths.
 
 Their own choose a gather's shape from the strides, so that they can write in place.
 """

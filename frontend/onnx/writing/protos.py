@@ -12,7 +12,7 @@ import symgrad
 from symgrad.ir.dtypes import Array
 from symgrad.ir.origin import AutoName
 from symgrad.onnx.writing.builder import OnnxBuilder, OnnxNode, OnnxValue, Subgraph, element_type
-from symgrad.onnx.writing.formulas import Sampled
+from symgrad.onnx.writing.arithmetic import Computed
 
 
 def assemble(
@@ -79,7 +79,7 @@ class _Serialiser:
                 self.name(x.wire),
                 element_type(x.dtype),
                 x.known_shape
-                and [None if isinstance(n, AutoName | Sampled) else n for n in x.shape],
+                and [None if isinstance(n, AutoName | Computed) else n for n in x.shape],
             )
             for x in tensors
         ]

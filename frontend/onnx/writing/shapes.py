@@ -11,6 +11,7 @@ from symgrad.ir.ops.reshaping import with_reduced_axes
 from symgrad.ir.ops.sources import converted
 from symgrad.ir.ops.views import permutation
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_static
+from symgrad.onnx.writing.arithmetic import Computed
 from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.rules import translates
 
@@ -57,9 +58,9 @@ def filled(
     return g.op("Expand", element, lengths) if lengths else element
 
 
-@translates("constant", varying=["array"])
-def _(g: OnnxBuilder, array: Array | str, dtype: DType, weak: bool) -> OnnxValue:
-    return g.cast(g.scalar(array), dtype) if isinstance(array, str) else g.constant(array, dtype)
+@translates("constant")
+def _(g: OnnxBuilder, array: Array, dtype: DType, weak: bool) -> OnnxValue:
+    return g.constant(array, dtype)
 
 
 @translates("iota", varying=["length"])
@@ -88,18 +89,26 @@ translates("ensure_like")(repeated)
 
 @translates("reshape", "reshape_to", "flatten", "expand_dims", "squeeze", varying=["shape"])
 def reshape(g: OnnxBuilder, data: OnnxValue, result: TensorType, **_: Any) -> OnnxValue:
-    """Uses a constant shape if Reshape's codes 0 (copy) and -1 (infer) cover symbolic lengths."""
+    """Uses a constant shape if Reshape's code 0 (copy), or else -1 (infer), covers symbolic lengths.
+
+    The two together would fail on an empty tensor.
+    """
     old, new = data.shape, shape_of(result)
     if old == new:
         return data
     stays = [old[axis : axis + 1] == (dim,) for axis, dim in enumerate(new)]
     codes = [n if isinstance(n, int) else 0 if s else -1 for n, s in zip(new, stays, strict=True)]
-    if codes.count(-1) <= 1 and 0 not in new:
+    if 0 not in new and (-1 not in codes or sum(code < 1 for code in codes) == 1):
         return g.op("Reshape", data, codes).shaped(new)
-    lengths = [data.length(old.index(dim)) if dim in old else dim for dim in new]
+    spare, lengths = dict(enumerate(old)), list[Length | Dim]()
+    for dim in new:
+        axis = next((at for at in spare if isinstance(dim, str) and spare[at] == dim), None)
+        spare.pop(-1 if axis is None else axis, None)
+        lengths.append(dim if axis is None else data.length(axis))
     unknown = [axis for axis, dim in enumerate(lengths) if isinstance(dim, str)]
-    if len(unknown) == 1 and 0 not in new:
-        lengths[unknown[0]] = -1
+    if len(unknown) == 1 and 0 not in new and not isinstance(new[unknown[0]], Computed):
+        total, fixed = size_of(map(data.length, spare)), size_of(n for n in new if isinstance(n, int))
+        lengths[unknown[0]] = total if fixed == 1 else total // fixed
     return reshaped(g, data, lengths).shaped(new)
 
 

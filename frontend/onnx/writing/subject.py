@@ -11,11 +11,11 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import graph_error
 from symgrad.ir.ops.sources import variable
-from symgrad.ir.origin import AutoName
+from symgrad.ir.origin import AutoName, Origin
 from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.computed_lengths import without_data_lengths
 from symgrad.onnx.model import Model
-from symgrad.onnx.writing.open_types import settle_open_types, untyped_node
+from symgrad.onnx.writing.ranks import settle_open_types, untyped_node
 from symgrad.onnx.writing.translation import with_all_names
 from symgrad.params import Params, check_not_superseded, locked, name_of, parameters_behind
 from symgrad.passes.inference import Inference
@@ -28,6 +28,8 @@ class ExportedGraph(NamedTuple):
     outputs: dict[str, Value]
     shown: list[Shape | None]
     """Each output's shape as users see it, which includes what a loaded file stated."""
+    unproved_ranks: set[Origin]
+    """The loaded nodes whose outputs' ranks are known for only some lengths."""
 
 
 def subject_of(graph: Any, params: Mapping[str, Any] | None) -> ExportedGraph:
@@ -93,7 +95,7 @@ def _typed(definition: Definition, output_names: list[str]) -> ExportedGraph:
         _name_lengths(inference, variables[name])
     default_to_scalars(inference, (variables[name] for name in parameters))
     inference.settle_dtypes()
-    settle_open_types(inference, definition.outputs)
+    unproved = settle_open_types(inference, definition.outputs)
     inference.settle_dtypes()
     if unknown := untyped_node(inference):
         raise graph_error("nothing says what dtype it gives, which a file must", unknown.origin)
@@ -107,7 +109,8 @@ def _typed(definition: Definition, output_names: list[str]) -> ExportedGraph:
         weights[name] = value, parameter.copy_of_value(value.shape)
     outputs = dict(zip(output_names, typed[len(variables) :], strict=True))
     inputs = {name: values[name] for name in definition.required}
-    return ExportedGraph(inputs, weights, outputs, [y.type.shape for y in definition.outputs])
+    shown = [y.type.shape for y in definition.outputs]
+    return ExportedGraph(inputs, weights, outputs, shown, unproved)
 
 
 def _name_lengths(inference: Inference, node: Node) -> None:

@@ -1,14 +1,15 @@
 """Walks a graph, and writes each node by its rule or else as its expansion."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from symgrad.ir.body import Body
 from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.dtype_rules import comparison
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Composition
-from symgrad.ir.ops.sources import converted
+from symgrad.ir.ops.sources import converted, weakly_typed
 from symgrad.ir.origin import AutoName, Origin
 from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
@@ -23,12 +24,13 @@ from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
     windows,
 )
 from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Unwritable
-from symgrad.onnx.writing.elementwise import cast
-from symgrad.onnx.writing.expansion import expanded
-from symgrad.onnx.writing.formulas import Sampled
-from symgrad.onnx.writing.open_types import untyped_node
+from symgrad.onnx.writing.elementwise import cast, checked, equal, where
+from symgrad.onnx.writing.arithmetic import Computed, leaves
+from symgrad.onnx.writing.cases import Case, cases_of
+from symgrad.onnx.writing.lengths import chosen, is_served
+from symgrad.onnx.writing.ranks import untyped_node
+from symgrad.onnx.writing.symbolic import TypedBody, computed_attributes, expansions
 from symgrad.onnx.writing.rules import RULES, Rule
-from symgrad.onnx.writing.sampling import leaves
 from symgrad.onnx.writing.shapes import filled, shape_of
 from symgrad.passes.decompose import wanted_dtypes
 from symgrad.passes.halves import must_widen, operand_dtype, widened
@@ -43,8 +45,10 @@ def with_all_names(shape: Shape | None) -> Shape | None:
 
 
 class Translation:
-    def __init__(self, builder: OnnxBuilder, is_expansion: bool = False) -> None:
+    def __init__(self, builder: OnnxBuilder, is_expansion: bool = False, unproved_ranks: Container[Origin] = ()) -> None:
         self._builder, self._is_expansion = builder, is_expansion
+        self._unproved_ranks = unproved_ranks
+        self._operand_dtypes: dict[Node, list[DType]] = {}
         self.refusals: dict[Origin, str] = {}
         """The reason for each of the user's operators that could not be written."""
 
@@ -55,7 +59,9 @@ class Translation:
         """
         tensors = {value: self._builder.learn_lengths(x) for value, x in given.items()}
         for node in toposort(results, given):
-            if node.out.literal is None:
+            if node.op is weakly_typed:
+                tensors[node.out] = self._operand(node.inputs[0], node.inputs[0].dtype, tensors)
+            elif node.out.literal is None:
                 outputs = self._write_node(node, tensors)
                 tensors.update(zip(node.outputs, outputs, strict=True))
                 if not isinstance(node.name, AutoName) and not self._is_expansion:
@@ -63,23 +69,33 @@ class Translation:
         return [self._operand(value, value.dtype, tensors) for value in results]
 
     def _operand(self, value: Value, dtype: DType, tensors: Mapping[Value, OnnxValue]) -> OnnxValue:
-        if value.literal is not None:
+        if value.literal is not None and value not in tensors:
             return self._builder.constant(converted(value.literal, dtype))
         return cast(self._builder, tensors[value], dtype)
 
     def _write_node(self, node: Node, tensors: Mapping[Value, OnnxValue]) -> list[OnnxValue]:
-        builder, dtypes = self._builder, wanted_dtypes(node, [*node.inputs])
+        builder, dtypes = self._builder, self._operand_dtypes.get(node)
+        if dtypes is None:
+            dtypes = wanted_dtypes(node, [*node.inputs])
         if widens := must_widen(node):
             dtypes = [*map(operand_dtype, node.inputs, dtypes)]
+        lengths = [value for value in node.inputs if value.node.op is weakly_typed]
+        if lengths and node.op.dtype is comparison and dtypes[0].is_integer and dtypes[0].bits < 64:
+            dtypes = [DType.int64] * len(dtypes)  # a length may be beyond a narrower one
         operands = [self._operand(*pair, tensors) for pair in zip(node.inputs, dtypes, strict=True)]
         node = node.clone(types=_result_types(node, operands))
         try:
             if widens:
-                operands = [cast(builder, x, x.dtype.widened) for x in operands]
+                operands = [
+                    _widened(x, tensors[value] if value in lengths else None)
+                    for x, value in zip(operands, node.inputs, strict=True)
+                ]
             found = self._written(widened(node, node.inputs) if widens else node, operands)
         except Unwritable as problem:
             self.refusals.setdefault(node.origin, str(problem))
             found = [builder.tensor(y.dtype) for y in node.outputs]
+        if node.origin in self._unproved_ranks:
+            found = [*map(_with_checked_rank, found, node.outputs)]
         return [
             builder.learn_lengths(cast(builder, tensor, y.dtype).shaped(y.type.shape))
             for tensor, y in zip(found, node.outputs, strict=True)
@@ -113,7 +129,7 @@ class Translation:
 
     def _by_rule(self, rule: Rule, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
         for name, attribute in node.attrs.items():
-            if name not in rule.varying and any(isinstance(x, Sampled) for x in leaves(attribute)):
+            if name not in rule.varying and any(isinstance(x, Computed) for x in leaves(attribute)):
                 raise Unwritable(f"its attribute {name!r} depends on a length that is not fixed")
         types = [y.type for y in node.outputs]
         offered = {"result": types[0], "results": types, "inline": self._inline}
@@ -123,16 +139,30 @@ class Translation:
         return [found] if isinstance(found, OnnxValue) else [*found]
 
     def _by_expansion(self, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
-        body, inner = expanded(node, operands), Translation(self._builder, is_expansion=True)
-        given = {p: x.shaped(p.type.shape) for p, x in zip(body.parameters, operands, strict=True)}
-        results = inner.write(body.results, given)
-        for problem in inner.refusals.values():
-            raise Unwritable(problem)
-        return results
+        def write(case: Case) -> list[OnnxValue]:
+            inner = Translation(self._builder, is_expansion=True)
+            results = inner._write_typed(case.body, operands)
+            for problem in inner.refusals.values():
+                raise Unwritable(problem)
+            return results
+
+        g, (variants, is_proved) = self._builder, expansions(node, operands)
+        results = chosen(g, cases := cases_of(variants), write)
+        return results if is_proved else [checked(g, y, is_served(g, cases)) for y in results]
+
+    def _write_typed(self, body: TypedBody, arguments: Sequence[OnnxValue]) -> list[OnnxValue]:
+        self._operand_dtypes |= body.operand_dtypes
+        given = {}
+        for parameter, x in zip(body.parameters, arguments, strict=True):
+            dims = zip(shape_of(parameter.type), x.shape, strict=True)
+            given[parameter] = x.shaped(own if known is None else known for known, own in dims)
+        return self.write(body.results, given)
 
     def _inline(
         self, body: Body, arguments: Sequence[OnnxValue], results: Sequence[TensorType]
     ) -> list[OnnxValue]:
+        if isinstance(body, TypedBody):
+            return self._write_typed(body, arguments)
         values, count = [*body.parameters, *body.results], len(body.parameters)
         inference = Inference(values)
         inference.assume(zip(values, [*(x.type for x in arguments), *results], strict=False))
@@ -145,6 +175,24 @@ class Translation:
         return self.write(typed[count:], given)
 
 
+def _widened(operand: OnnxValue, length: OnnxValue | None) -> OnnxValue:
+    """An operand that is a `length` stays rounded to 16 bits only if that is finite and not zero."""
+    g = operand.builder
+    wide = cast(g, operand, operand.dtype.widened)
+    if length is None or not operand.dtype.is_half:
+        return wide
+    return where(g.op("IsInf", wide) | equal(wide, 0), g.cast(length, wide.dtype), wide).shaped(())
+
+
+def _with_checked_rank(tensor: OnnxValue, value: Value) -> OnnxValue:
+    """The same tensor, through a `Reshape` of its shape that fails at any other rank."""
+    if value.type.shape is None:
+        return tensor
+    g = tensor.builder
+    lengths = g.op("Reshape", g.op("Shape", tensor), [value.ndim], allowzero=1)
+    return g.op("Reshape", tensor, lengths, allowzero=1)
+
+
 def _typed_as(tensor: OnnxValue, value: Value) -> OnnxValue:
     return tensor.shaped(with_all_names(value.type.shape))
 
@@ -152,6 +200,7 @@ def _typed_as(tensor: OnnxValue, value: Value) -> OnnxValue:
 def _result_types(node: Node, operands: Sequence[OnnxValue]) -> list[TensorType]:
     """Reruns the shape rule on the operands' named lengths, and names those still unknown."""
     results = [Slot(y.type) for y in node.outputs]
-    if any(slot.shape is None or None in slot.shape for slot in results):
+    has_gaps = any(slot.shape is None or None in slot.shape for slot in results)
+    if has_gaps and not [*computed_attributes(node.attrs)]:
         node.op.shape(Typing([Slot(x.type) for x in operands], node.roles, results, node.attrs))
     return [TensorType(with_all_names(slot.shape), slot.dtype) for slot in results]
