@@ -70,7 +70,9 @@ def _ask_for(model: Model, ranges: Mapping[str, Interval], length: str) -> None:
     except InputError as problem:
         hint = f"--open {shlex.quote(length)}=1..64"
         if ranges:
-            raise InputError(f"the length {length!r} needs a size, or a range as in {hint}") from None
+            raise InputError(
+                f"the length {length!r} needs a size, or a range as in {hint}"
+            ) from None
         raise InputError(f"{problem}\nor leave a length open, as in {hint}") from None
 
 

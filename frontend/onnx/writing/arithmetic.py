@@ -1,4 +1,4 @@
-"""Symbolic lengths as shape arithmetic, in a form that outlives the `ShapeEnv` that they came from."""
+"""Symbolic lengths as shape arithmetic, in a form that outlives their `ShapeEnv`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 
 class Computed(str):
-    """A length that follows from named ones. It is a name too, so rules need not tell them apart."""
+    """A length that follows from named ones. It is a name too, so rules treat both alike."""
 
     __slots__ = ("tree",)
     tree: Tree

@@ -71,7 +71,7 @@ def _conditions(variant: Variant[Body]) -> Iterator[Condition]:
 
 
 def _number(value: Value) -> Any:
-    """What a scalar is if it is a constant or a length, which may be a constant in another variant."""
+    """The value of a scalar constant, or of a length: one variant may have it as either."""
     if value.node.op is weakly_typed:
         return _number(value.node.inputs[0])
     if value.node.op is dim_value:
@@ -142,7 +142,7 @@ class _Group:
 
 
 class _Comparison:
-    """Whether a general variant's graph, at a special variant's lengths, is that variant's graph."""
+    """Whether a general variant's graph, at a special variant's lengths, is the latter's."""
 
     def __init__(self, general: Variant[Body], special: Variant[Body]) -> None:
         self._general, self._special = general, special
@@ -150,7 +150,10 @@ class _Comparison:
 
     def same_bodies(self, ours: Body, theirs: Body, is_typed: bool = True) -> bool:
         """Pairs the values off, from the results back."""
-        if (len(ours.parameters), len(ours.results)) != (len(theirs.parameters), len(theirs.results)):
+        if (len(ours.parameters), len(ours.results)) != (
+            len(theirs.parameters),
+            len(theirs.results),
+        ):
             return False
         parameters = dict(zip(ours.parameters, theirs.parameters, strict=True))
         pending = [*zip(ours.results, theirs.results, strict=True), *parameters.items()]
@@ -177,7 +180,9 @@ class _Comparison:
         ours, theirs = a.node, b.node
         if (ours.op, ours.roles, a.index) != (theirs.op, theirs.roles, b.index):
             return False
-        if _outline(ours.attrs) != _outline(theirs.attrs) or len(ours.outputs) != len(theirs.outputs):
+        if _outline(ours.attrs) != _outline(theirs.attrs) or len(ours.outputs) != len(
+            theirs.outputs
+        ):
             return False
         return all(map(self._same_leaves, leaves(ours.attrs), leaves(theirs.attrs))) and (
             not is_typed or all(map(self._same_types, ours.outputs, theirs.outputs))

@@ -36,7 +36,9 @@ def _(g: OnnxBuilder, *measured: OnnxValue, formula: Formula) -> OnnxValue:
         return g.cast(number, dtype) if isinstance(number, OnnxValue) else g.constant(number, dtype)
 
     def combine(sign: str, *operands: Any) -> Any:
-        floats = (x.dtype.is_float if isinstance(x, OnnxValue) else type(x) is float for x in operands)
+        floats = (
+            x.dtype.is_float if isinstance(x, OnnxValue) else type(x) is float for x in operands
+        )
         dtype = DType.float64 if sign == "/" or any(floats) else DType.int64
         return RULES[_OPERATORS[sign]].function(g, *(tensor(x, dtype) for x in operands))
 
@@ -55,7 +57,7 @@ def is_served(g: OnnxBuilder, cases: Sequence[Case]) -> OnnxValue:
 
     alternatives = (conditions for case in cases for conditions in case.alternatives)
     met = (functools.reduce(OnnxValue.__and__, map(holds, each)) for each in alternatives)
-    return functools.reduce(OnnxValue.__or__, met)
+    return functools.reduce(lambda either, other: either | other, met)
 
 
 def chosen(

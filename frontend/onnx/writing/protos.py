@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 import symgrad
 from symgrad.ir.dtypes import Array
 from symgrad.ir.origin import AutoName
-from symgrad.onnx.writing.builder import OnnxBuilder, OnnxNode, OnnxValue, Subgraph, element_type
 from symgrad.onnx.writing.arithmetic import Computed
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxNode, OnnxValue, Subgraph, element_type
 
 
 def assemble(

@@ -89,7 +89,7 @@ translates("ensure_like")(repeated)
 
 @translates("reshape", "reshape_to", "flatten", "expand_dims", "squeeze", varying=["shape"])
 def reshape(g: OnnxBuilder, data: OnnxValue, result: TensorType, **_: Any) -> OnnxValue:
-    """Uses a constant shape if Reshape's code 0 (copy), or else -1 (infer), covers symbolic lengths.
+    """Uses a constant shape if Reshape's code 0 (copy), or else -1 (infer), covers open lengths.
 
     The two together would fail on an empty tensor.
     """
@@ -107,7 +107,10 @@ def reshape(g: OnnxBuilder, data: OnnxValue, result: TensorType, **_: Any) -> On
         lengths.append(dim if axis is None else data.length(axis))
     unknown = [axis for axis, dim in enumerate(lengths) if isinstance(dim, str)]
     if len(unknown) == 1 and 0 not in new and not isinstance(new[unknown[0]], Computed):
-        total, fixed = size_of(map(data.length, spare)), size_of(n for n in new if isinstance(n, int))
+        total, fixed = (
+            size_of(map(data.length, spare)),
+            size_of(n for n in new if isinstance(n, int)),
+        )
         lengths[unknown[0]] = total if fixed == 1 else total // fixed
     return reshaped(g, data, lengths).shaped(new)
 

@@ -83,7 +83,9 @@ def computed_attributes(attrs: Attrs) -> Iterator[Computed]:
         if isinstance(leaf, Computed):
             yield leaf
         elif isinstance(leaf, TypedBody):
-            yield from (x for node in toposort(leaf.results) for x in computed_attributes(node.attrs))
+            yield from (
+                x for node in toposort(leaf.results) for x in computed_attributes(node.attrs)
+            )
 
 
 def _expands_at(node: Node, operands: Sequence[OnnxValue], lengths: Mapping[str, int]) -> bool:
@@ -106,8 +108,9 @@ def _typed_at(node: Node, operands: Sequence[OnnxValue], lengths: Mapping[str, i
     attrs = _attributes_at(node.attrs, lengths)
     inputs = [Slot(TensorType(dtype=x.dtype)) for x in operands]
     outputs = [Slot(TensorType(dtype=y.dtype)) for y in node.outputs]
-    for slot, known in zip((*inputs, *outputs), (*operands, *node.outputs), strict=True):
-        shape = _type_at(known.type, lengths).shape
+    types = *(x.type for x in operands), *(y.type for y in node.outputs)
+    for slot, known in zip((*inputs, *outputs), types, strict=True):
+        shape = _type_at(known, lengths).shape
         if any(is_known(dim) and dim < 0 for dim in shape or ()):
             raise TypeMismatch("a length is negative")
         slot.unify_shape(shape)

@@ -23,15 +23,15 @@ from symgrad.onnx.writing import (  # noqa: F401  (they register the rules)
     sorting,
     windows,
 )
-from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Unwritable
-from symgrad.onnx.writing.elementwise import cast, checked, equal, where
 from symgrad.onnx.writing.arithmetic import Computed, leaves
+from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Unwritable
 from symgrad.onnx.writing.cases import Case, cases_of
+from symgrad.onnx.writing.elementwise import cast, checked, equal, where
 from symgrad.onnx.writing.lengths import chosen, is_served
 from symgrad.onnx.writing.ranks import untyped_node
-from symgrad.onnx.writing.symbolic import TypedBody, computed_attributes, expansions
 from symgrad.onnx.writing.rules import RULES, Rule
 from symgrad.onnx.writing.shapes import filled, shape_of
+from symgrad.onnx.writing.symbolic import TypedBody, computed_attributes, expansions
 from symgrad.passes.decompose import wanted_dtypes
 from symgrad.passes.halves import must_widen, operand_dtype, widened
 from symgrad.passes.inference import Inference
@@ -45,7 +45,12 @@ def with_all_names(shape: Shape | None) -> Shape | None:
 
 
 class Translation:
-    def __init__(self, builder: OnnxBuilder, is_expansion: bool = False, unproved_ranks: Container[Origin] = ()) -> None:
+    def __init__(
+        self,
+        builder: OnnxBuilder,
+        is_expansion: bool = False,
+        unproved_ranks: Container[Origin] = (),
+    ) -> None:
         self._builder, self._is_expansion = builder, is_expansion
         self._unproved_ranks = unproved_ranks
         self._operand_dtypes: dict[Node, list[DType]] = {}
@@ -176,7 +181,7 @@ class Translation:
 
 
 def _widened(operand: OnnxValue, length: OnnxValue | None) -> OnnxValue:
-    """An operand that is a `length` stays rounded to 16 bits only if that is finite and not zero."""
+    """One that is a `length` stays rounded to 16 bits only if that is finite and not zero."""
     g = operand.builder
     wide = cast(g, operand, operand.dtype.widened)
     if length is None or not operand.dtype.is_half:

@@ -4,9 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.sizes import LONGEST
+from symgrad.ir.variants import Unproved, variants
 from tests.frontend.onnx.models import in_onnxruntime, normal
 from tests.frontend.onnx.writing.written import assert_computes, assert_survives, saved
 
@@ -73,6 +76,17 @@ def test_a_length_may_be_beyond_the_dtype_that_it_meets(path):
     outputs = [small < small.shape[0], half / half.shape[0]]
     calls = ({"small": np.full(n, 200, "u1"), "half": np.full(n, 6e4, "f2")} for n in (3, 70_000))
     assert_survives(path, outputs, *calls)
+
+
+def test_sizes_that_the_search_missed_fail_in_the_file(path, monkeypatch):
+    def all_but_empty(ranges, *rest, **options):
+        yield from variants(dict.fromkeys(ranges, (1, LONGEST)), *rest, **options)
+        raise Unproved
+
+    monkeypatch.setattr("symgrad.onnx.writing.symbolic.variants", all_but_empty)
+    model = assert_survives(path, [sym.arange(N)], {"x": normal(3, 1, 2)})
+    with pytest.raises(InvalidArgument, match="out of data bounds"):
+        in_onnxruntime(model, {"x": normal(0, 1, 2)})
 
 
 def test_an_operator_that_needs_the_number_is_refused_by_name(path):

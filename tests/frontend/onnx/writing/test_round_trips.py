@@ -68,6 +68,13 @@ def test_a_cut_where_only_a_call_would_give_the_rank(path, original):
     assert shapes(model.graph.output)["rows"] == (None, None)
 
 
+def test_a_rank_that_is_not_proved_is_checked_by_the_file(path, original, monkeypatch):
+    monkeypatch.setattr("symgrad.onnx.writing.ranks._MOST_VARIANTS", 1)
+    rows = sg.onnx.load(original)["rows"]
+    nodes = assert_survives(path, [sym.transpose(rows)], *CALLS).graph.node
+    assert [node.op_type for node in nodes[-4:]] == ["Shape", "Reshape", "Reshape", "Transpose"]
+
+
 def test_a_rank_that_depends_on_the_lengths_is_refused(path):
     model = sg.onnx.load(parsed("g (float[n, 3] x) => (y) { y = Squeeze(x) }"))
     with pytest.raises(sg.GraphError, match=r"(?s)Squeeze.*how many axes"):

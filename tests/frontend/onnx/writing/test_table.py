@@ -28,11 +28,11 @@ NO_KERNEL = (
 # In some case of each, the first axis shapes a weight, must suit an attribute, or picks a method.
 MAY_NEED_FIXED_LENGTHS = {
     *("all_reduce", "assign", "batch_norm", "binary_connect_conv", "mean_subtraction"),
-    *("conv2d_transpose", "dense", "diagonal", "lrn", "solve", "solve_triangular", "trace"),
-    *("gather_nd", "getitem_at", "set_item_at", "pack_steps", "unpack_steps", "repeat"),
-    "unflatten_rows",
+    *("conv2d_transpose", "gather_nd", "solve", "solve_triangular", "sorted_runs"),
 }
-GRADIENT_NEEDS_FIXED_LENGTHS = {"collapse_sum", "onnx_node", "reshape_to", "set_item"}
+GRADIENT_NEEDS_FIXED_LENGTHS = {"onnx_node"}
+# Another operand says how many elements a mask marks, which a longer mask would belie.
+HAS_NO_BATCH = {"marked_coordinates"}
 
 
 def usual_dtype(case):
@@ -58,6 +58,7 @@ def drawn(case, dtype, factor):
 def opened(case, spec):
     """Whether each axis is taken for a batch: a first one, as long as the first operand's."""
     batch = next(iter(case.inputs.values())).shape[:1]
+    batch = () if case.name in HAS_NO_BATCH else batch
     return [at == 0 and (n,) == batch and n > 1 for at, n in enumerate(spec.shape)]
 
 
@@ -93,7 +94,7 @@ def problems(path, case, dtype, is_open=False, is_gradient=False):
         arguments = {each.name: arrays[each.name] for each in model.graph.input}
         try:
             expected = function(**arguments)
-        except sg.InputError:  # that axis was not a batch after all
+        except (sg.InputError, sg.GraphError):  # that axis was not a batch after all
             assert factor > 1
             continue
         floats = [x.dtype.name for x in (*arrays.values(), *expected) if is_float(x)]
