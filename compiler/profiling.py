@@ -19,6 +19,7 @@ from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.plan.actions import Launch, operations_of
 from symgrad.compiler.targets import link_program
 from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.sizes import optimising, witness
 from symgrad.ir.step import Step
 from symgrad.runtime import native
 from symgrad.runtime.buffers import aligned_empty
@@ -75,10 +76,14 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     """Medians over several calls on the CPU, which update the given parameters."""
     machine, origins = native.host(), programs.origins_of(step)
     plan = Compilation(step, backend.cpu_backend(machine)).plan
-    program = link_program(step, plan, backend.emit(plan, machine, timed=True), machine, origins)
+    with optimising(step.env):
+        units = backend.emit(plan, machine, timed=True)
+        program = link_program(step, plan, units, machine, origins)
+    if step.env:
+        step.env.take_witness_as_typical()  # so that operations are counted for this call
     timers = aligned_empty((len(plan.launches), 2), DType.int64)
     names = [str(i) for i in range(len(arguments))]
-    call = Executable(program, names, parameters, False, more_slots=[timers]).call
+    executable = Executable(program, names, parameters, False, more_slots=[timers])
 
     work = [sum(map(operations_of, launch.statements)) for launch in plan.launches]
     calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
@@ -86,10 +91,10 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
     for _ in range(1 + calls):  # the first one prepacks and warms up
         timers[...] = 0
         began = time.perf_counter()
-        result = call((*arguments,), {})
+        result = executable.call((*arguments,), {})
         durations.append(time.perf_counter() - began)
         if isinstance(result, int):
-            raise programs.failures_of(program.faults, origins)[result - 1]()
+            raise programs.failures_of(program.faults, origins, executable.sizes)[result - 1]()
         readings.append(timers.copy())
     kernels = [
         _kernel(f"k{number}", launch, work[number], *map(int, reading))
@@ -111,5 +116,5 @@ def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int)
     lines = [
         f"{place} {', '.join(n for n, _ in counts.most_common(3))}" for place, counts in ranked
     ]
-    nbytes = sum(buffer.nbytes for buffer in launch.buffers)
+    nbytes = sum(witness(buffer.nbytes) for buffer in launch.buffers)
     return KernelProfile(name, runs, nanoseconds / 1e9, work * runs, nbytes * runs, (*lines,))

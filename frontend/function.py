@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import math
 import numbers
-import time
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symgrad._expressions.lengths import Length
-from symgrad._functions import recompiles, training_mode
+from symgrad._functions import training_mode
 from symgrad._functions.arguments import (
     Argument,
     ArgumentType,
     argument_arrays,
-    cast_argument,
     cast_array,
     constant_value_of,
     has_dtype,
@@ -27,23 +24,20 @@ from symgrad._functions.arguments import (
     round_floats,
     round_numbers,
 )
-from symgrad._functions.cached_variants import CachedVariants
-from symgrad._functions.collector import full_collections_postponed
+from symgrad._functions.collector import compiling
 from symgrad._functions.definition import Definition
-from symgrad._functions.recompiles import Signature, TracedEnv
-from symgrad._functions.stages import Stage, call_in_stages, stages_of
+from symgrad._functions.recompiles import Signature
+from symgrad._functions.specialiser import Specialiser
+from symgrad._functions.stages import call_in_stages, stages_of
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
-from symgrad.compiler.programs import CachedRunner, Runner
 from symgrad.compiler.targets import find_target, is_device, peak_memory
-from symgrad.ir.dtypes import DType
-from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
 from symgrad.ir.streams import is_stream
 from symgrad.params import (
     Parameter,
     Params,
-    announcing_writes,
     bound_parameter,
     common_guard,
     locked,
@@ -51,39 +45,10 @@ from symgrad.params import (
     parameters_behind,
 )
 from symgrad.runtime.cuda import device
-from symgrad.runtime.executable import Call
-from symgrad.runtime.program import OPEN
-from symgrad.runtime.workspace import Workspace
 from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:
     from symgrad.compiler.profiling import Profile
-
-_MAX_SPECIALISATIONS = 64  # the least recently used is dropped
-_MAX_RECENT = 10  # each mismatch costs a call about a tenth of a microsecond
-
-_Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True, slots=True)
-class _Specialisation:
-    call: Call
-    failures: Sequence[Callable[[], Exception]]
-    dtypes: Sequence[DType]
-    positions: int
-    """How many of the first arguments the user may pass by position."""
-    weak_floats: Mapping[str, np.dtype[Any]]
-    """The dtypes that it gave to Python's floats, where the graph had left them open."""
-    family: Signature | None
-    """For a variant with symbolic lengths, the signature with those left out."""
-    pins: Sequence[str]
-    """What fixed lengths that were declared open."""
-
-    def checked(self, result: Any) -> Any:
-        """Returns a native call's result, or raises the failure for an integer status."""
-        if type(result) is int:
-            raise self.failures[result - 1]()
-        return result
 
 
 class Function:
@@ -100,22 +65,12 @@ class Function:
         memory_limit: int | None = None,
         debug: bool = False,
     ) -> None:
-        self._memory_limit, self._debug, self._has_warned = memory_limit, debug, False
+        self._memory_limit, self._debug = memory_limit, debug
         self._definition, self._target, self._single_output = definition, target, single_output
         self._params = Params(definition.parameters)
         self._guard = common_guard(definition.parameters.values())
         self._result_type = np.ndarray if single_output else list
-        self._specialisations: dict[Signature, _Specialisation] = {}  # the latest comes last
-        self._recent: Sequence[_Specialisation] = ()  # the latest comes first
-        self._workspace = Workspace()
-        # A memory limit is met by a plan for one size, and a NaN is traced at one size.
-        options = {
-            "the target 'numpy'": target == "numpy",
-            "memory_limit": memory_limit is not None,
-            "debug": debug,
-        }
-        self._hindrance = [f"{name} fixes every length" for name, is_on in options.items() if is_on]
-        self._open_axes = {} if self._hindrance else definition.open_axes
+        self._specialiser = Specialiser(definition, target, single_output, memory_limit, debug)
         self._float_dtypes = {
             name: dtype.numpy
             for name, (_, dtype) in definition.types.items()
@@ -129,13 +84,9 @@ class Function:
             for stage in stages_of(definition)
         ]
         self._is_declared &= not definition.static_arguments and not self._stages
-        is_indexed = target == "llvm" and self._open_axes and not isinstance(definition, Stage)
-        self._cached_variants = CachedVariants(definition) if is_indexed else None
         if self._is_declared:
-            started, step = time.perf_counter(), definition.declared_step()
-            signature = tuple(ArgumentType(x.node.name, x.shape) for x in step.arguments)
             with holding([self._guard]):
-                self._specialisations[signature] = self._build(step, signature, started)
+                self._specialiser.build_declared()
 
     @property
     def params(self) -> Params:
@@ -161,7 +112,7 @@ class Function:
         function whose shapes and dtypes are all declared needs no arguments.
         """
 
-        def measure(step: Step, env: TracedEnv | None = None) -> int:
+        def measure(step: Step, *_: object) -> int:
             return peak_memory(replace(step, memory_limit=self._memory_limit), self._target)
 
         self._refuse_stages("peak_memory")
@@ -170,7 +121,7 @@ class Function:
                 return measure(self._definition.declared_step())
             given = self._bind(args, kwargs)
             with argument_arrays(given, self._target) as arrays:
-                return self._with_step(self._signature(given, arrays), measure)
+                return self._specialiser.with_step(self._signature(given, arrays), measure)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Times each kernel over several calls with these arguments. No parameter changes."""
@@ -178,16 +129,20 @@ class Function:
 
         if self._target != "llvm":
             raise InputError(f"only the target 'llvm' can be profiled, not {self._target!r}")
+
+        def timed(step: Step, *_: object) -> Profile:
+            stored, dtypes = self._definition.parameters, [x.dtype for x in step.arguments]
+            parameters = [
+                stored[x.node.name].copy_of_value((*map(int, x.shape),)) for x in step.parameters
+            ]
+            arguments = [*map(cast_array, arrays, map(np.asarray, arrays.values()), dtypes)]
+            return profile(replace(step, memory_limit=self._memory_limit), arguments, parameters)
+
         self._refuse_stages("profile")
         with holding([self._guard]):
             given = self._bind(args, kwargs)
             with argument_arrays(given, self._target) as arrays:
-                step = self._definition.specialised_step(self._signature(given, arrays))
-            stored = self._definition.parameters
-            parameters = [stored[x.node.name].copy_of_value(x.shape) for x in step.parameters]
-        dtypes = [x.dtype for x in step.arguments]
-        arguments = [*map(cast_array, arrays, map(np.asarray, arrays.values()), dtypes)]
-        return profile(replace(step, memory_limit=self._memory_limit), arguments, parameters)
+                return self._specialiser.with_step(self._signature(given, arrays), timed)
 
     def _refuse_stages(self, method: str) -> None:
         if self._stages:
@@ -196,11 +151,7 @@ class Function:
             raise InputError(f"{problem}\n  in {node.origin}")
 
     def __repr__(self) -> str:
-        inputs = (
-            name for name in self._definition.required if name not in self._definition.derived
-        )
-        listed = (f"{name}: {self._definition.types[name]}" for name in inputs)
-        return f"<Function ({', '.join(listed)}) on {self._target}>"
+        return repr(self._specialiser)
 
     def __copy__(self) -> Function:
         """A shallow copy would share the parameters, which are all that can change."""
@@ -216,7 +167,7 @@ class Function:
                 if device.OPENED:
                     self._fetch_parameters()
                 # Most calls are just like a recent one, and native code checks that far sooner.
-                for recent in self._recent:
+                for recent in self._specialiser.recent:
                     if len(args) <= recent.positions:
                         result = recent.call(args, kwargs)
                         if type(result) is self._result_type:
@@ -245,7 +196,7 @@ class Function:
         if len(given) == len(args) + len(kwargs):
             with contextlib.suppress(FloatingPointError):  # the slow path names the argument
                 round_floats(given, self._float_dtypes)
-                for recent in self._recent:
+                for recent in self._specialiser.recent:
                     weak = recent.weak_floats
                     result = recent.call((), round_numbers(given, weak) if weak else given)
                     if result is not NotImplemented:
@@ -278,32 +229,7 @@ class Function:
         if self._stages:
             return call_in_stages(self._stages, given)
         with argument_arrays(given, self._target) as arrays:
-            signature = self._signature(given, arrays)
-            if not self._recent:  # so this may be the first call
-                for name in self._definition.updates:
-                    self._definition.parameters[name].note_change()
-            if known := self._specialisations.get(signature):
-                self._remember(signature, known)
-                return _run(known, arrays)
-            family = self._family(signature)
-            for first, variant in reversed([*self._specialisations.items()]):
-                if (
-                    variant.family == family
-                    and (got := _run(variant, arrays)) is not NotImplemented
-                ):
-                    self._remember(first, variant)
-                    return got
-            return self._specialise_and_call(signature, arrays)
-
-    def _family(self, signature: Signature) -> Signature:
-        def opened(argument: ArgumentType) -> ArgumentType:
-            axes: Container[int] = self._open_axes.get(argument.name, ())
-            if self._open_axes and argument.name in self._definition.derived:
-                axes = range(len(argument.shape))
-            shape = (OPEN if axis in axes else n for axis, n in enumerate(argument.shape))
-            return argument._replace(shape=(*shape,))
-
-        return tuple(map(opened, signature))
+            return self._specialiser.call(self._signature(given, arrays), arrays)
 
     def _type_of(self, name: str, array: Argument, data: Any) -> ArgumentType:
         constant_value = (
@@ -313,145 +239,6 @@ class Function:
             return ArgumentType(name, array.shape, constant_value=constant_value)
         dtype = own_dtype(name, array)
         return ArgumentType(name, array.shape, dtype, not has_dtype(data), constant_value)
-
-    def _specialise_and_call(self, signature: Signature, arrays: Mapping[str, Argument]) -> Any:
-        """Compiles and calls. Parameters of unknown shape are initialised only on success."""
-        waiting = [
-            parameter
-            for parameter in self._definition.parameters.values()
-            if parameter.storage is None
-        ]
-        try:
-            specialisation = _compiling(self._specialise, signature)
-            if not waiting:  # then it is of use even if this call fails
-                self._remember(signature, specialisation)
-            result = _run(specialisation, arrays)
-        except BaseException:
-            for parameter in waiting:
-                parameter.storage = None
-            raise
-        self._remember(signature, specialisation)
-        return result
-
-    def _specialise(self, signature: Signature) -> _Specialisation:
-        started = time.perf_counter()
-        built = self._recall(signature, started) or self._with_step(
-            signature, lambda step, env: self._build(step, signature, started, env)
-        )
-        if len(self._specialisations) + 1 >= recompiles.MANY and not self._has_warned:
-            self._warn_of_many(self._specialisations | {signature: built})
-        return built
-
-    def _warn_of_many(self, built: Mapping[Signature, _Specialisation]) -> None:
-        """Variants that differ only in their ranges count as one, since there can be only few."""
-        kinds = {key if kept.pins else self._family(key): key for key, kept in built.items()}
-        if len(kinds) >= recompiles.MANY:
-            self._has_warned = True
-            pins = [pin for kept in built.values() for pin in kept.pins]
-            definition = self._definition
-            signatures = [
-                tuple(x for x in key if x.name not in definition.derived) for key in kinds.values()
-            ]
-            recompiles.warn_of_many(self, signatures, definition.open_axes, self._hindrance or pins)
-
-    def _with_step(
-        self, signature: Signature, use: Callable[[Step, TracedEnv | None], _Result]
-    ) -> _Result:
-        """Gives `use` the step for these arguments, with symbolic lengths where that works."""
-        if self._open_axes:
-            env = TracedEnv()
-            try:
-                return env.solve(
-                    lambda: use(self._definition.specialised_step(signature, env), env)
-                )
-            except (GraphError, InputError, CompilerError) as problem:
-                obstacle = problem  # the message is clearer with numbers, if it is the user's
-        result = use(self._definition.specialised_step(signature), None)
-        if self._open_axes:
-            recompiles.log_fixed_lengths(self, obstacle)
-        return result
-
-    def _recall(self, signature: Signature, started: float) -> _Specialisation | None:
-        """A variant from the disk cache, without inferring its types."""
-        cached = self._cached_variants
-        if not (found := cached and cached.find(signature, self._single_output, self._workspace)):
-            return None
-        runner, dtypes, scope = found
-        return self._finish(runner, dtypes, signature, started, scope, True, ())
-
-    def _build(
-        self, step: Step, signature: Signature, started: float, env: TracedEnv | None = None
-    ) -> _Specialisation:
-        step = replace(step, memory_limit=self._memory_limit)
-        parameters = self._definition.parameters
-        storage = [
-            parameters[x.node.name].materialise((*map(int, x.shape),)) for x in step.parameters
-        ]
-        names = [x.node.name for x in step.arguments]
-        cached = self._cached_variants if env and step.env and not env.pins else None
-        listing = cached and cached.listing_of(step)
-        runner = find_target(self._target)(
-            step, names, storage, self._single_output, self._workspace
-        )
-        if self._debug:
-            from symgrad.debugging import watched  # late, as few programs need it
-
-            runner = runner._replace(call=watched(runner.call, step, storage))
-        scope = env.scope(self._definition.named_lengths(signature)) if env else ""
-        if cached and listing:
-            cached.add(signature, listing._replace(scope=scope))
-        pins = env.pins if env else [recompiles.FELL_BACK] * bool(self._open_axes)
-        dtypes = [x.dtype for x in step.arguments]
-        return self._finish(runner, dtypes, signature, started, scope, bool(step.env), pins)
-
-    def _finish(
-        self,
-        runner: Runner,
-        dtypes: Sequence[DType],
-        signature: Signature,
-        started: float,
-        scope: str,
-        is_symbolic: bool,
-        pins: Sequence[str],
-    ) -> _Specialisation:
-        definition, names = self._definition, [argument.name for argument in signature]
-        seconds, is_cached = time.perf_counter() - started, isinstance(runner, CachedRunner)
-        recompiles.log_compile(self, signature, [*self._specialisations], seconds, is_cached, scope)
-        updated = (definition.parameters[name] for name in definition.updates if name not in names)
-        call = announcing_writes(runner.call, updated)
-        positions = _common_prefix_length(names, definition.positional)
-        weak_floats = {
-            given.name: dtype.numpy
-            for given, dtype in zip(signature, dtypes, strict=True)
-            if given.is_weak and given.dtype is DType.float64 and dtype.is_float
-        }
-        family = self._family(signature) if is_symbolic else None
-        return _Specialisation(call, runner.failures, dtypes, positions, weak_floats, family, pins)
-
-    def _remember(self, signature: Signature, specialisation: _Specialisation) -> None:
-        self._specialisations.pop(signature, None)
-        self._specialisations[signature] = specialisation
-        if len(self._specialisations) > _MAX_SPECIALISATIONS:
-            del self._specialisations[next(iter(self._specialisations))]
-        # Only native code can tell quickly whether a call fits, and it goes by types alone.
-        if not self._definition.static_arguments and not self._debug:
-            self._recent = list(self._specialisations.values())[::-1][:_MAX_RECENT]
-
-
-def _compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Runs `work` in a copied context, so an interrupt cannot leak a pass's context variables."""
-    with full_collections_postponed():
-        return contextvars.copy_context().run(work, *arguments)
-
-
-def _run(specialisation: _Specialisation, arrays: Mapping[str, Argument]) -> Any:
-    converted = tuple(map(cast_argument, arrays, arrays.values(), specialisation.dtypes))
-    return specialisation.checked(specialisation.call(converted, {}))
-
-
-def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
-    matches = [a == b for a, b in zip(first, second, strict=False)]
-    return [*matches, False].index(False)
 
 
 def definition_of(function: Function) -> Definition:
@@ -512,8 +299,8 @@ def compile_over(
     if not isinstance(debug, bool | np.bool_):
         raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
     limit = _whole_bytes(memory_limit)
-    definition = _compiling(Definition, values_of(outputs), inputs, updates, shared, given)
-    function = _compiling(Function, definition, target, not is_group(outputs), limit, bool(debug))
+    definition = compiling(Definition, values_of(outputs), inputs, updates, shared, given)
+    function = compiling(Function, definition, target, not is_group(outputs), limit, bool(debug))
     with locked(definition.first_values):
         while definition.first_values:
             Parameter.assign(*definition.first_values.popitem())

@@ -233,6 +233,10 @@ class ShapeEnv:
     def typical(self, index: Index) -> int:
         return index.evaluated(self._typicals)
 
+    def take_witness_as_typical(self) -> None:
+        """For reports on a program that is finished. Nothing may be compiled afterwards."""
+        self._typicals = self._witnesses
+
     def solve(self, attempt: Callable[[], _Result]) -> _Result:
         """Repeats an attempt at compiling until it learns no new equality."""
         while True:

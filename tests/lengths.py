@@ -4,7 +4,7 @@ import contextlib
 import logging
 from dataclasses import dataclass, field
 
-from symgrad import function as _function
+from symgrad._functions.specialiser import Specialiser
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Compiles(logging.Handler):
 @contextlib.contextmanager
 def watching_compiles():
     """Raises on leaving if a function had to fall back, since that hides a fault of ours."""
-    seen, log, build = Compiles(), logging.getLogger("symgrad.compile"), _function.Function._build
+    seen, log, build = Compiles(), logging.getLogger("symgrad.compile"), Specialiser._build
 
     def recording(self, step, *rest):
         built = build(self, step, *rest)
@@ -39,12 +39,12 @@ def watching_compiles():
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(seen)
-    _function.Function._build = recording
-    recall, _function.Function._recall = _function.Function._recall, lambda *_: None  # has no step
+    Specialiser._build = recording
+    recall, Specialiser._recall = Specialiser._recall, lambda *_: None  # has no step
     try:
         yield seen
     finally:
-        _function.Function._build, _function.Function._recall = build, recall
+        Specialiser._build, Specialiser._recall = build, recall
         log.removeHandler(seen)
         log.setLevel(level)
     if seen.obstacles:

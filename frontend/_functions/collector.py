@@ -1,12 +1,15 @@
 """Schedules full garbage collections: never during a compile, and before large allocations."""
 
+import contextvars
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 _NEVER = 1 << 30
 _BYTES_PER_COLLECTION = 16 << 20  # to initialise as many takes longer than a collection
 _allocated = 0
+_Result = TypeVar("_Result")
 
 
 @contextmanager
@@ -33,3 +36,9 @@ def make_room_for(nbytes: int) -> None:
     if _allocated >= _BYTES_PER_COLLECTION and gc.isenabled():
         _allocated = 0
         gc.collect()
+
+
+def compiling(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Runs `work` in a copied context, so an interrupt cannot leak a pass's context variables."""
+    with full_collections_postponed():
+        return contextvars.copy_context().run(work, *arguments)

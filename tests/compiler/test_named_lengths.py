@@ -161,3 +161,20 @@ def test_live_buffers_stay_apart_at_every_size(seed):
             starts = [*(start for start, _ in spans), value(arena.nbytes)]
             assert all(start % 64 == 0 for start in starts)
             assert all(a + size <= b for (a, size), b in zip(spans, starts[1:], strict=True))
+
+
+def test_debug_runs_the_same_variant():
+    x = sym.Variable("x", ("n", 7), "float32")
+    total = sym.sum(sym.log(x * x))
+    plain, watched = sg.compile(total, [x]), sg.compile(total, [x], debug=True)
+    for length in 5000, 60_001:
+        array = normal(length, 7)
+        assert watched(array) == plain(array)
+    with pytest.raises(FloatingPointError, match="log"):
+        watched(np.zeros((5001, 7)))
+
+
+def test_a_profile_is_of_the_variant_at_the_size_of_the_call():
+    x, w = sym.Variable("x", ("n", 30), "float32"), sym.Variable("w", (30, 16), "float32")
+    profile = sg.compile(x @ w, [x, w]).profile(normal(20, 30), normal(30, 16))
+    assert sum(kernel.operations for kernel in profile.kernels) == 2 * 20 * 30 * 16

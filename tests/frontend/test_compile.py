@@ -9,6 +9,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import function, sym
+from symgrad._functions import specialiser
 from symgrad.compiler import targets
 
 
@@ -26,7 +27,7 @@ def builds(monkeypatch):
         targets.find_target(name)
         return target
 
-    monkeypatch.setattr(function, "find_target", counting)
+    monkeypatch.setattr(specialiser, "find_target", counting)
     return built
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad import function, nn, optim, sym
+from symgrad import nn, optim, sym
+from symgrad._functions import specialiser
 from symgrad.compiler import targets
 from tests.frontend.onnx.models import parsed
 
@@ -254,7 +255,7 @@ def test_a_nan_that_only_the_target_makes_is_not_stored(x, monkeypatch):
         runner = targets.find_target("numpy")(*args)
         return runner._replace(call=lambda args, _: runner.call((np.array(args[0] - 1e-6),), {}))
 
-    monkeypatch.setattr(function, "find_target", lambda name: rounding_otherwise)
+    monkeypatch.setattr(specialiser, "find_target", lambda name: rounding_otherwise)
     w = sym.Variable("w", init=np.float32(1))
     f = debugged([], updates={w: w + sym.sqrt(x)})
     assert complaint(f, x=0).startswith("the update of 'w' is not finite, though it is on")

@@ -3,7 +3,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.kernel.loops import Product
+from symgrad.compiler.kernel.loops import Matmul
 from symgrad.testing import check_function
 from tests.plans import plan_of
 
@@ -72,7 +72,7 @@ def test_vmap_of_dense_is_one_product():
     x, w, b = variables(x=(64, 48), w=(40, 48), b=(40,))
     plan = plan_of(sg.vmap(lambda row: sym.dense(row, w, b))(x))
     stages = [stage for launch in plan.launches for stage in launch.kernel.stages]
-    (product,) = [stage for stage in stages if isinstance(stage, Product)]
+    (product,) = [stage for stage in stages if isinstance(stage, Matmul)]
     assert product.batch == () and product.depth.typical == 48
 
 

@@ -180,7 +180,7 @@ def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch, presse
                 for _ in range(presses):
                     signal.raise_signal(signal.SIGINT)
 
-    (built,) = f._specialisations.values()
+    (built,) = f._specialiser._built.values()
     program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
     assert program.procedure.overwriting and program.procedure.commits
     monkeypatch.setattr(executable._Queue, "run", interrupted)
