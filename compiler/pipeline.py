@@ -143,19 +143,26 @@ def verify_graph(name: str, graph: Step) -> None:
 class Compilation(Generic[Code]):
     """A typed step at each stage. A pass runs once, when its result is first asked for."""
 
-    def __init__(self, step: Step, backend: Backend[Code], verified: bool = False) -> None:
+    def __init__(
+        self,
+        step: Step,
+        backend: Backend[Code],
+        verified: bool = False,
+        more_passes: Sequence[Pass[Step, Step]] = (),
+    ) -> None:
         self._backend, self._verified = backend, verified
-        self._latest, self._pending = step, iter(GRAPH_PASSES)
+        self._passes = [*GRAPH_PASSES, *more_passes]
+        self._latest, self._pending = step, iter(self._passes)
         self._graphs: dict[str, Step] = {}
         self._env = step.env
 
     def graph(self, stage: str | None = None) -> Step:
-        """After one of the `GRAPH_PASSES`, by default the last."""
-        stage = stage or GRAPH_PASSES[-1].name
+        """After one of the graph passes, by default the last."""
+        stage = stage or self._passes[-1].name
         while stage not in self._graphs:
             graph_pass = next(self._pending)
             if graph_pass.applies(self._latest):
-                is_exact = graph_pass is GRAPH_PASSES[0]  # decomposition decides what a graph means
+                is_exact = graph_pass is self._passes[0]  # decomposition decides what a graph means
                 with optimising(None if is_exact else self._env):
                     self._latest = graph_pass(self._latest, self._backend)
                     if self._verified:

@@ -175,5 +175,5 @@ def link_program(
         faults=programs.faults_of(plan, origins, SizeTable(plan).position),
         prepacked=prepack_keys(plan, machine),
         prepacked_from=prepacked_from(plan),
-        table_length=sum(unit.table_length for unit in units),
+        table_length=sum(len(unit.table) for unit in units),
     )

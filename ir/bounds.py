@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -24,14 +23,14 @@ class Atom(NamedTuple):
 
 def lower_bound(index: Index, atoms: Mapping[str, Atom]) -> int:
     """Interval arithmetic about the least corner, so that `n * m - n` keeps its sign."""
-    shifted: Counter[tuple[str, ...]] = Counter()
+    shifted: dict[tuple[str, ...], int] = {}
     for variables, coefficient in index.terms:
         expansion: list[tuple[tuple[str, ...], int]] = [((), coefficient)]
         for name in variables:
             at_low = [(names, factor * atoms[name].low) for names, factor in expansion]
             expansion = at_low + [((*names, name), factor) for names, factor in expansion]
         for names, factor in expansion:
-            shifted[names] += factor
+            shifted[names] = shifted.get(names, 0) + factor
     return sum(
         factor * math.prod(atoms[name].high - atoms[name].low for name in names)
         for names, factor in shifted.items()

@@ -38,7 +38,7 @@ class Index:
         totals: dict[tuple[str, ...], int] = {}
         for variables, coefficient in terms:
             totals[variables] = totals.get(variables, 0) + coefficient
-        return Index(tuple(sorted(term for term in totals.items() if term[1])))
+        return Index(tuple(sorted([term for term in totals.items() if term[1]])))
 
     def __add__(self, other: Index | int) -> Index:
         other = Index.of(other)
@@ -85,7 +85,12 @@ class Index:
         return result
 
     def evaluated(self, values: Mapping[str, int]) -> int:
-        return sum(math.prod(map(values.__getitem__, names), start=a) for names, a in self.terms)
+        total = 0
+        for names, term in self.terms:
+            for name in names:
+                term *= values[name]
+            total += term
+        return total
 
     @property
     def variables(self) -> list[str]:

@@ -40,6 +40,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
+_RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
 
 _Result = TypeVar("_Result")
 
@@ -84,13 +85,16 @@ def _arithmetic(
 
 def _comparison(sign: int, is_strict: bool) -> Callable[[Size, Any], Any]:
     def method(size: Size, other: Any) -> Any:
-        if not isinstance(other, numbers.Real):
-            return NotImplemented
-        if not isinstance(other, numbers.Integral):
+        if type(other) is not int and not isinstance(other, numbers.Integral):
+            if not isinstance(other, numbers.Real):
+                return NotImplemented
             if not math.isfinite(other):
                 return -sign * float(other) > 0
             other = math.floor(other) if (sign > 0) == is_strict else math.ceil(other)
-        return size.env.decide(Index.of((size - other) * sign - is_strict))
+        env = size.env
+        if (result := env.memo.get(key := (method, size, other))) is None:  # guards are for good
+            result = env.memo[key] = env.decide(Index.of((size - other) * sign - is_strict))
+        return result
 
     return method
 
@@ -151,8 +155,8 @@ class Size:
     def __eq__(self, other: object) -> bool:
         """True only of the same expression. See `optimising`."""
         if self is not other and self.env.guards_equality:
-            if isinstance(other, numbers.Integral):
-                self.env.tell_apart(Index.of(self - other))
+            if type(other) is int or isinstance(other, numbers.Integral):
+                self.env.tell_apart(self - other)
             elif isinstance(other, float) and other.is_integer():
                 return self == int(other)
         return self is other
@@ -184,7 +188,7 @@ class ShapeEnv:
     def __init__(self, has_witness: bool = True, is_wide: bool = False) -> None:
         """Without a witness, a comparison that would need a guard raises `Undecided`.
 
-        In a wide one, which suits a graph that is not to be scheduled, one range holds all from 2.
+        In a wide one, one range holds all from 2. It says nothing of what is typical.
         """
         self._starts = (_RANGE_STARTS[0], _RANGE_STARTS[-1]) if is_wide else _RANGE_STARTS
         self.atoms: dict[str, Atom] = {}
@@ -197,14 +201,19 @@ class ShapeEnv:
         self._sizes: dict[Index, Size] = {}
         self._witnesses: dict[str, int] = {}
         self._typicals: dict[str, int] = {}
+        self._typical_values: dict[Index, int] = {}
         self._operations: dict[tuple[str, Index, Index], str] = {}
         self._replacements: dict[str, Index] = {}
         self._proofs: dict[Index, bool] = {}
+        self._rules: dict[str, Callable[[Mapping[str, int]], int]] = {}
 
-    def length(self, name: str, witness: int, source: tuple[int, int] = (0, 0)) -> int:
+    def length(
+        self, name: str, witness: int, source: tuple[int, int] = (0, 0), usual: int | None = None
+    ) -> int:
         """The length of this name, which a call reads off the argument and the axis `source`.
 
-        One of 0 or 1 is a constant, since it changes broadcasting.
+        One of 0 or 1 is a constant, since it changes broadcasting. Its typical value is `usual`, or
+        else that of its range.
         """
         if witness < _RANGE_STARTS[0]:
             return witness
@@ -214,11 +223,33 @@ class ShapeEnv:
             if not self._has_witness:
                 low, high = 1, LONGEST
             self.atoms[key] = Atom("length", (), low, high, len(self.atoms))
-            self._witnesses[key], self._typicals[key] = witness, _TYPICAL[at]
+            self._witnesses[key], self._typicals[key] = witness, usual or _TYPICAL[at]
             self.texts[key], self.sources[key] = quoted(name), source
             self.guards[Guard(Index.of(key) + -low, ">=")] = None
             self.guards[Guard(Index.of(high) - Index.of(key), ">=")] = None
         return self.size(self._replaced(Index.of(key)))
+
+    def deferred(self, rule: Callable[[Mapping[str, int]], int], typical: int) -> int:
+        """A positive size that `values_at` gets from `rule`, which is given the earlier atoms."""
+        key = f"{SIZE_MARK}{len(self.atoms)}"
+        self.atoms[key] = Atom("length", (), 1, LONGEST, len(self.atoms))
+        self._rules[key], self.texts[key] = rule, key
+        self._witnesses[key], self._typicals[key] = rule(self._witnesses), typical
+        return self.size(Index.of(key))
+
+    def values_at(self, lengths: Sequence[int]) -> dict[str, int] | None:
+        """Each atom's value, given the lengths by their sources, or `None` if a guard fails."""
+        values: dict[str, int] = {}
+        for key, (name, operands, *_) in self.atoms.items():
+            if operands:
+                values[key] = _OPERATIONS[name](*[x.evaluated(values) for x in operands])
+            else:
+                rule = self._rules.get(key)
+                values[key] = rule(values) if rule else lengths[self.sources[key][0]]
+        for expression, relation in self.guards:
+            if not _RELATIONS[relation](expression.evaluated(values), 0):
+                return None
+        return values
 
     def size(self, index: Index) -> int:
         if (constant := index.constant) is not None:
@@ -231,7 +262,9 @@ class ShapeEnv:
         return index.evaluated(self._witnesses)
 
     def typical(self, index: Index) -> int:
-        return index.evaluated(self._typicals)
+        if (value := self._typical_values.get(index)) is None:
+            value = self._typical_values[index] = index.evaluated(self._typicals)
+        return value
 
     def take_witness_as_typical(self) -> None:
         """For reports on a program that is finished. Nothing may be compiled afterwards."""
@@ -266,9 +299,11 @@ class ShapeEnv:
             low = max([low, atom.low, *(-(rest // a) for a, rest in limits[name] if a > 0)])
             high = min([high, atom.high, *(rest // -a for a, rest in limits[name] if a < 0)])
             self.atoms[name] = atom._replace(low=low, high=high)
+            self._typical_values.clear()
             if atom.operands:
                 self._typicals[name] = _OPERATIONS[atom.operator](*map(self.typical, atom.operands))
             self._typicals[name] = min(max(self._typicals[name], low), high)
+        self._typical_values.clear()
         self._proofs.clear()
 
     def _range(self, operation: str, operands: Sequence[Index]) -> tuple[int, int]:
@@ -279,7 +314,8 @@ class ShapeEnv:
     def proves(self, index: Index) -> bool:
         """Whether the ranges show that an expression is never negative."""
         if index not in self._proofs:
-            self._proofs[index] = self.witness(index) >= 0 and is_nonnegative(index, self.atoms)
+            is_plausible = self.witness(index) >= 0 and self.typical(index) >= 0
+            self._proofs[index] = is_plausible and is_nonnegative(index, self.atoms)
         return self._proofs[index]
 
     def decide(self, index: Index) -> bool:
@@ -289,12 +325,16 @@ class ShapeEnv:
             self._guard(truth, ">=")
         return holds
 
-    def tell_apart(self, difference: Index) -> None:
+    def tell_apart(self, size: int) -> None:
         """Guards that an expression is not 0, or else restarts."""
+        if (key := ("nonzero", size)) in self.memo:
+            return
+        difference = Index.of(size)
         if (value := self.witness(difference)) == 0:
             self.equate(difference)
         elif not self.proves(difference * (1 if value > 0 else -1) + -1):
             self._guard(difference, "!=")
+        self.memo[key] = True
 
     def equate(self, zero: Index) -> None:
         """Guards that an expression is 0, solves that for one of its atoms, and restarts."""
@@ -327,10 +367,11 @@ class ShapeEnv:
 
     def quotient(self, dividend: Index, divisor: Index) -> Index:
         """Floor division. Whatever divides exactly is taken out, so `(2*n + 1) // 2` is `n`."""
-        if not self.decide(divisor):
-            dividend, divisor = dividend * -1, divisor * -1
-        if not self.decide(divisor + -1):
-            raise ZeroDivisionError("a length is divided by zero")
+        if (divisor.constant or 0) <= 0:
+            if not self.decide(divisor):
+                dividend, divisor = dividend * -1, divisor * -1
+            if not self.decide(divisor + -1):
+                raise ZeroDivisionError("a length is divided by zero")
         whole, rest = dividend.divided(divisor)
         only = self.witness(rest) // self.witness(divisor)
         if self.proves(excess := rest - divisor * only) and self.proves(divisor - excess + -1):

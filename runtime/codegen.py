@@ -80,16 +80,22 @@ def _tidied(module: Any, target: Any) -> Any:
     return module
 
 
+def _target_for(source: str, triple: str, cpu: str, features: str) -> Any:
+    """A module that wants no optimisation compiles in under half the time at level 0."""
+    heads = (line for line in source.splitlines() if line.startswith("define "))
+    return cpu_target(triple, cpu, features, 0 if all(" optnone" in h for h in heads) else 2)
+
+
 def object_code(source: str, *processor: str) -> bytes:
     """A relocatable object."""
-    target = cpu_target(*processor)
+    target = _target_for(source, *processor)
     with _parsed(source, target) as module:
         return bytes(target.emit_object(_tidied(module, target)))
 
 
 def assembly(source: str, *processor: str) -> bytes:
     """The code of `object_code`, as text."""
-    target = cpu_target(*processor)
+    target = _target_for(source, *processor)
     with _parsed(source, target) as module:
         return str(target.emit_assembly(_tidied(module, target))).encode()
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from symgrad.compiler.dynamic import dynamic_runner
 from symgrad.compiler.programs import Runner
+from symgrad.compiler.runners import step_runner
 from symgrad.runtime.storage import Storage
 
 
 def dynamic_target(step, names, parameters, single_output, workspace):
-    run = dynamic_runner(step, "llvm")
+    run = step_runner(step, "llvm")
 
     def fits(array, value):
         is_dense = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned

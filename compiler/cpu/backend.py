@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from symgrad.compiler.backend import Backend
+from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_module
 from symgrad.compiler.cpu.gemm import Gemm
@@ -17,12 +18,14 @@ from symgrad.compiler.cpu.prepacking import plan_prepacking
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
 from symgrad.compiler.kernel.loops import Call, Matmul
 from symgrad.compiler.kernel.lowering import lower_region
+from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.plan.actions import ControlOp, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused, fuse
 from symgrad.compiler.schedule.regions import Region, form_regions
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.compiler.schedule.tiled_loops import tile_loops
+from symgrad.ir.dims import Index
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
@@ -36,13 +39,13 @@ _TYPICAL_TRIP_COUNT = 16  # of a while loop
 RULES = [*simplify.RULES, *thin_matmuls.RULES]
 
 
-def cpu_backend(machine: Machine) -> Backend[Unit]:
-    costs = CpuCosts(machine)
+def cpu_backend(machine: Machine, scaling: Scaling = stepped_schedule) -> Backend[Unit]:
+    costs = CpuCosts(machine, scaling)
     return Backend(
         rules=RULES,
         prepacks=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
-        schedule=lambda fused: schedule(fused, machine),
+        schedule=lambda fused: schedule(fused, costs),
         peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,
         emit=lambda plan: emit(plan, machine),
         assembly=lambda units: "\n".join(native.assembly(unit.source, machine) for unit in units),
@@ -50,8 +53,7 @@ def cpu_backend(machine: Machine) -> Backend[Unit]:
     )
 
 
-def schedule(fused: Fused, machine: Machine) -> Plan:
-    costs = CpuCosts(machine)
+def schedule(fused: Fused, costs: CpuCosts) -> Plan:
     actions = _actions(fused, costs, Reuse(fixed=fused.fixed))
     if fused.prepacking is None:
         return make_plan(fused, actions)
@@ -69,7 +71,7 @@ def _actions(fused: Fused, costs: CpuCosts, reuse: Reuse) -> list[Launch | Contr
         elif part.statement.op is loop:
             actions += _loop(part, costs)
         else:
-            bodies = [schedule(body, costs.machine) for body in part.bodies]
+            bodies = [schedule(body, costs) for body in part.bodies]
             actions.append(make_control_op(part.statement, bodies))
     return actions
 
@@ -90,7 +92,7 @@ def _loop(part: ControlFlow, costs: CpuCosts) -> list[Launch | ControlOp]:
 def _launches(
     region: Region, escaping: set[Buffer], costs: CpuCosts, reuse: Reuse
 ) -> Iterator[Launch]:
-    launch, combiners = lower_region(region, escaping, costs.schedule)
+    launch, combiners = lower_region(region, escaping, costs.schedule, costs.scaling)
     launch = launch._replace(statements=(*region.statements,))
     yield from with_packing(with_workspaces(launch, costs.machine), costs.machine, reuse)
     for totalling in form_regions([combiners], costs):
@@ -105,8 +107,8 @@ class Unit(NamedTuple):
 
     source: str
     is_library: bool = False
-    table_length: int = 0
-    """For an entry point with symbolic lengths, how many sizes its table holds."""
+    table: tuple[Index, ...] = ()
+    """For an entry point with symbolic lengths, the sizes that its table holds."""
 
 
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
@@ -116,15 +118,21 @@ def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     for modules, _ in kernels:
         units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
         defined.update(modules)
+    table = SizeTable(plan)
+    entry = entry_module(plan, kernels, table, machine, timed)
+    if plan.env:
+        table.define_binding(entry, plan.env)
+    return [Unit(str(entry), table=table.entries), *units, *library_units(plan, machine)]
+
+
+def library_units(plan: Plan, machine: Machine) -> list[Unit]:
     libraries: dict[Library, None] = {}
     for stage in (stage for launch in plan.all_launches for stage in launch.kernel.stages):
         if isinstance(stage, Matmul):
             libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
-    shared = map(_library_unit, libraries)
-    entry, table_length = entry_module(plan, kernels, machine, timed)
-    return [Unit(str(entry), table_length=table_length), *units, *shared]
+    return [*map(_library_unit, libraries)]
 
 
 def _bundled(modules: Sequence[Module]) -> list[Unit]:

@@ -35,11 +35,23 @@ class SizeTable:
     def __len__(self) -> int:
         return len(self._entries)
 
+    @property
+    def is_used(self) -> bool:
+        return self._plan.env is not None
+
+    @property
+    def entries(self) -> tuple[Index, ...]:
+        return (*self._entries,) if self.is_used else ()
+
     def position(self, size: Index | int | str) -> int:
         if (index := Index.of(size)) not in self._positions:
             self._positions[index] = len(self._entries)
             self._entries.append(index)
         return self._positions[index]
+
+    def place(self, size: Index | int | str) -> int | None:
+        """Where code is to read a size, or `None` if it is to hold the number itself."""
+        return self.position(size) if Index.of(size).constant is None else None
 
     def define_binding(self, module: Module, env: ShapeEnv) -> None:
         """Call it last, when all the sizes and guards are known."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.kernel.loops import Schedule
+from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
 from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
@@ -35,6 +36,7 @@ _L1_BYTES, _L2_BYTES, _L3_BYTES = 28 << 10, 512 << 10, 4 << 20  # one core's sha
 @dataclass(frozen=True)
 class CpuCosts:
     machine: Machine
+    scaling: Scaling = stepped_schedule
     most_statements = 1024
     longest_stage = 14  # a longer body spills registers, and its iterations no longer overlap
 
@@ -93,11 +95,6 @@ class CpuCosts:
         tasks = max(1, min(_most_tasks(partial_bytes), int(cost.work // _SMALLEST_TASK)))
         per_task = -(-extent // (tile << (tasks.bit_length() - 1)))
         return Schedule(tile, min(per_task, _LONGEST_RUN) if partial_bytes else per_task)
-
-
-def is_worth_sharing(cost: Cost) -> bool:
-    """Whether there is enough work for a second task."""
-    return cost.work >= 2 * _SMALLEST_TASK
 
 
 def _time_per_byte(footprint: float) -> float:

@@ -11,13 +11,14 @@ from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.kernels import KernelCode
 from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
 from symgrad.compiler.cpu.scope import Variables
-from symgrad.compiler.llvm.builder import Builder, Module
+from symgrad.compiler.llvm.builder import UNOPTIMISED, Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
 from symgrad.compiler.plan.actions import Plan, operations_of
 from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
-from symgrad.ir.sizes import Size, is_symbolic, most, typical
+from symgrad.ir.sizes import is_symbolic, most, typical
 from symgrad.runtime.commands import (
     Assign,
     Branch,
@@ -42,27 +43,29 @@ _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads j
 
 
 def entry_module(
-    plan: Plan, kernels: Sequence[KernelCode], machine: Machine, timed: bool = False
-) -> tuple[Module, int]:
-    """The module, and the length of its size table. `kernels` are those of `plan.all_launches`.
+    plan: Plan,
+    kernels: Sequence[KernelCode],
+    table: SizeTable,
+    machine: Machine,
+    timed: bool = False,
+) -> Module:
+    """`kernels` are those of `plan.all_launches`. It adds the sizes that it reads to `table`.
 
     A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
     """
-    module, table = Module(machine.converts_float16), SizeTable(plan)
+    module = Module(machine.converts_float16)
 
     def define(name: str, procedure: Procedure, kind: type[_Entry]) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
         is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
-        attributes = "nounwind" + " noinline optnone" * is_straight
+        attributes = UNOPTIMISED if is_straight else "nounwind"
         builder = module.define(name, DType.int32, "", attributes)
         kind(builder, plan, procedure, kernels, table, machine).emit()
 
     define(ENTRY_POINT, lower_plan(plan), _TimedEntry if timed else _Entry)
     if plan.prepacking:
         define(PREPACK_POINT, lower_prepacking(plan), _Entry)
-    if env := plan.env:
-        table.define_binding(module, env)
-    return module, len(table) if env else 0
+    return module
 
 
 class _Bases:
@@ -83,11 +86,11 @@ class _Bases:
         base = self._given(place.base) if local is None else local.load_pointer(DType.uint8)
         return base + self.size(place.offset) if place.offset else base
 
-    def size(self, size: int | str) -> Reg:
+    def size(self, size: Index | int | str) -> Reg:
         """A number, a symbolic length or one of its atoms."""
-        if isinstance(size, Size | str):
-            return (self._sizes() + self._table.position(size)).load()
-        return self._builder.constant(size)
+        if (position := self._table.place(size)) is None:
+            return self._builder.constant(int(Index.of(size)))
+        return (self._sizes() + position).load()
 
     def truth(self, place: Place) -> Reg:
         return self.address(place).to(DType.bool).load()
@@ -102,7 +105,7 @@ class _Bases:
             _store_words([address], self._locals[base])
 
     def words(self, command: Launch, launch: actions.Launch, code: KernelCode) -> list[Word]:
-        sizes = *map(self.size, launch.sizes), *map(self.size, code.atoms)
+        sizes = *map(self.size, launch.sizes), *map(self.size, code.reads)
         return [*map(self.address, command.buffers), *sizes]
 
 
@@ -118,11 +121,13 @@ class _Entry:
     ) -> None:
         self._builder, self._procedure, self._kernels = builder, procedure, kernels
         self._launches, self._table, self._machine = plan.all_launches, table, machine
-        self._sizes_slot = len(plan.slots) if plan.env else None
         self._slots = builder.pointer_parameter("slots", DType.int64)
         self._arena = builder.pointer_parameter("arena")
         self._pool = builder.pointer_parameter("pool")
-        self._bases = _Bases(builder, self._given_base, table, self._sizes)
+        self._sizes = Pointer(builder, DType.int64, "null")
+        if table.is_used:
+            self._sizes = (self._slots + len(plan.slots)).load_pointer(DType.int64)
+        self._bases = _Bases(builder, self._given_base, table, lambda: self._sizes)
         self._arguments = _words(builder, self._most_words())
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
@@ -138,13 +143,9 @@ class _Entry:
         is_arena = base == self._procedure.arena
         return self._arena if is_arena else (self._slots + base).load_pointer(DType.uint8)
 
-    def _sizes(self) -> Pointer:
-        assert self._sizes_slot is not None
-        return (self._slots + self._sizes_slot).load_pointer(DType.int64)
-
     def _word_count(self, command: Launch) -> int:
         sizes = self._launches[command.kernel].sizes
-        return len(command.buffers) + len(sizes) + len(self._kernels[command.kernel].atoms)
+        return len(command.buffers) + len(sizes) + len(self._kernels[command.kernel].reads)
 
     def _most_words(self) -> int:
         """That any kernel takes, after the status and the first fault."""
@@ -266,9 +267,8 @@ class _Entry:
         chunk, stop = min(-(-_CHUNK_WORK // work), most(length)), self._bases.size(length)
         with builder.loop(0, stop, chunk) as first:
             count = (stop - first).min(chunk)
-            sizes = builder.constant(0) if self._sizes_slot is None else self._sizes()
             addresses = (self._bases.address(Place(base)) for base in _bases_used(loop))
-            self._run_tasks(name, [count, sizes, *addresses], command, count)
+            self._run_tasks(name, [count, self._sizes, *addresses], command, count)
             self._count_work(chunk * work)
             with builder.loop(0, count):
                 self._bases.assign(loop.advance)
@@ -352,7 +352,7 @@ class _TimedEntry(_Entry):
         machine: Machine,
     ) -> None:
         super().__init__(builder, plan, procedure, kernels, table, machine)
-        self._timers = (self._slots + len(plan.slots) + bool(plan.env)).load_pointer(DType.int64)
+        self._timers = (self._slots + len(plan.slots) + table.is_used).load_pointer(DType.int64)
         self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
 
     def _inlines(self, launch: actions.Launch) -> bool:

@@ -23,73 +23,89 @@ from symgrad.compiler.kernel.loops import (
     Operand,
     Pack,
 )
-from symgrad.compiler.llvm.builder import Module
+from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 
 class KernelCode(NamedTuple):
-    """Its arguments are words: the status's address, the first fault, buffers, sizes and atoms."""
+    """Its arguments are words: the status's address, the first fault, buffers, sizes, `reads`."""
 
     modules: dict[str, Module]
     """The kernel, and then the nests that it calls, by their symbols."""
-    atoms: list[str]
-    """Those of the symbolic lengths that it reads."""
+    reads: list[Index]
+    """What it needs from the program's table of sizes."""
 
     @property
     def symbol(self) -> str:
         return next(iter(self.modules))
 
 
+class KernelEmitter(Scope):
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.kernel = kernel
+        builder = self.start(Module(converts_float16=machine.converts_float16))
+        self._arguments = arguments = builder.pointer_parameter("arguments", DType.int64)
+        task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
+        status = arguments.load_pointer(DType.int32)
+        first_fault = (arguments + 1).load().to(DType.int32)
+        variables = Variables(builder, lambda atom: self.read(Index.of(atom)))
+        super().__init__(builder, machine, {}, status, first_fault, variables)
+        self.pointers = _Pointers(kernel, arguments + 2, scratch, self)
+        self.nests: dict[str, Module] = {}
+        self._reads: list[Index] = []
+        first_size = 2 + len(kernel.buffers)
+        self._first_read = first_size + len(kernel.sizes)
+        sizes = enumerate(kernel.sizes, first_size)
+        self.variables |= {TASK: task} | {size: (arguments + at).load() for at, size in sizes}
+
+    def start(self, module: Module) -> Builder:
+        return module.function("kernel")
+
+    def read(self, size: Index) -> Reg:
+        """Takes a size as one more argument."""
+        self._reads.append(size)
+        return (self._arguments + (self._first_read + len(self._reads) - 1)).load()
+
+    def run_nest(self, nest: Nest) -> None:
+        if len(self.kernel.stages) == 1 or not nest.axes:  # no call for scalars
+            emit_nest(nest, self)
+        else:
+            self.nests |= call_nest(nest, self)
+
+    def emit(self) -> KernelCode:
+        kernel, builder = self.kernel, self.builder
+        if len(kernel.stages) == 1:  # whose loops, if emitted here, must not hold these loads
+            self.pointers.update({buffer: self.pointers[buffer] for buffer in kernel.buffers})
+        tile, per_task = map(self.value, kernel.schedule)
+        extent = builder.index(self.value(kernel.extent))
+        start = first = self.variables[TASK] * (tile * per_task)
+        with ExitStack() as tiles:
+            if per_task != 1:
+                stop = (first + tile * per_task).min(extent)
+                start = tiles.enter_context(builder.loop(first, stop, tile))
+            self.variables |= {START: start, COUNT: (extent - start).min(tile)}
+            self.follows_a_tile = start.ne(first)
+            for stage in kernel.stages:
+                match stage:
+                    case Nest():
+                        self.run_nest(stage)
+                    case Pack():
+                        _emit_pack(stage, self)
+                    case Matmul():
+                        _emit_matmul(stage, self)
+                    case Call():
+                        _emit_call(stage, self)
+        symbol = named_by_content(builder.module, "kernel")
+        return KernelCode({symbol: builder.module, **self.nests}, self._reads)
+
+
 def kernel_code(kernel: Kernel, machine: Machine) -> KernelCode:
-    module = Module(converts_float16=machine.converts_float16)
-    builder = module.function("kernel")
-    arguments = builder.pointer_parameter("arguments", DType.int64)
-    task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
-    status, first_fault = (
-        arguments.load_pointer(DType.int32),
-        (arguments + 1).load().to(DType.int32),
-    )
-    atoms: list[str] = []
-    first_size = 2 + len(kernel.buffers)
-
-    def fetch(atom: str) -> Reg:
-        atoms.append(atom)
-        return (arguments + (first_size + len(kernel.sizes) + len(atoms) - 1)).load()
-
-    scope = Scope(builder, machine, {}, status, first_fault, Variables(builder, fetch))
-    scope.pointers = pointers = _Pointers(kernel, arguments + 2, scratch, scope)
-    if len(kernel.stages) == 1:  # whose loops are emitted here, and must not hold these loads
-        pointers.update({buffer: pointers[buffer] for buffer in kernel.buffers})
-    sizes = enumerate(kernel.sizes, first_size)
-    scope.variables |= {TASK: task} | {size: (arguments + at).load() for at, size in sizes}
-
-    tile, per_task = map(scope.value, kernel.schedule)
-    extent = builder.index(scope.value(kernel.extent))
-    start = first = task * (tile * per_task)
-    nests: dict[str, Module] = {}
-    with ExitStack() as tiles:
-        if per_task != 1:
-            stop = (first + tile * per_task).min(extent)
-            start = tiles.enter_context(builder.loop(first, stop, tile))
-        scope.variables |= {START: start, COUNT: (extent - start).min(tile)}
-        scope.follows_a_tile = start.ne(first)
-        for stage in kernel.stages:
-            match stage:
-                case Nest() if len(kernel.stages) == 1 or not stage.axes:  # no call for scalars
-                    emit_nest(stage, scope)
-                case Nest():
-                    nests |= call_nest(stage, scope)
-                case Pack():
-                    _emit_pack(stage, scope)
-                case Matmul():
-                    _emit_matmul(stage, scope)
-                case Call():
-                    _emit_call(stage, scope)
-    return KernelCode({named_by_content(module, "kernel"): module, **nests}, atoms)
+    return KernelEmitter(kernel, machine).emit()
 
 
 class _Pointers(dict[Buffer, Pointer]):

@@ -243,7 +243,7 @@ class _Emitter:
         first, stride = self._scope.address(element), self._lane_stride(element.at).constant
         if shift is not None:
             # Graphs check their indices; this only makes sure that none can ever leave the buffer.
-            step, length = map(self._scope.value, shift.sizes)
+            step, length = map(self._scope.value, (shift.stride, shift.length))
             last = self._builder.index(length - 1).to(DType.uint64)
             position = self._values[shift.position].to(DType.uint64).min(last)
             distance = position.to(DType.int64) * step

@@ -18,6 +18,7 @@ from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.kernel.loops import Blocking, Element, Matmul, RoutinePhase, Schedule
 from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
+from symgrad.compiler.kernel.scaling import direct_schedule
 from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_control_op, make_plan
 from symgrad.compiler.schedule import fuse as fusion
 from symgrad.compiler.schedule.bufferize import Bufferized
@@ -102,15 +103,15 @@ def _tiles(region: Region, escaping: set[Buffer]) -> tuple[Launch, list[Statemen
     } & escaping
     scheduler = costs.scheduler(region)
     for largest in sorted(kept, key=lambda buffer: -most(buffer.nbytes)):
-        lowered = lower_region(region, spilled, scheduler, scales_tiles=False)
+        lowered = lower_region(region, spilled, scheduler, direct_schedule)
         if shared_arena(lowered[0].kernel).nbytes <= costs.LOCAL_BYTES:
             return lowered
         spilled.add(largest)
-    return lower_region(region, spilled, scheduler, scales_tiles=False)
+    return lower_region(region, spilled, scheduler, direct_schedule)
 
 
 def _whole(region: Region, escaping: Container[Buffer]) -> tuple[Launch, Contraction]:
-    launch, _ = lower_region(region, escaping, lambda *_: Schedule(1))
+    launch, _ = lower_region(region, escaping, lambda *_: Schedule(1), direct_schedule)
     matmul = launch.kernel.stages[0]
     assert isinstance(matmul, Matmul)
     return launch, Contraction.of(

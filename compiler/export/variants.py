@@ -95,7 +95,7 @@ def _compiled(step: Step, machine: Machine) -> Compiled:
         f"{reason.format(**node.attrs) if fields else reason}, in {_place(origins[position])}"
         for (position, _, reason, fields), node in zip(program.faults, nodes, strict=True)
     ]
-    sources, table_length = [unit.source for unit in units], units[0].table_length
+    sources, table_length = [unit.source for unit in units], len(units[0].table)
     return Compiled(step, program, sources, table_length, arena_bytes, scratch_bytes, faults)
 
 

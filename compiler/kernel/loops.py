@@ -7,6 +7,7 @@ and the three variables below.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -52,12 +53,6 @@ class Shift(NamedTuple):
     position: Scalar
     stride: int
     length: int
-    at_run_time: tuple[Index, Index] | None = None
-    """Takes the place of the two numbers, in a CPU kernel for any size."""
-
-    @property
-    def sizes(self) -> tuple[Index, Index]:
-        return self.at_run_time or (Index.of(self.stride), Index.of(self.length))
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,7 +299,7 @@ class Kernel:
     sizes: tuple[str, ...] = ()
     """The names of the integers that a launch supplies."""
 
-    @property
+    @functools.cached_property
     def buffers(self) -> list[Buffer]:
         """Those that a launch supplies, in order of first use."""
         used = dict.fromkeys(element.buffer for stage in self.stages for element in stage.elements)

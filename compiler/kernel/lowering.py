@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Sequence
 
 from symgrad.compiler.kernel import loops
@@ -15,7 +16,7 @@ from symgrad.compiler.kernel.loops import (
     Scalar,
     Schedule,
 )
-from symgrad.compiler.kernel.scaling import scaled_schedule
+from symgrad.compiler.kernel.scaling import Scaling
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import plan_arena
 from symgrad.compiler.schedule.regions import Cost, Region
@@ -37,12 +38,11 @@ _EXTENT = "n"
 
 
 def lower_region(
-    region: Region, escaping: Container[Buffer], scheduler: Scheduler, scales_tiles: bool = True
+    region: Region, escaping: Container[Buffer], scheduler: Scheduler, scaling: Scaling
 ) -> tuple[Launch, list[Statement]]:
     """The region's launch, and the statements that then combine its tasks' partial results.
 
-    Only the `escaping` buffers are seen outside the region. Tiles grow with a symbolic extent if
-    `scales_tiles`, and otherwise `scheduler` is given that extent itself.
+    Only the `escaping` buffers are seen outside the region.
     """
     tiling = region.tiling
     kept = kept_between_stages(region, escaping)
@@ -62,12 +62,10 @@ def lower_region(
     ]
     local_bytes = typical(plan_arena(uses).nbytes) / sample
 
-    def choose(cost: Cost, extent: int) -> Schedule:
-        return scheduler(cost, extent, local_bytes, partial_bytes)
+    def choose(cost: Cost, extent: int, width: float) -> Schedule:
+        return scheduler(cost, extent, local_bytes * width, math.ceil(partial_bytes * width))
 
-    is_fixed = not (scales_tiles and is_symbolic(tiling.extent))
-    schedule = choose(tiling.cost, tiling.extent) if is_fixed else scaled_schedule(region, choose)
-    return _Lowering(region, schedule, kept, escaping).run()
+    return _Lowering(region, scaling(region, choose), kept, escaping).run()
 
 
 def kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buffer, Statement]:
@@ -103,9 +101,8 @@ class _Lowering:
         self._region, self._schedule, self._escaping = region, schedule, escaping
         self._extent, self._tiled_axes = region.tiling.extent, region.tiling.tiled_axes
         self._tasks = schedule.tasks(self._extent)
-        self._is_ragged = region.any_extent or (
-            schedule.tile != self._extent
-            and (is_symbolic(self._extent) or self._extent % schedule.tile != 0)
+        self._is_ragged = schedule.tile != self._extent and (
+            is_symbolic(self._extent) or self._extent % schedule.tile != 0
         )
         self._local = {b: _tile_of(s, self._tiled_axes[s], schedule.tile) for b, s in kept.items()}
         self._faults: list[Node] = []

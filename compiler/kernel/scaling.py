@@ -1,29 +1,52 @@
-"""Schedules for a symbolic extent: the back end's choices at several sizes, as step functions."""
+"""Ways to schedule a region whose lengths are symbolic, given the back end's choice."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.schedule.regions import Cost, Region
-from symgrad.ir.sizes import ceil_div, greatest, least, surely_at_most, typical
+from symgrad.ir.dims import Index
+from symgrad.ir.sizes import (
+    ShapeEnv,
+    ceil_div,
+    greatest,
+    is_symbolic,
+    least,
+    surely_at_most,
+    typical,
+)
 
 _SCALES = [2.0**power for power in range(-6, 7)]
 
 
-def scaled_schedule(region: Region, choose: Callable[[Cost, int], Schedule]) -> Schedule:
-    """`choose` gives the best schedule for a cost and an extent that is a number."""
+Choice: TypeAlias = Callable[[Cost, int, float], Schedule]
+"""The best schedule for a cost, an extent, and how many times wider than typical a position is."""
+Scaling: TypeAlias = Callable[[Region, Choice], Schedule]
+
+
+def direct_schedule(region: Region, choose: Choice) -> Schedule:
+    """For a back end whose choice takes a symbolic extent."""
+    return choose(region.tiling.cost, region.tiling.extent, 1)
+
+
+def stepped_schedule(region: Region, choose: Choice) -> Schedule:
+    """The choices at several sizes, as step functions that native code can evaluate."""
     cost, extent = region.tiling.cost, region.tiling.extent
-    work = max((math.prod(statement.shape) for statement in region.statements), key=typical)
+    if not is_symbolic(extent):
+        return direct_schedule(region, choose)
+    work = _work(region)
     thresholds, tile_counts, task_counts = list[int](), list[int](), list[int]()
     for scale in _SCALES:
         threshold = math.ceil(typical(work) * scale / math.sqrt(2))
         if thresholds and surely_at_most(work, threshold):
             break
         length = math.ceil(typical(extent) * scale)
-        chosen = choose(cost._replace(work=cost.work * scale), length)
+        chosen = choose(cost._replace(work=cost.work * scale), length, 1)
         thresholds.append(threshold)
         tile_counts.append(_power_of_two_from(ceil_div(length, chosen.tile)))
         task_counts.append(_power_of_two_from(chosen.tasks(length)))
@@ -35,6 +58,38 @@ def scaled_schedule(region: Region, choose: Callable[[Cost, int], Schedule]) -> 
         return Schedule(tile)
     tasks = _stepped(work, thresholds, task_counts)
     return Schedule(tile, ceil_div(ceil_div(extent, tile), tasks))
+
+
+def deferred_schedule(env: ShapeEnv, region: Region, choose: Choice) -> Schedule:
+    """Leaves the choice to `env.values_at`, which makes it for each call's own lengths."""
+    cost, extent = region.tiling.cost, region.tiling.extent
+    # Partial results of a few partial results would need combining in their turn, without end.
+    adds_up = any(tiled.crosses(s) for s, tiled in region.tiling.tiled_axes.items())
+    if typical(extent) <= (2 if adds_up else 1):
+        return Schedule(extent)
+    work = _work(region)
+    usual_extent, usual_work = typical(extent), max(typical(work), 1)
+
+    @functools.lru_cache(16)
+    def chosen(length: int, iterations: int) -> Schedule:
+        scale = iterations / usual_work
+        width = scale * usual_extent / length
+        scaled = Cost(
+            cost.work * scale, cost.per_tile * width, cost.reread_bytes * width, cost.multiple
+        )
+        return choose(scaled, length, width)
+
+    def part(at: int) -> int:
+        def rule(values: Mapping[str, int]) -> int:
+            return chosen(*[max(Index.of(n).evaluated(values), 1) for n in (extent, work)])[at]
+
+        return env.deferred(rule, chosen(usual_extent, usual_work)[at])
+
+    return Schedule(part(0), part(1))
+
+
+def _work(region: Region) -> int:
+    return max((math.prod(statement.shape) for statement in region.statements), key=typical)
 
 
 def _power_of_two_from(count: int) -> int:

@@ -14,6 +14,7 @@ from symgrad.ir.dtypes import DType
 
 # Without the last two, LLVM may split 512-bit vectors in half.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+UNOPTIMISED = "nounwind noinline optnone"
 _ALIGNED_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.align", i32 64}}'
 
 

@@ -127,7 +127,7 @@ def _checked_label(index: Reg, length: Reg | int) -> Checked:
     return Checked(position, failed | (index < 0))
 
 
-# In a dynamic-shape kernel, an integer attribute arrives as a scalar register.
+# An attribute that is a symbolic length arrives as a scalar register.
 LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.negative: operator.neg,
     arithmetic.abs_: abs,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symgrad.compiler.schedule.bufferize import Bufferized, Interface
 from symgrad.compiler.schedule.regions import CostModel, Region, form_regions
-from symgrad.compiler.schedule.statements import Buffer, Phases, Statement
+from symgrad.compiler.schedule.statements import Buffer, Statement
 
 
 class ControlFlow(NamedTuple):
@@ -43,15 +42,12 @@ class Fused(Interface):
         return escaping
 
 
-Grouping = Callable[[Phases, CostModel, Mapping[Buffer, Buffer]], list[Region | Statement]]
-
-
-def fuse(ir: Bufferized, model: CostModel, group: Grouping = form_regions) -> Fused:
+def fuse(ir: Bufferized, model: CostModel) -> Fused:
     def control_flow(statement: Statement) -> ControlFlow:
-        return ControlFlow(statement, [fuse(b, model, group) for b in ir.bodies[statement.node]])
+        return ControlFlow(statement, [fuse(b, model) for b in ir.bodies[statement.node]])
 
-    regions = group(ir.phases, model, ir.updates)
+    regions = form_regions(ir.phases, model, ir.updates)
     parts = [part if isinstance(part, Region) else control_flow(part) for part in regions]
-    prepacking = fuse(ir.prepacking, model, group) if ir.prepacking else None
+    prepacking = fuse(ir.prepacking, model) if ir.prepacking else None
     interface = ir.arguments, ir.parameters, ir.outputs, ir.updates
     return Fused(*interface, parts, prepacking, ir.fixed, output_shapes=ir.output_shapes)

@@ -79,8 +79,6 @@ class Region:
 
     stages: list[list[Statement]]
     tiling: Tiling
-    any_extent: bool = False
-    """Whether its kernel is to count each tile's length at run time, even if all are equal."""
 
     @property
     def statements(self) -> list[Statement]:

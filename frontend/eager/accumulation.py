@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
+from symgrad.compiler.runners import StepRunner, step_runner
 from symgrad.eager import modes
 from symgrad.eager.cells import Cell
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
@@ -11,7 +11,7 @@ from symgrad.ir.step import Step
 from symgrad.ir.types import TensorType
 from symgrad.runtime.storage import Storage
 
-_ADDERS: RecentlyUsed[DynamicRunner] = RecentlyUsed(1024)
+_ADDERS: RecentlyUsed[StepRunner] = RecentlyUsed(1024)
 
 
 def accumulate(cell: Cell, gradient: Storage) -> None:
@@ -23,8 +23,8 @@ def accumulate(cell: Cell, gradient: Storage) -> None:
 
 
 def add_into(total: Storage, part: Storage, like: Cell) -> None:
-    def compiled() -> DynamicRunner:
+    def compiled() -> StepRunner:
         a, b = (argument(TensorType(like.shape, as_dtype(total.dtype))) for _ in range(2))
-        return dynamic_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
+        return step_runner(Step([b], [a], [a + b], updated=(0,)), modes.target_for(like.place))
 
     remembered(_ADDERS, (like.shape, total.dtype, like.place), compiled)([part], [total])

@@ -14,7 +14,7 @@ from symgrad.eager.accumulation import accumulate, add_into
 from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
 from symgrad.eager.cells import Cell, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
-from symgrad.eager.operations import Pullback
+from symgrad.eager.operations import Pullback, Runnable
 from symgrad.eager.powers import past_kink
 from symgrad.eager.row_gradients import RowGradient, Rows, accumulate_rows
 from symgrad.eager.scattering import scattered
@@ -73,7 +73,7 @@ class _Backward(BackwardPass[Storage]):
     def pull_back(
         self, node: TensorNode, seeds: Mapping[int, Storage], wrt: Ints
     ) -> Mapping[int, Storage]:
-        pullback = node._pullback(tuple(seeds), wrt, is_final=True)
+        pullback = node._final_pullback(tuple(seeds), wrt)
         results = self._run(node, pullback, seeds.values()) if pullback.gives else []
         return dict(zip(pullback.gives, results))  # noqa: B905  (a keyword doubles its time)
 
@@ -85,7 +85,9 @@ class _Backward(BackwardPass[Storage]):
         self.rows[source._cell] += map(Rows, parts[::2], parts[1::2])
         return True
 
-    def _run(self, node: TensorNode, pullback: Pullback, seeds: Iterable[Storage]) -> list[Storage]:
+    def _run(
+        self, node: TensorNode, pullback: Pullback[Runnable], seeds: Iterable[Storage]
+    ) -> list[Storage]:
         values: list[Any] = [*seeds]
         if pullback.reads:
             restore(read := node._read_by(pullback))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from symgrad.eager import modes
 from symgrad.eager.accumulation import accumulate
 from symgrad.eager.cells import Cell, Lease, copy_values, tick
-from symgrad.eager.operations import Operation, Pullback
+from symgrad.eager.operations import Operation, Pullback, Runnable
 from symgrad.eager.tensor_base import is_tensor, tensor_over
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import GraphError, InputError
@@ -195,21 +195,28 @@ class TensorNode:
                 return cell
         return None
 
-    def _compute(self, operation: Operation, values: Sequence[Storage]) -> list[Storage]:
+    def _compute(self, operation: Runnable, values: Sequence[Storage]) -> list[Storage]:
         try:
             return operation.run(values, self._place)
         except (IndexError, ValueError) as problem:
             self._blame(problem)
             raise
 
-    def _pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+    def _pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback[Operation]:
         try:
             return self._operation.pullback(seeded, wrt, is_final)
         except GraphError as problem:
             self._blame(problem)
             raise
 
-    def _read_by(self, pullback: Pullback) -> list[Tensor]:
+    def _final_pullback(self, seeded: Ints, wrt: Ints) -> Pullback[Runnable]:
+        try:
+            return self._operation.final_pullback(seeded, wrt, self._place)
+        except GraphError as problem:
+            self._blame(problem)
+            raise
+
+    def _read_by(self, pullback: Pullback[Runnable]) -> list[Tensor]:
         operands, count = self._operands, len(self._operands)
         return [operands[at] if at < count else self._output(at - count) for at in pullback.reads]
 
@@ -274,7 +281,7 @@ def _node_backward(
         if cell.gradient is not None and cell.dtype.is_float
     }
     found = {}
-    if seeds and wrt and (pullback := node._pullback(tuple(seeds), wrt, is_final=True)).gives:
+    if seeds and wrt and (pullback := node._final_pullback(tuple(seeds), wrt)).gives:
         cells = [*(operand._cell for operand in operands), *outputs]
         own = zip(pullback.reads, node._read_by(pullback), strict=True)
         restore([tensor for at, tensor in own if tensor._cell is cells[at]])

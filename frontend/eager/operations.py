@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
+from symgrad.compiler.runners import StepRunner, family_runner, step_runner
 from symgrad.eager.modes import Place, target_for
 from symgrad.ir.dtypes import DType
+from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, zeros_like
@@ -23,6 +24,7 @@ from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.decompose import decompose
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference
+from symgrad.passes.open_lengths import Outline
 from symgrad.runtime.locks import ForkSafeLock
 from symgrad.runtime.storage import Storage
 
@@ -69,14 +71,82 @@ def replacing(outputs: Sequence[Value], replacements: Mapping[Value, Value]) -> 
     return transform(outputs, rebuild)
 
 
-class Pullback(NamedTuple):
+class Runnable(Protocol):
+    def run(self, arguments: Sequence[Storage], place: Place) -> list[Storage]: ...
+
+
+class _Compiled(NamedTuple):
+    runner: StepRunner
+
+    def run(self, arguments: Sequence[Storage], place: Place) -> list[Storage]:
+        return self.runner(arguments, ())
+
+
+_Runs = TypeVar("_Runs", bound=Runnable, covariant=True)
+
+
+class Pullback(NamedTuple, Generic[_Runs]):
     """A compiled vector-Jacobian product, from some outputs' gradients to some inputs'."""
 
-    operation: Operation
+    operation: _Runs
     reads: Ints
     """Its arguments after those gradients, as positions among the inputs and then the outputs."""
     gives: Ints
     """The inputs whose gradients it gives. Any other that was asked for is a structural zero."""
+
+
+_Request: TypeAlias = tuple[Ints, Ints, bool] | None
+"""The arguments of `Operation.pullback`, or `None` for `row_pullback`."""
+
+
+class Lineage(NamedTuple):
+    """An operation as a function of lengths: a call, and then the pullbacks that lead from it.
+
+    A pullback's own graph has numbers worked into it, so it is derived again at symbolic lengths.
+    """
+
+    root: Outline
+    origin: Origin
+    visible: int
+    mutated: Ints
+    gathered: int | None
+    pullbacks: tuple[tuple[_Request, tuple[Ints, int] | None], ...] = ()
+    """Each with the `reads` and the number of results that it must have, if those are settled."""
+
+    def then(self, request: _Request, settled: tuple[Ints, int] | None = None) -> Lineage:
+        return self._replace(pullbacks=(*self.pullbacks, (request, settled)))
+
+    @property
+    def key(self) -> Hashable:
+        return self.root.key, *self[2:]
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        return self.root.lengths
+
+    @property
+    def shapes(self) -> Sequence[Ints]:
+        return self.root.shapes
+
+    def origins(self) -> list[Origin]:
+        return [self.origin, *self.root.origins()]
+
+    def member(self, lengths: Sequence[int]) -> tuple[Step, tuple[Ints, Ints] | None]:
+        """Its note is what the last pullback `reads` and `gives`."""
+        step, origin = self.root.step_at(lengths), self.origin
+        following = step.results[self.visible + len(self.mutated) :]
+        next_state = dict(zip(self.mutated, following, strict=True))
+        outputs = step.results[: self.visible]
+        operation = Operation(
+            origin.operator, origin, step.arguments, outputs, next_state, {}, self.gathered, self
+        )
+        note = None
+        for request, settled in self.pullbacks:
+            found = operation.pullback(*request) if request else operation.row_pullback
+            if found is None or settled not in (None, (found.reads, found.operation.visible)):
+                raise CompilerError("a gradient has other operands at symbolic lengths")
+            operation, note = found.operation, (found.reads, found.gives)
+        return operation._step, note
 
 
 class Operation:
@@ -95,12 +165,13 @@ class Operation:
         next_state: Mapping[int, Value] = {},
         attrs: Mapping[str, Any] = {},
         gathered: int | None = None,
+        lineage: Lineage | None = None,
     ) -> None:
         """`next_state` maps the positions of mutated arguments to their next values.
 
         For a gather, `gathered` is the position of the argument that it reads from.
         """
-        self.gathered = gathered
+        self.gathered, self._lineage = gathered, lineage
         self.name, self.origin, self.attrs, self.arguments = name, origin, attrs, arguments
         self.mutated = tuple(next_state)
         self.visible = len(outputs)
@@ -114,14 +185,22 @@ class Operation:
             for at, x in enumerate(arguments)
             if x.dtype.is_float and (at not in next_state or x in trained)
         )
-        self._runners: dict[Place, DynamicRunner] = {}
-        self._pullbacks: dict[tuple[Ints, Ints, bool], Pullback] = {}
+        self._runners: dict[Place, StepRunner] = {}
+        self._pullbacks: dict[tuple[Ints, Ints, bool], Pullback[Operation]] = {}
+        self._finals: dict[tuple[Ints, Ints, Place], Pullback[Runnable]] = {}
 
     def run(self, arguments: Sequence[Storage], place: Place) -> list[Storage]:
         runner = self._runners.get(place)
         if runner is None:
-            runner = self._runners[place] = dynamic_runner(self._step, target_for(place))
+            runner = self._runners[place] = step_runner(self._step, target_for(place), self.lineage)
         return runner(arguments, ())
+
+    @property
+    def lineage(self) -> Lineage:
+        if self._lineage is None:
+            root = Outline(self._step)
+            self._lineage = Lineage(root, self.origin, self.visible, self.mutated, self.gathered)
+        return self._lineage
 
     def inline(self, operands: Sequence[Value]) -> list[Value]:
         """The outputs, as a graph over other values of the arguments' types."""
@@ -141,7 +220,7 @@ class Operation:
         *typed, output = inference.typed_outputs()
         return Operation(self.name, self.origin, typed, [output])
 
-    def pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+    def pullback(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback[Operation]:
         """The cached pullback from the outputs `seeded` to the arguments `wrt`.
 
         A final one is never differentiated, so it drops the operands that it needs only for their
@@ -153,8 +232,19 @@ class Operation:
                 pullback = self._pullbacks[key] = self._derive(*key)
         return pullback
 
+    def final_pullback(self, seeded: Ints, wrt: Ints, place: Place) -> Pullback[Runnable]:
+        """One that is only to run. On "llvm" it is derived once, for all shapes."""
+        if (pullback := self._finals.get(key := (seeded, wrt, place))) is None:
+            if target_for(place) == "llvm":
+                runner, note = family_runner(self.lineage.then((seeded, wrt, True)))
+                pullback = Pullback(_Compiled(runner), *note)
+            else:
+                pullback = self.pullback(seeded, wrt, is_final=True)
+            self._finals[key] = pullback
+        return pullback
+
     @functools.cached_property
-    def row_pullback(self) -> Pullback | None:
+    def row_pullback(self) -> Pullback[Operation] | None:
         """For a gather at run-time indices, the gradient of its source as a list of rows.
 
         The results are, for each term of the sparse sum, the rows' numbers and then their values.
@@ -168,9 +258,11 @@ class Operation:
         name, origin = dense.operation.name, dense.operation.origin
         with inheriting(name, origin):
             parts = [part for term in total.rows(dtype) for part in term]
-        return dense._replace(operation=Operation(name, origin, dense.operation.arguments, parts))
+        lineage = self.lineage.then(None, (dense.reads, len(parts)))
+        rows = Operation(name, origin, dense.operation.arguments, parts, lineage=lineage)
+        return dense._replace(operation=rows)
 
-    def _derive(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback:
+    def _derive(self, seeded: Ints, wrt: Ints, is_final: bool) -> Pullback[Operation]:
         ys, xs = [self.outputs[at] for at in seeded], [self.arguments[at] for at in wrt]
         seeds = [argument(y.type) for y in ys]
         found = dict(zip(wrt, gradients(ys, xs, seeds, allow_unused=True), strict=True))
@@ -194,7 +286,8 @@ class Operation:
         reads = tuple(at for at, value in enumerate(available) if value in used)
         arguments = [*seeds, *(available[at] for at in reads)]
         origin = self.origin.in_phase(Phase.backward)
-        operation = Operation(f"{self.name}_grad", origin, arguments, results)
+        lineage = self.lineage.then((seeded, wrt, is_final), (reads, len(results)))
+        operation = Operation(f"{self.name}_grad", origin, arguments, results, lineage=lineage)
         return Pullback(operation, reads, tuple(found))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
+from symgrad.compiler.runners import StepRunner, step_runner
 from symgrad.eager import modes
 from symgrad.eager.accumulation import accumulate
 from symgrad.eager.cells import Cell
@@ -20,7 +20,7 @@ from symgrad.ir.step import Step
 from symgrad.ir.types import TensorType
 from symgrad.runtime.storage import Storage
 
-_DENSIFIERS: RecentlyUsed[DynamicRunner] = RecentlyUsed(256)
+_DENSIFIERS: RecentlyUsed[StepRunner] = RecentlyUsed(256)
 _SMALL = 1 << 22  # elements; a list up to this long is kept, even if the table is smaller
 
 
@@ -53,13 +53,13 @@ class RowGradient(list[Rows]):
         rows = self.joined()
         count, width = rows.values.shape
 
-        def compiled() -> DynamicRunner:
+        def compiled() -> StepRunner:
             numbers = argument(TensorType((count,), DType.int64))
             values = argument(TensorType((count, width), like.dtype))
             zeros = full((math.prod(like.shape) // width, width), 0, like.dtype)
             total = scatter_sum(zeros, reshape_to(numbers, (count, 1)), values, 0)
             step = Step([numbers, values], [], [reshape_to(total, like.shape)])
-            return dynamic_runner(step, modes.target_for(like.place))
+            return step_runner(step, modes.target_for(like.place))
 
         key = count, width, like.shape, like.dtype, like.place
         return remembered(_DENSIFIERS, key, compiled)(rows, ())[0]

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from symgrad import sym
 from symgrad._functions.definition import Definition
 from symgrad._parameters.guards import Guard, holding
-from symgrad.compiler.dynamic import DynamicRunner, dynamic_runner
+from symgrad.compiler.runners import StepRunner, step_runner
 from symgrad.eager.row_gradients import Rows
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import Ints
@@ -25,7 +25,7 @@ Rule: TypeAlias = Callable[[list[Symbol], list[Symbol]], Updates]
 
 
 class _Compiled(NamedTuple):
-    run: DynamicRunner
+    run: StepRunner
     storage: list[Storage]
     guard: Guard
 
@@ -82,4 +82,4 @@ def _compile(
     step = definition.declared_step()
     stored = [definition.parameters[x.node.name].materialise(x.shape) for x in step.parameters]
     guard = common_guard(definition.parameters.values())
-    return _Compiled(dynamic_runner(step, target), stored, guard)
+    return _Compiled(step_runner(step, target), stored, guard)

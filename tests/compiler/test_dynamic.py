@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler import targets
-from symgrad.compiler.dynamic import dynamic_runner, planning, table
-from symgrad.compiler.schedule.regions import form_regions
+from symgrad.compiler import runners, targets, variants
+from symgrad.compiler.runners import step_runner
+from symgrad.ir.dtypes import as_dtype
+from symgrad.ir.sizes import witness
+from symgrad.runtime import capacity, workers
 from symgrad.runtime.storage import Storage
 from tests.compiler.random_graphs import RandomProgram
 from tests.compiler.test_random_graphs import schedule_at_random, seeds
@@ -44,8 +47,7 @@ def test_random_graphs(seed):
 @pytest.mark.parametrize("seed", seeds(3000, 30, 400))
 def test_random_graphs_under_any_schedule(seed, monkeypatch):
     schedule_at_random(seed, monkeypatch)
-    if seed % 3 == 0:  # a table can hold regions of many stages too
-        monkeypatch.setattr(planning, "_stages_apart", form_regions)
+    monkeypatch.setattr(variants, "_variants_of", lambda key: [])
     check_random_graph(seed)
 
 
@@ -77,6 +79,53 @@ def test_a_loop_whose_batch_and_rate_change_compiles_in_its_first_step_alone(mod
     assert first > 0
     assert later == [0] * 7
     assert compiles_in_a_fresh_process(model, [21, 100], tmp_path) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: sym.leaky_relu(x, n / 100),
+        lambda x, n: sym.dropout(x, n / 100),
+        lambda x, n: sym.roll(x, n, 1),
+        lambda x, n: x[:, ::n],
+        lambda x, n: sym.scan(lambda s, row: (s * (n / 100) + row,) * 2, x[0], x)[1],
+    ],
+    ids=["slope", "rate", "shift", "step", "in_a_body"],
+)
+def test_a_new_attribute_reuses_the_machine_code(call, monkeypatch):
+    x = sg.Tensor(np.random.randn(8, 90).astype("float32"), need_grad=True)
+    call(x, 7).backward()
+    jobs, submit = [], workers.submit
+    monkeypatch.setattr(workers, "submit", lambda *job: jobs.append(job) or submit(*job))
+    for n in 9, 11, 13:
+        x.zero_grad()
+        call(x, n).backward()
+    assert not jobs
+
+
+def test_a_pooled_number_keeps_its_value():
+    for dtype in "float16", "bfloat16", "float32", "float64":
+        x = sg.Tensor(-np.ones(5, as_dtype(dtype).numpy))
+        for slope in 0.1, 0.3, np.inf:
+            assert_array_equal(sym.leaky_relu(x, slope).data, x.data * x.data.dtype.type(slope))
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(8, 50_000), (50_000, 8)], [(4, 512), (512, 1024)]], ids=["deep", "thin"]
+)
+def test_a_lopsided_matmul_is_tiled_along_a_long_axis(shapes, monkeypatch):
+    extents, link = [], variants.link_program
+
+    def note_tiling(step, plan, *rest):
+        extents.extend(witness(x.extent) for x in plan.launches if x.statements[:1])
+        return link(step, plan, *rest)
+
+    monkeypatch.setattr(variants, "link_program", note_tiling)
+    monkeypatch.setattr(variants, "_variants_of", lambda key: [])
+    a, b = variables(*shapes)
+    product = sg.compile(a @ b, [a, b], target="dynamic")(*(np.ones(s, "float32") for s in shapes))
+    assert_array_equal(product, shapes[0][1])
+    assert extents[0] >= 512
 
 
 def variables(*shapes, dtype="float32"):
@@ -114,13 +163,14 @@ def halved_until_small(x):
     ids=["slice", "mean", "take", "sort", "solve", "dropout", "scan", "while_loop"],
 )
 def test_other_shapes_run_the_very_same_kernels(function, monkeypatch):
-    used, job = [], table._Writer._stage
+    used, link = [], variants.link_program
 
-    def note_kernels(writer, stage, *rest):
-        used[-1].update(call.kernel.address for call in stage.calls)
-        return job(writer, stage, *rest)
+    def note_code(step, plan, units, *rest):
+        used[-1].update(unit.source for unit in units[1:])
+        return link(step, plan, units, *rest)
 
-    monkeypatch.setattr(table._Writer, "_stage", note_kernels)
+    monkeypatch.setattr(variants, "link_program", note_code)
+    monkeypatch.setattr(variants, "_variants_of", lambda key: [])
     for shape in (9, 11), (16, 8), (7, 7), (23, 12):
         used.append(set())
         (x,) = variables(shape)
@@ -154,7 +204,7 @@ def storages(*arrays):
 def test_a_fault_names_its_line_and_makes_no_update(any_target):
     w, at = sym.Variable("w", init=np.zeros(3)), sym.Variable("at", (2,), "int64")
     picked = sym.take(w + 1, at, 0)
-    run = dynamic_runner(step_of(picked, [at], {w: w + 1}), any_target)
+    run = step_runner(step_of(picked, [at], {w: w + 1}), any_target)
     weights = storages([1.0, 2, 3])
     with pytest.raises(IndexError, match=r"(?s)out of range for length 3.*test_dynamic\.py"):
         run(storages([0, 3]), weights)
@@ -166,7 +216,7 @@ def test_a_fault_names_its_line_and_makes_no_update(any_target):
 def test_an_updated_storage_may_be_an_argument_too(any_target):
     (x,), w = variables((100,), dtype="float64"), sym.Variable("w", init=np.zeros(100))
     both = storages(np.arange(100.0))
-    dynamic_runner(step_of([], [x], {w: w + x[::-1]}), any_target)(both, both)
+    step_runner(step_of([], [x], {w: w + x[::-1]}), any_target)(both, both)
     assert_array_equal(both[0].host(), np.full(100, 99))
 
 
@@ -175,7 +225,7 @@ def test_updates_all_happen_at_once(any_target):
     first, second = np.random.randn(2, 300, 300)
     step = step_of([], [], {a: b.T, b: a.T})
     values = {"a": Storage(first.copy()), "b": Storage(second.copy())}
-    dynamic_runner(step, any_target)([], [values[each.node.name] for each in step.parameters])
+    step_runner(step, any_target)([], [values[each.node.name] for each in step.parameters])
     assert_array_equal(values["a"].host(), second.T)
     assert_array_equal(values["b"].host(), first.T)
 
@@ -184,35 +234,38 @@ def test_updates_all_happen_at_once(any_target):
 def test_wrong_arrays_are_refused(wrong, any_target):
     (x,) = variables((3,))
     with pytest.raises(ValueError, match="shapes and dtypes"):
-        dynamic_runner(step_of(x * 2, [x]), any_target)(storages(*wrong), [])
+        step_runner(step_of(x * 2, [x]), any_target)(storages(*wrong), [])
 
 
 def test_an_unknown_target_is_refused():
     with pytest.raises(sg.InputError, match="there is no target 'tpu'"):
-        dynamic_runner(step_of([], []), "tpu")
+        step_runner(step_of([], []), "tpu")
 
 
 def test_a_workspace_that_cannot_be_had_is_a_memory_error(monkeypatch):
     (x,) = variables((3,), dtype="float64")
     step = step_of(x - sym.sum(x), [x])
-    modest = dynamic_runner(step, "llvm")
-    monkeypatch.setattr(table, "checked_size", lambda shape, dtype: 1 << 60)
-    with pytest.raises(MemoryError, match="no room"):
-        dynamic_runner(step, "llvm")(storages([1.0, 2, 3]), [])
+    modest = step_runner(step, "llvm")
+    monkeypatch.setattr(runners, "_IDLE", defaultdict(list))
+    monkeypatch.setattr(capacity, "SMALL_BYTES", -1)
+    monkeypatch.setattr(capacity, "total_bytes", lambda: 0)
+    with pytest.raises(MemoryError, match="needs"):
+        step_runner(step, "llvm")(storages([1.0, 2, 3]), [])
+    monkeypatch.undo()
     assert_array_equal(modest(storages([1.0, 2, 3]), [])[0].host(), [-5, -4, -3])
 
 
 def test_threads_may_share_runners():
-    runners = {}
+    by_rows = {}
     for rows in 50, 400:
         (x,) = variables((rows, 300))
-        runners[rows] = dynamic_runner(step_of(sym.sum(x - sym.min(x, 0, True)), [x]), "llvm")
+        by_rows[rows] = step_runner(step_of(sym.sum(x - sym.min(x, 0, True)), [x]), "llvm")
 
     def total(job):
         rows = 50 if job % 3 else 400
         array = np.zeros((rows, 300), "float32")
         array[0] = job
-        return runners[rows](storages(array), [])[0].host()
+        return by_rows[rows](storages(array), [])[0].host()
 
     with ThreadPoolExecutor(4) as threads:
         assert_array_equal([*threads.map(total, range(300))], np.arange(300) * 300)
@@ -221,7 +274,7 @@ def test_threads_may_share_runners():
 def test_runners_share_one_workspace():
     def run(rows):
         (x,) = variables((rows, 1000))
-        runner = dynamic_runner(step_of(sym.sum(sym.sort(x + 1) * x), [x]), "llvm")
+        runner = step_runner(step_of(sym.sum(sym.sort(x + 1) * x), [x]), "llvm")
         runner(storages(np.ones(x.shape, "float32")), [])
         return runner
 

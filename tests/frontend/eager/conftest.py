@@ -14,12 +14,14 @@ def steps_built(monkeypatch):
     """Each step that tensors hand to the compiler from now on."""
     from symgrad.eager import accumulation, operations
 
-    steps, compile_ = [], operations.dynamic_runner
+    steps, compile_ = [], operations.step_runner
 
-    def counting(step, target):
+    def counting(step, *rest):
         steps.append(step)
-        return compile_(step, target)
+        return compile_(step, *rest)
 
     for module in operations, accumulation:
-        monkeypatch.setattr(module, "dynamic_runner", counting)
+        monkeypatch.setattr(module, "step_runner", counting)
+    bind = operations.family_runner
+    monkeypatch.setattr(operations, "family_runner", lambda x: steps.append(x) or bind(x))
     return steps

@@ -1,10 +1,12 @@
-"""Makes a loop nest's extents, strides and constants arguments, so one kernel serves any shape."""
+"""A loop nest's *form*: the nest with parameters for its addresses, extents and strides."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from symgrad.compiler.kernel.loops import (
     Apply,
@@ -20,46 +22,41 @@ from symgrad.compiler.kernel.loops import (
 )
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
-from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.dtypes import DType
 from symgrad.ir.primitives import Elementwise
-from symgrad.ir.rounding import safe_to_round
+from symgrad.ir.sizes import Size
+from symgrad.passes.open_lengths import SHORT
 
-SHORT = 4
-"""Code knows if an inner axis is no longer than this, and then seldom puts it in vector lanes."""
-_LONG = 1 << 15  # sums over the other axes are trees with room for this many terms, or more
-
+_LONG = 1 << 15  # sums over other axes than short ones are trees with room for this many terms
 _ZERO = Index()
 
 
-class Word(NamedTuple):
-    """An argument of a kernel: an integer, or the address of that element of `base`."""
-
-    value: Index
-    base: Buffer | Array | None = None
-
-
 class Form(NamedTuple):
-    """A nest in terms of its arguments. Forms that compute alike are equal."""
+    """Forms that compute alike are equal."""
 
     nest: Nest
     parameters: tuple[Buffer | str, ...]
-    """For each word, the buffer whose address it is, or the size that it gives."""
+    """Each is a buffer whose address it takes, or the name of a size."""
 
 
-def generalise(nest: Nest) -> tuple[Form, list[Word]]:
-    """The form keeps only the strides of 0 and 1. The words may use the tile's variables."""
+def form_of(nest: Nest) -> tuple[Form, list[Element | Index]]:
+    """The form keeps only strides of 0 and 1, and short inner axes. It comes with its arguments."""
     generaliser = _Generaliser(nest)
-    return generaliser.form(), generaliser.words
+    return generaliser.form(), generaliser.arguments
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _shared(kind: Callable[..., Scalar], *fields: Hashable) -> Scalar:
+def _interned(kind: Callable[..., Scalar], *fields: Hashable) -> Scalar:
     """Scalars are compared by identity, so equal ones must be the same one."""
     return kind(*fields)
 
 
 def _apply(dtype: DType, op: Elementwise, operands: Any, items: Any, fault: int | None) -> Apply:
     return Apply(dtype, op, operands, dict(items), fault)
+
+
+def _number(dtype: DType, stored: np.dtype[Any], data: bytes) -> Number:
+    return Number(dtype, np.frombuffer(data, stored).reshape(()))
 
 
 @functools.cache
@@ -73,7 +70,7 @@ class _Generaliser:
         self._counters = {axis.name: f"i{position}" for position, axis in enumerate(nest.axes)}
         self._values: dict[Scalar, Scalar] = {}
         self._parameters: list[Buffer | str] = []
-        self.words: list[Word] = []
+        self.arguments: list[Element | Index] = []
 
     def form(self) -> Form:
         nest, values = self._nest, self._values
@@ -88,7 +85,7 @@ class _Generaliser:
             )
             for store in nest.stores
         )
-        # Whether one tile ever follows another is left to the launch.
+        # Whether one tile ever follows another is left to the caller.
         reductions = tuple(
             reduction._replace(
                 target=self._element(reduction.target),
@@ -100,20 +97,14 @@ class _Generaliser:
         body = tuple(dict.fromkeys(values.values()))
         return Form(Nest(axes, body, stores, reductions), (*self._parameters,))
 
-    def _size(self, value: Index | int) -> Index:
-        name = f"n{len(self.words)}"
+    def _size(self, value: Any) -> Index:
+        name = f"n{len(self.arguments)}"
         self._parameters.append(name)
-        self.words.append(Word(Index.of(value)))
+        self.arguments.append(Index.of(value))
         return Index.of(name)
 
-    def _address(self, word: Word, dtype: DType) -> Buffer:
-        pointer = _pointer(len(self.words), dtype)
-        self._parameters.append(pointer)
-        self.words.append(word)
-        return pointer
-
-    def _stride(self, stride: Index) -> Index:
-        return stride if stride.constant in (0, 1) else self._size(stride)
+    def _stride(self, stride: Index | int) -> Index:
+        return Index.of(stride) if Index.of(stride).constant in (0, 1) else self._size(stride)
 
     def _axis(self, axis: Axis) -> Axis:
         """The outermost one counts as long, since it is most often the batch."""
@@ -130,36 +121,39 @@ class _Generaliser:
 
     def _element(self, element: Element) -> Element:
         buffer, at = element
-        first = Word(at.at_zero(*self._counters), buffer)
-        return Element(self._address(first, buffer.dtype), self._steps(at))
+        pointer = _pointer(len(self.arguments), buffer.dtype)
+        self._parameters.append(pointer)
+        self.arguments.append(Element(buffer, at.at_zero(*self._counters)))
+        return Element(pointer, self._steps(at))
 
     def _shift(self, shift: Shift | None) -> Shift | None:
         if shift is None:
             return None
-        stride, length = shift.sizes
-        return Shift(self._values[shift.position], 0, 0, (self._stride(stride), self._size(length)))
+        position, stride, length = shift
+        sizes: Any = self._stride(stride), self._size(length)  # an `Index` passes for a `Size` here
+        return Shift(self._values[position], *sizes)
 
     def _scalar(self, value: Scalar) -> Scalar:
         dtype, values = value.dtype, self._values
         match value:
             case Load():
-                return _shared(Load, dtype, self._element(value.source), self._shift(value.shift))
-            case Number() if dtype.is_integer:  # LLVM can then take what uses it out of the loops
-                return _shared(Position, dtype, self._size(value.value.astype("int64").item()))
+                source, shift = self._element(value.source), self._shift(value.shift)
+                return _interned(Load, dtype, source, shift)
             case Number():
-                number = safe_to_round(value.value, dtype).astype(dtype.numpy)
-                pointer = self._address(Word(_ZERO, number), dtype)
-                return _shared(Load, dtype, Element(pointer, _ZERO))
+                return _interned(_number, dtype, value.value.dtype, value.value.tobytes())
             case Position():
                 first = self._size(value.at.at_zero(*self._counters))
-                return _shared(Position, dtype, first + self._steps(value.at))
+                return _interned(Position, dtype, first + self._steps(value.at))
             case Carry():
                 steps = tuple((step, values[operand]) for step, operand in value.steps)
-                return _shared(Carry, dtype, value.initial, steps)
+                return _interned(Carry, dtype, value.initial, steps)
             case Apply():
                 operands = tuple(values[operand] for operand in value.operands)
                 attrs = tuple(
-                    (name, self._size(attribute) if isinstance(attribute, int) else attribute)
+                    (
+                        name,
+                        self._size(attribute) if isinstance(attribute, int | Size) else attribute,
+                    )
                     for name, attribute in value.attrs.items()
                 )
-                return _shared(_apply, dtype, value.op, operands, attrs, value.fault)
+                return _interned(_apply, dtype, value.op, operands, attrs, value.fault)
