@@ -268,7 +268,7 @@ class ShapeEnv:
 
     def take_witness_as_typical(self) -> None:
         """For reports on a program that is finished. Nothing may be compiled afterwards."""
-        self._typicals = self._witnesses
+        self._typicals, self._typical_values = self._witnesses, {}
 
     def solve(self, attempt: Callable[[], _Result]) -> _Result:
         """Repeats an attempt at compiling until it learns no new equality."""
