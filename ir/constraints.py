@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs
+from symgrad.ir.sizes import witness
 from symgrad.ir.types import MAX_ELEMENTS, MAX_RANK, Dim, Shape, TensorType, is_known
 
 
@@ -55,7 +56,7 @@ class Slot:
         for dim in shape:
             if is_known(dim) and type(dim) is not int and dim < 2:
                 int(dim)  # lengths of 0 and 1 have rules of their own, so they are never symbolic
-        if math.prod([dim for dim in shape if type(dim) is int and dim]) > MAX_ELEMENTS:
+        if math.prod([witness(dim) or 1 for dim in shape if is_known(dim)]) > MAX_ELEMENTS:
             raise TypeMismatch(f"shape {shape} has more elements than any memory holds")
         self.changed |= shape != self.shape
         self.shape = shape

@@ -80,24 +80,26 @@ def _tidied(module: Any, target: Any) -> Any:
     return module
 
 
-def _target_for(source: str, triple: str, cpu: str, features: str) -> Any:
-    """A module that wants no optimisation compiles in under half the time at level 0."""
-    heads = (line for line in source.splitlines() if line.startswith("define "))
-    return cpu_target(triple, cpu, features, 0 if all(" optnone" in h for h in heads) else 2)
+@contextmanager
+def _ready(source: str, triple: str, cpu: str, features: str) -> Iterator[tuple[Any, Any]]:
+    """A module and its target. One that wants no optimisation takes half the time at level 0."""
+    with _parsed(source, cpu_target(triple, cpu, features)) as module:
+        defined = (function for function in module.functions if not function.is_declaration)
+        is_plain = all(any(b"optnone" in x for x in function.attributes) for function in defined)
+        target = cpu_target(triple, cpu, features, 0 if is_plain else 2)
+        yield _tidied(module, target), target
 
 
 def object_code(source: str, *processor: str) -> bytes:
     """A relocatable object."""
-    target = _target_for(source, *processor)
-    with _parsed(source, target) as module:
-        return bytes(target.emit_object(_tidied(module, target)))
+    with _ready(source, *processor) as (module, target):
+        return bytes(target.emit_object(module))
 
 
 def assembly(source: str, *processor: str) -> bytes:
     """The code of `object_code`, as text."""
-    target = _target_for(source, *processor)
-    with _parsed(source, target) as module:
-        return str(target.emit_assembly(_tidied(module, target))).encode()
+    with _ready(source, *processor) as (module, target):
+        return str(target.emit_assembly(module)).encode()
 
 
 def ptx(source: str, architecture: str) -> bytes:

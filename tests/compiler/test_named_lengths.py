@@ -79,13 +79,13 @@ def test_memory_is_that_of_the_largest_call():
     assert 0 < held < 2 * function.peak_memory(arrays[0])
 
 
-def test_lengths_that_overflow_are_refused_before_anything_runs():
-    x = sym.Variable("x", ("n",), "int8")
-    square = x[:, None] * x
-    function = sg.compile(sym.cumsum(square[:, :, None] * x, 0)[:, :, :, None] * x, [x])
-    for length in 70_000, 1 << 22:
-        with pytest.raises(MemoryError, match="bytes"):
-            function(np.zeros(length, np.int8))
+def test_a_variant_refuses_a_size_that_cannot_fit_and_goes_on():
+    x = sym.Variable("x", ("n", 0), "float32")
+    function = sg.compile(sym.cumsum(sym.ones((x.shape[0], 1 << 4), "float64"), 0)[-1, 0], [x])
+    assert function(np.zeros((70_000, 0))) == 70_000
+    with pytest.raises(MemoryError, match="bytes"):
+        function(np.zeros((1 << 43, 0), np.float32))
+    assert function(np.zeros((80_000, 0))) == 80_000
 
 
 def test_a_failure_gives_the_length_of_its_own_call():

@@ -84,3 +84,16 @@ def test_child_forked_during_a_compile_can_compile():
         finished.set()
         thread.join()
     """)
+
+
+def test_only_a_module_that_is_all_optnone_goes_unoptimised():
+    def assembly(attributes):
+        source = f"""
+            define i64 @twice(i64 %x) {attributes} {{
+              %y = add i64 %x, 0
+              %z = mul i64 %y, 2
+              ret i64 %z
+            }}"""
+        return native.assembly(source, native.host())
+
+    assert assembly("").count("\n") < assembly("noinline optnone").count("\n")
