@@ -32,8 +32,10 @@ from symgrad.ir.dims import SIZE_MARK, Index
 from symgrad.ir.names import quoted
 
 LONGEST = 1 << 48
+THREADS = f"{SIZE_MARK}<threads>"
 _RANGE_STARTS = (2, 16, 256, 4096, 65536, LONGEST + 1)
 _TYPICAL = (8, 64, 1024, 16384, 262144)
+_TYPICAL_THREADS = 16
 _LONGEST_TEXT = 100
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "//": lambda a, b: a // max(b, 1),  # a divisor is positive, though its typical value may not be
@@ -228,6 +230,14 @@ class ShapeEnv:
             self.guards[Guard(Index.of(key) + -low, ">=")] = None
             self.guards[Guard(Index.of(high) - Index.of(key), ">=")] = None
         return self.size(self._replaced(Index.of(key)))
+
+    def threads(self, witness: int) -> int:
+        """The number of threads that a program runs on. No result's bits may depend on it."""
+        if THREADS not in self.atoms:
+            self.atoms[THREADS] = Atom("length", (), 1, LONGEST, len(self.atoms))
+            self._witnesses[THREADS], self._typicals[THREADS] = witness, _TYPICAL_THREADS
+            self.texts[THREADS] = THREADS.removeprefix(SIZE_MARK)
+        return self.size(Index.of(THREADS))
 
     def deferred(self, rule: Callable[[Mapping[str, int]], int], typical: int) -> int:
         """A positive size that `values_at` gets from `rule`, which is given the earlier atoms."""

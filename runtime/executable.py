@@ -118,6 +118,7 @@ class Executable:
         prepacked = workspace.prepacked(program.prepacked, parameters)
         self.sizes = np.full(program.table_length, -1, np.int64)
         """The table of the latest call, if the program has symbolic lengths."""
+        self.sizes[-1:] = workspace.pool.threads
         tables = [self.sizes] if program.table_length else []
         entries = [ENTRY_POINT, *[PREPACK_POINT] * bool(prepacked), *[BIND_POINT] * len(tables)]
         library = native.Library(program.objects, entries, imports)

@@ -31,7 +31,8 @@ in the slot after those. It also defines
 which takes the lengths of all the arguments' axes in order. If the program does not serve those, it
 returns 0 and changes nothing. Otherwise it fills the table, which starts with the same lengths; the
 bytes of the arena, of a thread's scratch and of all the outputs; and the outputs' lengths. A new
-table holds -1 throughout, and must be left alone between calls.
+table holds -1, but for the number of threads in its last place, and must be left
+alone between calls.
 """
 
 from __future__ import annotations

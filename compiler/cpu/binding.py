@@ -13,7 +13,7 @@ from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan.actions import Plan
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
-from symgrad.ir.sizes import Guard, ShapeEnv, is_symbolic
+from symgrad.ir.sizes import THREADS, Guard, ShapeEnv, is_symbolic
 from symgrad.runtime.program import BIND_POINT
 
 
@@ -63,6 +63,9 @@ class SizeTable:
             builder.return_(builder.constant(1, DType.int32))
         starts = [0, *itertools.accumulate(len(buffer.shape) for buffer in self._plan.arguments)]
         named = {key: lengths[starts[at] + axis] for key, (at, axis) in env.sources.items()}
+        if THREADS in env.atoms:
+            self._entries.append(Index.of(THREADS))
+            named[THREADS] = (table + (len(self._entries) - 1)).load()
         values = SizeValues(builder, env, named)
         for guard in env.guards:
             values.require(values.holds(guard))

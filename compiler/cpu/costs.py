@@ -1,13 +1,14 @@
 """The CPU's preferences: which axes to tile, and how long a tile should be.
 
-Time is counted in additions of one vector lane. Nothing here may depend on the number of threads,
-or the order of a sum, and so its bits, would.
+Time is counted in additions of one vector lane. No code may depend on the number of threads, or the
+order of a sum, and so its bits, would.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
@@ -83,10 +84,11 @@ class CpuCosts:
     def schedule(self, cost: Cost, extent: int, local_bytes: float, partial_bytes: int) -> Schedule:
         """The tile that best trades overheads against parallelism and against fitting a cache."""
         footprint = local_bytes + cost.reread_bytes
+        cores = (cost.cores,) if cost.cores else _CORE_COUNTS
 
         def time(tile: int) -> float:
             traffic = Cost(_time_per_byte(tile * footprint) * footprint * extent)
-            return _time(cost.plus(traffic), -(-extent // tile), cost.work)
+            return _time(cost.plus(traffic), -(-extent // tile), cost.work, cores)
 
         lengths = (-(-extent // (1 << power)) for power in range(extent.bit_length() + 1))
         if partial_bytes:  # tiles of one would leave as many partial results as there were terms
@@ -117,9 +119,11 @@ def _least_time(cost: Cost, extent: int) -> float:
     return min(_time(cost, 1 << power) for power in range(max(int(most), 1).bit_length()))
 
 
-def _time(cost: Cost, tiles: int, shareable: float = math.inf) -> float:
+def _time(
+    cost: Cost, tiles: int, shareable: float = math.inf, cores: Sequence[int] = _CORE_COUNTS
+) -> float:
     tasks = max(1, min(tiles, shareable / _SMALLEST_TASK))
-    share = sum(1 / min(cores, tasks) for cores in _CORE_COUNTS) / len(_CORE_COUNTS)
+    share = sum(1 / min(count, tasks) for count in cores) / len(cores)
     return (cost.work + cost.per_tile * tiles) * share
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from symgrad.compiler import programs
 from symgrad.compiler.cpu.backend import cpu_backend
+from symgrad.compiler.kernel.scaling import stepped_schedule
 from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.targets import link_program
 from symgrad.ir.body import nested_nodes
@@ -84,7 +86,9 @@ def compile_variants(
 
 def _compiled(step: Step, machine: Machine) -> Compiled:
     _check_parameters([step])
-    compilation = Compilation(step, cpu_backend(machine))
+    # The header states the workspace's size, whatever the number of threads.
+    scaling = functools.partial(stepped_schedule, follows_threads=False)
+    compilation = Compilation(step, cpu_backend(machine, scaling))
     _refuse_collectives(compilation.graph("ordered"))
     plan, units, origins = compilation.plan, compilation.code, programs.origins_of(step)
     with optimising(step.env):

@@ -14,12 +14,13 @@ from symgrad.ir.dims import Index
 from symgrad.ir.sizes import (
     ShapeEnv,
     ceil_div,
+    env_of,
     greatest,
-    is_symbolic,
     least,
     surely_at_most,
     typical,
 )
+from symgrad.runtime.processors import thread_count
 
 _SCALES = [2.0**power for power in range(-6, 7)]
 
@@ -34,38 +35,47 @@ def direct_schedule(region: Region, choose: Choice) -> Schedule:
     return choose(region.tiling.cost, region.tiling.extent, 1)
 
 
-def stepped_schedule(region: Region, choose: Choice) -> Schedule:
-    """The choices at several sizes, as step functions that native code can evaluate."""
+def stepped_schedule(region: Region, choose: Choice, follows_threads: bool = True) -> Schedule:
+    """The choices at several sizes, as step functions that native code can evaluate.
+
+    Unless tiles add up, how many there are changes no bit. Few threads then get fewer tiles.
+    """
     cost, extent = region.tiling.cost, region.tiling.extent
-    if not is_symbolic(extent):
+    if (env := env_of(extent)) is None:
         return direct_schedule(region, choose)
+    tiles, tasks = _counts(region, choose, cost)
+    if tiles == 1:
+        return Schedule(extent)
+    has_one_tile_each = tiles == tasks
+    if follows_threads and not _adds_up(region):
+        for_a_pair, _ = _counts(region, choose, cost._replace(cores=2))
+        if for_a_pair != tiles:
+            tiles = least(tiles, for_a_pair * ceil_div(env.threads(thread_count()), 2))
+    tile = ceil_div(extent, tiles * cost.multiple) * cost.multiple
+    return Schedule(tile, 1 if has_one_tile_each else ceil_div(ceil_div(extent, tile), tasks))
+
+
+def _counts(region: Region, choose: Choice, cost: Cost) -> tuple[int, int]:
+    """The numbers of tiles and of tasks, as functions of the work."""
     work = _work(region)
     thresholds, tile_counts, task_counts = list[int](), list[int](), list[int]()
     for scale in _SCALES:
         threshold = math.ceil(typical(work) * scale / math.sqrt(2))
         if thresholds and surely_at_most(work, threshold):
             break
-        length = math.ceil(typical(extent) * scale)
+        length = math.ceil(typical(region.tiling.extent) * scale)
         chosen = choose(cost._replace(work=cost.work * scale), length, 1)
         thresholds.append(threshold)
         tile_counts.append(_power_of_two_from(ceil_div(length, chosen.tile)))
         task_counts.append(_power_of_two_from(chosen.tasks(length)))
-    tiles = _stepped(work, thresholds, tile_counts)
-    if tiles == 1:
-        return Schedule(extent)
-    tile = ceil_div(extent, tiles * cost.multiple) * cost.multiple
-    if tile_counts == task_counts:
-        return Schedule(tile)
-    tasks = _stepped(work, thresholds, task_counts)
-    return Schedule(tile, ceil_div(ceil_div(extent, tile), tasks))
+    return _stepped(work, thresholds, tile_counts), _stepped(work, thresholds, task_counts)
 
 
 def deferred_schedule(env: ShapeEnv, region: Region, choose: Choice) -> Schedule:
     """Leaves the choice to `env.values_at`, which makes it for each call's own lengths."""
     cost, extent = region.tiling.cost, region.tiling.extent
     # Partial results of a few partial results would need combining in their turn, without end.
-    adds_up = any(tiled.crosses(s) for s, tiled in region.tiling.tiled_axes.items())
-    if typical(extent) <= (2 if adds_up else 1):
+    if typical(extent) <= (2 if _adds_up(region) else 1):
         return Schedule(extent)
     work = _work(region)
     usual_extent, usual_work = typical(extent), max(typical(work), 1)
@@ -86,6 +96,10 @@ def deferred_schedule(env: ShapeEnv, region: Region, choose: Choice) -> Schedule
         return env.deferred(rule, chosen(usual_extent, usual_work)[at])
 
     return Schedule(part(0), part(1))
+
+
+def _adds_up(region: Region) -> bool:
+    return any(tiled.crosses(s) for s, tiled in region.tiling.tiled_axes.items())
 
 
 def _work(region: Region) -> int:

@@ -33,6 +33,8 @@ class Cost(NamedTuple):
     """What a tile reads out of order, for each position along the tiled axes."""
     multiple: int = 1
     """Tile lengths should be multiples of this power of two."""
+    cores: int | None = None
+    """How many a schedule is for, if not for machines of every size."""
 
     def plus(self, other: Cost) -> Cost:
         return Cost(
