@@ -61,8 +61,11 @@ def first_cases_quick(cases):
 
 
 def test_every_operator_is_in_the_table():
-    in_every_case = {"variable", "vjp", "data_length"}  # the last has test_data_lengths.py
-    assert {op.name for op in all_operators()} - {case.op.name for case in CASES} == in_every_case
+    in_every_case = {"variable", "vjp"}
+    # These exist only under symbolic lengths, where test_named_lengths.py and its kin reach them.
+    symbolic = {"data_length", "dim_array", "dim_value"}
+    missing = {op.name for op in all_operators()} - {case.op.name for case in CASES}
+    assert missing == in_every_case | symbolic
 
 
 def test_every_primitive_has_a_lowering():

@@ -254,9 +254,7 @@ def test_lengths_of_0_and_1_and_broken_relations():
 
 def test_a_length_that_needs_too_much_memory_is_refused():
     x = sym.Variable("x", ("n",), "float32")
-    function = sg.compile(
-        x[:, None, None, None] * x[:, None, None] * x[:, None] * x, [x], target=GPU
-    )
+    function = sg.compile(x[:, None, None] * x[:, None] * x, [x], target=GPU)
     with pytest.raises(MemoryError):
         function(whole(65535))
 
