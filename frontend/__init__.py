@@ -2,6 +2,7 @@
 
 from symgrad import cuda, graph_util, nn, onnx, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
+from symgrad._expressions.mapping import vmap
 from symgrad._functions.recompiles import RecompileWarning
 from symgrad._version import __version__ as __version__
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
@@ -14,7 +15,7 @@ from symgrad.ir.streams import seed
 from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
 from symgrad.symbol import Symbol
-from symgrad.transforms import custom_gradient, hessian, jacobian, jvp, vmap
+from symgrad.transforms import custom_gradient, hessian, jacobian, jvp
 
 __all__ = [
     "CompilerError",

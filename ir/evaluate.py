@@ -56,7 +56,7 @@ def evaluate_node(node: Node, operands: list[Array]) -> Sequence[Array]:
     op = node.op
     assert isinstance(op, Primitive)
     if isinstance(op, Control):
-        return [np.asarray(result) for result in op.invoke(node, operands)]
+        return [np.asanyarray(result) for result in op.invoke(node, operands)]
     if op.failure is None:
         return [op.evaluate(node, operands)]
     try:

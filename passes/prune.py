@@ -9,7 +9,7 @@ from itertools import compress
 
 from symgrad.ir.body import Body
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.control import loop, scans_tapes
 from symgrad.ir.primitives import Control
 
 _Memo = dict[tuple[Body, tuple[bool, ...]], list[Value]]
@@ -59,7 +59,8 @@ def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[b
     attrs = dict(node.attrs)
     if node.op is loop:
         carries, scanned = attrs["carries"], attrs["scanned"]
-        wanted = [wanted[0] or attrs["length"] is None, *wanted[1:]]
+        is_while = attrs["length"] is None and not scanned
+        wanted = [wanted[0] or is_while, *wanted[1:]]
         while True:  # fixed point: a carry is live if a live result of a later iteration reads it
             body, needed = _restricted(attrs["bodies"][0], wanted, memo)
             carried = [a or b for a, b in zip(wanted[:carries], needed, strict=False)]
@@ -67,6 +68,8 @@ def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[b
                 break
             wanted[:carries] = carried
         bodies, passed = [body], carried + needed[carries:]
+        if scans_tapes(node) and not any(passed[carries : carries + scanned]):
+            passed[carries] = True  # it still counts the iterations
         attrs |= {"carries": sum(carried), "scanned": sum(passed[carries : carries + scanned])}
         if not any(passed):
             return node, [True] * len(wanted)
