@@ -11,8 +11,9 @@ import mpmath as mp
 import numpy as np
 
 from symgrad.compiler.llvm.maths import coefficients
-from symgrad.compiler.llvm.maths.error_function import ERF_SERIES_LIMIT, ERFC_SLOPE
+from symgrad.compiler.llvm.maths.error_function import ERF_SATURATION, ERF_SERIES_LIMIT, ERFC_SLOPE
 from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
+from symgrad.ir.dtypes import DType
 from symgrad.ir.ops import gamma_coefficients
 from symgrad.ir.ops.gamma import SERIES_START
 
@@ -135,6 +136,16 @@ def erf(degree):
     return odd_series(mp.erf, ERF_SERIES_LIMIT, lambda x: x, 1, degree)
 
 
+def log_erfc(degree, dtype):
+    """log(erfc(1 + t)) = p(t)"""
+    return Problem(
+        chebyshev(0, ERF_SATURATION[dtype] - ERF_SERIES_LIMIT),
+        lambda t: mp.log(mp.erfc(ERF_SERIES_LIMIT + t)),
+        lambda t: mp.erfc(ERF_SERIES_LIMIT + t) / mp.erf(ERF_SERIES_LIMIT + t),
+        degree,
+    )
+
+
 def twice_atanh(known, power, degree):
     return odd_series(lambda s: 2 * mp.atanh(s), 3 - mp.sqrt(8), known, power, degree)
 
@@ -205,6 +216,7 @@ RECIPES = [  # with the arguments for float32 and for float64
     (log, [2], [6]),
     (extended_log, [2], [6]),
     (erf, [6], [11]),
+    (log_erfc, [6, DType.float32], [16, DType.float64]),
     (erfc, [4, 10.1], [10, 27.3]),
     (sin, [3], [6]),
     (cos, [2], [5]),

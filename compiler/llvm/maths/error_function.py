@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 
 from symgrad.compiler.llvm.maths import coefficients
-from symgrad.compiler.llvm.maths.exponential import Reduction
+from symgrad.compiler.llvm.maths.exponential import Reduction, exp_near_zero
 from symgrad.compiler.llvm.maths.floats import (
     at_most,
     exact_product,
     format_of,
+    low_latency_polynomial,
     polynomial,
     with_sign_of,
 )
 from symgrad.compiler.llvm.values import Reg
+from symgrad.ir.dtypes import DType
 
 ERF_SERIES_LIMIT = 1.0
+ERF_SATURATION = {DType.float32: 4.0, DType.float64: 6.0}
+"""From here on, `erf` rounds to 1."""
 ERFC_SLOPE = 1.625
 
 _HEADROOM = 64
@@ -26,8 +30,11 @@ def erf(x: Reg) -> Reg:
     """Within 1.5 ULP."""
     magnitude = abs(x)
     near = x.fma(polynomial(x * x, coefficients.ERF), x)
-    far = with_sign_of(1 - _upper_tail(magnitude), x)
-    return (magnitude < ERF_SERIES_LIMIT).select(near, far)
+    # Beside 1, the tail needs little relative accuracy, so its logarithm is a polynomial.
+    beyond = at_most(magnitude, ERF_SATURATION[x.dtype]) - ERF_SERIES_LIMIT
+    reduced = Reduction.of(low_latency_polynomial(beyond, coefficients.LOG_ERFC))
+    far = exp_near_zero(reduced).fma(-reduced.scale(), 1)
+    return (magnitude < ERF_SERIES_LIMIT).select(near, with_sign_of(far, x))
 
 
 def erfc(x: Reg) -> Reg:

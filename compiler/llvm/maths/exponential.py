@@ -59,7 +59,7 @@ class Reduction:
 def exp(x: Reg) -> Reg:
     """Within 1 ULP."""
     reduced = _reduce_any(x)
-    return reduced.scale_in_halves(_exp_near_zero(reduced))
+    return reduced.scale_in_halves(exp_near_zero(reduced))
 
 
 def exp_of_sum(head: Reg, tail: Reg) -> Reg:
@@ -90,7 +90,7 @@ def tanh(x: Reg) -> Reg:
     square = magnitude * magnitude
     near = magnitude.fma(square * low_latency_polynomial(square, coefficients.TANH), magnitude)
     reduced = Reduction.of(magnitude + magnitude)
-    far = 1 - 2 / _exp_near_zero(reduced).fma(reduced.scale(), 1)
+    far = 1 - 2 / exp_near_zero(reduced).fma(reduced.scale(), 1)
     return with_sign_of((magnitude < TANH_SERIES_LIMIT).select(near, far), x)
 
 
@@ -105,7 +105,7 @@ def _reduce_any(x: Reg) -> Reduction:
     return Reduction.of(at_most(at_least(x, -limit), limit), offset=format_of(x).bias)
 
 
-def _exp_near_zero(reduced: Reduction) -> Reg:
+def exp_near_zero(reduced: Reduction) -> Reg:
     r = reduced.plus_tail(reduced.head)
     return low_latency_polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1)
 
