@@ -16,6 +16,8 @@ SECONDS = click.FloatRange(min=0, min_open=True)
 
 
 def parse_benchmarks(context, parameter, specs):
+    groups = {"scientific": catalogue.scientific_names()}
+    specs = [member for spec in specs for member in groups.get(spec, [spec])]
     try:
         return [catalogue.find(spec) for spec in specs or catalogue.everything()]
     except ValueError as problem:
@@ -51,8 +53,8 @@ def main(benchmarks, only, **options):
     """Runs BENCHMARKS, by default all, and prints Markdown tables.
 
     Sizes may follow a name, as in mlp:batch=100,hidden=500, and mlp:odd has sizes that are
-    multiples of no vector width. The run fails if symgrad does, or if the contenders'
-    first results disagree.
+    multiples of no vector width. The name scientific stands for all the scientific programs.
+    The run fails if symgrad does, or if the contenders' first results disagree.
     """
     if sys.platform != "linux":
         raise click.ClickException("the benchmarks need Linux, to pin threads and measure memory")

@@ -1,5 +1,6 @@
 """Finds the benchmarks, and gives all kinds one interface for the harness."""
 
+import functools
 import inspect
 import itertools
 import pkgutil
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import benchmarks
-from benchmarks import micro, pretrained, programs, workloads
+from benchmarks import micro, pretrained, programs, scientific, workloads
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.protocol import NoResult
 
@@ -33,6 +34,11 @@ class Benchmark:
     name: str
     sizes: tuple[tuple[str, int], ...] = ()  # those that differ from the defaults
 
+    tolerance = 1e-4  # of the contenders' agreement
+    may_cancel = (
+        False  # if elements may be nearly zero, errors are relative to their array's largest
+    )
+
     def __str__(self):
         sizes = ",".join(f"{name}={size}" for name, size in self.sizes)
         return f"{self.name}:{sizes}" if sizes else self.name
@@ -44,6 +50,10 @@ class Benchmark:
     @property
     def summary(self):
         return self.module.__doc__.splitlines()[0]
+
+    def setting(self, name, default):
+        """A constant that the benchmark's module, or else its kind, may set."""
+        return getattr(self.module, name, getattr(self, name, default))
 
     def problem(self):
         """The same numbers in every process."""
@@ -82,6 +92,7 @@ class Workload(Benchmark):
 
 class Pretrained(Workload):
     package = pretrained
+    may_cancel = True
 
     def entries(self):
         return [Entry(name) for name, contender in CONTENDERS.items() if contender.runner]
@@ -137,6 +148,27 @@ class Program(Micro):
     package = programs
 
 
+class Scientific(Benchmark):
+    package = scientific
+    tolerance, may_cancel = 1e-8, True
+    CHECKED_CALLS, MOST_WINDOWS = 2, 7  # which fit all of them into five minutes
+
+    @property
+    def required(self):
+        return self.setting("REQUIRED", 1)
+
+    def entries(self):
+        return [Entry("symgrad"), Entry("jax")]
+
+    def program(self, namespace):
+        return functools.partial(self.module.program, namespace)
+
+    def prepare(self, entry):
+        namespace = import_module(f"benchmarks.frameworks.{entry.contender}_namespace")
+        program, operands = self.program(namespace), self.problem()
+        return lambda: namespace.jitted(program, operands)
+
+
 class Study(Micro):
     """Versions of one step in symgrad alone."""
 
@@ -152,8 +184,9 @@ class Study(Micro):
 def _kinds():
     found = {
         module.name: kind
-        for kind in (Workload, Pretrained, Program, Micro)
+        for kind in (Workload, Pretrained, Program, Scientific, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
+        if module.name != "__main__"
     }
     found["serving"] = Serving
     return found | dict.fromkeys(("recomputation", "scaling", "depth", "writes"), Study)
@@ -165,6 +198,10 @@ def names():
 
 def workload_names():
     return [name for name, kind in _kinds().items() if kind is Workload]
+
+
+def scientific_names():
+    return [name for name, kind in _kinds().items() if kind is Scientific]
 
 
 def everything():

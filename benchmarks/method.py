@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from benchmarks.catalogue import Entry, Pretrained, Workload
+from benchmarks.catalogue import Benchmark, Entry, Workload
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import Process
 from benchmarks.protocol import Memory, NoResult, Start
 
-TOLERANCE = 1e-4  # relative
 SLOW_START = 5.0  # seconds; noise matters little beside that, so it is not timed again
 
 
@@ -67,11 +66,11 @@ def compare(benchmark, entries, settings):
             print(f"{benchmark}: starting {result.entry}", file=sys.stderr)
             with result.noting_excuse():
                 processes[result.entry] = _start(benchmark, result, settings, stack)
-        if getattr(benchmark.module, "SAME_RESULTS", True):
-            check_agreement(_standing(results), may_cancel=isinstance(benchmark, Pretrained))
+        if benchmark.setting("SAME_RESULTS", True):
+            check_agreement(_standing(results), benchmark.tolerance, benchmark.may_cancel)
 
         print(f"{benchmark}: timing", file=sys.stderr)
-        for _ in range(min(settings.windows, getattr(benchmark.module, "MOST_WINDOWS", math.inf))):
+        for _ in range(min(settings.windows, benchmark.setting("MOST_WINDOWS", math.inf))):
             for result in _standing(results):
                 with result.noting_excuse():
                     result.windows.append(processes[result.entry].ask("window", settings.window))
@@ -103,17 +102,25 @@ def _start(benchmark, result, settings, stack):
     raise ValueError("at least one start is needed")
 
 
-def check_agreement(results, may_cancel=False):
-    """Holds every start's first results against those of the first contender's first start.
-
-    Where elements may cancel to nearly zero, errors are relative to the largest of their call.
-    """
+def check_agreement(results, tolerance=Benchmark.tolerance, may_cancel=False):
+    """Holds every start's first results against those of the first contender's first start."""
     for result in results:
-        expected = np.array(results[0].cold[0].results)
-        actual = np.array([start.results for start in result.cold + result.cached])
-        scale = abs(expected).max(axis=1, keepdims=True) if may_cancel else abs(expected)
-        with np.errstate(invalid="ignore"):
-            error = np.max(abs(actual - expected) / np.maximum(scale, sys.float_info.min))
-        if not error <= TOLERANCE:  # so a NaN agrees with nothing
+        errors = [
+            relative_error(actual, expected, may_cancel)
+            for start in result.cold + result.cached
+            for actual, expected in zip(start.results, results[0].cold[0].results, strict=True)
+        ]
+        if not (error := np.max(errors)) <= tolerance:  # so a NaN agrees with nothing
             result.disagrees = True
             result.excuse = f"disagrees with {results[0].entry} by {error:.1e} of its results"
+
+
+def relative_error(actual, expected, may_cancel=True):
+    """The worst in two lists of arrays, relative to each element or to its array's largest."""
+    errors = []
+    for ours, theirs in zip(actual, expected, strict=True):
+        scale = np.max(np.abs(theirs)) if may_cancel else np.abs(theirs)
+        with np.errstate(invalid="ignore", over="ignore"):
+            difference = abs(np.subtract(ours, theirs))
+            errors.append(np.max(difference / np.maximum(scale, sys.float_info.min)))
+    return np.max(errors)

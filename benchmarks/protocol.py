@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Start(NamedTuple):
     seconds: float  # from the start of graph building to the first result
-    results: list[list[float]]  # of the first calls
+    results: list[list[list[float]]]  # for each of the first calls, a sample of each array
     versions: dict[str, str]
 
 

@@ -2,11 +2,12 @@
 
 import platform
 import re
+import statistics
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.catalogue import Serving, Study, Workload
+from benchmarks.catalogue import Scientific, Serving, Study, Workload
 from symgrad.runtime import native
 
 MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold")
@@ -19,7 +20,9 @@ WORKLOAD_COLUMNS = (
 
 def markdown(results, peak, settings):
     """`results` maps each benchmark to its results, and `peak` is in operations a second."""
-    sections = [_section(benchmark, each, peak) for benchmark, each in results.items()]
+    programs = {key: each for key, each in results.items() if isinstance(key, Scientific)}
+    sections = [_section(key, each, peak) for key, each in results.items() if key not in programs]
+    sections += [_scientific(programs)] if programs else []
     return "\n\n".join([_preamble(results, peak, settings), *sections])
 
 
@@ -72,6 +75,39 @@ def _section(benchmark, results, peak):
         rows.append((str(result.entry), *cells))
     second = _serving(results) if isinstance(benchmark, Serving) else _writes(benchmark, results)
     return "\n".join([*lines, *_table(rows), *second, *excuses])
+
+
+def _scientific(programs):
+    """One table for all of them, since each has the same two contenders."""
+    columns = ("symgrad", "JAX", "Speed", "Required", "Spread", "First call, cold", "JAX's")
+    rows, excuses, speeds = [("Program", *columns), ("---", *["---:"] * len(columns))], [], []
+    for benchmark, results in programs.items():
+        calls, starts, speed, spread = {}, {}, "", ""
+        for result in results:
+            name = result.entry.contender
+            if result.excuse:
+                calls[name] = result.excuse.split(":")[0]
+                excuses += ["", f"{benchmark}, {name}: {result.excuse}"]
+            else:
+                calls[name], starts[name] = _duration(result.seconds), _start(result.cold)
+        if len(starts) == 2:
+            ours, theirs = results
+            speeds.append(theirs.seconds / ours.seconds)
+            _, spread, speed = _timing_cells(ours, theirs.seconds)
+            speed += "" if speeds[-1] >= benchmark.required else ", short"
+        calls, starts = (
+            [row.get(name, "") for name in ("symgrad", "jax")] for row in (calls, starts)
+        )
+        rows.append((str(benchmark), *calls, speed, f"{benchmark.required:g}", spread, *starts))
+    summary = (
+        f"In float64, against `jax.jit`, with results that agree to {Scientific.tolerance:g}."
+        f" Each has at most {Scientific.MOST_WINDOWS} windows."
+    )
+    lines = ["### Scientific programs", "", summary, "", *_table(rows)]
+    if speeds:
+        mean = statistics.geometric_mean(speeds)
+        lines += ["", f"Geometric mean of {len(speeds)} of {len(programs)} programs: {mean:.2f}x."]
+    return "\n".join([*lines, *excuses])
 
 
 def _table(rows):

@@ -34,8 +34,8 @@ class Worker:
         self._call = build()
         first = self._call()
         seconds = time.perf_counter() - began
-        calls = getattr(benchmark.module, "CHECKED_CALLS", CHECKED_CALLS)
-        results = [_sample(first), *(_sample(self._call()) for _ in range(calls - 1))]
+        calls = benchmark.setting("CHECKED_CALLS", CHECKED_CALLS)
+        results = [sample(first), *(sample(self._call()) for _ in range(calls - 1))]
         return Start(seconds, results, versions)
 
     def window(self, seconds):
@@ -61,12 +61,13 @@ def _memory_status(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", status)[1])
 
 
-def _sample(result):
+def sample(result):
+    """Some elements of each array in a call's result."""
     if isinstance(result, tuple | list):
-        return [element for each in result for element in _sample(each)]
+        return [elements for part in result for elements in sample(part)]
     elements = np.asarray(result).ravel()
     count = min(elements.size, CHECKED_ELEMENTS)
-    return elements[np.linspace(0, elements.size - 1, count, dtype=int)].tolist()
+    return [elements[np.linspace(0, elements.size - 1, count, dtype=int)].tolist()]
 
 
 def serve(connection):

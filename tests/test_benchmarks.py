@@ -45,7 +45,7 @@ def bench(*arguments):
 
 
 def result_of(contender, losses):
-    return Result(Entry(contender), cold=[Start(0.0, [[loss] for loss in losses], {})])
+    return Result(Entry(contender), cold=[Start(0.0, [[[loss]] for loss in losses], {})])
 
 
 def test_command_prints_a_full_row_for_each_entry():
@@ -85,7 +85,7 @@ def test_metropolis_is_the_plain_loop():
 def test_every_result_of_a_call_is_checked():
     program = catalogue.find("recurrence:values=9,iterations=20")
     [result] = compare(program, [Entry("symgrad")], QUICK)
-    assert np.shape(result.cold[0].results) == (CHECKED_CALLS, 1 + 9)
+    assert [list(map(len, call)) for call in result.cold[0].results] == [[1, 9]] * CHECKED_CALLS
 
 
 @pytest.mark.parametrize(("optimizer", "tables"), [("sgd", 1), ("adagrad", 2), ("adam", 1)])

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from benchmarks.catalogue import Benchmark
 from benchmarks.frameworks.with_symgrad import training_step
 from benchmarks.gpu_check import problems
 from benchmarks.gpu_check.on_symgrad import Contender
-from benchmarks.method import TOLERANCE
 from tests.gpus import GPU
 
 SMALL = os.environ.get("GPU_CHECK_SIZE") != "full"
@@ -24,7 +24,7 @@ def test_training_matches_the_cpu_and_repeats_exactly(name):
         return [step(*batch) for batch in 2 * problem.batches]
 
     found = losses(GPU)
-    np.testing.assert_allclose(found, losses("llvm"), TOLERANCE)
+    np.testing.assert_allclose(found, losses("llvm"), Benchmark.tolerance)
     assert losses(GPU) == found  # a race would seldom give the same bits twice
 
 
