@@ -7,7 +7,7 @@ jnp = jax.numpy
 
 scan, while_loop, cond, rsqrt = jax.lax.scan, jax.lax.while_loop, jax.lax.cond, jax.lax.rsqrt
 vmap, grad, value_and_grad, hessian = jax.vmap, jax.grad, jax.value_and_grad, jax.hessian
-jacobian = jax.jacfwd  # each one is tall or goes through a `while_loop`
+jacobian, wide_jacobian = jax.jacfwd, jax.jacrev
 sigmoid, softplus, log_softmax = jax.nn.sigmoid, jax.nn.softplus, jax.nn.log_softmax
 logsumexp, lgamma, segment_sum = jax.nn.logsumexp, jax.lax.lgamma, jax.ops.segment_sum
 cholesky, solve = jnp.linalg.cholesky, jnp.linalg.solve

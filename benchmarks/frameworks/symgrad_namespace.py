@@ -25,7 +25,7 @@ def _of_function(transform):
 
 grad = _of_function(sg.grad)
 value_and_grad = _of_function(lambda y, x: (y, sg.grad(y, x)))
-jacobian = _of_function(sg.jacobian)
+jacobian = wide_jacobian = _of_function(sg.jacobian)
 hessian = _of_function(sg.hessian)
 
 
