@@ -71,11 +71,13 @@
 
 @ndarray = external global i8
 @NotImplemented = external global i8
+@check_growth = external global i8                ; that of capacity.py
 
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyErr_Occurred()
 declare i32 @PyErr_BadArgument()
+declare ptr @PyErr_NoMemory()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i64 @PyTuple_Size(ptr)
@@ -107,7 +109,7 @@ enter:
   %table = call ptr @PyLong_AsVoidPtr(ptr %address)
   %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
   %pool = load ptr, ptr %pool.at
-  %paused.at = getelementptr %Handle, ptr %pool, i64 0, i32 3
+  %paused.at = getelementptr %Handle, ptr %pool, i64 0, i32 6
   %paused = load i64, ptr %paused.at
   %is.free = icmp eq i64 %paused, 0
   br i1 %is.free, label %bind, label %reentered
@@ -163,6 +165,7 @@ prepack:
 
 prepacked:
   %status = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %pool)
+  call void @trim_tapes(ptr %pool)
   call void @PyEval_RestoreThread(ptr %thread)
   %succeeded = icmp eq i32 %status, 0
   br i1 %succeeded, label %done, label %failed
@@ -180,6 +183,37 @@ fault:
   %wide.status = sext i32 %status to i64
   %status.object = call ptr @PyLong_FromLongLong(i64 %wide.status)
   ret ptr %status.object
+}
+
+; For tapes.ll. The answer is 0, or -1 with an exception set.
+define internal i32 @check_tape_room(ptr %pool, i64 %growth, i64 %held) nounwind {
+entry:
+  %total = add i64 %held, %growth
+  %is.small = icmp ule i64 %total, 1048576        ; not worth the GIL and a system call
+  br i1 %is.small, label %yes, label %ask
+
+ask:                                              ; signal handlers may run
+  %paused.at = getelementptr %Handle, ptr %pool, i64 0, i32 6
+  %gil = call i32 @PyGILState_Ensure()
+  store i64 1, ptr %paused.at
+  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr @check_growth, ptr @two_integers, i64 %growth, i64 %held)
+  store i64 0, ptr %paused.at
+  call void @Py_DecRef(ptr %none)
+  call void @PyGILState_Release(i32 %gil)
+  %failed = icmp eq ptr %none, null
+  %answer = sext i1 %failed to i32
+  ret i32 %answer
+
+yes:
+  ret i32 0
+}
+
+define internal i32 @refuse_tape() nounwind {
+  %gil = call i32 @PyGILState_Ensure()
+  call ptr @PyErr_NoMemory()
+  call void @PyGILState_Release(i32 %gil)
+  ret i32 -1
 }
 
 ; Returns whether the prepacked buffers are stale, and marks them fresh: the caller must refill

@@ -61,3 +61,20 @@ def check_room(nbytes: int, purpose: str) -> None:
             f"{purpose} needs {nbytes:,} bytes, and this machine has {total_bytes():,}, "
             f"of which this process already uses {held:,}"
         )
+
+
+def check_growth(nbytes: int, held: int) -> None:
+    """Raises `MemoryError` unless tapes that have `held` bytes can safely take `nbytes` more.
+
+    A loop that never ends takes all that it is given, so this also counts what other processes use,
+    and leaves a margin.
+    """
+    free = total_bytes() - held_bytes()
+    if available := _reported_bytes("meminfo", "MemAvailable"):
+        free = min(free, available + _reported_bytes("meminfo", "SwapFree"))
+    untouched = held // 4  # granted to the tapes, but perhaps not yet resident
+    if nbytes + untouched > free - free // 8:
+        raise MemoryError(
+            f"the values that a loop records for its gradient have outgrown memory: they take "
+            f"{held:,} bytes and need {nbytes:,} more, and this machine has {free:,} left"
+        )

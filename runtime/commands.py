@@ -71,16 +71,29 @@ class Carry(NamedTuple):
     nbytes: int
 
 
+class Tape(NamedTuple):
+    """A stack of rows that grows as a loop records it. The loop's `advance` moves its base."""
+
+    base: int
+    """Where the rows end: those recorded so far, or those still to be replayed."""
+    row_bytes: int
+    handle: Place
+    """Two int64s that the recording loop leaves: where the rows end, and how many they are."""
+
+
 class Loop(NamedTuple):
     """Runs `body` and then `advance`, over and over."""
 
-    limit: int | Place
-    """The trip count, or else a bool that is tested before each iteration."""
+    limit: int | Place | None
+    """The trip count, or a bool to test before each iteration, or `None` if it replays tapes."""
     body: Commands
     advance: Assign
     carries: tuple[Carry, ...]
     is_tiled: bool = False
     """Whether the body is one launch, each task of which can run all the iterations by itself."""
+    replayed: tuple[Tape, ...] = ()
+    recorded: tuple[Tape, ...] = ()
+    """Each starts empty, and has room for one more row before each iteration."""
 
 
 Command: TypeAlias = Launch | Copy | Assign | AllReduce | Branch | Loop

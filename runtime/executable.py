@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_void_p, py_object
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +14,7 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
 from symgrad.runtime.buffers import address_of, aligned, checked_size
-from symgrad.runtime.capacity import check_room
+from symgrad.runtime.capacity import check_growth, check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.program import BIND_POINT, ENTRY_POINT, OPEN, PREPACK_POINT, ArraySpec, Program
@@ -187,7 +188,8 @@ def native_call(
     if binding is not None:
         _open(arguments, ctypes.addressof(binding.lengths.contents))
         _open(outputs, binding.needs + 3 * _WORD_BYTES)
-    workspace.pool.poll = _shim().address("poll_signals")
+    if not workspace.pool.poll:
+        _connect(workspace)
     table = _CallFields(
         run=run,
         slots=slots,
@@ -205,6 +207,14 @@ def native_call(
         binding=binding and ctypes.pointer(binding),
     )
     return _bind_shim(table, workspace, *referents)
+
+
+def _connect(workspace: Workspace) -> None:
+    """Gives a workspace's pool the shim's callbacks. Its tapes then last as long as it does."""
+    handle, address = workspace.pool, _shim().address
+    free_tapes = ctypes.PYFUNCTYPE(None, POINTER(pool.Handle))(address("free_tapes"))
+    weakref.finalize(workspace, free_tapes, handle).atexit = False  # a daemon may be in a call
+    handle.reserve_tape, handle.poll = address("reserve_tape"), address("poll_signals")
 
 
 def _open(ports: Iterable[_Port], address: int) -> None:
@@ -251,13 +261,17 @@ def prepare_runtime() -> None:
 
 def shim_source() -> str:
     head = f"%Head = type {{ [{OBJECT_HEAD_BYTES - POINTER_BYTES} x i8], ptr }}\n"
-    return resident.source("call.ll", resident.source("signals.ll", head))
+    return resident.source(head, "signals.ll", "tapes.ll", "call.ll")
 
 
 @native.once
 def _shim() -> native.Library:
-    imports = {**numpy_abi.symbols(), **signals.symbols(), "NotImplemented": id(NotImplemented)}
-    return resident.load(shim_source(), ["method", "poll_signals"], imports)
+    native.keep_forever(check_growth)
+    imports = {"NotImplemented": id(NotImplemented), "check_growth": id(check_growth)}
+    imports |= numpy_abi.symbols() | signals.symbols()
+    imports |= {name: resident.c_function(name) for name in ("calloc", "realloc", "free")}
+    exports = ["method", "poll_signals", "reserve_tape", "free_tapes"]
+    return resident.load(shim_source(), exports, imports)
 
 
 _new_builtin = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(

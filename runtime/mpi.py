@@ -87,7 +87,7 @@ class Job:
         self.size: int = self._world.Get_size()
         self._process = os.getpid()
 
-        library = resident.load(resident.source("mpi.ll", ""), ["job", "meet", SUM], {})
+        library = resident.load(resident.source("", "mpi.ll"), ["job", "meet", SUM], {})
         self.imports = {SUM: library.address(SUM)}
         self._meet = ctypes.CFUNCTYPE(None, c_int64)(library.address("meet"))
         self._sum = ctypes.CFUNCTYPE(c_int64, *[c_void_p] * 2, *[c_int64] * 3)(self.imports[SUM])

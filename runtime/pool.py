@@ -21,6 +21,9 @@ class Handle(ctypes.Structure):
         ("parallel", ctypes.c_void_p),
         ("poll", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
+        ("reserve_tape", ctypes.c_void_p),
+        ("first_tape", ctypes.c_void_p),
+        ("tape_bytes", ctypes.c_int64),
         ("is_paused", ctypes.c_int64),
     )
 
@@ -34,9 +37,9 @@ def source(machine: native.Machine) -> str:
     # AArch64's own `yield` takes no time on most cores.
     pause = "@llvm.x86.sse2.pause()" if machine.is_x86 else "@llvm.aarch64.isb(i32 15)"
     return resident.source(
-        "pool.ll",
         f"%Seats = type [{MAX_THREADS} x [16 x i64]]\n"
         f"define internal void @pause() nounwind {{ call void {pause} ret void }}\n",
+        "pool.ll",
     )
 
 

@@ -11,11 +11,16 @@ index into `faults`, and then no parameter has been written. `pool` starts with
 
     void (*parallel)(struct pool *, kernel, void *args, int64_t tasks, char *scratch, int64_t step);
     int32_t (*poll)(struct pool *);
+    int64_t threads;
+    int32_t (*reserve_tape)(struct pool *, int64_t tape, int64_t nbytes, struct span *answer);
 
 `parallel` calls `void kernel(void *args, int64_t task, char *scratch)` once for each task, giving
 thread i the space at `scratch + i * step`, and returns when all have finished. Long loops call
 `poll` now and then, on the caller's thread and before any parameter is written. If its answer is
 not 0 the run ends, with that answer as its result.
+
+`reserve_tape` is called on the same terms. It makes the tape of that number at least `nbytes` long,
+keeping its contents, and gives its address and its bytes in `answer`. The caller frees the tapes.
 
 A program that has `prepacked` buffers also defines `symgrad_prepack`, with the same signature. It
 fills them from the constants and the parameters listed in `prepacked_from`, which `symgrad_run`

@@ -8,7 +8,10 @@
   ptr,        ; 0 parallel
   ptr,        ; 1 poll
   i64,        ; 2 threads
-  i64         ; 3 paused: whether the program is waiting for handlers, with its arena in use
+  ptr,        ; 3 reserve_tape
+  ptr,        ; 4 the first tape
+  i64,        ; 5 the bytes of all the tapes
+  i64         ; 6 paused: whether the program is waiting for Python, with its arena in use
 }
 
 @main_thread = external global i64                ; the one on which Python runs handlers
@@ -46,7 +49,7 @@ look:                                             ; a busy thread can hold the G
 
 pause:
   store i32 %tick, ptr @last_tick
-  %paused.at = getelementptr %Handle, ptr %handle, i64 0, i32 3
+  %paused.at = getelementptr %Handle, ptr %handle, i64 0, i32 6
   %gil = call i32 @PyGILState_Ensure()
   store i64 1, ptr %paused.at
   %answer = call i32 @PyErr_CheckSignals()

@@ -7,21 +7,15 @@ import os
 import sys
 import threading
 
-from symgrad.runtime import native
+from symgrad.runtime import native, resident
 
 _main_thread = ctypes.c_uint64(threading.main_thread().ident or 0)
 native.keep_forever(_main_thread)
 
 
 def symbols() -> dict[str, int]:
-    if sys.platform == "win32":
-        read_clock = ctypes.cdll.ucrtbase._timespec64_get
-    else:
-        read_clock = ctypes.CDLL(None).timespec_get
-    return {
-        "main_thread": ctypes.addressof(_main_thread),
-        "read_clock": ctypes.cast(read_clock, ctypes.c_void_p).value or 0,
-    }
+    clock = "_timespec64_get" if sys.platform == "win32" else "timespec_get"
+    return {"main_thread": ctypes.addressof(_main_thread), "read_clock": resident.c_function(clock)}
 
 
 def _become_the_main_thread() -> None:

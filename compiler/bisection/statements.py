@@ -17,7 +17,9 @@ from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir import primitives
 from symgrad.ir.dtypes import Array
 from symgrad.ir.layout import Layout
+from symgrad.ir.ops.control import RecordedTape
 from symgrad.ir.step import Step
+from symgrad.ir.types import Ints
 
 
 def interpret_statements(fused: Fused, step: Step, inputs: Sequence[Array]) -> list[Array]:
@@ -43,6 +45,10 @@ class _Memory(dict[Buffer, Array]):
             array = np.zeros(buffer.size, buffer.dtype.numpy)
         return self.setdefault(buffer, np.ravel(array))
 
+    def whole(self, buffer: Buffer, shape: Ints) -> Array:
+        flat = self[buffer]
+        return flat if isinstance(flat, RecordedTape) else flat.reshape(shape)
+
     def view(self, access: Access) -> Array:
         return _strided(self[access.buffer], access.layout)
 
@@ -58,10 +64,13 @@ def _run(statement: Statement, memory: _Memory) -> None:
     node, op = statement.node, statement.op
     if isinstance(op, primitives.Routine | primitives.Control):
         pairs = zip(statement.reads, node.inputs, strict=True)
-        operands = [memory[buffer].reshape(x.shape) for (buffer, _), x in pairs]
+        operands = [memory.whole(buffer, x.shape) for (buffer, _), x in pairs]
         results = evaluator(node.inputs, node.outputs)(*operands)
         for (buffer, _), result in zip(statement.writes, results, strict=True):
-            memory[buffer][:] = result.ravel()
+            if isinstance(result, RecordedTape):
+                memory[buffer] = result
+            else:
+                memory[buffer][:] = result.ravel()
         return
     reads, write = [*map(memory.view, statement.reads)], memory.view(statement.write)
     match op:

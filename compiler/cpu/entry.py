@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
+from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.kernels import KernelCode
 from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
 from symgrad.compiler.cpu.scope import Variables
+from symgrad.compiler.cpu.tapes import Tapes, row_count
 from symgrad.compiler.llvm.builder import UNOPTIMISED, Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
 from symgrad.compiler.plan.actions import Plan, operations_of
 from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
-from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import is_symbolic, most, typical
 from symgrad.runtime.commands import (
@@ -68,47 +69,6 @@ def entry_module(
     return module
 
 
-class _Bases:
-    """The table of base addresses. Those that commands assign are locals, and so registers."""
-
-    def __init__(
-        self,
-        builder: Builder,
-        given: Callable[[int], Pointer],
-        table: SizeTable,
-        sizes: Callable[[], Pointer],
-    ) -> None:
-        self._builder, self._given, self._table, self._sizes = builder, given, table, sizes
-        self._locals: dict[int, Pointer] = {}
-
-    def address(self, place: Place) -> Pointer:
-        local = self._locals.get(place.base)
-        base = self._given(place.base) if local is None else local.load_pointer(DType.uint8)
-        return base + self.size(place.offset) if place.offset else base
-
-    def size(self, size: Index | int | str) -> Reg:
-        """A number, a symbolic length or one of its atoms."""
-        if (position := self._table.place(size)) is None:
-            return self._builder.constant(int(Index.of(size)))
-        return (self._sizes() + position).load()
-
-    def truth(self, place: Place) -> Reg:
-        return self.address(place).to(DType.bool).load()
-
-    def assign(self, command: Assign) -> None:
-        addresses = {base: self.address(place) for base, place in command.bases.items()}
-        for base, address in addresses.items():
-            if base not in self._locals:
-                self._locals[base] = Pointer(
-                    self._builder, DType.int64, self._builder.allocate("ptr")
-                )
-            _store_words([address], self._locals[base])
-
-    def words(self, command: Launch, launch: actions.Launch, code: KernelCode) -> list[Word]:
-        sizes = *map(self.size, launch.sizes), *map(self.size, code.reads)
-        return [*map(self.address, command.buffers), *sizes]
-
-
 class _Entry:
     def __init__(
         self,
@@ -127,7 +87,8 @@ class _Entry:
         self._sizes = Pointer(builder, DType.int64, "null")
         if table.is_used:
             self._sizes = (self._slots + len(plan.slots)).load_pointer(DType.int64)
-        self._bases = _Bases(builder, self._given_base, table, lambda: self._sizes)
+        self._bases = Bases(builder, self._given_base, table, lambda: self._sizes)
+        self._tapes = Tapes(self._bases, self._pool)
         self._arguments = _words(builder, self._most_words())
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
@@ -162,7 +123,9 @@ class _Entry:
         for command in commands:
             match command:
                 case Launch(kernel):
-                    words = bases.words(command, self._launches[kernel], self._kernels[kernel])
+                    words = _launch_words(
+                        bases, command, self._launches[kernel], self._kernels[kernel]
+                    )
                     self._run_tasks(self._kernels[kernel].symbol, words, command)
                 case Copy(target, source, nbytes):
                     _copy(bases.address(target), bases.address(source), bases.size(nbytes))
@@ -214,15 +177,21 @@ class _Entry:
 
     @contextmanager
     def _iterations(self, loop: Loop, address: Callable[[Place], Pointer]) -> Iterator[None]:
-        builder, limit = self._builder, loop.limit
-        with (
-            builder.while_(lambda: address(limit).to(DType.bool).load())
-            if isinstance(limit, Place)
-            else builder.loop(0, self._bases.size(limit))
-        ):
+        builder, bases, limit = self._builder, self._bases, loop.limit
+        for tape in loop.replayed:
+            bases.point(tape.base, bases.address(tape.handle).load_pointer(DType.uint8))
+        repeating: AbstractContextManager[object]
+        if limit is None:
+            repeating = builder.loop(0, row_count(bases.address(loop.replayed[0].handle)))
+        elif isinstance(limit, Place):
+            repeating = builder.while_(lambda: address(limit).to(DType.bool).load())
+        else:
+            repeating = builder.loop(0, bases.size(limit))
+        with self._tapes.recording(loop.recorded) as make_room, repeating:
+            make_room()
             yield
             self._count_work(self._work(loop))
-            self._bases.assign(loop.advance)
+            bases.assign(loop.advance)
 
     def _scalar_loop(self, loop: Loop, command: Launch) -> None:
         """Inlines the body, and keeps scalar carries in locals, which LLVM makes registers."""
@@ -260,7 +229,7 @@ class _Entry:
     def _tiled_loop(self, loop: Loop) -> None:
         """Each task runs a chunk of iterations by itself, from a copy of the bases."""
         builder, (command,), length = self._builder, loop.body, loop.limit
-        assert isinstance(command, Launch) and not isinstance(length, Place)
+        assert isinstance(command, Launch) and length is not None and not isinstance(length, Place)
         name = f"iterations{command.kernel}"
         self._define_iterations(builder.module.function(name, internal=True), loop, command)
         work = self._work(loop)
@@ -279,7 +248,7 @@ class _Entry:
         task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
         *status, count = ((given + at).load() for at in range(3))
         positions = dict(zip(_bases_used(loop), itertools.count(4)))
-        bases = _Bases(
+        bases = Bases(
             builder,
             lambda base: (given + positions[base]).load_pointer(DType.uint8),
             self._table,
@@ -289,7 +258,7 @@ class _Entry:
         launch, code = self._launches[command.kernel], self._kernels[command.kernel]
         arguments = _words(builder, self._word_count(command))
         with builder.loop(0, count):
-            _store_words([*status, *bases.words(command, launch, code)], arguments)
+            _store_words([*status, *_launch_words(bases, command, launch, code)], arguments)
             builder.call(code.symbol, arguments, task, scratch)
             bases.assign(loop.advance)
 
@@ -319,6 +288,13 @@ def _work_of(launches: Sequence[actions.Launch]) -> int:
     statements = (statement for launch in launches for statement in launch.statements)
     operations = sum(operations_of(s) or s.iterations for s in statements)
     return int(operations) + _TASK_WORK * (1 + sum(typical(launch.tasks) for launch in launches))
+
+
+def _launch_words(
+    bases: Bases, command: Launch, launch: actions.Launch, code: KernelCode
+) -> list[Word]:
+    sizes = *map(bases.size, launch.sizes), *map(bases.size, code.reads)
+    return [*map(bases.address, command.buffers), *sizes]
 
 
 def _bases_used(tiled: Loop) -> list[int]:

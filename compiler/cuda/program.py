@@ -14,7 +14,17 @@ from symgrad.ir.origin import Origin
 from symgrad.ir.sizes import optimising
 from symgrad.ir.step import Step
 from symgrad.runtime import commands
-from symgrad.runtime.commands import AllReduce, Assign, Branch, Command, Commands, Copy, Loop, Place
+from symgrad.runtime.commands import (
+    AllReduce,
+    Assign,
+    Branch,
+    Command,
+    Commands,
+    Copy,
+    Loop,
+    Place,
+    Tape,
+)
 from symgrad.runtime.cuda.driver import Extent, Kernel, Setup
 from symgrad.runtime.cuda.program import Binding, DeviceProgram
 from symgrad.runtime.program import ArraySpec
@@ -106,6 +116,18 @@ class _Table:
                 return AllReduce(self._place(target), self._place(source), message)
             case Branch(predicate, if_true, if_false):
                 return Branch(self._place(predicate), *map(self.commands, (if_true, if_false)))
-            case Loop(limit, body, advance):
-                limit = self._place(limit) if isinstance(limit, Place) else self.position(limit)
-                return Loop(limit, self.commands(body), self._assign(advance), carries=())
+            case Loop():
+                return self._loop(command)
+
+    def _loop(self, loop: Loop) -> Loop:
+        limit = loop.limit
+        if limit is not None:
+            limit = self._place(limit) if isinstance(limit, Place) else self.position(limit)
+        replayed, recorded = (
+            tuple(
+                Tape(base, self.position(row), self._place(handle)) for base, row, handle in tapes
+            )
+            for tapes in (loop.replayed, loop.recorded)
+        )
+        body, advance = self.commands(loop.body), self._assign(loop.advance)
+        return Loop(limit, body, advance, carries=(), replayed=replayed, recorded=recorded)

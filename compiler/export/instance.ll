@@ -1,8 +1,10 @@
 ; An instance of an exported model. header.h documents the `api.` functions, which linking.py gives
 ; the user's prefix. tables.py fills in the numbers and the tables.
 
+%Handle = type { ptr, ptr, i64, ptr, ptr, i64 }   ; as in runtime/signals.ll, but never paused
+
 %Instance = type {
-  { ptr, ptr, i64 },      ; 0 the `struct pool` of pool.ll: parallel, poll, and threads
+  %Handle,                ; 0 the `struct pool`
   ptr,                    ; 1 state: the parameters with zeros between them, then the prepacked buffers
   ptr,                    ; 2 arena
   [$slot_count x ptr],    ; 3 slots: those of each variant in turn
@@ -34,8 +36,7 @@ declare void @parallel(ptr, ptr, ptr, i64, ptr, i64)
 declare void @ready_pool()
 
 declare ptr @aligned_alloc(i64, i64)
-declare ptr @calloc(i64, i64)
-declare void @free(ptr)
+declare i64 @sysconf(i32)
 declare i32 @strcmp(ptr, ptr)
 
 ; `api.run`, once dispatch.py has chosen a variant, and filled in the arrays' sizes and its table.
@@ -102,10 +103,11 @@ prepack:
 run:
   %symgrad_run = extractvalue %Variant %variant, 0
   %fault = call i32 %symgrad_run(ptr %slots, ptr %arena, ptr %instance)
+  call void @trim_tapes(ptr %instance)
   %earlier.faults = extractvalue %Variant %variant, 4
   %numbered = add i32 %fault, %earlier.faults
-  %failed = icmp ne i32 %fault, 0
-  %status = select i1 %failed, i32 %numbered, i32 $OK
+  %is.fault = icmp sgt i32 %fault, 0
+  %status = select i1 %is.fault, i32 %numbered, i32 %fault
   ret i32 %status
 
 missing:
@@ -235,6 +237,7 @@ release:
   %state = call ptr @state_of(ptr %instance)
   %arena.at = getelementptr %Instance, ptr %instance, i64 0, i32 2
   %arena = load ptr, ptr %arena.at
+  call void @free_tapes(ptr %instance)
   call void @free(ptr %state)
   call void @free(ptr %arena)
   call void @free(ptr %instance)
@@ -253,7 +256,7 @@ entry:
   br i1 %no.instance, label %fail, label %allocate
 
 allocate:
-  store { ptr, ptr } { ptr @parallel, ptr @never_stop }, ptr %instance
+  store %Handle { ptr @parallel, ptr @never_stop, i64 0, ptr @reserve_tape, ptr null, i64 0 }, ptr %instance
   %state = call ptr @aligned_alloc(i64 $alignment, i64 $state_bytes)
   %state.at = getelementptr %Instance, ptr %instance, i64 0, i32 1
   store ptr %state, ptr %state.at
@@ -300,6 +303,22 @@ define i32 @no_prepacking(ptr %slots, ptr %arena, ptr %pool) nounwind {
 
 define i32 @never_stop(ptr %pool) nounwind {
   ret i32 0
+}
+
+; Tapes may take half of the machine's memory. A system that overcommits would grant more.
+define i32 @check_tape_room(ptr %pool, i64 %growth, i64 %held) nounwind {
+  %pages = call i64 @sysconf(i32 85)              ; _SC_PHYS_PAGES
+  %page.bytes = call i64 @sysconf(i32 30)         ; _SC_PAGESIZE
+  %memory = mul i64 %pages, %page.bytes
+  %allowed = lshr i64 %memory, 1
+  %total = add i64 %held, %growth
+  %fits = icmp ule i64 %total, %allowed
+  %status = select i1 %fits, i32 $OK, i32 $NO_MEMORY
+  ret i32 %status
+}
+
+define i32 @refuse_tape() nounwind {
+  ret i32 $NO_MEMORY
 }
 
 define ptr @state_of(ptr %instance) nounwind {

@@ -12,6 +12,7 @@ from symgrad.compiler.export.interface import Interface, Status, c_bytes, filled
 from symgrad.compiler.export.linking import entry_name
 from symgrad.compiler.export.variants import Compiled
 from symgrad.compiler.export.weights import Weights, padded
+from symgrad.runtime import resident
 from symgrad.runtime.processors import MAX_THREADS
 from symgrad.runtime.program import ALIGNMENT, ENTRY_POINT, PREPACK_POINT, Program
 
@@ -70,7 +71,8 @@ def runtime_modules(
         "head_start_bytes": len(weights.head_start),
         "head_end_bytes": len(weights.head_end),
     }
-    return [filled(name, blanks) for name in ("instance.ll", "files.ll", "posix.ll")]
+    instance, *rest = (filled(name, blanks) for name in ("instance.ll", "files.ll", "posix.ll"))
+    return [resident.source(instance, "tapes.ll"), *rest]
 
 
 def _parameter_buffers(

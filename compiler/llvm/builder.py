@@ -17,6 +17,8 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="51
 UNOPTIMISED = "nounwind noinline optnone"
 _ALIGNED_LOOP = '!0 = distinct !{!0, !{!"llvm.loop.align", i32 64}}'
 
+_RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
+
 
 class Module:
     """A translation unit. `str()` gives its IR."""
@@ -187,10 +189,10 @@ class Builder:
         self._lines.append(f"{label}:")
 
     @contextmanager
-    def when(self, condition: Reg) -> Iterator[None]:
-        """Runs the block if a scalar condition holds."""
+    def when(self, condition: Reg, is_rare: bool = False) -> Iterator[None]:
+        """Runs the block if a scalar condition holds. Spills and jumps go to one that `is_rare`."""
         then, done = self._labels("then", "endif")
-        self.line(f"br {condition.typed}, label %{then}, label %{done}")
+        self.line(f"br {condition.typed}, label %{then}, label %{done}{_RARELY * is_rare}")
         self._start(then)
         yield
         self.line(f"br label %{done}")

@@ -316,6 +316,9 @@ class Pointer:
         """The address that is stored here, as that of a `dtype`."""
         return Pointer(self.builder, dtype, self.builder.assign(f"load ptr, {self.typed}"))
 
+    def store_pointer(self, address: Pointer) -> None:
+        self.builder.line(f"store {address.typed}, {self.typed}")
+
     def store(self, value: Reg, mask: Reg | None = None) -> None:
         if mask is None:
             self._store(value, self.dtype.itemsize)

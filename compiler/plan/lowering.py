@@ -10,7 +10,7 @@ from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime import commands
-from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure
+from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure, Tape
 from symgrad.runtime.mpi import Message
 
 _Places = Mapping[Buffer, Place]
@@ -110,12 +110,27 @@ class _Lowering:
             advance[base] = Place(base, step * row.nbytes)
             return Place(base)
 
-        xs = slice(carries, carries + scanned)
-        reads[xs] = map(rows, operands[xs], body.arguments[xs])
-        writes[carries:] = map(rows, results[carries:], body.outputs[carries:])
+        def tape(handle: Place, row: Buffer, step: int) -> Tape:
+            base = self._new_base()
+            advance[base] = Place(base, step * row.nbytes)
+            return Tape(base, row.nbytes, handle)
+
+        xs, ys = slice(carries, carries + scanned), slice(carries, None)
+        replayed: tuple[Tape, ...] = ()
+        recorded: tuple[Tape, ...] = ()
+        if length is None:
+            replayed = (*map(tape, operands[xs], body.arguments[xs], itertools.repeat(-1)),)
+            recorded = (*map(tape, results[ys], body.outputs[ys], itertools.repeat(1)),)
+            reads[xs] = (Place(base, -row_bytes) for base, row_bytes, _ in replayed)
+            writes[ys] = (Place(base) for base, _, _ in recorded)
+        else:
+            reads[xs] = map(rows, operands[xs], body.arguments[xs])
+            writes[ys] = map(rows, results[ys], body.outputs[ys])
         inside = self._body(body, [*reads, *writes], places[op.workspace])
         yield Assign(start)
-        limit = reads[0] if length is None else length
-        yield commands.Loop(limit, inside, Assign(advance), (*buffered,), op.is_tiled)
+        limit = reads[0] if length is None and not scanned else length
+        yield commands.Loop(
+            limit, inside, Assign(advance), (*buffered,), op.is_tiled, replayed, recorded
+        )
         if not is_counted:
             yield from (Copy(c.result, Place(c.read), c.nbytes) for c in buffered if c.nbytes)

@@ -50,6 +50,18 @@ def plan_text(plan: Plan) -> str:
     return "\n".join(lines)
 
 
+def _remarks(op: ControlOp, names: dict[Buffer, str]) -> Iterator[str]:
+    attrs = op.node.attrs
+    if op.is_tiled:
+        yield ", task by task"
+    if attrs.get("length", 0) is None:
+        carries = attrs["carries"]
+        replayed, recorded = op.operands[carries:][: attrs["scanned"]], op.results[carries:]
+        for verb, tapes in ("replaying", replayed), ("recording", recorded):
+            if tapes:
+                yield f", {verb} {' and '.join(names[tape] for tape in tapes)}"
+
+
 def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iterator[str]:
     def listed(buffers: list[Buffer]) -> str:
         return ", ".join(map(names.__getitem__, buffers))
@@ -72,7 +84,7 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
             yield f"{names[action.target]} = {call}, on the host"
             continue
         call = f"{action.node.op.name}({listed(action.operands)})"
-        yield f"{listed(action.results)} = {call}{', task by task' * action.is_tiled}"
+        yield f"{listed(action.results)} = {call}{''.join(_remarks(action, names))}"
         for body in action.bodies:
             yield f"  body({listed(body.arguments)}) -> {listed(body.outputs)}"
             yield from (f"    {line}" for line in _lines(body, names, numbers))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -11,7 +11,17 @@ import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.runtime import mpi
-from symgrad.runtime.commands import AllReduce, Assign, Branch, Commands, Copy, Launch, Loop, Place
+from symgrad.runtime.commands import (
+    AllReduce,
+    Assign,
+    Branch,
+    Commands,
+    Copy,
+    Launch,
+    Loop,
+    Place,
+    Tape,
+)
 from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, DeviceArray
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation, Driver, Launcher
@@ -19,7 +29,7 @@ from symgrad.runtime.cuda.interrupts import interrupts_held
 from symgrad.runtime.cuda.program import DeviceProgram
 from symgrad.runtime.storage import Storage
 
-_STATUS_BYTES = 8
+_STATUS_BYTES = _WORD_BYTES = 8
 _ARRAY_TYPES = {np.ndarray, DeviceArray}
 
 
@@ -76,7 +86,7 @@ class DeviceExecutable:
     ) -> list[DeviceArray]:
         program, device, driver = self.program, self.device, self.device.driver
         with driver.current():
-            # Whatever can run out of memory comes before the first kernel.
+            # Whatever can run out of memory, except a tape, comes before the first kernel.
             inputs = self._inputs(arguments, parameters)
             outputs = [
                 device.empty(tuple([table[length] for length in shape]), dtype)
@@ -89,7 +99,10 @@ class DeviceExecutable:
             bases += [arena.address] + [0] * (procedure.bases - procedure.arena - 1)
             faults = len(program.faults)
             queue = _Queue(driver, self._launchers, bases, table, status.address, faults)
-            queue.run(procedure.computing)
+            try:
+                queue.run(procedure.computing)
+            finally:
+                queue.free_tapes()  # which a traceback would keep
             if not procedure.overwriting:
                 queue.check()
             with interrupts_held() if self._commits_in_steps else nullcontext():
@@ -134,6 +147,8 @@ class _Queue:
         self._table, self._status, self._fault_count = table, status, fault_count
         # Tickets rise with each launch, and a status is its fault's number modulo their count.
         self._tickets = itertools.count(0, fault_count)
+        self._tapes: dict[int, tuple[Allocation, int]] = {}
+        """By its base, each one's memory and how many rows that holds."""
 
     def run(self, commands: Commands) -> None:
         bases, table = self._bases, self._table
@@ -153,6 +168,9 @@ class _Queue:
                 self.run(command.if_true if self._truth(command.predicate) else command.if_false)
             else:
                 self._loop(command)
+
+    def free_tapes(self) -> None:
+        self._tapes.clear()
 
     def _assign(self, command: Assign) -> None:
         for base, address in [(base, self._at(place)) for base, place in command.bases.items()]:
@@ -183,14 +201,36 @@ class _Queue:
         self._driver.upload(self._at(command.target), mpi.job().all_reduce(mine, message))
 
     def _loop(self, loop: Loop) -> None:
-        limit = loop.limit
-        for _ in (
-            iter(lambda: self._truth(limit), False)
-            if isinstance(limit, Place)
-            else range(self._table[limit])
-        ):
+        for tape in loop.replayed:
+            self._bases[tape.base] = self._read(self._at(tape.handle), np.int64)
+        rows = 0
+        for _ in self._iterations(loop):
+            for tape in loop.recorded:
+                self._make_room(tape, rows)
             self.run(loop.body)
             self._assign(loop.advance)
+            rows += 1
+        for base, _, handle in loop.recorded:
+            self._driver.upload(self._at(handle), np.array([self._bases[base], rows], np.int64))
+
+    def _iterations(self, loop: Loop) -> Iterable[object]:
+        if (limit := loop.limit) is None:
+            return range(self._read(self._at(loop.replayed[0].handle) + _WORD_BYTES, np.int64))
+        if isinstance(limit, Place):
+            return iter(lambda: self._truth(limit), False)
+        return range(self._table[limit])
+
+    def _make_room(self, tape: Tape, rows: int) -> None:
+        """Points a tape's base after its first `rows`, and doubles it if it holds no more."""
+        row_bytes = self._table[tape.row_bytes]
+        memory, capacity = self._tapes.get(tape.base, (None, 0))
+        if memory is None or rows == capacity:
+            capacity = max(2 * rows, 1)
+            full, memory = memory, self._driver.allocate(capacity * row_bytes)
+            if full is not None and row_bytes:
+                self._driver.copy(memory.address, full.address, rows * row_bytes)
+            self._tapes[tape.base] = memory, capacity
+        self._bases[tape.base] = memory.address + rows * row_bytes
 
 
 class DeviceCall:

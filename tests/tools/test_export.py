@@ -12,8 +12,13 @@ import pytest
 import safetensors.numpy
 
 import symgrad as sg
+from symgrad.compiler.bisection.trials import run_on
+from symgrad.compiler.export import export
 from symgrad.compiler.export.processors import machine_for
+from symgrad.compiler.export.variants import compile_variants
+from symgrad.ir.step import Step
 from symgrad.runtime.native import host
+from tests.compiler.test_tapes import there_and_back
 from tests.machines import AVX2, runs_here
 
 CC, CXX = shutil.which("gcc") or shutil.which("cc"), shutil.which("g++")
@@ -610,3 +615,40 @@ def test_workers_start_only_when_asked_for_and_again_after_a_fork(write, output,
         }
     """)
     assert execute() == b"3"
+
+
+TAPES = """
+    #include <sys/resource.h>
+    #include "model.h"
+
+    int main(void) {
+        static double x[MODEL_IN_X_SIZE], total[MODEL_OUT_TOTAL_SIZE];
+        int64_t count = INT64_MAX;
+        struct rlimit limit = {64 << 20, 64 << 20};
+        model_arrays arrays = {.in_count = &count, .in_x = x, .out_total = total};
+        model_instance *model;
+        OK(model_load(&model, "model.weights"));
+        OK(setrlimit(RLIMIT_AS, &limit));
+        READ(x);
+        EXPECT(model_run(model, &arrays), MODEL_NO_MEMORY);
+        count = 100;
+        OK(model_run(model, &arrays));
+        WRITE(total);
+        model_free(model);
+        return 0;
+    }
+"""
+
+
+def test_tapes_grow_in_c_until_memory_runs_out(build):
+    types = {"count": ((), "int64"), "x": ((50,), "float64")}
+    variables = [sg.sym.Variable(name, *declared) for name, declared in types.items()]
+    arguments = sg.compile(variables, variables)._definition.declared_step().arguments
+    step = Step(arguments, (), there_and_back(*arguments)[1:2])
+    served, _ = compile_variants(lambda lengths: step, {}, {}, host())
+    made = export(served, {}, ["total"], [], "hash", "model", host())
+    for suffix, contents in zip(("o", "h", "weights"), made, strict=True):
+        Path(f"model.{suffix}").write_bytes(contents)
+    x = np.random.normal(size=50)
+    found = np.frombuffer(build(TAPES)(arrays=[x]))
+    np.testing.assert_array_equal(found, run_on("numpy", step, [np.array(100), x])[0])
