@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from symgrad import sequences as _sequences
 from symgrad import symbol as _symbol
+from symgrad._expressions import distributions as _distributions
 from symgrad._expressions import indexing as _indexing
 from symgrad._expressions import selection as _selection
 from symgrad._expressions.control import cond, scan, while_loop
@@ -22,6 +23,7 @@ from symgrad.eager import forms as _forms
 from symgrad.ir import op as _op
 from symgrad.ir import registry as _registry
 from symgrad.ir.ops import sources as _sources
+from symgrad.ir.ops.tensor_distributions import WITH_TENSORS as _WITH_TENSORS
 from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient
 
@@ -47,8 +49,10 @@ def Group(symbols: _Iterable[Symbol]) -> Symbol:
 
 
 def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
+    apply = _distributions.draw if op in _WITH_TENSORS else _calls.apply
+
     def build(*args: Any, **kwargs: Any) -> Any:
-        return _calls.apply(op, args, kwargs, name)
+        return apply(op, args, kwargs, name)
 
     naming = _inspect.Parameter("name", _inspect.Parameter.KEYWORD_ONLY, default=None)
     build.__name__ = build.__qualname__ = name

@@ -55,3 +55,20 @@ def trained_state(nodes: Iterable[Node]) -> set[Value]:
             bound = zip(reversed(body.parameters), reversed(node.inputs), strict=False)
             trained.update(outer for inner, outer in bound if inner in inside)
     return trained
+
+
+def state_besides_streams(nodes: Iterable[Node]) -> set[Value]:
+    """What `nodes` mutate in any other way than by drawing random numbers from it."""
+    found: set[Value] = set()
+    for node in nodes:
+        if not node.state_changes:
+            continue
+        if "bodies" not in node.attrs:
+            roles = node.attrs["of"].roles if "of" in node.attrs else node.roles
+            streams = {x for x, role in zip(node.inputs, roles, strict=False) if role == "stream"}
+            found.update(old for old, _ in node.state_changes if old not in streams)
+        for body in node.attrs.get("bodies", ()):
+            inside = state_besides_streams(toposort(body.results))
+            bound = zip(reversed(body.parameters), reversed(node.inputs), strict=False)
+            found.update(outer for inner, outer in bound if inner in inside)
+    return found

@@ -10,19 +10,28 @@ from symgrad._expressions.control import misuse, stand_in
 from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
-from symgrad.ir.graph import Value
+from symgrad.ir.graph import Value, toposort
 from symgrad.ir.ops.axes import moveaxis
+from symgrad.ir.ops.draws import split_stream
+from symgrad.ir.state import state_besides_streams
 from symgrad.passes.control import vmap as _vmap
 
 
-def map_rows(fn: Callable[..., Sequence[Value]], stacks: Sequence[Value]) -> Sequence[Value]:
+def map_rows(
+    fn: Callable[..., Sequence[Value]], stacks: Sequence[Value], may_draw: bool = False
+) -> Sequence[Value]:
+    """`fn` of each row of `stacks`. If it `may_draw`, each row gets random streams of its own."""
     trace = Trace()
     rows = tuple(stand_in(stack, row=True) for stack in stacks)
     (body,), outer, stateful = trace.close(Body(rows, tuple(fn(*rows))))
-    if stateful:
-        problem = "the function cannot draw random numbers or change state: do so outside it"
+    if stateful and (not may_draw or state_besides_streams(toposort(body.results))):
+        problem = "the function cannot change state, such as running statistics: do so outside it"
         raise misuse("vmap", problem)
-    return _vmap.vmap.outputs(*stacks, *outer, bodies=(body,), mapped=len(stacks))
+    # Splitting advances each outer stream, so the rows' own next states are not needed.
+    streams = [split_stream(stacks[0], stream=stream) for stream in outer[:stateful]]
+    body = Body(body.parameters, body.results[: len(body.results) - stateful])
+    mapped = [*stacks, *streams]
+    return _vmap.vmap.outputs(*mapped, *outer[stateful:], bodies=(body,), mapped=len(mapped))
 
 
 def vmap(
@@ -32,6 +41,7 @@ def vmap(
 
     `in_axes` is that axis, or one for each argument, where `None` shares an argument among all
     positions. `out_axes` is where the axis goes in the results. `fn` may use outer symbols.
+    Its random operators draw independently for each position.
     """
 
     @also_on_tensors("vmap")
@@ -64,7 +74,7 @@ def vmap(
                 raise misuse("vmap", "the function returns nothing")
             return results
 
-        stacked = map_rows(example, stacks)
+        stacked = map_rows(example, stacks, may_draw=True)
         return result_form.build(moveaxis(y, 0, out_axes) if out_axes else y for y in stacked)
 
     return batched

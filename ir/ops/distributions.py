@@ -1,7 +1,9 @@
-"""Tensors drawn from a distribution."""
+"""Tensors drawn from a distribution. [Its two parameters may be tensors](api.md#random-numbers)."""
 
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.reductions import reduce_min, sum_
 from symgrad.ir.ops.sources import constant, iota
-from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.special import exp, log, sqrt
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import shape_attribute
 from symgrad.ir.streams import Seed, Stream
@@ -28,7 +30,12 @@ from symgrad.ir.types import Ints, Shape, TensorType
 _GAMMA_TRIES = 8
 _BINOMIAL_TRIES = 16
 _TABULATED_VARIANCE = 100  # up to here, a table of the binomial's CDF is cheaper
-_MAX_TRIALS = 2**32  # beyond this, `lgamma` is too imprecise for the acceptance test
+MAX_TRIALS = 2**32  # beyond this, `lgamma` is too imprecise for the acceptance test
+_TENSOR_MATH = SimpleNamespace(floor=floor, lgamma=lgamma, log=log, sqrt=sqrt)
+
+
+def _math_for(parameter: Value | float) -> Any:
+    return _TENSOR_MATH if isinstance(parameter, Value) else math
 
 
 def _requiring(problem: str, holds: Callable[..., bool]) -> Rule:
@@ -124,7 +131,7 @@ def randint(
     return [cast(draws.below(high - low, lengths_of(result)), dtype) + low, draws.rest()]
 
 
-def _first_accepted(tries: Value, accepted: Value, otherwise: float) -> Value:
+def _first_accepted(tries: Value, accepted: Value, otherwise: Value | float) -> Value:
     """The first accepted candidate along axis 0, or `otherwise` if there is none."""
     count, *shape = tries.shape
     numbers = reshape_to(iota(count, DType.int64), [count] + [1] * len(shape))
@@ -132,13 +139,11 @@ def _first_accepted(tries: Value, accepted: Value, otherwise: float) -> Value:
     return reshape_to(gather(where(accepted, tries, otherwise), first, 0), shape)
 
 
-def _standard_gamma(draws: Draws, k: float, shape: Ints) -> Value:
-    """Marsaglia and Tsang's method (2000), which accepts over 95% of its tries."""
-    if k < 1:
-        return _standard_gamma(draws, k + 1, shape) * exp(draws.log_uniform(shape) / k)
+def gamma_by_rejection(draws: Draws, k: Value | float, shape: Ints) -> Value:
+    """Marsaglia and Tsang's method (2000), for `k` from 1 up. It accepts over 95% of its tries."""
     centre, tries = k - 1 / 3, (_GAMMA_TRIES, *shape)
     normal = draws.normal(tries)
-    root = 1 + normal / math.sqrt(9 * centre)
+    root = 1 + normal / _math_for(k).sqrt(9 * centre)
     cube = root * root * root
     # The logarithm of a negative cube is NaN, which is rejected.
     accepted = draws.log_uniform(tries) < normal * normal / 2 + centre * (1 - cube + log(cube))
@@ -163,8 +168,11 @@ def rand_gamma(
     result: TensorType,
 ) -> list[Value]:
     """Gamma, with shape `k` and scale `theta`: mean `k * theta`, variance `k * theta ** 2`."""
-    draws = Draws(stream)
-    return [cast(_standard_gamma(draws, k, lengths_of(result)) * theta, dtype), draws.rest()]
+    draws, lengths = Draws(stream), lengths_of(result)
+    drawn = gamma_by_rejection(draws, k + (k < 1), lengths)
+    if k < 1:
+        drawn *= exp(draws.log_uniform(lengths) / k)
+    return [cast(drawn * theta, dtype), draws.rest()]
 
 
 def _binomial_by_table(draws: Draws, n: int, p: float, shape: Ints) -> Value:
@@ -175,9 +183,10 @@ def _binomial_by_table(draws: Draws, n: int, p: float, shape: Ints) -> Value:
     return sum_(draws.uniform((*shape, 1)) >= constant(np.cumsum(odds), DType.float64), -1)
 
 
-def _binomial_by_rejection(draws: Draws, n: int, p: float, shape: Ints) -> Value:
+def binomial_by_rejection(draws: Draws, n: Value | int, p: Value | float, shape: Ints) -> Value:
     """Hörmann's transformed rejection, BTRS (1993), under the paper's names."""
-    deviation, mode = math.sqrt(n * p * (1 - p)), math.floor((n + 1) * p)
+    maths = _math_for(p)
+    deviation, mode = maths.sqrt(n * p * (1 - p)), maths.floor((n + 1) * p)
     tries = (_BINOMIAL_TRIES, *shape)
     b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * p
@@ -185,8 +194,8 @@ def _binomial_by_rejection(draws: Draws, n: int, p: float, shape: Ints) -> Value
     u = draws.uniform(tries) - 0.5
     margin = 0.5 - abs(u)
     k = floor((2 * a / margin + b) * u + (n * p + 0.5))
-    log_odds = (k - mode) * math.log(p / (1 - p)) - lgamma(k + 1) - lgamma(n + 1 - k)
-    log_odds += math.lgamma(mode + 1) + math.lgamma(n - mode + 1)
+    log_odds = (k - mode) * maths.log(p / (1 - p)) - lgamma(k + 1) - lgamma(n + 1 - k)
+    log_odds += maths.lgamma(mode + 1) + maths.lgamma(n - mode + 1)
     height = draws.log_uniform(tries) + log(alpha / (a / (margin * margin) + b))
     accepted = (k >= 0) & (k <= n) & (height <= log_odds)
     return cast(_first_accepted(k, accepted, mode), DType.int64)
@@ -201,7 +210,7 @@ def _binomial_dtype(t: Typing) -> None:
 @drawing(
     _requiring(
         "n must lie between 0 and 2**32, and p between 0 and 1",
-        lambda n, p, **_: 0 <= n <= _MAX_TRIALS and 0 <= p <= 1,
+        lambda n, p, **_: 0 <= n <= MAX_TRIALS and 0 <= p <= 1,
     ),
     _binomial_dtype,
 )
@@ -218,6 +227,6 @@ def rand_binomial(
     """The number of successes in `n` trials, each of which has the chance `p`."""
     draws = Draws(stream)
     is_narrow = n * p * (1 - p) <= _TABULATED_VARIANCE
-    method = _binomial_by_table if is_narrow else _binomial_by_rejection
+    method = _binomial_by_table if is_narrow else binomial_by_rejection
     rarer = method(draws, n, min(p, 1 - p), lengths_of(result))
     return [cast(rarer if p <= 0.5 else n - rarer, dtype), draws.rest()]

@@ -9,20 +9,22 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from symgrad.ir.constraints import Rule, Typing
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.special import log, sqrt
 from symgrad.ir.ops.trigonometry import cos
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.streams import STREAM_SHAPE
+from symgrad.ir.streams import STREAM_SHAPE, Stream
 from symgrad.ir.types import Ints, TensorType
 
 _LOW_HALF = 2**32 - 1
+_EVEN_BITS = 0x5555555555555555
 
 
 def _hashed(word: Value) -> Value:
@@ -31,10 +33,10 @@ def _hashed(word: Value) -> Value:
     return word ^ word >> 31
 
 
-def _high_product(word: Value, factor: int) -> Value:
+def _high_product(word: Value, factor: Value | int) -> Value:
     """The upper 64 bits of a 128-bit product."""
     high, low = word >> 32, word & _LOW_HALF
-    upper, lower = factor // 2**32, factor % 2**32
+    upper, lower = factor >> 32, factor & _LOW_HALF
     first = high * lower + (low * lower >> 32)
     second = low * upper + (first & _LOW_HALF)
     return high * upper + (first >> 32) + (second >> 32)
@@ -87,10 +89,12 @@ class Draws:
 
     def below(self, count: int, shape: Ints) -> Value:
         """Uniform uint64s below `count`. Each probability has a relative error under 2**-32."""
+        return self.bits(shape) if count == 2**64 else self.below_each(count, shape, count > 2**32)
+
+    def below_each(self, count: Value | int, shape: Ints, is_wide: bool) -> Value:
+        """As `below`, for counts that fit a uint64, and are at most 2**32 unless `is_wide`."""
         word = self.bits(shape)
-        if count == 2**64:
-            return word
-        if count <= 2**32:
+        if not is_wide:
             return _high_product(word, count)
         # A second word extends the fraction to 128 bits, and matters only through its carry.
         fraction = word * count
@@ -124,3 +128,27 @@ def drawing(shape: Rule, dtype: Rule, **facts: Any) -> Callable[[Callable[..., A
 
     facts |= {"output_count": lambda attrs: 2, "state": lambda attrs: [("stream", 1)]}
     return composition(around_stream(shape), around_stream(dtype), **facts)
+
+
+def _stream_for_each_row(t: Typing) -> None:
+    if (shape := t["rows"].shape) == ():
+        raise TypeMismatch("a scalar has no rows")
+    t.out.unify_shape((shape[0] if shape else None, *STREAM_SHAPE))
+
+
+@drawing(
+    _stream_for_each_row,
+    lambda t: t.out.unify_dtype(DType.uint64),
+    takes_gradient=lambda attrs, index: False,
+    typing_only=lambda attrs: [0],
+    public=False,
+)
+def split_stream(rows: Value, *, stream: Stream) -> list[Value]:
+    """An independent stream for each of the `rows`, with a key and a counter that are drawn.
+
+    Each pair of a key's bits is 01 or 10, and the last is 01. So it is odd, and irregular enough.
+    """
+    draws, count = Draws(stream), rows.shape[:1]
+    even = draws.bits(count) & _EVEN_BITS | 1
+    keys = even | (even ^ _EVEN_BITS) << 1
+    return [stack([keys, draws.bits(count)], axis=1), draws.rest()]

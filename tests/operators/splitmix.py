@@ -10,8 +10,8 @@ _WORD = 2**64
 
 
 class SplitMix:
-    def __init__(self, seed):
-        self._gamma, counter = map(int, StreamStart(seed)((2,)))
+    def __init__(self, seed=None, stream=None):
+        self._gamma, counter = map(int, StreamStart(seed)((2,)) if stream is None else stream)
         self._state = self._gamma * counter % _WORD
 
     def _next(self):
@@ -23,6 +23,12 @@ class SplitMix:
     def _each(self, shape, convert, dtype):
         drawn = [convert(self._next()) for _ in range(math.prod(shape))]
         return np.array(drawn, dtype).reshape(shape)
+
+    def split(self, count):
+        """That many streams. Every other bit of a key is drawn, and the next is its opposite."""
+        drawn = (f"{self._next() | 1:064b}"[1::2] for _ in range(count))
+        keys = [int("".join("01" if bit == "1" else "10" for bit in bits), 2) for bits in drawn]
+        return np.array([[key, self._next()] for key in keys], "uint64").reshape(count, 2)
 
     def uniform(self, shape, low=0, high=1):
         return low + (high - low) * self._each(shape, lambda word: word / _WORD, float)

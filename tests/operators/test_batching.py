@@ -6,18 +6,32 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from tests.operators.cases import families
+from tests.operators.splitmix import SplitMix
 from tests.operators.trials import Trial
 
 CASES = [case for module in families().values() for case in module.CASES if case.inputs]
+
+
+def check_examples_draw_from_split_streams(case, trial):
+    one = sg.compile(trial.outputs, trial.inputs, target="numpy")
+    ((name, stream),) = one.params.items()
+    mapped = sg.vmap(lambda *xs: [case.build(xs)])(*(sym.stack([x, x]) for x in trial.inputs))
+    (found,) = sg.compile(mapped, trial.inputs, target="numpy")(*trial.arrays)
+    for got, own in zip(found, SplitMix(stream=stream).split(2), strict=True):
+        (expected,) = one(*trial.arrays, **{name: own})
+        np.testing.assert_allclose(got, expected, 1e-6, 1e-9, strict=True)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_batch_gives_what_its_examples_give(case):
     trial = Trial(case, "float64" if "float64" in case.dtypes else case.dtypes[0])
     outputs = sym.Group(trial.outputs)
-    if outputs.list_input_names("aux_state"):
-        with pytest.raises(sg.GraphError, match="cannot draw random numbers or change state"):
-            sg.vmap(lambda *xs: case.build(xs))(*(x[None] for x in trial.inputs))
+    if state := outputs.list_input_names("aux_state"):
+        if all(name.endswith("stream") for name in state):
+            check_examples_draw_from_split_streams(case, trial)
+        else:
+            with pytest.raises(sg.GraphError, match="cannot change state"):
+                sg.vmap(lambda *xs: case.build(xs))(*(x[None] for x in trial.inputs))
         return
     one = sg.compile(outputs, trial.inputs, target="numpy")
     # Scaling makes a second example that is as valid as the first.

@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
-from tests.operators.cases import ALL, ODD, Case, Error, Input, positive, unary
+from symgrad import sym
+from symgrad.ir.ops.draws import split_stream
+from symgrad.ir.streams import StreamStart
+from symgrad.symbol import apply
+from tests.operators.cases import ALL, ODD, Case, Error, Input, Traced, indices, positive, unary
 from tests.operators.splitmix import SplitMix
 
 
@@ -37,6 +41,41 @@ def rand_gamma(k, theta, shape, seed, dtype="float32"):
 def rand_binomial(n, p, shape, seed, dtype="float32"):
     rarer = stats.binom.ppf(SplitMix(seed).uniform(shape), n, min(p, 1 - p))
     return np.array(rarer if p <= 0.5 else n - rarer, dtype)
+
+
+def tensor_uniform(low, high, seed):
+    return SplitMix(seed).uniform(np.broadcast(low, high).shape, low, high)
+
+
+def tensor_randn(mu, sigma, seed, shape=()):
+    return randn(mu, sigma, shape=shape or np.broadcast(mu, sigma).shape, seed=seed)
+
+
+def tensor_randint(low, high, seed):
+    shape = np.broadcast(low, high).shape
+    words = SplitMix(seed).below(2**64, shape)
+    return (low + words * (high - low).astype(object) // 2**64).astype(low.dtype)
+
+
+def tensor_binomial(n, p, seed):
+    rarer = stats.binom.ppf(SplitMix(seed).uniform(p.shape), n, np.minimum(p, 1 - p))
+    return np.where(p <= 0.5, rarer, n - rarer)
+
+
+def tensor_gamma(k, theta, seed):
+    """The gradient for `k` is no finite difference of draws, so the cases hold `k` fixed."""
+    return rand_gamma(k, theta, theta.shape, seed)
+
+
+def gamma_quantile_slope(x, k):
+    """The power series, which loses little while `x` is about `k`."""
+    n = np.arange(200).reshape(-1, *[1] * max(x.ndim, k.ndim))
+    return np.sum(np.cumprod(x / (k + n), 0) * (special.digamma(k + n + 1) - np.log(x)), 0)
+
+
+def _split(rows):
+    stream = sym.Variable(f"{rows.name}_stream", init=StreamStart(6), trainable=False)
+    return apply(split_stream, (rows,), {"stream": stream})
 
 
 def dropout(x, rate=0.5, training=False, seed=-1, scale_at="train"):
@@ -92,6 +131,28 @@ CASES = [
     _source(rand_binomial, n=0, p=0.5, shape=(5,)),
     _source(rand_binomial, n=1, p=0.5, shape=(5,)),
     _source(rand_binomial, n=3, p=1, shape=(5,)),
+    Case("tensor_uniform", tensor_uniform, Input((3, 1), (-2, 0)), positive(37), seed=1),
+    Case("tensor_randn", tensor_randn, (3, 1), positive(37), seed=2),
+    Case("tensor_randn", tensor_randn, (5,), 0.5, shape=(2, 5), seed=2),
+    Case("tensor_randn", tensor_randn, (0, 3), positive(), seed=2),
+    Case(
+        "tensor_randint",
+        tensor_randint,
+        Input((3, 1), (-9, 0)),
+        Input((37,), (1, 99)),
+        seed=3,
+        dtypes=["int32", "int8"],
+    ),
+    *[Case("tensor_gamma", tensor_gamma, k, positive(*ODD), seed=4) for k in (2.5, 0.25)],
+    Case("gamma_quantile_slope", gamma_quantile_slope, positive(3, 7), Input((7,), (2, 6))),
+    Traced(
+        "tensor_binomial",
+        lambda n, p: sym.block_grad(sym.rand_binomial(n, p, seed=5)),
+        lambda n, p: tensor_binomial(n, p, 5),
+        indices((37,), 0, 40),
+        Input(ODD, (0, 0.95)),
+    ),
+    Traced("split_stream", _split, lambda rows: SplitMix(6).split(len(rows)), (37, 2)),
     *unary("dropout", dropout, rate=0.3, training=True, seed=1),
     Case("dropout", dropout, Input((7,), dtype="uint8"), training=True, seed=0, dtypes=["float32"]),
     Case("dropout", dropout, (7,), 0.3, True, 2, "test"),
@@ -119,6 +180,10 @@ ERRORS = [
     Error("rand_gamma", "must be positive", k=0),
     Error("rand_binomial", "p between 0 and 1", p=1.5),
     Error("rand_binomial", "300 does not fit uint8", n=300, dtype="uint8"),
+    Error("tensor_randn", "does not broadcast", (3,), 1, shape=(3, 2)),
+    Error("tensor_randn", "do not mix", (3,), 1, dtype="float64"),
+    Error("tensor_uniform", "needs a float dtype", (3,), 1, dtype="int32"),
+    Error("tensor_randint", "needs integers", (3,), 1),
     Error("dropout", "rate must lie between 0 and 1", (3,), rate=1.5),
     Error("random_choice", "must be equal", (2, 3), (3,)),
     Error("random_choice", "cannot pick 4 of 3", (3,), (3,), shape=4, replace=False),
