@@ -13,7 +13,7 @@ from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.cumulative import product_of_others
 from symgrad.ir.ops.factorisations import adjoint, learn_square, square_result, substitute
-from symgrad.ir.ops.linalg import LU, SINGULAR, float_pair, identity_like
+from symgrad.ir.ops.linalg import LU, SINGULAR, OnError, float_pair, identity_like
 from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_prod, reduce_sum
@@ -98,17 +98,19 @@ def zero_if_singular(g: Value, data: Value) -> Value:
     return checked(g, equal(g, 0) | ~reshape_to(LU.of(data).is_singular, g.shape), SINGULAR)
 
 
-def _times_derivative(g: Value, data: Value, derivative: Value) -> Value:
-    per_matrix = reshape_to(zero_if_singular(g, data), (*g.shape, 1, 1))
+def _times_derivative(g: Value, data: Value, derivative: Value, on_error: OnError) -> Value:
+    g = zero_if_singular(g, data) if on_error == "raise" else g
+    per_matrix = reshape_to(g, (*g.shape, 1, 1))
     return cast(chain(cast(per_matrix, derivative.dtype), derivative), data.dtype)
 
 
 @composition(_one_per_matrix, floats)
-def det(data: Value, *, result: TensorType) -> Value:
+def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
 
     A singular matrix gives 0. A call that computes its gradient raises `ValueError`, unless the
-    gradient that reaches its determinant is 0, as when `where` masks it.
+    gradient that reaches its determinant is 0, as when `where` masks it. With `on_error='nan'` that
+    matrix's gradient is NaN instead.
     """
     pivots = cast(LU.of(data).signed_pivots, DType.float64)
     value = _in_range(reduce_prod(pivots, [data.ndim - 1]), *_sign_and_log(pivots))
@@ -116,24 +118,25 @@ def det(data: Value, *, result: TensorType) -> Value:
 
 
 @det.gradient_of("data", typed=True)
-def _(g: Value, out: Value, data: Value) -> Value:
-    return _times_derivative(g, data, cofactors(data))
+def _(g: Value, out: Value, data: Value, on_error: OnError) -> Value:
+    return _times_derivative(g, data, cofactors(data), on_error)
 
 
 def _slogdet_pullback(
     node: Node, cotangents: Mapping[int, Value], _: Sequence[int]
 ) -> dict[int, Value]:
-    (data,) = node.inputs
-    return (
-        {0: _times_derivative(cotangents[1], data, log_det_slope(data))} if 1 in cotangents else {}
-    )
+    if 1 not in cotangents:
+        return {}
+    (data,), on_error = node.inputs, node.attrs["on_error"]
+    return {0: _times_derivative(cotangents[1], data, log_det_slope(data), on_error)}
 
 
 @composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)
-def slogdet(data: Value, *, result: TensorType) -> tuple[Value, Value]:
+def slogdet(data: Value, *, on_error: OnError = "raise", result: TensorType) -> tuple[Value, Value]:
     """The sign of each determinant, and the natural logarithm of its magnitude.
 
-    A singular matrix gives (0, -inf), and its gradient raises `ValueError` as that of `det` does.
+    A singular matrix gives (0, -inf), and its gradient raises `ValueError` or is NaN, as that of
+    `det`.
     """
     signs, logarithm = _sign_and_log(LU.of(data).signed_pivots)
     return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)

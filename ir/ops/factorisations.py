@@ -1,20 +1,25 @@
 """The primitives of dense linear algebra. None of them fails: their users check the diagonal."""
 
+import math
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from symgrad.ir.constraints import Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.arithmetic import chain
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.products import contract
+from symgrad.ir.ops.reductions import reduce_max, reduce_sum
 from symgrad.ir.ops.reshaping import swapaxes
-from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, tie_shapes
 from symgrad.ir.sizes import typical
-from symgrad.ir.types import Shape, is_known
+from symgrad.ir.types import Ints, Shape, is_known
 
 
 def learn_square(matrices: Slot) -> None:
@@ -41,6 +46,25 @@ def adjoint(matrices: Value) -> Value:
 def diagonal_distance(size: int) -> Value:
     """How far above the diagonal each element of a square matrix lies."""
     return iota(size) - reshape_to(iota(size), (size, 1))
+
+
+def diagonal_row(matrices: Value) -> Value:
+    """The diagonal, as a matrix of one row. Rows beyond the square are ignored."""
+    *batch, rows, size = matrices.shape
+    return slice_axis(reshape_to(matrices, (*batch, 1, rows * size)), -1, 0, size, size + 1)
+
+
+def has_bad_pivot(triangles: Value) -> Value:
+    """Whether the diagonal holds 0 or NaN, as a matrix of one element."""
+    return reduce_max(~(abs(diagonal_row(triangles)) > 0), [triangles.ndim - 1])
+
+
+def zero_or_nan(g: Value, axes: Ints) -> Value:
+    """The gradient through a bad matrix: NaN, unless `g` is all zeros along `axes`.
+
+    So what `where` masks adds nothing. It is linear in `g`, as a comparison with 0 would not be.
+    """
+    return reduce_sum(chain(g, math.nan), [axis % g.ndim for axis in axes])
 
 
 def _cubic_work(node: Node) -> float:
@@ -87,7 +111,39 @@ def _substituted(triangle: Shape, rhs: Shape, **_: bool) -> Shape:
     return (*map(same_dim, triangle[:-1], rhs[:-1]), rhs[-1])
 
 
-@Routine(forwards(_substituted), floats, core_rank=2, work=_cubic_work, public=False).define
+def system_gradients(
+    g: Value, solution: Value, solved_g: Value, is_bad: Value, transposed: bool
+) -> tuple[Value, Value]:
+    """The gradients of a linear system's matrix and right-hand side.
+
+    `solved_g` solves the transposed system for the solution's cotangent, `g`.
+    """
+    rhs_gradient = where(is_bad, zero_or_nan(g, (-2,)), solved_g)
+    sides = -rhs_gradient, where(is_bad, 1, solution)
+    left, right = sides[::-1] if transposed else sides
+    return contract(left, adjoint(right)), rhs_gradient
+
+
+def _substitute_pullback(
+    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+) -> dict[int, Value]:
+    triangle, g, form = node.inputs[0], cotangents[0], node.attrs
+    solved_g = substitute(triangle, g, **{**form, "transposed": not form["transposed"]})
+    is_bad = constant(False) if form["unit_diagonal"] else has_bad_pivot(triangle)
+    whole, rhs_gradient = system_gradients(g, node.out, solved_g, is_bad, form["transposed"])
+    distance = diagonal_distance(triangle.shape[-1])
+    is_read = (-distance if form["lower"] else distance) >= int(form["unit_diagonal"])
+    return {0: where(is_read, whole, 0), 1: rhs_gradient}
+
+
+@Routine(
+    forwards(_substituted),
+    floats,
+    core_rank=2,
+    work=_cubic_work,
+    pullback=_substitute_pullback,
+    public=False,
+).define
 def substitute(
     triangle: Array, rhs: Array, lower: bool, unit_diagonal: bool = False, transposed: bool = False
 ) -> Array:
@@ -102,25 +158,6 @@ def substitute(
         if not unit_diagonal:
             solved[..., this, :] /= matrix[..., this, this]
     return x
-
-
-def coefficient_gradient(rhs_gradient: Value, solution: Value, transposed: bool) -> Value:
-    """The gradient of the matrix of a linear system, from that of its right-hand side."""
-    left, right = (solution, rhs_gradient) if transposed else (rhs_gradient, solution)
-    return -contract(left, adjoint(right))
-
-
-@substitute.gradient_of("rhs")
-def _(g: Value, out: Value, triangle: Value, rhs: Value, transposed: bool, **form: bool) -> Value:
-    return substitute(triangle, g, transposed=not transposed, **form)
-
-
-@substitute.gradient_of("triangle", typed=True)
-def _(g: Value, out: Value, triangle: Value, rhs: Value, transposed: bool, **form: bool) -> Value:
-    rhs_gradient = substitute(triangle, g, transposed=not transposed, **form)
-    distance = diagonal_distance(triangle.shape[-1])
-    is_read = (-distance if form["lower"] else distance) >= int(form["unit_diagonal"])
-    return where(is_read, coefficient_gradient(rhs_gradient, out, transposed), 0)
 
 
 @Routine(

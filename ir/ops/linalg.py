@@ -1,35 +1,42 @@
 """Linear algebra over the last two axes, with any leading axes."""
 
 import math
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
 from symgrad.ir.dtypes import DType
-from symgrad.ir.graph import Value
+from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.factorisations import (
     adjoint,
-    coefficient_gradient,
     diagonal_distance,
+    diagonal_row,
+    has_bad_pivot,
     learn_square,
     pivoted_lu,
     square_result,
     substitute,
+    system_gradients,
     upper_cholesky,
+    zero_or_nan,
 )
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_max
-from symgrad.ir.ops.views import broadcast, reshape_to, slice_axis, transpose
+from symgrad.ir.ops.surrogate import straight_through
+from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import broadcast_shapes
 from symgrad.ir.types import TensorType
 
 SINGULAR = "a matrix is singular"
+_LEAST_HALVED = 256  # below this size, more kernels cost more than their arithmetic saves
+
+OnError: TypeAlias = Literal["raise", "nan"]
 
 
 def float_pair(t: Typing) -> None:
@@ -50,12 +57,6 @@ def _system_shapes(t: Typing) -> None:
         t.out.unify_shape((*broadcast_shapes(a[:-2], b[:-2]), same_dim(a[-1], rows), *columns))
 
 
-def _diagonal(matrices: Value) -> Value:
-    """As a matrix of one row. Rows beyond the square are ignored."""
-    *batch, rows, size = matrices.shape
-    return slice_axis(reshape_to(matrices, (*batch, 1, rows * size)), -1, 0, size, size + 1)
-
-
 def identity_like(matrices: Value) -> Value:
     identity = cast(equal(diagonal_distance(matrices.shape[-1]), 0), matrices.dtype)
     return broadcast(identity, matrices.shape)
@@ -63,7 +64,7 @@ def identity_like(matrices: Value) -> Value:
 
 def _invertible(triangles: Value) -> Value:
     """Checks for zero pivots on the operand, so a gradient that skips the solve still checks."""
-    return checked(triangles, not_equal(_diagonal(triangles), 0), SINGULAR)
+    return checked(triangles, not_equal(diagonal_row(triangles), 0), SINGULAR)
 
 
 class LU(NamedTuple):
@@ -80,7 +81,7 @@ class LU(NamedTuple):
         packed, size = pivoted_lu(matrices), matrices.shape[-1]
         order, signs = (slice_axis(packed, -2, row, 1) for row in (size, size + 1))
         factors = slice_axis(packed, -2, 0, size)
-        return LU(factors, adjoint(cast(order, DType.int64)), _diagonal(packed), signs)
+        return LU(factors, adjoint(cast(order, DType.int64)), diagonal_row(packed), signs)
 
     @property
     def signed_pivots(self) -> Value:
@@ -116,40 +117,44 @@ def _solved(solver: Callable[[Value], Value], a: Value, b: Value, result: Tensor
     return reshape_to(_over_batch(solver, a, columns), result.shape)
 
 
-@composition(_system_shapes, floats, public=False)
-def solve_by_lu(a: Value, b: Value, transposed: bool = False) -> Value:
+def _solve_pullback(
+    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+) -> dict[int, Value]:
+    a, g, transposed = node.inputs[0], cotangents[0], node.attrs["transposed"]
+    solved_g = solve_by_lu(a, g, not transposed, node.attrs["on_error"])
+    is_bad = has_bad_pivot(pivoted_lu(a))
+    return dict(enumerate(system_gradients(g, node.out, solved_g, is_bad, transposed)))
+
+
+@composition(_system_shapes, floats, pullback=_solve_pullback, public=False)
+def solve_by_lu(a: Value, b: Value, transposed: bool = False, on_error: OnError = "raise") -> Value:
     """Solves `a @ x = b`, or `a.T @ x = b`, for equally long stacks of matrices.
 
     Both start from the factors of `a`, so a gradient shares them with the forward pass.
     """
-    lu, rows = LU.of(a), a.ndim - 2
-    factors = _invertible(lu.factors)
-    if not transposed:
-        return substitute(factors, lu._replace(factors=factors).forward_substitute(b), lower=False)
-    y = substitute(factors, b, lower=False, transposed=True)
-    shuffled = substitute(factors, y, lower=True, unit_diagonal=True, transposed=True)
-    return scatter_sum(zeros_like(b), lu.order, shuffled, rows)
-
-
-@solve_by_lu.gradient_of("b")
-def _(g: Value, out: Value, a: Value, b: Value, transposed: bool) -> Value:
-    return solve_by_lu(a, g, not transposed)
-
-
-@solve_by_lu.gradient_of("a")
-def _(g: Value, out: Value, a: Value, b: Value, transposed: bool) -> Value:
-    return coefficient_gradient(solve_by_lu(a, g, not transposed), out, transposed)
+    lu = LU.of(a)
+    factors = _invertible(lu.factors) if on_error == "raise" else lu.factors
+    if transposed:
+        y = substitute(factors, b, lower=False, transposed=True)
+        shuffled = substitute(factors, y, lower=True, unit_diagonal=True, transposed=True)
+        x = scatter_sum(zeros_like(b), lu.order, shuffled, a.ndim - 2)
+    else:
+        x = substitute(factors, lu._replace(factors=factors).forward_substitute(b), lower=False)
+    return x if on_error == "raise" else where(has_bad_pivot(factors), math.nan, x)
 
 
 @composition(_system_shapes, floats)
-def solve(a: Value, b: Value, *, result: TensorType) -> Value:
+def solve(a: Value, b: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The `x` for which `a @ x = b`, by LU factorisation with partial pivoting.
 
     As in NumPy 2, `b` is a vector only if it has one axis, and leading axes broadcast. The call
     raises `ValueError` if any matrix has a pivot of exactly 0. One that is only nearly singular
     gives an inaccurate answer, and float32 is computed in float32.
+
+    With `on_error='nan'`, a singular matrix gives NaN instead, and the rest of the batch is
+    unaffected. Its gradients are NaN too, or 0 where its result is masked, as by `where`.
     """
-    return _solved(lambda rhs: solve_by_lu(a, rhs), a, b, result)
+    return _solved(lambda rhs: solve_by_lu(a, rhs, on_error=on_error), a, b, result)
 
 
 def _is_transposed(trans: Any) -> bool:
@@ -166,43 +171,86 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
     *,
+    on_error: OnError = "raise",
     result: TensorType,
 ) -> Value:
     """As `solve`, for the upper or the `lower` triangle of `a`. The rest is not read.
 
     As in SciPy, `trans=1` or `'T'` solves with the transpose, and `unit_diagonal` takes the
-    diagonal to be ones. Otherwise a 0 on it raises `ValueError` from the call.
+    diagonal to be ones. Otherwise a 0 on it makes `a` singular, which `on_error` treats as in
+    `solve`.
     """
-    triangle = a if unit_diagonal else _invertible(a)
-    return _solved(lambda rhs: substitute(triangle, rhs, lower, unit_diagonal, trans), a, b, result)
+
+    def solver(rhs: Value) -> Value:
+        if unit_diagonal:
+            return substitute(a, rhs, lower, True, trans)
+        if on_error == "raise":
+            return substitute(_invertible(a), rhs, lower, False, trans)
+        x = substitute(a, rhs, lower, False, trans)
+        return straight_through(where(has_bad_pivot(a), math.nan, x), x)
+
+    return _solved(solver, a, b, result)
 
 
 @composition(square_result, floats)
-def inv(data: Value) -> Value:
-    """The inverse of each matrix. The call raises `ValueError` if any is singular, as in `solve`.
+def inv(data: Value, *, on_error: OnError = "raise") -> Value:
+    """The inverse of each matrix. A singular one raises `ValueError` or gives NaN, as in `solve`.
 
     `solve(a, b)` is quicker and more accurate than `inv(a) @ b`.
     """
-    return solve_by_lu(data, identity_like(data))
+    return solve_by_lu(data, identity_like(data), on_error=on_error)
 
 
 @composition(square_result, floats)
-def cholesky(data: Value) -> Value:
+def cholesky(data: Value, *, on_error: OnError = "raise") -> Value:
     """The lower triangular `L` for which `L @ L.T = data`. Only the lower triangle is read.
 
-    The call raises `ValueError` if any matrix is not positive definite, or holds NaN. The gradient
-    is symmetric: it is the right one for changes that keep `data` symmetric.
+    The call raises `ValueError` if any matrix is not positive definite, or holds NaN. With
+    `on_error='nan'` such a matrix gives NaN, as in `solve`. The gradient is symmetric: it is the
+    right one for changes that keep `data` symmetric.
     """
-    upper = upper_cholesky(adjoint(data))
-    return adjoint(checked(upper, _diagonal(upper) > 0, "a matrix is not positive definite"))
+    lower = adjoint(upper_cholesky(adjoint(data)))
+    if on_error == "nan":
+        return where(has_bad_pivot(lower), math.nan, lower)
+    return checked(lower, diagonal_row(lower) > 0, "a matrix is not positive definite")
 
 
 @cholesky.gradient_of("data", typed=True)
-def _(g: Value, out: Value, data: Value) -> Value:
-    """The symmetric `L⁻ᵀ S L⁻¹ / 2`, where `S` mirrors the lower triangle of `Lᵀ g`."""
-    in_lower = diagonal_distance(data.shape[-1]) <= 0
-    inner = contract(adjoint(out), where(in_lower, g, 0))
-    mirrored = where(in_lower, inner, adjoint(inner))
-    once = substitute(out, mirrored, lower=True, transposed=True)
-    twice = substitute(out, adjoint(once), lower=True, transposed=True)
-    return (twice + adjoint(twice)) / 4
+def _(g: Value, out: Value, data: Value, on_error: OnError) -> Value:
+    levels = 2 if data.shape[-1] >= _LEAST_HALVED else 0
+    if on_error == "raise":
+        return _cholesky_gradient(g, out, levels)
+    is_bad, g = has_bad_pivot(out), where(diagonal_distance(data.shape[-1]) <= 0, g, 0)
+    gradient = _cholesky_gradient(g, where(is_bad, identity_like(out), out), levels)
+    return where(is_bad, zero_or_nan(g, (-2, -1)), gradient)
+
+
+def _cholesky_gradient(g: Value, lower: Value, levels: int) -> Value:
+    """Reads the lower triangle of `g`, and gives a symmetric matrix.
+
+    The closed form takes 4 n³ operations. Each of the `levels` instead runs the block factorisation
+    backwards (Murray, 2016), by matmuls and two gradients of half the size. Two levels take n³.
+    """
+    size = lower.shape[-1]
+    if not levels:
+        # This is L⁻ᵀ S L⁻¹ / 2, where S mirrors the lower triangle of Lᵀ g.
+        in_lower = diagonal_distance(size) <= 0
+        inner = contract(adjoint(lower), where(in_lower, g, 0))
+        mirrored = where(in_lower, inner, adjoint(inner))
+        once = substitute(lower, mirrored, lower=True, transposed=True)
+        twice = substitute(lower, adjoint(once), lower=True, transposed=True)
+        return (twice + adjoint(twice)) / 4
+
+    def blocks(matrices: Value) -> list[Value]:
+        """The first on the diagonal, the one below it, and the second on the diagonal."""
+        first, second = (0, size // 2), (size // 2, size - size // 2)
+        spans = (first, first), (second, first), (second, second)
+        return [slice_axis(slice_axis(matrices, -2, *rows), -1, *across) for rows, across in spans]
+
+    (g11, g21, g22), (l11, l21, l22) = blocks(g), blocks(lower)
+    a22 = _cholesky_gradient(g22, l22, levels - 1)
+    rhs = adjoint(g21) / 2 - contract(adjoint(l21), a22)
+    a12 = substitute(l11, rhs, lower=True, transposed=True)
+    a11 = _cholesky_gradient(g11 - 2 * contract(a12, l21), l11, levels - 1)
+    rows = concatenate(a11, a12, axis=-1), concatenate(adjoint(a12), a22, axis=-1)
+    return concatenate(*rows, axis=-2)

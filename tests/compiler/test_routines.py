@@ -215,3 +215,16 @@ def test_nan_stays_in_its_own_matrix(target, rng):
     inverse, determinant = run(lambda a: [sym.inv(a), sym.det(a)], a, target=target)
     assert np.isnan(inverse[0]).all() and np.isnan(determinant[0])
     assert_close(inverse[1], a[1].T, roundings=80)
+
+
+@pytest.mark.parametrize("size", [257, pytest.param("n", marks=pytest.mark.exhaustive)])
+def test_the_blocked_gradient_of_cholesky_is_the_closed_form(size, rng):
+    q = orthogonal(rng, 257, float)
+    a, g = (q * rng.uniform(1, 4, 257)) @ q.mT, rng.standard_normal(q.shape)
+    x, seed = (sym.Variable(name, (2, size, size), "float64") for name in ("x", "seed"))
+    f = sg.compile(sg.grad([sym.cholesky(x)], [x], [seed]), [x, seed])
+    (got,) = f(a, np.where(np.tri(257, dtype=bool), g, np.nan))
+    lower = np.linalg.cholesky(a)
+    inverse, inner = np.linalg.inv(lower), np.tril(lower.mT @ np.tril(g))
+    assert_close(got, inverse.mT @ (inner + np.tril(inner, -1).mT) @ inverse / 2, roundings=64)
+    np.testing.assert_array_equal(got, got.mT)

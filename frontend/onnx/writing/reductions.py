@@ -212,4 +212,4 @@ def _(g: OnnxBuilder, spec: str, *operands: OnnxValue) -> OnnxValue:
     return contracted(g, terms, result, squeezed)
 
 
-translates("det")(lambda g, data: g.op("Det", data))
+translates("det")(lambda g, data, on_error: g.op("Det", data))
