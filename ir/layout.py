@@ -5,10 +5,19 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Container
 from typing import NamedTuple
 
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import surely_at_most, typical
 from symgrad.ir.types import Ints
+
+
+class Bound(NamedTuple):
+    """The positions from `low` up to `high` along one axis."""
+
+    axis: int
+    low: int
+    high: int
 
 
 class Layout(NamedTuple):
@@ -17,6 +26,8 @@ class Layout(NamedTuple):
     shape: Ints
     strides: Ints
     offset: int = 0
+    bounds: tuple[Bound, ...] = ()
+    """Elements outside these are padding: they read as 0, and their addresses are never touched."""
 
     @staticmethod
     def of(shape: Ints, strides: Ints, offset: int = 0) -> Layout:
@@ -32,14 +43,36 @@ class Layout(NamedTuple):
     def transposed(self, axes: Ints) -> Layout:
         """With these axes, in this order. Unit axes may be left out."""
         shape, strides = (tuple(field[axis] for axis in axes) for field in self[:2])
-        return Layout(shape, strides, self.offset)
+        bounds = tuple(sorted(b._replace(axis=axes.index(b.axis)) for b in self.bounds))
+        return Layout(shape, strides, self.offset, bounds)
 
     def broadcast(self, shape: Ints) -> Layout:
-        return Layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
+        new = len(shape) - len(self.shape)
+        bounds = tuple(b._replace(axis=new + b.axis) for b in self.bounds)
+        return Layout(shape, (0,) * new + self.strides, self.offset, bounds)
 
     def sliced(self, starts: Ints, steps: Ints, shape: Ints) -> Layout:
+        assert not self.bounds
         offset = self.offset + sum(map(operator.mul, starts, self.strides))
         return Layout.of(shape, tuple(map(operator.mul, steps, self.strides)), offset)
+
+    def padded(self, starts: Ints, shape: Ints) -> Layout:
+        """A slice that may overhang the edges, except along its unit axes."""
+        bounds = []
+        for axis, (start, have, want) in enumerate(zip(starts, self.shape, shape, strict=True)):
+            low = 0 if surely_at_most(0, start) else -start
+            high = want if surely_at_most(start + want, have) else have - start
+            if want != 1 and (low, high) != (0, want):
+                bounds.append(Bound(axis, low, high))
+        return self.sliced(starts, (1,) * len(shape), shape)._replace(bounds=(*bounds,))
+
+    def trimmed(self, spared: Container[int] = ()) -> Layout:
+        """Without its bounds, and without the padding along all but the `spared` axes."""
+        shape, offset = [*self.shape], self.offset
+        for axis, low, high in self.bounds:
+            if axis not in spared:
+                shape[axis], offset = high - low, offset + low * self.strides[axis]
+        return Layout((*shape,), self.strides, offset)
 
     def indexed(self, axis: int, shape: Ints) -> Layout:
         """Broadcast to `shape`, with `axis` moved behind it, for an index to walk instead."""
@@ -48,6 +81,8 @@ class Layout(NamedTuple):
 
     def merged_stride(self, start: int, stop: int) -> int | None:
         """The stride of axes `start` to `stop` taken as one, if they are evenly spaced."""
+        if any(start < bound.axis < stop for bound in self.bounds):
+            return None
         stride, span = 0, 1
         for axis in reversed(range(start, stop)):
             if span == 1:

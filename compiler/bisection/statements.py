@@ -50,7 +50,14 @@ class _Memory(dict[Buffer, Array]):
         return flat if isinstance(flat, RecordedTape) else flat.reshape(shape)
 
     def view(self, access: Access) -> Array:
-        return _strided(self[access.buffer], access.layout)
+        buffer, layout = access
+        if not layout.bounds:
+            return _strided(self[buffer], layout)
+        padded, box = np.zeros(layout.shape, buffer.dtype.numpy), [slice(None)] * len(layout.shape)
+        for axis, low, high in layout.bounds:
+            box[axis] = slice(low, high)
+        padded[(*box,)] = _strided(self[buffer], layout.trimmed())
+        return padded
 
 
 def _strided(flat: Array, layout: Layout) -> Array:

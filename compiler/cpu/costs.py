@@ -161,6 +161,8 @@ def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
     per_run = _LOOP_ENTRY + (_LANES // 2 * weight if inner == 1 and statement.has_loop_body else 0)
     if isinstance(op, Gather | Scatter) and tiled.start and _picks_rows(statement):
         per_run += _ROW_MISS
+    if inner == 1 and any(layout.bounds for _, layout in statement.reads):
+        per_run += _LOOP_ENTRY  # to find the interior again
     return Cost(
         work,
         per_tile=outer * per_run,

@@ -10,6 +10,7 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Carry,
     Element,
+    Inside,
     Load,
     Nest,
     Number,
@@ -20,7 +21,7 @@ from symgrad.compiler.kernel.loops import (
 )
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
-from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import is_symbolic
@@ -61,8 +62,17 @@ class Iteration:
     def _compute(self, value: Scalar) -> Reg:
         builder = self._block.builder
         match value:
+            case Load() if value.guard:
+                return self._guarded_load(value.source, value.guard)
             case Load():
                 return self.load(value.source, self._lanes, value.shift)
+            case Inside():
+                inside = builder.constant(True, DType.bool, self._lanes)
+                for counter, low, high in value.ranges:
+                    at = self._compute(Position(DType.int64, Index.of(counter)))
+                    inside &= True if low is None else at >= self._block.value(low)
+                    inside &= True if high is None else at < self._block.value(high)
+                return inside
             case Number():
                 return builder.constant(value.value.item(), value.dtype, self._lanes)
             case Position():
@@ -86,6 +96,19 @@ class Iteration:
                 assert value.fault is not None
                 self._block.report(value.fault, result.failed)
                 return result.value
+
+    def _guarded_load(self, element: Element, guard: Inside) -> Reg:
+        builder, lanes, inside = self._block.builder, self._lanes, self.values[guard]
+        result = builder.variable(builder.constant(0, element.buffer.dtype, lanes))
+        if guard not in self._varying:
+            with builder.when(inside.lane(0) if lanes else inside):
+                result.set(self.load(element, lanes))
+            return result.get()
+        for lane in range(lanes):
+            with builder.when(inside.lane(lane)):
+                at = element.at + self._stride(element.at) * lane
+                result.set(result.get().with_lane(lane, self.load(element._replace(at=at), SCALAR)))
+        return result.get()
 
     def _lane_steps(self, position: Position) -> Reg:
         builder, lanes = self._block.builder, range(self._lanes)

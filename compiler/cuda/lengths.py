@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -17,7 +18,11 @@ SizeOf: TypeAlias = Callable[[Index], int]
 
 def sizes_in(launch: Launch) -> SizeOf:
     layouts = (layout for statement in launch.statements for _, layout in statement.accesses)
-    env = env_of(*(n for shape, strides, offset in layouts for n in (*shape, *strides, offset)))
+    sizes = (
+        (*shape, *strides, offset, *itertools.chain(*bounds))
+        for shape, strides, offset, bounds in layouts
+    )
+    env = env_of(*itertools.chain(*sizes))
     longest_tile = Index.of(least(launch.kernel.schedule.tile, launch.extent))
     size: SizeOf = int if env is None else env.size
     return lambda index: size(index.substituted(COUNT, longest_tile))

@@ -13,10 +13,12 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Carry,
     Element,
+    Inside,
     Load,
     Nest,
     Number,
     Position,
+    Range,
     Scalar,
     Shift,
 )
@@ -95,7 +97,8 @@ class _Generaliser:
             for reduction in nest.reductions
         )
         body = tuple(dict.fromkeys(values.values()))
-        return Form(Nest(axes, body, stores, reductions), (*self._parameters,))
+        interior = tuple(map(self._range, nest.interior))
+        return Form(Nest(axes, body, stores, reductions, interior), (*self._parameters,))
 
     def _size(self, value: Any) -> Index:
         name = f"n{len(self.arguments)}"
@@ -133,12 +136,19 @@ class _Generaliser:
         sizes: Any = self._stride(stride), self._size(length)  # an `Index` passes for a `Size` here
         return Shift(self._values[position], *sizes)
 
+    def _range(self, span: Range) -> Range:
+        low, high = (limit and self._size(limit) for limit in (span.low, span.high))
+        return Range(self._counters[span.counter], low, high)
+
     def _scalar(self, value: Scalar) -> Scalar:
         dtype, values = value.dtype, self._values
         match value:
             case Load():
                 source, shift = self._element(value.source), self._shift(value.shift)
-                return _interned(Load, dtype, source, shift)
+                return _interned(Load, dtype, source, shift, value.guard and values[value.guard])
+            case Inside():
+                ranges = tuple(map(self._range, value.ranges))
+                return _interned(Inside, dtype, ranges, value.in_interior)
             case Number():
                 return _interned(_number, dtype, value.value.dtype, value.value.tobytes())
             case Position():

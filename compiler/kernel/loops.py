@@ -55,11 +55,31 @@ class Shift(NamedTuple):
     length: int
 
 
+class Range(NamedTuple):
+    """The positions from `low` up to `high` of a loop's counter. `None` is the loop's own limit."""
+
+    counter: str
+    low: Index | None
+    high: Index | None
+
+
+@dataclass(frozen=True, eq=False)
+class Inside:
+    """Whether the counters are in all these ranges."""
+
+    dtype: DType
+    ranges: tuple[Range, ...]
+    in_interior: bool
+    """Its value throughout the nest's interior."""
+
+
 @dataclass(frozen=True, eq=False)
 class Load:
     dtype: DType
     source: Element
     shift: Shift | None = None
+    guard: Inside | None = None
+    """Where this is false it gives 0, and must not touch memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +115,7 @@ class Carry:
     steps: tuple[tuple[Elementwise, Scalar], ...]
 
 
-Scalar: TypeAlias = Load | Number | Position | Apply | Carry
+Scalar: TypeAlias = Load | Number | Position | Inside | Apply | Carry
 
 
 class Store(NamedTuple):
@@ -130,6 +150,8 @@ class Nest:
     body: tuple[Scalar, ...]
     stores: tuple[Store, ...]
     reductions: tuple[Reduce, ...] = ()
+    interior: tuple[Range, ...] = ()
+    """A box in which no `Inside` changes, so that a copy of the body can do without its tests."""
 
     @property
     def elements(self) -> Iterator[Element]:
@@ -145,9 +167,10 @@ def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:
         assert axis is not None
         match value:
             case Load():
-                varies = axis.name in value.source.at or bool(
-                    value.shift and value.shift.position in varying
-                )
+                varies = axis.name in value.source.at or value.guard in varying
+                varies |= bool(value.shift and value.shift.position in varying)
+            case Inside():
+                varies = any(axis.name == counter for counter, *_ in value.ranges)
             case Position():
                 varies = axis.name in value.at
             case Apply():

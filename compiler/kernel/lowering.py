@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Sequence
 
 from symgrad.compiler.kernel import loops
+from symgrad.compiler.kernel.edges import Edges, edges_of
 from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
@@ -13,6 +15,7 @@ from symgrad.compiler.kernel.loops import (
     Axis,
     Element,
     Kernel,
+    Range,
     Scalar,
     Schedule,
 )
@@ -23,8 +26,9 @@ from symgrad.compiler.schedule.regions import Cost, Region
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, slab_stride
 from symgrad.ir.dims import Index
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.layout import Layout
+from symgrad.ir.layout import Bound, Layout
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, dim_value, iota
 from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
@@ -145,7 +149,9 @@ class _Lowering:
             # Steps over the whole tiled axis shrink to steps over one tile.
             period, shrunk = along * self._extent, along * self._schedule.tile
             strides = {a: s if s % period else s // period * shrunk for a, s in strides.items()}
+            offset = layout.trimmed(spared=range(start, stop)).offset
             offset = offset // period * shrunk + offset % period
+            offset -= sum(low * strides.get(f"i{a}", 0) for a, low, _ in layout.bounds)
         elif not surely_at_most(self._extent, self._schedule.tile):
             strides[START] = along
         return offset, strides | {f"i{start}": along}
@@ -188,7 +194,7 @@ class _Lowering:
         return loops.Call((*self._axes(statement, ()),), statement.node, (*operands,), out)
 
     def _nest(self, stage: Sequence[Statement]) -> loops.Nest:
-        axes, elements = self._loops_and_elements(stage)
+        axes, elements, edges = self._loops_and_elements(stage)
         values: dict[Access, Scalar] = {}
         stores, reductions = [], []
         for statement in stage:
@@ -196,7 +202,7 @@ class _Lowering:
             reads = statement.reads[1:] if isinstance(op, Gather) else statement.reads
             for access in reads:
                 if access not in values:
-                    values[access] = _read(elements[access])
+                    values[access] = _read(elements[access], edges.guards.get(access.layout.bounds))
             operands = [values[access] for access in reads]
             if isinstance(op, Reduction):
                 target, across_tiles = self._target(statement, elements[write])
@@ -213,13 +219,13 @@ class _Lowering:
                 values[write] = self._compute(statement, operands, elements)
                 if write in elements:
                     stores.append(loops.Store(elements[write], values[write]))
-        body = tuple(dict.fromkeys(values.values()))
-        return loops.Nest((*axes,), body, (*stores,), (*reductions,))
+        body = tuple(dict.fromkeys([*edges.guards.values(), *values.values()]))
+        return loops.Nest((*axes,), body, (*stores,), (*reductions,), edges.interior)
 
     def _loops_and_elements(
         self, stage: Sequence[Statement]
-    ) -> tuple[list[Axis], dict[Access, Element]]:
-        """A stage's loops, and an element for each access that is more than a register."""
+    ) -> tuple[list[Axis], dict[Access, Element], Edges]:
+        """A stage's loops, an element for each access that is more than a register, and guards."""
         written = {statement.write.buffer for statement in stage}
         elements = {
             access: self._element(stage[0], access)
@@ -231,9 +237,30 @@ class _Lowering:
         separate = self._axes(
             stage[0], {axis for statement in stage for axis in statement.reduction_axes}
         )
-        axes = _collapsed(separate, [element.at for element in elements.values()])
+        boxes = [layout.bounds for _, layout in elements if layout.bounds]
+        padded = {f"i{bound.axis}" for box in boxes for bound in box}
+        axes = _collapsed(separate, [element.at for element in elements.values()], padded)
         gone = {axis.name for axis in separate} - {axis.name for axis in axes}
-        return axes, {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
+        elements = {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
+        to_range = functools.partial(self._range, stage[0], separate, gone)
+        return axes, elements, edges_of(stage[0].shape, boxes, to_range)
+
+    def _range(
+        self, statement: Statement, axes: Sequence[Axis], gone: Container[str], bound: Bound
+    ) -> Range:
+        """A bound in terms of the loops, once they are tiled and some are `gone` into the next."""
+        start, stop = self._tiled_axes[statement]
+        scale, origin = Index.of(1), Index()
+        if bound.axis == start < stop:
+            scale *= math.prod(statement.shape[start + 1 : stop])
+            origin += Index.of(0 if surely_at_most(self._extent, self._schedule.tile) else START)
+        at = [axis.name for axis in axes].index(f"i{bound.axis}")
+        while axes[at].name in gone:
+            at += 1
+            scale, origin = scale * axes[at].extent, origin * axes[at].extent
+        low = None if bound.low == 0 else scale * bound.low - origin
+        high = None if bound.high == statement.shape[bound.axis] else scale * bound.high - origin
+        return Range(axes[at].name, low, high)
 
     def _shifted(
         self, statement: Statement, access: Access, element: Element, position: Scalar
@@ -263,15 +290,18 @@ class _Lowering:
         return loops.Apply(dtype, op, (*operands,), statement.node.attrs, fault)
 
 
-def _read(element: Element) -> Scalar:
+def _read(element: Element, guard: loops.Inside | None) -> Scalar:
     source, dtype = element.buffer.source, element.buffer.dtype
     if source and source.op is constant and element.buffer.size == 1:
-        return loops.Number(dtype, source.attrs["array"].reshape(()))
+        if guard is None:
+            return loops.Number(dtype, source.attrs["array"].reshape(()))
+        if dtype is DType.bool and source.attrs["array"].item():
+            return guard
     if source and source.op is iota:
         return loops.Position(dtype, element.at)
     if source and source.op is dim_value:
         return loops.Position(dtype, Index.of(source.attrs["size"]))
-    return loops.Load(dtype, element)
+    return loops.Load(dtype, element, guard=guard)
 
 
 def combiner(statement: Statement, partials: Buffer) -> Statement:
@@ -284,16 +314,19 @@ def combiner(statement: Statement, partials: Buffer) -> Statement:
     )
 
 
-def _collapsed(axes: Sequence[Axis], indices: Sequence[Index]) -> list[Axis]:
+def _collapsed(
+    axes: Sequence[Axis], indices: Sequence[Index], padded: Container[str]
+) -> list[Axis]:
     """Loop coalescing: merges adjacent loops that every index walks as one, to fill vectors.
 
-    The inner counter then covers both, and the outer one is to be taken as 0.
+    The inner counter then covers both, and the outer one is to be taken as 0. A `padded` axis can
+    only be the outer one.
     """
     merged: list[Axis] = []
     for axis in axes:
         if merged and (outer := merged[-1]).is_reduction == axis.is_reduction:
             spans = [at.stride(axis.name) * axis.extent for at in indices]
-            if spans == [at.stride(outer.name) for at in indices]:
+            if axis.name not in padded and spans == [at.stride(outer.name) for at in indices]:
                 extent, length = outer.extent * axis.extent, outer.length * axis.length
                 merged[-1] = axis._replace(extent=extent, length=length)
                 continue

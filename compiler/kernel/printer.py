@@ -38,6 +38,13 @@ def _loops(axes: Sequence[Axis]) -> str:
     return f"for {', '.join(listed)}" if axes else "once"
 
 
+def _ranges(ranges: Sequence[loops.Range]) -> str:
+    return " and ".join(
+        f"{low} <= " * (low is not None) + counter + f" < {high}" * (high is not None)
+        for counter, low, high in ranges
+    )
+
+
 class _Printer:
     def __init__(self, names: Mapping[Buffer, str]) -> None:
         self.names = names
@@ -46,7 +53,8 @@ class _Printer:
     def stage(self, stage: loops.Stage) -> Iterator[str]:
         match stage:
             case Nest():
-                yield _loops(stage.axes)
+                interior = f", with no tests for {_ranges(stage.interior)}" * bool(stage.interior)
+                yield _loops(stage.axes) + interior
                 yield from (f"  {line}" for line in self._body(stage))
             case Pack():
                 shape = f"{stage.rows} x {stage.columns}"
@@ -91,10 +99,14 @@ class _Printer:
             total = f"fold {reduction.step.name}({self._values[reduction.value]}){scope}"
             yield f"{self._element(reduction.target)} = {total}"
 
-    def _definition(self, value: loops.Load | loops.Position | loops.Apply | loops.Carry) -> str:
+    def _definition(self, value: Scalar) -> str:
+        assert not isinstance(value, loops.Number)
         match value:
             case loops.Load():
-                return self._element(value.source, value.shift)
+                guard = f" if {self._values[value.guard]}" if value.guard else ""
+                return self._element(value.source, value.shift) + guard
+            case loops.Inside():
+                return _ranges(value.ranges)
             case loops.Position():
                 return str(value.at)
             case loops.Apply():

@@ -33,7 +33,7 @@ def cluster(
     statements: Sequence[Statement],
     initial: Callable[[Statement], State],
     combine: Combine[State],
-    limit: Callable[[State], int],
+    limit: int,
 ) -> list[Cluster[State]]:
     """Tries merges greedily, those that save most memory traffic first.
 
@@ -50,15 +50,15 @@ def cluster(
         second.before[first] = first.after.setdefault(second, [])
         first.after[second].append(edge)
 
-    def urgency(edge: Dependence) -> tuple[int, bool, int]:
+    def urgency(edge: Dependence) -> tuple[bool, int, bool, int]:
         """A large mask comes last, as it is cheaper to keep than the floats that it is made of."""
         buffer, distance = edge.access.buffer, positions[edge.later] - positions[edge.earlier]
         size = typical(buffer.size)
-        return -size, buffer.dtype is DType.bool and size >= _LARGE_MASK, distance
+        return edge.is_slight, -size, buffer.dtype is DType.bool and size >= _LARGE_MASK, distance
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:
         first, second = sorted((owners[edge.earlier], owners[edge.later]), key=_position)
-        if first is second or len(first.members) + len(second.members) > limit(first.state):
+        if first is second or len(first.members) + len(second.members) > limit:
             continue
         between = _nodes_between(first, second)
         if between is None:

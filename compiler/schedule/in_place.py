@@ -223,7 +223,7 @@ class _Scheduler:
         reads = (Access(read.buffer, source),)
         self.phases[-1].append(Statement(copy.node, None, source.shape, reads, (saved,)))
         dense = iter(saved.layout.strides)
-        strides = tuple(stride and next(dense) for stride in read.layout.strides)
+        strides = tuple(next(dense) if varies else 0 for varies in _variation(read.layout))
         self._snapshots[read] = Access(saved.buffer, Layout(read.layout.shape, strides))
 
     def _emit(self, statement: Statement) -> None:
@@ -244,4 +244,10 @@ def _reads_of(buffer: Buffer, readers: Iterable[Statement]) -> Collection[Access
 
 def _compact(layout: Layout) -> Layout:
     """Without the axes along which it repeats."""
-    return layout.transposed(tuple(axis for axis, stride in enumerate(layout.strides) if stride))
+    return layout.transposed(tuple(at for at, varies in enumerate(_variation(layout)) if varies))
+
+
+def _variation(layout: Layout) -> list[bool]:
+    """Whether its elements may differ along each axis."""
+    padded = {bound.axis for bound in layout.bounds}
+    return [bool(stride) or axis in padded for axis, stride in enumerate(layout.strides)]

@@ -10,9 +10,10 @@ from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir import primitives
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
-from symgrad.ir.ops.barriers import milestone
+from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.views import padded_slice
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
@@ -70,9 +71,12 @@ class Listing:
         op = node.op
         assert isinstance(op, Primitive)
         if isinstance(op, primitives.View):
-            buffer, layout = self._homes[node.inputs[0]]
+            data = node.inputs[0]
+            buffer, layout = self._homes[data] if op is barrier else self._unpadded(data)
+            if op is padded_slice and buffer.is_counter:
+                buffer, layout = _whole(self._copied(data))
             if (viewed := op.restride(layout, node)) is None:
-                buffer, viewed = self._copied(node.inputs[0]), Layout.dense(node.out.shape)
+                buffer, viewed = self._copied(data), Layout.dense(node.out.shape)
             self._homes[node.out] = Access(buffer, viewed)
             return
         source = node if isinstance(op, primitives.Source) else None
@@ -86,7 +90,8 @@ class Listing:
             self._compute(node, op)
 
     def _compute(self, node: Node, op: Primitive) -> None:
-        reads = [self._homes[value] for value in node.inputs]
+        reads_padding = isinstance(op, primitives.Elementwise)
+        reads = [self._homes[x] if reads_padding else self._unpadded(x) for x in node.inputs]
         buffer, whole = out = self._homes[node.out]
         shape = whole.shape
         match op:
@@ -131,6 +136,10 @@ class Listing:
                 operands = tuple(_whole(self._dense(value)) for value in node.inputs)
                 results = tuple(self._homes[value] for value in node.outputs)
                 self.phases[-1].append(Statement(node, op, (), operands, results))
+
+    def _unpadded(self, value: Value) -> Access:
+        home = self._homes[value]
+        return _whole(self._copied(value)) if home.layout.bounds else home
 
     def _dense(self, value: Value) -> Buffer:
         """A buffer that holds a value in row-major order, and nothing else."""

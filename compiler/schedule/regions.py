@@ -123,7 +123,9 @@ def form_regions(
         if not options:
             return None
         # Two writers of one buffer, such as padding and what it surrounds, hand nothing over.
-        handed = (e.access for e in (*edges, cause) if e.access not in e.later.writes)
+        handed = (
+            e.access for e in (*edges, cause) if not (e.access in e.later.writes or e.is_slight)
+        )
         shared = dict.fromkeys(buffer for buffer, _ in handed)
         apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
         return options if options[0].time <= apart else None
@@ -131,7 +133,7 @@ def form_regions(
     homes = _Homes({*overwrites.values()}, model)
     runs: list[_Run] = []
     for statements in phases:
-        groups = cluster(statements, tilings, combine, lambda _: model.most_statements)
+        groups = cluster(statements, tilings, combine, model.most_statements)
         groups = delay_overwrites(groups, overwrites)
         chosen = [(group.members, homes.choose(group.state)) for group in groups]
         runs += _join_serial_neighbours(chosen, model)

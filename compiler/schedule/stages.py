@@ -21,6 +21,8 @@ class _Loops(NamedTuple):
     shape: Ints
     tiled: TiledAxes
     fold: tuple[type, Ints] | None
+    length: int
+    """How many statements its interior has."""
 
 
 def form_stages(
@@ -36,7 +38,9 @@ def form_stages(
             if isinstance(statement.op, Fold | Scatter)
             else None
         )
-        return _Loops(statement.shape, tiled_axes[statement], fold)
+        return _Loops(
+            statement.shape, tiled_axes[statement], fold, 0 if statement.is_edge_test else 1
+        )
 
     def in_registers(edge: Dependence) -> bool:
         """Whether an element is read only in the iteration that finishes it."""
@@ -52,9 +56,13 @@ def form_stages(
     def combine(a: _Loops, b: _Loops, edges: list[Dependence], _: Dependence) -> _Loops | None:
         if a[:2] != b[:2] or (a.fold and b.fold and a.fold != b.fold):
             return None
-        return (a if a.fold else b) if all(map(in_registers, edges)) else None
+        length = a.length + b.length
+        if a.shape and length > limit:  # scalars have no loop to hurt
+            return None
+        return (
+            (a if a.fold else b)._replace(length=length) if all(map(in_registers, edges)) else None
+        )
 
-    def longest(stage: _Loops) -> int:
-        return limit if stage.shape else max(limit, LONGEST_STAGE)  # scalars have no loop to hurt
-
-    return [group.members for group in cluster(statements, loops, combine, longest)]
+    return [
+        group.members for group in cluster(statements, loops, combine, max(limit, LONGEST_STAGE))
+    ]

@@ -14,10 +14,13 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.sources import dim_value, iota
 from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Routine
 from symgrad.ir.sizes import is_symbolic, typical, typicals
 from symgrad.ir.types import Ints, TensorType
+
+_SLIVER = 16  # a part of a buffer is one if this many fit in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +115,15 @@ class Statement:
         return 1
 
     @property
+    def is_edge_test(self) -> bool:
+        """Whether it chooses by position, and so does nothing in the interior of its loops."""
+        return (
+            self.op is where
+            and bool(self.reads[0].layout.bounds)
+            and self.reads[0].buffer.size == 1
+        )
+
+    @property
     def is_matmul(self) -> bool:
         return isinstance(self.op, Contraction)
 
@@ -156,6 +168,16 @@ class Dependence(NamedTuple):
     access: Access
     """The later one's."""
     earlier_access: Access
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether fusing the two saves little: the read is shifted, or one touches a sliver."""
+        (buffer, later), earlier = self.access, self.earlier_access.layout
+        has_other_rows = later.strides == earlier.strides and later.shape[:1] != earlier.shape[:1]
+        sliver = typical(buffer.size) // _SLIVER
+        return bool(later.bounds or has_other_rows) or any(
+            s.has_loop_body and s.iterations <= sliver for s in (self.earlier, self.later)
+        )
 
 
 def dependences(statements: Sequence[Statement]) -> Iterator[Dependence]:

@@ -67,6 +67,7 @@ def slab_stride(layout: Layout, tiled: TiledAxes) -> int | None:
     stride = layout.merged_stride(*tiled)
     if stride is None or stride <= 0:
         return None
+    layout = layout.trimmed(spared=range(*tiled))
     period = stride * math.prod(layout.shape[tiled.start : tiled.stop])
     low = high = layout.offset % period
     for axis, (length, step) in enumerate(zip(layout.shape, layout.strides, strict=True)):

@@ -38,7 +38,7 @@ class Selection(NamedTuple):
 
     def row_width(self, shape: Ints) -> int:
         """The size of the trailing axes of an array of `shape` that it selects whole."""
-        lengths, strides, offset = self.layout
+        lengths, strides, offset, _ = self.layout
         whole_rows = {math.prod(shape[axis:]) for axis in range(len(shape))}
         width = run = 1
         for axis in reversed(range(len(lengths))):
@@ -54,7 +54,7 @@ class Selection(NamedTuple):
 
     def rows(self, width: int, first: int = 0) -> Value:
         """The flat list of the rows of `width` elements that its axes from `first` on select."""
-        lengths, strides, offset = self.layout
+        lengths, strides, offset, _ = self.layout
         stop = len(lengths)
         while math.prod(lengths[stop:]) < width:
             stop -= 1
@@ -75,7 +75,7 @@ class Selection(NamedTuple):
 
     def in_array(self, shape: Ints) -> tuple[Ints, Value]:
         """The array's shape as (batch, rows, width), and positions along its middle axis."""
-        lengths, strides, _ = self.layout
+        lengths, strides, *_ = self.layout
         width, span, first = self.row_width(shape), math.prod(shape), 0
         while (
             math.prod(lengths[first:]) > width

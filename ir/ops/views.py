@@ -142,6 +142,34 @@ def _(g: Value, out: Value, data: Value, starts: Ints, steps: Ints, shape: Ints)
     return place(OPERATORS["zeros_like"](data), g, starts, steps)
 
 
+def _overhanging(data: Shape, starts: Ints, shape: Ints) -> Shape:
+    for length, start, count in zip(data, starts, shape, strict=True):
+        if count == 1:  # loops leave out a unit axis, and so could not test it
+            _check_window((length,), (start,), (1,), (count,))
+    return shape
+
+
+@View(
+    forwards(_overhanging),
+    same_dtype,
+    restride=lambda layout, node: layout.padded(**node.attrs),
+    public=False,
+).define
+def padded_slice(data: Array, starts: Ints, shape: Ints) -> Array:
+    """`shape` elements from `starts` on, which may overhang the edges. It is 0 beyond them."""
+    widths = [
+        (max(-start, 0), max(start + count - length, 0))
+        for start, count, length in zip(starts, shape, data.shape, strict=True)
+    ]
+    inside = tuple(max(start, 0) for start in starts)
+    return np.pad(data, widths)[_slices(inside, (1,) * data.ndim, shape)]
+
+
+@padded_slice.gradient_of("data", typed=True)
+def _(g: Value, out: Value, data: Value, starts: Ints, shape: Ints) -> Value:
+    return padded_slice(g, [-start for start in starts], data.shape)
+
+
 def slice_axis(data: Value, axis: int, start: int, length: int, step: int = 1) -> Value:
     """Slices one axis of a typed value, and leaves the others whole."""
     starts, steps, shape = [0] * data.ndim, [1] * data.ndim, list(data.shape)
@@ -187,7 +215,8 @@ def _concatenated(*shapes: Shape, axis: int) -> Shape:
     return replaced(common, axis, total(shape[axis] for shape in shapes))
 
 
-def _offsets(pieces: Sequence[Value], axis: int) -> list[int]:
+def offsets_of(pieces: Sequence[Value], axis: int) -> list[int]:
+    """Where each piece starts when they are concatenated."""
     return list(accumulate((piece.shape[axis] for piece in pieces[:-1]), initial=0))
 
 
@@ -195,7 +224,7 @@ def _concatenate_parts(whole: Layout, node: Node) -> list[Layout]:
     axis = node.attrs["axis"]
     return [
         Layout.of(piece.shape, whole.strides, start * whole.strides[axis])
-        for piece, start in zip(node.inputs, _offsets(node.inputs, axis), strict=True)
+        for piece, start in zip(node.inputs, offsets_of(node.inputs, axis), strict=True)
     ]
 
 
@@ -207,4 +236,4 @@ def concatenate(*data: Array, axis: int = 1) -> Any:
 
 @concatenate.gradient_of("data", typed=True)
 def _(g: Value, out: Value, *data: Value, axis: int, index: int) -> Value:
-    return slice_axis(g, axis, _offsets(data[: index + 1], axis)[-1], data[index].shape[axis])
+    return slice_axis(g, axis, offsets_of(data[: index + 1], axis)[-1], data[index].shape[axis])

@@ -71,7 +71,7 @@ def _windowed(data: Any, **window: Any) -> Shape:
 ).define
 def windows(data: Array, first: int, sizes: Ints, strides: Ints, dilations: Ints) -> Array:
     """Every window that fits, as a view."""
-    shape, steps, _ = _slide(Layout(data.shape, data.strides), first, sizes, strides, dilations)
+    shape, steps, *_ = _slide(Layout(data.shape, data.strides), first, sizes, strides, dilations)
     return np.lib.stride_tricks.as_strided(data, shape, steps, writeable=False)
 
 
@@ -94,7 +94,7 @@ def overlap_add(
 ) -> Array:
     """`base`, with each patch added to its window: the adjoint of `windows`."""
     result = np.array(base, order="C")
-    shape, steps, _ = _slide(Layout(base.shape, result.strides), first, sizes, strides, dilations)
+    shape, steps, *_ = _slide(Layout(base.shape, result.strides), first, sizes, strides, dilations)
     targets = np.lib.stride_tricks.as_strided(result, shape, steps)
     for offset in np.ndindex(*sizes):
         cell: tuple[Any, ...] = (*[slice(None)] * (first + len(sizes)), *offset)

@@ -19,6 +19,10 @@ def pad(x, pad_width, pad_value=0):
     return np.pad(x, pad_width, constant_values=pad_value)
 
 
+def overhanging(x, *_):
+    return np.pad(x, 40)[39:42, 42:78]
+
+
 def place(base, piece, **_):
     result = base.copy()
     result[2::-2, 3:33:5] = piece
@@ -36,6 +40,7 @@ CASES = [
     Case("strided_slice", picking(at[1:3, 30:2:-3]), ODD, [1, 30], [3, 2], [1, -3], dtypes=ALL),
     Case("strided_slice", picking(at[-9:9, 1:]), _CUBE, begin=(-9, 1), end=(9,)),
     Case("slice", picking(at[2::-2, 3:33:5]), ODD, [2, 3], [-2, 5], [2, 6], dtypes=ALL),
+    Case("padded_slice", overhanging, ODD, [-1, 2], [3, 36], dtypes=ALL),
     Case("place", place, ODD, (2, 6), starts=(2, 3), steps=(-2, 5), dtypes=ALL),
     Case("slice_like", picking(at[:2, :3]), _CUBE, (2, 3), dtypes=ALL),
     Case("slice_like", picking(at[..., :4]), _CUBE, (9, 9, 4), axis=-1),
