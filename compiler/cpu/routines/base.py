@@ -35,6 +35,8 @@ class Lowered(NamedTuple):
     workspace_bytes: int = 0
     sizes: Sequence[int] = ()
     """The sizes that `emit` takes at run time, so that other shapes can share its code."""
+    is_parallel: bool = False
+    """Whether one run uses all threads. `emit` then takes the kernel's status before `sizes`."""
 
 
 ROUTINES: dict[Op, Callable[[Node, Machine], Lowered]] = {}
