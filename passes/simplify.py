@@ -23,7 +23,7 @@ from symgrad.ir.ops.arithmetic import (
     subtract,
 )
 from symgrad.ir.ops.barriers import barrier
-from symgrad.ir.ops.conversion import cast, full_like
+from symgrad.ir.ops.conversion import cast, checked_index, full_like
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.products import contract
@@ -47,7 +47,7 @@ from symgrad.ir.primitives import (
     Reduction,
     View,
 )
-from symgrad.ir.sizes import is_symbolic
+from symgrad.ir.sizes import is_symbolic, surely_at_most
 from symgrad.ir.types import TensorType
 from symgrad.passes.rewrite import RuleSet
 from symgrad.passes.strips import join_strips
@@ -165,6 +165,17 @@ def fold_constants(node: Node) -> Value | None:
         return None
     arrays = [value.node.attrs["array"] for value in node.inputs]
     return constant(node.op.evaluate(node, arrays), node.out.dtype)
+
+
+@RULES.on(checked_index)
+def constant_indices_in_range(node: Node) -> Value | None:
+    """Drops the check, and with it a way for the call to fail."""
+    (index,), length = node.inputs, node.attrs["length"]
+    array = index.constant_value
+    if array is None or not array.size or not index.dtype.is_integer:
+        return None
+    is_in_range = array.min() >= 0 and surely_at_most(int(array.max()) + 1, length)
+    return cast(index, DType.int64) if is_in_range else None
 
 
 @RULES.on(cast)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from symgrad.compiler.cpu.partial import load_in_pieces, store_in_pieces
+from symgrad.compiler.cpu.runs import Run, may_have_runs, unchecked
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.cpu.vectorise import vectorise
 from symgrad.compiler.kernel.loops import (
@@ -27,6 +29,7 @@ from symgrad.compiler.kernel.loops import (
     Range,
     Scalar,
     Shift,
+    Store,
     varying_along,
 )
 from symgrad.compiler.llvm import elementwise
@@ -39,6 +42,7 @@ from symgrad.ir.sizes import LONGEST, is_symbolic, most
 
 _RADIX = 32  # terms added in sequence; longer sums become trees, as accurate as pairwise ones
 _LARGE_TABLE = 4 << 20  # bytes, beyond which a random row is seldom cached
+_UNROLLED = 4
 _ROWS_AHEAD, _LINES_AHEAD, _LINE_BYTES = 12, 4, 64
 
 
@@ -61,6 +65,9 @@ class _Emitter:
         self._sums_floats = any(r.step is add and r.value.dtype.is_float for r in nest.reductions)
         self._varying = varying_along(nest, self._vector)
         self._mask: Reg | None = None
+        self._spare = 0
+        """How many lanes the mask has, if it is better done without."""
+        self._runs: dict[Store, Run] = {}
         self._in_interior = False
         self._values: dict[Scalar, Reg] = {}
         self._totals: list[Variable] = []
@@ -82,7 +89,12 @@ class _Emitter:
             with self._subtotals() if axes[0].is_reduction and axes[1:] else nullcontext():
                 self._nested(axes[1:], inner)
 
+        if self._vector is None and axes[0] is self._axes[-1]:
+            stores = (store for store in self._nest.stores if may_have_runs(store, axes[0]))
+            self._runs = {store: Run(store, self._nest, self._scope) for store in stores}
         self._sweep(axes[0], rest)
+        while self._runs:
+            self._runs.popitem()[1].flush()
 
     def _prefetch_rows(self, outer: Axis, inner: Axis) -> None:
         """Prefetches the rows of large tables that a later iteration will gather or scatter."""
@@ -125,8 +137,10 @@ class _Emitter:
             with self._builder.when(spare > 0) if isinstance(spare, Reg) else nullcontext():
                 self._scope.variables[axis.name] = self._builder.index(whole)
                 self._mask = self._builder.first_lanes(spare, self._lanes)
+                if isinstance(spare, int) and self._scope.machine.vector_bits == 256:
+                    self._spare = spare
                 body()
-                self._mask = None
+                self._mask, self._spare = None, 0
 
     def _loop(
         self,
@@ -146,11 +160,25 @@ class _Emitter:
         elif isinstance(start, int) and isinstance(stop, int) and stop - start == step:
             self._scope.variables[axis.name] = self._builder.index(start)
             body()
+        elif self._runs:
+            self._unrolled_loop(axis, start, stop, body)
         elif self._nest.interior and axis is self._axes[-1]:
             self._partitioned_loop(axis, start, stop, step, body)
         else:
             with self._builder.loop(start, stop, step) as self._scope.variables[axis.name]:
                 body()
+
+    def _unrolled_loop(
+        self, axis: Axis, start: Reg | int, stop: Reg | int, body: Callable[[], None]
+    ) -> None:
+        """For a short scalar body, whose time would go on taken branches."""
+        whole = stop - ((stop - start) & (_UNROLLED - 1))
+        with self._builder.loop(start, whole, _UNROLLED) as first:
+            for offset in range(_UNROLLED):
+                self._scope.variables[axis.name] = first + offset
+                body()
+        with self._builder.loop(whole, stop) as self._scope.variables[axis.name]:
+            body()
 
     def _partitioned_loop(
         self, axis: Axis, start: Reg | int, stop: Reg | int, step: int, body: Callable[[], None]
@@ -237,12 +265,17 @@ class _Emitter:
 
     def _iteration(self) -> None:
         values = self._values
+        postponed = {run.postponed for run in self._runs.values()}
         for value in self._nest.body:
-            values[value] = self._compute(value)
-        for target, value, step, shift in self._nest.stores:
-            place, result = self._place(target, shift), values[value]
-            if step is not None:
-                result = elementwise.step(step, self._load(place, self._lanes), result)
+            if value not in postponed:
+                values[value] = self._compute(value)
+        for store in self._nest.stores:
+            if store in self._runs:
+                self._extend_run(store)
+                continue
+            place, result = self._place(store.target, store.shift), values[store.value]
+            if store.step is not None:
+                result = elementwise.step(store.step, self._load(place, self._lanes), result)
             self._store(place, result)
         for reduction, variable in zip(self._nest.reductions, self._totals, strict=True):
             before = variable.get()
@@ -250,6 +283,17 @@ class _Emitter:
             if self._folds_lanes and self._mask is not None:
                 after = self._mask.select(after, before)
             variable.set(after)
+
+    def _extend_run(self, store: Store) -> None:
+        run, values = self._runs[store], self._values
+
+        def position() -> Reg:
+            assert store.shift is not None
+            if run.postponed:
+                values[run.postponed] = self._compute(run.postponed)
+            return self._position(store.shift)
+
+        run.add(values[run.key], values[store.value], position)
 
     def _compute(self, value: Scalar) -> Reg:
         values = self._values
@@ -273,21 +317,35 @@ class _Emitter:
                     state = elementwise.step(op, state, values[operand])
                 self._carried[value].set(state)
                 return state
+            case Apply() if unchecked(value):
+                return self._checked_index(value)
             case Apply():
-                operands = map(values.__getitem__, value.operands)
-                attrs = {
-                    name: self._scope.value(attribute)
-                    if isinstance(attribute, Index) or is_symbolic(attribute)
-                    else attribute
-                    for name, attribute in value.attrs.items()
-                }
-                result = elementwise.LOWERINGS[value.op](*operands, **attrs)
-                if isinstance(result, Reg):
-                    return result
-                assert value.fault is not None
-                failed = result.failed if self._mask is None else result.failed & self._mask
-                self._scope.report(value.fault, failed)
-                return result.value
+                return self._apply(value)
+
+    def _apply(self, value: Apply) -> Reg:
+        operands = map(self._values.__getitem__, value.operands)
+        attrs = {
+            name: self._scope.value(attribute)
+            if isinstance(attribute, Index) or is_symbolic(attribute)
+            else attribute
+            for name, attribute in value.attrs.items()
+        }
+        result = elementwise.LOWERINGS[value.op](*operands, **attrs)
+        if isinstance(result, Reg):
+            return result
+        assert value.fault is not None
+        failed = result.failed if self._mask is None else result.failed & self._mask
+        self._scope.report(value.fault, failed)
+        return result.value
+
+    def _checked_index(self, value: Apply) -> Reg:
+        """One unsigned comparison lets through an index that is in range and not negative."""
+        builder, index = self._builder, self._values[value.operands[0]].to(DType.int64)
+        length = builder.index(self._scope.value(value.attrs["length"])).to(DType.uint64)
+        position = builder.variable(index)
+        with builder.when((index.to(DType.uint64) >= length).any(), is_rare=True):
+            position.set(self._apply(value))
+        return position.get()
 
     def _guarded_load(self, element: Element, guard: Inside) -> Reg:
         builder, place = self._builder, self._place(element)
@@ -313,28 +371,39 @@ class _Emitter:
             return self._builder.vector([lane * stride for lane in range(self._lanes)], dtype)
         return self._builder.vector(range(self._lanes), dtype) * stride.to(dtype)
 
+    def _position(self, shift: Shift) -> Reg:
+        """Graphs check their indices; this only makes sure that none can ever leave the buffer."""
+        source, position = shift.position, self._values[shift.position]
+        if position.lanes and source not in self._varying:
+            position = position.lane(0)
+        checked = source.attrs["length"] if isinstance(source, Apply) and unchecked(source) else -1
+        if Index.of(checked) == Index.of(shift.length):
+            return position
+        last = self._builder.index(self._scope.value(shift.length) - 1).to(DType.uint64)
+        return position.to(DType.uint64).min(last).to(DType.int64)
+
     def _place(self, element: Element, shift: Shift | None = None) -> _Place:
         first, stride = self._scope.address(element), self._lane_stride(element.at).constant
         if shift is not None:
-            # Graphs check their indices; this only makes sure that none can ever leave the buffer.
-            step, length = map(self._scope.value, (shift.stride, shift.length))
-            last = self._builder.index(length - 1).to(DType.uint64)
-            position = self._values[shift.position].to(DType.uint64).min(last)
-            distance = position.to(DType.int64) * step
+            distance = self._position(shift) * self._scope.value(shift.stride)
             if shift.position in self._varying:
                 return _Place(first, self._lane_offsets(element.at) + distance)
-            first += distance.lane(0) if distance.lanes else distance
+            first += distance
         return _Place(first, stride if stride in (0, 1) else self._lane_offsets(element.at))
 
     def _load(self, place: _Place, lanes: int) -> Reg:
         if isinstance(place.spread, Reg):
             return place.first.gather(place.spread, self._mask)
-        return (
-            place.first.load(lanes, self._mask) if place.spread else place.first.load().splat(lanes)
-        )
+        if not place.spread:
+            return place.first.load().splat(lanes)
+        if lanes and 0 < self._spare.bit_count() <= 2:
+            return load_in_pieces(place.first, self._spare, lanes)
+        return place.first.load(lanes, self._mask)
 
     def _store(self, place: _Place, value: Reg) -> None:
         if isinstance(place.spread, Reg):
             place.first.scatter(place.spread, value, self._mask)
+        elif value.lanes and self._spare:
+            store_in_pieces(place.first, self._spare, value)
         else:
             place.first.store(value, self._mask if value.lanes else None)

@@ -8,6 +8,7 @@ and the three variables below.
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -158,6 +159,22 @@ class Nest:
         yield from (value.source for value in self.body if isinstance(value, Load))
         yield from (store.target for store in self.stores)
         yield from (reduction.target for reduction in self.reductions)
+
+    @property
+    def uses(self) -> Counter[Scalar]:
+        """How many times each value is an operand, a position or a result."""
+        uses = Counter(writer.value for writer in self.reductions)
+        for user in (*self.body, *self.stores):
+            match user:
+                case Apply():
+                    uses.update(user.operands)
+                case Carry():
+                    uses.update(operand for _, operand in user.steps)
+                case Load():
+                    uses.update(filter(None, [user.shift and user.shift.position, user.guard]))
+                case Store():
+                    uses.update(filter(None, [user.shift and user.shift.position, user.value]))
+        return uses
 
 
 def varying_along(nest: Nest, axis: Axis | None) -> set[Scalar]:

@@ -21,6 +21,7 @@ from symgrad.ir.sizes import typical
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
+_SERIAL_READ = 4  # times the usual traffic, as one core fetches all that the others stored
 
 
 class Cost(NamedTuple):
@@ -123,11 +124,10 @@ def form_regions(
         if not options:
             return None
         # Two writers of one buffer, such as padding and what it surrounds, hand nothing over.
-        handed = (
-            e.access for e in (*edges, cause) if not (e.access in e.later.writes or e.is_slight)
-        )
-        shared = dict.fromkeys(buffer for buffer, _ in handed)
-        apart = first[0].time + second[0].time + sum(map(model.traffic, shared))
+        handed = (e for e in (*edges, cause) if not (e.access in e.later.writes or e.is_slight))
+        shared = {e.access.buffer: _SERIAL_READ if e.feeds_a_scatter else 1 for e in handed}
+        saved = sum(model.traffic(buffer) * factor for buffer, factor in shared.items())
+        apart = first[0].time + second[0].time + saved
         return options if options[0].time <= apart else None
 
     homes = _Homes({*overwrites.values()}, model)

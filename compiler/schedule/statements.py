@@ -16,7 +16,7 @@ from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.sources import dim_value, iota
-from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Routine
+from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Routine, Scatter
 from symgrad.ir.sizes import is_symbolic, typical, typicals
 from symgrad.ir.types import Ints, TensorType
 
@@ -168,6 +168,12 @@ class Dependence(NamedTuple):
     access: Access
     """The later one's."""
     earlier_access: Access
+
+    @property
+    def feeds_a_scatter(self) -> bool:
+        """Whether it passes the updates of a scatter whose positions are data."""
+        op = self.later.op
+        return isinstance(op, Scatter) and not op.targets and self.access == self.later.reads[-1]
 
     @property
     def is_slight(self) -> bool:
