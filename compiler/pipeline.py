@@ -31,6 +31,7 @@ from symgrad.passes.decompose import decompose
 from symgrad.passes.histories import save_matmuls, save_sums
 from symgrad.passes.hoisting import hoist_from_loops
 from symgrad.passes.layout import choose_layouts
+from symgrad.passes.merging import merge_control_flow
 from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
 from symgrad.passes.rewrite import rewrite
@@ -102,6 +103,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("ordered", _on_graph(order_collectives)),
     Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),
+    Pass("merged", _on_graph(merge_control_flow), _has_control_flow),
     Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
     Pass("hoisted", _hoist, _has_loop),
     Pass("resimplified", _simplify, _has_loop),

@@ -9,17 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad._expressions.control import matching, misuse, stand_in
-from symgrad._expressions.mapping import map_rows
 from symgrad._expressions.pytrees import PyTree
 from symgrad.eager import derivatives
 from symgrad.eager.calls import is_eager
-from symgrad.eager.captures import gradients
+from symgrad.eager.captures import gradients, push_forward
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.axes import basis, unflatten_rows
-from symgrad.ir.ops.conversion import full_like
 from symgrad.passes.control import custom_gradient as _custom
+from symgrad.passes.control import jacobian as _jacobian
 from symgrad.symbol import Symbol, value_of
 
 
@@ -33,30 +31,31 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     (form, outputs), (_, inputs), (_, directions) = map(PyTree.of, (ys, xs, tangents))
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
-    # The gradient is linear in its seeds, so its own gradient for them is its transpose.
-    # A custom gradient that clips is linear near zero, so the seeds are zeros: from `full_like`,
-    # since the pass would prune `zeros_like` as a structural zero.
-    seeds = [full_like(y, 0) for y in outputs]
-    smooth = [i for i, y in enumerate(outputs) if y.type.dtype is None or y.dtype.is_float]
-    pulled = gradients([outputs[i] for i in smooth], inputs, [seeds[i] for i in smooth], True)
-    along = matching("jvp", "tangent", directions, inputs)
-    return form.build(gradients(pulled, seeds, along, allow_unused=True))
+    return form.build(push_forward(outputs, inputs, matching("jvp", "tangent", directions, inputs)))
 
 
-def _jacobians(y: Value, xs: Sequence[Value]) -> list[Value]:
-    rows = map_rows(lambda seed: gradients([y], xs, [seed], allow_unused=True), [basis(y)])
-    return [unflatten_rows(stack, y) for stack in rows]
+def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
+    """The block of each of `ys` by each of `xs`. Which mode runs is left to the shapes."""
+    if not xs:
+        return []
+    trace = Trace()
+    directions, seeds = tuple(map(stand_in, xs)), tuple(map(stand_in, ys))
+    pull = Body(seeds, (*gradients(ys, xs, seeds, allow_unused=True),))
+    push = Body(directions, (*push_forward(ys, xs, directions),))
+    bodies, outer, _ = trace.close(push, pull)
+    return _jacobian.jacobian.outputs(*ys, *xs, *outer, bodies=(*bodies,), ys=len(ys), xs=len(xs))
 
 
 def jacobian(y: Any, xs: Any) -> Any:
     """The derivative of each element of `y` by each of `x`, of shape `y.shape + x.shape`.
 
-    A list for `xs` gives a list. The work is that of one gradient for each element of `y`, batched.
+    A list for `xs` gives a list. The work is one batched pass for each element of `xs` or of `y`,
+    whichever has fewer.
     """
     if is_eager([y, xs]):
         return derivatives.jacobian(y, xs)
     form, inputs = PyTree.of(xs)
-    return form.build(_jacobians(value_of(y), inputs))
+    return form.build(_jacobians([value_of(y)], inputs))
 
 
 def hessian(y: Any, xs: Any) -> Any:
@@ -67,8 +66,7 @@ def hessian(y: Any, xs: Any) -> Any:
     if is_eager([y, xs]):
         return derivatives.hessian(y, xs)
     form, inputs = PyTree.of(xs)
-    jacobians = _jacobians(value_of(y), inputs)
-    blocks = [block for first in jacobians for block in _jacobians(first, inputs)]
+    blocks = _jacobians(_jacobians([value_of(y)], inputs), inputs)
     return form.holding(form).build(blocks)
 
 

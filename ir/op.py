@@ -32,6 +32,10 @@ Outputs and inputs go by position, and one that is left out has a gradient of ze
 """
 
 
+Pushforward: TypeAlias = Callable[[Node, Mapping[int, Value], Sequence[int]], Mapping[int, Value]]
+"""Maps a node, its input tangents and the wanted outputs to those outputs' tangents, likewise."""
+
+
 class Gradient(NamedTuple):
     rule: GradientRule
     typed: bool
@@ -75,6 +79,8 @@ class Op:
     """Whether its results ignore the state that it mutates, so that nodes may share that state."""
     pullback: Pullback | None = None
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
+    pushforward: Pushforward | None = None
+    """For an operator that holds a graph. Any other's forward rule is its gradient, transposed."""
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
     """Whether a `pullback` passes anything to the input at a position."""
     squared: Callable[..., Value | None] | None = None

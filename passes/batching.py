@@ -7,7 +7,8 @@ stay unbatched. Control flow whose predicate varies is predicated with `where`.
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
-from symgrad.ir.body import Body, body_of
+from symgrad.ir.body import Body, body_of, placeholder
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.barriers import barrier, milestone
@@ -30,6 +31,8 @@ class Batch(NamedTuple):
 
     value: Value
     varies: bool
+    active: Value | None = None
+    """For a tape of a loop whose examples ended at different times: a tape of which ones ran."""
 
     def stacked(self, size: int) -> Value:
         return self.value if self.varies else broadcast(self.value, (size, *self.value.shape))
@@ -202,41 +205,53 @@ def _loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
         if carried == varying[:carries]:
             break
         varying[:carries] = carried
-    if node.attrs["length"] is None and varying[0]:
-        return _divergent_loop(body, carries, inputs, size)
+    has_stacks = node.attrs["length"] is not None
+    if not has_stacks and (inputs[carries].active is not None if scanned else varying[0]):
+        return _divergent_loop(node, inputs, size)
 
     kept = carried + results[carries:]
     operands = [x.stacked(size) if v else x.value for x, v in zip(inputs, varying, strict=True)]
-    for index in range(carries, carries + scanned):
+    for index in range(carries, carries + scanned * has_stacks):
         operands[index] = swapaxes(operands[index], 0, 1) if varying[index] else operands[index]
 
     shared = [index for index, varies in enumerate(kept) if not varies]
     attrs = {**node.attrs, "bodies": (_batched_body(body, varying, size, shared),)}
     return [
-        Batch(swapaxes(y, 0, 1) if varies and y.index >= carries else y, varies)
+        Batch(swapaxes(y, 0, 1) if varies and has_stacks and y.index >= carries else y, varies)
         for y, varies in zip(loop.outputs(*operands, **attrs), kept, strict=True)
     ]
 
 
-def _divergent_loop(body: Body, carries: int, inputs: list[Batch], size: int) -> list[Batch]:
-    """Batches a while loop whose condition differs between examples.
+def _divergent_loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    """Batches a while loop whose condition differs between examples, or a replay of its tapes.
 
-    It runs until the last example is done. Finished examples keep their carries unchanged.
+    It runs until the last example is done. Those that are not active keep their carries unchanged.
     """
-
+    (body,), carries, scanned = (node.attrs[name] for name in ("bodies", "carries", "scanned"))
     state = [operand.stacked(size) for operand in inputs[:carries]]
-    operands = [_any_active(state[0]), *state, *(operand.value for operand in inputs[carries:])]
+    others = [operand.value for operand in inputs[carries:]]
     varying = [True] * carries + [operand.varies for operand in inputs[carries:]]
-
-    def iteration(_: Value, *values: Value) -> list[Value]:
-        before = list(map(Batch, values, varying))
-        after = batch(body, _mask_inactive(values[0], before), size)
-        triples = zip(after, before, body.results, strict=False)
-        state = [_select(before[0], new, old, like.ndim) for new, old, like in triples]
-        return decompose([_any_active(state[0]), *state])
-
-    bodies = (body_of([x.type for x in operands], iteration),)
-    return _varying(*loop.outputs(*operands, bodies=bodies, carries=1 + carries)[1:])
+    pairs = zip(body.parameters, varying, strict=True)
+    parameters = [
+        placeholder(TensorType((size,) * varies + x.shape, x.dtype)) for x, varies in pairs
+    ]
+    active = placeholder(TensorType((size,), DType.bool)) if scanned else parameters[0]
+    before = [*map(Batch, parameters, varying)]
+    after = batch(body, _mask_inactive(active, before), size)
+    triples = zip(after[:carries], before, body.results, strict=False)
+    kept = [_select(Batch(active, True), new, old, like.ndim) for new, old, like in triples]
+    results = [*kept, *(row.stacked(size) for row in after[carries:]), active]
+    if scanned:
+        parameters.insert(carries, active)
+        operands, first = [*state, inputs[carries].active, *others], 0
+    else:
+        parameters.insert(0, placeholder(TensorType((), DType.bool)))
+        results.insert(0, _any_active(kept[0]))
+        operands, first = [_any_active(state[0]), *state, *others], 1
+    bodies = (Body((*parameters,), (*decompose(results),)),)
+    counts = {"carries": first + carries, "scanned": scanned and scanned + 1}
+    *outputs, ran = loop.outputs(*operands, bodies=bodies, **counts)[first:]
+    return [*_varying(*outputs[:carries]), *(Batch(tape, True, ran) for tape in outputs[carries:])]
 
 
 _RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {

@@ -14,7 +14,7 @@ from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.types import TensorType
-from symgrad.passes.gradient import expand
+from symgrad.passes.expansion import expand
 from symgrad.passes.halves import must_widen, operand_dtype, widened
 from symgrad.passes.type_solver import TypeSolver
 from symgrad.passes.zeros import Zeros

@@ -18,7 +18,7 @@ from symgrad.ir.ops import conversion
 from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.barriers import milestone
-from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.deferred import Application, Derivative
 from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.sources import constant, converted, variable
 from symgrad.ir.primitives import Assembly, Gather, View
@@ -48,7 +48,7 @@ def must_widen(node: Node) -> bool:
     op, attrs = node.op, node.attrs
     if op in _NON_ARITHMETIC or isinstance(op, View | Assembly | Gather | PartialWrite):
         return False
-    while op is vjp:  # a vjp accumulates, even if its operator only moves data
+    while isinstance(op, Derivative):  # it accumulates, even if its operator only moves data
         op, _, attrs = attrs["of"]
     return op not in _CASTS and "bodies" not in attrs
 

@@ -113,8 +113,8 @@ def while_loop(
 ) -> Any:
     """Replaces `value`, at first `init`, by `body_fn(value)` for as long as `cond_fn(value)` holds.
 
-    `init` is a symbol or a tuple of them. With `max_iterations` the loop stops there at the latest,
-    and has a gradient, which keeps that many copies of `value`.
+    `init` is a symbol or a tuple of them. With `max_iterations` the loop stops there at the latest.
+    A gradient keeps one copy of `value` for each iteration that ran.
     """
     form, initial = PyTree.of(init)
     if not initial:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.ir.ops.deferred import vjp
+from symgrad.ir.ops.deferred import Derivative
 from symgrad.ir.ops.lengths import with_lengths
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import AutoName
@@ -24,8 +24,8 @@ def title(node: Node) -> str:
     if node.op is variable:
         return "parameter" if is_fixed(node) else "input"
     op, attrs, order = node.op, node.attrs, 0
-    while op in (vjp, with_lengths):
-        (op, _, attrs), order = attrs["of"], order + (op is vjp)
+    while op is with_lengths or isinstance(op, Derivative):
+        (op, _, attrs), order = attrs["of"], order + (op is not with_lengths)
     name: str = attrs["kind"] if op.name == "onnx_node" else op.name
     return f"{'∂' * order} {name}".lstrip()
 
@@ -149,7 +149,7 @@ def _kind(node: Node, folded: Sequence[Value]) -> Kind:
         return "fixed" if is_fixed(node) else "input"
     if node.attrs.get("bodies"):
         return "control"
-    if node.op is vjp:
+    if isinstance(node.op, Derivative):
         return "gradient"
     has_weights = any(x.node.op is variable and is_fixed(x.node) for x in folded)
     return "weighted" if has_weights else "plain"

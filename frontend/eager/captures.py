@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from symgrad.eager.backward_pass import BackwardPass, gradient_paths, is_open
+from symgrad.eager.backward_pass import BackwardPass, Paths, gradient_paths, is_open
 from symgrad.eager.cells import Cell
 from symgrad.eager.nodes import TensorNode
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.tracing import captured
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value, toposort
-from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.types import Ints
-from symgrad.passes import gradient
+from symgrad.passes import forward, gradient
 
 
 def gradients(
@@ -28,11 +28,8 @@ def gradients(
     allow_unused: bool = False,
 ) -> list[Value]:
     """`gradient.gradients`, plus the chain rule through the tape between captured tensors."""
-    seen, asked = dict(captured()), set(xs)
-    wanted = {tensor: value for tensor, value in seen.items() if value in asked}
-    used = {y for node in toposort(ys) for y in node.outputs} if wanted else set()
-    paths = gradient_paths([t for t in seen if seen[t] in used], wanted.__contains__)
-    linked = [t for t in seen if seen[t] in used and t._parent in paths and is_open(t)]
+    seen = dict(captured())
+    wanted, paths, linked = _links(ys, xs)
     if not linked:
         return gradient.gradients(ys, xs, seeds, allow_unused)
 
@@ -45,6 +42,31 @@ def gradients(
     for tensor, x in wanted.items():
         found[x] = cast(reshape_to(totals[tensor], x.shape), x.dtype)
     return [found[x] for x in xs]
+
+
+def push_forward(
+    ys: Sequence[Value], xs: Sequence[Value], tangents: Sequence[Value]
+) -> list[Value]:
+    """`forward.tangents`, likewise. A captured tensor's own tangent is its gradient, transposed."""
+    if not (linked := [captured()[tensor] for tensor in _links(ys, xs)[2]]):
+        return forward.tangents(ys, xs, tangents)
+    seeds = [full_like(value, 0) for value in linked]
+    moved = gradient.gradients(gradients(linked, xs, seeds, True), seeds, tangents, True)
+    direct = [(x, tangent) for x, tangent in zip(xs, tangents, strict=True) if x not in set(linked)]
+    return forward.tangents(
+        ys, [*linked, *(x for x, _ in direct)], [*moved, *(t for _, t in direct)]
+    )
+
+
+def _links(
+    ys: Sequence[Value], xs: Sequence[Value]
+) -> tuple[dict[Tensor, Value], Paths, list[Tensor]]:
+    """The captured tensors among `xs`, the tape's paths to them, and the used ones on those."""
+    seen, asked = captured(), set(xs)
+    wanted = {tensor: value for tensor, value in seen.items() if value in asked}
+    used = {y for node in toposort(ys) for y in node.outputs} if wanted else set()
+    paths = gradient_paths([t for t in seen if seen[t] in used], wanted.__contains__)
+    return wanted, paths, [t for t in seen if seen[t] in used and t._parent in paths and is_open(t)]
 
 
 def _as_stored(value: Value, cell: Cell) -> Value:

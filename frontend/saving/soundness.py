@@ -65,10 +65,9 @@ def _scan(
     scanned: int,
     length: int | None,
     stateful: int,
-    history: bool,
     **_: Any,
 ) -> None:
-    _fit(bodies, (len(node.inputs), len(node.outputs) - carries * history))
+    _fit(bodies, (len(node.inputs), len(node.outputs)))
     _carrying(node, carries, stateful)
     _within("scanned", scanned, 1 if length is None else 0, len(node.inputs) - carries)
     _within("length", length or 0, 0, _MAX_ITERATIONS)

@@ -7,6 +7,7 @@ which has no kink, as one operator.
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Typing
@@ -103,6 +104,36 @@ def _(g: Value, out: Value, x: Value) -> Value:
 
 
 abs_.squared = lambda data: squares_of(square(data), data)
+
+
+class PowerOfNorm(NamedTuple):
+    """`norm(data) ** exponent`, seen as `square ** (exponent / 2)`, which is smooth at 0."""
+
+    norm: Value
+    square: Value
+    exponent: float
+
+    @property
+    def data(self) -> Value:
+        return self.norm.node.inputs[0]
+
+    def times_slope(self, seed: Value) -> Value:
+        """`seed` times the derivative of the power by `square`."""
+        if self.exponent == 2:
+            return seed
+        slope = self.exponent / 2 * self.norm ** (self.exponent - 2)
+        return where(isinf(seed), seed, chain(seed, slope))
+
+
+def power_of_norm(node: Node) -> PowerOfNorm | None:
+    norm = node.inputs[0]
+    if norm.node.op.squared is None or (exponent := exponent_of(node)) is None:
+        return None
+    (data,) = norm.node.inputs
+    if data.type.dtype and not data.dtype.is_float:
+        return None
+    square = norm.node.op.squared(data, **norm.node.attrs)
+    return None if square is None else PowerOfNorm(norm, square, exponent)
 
 
 def exponent_of(node: Node) -> float | None:

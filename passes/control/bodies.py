@@ -11,6 +11,7 @@ from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.ops.conversion import check_exact
 from symgrad.ir.types import TensorType
 from symgrad.passes.decompose import decompose
+from symgrad.passes.forward import tangents
 from symgrad.passes.gradient import gradients
 from symgrad.passes.inference import Inference, require_complete
 
@@ -123,6 +124,29 @@ def backward(
 
     operands = [*(body.results[index] for index in seeded), *saved, *body.parameters]
     return body_of([value.type for value in operands], build)
+
+
+def forward(body: Body, wrt: Sequence[int], wanted: Sequence[int]) -> Body:
+    """The forward derivative of a typed body.
+
+    It takes the body's parameters and then the tangents of those `wrt`. It gives the body's results
+    and then the tangents of those `wanted`.
+    """
+    count = len(body.parameters)
+
+    def build(*operands: Value) -> list[Value]:
+        results = body(*operands[:count])
+        ys, xs = [results[index] for index in wanted], [operands[index] for index in wrt]
+        return [*results, *tangents(ys, xs, operands[count:])]
+
+    operands = [*body.parameters, *(body.parameters[index] for index in wrt)]
+    return body_of([value.type for value in operands], build)
+
+
+def tangents_only(body: Body, wrt: Sequence[int], wanted: Sequence[int]) -> Body:
+    """As `forward`, without the body's own results."""
+    both = forward(body, wrt, wanted)
+    return Body(both.parameters, both.results[len(body.results) :])
 
 
 def floats(values: Sequence[Value], among: Iterable[int]) -> list[int]:

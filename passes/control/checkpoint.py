@@ -8,7 +8,7 @@ from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.types import TensorType
-from symgrad.passes.control.bodies import backward, floats, no_rule, relate, typed
+from symgrad.passes.control.bodies import backward, floats, no_rule, relate, tangents_only, typed
 
 
 def _checkpoint_types(t: Typing) -> None:
@@ -29,6 +29,15 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     return dict(zip(wanted, results, strict=True))
 
 
+def _pushforward(
+    node: Node, tangents: Mapping[int, Value], wanted: Sequence[int]
+) -> dict[int, Value]:
+    body = typed(node.attrs["bodies"][0], [x.type for x in (*node.inputs, *node.outputs)])
+    bodies = (tangents_only(body, [*tangents], wanted),)
+    results = checkpoint.outputs(*node.inputs, *tangents.values(), bodies=bodies)
+    return dict(zip(wanted, results, strict=True))
+
+
 def _output_count(attrs: Attrs) -> int:
     return len(attrs["bodies"][0].results)
 
@@ -44,6 +53,7 @@ def _state(attrs: Attrs) -> list[tuple[int, int]]:
     _checkpoint_types,
     output_count=_output_count,
     pullback=_pullback,
+    pushforward=_pushforward,
     state=_state,
     public=False,
 )

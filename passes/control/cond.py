@@ -9,7 +9,15 @@ from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.control import branch
 from symgrad.ir.types import TensorType
-from symgrad.passes.control.bodies import backward, floats, lowered, no_rule, relate, typed
+from symgrad.passes.control.bodies import (
+    backward,
+    floats,
+    lowered,
+    no_rule,
+    relate,
+    tangents_only,
+    typed,
+)
 
 
 def _cond_types(t: Typing) -> None:
@@ -33,6 +41,16 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     return dict(zip(wanted, results, strict=True))
 
 
+def _pushforward(
+    node: Node, tangents: Mapping[int, Value], wanted: Sequence[int]
+) -> dict[int, Value]:
+    types = [value.type for value in (*node.inputs[1:], *node.outputs)]
+    wrt = [index - 1 for index in tangents]
+    bodies = tuple(tangents_only(typed(body, types), wrt, wanted) for body in node.attrs["bodies"])
+    results = cond.outputs(*node.inputs, *tangents.values(), bodies=bodies)
+    return dict(zip(wanted, results, strict=True))
+
+
 def _output_count(attrs: Attrs) -> int:
     return len(attrs["bodies"][0].results)
 
@@ -44,7 +62,13 @@ def _state(attrs: Attrs) -> list[tuple[int, int]]:
 
 
 @composition(
-    no_rule, _cond_types, output_count=_output_count, pullback=_pullback, state=_state, public=False
+    no_rule,
+    _cond_types,
+    output_count=_output_count,
+    pullback=_pullback,
+    pushforward=_pushforward,
+    state=_state,
+    public=False,
 )
 def cond(
     *operands: Value, bodies: Any, stateful: int = 0, results: Sequence[TensorType]

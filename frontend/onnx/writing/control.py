@@ -61,8 +61,7 @@ def scan(
     inline: Inline,
     length: Dim = None,
     reverse: bool = False,
-    history: bool = False,
-    stateful: int = 0,
+    **_: Any,
 ) -> Sequence[OnnxValue]:
     (body,), state, fixed = bodies, operands[:carries], operands[carries + scanned :]
     if not scanned and length is None:
@@ -72,8 +71,7 @@ def scan(
     types = [*results[:carries], *map(_row, results[carries:])]
 
     def iteration(*inputs: OnnxValue) -> list[OnnxValue]:
-        found = inline(body, [*inputs[: carries + scanned], *fixed], types[: len(body.results)])
-        return [*found, *inputs[: carries * history]]
+        return inline(body, [*inputs[: carries + scanned], *fixed], types)
 
     def scanned_results() -> list[OnnxValue]:
         inputs = [*(x.type for x in state), *(_row(x.type) for x in stacks)]

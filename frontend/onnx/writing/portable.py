@@ -9,7 +9,7 @@ from typing import Any
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op
 from symgrad.ir.ops import dynamic_slices, indexing
-from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.deferred import Application, Derivative
 from symgrad.ir.ops.indexing import checked_start, is_window, window_size
 from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.slicing import Key, getitem
@@ -30,7 +30,7 @@ def with_portable_expansion(node: Node) -> Node:
 
 def _portable(application: Application) -> Application:
     op, roles, attrs = application
-    if op is vjp:
+    if isinstance(op, Derivative):
         return Application(op, roles, {**attrs, "of": _portable(attrs["of"])})
     return Application(_PORTABLE.get(op, op), roles, attrs)
 

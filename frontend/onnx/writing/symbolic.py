@@ -12,7 +12,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Node, Value, toposort, transform
 from symgrad.ir.op import Op
-from symgrad.ir.ops.deferred import vjp
+from symgrad.ir.ops.deferred import Derivative, primals
 from symgrad.ir.ops.reshaping import reshape
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import reshape_to
@@ -24,7 +24,7 @@ from symgrad.onnx.writing.arithmetic import Computed, evaluated, leaves, map_lea
 from symgrad.onnx.writing.builder import OnnxValue, Unwritable
 from symgrad.onnx.writing.portable import with_portable_expansion
 from symgrad.passes.decompose import with_types
-from symgrad.passes.gradient import expand
+from symgrad.passes.expansion import expand
 
 IRREGULAR = "what it computes depends on a length that is not fixed"
 _MOST_VARIANTS = 4096  # each name may be 0, 1 or more, and most combinations are type errors
@@ -72,7 +72,7 @@ def expansions(node: Node, operands: Sequence[OnnxValue]) -> tuple[list[Variant[
 
 
 def _free_names(node: Node, operands: Sequence[OnnxValue]) -> Iterator[str]:
-    free = operands[_cotangent_count(node.op, node.attrs) :]
+    free = operands[_seed_count(node.op, node.attrs, len(operands)) :]
     dims = [dim for x in free for dim in x.shape if isinstance(dim, str)]
     for dim in (*dims, *computed_attributes(node.attrs)):
         yield from names_in(dim.tree if isinstance(dim, Computed) else dim)
@@ -116,7 +116,7 @@ def _typed_at(node: Node, operands: Sequence[OnnxValue], lengths: Mapping[str, i
         slot.unify_shape(shape)
     for slot, operand in zip(inputs, operands, strict=True):
         slot.constant_value = operand.array
-    _shape_cotangents(node.op, attrs, inputs)
+    _shape_seeds(node.op, attrs, inputs)
     for rule in (node.op.shape, node.op.dtype):
         rule(Typing(inputs, node.roles, outputs, attrs))
     if not all(slot.type.is_complete for slot in (*inputs, *outputs)):
@@ -152,20 +152,22 @@ def _attributes_at(attrs: Attrs, lengths: Mapping[str, int]) -> Attrs:
     return cast(Attrs, map_leaves(leaf_at, attrs))
 
 
-def _cotangent_count(op: Op, attrs: Attrs) -> int:
-    """How many leading operands are cotangents, whose shapes follow from the other operands'."""
-    if op is not vjp:
+def _seed_count(op: Op, attrs: Attrs, operands: int) -> int:
+    """How many leading operands are a derivative's seeds, whose shapes follow from the others'."""
+    if not isinstance(op, Derivative):
         return 0
-    return len(attrs["seeded"]) + _cotangent_count(attrs["of"].op, attrs["of"].attrs)
+    of, roles, own = attrs["of"]
+    return operands - len(roles) + _seed_count(of, own, len(roles))
 
 
-def _shape_cotangents(op: Op, attrs: Attrs, inputs: Sequence[Slot]) -> None:
-    """Gives a `vjp`'s cotangents the forward outputs' shapes, which its type rule does not do."""
-    if op is vjp:
-        (of, roles, of_attrs), operands = attrs["of"], inputs[len(attrs["seeded"]) :]
-        _shape_cotangents(of, of_attrs, operands)
+def _shape_seeds(op: Op, attrs: Attrs, inputs: Sequence[Slot]) -> None:
+    """Shapes the operands that stand for the outputs of `of`, which no type rule does."""
+    if isinstance(op, Derivative):
+        (of, roles, of_attrs), operands = attrs["of"], primals(inputs, attrs)
+        _shape_seeds(of, of_attrs, operands)
         results = [Slot(TensorType()) for _ in range(of.output_count(of_attrs))]
         for rule in (of.shape, of.dtype):
             rule(Typing(operands, roles, results, of_attrs))
-        for index, cotangent in zip(attrs["seeded"], inputs, strict=False):
-            cotangent.unify_shape(results[index].shape)
+        first = len(inputs) - len(operands) - len(attrs["seeded"])
+        for index, slot in zip(attrs["seeded"], inputs[first:], strict=False):
+            slot.unify_shape(results[index].shape)

@@ -1,0 +1,134 @@
+"""Expands a typed composition by one level, and with that the deferred derivatives.
+
+An operator has one derivative rule, its gradient. That is linear in the cotangent, so its own
+gradient for the cotangent is its transpose, which is the forward rule.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+
+from symgrad.ir.constraints import TypeMismatch
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.conversion import cast, full_like, zeros_like
+from symgrad.ir.ops.deferred import Derivative, primals, seed_count, vjp
+from symgrad.ir.ops.strict import elemwise_sum
+from symgrad.ir.ops.views import broadcast
+from symgrad.ir.primitives import Elementwise
+from symgrad.passes.forward import tangents
+from symgrad.passes.gradient import Backpropagation, apply_rules
+
+
+def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
+    """`zeros` holds known structural zeros. A derivative skips the seeds that are among them."""
+    try:
+        if not isinstance(node.op, Derivative):
+            return node.op.invoke(node, node.inputs)
+        results = (_expand_vjp if node.op is vjp else _expand_jvp)(node, zeros)
+        return [_in_dtype(g, y.dtype) for g, y in zip(results, node.outputs, strict=True)]
+    except TypeMismatch as mismatch:
+        raise node.op.error_for(mismatch, node.origin, node.roles, node.inputs) from None
+
+
+def _in_dtype(g: Value, dtype: DType) -> Value:
+    return g if g.type.dtype is dtype and g.literal is None else cast(g, dtype)
+
+
+def _primal(deferred: Node) -> Node:
+    """The node that is differentiated. Copies tell apart inputs that depend on one another."""
+    (op, roles, attrs), wrt = deferred.attrs["of"], deferred.attrs["wrt"]
+    operands = enumerate(primals(deferred.inputs, deferred.attrs))
+    inputs = tuple(copy(x) if index in wrt else x for index, x in operands)
+    node: Node = op.node(inputs, roles, attrs, deferred.name, deferred.origin)
+    return node
+
+
+def _effective(deferred: Node, zeros: Container[Value]) -> list[int]:
+    """The inputs `wrt` that can matter. With zero seeds, a derivative is zero whatever the rest."""
+    (op, _, attrs), wrt = deferred.attrs["of"], deferred.attrs["wrt"]
+    if isinstance(op, Derivative):
+        seeds = primals(deferred.inputs, deferred.attrs)[: seed_count(op, attrs)]
+        if all(seed in zeros for seed in seeds):
+            return [index for index in wrt if index < len(seeds)]
+    return [*wrt]
+
+
+def _has_rule(node: Node) -> bool:
+    return node.op.pullback is not None or node.op.gradients is not None
+
+
+def _expand_vjp(deferred: Node, zeros: Container[Value]) -> list[Value]:
+    node, wrt = _primal(deferred), _effective(deferred, zeros)
+    cotangents = {}
+    for index, g in zip(deferred.attrs["seeded"], deferred.inputs, strict=False):
+        dtype = node.outputs[index].dtype
+        passes = dtype.is_float or not g.dtype.is_float  # none does from a float into an integer
+        if passes and g not in zeros:
+            cotangents[index] = _in_dtype(g, dtype)
+    found: Mapping[int, Value]
+    if not cotangents or not wrt:
+        found = {}
+    elif _has_rule(node):
+        found = (node.op.pullback or apply_rules)(node, cotangents, wrt)
+    else:
+        outputs = expand(node)
+        ys = [copy(outputs[index]) for index in cotangents]
+        nodes = toposort(ys, boundary={*deferred.inputs, *node.inputs})
+        backward_pass = Backpropagation(nodes, ys, [*cotangents.values()])
+        found = dict(zip(wrt, backward_pass.gradients([node.inputs[i] for i in wrt]), strict=True))
+    return [found[i] if i in found else zeros_like(node.inputs[i]) for i in deferred.attrs["wrt"]]
+
+
+def _expand_jvp(deferred: Node, zeros: Container[Value]) -> list[Value]:
+    node, seeded = _primal(deferred), deferred.attrs["seeded"]
+    seeds = dict(zip(deferred.attrs["wrt"], deferred.inputs, strict=False))
+    results = dict(zip(seeded, deferred.inputs[len(seeds) :], strict=False))
+    given = {
+        index: _in_dtype(seeds[index], node.inputs[index].dtype)
+        for index in _effective(deferred, zeros)
+        if seeds[index] not in zeros and node.inputs[index].dtype.is_float
+    }
+    wanted = [index for index in seeded if results[index].dtype.is_float]
+    boundary = {*deferred.inputs, *node.inputs}
+    found: Mapping[int, Value]
+    if not given or not wanted:
+        found = {}
+    elif node.op.pushforward:
+        found = node.op.pushforward(node, given, wanted)
+    elif isinstance(node.op, Elementwise) and node.op is not cast:
+        found = _by_diagonal(node, given)
+    elif _has_rule(node):
+        found = _by_transposition(node, given, wanted, {*boundary, *node.outputs})
+    else:
+        outputs, xs = expand(node), [node.inputs[index] for index in given]
+        pushed = tangents([outputs[index] for index in wanted], xs, [*given.values()], boundary)
+        found = dict(zip(wanted, pushed, strict=True))
+    return [found[index] if index in found else zeros_like(results[index]) for index in seeded]
+
+
+def _by_diagonal(node: Node, given: Mapping[int, Value]) -> dict[int, Value]:
+    """An elementwise Jacobian is its own transpose, so the gradient rules apply as they are."""
+    assert node.op.gradients is not None
+    args, kwargs = node.op.signature.arrange(node.inputs, node.roles, node.attrs)
+    terms = (
+        node.op.gradients[node.roles[index]].rule(tangent, node.out, *args, **kwargs)
+        for index, tangent in given.items()
+    )
+    parts = [broadcast(term, node.out.shape) for term in terms if term is not None]
+    return {0: elemwise_sum(parts)} if parts else {}
+
+
+def _by_transposition(
+    node: Node, given: Mapping[int, Value], wanted: Sequence[int], boundary: Container[Value]
+) -> dict[int, Value]:
+    # A custom gradient that clips is linear near zero, so the seeds are zeros: from `full_like`,
+    # since `zeros_like` would be pruned as a structural zero.
+    seeds = {index: full_like(node.outputs[index], 0) for index in wanted}
+    if node.op.pullback is None and 0 not in seeds:  # rules are for the first output alone
+        return {}
+    pulled = (node.op.pullback or apply_rules)(node, seeds, [*given])
+    ys = {index: copy(pulled[index]) for index in given if index in pulled}
+    backward_pass = Backpropagation(
+        toposort(ys.values(), boundary), [*ys.values()], [given[index] for index in ys]
+    )
+    return dict(zip(seeds, backward_pass.gradients([*seeds.values()]), strict=True))
