@@ -5,6 +5,7 @@ Like `grad`, each works before any shape is known, and they nest with it and wit
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,17 +73,19 @@ def hessian(y: Any, xs: Any) -> Any:
 
 @also_on_tensors("custom_gradient")
 def custom_gradient(
-    output: Any, inputs: Any, backward: Callable[[Symbol], Any], name: str | None = None
+    output: Any, inputs: Any, backward: Callable[..., Any], name: str | None = None
 ) -> Any:
     """The value of `output`, with `backward(g)` as the gradient of `inputs`, and none for the rest.
 
     `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use
-    outer symbols, and is itself differentiated for higher derivatives.
+    outer symbols, and is itself differentiated for higher derivatives. If it needs two arguments,
+    the second is this function's result, which has the same custom gradient.
     """
     value, (_, xs) = value_of(output), PyTree.of(inputs)
     trace = Trace()
-    g = stand_in(value)
-    returned = backward(Symbol([g]))
+    uses_output = not _accepts(backward, count=1)
+    given = tuple(stand_in(value) for _ in range(1 + uses_output))
+    returned = backward(*(Symbol([parameter]) for parameter in given))
     if isinstance(returned, tuple | list):
         returned = [0 if gradient is None else gradient for gradient in returned]
     _, found = PyTree.of(returned)
@@ -91,10 +94,21 @@ def custom_gradient(
             "custom_gradient", f"backward gives {len(found)} gradients for {len(xs)} inputs"
         )
     (body,), outer, stateful = trace.close(
-        Body((g,), (*matching("custom_gradient", "gradient", found, xs),))
+        Body(given, (*matching("custom_gradient", "gradient", found, xs),))
     )
     if stateful:
         raise misuse("custom_gradient", "backward cannot draw random numbers or change state")
     op = _custom.custom_gradient
-    arguments = op.signature.bind(([value, *xs, *outer],), {"bodies": (body,), "count": len(xs)})
+    attrs = {"bodies": (body,), "count": len(xs), "uses_output": uses_output}
+    arguments = op.signature.bind(([value, *xs, *outer],), attrs)
     return Symbol(op.build(arguments, name).outputs)
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature
+        pass
+    return True

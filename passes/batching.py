@@ -240,7 +240,8 @@ def _divergent_loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     after = batch(body, _mask_inactive(active, before), size)
     triples = zip(after[:carries], before, body.results, strict=False)
     kept = [_select(Batch(active, True), new, old, like.ndim) for new, old, like in triples]
-    results = [*kept, *(row.stacked(size) for row in after[carries:]), active]
+    rows = [row.stacked(size) for row in after[carries:]]
+    results = [*kept, *rows, active] if rows else kept
     if scanned:
         parameters.insert(carries, active)
         operands, first = [*state, inputs[carries].active, *others], 0
@@ -250,8 +251,9 @@ def _divergent_loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
         operands, first = [_any_active(state[0]), *state, *others], 1
     bodies = (Body((*parameters,), (*decompose(results),)),)
     counts = {"carries": first + carries, "scanned": scanned and scanned + 1}
-    *outputs, ran = loop.outputs(*operands, bodies=bodies, **counts)[first:]
-    return [*_varying(*outputs[:carries]), *(Batch(tape, True, ran) for tape in outputs[carries:])]
+    outputs = loop.outputs(*operands, bodies=bodies, **counts)[first:]
+    tapes = (Batch(tape, True, active=outputs[-1]) for tape in outputs[carries:-1])
+    return [*_varying(*outputs[:carries]), *tapes]
 
 
 _RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {

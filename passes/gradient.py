@@ -108,7 +108,7 @@ class Backpropagation:
 
         Returns whether the node matched that pattern.
         """
-        if self._is_zero(g := incoming[0]) or (power := power_of_norm(node)) is None:
+        if (power := power_of_norm(node)) is None or self._is_zero(g := incoming[0]):
             return False
         data, square, g = power.data, power.square, power.times_slope(g)
         backward_pass = Backpropagation(toposort([square], boundary={data}), [square], [g])

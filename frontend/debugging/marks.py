@@ -15,6 +15,7 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.arithmetic import chain, multiply
+from symgrad.ir.ops.control import RecordedTape
 from symgrad.ir.ops.logic import where
 from symgrad.ir.primitives import Assembly, Contraction, Elementwise, Gather, Reduction, View
 
@@ -43,6 +44,9 @@ class Marked(NamedTuple):
         return Marked(self.array, marks if marks.any() else None)
 
     def row(self, position: int) -> Marked:
+        if isinstance(self.array, RecordedTape):
+            recorded: Marked = self.array.rows[position]
+            return recorded
         marks = None if self.marks is None else self.marks[position, ...]
         return Marked(self.array[position, ...], marks)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +28,7 @@ from symgrad.ir.body import Body, nested_nodes
 from symgrad.ir.dtypes import Array, kind_of
 from symgrad.ir.evaluate import evaluate_node
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.ir.ops.control import branch, loop
+from symgrad.ir.ops.control import RecordedTape, branch, loop
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import Origin
 from symgrad.ir.primitives import Elementwise
@@ -161,16 +162,22 @@ class _TaintTracker:
     ) -> list[Marked]:
         state, xs = operands[:carries], operands[carries : carries + scanned]
         rows: list[list[Marked]] = []
-        iteration = 0
-        while self._holds(state[0], node) if length is None else iteration < length:
-            row = length - 1 - iteration if length and reverse else iteration
-            seen = [*state, *(x.row(row) for x in xs), *operands[carries + scanned :]]
-            results = self._inside(f"at step {row} of {node.origin}", bodies[0], seen)
-            state, iteration = results[:carries], iteration + 1
+        if length is not None:
+            steps: Iterable[int] = range(length)[:: -1 if reverse else 1]
+        elif scanned:
+            steps = reversed(range(int(xs[0].array[1])))
+        else:
+            steps = itertools.takewhile(lambda _: self._holds(state[0], node), itertools.count())
+        for step in steps:
+            seen = [*state, *(x.row(step) for x in xs), *operands[carries + scanned :]]
+            results = self._inside(f"at step {step} of {node.origin}", bodies[0], seen)
+            state = results[:carries]
             rows += [results[carries:]] if results[carries:] else []
-        rows = rows[::-1] if reverse else rows
-        stacks = enumerate(node.outputs[carries:])
-        return [*state, *(_stacked([row[at] for row in rows], y) for at, y in stacks)]
+        columns = [[row[at] for row in rows] for at in range(len(node.outputs) - carries)]
+        if length is None:
+            return [*state, *(Marked(RecordedTape.of(column)) for column in columns)]
+        stacks = zip(columns, node.outputs[carries:], strict=True)
+        return [*state, *(_stacked(column[:: -1 if reverse else 1], y) for column, y in stacks)]
 
     def _primitive(self, node: Node, operands: list[Marked], application: _OperatorRun) -> Marked:
         arrays = [operand.array for operand in operands]

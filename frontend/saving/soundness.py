@@ -9,13 +9,15 @@ from symgrad.ir.body import Body, bodies_in
 from symgrad.ir.constraints import Slot
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op
-from symgrad.ir.ops.deferred import Application, vjp
+from symgrad.ir.ops.deferred import Application, jvp, vjp
 from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.control.checkpoint import checkpoint
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.custom_gradient import custom_gradient
+from symgrad.passes.control.jacobian import jacobian
 from symgrad.passes.control.scan import scan
+from symgrad.passes.control.sweeps import sweeps
 from symgrad.passes.control.vmap import vmap
 from symgrad.passes.control.while_loop import bounded_while_loop, while_loop
 
@@ -98,8 +100,18 @@ def _vmap(node: Node, bodies: Sequence[Body], mapped: int) -> None:
     _within("mapped", mapped, 1, len(node.inputs))
 
 
-def _custom_gradient(node: Node, bodies: Sequence[Body], count: int) -> None:
-    _fit(bodies, (len(node.inputs) - count, count))
+def _custom_gradient(node: Node, bodies: Sequence[Body], count: int, uses_output: bool) -> None:
+    _fit(bodies, (len(node.inputs) - count + uses_output, count))
+
+
+def _jacobian(node: Node, bodies: Sequence[Body], ys: int, xs: int) -> None:
+    _within("ys", ys, 1, len(node.inputs))
+    _within("xs", xs, 1, len(node.inputs) - ys)
+    _fit(bodies, (len(node.inputs) - ys, ys), (len(node.inputs) - xs, xs))
+
+
+def _never_saved(node: Node, **_: Any) -> None:
+    raise ValueError("only the compiler makes this operator")
 
 
 def _onnx_node(
@@ -121,9 +133,10 @@ def _onnx_node(
             raise ValueError(f"{kind} needs the elements of its input {position}")
 
 
-def _vjp(node: Node, of: Any, wrt: Sequence[int], seeded: Sequence[int]) -> None:
-    """Checks that a `vjp` node is the gradient of a node that could itself be built."""
-    seeds, operands = node.inputs[: len(seeded)], node.inputs[len(seeded) :]
+def _derivative(node: Node, of: Any, wrt: Sequence[int], seeded: Sequence[int]) -> None:
+    """Checks that a `vjp` or a `jvp` is that of a node that could itself be built."""
+    first = len(wrt) if node.op is jvp else 0
+    like_outputs, operands = node.inputs[first:][: len(seeded)], node.inputs[first + len(seeded) :]
     if not isinstance(of, Application) or len(of.roles) != len(operands):
         raise ValueError(f"it is not of an operator with {len(operands)} inputs")
     forward = of.op.node(operands, of.roles, of.attrs, node.name, node.origin)
@@ -138,7 +151,7 @@ def _vjp(node: Node, of: Any, wrt: Sequence[int], seeded: Sequence[int]) -> None
         has_rules = all(of.roles[index] in rules for index in wrt)
     if not of.op.differentiable or not has_rules:
         raise ValueError(f"{of.op.name} has no such gradient")
-    _alike([forward.outputs[index] for index in seeded], seeds)
+    _alike([forward.outputs[index] for index in seeded], like_outputs)
 
 
 _CHECKS: dict[Op, Callable[..., None]] = {
@@ -150,5 +163,8 @@ _CHECKS: dict[Op, Callable[..., None]] = {
     vmap: _vmap,
     custom_gradient: _custom_gradient,
     onnx_node: _onnx_node,
-    vjp: _vjp,
+    vjp: _derivative,
+    jvp: _derivative,
+    jacobian: _jacobian,
+    sweeps: _never_saved,
 }

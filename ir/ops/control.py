@@ -23,10 +23,10 @@ tape is dead by the time the loop that recorded it runs again.
 class RecordedTape(np.ndarray[Any, Any]):
     """The interpreter's form of a `TAPE`."""
 
-    rows: list[Array]
+    rows: list[Any]
 
     @staticmethod
-    def of(rows: list[Array]) -> "RecordedTape":
+    def of(rows: list[Any]) -> "RecordedTape":
         tape = np.array([0, len(rows)], np.int64).view(RecordedTape)
         tape.rows = rows
         return tape

@@ -16,12 +16,13 @@ def _types(t: Typing) -> None:
     tie_shapes(t.inputs[0], t.out)
     same_dtype(t)
     outer = 1 + t.attrs["count"]
-    relate((t.attrs["bodies"][0], [t.out, *t.inputs[outer:], *t.inputs[1:outer]]))
+    own = [t.out] * (1 + t.attrs["uses_output"])
+    relate((t.attrs["bodies"][0], [*own, *t.inputs[outer:], *t.inputs[1:outer]]))
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
     outer = 1 + node.attrs["count"]
-    arguments = [cotangents[0], *node.inputs[outer:]]
+    arguments = [cotangents[0], *[node.out] * node.attrs["uses_output"], *node.inputs[outer:]]
     body = typed(node.attrs["bodies"][0], [x.type for x in (*arguments, *node.inputs[1:outer])])
 
     def marked(inner: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -38,6 +39,9 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     takes_gradient=lambda attrs, index: 0 < index <= attrs["count"],
     public=False,
 )
-def custom_gradient(*operands: Value, bodies: Any, count: int) -> Value:
-    """The first operand. The body gives the gradients of the next `count`, and may use the rest."""
+def custom_gradient(*operands: Value, bodies: Any, count: int, uses_output: bool = False) -> Value:
+    """The first operand. The body gives the gradients of the next `count`.
+
+    It takes the cotangent, this node's own result if it `uses_output`, and the remaining operands.
+    """
     return operands[0]

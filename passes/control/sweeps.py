@@ -71,13 +71,14 @@ class Chain(NamedTuple):
             given=[len(sweep.operands) for sweep in self.sweeps],
             limit=self.limit,
         )
-        return [outputs[span] for span in _spans(counts)]
+        return [outputs[span] for span in spans(counts)]
 
     def lowered(self) -> list[Value]:
         """The last carries of all the sweeps of a typed chain, from `loop` primitives."""
         finals, tapes = list[Value](), tuple[Value, ...]()
-        for (body, carries, _), operands in self.sweeps:
-            body = Body(body.parameters, _inserted(body.results, carries, [zeros(*_TICK)]))
+        for number, ((body, carries, _), operands) in enumerate(self.sweeps, start=1):
+            if number < len(self.sweeps):
+                body = Body(body.parameters, _inserted(body.results, carries, [zeros(*_TICK)]))
             if tapes:
                 ticks = _inserted(body.parameters, carries, [placeholder(_TICK)])
                 bodies = (Body(ticks, body.results).after(decompose),)
@@ -109,7 +110,7 @@ class Chain(NamedTuple):
     def pushed_forward(self, tangents: Mapping[int, Value]) -> dict[int, Value]:
         """A typed chain's forward rule. Positions count through all its operands or its results."""
         joints, grown, moving_rows = [], [], list[int]()
-        for sweep, span in zip(self.sweeps, _spans(self._given), strict=True):
+        for sweep, span in zip(self.sweeps, spans(self._given), strict=True):
             places = zip(sweep.given, range(span.start, span.stop), strict=True)
             own = {index: tangents[at] for index, at in places if at in tangents}
             carries = sweep.loop.carries
@@ -125,13 +126,13 @@ class Chain(NamedTuple):
         finals = Chain(Body((*seen,), self.test.results), self.limit, grown).run()
         return {
             span.start + index: tangent
-            for joint, values, span in zip(joints, finals, _spans(self._carried), strict=True)
+            for joint, values, span in zip(joints, finals, spans(self._carried), strict=True)
             for index, tangent in joint.tangents(values).items()
         }
 
     def pulled_back(self, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
         """A typed chain's gradient rule, with positions as for `pushed_forward`."""
-        parts = [*zip(self.sweeps, _spans(self._given), _spans(self._carried), strict=True)]
+        parts = [*zip(self.sweeps, spans(self._given), spans(self._carried), strict=True)]
         adjoints, starts, seeded_rows = list[Adjoint](), [], list[int]()
         for sweep, given, results in reversed(parts):
             carries = sweep.loop.carries
@@ -174,7 +175,7 @@ class Chain(NamedTuple):
         return [sweep.loop.carries for sweep in self.sweeps]
 
 
-def _spans(counts: Sequence[int]) -> list[slice]:
+def spans(counts: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(counts, initial=0))]
 
 
@@ -194,14 +195,14 @@ def _passing_on(
 def _chain(
     operands: Sequence[Value], bodies: Sequence[Body], carried: Ints, given: Ints, limit: int | None
 ) -> Chain:
-    parts = zip(bodies[1:], carried, _spans(given), strict=True)
+    parts = zip(bodies[1:], carried, spans(given), strict=True)
     found = [Sweep(LoopBody(body, carries, 0), operands[span]) for body, carries, span in parts]
     return Chain(bodies[0], limit, found).typed()
 
 
 def _like_the_carries(t: Typing) -> None:
-    spans = zip(_spans(t.attrs["given"]), t.attrs["carried"], strict=True)
-    firsts = (slot for span, carries in spans for slot in t.inputs[span][:carries])
+    parts = zip(spans(t.attrs["given"]), t.attrs["carried"], strict=True)
+    firsts = (slot for span, carries in parts for slot in t.inputs[span][:carries])
     for first, last in zip(firsts, t.outputs, strict=True):
         tie_shapes(first, last)
         tie_dtypes(first, last)

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from symgrad.ir.body import Body
 from symgrad.ir.dtypes import DType
-from symgrad.ir.types import Dim, TensorType
+from symgrad.ir.types import Dim, Ints, TensorType
 from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Subgraph, Unwritable
 from symgrad.onnx.writing.rules import Inline, translates
 from symgrad.onnx.writing.shapes import filled, iota, shape_of
+from symgrad.passes.control.sweeps import spans
 
 _Types = Sequence[TensorType]
 ITERATION, KEEP_GOING = TensorType((), DType.int64), TensorType((), DType.bool)
@@ -50,7 +53,26 @@ def _row(stack: TensorType) -> TensorType:
     return TensorType(shape_of(stack)[1:], stack.dtype)
 
 
-@translates("scan", "loop", varying=["length"])
+@translates("loop", varying=["length"])
+def _(
+    g: OnnxBuilder,
+    *operands: OnnxValue,
+    bodies: Sequence[Body],
+    carries: int,
+    results: _Types,
+    inline: Inline,
+    **attrs: Any,
+) -> Sequence[OnnxValue]:
+    if attrs["length"] is not None:
+        own = {"bodies": bodies, "carries": carries, "results": results, "inline": inline}
+        return scan(g, *operands, **own, **attrs)
+    if attrs["scanned"] or results[carries:]:
+        raise Unwritable("ONNX has no tapes")
+    test = Body(bodies[0].parameters, bodies[0].parameters[:1])
+    return _while(g, *operands, bodies=[test, *bodies], carries=carries, inline=inline)
+
+
+@translates("scan", varying=["length"])
 def scan(
     g: OnnxBuilder,
     *operands: OnnxValue,
@@ -64,9 +86,6 @@ def scan(
     **_: Any,
 ) -> Sequence[OnnxValue]:
     (body,), state, fixed = bodies, operands[:carries], operands[carries + scanned :]
-    if not scanned and length is None:
-        test = Body(body.parameters, body.parameters[:1])
-        return _while(g, *operands, bodies=[test, body], carries=carries, inline=inline)
     stacks = operands[carries : carries + scanned] or [iota(g, length).shaped([length])]
     types = [*results[:carries], *map(_row, results[carries:])]
 
@@ -113,21 +132,54 @@ def _while(
     max_iterations: int | None = None,
     stateful: int = 0,
 ) -> Sequence[OnnxValue]:
-    (test, body), state, fixed = bodies, operands[:carries], operands[carries:]
-    types = [x.type for x in state]
+    counts = {"carried": (carries,), "given": (len(operands),), "limit": max_iterations}
+    return _sweeps(g, *operands, bodies=bodies, inline=inline, **counts)
 
-    def iteration(count: OnnxValue, keep_going: OnnxValue, *carried: OnnxValue) -> list[OnnxValue]:
-        following = inline(body, [*carried, *fixed], types)
-        return [*inline(test, [*following, *fixed], [KEEP_GOING]), *following]
 
-    limit = None if max_iterations is None else g.scalar(max_iterations)
-    inputs = [limit, *inline(test, operands, [KEEP_GOING]), *state]
-    return g.node(
-        "Loop",
-        inputs,
-        dtypes_of(types),
-        body=subgraph(g, [ITERATION, KEEP_GOING, *types], iteration),
-    )
+@translates("sweeps")
+def _sweeps(
+    g: OnnxBuilder,
+    *operands: OnnxValue,
+    bodies: Sequence[Body],
+    carried: Ints,
+    given: Ints,
+    limit: int | None,
+    inline: Inline,
+) -> Sequence[OnnxValue]:
+    """A `Loop` for each sweep. Tapes are scan outputs, and the first one counts the iterations."""
+    (test, *bodies), finals, tapes = bodies, list[OnnxValue](), list[OnnxValue]()
+
+    def sweep(body: Body, own: Sequence[OnnxValue], carries: int, is_last: bool) -> list[OnnxValue]:
+        state, fixed = own[:carries], own[carries:]
+        types = [x.type for x in state]
+        trips = g.op("Size", tapes[0]).shaped(()) if tapes else None
+
+        def iteration(count: OnnxValue, goes_on: OnnxValue, *values: OnnxValue) -> list[OnnxValue]:
+            rows = [] if trips is None else [_row_at(x, trips - count - 1) for x in tapes[1:]]
+            found = inline(body, [*values, *rows, *fixed], types)
+            if trips is None:
+                (goes_on,) = inline(test, [*found[:carries], *fixed], [KEEP_GOING])
+            return [goes_on, *found[:carries], *([] if is_last else [count, *found[carries:]])]
+
+        if trips is None:
+            ending = [None if limit is None else g.scalar(limit), *inline(test, own, [KEEP_GOING])]
+        else:
+            ending = [trips, g.constant(np.array(True))]
+        graph = subgraph(g, [ITERATION, KEEP_GOING, *types], iteration)
+        outputs = g.node(
+            "Loop", [*ending, *state], [y.dtype for y in graph.outputs[1:]], body=graph
+        )
+        stacks = zip(outputs[carries:], graph.outputs[1 + carries :], strict=True)
+        return [*outputs[:carries], *(stack.shaped((None, *row.shape)) for stack, row in stacks)]
+
+    for number, (body, carries, span) in enumerate(zip(bodies, carried, spans(given), strict=True)):
+        outputs = sweep(body, operands[span], carries, is_last=number == len(bodies) - 1)
+        finals, tapes = [*finals, *outputs[:carries]], outputs[carries:]
+    return finals
+
+
+def _row_at(stack: OnnxValue, position: OnnxValue) -> OnnxValue:
+    return stack.builder.op("Gather", stack, position, axis=0).shaped(stack.shape[1:])
 
 
 @translates("cond", "branch")

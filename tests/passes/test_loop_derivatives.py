@@ -1,0 +1,154 @@
+"""Both modes through loops: against finite differences, and by what their plans keep."""
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad import sym
+from symgrad.testing import check_function
+
+TARGETS = ["numpy", "llvm", "cuda-sim"]
+X, W = np.array([0.5, 0.25, 1.0]), np.array(1.3)
+
+
+def variables(**shapes):
+    return [sym.Variable(name, shape, "float64") for name, shape in shapes.items()]
+
+
+def grown(x, w, xp=sym):
+    """A loop inside a loop, each of a length that depends on the data."""
+
+    def inner(v):
+        test, step = (lambda u: xp.sum(u) < 2 * xp.sum(v)), (lambda u: u * w + xp.sin(u) / 8)
+        return xp.while_loop(test, step, v)
+
+    return xp.while_loop(lambda v: xp.sum(v) < 20, lambda v: inner(v) - xp.cos(v * w) / 9, x)
+
+
+class Plain:
+    sum, sin, cos = np.sum, np.sin, np.cos
+
+    @staticmethod
+    def while_loop(test, step, value):
+        while test(value):
+            value = step(value)
+        return value
+
+
+def reference(x, w):
+    return grown(x, w, Plain)
+
+
+def difference(function, point, direction, step=1e-6):
+    ahead, behind = (
+        function(*(x + s * v for x, v in zip(point, direction, strict=True))) for s in (step, -step)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_while_loops_have_gradients_of_two_orders(target):
+    y = grown(*variables(x=(3,), w=()))
+    check_function(y, reference, values={"x": X, "w": W}, only_targets=[target], order=2)
+
+
+@pytest.mark.parametrize("modes", ["f", "ff", "fr", "rf", "rr", "rrr", "rfr", "frf"])
+def test_the_modes_nest_in_any_order(modes):
+    x, w = variables(x=(3,), w=())
+    y = sym.sum(sym.sin(grown(x, w) / 9))
+    for mode in modes:
+        below, y = y, sg.jvp(y, w, 1.0) if mode == "f" else sg.grad(y, w)
+    lower, found = (sg.compile(z, [x, w], target="numpy") for z in (below, y))
+    np.testing.assert_allclose(found(X, W), difference(lower, (X, W), (0, 1), 1e-7), rtol=1e-5)
+
+
+def test_a_loop_that_never_runs_passes_derivatives_through(target):
+    x, w = variables(x=(3,), w=())
+    y = grown(x, w)
+    f = sg.compile([*sg.grad(y, [x, w]), sg.jvp(y, x, X)], [x, w], target=target)
+    by_x, by_w, tangent = f(X + 30, W)
+    assert (by_x.tolist(), by_w, tangent.tolist()) == ([1, 1, 1], 0, X.tolist())
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_gradients_of_examples_that_end_at_different_times(order, target):
+    def derivative(x, w):
+        y = sym.sum(grown(x, w) ** 2)
+        for _ in range(order):
+            y = sg.grad(y, w)
+        return y
+
+    xs, x, w = variables(xs=(4, 3), x=(3,), w=())
+    starts = np.outer([1, 30, 0.4, 4], X)
+    one = sg.compile(derivative(x, w), [x, w], target="numpy")
+    together = sg.compile(sg.vmap(lambda row: derivative(row, w))(xs), [xs, w], target=target)
+    np.testing.assert_allclose(together(starts, W), [one(row, W) for row in starts], rtol=1e-10)
+
+
+def test_a_generous_bound_costs_nothing():
+    (x,) = variables(x=(1000,))
+    y = sym.while_loop(lambda v: sym.max(v) < 100, lambda v: v * v + 2, x, max_iterations=10**9)
+    f = sg.compile(sg.grad(y, x))
+    assert f.peak_memory() < 100_000
+    np.testing.assert_array_equal(f(x=np.ones(1000)), np.full(1000, 2 * 6 * 22))
+
+
+def test_a_bound_that_is_reached_ends_the_gradient_too(target):
+    (x,) = variables(x=())
+    y = sym.while_loop(lambda v: v < 1e9, lambda v: v * x, x, max_iterations=3)
+    assert sg.compile([y, sg.grad(y, x), sg.jvp(y, x, 1.0)], target=target)(x=2) == [16, 32, 32]
+
+
+def test_a_tape_with_named_lengths():
+    x, w = sym.Variable("x", ("n",), "float64"), sym.Variable("w", (), "float64")
+    f = sg.compile(sg.grad(grown(x, w), w), [x, w])
+    for start in (X, np.linspace(0.1, 1, 7)):
+        expected = difference(reference, (start, W), (0, 1)).sum()
+        np.testing.assert_allclose(f(start, W), expected, rtol=1e-6)
+
+
+def test_debug_finds_a_nan_through_a_tape():
+    (x,) = variables(x=())
+    y = sym.while_loop(lambda v: v > 0, lambda v: sym.sqrt(v - 1), x)
+    with pytest.raises(FloatingPointError, match="sqrt"):
+        sg.compile(sg.grad(y, x), debug=True)(x=2)
+
+
+def heat(side, steps):
+    u, rate = variables(u=(side, side), rate=())
+
+    def step(u, _):
+        around = sum(sym.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1))
+        return u + rate * (around - 4 * u), None
+
+    return sym.sum(sym.scan(step, u, length=steps)[0] ** 2), u, rate
+
+
+def test_a_jvp_through_a_long_loop_keeps_no_tape():
+    loss, _, rate = heat(256, 5000)
+    assert sg.compile(sg.jvp(loss, rate, 1.0)).peak_memory() < 5e6
+
+
+def test_a_gradient_through_a_long_loop_fits_in_the_root_of_its_length():
+    loss, *inputs = heat(256, 5000)
+    assert sg.compile(sg.grad(loss, inputs), memory_limit=10**8).peak_memory() <= 10**8
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("steps", "share"), [(64, 0.5), (211, 0.25), (1009, 0.05)])
+def test_checkpointed_loops_give_the_same_bits(steps, share, reverse, target):
+    xs, h, w = variables(xs=(steps,), h=(300,), w=(300,))
+
+    def step(state, x):
+        h, count = state
+        return (sym.tanh(h * w + x), count + 1), sym.sum(h) / count
+
+    (last, _), ys = sym.scan(step, (h, 1), xs, reverse=reverse)
+    loss = sym.sum(last) + sym.sum(ys**2)
+    outputs, rng = [loss, *sg.grad(loss, [xs, h, w])], np.random.default_rng(0)
+    arrays = {"xs": rng.normal(size=steps), "h": rng.normal(size=300), "w": rng.normal(size=300)}
+    whole = sg.compile(outputs, target=target)
+    limit = int(share * sg.compile(outputs).peak_memory())
+    lean = sg.compile(outputs, target=target, memory_limit=limit)
+    for found, expected in zip(lean(**arrays), whole(**arrays), strict=True):
+        np.testing.assert_array_equal(found, expected)
