@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgrad.compiler import programs
-from symgrad.compiler.cpu import backend
+from symgrad.compiler.cpu import backend, timers
 from symgrad.compiler.cpu.peak import measure_peak
 from symgrad.compiler.pipeline import Compilation
 from symgrad.compiler.plan.actions import Launch, operations_of
@@ -21,13 +21,14 @@ from symgrad.compiler.targets import link_program
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.sizes import optimising, witness
 from symgrad.ir.step import Step
-from symgrad.runtime import native
+from symgrad.runtime import mpi, native
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Executable
 from symgrad.runtime.processors import thread_count
 
-_OPERATIONS = 3e10  # to time in all. Not a duration, since every rank must make the same calls
-_FEWEST_CALLS, _MOST_CALLS = 3, 101
+_BUDGET = 2.0  # seconds, within which calls are repeated
+_LONGEST_CALL = 4.0  # seconds, after which a loop is stopped
+_MOST_CALLS = 101
 _LINES_SHOWN = 3
 
 _peak = functools.cache(measure_peak)
@@ -54,6 +55,8 @@ class Profile:
     """The float32 operations a second that this machine can do at best."""
     kernels: tuple[KernelProfile, ...]
     """The slowest first."""
+    is_complete: bool = True
+    """If not, the call was stopped in a long loop, and all the figures are for what ran."""
 
     def __str__(self) -> str:
         total = sum(kernel.seconds for kernel in self.kernels) or math.inf
@@ -68,12 +71,14 @@ class Profile:
                 f"{rate / self.peak:>9.0%}{traffic / 1e9:>9.1f}  "
                 + "; ".join([*lines[:_LINES_SHOWN], *more])
             )
-        whole = f"{self.seconds * 1e3:.4f} ms a call; the peak is {self.peak / 1e9:.0f} GFLOP/s"
-        return "\n".join([*rows, whole])
+        whole = f"{self.seconds * 1e3:.4f} ms a call"
+        if not self.is_complete:
+            whole = f"stopped in a loop after {self.seconds:.1f} s, so this is only part of a call"
+        return "\n".join([*rows, f"{whole}; the peak is {self.peak / 1e9:.0f} GFLOP/s"])
 
 
 def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array]) -> Profile:
-    """Medians over several calls on the CPU, which update the given parameters."""
+    """Medians over the calls that fit in a second or two, which update the given parameters."""
     machine, origins = native.host(), programs.origins_of(step)
     plan = Compilation(step, backend.cpu_backend(machine)).plan
     with optimising(step.env):
@@ -81,32 +86,61 @@ def profile(step: Step, arguments: Sequence[Array], parameters: Sequence[Array])
         program = link_program(step, plan, units, machine, origins)
     if step.env:
         step.env.take_witness_as_typical()  # so that operations are counted for this call
-    timers = aligned_empty((len(plan.launches), 2), DType.int64)
+    table = aligned_empty((1 + len(plan.launches) * len(timers.FIELDS),), DType.int64)
+    rows = table[1:].reshape(-1, len(timers.FIELDS))
     names = [str(i) for i in range(len(arguments))]
-    executable = Executable(program, names, parameters, False, more_slots=[timers])
+    executable = Executable(program, names, parameters, False, more_slots=[table])
 
-    work = [sum(map(operations_of, launch.statements)) for launch in plan.launches]
-    calls = min(max(int(_OPERATIONS / (sum(work) + 1)), _FEWEST_CALLS), _MOST_CALLS)
-    readings, durations = [], []
-    for _ in range(1 + calls):  # the first one prepacks and warms up
-        timers[...] = 0
+    # Ranks that meet in a call must all make the same calls, and finish them.
+    job = mpi.job() if mpi.imports_for(program.objects) else None
+    readings: list[Array] = []
+    durations: list[float] = []
+    is_complete = True
+    while is_complete and not _is_enough(durations, job):
+        rows[...] = 0
+        table[0] = np.iinfo(np.int64).max if job else timers.now() + int(_LONGEST_CALL * 1e9)
         began = time.perf_counter()
         result = executable.call((*arguments,), {})
         durations.append(time.perf_counter() - began)
-        if isinstance(result, int):
+        is_complete = not isinstance(result, int)
+        if not is_complete and result != timers.OUT_OF_TIME:
             raise programs.failures_of(program.faults, origins, executable.sizes)[result - 1]()
-        readings.append(timers.copy())
+        readings.append(_runs_and_seconds(rows, durations[-1]))
+
+    # The first call prepacks and warms up, so it counts only if there is no other.
+    kept = slice(1 if is_complete and len(durations) > 1 else -1, None)
     kernels = [
-        _kernel(f"k{number}", launch, work[number], *map(int, reading))
-        for number, (launch, reading) in enumerate(
-            zip(plan.launches, np.median(readings[1:], axis=0), strict=True)
+        _kernel(f"k{number}", launch, int(runs), float(seconds))
+        for number, (launch, runs, seconds) in enumerate(
+            zip(plan.launches, *np.median(readings[kept], axis=0), strict=True)
         )
     ]
     kernels.sort(key=lambda kernel: -kernel.seconds)
-    return Profile(statistics.median(durations[1:]), _peak(thread_count()), (*kernels,))
+    seconds = statistics.median(durations[kept])
+    return Profile(seconds, _peak(thread_count()), (*kernels,), is_complete)
 
 
-def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int) -> KernelProfile:
+def _is_enough(durations: Sequence[float], job: mpi.Job | None) -> bool:
+    """Whether another call would go over the budget, here or on any rank of the job."""
+    is_enough = len(durations) > _MOST_CALLS or sum([*durations, *durations[-1:]]) > _BUDGET
+    if job is None:
+        return is_enough
+    return bool(job.all_reduce(np.array([is_enough]), mpi.Message(1, DType.int64, False, 0))[0])
+
+
+def _runs_and_seconds(rows: Array, duration: float) -> Array:
+    """Each launch's totals in one call, estimated from the runs that were timed."""
+    runs, timed = rows[:, timers.RUNS], rows[:, timers.TIMED_RUNS]
+    seconds = np.maximum(rows[:, timers.NANOSECONDS], 0) / 1e9 * runs / np.maximum(timed, 1)
+    # A timed run cannot overlap its neighbours as the others do, so estimates can be too high.
+    is_sampled = timed < runs
+    estimated, available = seconds[is_sampled].sum(), duration - seconds[~is_sampled].sum()
+    if estimated > available > 0:
+        seconds[is_sampled] *= available / estimated
+    return np.stack([runs, seconds])
+
+
+def _kernel(name: str, launch: Launch, runs: int, seconds: float) -> KernelProfile:
     operators: dict[str, Counter[str]] = {}
     for statement in launch.statements:
         origin = statement.node.origin
@@ -117,4 +151,5 @@ def _kernel(name: str, launch: Launch, work: float, nanoseconds: int, runs: int)
         f"{place} {', '.join(n for n, _ in counts.most_common(3))}" for place, counts in ranked
     ]
     nbytes = sum(witness(buffer.nbytes) for buffer in launch.buffers)
-    return KernelProfile(name, runs, nanoseconds / 1e9, work * runs, nbytes * runs, (*lines,))
+    work = sum(map(operations_of, launch.statements))
+    return KernelProfile(name, runs, seconds, work * runs, nbytes * runs, (*lines,))

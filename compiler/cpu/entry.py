@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
@@ -13,6 +12,7 @@ from symgrad.compiler.cpu.kernels import KernelCode
 from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
 from symgrad.compiler.cpu.scope import Variables
 from symgrad.compiler.cpu.tapes import Tapes, row_count
+from symgrad.compiler.cpu.timers import Timers
 from symgrad.compiler.llvm.builder import UNOPTIMISED, Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
@@ -52,20 +52,20 @@ def entry_module(
 ) -> Module:
     """`kernels` are those of `plan.all_launches`. It adds the sizes that it reads to `table`.
 
-    A `timed` one takes a last slot, in which it adds up each launch's nanoseconds and runs.
+    A `timed` one takes a last slot, which is the table that `timers` describes.
     """
     module = Module(machine.converts_float16)
 
-    def define(name: str, procedure: Procedure, kind: type[_Entry]) -> None:
+    def define(name: str, procedure: Procedure, timed: bool = False) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
         is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
         attributes = UNOPTIMISED if is_straight else "nounwind"
         builder = module.define(name, DType.int32, "", attributes)
-        kind(builder, plan, procedure, kernels, table, machine).emit()
+        _Entry(builder, plan, procedure, kernels, table, machine, timed).emit()
 
-    define(ENTRY_POINT, lower_plan(plan), _TimedEntry if timed else _Entry)
+    define(ENTRY_POINT, lower_plan(plan), timed)
     if plan.prepacking:
-        define(PREPACK_POINT, lower_prepacking(plan), _Entry)
+        define(PREPACK_POINT, lower_prepacking(plan))
     return module
 
 
@@ -78,6 +78,7 @@ class _Entry:
         kernels: Sequence[KernelCode],
         table: SizeTable,
         machine: Machine,
+        timed: bool,
     ) -> None:
         self._builder, self._procedure, self._kernels = builder, procedure, kernels
         self._launches, self._table, self._machine = plan.all_launches, table, machine
@@ -93,6 +94,10 @@ class _Entry:
         self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
         self._unpolled_work = builder.variable(builder.constant(0))
         self._arena_bytes, self._scratch_bytes = plan.arena.nbytes, plan.scratch_bytes
+        self._timers = None
+        if timed:
+            last_slot = self._slots + len(plan.slots) + table.is_used
+            self._timers = Timers(last_slot.load_pointer(DType.int64))
 
     def emit(self) -> None:
         success = self._builder.constant(0, DType.int32)
@@ -140,6 +145,9 @@ class _Entry:
                     assert isinstance(command, Loop)
                     self._loop(command)
 
+    def _timing(self, command: Launch, runs: Reg | int = 1) -> AbstractContextManager[None]:
+        return self._timers.timing(command.kernel, runs) if self._timers else nullcontext()
+
     def _run_tasks(
         self, symbol: str, words: Sequence[Word], command: Launch, runs: Reg | int = 1
     ) -> None:
@@ -148,13 +156,14 @@ class _Entry:
         _store_words([self._status, builder.constant(1 + command.first_fault), *words], arguments)
         size = self._bases.size
         scratch = self._arena + size(self._arena_bytes)
-        if launch.tasks == 1:
-            builder.call(symbol, arguments, 0, scratch)
-        else:
-            builder.module.declare("void", symbol, ["ptr", "i64", "ptr"])
-            kernel = Pointer(builder, DType.uint8, f"@{symbol}")
-            job = kernel, arguments, size(launch.tasks), scratch, size(self._scratch_bytes)
-            builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
+        with self._timing(command, runs):
+            if launch.tasks == 1:
+                builder.call(symbol, arguments, 0, scratch)
+            else:
+                builder.module.declare("void", symbol, ["ptr", "i64", "ptr"])
+                kernel = Pointer(builder, DType.uint8, f"@{symbol}")
+                job = kernel, arguments, size(launch.tasks), scratch, size(self._scratch_bytes)
+                builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         self._stop_if_failed(launch)
 
     def _stop_if_failed(self, launch: actions.Launch) -> None:
@@ -166,14 +175,11 @@ class _Entry:
         match loop.body:
             case _ if loop.is_tiled:
                 self._tiled_loop(loop)
-            case [Launch() as command] if self._inlines(self._launches[command.kernel]):
+            case [Launch() as command] if is_scalar(self._launches[command.kernel]):
                 self._scalar_loop(loop, command)
             case _:
                 with self._iterations(loop, self._bases.address):
                     self._run(loop.body)
-
-    def _inlines(self, launch: actions.Launch) -> bool:
-        return is_scalar(launch)
 
     @contextmanager
     def _iterations(self, loop: Loop, address: Callable[[Place], Pointer]) -> Iterator[None]:
@@ -211,14 +217,15 @@ class _Entry:
             _copy(cells[read], bases.address(Place(read)), nbytes)
         with self._iterations(loop, address):
             pointers, first_fault = [*map(address, command.buffers)], 1 + command.first_fault
-            emit_scalars(
-                launch,
-                pointers,
-                self._status,
-                first_fault,
-                self._machine,
-                Variables(builder, bases.size),
-            )
+            with self._timing(command):
+                emit_scalars(
+                    launch,
+                    pointers,
+                    self._status,
+                    first_fault,
+                    self._machine,
+                    Variables(builder, bases.size),
+                )
             self._stop_if_failed(launch)
             for read, written, _, nbytes in carries:
                 _copy(cells[read], cells[written], nbytes)
@@ -315,34 +322,3 @@ def _words(builder: Builder, count: int) -> Pointer:
 def _store_words(words: Iterable[Word], target: Pointer) -> None:
     for position, word in enumerate(words):
         target.builder.line(f"store {word.typed}, {(target + position).typed}")
-
-
-class _TimedEntry(_Entry):
-    def __init__(
-        self,
-        builder: Builder,
-        plan: Plan,
-        procedure: Procedure,
-        kernels: Sequence[KernelCode],
-        table: SizeTable,
-        machine: Machine,
-    ) -> None:
-        super().__init__(builder, plan, procedure, kernels, table, machine)
-        self._timers = (self._slots + len(plan.slots) + table.is_used).load_pointer(DType.int64)
-        self._clock = Pointer(builder, DType.int64, builder.allocate("[2 x i64]"))
-
-    def _inlines(self, launch: actions.Launch) -> bool:
-        return False  # the clock is read around each launch
-
-    def _now(self) -> Reg:
-        which = self._builder.constant(time.CLOCK_MONOTONIC, DType.int32)
-        self._builder.call("clock_gettime", which, self._clock)
-        return self._clock.load() * 10**9 + (self._clock + 1).load()
-
-    def _run_tasks(
-        self, symbol: str, words: Sequence[Word], command: Launch, runs: Reg | int = 1
-    ) -> None:
-        began, nanoseconds = self._now(), self._timers + 2 * command.kernel
-        super()._run_tasks(symbol, words, command, runs)
-        nanoseconds.store(nanoseconds.load() + (self._now() - began))
-        (nanoseconds + 1).store((nanoseconds + 1).load() + runs)

@@ -8,6 +8,7 @@ import pytest
 import symgrad as sg
 from symgrad import optim, sym
 from symgrad.compiler import profiling
+from symgrad.compiler.cpu import timers
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +54,53 @@ def test_bad_input():
         sg.compile(sym.take(x, i)).profile(x=[1, 2, 3])
     with pytest.raises(sg.InputError, match="only the target 'llvm'"):
         sg.compile(x, target="numpy").profile(x=[1, 2, 3])
+
+
+def test_tiny_launches_are_all_counted_but_few_are_timed(monkeypatch):
+    tables, estimate = [], profiling._runs_and_seconds
+    monkeypatch.setattr(profiling, "_MOST_CALLS", 1)
+    monkeypatch.setattr(
+        profiling,
+        "_runs_and_seconds",
+        lambda rows, duration: tables.append(rows.copy()) or estimate(rows, duration),
+    )
+    x = sym.Variable("x", (), "float64")
+    profile = sg.compile(sym.scan(lambda h, _: (sym.sin(h), None), x, length=100_000)[0]).profile(
+        x=1
+    )
+    assert max(kernel.runs for kernel in profile.kernels) == 100_000 and profile.is_complete
+    assert 1000 < tables[-1][:, timers.TIMED_RUNS].max() < 3000
+
+
+def test_estimates_are_scaled_to_fit_in_the_call():
+    rows = np.zeros((4, len(timers.FIELDS)), np.int64)
+    columns = [timers.RUNS, timers.TIMED_RUNS, timers.NANOSECONDS]
+    rows[:, columns] = [[1, 1, 1000], [100, 10, 300], [100, 10, 100], [0, 0, 0]]
+    for duration, expected in (1.0, [1000, 3000, 1000, 0]), (3e-6, [1000, 1500, 500, 0]):
+        np.testing.assert_allclose(1e9 * profiling._runs_and_seconds(rows, duration)[1], expected)
+
+
+@pytest.mark.parametrize(
+    ("durations", "is_enough"),
+    [([], False), ([0.9], False), ([1.1], True), ([0.5, 0.6], False), ([0.5, 0.8], True)],
+)
+def test_a_call_is_repeated_only_if_it_fits_in_the_budget(durations, is_enough):
+    assert profiling._is_enough(durations, None) == is_enough
+
+
+@pytest.mark.parametrize("shape", [(), (300, 300)])
+def test_an_endless_loop_is_stopped_and_the_profile_says_so(monkeypatch, shape):
+    monkeypatch.setattr(profiling, "_LONGEST_CALL", 0.01)
+    x = sym.Variable("x", shape, "float64")
+    profile = sg.compile(sym.while_loop(lambda h: sym.max(h) < 2, sym.cos, x)).profile(
+        x=np.ones(shape)
+    )
+    assert not profile.is_complete and "only part of a call" in str(profile)
+    assert any(kernel.runs and "cos" in "".join(kernel.lines) for kernel in profile.kernels)
+
+
+def test_a_slow_call_without_loops_is_finished(monkeypatch):
+    monkeypatch.setattr(profiling, "_LONGEST_CALL", 0.0)
+    x = sym.Variable("x", (64, 64), "float32")
+    profile = sg.compile(sym.sort(x @ x)).profile(x=np.ones((64, 64)))
+    assert profile.is_complete and {kernel.runs for kernel in profile.kernels} == {1}

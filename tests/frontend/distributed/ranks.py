@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
 from symgrad import distributed, nn, optim, sym
+from symgrad.compiler import profiling
 from symgrad.distributed import all_reduce, average, rank, size
 
 TARGETS = ("llvm", "numpy", "cuda-sim")
@@ -45,6 +46,14 @@ def training_step(seed, target="llvm", **settings):
     loss = classifier(x, labels, weights)
     updates = optim.Adam(0.05, clip_norm=1, **settings).updates(loss)
     return sg.compile(loss, [x, labels], updates=updates, target=target)
+
+
+def profiles():
+    """The ranks' budgets differ, as their clocks might, but they make the same calls."""
+    profiling._BUDGET, profiling._LONGEST_CALL = 100.0 * rank(), 0.0
+    x = sym.Variable("x", (), "float64")
+    last, _ = sym.scan(lambda h, _: (sym.sin(h), None), x, length=9)
+    assert sg.compile(all_reduce(last)).profile(x=1).is_complete
 
 
 def sums():
@@ -211,6 +220,7 @@ def a_synchronized_model_draws_distinct_masks():
 def all_is_well():
     for check in (
         sums,
+        profiles,
         constants_are_not_folded,
         gradients,
         halves_train_as_the_whole,
