@@ -22,6 +22,7 @@ from symgrad.compiler.kernel.loops import (
     Nest,
     Operand,
     Pack,
+    Stage,
 )
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -91,21 +92,27 @@ class KernelEmitter(Scope):
             self.variables |= {START: start, COUNT: (extent - start).min(tile)}
             self.follows_a_tile = start.ne(first)
             for stage in kernel.stages:
-                match stage:
-                    case Nest():
-                        self.run_nest(stage)
-                    case Pack():
-                        _emit_pack(stage, self)
-                    case Matmul():
-                        _emit_matmul(stage, self)
-                    case Call():
-                        _emit_call(stage, self)
+                if isinstance(stage, Nest):
+                    self.run_nest(stage)
+                else:
+                    call_library(stage, self)
         symbol = named_by_content(builder.module, "kernel")
         return KernelCode({symbol: builder.module, **self.nests}, self._reads)
 
 
 def kernel_code(kernel: Kernel, machine: Machine) -> KernelCode:
     return KernelEmitter(kernel, machine).emit()
+
+
+def call_library(stage: Stage, scope: Scope) -> None:
+    """Emits any stage but a nest."""
+    match stage:
+        case Pack():
+            _emit_pack(stage, scope)
+        case Matmul():
+            _emit_matmul(stage, scope)
+        case Call():
+            _emit_call(stage, scope)
 
 
 class _Pointers(dict[Buffer, Pointer]):
