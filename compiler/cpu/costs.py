@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgrad.compiler.cpu.gemm import Gemm
+from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
 from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
-from symgrad.ir.primitives import Cumulation, Gather, Scatter
+from symgrad.ir.primitives import Cumulation, Gather, Routine, Scatter
 from symgrad.ir.sizes import typical, typicals
 from symgrad.runtime.native import Machine
 
@@ -42,7 +43,10 @@ class CpuCosts:
     longest_stage = 14  # a longer body spills registers, and its iterations no longer overlap
 
     def stands_alone(self, statement: Statement) -> bool:
-        return False
+        """One large factorisation uses all threads, but what fuses with it would have just one."""
+        is_one_run = isinstance(statement.op, Routine) and not statement.shape
+        is_large = is_one_run and statement.weight >= _MOST_TASKS * _SMALLEST_TASK
+        return is_large and routine_for(statement.node, self.machine).is_parallel
 
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         cost = self._matmul(statement, tiled) if statement.is_matmul else _loops(statement, tiled)

@@ -91,7 +91,7 @@ class _Entry:
         self._bases = Bases(builder, self._given_base, table, lambda: self._sizes)
         self._tapes = Tapes(self._bases, self._pool)
         self._arguments = _words(builder, self._most_words())
-        self._status = Pointer(builder, DType.int32, builder.allocate("i32"))
+        self._status = Pointer(builder, DType.int32, builder.allocate("{i32, ptr, i64}"))
         self._unpolled_work = builder.variable(builder.constant(0))
         self._arena_bytes, self._scratch_bytes = plan.arena.nbytes, plan.scratch_bytes
         self._timers = None
@@ -102,6 +102,9 @@ class _Entry:
     def emit(self) -> None:
         success = self._builder.constant(0, DType.int32)
         self._status.store(success)
+        # Routines that run parallel loops of their own find the pool after the status.
+        step = self._builder.index(self._bases.size(self._scratch_bytes))
+        _store_words([self._pool, step], self._status.to(DType.int64) + 1)
         self._run(self._procedure.commands)
         self._builder.return_(success)
 

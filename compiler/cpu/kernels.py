@@ -158,7 +158,8 @@ def _emit_call(call: Call, scope: Scope) -> None:
         operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
         lowered = routine_for(call.node, scope.machine)
         sizes = (scope.builder.index(scope.value(size)) for size in lowered.sizes)
-        lowered.emit(operands, out, scope.pointers[call.workspace], *sizes)
+        status = [scope.status] * lowered.is_parallel
+        lowered.emit(operands, out, scope.pointers[call.workspace], *status, *sizes)
 
 
 def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
