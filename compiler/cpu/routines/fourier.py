@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +32,17 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.fourier import dft, unit_roots
 from symgrad.runtime.native import Machine
+
+_CACHE_LINE_BYTES = 64
+
+
+def _peeled(count: Reg, lanes: int) -> Iterator[tuple[Reg, Reg]]:
+    """As `vectors`, but whole vectors get code of their own, since masked stores can be slow."""
+    builder, whole = count.builder, count & -lanes
+    with builder.loop(0, whole, lanes) as offset:
+        yield offset, builder.first_lanes(lanes, lanes)
+    with builder.when(whole < count):
+        yield whole, builder.first_lanes(count - whole, lanes)
 
 
 class _Pass(NamedTuple):
@@ -91,7 +102,7 @@ class Fourier:
     def _define_table(self, builder: Builder) -> None:
         """Fills a table with all the roots of unity of one order."""
         order, out = builder.parameter("order"), Planes.parameters(builder, "out", self.dtype)
-        with vectors(builder, order, self._lanes) as (offset, live):
+        for offset, live in _peeled(order, self._lanes):
             root = unit_root(self._counting_from(offset), order.to(DType.float64), self.dtype)
             out.at(offset).store(root, live)
 
@@ -107,23 +118,21 @@ class Fourier:
         rows, columns = builder.parameter("rows"), builder.parameter("columns")
         source, target = (Planes.parameters(builder, n, self.dtype) for n in ("source", "target"))
         lanes, order = self._lanes, (rows * columns).to(DType.float64)
-        square = builder.constant(0, self.dtype, 2 * lanes * lanes).type
-        tile = Pointer(builder, self.dtype, builder.allocate(square))
-        with (
-            vectors(builder, rows, lanes) as (top, live_rows),
-            vectors(builder, columns, lanes) as (left, live_columns),
-        ):
-            with builder.loop(0, 2) as part:
-                corner = source.real.where(part.eq(0), source.imag) + left
-                starts = [corner + (top + row).min(rows - 1) * columns for row in range(lanes)]
-                read = [start.load(mask=live_columns) for start in starts]
-                for line, vector in enumerate(transposed(read)):
-                    (tile + (part * lanes + line) * lanes).store(vector)
-            with builder.loop(left, (left + lanes).min(columns)) as column:
-                value = Planes.stacked(tile + (column - left) * lanes, lanes * lanes)
-                powers = self._counting_from(top) * column.to(DType.float64)
-                twisted = value.load(live_rows) * unit_root(powers, order, self.dtype)
-                target.at(column * rows + top).store(twisted, live_rows)
+        with vectors(builder, columns, lanes) as (left, live_columns):
+            # Roots are dear, so a tile computes one row of them, and turns that for its others.
+            powers = self._counting_from(left)
+            turns = [unit_root(powers * row, order, self.dtype) for row in range(1, lanes)]
+            for top, live_rows in _peeled(rows, lanes):
+                root = unit_root(powers * top.to(DType.float64), order, self.dtype)
+                tile = [
+                    source.at((top + row).min(rows - 1) * columns + left).load(live_columns)
+                    * factor
+                    for row, factor in enumerate([root, *(root * turn for turn in turns)])
+                ]
+                parts = transposed([x.real for x in tile]), transposed([x.imag for x in tile])
+                # Past the last column, each store is overwritten by the next.
+                for line, value in reversed([*enumerate(map(Complex, *parts))]):
+                    target.at((left + line).min(columns - 1) * rows + top).store(value, live_rows)
 
     def _define_unrolled_pass(self, builder: Builder, radix: int) -> None:
         step = _Pass.parameters(builder, self.dtype)
@@ -132,7 +141,7 @@ class Fourier:
             sources = [step.source.at((group + j * step.groups) * run) for j in range(radix)]
             targets = [step.target.at((group * radix + k) * run) for k in range(radix)]
             twiddles = [step.twiddle(group, k) for k in range(1, radix)]
-            with vectors(builder, run, self._lanes) as (offset, live):
+            for offset, live in _peeled(run, self._lanes):
                 first, *others = butterfly([source.at(offset).load(live) for source in sources])
                 results = [first, *(x * w for x, w in zip(others, twiddles, strict=True))]
                 for target, result in zip(targets, results, strict=True):
@@ -174,17 +183,18 @@ def _lower_dft(node: Node, machine: Machine) -> Lowered:
     length, dtype = node.out.shape[-1], node.out.dtype
     fourier, (first, second) = Fourier(dtype, machine), _halves(length)
     rows, columns = math.prod(first), math.prod(second)
+    steps = len(first) + 1 + len(second)
+    # Planes a power of two apart would compete for the same sets of the cache.
+    pitch = length + 9 * _CACHE_LINE_BYTES // dtype.itemsize
 
     def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
         call, spare = out.builder.call, workspace.to(dtype)
-        roots = Planes.stacked(spare + 2 * length, max(rows, columns))
-        # Each step writes where the one before it read, and the last one writes the output.
-        later_steps = reversed(range(len(first) + 1 + len(second)))
-        places = [operands[0], *(spare if later % 2 else out for later in later_steps)]
-        moves = itertools.pairwise(Planes.stacked(place, length) for place in places)
+        roots = Planes.stacked(spare + 4 * pitch, max(rows, columns))
+        between = (Planes.stacked(spare + at % 2 * 2 * pitch, pitch) for at in range(steps - 1))
+        places = Planes.stacked(operands[0], length), *between, Planes.stacked(out, length)
+        moves = itertools.pairwise(places)
 
         def transform_columns(radices: Sequence[int], height: int) -> None:
-            call(fourier.symbol("table"), height, *roots)
             done = 1
             for radix, (source, target) in zip(radices, moves, strict=False):
                 symbol = fourier.symbol(f"pass{radix}" if radix in BUTTERFLY_RADICES else "pass")
@@ -192,12 +202,15 @@ def _lower_dft(node: Node, machine: Machine) -> Lowered:
                 call(symbol, *sizes, *roots, *source, *target)
                 done *= radix
 
+        call(fourier.symbol("table"), rows, *roots)
         transform_columns(first, rows)
         source, target = next(moves)
         call(fourier.symbol("twist"), rows, columns, *source, *target)
+        if columns != rows:
+            call(fourier.symbol("table"), columns, *roots)
         transform_columns(second, columns)
 
-    return Lowered(emit, [fourier], 2 * (length + max(rows, columns)) * dtype.itemsize)
+    return Lowered(emit, [fourier], 2 * (2 * pitch + max(rows, columns)) * dtype.itemsize)
 
 
 def _lower_unit_roots(node: Node, machine: Machine) -> Lowered:
