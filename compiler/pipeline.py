@@ -21,8 +21,8 @@ from symgrad.compiler.schedule.printer import bufferized_text, fused_text
 from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.ops.control import loop
-from symgrad.ir.ops.views import place
-from symgrad.ir.primitives import Control, Scatter
+from symgrad.ir.ops.views import place, slice_
+from symgrad.ir.primitives import Assembly, Control, Scatter
 from symgrad.ir.sizes import optimising
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
@@ -36,6 +36,7 @@ from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
 from symgrad.passes.rewrite import rewrite
 from symgrad.passes.sparsify import sparsify
+from symgrad.passes.stencils import inline_shifts
 from symgrad.runtime.native import Machine
 
 Processor: TypeAlias = Machine | Gpu
@@ -86,6 +87,10 @@ def _has_partial_writes(step: Step) -> bool:
     return any(op is place or isinstance(op, Scatter) for op in step.operators)
 
 
+def _has_shifts(step: Step) -> bool:
+    return any(op is slice_ or isinstance(op, Assembly) for op in step.operators)
+
+
 def _has_control_flow(step: Step) -> bool:
     return any(isinstance(op, Control) for op in step.operators)
 
@@ -111,6 +116,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("sums-saved", _on_graph(at_every_depth(save_sums)), _may_store_more),
     Pass("repruned", _on_graph(prune_control_flow), _has_loop),
     Pass("optimized", _on_graph(at_every_depth(choose_layouts))),
+    Pass("inlined", _on_graph(at_every_depth(inline_shifts)), _has_shifts),
     Pass("recomputed", _recompute),
 )
 BUFFERIZE: Pass[Step, Bufferized] = Pass("bufferized", _bufferize)
