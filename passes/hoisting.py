@@ -24,13 +24,15 @@ from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.conversion import checked_index
+from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Source, View
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import surely_at_most, typical
 from symgrad.passes.batching import Batch, batch
 from symgrad.passes.decompose import decompose
 
@@ -129,10 +131,25 @@ class _Loop:
         for node in nodes:
             op = node.op
             assert isinstance(op, Primitive)
-            stays = op in _PINNED or op.failure or isinstance(op, Control | Collective)
+            stays = op in _PINNED or isinstance(op, Control | Collective)
             if not stays and all(value in outside for value in node.inputs):
-                outside[node.out] = node.clone([outside[value] for value in node.inputs]).out
+                operands = [outside[value] for value in node.inputs]
+                if not op.failure or surely_at_most(1, 0 if self._length is None else self._length):
+                    outside[node.out] = node.clone(operands).out
+                elif (
+                    op is checked_index
+                    and (index := self._unless_idle(node, *operands)) is not None
+                ):
+                    outside[node.out] = node.clone([index]).out
         return outside
+
+    def _unless_idle(self, check: Node, index: Value) -> Value | None:
+        """An index, or a valid one in its place if a while loop makes no iteration."""
+        is_while = self._length is None and not self._scanned
+        if not is_while or not surely_at_most(1, check.attrs["length"]):
+            return None
+        with inheriting(check.name, check.origin):
+            return where(reshape_to(self._node.inputs[0], ()), index, constant(0, index.dtype))
 
     def _hoist_invariants(self) -> None:
         """Hoists invariant computations.
