@@ -65,8 +65,10 @@ def _on_graph(graph_pass: GraphPass) -> Callable[[Step, Backend[Any]], Step]:
     return lambda step, backend: step.after(graph_pass)
 
 
-def _simplify(step: Step, backend: Backend[Any]) -> Step:
-    return step.after(at_every_depth(lambda results: rewrite(results, backend.rules)))
+def _simplify(step: Step, backend: Backend[Any], is_hoisted: bool = False) -> Step:
+    is_last = is_hoisted or not _has_loop(step)
+    rules = [rule for rule in backend.rules if is_last or not rule.is_late]
+    return step.after(at_every_depth(lambda results: rewrite(results, rules)))
 
 
 def _hoist(step: Step, backend: Backend[Any]) -> Step:
@@ -111,7 +113,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("merged", _on_graph(merge_control_flow), _has_control_flow),
     Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
     Pass("hoisted", _hoist, _has_loop),
-    Pass("resimplified", _simplify, _has_loop),
+    Pass("resimplified", functools.partial(_simplify, is_hoisted=True), _has_loop),
     Pass("matmuls-saved", _on_graph(at_every_depth(save_matmuls)), _may_store_more),
     Pass("sums-saved", _on_graph(at_every_depth(save_sums)), _may_store_more),
     Pass("repruned", _on_graph(prune_control_flow), _has_loop),

@@ -6,6 +6,11 @@ One large matmul outside the loop uses every thread and packs its weights once:
     for t: s += a[t].T @ b[t]    ->  s += a.T @ b, after the loop, over the rows of all iterations
     for t: s += sum(v[t])        ->  for t: terms += v[t], and then s += sum(terms)
 
+Products with a vector are batched likewise, which reads the matrix once and not every iteration:
+
+    for t: y = w @ f(x[t])       ->  ys = f(x) @ w.T, before the loop
+    for t: s += outer(a, b)      ->  s += a.T @ b, after the loop
+
 Scalar work that needs no carry is vectorised over the iterations:
 
     for t: h = g(h, exp(x[t]))   ->  es = exp(x), before the loop
@@ -14,7 +19,7 @@ Scalar work that needs no carry is vectorised over the iterations:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad.ir.body import Body, nested_nodes, placeholder
@@ -31,13 +36,16 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
-from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Source, View
-from symgrad.ir.sizes import surely_at_most, typical
+from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Reduction, Source, View
+from symgrad.ir.sizes import is_symbolic, surely_at_most, typical
 from symgrad.passes.batching import Batch, batch
 from symgrad.passes.decompose import decompose
+from symgrad.passes.thin_matmuls import is_matvec
 
 _PINNED = variable, barrier, milestone
 _GROWTH = 2  # new stacks may take this many times the memory of the loop's existing ones
+_VECTOR_BYTES = 8 << 20  # and this much more, in a loop whose matvecs they would batch
+_FEWEST_VECTORS = 8  # that fill a matmul's tiles
 _MANY_ITERATIONS = 64  # enough to repay a launch before the loop
 _STACKING_WORK = 3  # to store a scalar, load it again and step its pointer
 _CACHED_BYTES = 256 << 10  # a larger carry costs more in memory traffic than it saves in launches
@@ -86,12 +94,16 @@ class _Loop:
         self._may_grow = may_grow
         row_bytes = sum(typical(row.nbytes) for row in (*self._scanned, *self._rows))
         self._spare_bytes = may_grow * _GROWTH * row_bytes
+        if may_grow and not is_symbolic(self._length) and any(map(is_matvec, self._nodes())):
+            self._spare_bytes += _VECTOR_BYTES // self._length
 
     def improved(self) -> list[Value]:
         self._hoist_invariants()
         self._hoist_scanned_matmuls()
-        carried, row_count = [*self._carried], len(self._rows)
+        initial, row_count = dict(self._carried), len(self._rows)
         sums = self._sink_matmul_sums()
+        rows = [*self._rows]  # as the sums know them, before they are rewritten
+        self._hoist_matvecs()
         postponed = self._sink_reductions()
         self._hoist_scalar_maps()
         parameters = {**self._carried, **self._scanned, **self._invariant}
@@ -103,13 +115,14 @@ class _Loop:
         }
         outputs = loop.outputs(*parameters.values(), **attrs)
         finals, stacks = dict(zip(self._carried, outputs, strict=False)), outputs[len(self._next) :]
-        stacked = dict(zip(self._rows, stacks, strict=True)) | self._scanned
-        finals |= {total: accumulator.of_stacks(stacked) for total, accumulator in sums.items()}
-        finals |= {
-            total: accumulator.of_terms(finals[terms])
-            for total, (terms, accumulator) in postponed.items()
-        }
-        return [*(finals[parameter] for parameter in carried), *stacks[:row_count]]
+        stacked = dict(zip(rows, stacks, strict=True)) | self._scanned
+        for total, terms in sums.items():
+            finals[total] = initial[total]
+            for term in terms:
+                finals[total] = term.add_stacked(finals[total], stacked)
+        for total, (partial, term) in postponed.items():
+            finals[total] = term.add_reduced(initial[total], finals[partial])
+        return [*(finals[parameter] for parameter in initial), *stacks[:row_count]]
 
     def _nodes(self) -> list[Node]:
         return toposort([*self._next.values(), *self._rows])
@@ -199,8 +212,34 @@ class _Loop:
         wanted = [
             x for x in dict.fromkeys([*used, *self._next.values(), *self._rows]) if x in computed
         ]
-        if work <= _STACKING_WORK * len(wanted) or not self._reserve(*wanted):
+        if work > _STACKING_WORK * len(wanted) and self._reserve(*wanted):
+            self._hoist_maps(wanted)
+
+    def _hoist_matvecs(self) -> None:
+        """Hoists the products of an invariant matrix with a vector that depends on no carry."""
+        if not self._may_grow or typical(self._length) < _FEWEST_VECTORS:
             return
+        nodes = self._nodes()
+        outside = self._outside(nodes)
+        mapped, needed = {*self._scanned, *outside}, set[Node]()
+        for node in nodes:
+            op, inputs = node.op, node.inputs
+            is_batched = is_matvec(node) and not outside.keys().isdisjoint(inputs)
+            is_plain = isinstance(op, Elementwise | View | Reduction) and op not in _PINNED
+            if not (is_batched or is_plain) or not mapped.issuperset(inputs):
+                continue
+            mapped.add(node.out)
+            if is_batched:
+                # Whatever leads to it is stacked too, if only for a moment.
+                sources = toposort([node.out], boundary={*self._scanned, *outside})
+                new = {n for n in sources if not isinstance(n.op, View)} - needed
+                if self._reserve(*(n.out for n in new)):
+                    needed |= new
+        if wanted := [node.out for node in nodes if node in needed and is_matvec(node)]:
+            self._hoist_maps(wanted)
+
+    def _hoist_maps(self, wanted: Sequence[Value]) -> None:
+        """Computes values that depend on no carry for all iterations at once, and scans them."""
         operands = [Batch(x, True) for x in self._scanned.values()]
         operands += [Batch(x, False) for x in self._invariant.values()]
         maps = Body((*self._scanned, *self._invariant), (*wanted,))
@@ -224,78 +263,89 @@ class _Loop:
                     self._scanned[parameter] = reshape_to(matmul, (self._length, *node.out.shape))
         self._replace(moved)
 
-    def _accumulators(self, op: Op) -> dict[Value, _Accumulator]:
-        """Finds the carries of the form `total += op(...)` where nothing else reads either side."""
+    def _accumulators(self, op: Op) -> dict[Value, list[_Term]]:
+        """Finds the carries `total += op(...) + op(...) ...` where nothing else reads any part."""
         results = [*self._next.values(), *self._rows]
         uses = Counter([*results, *(value for node in self._nodes() for value in node.inputs)])
+
+        def terms_of(total: Value) -> Iterator[_Term]:
+            pending = [_Term(total.node, [])]
+            while pending:
+                node, views, _ = term = pending.pop()
+                is_private = uses[node.outputs[0]] == 1
+                if is_private and node.op in (transpose, reshape_to):
+                    pending.append(_Term(node.inputs[0].node, [node, *views]))
+                elif is_private and node.op is add and len({x.shape for x in node.inputs}) == 1:
+                    pending += (_Term(x.node, views) for x in reversed(node.inputs))
+                else:
+                    yield term
+
         sums = {}
         for total, following in self._next.items():
             if following.node.op is not add or not uses[total] == uses[following] == 1:
                 continue
-            first, term = following.node.inputs
-            views = []
-            while term.node.op in (transpose, reshape_to) and uses[term] == 1:
-                views.append(term.node)
-                term = term.node.inputs[0]
-            if first is total and term.node.op is op and uses[term] == 1:
-                sums[total] = _Accumulator(self._carried[total], term.node, views[::-1])
+            first, rest = following.node.inputs
+            terms = [*terms_of(rest)] if first is total else []
+            if terms and all(term.node.op is op and uses[term.node.out] == 1 for term in terms):
+                sums[total] = terms
         return sums
 
-    def _sink_matmul_sums(self) -> dict[Value, _Accumulator]:
+    def _sink_matmul_sums(self) -> dict[Value, list[_Term]]:
         """Removes each carry that only accumulates matmuls, and stacks their operands instead."""
         taken = {}
-        for total, found in self._accumulators(contract).items():
-            if found.term.out.ndim != 2 or not self._spare_bytes:
+        for total, terms in self._accumulators(contract).items():
+            if any(term.node.out.ndim != 2 for term in terms) or not self._spare_bytes:
                 continue
+            terms = [term._replace(operands=_matmul_operands(term.node)) for term in terms]
             stored = {*self._scanned, *self._rows}
-            operands = _matmul_operands(found.term)
-            new = [operand for operand in dict.fromkeys(operands) if operand not in stored]
+            operands = dict.fromkeys(operand for term in terms for operand in term.operands)
+            new = [operand for operand in operands if operand not in stored]
             if not new or self._reserve(*new):
-                taken[total] = found._replace(operands=operands)
+                taken[total] = terms
                 self._rows += new
                 del self._carried[total], self._next[total]
         return taken
 
-    def _sink_reductions(self) -> dict[Value, tuple[Value, _Accumulator]]:
+    def _sink_reductions(self) -> dict[Value, tuple[Value, _Term]]:
         """Accumulates `total += sum(x)` elementwise, so that no iteration reduces over the batch.
 
         Returns, for each removed carry, the carry that replaces it and how to finish the sum.
         """
         postponed = {}
-        for total, found in self._accumulators(reduce_sum).items() if self._may_grow else ():
-            (term,) = found.term.inputs
-            if 0 < typical(term.nbytes) <= _CACHED_BYTES:
-                terms = placeholder(term.type)
-                with inheriting(found.term.name, found.term.origin):
-                    self._carried[terms] = broadcast(constant(0, term.dtype), term.shape)
-                    self._next[terms] = add(terms, term)
+        for total, terms in self._accumulators(reduce_sum).items() if self._may_grow else ():
+            reduction = terms[0].node
+            (operand,) = reduction.inputs
+            if len(terms) == 1 and 0 < typical(operand.nbytes) <= _CACHED_BYTES:
+                partial = placeholder(operand.type)
+                with inheriting(reduction.name, reduction.origin):
+                    self._carried[partial] = broadcast(constant(0, operand.dtype), operand.shape)
+                    self._next[partial] = add(partial, operand)
                 del self._carried[total], self._next[total]
-                postponed[total] = terms, found
+                postponed[total] = partial, terms[0]
         return postponed
 
 
-class _Accumulator(NamedTuple):
-    """A carry that starts at `initial` and adds `term`, seen through `views`, every iteration."""
+class _Term(NamedTuple):
+    """What every iteration adds to a carry: the result of `node`, seen through `views`."""
 
-    initial: Value
-    term: Node
+    node: Node
     views: Sequence[Node]
     operands: Sequence[Value] = ()
     """For a matmul, `(left, right)` such that the term is `left.T @ right`."""
 
-    def of_stacks(self, stacks: Mapping[Value, Value]) -> Value:
+    def add_stacked(self, total: Value, stacks: Mapping[Value, Value]) -> Value:
         left, right = (_merge_leading_axes(stacks[operand]) for operand in self.operands)
-        with inheriting(self.term.name, self.term.origin):
-            return self._finished(contract(transpose(left, (1, 0)), right))
+        with inheriting(self.node.name, self.node.origin):
+            return self._add(total, contract(transpose(left, (1, 0)), right))
 
-    def of_terms(self, terms: Value) -> Value:
-        with inheriting(self.term.name, self.term.origin):
-            return self._finished(self.term.clone([terms]).out)
+    def add_reduced(self, total: Value, partial: Value) -> Value:
+        with inheriting(self.node.name, self.node.origin):
+            return self._add(total, self.node.clone([partial]).out)
 
-    def _finished(self, total: Value) -> Value:
+    def _add(self, total: Value, summed: Value) -> Value:
         for view in self.views:
-            total = view.clone([total]).out
-        return add(self.initial, total)
+            summed = view.clone([summed]).out
+        return add(total, summed)
 
 
 def _matmul_operands(matmul: Node) -> tuple[Value, Value]:

@@ -22,6 +22,8 @@ class Rewrite(NamedTuple):
 
     replace: Replace
     applies_to: tuple[Op | type[Op], ...]
+    is_late: bool = False
+    """Whether it hides a form that hoisting looks for, and so waits until after that."""
 
     @property
     def name(self) -> str:
@@ -37,11 +39,11 @@ class Rewrite(NamedTuple):
 class RuleSet(list[Rewrite]):
     """Rules, in the order in which they are tried."""
 
-    def on(self, *applies_to: Op | type[Op]) -> Callable[[Replace], Replace]:
+    def on(self, *applies_to: Op | type[Op], is_late: bool = False) -> Callable[[Replace], Replace]:
         """Decorates a rule for some operators, or kinds of them."""
 
         def add(replace: Replace) -> Replace:
-            self.append(Rewrite(replace, applies_to))
+            self.append(Rewrite(replace, applies_to, is_late))
             return replace
 
         return add

@@ -17,6 +17,25 @@ from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
 _SMALLEST_MATMUL = 2048  # multiply-adds; fewer take less time than entering the matrix kernel
+_SMALLEST_MATVEC = 1024
+_NARROWEST_MATRIX = 16  # a narrower one is hardly larger than the vectors that it multiplies
+
+
+def is_matvec(node: Node) -> bool:
+    """Whether it is a large product of a matrix and a vector, or a large outer product.
+
+    Those of all a loop's iterations may be batched into one matmul.
+    """
+    if not isinstance(node.op, Contraction) or node.out.ndim != 2 or not node.out.dtype.is_float:
+        return False
+    lengths = [*node.inputs[0].shape, node.out.shape[1]]
+    _, short, long = sorted(map(typical, lengths))
+    return 1 in lengths and short >= _NARROWEST_MATRIX and short * long >= _SMALLEST_MATVEC
+
+
+@RULES.on(Contraction, is_late=True)
+def matvec_as_loops(node: Node) -> Value | None:
+    return _as_loops(node) if is_matvec(node) else None
 
 
 @RULES.on(Contraction)
@@ -28,5 +47,10 @@ def matmul_as_loops(node: Node) -> Value | None:
     work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
     if node.out.dtype.is_float and 1 not in (m, n, k) and typical(work) >= max(_SMALLEST_MATMUL, 1):
         return None
+    return None if is_matvec(node) else _as_loops(node)
+
+
+def _as_loops(node: Node) -> Value:
+    (lhs, rhs), summed = node.inputs, node.attrs.get("axes", ())
     terms = expand_dims(lhs, -1) * expand_dims(rhs, -3)
     return reshape_to(reduce_sum(terms, (*summed, terms.ndim - 2)), node.out.shape)

@@ -134,3 +134,44 @@ def test_scalars_that_need_no_carry_are_computed_for_all_iterations_at_once(reve
         np.testing.assert_allclose(got, expected, rtol=1e-12)
     with pytest.raises(IndexError):
         compiled(arrays[0], np.arange(101))
+
+
+def test_a_summed_matmul_may_read_a_hoisted_scalar():
+    _, h, w = variables()
+    inputs = x, *_ = sym.Variable("x", (100,), "float64"), h, w
+    last, _ = sym.scan(lambda h, x: (sym.tanh((h * sym.exp(sym.sin(x) - 0.5)) @ w), None), h, x)
+    assert_same_as_interpreted([sg.grad(sym.sum(last), w)], inputs)
+
+
+def matrix_passes(outputs, side):
+    """For each loop, how many products of an iteration are as large as the matrix."""
+    flows = (action for action in plan_of(outputs).actions if isinstance(action, ControlOp))
+    bodies = (
+        [s for launch in flow.bodies[0].launches for s in launch.statements] for flow in flows
+    )
+    return [
+        sum(bool(s.op) and s.op.name == "multiply" and s.iterations == side**2 for s in body)
+        for body in bodies
+    ]
+
+
+@pytest.mark.parametrize(
+    ("step", "products"),
+    [
+        (lambda w, v: sym.tanh(w @ v), 1),
+        (lambda w, v: sym.softmax(v @ w), 1),
+        (lambda w, v: sym.sin(w.T @ sym.cos(w @ (v / sym.sum(v * v))) / 4), 2),
+    ],
+)
+def test_a_gradient_batches_its_outer_products_and_recomputed_matvecs(step, products):
+    inputs = w, v = sym.Variable("w", (40, 40), "float64"), sym.Variable("v", (40,), "float64")
+    last, _ = sym.scan(lambda v, _: (step(w, v), None), v, length=9, reverse=products == 2)
+    outputs = sg.grad(sym.sum(last * v), inputs)
+    assert matrix_passes(outputs, 40) == [products, products]
+    assert_same_as_interpreted(outputs, inputs)
+
+
+def test_vectors_are_not_stacked_beyond_the_budget():
+    w, x = sym.Variable("w", (40, 40), "float64"), sym.Variable("x", (), "float64")
+    last, _ = sym.scan(lambda x, _: (sym.sum(sym.sin(w @ (x * w[0]))), None), x, length=10**6)
+    assert sg.compile(sg.grad(last, w)).peak_memory() < 40e6
