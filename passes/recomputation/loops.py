@@ -57,11 +57,10 @@ class _Pair(NamedTuple):
         """The length that gives each level the same memory, or `None` if that saves little."""
         length = self.forward.attrs["length"]
         state = max(sum(carry.nbytes for carry in _parts(self.forward).carries), 1)
-        chunks = (self.history_bytes / state) ** (1 / levels)
-        ideal = max(length / chunks, 1)
-        # A divisor spares the code for a remainder.
-        near = range(max(int(ideal * 0.8), 1), int(ideal * 1.25) + 2)
-        chunk = min(near, key=lambda size: (length % size > 0, abs(size - ideal)))
+        ideal = min((self.history_bytes / state) ** (1 / levels), length)
+        near = range(max(int(ideal * 0.8), 1), min(int(ideal * 1.25) + 1, length) + 1)
+        # A remainder costs memory, and code of its own.
+        chunk = length // min(near, key=lambda count: (length % count, abs(count - ideal)))
         needed = length // chunk * state + (chunk + length % chunk) * self.history_bytes / length
         return chunk if 2 * needed <= self.history_bytes else None
 

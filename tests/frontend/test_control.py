@@ -6,7 +6,6 @@ import pytest
 
 import symgrad as sg
 from symgrad import graph_util, sym
-from symgrad.passes.gradient import NoGradientError
 from symgrad.testing import check_function
 from tests.plans import plan_of
 
@@ -188,11 +187,10 @@ def test_a_bounded_while_loop_has_gradients(target, limit):
     check_function(y, reference, values=values, only_targets=[target], order=2)
 
 
-def test_an_unbounded_while_loop_has_no_gradient():
+def test_an_unbounded_while_loop_has_a_gradient(target):
     (x,) = variables(x=())
     _, y = sym.while_loop(lambda s: s[1] < 9, lambda s: (s[0] + 1, s[1] * 2), (0, x))
-    with pytest.raises(NoGradientError, match="while_loop has no gradient without max_iterations"):
-        sg.grad(y * 2, x)
+    assert sg.compile(sg.grad(y, x), target=target)(x=1) == 16
 
 
 def test_the_code_for_a_gradient_does_not_grow_with_the_trips():

@@ -1,6 +1,7 @@
 """The ways in which a program grows. A move takes a writer and a tensor, and gives new tensors."""
 
 import functools
+import math
 import random
 
 import numpy as np
@@ -94,6 +95,21 @@ def _tangent(w, y):
     return w.values(f"sg.jvp({y}, {x}, {w.like(x.shape, x.dtype)})")
 
 
+def _jacobian(w, y):
+    x = _some_float_inputs(w, y)[0]
+    require(math.prod(x.shape) * math.prod(y.shape) <= 400 and len(x.shape + y.shape) <= 4)
+    return w.values(f"sg.jacobian({y}, {x})")
+
+
+def _loop_derivatives(w, x):
+    """One to three derivatives of a loop, each in either mode."""
+    require(x.is_float)
+    made = w.one_of(_scan, _tangled_scan, _while_loop, _counted_loop)(w, x)
+    for _ in range(w.one_of(1, 2, 2, 3)):
+        made = w.one_of(_gradient, _gradient, _tangent, _tangent, _jacobian)(w, made[0])
+    return made
+
+
 def _body_result(w, like):
     for _ in range(w.one_of(1, 1, 2, 3)):
         _advance(w)
@@ -146,12 +162,11 @@ def _while_loop(w, x):
 
 
 def _counted_loop(w, x):
-    """With no bound it has no gradient, so that is cut off."""
-    require(w.depth < DEEPEST and not w.is_smooth)
+    require(w.depth < DEEPEST)
     carry, trips = w.stand_in(x.shape, x.dtype), w.leaf((), "int32", (0, 4))
     body = w.function(name := w.name("body"), [carry], lambda: _body_result(w, carry))
     functions = f"lambda s: s[0] > 0, lambda s: (s[0] - 1, {name}(s[1]))"
-    return w.values(f"sym.block_grad(sym.while_loop({functions}, ({trips}, {x}))[1])", body)
+    return w.values(f"sym.while_loop({functions}, ({trips}, {x}))[1]", body)
 
 
 def _cond(w, x):
@@ -242,6 +257,8 @@ _WEIGHTS = {
     _table_case: 8,
     _gradient: 2,
     _tangent: 1,
+    _jacobian: 1,
+    _loop_derivatives: 2,
     _checkpoint: 1,
     _scan: 3,
     _tangled_scan: 1,

@@ -61,7 +61,7 @@ def first_cases_quick(cases):
 
 
 def test_every_operator_is_in_the_table():
-    in_every_case = {"variable", "vjp"}
+    in_every_case = {"variable", "vjp", "jvp"}
     # These exist only under symbolic lengths, where test_named_lengths.py and its kin reach them.
     symbolic = {"data_length", "dim_array", "dim_value"}
     missing = {op.name for op in all_operators()} - {case.op.name for case in CASES}

@@ -160,6 +160,9 @@ class Trial:
             second = sg.grad(first, xs + seeds, list(map(self._variable, direction)), True)
             values = along(self._float64_gradients(heads)) + along(self._smooth_part)
             expect("second derivative", second, values, arrays + heads)
+            # So the same numbers are the forward derivatives of the gradient and of the outputs.
+            forward = sg.jvp([*first, *ys], xs, list(map(self._variable, direction)))
+            expect("forward derivative", forward, values, arrays + heads)
 
     def problems(self, results):
         """What is wrong with the computed `results`, which follow the order of `checks`."""

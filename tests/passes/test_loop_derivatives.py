@@ -8,7 +8,7 @@ from symgrad import sym
 from symgrad.testing import check_function
 
 TARGETS = ["numpy", "llvm", "cuda-sim"]
-X, W = np.array([0.5, 0.25, 1.0]), np.array(1.3)
+X, W = np.array([0.5, 0.25, 1.0]), np.array(1.5)
 
 
 def variables(**shapes):

@@ -46,6 +46,24 @@ CASES = [
         for pred in (indices((), 0, 0), indices((), 1, 2), mask())
     ),
     Traced("while_loop", counted, counted_reference, (5,), Input((), (20, 50)), dtypes=["int32"]),
+    Traced("while_loop", powers, lambda x, count: x ** (1 + count), (5,), indices((), 2, 4)),
+    Traced(
+        "sweeps",
+        lambda x, count: sg.grad(powers(x, count), x),
+        lambda x, count: (1 + count) * x**count,
+        (5,),
+        indices((), 2, 4),
+    ),
+    *(
+        Traced(
+            "jacobian",
+            lambda w, x: sg.jacobian(sym.sin(w @ x), x),
+            lambda w, x: np.cos(w @ x)[:, None] * w,
+            (rows, 3),
+            (3,),
+        )
+        for rows in (5, 2, 0)
+    ),
     Traced(
         "bounded_while_loop",
         lambda x, count: powers(x, count, 3),
