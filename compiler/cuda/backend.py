@@ -28,14 +28,14 @@ from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.sizes import most
-from symgrad.passes import simplify, thin_matmuls
+from symgrad.passes import simplify, thin_matmuls, tiny_factorisations
 from symgrad.runtime.cuda import driver
 from symgrad.runtime.cuda.ptx import to_ptx
 
 
 def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
     return Backend(
-        rules=[*simplify.RULES, *thin_matmuls.RULES, *scans.RULES],
+        rules=[*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES, *scans.RULES],
         prepacks=False,
         fuse=lambda ir: fuse(ir, gpu),
         schedule=lambda fused: schedule(fused, gpu),

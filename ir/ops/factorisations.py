@@ -18,8 +18,15 @@ from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import forwards, tie_shapes
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.ir.types import Ints, Shape, is_known
+
+_LARGEST_TINY = 6
+
+
+def is_tiny(matrices: Value) -> bool:
+    """Whether the algorithms are unrolled for these squares. Their code grows as the cube."""
+    return not is_symbolic(size := matrices.shape[-1]) and 0 < size <= _LARGEST_TINY
 
 
 def learn_square(matrices: Slot) -> None:
@@ -163,15 +170,15 @@ def substitute(
 @Routine(
     square_result, floats, core_rank=2, work=_cubic_work, differentiable=False, public=False
 ).define
-def upper_cholesky(data: Array) -> Array:
-    """The upper triangular `U` for which `U.T @ U` has the upper triangle of `data`.
+def lower_cholesky(data: Array) -> Array:
+    """The lower triangular `L` for which `L @ L.T` has the lower triangle of `data`.
 
     Its diagonal is positive if that symmetric matrix is positive definite, and only then.
     """
-    factor = np.triu(data)
-    for row in range(data.shape[-1]):
-        rest, above = factor[..., row : row + 1, row:], factor[..., :row, row:]
-        rest -= above[..., :1].swapaxes(-1, -2) @ above
-        rest[..., :1] = np.sqrt(rest[..., :1])
-        rest[..., 1:] /= rest[..., :1]
+    factor = np.tril(data)
+    for column in range(data.shape[-1]):
+        rest, before = factor[..., column:, column : column + 1], factor[..., column:, :column]
+        rest -= before @ before[..., :1, :].swapaxes(-1, -2)
+        rest[..., :1, :] = np.sqrt(rest[..., :1, :])
+        rest[..., 1:, :] /= rest[..., :1, :]
     return factor

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
 from symgrad.ir.dtypes import DType
@@ -16,24 +18,27 @@ from symgrad.ir.ops.factorisations import (
     diagonal_distance,
     diagonal_row,
     has_bad_pivot,
+    is_tiny,
     learn_square,
+    lower_cholesky,
     pivoted_lu,
     square_result,
     substitute,
     system_gradients,
-    upper_cholesky,
     zero_or_nan,
 )
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_max
+from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.surrogate import straight_through
 from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis, transpose
 from symgrad.ir.shape_rules import broadcast_shapes
 from symgrad.ir.types import TensorType
 
-SINGULAR = "a matrix is singular"
+_ADVICE = "on_error='nan' gives NaN instead"
+SINGULAR = f"a matrix is singular; {_ADVICE}"
 _LEAST_HALVED = 256  # below this size, more kernels cost more than their arithmetic saves
 
 OnError: TypeAlias = Literal["raise", "nan"]
@@ -93,8 +98,26 @@ class LU(NamedTuple):
         return reduce_max(equal(self.pivots, 0), [self.pivots.ndim - 1])
 
     def forward_substitute(self, b: Value) -> Value:
-        shuffled = gather(b, self.order, b.ndim - 2)
+        if is_tiny(self.factors):
+            shuffled = _selected_rows(b, lambda row: equal(self.order, row))
+        else:
+            shuffled = gather(b, self.order, b.ndim - 2)
         return substitute(self.factors, shuffled, lower=True, unit_diagonal=True)
+
+    def unshuffled(self, x: Value) -> Value:
+        """Undoes the row permutation."""
+        if not is_tiny(self.factors):
+            return scatter_sum(zeros_like(x), self.order, x, x.ndim - 2)
+        numbers = constant(np.arange(x.shape[-2])[:, None], DType.int64)
+        return _selected_rows(x, lambda row: equal(slice_axis(self.order, -2, row, 1), numbers))
+
+
+def _selected_rows(x: Value, goes_to: Callable[[int], Value]) -> Value:
+    """Puts each row where `goes_to(row)` holds. Unlike a gather, this suits registers."""
+    result = broadcast(slice_axis(x, -2, 0, 1), x.shape)
+    for row in range(1, x.shape[-2]):
+        result = where(goes_to(row), slice_axis(x, -2, row, 1), result)
+    return result
 
 
 def _over_batch(solver: Callable[[Value], Value], a: Value, b: Value) -> Value:
@@ -136,8 +159,7 @@ def solve_by_lu(a: Value, b: Value, transposed: bool = False, on_error: OnError 
     factors = _invertible(lu.factors) if on_error == "raise" else lu.factors
     if transposed:
         y = substitute(factors, b, lower=False, transposed=True)
-        shuffled = substitute(factors, y, lower=True, unit_diagonal=True, transposed=True)
-        x = scatter_sum(zeros_like(b), lu.order, shuffled, a.ndim - 2)
+        x = lu.unshuffled(substitute(factors, y, lower=True, unit_diagonal=True, transposed=True))
     else:
         x = substitute(factors, lu._replace(factors=factors).forward_substitute(b), lower=False)
     return x if on_error == "raise" else where(has_bad_pivot(factors), math.nan, x)
@@ -209,10 +231,10 @@ def cholesky(data: Value, *, on_error: OnError = "raise") -> Value:
     `on_error='nan'` such a matrix gives NaN, as in `solve`. The gradient is symmetric: it is the
     right one for changes that keep `data` symmetric.
     """
-    lower = adjoint(upper_cholesky(adjoint(data)))
+    lower = lower_cholesky(data)
     if on_error == "nan":
         return where(has_bad_pivot(lower), math.nan, lower)
-    return checked(lower, diagonal_row(lower) > 0, "a matrix is not positive definite")
+    return checked(lower, diagonal_row(lower) > 0, f"a matrix is not positive definite; {_ADVICE}")
 
 
 @cholesky.gradient_of("data", typed=True)

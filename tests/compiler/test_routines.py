@@ -9,10 +9,13 @@ from symgrad import sym
 from symgrad.compiler.cpu.routines import ROUTINES
 from symgrad.compiler.cpu.routines.sorting import Sorter
 from symgrad.ir.dtypes import DType
-from symgrad.ir.primitives import Routine
+from symgrad.ir.ops.factorisations import pivoted_lu
+from symgrad.ir.primitives import Gather, Routine, Scatter
 from symgrad.ir.registry import all_operators
 from symgrad.runtime import native
+from symgrad.symbol import apply
 from tests import machines
+from tests.plans import plan_of, stages_of
 
 FLOATS = ["float32", "float64"]
 INTEGERS = [dtype.name for dtype in DType if dtype.is_integer]
@@ -113,6 +116,7 @@ def orthogonal(rng, size, dtype):
 
 
 SIZES = [16, 17, 33, 100, 261]
+SIZES += [pytest.param(size, marks=pytest.mark.exhaustive) for size in (7, 192, 193, 384, 650)]
 
 
 @pytest.mark.usefixtures("each_machine")
@@ -147,7 +151,7 @@ def test_cholesky_reads_only_the_lower_triangle(size, dtype, rng):
 
 @pytest.mark.usefixtures("each_machine")
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("size", "columns"), [(17, 1), (100, 1), (150, 67)])
+@pytest.mark.parametrize(("size", "columns"), [(5, 3), (17, 1), (100, 1), (150, 67), (200, 131)])
 @pytest.mark.parametrize("lower", [False, True])
 def test_solve_triangular_reads_only_its_triangle(lower, size, columns, dtype, rng):
     a = (rng.uniform(-1, 1, (size, size)) / size + 2 * np.eye(size)).astype(dtype)
@@ -228,3 +232,44 @@ def test_the_blocked_gradient_of_cholesky_is_the_closed_form(size, rng):
     inverse, inner = np.linalg.inv(lower), np.tril(lower.mT @ np.tril(g))
     assert_close(got, inverse.mT @ (inner + np.tril(inner, -1).mT) @ inverse / 2, roundings=64)
     np.testing.assert_array_equal(got, got.mT)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_factorisations_give_the_same_bits_on_any_number_of_threads(batch, rng, monkeypatch):
+    """A batch keeps the pool busy, so each of its matrices is then factored by one thread."""
+    a = rng.standard_normal((*batch, 470, 470))
+    a = a + a.mT + 70 * np.eye(470)
+    results = []
+    for threads in "15":
+        monkeypatch.setenv("SYMGRAD_NUM_THREADS", threads)
+        results.append(run(lambda a: [sym.cholesky(a), sym.inv(a[..., ::-1, :])], a))
+    np.testing.assert_equal(*results)
+    lower, inverse = results[0]
+    assert_close(lower, np.linalg.cholesky(a), roundings=8)
+    assert_close(inverse, np.linalg.inv(a[..., ::-1, :]), roundings=64)
+
+
+@pytest.mark.parametrize("size", [3, pytest.param(6, marks=pytest.mark.exhaustive)])
+def test_unrolled_pivoting_breaks_ties_as_the_routine_does(size, rng):
+    a = rng.choice([0, 1, -1, 2, -2, np.inf, np.nan], (500, size, size), p=[0.19] * 5 + [0.025] * 2)
+    got, expected = (
+        run(lambda a: apply(pivoted_lu, (a,), {}), a, target=name) for name in ("llvm", "numpy")
+    )
+    np.testing.assert_array_equal(got, expected)
+
+
+def solved_with_gradients(size):
+    a, b = sym.Variable("a", (size, size), "float64"), sym.Variable("b", size, "float64")
+    y = sym.solve_triangular(sym.cholesky(a @ a.T + 1), sym.solve(a, b), lower=True)
+    return [y, *sg.grad(y, [a, b])]
+
+
+def test_tiny_systems_need_no_routine_and_no_computed_address():
+    operators = stages_of(solved_with_gradients(3)).graph("simplified").operators
+    assert not any(isinstance(op, Routine | Gather | Scatter) for op in operators)
+
+
+def test_a_large_factorisation_leaves_its_neighbours_their_threads():
+    a = sym.Variable("a", (1000, 1000), "float64")
+    before, factorising, *_ = plan_of(sym.cholesky(sym.exp(a))).launches
+    assert before.tasks > 1 and [s.op.name for s in factorising.statements] == ["lower_cholesky"]

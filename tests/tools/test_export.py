@@ -652,3 +652,33 @@ def test_tapes_grow_in_c_until_memory_runs_out(build):
     x = np.random.normal(size=50)
     found = np.frombuffer(build(TAPES)(arrays=[x]))
     np.testing.assert_array_equal(found, run_on("numpy", step, [np.array(100), x])[0])
+
+
+@pytest.mark.exhaustive
+def test_factorisations_use_the_threads_of_an_export(write, output, build):
+    write("""
+        a = sym.Variable("a", ("n", "n"), "float64")
+        y = sym.solve(a, sym.cholesky(a), name="y")
+    """)
+    output("export", "model.py:y", "--open", "n=400..500")
+    execute = build(
+        """
+        #include "model.h"
+
+        int main(void) {
+            static double a[450 * 450], y[450 * 450];
+            model_lengths lengths = {450};
+            model_instance *model;
+            OK(model_load(&model, "model.weights"));
+            OK(model_set_threads(model, 3));
+            READ(a);
+            OK(model_run(model, &(model_arrays){a, y}, &lengths));
+            WRITE(y);
+            return 0;
+        }
+        """,
+        libraries=[] if host().has("fma") else ["-lm"],
+    )
+    a = np.cov(np.random.default_rng(0).normal(size=(450, 900)))
+    got = np.frombuffer(execute(arrays=[a])).reshape(a.shape)
+    np.testing.assert_allclose(got, np.linalg.solve(a, np.linalg.cholesky(a)), atol=1e-11)

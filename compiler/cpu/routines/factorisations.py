@@ -1,267 +1,314 @@
-"""LU and Cholesky factorisation, and triangular solves.
+"""Cholesky and LU factorisation, by right-looking blocked algorithms on all threads.
 
-Each is the recursive blocked algorithm, flattened into a loop: when a leaf of rows or columns
-completes a first half, one matmul updates the second half. So nearly all of the arithmetic is in
-`Gemm`. Only the choice of a pivot row depends on the data.
+Nearly all of the arithmetic is in `Gemm`. Only the choice of a pivot row depends on the data.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symgrad.compiler.cpu.gemm import Gemm, Matrix
+from symgrad.compiler.cpu.gemm import Matrix
 from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
-from symgrad.compiler.cpu.routines.runs import copy, vectors
+from symgrad.compiler.cpu.routines.matrices import (
+    copy_block,
+    each_row,
+    element,
+    pieces,
+    submatrix,
+    transposed,
+)
+from symgrad.compiler.cpu.routines.runs import copy, each_vector
+from symgrad.compiler.cpu.routines.threads import parallel_for
+from symgrad.compiler.cpu.routines.triangular import BLOCK, Eliminator
 from symgrad.compiler.llvm.builder import Builder, Module
-from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.ops.factorisations import pivoted_lu, substitute, upper_cholesky
-from symgrad.ir.sizes import least, most
+from symgrad.ir.ops.factorisations import lower_cholesky, pivoted_lu
+from symgrad.ir.sizes import least
 from symgrad.runtime.native import Machine
 
-_LEAF = 16
+_LEAF = 16  # the columns that are factored with no matmul
+_TILE_ROWS = 384
 
 
-def _submatrix(matrix: Matrix, row: Reg | int, column: Reg | int) -> Matrix:
-    """The part of a matrix that starts at one element."""
-    start = matrix.start + row * matrix.row_stride + column * matrix.column_stride
-    return matrix._replace(start=start)
-
-
-def _transposed(matrix: Matrix) -> Matrix:
-    return Matrix(matrix.start, matrix.column_stride, matrix.row_stride)
-
-
-def _matrix_parameters(builder: Builder, name: str, dtype: DType) -> Matrix:
-    start = builder.pointer_parameter(name, dtype)
-    return Matrix(start, builder.parameter(f"{name}_down"), builder.parameter(f"{name}_across"))
-
-
-def _by_halves(
-    size: Reg, leaf: Callable[[Reg, Reg], None], update: Callable[[Reg, Reg, Reg], None]
-) -> None:
-    """Emits `leaf(start, stop)` for each leaf, and `update(start, middle, stop)` between halves."""
-    builder = size.builder
-    with builder.loop(0, size, _LEAF) as start:
-        middle = (start + _LEAF).min(size)
-        leaf(start, middle)
-        with builder.when(middle < size):
-            half = middle & -middle
-            update(middle - half, middle, (middle + half).min(size))
+def _entry_parameters(
+    builder: Builder, dtype: DType
+) -> tuple[Reg, Pointer, Pointer, Pointer, Pointer]:
+    size = builder.parameter("size")
+    data, out, scratch = (builder.pointer_parameter(x, dtype) for x in ("data", "out", "scratch"))
+    return size, data, out, scratch, builder.pointer_parameter("status")
 
 
 @dataclass(frozen=True)
-class Factoriser:
-    """Defines the routines. Outputs have unit column stride; `scratch` holds a packed operand."""
+class Cholesky:
+    """Each step factors a block on the diagonal, solves for those below, and updates the rest."""
 
-    dtype: DType
-    machine: Machine
-
-    @property
-    def gemm(self) -> Gemm:
-        return Gemm(self.dtype, self.machine)
+    steps: Eliminator
 
     @property
-    def _lanes(self) -> int:
-        return self.machine.vector_bits // self.dtype.bits
+    def symbol(self) -> str:
+        return self.steps.symbol("cholesky")
 
-    def symbol(self, routine: str) -> str:
-        return f"linalg_{routine}_{self.dtype}"
+    def shared_size(self, size: int) -> int:
+        """Holds the solved blocks, packed for the update."""
+        return self.steps.gemm.packed_right_size(least(size, BLOCK), size)
 
     def library(self) -> Module:
         module = Module()
-        self._define_subtract(module.function(self.symbol("subtract"), internal=True))
-        self._define_substitute(module.function(self.symbol("substitute")))
-        self._define_lu(module.function(self.symbol("lu")))
-        self._define_cholesky(module.function(self.symbol("cholesky")))
+        self._define_blocks(module.function(f"{self.symbol}_blocks", internal=True))
+        self._define_entry(module.function(self.symbol))
         return module
 
-    def _subtract(
-        self, m: Reg, n: Reg, k: Reg, left: Matrix, right: Matrix, out: Matrix, scratch: Pointer
-    ) -> None:
-        """Emits a call that computes `out -= left @ right`."""
-        m.builder.call(self.symbol("subtract"), m, n, k, *left, *right, *out, scratch)
+    def _define_entry(self, builder: Builder) -> None:
+        """The updates spill less than a strip over the diagonal, which is cleared at the end."""
+        steps = self.steps
+        size, data, out, scratch, status = _entry_parameters(builder, steps.dtype)
 
-    def _define_subtract(self, builder: Builder) -> None:
-        m, n, k = map(builder.parameter, "mnk")
-        left, right, out = (
-            _matrix_parameters(builder, name, self.dtype) for name in ("left", "right", "out")
+        def copy_row(row: Reg, size: Reg, source: Pointer, target: Pointer) -> None:
+            copy(source, target, (row + steps.strip).min(size), steps.lanes)
+
+        def clear_row(row: Reg, size: Reg, target: Pointer) -> None:
+            def clear(at: Reg, lanes: int) -> None:
+                (target + row + 1 + at).store(row.builder.constant(0, steps.dtype, lanes))
+
+            each_vector(size - row - 1, steps.lanes, clear)
+
+        each_row(f"{self.symbol}_copy", status, scratch, size, [data, out], copy_row)
+        spaces = scratch, steps.shared_part(scratch, size)
+        builder.call(f"{self.symbol}_blocks", size, BLOCK, size, out, *spaces, status)
+        each_row(f"{self.symbol}_clear", status, scratch, size, [out], clear_row)
+
+    def _define_blocks(self, builder: Builder) -> None:
+        size, block, down = map(builder.parameter, ("size", "block", "down"))
+        first, scratch, packed = (
+            builder.pointer_parameter(name, self.steps.dtype) for name in ("a", "scratch", "packed")
         )
-        packed, panel = builder.pointer_parameter("scratch", self.dtype), self.gemm.columns
-        self.gemm.pack_right(k, n, right, packed)
-        with builder.loop(0, (n + panel - 1) // panel * panel * k, self._lanes) as offset:
-            (packed + offset).store(-(packed + offset).load(self._lanes))
-        self.gemm.multiply(m, n, k, left, packed, out.start, out.row_stride, accumulate=True)
+        status = builder.pointer_parameter("status")
+        with builder.loop(0, size, block) as start:
+            depth, corner = (size - start).min(block), first + start * (down + 1)
+            with builder.when(depth <= _LEAF):
+                _factor_leaf(Matrix(corner, down, 1), depth)
+            with builder.when(depth > _LEAF):
+                builder.call(builder.name, depth, _LEAF, down, corner, scratch, packed, status)
+            rest = size - start - depth
+            strips, step = pieces(rest, self.steps.strip), (depth, rest, down, corner, packed)
+            for name, tasks, work, body in (
+                ("solve", strips, depth * depth * rest, self._solve_strip),
+                (
+                    "update",
+                    strips * pieces(rest, _TILE_ROWS),
+                    depth * rest * rest // 2,
+                    self._update_tile,
+                ),
+            ):
+                parallel_for(f"{self.symbol}_{name}", status, scratch, tasks, work, step, body)
 
-    def _eliminate(self, weights: Matrix, rows: Matrix, first: Reg, row: Reg, width: Reg) -> None:
-        """Emits `rows[row] -= weights[row, i] * rows[i]`, for `i` from `first` up to `row`."""
-        builder, target = row.builder, _submatrix(rows, row, 0).start
-        with vectors(builder, width, self._lanes) as (offset, live):
-            total = builder.variable((target + offset).load(mask=live))
-            with builder.loop(first, row) as earlier:
-                weight = _submatrix(weights, row, earlier).start.load()
-                total.set(
-                    total.get() - _submatrix(rows, earlier, offset).start.load(mask=live) * weight
-                )
-            (target + offset).store(total.get(), live)
+    def _solve_strip(
+        self,
+        task: Reg,
+        scratch: Pointer,
+        depth: Reg,
+        rest: Reg,
+        down: Reg,
+        corner: Pointer,
+        packed: Pointer,
+    ) -> None:
+        first, lower = task * self.steps.strip, Matrix(corner, down, 1)
+        width, x = (
+            (rest - first).min(self.steps.strip),
+            transposed(submatrix(lower, depth + first, 0)),
+        )
+        self.steps.solve_block(depth, width, 0, lower, x, scratch, packed + first * depth)
 
-    def _divide(self, row: Pointer, width: Reg, divisor: Reg) -> None:
-        with vectors(row.builder, width, self._lanes) as (offset, live):
-            (row + offset).store((row + offset).load(mask=live) / divisor, live)
+    def _update_tile(
+        self,
+        task: Reg,
+        scratch: Pointer,
+        depth: Reg,
+        rest: Reg,
+        down: Reg,
+        corner: Pointer,
+        packed: Pointer,
+    ) -> None:
+        """A strip's tiles start at the diagonal, so the last ones of most strips are empty."""
+        tiles, strip = pieces(rest, _TILE_ROWS), self.steps.strip
+        first = task // tiles * strip
+        top = first + task % tiles * _TILE_ROWS
+        with task.builder.when(top < rest):
+            left = submatrix(Matrix(corner, down, 1), depth + top, 0)
+            sizes = (rest - top).min(_TILE_ROWS), (rest - first).min(strip), depth
+            parts = left, packed + first * depth, element(left, 0, depth + first)
+            self.steps.gemm.multiply(*sizes, *parts, down, accumulate=True)
 
-    def _define_substitute(self, builder: Builder) -> None:
-        """In-place forward substitution. Strides can make any triangle a lower one."""
-        size, width, unit_diagonal = map(builder.parameter, ("size", "width", "unit_diagonal"))
-        triangle = _matrix_parameters(builder, "triangle", self.dtype)
-        x = Matrix(builder.pointer_parameter("x", self.dtype), builder.parameter("x_down"), 1)
-        scratch = builder.pointer_parameter("scratch")
 
-        def leaf(start: Reg, stop: Reg) -> None:
-            with builder.loop(start, stop) as row:
-                self._eliminate(triangle, x, start, row, width)
-                with builder.when(unit_diagonal.eq(0)):
-                    pivot = _submatrix(triangle, row, row).start.load()
-                    self._divide(_submatrix(x, row, 0).start, width, pivot)
-
-        def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            parts = (
-                _submatrix(triangle, middle, start),
-                _submatrix(x, start, 0),
-                _submatrix(x, middle, 0),
+def _factor_leaf(lower: Matrix, size: Reg) -> None:
+    builder = size.builder
+    with builder.loop(0, size) as column:
+        root = builder.variable(builder.constant(0, lower.start.dtype))
+        with builder.loop(column, size) as row:
+            rest = builder.variable(element(lower, row, column).load())
+            with builder.loop(0, column) as earlier:
+                pair = element(lower, row, earlier).load(), element(lower, column, earlier).load()
+                rest.set(rest.get() - pair[0] * pair[1])
+            with builder.when(row.eq(column)):
+                root.set(rest.get().intrinsic("sqrt"))
+            element(lower, row, column).store(
+                row.eq(column).select(root.get(), rest.get() / root.get())
             )
-            self._subtract(stop - middle, width, middle - start, *parts, scratch)
 
-        _by_halves(size, leaf, update)
 
-    def _working_copy(self, builder: Builder) -> tuple[Reg, Matrix, Pointer]:
-        """Copies the input to the output. Returns the size, that matrix and the scratch space."""
-        size = builder.parameter("size")
-        data, out = (builder.pointer_parameter(name, self.dtype) for name in ("data", "out"))
-        copy(data, out, size * size, self._lanes)
-        return size, Matrix(out, size, 1), builder.pointer_parameter("scratch")
+@dataclass(frozen=True)
+class LU:
+    """With lookahead: one task updates and factors the next panel, while others update the rest.
 
-    def _define_cholesky(self, builder: Builder) -> None:
-        """Reads only the input's upper triangle, and zeroes the output below the diagonal."""
-        size, upper, scratch = self._working_copy(builder)
+    Until the end, the result's last row holds the row that each step chose as its pivot.
+    """
 
-        def leaf(start: Reg, stop: Reg) -> None:
-            with builder.loop(start, stop) as row:
-                self._eliminate(
-                    _transposed(upper), _submatrix(upper, 0, row), start, row, size - row
-                )
-                diagonal = _submatrix(upper, row, row).start
-                root = diagonal.load().intrinsic("sqrt")
-                diagonal.store(root)
-                self._divide(diagonal + 1, size - row - 1, root)
-                with vectors(builder, row, self._lanes) as (column, live):
-                    zeros = builder.constant(0, self.dtype, self._lanes)
-                    _submatrix(upper, row, column).start.store(zeros, live)
+    steps: Eliminator
 
-        def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            done, rest = _submatrix(upper, start, middle), _submatrix(upper, middle, middle)
-            sizes = stop - middle, size - middle, middle - start
-            self._subtract(*sizes, _transposed(done), done, rest, scratch)
+    @property
+    def symbol(self) -> str:
+        return self.steps.symbol("lu")
 
-        _by_halves(size, leaf, update)
+    def shared_size(self, size: int) -> int:
+        """Holds a leaf's columns, each of them contiguous."""
+        return _LEAF * size
 
-    def _define_lu(self, builder: Builder) -> None:
-        size, factors, scratch = self._working_copy(builder)
-        order, signs = (_submatrix(factors, row, 0).start for row in (size, size + 1))
+    def library(self) -> Module:
+        module = Module()
+        self._define_exchange(module.function(f"{self.symbol}_exchange", internal=True))
+        self._define_panel(module.function(f"{self.symbol}_panel", internal=True))
+        self._define_entry(module.function(self.symbol))
+        return module
+
+    def _define_entry(self, builder: Builder) -> None:
+        steps, dtype = self.steps, self.steps.dtype
+        size, data, out, scratch, status = _entry_parameters(builder, dtype)
+
+        def copy_row(row: Reg, size: Reg, source: Pointer, target: Pointer) -> None:
+            copy(source, target, size, steps.lanes)
+
+        each_row(f"{self.symbol}_copy", status, scratch, size, [data, out], copy_row)
+        columns = steps.shared_part(scratch, size)
+        builder.call(f"{self.symbol}_panel", size, 0, out, scratch, columns)
+        with builder.loop(0, size, BLOCK) as start:
+            tasks = 1 + self._later_strips(size, start) + start // BLOCK
+            work, captured = (size - start) * size * size.min(BLOCK), (size, start, out, columns)
+            parallel_for(f"{self.symbol}_step", status, scratch, tasks, work, captured, self._task)
+        order, signs = out + size * size, out + size * (size + 1)
         with builder.loop(0, size) as row:
-            (order + row).store(row.to(self.dtype))
+            (order + row).store(row.to(dtype))
+        with builder.loop(0, size) as step:
+            best = (signs + step).load().to(DType.int64)
+            _swap(order + step, order + best)
+            (signs + step).store(best.eq(step).select(builder.constant(1, dtype), -1))
 
-        def leaf(start: Reg, stop: Reg) -> None:
-            with builder.loop(start, stop) as step:
-                best = _pivot_row(factors, step, size)
-                (signs + step).store(best.eq(step).select(builder.constant(1, self.dtype), -1))
-                _exchange(order + step, order + best)
-                with vectors(builder, size, self._lanes) as (column, live):
-                    one, other = (
-                        _submatrix(factors, index, column).start for index in (step, best)
-                    )
-                    _exchange(one, other, live)
-                self._clear_column(_submatrix(factors, step, step), size - step, stop - step)
+    def _later_strips(self, size: Reg, start: Reg) -> Reg:
+        """How many follow the panel after the one at `start`."""
+        return pieces((size - start - 2 * BLOCK).max(0), self.steps.strip)
 
-        def update(start: Reg, middle: Reg, stop: Reg) -> None:
-            half, width, upper = middle - start, stop - middle, _submatrix(factors, start, middle)
-            system = *_submatrix(factors, start, start), upper.start, size
-            builder.call(self.symbol("substitute"), half, width, 1, *system, scratch)
-            lower, rest = _submatrix(factors, middle, start), _submatrix(factors, middle, middle)
-            self._subtract(size - middle, width, half, lower, upper, rest, scratch)
+    def _task(
+        self, task: Reg, scratch: Pointer, size: Reg, start: Reg, out: Pointer, columns: Pointer
+    ) -> None:
+        """Applies the panel at `start` to the next panel, a later strip or an earlier panel."""
+        builder, strip, factors = task.builder, self.steps.strip, Matrix(out, size, 1)
+        stop, strips = (start + BLOCK).min(size), self._later_strips(size, start)
+        is_next, is_earlier = task.eq(0), task > strips
+        first = is_next.select(stop, stop + BLOCK + (task - 1) * strip)
+        first = is_earlier.select((task - strips - 1) * BLOCK, first)
+        width = (size - first).min((is_next | is_earlier).select(task.like(BLOCK), strip))
+        builder.call(f"{self.symbol}_exchange", size, start, stop, first, width, out)
+        with builder.when(~is_earlier):
+            parts = submatrix(factors, start, start), submatrix(factors, start, first)
+            self.steps.eliminate(stop - start, size - start, width, 1, *parts, scratch)
+        with builder.when(is_next):
+            builder.call(f"{self.symbol}_panel", size, stop, out, scratch, columns)
 
-        _by_halves(size, leaf, update)
+    def _define_exchange(self, builder: Builder) -> None:
+        """Makes the exchanges of the steps from `start` to `stop`, in `width` columns."""
+        size, start, stop, first, width = map(
+            builder.parameter, ("size", "start", "stop", "first", "width")
+        )
+        factors = Matrix(builder.pointer_parameter("out", self.steps.dtype), size, 1)
+        with builder.loop(start, stop) as step:
+            best = element(factors, size + 1, step).load().to(DType.int64)
+            one, other = element(factors, step, first), element(factors, best, first)
+            with builder.when(best.ne(step)):
+                each_vector(width, self.steps.lanes, lambda at, n: _swap(one + at, other + at, n))
 
-    def _clear_column(self, panel: Matrix, height: Reg, width: Reg) -> None:
-        """One step of elimination. The multipliers take the place of the first column."""
-        builder, pivot = height.builder, panel.start.load()
+    def _define_panel(self, builder: Builder) -> None:
+        """The recursive algorithm as a loop: a leaf that completes a half updates the other."""
+        steps, (size, first) = self.steps, map(builder.parameter, ("size", "first"))
+        out, scratch, buffer = (
+            builder.pointer_parameter(name, steps.dtype) for name in ("out", "scratch", "columns")
+        )
+        factors, last = Matrix(out, size, 1), (first + BLOCK).min(size)
+        with builder.loop(first, last, _LEAF) as start:
+            stop, height = (start + _LEAF).min(last), size - start
+            leaf, columns = transposed(submatrix(factors, start, start)), Matrix(buffer, height, 1)
+            copy_block(leaf, columns, stop - start, height, steps.lanes)
+            with builder.loop(0, stop - start) as step:
+                best = self._eliminate_column(columns, step, stop - start, height)
+                element(factors, size + 1, start + step).store((start + best).to(steps.dtype))
+            builder.call(f"{self.symbol}_exchange", size, start, stop, first, last - first, out)
+            copy_block(columns, leaf, stop - start, height, steps.lanes)
+            half = (stop - first) & (first - stop)
+            top, width = stop - half, half.min(last - stop)
+            parts = submatrix(factors, top, top), submatrix(factors, top, stop)
+            steps.eliminate(half, size - top, width, 1, *parts, scratch)
+
+    def _eliminate_column(self, columns: Matrix, step: Reg, count: Reg, height: Reg) -> Reg:
+        """Leaves the multipliers below the pivot, and returns the row that the pivot came from."""
+        builder, lanes = step.builder, self.steps.lanes
+        best = _first_greatest(element(columns, step, 0), step, height)
+        with builder.loop(0, count) as column:
+            _swap(element(columns, column, step), element(columns, column, best))
+        pivot, below = element(columns, step, step).load(), height - step - 1
         divisor = pivot.eq(0).select(1, pivot)  # there is then nothing to clear
-        with builder.loop(1, height) as row:
-            first = _submatrix(panel, row, 0).start
-            multiplier = first.load() / divisor
-            with vectors(builder, width - 1, self._lanes) as (offset, live):
-                taken = (panel.start + 1 + offset).load(mask=live) * multiplier
-                (first + 1 + offset).store((first + 1 + offset).load(mask=live) - taken, live)
-            first.store(multiplier)
+        own = element(columns, step, step + 1)
+        each_vector(below, lanes, lambda at, n: (own + at).store((own + at).load(n) / divisor))
+        with builder.loop(step + 1, count) as column:
+            above, other = element(columns, column, step).load(), element(columns, column, step + 1)
+
+            def subtract(at: Reg, n: int) -> None:
+                (other + at).store((other + at).load(n) - (own + at).load(n) * above)
+
+            each_vector(below, lanes, subtract)
+        return best
 
 
-def _pivot_row(factors: Matrix, step: Reg, size: Reg) -> Reg:
-    """The first row from `step` on with the greatest magnitude in that column, or with NaN."""
-    builder, word = step.builder, DType[f"uint{factors.start.dtype.bits}"]
-    best, greatest = builder.variable(step), builder.variable(builder.constant(0, word))
-    with builder.loop(step, size) as row:
-        magnitude = abs(_submatrix(factors, row, step).start.load()).bitcast(word)
+def _first_greatest(column: Pointer, start: Reg, stop: Reg) -> Reg:
+    """The first position from `start` on with the greatest magnitude, or with NaN."""
+    builder, word = start.builder, DType[f"uint{column.dtype.bits}"]
+    best, greatest = builder.variable(start), builder.variable(builder.constant(0, word))
+    with builder.loop(start, stop) as row:
+        magnitude = abs((column + row).load()).bitcast(word)
         best.set((magnitude > greatest.get()).select(row, best.get()))
         greatest.set(magnitude.max(greatest.get()))
     return best.get()
 
 
-def _exchange(first: Pointer, second: Pointer, mask: Reg | None = None) -> None:
-    one, other = first.load(mask=mask), second.load(mask=mask)
-    first.store(other, mask)
-    second.store(one, mask)
-
-
-def _lowered(node: Node, factoriser: Factoriser, emit: Callable[..., None], *sizes: int) -> Lowered:
-    size, gemm = node.inputs[0].shape[-1], factoriser.gemm
-    longest_half = least(size, 1 << (most(size) - 1).bit_length() >> 1)
-    packed = gemm.packed_right_size(longest_half, node.out.shape[-1]) if most(size) > _LEAF else 0
-    return Lowered(emit, [factoriser, gemm], packed * gemm.dtype.itemsize, sizes)
+def _swap(first: Pointer, second: Pointer, lanes: int = SCALAR) -> None:
+    one, other = first.load(lanes), second.load(lanes)
+    first.store(other)
+    second.store(one)
 
 
 def _lower_factorisation(node: Node, machine: Machine) -> Lowered:
-    factoriser = Factoriser(node.out.dtype, machine)
-    symbol = factoriser.symbol("lu" if node.op is pivoted_lu else "cholesky")
-
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer, size: Reg) -> None:
-        out.builder.call(symbol, size, *operands, out, workspace)
-
-    return _lowered(node, factoriser, emit, node.out.shape[-1])
-
-
-def _lower_substitute(node: Node, machine: Machine) -> Lowered:
-    factoriser, is_transposed = Factoriser(node.out.dtype, machine), node.attrs["transposed"]
+    steps, size = Eliminator(node.out.dtype, machine), node.out.shape[-1]
+    method = LU(steps) if node.op is pivoted_lu else Cholesky(steps)
 
     def emit(
-        operands: Sequence[Pointer], out: Pointer, workspace: Pointer, size: Reg, width: Reg
+        operands: Sequence[Pointer], out: Pointer, workspace: Pointer, status: Pointer, size: Reg
     ) -> None:
-        builder, (matrix, rhs) = out.builder, operands
-        down, across = (size.like(1), size) if is_transposed else (size, size.like(1))
-        # Read from its last element backwards, an upper triangle is a lower one.
-        first, direction = (
-            (size - 1, -1) if node.attrs["lower"] == is_transposed else (size.like(0), 1)
-        )
-        copy(rhs, out, size * width, machine.vector_bits // out.dtype.bits)
-        triangle = Matrix(matrix + first * (size + 1), direction * down, direction * across)
-        system = *triangle, out + first * width, direction * width
-        unit_diagonal = int(node.attrs["unit_diagonal"])
-        builder.call(
-            factoriser.symbol("substitute"), size, width, unit_diagonal, *system, workspace
-        )
+        out.builder.call(method.symbol, size, *operands, out, workspace, status)
 
-    return _lowered(node, factoriser, emit, *node.out.shape[-2:])
+    nbytes = (
+        steps.scratch_size(least(size, BLOCK)) + method.shared_size(size)
+    ) * steps.dtype.itemsize
+    return Lowered(emit, [method, steps, steps.gemm], nbytes, (size,), is_parallel=True)
 
 
-ROUTINES[pivoted_lu] = ROUTINES[upper_cholesky] = _lower_factorisation
-ROUTINES[substitute] = _lower_substitute
+ROUTINES[pivoted_lu] = ROUTINES[lower_cholesky] = _lower_factorisation

@@ -1,12 +1,12 @@
-"""Masked vector loops over contiguous elements, whose count is known only at run time."""
+"""Vector loops over contiguous elements, whose count is known only at run time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from symgrad.compiler.llvm.builder import Builder
-from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 
 
 @contextmanager
@@ -16,6 +16,14 @@ def vectors(builder: Builder, count: Reg, lanes: int) -> Iterator[tuple[Reg, Reg
         yield offset, builder.first_lanes((count - offset).min(lanes), lanes)
 
 
+def each_vector(count: Reg, lanes: int, body: Callable[[Reg, int], None]) -> None:
+    """Emits `body(offset, lanes)` for whole vectors, and then for scalars. Masks store slowly."""
+    whole = count & -lanes
+    with count.builder.loop(0, whole, lanes) as offset:
+        body(offset, lanes)
+    with count.builder.loop(whole, count) as offset:
+        body(offset, SCALAR)
+
+
 def copy(source: Pointer, target: Pointer, count: Reg, lanes: int) -> None:
-    with vectors(source.builder, count, lanes) as (offset, live):
-        (target + offset).store((source + offset).load(mask=live), live)
+    each_vector(count, lanes, lambda at, n: (target + at).store((source + at).load(n)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -71,6 +72,18 @@ def copy(source: Buffer, target: Matrices) -> Launch:
 
     count, sizes = source.size // target.runs, {"pitch": target.pitch}
     return thread_each("copy", emit, [source], [target.buffer], target.runs, count, sizes)
+
+
+def transpose(source: Buffer, target: Buffer, size: int) -> Launch:
+    """Copies each square matrix of `source` to `target`, transposed."""
+
+    def emit(block: Block, run: Reg, item: Reg) -> None:
+        size, first = block.variables["size"], run * block.variables["count"]
+        value = (block.pointers[source] + (first + item % size * size + item // size)).load()
+        (block.pointers[target] + (first + item)).store(value)
+
+    runs = math.prod(target.shape[:-2])
+    return thread_each("transpose", emit, [source], [target], runs, size * size, {"size": size})
 
 
 def eliminated(value: Reg, weights: Addresses, rows: Addresses, row: Reg, column: Reg) -> Reg:

@@ -19,13 +19,14 @@ from symgrad.compiler.cuda.routines.elimination import (
     panels,
     solve_panel,
     subtract,
+    transpose,
 )
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
-from symgrad.ir.ops.factorisations import pivoted_lu, substitute, upper_cholesky
+from symgrad.ir.ops.factorisations import lower_cholesky, pivoted_lu, substitute
 from symgrad.runtime.cuda.driver import WARP
 
 _ROWS_PER_WARP = 16
@@ -53,10 +54,10 @@ def _lower_substitute(node: Node, operands: Sequence[Buffer], out: Buffer) -> li
 
 
 def _lower_cholesky(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
-    """Uses only the input's upper triangle, and zeroes the output below the diagonal."""
+    """Works on the transpose, whose panels are rows, so that a warp's accesses coalesce."""
     size = node.out.shape[-1]
-    upper = Matrices.dense(out, size, size)
-    launches = [copy(operands[0], upper)]
+    upper = Matrices.dense(Buffer(out.shape, out.dtype), size, size)
+    launches = [transpose(operands[0], upper.buffer, size)]
     for start, stop in panels(size):
         diagonal, beside = upper.beginning(start, start), upper.beginning(start, stop)
         launches.append(_cholesky_corner(diagonal, start, stop - start))
@@ -65,7 +66,7 @@ def _lower_cholesky(node: Node, operands: Sequence[Buffer], out: Buffer) -> list
                 solve_panel(diagonal.flipped(), beside, PANEL, rest, unit_diagonal=False),
                 subtract(beside.flipped(), beside, upper.beginning(stop, stop), rest, rest),
             ]
-    return launches
+    return [*launches, transpose(upper.buffer, out, size)]
 
 
 def _cholesky_corner(corner: Matrices, start: int, side: int) -> Launch:
@@ -188,5 +189,5 @@ def _exchange(first: Pointer, second: Pointer) -> None:
 
 
 ROUTINES[substitute] = _lower_substitute
-ROUTINES[upper_cholesky] = _lower_cholesky
+ROUTINES[lower_cholesky] = _lower_cholesky
 ROUTINES[pivoted_lu] = _lower_lu

@@ -96,7 +96,7 @@ _FORMS = itertools.product([True, False], repeat=3)
 CASES = [
     WithoutGradient(lambda x: x, "pivoted_lu", pivoted_lu, (5, 5)),
     *(triangular("substitute", substitute, (2, 3, 3), (2, 3, 2), *form) for form in _FORMS),
-    WithoutGradient(definite(4), "upper_cholesky", lambda x: np.linalg.cholesky(x).mT, (2, 4, 4)),
+    WithoutGradient(definite(4), "lower_cholesky", np.linalg.cholesky, (2, 4, 4)),
     pivoting("solve_by_lu", solve_by_lu, (2, 3, 3), (2, 3, 2), transposed=True),
     *(pivoting("solve", np.linalg.solve, *shapes) for shapes in _SYSTEMS),
     *(triangular("solve_triangular", solve_triangular, *shapes) for shapes in _SYSTEMS),
