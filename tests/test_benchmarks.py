@@ -1,6 +1,7 @@
 """The harness, with symgrad alone and at small sizes. Nothing here depends on how fast it is."""
 
 import dataclasses
+import inspect
 import os
 import signal
 import subprocess
@@ -15,11 +16,12 @@ import pytest
 from benchmarks import catalogue, report
 from benchmarks.catalogue import Entry
 from benchmarks.contenders import CONTENDERS, ROOT
+from benchmarks.frameworks import symgrad_namespace
 from benchmarks.frameworks.with_symgrad import training_step
-from benchmarks.method import Result, Settings, check_agreement, compare
+from benchmarks.method import Result, Settings, check_agreement, compare, relative_error
 from benchmarks.process import Process
 from benchmarks.protocol import Memory, NoResult, Start
-from benchmarks.worker import CHECKED_CALLS
+from benchmarks.worker import CHECKED_CALLS, sample
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness needs Linux")
 
@@ -70,6 +72,57 @@ def test_a_study_sets_each_version_against_its_baseline():
     assert {scaling.baseline(each).variant for each in scaling.entries()} == {
         *catalogue.workload_names()
     }
+
+
+def small_results(name, target):
+    """Of a scientific program, with no size above 4."""
+    _, *sizes = inspect.signature(catalogue.find(name).module.problem).parameters.values()
+    program = catalogue.Scientific(name, tuple((size.name, min(size.default, 4)) for size in sizes))
+    operands = program.problem()
+    function = program.program(symgrad_namespace)
+    return symgrad_namespace.compiled(function, operands, target=target)(*operands)
+
+
+@pytest.mark.parametrize("name", catalogue.scientific_names())
+def test_a_scientific_program_gives_finite_float64_results(name):
+    for result in small_results(name, "numpy"):
+        assert result.dtype == np.float64 and np.isfinite(result).all() and result.any()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("target", ["llvm", "cuda-sim"])
+@pytest.mark.parametrize("name", catalogue.scientific_names())
+def test_a_scientific_program_compiles_to_what_the_interpreter_gives(name, target):
+    actual, expected = (sample(small_results(name, each)) for each in (target, "numpy"))
+    assert relative_error(actual, expected) < 1e-10
+
+
+@pytest.mark.parametrize(("error", "agrees"), [(1e-12, True), (1e-10, False)])
+def test_a_large_value_does_not_hide_an_error_in_a_small_gradient(error, agrees):
+    results = [
+        Result(Entry(name), [Start(0.0, [sample((1e6, np.array([1e-3, element])))], {})])
+        for name, element in [("symgrad", 0.0), ("jax", error)]
+    ]
+    check_agreement(results, catalogue.Scientific.tolerance, catalogue.Scientific.may_cancel)
+    assert results[1].disagrees != agrees
+
+
+def test_scientific_programs_share_a_table_with_their_geometric_mean():
+    def timed(ours, theirs):
+        return [
+            Result(Entry(name), [Start(1.0, [], {})], windows=[seconds])
+            if seconds
+            else Result(Entry(name), excuse="crashed")
+            for name, seconds in [("symgrad", ours), ("jax", theirs)]
+        ]
+
+    times = {"heat": (1e-3, 2e-3), "garch": (1e-3, 8e-3), "wave": (1e-3, None)}
+    results = {catalogue.find(name): timed(*pair) for name, pair in times.items()}
+    text = report.markdown(results, 1e9, QUICK)
+    assert "| heat | 1.00 ms | 2.00 ms | 2.00x, short | 3 |" in text
+    assert "| garch | 1.00 ms | 8.00 ms | 8.00x | 1 |" in text
+    assert "| wave | 1.00 ms | crashed |  | 1 |" in text
+    assert "Geometric mean of 2 of 3 programs: 4.00x." in text
 
 
 def test_metropolis_is_the_plain_loop():

@@ -11,9 +11,10 @@ import onnx.parser
 import onnxruntime
 import pytest
 import tokenizers
+from scipy.signal import lfilter
 
 import symgrad as sg
-from symgrad import nn
+from symgrad import nn, sym
 from tests.test_docs import ROOT, program_on
 
 EXAMPLES = ROOT / "examples"
@@ -123,6 +124,65 @@ def test_scipy_fit_finds_the_rates_within_their_errors(example):
     estimates, errors, truth = rows.T
     assert len(rows) == 6
     assert np.all(np.abs(estimates - truth) < 3 * errors) and np.all(errors < 0.1 * truth)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "least"), short_and_full((["--warmup", 300, "--draws", 1000], 1000), ([], 8000))
+)
+def test_nuts_finds_the_posterior_means_within_their_errors(example, arguments, least):
+    printed = example("nuts", *arguments)
+    rows = np.array([line[8:].split() for line in printed.splitlines()[3:]], float)
+    means, errors, exact, _, r_hats, effective = rows.T
+    assert len(rows) == 10 and exact[:2] == pytest.approx([4.40, 3.60], abs=0.01)
+    assert np.all(np.abs(means - exact) < 4 * errors)
+    assert np.all(r_hats < 1.01) and np.all(effective > least)
+    assert 0.85 < number_after("mean acceptance", printed) < 0.98
+    assert number_after("divergences", printed) < 10
+
+
+@pytest.mark.exhaustive
+def test_nuts_adapts_to_scales_and_keeps_within_a_support():
+    sample, scales = runpy.run_path(str(EXAMPLES / "nuts.py"))["sample"], np.array([0.01, 100, 1])
+
+    def log_density(q):  # two normals, and a gamma whose logarithm is NaN below 0
+        return 4 * sym.log(q[2]) - q[2] - sym.sum((q[:2] / scales[:2]) ** 2) / 2
+
+    sg.seed(0)
+    q, _, _, steps = sg.compile(sample(log_density, sym.ones((3, 3), "float64"), 500, 10_000))()
+    assert steps.mean() < 15 and not np.array_equal(q[0], q[1])
+    np.testing.assert_allclose((q / scales).mean(axis=(0, 1)), [0, 0, 5], atol=0.08)
+    np.testing.assert_allclose((q / scales).var(axis=(0, 1)), [1, 1, 5], rtol=0.06)
+
+
+def test_the_diagnostics_know_an_autoregression_and_a_stray_chain():
+    diagnose = runpy.run_path(str(EXAMPLES / "nuts.py"))["diagnose"]
+    chains = lfilter([1], [1, -0.6], np.random.default_rng(0).standard_normal((4, 20_000)))
+    r_hat, effective = diagnose(chains)
+    assert r_hat < 1.001 and effective == pytest.approx(chains.size * 0.4 / 1.6, rel=0.1)
+    assert diagnose(chains + np.array([[0], [0], [0], [2]]))[0] > 1.1
+
+
+def test_adaptive_ode_agrees_with_scipy_and_finds_the_values(example):
+    printed = example("adaptive_ode")
+    assert "CONVERGENCE" in printed
+    assert number_after("finite differences by", printed) < 1e-5
+    assert number_after("SciPy's by", printed) < 1e-6
+    rows = np.array(re.findall(r"(\S+) \+- (\S+) +\(truly (\S+)\)", printed), float)
+    estimates, errors, truth = rows.T
+    assert len(rows) == 5
+    assert np.all(np.abs(estimates - truth) < 3 * errors) and np.all(errors < 0.05)
+
+
+@pytest.mark.exhaustive
+def test_the_adaptive_solver_has_exact_derivatives_and_gives_nan_past_a_singularity():
+    odeint = runpy.run_path(str(EXAMPLES / "adaptive_ode.py"))["odeint"]
+    start, times = sym.Variable("start", (1,), "float64"), np.array([0, 0.5, 0.9, 1.5])
+    path, _ = odeint(lambda t, y: 2 * t * y**2, start, times, 1e-10, 1e-10)
+    outputs = [path[:, 0], sg.jacobian(path, start)[:3, 0, 0], sg.grad(path[2, 0], start)]
+    values, forward, reverse = sg.compile(outputs, [start])([1.0])
+    exact = 1 / (1 - times[:3] ** 2)
+    np.testing.assert_allclose(values, [*exact, np.nan], rtol=1e-8)
+    np.testing.assert_allclose([*forward, *reverse], exact[[0, 1, 2, 2]] ** 2, rtol=1e-7)
 
 
 FILLERS = [f"w{number}" for number in range(12)]

@@ -5,8 +5,8 @@ import numpy as np
 REQUIRED = 1.5
 
 
-def problem(rng, digits=6):
-    return np.array([1.0, 1.0]), np.array([1.0, -1.0]), np.array(10.0**-digits)
+def problem(rng, bits=20):
+    return np.array([1.0, 1.0]), np.array([1.0, -1.0]), np.array(2.0**-bits)
 
 
 def program(xp, x_start, y_start, tolerance):
