@@ -55,20 +55,19 @@ class AllReduce(NamedTuple):
     message: Message
 
 
+class Site(NamedTuple):
+    """What a loop or a branch stands for, for a back end that keeps buffers in registers."""
+
+    op: int
+    """Its position among the plan's `control_ops`."""
+    buffers: tuple[Place, ...]
+
+
 class Branch(NamedTuple):
     predicate: Place
     if_true: Commands
     if_false: Commands
-
-
-class Carry(NamedTuple):
-    """A double-buffered carry, for a back end that would rather keep it in registers."""
-
-    read: int
-    """The base at which the body finds it, and the code after the loop finds its last value."""
-    written: int
-    result: Place
-    nbytes: int
+    site: Site
 
 
 class Tape(NamedTuple):
@@ -88,7 +87,7 @@ class Loop(NamedTuple):
     """The trip count, or a bool to test before each iteration, or `None` if it replays tapes."""
     body: Commands
     advance: Assign
-    carries: tuple[Carry, ...]
+    site: Site
     is_tiled: bool = False
     """Whether the body is one launch, each task of which can run all the iterations by itself."""
     replayed: tuple[Tape, ...] = ()

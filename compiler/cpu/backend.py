@@ -10,8 +10,9 @@ from typing import NamedTuple
 from symgrad.compiler.backend import Backend
 from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.costs import CpuCosts
-from symgrad.compiler.cpu.entry import entry_module
+from symgrad.compiler.cpu.entry import entry_code
 from symgrad.compiler.cpu.gemm import Gemm
+from symgrad.compiler.cpu.inlining import inline_small_launches
 from symgrad.compiler.cpu.kernels import kernel_code
 from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.prepacking import plan_prepacking
@@ -45,7 +46,7 @@ def cpu_backend(machine: Machine, scaling: Scaling = stepped_schedule) -> Backen
         rules=RULES,
         prepacks=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
-        schedule=lambda fused: schedule(fused, costs),
+        schedule=lambda fused: inline_small_launches(schedule(fused, costs), machine),
         peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,
         emit=lambda plan: emit(plan, machine),
         assembly=lambda units: "\n".join(native.assembly(unit.source, machine) for unit in units),
@@ -113,13 +114,12 @@ class Unit(NamedTuple):
 
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
-    kernels = [kernel_code(launch.kernel, machine) for launch in plan.all_launches]
+    table, code_of = SizeTable(plan), functools.partial(kernel_code, machine=machine)
+    entry, kernels, nests = entry_code(plan, code_of, table, machine, timed)
     defined, units = set[str](), []
-    for modules, _ in kernels:
+    for modules in (*(kernel.modules for kernel in kernels), nests):
         units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
         defined.update(modules)
-    table = SizeTable(plan)
-    entry = entry_module(plan, kernels, table, machine, timed)
     if plan.env:
         table.define_binding(entry, plan.env)
     return [Unit(str(entry), table=table.entries), *units, *library_units(plan, machine)]

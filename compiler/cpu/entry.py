@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
+from symgrad.compiler.cpu.inline_kernels import emit_inline, stop_if_failed
 from symgrad.compiler.cpu.kernels import KernelCode
-from symgrad.compiler.cpu.scalars import emit_scalars, is_scalar
-from symgrad.compiler.cpu.scope import Variables
+from symgrad.compiler.cpu.registers import Cell, Registers
 from symgrad.compiler.cpu.tapes import Tapes, row_count
 from symgrad.compiler.cpu.timers import Timers
+from symgrad.compiler.kernel.loops import Kernel
 from symgrad.compiler.llvm.builder import UNOPTIMISED, Builder, Module
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
 from symgrad.compiler.plan import actions
-from symgrad.compiler.plan.actions import Plan, operations_of
+from symgrad.compiler.plan.actions import ControlOp, Plan, operations_of
 from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
+from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
-from symgrad.ir.sizes import is_symbolic, most, typical
+from symgrad.ir.sizes import most, typical
 from symgrad.runtime.commands import (
     Assign,
     Branch,
@@ -35,7 +39,7 @@ from symgrad.runtime.native import Machine
 from symgrad.runtime.program import ENTRY_POINT, PREPACK_POINT
 
 Word = Pointer | Reg
-_WORD_BYTES = 8
+_Cells = Mapping[int, Cell]
 
 # Work is counted in arithmetic operations.
 _TASK_WORK = 64  # the overhead of starting a task
@@ -43,30 +47,43 @@ _POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
 _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads join to poll
 
 
-def entry_module(
+class EntryCode(NamedTuple):
+    module: Module
+    kernels: list[KernelCode]
+    """Those that it launches."""
+    nests: dict[str, Module]
+    """Those that inlined kernels call, by their symbols."""
+
+
+def entry_code(
     plan: Plan,
-    kernels: Sequence[KernelCode],
+    code_of: Callable[[Kernel], KernelCode],
     table: SizeTable,
     machine: Machine,
     timed: bool = False,
-) -> Module:
-    """`kernels` are those of `plan.all_launches`. It adds the sizes that it reads to `table`.
+) -> EntryCode:
+    """It adds the sizes that it reads to `table`.
 
     A `timed` one takes a last slot, which is the table that `timers` describes.
     """
-    module = Module(machine.converts_float16)
+    launches = enumerate(plan.all_launches)
+    kernels = {at: code_of(launch.kernel) for at, launch in launches if not launch.unrolled}
+    code = EntryCode(Module(machine.converts_float16), [*kernels.values()], {})
 
     def define(name: str, procedure: Procedure, timed: bool = False) -> None:
         # A straight run of calls gains nothing from LLVM's slow instruction selector.
-        is_straight = all(isinstance(command, Launch | Copy) for command in procedure.commands)
-        attributes = UNOPTIMISED if is_straight else "nounwind"
-        builder = module.define(name, DType.int32, "", attributes)
-        _Entry(builder, plan, procedure, kernels, table, machine, timed).emit()
+        if all(isinstance(command, Launch | Copy) for command in procedure.commands):
+            builder = code.module.define(name, DType.int32, "", UNOPTIMISED)
+        else:
+            builder = code.module.function(name, DType.int32)
+        entry = _Entry(builder, plan, procedure, kernels, table, machine, timed)
+        entry.emit()
+        code.nests.update(entry.nests)
 
     define(ENTRY_POINT, lower_plan(plan), timed)
     if plan.prepacking:
         define(PREPACK_POINT, lower_prepacking(plan))
-    return module
+    return code
 
 
 class _Entry:
@@ -75,7 +92,7 @@ class _Entry:
         builder: Builder,
         plan: Plan,
         procedure: Procedure,
-        kernels: Sequence[KernelCode],
+        kernels: Mapping[int, KernelCode],
         table: SizeTable,
         machine: Machine,
         timed: bool,
@@ -87,7 +104,8 @@ class _Entry:
         self._pool = builder.pointer_parameter("pool")
         self._sizes = Pointer(builder, DType.int64, "null")
         if table.is_used:
-            self._sizes = (self._slots + len(plan.slots)).load_pointer(DType.int64)
+            with builder.prologue():
+                self._sizes = (self._slots + len(plan.slots)).load_pointer(DType.int64)
         self._bases = Bases(builder, self._given_base, table, lambda: self._sizes)
         self._tapes = Tapes(self._bases, self._pool)
         self._arguments = _words(builder, self._most_words())
@@ -98,6 +116,8 @@ class _Entry:
         if timed:
             last_slot = self._slots + len(plan.slots) + table.is_used
             self._timers = Timers(last_slot.load_pointer(DType.int64))
+        self._control_ops = plan.control_ops
+        self.nests: dict[str, Module] = {}
 
     def emit(self) -> None:
         success = self._builder.constant(0, DType.int32)
@@ -105,7 +125,8 @@ class _Entry:
         # Routines that run parallel loops of their own find the pool after the status.
         step = self._builder.index(self._bases.size(self._scratch_bytes))
         _store_words([self._pool, step], self._status.to(DType.int64) + 1)
-        self._run(self._procedure.commands)
+        results = {buffer.storage for op in self._control_ops for buffer in op.results}
+        self._run(self._procedure.commands, Registers(self._builder, self._machine, results))
         self._builder.return_(success)
 
     def _given_base(self, base: int) -> Pointer:
@@ -120,33 +141,49 @@ class _Entry:
         """That any kernel takes, after the status and the first fault."""
         counts = [0]
         for command in nested_commands(self._procedure.commands):
-            if isinstance(command, Launch):
+            if isinstance(command, Launch) and command.kernel in self._kernels:
                 counts.append(self._word_count(command))
             elif isinstance(command, Loop) and command.is_tiled:
                 counts.append(2 + len(_bases_used(command)))
         return max(counts)
 
-    def _run(self, commands: Commands) -> None:
-        builder, bases = self._builder, self._bases
+    def _run(self, commands: Commands, registers: Registers) -> None:
+        bases = self._bases
         for command in commands:
             match command:
-                case Launch(kernel):
-                    words = _launch_words(
-                        bases, command, self._launches[kernel], self._kernels[kernel]
-                    )
-                    self._run_tasks(self._kernels[kernel].symbol, words, command)
-                case Copy(target, source, nbytes):
+                case Launch(kernel, places):
+                    self._locate(self._launches[kernel].buffers, places, registers)
+                    self._launch(command, registers)
+                case Copy(target, source, nbytes):  # of what no register holds
                     _copy(bases.address(target), bases.address(source), bases.size(nbytes))
                 case Assign():
                     bases.assign(command)
-                case Branch(predicate, if_true, if_false):
-                    truth = bases.truth(predicate)
-                    for body, is_taken in (if_true, truth), (if_false, ~truth):
-                        with builder.when(is_taken):
-                            self._run(body)
                 case _:
-                    assert isinstance(command, Loop)
-                    self._loop(command)
+                    assert isinstance(command, Branch | Loop)
+                    self._control(command, registers)
+            registers.settle()
+
+    def _locate(
+        self, buffers: Sequence[Buffer], places: Sequence[Place], registers: Registers
+    ) -> None:
+        for buffer, place in zip(buffers, places, strict=True):
+            registers.addresses[buffer.storage] = functools.partial(self._bases.address, place)
+
+    def _scratch(self) -> Pointer:
+        return self._arena + self._bases.size(self._arena_bytes)
+
+    def _launch(self, command: Launch, registers: Registers) -> None:
+        launch = self._launches[command.kernel]
+        if code := self._kernels.get(command.kernel):
+            registers.release(buffer.storage for buffer in launch.buffers)
+            self._run_tasks(code.symbol, _launch_words(self._bases, command, launch, code), command)
+        else:
+            sizes, first_fault = self._bases.size, 1 + command.first_fault
+            with self._timing(command):
+                nests = emit_inline(
+                    launch, registers, self._scratch, sizes, self._status, first_fault
+                )
+            self.nests |= nests
 
     def _timing(self, command: Launch, runs: Reg | int = 1) -> AbstractContextManager[None]:
         return self._timers.timing(command.kernel, runs) if self._timers else nullcontext()
@@ -157,8 +194,7 @@ class _Entry:
         """Calls a function for each task of a launch. One call stands for `runs` of its kernel."""
         builder, arguments, launch = self._builder, self._arguments, self._launches[command.kernel]
         _store_words([self._status, builder.constant(1 + command.first_fault), *words], arguments)
-        size = self._bases.size
-        scratch = self._arena + size(self._arena_bytes)
+        size, scratch = self._bases.size, self._scratch()
         with self._timing(command, runs):
             if launch.tasks == 1:
                 builder.call(symbol, arguments, 0, scratch)
@@ -167,74 +203,71 @@ class _Entry:
                 kernel = Pointer(builder, DType.uint8, f"@{symbol}")
                 job = kernel, arguments, size(launch.tasks), scratch, size(self._scratch_bytes)
                 builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
-        self._stop_if_failed(launch)
-
-    def _stop_if_failed(self, launch: actions.Launch) -> None:
         if launch.faults:
-            with self._builder.when(self._status.load().ne(0)):
-                self._builder.return_(self._status.load())
+            stop_if_failed(self._status)
 
-    def _loop(self, loop: Loop) -> None:
-        match loop.body:
-            case _ if loop.is_tiled:
-                self._tiled_loop(loop)
-            case [Launch() as command] if is_scalar(self._launches[command.kernel]):
-                self._scalar_loop(loop, command)
-            case _:
-                with self._iterations(loop, self._bases.address):
-                    self._run(loop.body)
-
-    @contextmanager
-    def _iterations(self, loop: Loop, address: Callable[[Place], Pointer]) -> Iterator[None]:
-        builder, bases, limit = self._builder, self._bases, loop.limit
-        for tape in loop.replayed:
-            bases.point(tape.base, bases.address(tape.handle).load_pointer(DType.uint8))
-        repeating: AbstractContextManager[object]
-        if limit is None:
-            repeating = builder.loop(0, row_count(bases.address(loop.replayed[0].handle)))
-        elif isinstance(limit, Place):
-            repeating = builder.while_(lambda: address(limit).to(DType.bool).load())
+    def _control(self, command: Branch | Loop, registers: Registers) -> None:
+        """The `held` results come back in cells. All the others are written in memory."""
+        op = self._control_ops[command.site.op]
+        self._locate(op.buffers, command.site.buffers, registers)
+        registers.release(buffer.storage for buffer in op.results)
+        cells = {at: Cell(op.results[at], self._builder, self._machine) for at in sorted(op.held)}
+        if isinstance(command, Branch):
+            self._branch(command, op, cells, registers)
         else:
-            repeating = builder.loop(0, bases.size(limit))
-        with self._tapes.recording(loop.recorded) as make_room, repeating:
+            self._loop(command, op, cells, registers)
+        for at, cell in cells.items():
+            cell.give(registers, op.results[at].storage)
+
+    def _body(self, commands: Commands, body: Plan, cells: _Cells, registers: Registers) -> None:
+        self._run(commands, registers)
+        for at, cell in cells.items():
+            cell.take(registers, body.outputs[at])
+
+    def _branch(self, branch: Branch, op: ControlOp, cells: _Cells, outer: Registers) -> None:
+        predicate, *operands = (buffer.storage for buffer in op.operands)
+
+        def run(commands: Commands, body: Plan) -> None:
+            inner = Registers(self._builder, self._machine, _stored(body, cells))
+            for operand, argument in zip(operands, body.arguments, strict=True):
+                outer.lend(operand, inner, argument)
+            self._body(commands, body, cells, inner)
+
+        pairs = zip((branch.if_true, branch.if_false), op.bodies, strict=True)
+        blocks = (functools.partial(run, *pair) for pair in pairs)
+        self._builder.branch(outer.value(predicate, (0,)), *blocks)
+
+    def _loop(self, loop: Loop, op: ControlOp, cells: _Cells, outer: Registers) -> None:
+        builder, (body,), attrs = self._builder, op.bodies, op.node.attrs
+        for at, cell in cells.items():
+            cell.take(outer, op.operands[at].storage)
+        outer.release(buffer.storage for at, buffer in enumerate(op.operands) if at not in cells)
+        if loop.is_tiled:
+            self._tiled_loop(loop)
+            return
+        invariants = {*body.arguments[attrs["carries"] + attrs["scanned"] :]}
+        with (
+            builder.preheader() as preheader,
+            self._tapes.recording(loop.recorded) as make_room,
+            self._repetition(loop, cells),
+        ):
             make_room()
-            yield
+            inner = Registers(builder, self._machine, _stored(body, cells), invariants, preheader)
+            for at, cell in cells.items():
+                cell.give(inner, body.arguments[at])
+            self._body(loop.body, body, cells, inner)
             self._count_work(self._work(loop))
-            bases.assign(loop.advance)
+            self._bases.assign(loop.advance)
 
-    def _scalar_loop(self, loop: Loop, command: Launch) -> None:
-        """Inlines the body, and keeps scalar carries in locals, which LLVM makes registers."""
-        builder, bases, launch = self._builder, self._bases, self._launches[command.kernel]
-        fixed = (carry for carry in loop.carries if not is_symbolic(carry.nbytes))
-        carries = [carry for carry in fixed if 0 < carry.nbytes <= _WORD_BYTES]
-        cells = {
-            base: Pointer(builder, DType.uint8, builder.allocate("i64"))
-            for carry in carries
-            for base in (carry.read, carry.written)
-        }
-
-        def address(place: Place) -> Pointer:
-            return cells[place.base] + place.offset if place.base in cells else bases.address(place)
-
-        for read, _, _, nbytes in carries:
-            _copy(cells[read], bases.address(Place(read)), nbytes)
-        with self._iterations(loop, address):
-            pointers, first_fault = [*map(address, command.buffers)], 1 + command.first_fault
-            with self._timing(command):
-                emit_scalars(
-                    launch,
-                    pointers,
-                    self._status,
-                    first_fault,
-                    self._machine,
-                    Variables(builder, bases.size),
-                )
-            self._stop_if_failed(launch)
-            for read, written, _, nbytes in carries:
-                _copy(cells[read], cells[written], nbytes)
-        for read, _, result, nbytes in carries:
-            _copy(bases.address(result), cells[read], nbytes)
-            bases.assign(Assign({read: result}))
+    def _repetition(self, loop: Loop, cells: _Cells) -> AbstractContextManager[object]:
+        builder, bases, limit = self._builder, self._bases, loop.limit
+        if limit is None:
+            for tape in loop.replayed:
+                bases.point(tape.base, bases.address(tape.handle).load_pointer(DType.uint8))
+            return builder.loop(0, row_count(bases.address(loop.replayed[0].handle)))
+        if isinstance(limit, Place):
+            return builder.while_(cells[0].scalar if 0 in cells else lambda: bases.truth(limit))
+        return builder.loop(0, bases.size(limit))
 
     def _tiled_loop(self, loop: Loop) -> None:
         """Each task runs a chunk of iterations by itself, from a copy of the bases."""
@@ -280,7 +313,7 @@ class _Entry:
         """Polls when enough has been done. All loops share the count, as they may be nested."""
         builder, unpolled = self._builder, self._unpolled_work
         unpolled.set(unpolled.get() + min(work, _POLLING_WORK))
-        with builder.when(unpolled.get() >= _POLLING_WORK):
+        with builder.when(unpolled.get() >= _POLLING_WORK, is_rare=True):
             unpolled.set(0)
             answer = poll(self._pool)
             with builder.when(answer.ne(0)):
@@ -291,6 +324,10 @@ def poll(pool: Pointer) -> Reg:
     """The status with which the caller wants the run to end, or 0 if it is to go on."""
     function = (pool.to(DType.int64) + 1).load_pointer(DType.uint8)
     return pool.builder.call_value(DType.int32, SCALAR, function, pool)
+
+
+def _stored(body: Plan, cells: _Cells) -> set[Buffer]:
+    return {buffer for at, buffer in enumerate(body.outputs) if at not in cells}
 
 
 def _work_of(launches: Sequence[actions.Launch]) -> int:

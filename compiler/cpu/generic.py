@@ -14,7 +14,7 @@ from dataclasses import replace
 from symgrad.compiler.backend import Backend
 from symgrad.compiler.cpu.backend import Unit, cpu_backend, library_units
 from symgrad.compiler.cpu.binding import SizeTable
-from symgrad.compiler.cpu.entry import entry_module
+from symgrad.compiler.cpu.entry import entry_code
 from symgrad.compiler.cpu.kernels import KernelEmitter
 from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.cpu.outlining import named_by_content
@@ -39,9 +39,8 @@ def generic_backend(machine: Machine, env: ShapeEnv) -> Backend[Unit]:
 
 
 def _emit(plan: Plan, machine: Machine) -> list[Unit]:
-    kernels = [_Kernel(launch.kernel, machine).emit() for launch in plan.all_launches]
-    table, nests = _Table(plan), dict[str, Module]()
-    entry = entry_module(plan, kernels, table, machine)
+    table = _Table(plan)
+    entry, kernels, nests = entry_code(plan, lambda x: _Kernel(x, machine).emit(), table, machine)
     for code in kernels:
         entry.include(code.modules.pop(code.symbol))
         nests |= code.modules

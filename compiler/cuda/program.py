@@ -23,6 +23,7 @@ from symgrad.runtime.commands import (
     Copy,
     Loop,
     Place,
+    Site,
     Tape,
 )
 from symgrad.runtime.cuda.driver import Extent, Kernel, Setup
@@ -114,8 +115,9 @@ class _Table:
             case AllReduce(target, source, message):
                 message = message._replace(elements=self.position(message.elements))
                 return AllReduce(self._place(target), self._place(source), message)
-            case Branch(predicate, if_true, if_false):
-                return Branch(self._place(predicate), *map(self.commands, (if_true, if_false)))
+            case Branch(predicate, if_true, if_false, site):
+                bodies = self.commands(if_true), self.commands(if_false)
+                return Branch(self._place(predicate), *bodies, Site(site.op, ()))
             case Loop():
                 return self._loop(command)
 
@@ -130,4 +132,6 @@ class _Table:
             for tapes in (loop.replayed, loop.recorded)
         )
         body, advance = self.commands(loop.body), self._assign(loop.advance)
-        return Loop(limit, body, advance, carries=(), replayed=replayed, recorded=recorded)
+        return Loop(
+            limit, body, advance, Site(loop.site.op, ()), replayed=replayed, recorded=recorded
+        )

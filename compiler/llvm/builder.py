@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from symgrad.compiler.llvm.values import SCALAR, Operand, Pointer, Reg, number_text, type_text
 from symgrad.ir.dtypes import DType
@@ -130,10 +130,20 @@ class Builder:
         self._prologue.append(f"  {name} = alloca {kind}")
         return name
 
-    @contextmanager
-    def prologue(self) -> Iterator[None]:
+    def prologue(self) -> AbstractContextManager[None]:
         """Puts straight-line code at the start of the function, from where it reaches every use."""
-        body, self._lines = self._lines, self._prologue
+        return self._writing(self._prologue)
+
+    @contextmanager
+    def preheader(self) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+        """Yields a function like `prologue`, for code that is to run just before this block."""
+        start, lines = len(self._lines), list[str]()
+        yield lambda: self._writing(lines)
+        self._lines[start:start] = lines
+
+    @contextmanager
+    def _writing(self, lines: list[str]) -> Iterator[None]:
+        body, self._lines = self._lines, lines
         try:
             yield
         finally:
@@ -196,6 +206,16 @@ class Builder:
         self._start(then)
         yield
         self.line(f"br label %{done}")
+        self._start(done)
+
+    def branch(self, condition: Reg, *blocks: Callable[[], None]) -> None:
+        """Runs the first of two blocks if a scalar condition holds, and else the second."""
+        *starts, done = self._labels("then", "else", "endif")
+        self.line(f"br {condition.typed}, label %{starts[0]}, label %{starts[1]}")
+        for start, block in zip(starts, blocks, strict=True):
+            self._start(start)
+            block()
+            self.line(f"br label %{done}")
         self._start(done)
 
     @contextmanager

@@ -27,6 +27,8 @@ class Launch(NamedTuple):
     """What it stands for."""
     blocks_per_task: int = 1
     """On a GPU, how many blocks share out each task."""
+    unrolled: frozenset[int] = frozenset()
+    """The positions of the stages that the CPU unrolls. With any, the kernel is inlined."""
 
     @property
     def tasks(self) -> int:
@@ -57,6 +59,8 @@ class ControlOp(NamedTuple):
     """By position, the second buffer of each carry that is not written in place."""
     is_tiled: bool = False
     """Whether the body is one launch, each task of which runs all the iterations by itself."""
+    held: frozenset[int] = frozenset()
+    """The positions of the carries, or of a branch's results, that the CPU keeps in registers."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -138,6 +142,12 @@ class Plan:
             elif isinstance(action, ControlOp):
                 launches += [launch for body in action.bodies for launch in body.launches]
         return launches
+
+    @functools.cached_property
+    def control_ops(self) -> list[ControlOp]:
+        """At every depth, each before those inside it."""
+        ops = (action for action in self.actions if isinstance(action, ControlOp))
+        return [x for op in ops for x in (op, *(y for body in op.bodies for y in body.control_ops))]
 
     @property
     def all_launches(self) -> list[Launch]:

@@ -10,7 +10,7 @@ from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime import commands
-from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure, Tape
+from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure, Site, Tape
 from symgrad.runtime.mpi import Message
 
 _Places = Mapping[Buffer, Place]
@@ -31,12 +31,18 @@ def _placed(plan: Plan, supplied: _Places, arena: Place) -> _Places:
     return {**supplied, **temporaries} | {new: supplied[old] for new, old in plan.in_place.items()}
 
 
+def _interface(op: ControlOp, site: Site) -> tuple[Sequence[Place], Sequence[Place]]:
+    count = len(op.operands)
+    return site.buffers[:count], site.buffers[count : count + len(op.results)]
+
+
 class _Lowering:
     def __init__(self, plan: Plan, first_kernel: int) -> None:
         self._slots = {buffer: Place(base) for base, buffer in enumerate(plan.slots)}
         self._arena = len(plan.slots)
         self._new_base = itertools.count(self._arena + 1).__next__
         self._next_kernel = itertools.count(first_kernel).__next__
+        self._next_control_op = itertools.count().__next__
         self._next_fault = 0
 
     def procedure(self, plan: Plan) -> Procedure:
@@ -66,34 +72,36 @@ class _Lowering:
                 message = Message(target.size, target.dtype, **node.attrs)
                 yield commands.AllReduce(buffers[1], buffers[0], message)
             case ControlOp():
-                count, total = len(action.operands), len(action.operands) + len(action.results)
                 lower = self._loop if action.node.op is loop else self._branch
-                yield from lower(action, buffers[:count], buffers[count:total], places)
+                yield from lower(action, Site(self._next_control_op(), (*buffers,)), places)
 
     def _body(self, body: Plan, interface: Sequence[Place], workspace: Place) -> Commands:
         bound = dict(zip([*body.arguments, *body.outputs], interface, strict=True))
         constants = {buffer: self._slots[buffer] for buffer in body.constants}
         return self._sequence(body.actions, _placed(body, constants | bound, workspace))
 
-    def _branch(
-        self, op: ControlOp, operands: list[Place], results: list[Place], places: _Places
-    ) -> Iterator[Command]:
+    def _branch(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
+        operands, results = _interface(op, site)
         interface, workspace = [*operands[1:], *results], places[op.workspace]
         if_true, if_false = (self._body(body, interface, workspace) for body in op.bodies)
-        yield commands.Branch(operands[0], if_true, if_false)
+        yield commands.Branch(operands[0], if_true, if_false, site)
 
-    def _loop(
-        self, op: ControlOp, operands: list[Place], results: list[Place], places: _Places
-    ) -> Iterator[Command]:
-        """Carries are written in place or double-buffered, so no iteration copies one."""
-        attrs, (body,) = op.node.attrs, op.bodies
+    def _loop(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
+        """Carries are written in place or double-buffered, so no iteration copies one.
+
+        The back end itself moves the `held` ones, whose places serve only to spill them.
+        """
+        attrs, (body,), (operands, results) = op.node.attrs, op.bodies, _interface(op, site)
         carries, scanned, length = attrs["carries"], attrs["scanned"], attrs["length"]
         is_counted = bool(length) and not is_symbolic(length)
         reads, writes = [*operands], [*results]
         start: dict[int, Place] = {}
         advance: dict[int, Place] = {}
-        buffered: list[commands.Carry] = []
+        last_copies: list[Copy] = []
         for at, spare in op.spares.items():
+            if at in op.held:
+                reads[at], writes[at] = results[at], places[spare]
+                continue
             read, written, waiting = (self._new_base() for _ in range(3))
             turns = results[at], places[spare]
             # Where the length is known, the last iteration is made to end in the result.
@@ -101,7 +109,8 @@ class _Lowering:
             start |= {read: operands[at], written: first, waiting: second}
             advance |= {read: Place(written), written: Place(waiting), waiting: Place(written)}
             reads[at], writes[at] = Place(read), Place(written)
-            buffered.append(commands.Carry(read, written, results[at], spare.nbytes))
+            if not is_counted and spare.nbytes:
+                last_copies.append(Copy(results[at], Place(read), spare.nbytes))
 
         def rows(stack: Place, row: Buffer) -> Place:
             base = self._new_base()
@@ -129,8 +138,5 @@ class _Lowering:
         inside = self._body(body, [*reads, *writes], places[op.workspace])
         yield Assign(start)
         limit = reads[0] if length is None and not scanned else length
-        yield commands.Loop(
-            limit, inside, Assign(advance), (*buffered,), op.is_tiled, replayed, recorded
-        )
-        if not is_counted:
-            yield from (Copy(c.result, Place(c.read), c.nbytes) for c in buffered if c.nbytes)
+        yield commands.Loop(limit, inside, Assign(advance), site, op.is_tiled, replayed, recorded)
+        yield from last_copies

@@ -54,6 +54,8 @@ def _remarks(op: ControlOp, names: dict[Buffer, str]) -> Iterator[str]:
     attrs = op.node.attrs
     if op.is_tiled:
         yield ", task by task"
+    if op.held:
+        yield f", with {' and '.join(names[op.results[at]] for at in sorted(op.held))} in registers"
     if attrs.get("length", 0) is None:
         carries = attrs["carries"]
         replayed, recorded = op.operands[carries:][: attrs["scanned"]], op.results[carries:]
@@ -77,7 +79,11 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
             if action.blocks_per_task > 1:
                 tasks += f" of {action.blocks_per_task} blocks"
             check = ", and stop if it fails" if action.faults else ""
-            yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
+            if action.unrolled:
+                unrolled = f"{len(action.unrolled)} of {len(action.kernel.stages)} stages unrolled"
+                yield f"inline k{next(numbers)}({arguments}) with {unrolled}{check}"
+            else:
+                yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
             continue
         if isinstance(action, Exchange):
             call = f"{action.node.op.name}({names[action.source]})"
