@@ -52,6 +52,9 @@ from symgrad.ir.primitives import Elementwise
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime.native import Machine
 
+MOST_VECTORS = 16
+"""Of one buffer. More would only go from register to stack, which a loop does in less code."""
+
 # Costs are in additions.
 _UNPACKING = 1.5  # for each vector that is stored, as some of its readers will want other lanes
 _HALVING = 2.5  # a shuffle and a step
@@ -72,6 +75,9 @@ def unrolled_size(stage: Stage, machine: Machine) -> float:
     if any(x.at.is_symbolic and stage.axes for x in stage.body if isinstance(x, Position)):
         return math.inf
     iterations = math.prod(int(axis.extent) for axis in stage.axes)
+    kept = math.prod(int(axis.extent) for axis in stage.axes if not axis.is_reduction)
+    if (iterations if stage.stores else kept) > MOST_VECTORS * _most_lanes(stage, machine):
+        return math.inf
     lanes = 2 if _is_indirect(stage) else _most_lanes(stage, machine)
     return (iterations - 1) // lanes * (_arithmetic(stage) + len([*stage.elements]))
 

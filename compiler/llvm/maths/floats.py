@@ -77,11 +77,21 @@ def low_latency_polynomial(x: Reg, coefficients: Coefficients) -> Reg:
     constant, *higher = coefficients[x.dtype]
     if len(higher) < 8:
         return polynomial(x, coefficients)
-    terms, power = [*map(x.like, higher)], x
+    return _estrin(x, higher).fma(x, constant)
+
+
+def correction_polynomial(x: Reg, coefficients: Coefficients) -> Reg:
+    """One whose rounding error hardly shows in a result, so that every step can be Estrin's."""
+    listed = coefficients[x.dtype]
+    return polynomial(x, coefficients) if len(listed) < 6 else _estrin(x, listed)
+
+
+def _estrin(x: Reg, coefficients: Sequence[float]) -> Reg:
+    terms, power = [*map(x.like, coefficients)], x
     while len(terms) > 1:
         pairs = [high.fma(power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms, power = pairs + terms[2 * len(pairs) :], power * power
-    return terms[0].fma(x, constant)
+    return terms[0]
 
 
 def at_most(x: Reg, limit: float) -> Reg:

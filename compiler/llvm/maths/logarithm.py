@@ -9,6 +9,7 @@ from symgrad.compiler.llvm.maths import coefficients
 from symgrad.compiler.llvm.maths.floats import (
     LN2,
     bits_of,
+    correction_polynomial,
     exact_product,
     exact_sum,
     format_of,
@@ -20,25 +21,25 @@ from symgrad.ir.dtypes import DType
 
 def log(x: Reg) -> Reg:
     """Within 1 ULP."""
-    k, f = _decompose(x)
-    return _with_special_values(x, _combine(k, f, x.like(0)))
+    return _with_special_values(x, _combine(*_decompose(x), x.like(0)))
 
 
 def log1p(x: Reg) -> Reg:
     """Within 1 ULP."""
     total = 1 + x
-    k, f = _decompose_normal(total)
     correction = (x - (total - 1)) / total
-    return x.eq(0).select(x, _with_special_values(total, _combine(k, f, correction)))
+    logarithm = _combine(*_decompose_normal(total), correction)
+    return x.eq(0).select(x, _with_special_values(total, logarithm))
 
 
 def log2(x: Reg) -> Reg:
     """Within 1 ULP, and exact for powers of two."""
-    k, f = _decompose(x)
+    k, m = _decompose(x)
     first, second = format_of(x).parts(1 / LN2, 2)
+    f = m - 1
     linear, product_lost = exact_product(f, first)
     head, sum_lost = exact_sum(k, linear)
-    tail = _beyond_linear(f, x.like(0)).fma(first, f.fma(second, product_lost + sum_lost))
+    tail = _beyond_linear(m, x.like(0)).fma(first, f.fma(second, product_lost + sum_lost))
     return _with_special_values(x, head + tail)
 
 
@@ -49,8 +50,8 @@ def extended_log(x: Reg) -> tuple[Reg, Reg]:
     not finite.
     """
     layout = format_of(x)
-    k, f = _decompose(x)
-    divisor = 2 + f
+    k, m = _decompose(x)
+    f, divisor = m - 1, m + 1
     s = f / divisor
     square, square_lost = exact_product(s, s)
     # The rounding error of s, times the derivative of atanh. From here on s counts as exact.
@@ -70,36 +71,39 @@ def extended_log(x: Reg) -> tuple[Reg, Reg]:
 
 
 def _decompose(x: Reg) -> tuple[Reg, Reg]:
-    """k and f such that x = 2**k (1 + f) exactly, with 1 + f between sqrt(1/2) and sqrt(2)."""
+    """k and m = 1 + f such that x = 2**k m exactly, with m between sqrt(1/2) and sqrt(2)."""
     layout = format_of(x)
     subnormal = x < 2.0 ** (1 - layout.bias)
-    k, f = _decompose_normal(subnormal.select(x * layout.whole, x))
-    return subnormal.select(k - layout.fraction_bits, k), f
+    k, m = _decompose_normal(subnormal.select(x * layout.whole, x))
+    return subnormal.select(k - layout.fraction_bits, k), m
 
 
 def _decompose_normal(x: Reg) -> tuple[Reg, Reg]:
-    fraction_bits = format_of(x).fraction_bits
-    bits = bits_of(x)
-    k = (bits - bits_of(x.like(math.sqrt(0.5)))) >> fraction_bits
-    significand = (bits - (k << fraction_bits)).bitcast(x.dtype)
+    if not x.lanes:  # which would take a slow trip through the integer registers and back
+        k, m = _decompose_normal(x.splat(2))
+        return k.lane(0), m.lane(0)
+    fraction_bits, bits = format_of(x).fraction_bits, bits_of(x)
+    shifted = bits - bits_of(x.like(math.sqrt(0.5)))
+    k, m = shifted >> fraction_bits, bits - (shifted & -(1 << fraction_bits))
     # Through 32 bits, as AVX2 cannot convert a vector of 64-bit integers.
-    return k.to(DType.int32).to(x.dtype), significand - 1
+    return k.to(DType.int32).to(x.dtype), m.bitcast(x.dtype)
 
 
-def _combine(k: Reg, f: Reg, correction: Reg) -> Reg:
-    """k ln(2) + log(1 + f) + `correction`."""
-    layout = format_of(f)
+def _combine(k: Reg, m: Reg, correction: Reg) -> Reg:
+    """k ln(2) + log(m) + `correction`."""
+    layout = format_of(m)
     ln2_head, ln2_tail = layout.split(LN2, spare_bits=layout.exponent_bits)
-    return k.fma(ln2_head, f + _beyond_linear(f, k.fma(ln2_tail, correction)))
+    return k.fma(ln2_head, (m - 1) + _beyond_linear(m, k.fma(ln2_tail, correction)))
 
 
-def _beyond_linear(f: Reg, extra: Reg) -> Reg:
-    """log(1 + f) - f + `extra`."""
-    s = f / (2 + f)
+def _beyond_linear(m: Reg, extra: Reg) -> Reg:
+    """log(m) - f + `extra`."""
+    f = m - 1
+    s = f / (m + 1)
     square = s * s
     # 2 s = f - f**2 / 2 + s f**2 / 2, which leaves the inexact s in the small terms alone.
     half = f * 0.5
-    series = square.fma(polynomial(square, coefficients.LOG), half * f)
+    series = square.fma(correction_polynomial(square, coefficients.LOG), half * f)
     return (-half).fma(f, s.fma(series, extra))
 
 
