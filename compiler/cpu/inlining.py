@@ -13,17 +13,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from symgrad.compiler.cpu.unrolling import unrolled_size
+from symgrad.compiler.cpu.registers import vector_lanes
+from symgrad.compiler.cpu.unrolling import MOST_VECTORS, unrolled_size
 from symgrad.compiler.plan.actions import Action, ControlOp, Launch, Plan, operations_of
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.ops.control import loop
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime.native import Machine
 
-_LIMITS = 160, 40, 10  # on the instructions of one stage. The first that fits the budget holds
+_LIMITS = 300, 80, 20  # on the instructions of one stage; the first that fits the budget holds
 _BUDGET = 12_000  # instructions for a whole plan, which take LLVM about a second
 _LONG_ITERATION = 200_000  # operations, beside which calls cost nothing
-_LARGEST_HELD = 64  # elements
 
 
 def inline_small_launches(plan: Plan, machine: Machine) -> Plan:
@@ -42,7 +42,7 @@ def inline_small_launches(plan: Plan, machine: Machine) -> Plan:
         assert isinstance(action, ControlOp)
         bodies = [replace(body, actions=[*map(visit, body.actions)]) for body in action.bodies]
         action = action._replace(bodies=bodies)
-        return action._replace(held=frozenset(_held(action)))
+        return action._replace(held=frozenset(_held(action, machine)))
 
     return replace(plan, actions=[*map(visit, plan.actions)]) if sizes else plan
 
@@ -70,13 +70,14 @@ def _is_one_tile(launch: Launch) -> bool:
     return is_fixed and schedule == (launch.extent, 1)
 
 
-def _held(op: ControlOp) -> Iterator[int]:
+def _held(op: ControlOp, machine: Machine) -> Iterator[int]:
     """The positions of the small results that every body leaves in registers."""
     count = op.node.attrs["carries"] if op.node.op is loop else len(op.results)
     written = [(body, _left_in_registers(body)) for body in op.bodies]
     operands = {buffer.storage for buffer in op.operands}
     for at, result in enumerate(op.results[:count]):
-        is_small = not is_symbolic(result.shape) and 0 < result.size <= _LARGEST_HELD
+        most = MOST_VECTORS * vector_lanes(result.dtype, machine)
+        is_small = not is_symbolic(result.shape) and 0 < result.size <= most
         is_left = all(body.outputs[at] in left for body, left in written)
         if is_small and is_left and result.storage not in operands:
             yield at

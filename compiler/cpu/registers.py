@@ -140,7 +140,7 @@ class Registers:
         for run in _runs(sorted(self._unsaved.pop(buffer, ()))):
             for offsets in chunks(run, length):
                 value = self.pack([held[at] for at in offsets])
-                store_run(self.address(buffer) + offsets[0], value, len(offsets))
+                (self.address(buffer) + offsets[0]).store_first(value, len(offsets))
 
     def _load(self, buffer: Buffer, offsets: Offsets) -> Reg:
         if not _is_constant(buffer):
@@ -187,13 +187,6 @@ def load_elements(first: Pointer, offsets: Offsets) -> Reg:
         return _packed(lanes_of((first + offsets[0]).load(count), count))
     scalars = {at: Lane((first + at).load()) for at in dict.fromkeys(offsets)}
     return _packed([scalars[at] for at in offsets])
-
-
-def store_run(first: Pointer, value: Reg, count: int) -> None:
-    """A shorter vector, unlike a masked one, is quick to store and is forwarded to later loads."""
-    if count > 1:
-        value = value.shuffle(range(count)) if value.lanes > count else value.splat(count)
-    first.store(value)
 
 
 def _is_constant(buffer: Buffer) -> bool:

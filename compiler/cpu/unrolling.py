@@ -22,7 +22,6 @@ from symgrad.compiler.cpu.registers import (
     known,
     lanes_of,
     load_elements,
-    store_run,
     vector_lanes,
     width_for,
 )
@@ -57,6 +56,7 @@ MOST_VECTORS = 16
 
 # Costs are in additions.
 _UNPACKING = 1.5  # for each vector that is stored, as some of its readers will want other lanes
+_MATHS = 10  # a function that costs this much has about three instructions for each addition
 _HALVING = 2.5  # a shuffle and a step
 
 
@@ -78,8 +78,10 @@ def unrolled_size(stage: Stage, machine: Machine) -> float:
     kept = math.prod(int(axis.extent) for axis in stage.axes if not axis.is_reduction)
     if (iterations if stage.stores else kept) > MOST_VECTORS * _most_lanes(stage, machine):
         return math.inf
+    costs = [value.op.cost for value in stage.body if isinstance(value, Apply)]
+    inline_maths, accesses = 2 * sum(x for x in costs if x >= _MATHS), len([*stage.elements])
     lanes = 2 if _is_indirect(stage) else _most_lanes(stage, machine)
-    return (iterations - 1) // lanes * (_arithmetic(stage) + len([*stage.elements]))
+    return (iterations - 1) // lanes * (_arithmetic(stage) + inline_maths + accesses)
 
 
 def unroll_nest(nest: Nest, registers: Registers, scope: Scope) -> list[Failure]:
@@ -270,7 +272,7 @@ class _Unroller:
                 result = registers.pack(lanes[part])
                 if step is not None:
                     result = _step(step, load_elements(first, offsets[part]), result)
-                store_run(first + offsets[part][0], result, len(pack[part]))
+                (first + offsets[part][0]).store_first(result, len(pack[part]))
 
     def _write(self, target: Element, pack: Offsets, lanes: Sequence[Lane]) -> None:
         self._registers.write(target.buffer.storage, self._offsets(target.at, pack), lanes)

@@ -320,14 +320,23 @@ class Pointer:
         self.builder.line(f"store {address.typed}, {self.typed}")
 
     def store(self, value: Reg, mask: Reg | None = None) -> None:
+        first_lanes = self.builder.first_lanes
         if mask is None:
             self._store(value, self.dtype.itemsize)
-        elif mask.text == self.builder.first_lanes(1, mask.lanes).text:
-            # With AVX-512, LLVM folds a truncation into a masked store. If just one lane is set, it
-            # then makes a scalar store of that, but forgets to truncate, and so writes too much.
-            self._store(value.lane(0), self.dtype.itemsize)
+        elif (count := mask.text.count("true")) and mask.text == first_lanes(
+            count, mask.lanes
+        ).text:
+            # A masked store is slow on AMD's processors, and is not forwarded to later loads. And
+            # with AVX-512 and one lane, LLVM would forget a truncation that it has folded into it.
+            self.store_first(value, count)
         else:
             self._masked_write("store", "ptr", "p0", self.text, value, mask)
+
+    def store_first(self, value: Reg, count: int) -> None:
+        """Stores so many lanes of a vector, or copies of a scalar."""
+        if value.lanes > count:
+            value = value.shuffle(range(count)) if count > 1 else value.lane(0)
+        self.store(value.splat(count) if count > 1 else value)
 
     def store_aligned(self, value: Reg) -> None:
         self._store(value, self.dtype.itemsize * max(value.lanes, 1))
