@@ -6,11 +6,15 @@ Text is about thirty times quicker to produce than `llvmlite.ir` objects.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 from symgrad.compiler.llvm.values import SCALAR, Operand, Pointer, Reg, number_text, type_text
 from symgrad.ir.dtypes import DType
+
+_T = TypeVar("_T")
 
 # Without the last two, LLVM may split 512-bit vectors in half.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
@@ -97,6 +101,7 @@ class Builder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
+        self._available: ChainMap[Hashable, Any] = ChainMap()
 
     def __str__(self) -> str:
         head = f"{self._head} @{self.name}({', '.join(self._parameters)}) {self._attributes} {{"
@@ -148,6 +153,20 @@ class Builder:
             yield
         finally:
             self._lines = body
+
+    def shared(self, key: Hashable, emit: Callable[[], _T]) -> _T:
+        """Emits pure code, unless code with this key dominates here. LLVM looks in one block."""
+        if key not in self._available:
+            self._available[key] = emit()
+        result: _T = self._available[key]
+        return result
+
+    @contextmanager
+    def _block(self, label: str) -> Iterator[None]:
+        self._start(label)
+        self._available = self._available.new_child()
+        yield
+        self._available = self._available.parents
 
     def variable(self, initial: Reg) -> Variable:
         return Variable(self, initial)
@@ -203,8 +222,8 @@ class Builder:
         """Runs the block if a scalar condition holds. Spills and jumps go to one that `is_rare`."""
         then, done = self._labels("then", "endif")
         self.line(f"br {condition.typed}, label %{then}, label %{done}{_RARELY * is_rare}")
-        self._start(then)
-        yield
+        with self._block(then):
+            yield
         self.line(f"br label %{done}")
         self._start(done)
 
@@ -213,8 +232,8 @@ class Builder:
         *starts, done = self._labels("then", "else", "endif")
         self.line(f"br {condition.typed}, label %{starts[0]}, label %{starts[1]}")
         for start, block in zip(starts, blocks, strict=True):
-            self._start(start)
-            block()
+            with self._block(start):
+                block()
             self.line(f"br label %{done}")
         self._start(done)
 
@@ -228,10 +247,10 @@ class Builder:
         body, done = self._labels("loop", "done")
         # A rotated loop: tested on entry and at the bottom, so an iteration takes one branch.
         self.line(f"br {condition().typed}, label %{body}, label %{done}")
-        self._start(body)
-        yield
-        hint = ", !llvm.loop !0" * is_hot
-        self.line(f"br {condition().typed}, label %{body}, label %{done}{hint}")
+        with self._block(body):
+            yield
+            hint = ", !llvm.loop !0" * is_hot
+            self.line(f"br {condition().typed}, label %{body}, label %{done}{hint}")
         if is_hot and _ALIGNED_LOOP not in self.module.globals:
             self.module.globals.append(_ALIGNED_LOOP)
         self._start(done)

@@ -49,7 +49,7 @@ def reduce_angle(magnitude: Reg) -> Angle:
     builder = magnitude.builder
     parts = [builder.variable(part) for part in _reduce_moderate(magnitude)]
     is_huge = (magnitude >= format_of(magnitude).whole / 256) & (magnitude < math.inf)
-    with builder.when(is_huge.any()):
+    with builder.when(is_huge.any(), is_rare=True):
         reduce = _reduce_huge if magnitude.dtype is DType.float64 else _reduce_widened
         for part, better in zip(parts, reduce(magnitude), strict=True):
             part.set(is_huge.select(better, part.get()))

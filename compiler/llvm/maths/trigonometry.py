@@ -16,13 +16,14 @@ from symgrad.compiler.llvm.values import Reg
 
 def sin(x: Reg) -> Reg:
     """Within 1 ULP."""
-    angle = reduce_angle(abs(x))
-    return _sine(angle, quarter_turns=(bits_of(x) < 0).select(angle.quadrant.like(2), 0))
+    quadrant, sine, cosine = _reduced(x)
+    return _turned(quadrant + (bits_of(x) < 0).select(quadrant.like(2), 0), sine, cosine)
 
 
 def cos(x: Reg) -> Reg:
     """Within 1 ULP."""
-    return _sine(reduce_angle(abs(x)), quarter_turns=1)
+    quadrant, sine, cosine = _reduced(x)
+    return _turned(quadrant + 1, sine, cosine)
 
 
 def arctan2(y: Reg, x: Reg) -> Reg:
@@ -43,9 +44,13 @@ def arctan2(y: Reg, x: Reg) -> Reg:
     return with_sign_of(n.fma(first, from_axis), y)
 
 
-def _sine(angle: Angle, quarter_turns: Reg | int) -> Reg:
-    """The sine of `angle` turned further by `quarter_turns`."""
-    quadrant, head, tail = angle.quadrant + quarter_turns, angle.head, angle.tail
+def _reduced(x: Reg) -> tuple[Reg, Reg, Reg]:
+    """The quarter turns in |x|, and the sine and cosine of the rest. `sin` and `cos` share them."""
+    return x.builder.shared((reduce_angle, x.typed), lambda: _series(reduce_angle(abs(x))))
+
+
+def _series(angle: Angle) -> tuple[Reg, Reg, Reg]:
+    quadrant, head, tail = angle
     square, half = head * head, head * -0.5
     parabola = half.fma(head, 1)
     parabola_lost = half.fma(head, 1 - parabola)
@@ -53,5 +58,9 @@ def _sine(angle: Angle, quarter_turns: Reg | int) -> Reg:
     sine = head + (head * square).fma(polynomial(square, coefficients.SIN), tail * parabola)
     small = (-head).fma(tail, parabola_lost)
     cosine = parabola + (square * square).fma(polynomial(square, coefficients.COS), small)
+    return quadrant, sine, cosine
+
+
+def _turned(quadrant: Reg, sine: Reg, cosine: Reg) -> Reg:
     value = (quadrant & 1).eq(0).select(sine, cosine)
     return (quadrant & 2).eq(0).select(value, -value)
