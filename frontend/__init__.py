@@ -10,6 +10,7 @@ from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
 from symgrad.function import Function, compile
 from symgrad.graph_util import grad
+from symgrad.implicit import fixed_point, root
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
 from symgrad.recomputation import checkpoint
@@ -31,6 +32,7 @@ __all__ = [
     "cuda",
     "custom_gradient",
     "device",
+    "fixed_point",
     "grad",
     "graph_stats",
     "graph_util",
@@ -42,6 +44,7 @@ __all__ = [
     "no_grad",
     "onnx",
     "optim",
+    "root",
     "save",
     "seed",
     "set_default_device",

@@ -16,6 +16,7 @@ from symgrad.passes.control.checkpoint import checkpoint
 from symgrad.passes.control.cond import cond
 from symgrad.passes.control.custom_gradient import custom_gradient
 from symgrad.passes.control.jacobian import jacobian
+from symgrad.passes.control.root import root
 from symgrad.passes.control.scan import scan
 from symgrad.passes.control.sweeps import sweeps
 from symgrad.passes.control.vmap import vmap
@@ -110,6 +111,11 @@ def _jacobian(node: Node, bodies: Sequence[Body], ys: int, xs: int) -> None:
     _fit(bodies, (len(node.inputs) - ys, ys), (len(node.inputs) - xs, xs))
 
 
+def _root(node: Node, bodies: Sequence[Body], count: int, **_: Any) -> None:
+    _fit(bodies, (len(node.inputs), count))
+    _carrying(node, count, stateful=0)
+
+
 def _never_saved(node: Node, **_: Any) -> None:
     raise ValueError("only the compiler makes this operator")
 
@@ -165,6 +171,7 @@ _CHECKS: dict[Op, Callable[..., None]] = {
     onnx_node: _onnx_node,
     vjp: _derivative,
     jvp: _derivative,
+    root: _root,
     jacobian: _jacobian,
     sweeps: _never_saved,
 }

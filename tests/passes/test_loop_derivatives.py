@@ -135,7 +135,7 @@ def test_a_gradient_through_a_long_loop_fits_in_the_root_of_its_length():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize(("steps", "share"), [(64, 0.5), (211, 0.25), (1009, 0.05)])
+@pytest.mark.parametrize(("steps", "share"), [(64, 0.5), (211, 0.25), (1009, 0.06)])
 def test_checkpointed_loops_give_the_same_bits(steps, share, reverse, target):
     xs, h, w = variables(xs=(steps,), h=(300,), w=(300,))
 

@@ -65,6 +65,13 @@ CASES = [
         for rows in (5, 2, 0)
     ),
     Traced(
+        "root",
+        lambda y: sg.root(lambda x: sym.sinh(x) - y, sym.zeros_like(y)),
+        np.arcsinh,
+        (3,),
+        dtypes=["float64"],
+    ),
+    Traced(
         "bounded_while_loop",
         lambda x, count: powers(x, count, 3),
         lambda x, count: x ** (1 + min(count, 3)),
