@@ -30,14 +30,14 @@ from symgrad.ir.dims import Index
 from symgrad.ir.graph import Node
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Contraction
-from symgrad.passes import simplify, thin_matmuls
+from symgrad.passes import simplify, thin_matmuls, tiny_factorisations
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 
 _UNIT_INSTRUCTIONS = 1000  # enough to hide LLVM's 3 ms a module, and few enough to share out
 _TYPICAL_TRIP_COUNT = 16  # of a while loop
 
-RULES = [*simplify.RULES, *thin_matmuls.RULES]
+RULES = [*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES]
 
 
 def cpu_backend(machine: Machine, scaling: Scaling = stepped_schedule) -> Backend[Unit]:

@@ -195,7 +195,7 @@ def _factors(noise, result, node, operands):
 
 
 def _triangle(noise, result, node, operands):
-    return np.triu(_routine(noise, result, node, operands))
+    return np.tril(_routine(noise, result, node, operands))
 
 
 RULES = {
@@ -210,7 +210,7 @@ RULES = {
         _extreme: "maximum minimum reduce_max reduce_min scatter_max",
         _routine: "substitute dft unit_roots",
         _factors: "pivoted_lu",
-        _triangle: "upper_cholesky",
+        _triangle: "lower_cholesky",
     }.items()
     for name in names.split()
 }
