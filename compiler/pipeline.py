@@ -30,6 +30,8 @@ from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.histories import save_matmuls, save_sums
 from symgrad.passes.hoisting import hoist_from_loops
+from symgrad.passes.inner_loops import save_inner_loops
+from symgrad.passes.last_values import sink_last_values
 from symgrad.passes.layout import choose_layouts
 from symgrad.passes.merging import merge_control_flow
 from symgrad.passes.prune import prune_control_flow
@@ -111,7 +113,9 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),
     Pass("merged", _on_graph(merge_control_flow), _has_control_flow),
+    Pass("sunk", _on_graph(at_every_depth(sink_last_values)), _has_loop),
     Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
+    Pass("loops-saved", _on_graph(at_every_depth(save_inner_loops)), _may_store_more),
     Pass("hoisted", _hoist, _has_loop),
     Pass("resimplified", functools.partial(_simplify, is_hoisted=True), _has_loop),
     Pass("matmuls-saved", _on_graph(at_every_depth(save_matmuls)), _may_store_more),
