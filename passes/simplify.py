@@ -25,7 +25,7 @@ from symgrad.ir.ops.arithmetic import (
 from symgrad.ir.ops.barriers import barrier
 from symgrad.ir.ops.conversion import cast, checked_index, full_like
 from symgrad.ir.ops.indirect import gather
-from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.logic import bitwise_and, bitwise_or, equal, where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.special import sqrt
@@ -265,6 +265,16 @@ def chain_to_multiply(node: Node) -> Value | None:
         return broadcast(g, node.out.shape)
     harmless = known_derivative is not None and 0 < known_derivative < math.inf
     return g * derivative if harmless or known_g is not None or not g.dtype.is_float else None
+
+
+@RULES.on(bitwise_and, bitwise_or)
+def known_truth(node: Node) -> Value | None:
+    """`False & x` and its kin, which second derivatives' guards against 0 * inf often become."""
+    for known, other in (node.inputs, node.inputs[::-1]) if node.out.dtype is DType.bool else ():
+        if (truth := _scalar_value(known)) is not None:
+            decides = truth == (node.op is bitwise_or)
+            return broadcast(known if decides else other, node.out.shape)
+    return None
 
 
 @RULES.on(where)

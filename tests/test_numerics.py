@@ -125,6 +125,7 @@ def test_special_values_through_every_elementwise_operator(run, dtype, count, ca
 
 # What tempts a simplifier, written once for `m`, which is NumPy or `sym`.
 TEMPTATIONS = {
+    "known truth": lambda m, x, y: m.where((x < y) & True | (x > y) & False, x, y),
     "x * 0": lambda m, x, y: x * 0,
     "x * zeros": lambda m, x, y: x * m.zeros_like(x),
     "0 / x": lambda m, x, y: 0 / x,

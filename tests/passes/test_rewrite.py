@@ -35,6 +35,9 @@ def operators(values):
         (sym.exp(sym.broadcast_to(x, (9, 4, 4))), ["exp", "broadcast"]),
         (x * 0, ["multiply"]),
         (x + 0, ["add"]),
+        (sym.where((x < y) & False, y, x), []),
+        (sym.where(True | (x < y), x, y), []),
+        ((x < y) & True | False, ["less"]),
     ],
 )
 def test_what_is_left(symbol, expected):
@@ -46,6 +49,13 @@ def test_the_gradients_of_neighbouring_slices_are_joined(order):
     heads = [y[:, at : at + 1] for at in order]
     gradient = sg.grad([x[:, at : at + 1] for at in order], x, heads)
     assert operators(simplified(gradient)) == [*["slice", "add"] * 4, "concatenate"]
+
+
+@pytest.mark.parametrize("truth", [False, True])
+def test_logic_with_a_known_operand_keeps_its_truth_table(truth):
+    p = sym.Variable("p", (2,), "bool")
+    results = sg.compile([p & truth, truth | p], [p])([False, True])
+    assert [result.tolist() for result in results] == [[False, truth], [truth, True]]
 
 
 def test_a_rewritten_node_keeps_the_users_line():
