@@ -16,10 +16,12 @@ from symgrad.compiler.kernel.loops import (
     varying_along,
 )
 from symgrad.compiler.llvm.values import SCALAR
+from symgrad.ir.dims import Index
 from symgrad.runtime.native import Machine
 
 _LONG_CHAIN = 20  # additions' worth of work, beyond which iterations no longer overlap unaided
 _MANY_ITERATIONS = 4096  # which repay the time that a wider body takes to compile
+_LONG_COLUMN, _VECTORS_OF_TOTALS = 64, 4
 
 
 class Vectorisation(NamedTuple):
@@ -49,7 +51,7 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
         axis, lanes = option
         if axis is None:
             return iterations * arithmetic
-        strays = sum(at.stride(axis.name).constant not in (0, 1) for _, at in nest.elements)
+        strays = sum(_strays(at, axis) for _, at in nest.elements)
         varying = varying_along(nest, axis)
         strays += sum(shift.position in varying for shift in shifts)
         vectors = iterations / axis.typical * -(-axis.typical // lanes)
@@ -61,7 +63,23 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
         for axis in reversed(nest.axes)
         if axis.typical > 1 and not (axis.is_reduction and in_order) and not _collides(nest, axis)
     ]
-    return min([*options, Vectorisation(None, SCALAR)], key=cost)
+    best = min([*options, Vectorisation(None, SCALAR)], key=cost)
+    if best.axis and arithmetic < _LONG_CHAIN and _folds_long_columns(nest, best.axis):
+        return best._replace(lanes=_lanes(best.axis, most * _VECTORS_OF_TOTALS))
+    return best
+
+
+def _folds_long_columns(nest: Nest, axis: Axis) -> bool:
+    """Whether several vectors of totals pay: their steps overlap, and use whole cache lines."""
+    if axis.is_reduction or any(_strays(at, axis) for _, at in nest.elements):
+        return False
+    steps = math.prod(x.typical for x in nest.axes if x.is_reduction)
+    return 0 < len(nest.reductions) <= 2 and steps >= _LONG_COLUMN
+
+
+def _strays(at: Index, axis: Axis) -> bool:
+    """Whether lanes along an axis must be gathered or scattered."""
+    return at.stride(axis.name).constant not in (0, 1)
 
 
 def _lanes(axis: Axis, most: int) -> int:

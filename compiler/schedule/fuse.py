@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.schedule.bufferize import Bufferized, Interface
 from symgrad.compiler.schedule.regions import CostModel, Region, form_regions
+from symgrad.compiler.schedule.reuse import reuse_outputs
 from symgrad.compiler.schedule.statements import Buffer, Statement
 
 
@@ -46,7 +47,7 @@ def fuse(ir: Bufferized, model: CostModel) -> Fused:
     def control_flow(statement: Statement) -> ControlFlow:
         return ControlFlow(statement, [fuse(b, model) for b in ir.bodies[statement.node]])
 
-    regions = form_regions(ir.phases, model, ir.updates)
+    regions = reuse_outputs(form_regions(ir.phases, model, ir.updates), ir.outputs, ir.updates)
     parts = [part if isinstance(part, Region) else control_flow(part) for part in regions]
     prepacking = fuse(ir.prepacking, model) if ir.prepacking else None
     interface = ir.arguments, ir.parameters, ir.outputs, ir.updates

@@ -77,10 +77,10 @@ def elide_copies(
     for phase in phases:
         scheduler.schedule(phase)
     aliases = scheduler.aliases
-    return Elided([[_renamed(s, aliases) for s in phase] for phase in scheduler.phases], aliases)
+    return Elided([[renamed(s, aliases) for s in phase] for phase in scheduler.phases], aliases)
 
 
-def _renamed(statement: Statement, aliases: Mapping[Buffer, Buffer]) -> Statement:
+def renamed(statement: Statement, aliases: Mapping[Buffer, Buffer]) -> Statement:
     if not any(buffer in aliases for buffer, _ in statement.accesses):
         return statement
     reads, writes = (

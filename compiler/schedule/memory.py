@@ -13,7 +13,6 @@ from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.regions import Region
 from symgrad.compiler.schedule.statements import Access, Buffer, Dependence, Statement
 from symgrad.compiler.schedule.tiling import stays_in_tile
-from symgrad.ir.primitives import Reduction, Scatter
 from symgrad.ir.sizes import ceil_div, greatest_of, is_symbolic
 from symgrad.runtime.program import ALIGNMENT
 
@@ -132,11 +131,6 @@ class _Space:
         self._gaps.insert(at, (start, stop))
 
 
-def _stores_once(statement: Statement) -> bool:
-    """Whether each iteration finishes one element of its own."""
-    return statement.has_loop_body and not isinstance(statement.op, Reduction | Scatter)
-
-
 def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     """The updates that may be written straight over their parameter.
 
@@ -162,7 +156,7 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
         if moments[reader][0] != moments[writer][0]:
             return moments[reader] < moments[writer]
         if moments[reader] == moments[writer]:  # a loop body loads before it stores
-            return access.layout == writer.write.layout and _stores_once(writer)
+            return access.layout == writer.write.layout and writer.stores_once
         region = fused.parts[moments[writer][0]]
         assert isinstance(region, Region)
         tiled_axes = region.tiling.tiled_axes

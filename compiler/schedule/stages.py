@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symgrad.compiler.schedule.clusters import cluster
 from symgrad.compiler.schedule.statements import Dependence, Statement
 from symgrad.compiler.schedule.tiling import TiledAxes
-from symgrad.ir.primitives import Fold, Reduction, Scatter
+from symgrad.ir.primitives import Fold, Scatter
 from symgrad.ir.types import Ints
 
 LONGEST_STAGE = 96  # statements; LLVM's time grows faster than a loop body does
@@ -48,9 +48,8 @@ def form_stages(
         return (
             edge.access == producer.write
             and writers[edge.access.buffer] == 1
-            and producer.has_loop_body
+            and producer.stores_once
             and edge.later.has_loop_body
-            and not isinstance(producer.op, Reduction | Scatter)
         )
 
     def combine(a: _Loops, b: _Loops, edges: list[Dependence], _: Dependence) -> _Loops | None:

@@ -16,7 +16,7 @@ from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.sources import dim_value, iota
-from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Routine, Scatter
+from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Reduction, Routine, Scatter
 from symgrad.ir.sizes import is_symbolic, typical, typicals
 from symgrad.ir.types import Ints, TensorType
 
@@ -135,6 +135,11 @@ class Statement:
     def has_loop_body(self) -> bool:
         """Whether it works element by element, so that others can share its loops."""
         return not isinstance(self.op, Contraction | Routine | Control)
+
+    @property
+    def stores_once(self) -> bool:
+        """Whether each iteration finishes one element of its own."""
+        return self.has_loop_body and not isinstance(self.op, Reduction | Scatter)
 
     @property
     def repeats(self) -> str:
