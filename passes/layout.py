@@ -24,6 +24,7 @@ from symgrad.ir.ops.views import (
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Elementwise, Reduction
 from symgrad.ir.types import Ints
+from symgrad.passes.records import transpose_records
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.passes.simplify import repeated_transpose, view_after_barrier, view_of_a_number
 
@@ -34,7 +35,7 @@ _SINKING.on(barrier)(view_after_barrier)
 
 
 def choose_layouts(outputs: Sequence[Value]) -> list[Value]:
-    return sink_transposes(orient_matmuls(outputs))
+    return transpose_records(sink_transposes(orient_matmuls(outputs)))
 
 
 def orient_matmuls(outputs: Sequence[Value]) -> list[Value]:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from symgrad.compiler.cpu.partial import load_in_pieces, store_in_pieces
 from symgrad.compiler.cpu.runs import Run, may_have_runs, unchecked
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.cpu.vectorise import vectorise
@@ -397,13 +396,13 @@ class _Emitter:
         if not place.spread:
             return place.first.load().splat(lanes)
         if lanes and 0 < self._spare.bit_count() <= 2:
-            return load_in_pieces(place.first, self._spare, lanes)
+            # In the pieces in which it was stored, as no store is forwarded to a masked load.
+            part = place.first.load(self._spare)
+            return part.shuffle([min(lane, self._spare) for lane in range(lanes)], part.like(0))
         return place.first.load(lanes, self._mask)
 
     def _store(self, place: _Place, value: Reg) -> None:
         if isinstance(place.spread, Reg):
             place.first.scatter(place.spread, value, self._mask)
-        elif value.lanes and self._spare:
-            store_in_pieces(place.first, self._spare, value)
         else:
             place.first.store(value, self._mask if value.lanes else None)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.runtime.native import Machine
 
@@ -54,27 +52,3 @@ class PartialVector:
             target.store(value, self._mask)
         for lane, offset in enumerate(self._offsets):
             (target + offset).store(value.lane(lane))
-
-
-def _pieces(count: int) -> Iterator[range]:
-    """Runs of lanes that add up to `count`, and whose lengths are powers of two."""
-    for bit in reversed(range(count.bit_length())):
-        if count >> bit & 1:
-            start = count >> bit + 1 << bit + 1
-            yield range(start, start + (1 << bit))
-
-
-def store_in_pieces(target: Pointer, count: int, value: Reg) -> None:
-    """Stores the first `count` lanes. AVX2's masked store is slow, and no load forwards from it."""
-    for piece in _pieces(count):
-        (target + piece.start).store(value.shuffle(piece))
-
-
-def load_in_pieces(source: Pointer, count: int, lanes: int) -> Reg:
-    """Loads what `store_in_pieces` stored. The other lanes are 0."""
-    vector = source.builder.constant(0, source.dtype, lanes)
-    for piece in _pieces(count):
-        part = (source + piece.start).load(len(piece))
-        spread = part.shuffle([lane % len(piece) for lane in range(lanes)])
-        vector = vector.shuffle([lane + lanes * (lane in piece) for lane in range(lanes)], spread)
-    return vector
