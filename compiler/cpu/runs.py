@@ -11,6 +11,7 @@ from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.kernel.loops import Apply, Axis, Nest, Scalar, Store
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.values import Pointer, Reg
+from symgrad.ir.dims import Index
 from symgrad.ir.ops.conversion import checked_index
 from symgrad.ir.sizes import typical
 
@@ -27,7 +28,8 @@ def unchecked(value: Scalar) -> Scalar | None:
 def may_have_runs(store: Store, axis: Axis) -> bool:
     if store.step is None or store.shift is None or axis.name in store.target.at:
         return False
-    return min(typical(store.shift.length), axis.typical) >= _MANY
+    length: int | Index = store.shift.length  # a form's is a parameter
+    return axis.typical >= _MANY and (isinstance(length, Index) or typical(length) >= _MANY)
 
 
 class Run:

@@ -20,7 +20,9 @@ _LARGE = 1 << 20  # bytes
 _Parts = Sequence[Region | Statement]
 
 
-def reuse_outputs(parts: _Parts, outputs: Collection[Buffer], updates: Collection[Buffer]) -> _Parts:
+def reuse_outputs(
+    parts: _Parts, outputs: Collection[Buffer], updates: Collection[Buffer]
+) -> _Parts:
     large = {y for y in outputs if y.typical_bytes >= _LARGE and not y.source}
     aliases = dict(_aliases(parts, large, {*outputs, *updates})) if large else {}
     return [_with_aliases(part, aliases) for part in parts] if aliases else parts

@@ -16,7 +16,15 @@ from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.sources import dim_value, iota
-from symgrad.ir.primitives import Contraction, Control, Elementwise, Primitive, Reduction, Routine, Scatter
+from symgrad.ir.primitives import (
+    Contraction,
+    Control,
+    Elementwise,
+    Primitive,
+    Reduction,
+    Routine,
+    Scatter,
+)
 from symgrad.ir.sizes import is_symbolic, typical, typicals
 from symgrad.ir.types import Ints, TensorType
 

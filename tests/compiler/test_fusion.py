@@ -1,6 +1,7 @@
 """What fuses, read off the plan."""
 
 import numpy as np
+import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
@@ -114,3 +115,29 @@ def test_a_long_chain_reuses_its_space():
     for _ in range(20):
         x = sym.exp(x - sym.sum(x))
     assert plan_of(x).arena.nbytes < 3 * 600 * 600 * 4
+
+
+def test_a_large_output_is_computed_in_the_place_of_its_last_temporary():
+    x = sym.Variable("x", (300_000,), "float64")
+    powers = sym.exp(x)
+    shares = powers / sym.sum(powers)
+    assert plan_of([shares]).arena.nbytes < 4096
+    array = np.random.default_rng(0).standard_normal(x.shape)
+    # In the others the temporary is read out of step, later, or is an output itself.
+    others = [shares + powers[::-1]], [shares, powers * sym.sum(shares)], [shares, powers]
+    for outputs in [shares], *others:
+        found, expected = (sg.compile(outputs, [x], target=t)(array) for t in ("llvm", "numpy"))
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("cuts", [(1, 1), (1, 1, 2), (0, 1, 1, 0, 2)])
+def test_gradients_of_the_same_slice_are_added_before_they_are_joined(cuts):
+    x = sym.Variable("x", (3, 4), "float64")
+    weights = [sym.Variable(f"w{at}", (4,), "float64") for at in range(len(cuts))]
+    gradient = sg.grad(sum(sym.sum(x[at] * w) for at, w in zip(cuts, weights, strict=True)), x)
+    statements = (s for launch in plan_of([gradient]).launches for s in launch.statements)
+    assert all(s.iterations < 12 for s in statements)
+    arrays = [np.array([-0.0, 0.0, 1.0, -0.0 if at % 2 else 2.0]) for at in range(len(cuts))]
+    functions = (sg.compile(gradient, [x, *weights], target=t) for t in ("llvm", "numpy"))
+    found, expected = (function(np.ones(x.shape), *arrays) for function in functions)
+    assert found.tobytes() == expected.tobytes()

@@ -88,3 +88,11 @@ def test_a_loop_checks_its_indices_once(repeat):
         function(np.ones(LENGTH), rows, columns, values)
     if repeat is while_positive:
         assert (function(-np.ones(LENGTH), rows, columns, values) == -1).all()
+
+
+def test_eager_tensors():
+    x, (rows, columns, values) = np.arange(float(LENGTH)), matrix()
+    expected = np.zeros_like(x)
+    np.add.at(expected, rows, values * x[columns])
+    found = product(*map(sg.Tensor, (x, rows, columns, values)))
+    np.testing.assert_array_equal(found.numpy(), expected)
