@@ -95,4 +95,4 @@ def test_eager_tensors():
     expected = np.zeros_like(x)
     np.add.at(expected, rows, values * x[columns])
     found = product(*map(sg.Tensor, (x, rows, columns, values)))
-    np.testing.assert_array_equal(found.numpy(), expected)
+    np.testing.assert_array_equal(np.asarray(found), expected)
