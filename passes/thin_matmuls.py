@@ -16,7 +16,7 @@ from symgrad.ir.sizes import typical
 from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
-_SMALLEST_MATMUL = 2048  # multiply-adds; fewer take less time than entering the matrix kernel
+_SMALLEST_MATMUL = 1024  # multiply-adds; fewer take less time than entering the matrix kernel
 _SMALLEST_MATVEC = 1024
 _NARROWEST_MATRIX = 16  # a narrower one is hardly larger than the vectors that it multiplies
 
