@@ -9,6 +9,7 @@ A reduction is a halving tree however it is packed, so its bits do not depend on
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -69,10 +70,13 @@ def unrolled_size(stage: Stage, machine: Machine) -> float:
     """About how many instructions unrolling adds to a stage's. Infinite if it cannot be done."""
     if not isinstance(stage, Nest) or any(axis.extent.constant is None for axis in stage.axes):
         return math.inf
-    is_plain = all(isinstance(x, Load | Number | Position | Apply | Carry) for x in stage.body)
-    if not is_plain or any(at.is_symbolic or is_symbolic(b.shape) for b, at in stage.elements):
+    if not all(isinstance(x, Load | Number | Position | Apply | Carry) for x in stage.body):
         return math.inf
-    if any(x.at.is_symbolic and stage.axes for x in stage.body if isinstance(x, Position)):
+    indices = [at for _, at in stage.elements]
+    indices += [value.at for value in stage.body if isinstance(value, Position)]
+    if any(at.stride(axis.name).is_symbolic for at in indices for axis in stage.axes):
+        return math.inf
+    if any(reduction.target.at.is_symbolic for reduction in stage.reductions):
         return math.inf
     iterations = math.prod(int(axis.extent) for axis in stage.axes)
     kept = math.prod(int(axis.extent) for axis in stage.axes if not axis.is_reduction)
@@ -163,7 +167,7 @@ class _Unroller:
             for load in nest.body
             if isinstance(load, Load)
             for pack in packs
-            if load in operands and not load.shift
+            if load in operands and _is_static(load.source, load.shift)
         }
         cost = len(packs) * (_arithmetic(nest) + 0.01)  # copies are better as vectors
         cost += sum(self._registers.cost(*read) for read in reads)
@@ -174,9 +178,13 @@ class _Unroller:
             cost += _HALVING * halvings * self._kept * len(nest.reductions)
         return cost
 
+    def _origin(self, at: Index) -> Index:
+        return at.at_zero(START, TASK, *(axis.name for axis in self._axes))
+
     def _offsets(self, at: Index, pack: Offsets) -> Offsets:
+        """They count from the index's origin if that is symbolic, and else from 0."""
         if (table := self._tables.get(at)) is None:
-            table = [int(at.at_zero(START, TASK, *(axis.name for axis in self._axes)))]
+            table = [0 if at.is_symbolic else int(self._origin(at))]
             for axis in self._axes:
                 stride = int(at.stride(axis.name))
                 table = [x + step * stride for x in table for step in range(int(axis.extent))]
@@ -200,10 +208,11 @@ class _Unroller:
         match value:
             case Number():
                 return builder.constant(value.value.item(), value.dtype)
-            case Position() if value.at.is_symbolic:
-                return builder.index(self._scope.value(value.at)).to(value.dtype)
             case Position():
-                return known(builder, self._offsets(value.at, pack), DType.int64).to(value.dtype)
+                offsets = known(builder, self._offsets(value.at, pack), DType.int64)
+                if value.at.is_symbolic:
+                    offsets += self._scope.value(self._origin(value.at))
+                return offsets.to(value.dtype)
             case Carry():
                 state = (
                     carried[value]
@@ -233,33 +242,40 @@ class _Unroller:
 
     def _load(self, load: Load, pack: Offsets) -> list[Lane]:
         buffer, offsets = load.source.buffer.storage, self._offsets(load.source.at, pack)
-        if load.shift is None:
+        if _is_static(load.source, load.shift):
             if (load, offsets) not in self._loaded:
                 self._loaded[load, offsets] = self._registers.read(buffer, offsets)
             return self._loaded[load, offsets]
         lanes = []
-        for first, part in self._shifted(load.source, load.shift, pack):
+        for first, part in self._addressed(load.source, load.shift, pack):
             lanes += lanes_of(load_elements(first, offsets[part]), len(pack[part]))
         return lanes
 
-    def _shifted(
-        self, element: Element, shift: Shift, pack: Offsets
+    def _addressed(
+        self, element: Element, shift: Shift | None, pack: Offsets
     ) -> Iterator[tuple[Pointer, slice]]:
         """The parts of a pack that share a position, each with the address of its offset 0."""
-        buffer, positions = element.buffer.storage, self._values[shift.position]
+        buffer, value = element.buffer.storage, self._scope.value
         self._registers.release([buffer])
+        first = self._registers.address(buffer)
+        if element.at.is_symbolic:
+            first += value(self._origin(element.at))
+        if shift is None:
+            yield first, slice(0, len(pack))
+            return
+        # Graphs check their indices; this only makes sure that none can ever leave the buffer.
+        last = self._builder.index(value(shift.length - 1)).to(DType.uint64)
+        positions = self._values[shift.position]
         starts = [at for at, lane in enumerate(positions) if not at or lane != positions[at - 1]]
-        for start, stop in zip(starts, [*starts[1:], len(pack)], strict=True):
-            # Graphs check their indices; this only makes sure that none can ever leave the buffer.
-            position = self._registers.pack([positions[start]]).to(DType.uint64)
-            distance = position.min(shift.length - 1).to(DType.int64) * shift.stride
-            yield self._registers.address(buffer) + distance, slice(start, stop)
+        for start, stop in itertools.pairwise([*starts, len(pack)]):
+            position = self._registers.pack([positions[start]]).to(DType.uint64).min(last)
+            yield first + position.to(DType.int64) * value(shift.stride), slice(start, stop)
 
     def _store(self, store: Store, pack: Offsets) -> None:
         """Updates that may share a target are made one at a time."""
         (target, value, step, shift), registers = store, self._registers
         offsets, lanes = self._offsets(target.at, pack), self._values[value]
-        if shift is None:
+        if _is_static(target, shift):
             for part in _split(slice(0, len(pack)), len({*offsets}) == len(pack)):
                 new = lanes[part]
                 if step is not None:
@@ -267,7 +283,7 @@ class _Unroller:
                     new = lanes_of(_step(step, old, registers.pack(new)), len(new))
                 self._write(target, pack[part], new)
             return
-        for first, shared in self._shifted(target, shift, pack):
+        for first, shared in self._addressed(target, shift, pack):
             for part in _split(shared, is_contiguous(offsets[shared])):
                 result = registers.pack(lanes[part])
                 if step is not None:
@@ -298,6 +314,11 @@ class _Unroller:
             lanes = lanes_of(total, total.lanes)
             total = _step(step, *map(self._registers.pack, (lanes[:half], lanes[half:])))
         return total
+
+
+def _is_static(element: Element, shift: Shift | None) -> bool:
+    """Whether an access's elements are known now, so that they can be in registers."""
+    return shift is None and not element.at.is_symbolic
 
 
 def _split(part: slice, stays_whole: bool) -> list[slice]:

@@ -7,7 +7,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.compiler.cpu import inlining
+from symgrad.compiler.cpu import backend, inlining
 from symgrad.runtime import native
 from tests.machines import AVX512, NEON
 from tests.passes.test_hoisting import assert_same_as_interpreted
@@ -41,8 +41,9 @@ def test_a_loop_on_small_matrices_calls_nothing_and_holds_its_carries():
 
 @pytest.mark.parametrize("machine", [AVX512, NEON], ids=["avx512", "neon"])
 def test_unrolled_code_compiles_for_other_processors(machine):
-    entry, *_ = stages_of(filtering()[0][:1], processor=machine).code
-    assert "fmul" in entry.source and native.object_code(entry.source, machine)
+    compilation = stages_of(filtering()[0][:1], processor=machine)
+    assert compilation.plan.control_ops[0].held
+    assert all(native.object_code(unit.source, machine) for unit in compilation.code)
 
 
 def test_only_the_small_stages_of_a_mixed_body_are_unrolled():
@@ -59,6 +60,31 @@ def test_only_the_small_stages_of_a_mixed_body_are_unrolled():
     assert op.held == {1}
     assert 0 < sum(len(x.unrolled) for x in launches) < sum(len(x.kernel.stages) for x in launches)
     assert_same_as_interpreted([*last, rows], inputs)
+
+
+def test_arrays_of_named_lengths_are_read_and_written_in_unrolled_code(monkeypatch):
+    inputs = table, xs = variable("table", "n", 3), variable("xs", "steps", 3)
+
+    def step(state, x):
+        at, y, marks = state
+        y = y * table[-1] + table[at] * x
+        marks = sym.set_item(marks, -2, marks[0] + y)
+        return ((at * 3 + 1) % table.shape[0], y, sym.set_item(marks, at, -y)), marks[-2]
+
+    last, rows = sym.scan(step, (0, xs[0], table), xs)
+    outputs = [*last, rows]
+    plans, inline = [], backend.inline_small_launches
+    monkeypatch.setattr(
+        backend, "inline_small_launches", lambda *a: plans.append(inline(*a)) or plans[-1]
+    )
+    compiled, reference = (sg.compile(outputs, inputs, target=x) for x in ("llvm", "numpy"))
+    for n, steps in (2, 9), (7, 15), (14, 3):
+        arrays = np.random.normal(size=(n, 3)), np.random.normal(size=(steps, 3))
+        for pair in zip(compiled(*arrays), reference(*arrays), strict=True):
+            np.testing.assert_array_equal(*pair)
+    (op,) = plans[-1].control_ops
+    assert plans[-1].env and op.held == {0, 1}
+    assert all(len(x.unrolled) == len(x.kernel.stages) for x in op.bodies[0].launches)
 
 
 def test_nothing_is_inlined_outside_loops_or_beside_long_kernels():
