@@ -115,9 +115,9 @@ class Unit(NamedTuple):
 def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
     table, code_of = SizeTable(plan), functools.partial(kernel_code, machine=machine)
-    entry, kernels, nests = entry_code(plan, code_of, table, machine, timed)
+    entry, kernels, callees = entry_code(plan, code_of, table, machine, timed)
     defined, units = set[str](), []
-    for modules in (*(kernel.modules for kernel in kernels), nests):
+    for modules in (*(kernel.modules for kernel in kernels), callees):
         units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
         defined.update(modules)
     if plan.env:

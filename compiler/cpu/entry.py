@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
-from symgrad.compiler.cpu.inline_kernels import emit_inline, stop_if_failed
+from symgrad.compiler.cpu.inline_kernels import emit_inline
 from symgrad.compiler.cpu.kernels import KernelCode
+from symgrad.compiler.cpu.outlining import named_by_content
 from symgrad.compiler.cpu.registers import Cell, Registers
 from symgrad.compiler.cpu.tapes import Tapes, row_count
 from symgrad.compiler.cpu.timers import Timers
@@ -51,8 +53,20 @@ class EntryCode(NamedTuple):
     module: Module
     kernels: list[KernelCode]
     """Those that it launches."""
-    nests: dict[str, Module]
-    """Those that inlined kernels call, by their symbols."""
+    callees: dict[str, Module]
+    """Its other functions, by their symbols: loops, and the nests that inlined kernels call."""
+
+
+@dataclass(frozen=True)
+class _Program:
+    """What the functions of an entry point share."""
+
+    plan: Plan
+    kernels: Mapping[int, KernelCode]
+    table: SizeTable
+    machine: Machine
+    callees: dict[str, Module] = field(default_factory=dict)
+    tape_numbers: Iterator[int] = field(default_factory=itertools.count)
 
 
 def entry_code(
@@ -68,37 +82,55 @@ def entry_code(
     """
     launches = enumerate(plan.all_launches)
     kernels = {at: code_of(launch.kernel) for at, launch in launches if not launch.unrolled}
-    code = EntryCode(Module(machine.converts_float16), [*kernels.values()], {})
-
-    def define(name: str, procedure: Procedure, timed: bool = False) -> None:
-        # A straight run of calls gains nothing from LLVM's slow instruction selector.
-        if all(isinstance(command, Launch | Copy) for command in procedure.commands):
-            builder = code.module.define(name, DType.int32, "", UNOPTIMISED)
-        else:
-            builder = code.module.function(name, DType.int32)
-        entry = _Entry(builder, plan, procedure, kernels, table, machine, timed)
-        entry.emit()
-        code.nests.update(entry.nests)
-
-    define(ENTRY_POINT, lower_plan(plan), timed)
+    program, module = _Program(plan, kernels, table, machine), Module(machine.converts_float16)
+    _define(module, ENTRY_POINT, program, lower_plan(plan), timed)
     if plan.prepacking:
-        define(PREPACK_POINT, lower_prepacking(plan))
-    return code
+        _define(module, PREPACK_POINT, program, lower_prepacking(plan), timed=False)
+    return EntryCode(module, [*kernels.values()], program.callees)
 
 
-class _Entry:
+def _define(
+    module: Module, name: str, program: _Program, procedure: Procedure, timed: bool
+) -> None:
+    """Each outermost loop or branch is a module of its own, so that LLVM compiles them at once."""
+    # A straight run of calls gains nothing from LLVM's slow instruction selector.
+    builder = module.define(name, DType.int32, "", UNOPTIMISED)
+    entry = _Function(builder, program, procedure, timed)
+    for commands in _split_at_control_flow(procedure.commands):
+        if isinstance(commands[0], Launch | Copy):
+            entry.run(commands)
+            continue
+        part = Module(module.converts_float16)
+        function = _Function(part.function("control", DType.int32), program, procedure, timed)
+        function.run(commands)
+        function.finish()
+        program.callees[symbol := named_by_content(part, "control")] = part
+        entry.call(symbol)
+    entry.finish()
+
+
+def _split_at_control_flow(commands: Commands) -> list[Commands]:
+    """A loop stays with the `Assign` before it and the copies after it, which share its bases."""
+    starts = [
+        at
+        for at, (before, command) in enumerate(itertools.pairwise((None, *commands)))
+        if at == 0
+        or isinstance(command, Assign | Branch)
+        or (isinstance(command, Launch) and not isinstance(before, Launch))
+    ]
+    return [commands[start:stop] for start, stop in itertools.pairwise([*starts, len(commands)])]
+
+
+class _Function:
+    """One with the signature of an entry point."""
+
     def __init__(
-        self,
-        builder: Builder,
-        plan: Plan,
-        procedure: Procedure,
-        kernels: Mapping[int, KernelCode],
-        table: SizeTable,
-        machine: Machine,
-        timed: bool,
+        self, builder: Builder, program: _Program, procedure: Procedure, timed: bool
     ) -> None:
-        self._builder, self._procedure, self._kernels = builder, procedure, kernels
-        self._launches, self._table, self._machine = plan.all_launches, table, machine
+        plan, table = program.plan, program.table
+        self._builder, self._procedure, self._kernels = builder, procedure, program.kernels
+        self._launches, self._table, self._machine = plan.all_launches, table, program.machine
+        self._control_ops, self._callees = plan.control_ops, program.callees
         self._slots = builder.pointer_parameter("slots", DType.int64)
         self._arena = builder.pointer_parameter("arena")
         self._pool = builder.pointer_parameter("pool")
@@ -107,7 +139,7 @@ class _Entry:
             with builder.prologue():
                 self._sizes = (self._slots + len(plan.slots)).load_pointer(DType.int64)
         self._bases = Bases(builder, self._given_base, table, lambda: self._sizes)
-        self._tapes = Tapes(self._bases, self._pool)
+        self._tapes = Tapes(self._bases, self._pool, program.tape_numbers)
         self._arguments = _words(builder, self._most_words())
         self._status = Pointer(builder, DType.int32, builder.allocate("{i32, ptr, i64}"))
         self._unpolled_work = builder.variable(builder.constant(0))
@@ -116,18 +148,23 @@ class _Entry:
         if timed:
             last_slot = self._slots + len(plan.slots) + table.is_used
             self._timers = Timers(last_slot.load_pointer(DType.int64))
-        self._control_ops = plan.control_ops
-        self.nests: dict[str, Module] = {}
-
-    def emit(self) -> None:
-        success = self._builder.constant(0, DType.int32)
-        self._status.store(success)
+        self._status.store(builder.constant(0, DType.int32))
         # Routines that run parallel loops of their own find the pool after the status.
-        step = self._builder.index(self._bases.size(self._scratch_bytes))
+        step = self._bases.size(self._scratch_bytes)
         _store_words([self._pool, step], self._status.to(DType.int64) + 1)
+
+    def run(self, commands: Commands) -> None:
         results = {buffer.storage for op in self._control_ops for buffer in op.results}
-        self._run(self._procedure.commands, Registers(self._builder, self._machine, results))
-        self._builder.return_(success)
+        self._run(commands, Registers(self._builder, self._machine, results))
+
+    def call(self, symbol: str) -> None:
+        arguments = self._slots, self._arena, self._pool
+        self._builder.return_unless_zero(
+            self._builder.call_value(DType.int32, SCALAR, symbol, *arguments)
+        )
+
+    def finish(self) -> None:
+        self._builder.return_(self._builder.constant(0, DType.int32))
 
     def _given_base(self, base: int) -> Pointer:
         is_arena = base == self._procedure.arena
@@ -183,7 +220,7 @@ class _Entry:
                 nests = emit_inline(
                     launch, registers, self._scratch, sizes, self._status, first_fault
                 )
-            self.nests |= nests
+            self._callees.update(nests)
 
     def _timing(self, command: Launch, runs: Reg | int = 1) -> AbstractContextManager[None]:
         return self._timers.timing(command.kernel, runs) if self._timers else nullcontext()
@@ -204,7 +241,7 @@ class _Entry:
                 job = kernel, arguments, size(launch.tasks), scratch, size(self._scratch_bytes)
                 builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         if launch.faults:
-            stop_if_failed(self._status)
+            builder.return_unless_zero(self._status.load())
 
     def _control(self, command: Branch | Loop, registers: Registers) -> None:
         """The `held` results come back in cells. All the others are written in memory."""
@@ -315,9 +352,7 @@ class _Entry:
         unpolled.set(unpolled.get() + min(work, _POLLING_WORK))
         with builder.when(unpolled.get() >= _POLLING_WORK, is_rare=True):
             unpolled.set(0)
-            answer = poll(self._pool)
-            with builder.when(answer.ne(0)):
-                builder.return_(answer)
+            builder.return_unless_zero(poll(self._pool))
 
 
 def poll(pool: Pointer) -> Reg:

@@ -40,11 +40,11 @@ def generic_backend(machine: Machine, env: ShapeEnv) -> Backend[Unit]:
 
 def _emit(plan: Plan, machine: Machine) -> list[Unit]:
     table = _Table(plan)
-    entry, kernels, nests = entry_code(plan, lambda x: _Kernel(x, machine).emit(), table, machine)
+    entry, kernels, callees = entry_code(plan, lambda x: _Kernel(x, machine).emit(), table, machine)
     for code in kernels:
         entry.include(code.modules.pop(code.symbol))
-        nests |= code.modules
-    units = [Unit(str(nest), is_library=True) for nest in nests.values()]
+        callees |= code.modules
+    units = [Unit(str(module), is_library=True) for module in callees.values()]
     return [Unit(str(entry), True, table.entries), *units, *library_units(plan, machine)]
 
 

@@ -54,10 +54,5 @@ def emit_inline(
                 scope.report(*failure)
             builder.return_(status.load())
     if len({failure.fault for failure in failures}) < len(launch.faults):
-        stop_if_failed(status)
+        builder.return_unless_zero(status.load())
     return nests
-
-
-def stop_if_failed(status: Pointer) -> None:
-    with status.builder.when(status.load().ne(0), is_rare=True):
-        status.builder.return_(status.load())

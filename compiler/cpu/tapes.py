@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,11 +19,11 @@ def row_count(handle: Pointer) -> Reg:
 
 
 class Tapes:
-    """Those of one function, which it numbers."""
+    """Those of one function."""
 
-    def __init__(self, bases: Bases, pool: Pointer) -> None:
+    def __init__(self, bases: Bases, pool: Pointer, numbers: Iterator[int]) -> None:
         self._bases, self._pool, self._builder = bases, pool, pool.builder
-        self._numbers = itertools.count()
+        self._numbers = numbers
 
     @contextmanager
     def recording(self, tapes: Sequence[Tape]) -> Iterator[Callable[[], None]]:
@@ -65,7 +64,6 @@ class Tapes:
         reserve = (self._pool.to(DType.int64) + _RESERVE_TAPE).load_pointer(DType.uint8)
         request = self._pool, next(self._numbers), (rows + 1) * stride, span
         status = builder.call_value(DType.int32, SCALAR, reserve, *request)
-        with builder.when(status.ne(0)):
-            builder.return_(status)
+        builder.return_unless_zero(status)
         self._bases.point(tape.base, span.load_pointer(DType.uint8) + rows * row_bytes)
         return (span + 1).load() // stride

@@ -210,6 +210,10 @@ class Builder:
         self.line("ret void" if value is None else f"ret {value.typed}")
         self._start(*self._labels("unreached"))
 
+    def return_unless_zero(self, status: Reg) -> None:
+        with self.when(status.ne(0), is_rare=True):
+            self.return_(status)
+
     def _labels(self, *roles: str) -> list[str]:
         number = next(self._numbers)
         return [f"{role}{number}" for role in roles]
