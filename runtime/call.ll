@@ -68,7 +68,10 @@
 @method = constant { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null } ; METH_FASTCALL
 
 @two_integers = private constant [3 x i8] c"LL\00"
+@outgrown = private constant [69 x i8]
+    c"the values that a loop records for its gradient have outgrown memory\00"
 
+@PyExc_MemoryError = external global ptr
 @ndarray = external global i8
 @NotImplemented = external global i8
 @check_growth = external global i8                ; that of capacity.py
@@ -77,7 +80,6 @@ declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyErr_Occurred()
 declare i32 @PyErr_BadArgument()
-declare ptr @PyErr_NoMemory()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i64 @PyTuple_Size(ptr)
@@ -211,7 +213,8 @@ yes:
 
 define internal i32 @refuse_tape() nounwind {
   %gil = call i32 @PyGILState_Ensure()
-  call ptr @PyErr_NoMemory()
+  %error = load ptr, ptr @PyExc_MemoryError
+  call void @PyErr_SetString(ptr %error, ptr @outgrown)
   call void @PyGILState_Release(i32 %gil)
   ret i32 -1
 }
