@@ -37,7 +37,7 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
 
 def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
     """The block of each of `ys` by each of `xs`. Which mode runs is left to the shapes."""
-    if not xs:
+    if not xs or not ys:
         return []
     trace = Trace()
     directions, seeds = tuple(map(stand_in, xs)), tuple(map(stand_in, ys))
@@ -50,13 +50,13 @@ def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
 def jacobian(y: Any, xs: Any) -> Any:
     """The derivative of each element of `y` by each of `x`, of shape `y.shape + x.shape`.
 
-    A list for `xs` gives a list. The work is one batched pass for each element of `xs` or of `y`,
-    whichever has fewer.
+    A list for `xs` gives a list, and one for `y` a list of those. The work is one batched pass for
+    each element of `xs` or of `y`, whichever has fewer.
     """
     if is_eager([y, xs]):
         return derivatives.jacobian(y, xs)
-    form, inputs = PyTree.of(xs)
-    return form.build(_jacobians([value_of(y)], inputs))
+    (outer, outputs), (form, inputs) = PyTree.of(y), PyTree.of(xs)
+    return outer.holding(form).build(_jacobians(outputs, inputs))
 
 
 def hessian(y: Any, xs: Any) -> Any:

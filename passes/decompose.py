@@ -1,7 +1,8 @@
 """Lowers a typed graph to primitives, with every dtype conversion spelt out."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 
+from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import check_fits
 from symgrad.ir.dtypes import DType
@@ -33,6 +34,7 @@ class _Decomposition:
         self._zeros = Zeros()
         self._lowered: set[Value] = set()
         """An expansion may look behind its operands, and must not lower that again."""
+        self._repeated: dict[Hashable, Sequence[Value]] = {}
 
     def run(self, outputs: Sequence[Value], boundary: Container[Value]) -> list[Value]:
         results = transform(outputs, self._lower, boundary)
@@ -65,8 +67,18 @@ class _Decomposition:
         if node.op is elemwise_sum:
             terms = [term for term in node.inputs if term not in self._zeros]
             node = elemwise_sum(terms or node.inputs[:1]).node
+        self._lowered.update(node.inputs)
+        if "bodies" not in node.attrs:
+            return self._lowered_expansion(node)
+        # Each derivative repeats its node, and one that holds a graph is slow to lower.
+        types = (value.type for value in node.outputs)
+        key = node.op, exact_key(node.attrs), *map(_identity, node.inputs), *types
+        if key not in self._repeated:
+            self._repeated[key] = self._lowered_expansion(node)
+        return self._repeated[key]
+
+    def _lowered_expansion(self, node: Node) -> Sequence[Value]:
         known = self._lowered
-        known.update(node.inputs)
         return self.run(with_types(expand(node, self._zeros), node, known), known)
 
     def _widened_operand(self, value: Value, dtype: DType) -> Value:
@@ -86,6 +98,10 @@ class _Decomposition:
             with inheriting(value.node.name, value.node.origin):
                 return self._expanded(constant(value.literal, dtype).node)[0]
         return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
+
+
+def _identity(value: Value) -> Hashable:
+    return value if value.constant_value is None else exact_key(value.constant_value)
 
 
 def _fitting(number: Value, dtype: DType) -> Value:

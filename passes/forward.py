@@ -7,7 +7,7 @@ inputs' tangents to its outputs'. Like the gradient pass, this one reads no shap
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from symgrad.ir.graph import Node, Value, toposort
-from symgrad.ir.ops.conversion import ensure_like, zeros_like
+from symgrad.ir.ops.conversion import block_grad, ensure_like, zeros_like
 from symgrad.ir.ops.deferred import Application, jvp
 from symgrad.ir.ops.kinks import power_of_norm
 from symgrad.ir.ops.strict import elemwise_sum
@@ -33,7 +33,7 @@ def tangents(
     needed = _needed(nodes, ys, reached(nodes, xs))
     for node in nodes:
         outputs = [y.index for y in node.outputs if y in needed]
-        if outputs and (wrt := inputs_taking_gradient(node, found)):
+        if outputs and (wrt := _moving_inputs(node, found)):
             with building_derivative(suffixed(node.name, "_tangent"), node):
                 past_kink = _past_kink(node, found) if moved.isdisjoint(node.inputs) else None
                 for index, tangent in (past_kink or _pushed(node, found, wrt, outputs)).items():
@@ -49,16 +49,20 @@ def reached(nodes: Iterable[Node], xs: Iterable[Value]) -> set[Value]:
     """The values that can have a tangent if `xs` do. `nodes` are in topological order."""
     active = set(xs)
     for node in nodes:
-        if inputs_taking_gradient(node, active):
+        if _moving_inputs(node, active):
             active.update(y for y in node.outputs if y.type.dtype is None or y.dtype.is_float)
     return active
+
+
+def _moving_inputs(node: Node, active: Container[Value]) -> list[int]:
+    return [] if node.op is block_grad else inputs_taking_gradient(node, active)
 
 
 def _needed(nodes: Sequence[Node], ys: Sequence[Value], active: set[Value]) -> set[Value]:
     needed = active.intersection(ys)
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs[index] for index in inputs_taking_gradient(node, active))
+            needed.update(node.inputs[index] for index in _moving_inputs(node, active))
     return needed
 
 

@@ -5,7 +5,7 @@ It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort
@@ -16,6 +16,7 @@ from symgrad.ir.ops.kinks import power_of_norm
 from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import Phase, inheriting, suffixed
+from symgrad.passes.extents import Extents
 
 
 class NoGradientError(GraphError):
@@ -57,6 +58,7 @@ class Backpropagation:
         self._nodes, self._ys = nodes, set(ys)
         self._contributions: defaultdict[Value, list[Value]] = defaultdict(list)
         self._zero_sums: set[Value] = set()
+        self._extents = Extents(nodes)
         for y, cotangent in zip(ys, cotangents, strict=True):
             self._contributions[y].append(cotangent)
 
@@ -127,7 +129,7 @@ class Backpropagation:
             return {}
         rules = node.op.gradients
         if rules is not None and not any(rules[node.roles[index]].typed for index in wrt):
-            return apply_rules(node, incoming, wrt)
+            return apply_rules(node, incoming, wrt, self._extents.are_equal)
         arguments = {
             "operands": [*incoming.values(), *node.inputs],
             "of": Application(node.op, node.roles, node.attrs),
@@ -156,7 +158,10 @@ def inputs_taking_gradient(node: Node, active: Container[Value]) -> list[int]:
 
 
 def apply_rules(
-    node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
+    node: Node,
+    cotangents: Mapping[int, Value],
+    wrt: Sequence[int],
+    have_one_shape: Callable[[Value, Value], bool] = lambda x, y: False,
 ) -> dict[int, Value]:
     """Runs an operator's per-input gradient rules, and sums away broadcasting.
 
@@ -175,5 +180,6 @@ def apply_rules(
         if result is not None:
             x = node.inputs[index]
             stretched = node.op.broadcasts and tensors > (x.literal is None)
+            stretched = stretched and not have_one_shape(x, node.out)
             found[index] = collapse_sum(result, x) if stretched else result
     return found

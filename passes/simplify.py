@@ -15,6 +15,7 @@ from symgrad.ir.ops.arithmetic import (
     abs_,
     add,
     chain,
+    chain_both,
     divide,
     mod,
     multiply,
@@ -275,6 +276,14 @@ def known_truth(node: Node) -> Value | None:
             decides = truth == (node.op is bitwise_or)
             return broadcast(known if decides else other, node.out.shape)
     return None
+
+
+@RULES.on(chain_both)
+def chain_by_a_number(node: Node) -> Value | None:
+    g, h = node.inputs
+    if _scalar_value(h) == 0 or _scalar_value(g):
+        return chain(h, g)
+    return None if _scalar_value(h) is None else chain(g, h)
 
 
 @RULES.on(where)

@@ -5,7 +5,7 @@ respect to `a` does not depend on `a`. Later `vjp` nodes must not compute with s
 """
 
 from symgrad.ir.graph import Node, Value
-from symgrad.ir.ops.arithmetic import add, chain, negative, subtract
+from symgrad.ir.ops.arithmetic import add, chain, chain_both, negative, subtract
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.reductions import reduce_sum
@@ -20,6 +20,8 @@ class Zeros(set[Value]):
         """Adds a primitive node's output if it is zero. Call this in topological order."""
         if node.op is constant:
             is_zero = node.out.size == 1 and not node.attrs["array"].any()
+        elif node.op is chain_both:
+            is_zero = not self.isdisjoint(node.inputs)
         else:
             causes = _zeroing_inputs(node)
             is_zero = bool(causes) and self.issuperset(causes)

@@ -140,6 +140,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.power: _power,
     arithmetic.maximum: _maximum,
     arithmetic.minimum: _minimum,
+    arithmetic.chain_both: lambda g, h: h.ne(0).select(g.ne(0).select(g * h, g), h),
     arithmetic.chain: lambda g, derivative: g.ne(0).select(g * derivative, g),
     arithmetic.floor: _rounding("floor"),
     arithmetic.ceil: _rounding("ceil"),

@@ -64,7 +64,9 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     return _in_form_of(ys, gradients.grad(pulled, seeds, directions, allow_unused=True))
 
 
-def jacobian(y: Tensor, xs: Any) -> Any:
+def jacobian(y: Any, xs: Any) -> Any:
+    if not isinstance(y, Tensor):
+        return [jacobian(output, xs) for output in _listed(y)]
     inputs = _inputs(xs)
     _check_recorded(_listed(y))
     if not y.size:

@@ -33,9 +33,16 @@ def times_unless_zero(first: Value, second: Value) -> Value:
     return chain(where(equal(second, 0) & ~isfinite(first), 0, first), second)
 
 
+@elementwise(any_values, public=False)
+def chain_both(g: Array, h: Array) -> Array:
+    """The product of two cotangents. Either may be the zero of a branch that was not taken."""
+    return np.where(h == 0, h, np.where(g == 0, g, g * h))
+
+
 chain.gradient_of("g")(lambda h, out, g, slope: chain(h, slope))
-# Either operand may be the zero gradient of a branch that was not taken.
-chain.gradient_of("slope")(lambda h, out, g, slope: times_unless_zero(h, g))
+chain.gradient_of("slope")(lambda h, out, g, slope: chain_both(h, g))
+chain_both.gradient_of("g")(lambda k, out, g, h: chain_both(k, h))
+chain_both.gradient_of("h")(lambda k, out, g, h: chain_both(k, g))
 
 
 @composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"])

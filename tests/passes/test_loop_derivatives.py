@@ -5,7 +5,11 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.body import nested_nodes
+from symgrad.ir.graph import toposort
+from symgrad.ir.ops.control import loop
 from symgrad.testing import check_function
+from tests.plans import stages_of
 
 TARGETS = ["numpy", "llvm", "cuda-sim"]
 X, W = np.array([0.5, 0.25, 1.0]), np.array(1.5)
@@ -152,3 +156,51 @@ def test_checkpointed_loops_give_the_same_bits(steps, share, reverse, target):
     lean = sg.compile(outputs, target=target, memory_limit=limit)
     for found, expected in zip(lean(**arrays), whole(**arrays), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def loops_in(outputs):
+    nodes = toposort(stages_of(outputs).graph().results)
+    return [inner for node in nodes for inner in nested_nodes(node) if inner.op is loop]
+
+
+def test_a_value_shares_its_loops_with_its_derivatives():
+    x, w = variables(x=(3,), w=())
+    y = grown(x, w)
+    assert len(loops_in([y, sg.jvp(y, w, 1.0), sg.jacobian(y, w)])) == 2
+    # The backward loop holds the inner one's recording and its replay.
+    assert len(loops_in([y, sg.grad(y, w)])) == 5
+
+
+def test_loops_that_only_start_alike_stay_apart(target):
+    (x,) = variables(x=())
+    doubled, squared = (
+        sym.scan(lambda s, _, step=step: ((s[1], step(s[0])), None), (x, x), length=4)[0]
+        for step in (lambda v: 2 * v, lambda v: v * v)
+    )
+    halved = [sym.while_loop(lambda v, end=end: v > end, lambda v: v / 2, x) for end in (1, 2)]
+    found = sg.compile([*doubled, *squared, *halved], target=target)(x=3)
+    assert found == [12, 12, 81, 81, 0.75, 1.5]
+
+
+@pytest.mark.parametrize(("columns", "is_forward"), [(2, True), (5, True), (9, False)])
+def test_a_jacobian_takes_the_mode_with_fewer_passes(columns, is_forward):
+    (w,) = variables(w=(columns,))
+    y, _ = sym.scan(lambda h, _: (sym.sin(h * sym.sum(w)), None), np.arange(5.0), length=9)
+    assert len(loops_in(sg.jacobian(y, w))) == (1 if is_forward else 2)
+
+
+def test_a_tall_jacobian_keeps_a_custom_gradient_that_clips(target):
+    (x,) = variables(x=())
+    y = sg.custom_gradient(x, x, lambda g: sym.clip(g, -1, 1)) * np.array([0.5, 3.0])
+    assert sg.compile(sg.jacobian(y, x), target=target)(x=1).tolist() == [0.5, 1]
+
+
+def test_the_eighth_derivative_stays_small():
+    (x,) = variables(x=())
+    y = sym.tanh(x)
+    for _ in range(8):
+        y = sg.grad(y, x)
+    assert len(toposort(stages_of(y).graph("decomposed").results)) < 2000
+    t = np.tanh(0.3)
+    expected = 128 * t * (1 - t**2) * (62 - 378 * t**2 + 630 * t**4 - 315 * t**6)
+    np.testing.assert_allclose(sg.compile(y, target="numpy")(x=0.3), expected, rtol=1e-13)

@@ -117,6 +117,11 @@ def chain(g: OnnxBuilder, gradient: OnnxValue, derivative: OnnxValue) -> OnnxVal
     return product if is_finite else where(equal(gradient, 0), gradient, product)
 
 
+@translates("chain_both")
+def _(g: OnnxBuilder, first: OnnxValue, second: OnnxValue) -> OnnxValue:
+    return where(equal(second, 0), second, chain(g, first, second))
+
+
 @translates("trunc")
 def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     return where(data < 0, g.op("Ceil", data), g.op("Floor", data)) if data.dtype.is_float else data

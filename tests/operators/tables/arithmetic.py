@@ -41,6 +41,7 @@ CASES = [
     *binary("subtract", np.subtract, dtypes=NUMBERS),
     *binary("multiply", np.multiply, dtypes=ALL),
     *binary("chain", np.multiply, dtypes=NUMBERS),
+    *binary("chain_both", np.multiply, dtypes=NUMBERS),
     *binary("divide", np.divide, right=(0.3, 3), dtypes=ALL),
     *binary("floor_divide", np.floor_divide, dtypes=NUMBERS),
     *binary("mod", np.mod, right=(0.3, 4), dtypes=NUMBERS),

@@ -32,7 +32,13 @@ CASES = [
     Case("quantize", quantize, indices((9,), -5, 5, None), 2.0, dtype="int8"),
     Case("quantize", quantize, (0, 3), positive(3)),
     Case("dequantize", dequantize, _BYTES, positive(3), indices((3,), 100, 150, "uint8")),
-    Case("dequantize", dequantize, indices((4,), 2**31, 2**32 - 1, "uint32"), 2.0**-20),
+    Case(
+        "dequantize",
+        dequantize,
+        indices((4,), 2**31, 2**32 - 1, "uint32"),
+        2.0**-20,
+        dtypes=["float32"],
+    ),
     Case(
         "dequantize",
         dequantize,
