@@ -81,6 +81,8 @@ class Op:
     """One typed rule for all inputs at once, where separate rules would repeat their work."""
     pushforward: Pushforward | None = None
     """For an operator that holds a graph. Any other's forward rule is its gradient, transposed."""
+    modes_differ: bool = False
+    """Whether forward mode may disagree with reverse mode, so that `jacobian` must avoid it."""
     takes_gradient: Callable[[Attrs, int], bool] = lambda attrs, index: True
     """Whether a `pullback` passes anything to the input at a position."""
     squared: Callable[..., Value | None] | None = None

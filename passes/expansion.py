@@ -4,11 +4,14 @@ An operator has one derivative rule, its gradient. That is linear in the cotange
 gradient for the cotangent is its transpose, which is the forward rule.
 """
 
-from collections.abc import Container, Mapping, Sequence
+import contextlib
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
+from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.conversion import cast, full_like, zeros_like
 from symgrad.ir.ops.deferred import Derivative, primals, seed_count, vjp
@@ -17,6 +20,8 @@ from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Elementwise
 from symgrad.passes.forward import tangents
 from symgrad.passes.gradient import Backpropagation, apply_rules
+
+_watchers: ContextVar[tuple[set[Op], ...]] = ContextVar("watchers", default=())
 
 
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
@@ -28,6 +33,17 @@ def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
         return [_in_dtype(g, y.dtype) for g, y in zip(results, node.outputs, strict=True)]
     except TypeMismatch as mismatch:
         raise node.op.error_for(mismatch, node.origin, node.roles, node.inputs) from None
+
+
+@contextlib.contextmanager
+def operators_pushed_forward() -> Iterator[set[Op]]:
+    """Collects the operators whose `jvp` is expanded in this block, at any depth."""
+    operators = set[Op]()
+    token = _watchers.set((*_watchers.get(), operators))
+    try:
+        yield operators
+    finally:
+        _watchers.reset(token)
 
 
 def _in_dtype(g: Value, dtype: DType) -> Value:
@@ -92,8 +108,10 @@ def _expand_jvp(deferred: Node, zeros: Container[Value]) -> list[Value]:
     boundary = {*deferred.inputs, *node.inputs}
     found: Mapping[int, Value]
     if not given or not wanted:
-        found = {}
-    elif node.op.pushforward:
+        return [zeros_like(results[index]) for index in seeded]
+    for operators in _watchers.get():
+        operators.add(node.op)
+    if node.op.pushforward:
         found = node.op.pushforward(node, given, wanted)
     elif isinstance(node.op, Elementwise) and node.op is not cast:
         found = _by_diagonal(node, given)

@@ -10,12 +10,13 @@ from scipy import special
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.ir.ops.arithmetic import chain_both
 from symgrad.ir.primitives import Elementwise
 from symgrad.ir.shape_rules import broadcasting, same_shape
 from symgrad.passes import simplify
 from symgrad.passes.decompose import decompose
 from symgrad.passes.rewrite import rewrite
-from symgrad.symbol import values_of
+from symgrad.symbol import apply, values_of
 from tests.gpus import GPU
 from tests.operators.cases import ALL, FLOATS, INTEGERS, families
 
@@ -253,7 +254,7 @@ def test_every_simplification_rule_meets_the_special_values():
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
     graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
     graph += _recomputed_slope(x) + _joined_slopes(x) + _overwritten(x)
-    graph += _remainders(sym.cast(x, "int64"))
+    graph += _products_of_cotangents(x) + _remainders(sym.cast(x, "int64"))
     rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 
@@ -272,6 +273,19 @@ def test_constant_slopes_keep_a_zero_gradient_zero(run, dtype):
     expected = [np.where(g == 0, g, quietly(np.multiply, g, factor)) for factor in _FACTORS]
     for got, wanted in zip(run(_slopes, g), [*expected, g], strict=True):
         assert_same(got, wanted)
+
+
+def _products_of_cotangents(g):
+    pairs = [pair for factor in _FACTORS for pair in ((g, factor), (factor, g))]
+    return [apply(chain_both, pair, {}) for pair in pairs]
+
+
+@every_float
+def test_a_zero_cotangent_wins_on_either_side(run, dtype):
+    g = special_values(dtype)
+    pairs = [pair for f in _FACTORS for pair in ((g, g.dtype.type(f)), (g.dtype.type(f), g))]
+    for got, (a, b) in zip(run(_products_of_cotangents, g), pairs, strict=True):
+        assert_same(got, np.where(b == 0, b, np.where(a == 0, a, quietly(np.multiply, a, b))))
 
 
 @every_float

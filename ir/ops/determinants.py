@@ -83,7 +83,7 @@ def _(g: Value, out: Value, data: Value) -> Value:
 def _check_pullback(
     node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
 ) -> dict[int, Value]:
-    """Passes the cotangent on, and checks it too for `jvp`.
+    """Passes the cotangent on, and checks it too for forward mode.
 
     A second derivative reaches the check further on, unless it is masked.
     """
@@ -104,7 +104,7 @@ def _times_derivative(g: Value, data: Value, derivative: Value, on_error: OnErro
     return cast(chain(cast(per_matrix, derivative.dtype), derivative), data.dtype)
 
 
-@composition(_one_per_matrix, floats)
+@composition(_one_per_matrix, floats, modes_differ=True)  # a tangent cannot see a later mask
 def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
 
@@ -131,7 +131,13 @@ def _slogdet_pullback(
     return {0: _times_derivative(cotangents[1], data, log_det_slope(data), on_error)}
 
 
-@composition(_one_per_matrix, float_pair, output_count=lambda attrs: 2, pullback=_slogdet_pullback)
+@composition(
+    _one_per_matrix,
+    float_pair,
+    output_count=lambda attrs: 2,
+    pullback=_slogdet_pullback,
+    modes_differ=True,
+)
 def slogdet(data: Value, *, on_error: OnError = "raise", result: TensorType) -> tuple[Value, Value]:
     """The sign of each determinant, and the natural logarithm of its magnitude.
 

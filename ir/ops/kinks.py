@@ -36,7 +36,7 @@ def _kink_pullback(
     (g, data, at), cotangent, attrs = node.inputs, cotangents[0], node.attrs
     if not cotangent.dtype.is_float:
         return {}
-    if 1 not in wrt:  # still a first derivative: `jvp` is transposing the gradient
+    if 1 not in wrt:  # still a first derivative: forward mode is transposing the gradient
         transposed = kink_slope(cotangent, data, at, attrs["is_curved"], not attrs["is_tangent"])
         return {0: collapse_sum(transposed, g)}
 
@@ -54,7 +54,7 @@ def _kink_pullback(
     return found
 
 
-@composition(broadcasting, _kink_dtype, pullback=_kink_pullback, public=False)
+@composition(broadcasting, _kink_dtype, pullback=_kink_pullback, modes_differ=True, public=False)
 def kink_slope(
     g: Value, data: Value, at: Value, is_curved: bool = True, is_tangent: bool = False
 ) -> Value:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtype_rules import any_values
 from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import Composition, Op, composition
-from symgrad.ir.ops.arithmetic import add, divide, mod, multiply, power, subtract
+from symgrad.ir.ops.arithmetic import add, copy, divide, mod, multiply, power, subtract
 from symgrad.ir.shape_rules import same_shape
 
 
@@ -36,7 +37,12 @@ def _count_args(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     return {"num_args": len(inputs)}
 
 
-@composition(same_shape, any_values, complete=_count_args, gradient=[lambda g, *_, **__: g])
+def _term_gradient(g: Value, out: Value, *_: Any, **__: Any) -> Value:
+    # The gradients of the user's own sum have names, and so need nodes.
+    return g if out.node.is_backward else copy(g)
+
+
+@composition(same_shape, any_values, complete=_count_args, gradient=[_term_gradient])
 def elemwise_sum(*args: Value, num_args: int | None = None) -> Value:
     """The sum of any number of tensors that have one shape."""
     return functools.reduce(add, args)

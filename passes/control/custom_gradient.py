@@ -36,6 +36,7 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     no_rule,
     _types,
     pullback=_pullback,
+    modes_differ=True,  # the rule might clip
     takes_gradient=lambda attrs, index: 0 < index <= attrs["count"],
     public=False,
 )

@@ -4,19 +4,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from symgrad.ir.body import Body, nested_nodes
+from symgrad.ir.body import Body
 from symgrad.ir.constraints import Typing
 from symgrad.ir.dtype_rules import tie_dtypes
-from symgrad.ir.graph import Attrs, Value, toposort
+from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.axes import basis, moveaxis
 from symgrad.ir.ops.conversion import cast, ones_like, zeros
-from symgrad.ir.ops.deferred import Derivative
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.sizes import typical
-from symgrad.passes.control.bodies import typed
-from symgrad.passes.control.custom_gradient import custom_gradient
+from symgrad.passes.control.bodies import lowered, typed
 from symgrad.passes.control.vmap import vmap
+from symgrad.passes.expansion import operators_pushed_forward
 
 
 def _blocks(t: Typing) -> list[tuple[Any, ...]]:
@@ -57,7 +56,8 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     outputs, inputs, captured = operands[:ys], operands[ys : ys + xs], operands[ys + xs :]
     push, pull = bodies
     columns, rows = (sum(typical(value.size) for value in side) for side in (inputs, outputs))
-    if columns <= rows and _is_linear(push):  # a tie goes to the mode that keeps no tape
+    # A tie goes to the mode that keeps no tape.
+    if columns <= rows and _modes_agree(push, [*inputs, *captured]):
         found = _on_unit_vectors(push, inputs, captured)
         blocks = [[moveaxis(by_x[at], 0, -1) for by_x in found] for at in range(ys)]
     else:
@@ -69,16 +69,11 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     ]
 
 
-def _is_linear(push: Body) -> bool:
-    """Whether the two modes are sure to agree. A rule of the user's might clip, for example."""
-    for node in toposort(push.results):
-        for inner in nested_nodes(node):
-            op, attrs = inner.op, inner.attrs
-            while isinstance(op, Derivative):
-                op, _, attrs = attrs["of"]
-            if op is custom_gradient:
-                return False
-    return True
+def _modes_agree(push: Body, operands: Sequence[Value]) -> bool:
+    """Which operators a derivative meets shows only as it is lowered."""
+    with operators_pushed_forward() as operators:
+        lowered(push, [value.type for value in operands])
+    return not any(op.modes_differ for op in operators)
 
 
 def _on_unit_vectors(

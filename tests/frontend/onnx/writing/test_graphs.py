@@ -123,6 +123,15 @@ LOOPS = {
     "nested": nested,
     "vmap": lambda x, w: [sg.vmap(lambda row: sg.grad(sym.sum(sym.tanh(row @ w)), w))(x)],
     "gradient of scan": lambda x, w: sg.grad(sym.sum(scanned(x, w)[1]), [x, w]),
+    "gradient of while": lambda x, w: sg.grad(halved(x, w), [x, w]),
+    "while that never runs": lambda x, w: sg.grad(halved(x, w, 0), [x, w]),
+    "two derivatives of while": lambda x, w: [sg.grad(sg.grad(halved(x, w), x)[0] ** 2, w)],
+    "gradients of while": lambda x, w: [sg.vmap(lambda v: sg.grad(halved(v, w), v)[0])(x)],
+    "jvp": lambda x, w: sg.jvp([*scanned(x, w), *halved(x, w)], w, sym.ones_like(w)),
+    "jacobian": lambda x, w: [
+        sg.jacobian(sym.tanh(x[0] @ w), w),
+        sg.hessian(sym.sum(sym.sin(x @ w)), w),
+    ],
     "second derivative": lambda x, w: [sg.grad(sym.sum(sg.grad(sym.tanh(x @ w), x) ** 2), w)],
 }
 
