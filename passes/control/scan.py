@@ -18,7 +18,7 @@ from symgrad.passes.control.rows import relate_rows, row_types
 
 
 def _scan_types(t: Typing) -> None:
-    relate_rows(t, *t.attrs["bodies"], t.attrs["carries"], t.attrs["scanned"], t.attrs["length"])
+    relate_rows(t, t.attrs["bodies"][0], t.attrs["carries"], t.attrs["scanned"], t.attrs["length"])
 
 
 def _typed_loop(node: Node) -> LoopBody:

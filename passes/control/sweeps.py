@@ -133,7 +133,7 @@ class Chain(NamedTuple):
     def pulled_back(self, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
         """A typed chain's gradient rule, with positions as for `pushed_forward`."""
         parts = [*zip(self.sweeps, spans(self._given), spans(self._carried), strict=True)]
-        adjoints, starts, seeded_rows = list[Adjoint](), [], list[int]()
+        adjoints, starts, seeded_rows = list[Adjoint](), list[list[Value]](), list[int]()
         for sweep, given, results in reversed(parts):
             carries = sweep.loop.carries
             own = {
@@ -150,7 +150,7 @@ class Chain(NamedTuple):
             starts.insert(0, [*adjoint.start(own, values), *(values[i] for i in adjoint.fixed)])
 
         # Each sweep passes on the histories of those before it, until their adjoints take them.
-        recording, replaying, passing = [], [], list[TensorType]()
+        recording, replaying, passing = list[Sweep](), list[Sweep](), list[TensorType]()
         for sweep, adjoint, start in zip(self.sweeps, adjoints, starts, strict=True):
             history = [*adjoint.saved, *(sweep.loop.body.parameters[i] for i in sweep.loop.rows)]
             recorder = _passing_on(sweep.loop, sweep.loop.rows.stop, passing, history)
@@ -161,8 +161,8 @@ class Chain(NamedTuple):
         finals = Chain(self.test, self.limit, [*recording, *replaying]).run()
 
         found = {}
-        for (sweep, given, _), adjoint, values in zip(parts, adjoints, finals[::-1], strict=False):
-            for index, g in zip([*adjoint.carried, *adjoint.shared], values, strict=True):
+        for (sweep, given, _), adjoint, sums in zip(parts, adjoints, finals[::-1], strict=False):
+            for index, g in zip([*adjoint.carried, *adjoint.shared], sums, strict=True):
                 found[given.start + sweep.given.index(index)] = g
         return found
 

@@ -127,7 +127,8 @@ class _Rewriter:
         Returns the equivalents of its outputs, and then the outputs of those two loops.
         """
         carries, reverse = node.attrs["carries"], node.attrs["reverse"]
-        state, tail = last.carries, ()
+        state = last.carries
+        tail: Sequence[Value] = ()
         if self._rest and reverse:
             state = (tail := _run(node, last, self._rest))[:carries]
         counts = {"carries": carries, "scanned": len(stacks), "length": self._count}

@@ -64,8 +64,9 @@ def _(
     **attrs: Any,
 ) -> Sequence[OnnxValue]:
     if attrs["length"] is not None:
-        own = {"bodies": bodies, "carries": carries, "results": results, "inline": inline}
-        return scan(g, *operands, **own, **attrs)
+        return scan(
+            g, *operands, bodies=bodies, carries=carries, results=results, inline=inline, **attrs
+        )
     if attrs["scanned"] or results[carries:]:
         raise Unwritable("ONNX has no tapes")
     test = Body(bodies[0].parameters, bodies[0].parameters[:1])
@@ -132,8 +133,10 @@ def _while(
     max_iterations: int | None = None,
     stateful: int = 0,
 ) -> Sequence[OnnxValue]:
-    counts = {"carried": (carries,), "given": (len(operands),), "limit": max_iterations}
-    return _sweeps(g, *operands, bodies=bodies, inline=inline, **counts)
+    carried, given, limit = (carries,), (len(operands),), max_iterations
+    return _sweeps(
+        g, *operands, bodies=bodies, carried=carried, given=given, limit=limit, inline=inline
+    )
 
 
 @translates("sweeps")

@@ -51,13 +51,12 @@ def test_cond_runs_one_branch_and_chooses_again_at_each_forward():
     assert isinstance(sym.cond(True, lambda: x, lambda: x * 2), Tensor)
 
 
-def test_while_loop():
+@pytest.mark.parametrize("bound", [9, None])
+def test_while_loop(bound):
     x = Tensor(1.5, need_grad=True)
-    y = sym.while_loop(lambda v: v < 5, lambda v: v * x, x, max_iterations=9)
+    y = sym.while_loop(lambda v: v < 5, lambda v: v * x, x, max_iterations=bound)
     y.backward()
     assert (float(y), x.grad) == (1.5**4, 4 * 1.5**3)
-    with pytest.raises(sg.GraphError, match="without max_iterations"):
-        sym.while_loop(lambda v: v < 5, lambda v: v * x, x).backward()
 
 
 def test_a_loop_draws_at_each_trip_and_changes_state_in_place():
