@@ -2,8 +2,6 @@
 
 Kept axes loop outside and reduced ones inside, so that running totals stay in registers. One axis
 goes into the vector lanes: whole vectors first, and then one masked vector for what is left.
-
-A body that reads padding is emitted twice. The copy for the interior has no tests and no masks.
 """
 
 from __future__ import annotations
@@ -12,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from symgrad.compiler.cpu.partitioning import Partitioner
 from symgrad.compiler.cpu.runs import Run, may_have_runs, unchecked
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.cpu.vectorise import vectorise
@@ -25,7 +24,6 @@ from symgrad.compiler.kernel.loops import (
     Nest,
     Number,
     Position,
-    Range,
     Scalar,
     Shift,
     Store,
@@ -58,7 +56,7 @@ class _Place(NamedTuple):
 class _Emitter:
     def __init__(self, nest: Nest, scope: Scope) -> None:
         self._nest, self._scope, self._builder = nest, scope, scope.builder
-        self._vector, self._lanes = vectorise(nest, scope.machine)
+        self._vector, self._lanes = vectors = vectorise(nest, scope.machine)
         self._axes = sorted(nest.axes, key=lambda axis: (axis.is_reduction, axis is self._vector))
         self._folds_lanes = self._vector is not None and self._vector.is_reduction
         self._sums_floats = any(r.step is add and r.value.dtype.is_float for r in nest.reductions)
@@ -67,7 +65,7 @@ class _Emitter:
         self._spare = 0
         """How many lanes the mask has, if it is better done without."""
         self._runs: dict[Store, Run] = {}
-        self._in_interior = False
+        self._partitioner = Partitioner(nest.interior, vectors, scope)
         self._values: dict[Scalar, Reg] = {}
         self._totals: list[Variable] = []
         self._carried: dict[Scalar, Variable] = {}
@@ -162,7 +160,7 @@ class _Emitter:
         elif self._runs:
             self._unrolled_loop(axis, start, stop, body)
         elif self._nest.interior and axis is self._axes[-1]:
-            self._partitioned_loop(axis, start, stop, step, body)
+            self._partitioner.loop(axis.name, start, stop, step, body)
         else:
             with self._builder.loop(start, stop, step) as self._scope.variables[axis.name]:
                 body()
@@ -178,51 +176,6 @@ class _Emitter:
                 body()
         with self._builder.loop(whole, stop) as self._scope.variables[axis.name]:
             body()
-
-    def _partitioned_loop(
-        self, axis: Axis, start: Reg | int, stop: Reg | int, step: int, body: Callable[[], None]
-    ) -> None:
-        """The innermost loop. Its steps that lie wholly in the interior get a loop of their own."""
-        builder, variables, value = self._builder, self._scope.variables, self._scope.value
-        first, end = builder.index(start), builder.index(stop)
-        for counter, low, high in self._nest.interior:
-            if counter == axis.name:
-                first = first if low is None else first.max(value(low))
-                end = end if high is None else end.min(value(high))
-            else:
-                inside = self._inside([Range(counter, low, high)])
-                end = (~inside).any().select(0, end)
-        last, position = end - step, builder.variable(builder.index(start))
-
-        def iterate() -> None:
-            variables[axis.name] = now = position.get()
-            body()
-            position.set(now + step)
-
-        with builder.while_(lambda: position.get() < stop):
-            with builder.when(position.get() >= first):
-                self._in_interior = True
-                with builder.while_(lambda: position.get() <= last):
-                    iterate()
-                self._in_interior = False
-            with builder.when(position.get() < stop):
-                iterate()
-
-    def _inside(self, ranges: Sequence[Range]) -> Reg:
-        """Whether the counters are in their ranges: a scalar, unless the lanes may differ."""
-        builder = self._builder
-        inside = builder.constant(True, DType.bool)
-        for counter, low, high in ranges:
-            is_vector = self._vector is not None and counter == self._vector.name
-            for limit, is_low in (low, True), (high, False):
-                if limit is not None:
-                    room = builder.index(self._scope.value(limit - Index.of(counter)))
-                    if is_vector:
-                        below = builder.first_lanes(room.max(0).min(self._lanes), self._lanes)
-                    else:
-                        below = room > 0
-                    inside &= ~below if is_low else below
-        return inside
 
     def _fresh(self, initial: float, dtype: DType) -> Variable:
         return self._builder.variable(self._builder.constant(initial, dtype, self._lanes))
@@ -301,10 +254,8 @@ class _Emitter:
                 return self._guarded_load(value.source, value.guard)
             case Load():
                 return self._load(self._place(value.source, value.shift), self._lanes)
-            case Inside() if self._in_interior:
-                return self._builder.constant(value.in_interior, DType.bool, self._lanes)
             case Inside():
-                return self._inside(value.ranges).splat(self._lanes)
+                return self._partitioner.test(value)
             case Number():
                 return self._builder.constant(value.value.item(), value.dtype, self._lanes)
             case Position():
@@ -349,7 +300,7 @@ class _Emitter:
     def _guarded_load(self, element: Element, guard: Inside) -> Reg:
         builder, place = self._builder, self._place(element)
         zero = builder.constant(0, element.buffer.dtype, self._lanes)
-        if self._in_interior:
+        if self._partitioner.in_interior:
             return self._load(place, self._lanes) if guard.in_interior else zero
         mask = self._values[guard] if self._mask is None else self._values[guard] & self._mask
         if isinstance(place.spread, Reg):

@@ -20,6 +20,7 @@ from symgrad.ir.dims import Index
 from symgrad.runtime.native import Machine
 
 _LONG_CHAIN = 20  # additions' worth of work, beyond which iterations no longer overlap unaided
+_MATHS = 8  # additions' worth of work in one operator
 _MANY_ITERATIONS = 4096  # which repay the time that a wider body takes to compile
 _LONG_COLUMN, _VECTORS_OF_TOTALS = 64, 4
 
@@ -36,7 +37,9 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     most = machine.vector_bits // max(32, *widths)
     arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
     iterations = math.prod(axis.typical for axis in nest.axes)
-    if arithmetic >= _LONG_CHAIN:
+    # A stencil's terms overlap already, and wider vectors would leave less of a row as interior.
+    has_maths = any(isinstance(value, Apply) and value.op.cost >= _MATHS for value in nest.body)
+    if arithmetic >= _LONG_CHAIN and (has_maths or not nest.interior):
         # LLVM makes interleaved streams of these, which hide each other's latency.
         most *= 4 if machine.vector_bits == 512 and iterations >= _MANY_ITERATIONS else 2
     results = math.prod(axis.typical for axis in nest.axes if not axis.is_reduction)
