@@ -108,6 +108,18 @@ def transpose_before_repeating(node: Node) -> Value | None:
     return broadcast(transpose(small, **node.attrs), node.out.shape)
 
 
+@_SINKING.on(reshape_to)
+def unit_axes_before_transposing(node: Node) -> Value | None:
+    (data,), shape = node.inputs, node.out.shape
+    order, places = _strided_permutation(data), [at for at, n in enumerate(shape) if n != 1]
+    if order is None or [shape[at] for at in places] != [n for n in data.shape if n != 1]:
+        return None
+    sources = [source for source, n in zip(order, data.shape, strict=True) if n != 1]
+    moved = {at: places[sorted(sources).index(x)] for at, x in zip(places, sources, strict=True)}
+    order = tuple(moved.get(at, at) for at in range(len(shape)))
+    return transpose(reshape_to(data.node.inputs[0], _unpermuted(shape, order)), order)
+
+
 @_SINKING.on(Elementwise)
 def map_before_transposing(node: Node) -> Value | None:
     order = _common_permutation([x for x in node.inputs if x.size == node.out.size], node.out.ndim)

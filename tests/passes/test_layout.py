@@ -23,8 +23,9 @@ def optimized(outputs):
         lambda a, b: (a + b)[:, 1:, ::-1, 1::2] * 2,
         lambda a, b: sym.pad(a + b, [(0, 1), (1, 2), (0, 0), (2, 0)], 3) * 2,
         lambda a, b: sym.concatenate(a, b, axis=-3) * 2,
+        lambda a, b: (a + b)[:, None, ..., None] * 2,
     ],
-    ids=["map", "broadcast", "reduce", "slice", "pad", "concatenate"],
+    ids=["map", "broadcast", "reduce", "slice", "pad", "concatenate", "unit axes"],
 )
 def test_transposes_sink_and_keep_the_values(build):
     y = build(*(sym.transpose(sym.Variable(name, SHAPE), ORDER) for name in "ab"))
