@@ -4,18 +4,26 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from symgrad.ir.body import Body
 from symgrad.ir.constraints import Typing
 from symgrad.ir.dtype_rules import tie_dtypes
-from symgrad.ir.graph import Attrs, Value
+from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
 from symgrad.ir.ops.axes import basis, moveaxis
 from symgrad.ir.ops.conversion import cast, ones_like, zeros
-from symgrad.ir.ops.views import reshape_to, slice_axis
-from symgrad.ir.sizes import typical
+from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
+from symgrad.ir.primitives import Contraction, Control, Routine
+from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.passes.control.bodies import lowered, typed
 from symgrad.passes.control.vmap import vmap
 from symgrad.passes.expansion import operators_pushed_forward
+from symgrad.passes.zeros import Zeros
+
+_LONG_COLUMN = 256  # elements
+_MOST_UNROLLED = 4000  # nodes
 
 
 def _blocks(t: Typing) -> list[tuple[Any, ...]]:
@@ -57,11 +65,14 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     push, pull = bodies
     columns, rows = (sum(typical(value.size) for value in side) for side in (inputs, outputs))
     # A tie goes to the mode that keeps no tape.
-    if columns <= rows and _modes_agree(push, [*inputs, *captured]):
+    nodes = _trial(push, [*inputs, *captured]) if columns <= rows else None
+    if nodes is None:
+        blocks = _on_unit_vectors(pull, outputs, captured)
+    elif _should_unroll(nodes, inputs, rows):
+        blocks = _by_columns(push, inputs, captured)
+    else:
         found = _on_unit_vectors(push, inputs, captured)
         blocks = [[moveaxis(by_x[at], 0, -1) for by_x in found] for at in range(ys)]
-    else:
-        blocks = _on_unit_vectors(pull, outputs, captured)
     return [
         cast(reshape_to(block, y.shape + x.shape), x.dtype)
         for y, row in zip(outputs, blocks, strict=True)
@@ -69,11 +80,38 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     ]
 
 
-def _modes_agree(push: Body, operands: Sequence[Value]) -> bool:
-    """Which operators a derivative meets shows only as it is lowered."""
+def _trial(push: Body, operands: Sequence[Value]) -> list[Node] | None:
+    """The primitives of a forward derivative, or `None` if it may disagree with the gradient."""
     with operators_pushed_forward() as operators:
-        lowered(push, [value.type for value in operands])
-    return not any(op.modes_differ for op in operators)
+        body = lowered(push, [value.type for value in operands])
+    return None if any(op.modes_differ for op in operators) else toposort(body.results)
+
+
+def _should_unroll(nodes: Sequence[Node], xs: Sequence[Value], rows: int) -> bool:
+    """Loops and matmuls gain from a batch. Other work gains more from each column's zeros."""
+    sizes = [x.size for x in xs]
+    if is_symbolic(sizes) or not all(sizes) or rows < _LONG_COLUMN:
+        return False
+    is_short = sum(sizes) * len(nodes) <= _MOST_UNROLLED and sum(sizes) <= Zeros.LARGEST_CONSTANT
+    return is_short and not any(isinstance(n.op, Contraction | Control | Routine) for n in nodes)
+
+
+def _by_columns(push: Body, xs: Sequence[Value], captured: Sequence[Value]) -> list[list[Value]]:
+    """The blocks, from a copy of the body for each column. Lowering prunes its zero tangents."""
+    push = typed(push, [value.type for value in (*xs, *captured)])
+
+    def column(moved: int, at: int) -> list[Value]:
+        units = [
+            constant((np.arange(x.size) == at).reshape(x.shape) & (index == moved), x.dtype)
+            for index, x in enumerate(xs)
+        ]
+        return [reshape_to(y, (y.size, 1)) for y in push(*units, *captured)]
+
+    found = [[column(index, at) for at in range(x.size)] for index, x in enumerate(xs)]
+    return [
+        [concatenate([parts[at] for parts in by_x], axis=1) for by_x in found]
+        for at in range(len(push.results))
+    ]
 
 
 def _on_unit_vectors(

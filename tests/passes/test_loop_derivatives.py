@@ -204,3 +204,18 @@ def test_the_eighth_derivative_stays_small():
     t = np.tanh(0.3)
     expected = 128 * t * (1 - t**2) * (62 - 378 * t**2 + 630 * t**4 - 315 * t**6)
     np.testing.assert_allclose(sg.compile(y, target="numpy")(x=0.3), expected, rtol=1e-13)
+
+
+def test_a_tall_jacobian_skips_the_zeros_of_each_column(target):
+    b, c, t = variables(b=(3,), c=(), t=(300,))
+    outputs = sg.jacobian([b[0] * sym.exp(b[1] * t) + b[2] * c, c * t], [b, c])
+    nodes = toposort(stages_of([*outputs[0]]).graph().results)
+    assert (
+        sum(node.op.name in ("chain", "multiply") and node.out.size == 300 for node in nodes) == 3
+    )
+    times = np.linspace(0, 1, 300)
+    found = sg.compile([*outputs[0], *outputs[1]], target=target)(b=[2, -1, 3], c=5, t=times)
+    decay, ones = np.exp(-times), np.ones(300)
+    by_b = np.stack([decay, 2 * times * decay, 5 * ones], 1)
+    for block, expected in zip(found, [by_b, 3 * ones, 0 * by_b, times], strict=True):
+        np.testing.assert_allclose(block, expected, rtol=1e-14)
