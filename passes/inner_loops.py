@@ -21,9 +21,7 @@ from symgrad.ir.sizes import typical
 from symgrad.passes.merging import merge_control_flow
 from symgrad.passes.rewrite import rewrite
 
-_MOST_BYTES = (
-    16 << 20
-)  # in the stacks of one loop; more would cost as much in cache misses as it gains
+_MOST_BYTES = 16 << 20  # in one loop's stacks; more costs as much in cache misses as it gains
 
 
 def save_inner_loops(results: Sequence[Value]) -> list[Value]:
