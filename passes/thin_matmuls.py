@@ -12,7 +12,7 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import expand_dims
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.primitives import Contraction
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.passes.rewrite import RuleSet
 
 RULES = RuleSet()
@@ -45,7 +45,10 @@ def matmul_as_loops(node: Node) -> Value | None:
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
     summed = node.attrs.get("axes", ())
     work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
-    if node.out.dtype.is_float and 1 not in (m, n, k) and typical(work) >= max(_SMALLEST_MATMUL, 1):
+    # With symbolic lengths the kernel may cost a guard, and so a variant, which a slight gain
+    # does not repay.
+    least = _SMALLEST_MATMUL * (2 if is_symbolic(work) else 1)
+    if node.out.dtype.is_float and 1 not in (m, n, k) and typical(work) >= max(least, 1):
         return None
     return None if is_matvec(node) else _as_loops(node)
 

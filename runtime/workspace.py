@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
@@ -12,7 +13,7 @@ from symgrad.runtime import pool
 from symgrad.runtime.buffers import address_of, aligned_empty
 from symgrad.runtime.capacity import check_room, held_bytes, total_bytes
 from symgrad.runtime.processors import thread_count
-from symgrad.runtime.program import Prepacked
+from symgrad.runtime.program import ALIGNMENT, Prepacked
 
 CALL = "a call, with its outputs and intermediate values,"
 
@@ -60,7 +61,11 @@ class Workspace:
         """Each is kept while any program uses it, so that a weight is packed once."""
         # A key names parameters by position, which changes when one is passed as an argument.
         sources = repr([*map(address_of, parameters)]) if wanted else ""
-        return [
-            self._prepacked.setdefault((key, sources), aligned_empty((nbytes,), DType.uint8))
-            for nbytes, key in wanted
-        ]
+        found = {key: self._prepacked.get((key, sources)) for _, key in wanted}
+        missing = {key: nbytes for nbytes, key in wanted if found[key] is None}
+        # One allocation gets huge pages, which spare a matmul misses in the TLB and in L2.
+        ends = [*itertools.accumulate((n + -n % ALIGNMENT for n in missing.values()), initial=0)]
+        space = aligned_empty((ends[-1],), DType.uint8)
+        for (key, nbytes), start in zip(missing.items(), ends, strict=False):
+            found[key] = self._prepacked[key, sources] = space[start : start + nbytes]
+        return [self._prepacked[key, sources] for _, key in wanted]

@@ -28,7 +28,7 @@ from symgrad.ir.types import as_type
 
 _Entry = TypeVar("_Entry")
 
-_PRIMITIVES_OF_USERS_GRAPHS = {"variable", "chain", "contract", "reshape_to"}
+_PRIMITIVES_OF_USERS_GRAPHS = {"variable", "chain", "chain_both", "contract", "reshape_to"}
 
 
 class GraphWriter:

@@ -36,7 +36,7 @@ def _hashed(word: Value) -> Value:
 def _high_product(word: Value, factor: Value | int) -> Value:
     """The upper 64 bits of a 128-bit product."""
     high, low = word >> 32, word & _LOW_HALF
-    upper, lower = factor >> 32, factor & _LOW_HALF
+    upper, lower = factor // 2**32, factor % 2**32
     first = high * lower + (low * lower >> 32)
     second = low * upper + (first & _LOW_HALF)
     return high * upper + (first >> 32) + (second >> 32)

@@ -9,7 +9,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import add
-from symgrad.ir.ops.control import branch, loop
+from symgrad.ir.ops.control import branch, loop, scans_tapes
 from symgrad.ir.ops.conversion import cast, full, zeros_like
 from symgrad.ir.ops.logic import not_equal, where
 from symgrad.ir.ops.overwriting import scatter_set
@@ -103,7 +103,8 @@ def _marked_by_loop(mask: Value, node: Node, at: int) -> tuple[Value, ...]:
     """For a carry that only accumulates. The mask is the first result."""
     (body,), carries, inner = node.attrs["bodies"], node.attrs["carries"], placeholder(mask.type)
     step = unwrapped(body.results[at]).node
-    if at >= carries or node.attrs["length"] is None or step.op is not add:
+    is_while = node.attrs["length"] is None and not scans_tapes(node)
+    if at >= carries or is_while or step.op is not add:
         return ()
     if (
         unwrapped(step.inputs[0]) is not body.parameters[at]

@@ -80,12 +80,13 @@ def test_every_primitive_has_a_lowering():
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_interpreted(case):
-    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2)
+    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2, forward=True)
 
 
 @pytest.mark.parametrize("case", list(first_cases_quick([c for c in CASES if not c.static])))
 def test_gradient_graph_built_before_any_type_is_known(case):
-    check([(case, "float64" if "float64" in case.dtypes else case.dtypes[0])], "numpy", 2, False)
+    dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
+    check([(case, dtype)], "numpy", order=2, declared=False, forward=True)
 
 
 @pytest.mark.parametrize("target", COMPILED_TARGETS)

@@ -41,9 +41,10 @@ class Trial:
     """One case in one dtype, with its derivatives up to `order`.
 
     Variables' names start with `prefix`. Unless `declared`, they have neither shape nor dtype.
+    With `forward`, the second order includes forward mode.
     """
 
-    def __init__(self, case, dtype, order=0, prefix="", declared=True):
+    def __init__(self, case, dtype, order=0, prefix="", declared=True, forward=False):
         self.case, self.dtype, self._prefix, self._declared = case, dtype, prefix, declared
         self._rng = np.random.default_rng(zlib.crc32(str(case).encode()))
         self.feeds = {}
@@ -59,7 +60,7 @@ class Trial:
         self._varied = [i for i, spec in specs if is_float(self.arrays[i]) and not spec.whole]
         self._smooth = [i for i, array in enumerate(self.expected) if is_float(array)]
         if order and self._varied and self._smooth:
-            self._expect_derivatives(order)
+            self._expect_derivatives(order, forward)
 
     def __str__(self):
         return f"{self.case} in {self.dtype}"
@@ -133,7 +134,7 @@ class Trial:
 
         return gradients
 
-    def _expect_derivatives(self, order):
+    def _expect_derivatives(self, order, forward):
         xs, ys = [self.inputs[i] for i in self._varied], [self.outputs[i] for i in self._smooth]
         arrays = [self.arrays[i] for i in self._varied]
         point = [x.astype(np.float64) for x in arrays]
@@ -160,9 +161,9 @@ class Trial:
             second = sg.grad(first, xs + seeds, list(map(self._variable, direction)), True)
             values = along(self._float64_gradients(heads)) + along(self._smooth_part)
             expect("second derivative", second, values, arrays + heads)
-            # So the same numbers are the forward derivatives of the gradient and of the outputs.
-            forward = sg.jvp([*first, *ys], xs, list(map(self._variable, direction)))
-            expect("forward derivative", forward, values, arrays + heads)
+            if forward:  # the same numbers are the tangents of the gradient and of the outputs
+                tangents = sg.jvp([*first, *ys], xs, list(map(self._variable, direction)))
+                expect("forward derivative", tangents, values, arrays + heads)
 
     def problems(self, results):
         """What is wrong with the computed `results`, which follow the order of `checks`."""
@@ -195,9 +196,9 @@ class Expected:
         return ~np.asarray(close)
 
 
-def check(pairs, target, order=0, declared=True):
+def check(pairs, target, order=0, declared=True, forward=False):
     """Compiles (case, dtype) pairs together, and reports everything that is wrong."""
-    trials = [Trial(*pair, order, f"t{i}_", declared) for i, pair in enumerate(pairs)]
+    trials = [Trial(*pair, order, f"t{i}_", declared, forward) for i, pair in enumerate(pairs)]
     # In one function with float64, the floats that others make of integers would be float64 too.
     wide = [trial for trial in trials if trial.has_float64]
     together = wide, [trial for trial in trials if trial not in wide]
