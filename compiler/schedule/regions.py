@@ -17,10 +17,11 @@ from symgrad.compiler.schedule.tiling import (
     slab_stride,
     stays_in_tile,
 )
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import is_symbolic, most, typical
 
 _MAX_TILINGS = 8  # alternatives that a growing region keeps open
 _NEARLY_EQUAL = 1.005
+_SHORT_AXIS = 16
 _SERIAL_READ = 4  # times the usual traffic, as one core fetches all that the others stored
 
 
@@ -103,7 +104,7 @@ def form_regions(
         for tiled in legal_tiled_axes(statement):
             extent, cost = tiled.extent(statement), model.cost(statement, tiled)
             options.append(
-                Tiling(model.time(cost, typical(extent)), extent, cost, {statement: tiled})
+                Tiling(model.time(cost, _parallelism(extent)), extent, cost, {statement: tiled})
             )
         return _best_first(options)
 
@@ -151,6 +152,12 @@ def _part(members: list[Statement], tiling: Tiling | None, model: CostModel) -> 
     return members[0] if members[0].is_control else untiled_region([members])
 
 
+def _parallelism(extent: int) -> int:
+    """How many tiles to count on. A short symbolic axis may be 2 or 3, and share out badly."""
+    is_short = is_symbolic(extent) and most(extent) < _SHORT_AXIS
+    return min(typical(extent), 4) if is_short else typical(extent)
+
+
 def _best_first(options: list[Tiling]) -> list[Tiling]:
     return sorted(options, key=lambda option: option.time)[:_MAX_TILINGS]
 
@@ -192,7 +199,7 @@ class _Homes:
 def _joined(first: Tiling, second: Tiling, model: CostModel) -> Tiling:
     cost = first.cost.plus(second.cost)
     tiled_axes = {**first.tiled_axes, **second.tiled_axes}
-    return Tiling(model.time(cost, typical(first.extent)), first.extent, cost, tiled_axes)
+    return Tiling(model.time(cost, _parallelism(first.extent)), first.extent, cost, tiled_axes)
 
 
 _Run = tuple[list[Statement], Tiling | None]

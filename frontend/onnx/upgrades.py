@@ -108,7 +108,10 @@ def _over_flattened(spec: NodeSpec, rank: int | None, dtype: Any) -> NodeSpec:
     axis, data = spec.attributes["axis"], spec.inputs[:1]
     if axis == -1 or (rank is not None and axis == rank - 1):
         return spec
-    rows = NodeSpec(
-        spec.kind, [NodeSpec("Flatten", data, {"axis": axis}, dtype)], {"axis": 1}, dtype
-    )
+    # The leading axes stay apart, so that it can fuse with its neighbours along any of them.
+    leading, merged = (NodeSpec("Shape", data, {side: axis}, np.int64) for side in ("end", "start"))
+    width = NodeSpec("ReduceProd", [merged], {}, np.int64)
+    shape = NodeSpec("Concat", [leading, width], {"axis": 0}, np.int64)
+    flattened = NodeSpec("Reshape", [*data, shape], {"allowzero": 1}, dtype)
+    rows = NodeSpec(spec.kind, [flattened], {"axis": -1}, dtype)
     return NodeSpec("Reshape", [rows, NodeSpec("Shape", data, {}, np.int64)], {"allowzero": 1})
