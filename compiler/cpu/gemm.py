@@ -10,7 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES, GemmArguments, MicroKernel
+from symgrad.compiler.cpu.microkernel import (
+    CACHE_LINE_BYTES,
+    PREFETCHING_STRIPS,
+    GemmArguments,
+    MicroKernel,
+)
 from symgrad.compiler.cpu.packing import define_packer
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -193,14 +198,14 @@ class Gemm:
 
     def _multiply_block(self, block: GemmArguments, following: Pointer) -> None:
         """Multiplies one block by strips. The last ones prefetch `following`, if it is packed."""
-        builder, line = block.out.builder, CACHE_LINE_BYTES // self.dtype.itemsize
+        builder, step = block.out.builder, self.columns // PREFETCHING_STRIPS
         is_packed = block.right_depth_stride.eq(self.columns)
-        first = (_ceil_div(block.rows, self.rows) - max(self.columns // line, 1)).max(0) * self.rows
+        first = (_ceil_div(block.rows, self.rows) - PREFETCHING_STRIPS).max(0) * self.rows
         runs_ended = builder.variable(builder.constant(0))
         with builder.loop(0, block.rows, self.rows) as row:
             strip = block.from_row(row, (block.rows - row).min(self.rows), runs_ended.get())
             runs_ended.set(runs_ended.get() + (strip.run <= self.rows).to(DType.int64))
-            share = following + (row - first) // self.rows * block.depth * line
+            share = following + (row - first) // self.rows * block.depth * step
             upcoming = share.where(is_packed & (row >= first), block.right)
             self._multiply_strip(strip._replace(upcoming=upcoming))
 

@@ -12,6 +12,8 @@ from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 CACHE_LINE_BYTES = 64
+PREFETCHING_STRIPS = 4
+"""How many strips share the prefetch of a block. One would outrun main memory, and stall."""
 _MIN_ACCUMULATORS = 8  # accumulators needed to fill two FMA units with a latency of four cycles
 
 
@@ -29,7 +31,7 @@ class GemmArguments(NamedTuple):
     left: Pointer
     right: Pointer
     out: Pointer
-    upcoming: Pointer  # laid out like `right`; each step along the depth prefetches a line of it
+    upcoming: Pointer  # laid out like `right`; each strip prefetches its share of every panel
     left_tile_stride: Reg
     left_row_stride: Reg
     left_depth_stride: Reg
@@ -122,7 +124,7 @@ class MicroKernel(NamedTuple):
                 vector for column in columns for vector in tile_at(column, WholeVector(lanes))
             ]
             upcoming = matmul.upcoming + first * matmul.right_tile_stride
-            _multiply(matmul, lefts, outs, vectors, upcoming)
+            _multiply(matmul, lefts, outs, vectors, (upcoming, width // PREFETCHING_STRIPS))
 
 
 class _Vector(NamedTuple):
@@ -138,15 +140,16 @@ def _multiply(
     lefts: Sequence[Pointer],
     outs: Sequence[Pointer],
     vectors: Sequence[_Vector],
-    upcoming: Pointer | None = None,
+    upcoming: tuple[Pointer, int] | None = None,
 ) -> None:
+    """`upcoming` is where to start prefetching, and how far to go on each step."""
     builder, lanes = matmul.out.builder, vectors[0].span.lanes
     zero = builder.constant(0, matmul.out.dtype, lanes)
     sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
     with builder.loop(0, matmul.depth, is_hot=True) as level:
         down, across = level * matmul.right_depth_stride, level * matmul.left_depth_stride
         if upcoming:
-            (upcoming + level * (CACHE_LINE_BYTES // upcoming.dtype.itemsize)).prefetch(level=2)
+            (upcoming[0] + level * upcoming[1]).prefetch(level=2)
         right_vectors = [span.load(right + down) for span, right, _ in vectors]
         for left, row in zip(lefts, sums, strict=True):
             element = (left + across).load().splat(lanes)

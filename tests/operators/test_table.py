@@ -80,13 +80,14 @@ def test_every_primitive_has_a_lowering():
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_interpreted(case):
-    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2, forward=True)
+    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2)
 
 
-@pytest.mark.parametrize("case", list(first_cases_quick([c for c in CASES if not c.static])))
-def test_gradient_graph_built_before_any_type_is_known(case):
+@pytest.mark.parametrize("case", list(first_cases_quick(CASES)))
+def test_both_modes_built_before_any_type_is_known(case):
+    """Where static inputs decide the shapes, they are declared."""
     dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
-    check([(case, dtype)], "numpy", order=2, declared=False, forward=True)
+    check([(case, dtype)], "numpy", order=2, declared=bool(case.static), forward=True)
 
 
 @pytest.mark.parametrize("target", COMPILED_TARGETS)

@@ -1,5 +1,7 @@
 """Both modes through loops: against finite differences, and by what their plans keep."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from symgrad.ir.ops.control import loop
 from symgrad.testing import check_function
 from tests.plans import stages_of
 
-TARGETS = ["numpy", "llvm", "cuda-sim"]
+slow = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
 X, W = np.array([0.5, 0.25, 1.0]), np.array(1.5)
 
 
@@ -50,13 +52,13 @@ def difference(function, point, direction, step=1e-6):
     return (ahead - behind) / (2 * step)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["llvm", slow("numpy"), slow("cuda-sim")])
 def test_while_loops_have_gradients_of_two_orders(target):
     y = grown(*variables(x=(3,), w=()))
     check_function(y, reference, values={"x": X, "w": W}, only_targets=[target], order=2)
 
 
-@pytest.mark.parametrize("modes", ["f", "ff", "fr", "rf", "rr", "rrr", "rfr", "frf"])
+@pytest.mark.parametrize("modes", ["f", "ff", "fr", "rf", "rr", *map(slow, ["rrr", "rfr", "frf"])])
 def test_the_modes_nest_in_any_order(modes):
     x, w = variables(x=(3,), w=())
     y = sym.sum(sym.sin(grown(x, w) / 9))
@@ -74,7 +76,7 @@ def test_a_loop_that_never_runs_passes_derivatives_through(target):
     assert (by_x.tolist(), by_w, tangent.tolist()) == ([1, 1, 1], 0, X.tolist())
 
 
-@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("order", [1, slow(2)])
 def test_gradients_of_examples_that_end_at_different_times(order, target):
     def derivative(x, w):
         y = sym.sum(grown(x, w) ** 2)
@@ -139,7 +141,7 @@ def test_a_gradient_through_a_long_loop_fits_in_the_root_of_its_length():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize(("steps", "share"), [(64, 0.5), (211, 0.25), (1009, 0.06)])
+@pytest.mark.parametrize(("steps", "share"), [(64, 0.5), (211, 0.25), slow(1009, 0.06)])
 def test_checkpointed_loops_give_the_same_bits(steps, share, reverse, target):
     xs, h, w = variables(xs=(steps,), h=(300,), w=(300,))
 
