@@ -23,20 +23,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from symgrad.ir.body import Body, nested_nodes, placeholder
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import add
 from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.control import loop
-from symgrad.ir.ops.conversion import checked_index
+from symgrad.ir.ops.conversion import cast, checked_index
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.origin import inheriting
-from symgrad.ir.primitives import Control, Elementwise, Gather, Primitive, Reduction, Source, View
+from symgrad.ir.primitives import (
+    Control,
+    Elementwise,
+    Gather,
+    Primitive,
+    Reduction,
+    Scatter,
+    Source,
+    View,
+)
 from symgrad.ir.sizes import is_symbolic, surely_at_most, typical
 from symgrad.passes.batching import Batch, batch
 from symgrad.passes.decompose import decompose
@@ -69,6 +79,29 @@ def _scalar_work(op: Primitive) -> int:
     if isinstance(op, Elementwise) and not op.failure:
         return op.cost
     return 0 if isinstance(op, View) else 4
+
+
+def _before_views(value: Value) -> Value:
+    while isinstance(value.node.op, View):
+        value = value.node.inputs[0]
+    return value
+
+
+def _position_dtypes(nodes: Sequence[Node]) -> dict[Value, DType]:
+    """A narrower dtype for each scalar position. Its stack then evicts less of the table."""
+    found = {}
+    for node in nodes:
+        if isinstance(node.op, Gather | Scatter) and surely_at_most(1, node.inputs[-1].size):
+            table, position = node.inputs[0], _before_views(node.inputs[1])
+            length = table.shape[node.attrs["axis"]]
+            fitting = (d for d in (DType.uint16, DType.uint32) if surely_at_most(length, 2**d.bits))
+            if (
+                position.size == 1
+                and surely_at_most(1, node.out.size)
+                and (dtype := next(fitting, None))
+            ):
+                found[position] = dtype
+    return found
 
 
 class _Loop:
@@ -209,9 +242,8 @@ class _Loop:
                     computed.add(node.out)
                     work += _scalar_work(op)
         used = (x for node in nodes if node.out not in computed for x in node.inputs)
-        wanted = [
-            x for x in dict.fromkeys([*used, *self._next.values(), *self._rows]) if x in computed
-        ]
+        needed = (x for x in (*used, *self._next.values(), *self._rows) if x in computed)
+        wanted = [*dict.fromkeys(map(_before_views, needed))]
         if work > _STACKING_WORK * len(wanted) and self._reserve(*wanted):
             self._hoist_maps(wanted)
 
@@ -242,11 +274,14 @@ class _Loop:
         """Computes values that depend on no carry for all iterations at once, and scans them."""
         operands = [Batch(x, True) for x in self._scanned.values()]
         operands += [Batch(x, False) for x in self._invariant.values()]
-        maps = Body((*self._scanned, *self._invariant), (*wanted,))
+        narrow = _position_dtypes(self._nodes())
+        stored = [cast(value, narrow[value]) if value in narrow else value for value in wanted]
+        maps = Body((*self._scanned, *self._invariant), (*stored,))
         stacks = [result.stacked(self._length) for result in batch(maps, operands, self._length)]
-        moved = {value: placeholder(value.type) for value in wanted}
-        self._scanned |= zip(moved.values(), decompose(stacks, set(self._node.inputs)), strict=True)
-        self._replace(moved)
+        rows = [placeholder(value.type) for value in stored]
+        self._scanned |= zip(rows, decompose(stacks, set(self._node.inputs)), strict=True)
+        pairs = zip(wanted, rows, strict=True)
+        self._replace({x: cast(row, x.dtype) if x in narrow else row for x, row in pairs})
 
     def _hoist_scanned_matmuls(self) -> None:
         """Hoists `x @ w` for a scanned `x`, as when a gradient recomputes from a saved carry."""

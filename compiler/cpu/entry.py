@@ -13,6 +13,7 @@ from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.inline_kernels import emit_inline
 from symgrad.compiler.cpu.kernels import KernelCode
+from symgrad.compiler.cpu.lookahead import prefetch_lookups
 from symgrad.compiler.cpu.outlining import named_by_content
 from symgrad.compiler.cpu.registers import Cell, Registers
 from symgrad.compiler.cpu.tapes import Tapes, row_count
@@ -286,9 +287,12 @@ class _Function:
         with (
             builder.preheader() as preheader,
             self._tapes.recording(loop.recorded) as make_room,
-            self._repetition(loop, cells),
+            self._repetition(loop, cells) as counter,
         ):
             make_room()
+            if isinstance(counter, Reg) and not isinstance(loop.limit, Place | None):
+                remaining = self._bases.size(loop.limit) - counter
+                prefetch_lookups(loop, self._launches, self._bases, remaining)
             inner = Registers(builder, self._machine, _stored(body, cells), invariants, preheader)
             for at, cell in cells.items():
                 cell.give(inner, body.arguments[at])

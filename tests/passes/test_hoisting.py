@@ -6,7 +6,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.plan.actions import ControlOp
-from tests.plans import plan_of
+from tests.plans import plan_of, stages_of
 
 STEPS, BATCH, WIDTH = 7, 16, 24
 
@@ -175,3 +175,22 @@ def test_vectors_are_not_stacked_beyond_the_budget():
     w, x = sym.Variable("w", (40, 40), "float64"), sym.Variable("x", (), "float64")
     last, _ = sym.scan(lambda x, _: (sym.sum(sym.sin(w @ (x * w[0]))), None), x, length=10**6)
     assert sg.compile(sg.grad(last, w)).peak_memory() < 40e6
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(2**16, "uint16"), (2**16 + 1, "uint32")])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_hoisted_positions_are_narrow_and_their_elements_prefetched(length, dtype, reverse):
+    table, at = sym.Variable("table", (length,), "float64"), sym.Variable("at", (99,), "int64")
+    last, _ = sym.scan(
+        lambda t, i: (sym.set_item(t, i, t[i - 1] + 1), None), table, at, None, reverse
+    )
+    compilation = stages_of(last)
+    assert {buffer.dtype.name for buffer in compilation.plan.arena.offsets if buffer.size} == {
+        dtype
+    }
+    assert any("llvm.prefetch" in module.source for module in compilation.code)
+    positions, values = np.arange(-49, 50), np.arange(length) ** 2.0
+    found = sg.compile(last)(table=values, at=positions)
+    for i in positions[:: -1 if reverse else 1]:
+        values[i] = values[i - 1] + 1
+    np.testing.assert_array_equal(found, values)
