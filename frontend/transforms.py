@@ -17,6 +17,7 @@ from symgrad.eager.captures import gradients, push_forward
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
 from symgrad.ir.graph import Value
+from symgrad.ir.ops.conversion import as_tangent
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import jacobian as _jacobian
 from symgrad.symbol import Symbol, value_of
@@ -32,7 +33,8 @@ def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     (form, outputs), (_, inputs), (_, directions) = map(PyTree.of, (ys, xs, tangents))
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
-    return form.build(push_forward(outputs, inputs, matching("jvp", "tangent", directions, inputs)))
+    along = matching("jvp", "tangent", directions, inputs, as_tangent)
+    return form.build(push_forward(outputs, inputs, along))
 
 
 def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:

@@ -162,14 +162,18 @@ def _check_count(function: str, argument: str, count: Any) -> None:
 
 
 def matching(
-    function: str, what: str, values: Sequence[Value], like: Sequence[Value]
+    function: str,
+    what: str,
+    values: Sequence[Value],
+    like: Sequence[Value],
+    ensure: Op = ensure_like,
 ) -> list[Value]:
     """Constrains each value to the type of its partner in `like`. Errors name it by `what`."""
     matched = []
     for position, pair in enumerate(zip(values, like, strict=True)):
         name, origin = identify(function, AutoName(f"{what} {position}"))
         with inheriting(name, origin):
-            matched.append(ensure_like(*pair))
+            matched.append(ensure(*pair))
     return matched
 
 

@@ -150,6 +150,20 @@ def ensure_like(data: Value, like: Value) -> Value:
     return broadcast(data, like.shape)
 
 
+def _tangent_dtype(t: Typing) -> None:
+    _ensured_dtype(t)
+    if t.out.dtype and not t.out.dtype.is_float:
+        raise TypeMismatch(
+            f"only floats have tangents, so declare the input as one, not {t.out.dtype}"
+        )
+
+
+@composition(_ensured_shape, _tangent_dtype, gradient=[lambda g, *_: g, None], public=False)
+def as_tangent(data: Value, like: Value) -> Value:
+    """As `ensure_like`, for the direction in which a float moves."""
+    return broadcast(data, like.shape)
+
+
 def _index_dtype(t: Typing) -> None:
     if t["index"].dtype is DType.bool:
         raise TypeMismatch("an index is a whole number, not a bool")

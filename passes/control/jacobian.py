@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.ir.body import Body
-from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import tie_dtypes
+from symgrad.ir.constraints import Slot, Typing
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
 from symgrad.ir.ops.axes import basis, moveaxis
@@ -17,7 +16,8 @@ from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.primitives import Contraction, Control, Routine
 from symgrad.ir.sizes import is_symbolic, typical
-from symgrad.passes.control.bodies import lowered, typed
+from symgrad.ir.types import TensorType
+from symgrad.passes.control.bodies import lowered, relate, typed
 from symgrad.passes.control.vmap import vmap
 from symgrad.passes.expansion import operators_pushed_forward
 from symgrad.passes.zeros import Zeros
@@ -39,8 +39,21 @@ def _shapes(t: Typing) -> None:
 
 
 def _dtypes(t: Typing) -> None:
-    for _, x, block in _blocks(t):
-        tie_dtypes(x, block)
+    """A block has the dtype of a gradient, which for an integer input may be a float's."""
+    ys, xs = t.attrs["ys"], t.attrs["xs"]
+    gradients = [
+        Slot(TensorType(dtype=x.dtype if _is_float(x) else None)) for x in t.inputs[ys:][:xs]
+    ]
+    if all(x.dtype for x in t.inputs) and not all(g.dtype for g in gradients):
+        operands = [Slot(x.type) for x in (*t.inputs[:ys], *t.inputs[ys + xs :])]
+        relate((t.attrs["bodies"][1], [*operands, *gradients]))
+    for block, g in zip(t.outputs, itertools.cycle(gradients)):
+        block.unify_dtype(g.dtype)
+        block.fallback = g.fallback
+
+
+def _is_float(x: Slot | Value) -> bool:
+    return x.type.dtype is not None and x.type.dtype.is_float
 
 
 def _measured(attrs: Attrs) -> range:
@@ -55,7 +68,9 @@ def _measured(attrs: Attrs) -> range:
     takes_gradient=lambda attrs, index: index not in _measured(attrs),
     public=False,
 )
-def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
+def jacobian(
+    *operands: Value, bodies: Any, ys: int, xs: int, results: Sequence[TensorType]
+) -> list[Value]:
     """The derivative of each of the first `ys` operands by each of the next `xs`.
 
     The first body maps the tangents of the `xs` to those of the `ys`, and the second maps
@@ -65,7 +80,8 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     push, pull = bodies
     columns, rows = (sum(typical(value.size) for value in side) for side in (inputs, outputs))
     # A tie goes to the mode that keeps no tape.
-    nodes = _trial(push, [*inputs, *captured]) if columns <= rows else None
+    is_tall = columns <= rows and all(map(_is_float, inputs))
+    nodes = _trial(push, [*inputs, *captured]) if is_tall else None
     if nodes is None:
         blocks = _on_unit_vectors(pull, outputs, captured)
     elif _should_unroll(nodes, inputs, rows):
@@ -73,11 +89,8 @@ def jacobian(*operands: Value, bodies: Any, ys: int, xs: int) -> list[Value]:
     else:
         found = _on_unit_vectors(push, inputs, captured)
         blocks = [[moveaxis(by_x[at], 0, -1) for by_x in found] for at in range(ys)]
-    return [
-        cast(reshape_to(block, y.shape + x.shape), x.dtype)
-        for y, row in zip(outputs, blocks, strict=True)
-        for x, block in zip(inputs, row, strict=True)
-    ]
+    pairs = zip(itertools.chain(*blocks), results, strict=True)
+    return [cast(reshape_to(block, shape), dtype) for block, (shape, dtype) in pairs]
 
 
 def _trial(push: Body, operands: Sequence[Value]) -> list[Node] | None:

@@ -199,3 +199,11 @@ def test_mistakes_are_reported_at_the_users_line(build, complaint):
     with pytest.raises(sg.GraphError, match=complaint) as raised:
         build(*variables(x=(3, 4)))
     assert "test_transforms.py" in str(raised.value)
+
+
+def test_an_integer_input_has_a_jacobian_as_it_has_a_gradient_but_no_tangent(target):
+    x = sym.Variable("x")
+    found = run(sg.jacobian(0.5 * (x * x), x), target, x=np.array([1, 3]))
+    np.testing.assert_array_equal(found, np.diag(np.float32([1, 3])), strict=True)
+    with pytest.raises((sg.GraphError, sg.InputError), match="only floats have tangents"):
+        run(sg.jvp(0.5 * (x * x), x, sym.ones_like(x)), target, x=np.array([1, 3]))
