@@ -65,7 +65,8 @@ class Workspace:
         missing = {key: nbytes for nbytes, key in wanted if found[key] is None}
         # One allocation gets huge pages, which spare a matmul misses in the TLB and in L2.
         ends = [*itertools.accumulate((n + -n % ALIGNMENT for n in missing.values()), initial=0)]
-        space = aligned_empty((ends[-1],), DType.uint8)
-        for (key, nbytes), start in zip(missing.items(), ends, strict=False):
-            found[key] = self._prepacked[key, sources] = space[start : start + nbytes]
+        if missing:
+            space = aligned_empty((ends[-1],), DType.uint8)
+            for (key, nbytes), start in zip(missing.items(), ends, strict=False):
+                found[key] = self._prepacked[key, sources] = space[start : start + nbytes]
         return [self._prepacked[key, sources] for _, key in wanted]

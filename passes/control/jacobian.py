@@ -41,6 +41,9 @@ def _shapes(t: Typing) -> None:
 def _dtypes(t: Typing) -> None:
     """A block has the dtype of a gradient, which for an integer input may be a float's."""
     ys, xs = t.attrs["ys"], t.attrs["xs"]
+    for _, x, block in _blocks(t):
+        if x.dtype is None and _is_float(block):
+            x.unify_dtype(block.dtype)
     gradients = [
         Slot(TensorType(dtype=x.dtype if _is_float(x) else None)) for x in t.inputs[ys:][:xs]
     ]

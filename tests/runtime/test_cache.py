@@ -208,7 +208,9 @@ def test_concurrent_writers_never_expose_a_torn_entry(folder):
     def churn(content):
         for _ in range(25):
             disk.write("key", [content])
-            assert bytes(disk.read("key")) in contents
+            found = disk.read("key")
+            if found is not None or os.name != "nt":  # Windows opens no file that is being replaced
+                assert bytes(found) in contents
 
     with ThreadPoolExecutor(len(contents)) as threads:
         list(threads.map(churn, contents))
