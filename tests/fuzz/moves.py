@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+import re
 
 import numpy as np
 
@@ -96,16 +97,18 @@ def _tangent(w, y):
 
 
 def _jacobian(w, y):
+    require(not any("sg.jacobian" in str(each) for each in w.statements) and not w.depth)
     x = _some_float_inputs(w, y)[0]
     require(math.prod(x.shape) * math.prod(y.shape) <= 400 and len(x.shape + y.shape) <= 4)
     return w.values(f"sg.jacobian({y}, {x})")
 
 
 def _loop_derivatives(w, x):
-    """One to three derivatives of a loop, each in either mode."""
-    require(x.is_float)
+    """One to three derivatives of a loop, each in either mode. More would be slow to compile."""
+    is_first = not any(re.search(r"sg\.(grad|jvp|jacobian)", str(each)) for each in w.statements)
+    require(x.is_float and is_first and not w.depth)
     made = w.one_of(_scan, _tangled_scan, _while_loop, _counted_loop)(w, x)
-    for _ in range(w.one_of(1, 2, 2, 3)):
+    for _ in range(w.one_of(1, 1, 2, 2, 2, 3)):
         made = w.one_of(_gradient, _gradient, _tangent, _tangent, _jacobian)(w, made[0])
     return made
 
@@ -258,7 +261,7 @@ _WEIGHTS = {
     _gradient: 2,
     _tangent: 1,
     _jacobian: 1,
-    _loop_derivatives: 2,
+    _loop_derivatives: 1,
     _checkpoint: 1,
     _scan: 3,
     _tangled_scan: 1,
