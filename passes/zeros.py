@@ -4,6 +4,8 @@ Some zero gradients appear only when a `vjp` is expanded. For example, the gradi
 respect to `a` does not depend on `a`. Later `vjp` nodes must not compute with such a zero.
 """
 
+import numpy as np
+
 from symgrad.ir.dtypes import Array
 from symgrad.ir.evaluate import evaluate_node
 from symgrad.ir.graph import Node, Value
@@ -29,7 +31,7 @@ class Zeros(set[Value]):
     def consider(self, node: Node) -> None:
         """Adds a primitive node's output if it is zero. Call this in topological order."""
         if (array := self._elements(node)) is not None:
-            self._constants[node.out], is_zero = array, not array.any()
+            self._constants[node.out], is_zero = array, not np.count_nonzero(array)
         elif node.op is chain_both:
             is_zero = not self.isdisjoint(node.inputs)
         else:

@@ -10,7 +10,7 @@ from tests.fuzz import campaign
 from tests.fuzz.moves import LONGEST, table_cases, write_case
 from tests.fuzz.writer import Writer
 
-_QUICK, _EXHAUSTIVE, _SHARE = 60, 660, 30
+_QUICK, _EXHAUSTIVE, _SHARE = 30, 660, 30
 
 
 def _shares():

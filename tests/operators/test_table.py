@@ -78,9 +78,21 @@ def test_every_primitive_has_a_lowering():
     assert routines - {all_reduce_bucket} == set(cuda_routines.ROUTINES)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_interpreted(case):
-    check([(case, dtype) for dtype in case.dtypes], "numpy", order=2)
+def interpreted_cases():
+    """`make test` has each operator's first case in every dtype, and its others in one."""
+    seen = set()
+    for case in CASES:
+        dtypes = sorted(case.dtypes, key=lambda dtype: dtype != "float64")
+        quick = 1 if case.op in seen else len(dtypes)
+        seen.add(case.op)
+        yield pytest.param(case, dtypes[:quick], id=str(case))
+        if rest := dtypes[quick:]:
+            yield pytest.param(case, rest, id=f"{case}-rest", marks=pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(("case", "dtypes"), list(interpreted_cases()))
+def test_interpreted(case, dtypes):
+    check([(case, dtype) for dtype in dtypes], "numpy", order=2)
 
 
 @pytest.mark.parametrize("case", list(first_cases_quick(CASES)))
