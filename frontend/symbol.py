@@ -18,7 +18,7 @@ from symgrad.eager import modes
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import GraphError
-from symgrad.ir.file_format.versions import phase_from_name
+from symgrad.ir.file_format.versions import phase_from_name, with_newer_attributes
 from symgrad.ir.formulas import holds
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op, as_value, find_operator, graph_error
@@ -277,9 +277,10 @@ def _unpickle(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) ->
 
 
 def _restore(nodes: Sequence[Node], values: Sequence[Value], is_group: bool) -> Symbol:
-    """What the pickles of 0.1.0 call. Their nodes have no phase."""
+    """What the pickles of 0.1.0 call. Their nodes have no phase, and lack newer attributes."""
     for node in (inner for outer in nodes for inner in nested_nodes(outer)):
         node.origin = node.origin.in_phase(phase_from_name(node.name, node.origin))
+        node.attrs = with_newer_attributes(node.op, node.attrs)
     return _unpickle(nodes, values, is_group)
 
 

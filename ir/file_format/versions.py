@@ -10,6 +10,9 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from symgrad.ir.graph import Attrs
+from symgrad.ir.op import Op
+from symgrad.ir.ops.deferred import Application
 from symgrad.ir.origin import Origin, Phase
 
 Document: TypeAlias = dict[str, Any]
@@ -40,3 +43,14 @@ def phase_from_name(name: str, origin: Origin) -> Phase:
     if name.endswith("_backward"):
         return Phase.custom_backward
     return Phase.backward if re.search(r"(^grad_sum|_head|_grad(_\d+)?)$", name) else Phase.forward
+
+
+def with_newer_attributes(op: Op, attrs: Attrs) -> Attrs:
+    """A pickled node's attributes, with the default of each that its operator has gained since."""
+    found = dict(attrs)
+    for parameter in op.signature.attributes:
+        if parameter.name not in found and parameter.convert:
+            found[parameter.name] = parameter.convert(parameter.default)
+    if isinstance(of := found.get("of"), Application):
+        found["of"] = of._replace(attrs=with_newer_attributes(of.op, of.attrs))
+    return found

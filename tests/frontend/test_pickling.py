@@ -13,6 +13,8 @@ import pytest
 import symgrad as sg
 from symgrad import nn, optim, sym
 from symgrad.ir import origin
+from symgrad.ir.graph import toposort
+from symgrad.symbol import _restore, values_of
 
 DATA = np.float32([[1, 2], [3, 4], [5, 6]])
 
@@ -122,3 +124,15 @@ def test_the_pickles_of_the_first_release_load():
         assert function.params["dense/weight"].tolist() == [[0.5, 0.5]]
         function(x=[[1, 1]])
         assert function.params["dense/weight"].tolist() == [[0, 0]]
+
+
+def test_a_released_pickle_lacks_the_attributes_that_operators_gained_since():
+    a = sym.Variable("a", (2, 2), "float64")
+    y = sym.det(sg.custom_gradient(a, a, lambda g: 2 * g))
+    values = values_of([y, sg.grad(y, a)])
+    nodes = toposort(values)
+    for attrs in (node.attrs["of"].attrs if "of" in node.attrs else node.attrs for node in nodes):
+        attrs.pop("on_error", None)
+        attrs.pop("uses_output", None)
+    det, slope = sg.compile(_restore(nodes, values, True), target="numpy")(a=[[2, 1], [1, 3]])
+    np.testing.assert_allclose([det, *slope.ravel()], [5, 6, -2, -2, 4])
