@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all test-lowest fuzz lint bench check-models check-platforms gpu-check clean
+.PHONY: demo test test-all test-lowest fuzz lint bench check-models check-platforms
+.PHONY: gpu-check .gpu-site gpu-wheels clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -63,9 +64,22 @@ check-platforms:
 	.venv-pytensor/bin/pip install -q "pytensor>=3,<4" numba
 	touch $@
 
-# For a machine with an NVIDIA GPU. Building pycuda needs the CUDA toolkit.
-gpu-check: .venv-gpu/.installed
-	@.venv-gpu/bin/python -m benchmarks.gpu_check $(ARGS)
+# For a machine with an NVIDIA GPU. It installs into .venv-gpu only if PYTHON lacks something.
+gpu-check: .gpu-site
+	@if PYTHONPATH=$(CURDIR)/.gpu-site $(PYTHON) -m benchmarks.gpu_check.needs $(ARGS); \
+	then PYTHONPATH=$(CURDIR)/.gpu-site $(PYTHON) -m benchmarks.gpu_check $(ARGS); \
+	else $(MAKE) .venv-gpu/.installed && .venv-gpu/bin/python -m benchmarks.gpu_check $(ARGS); fi
+
+# symgrad and any gathered wheels, laid out without pip, so that PYTHON is left as it is.
+.gpu-site:
+	@rm -rf $@ && mkdir $@ && cp -R frontend $@/symgrad && cp -R compiler ir passes runtime tools $@/symgrad
+	@for wheel in $(wildcard .gpu-wheels/*.whl); do $(PYTHON) -m zipfile -e $$wheel $@; done
+
+# For a machine with a network and no GPU. PYTHON is of the version that the GPU's machine has.
+CUDA_HOME ?= /usr/local/cuda
+gpu-wheels:
+	rm -rf .gpu-wheels
+	$(PYTHON) -m benchmarks.gpu_check.wheels $(CUDA_HOME) .gpu-wheels
 
 # The checks are worth running even if the peers cannot be installed.
 .venv-gpu/.installed: setup.cfg pyproject.toml | .venv-gpu/bin/python
@@ -74,7 +88,7 @@ gpu-check: .venv-gpu/.installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* .platforms build dist *.egg-info
+	rm -rf .venv .venv-* .platforms .gpu-site .gpu-wheels build dist *.egg-info
 
 $(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from benchmarks.contenders import ROOT
@@ -18,7 +19,7 @@ from symgrad.runtime.processors import thread_count
 
 _MOST_PROCESSES = 8  # each has a context on the GPU
 _GRACE = 4  # the seconds in which an interrupted pytest may say what has failed
-_OUTCOME = re.compile(r"^\[gw\d+\] \[ *\d+%\] (PASSED|FAILED|ERROR|SKIPPED) .*\n", re.MULTILINE)
+_OUTCOME = re.compile(r"^(?=.*\[ *\d+%\]).*?\b(PASSED|FAILED|ERROR|SKIPPED)\b.*\n", re.MULTILINE)
 
 
 class Verdict(NamedTuple):
@@ -46,6 +47,7 @@ class Session:
             "SYMGRAD_TENSOR_CORES": "0",
             "GPU_CHECK_SIZE": self.size,
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a stray plugin's warning would be an error
             "PYTHONUNBUFFERED": "1",
             **settings,
         }
@@ -69,7 +71,9 @@ class Session:
     def test(self, selection, seconds, is_sample=False):
         """Of a sample, as much as the time allows is enough."""
         began, processes = time.monotonic(), min(thread_count(), _MOST_PROCESSES)
-        options = ["-v", "--tb=short", "--color=no", "-p", "no:cacheprovider", f"-n{processes}"]
+        options = ["-v", "--tb=short", "--color=no", "-p", "no:cacheprovider"]
+        if find_spec("xdist"):
+            options += ["-p", "xdist.plugin", f"-n{processes}"]
         output, status = self._run([sys.executable, "-m", "pytest", *options, *selection], seconds)
         counts = collections.Counter(_OUTCOME.findall(output))
         notes = [f"{count} {outcome.lower()}" for outcome, count in counts.items()]
