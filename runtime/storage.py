@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Container, Sequence
+
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.changes import Changes, lend
 from symgrad.runtime.cuda.device import Device, DeviceArray
+
+_stamps = itertools.count()
+_latest_move = next(_stamps)
+"""Changes whenever one of any storage's copies goes stale or is brought up to date."""
 
 
 class Storage:
@@ -51,14 +58,14 @@ class Storage:
         if None not in self._current:
             self._newest_copy().numpy(out=self._host)
             self._count_a_write()
-            self._current.append(None)
+            self._move([*self._current, None])
         return self._host
 
     def claim(self) -> Array:
         """A faster `host(writing=True)`, for a caller that blocks calls until its write is done."""
         array = self.host()
         if len(self._current) > 1:
-            self._current = [None]
+            self._move([None])
         self._count_a_write()
         return array
 
@@ -73,10 +80,40 @@ class Storage:
                 self._copies[device] = device.empty(self.shape, as_dtype(self.dtype))
             source = self.host() if None in self._current else self._newest_copy()
             self._copies[device].copy_from(source)
-            self._current.append(device)
-        if writing:
-            self._current = [device]
+            self._move([*self._current, device])
+        if writing and len(self._current) > 1:
+            self._move([device])
         return self._copies[device]
+
+    def _move(self, current: list[Device | None]) -> None:
+        global _latest_move
+        self._current, _latest_move = current, next(_stamps)
 
     def _newest_copy(self) -> DeviceArray:
         return next(self._copies[place] for place in self._current if place is not None)
+
+
+class Residence:
+    """Keeps a program's parameters on its device. It looks at them only if some storage moved."""
+
+    def __init__(
+        self, storages: Sequence[Storage], written: Container[int], device: Device
+    ) -> None:
+        self._storages, self._written, self._device = storages, written, device
+        self._stamp: int | None = None
+        self._addresses: tuple[list[int], set[int]] = [], set()
+        self._copies: list[DeviceArray] = []
+
+    def addresses(self) -> tuple[list[int], set[int]]:
+        """Those of all the parameters, up to date, and those of the ones that are to be written."""
+        if (stamp := _latest_move) != self._stamp:
+            device, is_written = self._device, self._written.__contains__
+            arrays = [x.on(device, is_written(i)) for i, x in enumerate(self._storages)]
+            written = {x.address for i, x in enumerate(arrays) if is_written(i)}
+            # One that is both written and, in another place, read gets a copy for each call.
+            shared = [i for i, x in enumerate(arrays) if x.address in written and not is_written(i)]
+            for position in shared:
+                arrays[position] = device.array(arrays[position])
+            self._addresses, self._copies = ([x.address for x in arrays], written), arrays
+            self._stamp = None if shared else stamp
+        return self._addresses

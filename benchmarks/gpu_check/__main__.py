@@ -30,7 +30,9 @@ _SHARES = {
 
 def _selections(target):
     return {
-        "runtime": [f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "neighbours")],
+        "runtime": [
+            f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "replay", "neighbours")
+        ],
         "primitives": [f"{_TABLE}::test_compiled_primitives", "-k", target],
         "workloads": [_WORKLOADS, "-k", "not tensor_cores"],
         # The table's arrays are too small for vectors, several warps or a split depth.

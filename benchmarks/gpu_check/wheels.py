@@ -22,7 +22,11 @@ def _pip(*arguments):
 def _requirements():
     setup = ConfigParser()
     setup.read("setup.cfg")
-    return [line for line in setup["options"]["install_requires"].split() if line.startswith(_DOWNLOADED)]
+    return [
+        line
+        for line in setup["options"]["install_requires"].split()
+        if line.startswith(_DOWNLOADED)
+    ]
 
 
 def _link_stub(toolkit, folder):

@@ -11,20 +11,31 @@ from symgrad.compiler.cuda.contraction import Contraction
 from symgrad.compiler.cuda.costs import GpuCosts
 from symgrad.compiler.cuda.epilogues import join_epilogues
 from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.horizontal import join_launches
 from symgrad.compiler.cuda.kernels import gpu_kernel, shared_arena
 from symgrad.compiler.cuda.lengths import sizes_in
+from symgrad.compiler.cuda.recurrences import MOST_ITERATIONS, as_recurrence
 from symgrad.compiler.cuda.routines import routine_launches
 from symgrad.compiler.cuda.spreading import is_better_in_parts, spread
 from symgrad.compiler.cuda.tensor_cores import instruction_for
 from symgrad.compiler.kernel.loops import Blocking, Element, Matmul, RoutinePhase, Schedule
 from symgrad.compiler.kernel.lowering import combiner, kept_between_stages, lower_region
 from symgrad.compiler.kernel.scaling import direct_schedule
-from symgrad.compiler.plan.actions import Action, Exchange, Launch, Plan, make_control_op, make_plan
+from symgrad.compiler.plan.actions import (
+    Action,
+    Exchange,
+    Launch,
+    Plan,
+    concurrent,
+    make_control_op,
+    make_plan,
+)
 from symgrad.compiler.schedule import fuse as fusion
 from symgrad.compiler.schedule.bufferize import Bufferized
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.regions import Region, form_regions, untiled_region
 from symgrad.compiler.schedule.statements import Buffer, Statement
+from symgrad.compiler.schedule.tiled_loops import tile_loops
 from symgrad.ir.dims import Index
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.sizes import most
@@ -38,7 +49,7 @@ def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
         rules=[*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES, *scans.RULES],
         prepacks=False,
         fuse=lambda ir: fuse(ir, gpu),
-        schedule=lambda fused: schedule(fused, gpu),
+        schedule=lambda fused: schedule(fused, gpu, joins=not fused.has_memory_limit),
         peak_memory=lambda plan: plan.nbytes,  # tiles are in shared memory
         emit=lambda plan: emit(plan, gpu),
         assembly=lambda kernels: "\n".join(to_ptx([*dict.fromkeys(kernels)], gpu.architecture)),
@@ -47,19 +58,27 @@ def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
 
 
 def fuse(ir: Bufferized, gpu: Gpu) -> Fused:
-    fused = fusion.fuse(ir, GpuCosts())
+    fused = tile_loops(fusion.fuse(ir, GpuCosts()), GpuCosts(), MOST_ITERATIONS)
     return join_epilogues(fused, lambda matmul: _blocking(matmul, gpu).splits == 1)
 
 
-def schedule(fused: Fused, gpu: Gpu) -> Plan:
+def schedule(fused: Fused, gpu: Gpu, joins: bool) -> Plan:
     escaping = fused.escaping()
     actions: list[Action] = []
     for part in fused.parts:
         if isinstance(part, Region):
             actions += _launches(part, escaping, gpu)
+        elif part.is_tiled:
+            [body], [region] = part.bodies, part.bodies[0].parts
+            assert isinstance(region, Region)
+            launch, _ = _tiles(region, body.escaping())
+            actions.append(as_recurrence(part, launch._replace(statements=(*region.statements,))))
         else:
-            actions.append(make_control_op(part.statement, [schedule(b, gpu) for b in part.bodies]))
-    return make_plan(fused, actions, {*_copied_updates(fused)})
+            bodies = [schedule(body, gpu, joins) for body in part.bodies]
+            actions.append(make_control_op(part.statement, bodies))
+    copied = {*_copied_updates(fused)}
+    plan = make_plan(fused, actions, copied)
+    return make_plan(fused, join_launches(plan), copied) if joins else plan
 
 
 def _copied_updates(fused: Fused) -> Iterator[Buffer]:
@@ -141,17 +160,15 @@ def _matmul(region: Region, escaping: set[Buffer], gpu: Gpu) -> tuple[Launch, li
 
 
 def emit(plan: Plan, gpu: Gpu) -> list[driver.Kernel]:
-    """A kernel for each launch. The host never waits to see a fault, so overwrites check for it."""
+    """A kernel for each grid. The host never waits to see a fault, so overwrites check for it."""
     can_fail = any(launch.faults for launch in plan.launches)
     kernels, phases = [], dict[RoutinePhase, driver.Kernel]()  # a routine may repeat one many times
-    for launch in plan.launches:
-        first, is_guarded = launch.kernel.stages[0], can_fail and plan.writes_parameter(launch)
-        if isinstance(first, RoutinePhase) and first not in phases:
-            phases[first] = gpu_kernel(launch, gpu, is_guarded)
-        kernel = (
-            phases[first]
-            if isinstance(first, RoutinePhase)
-            else gpu_kernel(launch, gpu, is_guarded)
-        )
-        kernels.append(kernel)
+    for grid in concurrent(plan.launches):
+        first, is_guarded = grid[0].kernel.stages[0], can_fail and plan.writes_parameter(grid[0])
+        if not isinstance(first, RoutinePhase):
+            kernels.append(gpu_kernel(grid, gpu, is_guarded))
+            continue
+        if first not in phases:
+            phases[first] = gpu_kernel(grid, gpu, is_guarded)
+        kernels.append(phases[first])
     return kernels

@@ -7,15 +7,16 @@ LLVM infers them all.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Literal
 
-from symgrad.compiler.cuda.lengths import SizeOf, known_factor
-from symgrad.compiler.kernel.loops import Element, Kernel
+from symgrad.compiler.cuda.lengths import known_factor, sizes_in
+from symgrad.compiler.kernel.loops import Element
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.indices import index_value
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import SIZE_MARK, Index
 from symgrad.ir.dtypes import DType
@@ -42,55 +43,86 @@ def is_aligned(buffer: Buffer) -> bool:
     return known_factor(buffer.nbytes) % VECTOR_BYTES == 0
 
 
-class Block:
-    """Starts a kernel's function. `str()` gives the finished module."""
+class Grid:
+    """A kernel's function. `str()` gives the finished module."""
 
-    def __init__(self, kernel: Kernel, threads: int, per_task: int, size_of: SizeOf) -> None:
+    def __init__(self, threads: int) -> None:
         attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
         self._module = Module(converts_float16=True)
         self.builder = builder = self._module.define(NAME, None, "ptx_kernel ", attributes)
-        self._status = builder.pointer_parameter("status", DType.uint64)
-        self._ticket = builder.parameter("ticket", DType.uint64)
-        self.pointers = {
-            buffer: builder.pointer_parameter(f"b{position}", buffer.dtype)
-            for position, buffer in enumerate(kernel.buffers)
-        }
-        self.variables = {name: builder.parameter(f"n{i}") for i, name in enumerate(kernel.sizes)}
-        """The int64 value of each name that indices use."""
-        self.atoms: list[str] = []
+        self.status = builder.pointer_parameter("status", DType.uint64)
+        self.ticket = builder.parameter("ticket", DType.uint64)
+        self.threads, self.thread, self.block = (
+            threads,
+            self._special("tid"),
+            self._special("ctaid"),
+        )
+        self.atoms: dict[str, Reg] = {}
         """Those of symbolic lengths that the code has read. Each is one more parameter."""
-        self.size_of = size_of
-        self.multiples: dict[str, int] = {}
-        """What some variables are known to be multiples of."""
-        self.threads, self.per_task = threads, per_task
-        """How many threads it has, and how many blocks share its task."""
-        self.thread, self.index = self._special("tid"), self._special("ctaid")
-        """Which thread of the block this is, and which block of the launch: both uint32."""
-        self._shared = builder.assign("addrspacecast ptr addrspace(3) @shared to ptr")
-        self._shared_bytes = 0
+        start = builder.assign("addrspacecast ptr addrspace(3) @shared to ptr")
+        self.shared, self.shared_bytes = Pointer(builder, DType.uint8, start), VECTOR_BYTES
 
     def __str__(self) -> str:
-        assert self._shared_bytes <= SHARED_BYTES
-        space = f"[{max(self._shared_bytes, VECTOR_BYTES)} x i8]"
+        assert self.shared_bytes <= SHARED_BYTES
+        space = f"[{self.shared_bytes} x i8]"
         self._module.globals = [f"@shared = internal addrspace(3) global {space} undef, align 16"]
         return str(self._module)
 
     def _special(self, name: str) -> Reg:
         return self.builder.call_value(DType.uint32, SCALAR, f"llvm.nvvm.read.ptx.sreg.{name}.x")
 
+    def atom(self, name: str) -> Reg:
+        if name not in self.atoms:
+            self.atoms[name] = self.builder.parameter(f"atom{len(self.atoms)}")
+        return self.atoms[name]
+
+    def stop_after_a_fault(self) -> None:
+        with self.builder.when(self.status.load().ne(NO_FAULT)):
+            self.builder.return_()
+
+
+class Block:
+    """One block of a launch, which may share its grid with other launches."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        launch: Launch,
+        pointers: Sequence[Pointer],
+        sizes: Sequence[Reg],
+        index: Reg,
+        ticket: Reg,
+    ) -> None:
+        self._grid, self.builder, self.ticket = grid, grid.builder, ticket
+        self.pointers = dict(zip(launch.buffers, pointers, strict=True))
+        self.variables = dict(zip(launch.kernel.sizes, sizes, strict=True))
+        """The int64 value of each name that indices use."""
+        self.size_of = sizes_in(launch)
+        self.multiples: dict[str, int] = {}
+        """What some variables are known to be multiples of."""
+        self.threads, self.per_task = grid.threads, launch.blocks_per_task
+        """How many threads it has, and how many blocks share its task."""
+        self.thread, self.index = grid.thread, index
+        """Which thread of the block this is, and which block of the launch: both uint32."""
+        self._shared_bytes = 0
+
     def shared(self, count: int, dtype: DType) -> Pointer:
         """Sets aside shared memory, aligned to `VECTOR_BYTES`."""
-        start = Pointer(self.builder, DType.uint8, self._shared) + self._shared_bytes
+        start = self._grid.shared + self._shared_bytes
         self._shared_bytes += -(-count * dtype.itemsize // VECTOR_BYTES) * VECTOR_BYTES
+        self._grid.shared_bytes = max(self._grid.shared_bytes, self._shared_bytes)
         return start.to(dtype)
+
+    def release_shared(self) -> None:
+        """Lets all shared memory be set aside anew. A barrier must follow its last use."""
+        self._shared_bytes = 0
 
     def value(self, index: Index | int, dtype: DType = DType.int64) -> Reg | int:
         """An index or a `Size` as an operand. A number stays one."""
         index = Index.of(index)
         for name in index.variables:
-            if name.startswith(SIZE_MARK) and name not in self.variables:
-                self.variables[name] = self.builder.parameter(f"atom{len(self.atoms)}")
-                self.atoms.append(name)
+            if name.startswith(SIZE_MARK):
+                self.variables[name] = self._grid.atom(name)
         value = index_value(index, self.variables)
         return value.to(dtype) if isinstance(value, Reg) else value
 
@@ -137,9 +169,5 @@ class Block:
 
     def report(self, fault: int, failed: Reg) -> None:
         with self.builder.when(failed.any()):
-            code = self._ticket + fault
-            self.builder.assign(f"atomicrmw umin {self._status.typed}, {code.typed} monotonic")
-
-    def stop_after_a_fault(self) -> None:
-        with self.builder.when(self._status.load().ne(NO_FAULT)):
-            self.builder.return_()
+            status, code = self._grid.status, self.ticket + fault
+            self.builder.assign(f"atomicrmw umin {status.typed}, {code.typed} monotonic")

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
-from symgrad.compiler.cuda.block import Block, is_aligned
+from symgrad.compiler.cuda.block import Block, is_aligned, power_of_two_from
 from symgrad.compiler.cuda.lengths import SizeOf, known_factor
 from symgrad.compiler.kernel.loops import Blocking, Matmul
 from symgrad.compiler.llvm.values import Reg
@@ -20,8 +20,9 @@ from symgrad.ir.sizes import ceil_div, typical
 Role: TypeAlias = Literal["left", "right", "out"]
 
 _MULTIPROCESSORS = 128
-_SHORTEST_SPLIT = 512  # depth per split-K part; less does not pay for the launch that adds them up
+_SHORTEST_SPLIT = 128  # depth per split-K part; less does not pay for the launch that adds them up
 _SIDES = (128, 64, 32)
+_SHALLOWEST = 8
 
 
 class Loop(NamedTuple):
@@ -62,6 +63,13 @@ class Span(tuple[Loop, ...]):
             total += digit.to(DType.int64) * block.value(getattr(loop, role))
             position //= length
         return total
+
+
+def _deepest(rows: int, columns: int, dtype: DType) -> int:
+    """A deep panel hides the latency of the next one's loads, but takes registers to fetch."""
+    if rows == columns == 128:
+        return _SHALLOWEST
+    return 16384 // dtype.itemsize // power_of_two_from(rows + columns)
 
 
 class Contraction(NamedTuple):
@@ -130,7 +138,9 @@ class Contraction(NamedTuple):
         usual = self._replace(batch=batch, rows=down, columns=across, depth=depth)
         options = []
         for rows, columns in itertools.product(sides, repeat=2):
-            whole = Blocking(rows, columns, max(8 if rows == columns == 128 else 16, least_depth))
+            deepest = _deepest(rows, columns, self.dtype)
+            taken = min(deepest, max(power_of_two_from(depth.length), _SHALLOWEST))
+            whole = Blocking(rows, columns, max(taken, least_depth))
             idle = 2 * _MULTIPROCESSORS // usual.blocks(whole)
             options += [whole]
             if (splits := min(idle, depth.length // _SHORTEST_SPLIT)) >= 4:
@@ -140,7 +150,7 @@ class Contraction(NamedTuple):
     def _time(self, blocking: Blocking) -> float:
         """The estimated time, in multiply-adds of one multiprocessor."""
         rows, columns, depth, splits = blocking
-        step = depth * (rows * columns + 32 * (rows + columns))
+        step = depth * (rows * columns + 16 * (rows + columns))
         waves = -(-self.blocks(blocking) // _MULTIPROCESSORS)
         latency = 60_000  # no step ends before its loads have arrived
-        return self.steps(blocking) * max(waves * step, latency) + 800_000 * (splits > 1)
+        return self.steps(blocking) * max(waves * step, latency) + 400_000 * (splits > 1)

@@ -15,7 +15,7 @@ from symgrad.compiler.schedule.regions import Cost, Region
 from symgrad.compiler.schedule.stages import LONGEST_STAGE
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, shares_targets
-from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Scatter
+from symgrad.ir.primitives import Contraction, Cumulation, Elementwise, Gather, Scatter
 from symgrad.ir.sizes import is_symbolic, most, typical, typicals
 from symgrad.runtime.cuda.driver import SHARED_BYTES, VECTOR_BYTES, WARP
 
@@ -24,7 +24,8 @@ LOCAL_BYTES = SHARED_BYTES - MOST_THREADS * VECTOR_BYTES
 
 _LAUNCH = 4000
 _BLOCKS_AT_ONCE = 256
-_MOST_PARTIALS = 1024
+_FEWEST_PARTIALS, _MOST_PARTIALS = 128, 1024
+_PARTIAL_WORK = 4096  # iterations that repay a block for combining its threads' totals
 _FEWEST_TERMS = 8  # in a partial result, so that writing it costs little beside reading them
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
 _MOST_GROWTH = 16  # over its typical size, of a tile that is still meant to fit shared memory
@@ -40,6 +41,8 @@ class GpuCosts:
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         if statement.repeats == "equal" and shares_targets(statement, tiled):
             return Cost(math.inf)  # under CUDA's memory model even equal stores race
+        if not (statement.has_loop_body or statement.is_matmul):
+            return Cost(math.inf)  # a routine has launches of its own
         shape = typicals(statement.shape)
         work = math.prod(shape) * _weight(statement)
         outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
@@ -69,6 +72,8 @@ def _weight(statement: Statement) -> float:
             return 0.1 + cost / 64
         case Gather() | Scatter():
             return 1
+        case Contraction():  # as plain loops, in a persistent kernel
+            return 0.04
     return 0.25
 
 
@@ -85,7 +90,8 @@ def scheduler(region: Region) -> Scheduler:
         """The shortest tile that fills a block, as far as shared memory allows."""
         longest = power_of_two_from(most(extent)) if is_symbolic(extent) else extent
         extent = typical(extent)
-        run = -(-extent // _MOST_PARTIALS) if partial_bytes else 1
+        partials = min(max(widest // _PARTIAL_WORK, _FEWEST_PARTIALS), _MOST_PARTIALS)
+        run = -(-extent // partials) if partial_bytes else 1
         for statement in region.statements:
             if region.tiling.tiled_axes[statement].crosses(statement):
                 lengths = typicals(statement.shape[axis] for axis in statement.reduction_axes)

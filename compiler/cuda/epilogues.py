@@ -23,7 +23,7 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
     written: dict[Buffer, int] = {}
     unread: dict[Buffer, Statement] = {}
     for position, part in enumerate(fused.parts):
-        if isinstance(part, ControlFlow):
+        if isinstance(part, ControlFlow) and not part.is_tiled:
             bodies = [join_epilogues(body, is_finished_in_registers) for body in part.bodies]
             part = part._replace(bodies=bodies)
         statements = [statement for stage in part.stages for statement in stage]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 
-from symgrad.compiler.cuda.block import MOST_THREADS, NAME, Block, power_of_two_from
+from symgrad.compiler.cuda.block import MOST_THREADS, NAME, Block, Grid, power_of_two_from
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.cuda.lengths import known_factor, sizes_in
+from symgrad.compiler.cuda.lengths import known_factor
 from symgrad.compiler.cuda.matmul import emit_matmul
-from symgrad.compiler.cuda.multipliers import threads_for
 from symgrad.compiler.cuda.nests import emit_nest
+from symgrad.compiler.cuda.recurrences import iterations
 from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Matmul, Nest, RoutinePhase
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import Arena, plan_arena
@@ -21,13 +23,41 @@ from symgrad.runtime import cache
 from symgrad.runtime.cuda import driver
 
 
-def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
-    """A guarded kernel does nothing if an earlier one has failed. Equal kernels get one name."""
-    kernel = launch.kernel
-    block = Block(kernel, _threads(kernel), launch.blocks_per_task, sizes_in(launch))
+def gpu_kernel(launches: Sequence[Launch], gpu: Gpu, is_guarded: bool) -> driver.Kernel:
+    """The kernel of some launches that share a grid, and take its blocks in turn.
+
+    It takes all their buffers, then all their sizes, and then where each later one's blocks start.
+    A guarded kernel does nothing if an earlier one has failed. Equal kernels get one name.
+    """
+    grid = Grid(max(_threads(launch.kernel) for launch in launches))
+    builder, names = grid.builder, itertools.count()
+    pointers = [
+        [builder.pointer_parameter(f"b{next(names)}", buffer.dtype) for buffer in launch.buffers]
+        for launch in launches
+    ]
+    sizes = [[builder.parameter(f"n{next(names)}") for _ in x.sizes] for x in launches]
+    starts = [builder.parameter(f"start{at}").to(DType.uint32) for at in range(1, len(launches))]
     if is_guarded:
-        block.stop_after_a_fault()
-    match kernel.stages:
+        grid.stop_after_a_fault()
+    ticket = grid.ticket
+    for at, launch in enumerate(launches):
+        index = grid.block - starts[at - 1] if at else grid.block
+        block = Block(grid, launch, pointers[at], sizes[at], index, ticket)
+        if at == len(starts):
+            _emit(launch, block, gpu)
+            break
+        with builder.when(grid.block < starts[at]):
+            _emit(launch, block, gpu)
+            builder.return_()
+        ticket += len(launch.faults)
+    source = str(grid)
+    name = f"{NAME}_{cache.digest(source)[:20]}"
+    source = source.replace(f"@{NAME}(", f"@{name}(", 1)
+    return driver.Kernel(name, source, grid.threads, (*grid.atoms,))
+
+
+def _emit(launch: Launch, block: Block, gpu: Gpu) -> None:
+    match launch.kernel.stages:
         case [RoutinePhase() as phase]:
             phase.emit(block)
         case [Matmul() as matmul]:
@@ -36,10 +66,6 @@ def gpu_kernel(launch: Launch, gpu: Gpu, is_guarded: bool) -> driver.Kernel:
             emit_matmul(matmul, epilogue, block, gpu)
         case _:
             _emit_tiles(launch, block)
-    source = str(block)
-    name = f"{NAME}_{cache.digest(source)[:20]}"
-    source = source.replace(f"@{NAME}(", f"@{name}(", 1)
-    return driver.Kernel(name, source, block.threads, (*block.atoms,))
 
 
 def shared_arena(kernel: Kernel) -> Arena:
@@ -54,10 +80,10 @@ def _threads(kernel: Kernel) -> int:
     match kernel.stages[0]:
         case RoutinePhase(threads=threads):
             return threads
-        case Matmul(blocking=blocking) if blocking:
-            return threads_for(blocking)
-    iterations = max(math.prod(axis.typical for axis in nest.axes) for nest in _nests(kernel))
-    return min(max(power_of_two_from(iterations // 4), driver.WARP), MOST_THREADS)
+        case Matmul():
+            return MOST_THREADS
+    widest = max(math.prod(axis.typical for axis in nest.axes) for nest in _nests(kernel))
+    return min(max(power_of_two_from(widest // 4), driver.WARP), MOST_THREADS)
 
 
 def _nests(kernel: Kernel) -> list[Nest]:
@@ -86,7 +112,9 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
         is_whole = factor == tile and is_symbolic(launch.extent)
         count = builder.constant(tile) if is_whole else (extent - start).min(tile)
         block.variables |= {TASK: task, START: start, COUNT: count}
+        if kernel.recurrence:
+            tiles.enter_context(iterations(kernel.recurrence, block))
         for nest in _nests(kernel):
             emit_nest(nest, block, start.ne(first), exchange)
-            if per_task > 1 or nest is not kernel.stages[-1]:
+            if per_task > 1 or kernel.recurrence or nest is not kernel.stages[-1]:
                 block.barrier()

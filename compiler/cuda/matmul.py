@@ -13,7 +13,7 @@ from symgrad.compiler.cuda.contraction import Contraction, Role, Span
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.cuda.iteration import Iteration
 from symgrad.compiler.cuda.lengths import known_factor
-from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile
+from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile, Results
 from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
 from symgrad.compiler.kernel.loops import Axis, Blocking, Load, Matmul, Nest
 from symgrad.compiler.llvm.values import SCALAR, Reg
@@ -21,6 +21,8 @@ from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import ceil_div, most, typical
 from symgrad.runtime.cuda.driver import VECTOR_BYTES
+
+_LONGEST_LINE = 16  # depths that neighbouring threads fetch; more would be stored in the same banks
 
 
 def emit_matmul(matmul: Matmul, epilogue: Nest | None, block: Block, gpu: Gpu) -> None:
@@ -40,13 +42,17 @@ def emit_matmul(matmul: Matmul, epilogue: Nest | None, block: Block, gpu: Gpu) -
     for loader in (left, right):
         loader.stash(loader.fetch(zero), zero)
     block.barrier()
-    with builder.loop(zero, tile.count(whole.steps(blocking))) as step:
-        prefetched = [loader.fetch(step + 1) for loader in (left, right)]
-        multiplier.accumulate(left.panel(step), right.panel(step))
-        for loader, values in zip((left, right), prefetched, strict=True):
-            loader.stash(values, step + 1)
+    if Index.of(steps := whole.steps(blocking)).constant == 1:
+        multiplier.accumulate(left.panel(zero), right.panel(zero))
         block.barrier()
-    _Results(tile, epilogue).deliver(multiplier)
+    else:
+        with builder.loop(zero, tile.count(steps)) as step:
+            prefetched = [loader.fetch(step + 1) for loader in (left, right)]
+            multiplier.accumulate(left.panel(step), right.panel(step))
+            for loader, values in zip((left, right), prefetched, strict=True):
+                loader.stash(values, step + 1)
+            block.barrier()
+    _Delivery(tile, epilogue).deliver(multiplier.results())
 
 
 class _Tile:
@@ -91,13 +97,14 @@ class _OperandLoader:
         self._lanes = lanes if has_vectors and lanes > 1 else SCALAR
 
         run = max(self._lanes, 1)
-        line = depth if self._along_depth else width
+        line = min(depth, _LONGEST_LINE) if self._along_depth else width
         matrix = block.pointers[getattr(whole.matmul, role).first.buffer] + tile.start(role)
         self._chunks = []
         for chunk in range(0, width * depth // run, block.threads):
             position = (block.thread.to(tile.counters) + chunk) * run
             k, x = position // line, position % line
-            k, x = (x, k) if self._along_depth else (k, x)
+            if self._along_depth:
+                k, x = k // width * line + x, k % width
             inside = (first + x).min(tile.count(side.length - (1 if self._along_depth else run)))
             self._chunks.append((matrix + side.offset(role, inside, block), k, k * self._pitch + x))
 
@@ -131,7 +138,7 @@ class _OperandLoader:
         return Panel(self._panels + (step & 1) * size, self._pitch)
 
 
-class _Results:
+class _Delivery:
     """Takes a tile from registers to memory in a loop, so that the epilogue is emitted once."""
 
     def __init__(self, tile: _Tile, epilogue: Nest | None) -> None:
@@ -143,10 +150,10 @@ class _Results:
         ]
         self._axes = _innermost_first(epilogue, self._reads[0].source.at) if epilogue else []
 
-    def deliver(self, multiplier: Multiplier) -> None:
+    def deliver(self, results: Results) -> None:
         tile, whole, builder = self._tile, self._tile.whole, self._tile.block.builder
         block = tile.block
-        pieces, splits = multiplier.pieces(), tile.blocking.splits
+        pieces, splits = results.pieces, tile.blocking.splits
         lanes, part = pieces[0].lanes, self._out.size // splits
         start = tile.start("out") + tile.split.to(DType.int64) * block.value(part)
         factor = known_factor(part, *(axis.length for axis in self._axes[:1]))
@@ -163,7 +170,7 @@ class _Results:
         zero = builder.constant(0, DType.uint32)
         with builder.loop(zero, len(pieces)) as number:
             piece = _chosen(pieces, number)
-            down, across = (offset.to(tile.counters) for offset in multiplier.corner(number))
+            down, across = (offset.to(tile.counters) for offset in results.corner(number))
             row, column = tile.top + down, tile.edge + across
             if are_whole:
                 finish(piece, row, column)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 
 from symgrad.compiler.cpu.binding import SizeTable
+from symgrad.compiler.cuda.copies import copy_launch
+from symgrad.compiler.cuda.gpu import Gpu
+from symgrad.compiler.cuda.kernels import gpu_kernel
 from symgrad.compiler.llvm.builder import Module
-from symgrad.compiler.plan.actions import Launch, Plan
+from symgrad.compiler.plan.actions import Launch, Plan, concurrent
 from symgrad.compiler.plan.lowering import lower_plan
 from symgrad.compiler.programs import faults_of, specs_of
 from symgrad.ir.dims import Index
@@ -30,22 +34,18 @@ from symgrad.runtime.cuda.driver import Extent, Kernel, Setup
 from symgrad.runtime.cuda.program import Binding, DeviceProgram
 from symgrad.runtime.program import ArraySpec
 
-_Position = Callable[[Index | int | str], int]
+_MOST_COPIES = 32  # in one grid
 
 
 def device_program(
     step: Step, plan: Plan, kernels: Sequence[Kernel], origins: Sequence[Origin]
 ) -> DeviceProgram:
-    """`kernels` has that of each of the plan's launches, and faults refer to `origins`."""
+    """`kernels` has that of each group of the plan's launches, and faults refer to `origins`."""
     with optimising(plan.env):
-        table = _Table(plan)
-        position, procedure = table.position, lower_plan(plan)
-        distinct: dict[Setup, Setup] = {}  # so that the cache stores each once
-        setups = {}
-        for at, (launch, kernel) in enumerate(zip(plan.launches, kernels, strict=True)):
-            if launch.tasks:
-                setup = _setup(launch, kernel, position)
-                setups[at] = distinct.setdefault(setup, setup)
+        table, procedure = _Table(plan, kernels), lower_plan(plan)
+        position = table.position
+        computing = table.commands(procedure.computing)
+        overwriting = table.commands(procedure.overwriting) + table.commits(procedure.commits)
         return DeviceProgram(
             arguments=specs_of(step.arguments),
             parameters=specs_of(step.parameters),
@@ -53,30 +53,25 @@ def device_program(
             outputs=tuple(ArraySpec((*map(position, y.shape),), y.dtype) for y in step.outputs),
             constants=tuple(b.source.attrs["array"] for b in plan.constants if b.source),
             arena_bytes=position(plan.arena.nbytes),
-            setups=setups,
-            procedure=procedure._replace(
-                computing=table.commands(procedure.computing),
-                overwriting=table.commands(procedure.overwriting),
-                commits=(*map(table.copy, procedure.commits),),
-            ),
+            setups=(*table.setups,),
+            computing=computing,
+            overwriting=overwriting,
+            bases=procedure.bases,
             faults=faults_of(plan, origins, position),
             table=table.finished(),
         )
 
 
-def _setup(launch: Launch, kernel: Kernel, position: _Position) -> Setup:
-    written = launch.kernel.written
-    extents = tuple(Extent(position(b.nbytes), b in written) for b in launch.buffers)
-    blocks = position(launch.tasks * launch.blocks_per_task)
-    sizes = (*map(position, launch.sizes), *map(position, kernel.atoms))
-    return Setup(kernel, blocks, extents, sizes)
-
-
 class _Table:
     """Replaces a program's numbers and symbolic sizes by their positions in its table."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._env = plan.env
+    def __init__(self, plan: Plan, kernels: Sequence[Kernel]) -> None:
+        self._env, self._can_fail = plan.env, any(launch.faults for launch in plan.launches)
+        grids = concurrent(plan.launches)
+        firsts = itertools.accumulate(map(len, grids), initial=0)
+        self._grids = dict(zip(firsts, zip(grids, kernels, strict=True), strict=False))
+        """By the position of its first launch, each grid's launches and kernel."""
+        self.setups: dict[Setup, int] = {}
         self._symbolic = SizeTable(plan) if plan.env else None
         self._numbers: dict[int, int] = {}
 
@@ -93,10 +88,36 @@ class _Table:
         return Binding(str(module), len(self._symbolic))
 
     def commands(self, listed: Commands) -> Commands:
-        return (*map(self._command, listed),)
+        merged: list[Command] = []
+        for command in listed:
+            if isinstance(command, commands.Launch) and command.kernel not in self._grids:
+                first = merged[-1]
+                assert isinstance(first, commands.Launch)
+                merged[-1] = first._replace(buffers=first.buffers + command.buffers)
+            else:
+                merged.append(command)
+        return (*map(self._command, merged),)
 
-    def copy(self, copy: Copy) -> Copy:
-        return Copy(self._place(copy.target), self._place(copy.source), self.position(copy.nbytes))
+    def commits(self, copies: Sequence[Copy]) -> Commands:
+        starts = range(0, len(copies), _MOST_COPIES)
+        return tuple(self._copies(copies[at : at + _MOST_COPIES], self._can_fail) for at in starts)
+
+    def _copies(self, copies: Sequence[Copy], is_guarded: bool) -> commands.Launch:
+        launches = [copy_launch(copy.nbytes) for copy in copies]
+        setup = self._setup(launches, gpu_kernel(launches, Gpu(), is_guarded))
+        places = (place for target, source, _ in copies for place in (source, target))
+        return commands.Launch(setup, (*map(self._place, places),), 0)
+
+    def _setup(self, launches: Sequence[Launch], kernel: Kernel) -> int:
+        """The position of a grid's setup among the program's."""
+        position, extents = self.position, list[Extent]()
+        for launch in launches:
+            written = launch.kernel.written
+            extents += (Extent(position(b.nbytes), b in written) for b in launch.buffers)
+        *starts, blocks = itertools.accumulate(x.tasks * x.blocks_per_task for x in launches)
+        sizes = *(size for launch in launches for size in launch.sizes), *starts, *kernel.atoms
+        setup = Setup(kernel, position(blocks), (*extents,), (*map(position, sizes),))
+        return self.setups.setdefault(setup, len(self.setups))
 
     def _place(self, place: Place) -> Place:
         return Place(place.base, self.position(place.offset))
@@ -106,10 +127,11 @@ class _Table:
 
     def _command(self, command: Command) -> Command:
         match command:
-            case commands.Launch():
-                return command._replace(buffers=(*map(self._place, command.buffers),))
+            case commands.Launch(first, buffers, first_fault):
+                setup = self._setup(*self._grids[first])
+                return commands.Launch(setup, (*map(self._place, buffers),), first_fault)
             case Copy():
-                return self.copy(command)
+                return self._copies([command], is_guarded=False)
             case Assign():
                 return self._assign(command)
             case AllReduce(target, source, message):

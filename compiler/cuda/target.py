@@ -16,7 +16,8 @@ from symgrad.runtime.cache import digest
 from symgrad.runtime.cuda import cache
 from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, find_device
-from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable, Faulted
+from symgrad.runtime.cuda.executable import DeviceCall, DeviceExecutable
+from symgrad.runtime.cuda.interpreter import Faulted
 from symgrad.runtime.program import ArraySpec
 from symgrad.runtime.storage import Storage
 from symgrad.runtime.workspace import Workspace
@@ -54,7 +55,7 @@ def device_runner(
             raise ValueError("the arrays are not of the step's shapes and dtypes")
         arrays = [argument.on(device) for argument in arguments]
         try:
-            return [*map(Storage, executable.run(arrays, parameters, table))]
+            return [*map(Storage, executable.run(arrays, executable.residence(parameters), table))]
         except Faulted as faulted:
             raise failures[faulted.fault]() from None
 

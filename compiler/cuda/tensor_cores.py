@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.cuda.block import Block
 from symgrad.compiler.cuda.gpu import Gpu
-from symgrad.compiler.cuda.multipliers import Panel
+from symgrad.compiler.cuda.multipliers import Panel, Results
 from symgrad.compiler.kernel.loops import Blocking
 from symgrad.compiler.llvm import halves
 from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
@@ -120,10 +120,10 @@ class WarpTile:
             )
             variable.set(low.splat(2).with_lane(1, high))
 
-    def pieces(self) -> list[Reg]:
-        return [total.get() for total in self._sums]
+    def results(self) -> Results:
+        return Results([total.get() for total in self._sums], self._corner)
 
-    def corner(self, piece: Reg) -> tuple[Reg, Reg]:
+    def _corner(self, piece: Reg) -> tuple[Reg, Reg]:
         fragment, half = piece // 2, piece % 2
         row = self._top + fragment // self._across * 16 + half * 8 + self._group
         return row, self._edge + fragment % self._across * 8 + self._thread_in_group * 2

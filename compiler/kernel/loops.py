@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -329,6 +329,39 @@ class Schedule(NamedTuple):
         return ceil_div(extent, self.tile * self.tiles_per_task)
 
 
+class Rows(NamedTuple):
+    """A body's buffer is a different row of a stack in each iteration."""
+
+    stack: Buffer
+
+
+class Turns(NamedTuple):
+    """A body's buffer is a double-buffered carry, or its next value. The last is in `result`."""
+
+    initial: Buffer
+    result: Buffer
+    spare: Buffer
+    is_next: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """A counted loop round a kernel's stages, which each tile runs from start to end."""
+
+    length: int
+    is_reversed: bool
+    places: dict[Buffer, Buffer | Rows | Turns]
+    """Where each of the stages' buffers lies, among those that the launch supplies."""
+
+    def supplied(self, buffer: Buffer, written: bool = False) -> Sequence[Buffer]:
+        match place := self.places[buffer]:
+            case Turns(initial, result, spare):
+                return (result, spare) if written else (initial, result, spare)
+            case Rows(stack):
+                return (stack,)
+        return (place,)
+
+
 @dataclass(frozen=True)
 class Kernel:
     extent: Index
@@ -338,17 +371,24 @@ class Kernel:
     """The buffers of which each thread has its own, and that no tile expects to find filled."""
     sizes: tuple[str, ...] = ()
     """The names of the integers that a launch supplies."""
+    recurrence: Recurrence | None = None
 
     @functools.cached_property
     def buffers(self) -> list[Buffer]:
         """Those that a launch supplies, in order of first use."""
         used = dict.fromkeys(element.buffer for stage in self.stages for element in stage.elements)
-        return [buffer for buffer in used if buffer not in self.local]
+        return self._supplied(used, written=False)
 
     @property
     def written(self) -> set[Buffer]:
         """Those of `buffers` that it may change."""
-        return {buffer for stage in self.stages for buffer in _targets(stage)} - self.local
+        return {*self._supplied((b for stage in self.stages for b in _targets(stage)), True)}
+
+    def _supplied(self, buffers: Iterable[Buffer], written: bool) -> list[Buffer]:
+        outer = [buffer for buffer in buffers if buffer not in self.local]
+        if loop := self.recurrence:
+            return [*dict.fromkeys(x for buffer in outer for x in loop.supplied(buffer, written))]
+        return outer
 
     @property
     def local_uses(self) -> list[list[Buffer]]:

@@ -28,9 +28,26 @@ def kernel_text(kernel: Kernel, name: str, names: Mapping[Buffer, str]) -> str:
     lines += [f"  {printer.names[buffer]}: {buffer}" for buffer in local]
     tile, per_task = kernel.schedule
     lines.append(f"  for tiles of {tile} in {kernel.extent}, {per_task} to a task")
+    indent = "    "
+    if loop := kernel.recurrence:
+        lines.append(f"{indent}for step < {loop.length}{', backwards' * loop.is_reversed}")
+        indent += "  "
+        for number, (buffer, place) in enumerate(loop.places.items()):
+            if isinstance(place, Buffer):
+                printer.names[buffer] = names[place]
+            else:
+                printer.names[buffer] = f"now{number}"
+                lines.append(f"{indent}now{number}: {buffer} = {_place(place, names)}")
     for stage in kernel.stages:
-        lines += [f"    {line}" for line in printer.stage(stage)]
+        lines += [f"{indent}{line}" for line in printer.stage(stage)]
     return "\n".join(lines)
+
+
+def _place(place: loops.Rows | loops.Turns, names: Mapping[Buffer, str]) -> str:
+    if isinstance(place, loops.Rows):
+        return f"{names[place.stack]}[step]"
+    turns = f"{names[place.result]} or {names[place.spare]}, by turns"
+    return turns if place.is_next else f"{names[place.initial]}, then {turns}"
 
 
 def _loops(axes: Sequence[Axis]) -> str:
@@ -46,7 +63,7 @@ def _ranges(ranges: Sequence[loops.Range]) -> str:
 
 
 class _Printer:
-    def __init__(self, names: Mapping[Buffer, str]) -> None:
+    def __init__(self, names: dict[Buffer, str]) -> None:
         self.names = names
         self._values: dict[Scalar, str] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from symgrad.compiler.kernel.loops import Kernel
 from symgrad.compiler.schedule.fuse import Fused
@@ -29,6 +29,8 @@ class Launch(NamedTuple):
     """On a GPU, how many blocks share out each task."""
     unrolled: frozenset[int] = frozenset()
     """The positions of the stages that the CPU unrolls. With any, the kernel is inlined."""
+    is_joined: bool = False
+    """On a GPU, whether it shares the grid of the launch before it, and so runs beside it."""
 
     @property
     def tasks(self) -> int:
@@ -95,6 +97,17 @@ class Exchange(NamedTuple):
 
 
 Action: TypeAlias = Launch | ControlOp | Exchange
+_A = TypeVar("_A", bound=Action)
+
+
+def concurrent(actions: Sequence[_A]) -> list[list[_A]]:
+    """Groups the actions that run at the same time."""
+    groups: list[list[_A]] = []
+    for action in actions:
+        if not (isinstance(action, Launch) and action.is_joined):
+            groups.append([])
+        groups[-1].append(action)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -178,7 +191,10 @@ def make_plan(
     commits = {new: old for new, old in fused.updates.items() if new not in in_place}
     interface = fused.arguments, fused.parameters, fused.outputs
     placed = set(in_place).union(*interface, prepacking.outputs if prepacking else ())
-    uses = [[b.storage for b in action.buffers if b.storage not in placed] for action in actions]
+    uses = [
+        [b.storage for action in together for b in action.buffers if b.storage not in placed]
+        for together in concurrent(actions)
+    ]
     constants = list(dict.fromkeys(b for buffers in uses for b in buffers if b.source))
     arena = plan_arena([*([b for b in buffers if not b.source] for buffers in uses), commits])
     if prepacking:

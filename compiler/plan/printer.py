@@ -83,7 +83,8 @@ def _lines(plan: Plan, names: dict[Buffer, str], numbers: Iterator[int]) -> Iter
                 unrolled = f"{len(action.unrolled)} of {len(action.kernel.stages)} stages unrolled"
                 yield f"inline k{next(numbers)}({arguments}) with {unrolled}{check}"
             else:
-                yield f"launch k{next(numbers)}({arguments}) as {tasks}{check}"
+                verb = "  and" if action.is_joined else "launch"
+                yield f"{verb} k{next(numbers)}({arguments}) as {tasks}{check}"
             continue
         if isinstance(action, Exchange):
             call = f"{action.node.op.name}({names[action.source]})"

@@ -34,6 +34,7 @@ class Interface:
     """From a parameter's next value to the parameter."""
     output_shapes: Sequence[Ints] = field(default=(), kw_only=True)
     """As the caller sees them. A reshaped value keeps the buffer of its source."""
+    has_memory_limit: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def bufferize(step: Step, prepacks: bool = False) -> Bufferized:
     first_update, first_parameter = len(step.outputs), len(step.arguments)
     wanted = {first_update + at: first_parameter + i for at, i in enumerate(step.updated)}
     (bufferized,), _ = _donating([_Draft(step, prepacks)], wanted)
-    return bufferized
+    return replace(bufferized, has_memory_limit=step.memory_limit is not None)
 
 
 def _donating(drafts: Sequence[_Draft], wanted: _Donations) -> tuple[list[Bufferized], _Donations]:

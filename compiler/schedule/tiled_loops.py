@@ -21,25 +21,33 @@ from symgrad.ir.sizes import typical
 Choices = dict[Statement, list[TiledAxes]]
 
 
-def tile_loops(fused: Fused, model: CostModel) -> Fused:
-    """Makes one region of each body that allows it and gains by it, at every depth."""
-    parts = [part if isinstance(part, Region) else _tiled(part, model) for part in fused.parts]
+def tile_loops(fused: Fused, model: CostModel, longest: int | None = None) -> Fused:
+    """Makes one region of each body that allows it and gains by it, at every depth.
+
+    A GPU, for which even a body of one tile gains, gives the `longest` loop that a kernel may run.
+    """
+    parts = [x if isinstance(x, Region) else _tiled(x, model, longest) for x in fused.parts]
     return replace(fused, parts=parts)
 
 
-def _tiled(flow: ControlFlow, model: CostModel) -> ControlFlow:
-    flow = flow._replace(bodies=[tile_loops(body, model) for body in flow.bodies])
+def _tiled(flow: ControlFlow, model: CostModel, longest: int | None) -> ControlFlow:
+    flow = flow._replace(bodies=[tile_loops(body, model, longest) for body in flow.bodies])
     attrs, body = flow.statement.node.attrs, flow.bodies[0]
     regions = [part for part in body.parts if isinstance(part, Region)]
     statements = [statement for region in regions for statement in region.statements]
     suits = regions == body.parts and 0 < len(statements) <= model.most_statements
     if not suits or (attrs.get("length") or 0) < 2:
         return flow
+    if longest and typical(attrs["length"]) > longest:
+        return flow
     carried = dict(zip(body.arguments, body.outputs[: attrs["carries"]], strict=False))
     edges = [*dependences(statements), *_loop_carried(statements, carried)]
-    best = min(_tilings(statements, edges, model), key=lambda tiling: tiling.time, default=None)
+    options = _tilings(statements, edges, model)
+    if longest:
+        options.append(_tiling(dict.fromkeys(statements, UNTILED), 1, model))
+    best = min(options, key=lambda tiling: tiling.time, default=None)
     launch = model.time(Cost(0), 1)
-    if best is None or best.time - launch > sum(region.tiling.time for region in regions):
+    if best is None or best.time - launch > sum(x.tiling.time or launch for x in regions):
         return flow
     whole = Region(form_stages(statements, best.tiled_axes, model.longest_stage), best)
     return ControlFlow(flow.statement, [replace(body, parts=[whole])], is_tiled=True)
@@ -73,9 +81,13 @@ def _tilings(
     tilings = []
     for extent, choices in by_extent.items():
         if len(choices) == len(statements) and (tiled_axes := _compatible_axes(choices, edges)):
-            cost = functools.reduce(Cost.plus, (model.cost(*pair) for pair in tiled_axes.items()))
-            tilings.append(Tiling(model.time(cost, typical(extent)), extent, cost, tiled_axes))
+            tilings.append(_tiling(tiled_axes, extent, model))
     return tilings
+
+
+def _tiling(tiled_axes: dict[Statement, TiledAxes], extent: int, model: CostModel) -> Tiling:
+    cost = functools.reduce(Cost.plus, (model.cost(*pair) for pair in tiled_axes.items()))
+    return Tiling(model.time(cost, typical(extent)), extent, cost, tiled_axes)
 
 
 def _compatible_axes(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 from symgrad.ir.types import Ints
@@ -12,7 +12,7 @@ from symgrad.runtime import cache, native
 from symgrad.runtime.cuda.program import Binding, DeviceProgram
 from symgrad.runtime.program import BIND_POINT
 
-Binder: TypeAlias = Callable[[list[Ints]], Sequence[int] | None]
+Binder: TypeAlias = Callable[[list[Ints]], tuple[int, ...] | None]
 """From the arguments' shapes to the table, or to None if the program does not serve them."""
 
 _Bind = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -34,16 +34,16 @@ class _SymbolicBinder:
         self._bind, self._ranks = _Bind(self._library.address(BIND_POINT)), ranks
         self._Lengths = ctypes.c_int64 * sum(ranks)
         self._Table = ctypes.c_int64 * binding.table_length
-        self._latest: tuple[list[Ints], list[int] | None] = [], None
+        self._latest: tuple[list[Ints], tuple[int, ...] | None] = [], None
 
-    def __call__(self, shapes: list[Ints]) -> list[int] | None:
+    def __call__(self, shapes: list[Ints]) -> tuple[int, ...] | None:
         known, table = self._latest
         if shapes != known:
             table = self._evaluated(shapes) if [*map(len, shapes)] == self._ranks else None
             self._latest = shapes, table
         return table
 
-    def _evaluated(self, shapes: list[Ints]) -> list[int] | None:
+    def _evaluated(self, shapes: list[Ints]) -> tuple[int, ...] | None:
         table = self._Table(-1)  # no length matches that, so it is filled afresh
         is_served = self._bind(self._Lengths(*itertools.chain(*shapes)), table)
-        return table[:] if is_served else None
+        return tuple(table[:]) if is_served else None

@@ -92,7 +92,7 @@ class DeviceArray:
         ):
             raise InputError(f"out must be a writable, dense array of type {_type_of(self)}")
         with self.device.driver.current():
-            self.device.driver.download(out, self.address)
+            self.device.driver.download([(out, self.address)])
         return out
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -9,16 +9,16 @@ to its element, and to `VECTOR_BYTES` if its size is a multiple of that.
 
 `status` points at a uint64 that starts each call as `NO_FAULT`. A kernel whose fault k occurs
 lowers it to `ticket + k` with an atomic minimum, and carries on with harmless values. Tickets rise
-from launch to launch, so the first fault wins. A kernel that overwrites a parameter does nothing
-unless the status is still `NO_FAULT`.
+by `LAUNCH_TICKETS` from launch to launch, and by `ITERATION_TICKETS` in a kernel's own loop, so the
+first fault wins. A kernel that overwrites a parameter does nothing unless the status is `NO_FAULT`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from symgrad.ir.dtypes import Array
 
@@ -27,6 +27,8 @@ VECTOR_BYTES = 16
 SHARED_BYTES = 48 << 10
 """The shared memory that a block may declare on any GPU."""
 NO_FAULT = 2**64 - 1
+ITERATION_TICKETS = 1 << 20
+LAUNCH_TICKETS = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,23 @@ class Allocation(Protocol):
     def address(self) -> int: ...
 
 
-Launcher: TypeAlias = Callable[[int, int, Sequence[int], Sequence[int]], None]
-"""Queues a kernel, given the status's address, a ticket, the buffers' addresses and the table."""
+class KernelCall(NamedTuple):
+    """A launch, with the addresses of its status and buffers, and its setup's table."""
+
+    setup: Setup
+    status: int
+    ticket: int
+    buffers: Sequence[int]
+    table: Sequence[int]
+
+
+class Graph(Protocol):
+    """Launches that run one after another, and are queued together. It keeps no memory alive."""
+
+    def replace(self, position: int, call: KernelCall) -> None:
+        """Gives a launch other addresses. What is already queued keeps the old ones."""
+
+    def launch(self) -> None: ...
 
 
 class Driver(Protocol):
@@ -91,8 +108,8 @@ class Driver(Protocol):
     def upload(self, target: int, source: Array) -> None:
         """Queues a copy of a C-contiguous array, which the caller may change at once."""
 
-    def download(self, target: Array, source: int) -> None:
-        """Waits for all that is queued, and fills a C-contiguous array."""
+    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
+        """Waits for all that is queued, and fills each C-contiguous array from its address."""
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """Queues a copy between ranges that do not overlap."""
@@ -102,7 +119,9 @@ class Driver(Protocol):
     def load(self, kernels: Sequence[Kernel]) -> None:
         """Compiles and loads the kernels that are not loaded yet."""
 
-    def prepare(self, setup: Setup) -> Launcher:
-        """Its kernel must have been loaded."""
+    def launch(self, call: KernelCall) -> None:
+        """Queues a kernel that has been loaded."""
+
+    def graph(self, calls: Sequence[KernelCall]) -> Graph: ...
 
     def synchronize(self) -> None: ...

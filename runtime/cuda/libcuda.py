@@ -1,17 +1,37 @@
-"""The CUDA driver calls that pycuda lacks: those on other libraries' pointers and streams."""
+"""The CUDA driver calls that pycuda lacks: graphs, and other libraries' pointers and streams.
+
+Kernels are loaded here too, since a graph needs their handles, which pycuda hides.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from ctypes import POINTER, byref, c_int, c_uint, c_uint64, c_void_p
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
-_NOT_READY = 600
+OUT_OF_MEMORY, _NOT_READY = 2, 600
 _WITHOUT_TIMING = 2
 _CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL = 1, 2, 9
+_ERROR_LOG, _ERROR_LOG_BYTES = 5, 6
+_END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
+
+
+class NodeParameters(ctypes.Structure):
+    """`CUDA_KERNEL_NODE_PARAMS_v1`."""
+
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("arguments", c_void_p),
+        ("extra", POINTER(c_uint64)),
+    )
+
 
 _SIGNATURES = {
     "cuDriverGetVersion": [POINTER(c_int)],
@@ -21,7 +41,50 @@ _SIGNATURES = {
     "cuEventQuery": [c_void_p],
     "cuEventDestroy_v2": [c_void_p],
     "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
+    "cuModuleLoadDataEx": [POINTER(c_void_p), c_char_p, c_uint, POINTER(c_int), POINTER(c_void_p)],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuGraphCreate": [POINTER(c_void_p), c_uint],
+    "cuGraphAddKernelNode": [POINTER(c_void_p), c_void_p, c_void_p, c_size_t, c_void_p],
+    "cuGraphInstantiateWithFlags": [POINTER(c_void_p), c_void_p, c_uint64],
+    "cuGraphExecKernelNodeSetParams": [c_void_p, c_void_p, c_void_p],
+    "cuGraphLaunch": [c_void_p, c_void_p],
+    "cuGraphExecDestroy": [c_void_p],
+    "cuGraphDestroy": [c_void_p],
 }
+
+
+class DriverError(RuntimeError):
+    def __init__(self, call: str, code: int) -> None:
+        super().__init__(f"{call} failed with CUDA error {code}")
+        self.code = code
+
+
+class Grid(NamedTuple):
+    """A launch of a loaded function."""
+
+    function: int
+    blocks: int
+    threads: int
+    arguments: Sequence[int]
+    """Of 64 bits each."""
+
+    def extra(self) -> ctypes.Array[c_uint64]:
+        """The driver's list of launch options. What they point at follows in the same array."""
+        options = _BUFFER_POINTER, 0, _BUFFER_SIZE, 0, _END, 8 * len(self.arguments)
+        words = (c_uint64 * (len(options) + len(self.arguments)))()
+        words[:] = *options, *self.arguments
+        start = ctypes.addressof(words)
+        words[1], words[3] = start + 8 * len(options), start + 8 * (len(options) - 1)
+        return words
+
+
+class GraphHandles(NamedTuple):
+    """The graph must outlive its executable form, whose updates name its nodes."""
+
+    graph: int
+    executable: int
+    nodes: list[int]
 
 
 class Home(NamedTuple):
@@ -48,8 +111,14 @@ class Libcuda:
     def _call(self, name: str, *arguments: Any, allowed: int = 0) -> int:
         result: int = getattr(self._library, name)(*arguments)
         if result not in (0, allowed):
-            raise RuntimeError(f"{name} failed with CUDA error {result}")
+            raise DriverError(name, result)
         return result
+
+    def _new(self, name: str, *arguments: Any) -> int:
+        """The handle that a call gives through its first argument."""
+        handle = c_void_p()
+        self._call(name, byref(handle), *arguments)
+        return handle.value or 0
 
     def version(self) -> tuple[int, int]:
         """The newest CUDA that the driver supports."""
@@ -67,10 +136,9 @@ class Libcuda:
 
     def mark(self, stream: int) -> int:
         """Records an event after the stream's current work. The caller must `drop` it."""
-        event = c_void_p()
-        self._call("cuEventCreate", byref(event), _WITHOUT_TIMING)
-        self._call("cuEventRecord", event.value, stream)
-        return event.value or 0
+        event = self._new("cuEventCreate", _WITHOUT_TIMING)
+        self._call("cuEventRecord", event, stream)
+        return event
 
     def has_happened(self, event: int) -> bool:
         return self._call("cuEventQuery", event, allowed=_NOT_READY) == 0
@@ -83,3 +151,52 @@ class Libcuda:
         event = self.mark(first)
         self._call("cuStreamWaitEvent", then, event, 0)
         self.drop(event)
+
+    def function(self, ptx: str, name: str) -> int:
+        """Compiles and loads a kernel, for good. An error has the compiler's log as a note."""
+        log = ctypes.create_string_buffer(4096)
+        options = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_BYTES)
+        values = (c_void_p * 2)(ctypes.addressof(log), len(log))
+        try:
+            module = self._new("cuModuleLoadDataEx", ptx.encode(), 2, options, values)
+        except DriverError as problem:
+            problem.add_note(log.value.decode(errors="replace"))
+            raise
+        return self._new("cuModuleGetFunction", module, name.encode())
+
+    def launch(self, grid: Grid, stream: int) -> None:
+        shape = grid.blocks, 1, 1, grid.threads, 1, 1
+        self._call("cuLaunchKernel", grid.function, *shape, 0, stream, None, grid.extra())
+
+    def chain(self, grids: Sequence[Grid]) -> GraphHandles:
+        """A graph in which each launch follows the one before.
+
+        It is built node by node. While a stream is being captured, another thread that waits for
+        the device gets an error.
+        """
+        graph, nodes = self._new("cuGraphCreate", 0), list[int]()
+        try:
+            for grid in grids:
+                after = (c_void_p * 1)(*nodes[-1:]), len(nodes[-1:])
+                nodes.append(self._new("cuGraphAddKernelNode", graph, *after, _node(grid)))
+            return GraphHandles(graph, self._new("cuGraphInstantiateWithFlags", graph, 0), nodes)
+        except DriverError:
+            self._call("cuGraphDestroy", graph)
+            raise
+
+    def replace_node(self, graph: GraphHandles, position: int, grid: Grid) -> None:
+        node = graph.nodes[position]
+        self._call("cuGraphExecKernelNodeSetParams", graph.executable, node, _node(grid))
+
+    def launch_graph(self, graph: GraphHandles, stream: int) -> None:
+        self._call("cuGraphLaunch", graph.executable, stream)
+
+    def drop_graph(self, graph: GraphHandles) -> None:
+        """Launches of it that are queued still run."""
+        self._call("cuGraphExecDestroy", graph.executable)
+        self._call("cuGraphDestroy", graph.graph)
+
+
+def _node(grid: Grid) -> Any:
+    shape = (grid.blocks, 1, 1), (grid.threads, 1, 1)
+    return byref(NodeParameters(grid.function, *shape, 0, None, grid.extra()))

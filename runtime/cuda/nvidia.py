@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import threading
+import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +18,21 @@ from symgrad.ir.errors import CompilerError, InputError
 from symgrad.runtime import native
 from symgrad.runtime.cuda import installation
 from symgrad.runtime.cuda.contexts import Current
-from symgrad.runtime.cuda.driver import Allocation, Kernel, Launcher, Setup
-from symgrad.runtime.cuda.libcuda import Home
+from symgrad.runtime.cuda.driver import Allocation, Graph, Kernel, KernelCall
+from symgrad.runtime.cuda.libcuda import (
+    OUT_OF_MEMORY,
+    DriverError,
+    GraphHandles,
+    Grid,
+    Home,
+    Libcuda,
+)
 from symgrad.runtime.cuda.pool import Pool
 from symgrad.runtime.cuda.ptx import to_ptx
+from symgrad.runtime.processors import thread_count
 
 _MOST_BYTES = 1 << 62
+_STAGING_BYTES = 1 << 20
 
 
 class NvidiaDriver:
@@ -43,9 +54,12 @@ class NvidiaDriver:
         with self._current:
             # A stream without flags synchronises with the default stream, which most libraries use.
             self._stream = self._cuda.Stream()
+            self._staging = self._cuda.pagelocked_empty(_STAGING_BYTES, np.uint8)
+        self._downloading = threading.Lock()
         self.stream_handle = int(self._stream.handle)
         self._pool = Pool(self._cuda.mem_alloc, self.synchronize)
-        self._functions: dict[Kernel, Any] = {}
+        self._functions: dict[Kernel, int] = {}
+        self._unused_graphs: deque[GraphHandles] = deque()
         self._loading = threading.Lock()
         self._loans: deque[tuple[int, object]] = deque()
         self._releasing = threading.RLock()
@@ -71,6 +85,7 @@ class NvidiaDriver:
     def release_memory(self) -> None:
         """Returns the pool's idle blocks to the driver."""
         self._pool.release()
+        self._drop_unused_graphs()
 
     def upload(self, target: int, source: Array) -> None:
         if source.nbytes:
@@ -80,10 +95,21 @@ class NvidiaDriver:
             if not source.flags.owndata and self._library.home_of(source.ctypes.data):
                 self.synchronize()
 
-    def download(self, target: Array, source: int) -> None:
-        if target.nbytes:
-            self._cuda.memcpy_dtoh_async(_as_bytes(target), source, self._stream)
-        self.synchronize()
+    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
+        """A copy to pageable memory blocks, so small arrays come through page-locked memory."""
+        staged, used = [], 0
+        with self._downloading:
+            for array, source in transfers:
+                target = _as_bytes(array)
+                if used + target.size <= _STAGING_BYTES:
+                    staged.append((target, self._staging[used : used + target.size]))
+                    target, used = staged[-1][1], used + target.size
+                if target.size:
+                    self._cuda.memcpy_dtoh_async(target, source, self._stream)
+            self._stream.synchronize()
+            for target, arrived in staged:
+                target[:] = arrived
+        self._release_finished_loans()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         if nbytes:
@@ -96,37 +122,53 @@ class NvidiaDriver:
     def load(self, kernels: Sequence[Kernel]) -> None:
         with self._loading:
             new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
-            for kernel, ptx in zip(new, to_ptx(new, self.architecture), strict=True):
-                self._functions[kernel] = self._function(kernel, ptx)
+            with ThreadPoolExecutor(thread_count()) as threads:  # the driver compiles as it loads
+                functions = threads.map(self._function, new, to_ptx(new, self.architecture))
+                self._functions.update(zip(new, functions, strict=True))
 
-    def _function(self, kernel: Kernel, ptx: str) -> Any:
-        """Loads a kernel's PTX. The returned function keeps its module loaded."""
+    def _function(self, kernel: Kernel, ptx: str) -> int:
         try:
-            return self._cuda.module_from_buffer(ptx.encode()).get_function(kernel.name)
-        except self._cuda.MemoryError as problem:
-            raise MemoryError(f"{self._name!r} has too little memory to load a kernel") from problem
-        except self._cuda.Error as problem:
-            raise CompilerError(f"the driver rejected the PTX of a kernel: {problem}") from problem
+            with self._current:
+                return self._library.function(ptx, kernel.name)
+        except DriverError as problem:
+            if problem.code == OUT_OF_MEMORY:
+                raise MemoryError(
+                    f"{self._name!r} has too little memory to load a kernel"
+                ) from None
+            log = "".join(getattr(problem, "__notes__", ()))
+            raise CompilerError(
+                f"the driver rejected the PTX of a kernel: {problem}\n{log}"
+            ) from None
 
-    def prepare(self, setup: Setup) -> Launcher:
-        kernel, blocks, extents, sizes = setup
-        function = self._functions[kernel]
-        with self._loading:  # `prepare` mutates a function that other threads may be launching
-            if not hasattr(function, "arg_format"):
-                function.prepare("Pq" + "P" * len(extents) + "q" * len(sizes))
-        call, stream = function.prepared_async_call, self._stream
-        block = int(kernel.threads), 1, 1  # pycuda refuses NumPy's integers
+    def _grid(self, call: KernelCall) -> Grid:
+        (kernel, blocks, _, sizes), status, ticket, buffers, table = call
+        arguments = status, ticket, *buffers, *[table[size] for size in sizes]
+        return Grid(self._functions[kernel], table[blocks], kernel.threads, arguments)
 
-        def launch(status: int, ticket: int, buffers: Sequence[int], table: Sequence[int]) -> None:
-            numbers = [table[size] for size in sizes] if sizes else sizes
-            call((table[blocks], 1, 1), block, stream, status, ticket, *buffers, *numbers)
+    def launch(self, call: KernelCall) -> None:
+        self._library.launch(self._grid(call), self.stream_handle)
 
-        return launch
+    def graph(self, calls: Sequence[KernelCall]) -> Graph:
+        self._drop_unused_graphs()
+        try:
+            handles = self._library.chain([*map(self._grid, calls)])
+        except DriverError as problem:
+            if problem.code == OUT_OF_MEMORY:
+                raise MemoryError(f"{self._name!r} has too little memory for a graph") from None
+            raise
+        graph = _Graph(self._library, handles, self.stream_handle, self._grid)
+        # A finaliser may run in any thread, or after a fork, so it must not call the driver.
+        weakref.finalize(graph, self._unused_graphs.append, handles)
+        return graph
+
+    def _drop_unused_graphs(self) -> None:
+        with self._releasing:
+            while self._unused_graphs:
+                self._library.drop_graph(self._unused_graphs.pop())
 
     def synchronize(self) -> None:
         self._stream.synchronize()
-        if self._loans:
-            self._release_finished_loans()
+        self._release_finished_loans()
 
     def home_of(self, address: int) -> Home | None:
         return self._library.home_of(address)
@@ -170,6 +212,20 @@ class NvidiaDriver:
         with self._releasing:
             while self._loans and self._library.has_happened(self._loans[0][0]):
                 self._library.drop(self._loans.popleft()[0])
+
+
+@dataclass(eq=False)
+class _Graph:
+    library: Libcuda
+    handles: GraphHandles
+    stream: int
+    grid_of: Callable[[KernelCall], Grid]
+
+    def replace(self, position: int, call: KernelCall) -> None:
+        self.library.replace_node(self.handles, position, self.grid_of(call))
+
+    def launch(self) -> None:
+        self.library.launch_graph(self.handles, self.stream)
 
 
 def _as_bytes(array: Array) -> Array:

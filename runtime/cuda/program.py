@@ -1,10 +1,10 @@
 """A compiled program for a device: all that the runtime needs to run it, and that the cache keeps.
 
-The slots of its procedure are the arguments, the parameters, the outputs and the constants.
+Its commands' slots are the arguments, the parameters, the outputs and the constants.
 
 Whatever may depend on a symbolic length is held as a position in a *table* of integers: the
-outputs' shapes, `arena_bytes`, the numbers of each `Setup`, and the procedure's offsets, byte
-counts, trip counts and message lengths. So a new shape needs only a new table.
+outputs' shapes, `arena_bytes`, the numbers of each `Setup`, and the commands' offsets, trip
+counts and message lengths. So a new shape needs only a new table.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from symgrad.ir.dtypes import Array
-from symgrad.runtime.commands import Procedure
+from symgrad.runtime.commands import Commands
 from symgrad.runtime.cuda.driver import Setup
 from symgrad.runtime.program import ArraySpec, Fault
 
@@ -35,8 +35,17 @@ class DeviceProgram:
     outputs: tuple[ArraySpec, ...]
     constants: tuple[Array, ...]
     arena_bytes: int
-    setups: dict[int, Setup]
-    """For each kernel that the procedure launches."""
-    procedure: Procedure
+    setups: tuple[Setup, ...]
+    """A launch's `kernel` is a position among these."""
+    computing: Commands
+    """Everything that can fail. No parameter is written."""
+    overwriting: Commands
+    """From the first kernel that writes a parameter."""
+    bases: int
     faults: tuple[Fault, ...]
     table: tuple[int, ...] | Binding
+
+    @property
+    def commands(self) -> Commands:
+        """They have no `Copy`: kernels make those, since only a kernel can look at the status."""
+        return self.computing + self.overwriting

@@ -7,7 +7,7 @@ import math
 
 from symgrad.ir.types import Ints
 from symgrad.runtime.cuda.device import DeviceArray
-from symgrad.runtime.cuda.driver import VECTOR_BYTES, Extent, Kernel, tabulated
+from symgrad.runtime.cuda.driver import VECTOR_BYTES, Extent, Kernel, KernelCall, tabulated
 
 _THREADS = 256
 
@@ -30,7 +30,7 @@ def copy_strided(target: DeviceArray, source: int, strides: Ints) -> None:
         driver.load([kernel])
         setup, table = tabulated(kernel, -(-words // _THREADS), extents, sizes)
         status = driver.allocate(8)  # which this kernel neither reads nor writes
-        driver.prepare(setup)(status.address, 0, [target.address, start], table)
+        driver.launch(KernelCall(setup, status.address, 0, [target.address, start], table))
 
 
 @functools.cache

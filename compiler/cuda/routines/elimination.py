@@ -139,8 +139,9 @@ def subtract(left: Matrices, right: Matrices, out: Matrices, height: int, width:
             tile.accumulate(*(Panel(panel + k * _PITCH, _PITCH) for panel in staged))
 
         results = out.addresses("out", block, run)
-        for piece, sums in enumerate(tile.pieces()):
-            corner = tile.corner(block.thread.like(piece))
+        pieces, corner_of = tile.results()
+        for piece, sums in enumerate(pieces):
+            corner = corner_of(block.thread.like(piece))
             row, first = top + corner[0].to(DType.int64), edge + corner[1].to(DType.int64)
             for lane in range(sums.lanes):
                 with block.when((row < height) & (first + lane < width)):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from symgrad.ir.dtypes import Array
-from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Kernel, Launcher, Setup
+from symgrad.runtime.cuda.driver import SHARED_BYTES, WARP, Kernel, KernelCall
 from symgrad.runtime.cuda.simulator.launch import launch
 from symgrad.runtime.cuda.simulator.linking import linked
 from symgrad.runtime.cuda.simulator.memory import Block, Memory
@@ -68,9 +68,10 @@ class Simulator:
         with self._in_use():
             self._memory.view(target, source.nbytes, "an upload's target")[:] = _bytes_of(source)
 
-    def download(self, target: Array, source: int) -> None:
+    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
         with self._in_use():
-            _bytes_of(target)[:] = self._memory.view(source, target.nbytes, "a download's source")
+            for target, at in transfers:
+                _bytes_of(target)[:] = self._memory.view(at, target.nbytes, "a download's source")
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         with self._in_use():
@@ -97,36 +98,52 @@ class Simulator:
                 )
                 self._loaded.add(hash(kernel))
 
-    def prepare(self, setup: Setup) -> Launcher:
-        kernel, _, extents, sizes = setup
+    def launch(self, call: KernelCall) -> None:
+        (kernel, blocks, extents, sizes), status_address, ticket, addresses, table = call
         title = f"kernel {kernel.name}"
-        with self._in_use():
-            _require(hash(kernel) in self._loaded, f"{title} has not been loaded")
+        _require(hash(kernel) in self._loaded, f"{title} has not been loaded")
         code = linked(kernel)
         status_name, *names = code.thread.pointers
         _require(
-            (len(extents), len(sizes)) == (len(names), code.thread.sizes),
+            (len(extents), len(addresses), len(sizes))
+            == (len(names), len(names), code.thread.sizes),
             f"{title} takes {len(names)} buffers and {code.thread.sizes} sizes, "
-            f"and is given {len(extents)} and {len(sizes)}",
+            f"and is given {len(addresses)} and {len(sizes)}",
         )
+        blocks, numbers = table[blocks], [table[size] for size in sizes]
+        _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
+        status = Region(status_name, status_address, _STATUS_BYTES, True)
+        buffers = [
+            Region(name, address, table[extent.nbytes], extent.is_written)
+            for name, address, extent in zip(names, addresses, extents, strict=True)
+        ]
+        with self._in_use():
+            for name, address, nbytes, _ in (status, *buffers):
+                self._memory.view(address, nbytes, f"{name} of {title}")
+            launch(code, blocks, status, ticket, buffers, numbers, self._descending)
 
-        def launcher(
-            status_address: int, ticket: int, addresses: Sequence[int], table: Sequence[int]
-        ) -> None:
-            blocks, numbers = table[setup.blocks], [table[size] for size in sizes]
-            _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
-            _require(len(addresses) == len(names), f"{title} takes {len(names)} buffers")
-            status = Region(status_name, status_address, _STATUS_BYTES, True)
-            buffers = [
-                Region(name, address, table[extent.nbytes], extent.is_written)
-                for name, address, extent in zip(names, addresses, extents, strict=True)
-            ]
-            with self._in_use():
-                for name, address, nbytes, _ in (status, *buffers):
-                    self._memory.view(address, nbytes, f"{name} of {title}")
-                launch(code, blocks, status, ticket, buffers, numbers, self._descending)
-
-        return launcher
+    def graph(self, calls: Sequence[KernelCall]) -> _Graph:
+        self._in_use()
+        return _Graph(self, calls)
 
     def synchronize(self) -> None:
         self._in_use()
+
+
+class _Graph:
+    """As in CUDA, a node holds its arguments by value, so a stale address is a stray access."""
+
+    def __init__(self, simulator: Simulator, calls: Sequence[KernelCall]) -> None:
+        self._simulator, self._calls = simulator, [*map(_by_value, calls)]
+
+    def replace(self, position: int, call: KernelCall) -> None:
+        _require(call.setup == self._calls[position].setup, "a graph's node must keep its kernel")
+        self._calls[position] = _by_value(call)
+
+    def launch(self) -> None:
+        for call in self._calls:
+            self._simulator.launch(call)
+
+
+def _by_value(call: KernelCall) -> KernelCall:
+    return call._replace(buffers=(*call.buffers,), table=(*call.table,))

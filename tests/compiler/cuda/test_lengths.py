@@ -223,7 +223,8 @@ def test_an_all_reduce_sends_the_real_length(monkeypatch):
     assert len(compiles) == 1
 
 
-def test_a_kernel_serves_launches_with_different_lengths(sources):
+def test_a_kernel_serves_launches_with_different_lengths(sources, monkeypatch):
+    monkeypatch.setattr(backend, "join_launches", lambda plan: plan.actions)
     check(
         lambda x, y: [sym.sum(x, 1), sym.sum(y, 1)],
         [(3, "s"), (3, "t")],
@@ -265,7 +266,7 @@ def test_variants_with_one_key_all_come_from_the_cache(monkeypatch):
     def guarded(gpu):
         def schedule(fused):
             outcomes.append(fused.arguments[0].size > 100)
-            return backend.schedule(fused, gpu)
+            return backend.schedule(fused, gpu, joins=True)
 
         return replace(backend.cuda_backend(gpu), schedule=schedule)
 

@@ -11,6 +11,7 @@ from symgrad import sym
 from symgrad.compiler.cuda.routines import ROUTINES
 from symgrad.compiler.cuda.routines.sorting import TILE
 from symgrad.compiler.kernel.loops import RoutinePhase
+from symgrad.compiler.plan.actions import concurrent
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.factorisations import pivoted_lu
 from symgrad.ir.primitives import Routine
@@ -45,10 +46,8 @@ def test_every_routine_has_a_lowering():
 def test_a_larger_problem_needs_no_other_code(build):
     def routine_kernels(size):
         stages = gpu_stages(build(sym.Variable("x", (size, size), "float32")))
-        pairs = zip(stages.plan.launches, stages.code, strict=True)
-        return {
-            kernel for launch, kernel in pairs if isinstance(launch.kernel.stages[0], RoutinePhase)
-        }
+        pairs = zip(concurrent(stages.plan.launches), stages.code, strict=True)
+        return {code for grid, code in pairs if isinstance(grid[0].kernel.stages[0], RoutinePhase)}
 
     assert routine_kernels(3 * TILE) == routine_kernels(12 * TILE) != set()
 

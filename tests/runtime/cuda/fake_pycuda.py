@@ -6,7 +6,7 @@ waits for it, so that a missing wait, or memory that is reused too soon, gives a
 
 import collections
 import ctypes
-import struct
+import itertools
 import sys
 import threading
 import types
@@ -14,8 +14,9 @@ import types
 import numpy as np
 
 from symgrad.runtime.cuda import device, installation, libcuda, nvidia, ptx
-from symgrad.runtime.cuda.driver import Extent, tabulated
+from symgrad.runtime.cuda.driver import Extent, KernelCall, tabulated
 from symgrad.runtime.cuda.simulator import Simulator
+from symgrad.runtime.cuda.simulator.linking import linked
 
 
 class Error(Exception):
@@ -40,7 +41,9 @@ class Machine:
         self.kernels = {}  # by their PTX
         self.architectures = set()
         self.pinned = set()
-        self.events = {}
+        self.events, self.functions, self.graphs = {}, {}, {}
+        self.handles = itertools.count(1)
+        self.rejection = b""  # the log with which PTX is refused
         self._local = threading.local()
 
     @property
@@ -144,31 +147,85 @@ class Allocation:
         del self.gpu.allocations[int(self)]
 
 
-class Function:
-    def __init__(self, gpu, kernel):
-        self._gpu, self._kernel = gpu, kernel
+def _launch(machine, function, grid, block, shared_bytes, arguments, extra):
+    """The GPU, and work that runs the kernel with the arguments as they are now."""
+    gpu, kernel = machine.functions[function]
+    assert grid[0] > 0 and (*grid[1:], *block) == (1, 1, kernel.threads, 1, 1)
+    assert not shared_bytes and not arguments and (extra[0], extra[2], extra[4]) == (1, 2, 0)
+    count = ctypes.c_uint64.from_address(extra[3]).value // 8
+    status, ticket = (ctypes.c_uint64 * 2).from_address(extra[1])
+    rest = (ctypes.c_int64 * count).from_address(extra[1])[2:]
+    pointers = len(linked(kernel).thread.pointers) - 1
+    buffers, sizes, blocks = rest[:pointers], rest[pointers:], grid[0]
 
-    def get_function(self, name):
-        assert name == self._kernel.name
-        return self
+    def run():
+        extents = [Extent(gpu.bytes_after(address), True) for address in buffers]
+        gpu.simulator.load([kernel])
+        setup, table = tabulated(kernel, blocks, extents, sizes)
+        gpu.simulator.launch(KernelCall(setup, status, ticket, buffers, table))
 
-    def prepare(self, arg_format):
-        self.arg_format = arg_format
+    return gpu, run
 
-    def prepared_async_call(self, grid, block, stream, *args):
-        _ints(*grid, *block, *args)
-        struct.pack(self.arg_format, *args)
-        assert grid[0] > 0 and (*grid[1:], *block) == (1, 1, self._kernel.threads, 1, 1)
-        gpu, count = self._gpu, self.arg_format.count("P") + 1
-        (status, ticket, *buffers), sizes = args[:count], args[count:]
 
-        def run():
-            extents = [Extent(gpu.bytes_after(address), True) for address in buffers]
-            gpu.simulator.load([self._kernel])
-            setup, table = tabulated(self._kernel, grid[0], extents, sizes)
-            gpu.simulator.prepare(setup)(status, ticket, buffers, table)
+def _kernels_and_graphs(machine):
+    graphs = machine.graphs
 
-        gpu.enqueue("launch", stream, run)
+    def new(out, table, value):
+        out._obj.value = next(machine.handles)
+        table[out._obj.value] = value
+
+    def load(out, text, count, options, values):
+        if machine.rejection:
+            ctypes.memmove(values[0], machine.rejection, len(machine.rejection))
+            return 218
+        return new(out, machine.functions, (machine.enter("load"), machine.kernels[text.decode()]))
+
+    def find(out, module, name):
+        assert machine.functions[module][1].name == name.decode()
+        out._obj.value = module
+
+    def launch(function, *rest):
+        shared_bytes, stream, *arguments = rest[6:]
+        gpu, run = _launch(machine, function, rest[:3], rest[3:6], shared_bytes, *arguments)
+        assert stream == gpu.handle
+        gpu.enqueue("launch", gpu, run)
+
+    def node(parameters):
+        return _launch(machine, *(getattr(parameters._obj, f) for f, _ in parameters._obj._fields_))
+
+    def add(out, graph, after, count, parameters):
+        assert after[:count] == [*graphs[graph]][-1:]
+        new(out, graphs[graph], node(parameters))
+
+    def instantiate(out, graph, flags):
+        machine.enter("instantiate")
+        new(out, graphs, {**graphs[graph]})
+
+    def update(executable, handle, parameters):
+        machine.enter("update")
+        assert handle in graphs[executable]
+        graphs[executable][handle] = node(parameters)
+
+    def replay(executable, stream):
+        gpus, runs = zip(*graphs[executable].values(), strict=True)
+        assert stream == gpus[0].handle
+        gpus[0].enqueue("replay", gpus[0], lambda: [run() for run in runs])
+
+    def destroy(graph):
+        del graphs[graph]
+
+    return {
+        "cuModuleLoadDataEx": load,
+        "cuModuleGetFunction": find,
+        "cuLaunchKernel": launch,
+        "cuGraphCreate": lambda out, flags: new(out, graphs, {}),
+        "cuGraphAddKernelNode": add,
+        "cuGraphInstantiateWithFlags": instantiate,
+        "cuGraphExecKernelNodeSetParams": update,
+        "cuGraphLaunch": replay,
+        "cuGraphExecDestroy": destroy,
+        "cuGraphDestroy": destroy,
+    }
 
 
 def _pycuda(machine):
@@ -178,10 +235,6 @@ def _pycuda(machine):
 
     def find(number):
         return machine.gpus[number]
-
-    def module_from_buffer(text):
-        assert type(text) is bytes
-        return Function(machine.enter("load"), machine.kernels[text.decode()])
 
     def queued(call, method):
         def enqueue(*args):
@@ -205,9 +258,9 @@ def _pycuda(machine):
         Stream=lambda: machine.enter("stream"),
         mem_alloc=lambda nbytes: Allocation(machine.enter("allocate"), nbytes),
         mem_get_info=lambda: (machine.enter("info").free_bytes, machine.memory),
-        module_from_buffer=module_from_buffer,
+        pagelocked_empty=np.empty,
         memcpy_htod_async=queued("upload", Simulator.upload),
-        memcpy_dtoh_async=queued("download", Simulator.download),
+        memcpy_dtoh_async=queued("download", lambda gpu, *pair: gpu.download([pair])),
         memcpy_dtod_async=queued("copy", Simulator.copy),
         memset_d8_async=queued("fill", Simulator.fill),
     )
@@ -257,6 +310,7 @@ def _library(machine):
         "cuEventQuery": query,
         "cuEventDestroy_v2": destroy,
         "cuStreamWaitEvent": wait,
+        **_kernels_and_graphs(machine),
     }
     succeeding = {name: lambda *args, f=f: f(*args) or 0 for name, f in functions.items()}
     return types.SimpleNamespace(**succeeding)

@@ -13,8 +13,8 @@ from symgrad.compiler.cuda import target as cuda_target
 from symgrad.cuda import DeviceArray
 from symgrad.function import definition_of
 from symgrad.ir.dtypes import DType
-from symgrad.runtime.cuda import executable
 from symgrad.runtime.cuda.device import find_device
+from symgrad.runtime.cuda.interpreter import Interpreter
 from symgrad.runtime.storage import Storage
 from tests.gpus import GPU
 from tests.runtime.cuda.fake_pycuda import Machine
@@ -171,19 +171,19 @@ def test_branches_inside_loops_inside_a_scan(device):
 def test_an_interrupt_cannot_leave_half_of_an_update(device, monkeypatch, presses):
     a, b = sym.Variable("a", init=FIVE), sym.Variable("b", init=-FIVE)
     f = sg.compile([], updates={a: b, b: a}, target=device)
-    run = executable._Queue.run
+    run = Interpreter.run
 
     def interrupted(walk, actions):
         for number, action in enumerate(actions):
             run(walk, [action])
-            if number == 0 and actions is program.procedure.overwriting:
+            if number == 0 and actions is program.overwriting:
                 for _ in range(presses):
                     signal.raise_signal(signal.SIGINT)
 
     (built,) = f._specialiser._built.values()
     program, handler = built.call._executable.program, signal.getsignal(signal.SIGINT)
-    assert program.procedure.overwriting and program.procedure.commits
-    monkeypatch.setattr(executable._Queue, "run", interrupted)
+    assert len(program.overwriting) > 1
+    monkeypatch.setattr(Interpreter, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         f()
     assert_array_equal([f.params["a"], f.params["b"]], [-FIVE, FIVE])

@@ -15,7 +15,6 @@ from symgrad import sym
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda import contexts, installation, libcuda
 from symgrad.runtime.cuda.device import find_device
-from tests.runtime.cuda import fake_pycuda
 from tests.runtime.cuda.fake_pycuda import Foreign, Machine
 from tests.runtime.cuda.test_calls import FIVE, counter
 
@@ -105,11 +104,8 @@ def test_each_card_gets_ptx_that_it_can_run(monkeypatch, capability, architectur
     assert machine.kernels and all(f".target {architecture}" in text for text in machine.kernels)
 
 
-def test_ptx_that_the_driver_rejects_is_our_fault(machine, monkeypatch):
-    def reject(text):
-        raise fake_pycuda.Error("a PTX JIT compilation failed - line 7")
-
-    monkeypatch.setattr(sys.modules["pycuda.driver"], "module_from_buffer", reject)
+def test_ptx_that_the_driver_rejects_is_our_fault(machine):
+    machine.rejection = b"ptxas application ptx input, line 7; error"
     with pytest.raises(sg.CompilerError, match="line 7"):
         counter("cuda")
 

@@ -9,7 +9,14 @@ from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda.device import Device
-from symgrad.runtime.cuda.driver import NO_FAULT, SHARED_BYTES, Extent, Kernel, tabulated
+from symgrad.runtime.cuda.driver import (
+    NO_FAULT,
+    SHARED_BYTES,
+    Extent,
+    Kernel,
+    KernelCall,
+    tabulated,
+)
 from symgrad.runtime.cuda.simulator import Simulator, SimulatorError, linking
 
 THREADS = 64
@@ -69,7 +76,7 @@ def launch(device, kernel, blocks, extents, addresses, size=0):
     with device.driver.current():
         device.driver.load([kernel])
         setup, table = tabulated(kernel, blocks, extents, [size])
-        device.driver.prepare(setup)(status.address, 1000, addresses, table)
+        device.driver.launch(KernelCall(setup, status.address, 1000, addresses, table))
     return int(status.numpy())
 
 
@@ -396,7 +403,8 @@ def test_launches_that_a_gpu_refuses_are_refused(device):
     assert "bytes of shared memory" in complaint(device, Draft(shared_bytes=SHARED_BYTES + 16))
     kernel, extents = Draft().kernel(), [Extent(0, False)] * 2
     with device.driver.current(), pytest.raises(SimulatorError, match="not been loaded"):
-        device.driver.prepare(tabulated(kernel, 1, extents, [0])[0])
+        setup, table = tabulated(kernel, 1, extents, [0])
+        device.driver.launch(KernelCall(setup, 0, 0, [0, 0], table))
     with pytest.raises(SimulatorError, match="a grid of 0 blocks"):
         launch(device, kernel, 0, extents, [0, 0])
     with pytest.raises(SimulatorError, match="blocks of 1056 threads"):

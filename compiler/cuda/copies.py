@@ -1,0 +1,35 @@
+"""A copy as a launch, which can be a graph's node, share a grid, and be skipped after a fault."""
+
+from __future__ import annotations
+
+from symgrad.compiler.cuda.block import MOST_THREADS, Block
+from symgrad.compiler.cuda.routines.base import phase
+from symgrad.compiler.llvm.values import SCALAR
+from symgrad.compiler.plan.actions import Launch
+from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import ceil_div
+from symgrad.runtime.cuda.driver import VECTOR_BYTES
+
+_BLOCK_BYTES = MOST_THREADS * VECTOR_BYTES
+
+
+def copy_launch(nbytes: int) -> Launch:
+    """Its buffers are the source and then the target."""
+    source, target = (Buffer((nbytes,), DType.uint8) for _ in range(2))
+
+    def emit(block: Block) -> None:
+        builder, length = block.builder, block.variables["nbytes"]
+        first, thread = block.index.to(DType.int64) * _BLOCK_BYTES, block.thread.to(DType.int64)
+
+        def move(dtype: DType, lanes: int) -> None:
+            width, stop = dtype.itemsize * max(lanes, 1), (first + _BLOCK_BYTES).min(length)
+            with builder.loop(first + thread * width, stop, MOST_THREADS * width) as at:
+                here, there = ((block.pointers[b] + at).to(dtype) for b in (source, target))
+                there.store_aligned(here.load_aligned(lanes))
+
+        is_aligned = (length % VECTOR_BYTES).eq(0)
+        builder.branch(is_aligned, lambda: move(DType.uint32, 4), lambda: move(DType.uint8, SCALAR))
+
+    blocks = ceil_div(nbytes, _BLOCK_BYTES)
+    return phase("copy", emit, [source], [target], blocks, MOST_THREADS, {"nbytes": nbytes})
