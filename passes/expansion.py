@@ -13,6 +13,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import copy
+from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, full_like, zeros_like
 from symgrad.ir.ops.deferred import Derivative, primals, seed_count, vjp
 from symgrad.ir.ops.strict import elemwise_sum
@@ -92,7 +93,25 @@ def _expand_vjp(deferred: Node, zeros: Container[Value]) -> list[Value]:
         nodes = toposort(ys, boundary={*deferred.inputs, *node.inputs})
         backward_pass = Backpropagation(nodes, ys, [*cotangents.values()])
         found = dict(zip(wrt, backward_pass.gradients([node.inputs[i] for i in wrt]), strict=True))
-    return [found[i] if i in found else zeros_like(node.inputs[i]) for i in deferred.attrs["wrt"]]
+    seeds = (g for g in deferred.inputs[: len(deferred.attrs["seeded"])] if g not in zeros)
+    drops_integers = any(g.dtype.is_float or "bodies" in node.attrs for g in seeds)
+    return [
+        _refusal(node.inputs[index])
+        if drops_integers and y.dtype.is_integer and index in wrt
+        else found[index]
+        if index in found
+        else zeros_like(node.inputs[index])
+        for index, y in zip(deferred.attrs["wrt"], deferred.outputs, strict=True)
+    ]
+
+
+def _refusal(like: Value) -> Value:
+    """Stands for a gradient that an integer cannot hold, and fails the call if it is computed.
+
+    It is not, where the integer was made from floats, since no gradient passes on to those.
+    """
+    reason = "a gradient is asked for an integer input, and would be lost: pass floats"
+    return checked(zeros_like(like), False, reason)
 
 
 def _expand_jvp(deferred: Node, zeros: Container[Value]) -> list[Value]:

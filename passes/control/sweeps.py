@@ -63,15 +63,14 @@ class Chain(NamedTuple):
 
     def run(self) -> list[Sequence[Value]]:
         """The last carries of each sweep."""
-        counts = [sweep.loop.carries for sweep in self.sweeps]
         outputs = sweeps.outputs(
             *(value for sweep in self.sweeps for value in sweep.operands),
             bodies=(self.test, *(sweep.loop.body for sweep in self.sweeps)),
-            carried=counts,
-            given=[len(sweep.operands) for sweep in self.sweeps],
+            carried=self._carried,
+            given=self._given,
             limit=self.limit,
         )
-        return [outputs[span] for span in spans(counts)]
+        return [outputs[span] for span in spans(self._carried)]
 
     def lowered(self) -> list[Value]:
         """The last carries of all the sweeps of a typed chain, from `loop` primitives."""
