@@ -141,11 +141,15 @@ def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]
     """LLVM's workers start on what is sure to be needed while the passes still run."""
     workers.expect(_FEWEST_UNITS)
     prepare_runtime()
-    compilation = Compilation(step, cpu_backend(machine))
+
+    def start(unit: Unit) -> None:
+        cache.request_object(unit.source, machine, persist=unit.is_library)
+
+    compilation = Compilation(step, cpu_backend(machine, on_unit=start))
     outer = toposort(compilation.graph("simplified").results)
     nodes = [inner for node in outer for inner in nested_nodes(node)]
     for unit in foreseen_units(nodes, machine):
-        cache.request_object(unit.source, machine, persist=True)
+        start(unit)
     workers.expect(len(nodes) // _NODES_PER_KERNEL)
     with optimising(step.env):
         return link_program(step, compilation.plan, compilation.code, machine, origins)

@@ -28,8 +28,8 @@ def exact_key(attribute: Any) -> Hashable:
         return attribute.dtype.name, attribute.shape, bits
     if isinstance(attribute, float):
         return struct.pack("d", attribute)
-    if isinstance(attribute, Mapping):
-        return tuple((name, exact_key(value)) for name, value in attribute.items())
     if isinstance(attribute, tuple | list):
         return tuple(map(exact_key, attribute))
+    if type(attribute) is not int and isinstance(attribute, dict | Mapping):  # the last is slow
+        return tuple([(name, exact_key(value)) for name, value in attribute.items()])
     return repr(attribute)

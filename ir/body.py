@@ -176,6 +176,7 @@ def at_every_depth(graph_pass: GraphPass) -> GraphPass:
         return node.clone(inputs, attrs={**node.attrs, "bodies": bodies}).outputs
 
     def run(results: Sequence[Value]) -> Sequence[Value]:
-        return graph_pass(transform(results, enter))
+        is_nested = any("bodies" in node.attrs for node in toposort(results))
+        return graph_pass(transform(results, enter) if is_nested else results)
 
     return run

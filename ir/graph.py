@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.infix import Infix
@@ -36,11 +36,11 @@ class Value(Infix):
 
     @property
     def shape(self) -> Ints:
-        return cast(Ints, self.type.shape)
+        return self.type.shape  # type: ignore[return-value]
 
     @property
     def dtype(self) -> DType:
-        return cast(DType, self.type.dtype)
+        return self.type.dtype  # type: ignore[return-value]
 
     @property
     def ndim(self) -> int:

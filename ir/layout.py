@@ -42,7 +42,10 @@ class Layout(NamedTuple):
 
     def transposed(self, axes: Ints) -> Layout:
         """With these axes, in this order. Unit axes may be left out."""
-        shape, strides = (tuple(field[axis] for axis in axes) for field in self[:2])
+        shape, strides = (
+            tuple([self.shape[a] for a in axes]),
+            tuple([self.strides[a] for a in axes]),
+        )
         bounds = tuple(sorted(b._replace(axis=axes.index(b.axis)) for b in self.bounds))
         return Layout(shape, strides, self.offset, bounds)
 
@@ -81,7 +84,7 @@ class Layout(NamedTuple):
 
     def merged_stride(self, start: int, stop: int) -> int | None:
         """The stride of axes `start` to `stop` taken as one, if they are evenly spaced."""
-        if any(start < bound.axis < stop for bound in self.bounds):
+        if self.bounds and any(start < bound.axis < stop for bound in self.bounds):
             return None
         stride, span = 0, 1
         for axis in reversed(range(start, stop)):

@@ -453,6 +453,8 @@ def env_of(*sizes: object) -> ShapeEnv | None:
 
 def is_symbolic(attribute: Any) -> bool:
     """Whether it is or holds a `Size`."""
+    if type(attribute) is int:  # the usual case, and `Mapping` is slow to test for
+        return False
     if isinstance(attribute, tuple | list):
         return any(map(is_symbolic, attribute))
     if isinstance(attribute, Mapping):

@@ -8,12 +8,13 @@ from symgrad.ir.dtype_rules import check_fits
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.deferred import Derivative
 from symgrad.ir.ops.lengths import resolved, with_lengths
 from symgrad.ir.ops.logic import equal, isinf, where
 from symgrad.ir.ops.sources import constant, dim_value, weakly_typed
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
-from symgrad.ir.primitives import Primitive
+from symgrad.ir.primitives import Elementwise, Primitive, Reduction, View
 from symgrad.ir.types import TensorType
 from symgrad.passes.expansion import expand
 from symgrad.passes.halves import must_widen, operand_dtype, widened
@@ -50,8 +51,8 @@ class _Decomposition:
             node = resolved(node, inputs)
             inputs = [*node.inputs]
         widens = must_widen(node)
-        if isinstance(node.op, Primitive) and not inputs and not widens:
-            return self._expanded(node)
+        if isinstance(node.op, Primitive) and not widens and _needs_no_conversion(node, inputs):
+            return self._expanded(node.with_inputs(inputs))
         with inheriting(node.name, node.origin):
             dtypes = wanted_dtypes(node, inputs)
             if not widens:
@@ -68,9 +69,9 @@ class _Decomposition:
             terms = [term for term in node.inputs if term not in self._zeros]
             node = elemwise_sum(terms or node.inputs[:1]).node
         self._lowered.update(node.inputs)
-        if "bodies" not in node.attrs:
+        if isinstance(node.op, Derivative) or not node.inputs:
             return self._lowered_expansion(node)
-        # Each derivative repeats its node, and one that holds a graph is slow to lower.
+        # The expansion of each derivative repeats its node.
         types = (value.type for value in node.outputs)
         key = node.op, exact_key(node.attrs), *map(_identity, node.inputs), *types
         if key not in self._repeated:
@@ -98,6 +99,16 @@ class _Decomposition:
             with inheriting(value.node.name, value.node.origin):
                 return self._expanded(constant(value.literal, dtype).node)[0]
         return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
+
+
+def _needs_no_conversion(primitive: Node, inputs: Sequence[Value]) -> bool:
+    """A quick test for the usual node, whose operands are all floats of its result's dtype."""
+    dtype = primitive.out.dtype
+    for value in inputs:
+        is_weak = value.literal is not None or value.node.op is weakly_typed
+        if is_weak or value.dtype is not dtype or not dtype.is_float:
+            return False
+    return not inputs or isinstance(primitive.op, Elementwise | View | Reduction)
 
 
 def _identity(value: Value) -> Hashable:

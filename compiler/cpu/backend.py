@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_code
 from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.inlining import inline_small_launches
-from symgrad.compiler.cpu.kernels import kernel_code
+from symgrad.compiler.cpu.kernels import KernelCode, kernel_code
 from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.prepacking import plan_prepacking
 from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
-from symgrad.compiler.kernel.loops import Call, Matmul
+from symgrad.compiler.kernel.loops import Call, Kernel, Matmul
 from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
 from symgrad.compiler.llvm.builder import Module
@@ -40,7 +40,12 @@ _TYPICAL_TRIP_COUNT = 16  # of a while loop
 RULES = [*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES]
 
 
-def cpu_backend(machine: Machine, scaling: Scaling = stepped_schedule) -> Backend[Unit]:
+def cpu_backend(
+    machine: Machine,
+    scaling: Scaling = stepped_schedule,
+    on_unit: Callable[[Unit], object] | None = None,
+) -> Backend[Unit]:
+    """`on_unit` gets each unit of kernels as soon as it is emitted, so LLVM can start on it."""
     costs = CpuCosts(machine, scaling)
     return Backend(
         rules=RULES,
@@ -48,7 +53,7 @@ def cpu_backend(machine: Machine, scaling: Scaling = stepped_schedule) -> Backen
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
         schedule=lambda fused: inline_small_launches(schedule(fused, costs), machine),
         peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,
-        emit=lambda plan: emit(plan, machine),
+        emit=lambda plan: emit(plan, machine, on_unit=on_unit),
         assembly=lambda units: "\n".join(native.assembly(unit.source, machine) for unit in units),
         assembly_stage="asm",
     )
@@ -112,14 +117,29 @@ class Unit(NamedTuple):
     """For an entry point with symbolic lengths, the sizes that its table holds."""
 
 
-def emit(plan: Plan, machine: Machine, timed: bool = False) -> list[Unit]:
+def emit(
+    plan: Plan,
+    machine: Machine,
+    timed: bool = False,
+    on_unit: Callable[[Unit], object] | None = None,
+) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
-    table, code_of = SizeTable(plan), functools.partial(kernel_code, machine=machine)
-    entry, kernels, callees = entry_code(plan, code_of, table, machine, timed)
-    defined, units = set[str](), []
-    for modules in (*(kernel.modules for kernel in kernels), callees):
-        units += _bundled([module for symbol, module in modules.items() if symbol not in defined])
+    table, defined, units = SizeTable(plan), set[str](), list[Unit]()
+
+    def define(modules: Mapping[str, Module]) -> None:
+        for unit in _bundled([code for symbol, code in modules.items() if symbol not in defined]):
+            units.append(unit)
+            if on_unit:
+                on_unit(unit)
         defined.update(modules)
+
+    def code_of(kernel: Kernel) -> KernelCode:
+        code = kernel_code(kernel, machine)
+        define(code.modules)
+        return code
+
+    entry, _, callees = entry_code(plan, code_of, table, machine, timed)
+    define(callees)
     if plan.env:
         table.define_binding(entry, plan.env)
     return [Unit(str(entry), table=table.entries), *units, *library_units(plan, machine)]

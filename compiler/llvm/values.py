@@ -5,6 +5,7 @@ No instruction carries a fast-math flag: what is written here is what the proces
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -23,6 +24,7 @@ SCALAR = 0
 """The lane count of a value that is not a vector."""
 
 
+@functools.cache
 def type_text(dtype: DType, lanes: int = SCALAR) -> str:
     """A 16-bit float is held as an integer, on which nothing but halves.py computes."""
     if dtype.is_float and not dtype.is_half:

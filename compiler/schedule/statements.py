@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -46,7 +47,7 @@ class Buffer:
     def storage(self) -> Buffer:
         return self.alias_of or self
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -105,7 +106,7 @@ class Statement:
     @property
     def iterations(self) -> int:
         """How many it has at the typical lengths."""
-        return math.prod(typicals(self.shape))
+        return math.prod(map(typical, self.shape))
 
     @property
     def is_symbolic(self) -> bool:
@@ -139,7 +140,7 @@ class Statement:
     def is_control(self) -> bool:
         return isinstance(self.op, Control)
 
-    @property
+    @functools.cached_property
     def has_loop_body(self) -> bool:
         """Whether it works element by element, so that others can share its loops."""
         return not isinstance(self.op, Contraction | Routine | Control)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 _NEVER = 1 << 30
+_YOUNG = 20_000  # objects between minor collections, which find little: most of a graph lives on
 _BYTES_PER_COLLECTION = 16 << 20  # to initialise as many takes longer than a collection
 _allocated = 0
 _Result = TypeVar("_Result")
@@ -20,7 +21,7 @@ def full_collections_postponed() -> Iterator[None]:
         yield
         return
     try:
-        gc.set_threshold(*thresholds[:2], _NEVER)
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG), thresholds[1], _NEVER)
         yield
     finally:
         gc.set_threshold(*thresholds)
