@@ -31,7 +31,11 @@ class Device:
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         with self.driver.current():
-            memory = self.driver.allocate(math.prod(shape) * dtype.itemsize)
+            return self.allocate(shape, dtype)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """As `empty`, where the device is current already."""
+        memory = self.driver.allocate(math.prod(shape) * dtype.itemsize)
         return DeviceArray(self, memory.address, shape, dtype.numpy, memory)
 
     def array(self, source: Array | DeviceArray) -> DeviceArray:
@@ -83,10 +87,13 @@ class DeviceArray:
             elif source.address != self.address:
                 driver.copy(self.address, source.address, self.nbytes)
 
+    def empty_on_host(self) -> Array:
+        return aligned_empty(self.shape, as_dtype(self.dtype))
+
     def numpy(self, out: Array | None = None) -> Array:
         """A copy on the host, in `out` if that is given."""
         if out is None:
-            out = aligned_empty(self.shape, as_dtype(self.dtype))
+            out = self.empty_on_host()
         elif (out.shape, out.dtype) != (self.shape, self.dtype) or not (
             out.flags.c_contiguous and out.flags.writeable
         ):
@@ -101,10 +108,13 @@ class DeviceArray:
         return np.asarray(self.numpy(), dtype)
 
     def __float__(self) -> float:
-        return float(self.numpy().item())
+        return float(self._item())
 
     def __int__(self) -> int:
-        return int(self.numpy().item())
+        return int(self._item())
+
+    def _item(self) -> Any:
+        return self.numpy(np.empty(self.shape, self.dtype)).item()  # quicker than an aligned array
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

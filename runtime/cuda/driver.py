@@ -15,7 +15,7 @@ first fault wins. A kernel that overwrites a parameter does nothing unless the s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -82,12 +82,18 @@ class KernelCall(NamedTuple):
     buffers: Sequence[int]
     table: Sequence[int]
 
+    @property
+    def arguments(self) -> list[int]:
+        """As the kernel takes them."""
+        sizes = [self.table[size] for size in self.setup.sizes]
+        return [self.status, self.ticket, *self.buffers, *sizes]
+
 
 class Graph(Protocol):
     """Launches that run one after another, and are queued together. It keeps no memory alive."""
 
-    def replace(self, position: int, call: KernelCall) -> None:
-        """Gives a launch other addresses. What is already queued keeps the old ones."""
+    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
+        """Sets each launch's numbered argument to an address. Queued work keeps the old ones."""
 
     def launch(self) -> None: ...
 

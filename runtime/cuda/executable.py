@@ -10,7 +10,6 @@ import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.runtime import mpi
-from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.commands import AllReduce
 from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, DeviceArray
@@ -72,17 +71,20 @@ class DeviceExecutable:
         with driver.current():
             # Whatever can run out of memory, except a tape, comes before the first kernel.
             addresses, written = parameters.addresses()
-            inputs = [*map(device.holding, arguments)]
-            inputs = [device.array(x) if x.address in written else x for x in inputs]
+            inputs = [
+                x
+                if type(x) is DeviceArray and x.device is device and x.address not in written
+                else device.array(x)
+                for x in arguments
+            ]
             outputs: list[Any] = [
-                device.empty(tuple([table[length] for length in shape]), dtype)
+                device.allocate(tuple([table[length] for length in shape]), dtype)
                 for shape, dtype in program.outputs
             ]
             arena, status = driver.allocate(table[program.arena_bytes]), self._clear_status()
             bases = [x.address for x in inputs] + addresses + [y.address for y in outputs]
             bases += *self._constant_addresses, arena.address, status.address
-            specs = zip(outputs, program.outputs, strict=True) if to_host else ()
-            transfers = [(aligned_empty(y.shape, spec.dtype), y.address) for y, spec in specs]
+            transfers = [(y.empty_on_host(), y.address) for y in outputs] if to_host else []
             try:
                 if not self._replays.launch(bases, table):
                     self._interpret(bases, table)

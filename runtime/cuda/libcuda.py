@@ -6,6 +6,7 @@ Kernels are loaded here too, since a graph needs their handles, which pycuda hid
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -18,6 +19,7 @@ _WITHOUT_TIMING = 2
 _CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL = 1, 2, 9
 _ERROR_LOG, _ERROR_LOG_BYTES = 5, 6
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
+_Options = c_uint64 * 5
 
 
 class NodeParameters(ctypes.Structure):
@@ -60,23 +62,22 @@ class DriverError(RuntimeError):
         self.code = code
 
 
-class Grid(NamedTuple):
-    """A launch of a loaded function."""
+class Grid:
+    """A launch of a loaded function, in the forms that the driver reads."""
 
-    function: int
-    blocks: int
-    threads: int
-    arguments: Sequence[int]
-    """Of 64 bits each."""
+    def __init__(self, function: int, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+        self.function, self.blocks, self.threads = function, blocks, threads
+        self.arguments = (c_uint64 * (len(arguments) + 1))()
+        """Of 64 bits each, followed by their size."""
+        self.arguments[:] = *arguments, 8 * len(arguments)
+        start = ctypes.addressof(self.arguments)
+        size = start + 8 * len(arguments)
+        self.extra = _Options(_BUFFER_POINTER, start, _BUFFER_SIZE, size, _END)
 
-    def extra(self) -> ctypes.Array[c_uint64]:
-        """The driver's list of launch options. What they point at follows in the same array."""
-        options = _BUFFER_POINTER, 0, _BUFFER_SIZE, 0, _END, 8 * len(self.arguments)
-        words = (c_uint64 * (len(options) + len(self.arguments)))()
-        words[:] = *options, *self.arguments
-        start = ctypes.addressof(words)
-        words[1], words[3] = start + 8 * len(options), start + 8 * (len(options) - 1)
-        return words
+    @functools.cached_property
+    def as_node(self) -> Any:
+        shape = (self.blocks, 1, 1), (self.threads, 1, 1)
+        return byref(NodeParameters(self.function, *shape, 0, None, self.extra))
 
 
 class GraphHandles(NamedTuple):
@@ -166,7 +167,7 @@ class Libcuda:
 
     def launch(self, grid: Grid, stream: int) -> None:
         shape = grid.blocks, 1, 1, grid.threads, 1, 1
-        self._call("cuLaunchKernel", grid.function, *shape, 0, stream, None, grid.extra())
+        self._call("cuLaunchKernel", grid.function, *shape, 0, stream, None, grid.extra)
 
     def chain(self, grids: Sequence[Grid]) -> GraphHandles:
         """A graph in which each launch follows the one before.
@@ -178,7 +179,7 @@ class Libcuda:
         try:
             for grid in grids:
                 after = (c_void_p * 1)(*nodes[-1:]), len(nodes[-1:])
-                nodes.append(self._new("cuGraphAddKernelNode", graph, *after, _node(grid)))
+                nodes.append(self._new("cuGraphAddKernelNode", graph, *after, grid.as_node))
             return GraphHandles(graph, self._new("cuGraphInstantiateWithFlags", graph, 0), nodes)
         except DriverError:
             self._call("cuGraphDestroy", graph)
@@ -186,7 +187,7 @@ class Libcuda:
 
     def replace_node(self, graph: GraphHandles, position: int, grid: Grid) -> None:
         node = graph.nodes[position]
-        self._call("cuGraphExecKernelNodeSetParams", graph.executable, node, _node(grid))
+        self._call("cuGraphExecKernelNodeSetParams", graph.executable, node, grid.as_node)
 
     def launch_graph(self, graph: GraphHandles, stream: int) -> None:
         self._call("cuGraphLaunch", graph.executable, stream)
@@ -195,8 +196,3 @@ class Libcuda:
         """Launches of it that are queued still run."""
         self._call("cuGraphExecDestroy", graph.executable)
         self._call("cuGraphDestroy", graph.graph)
-
-
-def _node(grid: Grid) -> Any:
-    shape = (grid.blocks, 1, 1), (grid.threads, 1, 1)
-    return byref(NodeParameters(grid.function, *shape, 0, None, grid.extra()))

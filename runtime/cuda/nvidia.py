@@ -6,7 +6,7 @@ import gc
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -99,16 +99,17 @@ class NvidiaDriver:
         """A copy to pageable memory blocks, so small arrays come through page-locked memory."""
         staged, used = [], 0
         with self._downloading:
-            for array, source in transfers:
-                target = _as_bytes(array)
-                if used + target.size <= _STAGING_BYTES:
-                    staged.append((target, self._staging[used : used + target.size]))
-                    target, used = staged[-1][1], used + target.size
-                if target.size:
-                    self._cuda.memcpy_dtoh_async(target, source, self._stream)
+            for target, source in transfers:
+                if used + target.nbytes > _STAGING_BYTES:
+                    self._cuda.memcpy_dtoh_async(_as_bytes(target), source, self._stream)
+                elif target.nbytes:
+                    space = self._staging[used : used + target.nbytes]
+                    self._cuda.memcpy_dtoh_async(space, source, self._stream)
+                    staged.append((target, space))
+                    used += target.nbytes
             self._stream.synchronize()
-            for target, arrived in staged:
-                target[:] = arrived
+            for target, space in staged:
+                target[...] = np.ndarray(target.shape, target.dtype, space)
         self._release_finished_loans()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
@@ -141,22 +142,22 @@ class NvidiaDriver:
             ) from None
 
     def _grid(self, call: KernelCall) -> Grid:
-        (kernel, blocks, _, sizes), status, ticket, buffers, table = call
-        arguments = status, ticket, *buffers, *[table[size] for size in sizes]
-        return Grid(self._functions[kernel], table[blocks], kernel.threads, arguments)
+        kernel, blocks, _, _ = call.setup
+        return Grid(self._functions[kernel], call.table[blocks], kernel.threads, call.arguments)
 
     def launch(self, call: KernelCall) -> None:
         self._library.launch(self._grid(call), self.stream_handle)
 
     def graph(self, calls: Sequence[KernelCall]) -> Graph:
         self._drop_unused_graphs()
+        grids = [*map(self._grid, calls)]
         try:
-            handles = self._library.chain([*map(self._grid, calls)])
+            handles = self._library.chain(grids)
         except DriverError as problem:
             if problem.code == OUT_OF_MEMORY:
                 raise MemoryError(f"{self._name!r} has too little memory for a graph") from None
             raise
-        graph = _Graph(self._library, handles, self.stream_handle, self._grid)
+        graph = _Graph(self._library, handles, self.stream_handle, grids)
         # A finaliser may run in any thread, or after a fork, so it must not call the driver.
         weakref.finalize(graph, self._unused_graphs.append, handles)
         return graph
@@ -209,6 +210,8 @@ class NvidiaDriver:
                 self.synchronize()
 
     def _release_finished_loans(self) -> None:
+        if not self._loans:
+            return
         with self._releasing:
             while self._loans and self._library.has_happened(self._loans[0][0]):
                 self._library.drop(self._loans.popleft()[0])
@@ -219,10 +222,15 @@ class _Graph:
     library: Libcuda
     handles: GraphHandles
     stream: int
-    grid_of: Callable[[KernelCall], Grid]
+    grids: list[Grid]
 
-    def replace(self, position: int, call: KernelCall) -> None:
-        self.library.replace_node(self.handles, position, self.grid_of(call))
+    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
+        changed = {}
+        for position, argument, address in pointers:
+            grid = changed[position] = self.grids[position]
+            grid.arguments[argument] = address
+        for position, grid in changed.items():
+            self.library.replace_node(self.handles, position, grid)
 
     def launch(self) -> None:
         self.library.launch_graph(self.handles, self.stream)

@@ -9,6 +9,7 @@ serves requests down to half its size, and a new one replaces one that it can st
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -67,6 +68,7 @@ class Pool:
                 self._memory.pop(address).free()
 
 
+@functools.lru_cache(1 << 10)
 def _rounded(nbytes: int) -> int:
     step = max(_LEAST_BYTES, 1 << nbytes.bit_length() >> _SIGNIFICANT_BITS)
     return max(1, -(-nbytes // step)) * step

@@ -7,7 +7,8 @@ output or the arena lies somewhere new, only the nodes that touch it are updated
 
 from __future__ import annotations
 
-from collections import defaultdict
+import itertools
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -73,26 +74,29 @@ class _Replay:
     def __init__(
         self, program: DeviceProgram, driver: Driver, bases: list[int], table: Sequence[int]
     ) -> None:
-        self._calls: list[KernelCall] = []
-        stand_ins = range(0, len(bases) * _SPACING, _SPACING)
-        Interpreter(program, driver, stand_ins, table, self._calls.append).run(program.commands)
-        self._users: defaultdict[int, set[int]] = defaultdict(set)
-        for position, call in enumerate(self._calls):
-            for address in (call.status, *call.buffers):
-                self._users[address // _SPACING].add(position)
-        self._graph = driver.graph([_placed(call, bases) for call in self._calls])
-        self._bases: list[int] | None = bases
+        traced, stand_ins = list[KernelCall](), range(0, len(bases) * _SPACING, _SPACING)
+        Interpreter(program, driver, stand_ins, table, traced.append).run(program.commands)
+        self._uses: list[list[tuple[int, int, int]]] = [[] for _ in bases]
+        """For each base, the nodes and arguments that point into it, and how far."""
+        calls = []
+        for node, call in enumerate(traced):
+            places = [divmod(address, _SPACING) for address in call.buffers]
+            for argument, (base, offset) in [(0, (-1, 0)), *enumerate(places, start=2)]:
+                self._uses[base].append((node, argument, offset))
+            buffers = [bases[base] + offset for base, offset in places]
+            calls.append(call._replace(status=bases[-1], buffers=buffers))
+        self._graph, self._bases = driver.graph(calls), bases
+        self._unknown = [-1] * len(bases)
 
     def launch(self, bases: list[int]) -> None:
         if bases != self._bases:
-            old, self._bases = self._bases, None  # in case an interrupt leaves the update half done
-            moved = (at for at, base in enumerate(bases) if old is None or base != old[at])
-            for position in set[int]().union(*map(self._users.__getitem__, moved)):
-                self._graph.replace(position, _placed(self._calls[position], bases))
+            moved = itertools.compress(itertools.count(), map(operator.ne, bases, self._bases))
+            pointers = [
+                (node, argument, bases[base] + offset)
+                for base in moved
+                for node, argument, offset in self._uses[base]
+            ]
+            self._bases = self._unknown  # in case an interrupt leaves the update half done
+            self._graph.repoint(pointers)
             self._bases = bases
         self._graph.launch()
-
-
-def _placed(call: KernelCall, bases: Sequence[int]) -> KernelCall:
-    buffers = [bases[address // _SPACING] + address % _SPACING for address in call.buffers]
-    return KernelCall(call.setup, bases[-1], call.ticket, buffers, call.table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -136,9 +136,13 @@ class _Graph:
     def __init__(self, simulator: Simulator, calls: Sequence[KernelCall]) -> None:
         self._simulator, self._calls = simulator, [*map(_by_value, calls)]
 
-    def replace(self, position: int, call: KernelCall) -> None:
-        _require(call.setup == self._calls[position].setup, "a graph's node must keep its kernel")
-        self._calls[position] = _by_value(call)
+    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
+        for position, argument, address in pointers:
+            call = self._calls[position]
+            arguments = [call.status, call.ticket, *call.buffers]
+            arguments[argument] = address
+            status, ticket, *buffers = arguments
+            self._calls[position] = KernelCall(call.setup, status, ticket, buffers, call.table)
 
     def launch(self) -> None:
         for call in self._calls:

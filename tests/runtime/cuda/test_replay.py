@@ -12,6 +12,7 @@ from benchmarks.frameworks.with_symgrad import training_step
 from benchmarks.gpu_check import problems
 from symgrad import optim, sym
 from symgrad.runtime.cuda import replay
+from symgrad.runtime.cuda.libcuda import Libcuda
 from tests.runtime.cuda.test_calls import FIVE, device  # noqa: F401
 from tests.runtime.cuda.test_nvidia import machine  # noqa: F401
 
@@ -133,14 +134,14 @@ def test_an_interrupted_update_is_made_again(machine, monkeypatch):
     x = sym.Variable("x", (40, 40), "float32")
     f, first = sg.compile(x @ MATRIX @ x, [x], target="cuda"), sg.cuda.array(MATRIX)
     f(first), f(first)
-    placed, calls = replay._placed, []
+    replace_node, calls = Libcuda.replace_node, []
 
     def interrupted(*arguments):
         if calls.append(1) or len(calls) == 2:
             raise KeyboardInterrupt
-        return placed(*arguments)
+        replace_node(*arguments)
 
-    monkeypatch.setattr(replay, "_placed", interrupted)
+    monkeypatch.setattr(Libcuda, "replace_node", interrupted)
     with pytest.raises(KeyboardInterrupt):
         f(sg.cuda.array(0 * MATRIX))
     assert_array_equal(f(first), MATRIX @ MATRIX @ MATRIX)
