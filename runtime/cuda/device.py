@@ -44,12 +44,6 @@ class Device:
         result.copy_from(source)
         return result
 
-    def holding(self, source: Array | DeviceArray) -> DeviceArray:
-        """The array itself if it is on this device, or else a copy."""
-        if isinstance(source, DeviceArray) and source.device is self:
-            return source
-        return self.array(source)
-
 
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
