@@ -6,12 +6,10 @@ Without a file, it reads the help topics that come with Python.
 """
 
 import argparse
-import codecs
-import unicodedata
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+from text_files import read_text
 
 import symgrad as sg
 from symgrad import nn, optim, sym
@@ -51,27 +49,6 @@ class Transformer(nn.Module):
         return self.predict(self.blocks(self.embed(tokens) + self.positions))
 
 
-def read_text(path, encoding):
-    """Line ends become newlines. A byte-order mark tells the encoding, and is dropped."""
-    if encoding is None:
-        with open(path, "rb") as file:
-            start = file.read(4)
-        if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-            encoding = "utf-32"
-        else:
-            is_utf16 = start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            encoding = "utf-16" if is_utf16 else "utf-8"
-    try:
-        text = Path(path).read_text(encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text: give its --encoding") from None
-    if "\0" in text:
-        raise ValueError(f"{path} has NUL characters: if it is text, give its --encoding")
-    if len(text) < SHORTEST_TEXT:
-        raise ValueError(f"{path} has {len(text)} characters, and {SHORTEST_TEXT} are needed")
-    return unicodedata.normalize("NFC", text)  # an accent is one character, however it was typed
-
-
 def windows(tokens, rng):
     """A batch of random runs of the text, each with one character more than the context."""
     starts = rng.integers(len(tokens) - CONTEXT, size=(BATCH, 1))
@@ -99,6 +76,8 @@ def main(arguments=None):
         text = read_text(options.file, options.encoding) if is_given else "".join(topics.values())
     except (OSError, LookupError, ValueError) as problem:
         parser.error(str(problem))
+    if len(text) < SHORTEST_TEXT:
+        parser.error(f"{options.file} has {len(text)} characters, and {SHORTEST_TEXT} are needed")
 
     codes, tokens = np.unique(np.frombuffer(text.encode("utf-32-le"), "<u4"), return_inverse=True)
     training, held_out = np.split(tokens, [len(tokens) - len(tokens) // 10])

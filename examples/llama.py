@@ -1,0 +1,148 @@
+"""A Llama-style language model with a key/value cache and LoRA, for chat.py."""
+
+import numpy as np
+from llama_files import Checkpoint, Config
+
+import symgrad as sg
+from symgrad import nn, sym
+
+WIDTHS = "float32", "bfloat16", "int8"
+SHORTEST_CHUNK, LONGEST_CHUNK = 16, 255  # one range of a named length, so one variant
+
+
+class Linear(nn.Module):
+    """A frozen matrix, stored in any of the `WIDTHS`. It computes in float32."""
+
+    def __init__(self, checkpoint, path, width):
+        super().__init__()
+        self.path, self.bias, self.adapter = path, None, None
+        name, dtype = f"{path}.weight", "float32" if width == "int8" else width
+        self.weight = nn.Weight(name, checkpoint.take(name).astype(dtype, copy=False))
+        if f"{path}.bias" in checkpoint.left:
+            self.bias = vector(checkpoint, f"{path}.bias")
+        if width == "int8":  # matrix by matrix, so that the floats are never all in memory
+            sg.quantize_weights(self)
+
+    def forward(self, x):
+        weight = sym.cast(self.weight, "float32")
+        y = sym.dense(x, weight, self.bias, use_bias=self.bias is not None)
+        return y if self.adapter is None else y + self.adapter(x)
+
+
+def vector(checkpoint, name):
+    return nn.Weight(name, checkpoint.take(name).astype("float32"))
+
+
+def rotary_embedding(positions, frequencies):
+    """The function that turns each pair (i, i + width / 2) of a head by its position's angle."""
+    angles = sym.cast(positions, "float32")[:, None, None] * frequencies
+    cos, sin = sym.cos(angles), sym.sin(angles) * np.float32([[-1], [1]])
+
+    def rotate(x):
+        halves = x.reshape(*x.shape[:-1], 2, -1)
+        return (halves * cos + sym.flip(halves, axis=-2) * sin).reshape(x.shape)
+
+    return rotate
+
+
+class Block(nn.Module):
+    def __init__(self, checkpoint, path, config, width):
+        super().__init__()
+        self.config = config
+        self.attention_gain = vector(checkpoint, f"{path}.input_layernorm.weight")
+        self.mlp_gain = vector(checkpoint, f"{path}.post_attention_layernorm.weight")
+        self.query, self.key, self.value, self.output = (
+            Linear(checkpoint, f"{path}.self_attn.{role}_proj", width) for role in "qkvo"
+        )
+        self.gate, self.up, self.down = (
+            Linear(checkpoint, f"{path}.mlp.{role}_proj", width) for role in ("gate", "up", "down")
+        )
+
+    def forward(self, x, rotate, attend):
+        batch, time, _ = x.shape
+
+        def heads(y):
+            return sym.swapaxes(y.reshape(batch, time, -1, self.config.head_width), 1, 2)
+
+        h = sym.rms_norm(x, self.attention_gain, self.config.epsilon)
+        q, k, v = (heads(project(h)) for project in (self.query, self.key, self.value))
+        mixed = attend(rotate(q), rotate(k), v)
+        x = x + self.output(sym.swapaxes(mixed, 1, 2).reshape(batch, time, -1))
+        h = sym.rms_norm(x, self.mlp_gain, self.config.epsilon)
+        return x + self.down(sym.silu(self.gate(h)) * self.up(h))
+
+
+def grouped_attention(q, k, v, mask=None):
+    batch, _, time, width = q.shape
+    groups = q.reshape(batch, k.shape[1], -1, time, width)
+    out = sym.attention(groups, k[:, :, None], v[:, :, None], mask, causal=mask is None)
+    return out.reshape(q.shape)
+
+
+class Llama(nn.Module):
+    """The frozen model in a folder. A call gives a vector for each token, and `head` its logits."""
+
+    def __init__(self, folder, width="float32"):
+        super().__init__()
+        self.config = config = Config.read(folder)
+        checkpoint = Checkpoint.of_model(folder)
+        self.table = Linear(checkpoint, "model.embed_tokens", width)
+        self.head = self.table if config.is_tied else Linear(checkpoint, "lm_head", width)
+        self.blocks = [
+            Block(checkpoint, f"model.layers.{number}", config, width)
+            for number in range(config.layers)
+        ]
+        self.gain = vector(checkpoint, "model.norm.weight")
+        checkpoint.check_all_taken("lm_head.weight", "rotary_emb.inv_freq")
+        self.freeze()
+
+    def forward(self, tokens, start=0, attend=grouped_attention):
+        """`tokens` is (batch, time), and its first column stands at the position `start`."""
+        rotate = rotary_embedding(start + sym.arange(tokens.shape[1]), self.config.frequencies)
+        x = sym.cast(sym.embedding(tokens, self.table.weight), "float32")
+        for block in self.blocks:
+            x = block(x, rotate, attend)
+        return sym.rms_norm(x, self.gain, self.config.epsilon)
+
+
+class Decoder:
+    """Feeds a model tokens, and keeps their keys and values in parameters, written in place."""
+
+    def __init__(self, model, context, target="llvm"):
+        self.context, self.length = min(context, model.config.longest), 0
+        tokens = sym.Variable("tokens", (1, "time"), "int64")
+        start, last = (sym.Variable(name, (), "int64") for name in ("start", "last"))
+        room, updates = self.context + SHORTEST_CHUNK, {}
+        seen = sym.arange(room) <= start + sym.arange(tokens.shape[1])[:, None]
+
+        def cached(fresh):
+            shape = (1, model.config.key_heads, room, model.config.head_width)
+            cache = sym.Variable(f"cache{len(updates)}", shape, "float32", 0.0, trainable=False)
+            updates[cache] = sym.dynamic_update_slice(cache, fresh, [0, 0, start])
+            return updates[cache]
+
+        def attend(q, k, v):
+            return grouped_attention(q, cached(k), cached(v), seen)
+
+        logits = model.head(model(tokens, start, attend)[:, last])[0]
+        self.step = sg.compile(logits, [tokens, start, last], updates=updates, target=target)
+
+    def feed(self, tokens):
+        """Appends tokens to the `length` that it holds, and returns the logits of the next."""
+        if not 0 < len(tokens) <= self.context - self.length:
+            total = self.length + len(tokens)
+            raise ValueError(f"there are {total} tokens, and the context holds 1 to {self.context}")
+        for at in range(0, len(tokens), LONGEST_CHUNK):
+            chunk = tokens[at : at + LONGEST_CHUNK]
+            # No token sees the padding, which comes after it, and later tokens overwrite that.
+            padding = [0] * (SHORTEST_CHUNK - len(chunk)) if len(chunk) > 1 else []
+            arguments = [[*chunk, *padding]], self.length, len(chunk) - 1
+            logits = self.step(*(np.array(argument, "int64") for argument in arguments))
+            self.length += len(chunk)
+        return logits
+
+    def generate(self, prompt, choose=np.argmax):
+        """Yields the tokens that follow those that it holds and `prompt`, until it is full."""
+        yield (token := int(choose(self.feed(prompt))))
+        while self.length < self.context:
+            yield (token := int(choose(self.feed([token]))))
