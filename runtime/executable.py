@@ -18,6 +18,7 @@ from symgrad.runtime.capacity import check_growth, check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.program import BIND_POINT, ENTRY_POINT, OPEN, PREPACK_POINT, ArraySpec, Program
+from symgrad.runtime.snapshots import is_paged
 from symgrad.runtime.workspace import CALL, Arena, Workspace
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -117,6 +118,8 @@ class Executable:
         )
         constants = [aligned(constant) for constant in program.constants]
         prepacked = workspace.prepacked(program.prepacked, parameters)
+        if any(is_paged(parameters[position]) for position in program.prepacked_from):
+            workspace.pool.madvise = resident.c_function("madvise")
         self.sizes = np.full(program.table_length, -1, np.int64)
         """The table of the latest call, if the program has symbolic lengths."""
         self.sizes[-1:] = workspace.pool.threads

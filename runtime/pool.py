@@ -25,6 +25,7 @@ class Handle(ctypes.Structure):
         ("first_tape", ctypes.c_void_p),
         ("tape_bytes", ctypes.c_int64),
         ("is_paused", ctypes.c_int64),
+        ("madvise", ctypes.c_void_p),  # if prepacking should page out the weights that it has read
     )
 
     def __init__(self, threads: int, poll: int | None = None) -> None:

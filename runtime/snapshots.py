@@ -1,8 +1,8 @@
 """Read-only arrays whose writable copies share their memory, page by page, until it is written.
 
 A graph keeps its weights' first values, and each parameter starts as a copy of one. With these, a
-model that is only run holds its weights once. The pages are those of a file in memory, which only
-Linux offers.
+model that is only run holds its weights once. The pages are those of a nameless temporary file, so
+the system can take back those of a weight that is only read in its prepacked form. Linux only.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import functools
 import mmap
 import os
 import sys
+import tempfile
 import weakref
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from symgrad.ir.dtypes import Array
 
 SMALLEST_BYTES = 1 << 16
 """A smaller array is not worth a mapping of its own."""
+PAGE_OUT = 21
+"""Linux's `MADV_PAGEOUT`: gives up pages that can be had again, and changes no value."""
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -35,15 +38,14 @@ class Snapshots:
     def take(self, path: Path, offset: int, nbytes: int) -> Array:
         """So many bytes of a file. Later changes to the file do not show in them."""
         if sys.platform == "linux" and nbytes >= SMALLEST_BYTES:
-            with contextlib.suppress(OSError):  # a sandbox or a limit may forbid it
+            with contextlib.suppress(OSError):  # there may be no room for the file
                 return np.asarray(self._appended(path, offset, nbytes))
         return np.fromfile(path, np.uint8, nbytes, offset=offset)
 
     def _appended(self, path: Path, offset: int, nbytes: int) -> _Mapping:
         if self._descriptor is None:
-            if not hasattr(os, "memfd_create"):
-                raise OSError("this Python was built without memfd_create")
-            self._descriptor = os.memfd_create("symgrad")
+            with tempfile.TemporaryFile() as spill:
+                self._descriptor = os.dup(spill.fileno())
             weakref.finalize(self, os.close, self._descriptor).atexit = False
         end = os.lseek(self._descriptor, 0, os.SEEK_END)
         start, copied = os.lseek(self._descriptor, -end % mmap.PAGESIZE, os.SEEK_END), 0
@@ -79,12 +81,27 @@ class _Mapping:
         }
 
 
-def lazy_copy(array: Array) -> Array | None:
-    """A writable copy of a whole snapshot, in the array's shape and dtype. `None` for any other."""
+def _mapping_of(array: Array) -> _Mapping | None:
     base: Any = array
     while isinstance(base, np.ndarray):
         base = base.base
-    if not isinstance(base, _Mapping) or base.is_writable:
+    return base if isinstance(base, _Mapping) else None
+
+
+def is_paged(array: Array) -> bool:
+    """Whether it is a snapshot, or a lazy copy of one."""
+    return _mapping_of(array) is not None
+
+
+def set_aside(array: Array) -> None:
+    """Unmaps a snapshot's pages until the next read, so that they do not count as resident."""
+    if (mapping := _mapping_of(array)) and not mapping.is_writable:
+        _libc().madvise(mapping.address, mapping.nbytes, mmap.MADV_DONTNEED)
+
+
+def lazy_copy(array: Array) -> Array | None:
+    """A writable copy of a whole snapshot, in the array's shape and dtype. `None` for any other."""
+    if (base := _mapping_of(array)) is None or base.is_writable:
         return None
     if array.nbytes != base.nbytes or not array.flags.c_contiguous:
         return None
@@ -92,8 +109,7 @@ def lazy_copy(array: Array) -> Array | None:
         copy = _Mapping(*base.source, base.nbytes, is_writable=True)
     except OSError:
         return None
-    # Otherwise the system would count the same pages twice. A later read maps them again.
-    _libc().madvise(base.address, base.nbytes, mmap.MADV_DONTNEED)
+    set_aside(array)
     return np.asarray(copy).view(array.dtype).reshape(array.shape)
 
 

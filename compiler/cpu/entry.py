@@ -27,6 +27,7 @@ from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import most, typical
+from symgrad.runtime import pool, snapshots
 from symgrad.runtime.commands import (
     Assign,
     Branch,
@@ -46,6 +47,7 @@ _Cells = Mapping[int, Cell]
 
 # Work is counted in arithmetic operations.
 _TASK_WORK = 64  # the overhead of starting a task
+_MADVISE_WORD = pool.Handle.madvise.offset // 8
 _POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
 _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads join to poll
 
@@ -86,7 +88,7 @@ def entry_code(
     program, module = _Program(plan, kernels, table, machine), Module(machine.converts_float16)
     _define(module, ENTRY_POINT, program, lower_plan(plan), timed)
     if plan.prepacking:
-        _define(module, PREPACK_POINT, program, lower_prepacking(plan), timed=False)
+        _define_prepacking(module, program, lower_prepacking(plan))
     return EntryCode(module, [*kernels.values()], program.callees)
 
 
@@ -107,6 +109,27 @@ def _define(
         function.finish()
         program.callees[symbol := named_by_content(part, "control")] = part
         entry.call(symbol)
+    entry.finish()
+
+
+def _define_prepacking(module: Module, program: _Program, procedure: Procedure) -> None:
+    """Pages out each large parameter that calls do not read, as soon as it has been packed."""
+    plan = program.plan
+    read = {buffer.storage for action in plan.actions for buffer in action.buffers}
+    cold = {
+        base: buffer.nbytes
+        for base, buffer in enumerate(plan.parameters, len(plan.arguments))
+        if buffer not in read and buffer.nbytes >= snapshots.SMALLEST_BYTES
+    }
+    launches = [command for command in procedure.commands if isinstance(command, Launch)]
+    last_readers = {base: launch for launch in launches for base, _ in launch.buffers}
+    builder = module.define(PREPACK_POINT, DType.int32, "", UNOPTIMISED)
+    entry = _Function(builder, program, procedure, timed=False)
+    for launch in launches:
+        entry.run((launch,))
+        for base in dict.fromkeys(base for base, _ in launch.buffers):
+            if base in cold and last_readers[base] is launch:
+                entry.page_out(base, cold[base])
     entry.finish()
 
 
@@ -163,6 +186,13 @@ class _Function:
         self._builder.return_unless_zero(
             self._builder.call_value(DType.int32, SCALAR, symbol, *arguments)
         )
+
+    def page_out(self, base: int, nbytes: int) -> None:
+        builder, field = self._builder, self._pool.to(DType.int64) + _MADVISE_WORD
+        with builder.when(field.load().ne(0)):
+            advice = builder.constant(snapshots.PAGE_OUT, DType.int32)
+            arguments = self._given_base(base), builder.constant(nbytes), advice
+            builder.call_value(DType.int32, SCALAR, field.load_pointer(DType.uint8), *arguments)
 
     def finish(self) -> None:
         self._builder.return_(self._builder.constant(0, DType.int32))

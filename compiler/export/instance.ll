@@ -1,7 +1,7 @@
 ; An instance of an exported model. header.h documents the `api.` functions, which linking.py gives
 ; the user's prefix. tables.py fills in the numbers and the tables.
 
-%Handle = type { ptr, ptr, i64, ptr, ptr, i64 }   ; as in runtime/signals.ll, but never paused
+%Handle = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr }   ; as in runtime/pool.py
 
 %Instance = type {
   %Handle,                ; 0 the `struct pool`
@@ -256,7 +256,7 @@ entry:
   br i1 %no.instance, label %fail, label %allocate
 
 allocate:
-  store %Handle { ptr @parallel, ptr @never_stop, i64 0, ptr @reserve_tape, ptr null, i64 0 }, ptr %instance
+  store %Handle { ptr @parallel, ptr @never_stop, i64 0, ptr @reserve_tape, ptr null, i64 0, i64 0, ptr null }, ptr %instance
   %state = call ptr @aligned_alloc(i64 $alignment, i64 $state_bytes)
   %state.at = getelementptr %Instance, ptr %instance, i64 0, i32 1
   store ptr %state, ptr %state.at

@@ -16,8 +16,11 @@ from symgrad.compiler.schedule.statements import Access, Buffer, Phases, Stateme
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
+from symgrad.ir.primitives import Gather
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints
+
+_MOST_PREPACKED = 1 << 25  # elements of frozen matrices
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class _Draft:
     def _without_prepacking(self, phases: Phases) -> Phases:
         statements = [statement for phase in phases for statement in phase]
         frozen = {b for at, b in enumerate(self._parameters) if at not in self._step.updated}
-        sources = fixed_sources(statements, frozen)
+        sources = fixed_sources(statements, frozen - _too_many_to_copy(statements, frozen))
         ahead, kept, each_call = split_ahead(statements, sources, self._results)
         self._prepacking = Bufferized([], self._parameters, kept, {}, [ahead])
         self._fixed = sources.union(kept)
@@ -140,6 +143,14 @@ class _Draft:
         rest = phases, self._bodies, self._prepacking, self._fixed
         shapes = [value.shape for value in self._step.outputs]
         return Bufferized(*interface, *rest, output_shapes=shapes), worked
+
+
+def _too_many_to_copy(statements: Sequence[Statement], frozen: set[Buffer]) -> set[Buffer]:
+    """The matrices of a large model. Its products of a few rows need them as they are stored."""
+    computing = (statement for statement in statements if not isinstance(statement.op, Gather))
+    read = {buffer for statement in computing for buffer, _ in statement.reads}
+    matrices = {buffer for buffer in read & frozen if len(buffer.shape) == 2}
+    return matrices if sum(buffer.size for buffer in matrices) > _MOST_PREPACKED else set()
 
 
 def _whole_copy(node: Node, source: Buffer, target: Buffer) -> Statement:

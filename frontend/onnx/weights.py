@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.static_values import static_values
+from symgrad.runtime.snapshots import set_aside
 
 _MASK = 1e30  # masks use such magnitudes for minus infinity, and no trained weight does
+_CHUNK = 1 << 17  # elements, which stay in the cache for the second pass
 
 # The positions of inputs that hold statistics or settings, which must not be trained.
 _STATISTICS = {
@@ -50,8 +50,11 @@ def parameter(source: Node, trainable: bool) -> Value:
 def _looks_like_a_weight(value: Value) -> bool:
     if not value.dtype.is_float or value.ndim == 0 or value.size == 0:
         return False
-    array = widened_array(value.node.attrs["array"])
-    return bool(float(np.min(array)) > -_MASK and float(np.max(array)) < _MASK)
+    array = value.node.attrs["array"].reshape(-1)
+    parts = (widened_array(array[at : at + _CHUNK]) for at in range(0, array.size, _CHUNK))
+    is_moderate = all(float(part.min()) > -_MASK and float(part.max()) < _MASK for part in parts)
+    set_aside(array)
+    return is_moderate
 
 
 def _statistics(nodes: Sequence[Node]) -> set[Value]:

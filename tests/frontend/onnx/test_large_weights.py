@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,10 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares
 def path(tmp_path):
     onnx.save(parsed(TEXT, **WEIGHTS), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
+
+
+def resident():
+    return 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def assert_has_the_weights(function):
@@ -65,19 +70,16 @@ def test_data_that_does_not_fit_its_shape_is_named(path):
 
 
 @on_linux
-def test_weights_load_where_files_in_memory_are_forbidden(path, monkeypatch):
-    def refuse(name):
-        raise PermissionError(name)
+def test_weights_load_where_no_temporary_file_can_be_made(path, monkeypatch):
+    def refuse():
+        raise PermissionError
 
-    monkeypatch.setattr(os, "memfd_create", refuse)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     assert_has_the_weights(sg.compile(sg.onnx.load(path).outputs, target="numpy"))
 
 
 @on_linux
 def test_a_model_that_is_only_run_holds_its_weights_once(tmp_path):
-    def resident():
-        return 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
     table = np.ones((4096, 2048), np.float32)
     onnx.save(parsed("g () => (y) { y = ReduceMax(t) }", t=table), tmp_path / "table.onnx")
     gc.collect()
@@ -88,3 +90,18 @@ def test_a_model_that_is_only_run_holds_its_weights_once(tmp_path):
     del function
     gc.collect()
     assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+@on_linux
+def test_a_packed_weight_is_held_once_and_can_still_be_read_and_written(tmp_path):
+    w, x = np.ones((4096, 2048), np.float32), np.ones((32, 4096), np.float32)
+    text = "g (float[32, 4096] x) => (y) { y = MatMul(x, w) }"
+    onnx.save(parsed(text, w=w), tmp_path / "model.onnx")
+    model = sg.onnx.load(tmp_path / "model.onnx")
+    function, before = sg.compile(model.outputs), resident()
+    assert (function(x=x)[0] == 4096).all()
+    assert resident() - before < 1.5 * w.nbytes
+    assert (function.params["w"] == 1).all()
+    function.params["w"] = 2 * w
+    assert (function(x=x)[0] == 8192).all()
+    assert (function.params["w"] == 2).all()
