@@ -15,10 +15,10 @@ from symgrad._parameters.birthmarks import Birthmark
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node
+from symgrad.ir.snapshots import lazy_copy, set_aside
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.executable import Call
-from symgrad.runtime.snapshots import lazy_copy
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import StandIn, Symbol, variable_of
 
@@ -103,9 +103,13 @@ class Parameter:
         array = as_exact_array(self.name, data)
         check_shape(self.name, array.shape, self.type.shape, {})
         value = cast_array(self.name, array, self.dtype)
-        storage = self.storage or Storage(aligned_empty(value.shape, self.dtype))
-        storage.claim()[...] = value
-        self.storage = storage
+        if self.storage is None and (copy := lazy_copy(value)) is not None:
+            self.storage = Storage(copy)
+        else:
+            storage = self.storage or Storage(aligned_empty(value.shape, self.dtype))
+            storage.claim()[...] = value
+            self.storage = storage
+        set_aside(array)
         self.note_change()
         if self.observer is not None:
             self.observer._was_written()

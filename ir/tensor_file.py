@@ -11,6 +11,7 @@ import os
 import stat
 import zlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ import safetensors.numpy
 from symgrad.ir.atomic import replacing
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
+from symgrad.ir.snapshots import Snapshots, set_aside
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -143,17 +145,21 @@ def _memory_bytes() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def _extents(file: str) -> tuple[dict[str, tuple[int, int]], int]:
+    """Where in the file each array starts and ends, and where the header ends."""
+    with open(file, "rb") as opened:
+        length = int.from_bytes(opened.read(_LENGTH_BYTES), "little")
+        header = json.loads(opened.read(min(length, _MAX_HEADER_BYTES)))
+    first = _LENGTH_BYTES + length
+    offsets = {name: x["data_offsets"] for name, x in header.items() if name != _RESERVED_NAME}
+    return {name: (first + start, first + stop) for name, (start, stop) in offsets.items()}, first
+
+
 def _shortfall(file: str) -> str | None:
     """An error message if the header is valid but describes another file size, or else None."""
     try:
-        with open(file, "rb") as opened:
-            length = int.from_bytes(opened.read(_LENGTH_BYTES), "little")
-            header = json.loads(opened.read(min(length, _MAX_HEADER_BYTES)))
-            size = opened.seek(0, os.SEEK_END)
-        ends = [
-            entry["data_offsets"][1] for name, entry in header.items() if name != _RESERVED_NAME
-        ]
-        expected = _LENGTH_BYTES + length + max(ends, default=0)
+        (extents, first), size = _extents(file), os.path.getsize(file)
+        expected = max((stop for _, stop in extents.values()), default=first)
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return None
     state = "truncated" if size < expected else "corrupt"
@@ -162,17 +168,18 @@ def _shortfall(file: str) -> str | None:
 
 
 def _contents(file: str, size_checks: Mapping[str, Callable[[int], None]]) -> Contents:
-    arrays = {}
+    """safetensors checks the header. Large arrays are snapshots, which parameters can share."""
+    arrays, snapshots = {}, Snapshots()
     with safetensors.safe_open(file, "numpy") as opened:
+        extents, _ = _extents(file)
         for name in opened.offset_keys():
-            code = opened.get_slice(name).get_dtype()
-            if code not in _DTYPES:
+            entry, (start, stop) = opened.get_slice(name), extents[name]
+            if (code := entry.get_dtype()) not in _DTYPES:
                 raise InputError(f"{file!r} holds {name!r} as {code}, a dtype that symgrad lacks")
-            dtype = _DTYPES[code].numpy  # asking for bfloat16 is what teaches NumPy its name
             if check := size_checks.get(name):
-                check(math.prod(opened.get_slice(name).get_shape()) * dtype.itemsize)
+                check(stop - start)
             try:
-                arrays[name] = np.asarray(opened.get_tensor(name), dtype)
+                arrays[name] = snapshots.array(Path(file), start, entry.get_shape(), _DTYPES[code])
             except ValueError as problem:
                 raise InputError(f"{file!r} holds {name!r}, which is no array: {problem}") from None
         return Contents(arrays, opened.metadata() or {})
@@ -192,4 +199,5 @@ def _verified(file: str, contents: Contents) -> Contents:
             raise InputError(f"{file!r} is corrupt: the array {name!r} is missing")
         if of_arrays.get(name) != _array_checksum(arrays[name]):
             raise InputError(f"{file!r} is corrupt: the array {name!r} fails its checksum")
+        set_aside(arrays[name])
     return Contents({name: arrays[name] for name in of_arrays}, metadata)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symgrad.ir.dtypes import Array
+from symgrad.ir.snapshots import is_paged
 from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
 from symgrad.runtime.buffers import address_of, aligned, checked_size
 from symgrad.runtime.capacity import check_growth, check_room
 from symgrad.runtime.changes import Changes
 from symgrad.runtime.numpy_abi import OBJECT_HEAD_BYTES, POINTER_BYTES
 from symgrad.runtime.program import BIND_POINT, ENTRY_POINT, OPEN, PREPACK_POINT, ArraySpec, Program
-from symgrad.runtime.snapshots import is_paged
 from symgrad.runtime.workspace import CALL, Arena, Workspace
 
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]

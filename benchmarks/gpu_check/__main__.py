@@ -1,5 +1,6 @@
 """The command line."""
 
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +16,12 @@ _TABLE = "tests/operators/test_table.py"
 _WORKLOADS = "benchmarks/gpu_check/test_workloads.py"
 _RUN_ON_THE_DEVICE = "not (tensor_cores or TensorCores or Sabotage or in_registers)"
 _TIMED = ("copy", "product", *problems.WORKLOADS)
+_PEERS = {
+    "torch": ("torch", _TIMED),
+    "jax": ("jax", _TIMED),
+    "torch_compile": ("torch", [name for name in problems.WORKLOADS if name != "rnn"]),  # unrolled
+}
+_HAS = "import importlib.util; raise SystemExit(not importlib.util.find_spec({!r}))"
 
 # The most that each part may take, as a share of the whole. Few need all of it.
 _SHARES = {
@@ -52,9 +59,13 @@ def _time(session, peers, seconds, figures):
     """Only our own figures must all be there: a peer may not be installed."""
     began, names = time.monotonic(), ("driver-copy", *_TIMED)
     figures["symgrad"] = session.figures(sys.executable, "symgrad", names, seconds)
-    for peer in ("torch", "jax"):
-        figures[peer] = session.figures(peers, peer, _TIMED, seconds)
-    text = ", ".join(f"{len(found)} of {name}" for name, found in figures.items())
+    skipped = []
+    for peer, (package, timed) in _PEERS.items():
+        if subprocess.run([peers, "-c", _HAS.format(package)], check=False).returncode:
+            skipped.append(f"{peer} is not installed")
+        else:
+            figures[peer] = session.figures(peers, peer, timed, seconds)
+    text = ", ".join([*(f"{len(found)} of {name}" for name, found in figures.items()), *skipped])
     return Verdict(text, len(figures["symgrad"]) == len(names), time.monotonic() - began)
 
 

@@ -25,9 +25,10 @@ from symgrad.compiler.plan import actions
 from symgrad.compiler.plan.actions import ControlOp, Plan, operations_of
 from symgrad.compiler.plan.lowering import lower_plan, lower_prepacking
 from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir import snapshots
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import most, typical
-from symgrad.runtime import pool, snapshots
+from symgrad.runtime import pool
 from symgrad.runtime.commands import (
     Assign,
     Branch,

@@ -10,6 +10,7 @@ from symgrad.eager.tensor_base import checked_flag
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
+from symgrad.ir.snapshots import set_aside
 from symgrad.params import Parameter, bound_parameter
 from symgrad.symbol import Symbol, value_of
 
@@ -26,6 +27,7 @@ class Weight(Tensor):
         if not isinstance(name, str):
             raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
         first = Tensor(array)
+        set_aside(array)
         self._parameter = Parameter.over(name, value_storage(first))
         self._parameter.observer = self
         self._start(first._cell, first._shape, bool(trainable), None, 0)

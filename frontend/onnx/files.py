@@ -13,11 +13,11 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
 from symgrad.ir.errors import InputError
+from symgrad.ir.snapshots import SMALLEST_BYTES
 from symgrad.ir.types import Shape
 from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.scopes import tensor_type
 from symgrad.onnx.wire import without_large_data
-from symgrad.runtime.snapshots import SMALLEST_BYTES
 
 _MOST_BYTES = 2**31  # protobuf's limit
 _MOST_SHAPE_ELEMENTS = 1024  # shape inference may want to see the elements of smaller tensors

@@ -11,11 +11,11 @@ import onnx
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
+from symgrad.ir.snapshots import Snapshots
 from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.wire import IN_MODEL_FILE
 from symgrad.runtime.buffers import checked_size
 from symgrad.runtime.capacity import check_room
-from symgrad.runtime.snapshots import Snapshots
 
 
 class Tensors:
@@ -62,11 +62,9 @@ class Tensors:
             if (held := path.stat().st_size) < offset + size:
                 raise InputError(f"{where}, which is cut short: {held} of {offset + size} bytes")
             check_room(size, f"the tensor {tensor.name!r}")
-            unsigned = self._snapshots.take(path, offset, size).view(f"<u{dtype.itemsize}")
+            return self._snapshots.array(path, offset, tensor.dims, dtype)
         except OSError as problem:
             raise InputError(f"{where}, which cannot be read: {problem.strerror}") from None
-        native = unsigned.astype(f"u{dtype.itemsize}", copy=False)
-        return native.view(dtype.numpy).reshape(tuple(tensor.dims))
 
     def _beside(self, location: str, where: str) -> Path:
         if self._file is None:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
+from symgrad.ir.snapshots import set_aside
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.static_values import static_values
-from symgrad.runtime.snapshots import set_aside
 
 _MASK = 1e30  # masks use such magnitudes for minus infinity, and no trained weight does
 _CHUNK = 1 << 17  # elements, which stay in the cache for the second pass

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import onnx
 
-from symgrad.runtime.snapshots import SMALLEST_BYTES
+from symgrad.ir.snapshots import SMALLEST_BYTES
 
 IN_MODEL_FILE = "in_model_file"
 """The key that marks such external data."""

@@ -73,6 +73,15 @@ class TestWhatIsPrepared:
         assert operators(plan.prepacking.launches) == {"tanh"}
         assert len(plan.prepacked) == packs(plan.prepacking) == 1
 
+    def test_a_large_models_matrices_are_not_kept_twice(self):
+        def plan(layers):
+            h = sym.Variable("x", (32, 2048), "float32")
+            for layer in range(layers):
+                h = h @ sym.Variable(f"w{layer}", (2048, 2048), "float32", init=0.0)
+            return plan_of([h], {})
+
+        assert (len(plan(8).prepacked), len(plan(9).prepacked)) == (8, 0)
+
     def test_nothing_is_prepared_from_an_updated_parameter(self, w):
         assert plan_of(model(w), {w: w * 0.5}).prepacking is None
 

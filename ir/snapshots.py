@@ -10,17 +10,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import mmap
 import os
 import sys
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, DType
 
 SMALLEST_BYTES = 1 << 16
 """A smaller array is not worth a mapping of its own."""
@@ -35,8 +37,13 @@ class Snapshots:
     def __init__(self) -> None:
         self._descriptor: int | None = None
 
-    def take(self, path: Path, offset: int, nbytes: int) -> Array:
-        """So many bytes of a file. Later changes to the file do not show in them."""
+    def array(self, path: Path, offset: int, shape: Sequence[int], dtype: DType) -> Array:
+        """The little-endian elements at an offset. Later changes to the file do not show."""
+        width = dtype.itemsize
+        unsigned = self._bytes(path, offset, math.prod(shape) * width).view(f"<u{width}")
+        return unsigned.astype(f"u{width}", copy=False).view(dtype.numpy).reshape(tuple(shape))
+
+    def _bytes(self, path: Path, offset: int, nbytes: int) -> Array:
         if sys.platform == "linux" and nbytes >= SMALLEST_BYTES:
             with contextlib.suppress(OSError):  # there may be no room for the file
                 return np.asarray(self._appended(path, offset, nbytes))
@@ -81,7 +88,7 @@ class _Mapping:
         }
 
 
-def _mapping_of(array: Array) -> _Mapping | None:
+def _mapping_of(array: object) -> _Mapping | None:
     base: Any = array
     while isinstance(base, np.ndarray):
         base = base.base
@@ -93,7 +100,7 @@ def is_paged(array: Array) -> bool:
     return _mapping_of(array) is not None
 
 
-def set_aside(array: Array) -> None:
+def set_aside(array: object) -> None:
     """Unmaps a snapshot's pages until the next read, so that they do not count as resident."""
     if (mapping := _mapping_of(array)) and not mapping.is_writable:
         _libc().madvise(mapping.address, mapping.nbytes, mmap.MADV_DONTNEED)
