@@ -44,8 +44,8 @@ def device_program(
     with optimising(plan.env):
         table, procedure = _Table(plan, kernels), lower_plan(plan)
         position = table.position
-        computing = table.commands(procedure.computing)
-        overwriting = table.commands(procedure.overwriting) + table.commits(procedure.commits)
+        computing = table.lowered(procedure.computing)
+        overwriting = table.lowered(procedure.overwriting) + table.commits(procedure.commits)
         return DeviceProgram(
             arguments=specs_of(step.arguments),
             parameters=specs_of(step.parameters),
@@ -63,7 +63,7 @@ def device_program(
 
 
 class _Table:
-    """Replaces a program's numbers and symbolic sizes by their positions in its table."""
+    """Gives each grid one launch, and replaces numbers and sizes by their positions in a table."""
 
     def __init__(self, plan: Plan, kernels: Sequence[Kernel]) -> None:
         self._env, self._can_fail = plan.env, any(launch.faults for launch in plan.launches)
@@ -87,7 +87,7 @@ class _Table:
         self._symbolic.define_binding(module, self._env)
         return Binding(str(module), len(self._symbolic))
 
-    def commands(self, listed: Commands) -> Commands:
+    def lowered(self, listed: Commands) -> Commands:
         merged: list[Command] = []
         for command in listed:
             if isinstance(command, commands.Launch) and command.kernel not in self._grids:
@@ -115,7 +115,8 @@ class _Table:
             written = launch.kernel.written
             extents += (Extent(position(b.nbytes), b in written) for b in launch.buffers)
         *starts, blocks = itertools.accumulate(x.tasks * x.blocks_per_task for x in launches)
-        sizes = *(size for launch in launches for size in launch.sizes), *starts, *kernel.atoms
+        sizes: list[int | str] = [size for launch in launches for size in launch.sizes]
+        sizes += *starts, *kernel.atoms
         setup = Setup(kernel, position(blocks), (*extents,), (*map(position, sizes),))
         return self.setups.setdefault(setup, len(self.setups))
 
@@ -138,7 +139,7 @@ class _Table:
                 message = message._replace(elements=self.position(message.elements))
                 return AllReduce(self._place(target), self._place(source), message)
             case Branch(predicate, if_true, if_false, site):
-                bodies = self.commands(if_true), self.commands(if_false)
+                bodies = self.lowered(if_true), self.lowered(if_false)
                 return Branch(self._place(predicate), *bodies, Site(site.op, ()))
             case Loop():
                 return self._loop(command)
@@ -153,7 +154,7 @@ class _Table:
             )
             for tapes in (loop.replayed, loop.recorded)
         )
-        body, advance = self.commands(loop.body), self._assign(loop.advance)
+        body, advance = self.lowered(loop.body), self._assign(loop.advance)
         return Loop(
             limit, body, advance, Site(loop.site.op, ()), replayed=replayed, recorded=recorded
         )

@@ -69,7 +69,7 @@ class Grid:
         self.function, self.blocks, self.threads = function, blocks, threads
         self.arguments = (c_uint64 * (len(arguments) + 1))()
         """Of 64 bits each, followed by their size."""
-        self.arguments[:] = *arguments, 8 * len(arguments)
+        self.arguments[:] = [*arguments, 8 * len(arguments)]
         start = ctypes.addressof(self.arguments)
         size = start + 8 * len(arguments)
         self.extra = _Options(_BUFFER_POINTER, start, _BUFFER_SIZE, size, _END)
