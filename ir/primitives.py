@@ -5,7 +5,9 @@ The function that defines a primitive is its NumPy reference.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,8 +17,9 @@ from symgrad.ir.constraints import Rule
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Node
 from symgrad.ir.layout import Layout
-from symgrad.ir.op import Op
+from symgrad.ir.op import Composition, Op
 from symgrad.ir.shape_rules import broadcasting
+from symgrad.ir.types import MAX_RANK
 
 
 class Failure(NamedTuple):
@@ -109,6 +112,34 @@ class Routine(Primitive):
     """How many trailing axes of the first input one run takes in."""
     work: Callable[[Node], float]
     """Roughly how many additions take as long as one run."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FusedRoutine(Routine, Composition):
+    """A composition that a back end may run as a routine. Elsewhere it is expanded like any other.
+
+    One run takes in all of every input, by the strides that it has, so no view is copied for it.
+    """
+
+    core_rank: int = MAX_RANK
+
+    @property
+    def is_offered(self) -> bool:
+        """Whether the back end that is compiling has the routine."""
+        return self in _offered.get()
+
+
+_offered: ContextVar[Container[Op]] = ContextVar("offered", default=())
+
+
+@contextmanager
+def offering(routines: Container[Op]) -> Iterator[None]:
+    """In this block, decomposition leaves the fused routines among these as they are."""
+    token = _offered.set(routines)
+    try:
+        yield
+    finally:
+        _offered.reset(token)
 
 
 class Control(Primitive):
