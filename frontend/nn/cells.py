@@ -20,6 +20,8 @@ from symgrad.symbol import Symbol
 class Recurrent(WeightedLayer):
     """Its weights are those of `sym.lstm_cell` and `sym.gru_cell`, with a block for each gate."""
 
+    _channel_axis = 1
+
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
         super().__init__(**options)
         self.units = check_count("units", units)

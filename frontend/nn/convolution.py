@@ -99,6 +99,8 @@ class Conv2d(ConvNd):
 class ConvTransposeNd(_Convolution):
     """The adjoint of `ConvNd`. The weight is (input channels, channels / groups, *kernel)."""
 
+    _channel_axis = 1
+
     def build(self, input_shape: Shape) -> None:
         inputs, kernel = self._channels_and_kernel(input_shape)
         self._weight("weight", (inputs, self.channels // self.groups, *kernel))

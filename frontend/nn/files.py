@@ -19,6 +19,7 @@ from symgrad.nn import formats
 from symgrad.nn.formats import SavedWeight
 from symgrad.nn.module import Module
 from symgrad.nn.parts import modules_of
+from symgrad.nn.quantised import QuantisedWeight
 from symgrad.nn.registry import REGISTRY, PendingCheck, PendingLoad, join, parent_of
 from symgrad.nn.scopes import CURRENT, NameScope, get_parameters
 from symgrad.params import locked
@@ -156,6 +157,9 @@ def _converted(
         if key not in entries:
             continue
         array = entries[key].array
+        if isinstance(weight, QuantisedWeight):
+            problems.append(f"{key!r} is quantised: load the floats first, and then quantise")
+            continue
         if array.shape != weight.shape:
             problems.append(f"{key!r} has shape {array.shape}, but must have {weight.shape}")
             continue

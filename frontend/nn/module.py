@@ -28,6 +28,7 @@ from symgrad.nn.initializers import glorot_normal
 from symgrad.nn.listings import EarlyListing, GrowingList
 from symgrad.nn.operands import shape_of
 from symgrad.nn.parts import closed_over, modules_of, parts_in, weights_in
+from symgrad.nn.quantised import QuantisedWeight, as_stored
 from symgrad.nn.record import Record
 from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import CURRENT, NameScope, checked_name
@@ -60,6 +61,8 @@ class Module(metaclass=_ModuleType):
     """
 
     _record: Record
+    _channel_axis = 0
+    """The axis of its weights that runs over outputs. Quantisation gives each of those a scale."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Sets up here, so that a subclass need not call `super().__init__`."""
@@ -214,7 +217,8 @@ class Module(metaclass=_ModuleType):
             record = module._record
             record.is_frozen = bool(frozen)
             for name, weight in record.weights.items():
-                weight.trainable = not frozen and name not in record.state_names
+                is_fixed = name in record.state_names or isinstance(weight, QuantisedWeight)
+                weight.trainable = not (frozen or is_fixed)
         return self
 
     def to(self, device: str) -> Self:
@@ -248,8 +252,8 @@ class Module(metaclass=_ModuleType):
             memo[id(module)] = object.__new__(type(module))
             for name, old in module._record.weights.items():
                 if id(old) not in memo:
-                    new = Weight(join(root, key, name), old.data, old.trainable, old.weight_decay)
-                    memo[id(old)] = REGISTRY.weights[new.name] = new.to(old.device)
+                    new = memo[id(old)] = _copy_of(old, join(root, key, name)).to(old.device)
+                    REGISTRY.weights.update([(new.name, new), *as_stored([(new.name, new)])])
         for key, module in modules.items():
             record = copy.copy(module._record)
             record.scope, record.dtype = NameScope(), record.weight_dtype
@@ -351,10 +355,16 @@ class Module(metaclass=_ModuleType):
             )
 
 
+def _copy_of(weight: Weight, name: str) -> Weight:
+    if isinstance(weight, QuantisedWeight):
+        return weight.copy_called(name)
+    return Weight(name, weight.data, weight.trainable, weight.weight_decay)
+
+
 def _weights_of(modules: Mapping[str, Module], trainable_only: bool) -> dict[str, Weight]:
     found: dict[int, tuple[str, Weight]] = {}
     for key, module in modules.items():
-        for name, weight in module._record.weights.items():
+        for name, weight in as_stored(module._record.weights.items()):
             if weight.trainable or not trainable_only:
                 found.setdefault(id(weight), (join(key, name), weight))
     return dict(found.values())

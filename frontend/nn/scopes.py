@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from symgrad.eager.weights import Weight
 from symgrad.ir.errors import InputError
+from symgrad.nn.quantised import as_stored
 from symgrad.nn.registry import REGISTRY, below, join
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def parameter_scope(name: str) -> Iterator[None]:
 
 def get_parameters(trainable_only: bool = True) -> dict[str, Weight]:
     """The weights of the current scope in the order of their making, keyed relative to it."""
-    weights = below(CURRENT.get().path, REGISTRY.weights)
+    weights = dict(as_stored(below(CURRENT.get().path, REGISTRY.weights).items()))
     return {
         key: weight for key, weight in weights.items() if weight.trainable or not trainable_only
     }
