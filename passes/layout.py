@@ -27,6 +27,7 @@ from symgrad.ir.types import Ints
 from symgrad.passes.records import transpose_records
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.passes.simplify import repeated_transpose, view_after_barrier, view_of_a_number
+from symgrad.passes.streaming import stream_matrices
 
 _SINKING = RuleSet()
 _SINKING.on(transpose)(repeated_transpose)
@@ -34,8 +35,9 @@ _SINKING.on(transpose)(view_of_a_number)
 _SINKING.on(barrier)(view_after_barrier)
 
 
-def choose_layouts(outputs: Sequence[Value]) -> list[Value]:
-    return transpose_records(sink_transposes(orient_matmuls(outputs)))
+def choose_layouts(outputs: Sequence[Value], few_rows: bool = False) -> list[Value]:
+    """`few_rows` says whether matmuls with few rows are better run as loops."""
+    return stream_matrices(transpose_records(sink_transposes(orient_matmuls(outputs))), few_rows)
 
 
 def orient_matmuls(outputs: Sequence[Value]) -> list[Value]:

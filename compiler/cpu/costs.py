@@ -18,6 +18,9 @@ from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
 from symgrad.compiler.schedule.regions import Cost
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.windows import product_term
 from symgrad.ir.primitives import Cumulation, Gather, Routine, Scatter
 from symgrad.ir.sizes import typical, typicals
 from symgrad.runtime.native import Machine
@@ -26,6 +29,8 @@ _LANES = 16
 _LAUNCH = 16_000
 _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
 _LOOP_ENTRY = 32
+_PRODUCT_SPEED = 4  # how much faster than their count of operations, beside partial results
+_PRODUCT_BLOCK = 4  # results that share their loads
 _ROW_MISS = 512  # a tile that takes a part of each row misses the cache for every one
 _PARTIAL_ELEMENT = 16  # it goes out to memory, and comes back to another core to be added
 _CORE_COUNTS = (2, 16)  # one schedule must serve a laptop and a workstation
@@ -52,6 +57,7 @@ class CpuCosts:
         cost = self._matmul(statement, tiled) if statement.is_matmul else _loops(statement, tiled)
         if tiled.crosses(statement):
             size = typical(statement.write.buffer.size)
+            size *= _PRODUCT_SPEED if _sums_products(statement) else 1
             return cost.plus(Cost(_LAUNCH, per_tile=_PARTIAL_ELEMENT * size))
         return cost
 
@@ -148,11 +154,29 @@ def _picks_rows(statement: Statement) -> bool:
     return layout.strides[0] == 0 and table.typical_bytes > _L1_BYTES
 
 
+def _sums_products(statement: Statement) -> bool:
+    """Whether it ends a register-blocked nest, which is far faster than its statements suggest."""
+    node = statement.node
+    is_sum = node.op is reduce_sum and node.inputs[0].node.op is product_term
+    return is_sum and statement.reads[0].buffer.shape == node.inputs[0].shape  # and no combiner
+
+
+def _rereading(statement: Statement, tiled: TiledAxes) -> float:
+    """What each tile of a product, or of the widening of its operand, spends on a shared matrix."""
+    if statement.op is not product_term and statement.op is not cast:
+        return 0
+    shared = (b for b, layout in statement.reads if layout.merged_stride(*tiled) == 0)
+    return sum(b.typical_bytes * _time_per_byte(b.typical_bytes) for b in shared)
+
+
 def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
     shape, op, reduced = typicals(statement.shape), statement.op, statement.reduction_axes
     weight = _weight(statement)
     down_columns = bool(reduced) and reduced[-1] < len(shape) - 1
     itemsize = statement.write.buffer.dtype.itemsize
+    is_product = _sums_products(statement)
+    if is_product:  # which reads along rows, whatever it sums
+        down_columns = False
     if isinstance(op, Cumulation) and not down_columns:
         weight *= _LANES
     if down_columns and reduced[-1] < tiled.start + (tiled == UNTILED) * len(shape):
@@ -167,9 +191,12 @@ def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
         per_run += _ROW_MISS
     if inner == 1 and any(layout.bounds for _, layout in statement.reads):
         per_run += _LOOP_ENTRY  # to find the interior again
+    multiple = _LANES if inner == 1 and outer > 1 else 1
+    if is_product and shape[tiled.start] >= _MOST_TASKS:
+        multiple = max(multiple, _PRODUCT_BLOCK)
     return Cost(
         work,
-        per_tile=outer * per_run,
+        per_tile=outer * per_run + _rereading(statement, tiled),
         reread_bytes=inner * itemsize if down_columns and tiled.crosses(statement) else 0,
-        multiple=_LANES if inner == 1 and outer > 1 else 1,
+        multiple=multiple,
     )

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from symgrad.compiler.cpu.blocking import blocking_of
 from symgrad.compiler.cpu.partitioning import Partitioner
+from symgrad.compiler.cpu.products import emit_product
 from symgrad.compiler.cpu.runs import Run, may_have_runs, unchecked
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.cpu.vectorise import vectorise
@@ -44,7 +46,10 @@ _ROWS_AHEAD, _LINES_AHEAD, _LINE_BYTES = 12, 4, 64
 
 
 def emit_nest(nest: Nest, scope: Scope) -> None:
-    _Emitter(nest, scope).emit()
+    if blocking := blocking_of(nest, scope.machine):
+        emit_product(nest, blocking, scope)
+    else:
+        _Emitter(nest, scope).emit()
 
 
 class _Place(NamedTuple):

@@ -54,12 +54,12 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
         axis, lanes = option
         if axis is None:
             return iterations * arithmetic
-        strays = sum(_strays(at, axis) for _, at in nest.elements)
+        gathers = sum(strays(at, axis) for _, at in nest.elements)
         varying = varying_along(nest, axis)
-        strays += sum(shift.position in varying for shift in shifts)
+        gathers += sum(shift.position in varying for shift in shifts)
         vectors = iterations / axis.typical * -(-axis.typical // lanes)
         across = results * len(nest.reductions) * 2 * math.log2(lanes) if axis.is_reduction else 0
-        return vectors * (arithmetic + 3 * lanes * strays) + across
+        return vectors * (arithmetic + 3 * lanes * gathers) + across
 
     options = [
         Vectorisation(axis, _lanes(axis, most))
@@ -74,13 +74,13 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
 
 def _folds_long_columns(nest: Nest, axis: Axis) -> bool:
     """Whether several vectors of totals pay: their steps overlap, and use whole cache lines."""
-    if axis.is_reduction or any(_strays(at, axis) for _, at in nest.elements):
+    if axis.is_reduction or any(strays(at, axis) for _, at in nest.elements):
         return False
     steps = math.prod(x.typical for x in nest.axes if x.is_reduction)
     return 0 < len(nest.reductions) <= 2 and steps >= _LONG_COLUMN
 
 
-def _strays(at: Index, axis: Axis) -> bool:
+def strays(at: Index, axis: Axis) -> bool:
     """Whether lanes along an axis must be gathered or scattered."""
     return at.stride(axis.name).constant not in (0, 1)
 

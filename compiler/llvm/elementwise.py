@@ -10,7 +10,7 @@ from symgrad.compiler.llvm import halves, maths
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
-from symgrad.ir.ops import arithmetic, checks, conversion, logic, special, trigonometry
+from symgrad.ir.ops import arithmetic, checks, conversion, logic, special, trigonometry, windows
 
 
 class Checked(NamedTuple):
@@ -134,6 +134,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     arithmetic.add: _add,
     arithmetic.subtract: operator.sub,
     arithmetic.multiply: operator.mul,
+    windows.product_term: operator.mul,
     arithmetic.divide: operator.truediv,
     arithmetic.floor_divide: _floor_divide,
     arithmetic.mod: _mod,

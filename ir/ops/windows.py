@@ -1,4 +1,4 @@
-"""The primitives under convolution and pooling: sliding windows, and sums of matmuls.
+"""The primitives under convolution and pooling: sliding windows, and sums of products.
 
 `sizes`, `strides` and `dilations` describe a window over each of the axes from `first` on. The
 windows' own axes come after all of those, and before any axes that remain.
@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing
-from symgrad.ir.dtype_rules import any_values, numbers, same_dtype
+from symgrad.ir.dtype_rules import any_values, floats, numbers, same_dtype
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
-from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.arithmetic import add, chain
 from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast
-from symgrad.ir.primitives import Contraction, Scatter, View
+from symgrad.ir.primitives import Contraction, Scatter, View, elementwise
 from symgrad.ir.shape_rules import forwards, same_shape
 from symgrad.ir.types import Ints, Shape, is_static
 
@@ -105,6 +105,16 @@ def overlap_add(
 windows.gradient_of("data")(
     lambda g, out, data, **window: overlap_add(zeros_like(data), g, **window)
 )
+
+
+@elementwise(
+    floats,
+    gradient=[lambda g, out, a, b: chain(g, b), lambda g, out, a, b: chain(g, a)],
+    public=False,
+)
+def product_term(lhs: Array, rhs: Array) -> Any:
+    """`lhs * rhs` as a term of a matmul or a convolution, which its sum may take in unrounded."""
+    return lhs * rhs
 
 
 def _summed(lhs: Shape, rhs: Shape, axes: Ints) -> Shape:

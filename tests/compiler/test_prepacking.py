@@ -130,8 +130,8 @@ class TestWhatIsPrepared:
                 assert_allclose(got, X @ np.tanh(weight).T, rtol=1e-4, atol=1e-4)
 
     def test_peak_memory_counts_it_and_a_limit_gives_it_up(self):
-        x, w = sym.Variable("x", (4, 512), "float32"), sym.Variable("w", init=normal(512, 512))
-        y, batch = sym.dense(x, w, use_bias=False), normal(4, 512)
+        x, w = sym.Variable("x", (12, 512), "float32"), sym.Variable("w", init=normal(512, 512))
+        y, batch = sym.dense(x, w, use_bias=False), normal(12, 512)
         free, held = sg.compile(y), sg.compile(y, memory_limit=1 << 19)
         assert free.peak_memory() > 1 << 20 > held.peak_memory()
         assert_array_equal(free(x=batch), held(x=batch))
@@ -173,7 +173,7 @@ class TestAnswers:
         ("left", "right"),
         [
             ((700, 96), (200, 96)),  # cut by rows
-            ((4, 256), (1000, 256)),  # by columns
+            ((12, 256), (1000, 256)),  # by columns
             ((24, 16, 64), (24, 70, 64)),  # by matrices
             ((2, 3, 6, 40), (3, 130, 40)),  # with a stack that repeats
         ],

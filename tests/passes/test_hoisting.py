@@ -149,8 +149,9 @@ def matrix_passes(outputs, side):
     bodies = (
         [s for launch in flow.bodies[0].launches for s in launch.statements] for flow in flows
     )
+    products = "multiply", "product_term"
     return [
-        sum(bool(s.op) and s.op.name == "multiply" and s.iterations == side**2 for s in body)
+        sum(bool(s.op) and s.op.name in products and s.iterations == side**2 for s in body)
         for body in bodies
     ]
 

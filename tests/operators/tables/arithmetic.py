@@ -42,6 +42,7 @@ CASES = [
     *binary("multiply", np.multiply, dtypes=ALL),
     *binary("chain", np.multiply, dtypes=NUMBERS),
     *binary("chain_both", np.multiply, dtypes=NUMBERS),
+    *binary("product_term", np.multiply),
     *binary("divide", np.divide, right=(0.3, 3), dtypes=ALL),
     *binary("floor_divide", np.floor_divide, dtypes=NUMBERS),
     *binary("mod", np.mod, right=(0.3, 4), dtypes=NUMBERS),

@@ -1,0 +1,143 @@
+"""Chooses the register block and the loop order of a nest that only sums products.
+
+Those are matrix-vector and few-row products, and depthwise convolutions. One operand, the *stream*,
+is read once from memory, and the other stays in cache.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.vectorise import strays, vectorise
+from symgrad.compiler.kernel.loops import COUNT, Apply, Axis, Load, Nest, Number, varying_along
+from symgrad.ir.dims import Index
+from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.windows import product_term
+from symgrad.runtime.native import Machine
+
+LONGEST_CHAIN = 512  # terms added in sequence, as in the matrix kernel
+_MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 6, 4, 8
+_FEWEST_CHUNK = 8  # rows that are read side by side; more might not fit one set of the cache
+_CHUNK_BYTES = 16 << 10
+_CACHED_BYTES = 32 << 10
+_LEAD_BYTES = 2 << 10  # how far a prefetch runs ahead of the block that is being read
+_SHORT_SUM = 64  # terms, such as the taps of a window
+
+
+class Blocking(NamedTuple):
+    vector: Axis
+    lanes: int
+    """Those of several registers."""
+    jammed: dict[Axis, int]
+    """Unroll-and-jam: how many positions along these kept axes one iteration covers."""
+    chunk: int | None
+    """If set, the kept loops go inside the sum, and registers add up so many rows at a time."""
+    stream: Load
+    upcoming: Index | None
+    """Where in the stream an iteration prefetches."""
+
+
+def blocking_of(nest: Nest, machine: Machine) -> Blocking | None:
+    """None for any other nest, and for one whose vectors would have to be gathered."""
+    if not _sums_products(nest) or (vector := vectorise(nest, machine).axis) is None:
+        return None
+    stream = max((x for x in nest.body if isinstance(x, Load)), key=lambda x: _reach(x, nest))
+    if any(strays(at, vector) for _, at in nest.elements) or vector.name not in stream.source.at:
+        return None
+    # Three quarters of the registers hold totals, and the rest hold operands.
+    room = max(machine.vector_registers * 3 // 4 // len(nest.reductions), 1)
+    jammed = _jammed(nest, vector, stream, room)
+    vectors = min(room // math.prod(jammed.values()), _MOST_VECTORS)
+    lanes = machine.vector_bits // max(x.value.dtype.bits for x in nest.reductions)
+    lanes <<= vectors.bit_length() - 1
+    if vector.is_reduction:  # each further vector of totals must be added up in the end
+        lanes = min(lanes, 1 << max(vector.typical.bit_length() - 2, 3))
+    blocking = Blocking(vector, lanes, jammed, _chunk(nest, vector, stream), stream, None)
+    return blocking._replace(upcoming=_upcoming(nest, blocking))
+
+
+def _sums_products(nest: Nest) -> bool:
+    return (
+        bool(nest.reductions)
+        and all(
+            x.step is add and isinstance(x.value, Apply) and x.value.op is product_term
+            for x in nest.reductions
+        )
+        and not nest.stores
+        and any(isinstance(x, Load) for x in nest.body)
+        and all(
+            isinstance(x, Number)
+            or (isinstance(x, Load) and not x.shift and not x.guard)
+            or (isinstance(x, Apply) and x.fault is None)
+            for x in nest.body
+        )
+    )
+
+
+def _reach(load: Load, nest: Nest) -> tuple[int, list[bool]]:
+    """How many elements it reads. On a tie, the stream is the one that inner loops move."""
+    moves = [axis.name in load.source.at for axis in nest.axes]
+    lengths = (axis.typical for axis, moved in zip(nest.axes, moves, strict=True) if moved)
+    return math.prod(lengths), moves[::-1]
+
+
+def _jammed(nest: Nest, vector: Axis, stream: Load, room: int) -> dict[Axis, int]:
+    """Rows share a load of the stream, and columns share one of the other operand."""
+    term = nest.reductions[0].value
+    assert isinstance(term, Apply)
+    kept = [x for x in nest.axes if not x.is_reduction and x is not vector and x.typical > 1]
+    shared = [x for x in kept if not varying_along(nest, x).issuperset(term.operands)]
+    rows = [x for x in shared if x.name not in stream.source.at][-1:]
+    columns = [x for x in shared if x not in rows and x.name in stream.source.at][-1:]
+    jammed = {axis: _even_factor(axis, min(_MOST_ROWS, room)) for axis in rows}
+    room //= math.prod(jammed.values())
+    for axis in columns:
+        is_whole = axis.typical <= min(_MOST_ROWS + 1, room)
+        most = 1 << min(_MOST_COLUMNS, room).bit_length() - 1
+        jammed = {axis: axis.typical if is_whole else most, **jammed}
+    return jammed
+
+
+def _even_factor(axis: Axis, most: int) -> int:
+    """The block length that covers an axis in the fewest and most even blocks."""
+    if axis.extent.constant is None:  # which may be as short as 2
+        most = min(most, _MOST_COLUMNS)
+    return -(-axis.typical // -(-axis.typical // most))
+
+
+def _bytes_along(axis: Axis, stream: Load) -> int | None:
+    stride = stream.source.at.stride(axis.name).constant
+    return None if stride is None else abs(stride) * stream.dtype.itemsize
+
+
+def _chunk(nest: Nest, vector: Axis, stream: Load) -> int | None:
+    """To sum whole columns of a large matrix would take a sliver from each of many pages."""
+    reduced = [axis for axis in nest.axes if axis.is_reduction]
+    terms = math.prod(axis.typical for axis in reduced)
+    if vector.is_reduction or terms < _SHORT_SUM:
+        return None
+    row_bytes = _bytes_along(reduced[-1], stream) or _CHUNK_BYTES
+    if terms * row_bytes <= _CACHED_BYTES:
+        return None
+    is_known = all(axis.extent.at_zero(COUNT).is_uniform for axis in reduced)
+    fewest = max(_FEWEST_CHUNK, is_known * terms // LONGEST_CHAIN)
+    return min(1 << max(fewest, _CHUNK_BYTES // row_bytes).bit_length() - 1, LONGEST_CHAIN)
+
+
+def _upcoming(nest: Nest, blocking: Blocking) -> Index | None:
+    """Short runs that are read side by side defeat the processor's own prefetcher."""
+    vector, stream = blocking.vector, blocking.stream
+    at, reduced = stream.source.at, [axis for axis in nest.axes if axis.is_reduction]
+    columns = [axis for axis in blocking.jammed if axis.name in at]
+    if blocking.chunk and not columns:
+        return at + at.stride(reduced[-1].name) * blocking.chunk
+    if not vector.is_reduction or not columns:
+        return None
+    count, row_bytes = blocking.jammed[columns[0]], _bytes_along(columns[0], stream)
+    if row_bytes and (count * row_bytes > _CACHED_BYTES):
+        return None
+    # A block's rows follow one another, so the next block is fetched from start to end.
+    start = at.at_zero(*(axis.name for axis in reduced))
+    following = start + at.stride(columns[0].name) * count
+    return following + (at - start) * count + _LEAD_BYTES // stream.dtype.itemsize

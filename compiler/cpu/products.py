@@ -1,0 +1,236 @@
+"""Emits a nest that sums products, with a block of results in registers and fused multiply-adds.
+
+Every result gets its terms in one order, wherever it lies in a block or a tile.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import NamedTuple
+
+from symgrad.compiler.cpu.blocking import LONGEST_CHAIN, Blocking
+from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES
+from symgrad.compiler.cpu.scope import Scope
+from symgrad.compiler.kernel.loops import Apply, Axis, Load, Nest, Number, Scalar, varying_along
+from symgrad.compiler.llvm import elementwise
+from symgrad.compiler.llvm.builder import Variable
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.ir.dtypes import DType
+from symgrad.ir.sizes import LONGEST, most
+
+_UNROLLED = 40  # multiply-adds of one register, up to which the innermost loop is unrolled
+
+
+def emit_product(nest: Nest, blocking: Blocking, scope: Scope) -> None:
+    _Emitter(nest, blocking, scope).emit()
+
+
+class _Span(NamedTuple):
+    """The positions from `start` up to `stop` along a reduction axis, in at most `steps` steps."""
+
+    axis: Axis
+    start: Reg | int
+    stop: Reg | int
+    steps: int
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, blocking: Blocking, scope: Scope) -> None:
+        self._nest, self._blocking = nest, blocking
+        self._scope, self._builder = scope, scope.builder
+        self._vector, self._lanes = blocking.vector, blocking.lanes
+        self._mask: Reg | None = None
+        self._copies = [*itertools.product(*map(range, blocking.jammed.values()))]
+        """The results of a block, as offsets along the jammed axes."""
+        self._positions: dict[Axis, list[Reg]] = {}
+        self._varying = [varying_along(nest, axis) for axis in blocking.jammed]
+        self._totals: list[list[Variable]] = []
+        """For each copy, one for each of the nest's reductions."""
+
+    def emit(self) -> None:
+        axes, chunk, variables = self._nest.axes, self._blocking.chunk, self._scope.variables
+        spans = [self._whole(axis) for axis in axes if axis.is_reduction]
+        adds = self._builder.constant(False, DType.bool)
+        with ExitStack() as loops:
+            if chunk:
+                *outer, (last, _, extent, steps) = spans
+                for axis, start, stop, _ in outer:
+                    variables[axis.name] = loops.enter_context(self._builder.loop(start, stop))
+                    adds |= variables[axis.name].ne(0)
+                spans = spans[-1:]
+                if steps > chunk:
+                    first = loops.enter_context(self._builder.loop(0, extent, chunk))
+                    spans = [_Span(last, first, (first + chunk).min(extent), chunk)]
+                    adds |= first.ne(0)
+            kept = [axis for axis in axes if not axis.is_reduction]
+            # Rows go innermost, as they all read the same part of the stream.
+            kept.sort(key=lambda axis: axis.name not in self._blocking.stream.source.at)
+            self._over_results(kept, lambda: self._block(spans, adds))
+
+    def _whole(self, axis: Axis) -> _Span:
+        steps = -(-min(most(axis.length), LONGEST) // self._step(axis))
+        return _Span(axis, 0, self._scope.value(axis.extent), steps)
+
+    def _step(self, axis: Axis) -> int:
+        return self._lanes if axis is self._vector else self._blocking.jammed.get(axis, 1)
+
+    def _over_results(self, axes: Sequence[Axis], block: Callable[[], None]) -> None:
+        if not axes:
+            block()
+            return
+        axis, extent, step = axes[0], self._scope.value(axes[0].extent), self._step(axes[0])
+
+        def rest() -> None:
+            if axis in self._blocking.jammed:
+                positions = [self._scope.variables[axis.name] + offset for offset in range(step)]
+                if isinstance(extent, Reg) or extent % step:  # spare copies repeat the last result
+                    positions[1:] = [position.min(extent - 1) for position in positions[1:]]
+                self._positions[axis] = positions
+            self._over_results(axes[1:], block)
+
+        self._sweep(axis, 0, extent, rest)
+
+    def _sweep(
+        self, axis: Axis, start: Reg | int, stop: Reg | int, body: Callable[[], None]
+    ) -> None:
+        """Along the vector axis: whole vectors, and then one that is narrower or masked."""
+        builder, variables, step = self._builder, self._scope.variables, self._step(axis)
+        spare = stop & (step - 1) if axis is self._vector else 0
+        whole = stop - spare
+        if isinstance(start, int) and isinstance(whole, int) and self._unrolls(axis, whole - start):
+            for position in range(start, whole, step):
+                variables[axis.name] = builder.index(position)
+                body()
+        else:
+            with builder.loop(start, whole, step) as variables[axis.name]:
+                body()
+        if isinstance(spare, int) and not spare:
+            return
+        with builder.when(spare > 0) if isinstance(spare, Reg) else nullcontext():
+            variables[axis.name] = builder.index(whole)
+            if isinstance(spare, int) and not axis.is_reduction:
+                self._lanes = 1 << (spare - 1).bit_length()
+            if isinstance(spare, Reg) or spare != self._lanes:
+                self._mask = builder.first_lanes(spare, self._lanes)
+            body()
+            self._lanes, self._mask = self._blocking.lanes, None
+
+    def _unrolls(self, axis: Axis, length: int) -> bool:
+        steps = -(-length // self._step(axis))
+        is_innermost = [x for x in self._nest.axes if x.is_reduction][-1:] == [axis]
+        bits = self._lanes * sum(x.value.dtype.bits for x in self._nest.reductions)
+        registers = len(self._copies) * -(-bits // self._scope.machine.vector_bits)
+        return steps <= 1 or (is_innermost and steps * registers <= _UNROLLED)
+
+    def _block(self, spans: Sequence[_Span], adds: Reg) -> None:
+        """Sums over the `spans`, and stores the results, or `adds` them to what is there."""
+        self._totals = self._zeros()
+        self._sum(spans)
+        lanes = SCALAR if self._vector.is_reduction else self._lanes
+        for at, reduction in enumerate(self._nest.reductions):
+            results: list[tuple[Pointer, Variable]] = []
+            for copy, totals in zip(self._copies, self._totals, strict=True):
+                self._move_to(copy)
+                total = totals[at].get() if lanes else _sum_of_lanes(totals[at].get())
+                results.append(
+                    (self._scope.address(reduction.target), self._builder.variable(total))
+                )
+            follows = self._scope.follows_a_tile if reduction.across_tiles else None
+            if self._blocking.chunk or follows is not None:
+                # All loads precede all stores, or a repeated result would be added twice.
+                with self._builder.when(adds if follows is None else adds | follows):
+                    for target, result in results:
+                        result.set(result.get() + target.load(lanes, self._mask))
+            for target, result in results:
+                target.store(result.get(), self._mask)
+        self._move_to(self._copies[0])
+
+    def _zeros(self) -> list[list[Variable]]:
+        zeros = [
+            self._builder.constant(0, x.value.dtype, self._lanes) for x in self._nest.reductions
+        ]
+        return [[*map(self._builder.variable, zeros)] for _ in self._copies]
+
+    @contextmanager
+    def _subtotals(self) -> Iterator[None]:
+        outer, self._totals = self._totals, self._zeros()
+        yield
+        for total, part in zip(
+            itertools.chain(*outer), itertools.chain(*self._totals), strict=True
+        ):
+            total.set(total.get() + part.get())
+        self._totals = outer
+
+    def _sum(self, spans: Sequence[_Span]) -> None:
+        """A long sum is a tree, in which no total takes more than `LONGEST_CHAIN` additions."""
+        if not spans:
+            self._multiply_add()
+            return
+        (axis, start, stop, steps), *inner = spans
+        block = max(LONGEST_CHAIN // math.prod(span.steps for span in inner), 1)
+        if steps <= block:
+            self._sweep(axis, start, stop, lambda: self._sum(inner))
+            return
+        while block * LONGEST_CHAIN < steps:
+            block *= LONGEST_CHAIN
+        length = block * self._step(axis)
+        with self._builder.loop(start, stop, length) as first, self._subtotals():
+            self._sum([_Span(axis, first, (first + length).min(stop), block), *inner])
+
+    def _move_to(self, copy: Sequence[int]) -> None:
+        for axis, offset in zip(self._blocking.jammed, copy, strict=True):
+            self._scope.variables[axis.name] = self._positions[axis][offset]
+
+    def _multiply_add(self) -> None:
+        self._move_to(self._copies[0])
+        self._prefetch()
+        known: dict[Hashable, Reg] = {}
+
+        def value(scalar: Scalar, copy: Sequence[int]) -> Reg:
+            """Copies share a value along the axes on which it does not depend."""
+            key = scalar, *(at for at, x in zip(copy, self._varying, strict=True) if scalar in x)
+            if key not in known:
+                operands = scalar.operands if isinstance(scalar, Apply) else ()
+                known[key] = self._compute(scalar, [value(x, copy) for x in operands])
+            return known[key]
+
+        for copy, totals in zip(self._copies, self._totals, strict=True):
+            self._move_to(copy)
+            for reduction, total in zip(self._nest.reductions, totals, strict=True):
+                assert isinstance(reduction.value, Apply)
+                lhs, rhs = (value(operand, copy) for operand in reduction.value.operands)
+                after = lhs.intrinsic("fmuladd", rhs, before := total.get())
+                if self._mask is not None and self._vector.is_reduction:
+                    after = self._mask.select(after, before)
+                total.set(after)
+
+    def _compute(self, scalar: Scalar, operands: Sequence[Reg]) -> Reg:
+        match scalar:
+            case Load() if self._vector.name in scalar.source.at:
+                return self._scope.address(scalar.source).load(self._lanes, self._mask)
+            case Load():
+                return self._scope.address(scalar.source).load().splat(self._lanes)
+            case Number():
+                return self._builder.constant(scalar.value.item(), scalar.dtype, self._lanes)
+        assert isinstance(scalar, Apply)
+        result = elementwise.LOWERINGS[scalar.op](*operands, **scalar.attrs)
+        assert isinstance(result, Reg)
+        return result
+
+    def _prefetch(self) -> None:
+        """Fetches as much of the stream as an iteration reads."""
+        _, _, jammed, _, stream, upcoming = self._blocking
+        if upcoming is not None:
+            first = self._scope.address(stream.source._replace(at=upcoming))
+            runs = math.prod(count for axis, count in jammed.items() if axis.name in upcoming)
+            for offset in range(0, runs * self._lanes, CACHE_LINE_BYTES // stream.dtype.itemsize):
+                (first + offset).prefetch(level=2)
+
+
+def _sum_of_lanes(total: Reg) -> Reg:
+    while half := total.lanes // 2:
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return total.lane(0)
