@@ -9,6 +9,10 @@ SSE2 = Machine(_X86, "x86-64", "+sse2")
 AVX2 = Machine(_X86, "x86-64-v3", "+avx2,+fma")
 AVX512 = Machine(_X86, "x86-64-v4", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl")
 NEON = Machine(_ARM, "generic", "+neon")
+# With dot products of bytes.
+AVX_VNNI = Machine(_X86, "alderlake", f"{AVX2.features},+avxvnni")
+AVX512_VNNI = Machine(_X86, "cascadelake", f"{AVX512.features},+avx512vnni")
+NEON_DOT = Machine(_ARM, "neoverse-n1", "+neon,+dotprod")
 
 
 def runs_here(machine):

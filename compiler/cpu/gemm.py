@@ -6,9 +6,10 @@ Each result element is summed in order along `k` (the *depth*), in blocks whose 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from symgrad.compiler.cpu.microkernel import (
     CACHE_LINE_BYTES,
@@ -16,6 +17,7 @@ from symgrad.compiler.cpu.microkernel import (
     GemmArguments,
     MicroKernel,
 )
+from symgrad.compiler.cpu.multipliers import Multiplier, multiplier_for
 from symgrad.compiler.cpu.packing import define_packer
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -25,6 +27,8 @@ from symgrad.runtime.native import Machine
 _KIB = 1024
 _L1_BYTES = 32 * _KIB
 _DEPTH_BYTES = 2 * _KIB  # of each left row, so that a strip of them stays in L1
+
+_Length = TypeVar("_Length", bound=Reg | int)
 
 
 class Matrix(NamedTuple):
@@ -43,12 +47,17 @@ class Gemm:
     """
 
     dtype: DType
+    """That of the left operand. For integers, the multiplier has the other two."""
     machine: Machine
+
+    @functools.cached_property
+    def multiplier(self) -> Multiplier:
+        return multiplier_for(self.dtype, self.machine)
 
     @property
     def rows(self) -> int:
         """The height of the register tile."""
-        return 6
+        return self.multiplier.rows
 
     @property
     def columns(self) -> int:
@@ -57,25 +66,35 @@ class Gemm:
 
     @property
     def _vectors(self) -> int:
-        # Three quarters of the registers hold accumulators, and the rest hold operands.
-        return self.machine.vector_registers * 3 // 4 // self.rows
+        # With six rows, three quarters of the registers hold accumulators, and the rest operands.
+        return self.machine.vector_registers // 8
 
     @property
     def _lanes(self) -> int:
-        return self.machine.vector_bits // self.dtype.bits
+        return self.machine.vector_bits // self.multiplier.sums.bits
 
     @property
     def _block_bytes(self) -> int:
         """The L2 block size: half of the smallest L2 among processors with this vector width."""
         return (512 if self.machine.vector_bits == 512 else 256) * _KIB
 
+    def packed_depth(self, k: _Length) -> _Length:
+        """Rounded up to whole groups."""
+        group = self.multiplier.group
+        return k if group == 1 else cast(_Length, (k + (group - 1)) // group * group)
+
     def packed_left_size(self, m: int, k: int) -> int:
         """In elements."""
-        return -(-m // self.rows) * self.rows * k
+        return -(-m // self.rows) * self.rows * self.packed_depth(k)
 
     def packed_right_size(self, k: int, n: int) -> int:
         """In elements."""
-        return -(-n // self.columns) * self.columns * k
+        return -(-n // self.columns) * self.columns * self.packed_depth(k)
+
+    def must_pack_left(self, k: int | None, column_stride: int) -> bool:
+        """Groups are read in place only if they are whole. `k` is None if it varies."""
+        group = self.multiplier.group
+        return group > 1 and (k is None or k % group != 0 or column_stride != 1)
 
     def should_pack_left(self, m: int, n: int, k: int, row_stride: int, column_stride: int) -> bool:
         return self._packing_pays(self.rows, k, column_stride, uses=n // self.columns)
@@ -83,9 +102,8 @@ class Gemm:
     def should_pack_right(
         self, m: int, n: int, k: int, row_stride: int, column_stride: int
     ) -> bool:
-        return column_stride != 1 or self._packing_pays(
-            self.columns, k, row_stride, uses=m // self.rows
-        )
+        must = column_stride != 1 or not self.dtype.is_float
+        return must or self._packing_pays(self.columns, k, row_stride, uses=m // self.rows)
 
     def _packing_pays(self, width: int, k: int, depth_stride: int, uses: int) -> bool:
         """Whether to pack a panel that `uses` register tiles read. The thresholds are measured."""
@@ -130,11 +148,11 @@ class Gemm:
         `runs` is `(length, stride)`, if an unpacked `left` has its rows in equally spaced groups.
         The length must be at least `rows`.
         """
-        index = out.builder.index
+        index, k = out.builder.index, self.packed_depth(k)
         left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
         right_tile_stride = 1 if isinstance(right, Matrix) else k
         if isinstance(left, Pointer):
-            left = Matrix(left, 1, self.rows)
+            left = Matrix(left, self.multiplier.group, self.rows)
         if isinstance(right, Pointer):
             right = Matrix(right, self.columns, 1)
         run, run_stride = map(index, runs or (m, 0))
@@ -161,11 +179,13 @@ class Gemm:
     def library(self) -> Module:
         """The routines that the emitted calls refer to."""
         module = Module()
-        for routine, width in (("pack_left", self.rows), ("pack_right", self.columns)):
-            define_packer(module.function(self._symbol(routine)), self.dtype, width, self.machine)
+        left, right, _, group, *_ = self.multiplier
+        for side, dtype, width in ("left", left, self.rows), ("right", right, self.columns):
+            builder = module.function(self._symbol(f"pack_{side}"))
+            define_packer(builder, dtype, width, group, self.machine)
         for kernel in (*self._whole_kernels, *self._ragged_kernels):
             builder = module.function(self._symbol(kernel.name), internal=True)
-            kernel.define(builder, self.dtype, self.machine)
+            kernel.define(builder, self.multiplier, self.machine)
         self._define_multiply(module.function(self._symbol("multiply")))
         return module
 
@@ -183,10 +203,10 @@ class Gemm:
 
     def _define_multiply(self, builder: Builder) -> None:
         """Cache blocking: a block of `right` stays in L2 while strips of `left` pass over it."""
-        matmul = GemmArguments.parameters(builder, self.dtype)
-        itemsize = self.dtype.itemsize
-        depth = _even_step(matmul.depth, _DEPTH_BYTES // itemsize)
-        panels_that_fit = builder.constant(self._block_bytes // (self.columns * itemsize)) // depth
+        matmul = GemmArguments.parameters(builder, self.multiplier)
+        depth = self.packed_depth(_even_step(matmul.depth, _DEPTH_BYTES // self.dtype.itemsize))
+        row_bytes = self.columns * self.multiplier.right.itemsize
+        panels_that_fit = builder.constant(self._block_bytes // row_bytes) // depth
         width = _even_step(_ceil_div(matmul.columns, self.columns), panels_that_fit) * self.columns
         with builder.loop(0, matmul.columns, width) as column:
             band = matmul.from_column(column, (matmul.columns - column).min(width))

@@ -101,7 +101,7 @@ class _Packer:
         self._shared: dict[Hashable, Element] = {}
 
     def pack(self, matmul: Matmul) -> Matmul:
-        gemm = Gemm(matmul.out.first.buffer.dtype, self._machine)
+        gemm = Gemm(matmul.dtype, self._machine)
         matmul = _with_runs_joined(matmul, gemm)
         rows, columns, depth = matmul.rows, matmul.columns, matmul.depth
         m, n, k = rows.typical, columns.typical, depth.typical
@@ -110,24 +110,26 @@ class _Packer:
         left_strides, right_strides = typicals(left.strides), typicals(right.strides)
         packs: list[Pack] = []
         may_pack_left = matmul.runs is None
-        if may_pack_left and gemm.should_pack_left(m, n * _MANY_CALLS, k, *left_strides):
+        must_pack_left = _must_pack_left(matmul, gemm)
+
+        def packs_left(readers: int) -> bool:
+            pays = may_pack_left and gemm.should_pack_left(m, n * readers, k, *left_strides)
+            return must_pack_left or pays
+
+        if packs_left(_MANY_CALLS):
             left = self._prepacked("left", matmul, gemm) or left
         if gemm.should_pack_right(m * _MANY_CALLS, n, k, *right_strides):
             right = self._prepacked("right", matmul, gemm) or right
         readers = self._readers(left)
-        if (
-            may_pack_left
-            and left.strides
-            and gemm.should_pack_left(m, n * readers, k, *left_strides)
-        ):
-            target = Buffer((gemm.packed_left_size(rows.length, depth.length),), gemm.dtype)
-            pack = _pack("left", rows, depth, left, target)
-            left = self._place(pack, rows, depth, readers > 1, gemm.rows, packs)
+        if left.strides and packs_left(readers):
+            size = gemm.packed_left_size(rows.length, depth.length)
+            pack = _pack("left", rows, depth, left, size, gemm)
+            left = self._place(pack, rows, depth, readers > 1, gemm, packs)
         readers = self._readers(right)
         if right.strides and gemm.should_pack_right(m * readers, n, k, *right_strides):
-            target = Buffer((gemm.packed_right_size(depth.length, columns.length),), gemm.dtype)
-            pack = _pack("right", depth, columns, right, target)
-            right = self._place(pack, columns, depth, readers > 1, gemm.columns, packs)
+            size = gemm.packed_right_size(depth.length, columns.length)
+            pack = _pack("right", depth, columns, right, size, gemm)
+            right = self._place(pack, columns, depth, readers > 1, gemm, packs)
         return replace(matmul, left=left, right=right, packs=(*packs,))
 
     def _prepacked(self, side: Side, matmul: Matmul, gemm: Gemm) -> Operand | None:
@@ -151,21 +153,22 @@ class _Packer:
             return Axis(axis.name, Index.of(length), length)
 
         depth = whole(matmul.depth)
-        size = -(-whole(lines).typical // panel) * panel * depth.typical
-        written, read = Index(), start(lines) * depth.typical
+        size = -(-whole(lines).typical // panel) * panel * gemm.packed_depth(depth.typical)
+        written, read = Index(), start(lines) * gemm.packed_depth(depth.typical)
         for axis in reversed(stack):
             written += Index.of(axis.name) * size
             read += (Index.of(axis.name) + start(axis)) * size
             size *= whole(axis).typical
-        target = Buffer((size,), gemm.dtype)
+        target = Buffer((size,), buffer.dtype)
         if not is_modest(target.nbytes, buffer.nbytes):
             return None
         rows, columns = (whole(lines), depth) if is_left else (depth, whole(lines))
         source = operand._replace(first=Element(buffer, at.at_zero(START)))
         shape = rows.extent, columns.extent
-        pack = Pack(side, *shape, source, Element(target, written), (*map(whole, stack),))
+        batch = tuple(map(whole, stack))
+        pack = Pack(side, *shape, source, Element(target, written), gemm.dtype, batch)
         if self._reuse.copies.setdefault(_pack_key(pack), target) is target:
-            self.ahead.append(_packing_launch(pack, whole(lines).length, depth.length, panel))
+            self.ahead.append(_packing_launch(pack, whole(lines).length, depth.length, gemm))
         return Operand(Element(self._reuse.copies[_pack_key(pack)], read), None)
 
     def _readers(self, operand: Operand) -> int:
@@ -175,12 +178,12 @@ class _Packer:
         return typical(self._tiles * self._reuse.runs.get(buffer, 1)) if is_shared else 1
 
     def _place(
-        self, pack: Pack, lines: Axis, depth: Axis, shared: bool, panel: int, in_tile: list[Pack]
+        self, pack: Pack, lines: Axis, depth: Axis, shared: bool, gemm: Gemm, in_tile: list[Pack]
     ) -> Operand:
         if shared and pack.rows.is_uniform and pack.columns.is_uniform:
             if _pack_key(pack) not in self._shared:
                 self._shared[_pack_key(pack)] = pack.target
-                self.ahead.append(_packing_launch(pack, lines.length, depth.length, panel))
+                self.ahead.append(_packing_launch(pack, lines.length, depth.length, gemm))
             return Operand(self._shared[_pack_key(pack)], None)
         self.local.add(pack.target.buffer)
         in_tile.append(pack)
@@ -196,7 +199,7 @@ def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
     assert left.strides and out.strides
     length = rows.length
     is_long_enough = rows.extent.is_uniform and typical(length) >= gemm.rows
-    if not is_long_enough or left.strides[1] != 1:
+    if not is_long_enough or left.strides[1] != 1 or _must_pack_left(matmul, gemm):
         return matmul
     for axis in matmul.batch:
         is_contiguous = out.first.at.stride(axis.name) == Index.of(length * out.strides[0])
@@ -215,26 +218,34 @@ def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
     return matmul
 
 
+def _must_pack_left(matmul: Matmul, gemm: Gemm) -> bool:
+    assert matmul.left.strides
+    return gemm.must_pack_left(matmul.depth.extent.constant, matmul.left.strides[1])
+
+
 def _at_zero(element: Element, axis: Axis) -> Element:
     return Element(element.buffer, element.at.at_zero(axis.name))
 
 
 def _pack_key(pack: Pack) -> Hashable:
-    return pack.side, pack.rows, pack.columns, pack.source, pack.batch
+    return pack.side, pack.rows, pack.columns, pack.source, pack.dtype, pack.batch
 
 
-def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, target: Buffer) -> Pack:
-    return Pack(side, rows.extent, columns.extent, source, Element(target, Index()))
+def _pack(side: Side, rows: Axis, columns: Axis, source: Operand, size: int, gemm: Gemm) -> Pack:
+    target = Element(Buffer((size,), source.first.buffer.dtype), Index())
+    return Pack(side, rows.extent, columns.extent, source, target, gemm.dtype)
 
 
-def _packing_launch(pack: Pack, extent: int, depth: int, panel: int) -> Launch:
+def _packing_launch(pack: Pack, extent: int, depth: int, gemm: Gemm) -> Launch:
     """A launch that runs `pack` in parallel, in tiles of whole panels."""
     assert pack.source.strides
     is_left = pack.side == "left"
     start, (buffer, at) = Index.of(START), pack.source.first
     first = Element(buffer, at + start * pack.source.strides[0 if is_left else 1])
     rows, columns = (Index.of(COUNT), Index.of(depth))[:: 1 if is_left else -1]
-    target = Element(pack.target.buffer, pack.target.at + start * depth)
-    tiled = Pack(pack.side, rows, columns, pack.source._replace(first=first), target, pack.batch)
+    target = Element(pack.target.buffer, pack.target.at + start * gemm.packed_depth(depth))
+    source = pack.source._replace(first=first)
+    tiled = replace(pack, rows=rows, columns=columns, source=source, target=target)
+    panel = gemm.rows if is_left else gemm.columns
     schedule = Schedule(panel * ceil_div(_PACKED_PER_TASK, panel * typical(depth)))
     return Launch(Kernel(Index.of(extent), schedule, (tiled,)), extent)

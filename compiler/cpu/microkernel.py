@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from symgrad.compiler.cpu.multipliers import Multiplier
 from symgrad.compiler.cpu.partial import PartialVector, WholeVector
 from symgrad.compiler.llvm.builder import Builder
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -22,7 +23,7 @@ class GemmArguments(NamedTuple):
 
     The tile whose corner is `(i, j)` reads from `left + i * left_tile_stride` and from `right + j *
     right_tile_stride`. Within a tile, columns are adjacent. After every `run` rows, the left
-    operand skips `gap` elements.
+    operand skips `gap` elements. For integers, the depth is a whole number of groups.
     """
 
     rows: Reg
@@ -43,10 +44,11 @@ class GemmArguments(NamedTuple):
     accumulate: Reg  # add to `out` unless this is zero
 
     @classmethod
-    def parameters(cls, builder: Builder, dtype: DType) -> GemmArguments:
+    def parameters(cls, builder: Builder, multiplier: Multiplier) -> GemmArguments:
         """Declares these as the parameters of the function being built."""
         rows, columns, depth = map(builder.parameter, cls._fields[:3])
-        left, right, out, upcoming = (builder.pointer_parameter(x, dtype) for x in cls._fields[3:7])
+        dtypes = multiplier.left, multiplier.right, multiplier.sums, multiplier.right
+        left, right, out, upcoming = map(builder.pointer_parameter, cls._fields[3:7], dtypes)
         strides = map(builder.parameter, cls._fields[7:])
         return cls(rows, columns, depth, left, right, out, upcoming, *strides)
 
@@ -87,9 +89,9 @@ class MicroKernel(NamedTuple):
     def name(self) -> str:
         return f"tile_{self.rows}x{self.vectors}{'_ragged' if self.ragged else ''}"
 
-    def define(self, builder: Builder, dtype: DType, machine: Machine) -> None:
-        matmul = GemmArguments.parameters(builder, dtype)
-        lanes = machine.vector_bits // dtype.bits
+    def define(self, builder: Builder, multiplier: Multiplier, machine: Machine) -> None:
+        matmul = GemmArguments.parameters(builder, multiplier)
+        lanes = machine.vector_bits // multiplier.sums.bits
         # Rows past the end are clamped to the last row, and store the same values again.
         last = matmul.rows - 1
         rows = [builder.constant(0), *(last.min(row) for row in range(1, self.rows))]
@@ -106,13 +108,13 @@ class MicroKernel(NamedTuple):
             right = matmul.right + column * matmul.right_tile_stride
             spans = [*[WholeVector(lanes)] * (self.vectors - 1), last]
             return [
-                _Vector(span, right + at * lanes, column + at * lanes)
+                _Vector(span, right + at * lanes * multiplier.group, column + at * lanes)
                 for at, span in enumerate(spans)
             ]
 
         if self.ragged:
             partial = PartialVector(matmul.columns - (width - lanes), lanes, machine)
-            _multiply(matmul, lefts, outs, tile_at(0, partial))
+            _multiply(matmul, multiplier, lefts, outs, tile_at(0, partial))
             return
         unroll = 2 if self.rows * self.vectors < _MIN_ACCUMULATORS else 1
         with builder.loop(0, matmul.columns, unroll * width) as first:
@@ -124,7 +126,8 @@ class MicroKernel(NamedTuple):
                 vector for column in columns for vector in tile_at(column, WholeVector(lanes))
             ]
             upcoming = matmul.upcoming + first * matmul.right_tile_stride
-            _multiply(matmul, lefts, outs, vectors, (upcoming, width // PREFETCHING_STRIPS))
+            prefetch = upcoming, width // PREFETCHING_STRIPS
+            _multiply(matmul, multiplier, lefts, outs, vectors, prefetch)
 
 
 class _Vector(NamedTuple):
@@ -137,6 +140,7 @@ class _Vector(NamedTuple):
 
 def _multiply(
     matmul: GemmArguments,
+    multiplier: Multiplier,
     lefts: Sequence[Pointer],
     outs: Sequence[Pointer],
     vectors: Sequence[_Vector],
@@ -146,15 +150,17 @@ def _multiply(
     builder, lanes = matmul.out.builder, vectors[0].span.lanes
     zero = builder.constant(0, matmul.out.dtype, lanes)
     sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
-    with builder.loop(0, matmul.depth, is_hot=True) as level:
+    with builder.loop(0, matmul.depth, multiplier.group, is_hot=True) as level:
         down, across = level * matmul.right_depth_stride, level * matmul.left_depth_stride
         if upcoming:
             (upcoming[0] + level * upcoming[1]).prefetch(level=2)
-        right_vectors = [span.load(right + down) for span, right, _ in vectors]
+        right_vectors = [
+            _right_vector(right + down, span, multiplier) for span, right, _ in vectors
+        ]
         for left, row in zip(lefts, sums, strict=True):
-            element = (left + across).load().splat(lanes)
+            element = _repeated(left + across, multiplier.group, lanes)
             for right_vector, total in zip(right_vectors, row, strict=True):
-                total.set(element.intrinsic("fmuladd", right_vector, total.get()))
+                total.set(multiplier.add_products(total.get(), element, right_vector))
     results = [
         (span, out + column, total)
         for out, row in zip(outs, sums, strict=True)
@@ -166,6 +172,19 @@ def _multiply(
             total.set(total.get() + span.load(target))
     for span, target, total in results:
         span.store(target, total.get())
+
+
+def _right_vector(start: Pointer, span: WholeVector | PartialVector, multiplier: Multiplier) -> Reg:
+    if start.dtype.is_float:
+        return span.load(start)
+    return start.load(span.lanes * multiplier.group)  # always packed, and so padded
+
+
+def _repeated(start: Pointer, group: int, lanes: int) -> Reg:
+    """One group of the left operand, once for each lane of the sums."""
+    if group == 1:
+        return start.load().splat(lanes)
+    return start.load(group).regrouped(DType.int32).splat(lanes).regrouped(start.dtype)
 
 
 def _prefetch(start: Pointer, count: int) -> None:

@@ -3,6 +3,9 @@
 Both operands pack the same way. Each is a set of *lines* (the left's rows, the right's columns)
 along the reduction axis, the *depth*. A *panel* holds `width` lines as `[depth][width]`. The last
 panel's contents beyond the last line are unspecified.
+
+A panel of integers is `[depth / group][width][group]`. Zeros fill its last group, and it repeats
+its last line, as `PartialVector` needs of the lanes that it stores.
 """
 
 from __future__ import annotations
@@ -20,21 +23,64 @@ from symgrad.runtime.native import Machine
 _COPY_DEPTH = 8
 
 
-def define_packer(builder: Builder, dtype: DType, width: int, machine: Machine) -> None:
+def define_packer(builder: Builder, dtype: DType, width: int, group: int, machine: Machine) -> None:
     """Fills in `void(lines, depth, source, line_stride, depth_stride, target)`."""
-    _Packer(builder, dtype, width, machine).emit()
+    if dtype.is_float:
+        _FloatPacker(builder, dtype, width, machine).emit()
+    else:
+        _IntegerPacker(builder, dtype, width, group).emit()
 
 
 class _Packer:
-    def __init__(self, builder: Builder, dtype: DType, width: int, machine: Machine) -> None:
-        self.builder, self.width, self.machine = builder, width, machine
-        self.lanes = min(machine.vector_bits // dtype.bits, 1 << (width - 1).bit_length())
+    def __init__(self, builder: Builder, dtype: DType, width: int) -> None:
+        self.builder, self.width = builder, width
         self.lines = builder.parameter("lines")
         self.depth = builder.parameter("depth")
         self.source = builder.pointer_parameter("source", dtype)
         self.line_stride = builder.parameter("line_stride")
         self.depth_stride = builder.parameter("depth_stride")
         self.target = builder.pointer_parameter("target", dtype)
+
+
+class _IntegerPacker(_Packer):
+    def __init__(self, builder: Builder, dtype: DType, width: int, group: int) -> None:
+        super().__init__(builder, dtype, width)
+        self.group = group
+
+    def emit(self) -> None:
+        builder, width, group = self.builder, self.width, self.group
+        whole, padded = self.depth & -group, (self.depth + (group - 1)) & -group
+        with builder.loop(0, self.lines, width) as first:
+            source, panel = self.source + first * self.line_stride, self.target + first * padded
+            last = self.lines - first - 1
+            interleaves = self.line_stride.eq(1) & (last >= width - 1)
+            copies = ~interleaves & self.depth_stride.eq(1)
+            with builder.when(interleaves), builder.loop(0, whole, group) as level:
+                self._interleave(source + level * self.depth_stride, panel + level * width)
+            with builder.loop(0, width) as line:
+                start, target = source + line.min(last) * self.line_stride, panel + line * group
+                with builder.when(copies), builder.loop(0, whole, group) as level:
+                    (target + level * width).store((start + level).load(group))
+                with builder.loop((interleaves | copies).select(whole, 0), padded) as level:
+                    element = (start + level.min(self.depth - 1) * self.depth_stride).load()
+                    at = (level & -group) * width + (level & (group - 1))
+                    (target + at).store((level < self.depth).select(element, 0))
+
+    def _interleave(self, source: Pointer, target: Pointer) -> None:
+        """For unit line stride: makes one group of each line from as many rows of the source."""
+        rows = [(source + self.depth_stride * row).load(self.width) for row in range(self.group)]
+        while half := len(rows) // 2:
+            lanes = rows[0].lanes
+            picks = [operand + lane for lane in range(lanes) for operand in (0, lanes)]
+            rows = [a.shuffle(picks, b) for a, b in zip(rows[:half], rows[half:], strict=True)]
+        target.store(rows[0])
+
+
+class _FloatPacker(_Packer):
+    def __init__(self, builder: Builder, dtype: DType, width: int, machine: Machine) -> None:
+        super().__init__(builder, dtype, width)
+        self.machine = machine
+        self.lanes = min(machine.vector_bits // dtype.bits, 1 << (width - 1).bit_length())
 
     def emit(self) -> None:
         builder = self.builder

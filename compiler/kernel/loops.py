@@ -215,6 +215,8 @@ class Pack:
     columns: Index
     source: Operand
     target: Element
+    dtype: DType
+    """That of the matmul's left operand, which says which kernel it is for."""
     batch: tuple[Axis, ...] = ()
     """Loops round it, for a stack of matrices."""
 
@@ -261,6 +263,11 @@ class Matmul:
     packs: tuple[Pack, ...] = ()
     blocking: Blocking | None = None
     runs: Runs | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """That of the left operand, which says which kernel runs it."""
+        return self.left.first.buffer.dtype
 
     @property
     def elements(self) -> Iterator[Element]:

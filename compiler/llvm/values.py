@@ -231,6 +231,12 @@ class Reg:
     def bitcast(self, dtype: DType) -> Reg:
         return self._conversion("bitcast", dtype)
 
+    def regrouped(self, dtype: DType) -> Reg:
+        """The same bits, in as many lanes of `dtype` as they fill. One lane is a scalar."""
+        lanes = max(self.lanes, 1) * self.dtype.bits // dtype.bits
+        lanes = SCALAR if lanes == 1 else lanes
+        return self.builder.emit(dtype, lanes, f"bitcast {self.typed} to {type_text(dtype, lanes)}")
+
     def splat(self, lanes: int) -> Reg:
         """This scalar in each of `lanes` lanes. A value that has them already is left alone."""
         if lanes == self.lanes:

@@ -14,7 +14,7 @@ from tests.machines import AVX2, AVX512, NEON, RUNNABLE, SSE2
 
 FLOATS = [DType.float32, DType.float64]
 PACKINGS = list(itertools.product([False, True], repeat=2))
-PADDING = 1234.5
+PADDING = 123456
 LIBC = ctypes.CDLL(None)
 
 
@@ -55,13 +55,13 @@ class Routines:
     """The library on NumPy arrays, called from another module as a program would call it."""
 
     def __init__(self, gemm):
-        self.gemm, self.dtype = gemm, gemm.dtype.numpy
+        self.gemm, self.dtype = gemm, gemm.multiplier.sums.numpy
         module = Module()
         for name in ("pack_left", "pack_right"):
             builder = module.function(name)
             sizes = builder.parameter("rows"), builder.parameter("columns")
             source = self._matrix(builder, "source")
-            getattr(gemm, name)(*sizes, source, builder.pointer_parameter("target", gemm.dtype))
+            getattr(gemm, name)(*sizes, source, builder.pointer_parameter("target"))
         products = [f"multiply{left:d}{right:d}" for left, right in PACKINGS]
         for name, (left_packed, right_packed) in zip(products, PACKINGS, strict=True):
             builder = module.function(name)
@@ -95,11 +95,11 @@ class Routines:
         ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(self._library.address(name))(*words)
 
     def _pack(self, name, source, size):
-        line = 64 // self.dtype.itemsize
-        storage = guarded(-(-size // line) * line, self.dtype)
-        storage[:] = np.nan
+        line, unwritten = 64 // source.itemsize, np.nan if source.dtype.kind == "f" else 77
+        storage = guarded(-(-size // line) * line, source.dtype)
+        storage[:] = unwritten
         self._call(name, *source.shape, source, storage.ctypes.data)
-        assert np.isnan(storage[size:]).all()
+        assert np.array_equal(storage[size:], np.full(-size % line, unwritten), equal_nan=True)
         return storage[:size]
 
     def pack_left(self, source):
@@ -115,7 +115,8 @@ class Routines:
 
     def product(self, left, right, packing=(False, False), onto=None, at_end=True):
         (m, k), n = left.shape, right.shape[1]
-        before = np.full((m, n), np.nan, self.dtype) if onto is None else onto
+        unwritten = np.nan if self.dtype.kind == "f" else -PADDING
+        before = np.full((m, n), unwritten, self.dtype) if onto is None else onto
         out, storage = laid_out(before, n + 3, 1, at_end, gaps=PADDING)
         left = self.pack_left(left) if packing[0] else left
         right = self.pack_right(right) if packing[1] else right
@@ -148,7 +149,7 @@ def routines(request):
 
 def edge_widths(gemm):
     """Widths on both sides of every place where a vector can end, in one tile and after one."""
-    lanes = gemm.machine.vector_bits // gemm.dtype.bits
+    lanes = gemm.machine.vector_bits // gemm.multiplier.sums.bits
     ends = range(0, gemm.columns + 2 * lanes, lanes)
     return sorted({end + step for end in ends for step in (-1, 0, 1) if end + step > 0})
 
