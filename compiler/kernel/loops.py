@@ -286,6 +286,8 @@ class Call:
     operands: tuple[Element, ...]
     out: Element
     workspace: Buffer | None = None
+    strides: tuple[int, ...] = ()
+    """For a fused routine, whose operands need not be dense: those of each operand in turn."""
 
     @property
     def elements(self) -> Iterator[Element]:
