@@ -51,6 +51,8 @@ def matvec_as_loops(node: Node) -> Value | None:
 def matmul_as_loops(node: Node) -> Value | None:
     """A thin or tiny matmul cannot fill a register tile, and fuses better as plain loops."""
     lhs, (m, k, n) = node.inputs[0], _lengths(node)
+    if lhs.dtype is not node.out.dtype:  # the back end has chosen an integer kernel for it
+        return None
     summed = node.attrs.get("axes", ())
     work = m * n * k * math.prod(lhs.shape[axis] for axis in summed)
     # With symbolic lengths the kernel may cost a guard, and so a variant, which a slight gain

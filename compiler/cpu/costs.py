@@ -75,7 +75,7 @@ class CpuCosts:
             rate = 4 if any(right_batch) and not statement.is_prepacked else 1.5
             return Cost(work + ahead, count * k * n * rate, multiple=2)
         if tiled == TiledAxes(len(batch) + 1, len(batch) + 2):
-            columns = Gemm(statement.write.buffer.dtype, self.machine).columns
+            columns = Gemm(statement.reads[0].buffer.dtype, self.machine).columns
             return Cost(work + packing, left * 1.5, multiple=columns)
         if (
             tiled.start == len(batch) + 2 and statement.is_prepacked

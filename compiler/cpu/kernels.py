@@ -135,7 +135,7 @@ def _matrix(operand: Operand, scope: Scope) -> Matrix | Pointer:
 
 
 def _emit_pack(pack: Pack, scope: Scope) -> None:
-    gemm = Gemm(pack.target.buffer.dtype, scope.machine)
+    gemm = Gemm(pack.dtype, scope.machine)
     routine = gemm.pack_left if pack.side == "left" else gemm.pack_right
     with _plain_loops(pack.batch, scope):
         source, target = _matrix(pack.source, scope), scope.address(pack.target)
@@ -157,7 +157,7 @@ def _emit_call(call: Call, scope: Scope) -> None:
     with _plain_loops(call.batch, scope):
         operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
         lowered = routine_for(call.node, scope.machine)
-        sizes = (scope.builder.index(scope.value(size)) for size in lowered.sizes)
+        sizes = (scope.builder.index(scope.value(n)) for n in (*lowered.sizes, *call.strides))
         status = [scope.status] * lowered.is_parallel
         lowered.emit(operands, out, scope.pointers[call.workspace], *status, *sizes)
 
@@ -175,6 +175,6 @@ def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
         for axis in matmul.batch:
             if axis.is_reduction:
                 accumulate |= scope.variables[axis.name].ne(0)
-        gemm = Gemm(out.start.dtype, scope.machine)
+        gemm = Gemm(matmul.dtype, scope.machine)
         runs = matmul.runs and (scope.value(matmul.runs.length), scope.value(matmul.runs.stride))
         gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs)

@@ -31,7 +31,7 @@ from symgrad.ir.graph import Node
 from symgrad.ir.layout import Bound, Layout
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant, dim_value, iota
-from symgrad.ir.primitives import Cumulation, Elementwise, Gather, Reduction, Scatter
+from symgrad.ir.primitives import Cumulation, Elementwise, FusedRoutine, Gather, Reduction, Scatter
 from symgrad.ir.sizes import ceil_div, is_symbolic, surely_at_most, typical
 
 Scheduler = Callable[[Cost, int, float, int], Schedule]
@@ -188,10 +188,14 @@ class _Lowering:
         return loops.Matmul(statement.node, *axes, *matrices, result, across_tiles)
 
     def _call(self, statement: Statement) -> loops.Call:
-        inner = f"i{len(statement.shape)}"
+        rank = max(len(layout.shape) for _, layout in statement.accesses)
+        inner = [f"i{axis}" for axis in range(len(statement.shape), rank)]
         elements = (self._element(statement, access) for access in statement.accesses)
-        *operands, out = (Element(buffer, at.at_zero(inner)) for buffer, at in elements)
-        return loops.Call((*self._axes(statement, ()),), statement.node, (*operands,), out)
+        *operands, out = (Element(buffer, at.at_zero(*inner)) for buffer, at in elements)
+        strided = statement.reads if isinstance(statement.op, FusedRoutine) else ()
+        strides = tuple(stride for _, layout in strided for stride in layout.strides)
+        batch = (*self._axes(statement, ()),)
+        return loops.Call(batch, statement.node, (*operands,), out, strides=strides)
 
     def _nest(self, stage: Sequence[Statement]) -> loops.Nest:
         axes, elements, edges = self._loops_and_elements(stage)
