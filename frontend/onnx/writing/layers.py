@@ -70,8 +70,28 @@ def _(
     mask: OnnxValue | None,
     causal: bool,
     scale: float | None,
+    grouped: bool = False,
+    offset: OnnxValue | None = None,
+    key_length: OnnxValue | None = None,
+    **_: Any,
 ) -> OnnxValue:
     """Materialises all the scores, because the blocked expansion depends on the lengths."""
+    if grouped:
+        heads = g.scalar(q.length(-3))
+        k, v = (
+            g.op("Gather", x, iota(g, heads) * x.length(-3) // heads, axis=-3).shaped(
+                (*x.shape[:-3], q.shape[-3], *x.shape[-2:])
+            )
+            for x in (k, v)
+        )
+    keys, last = iota(g, k.length(-2)), unsqueezed(g, iota(g, q.length(-2)), [1])
+    lengths = [] if key_length is None else [unsqueezed(g, key_length, [-2, -1])]
+    if offset is not None:
+        offset = where(offset < k.length(-2), offset, g.scalar(k.length(-2)))
+        offset = unsqueezed(g, offset, [-2, -1])
+        last, lengths = last + offset, [*lengths, offset + q.length(-2)]
+    for length in lengths:
+        v = where(unsqueezed(g, keys, [1]) < length, v, 0)
     scores, features = matmul(g, q, k, transpose_b=True), q.length(-1)
     if scale is not None:
         scores *= scale
@@ -82,9 +102,10 @@ def _(
     if mask is not None:
         scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
     if causal:
-        is_seen = iota(g, k.length(-2)) <= unsqueezed(g, iota(g, q.length(-2)), [1])
-        scores = where(is_seen, scores, -math.inf)
+        scores = where(keys <= last, scores, -math.inf)
+    if key_length is not None:
+        scores = where(keys < lengths[0], scores, -math.inf)
     weights = g.op("Softmax", scores, axis=-1)
-    if mask is not None:  # a query that sees no key gives zeros
+    if mask is not None or lengths:  # a query that sees no key gives zeros
         weights = where(equal(g.op("ReduceMax", scores, [-1]), -math.inf), 0, weights)
     return g.op("MatMul", weights, v)
