@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.schedule.bufferize import Bufferized
 from symgrad.compiler.schedule.fuse import Fused
+from symgrad.ir.op import Op
 from symgrad.passes.rewrite import Rewrite
 
 
@@ -25,6 +26,8 @@ class Backend(Generic[Code]):
     """The passes and preferences of one processor."""
 
     rules: Sequence[Rewrite]
+    routines: Container[Op] = ()
+    """A fused routine that is not among these is expanded."""
     prepacks: bool
     """Whether it keeps values that depend only on frozen parameters between calls."""
     fuse: Callable[[Bufferized], Fused]

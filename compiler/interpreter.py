@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.evaluate import Evaluator
-from symgrad.ir.graph import Node, Value
+from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.op import Op
 from symgrad.ir.ops.collectives import all_reduce_bucket
+from symgrad.ir.primitives import FusedRoutine
 from symgrad.ir.step import Step
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
@@ -52,7 +53,21 @@ class Interpreter:
 
 
 def evaluator(inputs: Sequence[Value], results: Sequence[Value]) -> Evaluator:
-    return Evaluator(inputs, results, EXTERNALS)
+    return Evaluator(inputs, _unfused(results, set(inputs)), EXTERNALS)
+
+
+def _unfused(results: Sequence[Value], boundary: Container[Value] = ()) -> list[Value]:
+    """Expands the fused routines of a graph that was lowered for a back end."""
+
+    def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if isinstance(node.op, FusedRoutine):
+            return decompose(node.with_inputs(inputs).outputs, set(inputs))
+        if "bodies" not in node.attrs:
+            return node.with_inputs(inputs).outputs
+        bodies = tuple(body.after(_unfused) for body in node.attrs["bodies"])
+        return node.clone(inputs, attrs={**node.attrs, "bodies": bodies}).outputs
+
+    return transform(results, rebuild, boundary)
 
 
 def _all_reduce(node: Node, operands: list[Array]) -> list[Array]:

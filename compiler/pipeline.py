@@ -22,7 +22,7 @@ from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.views import place, slice_
-from symgrad.ir.primitives import Assembly, Control, Scatter
+from symgrad.ir.primitives import Assembly, Control, Scatter, offering
 from symgrad.ir.sizes import optimising
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
@@ -177,7 +177,7 @@ class Compilation(Generic[Code]):
             graph_pass = next(self._pending)
             if graph_pass.applies(self._latest):
                 is_exact = graph_pass is self._passes[0]  # decomposition decides what a graph means
-                with optimising(None if is_exact else self._env):
+                with optimising(None if is_exact else self._env), offering(self._backend.routines):
                     self._latest = graph_pass(self._latest, self._backend)
                     if self._verified:
                         verify_graph(graph_pass.name, self._latest)

@@ -92,7 +92,9 @@ def _stacked(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
         name: _WITH_LEADING_AXIS[name](value, size) if name in _WITH_LEADING_AXIS else value
         for name, value in node.attrs.items()
     }
-    return _varying(node.op(*(operand.stacked(size) for operand in inputs), **attrs))
+    operands = [operand.stacked(size) for operand in inputs]
+    args, kwargs = node.op.signature.arrange(operands, node.roles, attrs)
+    return _varying(node.op(*args, **kwargs))
 
 
 def _broadcast(node: Node, inputs: list[Batch], size: int) -> list[Batch]:

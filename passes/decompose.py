@@ -14,7 +14,7 @@ from symgrad.ir.ops.logic import equal, isinf, where
 from symgrad.ir.ops.sources import constant, dim_value, weakly_typed
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
-from symgrad.ir.primitives import Elementwise, Primitive, Reduction, View
+from symgrad.ir.primitives import Elementwise, FusedRoutine, Primitive, Reduction, View
 from symgrad.ir.types import TensorType
 from symgrad.passes.expansion import expand
 from symgrad.passes.halves import must_widen, operand_dtype, widened
@@ -61,7 +61,8 @@ class _Decomposition:
             return [*map(self._converted, results, (y.dtype for y in node.outputs))]
 
     def _expanded(self, node: Node) -> Sequence[Value]:
-        if isinstance(node.op, Primitive):
+        is_lacking = isinstance(node.op, FusedRoutine) and not node.op.is_offered
+        if isinstance(node.op, Primitive) and not is_lacking:
             self._zeros.consider(node)
             self._lowered.update(node.outputs)
             return node.outputs

@@ -71,7 +71,10 @@ def _run(statement: Statement, memory: _Memory) -> None:
     node, op = statement.node, statement.op
     if isinstance(op, primitives.Routine | primitives.Control):
         pairs = zip(statement.reads, node.inputs, strict=True)
-        operands = [memory.whole(buffer, x.shape) for (buffer, _), x in pairs]
+        if isinstance(op, primitives.FusedRoutine):
+            operands = [memory.view(read).astype(x.dtype.numpy) for read, x in pairs]
+        else:
+            operands = [memory.whole(buffer, x.shape) for (buffer, _), x in pairs]
         results = evaluator(node.inputs, node.outputs)(*operands)
         for (buffer, _), result in zip(statement.writes, results, strict=True):
             if isinstance(result, RecordedTape):

@@ -16,7 +16,7 @@ from symgrad.compiler.cpu.inlining import inline_small_launches
 from symgrad.compiler.cpu.kernels import KernelCode, kernel_code
 from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
 from symgrad.compiler.cpu.prepacking import plan_prepacking
-from symgrad.compiler.cpu.routines import Library, routine_for, with_workspaces
+from symgrad.compiler.cpu.routines import ROUTINES, Library, routine_for, with_workspaces
 from symgrad.compiler.kernel.loops import Call, Kernel, Matmul
 from symgrad.compiler.kernel.lowering import lower_region
 from symgrad.compiler.kernel.scaling import Scaling, stepped_schedule
@@ -49,6 +49,7 @@ def cpu_backend(
     costs = CpuCosts(machine, scaling)
     return Backend(
         rules=RULES,
+        routines=ROUTINES,
         prepacks=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
         schedule=lambda fused: inline_small_launches(schedule(fused, costs), machine),

@@ -18,6 +18,8 @@ from symgrad.ir.ops.sources import variable, variables
 from symgrad.ir.ops.sparse import as_sparse_sum
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.origin import Origin, Phase, inheriting
+from symgrad.ir.primitives import offering
+from symgrad.ir.registry import OPERATORS
 from symgrad.ir.state import trained_state
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints, TensorType
@@ -279,7 +281,8 @@ class Operation:
         cut |= zip((self.arguments[at] for at in self.mutated), kept[self.visible :], strict=True)
         results = _typed(replacing([*found.values()], cut))
         if is_final:
-            results = decompose(results)  # which drops what was wanted only for its type
+            with offering(OPERATORS.values()):  # a back end that lacks one expands it later
+                results = decompose(results)  # which drops what was wanted only for its type
 
         available = [*self.arguments, *kept]
         used = {node.out for node in variables(results)}

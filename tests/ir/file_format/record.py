@@ -35,7 +35,10 @@ def words_of(op):
     words = []
     for each in op.signature.inputs:
         # A file lists the weights that a call made, so an older one would lack a new kind.
-        is_optional = not each.is_needed and not each.learned
+        # It needs none that a flag, which is off by default, leaves out.
+        flag = each.learned and each.learned.unless_off
+        is_off = flag and not op.signature.parameters[flag].default
+        is_optional = not each.is_needed and (not each.learned or bool(is_off))
         words.append(f"*{each.name}" if each.variadic else each.name + "?" * is_optional)
     for each in op.signature.attributes:
         default = "" if each.default is REQUIRED else repr(each.default).replace(" ", "")
