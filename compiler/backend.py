@@ -30,6 +30,8 @@ class Backend(Generic[Code]):
     """A fused routine that is not among these is expanded."""
     prepacks: bool
     """Whether it keeps values that depend only on frozen parameters between calls."""
+    streams_few_rows: bool = False
+    """Whether its loops beat its matrix kernel on a matmul with few rows."""
     fuse: Callable[[Bufferized], Fused]
     schedule: Callable[[Fused], Plan]
     peak_memory: Callable[[Plan], int]

@@ -78,6 +78,11 @@ def _hoist(step: Step, backend: Backend[Any]) -> Step:
     return step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
 
 
+def _optimize(step: Step, backend: Backend[Any]) -> Step:
+    few_rows = backend.streams_few_rows
+    return step.after(at_every_depth(lambda results: choose_layouts(results, few_rows)))
+
+
 def _recompute(step: Step, backend: Backend[Any]) -> Step:
     return fit_in_memory(step, lambda trial: backend.peak_memory(_plan_graph(trial, backend)))
 
@@ -121,7 +126,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("matmuls-saved", _on_graph(at_every_depth(save_matmuls)), _may_store_more),
     Pass("sums-saved", _on_graph(at_every_depth(save_sums)), _may_store_more),
     Pass("repruned", _on_graph(prune_control_flow), _has_loop),
-    Pass("optimized", _on_graph(at_every_depth(choose_layouts))),
+    Pass("optimized", _optimize),
     Pass("inlined", _on_graph(at_every_depth(inline_shifts)), _has_shifts),
     Pass("recomputed", _recompute),
 )

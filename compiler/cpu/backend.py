@@ -51,6 +51,7 @@ def cpu_backend(
         rules=RULES,
         routines=ROUTINES,
         prepacks=True,
+        streams_few_rows=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
         schedule=lambda fused: inline_small_launches(schedule(fused, costs), machine),
         peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,
