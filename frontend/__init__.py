@@ -13,6 +13,7 @@ from symgrad.graph_util import grad
 from symgrad.implicit import fixed_point, root
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
+from symgrad.quantisation import quantize_weights
 from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
 from symgrad.symbol import Symbol
@@ -44,6 +45,7 @@ __all__ = [
     "no_grad",
     "onnx",
     "optim",
+    "quantize_weights",
     "root",
     "save",
     "seed",

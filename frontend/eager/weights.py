@@ -5,13 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from symgrad import symbol
+from symgrad._functions.arguments import as_array, cast_array, own_dtype
 from symgrad.eager.tensor import Tensor, value_storage
-from symgrad.eager.tensor_base import checked_flag
+from symgrad.eager.tensor_base import checked_flag, leaf_over
+from symgrad.ir.dtypes import as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.snapshots import set_aside
 from symgrad.params import Parameter, bound_parameter
+from symgrad.runtime.buffers import aligned_empty
+from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, value_of
 
 
@@ -22,11 +26,25 @@ class Weight(Tensor):
     __slots__ = ("_parameter", "_symbol")
 
     def __init__(
-        self, name: str, array: Any, trainable: bool = True, weight_decay: float = 0.0
+        self,
+        name: str,
+        array: Any,
+        trainable: bool = True,
+        weight_decay: float = 0.0,
+        *,
+        dtype: Any = None,
     ) -> None:
+        """It holds a copy of `array`. By default its dtype is the array's."""
         if not isinstance(name, str):
             raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
-        first = Tensor(array)
+        given = as_array("array", array)
+        own = own_dtype("array", given)
+        dtype = own if dtype is None else as_dtype(dtype)
+        # Not from the eager allocator, which would hold on to the memory after the weight is gone.
+        copy = aligned_empty(given.shape, dtype)
+        widens = own.is_float and dtype.is_float and dtype.itemsize > own.itemsize
+        copy[...] = given if dtype is own or widens else cast_array(name, given, dtype)
+        first = leaf_over(Storage(copy), dtype)
         set_aside(array)
         self._parameter = Parameter.over(name, value_storage(first))
         self._parameter.observer = self
