@@ -20,6 +20,7 @@ from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.deferred import Application, Derivative
 from symgrad.ir.ops.overwriting import scatter_set
+from symgrad.ir.ops.reinterpretation import bitcast
 from symgrad.ir.ops.sources import constant, converted, variable
 from symgrad.ir.primitives import Assembly, Gather, View
 from symgrad.ir.types import TensorType
@@ -28,6 +29,7 @@ _CASTS = (conversion.cast, conversion.cast_like)
 _NON_ARITHMETIC = {
     *_CASTS,
     *(
+        bitcast,
         variable,
         constant,
         copy,

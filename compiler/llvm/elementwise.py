@@ -11,6 +11,7 @@ from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
 from symgrad.ir.ops import arithmetic, checks, conversion, logic, special, trigonometry, windows
+from symgrad.ir.ops.reinterpretation import bitcast
 
 
 class Checked(NamedTuple):
@@ -171,6 +172,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     logic.where: _where,
     checks.checked: lambda data, holds, reason: Checked(data, ~holds),
     conversion.cast: _cast,
+    bitcast: Reg.bitcast,
     conversion.checked_index: _checked_index,
     conversion.checked_label: _checked_label,
 }

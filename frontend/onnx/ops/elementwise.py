@@ -12,6 +12,7 @@ from symgrad.ir.ops import arithmetic, hyperbolic, logic, special, trigonometry
 from symgrad.ir.ops.activations import clip
 from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.logic import equal, not_equal, where
+from symgrad.ir.ops.reinterpretation import bitcast
 from symgrad.ir.types import TensorType
 from symgrad.onnx.ops.registry import converts, dtype_of
 
@@ -162,3 +163,12 @@ def _cast_like(
 ) -> Value:
     assert like.dtype is not None
     return in_dtype(data, like.dtype)
+
+
+@converts("BitCast")
+def _bit_cast(data: Value, *, to: int) -> Value:
+    """A bool is a byte that holds 0 or 1."""
+    stored = cast(data, DType.uint8) if data.dtype is DType.bool else data
+    if (dtype := dtype_of(to)) is DType.bool:
+        return not_equal(bitcast(stored, DType.uint8), 0)
+    return bitcast(stored, dtype)

@@ -11,7 +11,7 @@ from symgrad.compiler.llvm.maths.coefficients import ERFC_DENOMINATOR, ERFC_NUME
 from symgrad.compiler.llvm.maths.error_function import ERFC_SLOPE
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.sources import converted
-from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, element_type
 from symgrad.onnx.writing.rules import translates
 
 _EQUIVALENTS = {
@@ -106,6 +106,12 @@ def cast(g: OnnxBuilder, data: OnnxValue, dtype: DType) -> OnnxValue:
         wide >= float(high + 1), high, where(wide <= float(low), low, g.cast(wide, dtype))
     )
     return where(g.op("IsNaN", wide), 0, whole).shaped(data.known_shape)
+
+
+@translates("bitcast")
+def _(g: OnnxBuilder, data: OnnxValue, dtype: DType) -> OnnxValue:
+    g.opset = max(g.opset, 26)
+    return g.node("BitCast", [data], [dtype], to=element_type(dtype))[0]
 
 
 @translates("chain")
