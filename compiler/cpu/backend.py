@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from symgrad.compiler.backend import Backend
+from symgrad.compiler.cpu import integer_products
 from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.costs import CpuCosts
 from symgrad.compiler.cpu.entry import entry_code
@@ -48,8 +49,8 @@ def cpu_backend(
     """`on_unit` gets each unit of kernels as soon as it is emitted, so LLVM can start on it."""
     costs = CpuCosts(machine, scaling)
     return Backend(
-        rules=RULES,
         routines=ROUTINES,
+        rules=[*integer_products.rules_for(machine), *RULES],
         prepacks=True,
         streams_few_rows=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
@@ -151,7 +152,7 @@ def library_units(plan: Plan, machine: Machine) -> list[Unit]:
     libraries: dict[Library, None] = {}
     for stage in (stage for launch in plan.all_launches for stage in launch.kernel.stages):
         if isinstance(stage, Matmul):
-            libraries[Gemm(stage.out.first.buffer.dtype, machine)] = None
+            libraries[Gemm(stage.dtype, machine)] = None
         elif isinstance(stage, Call):
             libraries |= dict.fromkeys(routine_for(stage.node, machine).libraries)
     return [*map(_library_unit, libraries)]
@@ -169,7 +170,7 @@ def _bundled(modules: Sequence[Module]) -> list[Unit]:
 
 def foreseen_units(nodes: Iterable[Node], machine: Machine) -> list[Unit]:
     """Those that `emit` will give for a simplified graph, however it is fused."""
-    dtypes = dict.fromkeys(node.out.dtype for node in nodes if isinstance(node.op, Contraction))
+    dtypes = dict.fromkeys(x.inputs[0].dtype for x in nodes if isinstance(x.op, Contraction))
     return [_library_unit(Gemm(dtype, machine)) for dtype in dtypes]
 
 

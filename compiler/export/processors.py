@@ -19,6 +19,9 @@ _BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 _FEATURE_PATTERNS = {
     "avx512bw": r"vpaddb.*%zmm",
     "avx2": r"vpaddb.*%[yz]mm",
+    "avx512vnni": r"vpdpbusd.*%zmm",
+    "avxvnni": r"\{vex\}\s+vpdpbusd",
+    "dotprod": r"[su]dot\s",
     "f16c": r"vcvtph2ps",
     "neon": r"add\s+v\d+\.16b",
 }
@@ -30,6 +33,20 @@ define <64 x i8> @bytes(<64 x i8> %a, <64 x i8> %b) "min-legal-vector-width"="51
 define <8 x float> @halves(<8 x half> %a) {
   %wide = fpext <8 x half> %a to <8 x float>
   ret <8 x float> %wide
+}
+define i32 @mixed(<64 x i8> %a, <64 x i8> %b) "min-legal-vector-width"="512" {
+  %x = zext <64 x i8> %a to <64 x i32>
+  %y = sext <64 x i8> %b to <64 x i32>
+  %terms = mul <64 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add(<64 x i32> %terms)
+  ret i32 %sum
+}
+define i32 @signed(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %terms = mul <16 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add(<16 x i32> %terms)
+  ret i32 %sum
 }
 """
 _PRINT_ASSEMBLY = """
