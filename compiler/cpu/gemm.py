@@ -146,7 +146,6 @@ class Gemm:
 
         A `Pointer` is a packed operand. `out` and an unpacked `right` have unit column stride.
         `runs` is `(length, stride)`, if an unpacked `left` has its rows in equally spaced groups.
-        The length must be at least `rows`.
         """
         index, k = out.builder.index, self.packed_depth(k)
         left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
@@ -220,14 +219,25 @@ class Gemm:
         """Multiplies one block by strips. The last ones prefetch `following`, if it is packed."""
         builder, step = block.out.builder, self.columns // PREFETCHING_STRIPS
         is_packed = block.right_depth_stride.eq(self.columns)
-        first = (_ceil_div(block.rows, self.rows) - PREFETCHING_STRIPS).max(0) * self.rows
-        runs_ended = builder.variable(builder.constant(0))
-        with builder.loop(0, block.rows, self.rows) as row:
-            strip = block.from_row(row, (block.rows - row).min(self.rows), runs_ended.get())
-            runs_ended.set(runs_ended.get() + (strip.run <= self.rows).to(DType.int64))
-            share = following + (row - first) // self.rows * block.depth * step
-            upcoming = share.where(is_packed & (row >= first), block.right)
+        prefetchers = _ceil_div(block.rows, self.rows).min(PREFETCHING_STRIPS)
+        start, runs_ended = (builder.variable(builder.constant(0)) for _ in range(2))
+        with builder.while_(lambda: start.get() < block.rows):
+            row, ended = start.get(), runs_ended.get()
+            rest = block.from_row(row, block.rows - row, ended)
+            strip = rest._replace(rows=self._strip_height(rest).min(rest.run + block.run))
+            start.set(row + strip.rows)
+            ends = (strip.run <= strip.rows, (strip.run + block.run).eq(strip.rows))
+            runs_ended.set(ended + ends[0].to(DType.int64) + ends[1].to(DType.int64))
+            turn = prefetchers - _ceil_div(rest.rows, self.rows)
+            share = following + turn * block.depth * step
+            upcoming = share.where(is_packed & (turn >= 0), block.right)
             self._multiply_strip(strip._replace(upcoming=upcoming))
+
+    def _strip_height(self, rest: GemmArguments) -> Reg:
+        """Two strips of four rows beat six and two, as two would leave the multipliers idle."""
+        is_unpacked = rest.left_tile_stride.eq(rest.left_row_stride)
+        splits = is_unpacked & (rest.rows > self.rows) & (rest.rows <= 8)
+        return splits.select(4, rest.rows.min(self.rows))
 
     def _multiply_strip(self, strip: GemmArguments) -> None:
         """Multiplies at most `rows` rows: first the full register tiles, then the edge columns."""

@@ -198,13 +198,12 @@ def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
     rows, left, out = matmul.rows, matmul.left, matmul.out
     assert left.strides and out.strides
     length = rows.length
-    is_long_enough = rows.extent.is_uniform and typical(length) >= gemm.rows
-    if not is_long_enough or left.strides[1] != 1 or _must_pack_left(matmul, gemm):
+    if not rows.extent.is_uniform or left.strides[1] != 1 or _must_pack_left(matmul, gemm):
         return matmul
     for axis in matmul.batch:
         is_contiguous = out.first.at.stride(axis.name) == Index.of(length * out.strides[0])
         is_shared = axis.typical > 1 and axis.name not in matmul.right.first.at
-        if is_contiguous and is_shared and length >= gemm.rows:
+        if is_contiguous and is_shared:
             stride = left.first.at.stride(axis.name)
             left, out = (x._replace(first=_at_zero(x.first, axis)) for x in (left, out))
             return replace(

@@ -53,7 +53,7 @@ class GemmArguments(NamedTuple):
         return cls(rows, columns, depth, left, right, out, upcoming, *strides)
 
     def from_row(self, row: Reg, rows: Reg, runs_ended: Reg) -> GemmArguments:
-        """Restricts to `rows` rows, which span at most one gap. `run` counts those before it."""
+        """Restricts to `rows` rows. `run` counts those before the one gap that a kernel skips."""
         return self._replace(
             rows=rows,
             left=self.left + (row * self.left_tile_stride + runs_ended * self.gap),

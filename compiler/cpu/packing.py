@@ -125,6 +125,8 @@ class _FloatPacker(_Packer):
                 ]
                 with builder.loop(0, self.depth, lanes) as top:
                     level = top.min(self.depth - lanes)  # the last square overlaps the one before
+                    for source in sources:  # the next lines, whose start no prefetcher foresees
+                        (source + (level + self.line_stride * len(sources))).prefetch(level=2)
                     square = [(source + level).load(lanes) for source in sources]
                     square += square[: lanes - len(square)]
                     target = self._panel(first) + (level * self.width + line)

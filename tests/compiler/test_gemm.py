@@ -75,8 +75,13 @@ class Routines:
                 out.row_stride,
                 builder.parameter("accumulate").ne(0),
             )
+        builder = module.function("multiply_runs")
+        sizes = list(map(builder.parameter, "mnk"))
+        left, right, out = (self._matrix(builder, role) for role in ("left", "right", "out"))
+        runs = builder.parameter("length"), builder.parameter("stride")
+        gemm.multiply(*sizes, left, right, out.start, out.row_stride, False, runs)
         objects = [object_code(str(each), gemm.machine) for each in (gemm.library(), module)]
-        self._library = Library(objects, ["pack_left", "pack_right", *products])
+        self._library = Library(objects, ["pack_left", "pack_right", "multiply_runs", *products])
 
     def _matrix(self, builder, name):
         start = builder.pointer_parameter(name, self.gemm.dtype)
@@ -261,6 +266,16 @@ def test_a_long_sum_stays_accurate(routines):
     exact = left.astype(np.longdouble) @ right.astype(np.longdouble)
     error = abs(routines.product(left, right) / exact - 1)
     assert error.max() < 10 * np.finfo(routines.dtype).eps
+
+
+def test_left_rows_in_runs_of_any_length(routines):
+    n, k = routines.gemm.columns + 1, 5
+    for length, count in itertools.product(range(1, 9), range(1, 8)):
+        image, right = routines.integers(count, length + 2, k), routines.integers(k, n)
+        out = np.empty((count * length, n), routines.dtype)
+        arguments = image[0], right, out, length, (length + 2) * k
+        routines._call("multiply_runs", *out.shape, k, *arguments)
+        assert np.array_equal(out, image[:, :length].reshape(-1, k) @ right)
 
 
 @pytest.mark.parametrize("accumulate", [False, True])
