@@ -43,7 +43,7 @@ lint: .venv-lint/bin/python
 	.venv-lint/bin/lint-imports --no-cache
 
 # For example: make bench ARGS="mlp --only symgrad,jax"
-bench: .venv-peers/.installed .venv-pytensor/.installed
+bench: .venv-peers/.installed .venv-pytensor/.installed .venv-llama
 	@.venv-peers/bin/python -m benchmarks $(ARGS)
 
 # Downloads four pretrained models. For example: make check-models ARGS=minilm
@@ -63,6 +63,11 @@ check-platforms:
 .venv-pytensor/.installed: | .venv-pytensor/bin/python
 	.venv-pytensor/bin/pip install -q "pytensor>=3,<4" numba
 	touch $@
+
+# llama.cpp comes from conda-forge, unless one is on the PATH. Without either it is left out.
+.venv-llama:
+	-@command -v llama-bench >/dev/null || ! command -v micromamba >/dev/null || \
+		micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge 'llama.cpp=*=cpu*' >&2
 
 # For a machine with an NVIDIA GPU. It installs into .venv-gpu only if PYTHON lacks something.
 gpu-check: .gpu-site

@@ -1,5 +1,8 @@
 """A Llama-style language model with a key/value cache and LoRA, for chat.py."""
 
+import itertools
+import operator
+
 import numpy as np
 from llama_files import Checkpoint, Config
 
@@ -17,7 +20,7 @@ class Linear(nn.Module):
         super().__init__()
         self.path, self.bias, self.adapter = path, None, None
         name, dtype = f"{path}.weight", "float32" if width == "int8" else width
-        self.weight = nn.Weight(name, checkpoint.take(name).astype(dtype, copy=False))
+        self.weight = nn.Weight(name, checkpoint.take(name), dtype=dtype)
         if f"{path}.bias" in checkpoint.left:
             self.bias = vector(checkpoint, f"{path}.bias")
         if width == "int8":  # matrix by matrix, so that the floats are never all in memory
@@ -30,7 +33,7 @@ class Linear(nn.Module):
 
 
 def vector(checkpoint, name):
-    return nn.Weight(name, checkpoint.take(name).astype("float32"))
+    return nn.Weight(name, checkpoint.take(name), dtype="float32")
 
 
 def rotary_embedding(positions, frequencies):
@@ -96,6 +99,10 @@ class Llama(nn.Module):
         checkpoint.check_all_taken("lm_head.weight", "rotary_emb.inv_freq")
         self.freeze()
 
+    def projections(self):
+        """The `Linear` layers of the blocks."""
+        return [x for block in self.blocks for x in vars(block).values() if isinstance(x, Linear)]
+
     def forward(self, tokens, start=0, attend=grouped_attention):
         """`tokens` is (batch, time), and its first column stands at the position `start`."""
         rotate = rotary_embedding(start + sym.arange(tokens.shape[1]), self.config.frequencies)
@@ -109,7 +116,8 @@ class Decoder:
     """Feeds a model tokens, and keeps their keys and values in parameters, written in place."""
 
     def __init__(self, model, context, target="llvm"):
-        self.context, self.length = min(context, model.config.longest), 0
+        self.context = min(context, model.config.longest)
+        self.held = []  # the tokens whose keys and values are in the cache
         tokens = sym.Variable("tokens", (1, "time"), "int64")
         start, last = (sym.Variable(name, (), "int64") for name in ("start", "last"))
         room, updates = self.context + SHORTEST_CHUNK, {}
@@ -128,21 +136,28 @@ class Decoder:
         self.step = sg.compile(logits, [tokens, start, last], updates=updates, target=target)
 
     def feed(self, tokens):
-        """Appends tokens to the `length` that it holds, and returns the logits of the next."""
-        if not 0 < len(tokens) <= self.context - self.length:
-            total = self.length + len(tokens)
-            raise ValueError(f"there are {total} tokens, and the context holds 1 to {self.context}")
+        """Appends tokens to those that it holds, and returns the logits of the next."""
+        if (total := len(self.held) + len(tokens)) > self.context:
+            raise ValueError(f"there are {total} tokens, and the context holds {self.context}")
         for at in range(0, len(tokens), LONGEST_CHUNK):
             chunk = tokens[at : at + LONGEST_CHUNK]
             # No token sees the padding, which comes after it, and later tokens overwrite that.
             padding = [0] * (SHORTEST_CHUNK - len(chunk)) if len(chunk) > 1 else []
-            arguments = [[*chunk, *padding]], self.length, len(chunk) - 1
+            arguments = [[*chunk, *padding]], len(self.held), len(chunk) - 1
             logits = self.step(*(np.array(argument, "int64") for argument in arguments))
-            self.length += len(chunk)
+            self.held += chunk
         return logits
 
+    def rewind(self, length):
+        """Forgets all tokens but the first `length`."""
+        del self.held[length:]
+
     def generate(self, prompt, choose=np.argmax):
-        """Yields the tokens that follow those that it holds and `prompt`, until it is full."""
-        yield (token := int(choose(self.feed(prompt))))
-        while self.length < self.context:
+        """Yields the tokens that follow a list of them, until the context is full.
+
+        As much of the prompt's start as is in the cache already is not computed again.
+        """
+        self.rewind(sum(itertools.takewhile(bool, map(operator.eq, self.held, prompt[:-1]))))
+        yield (token := int(choose(self.feed(prompt[len(self.held) :]))))
+        while len(self.held) < self.context:
             yield (token := int(choose(self.feed([token]))))
