@@ -6,6 +6,7 @@ import sys
 import click
 
 from benchmarks import catalogue, report
+from benchmarks.bandwidth import measure_bandwidth
 from benchmarks.contenders import CONTENDERS
 from benchmarks.method import Settings, compare
 from symgrad.compiler.cpu.peak import measure_peak
@@ -16,7 +17,7 @@ SECONDS = click.FloatRange(min=0, min_open=True)
 
 
 def parse_benchmarks(context, parameter, specs):
-    groups = {"scientific": catalogue.scientific_names()}
+    groups = {"scientific": catalogue.scientific_names(), "language": catalogue.language_names()}
     specs = [member for spec in specs for member in groups.get(spec, [spec])]
     try:
         return [catalogue.find(spec) for spec in specs or catalogue.everything()]
@@ -53,19 +54,21 @@ def main(benchmarks, only, **options):
     """Runs BENCHMARKS, by default all, and prints Markdown tables.
 
     Sizes may follow a name, as in mlp:batch=100,hidden=500, and mlp:odd has sizes that are
-    multiples of no vector width. The name scientific stands for all the scientific programs.
+    multiples of no vector width. The names scientific and language each stand for a group.
     The run fails if symgrad does, or if the contenders' first results disagree.
     """
     if sys.platform != "linux":
         raise click.ClickException("the benchmarks need Linux, to pin threads and measure memory")
     settings = Settings(**options)
     keep_to_cores(settings.threads)
-    results, peaks = {}, []
+    results, peaks, bandwidths = {}, [], []
     for benchmark in benchmarks:
         peaks.append(measure_peak(settings.threads))
+        if benchmark.setting("bytes_read", None):
+            bandwidths.append(measure_bandwidth(settings.threads))
         entries = [entry for entry in benchmark.entries() if entry.contender in only]
         results[benchmark] = compare(benchmark, entries, settings)
-    print(report.markdown(results, max(peaks), settings))
+    print(report.markdown(results, max(peaks), settings, max(bandwidths, default=None)))
     if any(result.fails_run for each in results.values() for result in each):
         sys.exit(1)
 

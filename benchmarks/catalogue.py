@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import benchmarks
-from benchmarks import micro, pretrained, programs, scientific, workloads
+from benchmarks import language, micro, pretrained, programs, scientific, workloads
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.protocol import NoResult
 
@@ -148,6 +148,25 @@ class Program(Micro):
     package = programs
 
 
+class Language(Micro):
+    package = language
+    may_cancel = True
+    CHECKED_CALLS, MOST_WINDOWS = 1, 7  # a call takes about a second
+    BOUNDS_MEMORY = True  # by the first peer's, whose weights are as wide
+
+    def make_files(self):
+        """Should this fail, the contenders say so."""
+        script, formats = f"{language.__name__}.support.files", self.setting("GGUF", [])
+        command = [sys.executable, "-m", script, self.module.REPOSITORY, *formats]
+        subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=False)
+
+    def prepare(self, entry):
+        from benchmarks.language.support.files import folder_of
+
+        build = self.module.VERSIONS[entry](folder_of(self.module.REPOSITORY))
+        return functools.partial(build, *self.problem())
+
+
 class Scientific(Benchmark):
     package = scientific
     tolerance, may_cancel = 1e-8, True
@@ -184,9 +203,9 @@ class Study(Micro):
 def _kinds():
     found = {
         module.name: kind
-        for kind in (Workload, Pretrained, Program, Scientific, Micro)
+        for kind in (Workload, Pretrained, Language, Program, Scientific, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
-        if module.name != "__main__"
+        if module.name not in ("__main__", "support")
     }
     found["serving"] = Serving
     return found | dict.fromkeys(("recomputation", "scaling", "depth", "writes"), Study)
@@ -202,6 +221,10 @@ def workload_names():
 
 def scientific_names():
     return [name for name, kind in _kinds().items() if kind is Scientific]
+
+
+def language_names():
+    return [name for name, kind in _kinds().items() if kind is Language]
 
 
 def everything():

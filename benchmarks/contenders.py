@@ -62,6 +62,7 @@ CONTENDERS = {
     ),
     "onnxruntime": Contender(("onnxruntime",), ".venv-peers", runner="with_onnxruntime"),
     "openvino": Contender(("openvino",), ".venv-peers"),
+    "llama.cpp": Contender((), ".venv-peers"),  # a shared library, which says if it is missing
     "numpy": Contender(("numpy",)),
 }
 

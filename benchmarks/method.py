@@ -67,7 +67,8 @@ def compare(benchmark, entries, settings):
             with result.noting_excuse():
                 processes[result.entry] = _start(benchmark, result, settings, stack)
         if benchmark.setting("SAME_RESULTS", True):
-            check_agreement(_standing(results), benchmark.tolerance, benchmark.may_cancel)
+            tolerance = benchmark.setting("TOLERANCE", benchmark.tolerance)
+            check_agreement(_standing(results), tolerance, benchmark.may_cancel)
 
         print(f"{benchmark}: timing", file=sys.stderr)
         for _ in range(min(settings.windows, benchmark.setting("MOST_WINDOWS", math.inf))):

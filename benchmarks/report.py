@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.catalogue import Scientific, Serving, Study, Workload
 from symgrad.runtime import native
 
-MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold")
+MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold", "Growth")
 STUDY_COLUMNS = ("Call", "Spread", "Relative", "First call, cold", "Relative")
 WORKLOAD_COLUMNS = (
     *("Step", "Spread", "Speed", "Share of floor"),
@@ -18,10 +18,11 @@ WORKLOAD_COLUMNS = (
 )
 
 
-def markdown(results, peak, settings):
-    """`results` maps each benchmark to its results, and `peak` is in operations a second."""
+def markdown(results, peak, settings, bandwidth=None):
+    """`results` maps each benchmark to its results. The rates are operations and bytes a second."""
     programs = {key: each for key, each in results.items() if isinstance(key, Scientific)}
-    sections = [_section(key, each, peak) for key, each in results.items() if key not in programs]
+    others = ((key, each) for key, each in results.items() if key not in programs)
+    sections = [_section(key, each, peak, bandwidth) for key, each in others]
     sections += [_scientific(programs)] if programs else []
     return "\n\n".join([_preamble(results, peak, settings), *sections])
 
@@ -48,7 +49,7 @@ def _processor():
     return f"{model[1] if model else platform.machine()} ({native.host().cpu})"
 
 
-def _section(benchmark, results, peak):
+def _section(benchmark, results, peak, bandwidth):
     lines = [f"### {benchmark}", "", benchmark.summary, ""]
     if not results:
         return "\n".join([*lines, "None of the chosen contenders takes part."])
@@ -71,10 +72,45 @@ def _section(benchmark, results, peak):
             cells = _study_cells(result, result if base.excuse else base)
         else:
             cells = _timing_cells(result, min(peers, default=None))
-            cells += [_start(result.cold)] if floor is None else _workload_cells(result, floor)
+            cells += _micro_cells(result) if floor is None else _workload_cells(result, floor)
         rows.append((str(result.entry), *cells))
     second = _serving(results) if isinstance(benchmark, Serving) else _writes(benchmark, results)
-    return "\n".join([*lines, *_table(rows), *second, *excuses])
+    return "\n".join(
+        [*lines, *_table(rows), *second, *_verdicts(benchmark, results, bandwidth), *excuses]
+    )
+
+
+def _verdicts(benchmark, results, bandwidth):
+    """A table of rates, and a line for each target, for a benchmark that states them."""
+    standing = [result for result in results if not result.excuse]
+    tokens, bytes_read = (benchmark.setting(name, None) for name in ("tokens", "bytes_read"))
+    operands = benchmark.problem() if tokens or bytes_read else ()
+    rates, shares = {}, {}
+    if tokens:
+        rates["Tokens/s"] = [f"{tokens(*operands) / each.seconds:.1f}" for each in standing]
+    if bytes_read and bandwidth:
+        shares = {x.entry: bytes_read(x.entry, *operands) / x.seconds / bandwidth for x in standing}
+        rates["GB/s"] = [f"{share * bandwidth / 1e9:.1f}" for share in shares.values()]
+        rates[f"Share of {bandwidth / 1e9:.1f} GB/s"] = [f"{x:.0%}" for x in shares.values()]
+    rows = [("Contender", *rates), ("---", *["---:"] * len(rates))]
+    rows += zip((str(result.entry) for result in standing), *rates.values(), strict=True)
+    lines = ["", *_table(rows)] if rates else []
+
+    peers = [result for result in standing if not result.is_ours]
+    for ours in (result for result in standing if result.is_ours):
+        targets = {}
+        if peers and (speed := benchmark.setting("REQUIRED", None)):
+            targets[f"reach {speed:g}x"] = min(x.seconds for x in peers) / ours.seconds >= speed
+        if peers and benchmark.setting("BOUNDS_MEMORY", False):
+            is_smaller = ours.memory.growth <= peers[0].memory.growth
+            targets[f"grow by no more than {peers[0].entry}"] = is_smaller
+        if shares and (share := benchmark.setting("REQUIRED_BANDWIDTH", None)):
+            targets[f"reach {share:.0%} of the bandwidth"] = shares[ours.entry] >= share
+        verdicts = [
+            f"{target}: {'met' if is_met else 'short'}" for target, is_met in targets.items()
+        ]
+        lines += ["", f"Targets of {ours.entry}: {'; '.join(verdicts)}."] if verdicts else []
+    return lines
 
 
 def _scientific(programs):
@@ -157,6 +193,10 @@ def _study_cells(result, base):
     call, spread, _ = _timing_cells(result, None)
     ratios = result.seconds / base.seconds, result.cold[0].seconds / base.cold[0].seconds
     return [call, spread, f"{ratios[0]:.2f}", _start(result.cold), f"{ratios[1]:.2f}"]
+
+
+def _micro_cells(result):
+    return [_start(result.cold), _megabytes(result.memory.growth)]
 
 
 def _workload_cells(result, floor):

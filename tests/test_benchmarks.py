@@ -18,6 +18,7 @@ from benchmarks.catalogue import Entry
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.frameworks import symgrad_namespace
 from benchmarks.frameworks.with_symgrad import training_step
+from benchmarks.language.support import llama_cpp
 from benchmarks.method import Result, Settings, check_agreement, compare, relative_error
 from benchmarks.process import Process
 from benchmarks.protocol import Memory, NoResult, Start
@@ -60,7 +61,7 @@ def test_command_prints_a_full_row_for_each_entry():
     rows = [line[2:-2].split(" | ") for line in lines if line.startswith(("| symgrad", "| numpy"))]
     names = ["symgrad", "symgrad", "numpy", "symgrad, by position", "symgrad, by keyword"]
     assert [row[0] for row in rows] == names
-    assert [len(list(filter(None, row))) for row in rows] == [8, 5, 5, 4, 4]  # speed needs a peer
+    assert [len(list(filter(None, row))) for row in rows] == [8, 6, 6, 5, 5]  # speed needs a peer
 
 
 def test_a_study_sets_each_version_against_its_baseline():
@@ -178,6 +179,26 @@ def test_the_time_of_a_write_leaves_out_the_copy_of_the_carry():
     ]
     text = report.markdown({study: results}, 1e9, QUICK)
     assert "| carry | 20.0 ns | 30.0 ns | 1.50 |\n\n" in text
+
+
+def test_a_language_model_gets_rates_and_a_verdict_on_each_target():
+    decoding = catalogue.find("smollm2_int8:tokens=50")
+    results = [
+        Result(entry, [Start(1.0, [], {})], [], [seconds], Memory(1e9, growth))
+        for entry, seconds, growth in zip(decoding.entries(), (0.5, 0.6), (2e8, 1e8), strict=True)
+    ]
+    text = report.markdown({decoding: results}, 1e9, QUICK, bandwidth=20e9)
+    assert "| symgrad, int8 | 500 ms | 0% | 1.20x | 1.00 s | 200 MB |" in text
+    assert "| symgrad, int8 | 100.0 | 13.5 | 67% |" in text
+    assert "reach 1x: met; grow by no more than llama.cpp, Q8_0: short; reach 70% of the" in text
+    assert text.endswith("bandwidth: short.")
+
+
+def test_llama_cpp_is_left_out_by_name_where_it_is_missing(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(llama_cpp, "ROOT", tmp_path)
+    with pytest.raises(NoResult, match=r"missing: llama\.cpp is neither on the PATH"):
+        catalogue.find("smollm2_prompt").module.VERSIONS["llama.cpp", "F32"](tmp_path)
 
 
 def test_serving_sets_each_figure_against_the_best_peer_at_it():

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, Model
 
 FOLDER = platformdirs.user_cache_path("symgrad-models")
 
@@ -60,4 +60,4 @@ def _export(model, path):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MODELS:
-        print(onnx_file(MODELS[name]))
+        print(onnx_file(MODELS.get(name, Model(name))))
