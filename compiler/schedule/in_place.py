@@ -121,8 +121,23 @@ class _Agenda:
             if not self.waits_for[follower]:
                 heapq.heappush(self._queue, self._priorities[follower])
 
-    def postpone(self, statement: Statement) -> None:
-        self._set_turn(statement, len(self._phase))
+    def postpone(self, statements: Collection[Statement]) -> None:
+        """Runs them as late as can be. What is made from sources for their sake comes later still.
+
+        So a weight that is converted for a later product stays with it, and the two can fuse.
+        """
+        from_sources: dict[Statement, None] = {}
+        for statement in self._phase:
+            is_movable = statement.has_loop_body and not statement.can_fail
+            if is_movable and self.waits_for[statement] <= from_sources.keys():
+                from_sources[statement] = None
+        late = _reached(statements, self._followers.__getitem__)
+        for statement in reversed(from_sources):
+            if (followers := self._followers[statement]) and followers <= late:
+                late.add(statement)
+                self._set_turn(statement, len(self._phase) + 1)
+        for statement in statements:
+            self._set_turn(statement, len(self._phase))
 
     def hasten(self, needed: Collection[Statement], before: Statement) -> None:
         """Runs some statements, and all that they wait for, in the turn of a later one."""
@@ -180,9 +195,9 @@ class _Scheduler:
     def schedule(self, phase: Sequence[Statement]) -> None:
         self.phases.append([])
         agenda, elided = _Agenda(phase), set[Statement]()
-        for statement in phase if self._needs_barrier else ():
-            if self._undecided.get(statement.write.buffer) in self._parameters:
-                agenda.postpone(statement)  # so that little is cut off by the barrier
+        writes = [s for s in phase if self._undecided.get(s.write.buffer) in self._parameters]
+        if writes and self._needs_barrier:
+            agenda.postpone(writes)  # so that little is cut off by the barrier
         for statement in agenda:
             if self._undecided.pop(statement.write.buffer, None) and self._clear(statement, agenda):
                 elided.add(statement)

@@ -274,3 +274,11 @@ def test_written_values_can_be_recomputed_under_a_memory_limit():
         h = sym.set_item(sym.tanh(h @ x / 16), STEPS, 0.0)
     limited = sg.compile(sg.grad(sym.sum(h * h), x), memory_limit=4e6)
     assert limited.peak_memory() <= 4e6
+
+
+def test_a_weight_is_widened_beside_its_product_after_a_write():
+    cache, at = sym.Variable("cache", init=np.ones((8, 256), "f")), sym.Variable("at", (), "int64")
+    narrow = sym.Variable("narrow", init=np.ones((4096, 256), "float16"))
+    written = sym.dynamic_update_slice(cache, sym.Variable("row", (1, 256), "float32"), [at])
+    y = sym.cast(narrow, "float32") @ sym.sum(written, axis=0)
+    assert sg.compile(y, updates={cache: written}).peak_memory() < 4096 * 256
