@@ -122,6 +122,8 @@ class FusedRoutine(Routine, Composition):
     """
 
     core_rank: int = MAX_RANK
+    widens: Container[str] = ()
+    """The inputs that it can read as 16-bit floats, so that it converts only what it uses."""
 
     @property
     def is_offered(self) -> bool:

@@ -8,15 +8,17 @@ from dataclasses import replace
 
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir import primitives
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.barriers import barrier, milestone
 from symgrad.ir.ops.collectives import Collective
+from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import padded_slice
 from symgrad.ir.primitives import Primitive
 from symgrad.ir.step import Step
-from symgrad.ir.types import Ints
+from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.recomputation.phases import phases, repeated_nodes
 
 
@@ -106,9 +108,7 @@ class Listing:
                 for read, part in zip(reads, op.parts(whole, node), strict=True):
                     self._loops(node, None, part.shape, [read], Access(buffer, part))
             case primitives.Gather():
-                table, layout = (
-                    _whole(self._copied(node.inputs[0])) if reads[0].buffer.is_counter else reads[0]
-                )
+                table, layout = self._addressable(reads[0], node.inputs[0])
                 picked = Access(table, layout.indexed(node.attrs["axis"], shape))
                 self._loops(node, op, shape, [picked, _broadcast(reads[1], shape)], out)
             case primitives.Scatter():
@@ -127,6 +127,8 @@ class Listing:
                 self.phases[-1].append(replace(matmul, is_repeated=node in self._repeated))
             case primitives.Routine() if buffer.size == 0:
                 pass
+            case primitives.FusedRoutine():
+                self.phases[-1].append(self._fused(node, op, reads))
             case primitives.Routine():
                 runs = math.prod(node.inputs[0].shape[: -op.core_rank])
                 buffers = [*map(self._dense, node.inputs), buffer]
@@ -137,9 +139,33 @@ class Listing:
                 results = tuple(self._homes[value] for value in node.outputs)
                 self.phases[-1].append(Statement(node, op, (), operands, results))
 
+    def _fused(self, node: Node, op: primitives.FusedRoutine, reads: list[Access]) -> Statement:
+        inputs = [*node.inputs]
+        for at, (role, value) in enumerate(zip(node.roles, node.inputs, strict=True)):
+            if role in op.widens and (stored := self._before_widening(value)):
+                known = TensorType(value.shape, stored.buffer.dtype)
+                reads[at], inputs[at] = stored, Value(value.node, value.index, known)
+        strided = tuple(map(self._addressable, reads, node.inputs))
+        return Statement(node.with_inputs(inputs), op, (), strided, (self._homes[node.out],))
+
+    def _before_widening(self, value: Value) -> Access | None:
+        """Where its elements lie as 16-bit floats, if it is a view of a cast from those."""
+        node, op = value.node, value.node.op
+        if op is cast and value.dtype is DType.float32 and node.inputs[0].dtype.is_half:
+            return self._unpadded(node.inputs[0])
+        if not isinstance(op, primitives.View) or op in (barrier, padded_slice):
+            return None
+        stored = self._before_widening(node.inputs[0])
+        if stored is None or (layout := op.restride(stored.layout, node)) is None:
+            return None
+        return Access(stored.buffer, layout)
+
     def _unpadded(self, value: Value) -> Access:
         home = self._homes[value]
         return _whole(self._copied(value)) if home.layout.bounds else home
+
+    def _addressable(self, home: Access, value: Value) -> Access:
+        return _whole(self._copied(value)) if home.buffer.is_counter else home
 
     def _dense(self, value: Value) -> Buffer:
         """A buffer that holds a value in row-major order, and nothing else."""

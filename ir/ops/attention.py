@@ -1,62 +1,58 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention: its arguments, and how they become those of its implementations."""
 
-import itertools
-import math
-from collections.abc import Iterator
+from typing import Annotated
 
-from symgrad.ir import body  # as a module, since it imports the operators in turn
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
-from symgrad.ir.dtype_rules import Domain, floats, promote
+from symgrad.ir.dtype_rules import Domain, promote
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import chain
-from symgrad.ir.ops.length_arithmetic import applied, as_float, counting_dtype, weak
-from symgrad.ir.ops.logic import equal, where
-from symgrad.ir.ops.products import matmul
-from symgrad.ir.ops.reductions import exp_shift, reduce_sum, sum_
-from symgrad.ir.ops.sources import iota
-from symgrad.ir.ops.special import exp, sqrt
-from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis, transpose
-from symgrad.ir.registry import OPERATORS
-from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts, same_shape
-from symgrad.ir.sizes import greatest, is_symbolic, least
-from symgrad.ir.types import TensorType
+from symgrad.ir.ops.arithmetic import maximum, minimum
+from symgrad.ir.ops.composed_attention import Operands, composed_attention
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.draws import Draws, lengths_of, tie_stream
+from symgrad.ir.ops.fused_attention import attention_by_routine, suits_routine
+from symgrad.ir.ops.length_arithmetic import counting_dtype
+from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts
+from symgrad.ir.streams import Seed, new_stream
+from symgrad.ir.types import Shape, TensorType, is_known
 
-_MOST_SCORES = 512 * 512  # per head; up to here, storing scores beats recomputing them
-_BLOCK = 128  # queries
-_SHORTEST_BAND, _SHORTEST_LOOP = 64, 512
-_BAND_COUNTS = 4, 3, 2  # each band is compiled on its own
-_ALIGNED = 16  # keys, so that a band's rows are whole vectors
-
-Operands = dict[str, Value]
+_POSITIONS = "offset", "key_length"
 
 
-@composition(same_shape, floats, public=False)
-def attention_weights(scores: Value) -> Value:
-    """`softmax` along the last axis, except that a row of nothing but `-inf` gives zeros."""
-    weights = exp(scores - exp_shift(scores, scores.ndim - 1))
-    total = reduce_sum(weights, scores.ndim - 1)
-    return weights * where(equal(total, 0), 0, 1 / total)
-
-
-@attention_weights.gradient_of("scores")
-def _(g: Value, out: Value, scores: Value) -> Value:
-    return chain(g - sum_(chain(g, out), -1, keepdims=True), out)
+def _leading_shape(q: Shape, k: Shape, v: Shape, grouped: bool) -> Shape:
+    if not grouped:
+        return broadcast_shapes(q[:-2], k[:-2], v[:-2])
+    *outer, groups = broadcast_shapes(k[:-2], v[:-2])
+    if is_known(q[-3]) and is_known(groups) and (groups == 0 or q[-3] % groups != 0):
+        raise TypeMismatch(f"{q[-3]} query heads do not split among {groups} key heads")
+    return broadcast_shapes(q[:-2], (*outer, 1))
 
 
 def _attention_shapes(t: Typing) -> None:
+    if not 0 <= t.attrs["dropout"] < 1:
+        raise TypeMismatch("dropout must be at least 0 and less than 1")
+    if "offset" in t.roles and not t.attrs["causal"]:
+        raise TypeMismatch("offset moves the causal mask: pass causal=True, or use key_length")
     q, k, v = t["q"].shape, t["k"].shape, t["v"].shape
-    if any(shape is not None and len(shape) < 2 for shape in (q, k, v)):
+    ranks = [len(shape) for shape in (q, k, v) if shape is not None]
+    if any(rank < 2 for rank in ranks):
         raise TypeMismatch("q, k and v each need an axis of positions and one of features")
+    if t.attrs["grouped"] and 2 in ranks:
+        raise TypeMismatch("with grouped=True, q, k and v each need an axis of heads")
     if q is None or k is None or v is None:
         return
     features, keys = same_dim(q[-1], k[-1]), same_dim(k[-2], v[-2])
     t["q"].unify_shape((*q[:-1], features))
     t["k"].unify_shape((*k[:-2], keys, features))
     t["v"].unify_shape((*v[:-2], keys, v[-1]))
-    batch = broadcast_shapes(q[:-2], k[:-2], v[:-2])
+    batch = _leading_shape(q, k, v, t.attrs["grouped"])
     if (mask := t["mask"].shape) is not None:
         check_broadcasts(mask, (*batch, q[-2], keys))
+    for role in _POSITIONS:
+        if (shape := t[role].shape) is not None:
+            check_broadcasts(shape, batch)
     t.out.unify_shape((*batch, q[-2], v[-1]))
 
 
@@ -68,64 +64,42 @@ def _attention_dtypes(t: Typing) -> None:
     if mask.dtype and mask.dtype.is_float:
         operands.append(mask)
     promote(operands, t.out, Domain.FLOATS)
+    for role in _POSITIONS:
+        if (dtype := t[role].dtype) and not dtype.is_integer:
+            raise TypeMismatch(f"{role} holds integers, not {dtype}")
+        t[role].wanted = t[role].fallback = DType.int64
+    if t.attrs["dropout"]:
+        tie_stream(t)
 
 
-def _attend(given: Operands, scale: float | None) -> Value:
-    features = as_float(greatest(given["q"].shape[-1], 1))
-    factor = weak(1 / applied(sqrt, features) if scale is None else scale)
-    scores = matmul(given["q"], given["k"], transpose_b=True) * factor
-    if (mask := given.get("mask")) is not None:
-        scores = scores + mask if mask.dtype.is_float else where(mask, scores, -math.inf)
-    if (positions := given.get("positions")) is not None:
-        scores = where(iota(scores.shape[-1], positions.dtype) <= positions, scores, -math.inf)
-    return matmul(attention_weights(scores), given["v"])
+def _in_groups(x: Value, groups: int, size: int) -> Value:
+    """Splits an axis of query heads into `groups` of `size`."""
+    if x.ndim < 3:
+        return x
+    heads = (1, 1) if x.shape[-3] == 1 else (groups, size)
+    return reshape_to(x, (*x.shape[:-3], *heads, *x.shape[-2:]))
 
 
-def _attend_in_blocks(rows: Operands, shared: Operands, size: int, scale: float | None) -> Value:
-    """Attends in a loop over blocks of `size` queries, whose gradient recomputes each block.
+def _positions(offset: Value | None, length: Value | None, queries: int, keys: int) -> Operands:
+    """Clips both to where they make a difference, which also keeps sums of them in range."""
 
-    `rows` are the operands that have a row per query, and `shared` the others.
-    """
-    queries = rows["q"].shape[-2]
+    def clipped(x: Value, low: int) -> Value:
+        narrow = cast(minimum(maximum(x, low), keys), counting_dtype(queries + keys))
+        return reshape_to(narrow, (*x.shape, 1, 1))
 
-    def blocks(x: Value) -> Value:
-        cut = reshape_to(x, (*x.shape[:-2], queries // size, size, x.shape[-1]))
-        return transpose(cut, (x.ndim - 2, *range(x.ndim - 2), x.ndim - 1, x.ndim))
-
-    def iteration(*parameters: Value) -> list[Value]:
-        return [_attend(dict(zip([*rows, *shared], parameters, strict=True)), scale)]
-
-    stacks = [*map(blocks, rows.values())]
-    types = [TensorType(x.shape[1:], x.dtype) for x in stacks] + [x.type for x in shared.values()]
-    out = OPERATORS["scan"](
-        *stacks,
-        *shared.values(),
-        bodies=(body.body_of(types, iteration),),
-        carries=0,
-        scanned=len(stacks),
-    )
-    in_order = transpose(out, (*range(1, out.ndim - 2), 0, out.ndim - 2, out.ndim - 1))
-    return reshape_to(in_order, (*out.shape[1:-2], queries, out.shape[-1]))
+    found = {} if length is None else {"length": clipped(length, 0)}
+    if offset is not None:
+        found["offset"] = clipped(offset, -queries)
+        found["length"] = minimum(found["offset"] + queries, found.get("length", keys))
+    return found
 
 
-def _bands(queries: int, causal: bool, unit: int, shortest: int) -> Iterator[tuple[int, int]]:
-    """Splits queries into ranges of whole `unit`s. A causal band skips keys past its end."""
-    # Each count that a symbolic length reaches costs a variant, so it has fewer to choose from.
-    counts = _BAND_COUNTS[::2] if is_symbolic(queries) else _BAND_COUNTS
-    count = next((n for n in counts if causal and queries >= n * shortest), 1)
-    bounds = [queries // unit * band // count * unit for band in range(count)]
-    return itertools.pairwise([*bounds, queries])
-
-
-def _first_keys(operands: Operands, count: int) -> Operands:
-    axes = {"k": -2, "v": -2, "mask": -1}
-    return {
-        role: slice_axis(x, axes[role], 0, least(count, x.shape[axes[role]])) if role in axes else x
-        for role, x in operands.items()
-    }
-
-
-@composition(_attention_shapes, _attention_dtypes)
+@composition(
+    _attention_shapes,
+    _attention_dtypes,
+    output_count=lambda attrs: 2 if attrs["dropout"] else 1,
+    state=lambda attrs: [("stream", 1)] if attrs["dropout"] else [],
+)
 def attention(
     q: Value,
     k: Value,
@@ -133,35 +107,42 @@ def attention(
     mask: Value | None = None,
     causal: bool = False,
     scale: float | None = None,
-) -> Value:
+    *,
+    grouped: bool = False,
+    offset: Value | None = None,
+    key_length: Value | None = None,
+    dropout: float = 0.0,
+    seed: Seed = -1,
+    stream: Annotated[Value | None, new_stream(unless_off="dropout")] = None,
+    result: TensorType,
+) -> list[Value]:
     """`softmax(scale * q @ k.T + mask) @ v`, on (..., length, dim), as in PyTorch.
 
     Leading axes, such as the heads, broadcast. `scale` defaults to `1 / sqrt(dim)`. `mask`
     broadcasts to (..., queries, keys): a bool one is true where a query may attend, and a float one
     is added. With `causal`, query i also sees no key after key i. A query that sees no key gives
-    zeros. Past 512 x 512 scores a head, queries go in blocks, and memory is linear in the length.
+    zeros. Memory is linear in the length.
+
+    With `grouped`, `k` and `v` have fewer heads than `q` on axis -3, and each serves that many
+    consecutive query heads. `dropout` is the chance that a weight is zeroed, on every call.
+
+    For a key/value cache of fixed capacity, `offset` and `key_length` are integers that broadcast
+    to the leading axes. With `causal`, query i sees the keys up to `offset + i`. Keys from
+    `key_length` or `offset + queries` on are ignored, whatever they hold.
     """
-    queries, keys = q.shape[-2], k.shape[-2]
-    rows, shared = {"q": q}, {"k": k, "v": v}
+    *batch, queries, _ = shape = lengths_of(result)
+    given = {"q": q, "k": k, "v": v} | _positions(offset, key_length, queries, k.shape[-2])
     if mask is not None:
-        mask = reshape_to(mask, (1,) * (2 - mask.ndim) + mask.shape)
-        (shared if mask.shape[-2] == 1 else rows)["mask"] = mask
-    if causal:
-        rows["positions"] = reshape_to(iota(queries, counting_dtype(queries, keys)), (queries, 1))
-
-    def band(start: int, stop: int, block: int | None = None) -> Value:
-        own = {role: slice_axis(x, -2, start, stop - start) for role, x in rows.items()}
-        own, seen = (_first_keys(group, stop if causal else keys) for group in (own, shared))
-        if block is None:
-            return _attend(own | seen, scale)
-        return _attend_in_blocks(own, seen, block, scale)
-
-    if queries * keys <= _MOST_SCORES or queries <= _BLOCK:
-        parts = [band(*ends) for ends in _bands(queries, causal, _ALIGNED, _SHORTEST_BAND)]
-    else:
-        # A symbolic remainder keeps two queries, or else 0 and 1 would each need a variant.
-        whole = (queries - 2 * is_symbolic(queries)) // _BLOCK * _BLOCK
-        parts = [band(*ends, _BLOCK) for ends in _bands(whole, causal, _BLOCK, _SHORTEST_LOOP)]
-        if whole < queries:
-            parts.append(band(whole, queries, queries - whole))
-    return concatenate(parts, axis=-2)
+        given["mask"] = reshape_to(mask, (1,) * (2 - mask.ndim) + mask.shape)
+    next_state = []
+    if stream is not None:
+        draws = Draws(stream)
+        given["seeds"] = cast(draws.bits((*batch, queries, 2)) >> 32, DType.uint32)
+        next_state.append(draws.rest())
+    if grouped:
+        groups = k.shape[-3] if v.shape[-3] == 1 else v.shape[-3]
+        sizes = {role: 1 if role in ("k", "v") else batch[-1] // groups for role in given}
+        given = {role: _in_groups(x, groups, sizes[role]) for role, x in given.items()}
+    implementation = attention_by_routine if suits_routine(given) else composed_attention
+    out = implementation(given, causal, scale, dropout)
+    return [reshape_to(out, shape) if grouped else out, *next_state]

@@ -5,7 +5,7 @@ import pytest
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.ir.ops import attention as definition
+from symgrad.ir.ops import composed_attention as definition
 from symgrad.testing import check_function
 from tests.operators.tables.attention import attention as reference
 from tests.plans import plan_of

@@ -75,7 +75,8 @@ def test_every_primitive_has_a_lowering():
     routines = {op for op in all_operators() if isinstance(op, primitives.Routine)}
     assert routines == set(cpu_routines.ROUTINES)
     # On a GPU, an all-reduce is a step of the plan and not a kernel.
-    assert routines - {all_reduce_bucket} == set(cuda_routines.ROUTINES)
+    fused = {op for op in routines if isinstance(op, primitives.FusedRoutine)}  # it expands those
+    assert routines - fused - {all_reduce_bucket} == set(cuda_routines.ROUTINES)
 
 
 def interpreted_cases():

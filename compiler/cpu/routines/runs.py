@@ -16,9 +16,14 @@ def vectors(builder: Builder, count: Reg, lanes: int) -> Iterator[tuple[Reg, Reg
         yield offset, builder.first_lanes((count - offset).min(lanes), lanes)
 
 
-def each_vector(count: Reg, lanes: int, body: Callable[[Reg, int], None]) -> None:
-    """Emits `body(offset, lanes)` for whole vectors, and then for scalars. Masks store slowly."""
-    whole = count & -lanes
+def each_vector(
+    count: Reg, lanes: int, body: Callable[[Reg, int], None], is_dense: Reg | None = None
+) -> None:
+    """Emits `body(offset, lanes)` for whole vectors, and then for scalars. Masks store slowly.
+
+    Where `is_dense` turns out false, all elements go as scalars.
+    """
+    whole = count & -lanes if is_dense is None else is_dense.select(count & -lanes, 0)
     with count.builder.loop(0, whole, lanes) as offset:
         body(offset, lanes)
     with count.builder.loop(whole, count) as offset:

@@ -14,7 +14,7 @@ from symgrad.compiler.kernel.loops import RoutinePhase
 from symgrad.compiler.plan.actions import concurrent
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.factorisations import pivoted_lu
-from symgrad.ir.primitives import Routine
+from symgrad.ir.primitives import FusedRoutine, Routine
 from symgrad.ir.registry import all_operators
 from symgrad.symbol import apply
 from tests.compiler import test_routines as on_cpu
@@ -39,7 +39,7 @@ def rng():
 
 def test_every_routine_has_a_lowering():
     routines = {op for op in all_operators() if isinstance(op, Routine)}
-    assert {op for op in routines if not isinstance(op, Collective)} == set(ROUTINES)
+    assert {op for op in routines if not isinstance(op, Collective | FusedRoutine)} == set(ROUTINES)
 
 
 @pytest.mark.parametrize("build", [sym.argsort, sym.inv, sym.cholesky, lambda x: sym.fft(x, x)[0]])
