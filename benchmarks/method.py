@@ -68,7 +68,7 @@ def compare(benchmark, entries, settings):
                 processes[result.entry] = _start(benchmark, result, settings, stack)
         if benchmark.setting("SAME_RESULTS", True):
             tolerance = benchmark.setting("TOLERANCE", benchmark.tolerance)
-            check_agreement(_standing(results), tolerance, benchmark.may_cancel)
+            check_agreement(_standing(results), tolerance, benchmark.setting("may_cancel", False))
 
         print(f"{benchmark}: timing", file=sys.stderr)
         for _ in range(min(settings.windows, benchmark.setting("MOST_WINDOWS", math.inf))):

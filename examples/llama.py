@@ -75,11 +75,8 @@ class Block(nn.Module):
         return x + self.down(sym.silu(self.gate(h)) * self.up(h))
 
 
-def grouped_attention(q, k, v, mask=None):
-    batch, _, time, width = q.shape
-    groups = q.reshape(batch, k.shape[1], -1, time, width)
-    out = sym.attention(groups, k[:, :, None], v[:, :, None], mask, causal=mask is None)
-    return out.reshape(q.shape)
+def causal_attention(q, k, v, offset=None):
+    return sym.attention(q, k, v, causal=True, grouped=True, offset=offset)
 
 
 class Llama(nn.Module):
@@ -103,7 +100,7 @@ class Llama(nn.Module):
         """The `Linear` layers of the blocks."""
         return [x for block in self.blocks for x in vars(block).values() if isinstance(x, Linear)]
 
-    def forward(self, tokens, start=0, attend=grouped_attention):
+    def forward(self, tokens, start=0, attend=causal_attention):
         """`tokens` is (batch, time), and its first column stands at the position `start`."""
         rotate = rotary_embedding(start + sym.arange(tokens.shape[1]), self.config.frequencies)
         x = sym.cast(sym.embedding(tokens, self.table.weight), "float32")
@@ -121,7 +118,6 @@ class Decoder:
         tokens = sym.Variable("tokens", (1, "time"), "int64")
         start, last = (sym.Variable(name, (), "int64") for name in ("start", "last"))
         room, updates = self.context + SHORTEST_CHUNK, {}
-        seen = sym.arange(room) <= start + sym.arange(tokens.shape[1])[:, None]
 
         def cached(fresh):
             shape = (1, model.config.key_heads, room, model.config.head_width)
@@ -130,7 +126,7 @@ class Decoder:
             return updates[cache]
 
         def attend(q, k, v):
-            return grouped_attention(q, cached(k), cached(v), seen)
+            return causal_attention(q, cached(k), cached(v), offset=start)
 
         logits = model.head(model(tokens, start, attend)[:, last])[0]
         self.step = sg.compile(logits, [tokens, start, last], updates=updates, target=target)
