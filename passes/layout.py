@@ -24,6 +24,7 @@ from symgrad.ir.ops.views import (
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Elementwise, Reduction
 from symgrad.ir.types import Ints
+from symgrad.passes.duplication import duplicate_cheap_maps
 from symgrad.passes.records import transpose_records
 from symgrad.passes.rewrite import RuleSet, rewrite
 from symgrad.passes.simplify import repeated_transpose, view_after_barrier, view_of_a_number
@@ -37,7 +38,8 @@ _SINKING.on(barrier)(view_after_barrier)
 
 def choose_layouts(outputs: Sequence[Value], few_rows: bool = False) -> list[Value]:
     """`few_rows` says whether matmuls with few rows are better run as loops."""
-    return stream_matrices(transpose_records(sink_transposes(orient_matmuls(outputs))), few_rows)
+    outputs = transpose_records(sink_transposes(orient_matmuls(outputs)))
+    return duplicate_cheap_maps(stream_matrices(outputs, few_rows))
 
 
 def orient_matmuls(outputs: Sequence[Value]) -> list[Value]:

@@ -52,7 +52,7 @@ from symgrad.ir.sizes import is_symbolic, surely_at_most
 from symgrad.ir.types import TensorType
 from symgrad.passes.rewrite import RuleSet
 from symgrad.passes.strips import join_strips
-from symgrad.passes.widening import reshaped, widening_of
+from symgrad.passes.widening import gather_before_widening
 
 RULES = RuleSet()
 _FOLDED_ELEMENTS = 4096  # larger constants are left to the kernels, and out of the cache
@@ -206,23 +206,7 @@ def narrow_what_was_widened(node: Node) -> Value | None:
     return half if half is not None and half.dtype is node.out.dtype else None
 
 
-@RULES.on(gather)
-def gather_before_widening(node: Node) -> Value | None:
-    """Rewrites `gather(widen(table))` to `widen(gather(table))`, so only those rows are widened."""
-    (data, positions), axis = node.inputs, node.attrs["axis"]
-    if (widening := widening_of(data)) is None:
-        return None
-    blocks = widening.blocked(data.shape)
-    blocks[axis] = (data.shape[axis],)
-    shape = [length for block in blocks for length in block]
-    spread = [
-        length
-        for own, block in zip(positions.shape, blocks, strict=True)
-        for length in ((own,) if len(block) == 1 else (1,) * len(block) if own == 1 else block)
-    ]
-    positions, axis = reshaped(positions, spread), sum(map(len, blocks[:axis]))
-    picked = widening.rebuilt(lambda stored: gather(reshaped(stored, shape), positions, axis))
-    return reshaped(picked, node.out.shape)
+RULES.on(gather)(gather_before_widening)
 
 
 @RULES.on(negative, abs_)

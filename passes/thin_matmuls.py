@@ -21,7 +21,7 @@ _SMALLEST_MATMUL = 1024  # multiply-adds; fewer take less time than entering the
 _SMALLEST_MATVEC = 1024
 _NARROWEST_MATRIX = 16  # a narrower one is hardly larger than the vectors that it multiplies
 _FEW_ROWS = 8
-_SMALLEST_STREAM = 1 << 15  # elements; the matrix kernel reads a smaller operand from cache
+SMALLEST_STREAM = 1 << 15  # elements; the matrix kernel reads a smaller operand from cache
 _SHALLOWEST_STREAM = 64  # shorter sums would be outweighed by storing their results
 
 
@@ -38,7 +38,7 @@ def has_few_rows(node: Node) -> bool:
     """Whether a matmul has so few rows, or columns, that to read the other operand is its cost."""
     m, k, n = map(typical, _lengths(node))
     is_plain = all(length == 1 for length in node.inputs[0].shape[:-2])
-    is_large = k >= _SHALLOWEST_STREAM and k * max(m, n) >= _SMALLEST_STREAM
+    is_large = k >= _SHALLOWEST_STREAM and k * max(m, n) >= SMALLEST_STREAM
     return min(m, n) <= _FEW_ROWS and is_plain and is_large and _has_large_matrix(node)
 
 

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.views import broadcast, reshape_to, slice_, transpose
 from symgrad.ir.primitives import Elementwise
 from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.ir.types import Ints, TensorType
 
-_VIEWS = (reshape_to, transpose, broadcast, slice_)
+VIEWS = (reshape_to, transpose, broadcast, slice_)
 _MOST_OPERATORS = 10  # with a product and its sum, these still share one loop body
 _SHORTEST_BLOCK = 8  # a shorter one would not fill a vector
 
@@ -39,9 +40,9 @@ class Widening(NamedTuple):
 
     def _rebuilt(self, value: Value, move: Move) -> Value:
         node = value.node
-        if _under_views(value).node not in self.operators:
+        if under_views(value).node not in self.operators:
             return move(value)
-        if node.op in _VIEWS:
+        if node.op in VIEWS:
             return self._rebuilt(node.inputs[0], lambda x: move(_same_view(node, x)))
         operands = (
             self._rebuilt(x, lambda y: move(repeated(y, value.shape))) if x.ndim else x
@@ -70,12 +71,30 @@ class Widening(NamedTuple):
 
 def widening_of(value: Value) -> Widening | None:
     """How `value` is widened, or None if to repeat its operators would read no fewer bytes."""
-    if not isinstance(_under_views(value).node.op, Elementwise):
+    if not isinstance(under_views(value).node.op, Elementwise):
         return None
     budget = iter(range(_MOST_OPERATORS))
     _, operators = _cheapest(value, budget)
     widens = any(n.op is cast and n.inputs[0].dtype.bits < n.out.dtype.bits for n in operators)
     return Widening(value, frozenset(operators)) if widens else None
+
+
+def gather_before_widening(node: Node) -> Value | None:
+    """Rewrites `gather(widen(table))` to `widen(gather(table))`, so only those rows are widened."""
+    (data, positions), axis = node.inputs, node.attrs["axis"]
+    if (widening := widening_of(data)) is None:
+        return None
+    blocks = widening.blocked(data.shape)
+    blocks[axis] = (data.shape[axis],)
+    shape = [length for block in blocks for length in block]
+    spread = [
+        length
+        for own, block in zip(positions.shape, blocks, strict=True)
+        for length in ((own,) if len(block) == 1 else (1,) * len(block) if own == 1 else block)
+    ]
+    positions, axis = reshaped(positions, spread), sum(map(len, blocks[:axis]))
+    picked = widening.rebuilt(lambda stored: gather(reshaped(stored, shape), positions, axis))
+    return reshaped(picked, node.out.shape)
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
@@ -90,7 +109,7 @@ def repeated(value: Value, shape: Ints) -> Value:
 
 def _cheapest(value: Value, budget: Iterator[int]) -> tuple[int, list[Node]]:
     """The fewest bytes from which `value` can be computed, and the operators that do so."""
-    value = _under_views(value)
+    value = under_views(value)
     node, size = value.node, typical(value.size)
     stored: tuple[int, list[Node]] = size * value.dtype.itemsize, []
     is_cheap = isinstance(node.op, Elementwise) and node.op.cost == 1 and not node.op.failure
@@ -98,14 +117,14 @@ def _cheapest(value: Value, budget: Iterator[int]) -> tuple[int, list[Node]]:
         return stored
     nbytes, operators = 0, [node]
     for x in node.inputs:
-        elements = typical(_under_views(x).size)
+        elements = typical(under_views(x).size)
         part = _cheapest(x, budget) if elements >= size else (elements * x.dtype.itemsize, [])
         nbytes, operators = nbytes + part[0], operators + part[1]
     return (nbytes, operators) if nbytes < stored[0] else stored
 
 
-def _under_views(value: Value) -> Value:
-    while value.node.op in _VIEWS:
+def under_views(value: Value) -> Value:
+    while value.node.op in VIEWS:
         value = value.node.inputs[0]
     return value
 

@@ -117,8 +117,8 @@ def _chunk(nest: Nest, vector: Axis, stream: Load) -> int | None:
     terms = math.prod(axis.typical for axis in reduced)
     if vector.is_reduction or terms < _SHORT_SUM:
         return None
-    row_bytes = _bytes_along(reduced[-1], stream) or _CHUNK_BYTES
-    if terms * row_bytes <= _CACHED_BYTES:
+    row_bytes = vector.typical * stream.dtype.itemsize
+    if terms * (_bytes_along(reduced[-1], stream) or row_bytes) <= _CACHED_BYTES:
         return None
     is_known = all(axis.extent.at_zero(COUNT).is_uniform for axis in reduced)
     fewest = max(_FEWEST_CHUNK, is_known * terms // LONGEST_CHAIN)

@@ -30,6 +30,7 @@ _LAUNCH = 16_000
 _SMALLEST_TASK = 32_000  # less work than this does not pay for moving its data to another core
 _LOOP_ENTRY = 32
 _PRODUCT_SPEED = 4  # how much faster than their count of operations, beside partial results
+_MATMUL_LOOPS = 4  # rows, columns and depth, one of which may be in blocks
 _PRODUCT_BLOCK = 4  # results that share their loads
 _ROW_MISS = 512  # a tile that takes a part of each row misses the cache for every one
 _PARTIAL_ELEMENT = 16  # it goes out to memory, and comes back to another core to be added
@@ -177,6 +178,8 @@ def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
     is_product = _sums_products(statement)
     if is_product:  # which reads along rows, whatever it sums
         down_columns = False
+        # Sliding windows do not merge axes. Tilings that do must not crowd out those of the terms.
+        weight *= 2 if len(shape) > _MATMUL_LOOPS and tiled.stop - tiled.start > 1 else 1
     if isinstance(op, Cumulation) and not down_columns:
         weight *= _LANES
     if down_columns and reduced[-1] < tiled.start + (tiled == UNTILED) * len(shape):

@@ -20,7 +20,7 @@ from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, transpose
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
-from symgrad.ir.ops.windows import contiguous, contract_sum
+from symgrad.ir.ops.windows import contiguous, contract_sum, product_term
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.sizes import ceil_div, typical
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
@@ -85,6 +85,15 @@ def _is_depthwise(data: Value, outputs: int, groups: int) -> bool:
     return surely_equal((data.shape[-1], outputs), (groups, groups))
 
 
+def _windows(data: Value, sweeps: _WindowSpecs, counts: Ints) -> Value:
+    """(batch, *counts, *taps, channels), as a view of a padded copy."""
+    return slid(contiguous(covered(data, sweeps, counts)), sweeps)
+
+
+def _times(patches: Value, operand: Value) -> Value:
+    return product_term(patches, operand) if patches.dtype.is_float else patches * operand
+
+
 def _correlated(data: Shape, weight: Shape, counts: Ints, **_: Any) -> Shape:
     return (data[0], *counts, weight[-1])
 
@@ -104,7 +113,7 @@ def correlate(
         return full(result.shape, 0, data.dtype)
     if _is_depthwise(data, weight.shape[-1], groups):
         operand = contiguous(reshape_to(weight, (*weight.shape[:-2], groups)))
-        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * operand
+        terms = _times(_windows(data, sweeps, counts), operand)
         return reshape_to(reduce_sum(terms, range(data.ndim - 1, terms.ndim - 1)), result.shape)
     patches = _Patches(data, sweeps, counts, groups)
     outputs, units = weight.shape[-1] // groups, (1,) * len(patches.position_axes)
@@ -132,7 +141,7 @@ def correlate_weight(
     counts, outputs = heads.shape[1:-1], heads.shape[-1] // groups
     if _is_depthwise(data, heads.shape[-1], groups):
         operand = reshape_to(contiguous(heads), (*heads.shape[:-1], *[1] * len(sweeps), groups))
-        terms = slid(contiguous(covered(data, sweeps, counts)), sweeps) * operand
+        terms = _times(_windows(data, sweeps, counts), operand)
         return reshape_to(reduce_sum(terms, range(data.ndim - 1)), result.shape)
     patches = _Patches(data, sweeps, counts, groups)
     shape = (groups, *patches.positions, *[1] * len(patches.taps), outputs)
@@ -174,10 +183,31 @@ def _by_phase(weight: Value, sweeps: _WindowSpecs, groups: int) -> Value:
     return weight
 
 
+def _depthwise_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs, counts: Ints) -> Value:
+    """Correlates with each phase of a weight, and leaves each phase's axis after its position's.
+
+    So the channels stay innermost, and the result is in the order of the image.
+    """
+    rank, units = len(sweeps), [1] * len(sweeps)
+    taps, (_, groups, *phases, _) = weight.shape[:rank], weight.shape[rank:]
+    batch, operand = cotangent.shape[0], reshape_to(weight, (*taps, groups, *phases))
+    operand = contiguous(transpose(operand, [*range(rank + 1, operand.ndim), *range(rank + 1)]))
+    operand = reshape_to(operand, (*_interleaved(units, phases), *taps, groups))
+    patches = _windows(cotangent, sweeps, counts)
+    patches = reshape_to(patches, (batch, *_interleaved(counts, units), *taps, groups))
+    sums = reduce_sum(_times(patches, operand), range(2 * rank + 1, 3 * rank + 1))
+    return reshape_to(sums, (batch, *_interleaved(counts, phases), groups, 1))
+
+
+def _adjoint_shape(cotangent: Shape, weight: Shape, lengths: Ints, groups: int, **_: Any) -> Shape:
+    return (cotangent[0], *lengths, weight[-2] * groups if is_known(weight[-2]) else None)
+
+
+@composition(forwards(_adjoint_shape), numbers, public=False)
 def correlate_adjoint(
     cotangent: Value, weight: Value, sweeps: _WindowSpecs, lengths: Ints, groups: int
 ) -> Value:
-    """The gradient of `correlate` for typed data of these spatial `lengths`.
+    """The gradient of `correlate` for data of these spatial `lengths`.
 
     It is a sub-pixel convolution: one of stride 1 that gives each phase as separate channels. So no
     work is spent on the zeros that dilating `cotangent` would insert.
@@ -191,12 +221,15 @@ def correlate_adjoint(
         skipped, into = spec.before // spec.stride, spec.before % spec.stride
         backwards.append(WindowSpec(taps, 1, dilation, dilation * (taps - 1) - skipped))
         counts.append(max(ceil_div(into + length, spec.stride), 1))
-    weight = reshape_to(weight, (*weight.shape[: rank + 1], math.prod(weight.shape[rank + 1 :])))
-    cells = correlate(cotangent, weight, backwards, counts, groups)
-
-    cells = reshape_to(cells, (batch, *counts, groups, *phases, inputs))
-    spatial = _interleaved(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
-    cells = transpose(cells, [0, *spatial, rank + 1, -1])
+    if _is_depthwise(cotangent, groups * inputs, groups) and cotangent.size != 0:
+        cells = _depthwise_phases(cotangent, weight, backwards, (*counts,))
+    else:
+        channels = math.prod(weight.shape[rank + 1 :])
+        weight = reshape_to(weight, (*weight.shape[: rank + 1], channels))
+        cells = correlate(cotangent, weight, backwards, counts, groups)
+        cells = reshape_to(cells, (batch, *counts, groups, *phases, inputs))
+        spatial = _interleaved(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
+        cells = transpose(cells, [0, *spatial, rank + 1, -1])
     cells = _spread(
         cells, (batch, *_interleaved(counts, strides), groups, inputs), [1] * cells.ndim
     )
@@ -228,6 +261,32 @@ def _(
     groups: int,
 ) -> Value:
     return correlate_weight(data, g, sweeps, groups)
+
+
+@correlate_adjoint.gradient_of("cotangent", typed=True)
+def _(
+    g: Value,
+    out: Value,
+    cotangent: Value,
+    weight: Value,
+    sweeps: _WindowSpecs,
+    lengths: Ints,
+    groups: int,
+) -> Value:
+    return correlate(g, weight, sweeps, cotangent.shape[1:-1], groups)
+
+
+@correlate_adjoint.gradient_of("weight", typed=True)
+def _(
+    g: Value,
+    out: Value,
+    cotangent: Value,
+    weight: Value,
+    sweeps: _WindowSpecs,
+    lengths: Ints,
+    groups: int,
+) -> Value:
+    return correlate_weight(g, cotangent, sweeps, groups)
 
 
 @correlate_weight.gradient_of("data", typed=True)

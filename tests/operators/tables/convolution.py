@@ -98,6 +98,13 @@ def correlate(x, w, sweeps, counts, groups):
     return out.transpose(0, 2, 3, 1)
 
 
+def correlate_adjoint(heads, w, sweeps, lengths, groups):
+    shape = (len(heads), *lengths, w.shape[-2] * groups)
+    units = np.eye(np.prod(shape), dtype=heads.dtype).reshape(-1, *shape)
+    columns = (correlate(unit, w, sweeps, heads.shape[1:-1], groups) for unit in units)
+    return np.reshape([np.vdot(column, heads) for column in columns], shape)
+
+
 def correlate_weight(x, heads, sweeps, groups):
     sizes, strides, dilation, before = np.transpose(sweeps)
     x, heads = x.transpose(0, 3, 1, 2), heads.transpose(0, 3, 1, 2)
@@ -161,6 +168,22 @@ CASES = [
     ),
     Case("contract_sum", contract_sum, (0, 2, 3), (0, 3, 2), axes=(0,), static=True),
     Case("correlate", correlate, (1, 3, 7, 4), (2, 3, 2, 2), counts=(2, 3), **_SWEEPS),
+    Case(
+        "correlate_adjoint",
+        correlate_adjoint,
+        (1, 2, 3, 2),
+        (2, 3, 2, 2),
+        lengths=(3, 7),
+        **_SWEEPS,
+    ),
+    Case(
+        "correlate_adjoint",
+        correlate_adjoint,
+        (2, 2, 3, 2),
+        (2, 3, 1, 2),
+        lengths=(3, 7),
+        **_SWEEPS,
+    ),
     Case("correlate_weight", correlate_weight, (1, 3, 7, 4), (1, 2, 3, 2), **_SWEEPS),
     _conv((1, 4, 2, 9), (7, 4, 3, 3), (7,), padding=1, dtypes=NUMBERS),
     _conv(
