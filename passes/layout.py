@@ -36,10 +36,11 @@ _SINKING.on(transpose)(view_of_a_number)
 _SINKING.on(barrier)(view_after_barrier)
 
 
-def choose_layouts(outputs: Sequence[Value], few_rows: bool = False) -> list[Value]:
-    """`few_rows` says whether matmuls with few rows are better run as loops."""
+def choose_layouts(outputs: Sequence[Value], on_cpu: bool = False) -> list[Value]:
+    """A GPU keeps its matrix kernel for few rows, and would launch more for repeated arithmetic."""
     outputs = transpose_records(sink_transposes(orient_matmuls(outputs)))
-    return duplicate_cheap_maps(stream_matrices(outputs, few_rows))
+    outputs = stream_matrices(outputs, few_rows=on_cpu)
+    return duplicate_cheap_maps(outputs) if on_cpu else outputs
 
 
 def orient_matmuls(outputs: Sequence[Value]) -> list[Value]:

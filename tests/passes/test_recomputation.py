@@ -15,6 +15,7 @@ from symgrad import optim, sym
 from symgrad.compiler import pipeline
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.ir.graph import toposort
+from symgrad.passes import duplication
 from symgrad.passes.recomputation import choice, tasks
 from symgrad.passes.recomputation.footprint import Footprint
 from symgrad.passes.recomputation.phases import frugal_phases
@@ -94,7 +95,8 @@ def test_a_limit_that_is_met_anyway_changes_nothing():
     assert pipeline.fit_in_memory(limited, lambda step: 1 << 30) is limited
 
 
-def test_maps_are_repeated_before_any_product_is():
+def test_maps_are_repeated_before_any_product_is(monkeypatch):
+    monkeypatch.setattr(duplication, "_LARGE_BYTES", math.inf)  # or they are repeated already
     listed, _ = tasks_of(lowered(training(resnet(3, 32, 32, 32))))
     budget = 0.85 * max(tasks.profile(listed))
     lean = choice.lean_tasks(listed, budget)
