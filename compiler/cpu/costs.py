@@ -48,6 +48,11 @@ class CpuCosts:
     most_statements = 1024
     longest_stage = 14  # a longer body spills registers, and its iterations no longer overlap
 
+    @property
+    def cached_bytes(self) -> float:
+        """What the fewest cores hold. Those with the widest vectors have twice the L2 or more."""
+        return _CORE_COUNTS[0] * _L2_BYTES * (2 if self.machine.vector_bits == 512 else 1)
+
     def stands_alone(self, statement: Statement) -> bool:
         """One large factorisation uses all threads, but what fuses with it would have just one."""
         is_one_run = isinstance(statement.op, Routine) and not statement.shape
@@ -72,12 +77,18 @@ class CpuCosts:
         packing = 0 if statement.is_prepacked else 3 * right
         if tiled == TiledAxes(len(batch), len(batch) + 1):
             # Every tile reads the whole right matrix, which is packed ahead unless it is a stack.
-            ahead = 0 if across == 1 or statement.is_prepacked else _LAUNCH + 8 * right
+            is_read_in_place = (
+                across == 1 and k * n * statement.write.buffer.dtype.itemsize <= _L2_BYTES
+            )
+            ahead = 0 if is_read_in_place or statement.is_prepacked else _LAUNCH + 8 * right
             rate = 4 if any(right_batch) and not statement.is_prepacked else 1.5
             return Cost(work + ahead, count * k * n * rate, multiple=2)
         if tiled == TiledAxes(len(batch) + 1, len(batch) + 2):
             columns = Gemm(statement.reads[0].buffer.dtype, self.machine).columns
-            return Cost(work + packing, left * 1.5, multiple=columns)
+            # A tile packs its columns, and reads them again. Of a large matrix they may not fit.
+            column_bytes = k * statement.reads[1].buffer.dtype.itemsize
+            is_large = n * column_bytes > _L3_BYTES and not statement.is_prepacked
+            return Cost(work + packing, left * 1.5, column_bytes * is_large, columns)
         if (
             tiled.start == len(batch) + 2 and statement.is_prepacked
         ):  # which forgoes its packed form
