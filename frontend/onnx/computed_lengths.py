@@ -7,8 +7,9 @@ and each new value of it would compile again.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
+from symgrad.ir.attributes import exact_key
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.ops.arithmetic import maximum
@@ -19,10 +20,12 @@ from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.ops.window_specs import static_shape
 from symgrad.ir.origin import inheriting
+from symgrad.ir.streams import is_stream
 from symgrad.ir.types import TensorType, is_static
 from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.onnx.ops.selection import COUNTED
+from symgrad.onnx.ops.suppression import PADDED
 from symgrad.onnx.upgrades import CURRENT_FORMS
 from symgrad.passes.static_values import read_inputs
 
@@ -42,11 +45,25 @@ def _unique(data: Value, axis: int | None = None, **_: int) -> list[Value]:
     return [order, starts, data_length(starts)]
 
 
-# For each selection: how many operands it has, and what builds the others of its counted form.
+def _suppression(*operands: Value | None, **attributes: int) -> list[Value]:
+    given = {at: x for at, x in enumerate(operands) if x is not None}
+    picks = onnx_node(
+        [*given.values()],
+        kind=PADDED,
+        attributes=attributes,
+        positions=[*given],
+        declared=[TensorType((None,) * 3, DType.int64)],
+        opset=CURRENT_FORMS,
+    )
+    return [picks, data_length(picks >= 0)]
+
+
+# For each selection: how many operands it may have, and what builds the others of its counted form.
 _SELECTIONS: dict[str, tuple[int, Callable[..., list[Value]]]] = {
     "NonZero": (1, _non_zero),
     "Compress": (2, _compress),
     "Unique": (1, _unique),
+    "NonMaxSuppression": (5, _suppression),
 }
 
 
@@ -55,10 +72,17 @@ def with_data_lengths(
 ) -> list[Value]:
     """Rebuilds an imported graph with counted selections, and with sizes from data as lengths."""
     selections, sizes = _computed(toposort(values), forecasts)
+    counted: dict[Hashable, Node] = {}  # exporters repeat a selection for each use of a mask
 
     def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
         with inheriting(node.name, node.origin):
-            made = _counted(node, inputs) if node in selections else node.with_inputs(inputs)
+            if node in selections:
+                key = *inputs, exact_key({**node.attrs, "declared": len(node.outputs)})
+                made = counted[key] = counted.get(key) or _counted(node, inputs)
+            elif node.op is onnx_node and node.attrs["kind"] == "Shape":
+                made = node.with_inputs([*map(_before_scatters, inputs)])
+            else:
+                made = node.with_inputs(inputs)
             pairs = zip(node.outputs, made.outputs, strict=True)
             return [_as_lengths(new, forecasts[old]) if old in sizes else new for old, new in pairs]
 
@@ -73,7 +97,8 @@ def without_data_lengths(values: Sequence[Value]) -> list[Value]:
             return node.with_inputs(inputs).outputs
         if (kind := node.attrs["kind"].removesuffix(COUNTED)) not in _SELECTIONS:
             return inputs[:1]
-        return _as_kind(node, kind, inputs[: _SELECTIONS[kind][0]]).outputs
+        given = zip(node.attrs["positions"], inputs, strict=True)
+        return _as_kind(node, kind, {at: x for at, x in given if at < _SELECTIONS[kind][0]}).outputs
 
     return transform(values, rebuild)
 
@@ -97,7 +122,7 @@ def _computed(
     for node in nodes:
         if node.op is variable or not varying.isdisjoint(read[node]):
             varying.update(node.outputs)
-            is_data = node.op is variable and not is_small(node.out)
+            is_data = node.op is variable and (is_stream(node) or not is_small(node.out))
             from_data.update(
                 node.outputs if is_data or not from_data.isdisjoint(read[node]) else ()
             )
@@ -110,21 +135,31 @@ def _computed(
         elif needed:
             static.update(read[node], (node.inputs[index] for index in known))
             continue
-        if node.attrs["kind"] in _SELECTIONS and node.inputs[known[0]] in varying:
+        if node.attrs["kind"] in _SELECTIONS and any(node.inputs[at] in varying for at in known):
             selections.add(node)
         else:
             static.update(node.inputs[index] for index in known)
     return selections, sizes
 
 
+def _before_scatters(value: Value) -> Value:
+    """A value of the same shape that need not wait for the stage in which indices are counted."""
+    while value.node.op is onnx_node and value.node.attrs["kind"].startswith("Scatter"):
+        value = value.node.inputs[0]
+    return value
+
+
 def _counted(node: Node, inputs: Sequence[Value]) -> Node:
-    _, more = _SELECTIONS[kind := node.attrs["kind"]]
-    return _as_kind(node, kind + COUNTED, [*inputs, *more(*inputs, **node.attrs["attributes"])])
+    count, more = _SELECTIONS[kind := node.attrs["kind"]]
+    given = dict(zip(node.attrs["positions"], inputs, strict=True))
+    given |= enumerate(more(*map(given.get, range(count)), **node.attrs["attributes"]), count)
+    return _as_kind(node, kind + COUNTED, given)
 
 
-def _as_kind(node: Node, kind: str, operands: Sequence[Value]) -> Node:
-    positions = (*range(len(operands)),)
-    known = (*filter(converters()[kind].needs_elements, positions),)
+def _as_kind(node: Node, kind: str, given: Mapping[int, Value]) -> Node:
+    """`given` has the operands by their positions."""
+    positions, operands = (*given,), given.values()
+    known = (*(i for i, at in enumerate(positions) if converters()[kind].needs_elements(at)),)
     attrs = {**node.attrs, "kind": kind, "positions": positions, "known": known}
     types = [value.type for value in node.outputs]
     roles = node.roles[:1] * len(operands)

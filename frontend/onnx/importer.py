@@ -16,16 +16,18 @@ from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.sources import constant, variable
 from symgrad.ir.origin import Origin, inheriting
 from symgrad.ir.types import TensorType
-from symgrad.onnx import support
+from symgrad.onnx import sequences, support
 from symgrad.onnx.computed_lengths import with_data_lengths
 from symgrad.onnx.files import branch_shapes, graphs_in, ranks_differ, skeleton
 from symgrad.onnx.forecasts import with_forecasts
+from symgrad.onnx.idioms import repair_atan2
 from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.control import condition_sources
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.samples import LENGTHS, sampled_shapes
 from symgrad.onnx.scopes import GraphScope, tensor_type
+from symgrad.onnx.streams import count_iterations_of_scans, counts_iterations, new_stream
 from symgrad.onnx.tensors import Tensors
 from symgrad.onnx.upgrades import CURRENT_FORMS, NodeSpec, upgraded
 from symgrad.passes.static_values import exact_constant, read_inputs, static_values
@@ -39,8 +41,17 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, tensors: Tensors, label: str) -> None:
         self._tensors, self._label, self._opset = tensors, label, support.opset_of(model)
-        graph = support.without_functions(skeleton(model)).graph
-        self._refuse_what_is_unsupported(graph)
+        repair_atan2((bare := skeleton(model)).graph)
+        graph = support.without_functions(bare).graph
+        lacking = self._unsupported(graph, model)
+        if not lacking:
+            try:
+                sequences.rewrite_sequences(graph, tensors)
+            except sequences.Untracked as use:
+                lacking[str(use)] += 1
+        if lacking:
+            raise support.Unsupported(lacking)
+        count_iterations_of_scans(graph)
         self._fixed: set[Value] = set()
         """The results of nodes that depend on nothing but shapes and constants."""
         self._count = 0
@@ -60,17 +71,17 @@ class Importer:
         forecasts = dict(zip(typed, map(scope.forecast, scope.values), strict=True))
         self.values = dict(zip(scope.values, with_data_lengths(typed, forecasts), strict=True))
 
-    def _refuse_what_is_unsupported(self, graph: onnx.GraphProto) -> None:
+    def _unsupported(self, graph: onnx.GraphProto, model: onnx.ModelProto) -> Counter[str]:
         found = Counter(set(support.unsupported_types(graph)))
         for node in (node for inner in graphs_in(graph) for node in inner.node):
-            if reason := support.refusal(node, self._opset):
+            if reason := support.refusal(node, model):
                 found[reason] += 1
-            elif node.op_type != "Constant":
+            elif node.op_type != "Constant" and not sequences.is_rewritten(node.op_type):
                 spec = self._node_spec(node, TensorType())
-                lacking = converters()[spec.kind].unsupported(spec.attributes)
-                found.update(f"{node.op_type} with {feature}" for feature in lacking)
-        if found:
-            raise support.Unsupported(found)
+                positions = [at for at, x in enumerate(spec.inputs) if x is not None]
+                lacking = converters()[spec.kind].unsupported(positions, spec.attributes)
+                found.update(f"{support.kind_of(node)} with {feature}" for feature in lacking)
+        return found
 
     def _origin(self, operator: str, name: str) -> Origin:
         """A source location whose line number is the node's position in the file."""
@@ -159,7 +170,13 @@ class Importer:
     ) -> Node:
         given = {at: self._operand(x, scope) for at, x in enumerate(spec.inputs) if x is not None}
         given |= enumerate(captured, max(len(spec.inputs), 2 if spec.kind == "Loop" else 0))
-        operands, converter = list(given.values()), converters()[spec.kind]
+        converter = converters()[spec.kind]
+        if (position := converter.stream_position) is not None:
+            if position in given:
+                raise InputError(f"the model is damaged: {spec.kind} has too many inputs")
+            if spec.kind != "Dropout" or _may_be_true(given.get(2)):
+                given[position] = scope.own_stream(self._stream(spec))
+        operands = list(given.values())
         known = [index for index, at in enumerate(given) if converter.needs_elements(at)]
         if bodies:
             known = self._known_for_bodies(
@@ -176,6 +193,11 @@ class Importer:
             bodies=tuple(bodies),
             captures=len(captured),
         ).node
+
+    def _stream(self, spec: NodeSpec) -> Value:
+        name = f"{spec.kind}_{self._count}_stream"
+        with inheriting(name, self._origin(spec.kind, name)):
+            return new_stream(spec.attributes.get("seed"))
 
     def _track_fixed(self, node: Node, scope: GraphScope) -> Sequence[Value]:
         for found in self._fixed, self._flagged:
@@ -232,6 +254,7 @@ class Importer:
             formal = [placeholder(TensorType()) for _ in graph.input]
             scope.values = dict(zip((value.name for value in graph.input), formal, strict=True))
             scope.values |= self._initialisers(graph)
+            scope.iteration = formal[0] if counts_iterations(node, graph) else None
             opened.append((scope, formal, self._results(graph, scope)))
         captured = list(dict.fromkeys(value for scope, *_ in opened for value in scope.captured))
         bodies = [
@@ -247,7 +270,7 @@ class Importer:
             if attribute.name not in SUBGRAPHS.get(node.op_type, ())
         )
         attributes = {attribute.name: self._attribute(attribute) for attribute in own}
-        spec = NodeSpec(node.op_type, [name or None for name in node.input], attributes)
+        spec = NodeSpec(support.kind_of(node), [name or None for name in node.input], attributes)
         rank, dtype = first.shape and len(first.shape), first.dtype and first.dtype.numpy
         return upgraded(spec, self._opset, len(_output_names(node)), rank or None, dtype)
 
@@ -276,6 +299,10 @@ class Importer:
             case [("value_float" | "value_floats", numbers)]:
                 return np.array(numbers, np.float32)
         raise InputError(f"the constant {node.name or node.output!r} holds no numbers")
+
+
+def _may_be_true(flag: Value | None) -> bool:
+    return flag is not None and (flag.constant_value is None or bool(flag.constant_value.any()))
 
 
 def _has_one_element(known: TensorType) -> bool:

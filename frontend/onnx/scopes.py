@@ -7,6 +7,7 @@ import onnx
 from symgrad.ir.body import placeholder
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
+from symgrad.ir.ops.draws import substream
 from symgrad.ir.types import Dim, TensorType
 from symgrad.onnx.ops.registry import DTYPES
 
@@ -22,6 +23,8 @@ class GraphScope:
         """The types that ONNX infers, by value. All the scopes of a model share this mapping."""
         self.captured: dict[Value, Value] = {}
         """The body parameter that stands for each value captured from the enclosing scope."""
+        self.iteration: Value | None = None
+        """The number of the iteration, if the graph is the body of a `Loop`."""
 
     def __getitem__(self, name: str) -> Value:
         if name in self.values:
@@ -35,6 +38,13 @@ class GraphScope:
             self.captured[outer] = placeholder(TensorType())
             self.forecasts[self.captured[outer]] = self.forecasts.get(outer, outer.type)
         return self.captured[outer]
+
+    def own_stream(self, stream: Value) -> Value:
+        """A random stream of the main graph as this one sees it: another in each iteration."""
+        if self._outer is None:
+            return stream
+        captured = self.parameter_for(self._outer.own_stream(stream))
+        return captured if self.iteration is None else substream(captured, self.iteration)
 
     def forecast(self, name: str) -> TensorType:
         if name in self._types:

@@ -11,11 +11,13 @@ import onnx.inliner
 from symgrad.ir.errors import InputError
 from symgrad.onnx.files import element_name, graphs_in, type_name, with_inferred_types
 from symgrad.onnx.ops.catalogue import converters
+from symgrad.onnx.sequences import is_rewritten
 from symgrad.onnx.upgrades import FORMER_NAMES
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 _DEEPEST_FUNCTIONS = 16
 _OWN_DOMAINS = ("", "ai.onnx")
+_MICROSOFT = "com.microsoft"
 
 
 class Unsupported(InputError):
@@ -43,17 +45,30 @@ def _schema(kind: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | Non
         return None
 
 
+def kind_of(node: onnx.NodeProto) -> str:
+    """The operator's name, after its domain unless that is the standard's."""
+    if node.domain not in _OWN_DOMAINS:
+        return f"{node.domain}.{node.op_type}"
+    # onnxruntime registers this operator of its own in the standard's domain.
+    is_stray = node.op_type == "SimplifiedLayerNormalization"
+    return f"{_MICROSOFT}.{node.op_type}" if is_stray else node.op_type
+
+
 def _has_converter(node: onnx.NodeProto) -> bool:
-    kind = FORMER_NAMES.get(node.op_type, node.op_type)
-    return node.domain in _OWN_DOMAINS and (kind in converters() or kind == "Constant")
+    kind = FORMER_NAMES.get(kind := kind_of(node), kind)
+    is_listed = kind in converters() or kind == "Constant" or is_rewritten(kind)
+    return is_listed and node.domain in (*_OWN_DOMAINS, _MICROSOFT) and "." not in node.op_type
 
 
-def refusal(node: onnx.NodeProto, opset: int) -> str | None:
+def refusal(node: onnx.NodeProto, model: onnx.ModelProto) -> str | None:
     """The name to report if a node's operator, or that version of it, is unsupported."""
-    kind = node.op_type
+    kind, opset = kind_of(node), opset_of(model, node.domain)
     if not _has_converter(node):
-        name = kind if node.domain in _OWN_DOMAINS else f"{node.domain}.{kind}"
-        return name if name and name.isprintable() else repr(name)
+        return kind if kind and kind.isprintable() else repr(kind)
+    if kind.startswith(_MICROSOFT):
+        return f"{kind} of opset {opset}" if node.domain == _MICROSOFT and opset > 1 else None
+    if kind == "LayerNormalization":  # onnxruntime had it before the standard
+        opset = max(opset, 17)
     nearest = min(max(opset, 9 if kind == "Scan" else OLDEST_OPSET), NEWEST_OPSET)
     own, supported = _schema(kind, opset), _schema(kind, nearest)
     is_unknown = opset > onnx.defs.onnx_opset_version()
@@ -97,10 +112,20 @@ def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _innermost(declared: onnx.TypeProto) -> onnx.TypeProto:
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, str(kind)).elem_type
+    return declared
+
+
 def unsupported_types(graph: onnx.GraphProto) -> Iterator[str]:
+    """Sequences and optionals can be made inside a model, but a call passes only tensors."""
+    for value in graph.input:
+        if _innermost(value.type) != value.type:
+            yield f"values of type {type_name(value.type)} as an input of the model"
     for inner in graphs_in(graph):
         declared = (*inner.input, *inner.value_info, *inner.output)
-        names = [type_name(value.type) for value in declared]
+        names = [type_name(_innermost(value.type)) for value in declared]
         names += [element_name(tensor.data_type) for tensor in inner.initializer]
         names += [element_name(tensor.values.data_type) for tensor in inner.sparse_initializer]
         for attribute in (attribute for node in inner.node for attribute in node.attribute):

@@ -152,3 +152,26 @@ def split_stream(rows: Value, *, stream: Stream) -> list[Value]:
     even = draws.bits(count) & _EVEN_BITS | 1
     keys = even | (even ^ _EVEN_BITS) << 1
     return [stack([keys, draws.bits(count)], axis=1), draws.rest()]
+
+
+@drawing(
+    lambda t: t.out.unify_shape(STREAM_SHAPE),
+    lambda t: t.out.unify_dtype(DType.uint64),
+    public=False,
+)
+def fresh_stream(*, stream: Stream) -> list[Value]:
+    """Another independent stream at each call, from which pure functions can draw."""
+    rows, rest = split_stream.outputs(iota(1), stream=stream)
+    return [reshape_to(rows, STREAM_SHAPE), rest]
+
+
+def _substream_types(t: Typing) -> None:
+    t["index"].unify_shape(())
+    tie_stream(t)
+
+
+@composition(_substream_types, tie_stream, gradient=[None, None], public=False)
+def substream(stream: Value, index: Value) -> Value:
+    """The independent stream that follows from `stream` for an integer, such as an iteration."""
+    skipped = stream + constant([0, 2], DType.uint64) * cast(index, DType.uint64)
+    return fresh_stream(stream=skipped)

@@ -11,10 +11,11 @@ import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.arithmetic import add, maximum
-from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.arithmetic import add, chain, maximum, multiply
+from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.reductions import collapse_sum
 from symgrad.ir.ops.reshaping import expand_like
 from symgrad.ir.primitives import Elementwise, Gather, Scatter
@@ -97,3 +98,32 @@ def scatter_sum(base: Array, positions: Array, updates: Array, axis: int) -> Arr
 def scatter_max(base: Array, positions: Array, updates: Array, axis: int) -> Array:
     """`base`, raised to each update at its position."""
     return _combined(np.maximum, base, positions, updates, axis)
+
+
+@scattering(multiply)
+def scatter_product(base: Array, positions: Array, updates: Array, axis: int) -> Array:
+    """`base`, multiplied in order by each update at its position."""
+    return _combined(np.multiply, base, positions, updates, axis)
+
+
+@scatter_product.gradient_of("base", typed=True)
+def _(g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int) -> Value:
+    return chain(g, scatter_product(full(base.shape, 1, g.dtype), positions, updates, axis))
+
+
+@scatter_product.gradient_of("updates", typed=True)
+def _(g: Value, out: Value, base: Value, positions: Value, updates: Value, axis: int) -> Value:
+    """The product of the other factors at each position. Zeros cannot be divided out of it."""
+
+    def at_each_update(scatter: Scatter, start: Value, terms: Value) -> Value:
+        return gather(scatter(start, positions, terms, axis), positions, axis)
+
+    def sum_of_others(terms: Value) -> Value:
+        return at_each_update(scatter_sum, full(base.shape, 0, terms.dtype), terms) - terms
+
+    is_zero = equal(updates, 0)
+    factors, zeros = where(is_zero, 1, updates), sum_of_others(cast(is_zero, DType.int64))
+    others = at_each_update(scatter_product, base, factors) / factors
+    # A lone zero among the others stays a factor, so that it has a derivative in turn.
+    lone = where(equal(zeros, 1), others * sum_of_others(where(is_zero, updates, 0)), 0)
+    return chain(gather(g, positions, axis), where(zeros > 0, lone, others))

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
-from symgrad.ir.dtype_rules import check_fits, promote, same_dtype, tie_dtypes
+from symgrad.ir.dtype_rules import Domain, check_fits, promote, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -19,7 +19,7 @@ from symgrad.ir.ops.addressing import PartialWrite
 from symgrad.ir.ops.arithmetic import maximum, minimum
 from symgrad.ir.ops.conversion import cast, checked_index, full
 from symgrad.ir.ops.cumulative import cumsum
-from symgrad.ir.ops.indirect import check_reachable, gather, scatter_sum
+from symgrad.ir.ops.indirect import check_reachable, gather, scatter_product, scatter_sum
 from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, not_equal, where
 from symgrad.ir.ops.overwriting import scatter_sum_in_float32
@@ -223,7 +223,7 @@ def _along(indices: Shape, rank: int, axis: int) -> Shape:
     return replaced((1,) * rank, axis, *indices) if len(indices) == 1 else indices
 
 
-def _scatter_added(t: Typing) -> None:
+def _scattered_shapes(t: Typing) -> None:
     tie_shapes(t["data"], t.out)
     data, indices, updates = (slot.shape for slot in t.inputs)
     if data is not None and indices is not None:
@@ -233,24 +233,44 @@ def _scatter_added(t: Typing) -> None:
         check_broadcasts(updates or (), reached)
 
 
-@PartialWrite(
-    _scatter_added, _indexing(lambda t: store_into(t["data"], t["updates"], t.out))
-).define
+def _scattered_dtypes(t: Typing) -> None:
+    store_into(t["data"], t["updates"], t.out)
+
+
+def _multiplied_dtypes(t: Typing) -> None:
+    if (dtype := t["data"].dtype) is not None:
+        Domain.NUMBERS.check(dtype)
+    _scattered_dtypes(t)
+
+
+def _scatter_operands(data: Value, indices: Value, updates: Value, axis: int) -> list[Value]:
+    """The checked positions and the broadcast updates that a scatter primitive takes."""
+    indices = reshape_to(indices, _along(indices.shape, data.ndim, axis))
+    updates = broadcast(updates, replaced(data.shape, axis, indices.shape[axis]))
+    return [checked_index(indices, data.shape[axis]), updates]
+
+
+@PartialWrite(_scattered_shapes, _indexing(_scattered_dtypes)).define
 def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
     """`data`, with `updates` added where `take_along_axis` would read. Repeated indices add up.
 
     Indices with just one axis pick whole slices, as in `np.add.at`. `updates` broadcast.
     """
     axis %= data.ndim
-    indices = reshape_to(indices, _along(indices.shape, data.ndim, axis))
-    updates = broadcast(updates, replaced(data.shape, axis, indices.shape[axis]))
-    positions = checked_index(indices, data.shape[axis])
+    positions, updates = _scatter_operands(data, indices, updates, axis)
     if data.dtype is DType.bool:
         counts = [cast(operand, DType.int64) for operand in (data, updates)]
         return not_equal(scatter_sum(counts[0], positions, counts[1], axis), 0)
     return (scatter_sum_in_float32 if data.dtype.is_half else scatter_sum)(
         data, positions, updates, axis
     )
+
+
+@composition(_scattered_shapes, _indexing(_multiplied_dtypes))
+def scatter_multiply(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
+    """As `scatter_add`, but multiplies, as `np.multiply.at` does."""
+    axis %= data.ndim
+    return scatter_product(data, *_scatter_operands(data, indices, updates, axis), axis)
 
 
 def _bool_scattered_shapes(t: Typing) -> None:

@@ -16,17 +16,23 @@ def converters() -> Mapping[str, Converter]:
         elementwise,
         indexing,
         losses,
+        microsoft_attention,
+        microsoft_layers,
+        microsoft_quantisation,
         normalisation,
         pooling,
         products,
         quantisation,
+        randomness,
         recurrent,
         reductions,
         resizing,
         sampling,
         selection,
+        sequences,
         shapes,
         signals,
+        suppression,
     )
 
     return CONVERTERS

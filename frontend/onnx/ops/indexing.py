@@ -10,7 +10,7 @@ from symgrad.ir.op import Op
 from symgrad.ir.ops.arithmetic import divide, floor_divide, maximum, mod, negative
 from symgrad.ir.ops.conversion import cast, checked_index, full, zeros_like
 from symgrad.ir.ops.grids import positions_along
-from symgrad.ir.ops.indirect import gather, scatter_max, scatter_sum
+from symgrad.ir.ops.indirect import gather, scatter_max, scatter_product, scatter_sum
 from symgrad.ir.ops.logic import equal, invert, where
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.taking import flat_position, take, take_along_axis, take_at
@@ -18,7 +18,7 @@ from symgrad.ir.ops.views import broadcast, reshape_to, slice_
 from symgrad.ir.shape_rules import axis_index, replaced
 from symgrad.onnx.ops.registry import Known, converts, integer
 
-_Reduction: TypeAlias = Literal["none", "add", "mean", "max", "min"]
+_Reduction: TypeAlias = Literal["none", "add", "mul", "mean", "max", "min"]
 
 
 @converts("Gather")
@@ -81,6 +81,8 @@ def _scattered(rows: Value, positions: Value, updates: Value, reduction: _Reduct
     updates = reshape_to(updates, (positions.size, *rows.shape[1:]))
     if reduction == "add":
         return scatter_sum(rows, column, updates, 0)
+    if reduction == "mul":
+        return scatter_product(rows, column, updates, 0)
     if reduction == "mean":
         return _averaged(rows, column, updates)
     if reduction == "max":

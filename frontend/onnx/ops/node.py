@@ -38,9 +38,8 @@ def _declared(types: Any) -> tuple[TensorType, ...]:
 def _check(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     converter, positions = converters()[attrs["kind"]], attrs["positions"]
     problems = [*converter.faults(positions, attrs["attributes"])]
-    problems += (
-        f"does not support {feature}" for feature in converter.unsupported(attrs["attributes"])
-    )
+    lacking = converter.unsupported(positions, attrs["attributes"])
+    problems += (f"does not support {feature}" for feature in lacking)
     if len(positions) != len(inputs) or not set(attrs["known"]) <= set(range(len(inputs))):
         problems.append("needs a position for each operand")
     if problems:

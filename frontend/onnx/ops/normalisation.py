@@ -1,11 +1,10 @@
-"""Normalisation layers, and dropout as it is in inference."""
+"""Normalisation layers."""
 
 from typing import Literal
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.normalisation import standardize
 from symgrad.ir.ops.reductions import reduce_mean, sum_
@@ -19,7 +18,7 @@ from symgrad.ir.shape_rules import axis_index, axis_indices, check_broadcasts, r
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.geometry import spatial_lengths
-from symgrad.onnx.ops.registry import Known, converts, dtype_of
+from symgrad.onnx.ops.registry import converts, dtype_of
 
 
 def _stashed(data: Value, stash_type: int = 1) -> Value:
@@ -49,7 +48,10 @@ def _batch_normalization(
     training_mode: int = 0,
     spatial: Literal[0, 1] = 1,
 ) -> list[Value]:
-    """Without `spatial`, which only old opsets have, each position has statistics of its own."""
+    """Without `spatial`, which only old opsets have, each position has statistics of its own.
+
+    Only old opsets have the last two outputs, which are the batch's own statistics.
+    """
     x, rank = _stashed(data), 1 if spatial else data.ndim - 1
     gamma, beta, centre, spread = (_per_channel(p, x, rank) for p in (scale, bias, mean, variance))
     if not training_mode:
@@ -60,10 +62,15 @@ def _batch_normalization(
         new = in_dtype(old, x.dtype) * momentum + reshape_to(batch, old.shape) * (1 - momentum)
         return in_dtype(new, old.dtype)
 
+    batch = moments(x, axes)
     return [
         in_dtype(standardize(x, axes, epsilon) * gamma + beta, data.dtype),
-        running(mean, moments(x, axes).mean),
-        running(variance, moments(x, axes).variance),
+        running(mean, batch.mean),
+        running(variance, batch.variance),
+        *(
+            in_dtype(reshape_to(own, mean.shape), mean.dtype)
+            for own in (batch.mean, batch.variance)
+        ),
     ]
 
 
@@ -162,12 +169,3 @@ def _lrn(
     squares = pad(x * x, [(back, ahead) if axis == 1 else (0, 0) for axis in range(x.ndim)])
     nearby = sum_(windows(squares, 1, [back + 1 + ahead], [1], [1]), 2)
     return in_dtype(x * (bias + alpha / size * nearby) ** -beta, data.dtype)
-
-
-@converts("Dropout")
-def _dropout(
-    data: Value, ratio: Known | None = None, training_mode: Known | None = None, *, seed: int = 0
-) -> list[Value]:
-    if training_mode is not None and training_mode.item() and (ratio is None or ratio.item()):
-        raise TypeMismatch("training mode is not supported: export the model for inference")
-    return [data, full(data.shape, True, DType.bool)]

@@ -16,11 +16,15 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.graph import Value
 from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.types import Ints, TensorType
 
 Known: TypeAlias = Annotated[Array, "known"]
 """An input whose elements must be known when the graph is compiled. Some may be symbolic."""
+
+RandomStream: TypeAlias = Annotated[Value, "stream"]
+"""A last input that ONNX's operator lacks, and the importer adds: the source of random numbers."""
 
 DTYPES = {
     1: DType.float32,
@@ -72,6 +76,7 @@ class Converter:
         }
         self.asks_for = [name for name in _CONTEXT if self._attributes.pop(name, None)]
         self._known, self._typed = self._annotated(Known), self._annotated(TensorType)
+        self.stream_position = min(self._annotated(RandomStream), default=None)
 
     def _annotated(self, annotation: Any) -> set[int]:
         forms = annotation, annotation | None
@@ -93,6 +98,7 @@ class Converter:
             is_needed = (
                 parameter.default is parameter.empty
                 and parameter.kind is not parameter.VAR_POSITIONAL
+                and type(None) not in typing.get_args(parameter.annotation)
             )
             if is_needed and position not in positions:
                 yield f"lacks its input {position}"
@@ -100,8 +106,11 @@ class Converter:
             if parameter.default is parameter.empty and name not in attributes:
                 yield f"lacks its attribute {name!r}"
 
-    def unsupported(self, attributes: Mapping[str, Any]) -> Iterator[str]:
-        """Describes each unknown attribute, and each value that its `Literal` does not list."""
+    def unsupported(self, positions: Sequence[int], attributes: Mapping[str, Any]) -> Iterator[str]:
+        """Describes each input that must be `None`, unknown attribute and unlisted `Literal`."""
+        for position, parameter in enumerate(self._inputs):
+            if parameter.annotation is None and position in positions:
+                yield f"the input {parameter.name!r}"
         for name, value in attributes.items():
             if name not in self._attributes:
                 yield f"the attribute {name!r}"
@@ -121,3 +130,8 @@ def converts(*kinds: str) -> Callable[[_Function], _Function]:
         return function
 
     return register
+
+
+def standard(kind: str) -> Callable[..., Any]:
+    """The converter of a standard operator, for one that is defined in its terms."""
+    return CONVERTERS[kind].function

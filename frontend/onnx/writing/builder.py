@@ -15,6 +15,7 @@ import onnx
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.infix import Infix
+from symgrad.ir.origin import Origin
 from symgrad.ir.rounding import safe_to_round
 from symgrad.ir.types import Dim, Shape, TensorType
 from symgrad.onnx.writing.arithmetic import Computed, Tree, may_be_negative
@@ -143,6 +144,8 @@ class OnnxBuilder:
 
     def __init__(self) -> None:
         self.opset = OPSET
+        self.streams: dict[int, Origin] = {}
+        """The wires of random streams, which nothing that stays in the file may read."""
         self.nodes: list[OnnxNode] = []
         self.initializers: dict[int, Array] = {}
         self.preferred_names: dict[int, str] = {}

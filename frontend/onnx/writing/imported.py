@@ -9,6 +9,7 @@ from symgrad.ir.body import Body
 from symgrad.ir.errors import GraphError
 from symgrad.ir.types import Ints, TensorType
 from symgrad.onnx.importer import SUBGRAPHS
+from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.geometry import stated_specs
 from symgrad.onnx.writing.builder import OnnxBuilder, OnnxValue, Subgraph, Unwritable
 from symgrad.onnx.writing.control import ITERATION, KEEP_GOING, dtypes_of, subgraph
@@ -20,6 +21,8 @@ def _require_current_form(
     kind: str, opset: int, operands: Sequence[OnnxValue], attributes: Mapping[str, Any]
 ) -> None:
     """Leaves to its expansion a node with a per-group GroupNorm scale or a removed attribute."""
+    if not onnx.defs.has(kind):
+        raise Unwritable(f"{kind} is not an operator of the standard")
     scales_groups = kind == "GroupNormalization" and (
         operands[1].known_shape == (attributes["num_groups"],)
     )
@@ -52,6 +55,7 @@ def _(
         opset = max(opset, 22)  # older shape inference counts that window, and loading fails
     g.opset, own = max(g.opset, opset), len(operands) - captures
     given, captured = dict(zip(positions[:own], operands, strict=False)), operands[own:]
+    given.pop(converters()[kind].stream_position, None)  # type: ignore[arg-type]
     if kind == "Range":  # it needs scalars, but the standard's functions pass vectors
         given = {at: x if x.known_shape == () else reshaped(g, x, []) for at, x in given.items()}
     count = max(max(given, default=-1) + 1, 2 if kind == "Loop" else 0)

@@ -201,6 +201,9 @@ def _scatter(g: OnnxBuilder, operands: Sequence[OnnxValue], **how: Any) -> OnnxV
 translates("scatter_sum")(
     lambda g, *operands, axis: _scatter(g, operands, axis=axis, reduction="add")
 )
+translates("scatter_product")(
+    lambda g, *operands, axis: _scatter(g, operands, axis=axis, reduction="mul")
+)
 translates("scatter_max")(
     lambda g, *operands, axis: _scatter(g, operands, axis=axis, reduction="max")
 )

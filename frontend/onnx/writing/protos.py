@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import symgrad
 from symgrad.ir.dtypes import Array
+from symgrad.ir.op import graph_error
 from symgrad.ir.origin import AutoName
 from symgrad.onnx.writing.arithmetic import Computed
 from symgrad.onnx.writing.builder import OnnxBuilder, OnnxNode, OnnxValue, Subgraph, element_type
@@ -34,6 +35,9 @@ def assemble(
         results.append(tensor)
     serialiser = _Serialiser(builder, names)
     graph = serialiser.graph(Subgraph([*inputs.values()], builder.nodes, results), "main")
+    for wire in builder.streams.keys() & serialiser.read:
+        problem = "random numbers cannot be written as ONNX: it changes state at each call"
+        raise graph_error(problem, builder.streams[wire])
     opsets = [helper.make_opsetid("", builder.opset)]
     model = helper.make_model(
         graph,

@@ -9,6 +9,7 @@ from symgrad.ir.dtype_rules import comparison
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Composition
+from symgrad.ir.ops.draws import fresh_stream
 from symgrad.ir.ops.sources import converted, weakly_typed
 from symgrad.ir.origin import AutoName, Origin
 from symgrad.ir.types import Shape, TensorType
@@ -107,6 +108,10 @@ class Translation:
         ]
 
     def _written(self, node: Node, operands: list[OnnxValue]) -> Sequence[OnnxValue]:
+        if node.op is fresh_stream:  # a loaded node that is written as it was does not read it
+            streams = [self._builder.tensor(y.dtype, y.type.shape) for y in node.outputs]
+            self._builder.streams[streams[0].wire] = node.origin
+            return streams
         if node.state_changes:
             raise Unwritable(
                 "it changes state at each call, and a file has none; build the graph for"

@@ -8,12 +8,15 @@ import symgrad as sg
 import symgrad.onnx
 
 IR_VERSION = 10  # which onnxruntime reads
+MICROSOFT = "com.microsoft"
 
 
 def parsed(text, opset=21, functions="", **weights):
     """A model from a graph in ONNX's own syntax, with arrays as its initialisers."""
     header = f'<ir_version: {IR_VERSION}, opset_import: ["": {opset}, "local": 1]>'
     model = onnx.parser.parse_model(f"{header}\n{text}\n{functions}")
+    if MICROSOFT in text:
+        model.opset_import.add(domain=MICROSOFT, version=1)
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
     )
@@ -36,6 +39,7 @@ def one_node(kind, *arrays, opset=21, outputs=1, fixed=(), **attributes):
     declared = [onnx.ValueInfoProto(name=name) for name in results]
     graph = onnx.helper.make_graph([node], kind, inputs, declared, stored)
     opsets = [onnx.helper.make_opsetid("", opset)]
+    opsets += [onnx.helper.make_opsetid(node.domain, 1)] if node.domain else []
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), given
 
 

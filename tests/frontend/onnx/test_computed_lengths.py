@@ -103,3 +103,51 @@ def test_branches_of_different_ranks_may_follow_data():
 def test_unique_of_a_constant(is_sorted):
     graph = f"(y, a, b, c) {{ y, a, b, c = Unique <sorted = {is_sorted}> (k) }}"
     assert_matches_onnxruntime(model_of(graph, k=[3, 1, 3, 2, 1]), data(3, 0))
+
+
+def test_a_repeated_selection_is_counted_once():
+    graph = f"""(y) {{
+        {MARKS}  at = NonZero(marks)  rows = Transpose(at)  picked = GatherND(x, rows)
+        again = NonZero(marks)  same = Transpose(again)  minus = Neg(picked)
+        folded = ScatterND(x, same, minus)  shape = Shape(folded)
+        spread = Expand(marks, shape)  last = NonZero(spread)  y = Add(last, at) }}"""
+    with watching_compiles() as seen:
+        assert_matches_onnxruntime(model_of(graph), data(5, 0))
+    assert len(seen) == 2
+
+
+def detections(count, seed):
+    corners = normal(2, count, 2, seed=seed)
+    boxes = np.concatenate([corners, corners + abs(normal(2, count, 2, seed=seed + 1)) + 1], 2)
+    return {"boxes": boxes, "scores": normal(2, 3, count, seed=seed + 2)}
+
+
+def suppressing(operands="most, overlap, least", centred=0):
+    graph = f"""g (float[b, n, 4] boxes, float[b, 3, n] scores) => (y) {{
+        y = NonMaxSuppression <center_point_box = {centred}> (boxes, scores, {operands}) }}"""
+    return parsed(
+        graph, most=[2**63 - 1], few=[2], overlap=np.float32([0.3]), least=np.float32([0])
+    )
+
+
+@pytest.mark.parametrize("operands", ["most, overlap, least", "few", 'most, "", least', '""'])
+def test_suppression_is_onnxruntimes(operands, tmp_path):
+    model, call = suppressing(operands), detections(12, 0)
+    assert_matches_onnxruntime(model, call, detections(0, 0))
+    sg.onnx.save(tmp_path / "again.onnx", sg.onnx.load(model))
+    again = onnx.load(tmp_path / "again.onnx")
+    assert [node.op_type for node in again.graph.node] == ["NonMaxSuppression"]
+    np.testing.assert_array_equal(in_onnxruntime(again, call), in_onnxruntime(model, call))
+
+
+@pytest.mark.exhaustive
+def test_new_detections_compile_nothing():
+    with watching_compiles() as seen:
+        calls = (detections(count, count) for count in (20, 33, 50))
+        assert_matches_onnxruntime(suppressing(), *calls, target="llvm")
+    assert len(seen) == 2
+
+
+def test_suppression_of_constants():
+    graph = "(y) { y = NonMaxSuppression(boxes, scores, few) }"
+    assert_matches_onnxruntime(model_of(graph, few=[2], **detections(6, 0)), data(3, 0))

@@ -171,19 +171,19 @@ def test_what_is_no_model_is_named(tmp_path, content, said):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     text = """g (float[4] x, bool c) => (y) {
-        a = RandomUniformLike(x)  b = RandomUniformLike(a)
+        a = MaxRoiPool(x, x)  b = MaxRoiPool(a, a)
         d = local.Secret(b)  e = Cast <to = 8> (x)
-        f = ScatterElements <reduction = "mul"> (x, x, x)  h = Relu <leak = 1> (x)
-        y = If(c) <then_branch = t () => (u) { u = RandomNormalLike(x) },
+        f = ScatterElements <reduction = "xor"> (x, x, x)  h = Relu <leak = 1> (x)
+        y = If(c) <then_branch = t () => (u) { u = ImageDecoder(x) },
                    else_branch = o () => (v) { v = Identity(x) }>
     }"""
     with pytest.raises(sg.InputError) as refusal:
         sg.onnx.load(parsed(text))
     assert str(refusal.value).split("\n  ")[1:] == [
-        "RandomNormalLike",
-        "RandomUniformLike (2 times)",
+        "ImageDecoder",
+        "MaxRoiPool (2 times)",
         "Relu with the attribute 'leak'",
-        "ScatterElements with reduction='mul'",
+        "ScatterElements with reduction='xor'",
         "local.Secret",
         "values of type string",
     ]

@@ -9,7 +9,13 @@ from onnx.reference import ReferenceEvaluator
 
 import symgrad as sg
 from symgrad.testing import check_function
-from tests.frontend.onnx.models import assert_matches_onnxruntime, in_onnxruntime, normal, one_node
+from tests.frontend.onnx.models import (
+    assert_matches_onnxruntime,
+    in_onnxruntime,
+    normal,
+    one_node,
+    parsed,
+)
 
 
 def case(kind, *arrays, **options):
@@ -406,7 +412,7 @@ def test_a_grid_may_point_at_infinity():
         (case("ConvTranspose", LINES, normal(4, 1, 1), pads=[5, 4]), "leaves no output"),
         (case("Col2Im", normal(1, 4, 3), [8], [2], fixed=[1, 2]), "does not hold 7 blocks"),
         (case("GroupNormalization", LINES, *STATISTICS[:2], num_groups=3), "into 3 groups"),
-        (case("Dropout", LINES, UNIT, True, fixed=[1, 2]), "training mode"),
+        (case("Dropout", LINES, STEP, True, fixed=[1, 2]), "between 0 and 1"),
         (resize(scales=[1, 1, 0, 2]), "scales must be positive"),
         (resize(sizes=[3, 3]), "one for each of 4 axes"),
         (resize(scales=[1, 1, 2, 2], how="tf_crop_and_resize"), "roi must hold"),
@@ -430,3 +436,15 @@ def test_a_negative_label_is_out_of_range(kind):
     loaded = sg.onnx.load(model)
     with pytest.raises(IndexError, match="ignore_index"):
         sg.compile(loaded.outputs, target="numpy")(**arguments)
+
+
+def test_an_exported_atan2_is_zero_at_the_origin():
+    graph = """g (float[n] y, float[n] x) => (phase) {
+        ratio = Div(y, x)  angle = Atan(ratio)  up = Add(angle, pi)  down = Sub(angle, pi)
+        is_up = Greater(y, zero)  beyond = Where(is_up, up, down)
+        is_left = Less(x, zero)  phase = Where(is_left, beyond, angle) }"""
+    model = sg.onnx.load(parsed(graph, pi=np.float32(np.pi), zero=np.float32(0)))
+    y, x = np.float32([[0, 1, 1, -1, -2, 0, np.nan], [0, 0, -1, -1, 1, 3, 0]])
+    phase, angle = sg.compile([model["phase"], model["angle"]], target="numpy")(y=y, x=x)
+    np.testing.assert_allclose(phase, np.arctan2(y, x), 1e-6)
+    assert np.isnan(angle[0])

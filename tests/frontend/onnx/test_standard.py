@@ -25,11 +25,12 @@ DISPUTED = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18
 # These expect NumPy's float32 rounding error, which exceeds their tolerance, where the answer is 0.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
+# These expect the numbers that NumPy's generator gave. test_randomness.py checks the distributions.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+
 REFUSED = {
-    *("BitCast", "DequantizePacked", "ImageDecoder", "NonMaxSuppression", "TfIdfVectorizer"),
-    *("OptionalGetElement", "OptionalHasElement", "RandomUniformLike"),
+    *("DequantizePacked", "ImageDecoder", "TfIdfVectorizer", "Scan"),  # the last of opset 8
     *("ArrayFeatureExtractor", "Binarizer", "TreeEnsemble", "Adagrad", "Adam", "Momentum"),
-    *("Dropout", "Scan", "ScatterElements", "ScatterND"),  # in training, of opset 8, multiplying
 }
 SHARDS = 8
 
@@ -80,12 +81,13 @@ def outcomes(cases, target):
             is_named = any(re.search(rf"\b{kind}\b", str(refusal)) for kind in REFUSED)
             found["refused" if is_named else "unexpected"].append(f"{case.name}: {refusal}")
     assert found["unexpected"] == []
-    assert {name for name in found["wrong"] if not DISPUTED.fullmatch(name)} <= ROUNDED
+    wrong = {name for name in found["wrong"] if not DISPUTED.fullmatch(name)}
+    assert {name for name in wrong if not RANDOM.fullmatch(name)} <= ROUNDED
     return found
 
 
 def test_each_numeric_case_passes_or_is_refused_by_name(cases):
-    assert len(outcomes(filter(is_numeric, cases), "numpy")["right"]) >= 1900
+    assert len(outcomes(filter(is_numeric, cases), "numpy")["right"]) >= 1946
 
 
 def test_the_other_cases_are_refused(cases):

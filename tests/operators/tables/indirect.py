@@ -39,6 +39,7 @@ CASES = [
     Case("gather", gather, (1,), indices((5,), 0, 0), 0),
     Case("gather", gather, (0, 3), indices((0, 1), 0, 0), 0),
     *scatters("scatter_sum", np.add, NUMBERS),
+    *scatters("scatter_product", np.multiply, NUMBERS),
     *scatters("scatter_max", np.maximum, INTEGERS),
 ]
 

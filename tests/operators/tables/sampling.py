@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from symgrad import sym
-from symgrad.ir.ops.draws import split_stream
+from symgrad.ir.ops.draws import fresh_stream, split_stream, substream
 from symgrad.ir.streams import StreamStart
 from symgrad.symbol import apply
 from tests.operators.cases import ALL, ODD, Case, Error, Input, Traced, indices, positive, unary
@@ -76,6 +76,21 @@ def gamma_quantile_slope(x, k):
 def _split(rows):
     stream = sym.Variable(f"{rows.name}_stream", init=StreamStart(6), trainable=False)
     return apply(split_stream, (rows,), {"stream": stream})
+
+
+def _fresh(like):
+    stream = sym.Variable(f"{like.name}_stream", init=StreamStart(6), trainable=False)
+    return apply(fresh_stream, (), {"stream": stream}) + like
+
+
+def _substream(index):
+    return apply(substream, (sym.constant(StreamStart(6)((2,))), index), {})
+
+
+def substream_reference(index):
+    draws = SplitMix(6)
+    draws.uniform((2 * int(index),))
+    return draws.split(1)[0]
 
 
 def dropout(x, rate=0.5, training=False, seed=-1, scale_at="train"):
@@ -152,6 +167,10 @@ CASES = [
         indices((37,), 0, 40),
         Input(ODD, (0, 0.95)),
     ),
+    Traced(
+        "fresh_stream", _fresh, lambda x: SplitMix(6).split(1)[0] + x, Input((), dtype="uint64")
+    ),
+    Traced("substream", _substream, substream_reference, Input((), (0, 9), "int64")),
     Traced("split_stream", _split, lambda rows: SplitMix(6).split(len(rows)), (37, 2)),
     *unary("dropout", dropout, rate=0.3, training=True, seed=1),
     Case("dropout", dropout, Input((7,), dtype="uint8"), training=True, seed=0, dtypes=["float32"]),

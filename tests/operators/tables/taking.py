@@ -34,12 +34,16 @@ def one_hot(index, shape):
     return result
 
 
-def scatter_add(data, index, updates, axis=0):
+def scatter_add(data, index, updates, axis=0, combine=np.add):
     result = data.copy()
     key = [slice(None)] * data.ndim if index.ndim == 1 else [*np.indices(data.shape, sparse=True)]
     key[axis] = whole(index)
-    np.add.at(result, tuple(key), updates)
+    combine.at(result, tuple(key), updates)
     return result
+
+
+def scatter_multiply(*arguments):
+    return scatter_add(*arguments, combine=np.multiply)
 
 
 def bool_scatter(src, marks, dst=None):
@@ -92,6 +96,16 @@ CASES = [
     Case("scatter_add", scatter_add, _CUBE, indices((7,), 0, 4), (4,), 1),
     Case("scatter_add", scatter_add, (4,), indices((19,), 0, 3), 1, dtypes=("float32", "uint8")),
     Case("scatter_add", scatter_add, (3, 2), indices((0,), 0, 2), (0, 2)),
+    Case("scatter_multiply", scatter_multiply, (3, 19), indices((5,), -3, 2), (5, 19)),
+    Case(
+        "scatter_multiply",
+        scatter_multiply,
+        (3, 4),
+        indices((3, 9), -4, 3),
+        2,
+        -1,
+        dtypes=("float32", "int32"),
+    ),
     Case("bool_scatter", bool_scatter, (12, 3), mask(3, 4), (3, 4, 3), dtypes=ALL),
     Case("bool_scatter", bool_scatter, (19,), indices((19,), -1, 1, "float32"), dtypes=ALL),
     Case("bool_scatter", bool_scatter, (0, 2), indices((3,), 0, 0), (3, 2)),
@@ -115,6 +129,7 @@ ERRORS = [
     Error("scatter_add", "does not broadcast", (3, 2), _PAIR, (3, 2)),
     Error("scatter_add", "does not broadcast", (3, 1), indices((2, 2), 0, 1), (2, 2)),
     Error("scatter_add", "int32 cannot hold floats", Input((3,), dtype="int32"), _PAIR, (2,)),
+    Error("scatter_multiply", "bool", mask(3), _PAIR, mask(2)),
     Error("bool_scatter", "needs an axis", (), mask(3)),
     Error("bool_scatter", "must be equal", (3, 2), mask(3), (3, 3)),
 ]
