@@ -128,7 +128,11 @@ def attention(
 
     For a key/value cache of fixed capacity, `offset` and `key_length` are integers that broadcast
     to the leading axes. With `causal`, query i sees the keys up to `offset + i`. Keys from
-    `key_length` or `offset + queries` on are ignored, whatever they hold.
+    `key_length` or `offset + queries` on are ignored, whatever they hold. On a CPU they cost
+    nothing, and the cache is not copied.
+
+    A NaN or an infinity in a key or a value spreads even where `mask` hides it. Where only `causal`
+    hides it, it may or may not.
     """
     *batch, queries, _ = shape = lengths_of(result)
     given = {"q": q, "k": k, "v": v} | _positions(offset, key_length, queries, k.shape[-2])

@@ -23,7 +23,7 @@ from symgrad.ir.shape_rules import same_shape
 from symgrad.ir.sizes import greatest, is_symbolic, least
 from symgrad.ir.types import TensorType
 
-_MOST_SCORES = 512 * 512  # per head; up to here, storing scores beats recomputing them
+MOST_SCORES = 512 * 512  # per head; up to here, storing scores beats recomputing them
 _BLOCK = 128  # queries
 _SHORTEST_BAND, _SHORTEST_LOOP = 64, 512
 _BAND_COUNTS = 4, 3, 2  # each band is compiled on its own
@@ -153,7 +153,7 @@ def composed_attention(given: Operands, causal: bool, scale: float | None, dropo
             return _attend(own | seen, scale, dropout)
         return _attend_in_blocks(own, seen, block, scale, dropout)
 
-    if queries * keys <= _MOST_SCORES or queries <= _BLOCK:
+    if queries * keys <= MOST_SCORES or queries <= _BLOCK:
         parts = [band(*ends) for ends in _bands(queries, is_triangular, _ALIGNED, _SHORTEST_BAND)]
     else:
         # A symbolic remainder keeps two queries, or else 0 and 1 would each need a variant.

@@ -14,7 +14,7 @@ from symgrad.ir.dtype_rules import Domain, promote
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.composed_attention import Operands, composed_attention
+from symgrad.ir.ops.composed_attention import MOST_SCORES, Operands, composed_attention
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.deferred import Application, vjp
 from symgrad.ir.ops.length_arithmetic import counting_dtype
@@ -26,8 +26,6 @@ from symgrad.ir.types import Ints, is_known
 
 STATISTICS = 2
 """How many numbers the forward routine keeps for each query, for its gradient alone."""
-
-_FEWEST_SCORES = 512 * 512 + 1  # per head
 
 _ROLES = "q", "k", "v", "mask", "offset", "length", "seeds"
 _CACHE = "k", "v"
@@ -86,9 +84,8 @@ def _given(*operands: Value | None) -> Operands:
 def _work(node: Node) -> float:
     q, k, v = (node.inputs[node.roles.index(role)] for role in "qkv")
     matmuls = 2 if node.op is fused_attention else 5
-    return (
-        matmuls * typical(math.prod(q.shape[:-1]) * k.shape[-2] * (q.shape[-1] + v.shape[-1])) / 4
-    )
+    scores = math.prod(q.shape[:-1]) * k.shape[-2]
+    return matmuls * typical(scores * (q.shape[-1] + v.shape[-1])) / 4
 
 
 def _routine(derive: _Derive) -> Callable[[Callable[..., Value]], FusedRoutine]:
@@ -190,12 +187,17 @@ def flash_attention(
 
 
 def suits_routine(given: Operands) -> bool:
-    """Whether the back end has the routines, and they beat the composition on these operands."""
+    """Whether the back end has the routines, and they beat the composition on these operands.
+
+    They do where its scores leave the cache, and where it would read keys that no query sees, or
+    read them again for each head.
+    """
     if not fused_attention.is_offered or any(0 in x.shape for x in given.values()):
         return False
-    queries, keys = given["q"].shape[-2], given["k"].shape[-2]
-    is_large = typical(queries * keys) >= _FEWEST_SCORES
-    return ("length" in given or is_large) and counting_dtype(queries + keys) is DType.int32
+    (*heads, queries, _), (*key_heads, keys, _) = given["q"].shape, given["k"].shape
+    shares_keys = queries == 1 and heads[-1:] not in ([], [1]) and key_heads[-1:] in ([], [1])
+    is_faster = "length" in given or shares_keys or queries * keys > MOST_SCORES
+    return is_faster and counting_dtype(queries + keys) is DType.int32
 
 
 def attention_by_routine(

@@ -22,7 +22,7 @@ slow = pytest.mark.exhaustive
 
 @pytest.fixture(autouse=True)
 def _at_any_size(monkeypatch):
-    monkeypatch.setattr(choice, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(choice, "MOST_SCORES", 0)
 
 
 def normal(*shapes, dtype="float32"):
@@ -101,6 +101,13 @@ def test_several_panels_and_blocks(name):
 @pytest.mark.parametrize("sizes", [(270, 261, 16, "float32"), (2, 2100, 1, "float64")], ids=str)
 def test_every_option(name, sizes):
     check_options(name, *sizes)
+
+
+@slow
+@pytest.mark.usefixtures("each_machine")
+@pytest.mark.parametrize("queries", [1, 4, 241])
+def test_few_rows_take_dot_products(queries):
+    check_options("everything", queries, 139, 32, "float32")
 
 
 @slow

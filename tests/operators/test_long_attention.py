@@ -6,6 +6,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.ir.ops import composed_attention as definition
+from symgrad.ir.primitives import FusedRoutine
 from symgrad.testing import check_function
 from tests.operators.tables.attention import attention as reference
 from tests.plans import plan_of
@@ -23,7 +24,7 @@ MASKS = {
 def small_blocks(request, monkeypatch, tmp_path):
     monkeypatch.setenv("SYMGRAD_CACHE_DIR", str(tmp_path))  # its key cannot know of these
     sizes = {"_BLOCK": 2, "_ALIGNED": 2, "_SHORTEST_BAND": 4, "_SHORTEST_LOOP": 4}
-    for name, size in {"_MOST_SCORES": request.param, **sizes}.items():
+    for name, size in {"MOST_SCORES": request.param, **sizes}.items():
         monkeypatch.setattr(definition, name, size)
 
 
@@ -57,13 +58,16 @@ def test_a_long_sequence_compiled(monkeypatch):
     inputs, outputs = long_attention(1100)
     arrays = [np.random.randn(*x.shape) for x in inputs]
     got = sg.compile(outputs, inputs)(*arrays)
-    for name in "_MOST_SCORES", "_SHORTEST_BAND":
+    for name in "MOST_SCORES", "_SHORTEST_BAND":
         monkeypatch.setattr(definition, name, 1 << 30)
     for pair in zip(got, sg.compile(outputs, inputs, target="numpy")(*arrays), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4)
 
 
-def test_memory_is_linear_in_the_length():
+@pytest.mark.parametrize("has_routine", [False, True])
+def test_memory_is_linear_in_the_length(has_routine, monkeypatch):
+    monkeypatch.setattr(FusedRoutine, "is_offered", has_routine)
+
     def memory(length):
         plan = plan_of(long_attention(length)[1])
         return plan.arena.nbytes + plan.scratch_bytes

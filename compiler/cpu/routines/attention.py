@@ -21,6 +21,7 @@ from symgrad.compiler.cpu.routines.attention_operands import (
 )
 from symgrad.compiler.cpu.routines.attention_panels import Block, Panel, Tile, Variant
 from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
+from symgrad.compiler.cpu.routines.cached_products import multiply
 from symgrad.compiler.cpu.routines.matrices import pieces, transposed
 from symgrad.compiler.cpu.routines.runs import each_vector
 from symgrad.compiler.cpu.routines.threads import parallel_for
@@ -58,54 +59,69 @@ def _shift(peak: Reg) -> Reg:
 class _Forward(Panel):
     """Each row keeps its greatest score so far, and its sums of weights and of weighted values."""
 
-    ROWS, STRIP, BLOCK = 240, 24, 256
+    ROWS, STRIP, BLOCK = 240, 12, 128
 
     @classmethod
     def arrays(cls, features: Any, value_features: Any) -> dict[str, Any]:
-        own = {"sums": value_features, "totals": _MOST_LANES, "peaks": 1}
-        return super().arrays(features, value_features) | {x: cls.ROWS * n for x, n in own.items()}
+        own = {"sums": value_features, "totals": cls.VECTORS * _MOST_LANES}
+        numbers = dict.fromkeys(("peaks", "shifts", "decays"), cls.ROWS + _MOST_LANES)
+        rows = {name: cls.ROWS * width for name, width in own.items()}
+        return super().arrays(features, value_features) | rows | numbers
 
     def run(self, first: Reg, out: Pointer) -> None:
         height, width = (self.header.rows - first).min(self.ROWS), self.header.value_features
         with self.each_row(first, height) as place:
             self.load_row(*place)
         self.fill(self.scratch["sums"], height * width, 0)
-        self.fill(self.scratch["totals"], height * self.lanes, 0)
+        self.fill(self.scratch["totals"], height * self.span, 0)
         self.fill(self.scratch["peaks"], height, -math.inf)
         with self.each_block(height, 0, 1) as block, self.each_tile(height, block) as tile:
             self._weigh(tile)
             values, sums = Matrix(block.values, width, 1), self.rows_of("sums", tile.top, width)
             weights = self.tile_of("scores")
-            self.multiply(tile.height, width, tile.width, weights, values, sums, adds=True)
+            multiply(self.gemm, tile.height, width, tile.width, weights, values, sums)
         with self.each_row(first, height) as (row, head, query):
             self._finish(row, out + (head * self.header.queries + query) * (width + STATISTICS))
 
     def _weigh(self, tile: Tile) -> None:
-        """Turns scores into weights, and brings the earlier sums to the same scale."""
-        builder, lanes, width = self.builder, self.lanes, self.header.value_features
+        """Turns scores into weights, and brings the earlier sums to the same scale.
+
+        Each step goes over all the lines, so that their chains of latency overlap.
+        """
+        builder, lanes, span = self.builder, self.lanes, self.span
+        shifts, decays = self.scratch["shifts"], self.scratch["decays"]
         with builder.loop(0, tile.height) as line:
-            row, scores = tile.top + line, self.tile_of("scores", line).start
-            read, old = self.scores(tile, line), (self.scratch["peaks"] + row).load()
-            peaks = builder.variable(old.splat(lanes))
-            with builder.loop(0, tile.width, lanes) as at:
+            scores, read = self.tile_of("scores", line).start, self.scores(tile, line)
+            peaks = builder.variable(builder.constant(-math.inf, self.dtype, span))
+            with builder.loop(0, tile.width, span) as at:
                 score, _ = read(at)
                 (scores + at).store(score)
                 peaks.set(score.max(peaks.get()))  # which skips a NaN: that shows in the weights
-            peak = _folded(peaks.get(), Reg.max)
-            (self.scratch["peaks"] + row).store(peak)
-            shift, totals = _shift(peak), self.scratch["totals"] + row * lanes
-            decay, sums = _weight(old - shift), self.scratch["sums"] + row * width
-            total, dropout = builder.variable(decay.like(0).splat(lanes)), self.dropout(tile, line)
-            with builder.loop(0, tile.width, lanes, is_hot=True) as at:
-                weight = _weight((scores + at).load(lanes) - shift)
+            (shifts + line).store(_folded(peaks.get(), Reg.max))
+        with builder.loop(0, tile.height, lanes) as line:
+            kept = self.scratch["peaks"] + (tile.top + line)
+            old, is_live = kept.load(lanes), builder.first_lanes(tile.height - line, lanes)
+            peak = is_live.select((shifts + line).load(lanes).max(old), old)
+            kept.store(peak)
+            (shifts + line).store(shift := _shift(peak))
+            (decays + line).store(_weight((old - shift).min(0)))
+        with builder.loop(0, tile.height) as line:
+            scores, dropout = self.tile_of("scores", line).start, self.dropout(tile, line)
+            shift, decay = (shifts + line).load(), (decays + line).load()
+            totals = self.scratch["totals"] + (tile.top + line) * span
+            total = builder.variable(totals.load(span) * decay)
+            with builder.loop(0, tile.width, span, is_hot=True) as at:
+                weight = _weight((scores + at).load(span) - shift)
                 total.set(total.get() + weight)
                 (scores + at).store(dropout(at)(weight))
-            totals.store(totals.load(lanes) * decay + total.get())
+            totals.store(total.get())
+            width = self.header.value_features
+            sums = self.scratch["sums"] + (tile.top + line) * width
             each_vector(width, lanes, lambda at, n: (sums + at).store((sums + at).load(n) * decay))
 
     def _finish(self, row: Reg, out: Pointer) -> None:
         width, peak = self.header.value_features, (self.scratch["peaks"] + row).load()
-        total = _folded((self.scratch["totals"] + row * self.lanes).load(self.lanes), Reg.__add__)
+        total = _folded((self.scratch["totals"] + row * self.span).load(self.span), Reg.__add__)
         inverse = total.eq(0).select(0, 1 / total)
         sums = self.scratch["sums"] + row * width
         each_vector(
@@ -119,13 +135,13 @@ class _Forward(Panel):
 class _Backward(Panel):
     """Recomputes each tile's weights from the statistics, and adds its share to each gradient."""
 
-    ROWS, STRIP, BLOCK = 240, 48, 128
+    ROWS, STRIP, BLOCK = 480, 24, 96
 
     @classmethod
     def arrays(cls, features: Any, value_features: Any) -> dict[str, Any]:
         shared = super().arrays(features, value_features)
         own = {"g": value_features, "dq": features, "shifts": 1, "inverses": 1, "means": 1}
-        blocks = {"packed v": shared["v"], "slopes": shared["scores"]}
+        blocks = {"packed v": cls.padded_block() * value_features, "slopes": shared["scores"]}
         return shared | blocks | {name: cls.ROWS * width for name, width in own.items()}
 
     def factors(self) -> Mapping[str, Reg | int]:
@@ -192,13 +208,11 @@ class _Backward(Panel):
         weights, slopes = self.tile_of("scores"), self.tile_of("slopes")
         q, dq = (self.rows_of(name, tile.top, features) for name in ("q", "dq"))
         g, rows, keys = self.rows_of("g", tile.top, width), tile.height, tile.width
-        self.multiply(rows, keys, width, g, self.scratch["packed v"], slopes, adds=False)
+        multiply(self.gemm, rows, keys, width, g, self.scratch["packed v"], slopes)
         self._differentiate(tile)
-        self.multiply(keys, width, rows, transposed(weights), g, Matrix(dv, width, 1), adds=True)
-        self.multiply(
-            keys, features, rows, transposed(slopes), q, Matrix(dk, features, 1), adds=True
-        )
-        self.multiply(rows, features, keys, slopes, Matrix(block.keys, features, 1), dq, adds=True)
+        multiply(self.gemm, keys, width, rows, transposed(weights), g, Matrix(dv, width, 1))
+        multiply(self.gemm, keys, features, rows, transposed(slopes), q, Matrix(dk, features, 1))
+        multiply(self.gemm, rows, features, keys, slopes, Matrix(block.keys, features, 1), dq)
 
     def _differentiate(self, tile: Tile) -> None:
         """Turns scores into weights, and the weights' gradients into those of the scores."""
@@ -212,10 +226,10 @@ class _Backward(Panel):
                 for name in ("shifts", "inverses", "means")
             )
             read, dropout = self.scores(tile, line, lowest), self.dropout(tile, line)
-            with self.builder.loop(0, tile.width, self.lanes, is_hot=True) as at:
+            with self.builder.loop(0, tile.width, self.span, is_hot=True) as at:
                 (score, is_near), dropped = read(at), dropout(at)
                 weight = _weight(score - shift) * inverse
-                slope = _chain(dropped((slopes + at).load(self.lanes)) - mean, weight)
+                slope = _chain(dropped((slopes + at).load(self.span)) - mean, weight)
                 is_selected = score.ne(-math.inf) if has_flags else is_near
                 (slopes + at).store(is_selected.select(slope * self.scale, 0))
                 (weights + at).store(dropped(weight))

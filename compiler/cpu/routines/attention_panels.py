@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm, Matrix
 from symgrad.compiler.cpu.routines.attention_operands import Header, operands_of
+from symgrad.compiler.cpu.routines.cached_products import dot_products, multiply
 from symgrad.compiler.cpu.routines.matrices import copy_block, matrix_parameters, transposed
 from symgrad.compiler.cpu.routines.runs import each_vector
 from symgrad.compiler.llvm.builder import Module
@@ -24,9 +25,9 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.composed_attention import dropout_bits
 from symgrad.runtime.native import Machine
 
-_SPARE = (
-    16  # elements: the most in a vector, and enough to keep rows out of each other's cache sets
-)
+_SPARE = 16  # elements, which keep a tile's lines out of each other's cache sets
+_WIDEST_TILE = 64  # of any processor's GEMM
+_MOST_THIN_ROWS = 8
 _TAME = 2.0**40  # sums of products of numbers below this are finite
 
 
@@ -69,6 +70,9 @@ class Panel:
     ROWS: ClassVar[int]
     STRIP: ClassVar[int]
     BLOCK: ClassVar[int]
+    """A multiple of the most lanes that `VECTORS` can have."""
+    VECTORS = 2
+    """How many a loop over scores takes at a time, since `exp` is bound by latency."""
 
     @classmethod
     def arrays(cls, features: Any, value_features: Any) -> dict[str, Any]:
@@ -77,9 +81,13 @@ class Panel:
             "q": cls.ROWS * features,
             "k": cls.BLOCK * features,
             "v": cls.BLOCK * value_features,
-            "packed k": cls.BLOCK * features,
-            "scores": cls.STRIP * (cls.BLOCK + _SPARE),
+            "packed k": cls.padded_block() * features,
+            "scores": cls.STRIP * (cls.padded_block() + _SPARE),
         }
+
+    @classmethod
+    def padded_block(cls) -> int:
+        return cls.BLOCK + -cls.BLOCK % _WIDEST_TILE
 
     @classmethod
     def scratch_bytes(cls, dtype: DType, features: int, value_features: int) -> int:
@@ -89,6 +97,7 @@ class Panel:
     def __init__(self, variant: Variant, words: Pointer, entry: Reg, scratch: Pointer) -> None:
         self.builder, self.gemm, self.dtype = words.builder, variant.gemm, variant.dtypes["q"]
         self.lanes = variant.machine.vector_bits // self.dtype.bits
+        self.span = self.VECTORS * self.lanes
         self.header = header = Header.read(words)
         self.operands = operands_of(words, entry, variant.dtypes)
         self.scale = header.scale_bits.bitcast(DType.float64).to(self.dtype)
@@ -102,13 +111,8 @@ class Panel:
         return Matrix(self.scratch[array] + top * width, width, 1)
 
     def tile_of(self, array: str, row: Reg | int = 0) -> Matrix:
-        stride = self.BLOCK + _SPARE
+        stride = self.padded_block() + _SPARE
         return Matrix(self.scratch[array] + row * stride, stride, 1)
-
-    def multiply(
-        self, m: Reg, n: Reg, k: Reg, left: Matrix, right: Matrix | Pointer, out: Matrix, adds: bool
-    ) -> None:
-        self.gemm.multiply(m, n, k, left, right, out.start, out.row_stride, adds)
 
     @contextmanager
     def each_row(self, first: Reg, height: Reg) -> Iterator[tuple[Reg, Reg, Reg]]:
@@ -154,10 +158,18 @@ class Panel:
             width = (reach - first).min(self.BLOCK)
             keys = self._dense("k", first, width, features)
             values = self._dense("v", first, width, self.header.value_features)
-            self.pack_transposed(keys, width, features, "packed k")
+            with self.builder.when(~self._is_thin(height)):
+                self.pack_transposed(keys, width, features, "packed k")
             yield Block(first, width, keys, values)
 
+    def _is_thin(self, height: Reg) -> Reg:
+        return (height <= _MOST_THIN_ROWS) & (self.header.features % self.lanes).eq(0)
+
     def pack_transposed(self, dense: Pointer, height: Reg, width: Reg, array: str) -> None:
+        """Zeros fill the last panel, where stale bits might be subnormal, and so slow."""
+        columns = self.gemm.columns
+        spare = (height % columns).ne(0).select(width * columns, 0)
+        self.fill(self.scratch[array] + (height & -columns) * width, spare, 0)
         self.gemm.pack_right(
             width, height, transposed(Matrix(dense, width, 1)), self.scratch[array]
         )
@@ -174,8 +186,14 @@ class Panel:
                 tile = self._trimmed(tile, block)
             with self.builder.when(tile.width > 0):
                 queries, keys = self.rows_of("q", top, features), self.scratch["packed k"]
-                scores = self.tile_of("scores")
-                self.multiply(rows, tile.width, features, queries, keys, scores, adds=False)
+                scores, sizes = self.tile_of("scores"), (rows, tile.width, features)
+                self.builder.branch(
+                    self._is_thin(height),
+                    lambda: dot_products(
+                        *sizes, queries.start, block.keys, scores, self.lanes, block.values
+                    ),
+                    lambda: multiply(self.gemm, *sizes, queries, keys, scores),
+                )
                 yield tile
 
     def _mask_row(self, row: Reg, first: Reg) -> tuple[Pointer, Reg]:
@@ -255,8 +273,8 @@ class Panel:
 
         def read(at: Reg) -> tuple[Reg, Reg]:
             score, is_near = (
-                (scores + at).load(self.lanes),
-                builder.first_lanes(count - at, self.lanes),
+                (scores + at).load(self.span),
+                builder.first_lanes(count - at, self.span),
             )
             return is_near.select(score if is_scaled else score * self.scale, -math.inf), is_near
 
@@ -270,7 +288,7 @@ class Panel:
         seeds += (self._seed_rows + (tile.top + line)).load()
         start, step = seeds.load(), (seeds + stride).load()
         boost = self.header.boost_bits.bitcast(DType.float64).to(self.dtype)
-        lanes = self.builder.vector(range(self.lanes), DType.uint32)
+        lanes = self.builder.vector(range(self.span), DType.uint32)
 
         def at_position(at: Reg) -> Callable[[Reg], Reg]:
             bits = dropout_bits(start, step, lanes + (tile.first + at).to(DType.uint32))
