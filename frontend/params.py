@@ -78,6 +78,9 @@ class Parameter:
             ):
                 self.storage = Storage(copy)
                 return self.storage
+            if type(init) in (int, float) and init == 0 and not np.signbit(init):
+                self.storage = Storage(aligned_empty(shape, self.dtype, zeroed=True))
+                return self.storage
             storage = aligned_empty(shape, self.dtype)
             value = as_exact_array(self.name, self._first_value(shape))
             check_shape(self.name, value.shape, shape if value.ndim else None, {})

@@ -31,11 +31,14 @@ def _described(shape: Sequence[int], dtype: DType) -> str:
     return f"an array of shape {tuple(shape)} and dtype {dtype}"
 
 
-def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
-    """An uninitialised array that starts on a multiple of `ALIGNMENT`."""
+def aligned_empty(shape: Sequence[int], dtype: DType, zeroed: bool = False) -> Array:
+    """An array that starts on a multiple of `ALIGNMENT`, uninitialised unless `zeroed`.
+
+    Fresh pages of zeros take no memory until they are written.
+    """
     if (size := checked_size(shape, dtype)) > SMALL_BYTES:
         check_room(size, _described(shape, dtype))
-    space = np.empty(size + ALIGNMENT, np.uint8)
+    space = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype.numpy, space, offset=-address_of(space) % ALIGNMENT)
 
 
