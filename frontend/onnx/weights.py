@@ -27,6 +27,16 @@ _STATISTICS = {
     "Clip": (1, 2),
     "OneHot": (2,),
     "RoiAlign": (1,),
+    "com.microsoft.DequantizeLinear": (1,),
+    "com.microsoft.DynamicQuantizeMatMul": (2,),
+    "com.microsoft.GatherBlockQuantized": (2,),
+    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.MatMulIntegerToFloat": (2, 3),
+    "com.microsoft.MatMulNBits": (2, 3),
+    "com.microsoft.QAttention": (3, 4),
+    "com.microsoft.QGemm": (1, 4, 7),
+    "com.microsoft.QuantizeLinear": (1,),
+    "com.microsoft.RotaryEmbedding": (2, 3),
 }
 
 
