@@ -17,6 +17,7 @@ from symgrad.runtime import codegen
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
 _LIBRARIES_PER_JIT = 32
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 _T = TypeVar("_T")
 
@@ -82,8 +83,17 @@ class Machine:
 @functools.cache
 def host() -> Machine:
     """The processor that this process runs on."""
-    features = llvm.get_host_cpu_features().flatten()
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(("aarch64", "arm64")) and _has_dot_products(triple):
+        features["dotprod"] = True
+    return Machine(triple, llvm.get_host_cpu_name(), features.flatten())
+
+
+def _has_dot_products(triple: str) -> bool:
+    """Whether this AArch64 processor has `sdot`, which LLVM's list of its features leaves out."""
+    if "linux" in triple:
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return "apple" in triple
 
 
 def object_code(source: str, machine: Machine) -> bytes:

@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar, cast
 
 from symgrad.compiler.cpu.microkernel import (
     CACHE_LINE_BYTES,
-    PREFETCHING_STRIPS,
     GemmArguments,
     MicroKernel,
 )
@@ -27,6 +26,8 @@ from symgrad.runtime.native import Machine
 _KIB = 1024
 _L1_BYTES = 32 * _KIB
 _DEPTH_BYTES = 2 * _KIB  # of each left row, so that a strip of them stays in L1
+# How many strips share the prefetch of a block. One would outrun main memory, and stall.
+_FEWEST_PREFETCHERS, _MOST_PREFETCHERS = 4, 8
 
 _Length = TypeVar("_Length", bound=Reg | int)
 
@@ -163,6 +164,7 @@ class Gemm:
             right=right.start,
             out=out,
             upcoming=right.start,
+            upcoming_stride=index(0),
             left_tile_stride=index(left_tile_stride),
             left_row_stride=index(left.row_stride),
             left_depth_stride=index(left.column_stride),
@@ -217,9 +219,12 @@ class Gemm:
 
     def _multiply_block(self, block: GemmArguments, following: Pointer) -> None:
         """Multiplies one block by strips. The last ones prefetch `following`, if it is packed."""
-        builder, step = block.out.builder, self.columns // PREFETCHING_STRIPS
+        builder, strips = block.out.builder, _ceil_div(block.rows, self.rows)
         is_packed = block.right_depth_stride.eq(self.columns)
-        prefetchers = _ceil_div(block.rows, self.rows).min(PREFETCHING_STRIPS)
+        most = min(_MOST_PREFETCHERS, self.columns)
+        shortest, longest = builder.index(self.columns // most), self.columns // _FEWEST_PREFETCHERS
+        step = (strips >= most).select(shortest, longest)
+        prefetchers = (strips >= most).select(most, strips.min(_FEWEST_PREFETCHERS))
         start, runs_ended = (builder.variable(builder.constant(0)) for _ in range(2))
         with builder.while_(lambda: start.get() < block.rows):
             row, ended = start.get(), runs_ended.get()
@@ -231,7 +236,7 @@ class Gemm:
             turn = prefetchers - _ceil_div(rest.rows, self.rows)
             share = following + turn * block.depth * step
             upcoming = share.where(is_packed & (turn >= 0), block.right)
-            self._multiply_strip(strip._replace(upcoming=upcoming))
+            self._multiply_strip(strip._replace(upcoming=upcoming, upcoming_stride=step))
 
     def _strip_height(self, rest: GemmArguments) -> Reg:
         """Two strips of four rows beat six and two, as two would leave the multipliers idle."""

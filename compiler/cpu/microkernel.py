@@ -13,8 +13,6 @@ from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 CACHE_LINE_BYTES = 64
-PREFETCHING_STRIPS = 4
-"""How many strips share the prefetch of a block. One would outrun main memory, and stall."""
 _MIN_ACCUMULATORS = 8  # accumulators needed to fill two FMA units with a latency of four cycles
 
 
@@ -33,6 +31,7 @@ class GemmArguments(NamedTuple):
     right: Pointer
     out: Pointer
     upcoming: Pointer  # laid out like `right`; each strip prefetches its share of every panel
+    upcoming_stride: Reg  # how far the prefetch moves with each step along the depth
     left_tile_stride: Reg
     left_row_stride: Reg
     left_depth_stride: Reg
@@ -126,8 +125,7 @@ class MicroKernel(NamedTuple):
                 vector for column in columns for vector in tile_at(column, WholeVector(lanes))
             ]
             upcoming = matmul.upcoming + first * matmul.right_tile_stride
-            prefetch = upcoming, width // PREFETCHING_STRIPS
-            _multiply(matmul, multiplier, lefts, outs, vectors, prefetch)
+            _multiply(matmul, multiplier, lefts, outs, vectors, upcoming)
 
 
 class _Vector(NamedTuple):
@@ -144,16 +142,16 @@ def _multiply(
     lefts: Sequence[Pointer],
     outs: Sequence[Pointer],
     vectors: Sequence[_Vector],
-    upcoming: tuple[Pointer, int] | None = None,
+    upcoming: Pointer | None = None,
 ) -> None:
-    """`upcoming` is where to start prefetching, and how far to go on each step."""
+    """`upcoming` is where to start prefetching."""
     builder, lanes = matmul.out.builder, vectors[0].span.lanes
     zero = builder.constant(0, matmul.out.dtype, lanes)
     sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
     with builder.loop(0, matmul.depth, multiplier.group, is_hot=True) as level:
         down, across = level * matmul.right_depth_stride, level * matmul.left_depth_stride
         if upcoming:
-            (upcoming[0] + level * upcoming[1]).prefetch(level=2)
+            (upcoming + level * matmul.upcoming_stride).prefetch(level=2)
         right_vectors = [
             _right_vector(right + down, span, multiplier) for span, right, _ in vectors
         ]
