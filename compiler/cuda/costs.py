@@ -34,6 +34,7 @@ _MOST_GROWTH = 16  # over its typical size, of a tile that is still meant to fit
 class GpuCosts:
     most_statements = 120  # each has at most four buffers, and a launch takes 4 KB of arguments
     longest_stage = LONGEST_STAGE
+    cached_bytes = math.inf
 
     def stands_alone(self, statement: Statement) -> bool:
         return not statement.has_loop_body

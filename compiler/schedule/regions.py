@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -57,6 +57,10 @@ class CostModel(Protocol):
     @property
     def longest_stage(self) -> int:
         """The most statements in one stage."""
+
+    @property
+    def cached_bytes(self) -> float:
+        """The largest buffer whose parts stay in the caches of the cores that last used them."""
 
     def stands_alone(self, statement: Statement) -> bool:
         """Whether the back end parallelises it by itself, so that it is an untiled region."""
@@ -131,7 +135,7 @@ def form_regions(
         apart = first[0].time + second[0].time + saved
         return options if options[0].time <= apart else None
 
-    homes = _Homes({*overwrites.values()}, model)
+    homes = _Homes(overwrites.values(), model)
     runs: list[_Run] = []
     for statements in phases:
         groups = cluster(statements, tilings, combine, model.most_statements)
@@ -165,8 +169,9 @@ def _best_first(options: list[Tiling]) -> list[Tiling]:
 class _Homes:
     """Cache affinity: prefers to tile an updated buffer as it was last tiled."""
 
-    def __init__(self, updated: Container[Buffer], model: CostModel) -> None:
-        self._updated, self._model = updated, model
+    def __init__(self, updated: Iterable[Buffer], model: CostModel) -> None:
+        self._updated = {buffer for buffer in updated if buffer.typical_bytes <= model.cached_bytes}
+        self._model = model
         self._strides: dict[Buffer, int] = {}
 
     def choose(self, options: list[Tiling]) -> Tiling | None:

@@ -6,7 +6,8 @@ import pytest
 import symgrad as sg
 from symgrad import optim, sym
 from symgrad.compiler.kernel.loops import Matmul, Nest
-from tests.plans import plan_of
+from tests.machines import AVX2, AVX512
+from tests.plans import plan_of, stages_of
 
 
 def data(name, *shape, dtype="float32"):
@@ -85,14 +86,16 @@ def test_an_optimiser_runs_behind_the_weight_gradient_and_in_place():
     assert all(buffer.size < 512 * 784 for buffer in plan.arena.offsets)
 
 
-def test_a_weight_is_updated_by_the_cores_that_multiplied_by_it():
+@pytest.mark.parametrize("machine", [AVX512, AVX2], ids=["large L2", "small L2"])
+def test_a_weight_is_updated_by_the_cores_that_multiplied_by_it_if_they_still_hold_it(machine):
     w = weight("w", 784, 512)
     loss = sym.softmax_cross_entropy(
         sym.relu(data("x", 128, 784) @ w), data("t", 128, dtype="int64")
     )
-    plan = plan_of(loss, optim.Adam().updates(loss))
+    plan = stages_of(loss, optim.Adam().updates(loss), machine).plan
     forward, backward = (stage for stage in stages(plan) if isinstance(stage, Matmul))
-    assert forward.columns.is_tiled and backward.columns.is_tiled
+    assert forward.columns.is_tiled
+    assert (backward.columns if machine is AVX512 else backward.rows).is_tiled
 
 
 def test_an_update_waits_for_what_can_fail_and_for_readers_of_the_old_value():
