@@ -13,6 +13,7 @@ from symgrad.compiler.schedule.in_place import ancestry, elidable_copies, elide_
 from symgrad.compiler.schedule.listing import Listing
 from symgrad.compiler.schedule.prepacking import fixed_sources, marked, split_ahead
 from symgrad.compiler.schedule.statements import Access, Buffer, Phases, Statement
+from symgrad.compiler.schedule.widened_weights import widen_at_each_use
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import loop
@@ -93,10 +94,11 @@ class _Draft:
         self._copies = elidable_copies(self._phases, set(self._results))
 
     def _without_prepacking(self, phases: Phases) -> Phases:
-        statements = [statement for phase in phases for statement in phase]
         frozen = {b for at, b in enumerate(self._parameters) if at not in self._step.updated}
+        phases, widened = widen_at_each_use(phases, frozen, self._results)
+        statements = [statement for phase in phases for statement in phase]
         sources = fixed_sources(statements, frozen - _too_many_to_copy(statements, frozen))
-        ahead, kept, each_call = split_ahead(statements, sources, self._results)
+        ahead, kept, each_call = split_ahead(statements, sources, [*self._results, *widened])
         self._prepacking = Bufferized([], self._parameters, kept, {}, [ahead])
         self._fixed = sources.union(kept)
         return [[marked(s, self._fixed) for s in phase if s in each_call] for phase in phases]

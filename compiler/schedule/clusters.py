@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -50,10 +51,10 @@ def cluster(
         second.before[first] = first.after.setdefault(second, [])
         first.after[second].append(edge)
 
-    def urgency(edge: Dependence) -> tuple[bool, int, bool, int]:
+    def urgency(edge: Dependence) -> tuple[bool, float, bool, int]:
         """A large mask comes last, as it is cheaper to keep than the floats that it is made of."""
         buffer, distance = edge.access.buffer, positions[edge.later] - positions[edge.earlier]
-        size = typical(buffer.size)
+        size = math.inf if edge.earlier.is_rematerialised else typical(buffer.size)
         return edge.is_slight, -size, buffer.dtype is DType.bool and size >= _LARGE_MASK, distance
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:

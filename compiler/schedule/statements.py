@@ -92,6 +92,8 @@ class Statement:
     """The axes along which a state is carried: reduced, accumulated or contracted."""
     is_repeated: bool = False
     """Whether the graph computes the same elsewhere too, and relies on getting the same bits."""
+    is_rematerialised: bool = False
+    """Whether it is one reader's copy of a statement, whose result is not meant to be stored."""
     is_prepacked: bool = False
     """Whether it is a matmul whose right operand stays the same from call to call."""
 
@@ -222,7 +224,8 @@ def siblings(statements: Sequence[Statement]) -> Iterator[Dependence]:
     readers: defaultdict[Access, list[Statement]] = defaultdict(list)
     for statement in statements:
         for access in dict.fromkeys(statement.reads):
-            if statement.has_loop_body and 0 not in access.layout.strides and statement.shape:
+            may_share = statement.has_loop_body and not statement.is_rematerialised
+            if may_share and 0 not in access.layout.strides and statement.shape:
                 readers[access].append(statement)
     for access, sharers in readers.items():
         for earlier, later in itertools.pairwise(sharers):

@@ -1,5 +1,6 @@
 """Products of 8-bit integers run on the matrix kernel, exactly, however they are written."""
 
+import functools
 import itertools
 import re
 
@@ -13,9 +14,10 @@ from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.multipliers import integer_multipliers
 from symgrad.compiler.kernel.loops import Matmul
 from symgrad.ir.dtypes import DType
-from symgrad.runtime import native
+from symgrad.runtime import cache, native
 from tests import machines
 from tests.compiler.test_gemm import Routines, edge_widths, laid_out, strides_for
+from tests.compiler.test_random_graphs import schedule_at_random
 from tests.plans import stages_of
 
 RNG = np.random.default_rng(0)
@@ -206,6 +208,18 @@ def test_a_sum_beyond_int32_wraps_only_in_int32(dtype, on_kernel):
 def test_a_difference_that_wraps_is_not_a_zero_point():
     a, b = random("uint8", 16, 16), random("int8", 16, 16)
     check(lambda a, b, z: wide(a - z) @ wide(b), a, b, np.uint8(200))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(24))
+def test_any_legal_schedule(seed, monkeypatch):
+    schedule_at_random(seed, monkeypatch)
+    monkeypatch.setattr(cache, "store_program", lambda key, program: None)
+    k = 12 + seed % 5
+    weight, kernel = extreme((4 * k, 90), -64, 64 + seed % 2, "int8"), random("int8", 40, k, 3, 3)
+    check(lambda a, z: (wide(a) - wide(z)) @ wide(weight), random("uint8", 29, 4 * k), np.uint8(9))
+    convolved = functools.partial(sym.conv2d, padding=1, use_bias=False)
+    check(lambda x: convolved(wide(x) - 7, wide(kernel) - 1), random("uint8", 2, k, 5, 4))
 
 
 def test_named_lengths():
