@@ -61,14 +61,14 @@ def main(benchmarks, only, **options):
         raise click.ClickException("the benchmarks need Linux, to pin threads and measure memory")
     settings = Settings(**options)
     keep_to_cores(settings.threads)
-    results, peaks, bandwidths = {}, [], []
+    results, peaks, bandwidths = {}, [], {}
     for benchmark in benchmarks:
         peaks.append(measure_peak(settings.threads))
         if benchmark.setting("bytes_read", None):
-            bandwidths.append(measure_bandwidth(settings.threads))
+            bandwidths[benchmark] = measure_bandwidth(settings.threads)
         entries = [entry for entry in benchmark.entries() if entry.contender in only]
         results[benchmark] = compare(benchmark, entries, settings)
-    print(report.markdown(results, max(peaks), settings, max(bandwidths, default=None)))
+    print(report.markdown(results, max(peaks), settings, bandwidths))
     if any(result.fails_run for each in results.values() for result in each):
         sys.exit(1)
 

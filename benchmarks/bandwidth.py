@@ -10,7 +10,7 @@ from symgrad.runtime import native
 
 BYTES = 1 << 29
 STREAMS = 1, 2, 4, 8  # for each thread; some prefetchers need several
-TRIES = 3
+TRIES = 9
 LINE = 64
 
 
@@ -38,10 +38,11 @@ def _source(streams):
 
 
 def measure_bandwidth(threads):
-    """The most bytes a second that `threads` threads read together."""
+    """Bytes a second, with the best number of streams. Like the contenders' times, a median."""
     names = {streams: f"read{streams}" for streams in STREAMS}
     code = native.object_code("\n".join(map(_source, STREAMS)), native.host())
-    library, memory, speeds = native.Library([code], [*names.values()]), np.ones(BYTES, "u1"), []
+    library, memory = native.Library([code], [*names.values()]), np.ones(BYTES, "u1")
+    speeds = {streams: [] for streams in STREAMS}
     start, share = memory.ctypes.data + -memory.ctypes.data % LINE, (BYTES - LINE) // threads
     with ThreadPoolExecutor(threads) as pool:
         for streams in STREAMS * TRIES:
@@ -51,5 +52,5 @@ def measure_bandwidth(threads):
             starts = [start + thread * streams * length for thread in range(threads)]
             began = time.perf_counter()
             list(pool.map(read, starts, [length] * threads))
-            speeds.append(threads * streams * length / (time.perf_counter() - began))
-    return max(speeds)
+            speeds[streams].append(threads * streams * length / (time.perf_counter() - began))
+    return max(map(np.median, speeds.values()))

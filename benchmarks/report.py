@@ -18,11 +18,14 @@ WORKLOAD_COLUMNS = (
 )
 
 
-def markdown(results, peak, settings, bandwidth=None):
-    """`results` maps each benchmark to its results. The rates are operations and bytes a second."""
+def markdown(results, peak, settings, bandwidths=None):
+    """`results` maps each benchmark to its results, and `peak` is in operations a second.
+
+    `bandwidths` maps some of them to the bytes a second that the machine read just before.
+    """
     programs = {key: each for key, each in results.items() if isinstance(key, Scientific)}
     others = ((key, each) for key, each in results.items() if key not in programs)
-    sections = [_section(key, each, peak, bandwidth) for key, each in others]
+    sections = [_section(key, each, peak, (bandwidths or {}).get(key)) for key, each in others]
     sections += [_scientific(programs)] if programs else []
     return "\n\n".join([_preamble(results, peak, settings), *sections])
 

@@ -187,7 +187,7 @@ def test_a_language_model_gets_rates_and_a_verdict_on_each_target():
         Result(entry, [Start(1.0, [], {})], [], [seconds], Memory(1e9, growth))
         for entry, seconds, growth in zip(decoding.entries(), (0.5, 0.6), (2e8, 1e8), strict=True)
     ]
-    text = report.markdown({decoding: results}, 1e9, QUICK, bandwidth=20e9)
+    text = report.markdown({decoding: results}, 1e9, QUICK, {decoding: 20e9})
     assert "| symgrad, int8 | 500 ms | 0% | 1.20x | 1.00 s | 200 MB |" in text
     assert "| symgrad, int8 | 100.0 | 13.5 | 67% |" in text
     assert "reach 1x: met; grow by no more than llama.cpp, Q8_0: short; reach 70% of the" in text
