@@ -10,19 +10,26 @@ import math
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.vectorise import strays, vectorise
-from symgrad.compiler.kernel.loops import COUNT, Apply, Axis, Load, Nest, Number, varying_along
+from symgrad.compiler.kernel.loops import Apply, Axis, Load, Nest, Number, Scalar, varying_along
 from symgrad.ir.dims import Index
-from symgrad.ir.ops.arithmetic import add
+from symgrad.ir.ops.arithmetic import add, multiply
+from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.windows import product_term
 from symgrad.runtime.native import Machine
 
-LONGEST_CHAIN = 512  # terms added in sequence, as in the matrix kernel
 _MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 6, 4, 8
 _FEWEST_CHUNK = 8  # rows that are read side by side; more might not fit one set of the cache
 _CHUNK_BYTES = 16 << 10
 _CACHED_BYTES = 32 << 10
 _LEAD_BYTES = 2 << 10  # how far a prefetch runs ahead of the block that is being read
 _SHORT_SUM = 64  # terms, such as the taps of a window
+
+
+class Scaled(NamedTuple):
+    """An operand that is whole numbers times a scale, which is the same throughout each sum."""
+
+    steps: Scalar
+    scale: Scalar
 
 
 class Blocking(NamedTuple):
@@ -36,6 +43,7 @@ class Blocking(NamedTuple):
     stream: Load
     upcoming: Index | None
     """Where in the stream an iteration prefetches."""
+    scaled: dict[Scalar, Scaled]
 
 
 def blocking_of(nest: Nest, machine: Machine) -> Blocking | None:
@@ -53,17 +61,19 @@ def blocking_of(nest: Nest, machine: Machine) -> Blocking | None:
     lanes <<= vectors.bit_length() - 1
     if vector.is_reduction:  # each further vector of totals must be added up in the end
         lanes = min(lanes, 1 << max(vector.typical.bit_length() - 2, 3))
-    blocking = Blocking(vector, lanes, jammed, _chunk(nest, vector, stream), stream, None)
+    chunk = _chunk(nest, vector, stream)
+    blocking = Blocking(vector, lanes, jammed, chunk, stream, None, _scaled(nest))
     return blocking._replace(upcoming=_upcoming(nest, blocking))
+
+
+def terms_of(nest: Nest) -> list[Apply]:
+    summed = (x.value for x in nest.reductions if x.step is add)
+    return [x for x in summed if isinstance(x, Apply) and x.op is product_term]
 
 
 def _sums_products(nest: Nest) -> bool:
     return (
-        bool(nest.reductions)
-        and all(
-            x.step is add and isinstance(x.value, Apply) and x.value.op is product_term
-            for x in nest.reductions
-        )
+        0 < len(terms_of(nest)) == len(nest.reductions)
         and not nest.stores
         and any(isinstance(x, Load) for x in nest.body)
         and all(
@@ -75,6 +85,22 @@ def _sums_products(nest: Nest) -> bool:
     )
 
 
+def _scaled(nest: Nest) -> dict[Scalar, Scaled]:
+    varying = {x for axis in nest.axes if axis.is_reduction for x in varying_along(nest, axis)}
+    found: dict[Scalar, Scaled] = {}
+    for operand in (x for term in terms_of(nest) for x in term.operands):
+        if isinstance(operand, Apply) and operand.op is multiply and nest.uses[operand] == 1:
+            for steps, scale in operand.operands, operand.operands[::-1]:
+                if _is_whole(steps) and scale not in varying:
+                    found[operand] = Scaled(steps, scale)
+    return found
+
+
+def _is_whole(value: Scalar) -> bool:
+    """Whether it is a converted integer, whose products cannot underflow for want of a scale."""
+    return isinstance(value, Apply) and value.op is cast and value.operands[0].dtype.is_integer
+
+
 def _reach(load: Load, nest: Nest) -> tuple[int, list[bool]]:
     """How many elements it reads. On a tie, the stream is the one that inner loops move."""
     moves = [axis.name in load.source.at for axis in nest.axes]
@@ -84,8 +110,7 @@ def _reach(load: Load, nest: Nest) -> tuple[int, list[bool]]:
 
 def _jammed(nest: Nest, vector: Axis, stream: Load, room: int) -> dict[Axis, int]:
     """Rows share a load of the stream, and columns share one of the other operand."""
-    term = nest.reductions[0].value
-    assert isinstance(term, Apply)
+    term = terms_of(nest)[0]
     kept = [x for x in nest.axes if not x.is_reduction and x is not vector and x.typical > 1]
     shared = [x for x in kept if not varying_along(nest, x).issuperset(term.operands)]
     rows = [x for x in shared if x.name not in stream.source.at][-1:]
@@ -120,9 +145,7 @@ def _chunk(nest: Nest, vector: Axis, stream: Load) -> int | None:
     row_bytes = vector.typical * stream.dtype.itemsize
     if terms * (_bytes_along(reduced[-1], stream) or row_bytes) <= _CACHED_BYTES:
         return None
-    is_known = all(axis.extent.at_zero(COUNT).is_uniform for axis in reduced)
-    fewest = max(_FEWEST_CHUNK, is_known * terms // LONGEST_CHAIN)
-    return min(1 << max(fewest, _CHUNK_BYTES // row_bytes).bit_length() - 1, LONGEST_CHAIN)
+    return max(_FEWEST_CHUNK, 1 << (_CHUNK_BYTES // row_bytes).bit_length() >> 1)
 
 
 def _upcoming(nest: Nest, blocking: Blocking) -> Index | None:

@@ -5,22 +5,25 @@ Every result gets its terms in one order, wherever it lies in a block or a tile.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from symgrad.compiler.cpu.blocking import LONGEST_CHAIN, Blocking
+from symgrad.compiler.cpu.blocking import Blocking, Scaled, terms_of
 from symgrad.compiler.cpu.microkernel import CACHE_LINE_BYTES
 from symgrad.compiler.cpu.scope import Scope
 from symgrad.compiler.kernel.loops import Apply, Axis, Load, Nest, Number, Scalar, varying_along
 from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.llvm.builder import Variable
-from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.compiler.llvm.values import SCALAR, Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import LONGEST, most
 
+_LONGEST_CHAIN = 512  # terms added in sequence, as in the matrix kernel
 _UNROLLED = 40  # multiply-adds of one register, up to which the innermost loop is unrolled
 
 
@@ -49,22 +52,29 @@ class _Emitter:
         self._varying = [varying_along(nest, axis) for axis in blocking.jammed]
         self._totals: list[list[Variable]] = []
         """For each copy, one for each of the nest's reductions."""
+        self._terms = terms_of(nest)
+        self._deferred: Mapping[Scalar, Scaled] = {}
 
     def emit(self) -> None:
         axes, chunk, variables = self._nest.axes, self._blocking.chunk, self._scope.variables
         spans = [self._whole(axis) for axis in axes if axis.is_reduction]
-        adds = self._builder.constant(False, DType.bool)
+        builder = self._builder
+        adds = builder.constant(False, DType.bool)
         with ExitStack() as loops:
             if chunk:
                 *outer, (last, _, extent, steps) = spans
                 for axis, start, stop, _ in outer:
-                    variables[axis.name] = loops.enter_context(self._builder.loop(start, stop))
+                    variables[axis.name] = loops.enter_context(builder.loop(start, stop))
                     adds |= variables[axis.name].ne(0)
-                spans = spans[-1:]
                 if steps > chunk:
-                    first = loops.enter_context(self._builder.loop(0, extent, chunk))
-                    spans = [_Span(last, first, (first + chunk).min(extent), chunk)]
+                    # Chunks add up in sequence, so a very long sum takes longer ones.
+                    terms = functools.reduce(operator.mul, (builder.index(x.stop) for x in spans))
+                    length = (terms // _LONGEST_CHAIN).max(chunk)
+                    first = loops.enter_context(builder.loop(0, extent, length))
+                    longest = max(math.prod(span.steps for span in spans) // _LONGEST_CHAIN, chunk)
+                    spans[-1] = _Span(last, first, (first + length).min(extent), longest)
                     adds |= first.ne(0)
+                spans = spans[-1:]
             kept = [axis for axis in axes if not axis.is_reduction]
             # Rows go innermost, as they all read the same part of the stream.
             kept.sort(key=lambda axis: axis.name not in self._blocking.stream.source.at)
@@ -127,26 +137,42 @@ class _Emitter:
 
     def _block(self, spans: Sequence[_Span], adds: Reg) -> None:
         """Sums over the `spans`, and stores the results, or `adds` them to what is there."""
-        self._totals = self._zeros()
-        self._sum(spans)
+        builder, reductions = self._builder, self._nest.reductions
         lanes = SCALAR if self._vector.is_reduction else self._lanes
-        for at, reduction in enumerate(self._nest.reductions):
-            results: list[tuple[Pointer, Variable]] = []
-            for copy, totals in zip(self._copies, self._totals, strict=True):
-                self._move_to(copy)
-                total = totals[at].get() if lanes else _sum_of_lanes(totals[at].get())
-                results.append(
-                    (self._scope.address(reduction.target), self._builder.variable(total))
-                )
-            follows = self._scope.follows_a_tile if reduction.across_tiles else None
-            if self._blocking.chunk or follows is not None:
-                # All loads precede all stores, or a repeated result would be added twice.
-                with self._builder.when(adds if follows is None else adds | follows):
-                    for target, result in results:
-                        result.set(result.get() + target.load(lanes, self._mask))
-            for target, result in results:
-                target.store(result.get(), self._mask)
-        self._move_to(self._copies[0])
+        results = [*map(builder.variable, self._results(spans, self._blocking.scaled))]
+        if self._blocking.scaled:
+            # Which of infinity and NaN a sum gives, if either, depends on where it is scaled.
+            finite = [abs(result.get()) < math.inf for result in results]
+            with builder.when((~functools.reduce(operator.and_, finite)).any(), is_rare=True):
+                for result, holds, exact in zip(
+                    results, finite, self._results(spans, {}), strict=True
+                ):
+                    result.set(holds.select(result.get(), exact))
+        targets = [self._scope.address(x.target) for _ in self._each_copy() for x in reductions]
+        if reductions[0].across_tiles:
+            assert self._scope.follows_a_tile is not None
+            adds |= self._scope.follows_a_tile
+        if self._blocking.chunk or reductions[0].across_tiles:
+            # All loads precede all stores, or a repeated result would be added twice.
+            with builder.when(adds):
+                for target, result in zip(targets, results, strict=True):
+                    result.set(result.get() + target.load(lanes, self._mask))
+        for target, result in zip(targets, results, strict=True):
+            target.store(result.get(), self._mask)
+
+    def _results(self, spans: Sequence[_Span], deferred: Mapping[Scalar, Scaled]) -> list[Reg]:
+        """Of each copy's reductions. The `deferred` scales multiply whole sums, and not terms."""
+        self._totals, self._deferred, results = self._zeros(), deferred, []
+        self._sum(spans)
+        known: dict[Hashable, Reg] = {}
+        for copy, totals in zip(self._each_copy(), self._totals, strict=True):
+            for term, total in zip(self._terms, totals, strict=True):
+                result = _sum_of_lanes(total.get()) if self._vector.is_reduction else total.get()
+                for operand in (x for x in term.operands if x in deferred):
+                    scale = self._value(deferred[operand].scale, copy, known)
+                    result = result * (scale if result.lanes else scale.lane(0)) + 0  # not -0
+                results.append(result)
+        return results
 
     def _zeros(self) -> list[list[Variable]]:
         zeros = [
@@ -165,47 +191,49 @@ class _Emitter:
         self._totals = outer
 
     def _sum(self, spans: Sequence[_Span]) -> None:
-        """A long sum is a tree, in which no total takes more than `LONGEST_CHAIN` additions."""
+        """A long sum is a tree, in which no total takes more than `_LONGEST_CHAIN` additions."""
         if not spans:
             self._multiply_add()
             return
         (axis, start, stop, steps), *inner = spans
-        block = max(LONGEST_CHAIN // math.prod(span.steps for span in inner), 1)
+        block = max(_LONGEST_CHAIN // math.prod(span.steps for span in inner), 1)
         if steps <= block:
             self._sweep(axis, start, stop, lambda: self._sum(inner))
             return
-        while block * LONGEST_CHAIN < steps:
-            block *= LONGEST_CHAIN
+        while block * _LONGEST_CHAIN < steps:
+            block *= _LONGEST_CHAIN
         length = block * self._step(axis)
         with self._builder.loop(start, stop, length) as first, self._subtotals():
             self._sum([_Span(axis, first, (first + length).min(stop), block), *inner])
 
-    def _move_to(self, copy: Sequence[int]) -> None:
-        for axis, offset in zip(self._blocking.jammed, copy, strict=True):
-            self._scope.variables[axis.name] = self._positions[axis][offset]
+    def _each_copy(self) -> Iterator[tuple[int, ...]]:
+        """Sets the counters of the jammed axes to each result's in turn."""
+        for copy in self._copies:
+            for axis, offset in zip(self._blocking.jammed, copy, strict=True):
+                self._scope.variables[axis.name] = self._positions[axis][offset]
+            yield copy
 
     def _multiply_add(self) -> None:
-        self._move_to(self._copies[0])
-        self._prefetch()
         known: dict[Hashable, Reg] = {}
-
-        def value(scalar: Scalar, copy: Sequence[int]) -> Reg:
-            """Copies share a value along the axes on which it does not depend."""
-            key = scalar, *(at for at, x in zip(copy, self._varying, strict=True) if scalar in x)
-            if key not in known:
-                operands = scalar.operands if isinstance(scalar, Apply) else ()
-                known[key] = self._compute(scalar, [value(x, copy) for x in operands])
-            return known[key]
-
-        for copy, totals in zip(self._copies, self._totals, strict=True):
-            self._move_to(copy)
-            for reduction, total in zip(self._nest.reductions, totals, strict=True):
-                assert isinstance(reduction.value, Apply)
-                lhs, rhs = (value(operand, copy) for operand in reduction.value.operands)
+        for copy, totals in zip(self._each_copy(), self._totals, strict=True):
+            if not any(copy):
+                self._prefetch()
+            for term, total in zip(self._terms, totals, strict=True):
+                lhs, rhs = (self._value(operand, copy, known) for operand in term.operands)
                 after = lhs.intrinsic("fmuladd", rhs, before := total.get())
                 if self._mask is not None and self._vector.is_reduction:
                     after = self._mask.select(after, before)
                 total.set(after)
+
+    def _value(self, scalar: Scalar, copy: Sequence[int], known: dict[Hashable, Reg]) -> Reg:
+        """Copies share a value along the axes on which it does not depend."""
+        if scalar in self._deferred:
+            scalar = self._deferred[scalar].steps
+        key = scalar, *(at for at, x in zip(copy, self._varying, strict=True) if scalar in x)
+        if key not in known:
+            operands = scalar.operands if isinstance(scalar, Apply) else ()
+            known[key] = self._compute(scalar, [self._value(x, copy, known) for x in operands])
+        return known[key]
 
     def _compute(self, scalar: Scalar, operands: Sequence[Reg]) -> Reg:
         match scalar:
@@ -222,12 +250,12 @@ class _Emitter:
 
     def _prefetch(self) -> None:
         """Fetches as much of the stream as an iteration reads."""
-        _, _, jammed, _, stream, upcoming = self._blocking
+        _, _, jammed, chunk, stream, upcoming, _ = self._blocking
         if upcoming is not None:
             first = self._scope.address(stream.source._replace(at=upcoming))
             runs = math.prod(count for axis, count in jammed.items() if axis.name in upcoming)
             for offset in range(0, runs * self._lanes, CACHE_LINE_BYTES // stream.dtype.itemsize):
-                (first + offset).prefetch(level=2)
+                (first + offset).prefetch(level=2 if chunk else 1)
 
 
 def _sum_of_lanes(total: Reg) -> Reg:

@@ -148,12 +148,17 @@ def test_few_columns(layout):
     assert_array_equal(sg.compile(y)(x=x), values @ x)
 
 
-def test_lanes_beyond_the_end_of_a_row_add_nothing():
-    """They hold 0 steps, which an infinite scale would turn into NaN."""
-    steps = sym.Variable("steps", init=np.ones((32, 37), "int8"))
-    w = sym.dequantize(steps, sym.Variable("scale", init=np.full(32, np.inf, "float32")), axis=0)
-    y = w @ sym.Variable("x", (37,), "float32")
-    assert_array_equal(sg.compile(y)(x=np.ones(37, "float32")), np.full(32, np.inf))
+@pytest.mark.parametrize("layout", ["OI", "IO"])
+def test_scales_give_the_infinities_and_zeros_that_scaled_weights_do(layout):
+    """Also in a row's last vector, whose spare lanes hold steps of 0."""
+    steps, scale = np.ones((35, 37), "int8"), np.full(35, 2.0**-20, "float32")
+    steps[0, 3], steps[4], steps[5], scale[:5] = 0, 0, 64, [np.inf, np.inf, np.nan, 0, -1]
+    stored = sym.Variable("steps", init=steps if layout == "OI" else steps.T.copy())
+    w = sym.dequantize(stored, sym.Variable("scale", init=scale), axis=layout.index("O"))
+    y = sym.dense(sym.Variable("x", (37,), "float32"), w, use_bias=False, weight_layout=layout)
+    actual = sg.compile(y)(x=np.full(37, 2.0**120, "float32"))
+    assert_array_equal(actual[:7], [np.nan, np.inf, np.nan, 0, 0, 37 * 2.0**106, 37 * 2.0**100])
+    assert not np.signbit(actual[4])
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -162,6 +167,8 @@ def test_long_sums_stay_accurate(transposed):
     matrix, x = sym.Variable("w", w.shape, w.dtype), sym.Variable("x", (300_001,), w.dtype)
     y = sg.compile(x @ matrix if transposed else matrix @ x)(w=w, x=np.ones(300_001, "float32"))
     assert_allclose(y, 30_000.1, rtol=1e-5)
+    matrix, x = sg.Tensor(w), sg.Tensor(np.ones(300_001, "float32"))
+    assert_allclose(x @ matrix if transposed else matrix @ x, 30_000.1, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
