@@ -29,11 +29,15 @@ def with_symgrad(dtype, rows, steps, scale):
     from symgrad import sym
 
     if dtype == "int8":
-        stored = sym.Variable("steps", init=steps), sym.Variable("scale", init=scale)
-        weight = sym.dequantize(*stored, axis=0)
+        stored = sym.Variable("steps", steps.shape, dtype, init=lambda shape: steps)
+        weight = sym.dequantize(stored, sym.Variable("scale", init=scale), axis=0)
     else:
-        values = (steps * scale[:, None]).astype(getattr(ml_dtypes, dtype, dtype))
-        weight = sym.cast(sym.Variable("weight", init=values), "float32")
+        kind = getattr(ml_dtypes, dtype, dtype)
+
+        def values(shape):
+            return np.multiply(steps, scale[:, None], out=np.empty(shape, kind), casting="unsafe")
+
+        weight = sym.cast(sym.Variable("weight", steps.shape, dtype, init=values), "float32")
     x = sym.Variable("x", rows.shape, rows.dtype)
     product = sg.compile(x @ weight.T, [x])
     return lambda: product(rows)

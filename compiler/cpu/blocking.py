@@ -21,7 +21,7 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_VECTORS = 6, 4, 8
 _FEWEST_CHUNK = 8  # rows that are read side by side; more might not fit one set of the cache
 _CHUNK_BYTES = 16 << 10
 _CACHED_BYTES = 32 << 10
-_LEAD_BYTES = 2 << 10  # how far a prefetch runs ahead of the block that is being read
+_LEAD_BYTES = 768
 _SHORT_SUM = 64  # terms, such as the taps of a window
 
 
@@ -41,8 +41,8 @@ class Blocking(NamedTuple):
     chunk: int | None
     """If set, the kept loops go inside the sum, and registers add up so many rows at a time."""
     stream: Load
-    upcoming: Index | None
-    """Where in the stream an iteration prefetches."""
+    lead: Index | None
+    """How far ahead of its loads the stream is prefetched."""
     scaled: dict[Scalar, Scaled]
 
 
@@ -62,8 +62,8 @@ def blocking_of(nest: Nest, machine: Machine) -> Blocking | None:
     if vector.is_reduction:  # each further vector of totals must be added up in the end
         lanes = min(lanes, 1 << max(vector.typical.bit_length() - 2, 3))
     chunk = _chunk(nest, vector, stream)
-    blocking = Blocking(vector, lanes, jammed, chunk, stream, None, _scaled(nest))
-    return blocking._replace(upcoming=_upcoming(nest, blocking))
+    lead = _lead(nest, vector, stream, chunk)
+    return Blocking(vector, lanes, jammed, chunk, stream, lead, _scaled(nest))
 
 
 def terms_of(nest: Nest) -> list[Apply]:
@@ -148,19 +148,10 @@ def _chunk(nest: Nest, vector: Axis, stream: Load) -> int | None:
     return max(_FEWEST_CHUNK, 1 << (_CHUNK_BYTES // row_bytes).bit_length() >> 1)
 
 
-def _upcoming(nest: Nest, blocking: Blocking) -> Index | None:
-    """Short runs that are read side by side defeat the processor's own prefetcher."""
-    vector, stream = blocking.vector, blocking.stream
+def _lead(nest: Nest, vector: Axis, stream: Load, chunk: int | None) -> Index | None:
+    """Along a row, or else in the next chunk. Windows overlap, and so find their data cached."""
+    if vector.is_reduction:
+        return Index.of(_LEAD_BYTES // stream.dtype.itemsize)
     at, reduced = stream.source.at, [axis for axis in nest.axes if axis.is_reduction]
-    columns = [axis for axis in blocking.jammed if axis.name in at]
-    if blocking.chunk and not columns:
-        return at + at.stride(reduced[-1].name) * blocking.chunk
-    if not vector.is_reduction or not columns:
-        return None
-    count, row_bytes = blocking.jammed[columns[0]], _bytes_along(columns[0], stream)
-    if row_bytes and (count * row_bytes > _CACHED_BYTES):
-        return None
-    # A block's rows follow one another, so the next block is fetched from start to end.
-    start = at.at_zero(*(axis.name for axis in reduced))
-    following = start + at.stride(columns[0].name) * count
-    return following + (at - start) * count + _LEAD_BYTES // stream.dtype.itemsize
+    has_taps = any(not x.is_reduction and x is not vector and x.name in at for x in nest.axes)
+    return at.stride(reduced[-1].name) * chunk if chunk and not has_taps else None

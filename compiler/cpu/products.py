@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
@@ -53,6 +53,9 @@ class _Emitter:
         self._totals: list[list[Variable]] = []
         """For each copy, one for each of the nest's reductions."""
         self._terms = terms_of(nest)
+        self._line = CACHE_LINE_BYTES // blocking.stream.dtype.itemsize
+        self._starts_line = True
+        """False for an unrolled step whose part of the stream an earlier one has prefetched."""
         self._deferred: Mapping[Scalar, Scaled] = {}
 
     def emit(self) -> None:
@@ -94,14 +97,22 @@ class _Emitter:
         axis, extent, step = axes[0], self._scope.value(axes[0].extent), self._step(axes[0])
 
         def rest() -> None:
-            if axis in self._blocking.jammed:
-                positions = [self._scope.variables[axis.name] + offset for offset in range(step)]
-                if isinstance(extent, Reg) or extent % step:  # spare copies repeat the last result
-                    positions[1:] = [position.min(extent - 1) for position in positions[1:]]
-                self._positions[axis] = positions
             self._over_results(axes[1:], block)
 
-        self._sweep(axis, 0, extent, rest)
+        if axis not in self._blocking.jammed:
+            self._sweep(axis, 0, extent, rest)
+            return
+        # Rows that lie far apart are separate streams, of which memory serves several at once.
+        is_spread = self._vector.is_reduction and axis.name in self._blocking.stream.source.at
+        blocks = (extent + (step - 1)) // step
+        apart = blocks if is_spread else 1
+        with self._builder.loop(0, blocks) as number:
+            first = number if is_spread else number * step
+            positions = [first + apart * offset for offset in range(1, step)]
+            if isinstance(extent, Reg) or extent % step:  # spare copies repeat the first result
+                positions = [(position < extent).select(position, first) for position in positions]
+            self._positions[axis] = [first, *positions]
+            rest()
 
     def _sweep(
         self, axis: Axis, start: Reg | int, stop: Reg | int, body: Callable[[], None]
@@ -113,7 +124,10 @@ class _Emitter:
         if isinstance(start, int) and isinstance(whole, int) and self._unrolls(axis, whole - start):
             for position in range(start, whole, step):
                 variables[axis.name] = builder.index(position)
+                if axis is self._vector:
+                    self._starts_line = position % self._line == 0
                 body()
+            self._starts_line |= axis is self._vector
         else:
             with builder.loop(start, whole, step) as variables[axis.name]:
                 body()
@@ -216,8 +230,7 @@ class _Emitter:
     def _multiply_add(self) -> None:
         known: dict[Hashable, Reg] = {}
         for copy, totals in zip(self._each_copy(), self._totals, strict=True):
-            if not any(copy):
-                self._prefetch()
+            self._prefetch(copy, known)
             for term, total in zip(self._terms, totals, strict=True):
                 lhs, rhs = (self._value(operand, copy, known) for operand in term.operands)
                 after = lhs.intrinsic("fmuladd", rhs, before := total.get())
@@ -225,12 +238,14 @@ class _Emitter:
                     after = self._mask.select(after, before)
                 total.set(after)
 
-    def _value(self, scalar: Scalar, copy: Sequence[int], known: dict[Hashable, Reg]) -> Reg:
+    def _key(self, scalar: Scalar, copy: Sequence[int]) -> Hashable:
         """Copies share a value along the axes on which it does not depend."""
+        return scalar, *(at for at, x in zip(copy, self._varying, strict=True) if scalar in x)
+
+    def _value(self, scalar: Scalar, copy: Sequence[int], known: dict[Hashable, Reg]) -> Reg:
         if scalar in self._deferred:
             scalar = self._deferred[scalar].steps
-        key = scalar, *(at for at, x in zip(copy, self._varying, strict=True) if scalar in x)
-        if key not in known:
+        if (key := self._key(scalar, copy)) not in known:
             operands = scalar.operands if isinstance(scalar, Apply) else ()
             known[key] = self._compute(scalar, [self._value(x, copy, known) for x in operands])
         return known[key]
@@ -248,13 +263,12 @@ class _Emitter:
         assert isinstance(result, Reg)
         return result
 
-    def _prefetch(self) -> None:
-        """Fetches as much of the stream as an iteration reads."""
-        _, _, jammed, chunk, stream, upcoming, _ = self._blocking
-        if upcoming is not None:
-            first = self._scope.address(stream.source._replace(at=upcoming))
-            runs = math.prod(count for axis, count in jammed.items() if axis.name in upcoming)
-            for offset in range(0, runs * self._lanes, CACHE_LINE_BYTES // stream.dtype.itemsize):
+    def _prefetch(self, copy: Sequence[int], known: Container[Hashable]) -> None:
+        """Fetches as much of the stream as this copy reads, unless it shares that with another."""
+        _, _, _, chunk, stream, lead, _ = self._blocking
+        if lead is not None and self._starts_line and self._key(stream, copy) not in known:
+            first = self._scope.address(stream.source) + self._scope.value(lead)
+            for offset in range(0, self._lanes, self._line):
                 (first + offset).prefetch(level=2 if chunk else 1)
 
 
