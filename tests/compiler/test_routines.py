@@ -86,6 +86,14 @@ def test_sorting_is_stable_to_the_bit(dtype, rng):
         assert values.tobytes() == np.take_along_axis(x, expected, -1).tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int64", marks=pytest.mark.exhaustive)])
+def test_threads_share_one_long_row(dtype, rng):
+    x = rng.permutation(awkward_rows(rng, dtype, 50_003).ravel())
+    values, positions = (run(sort, x) for sort in (sym.sort, sym.argsort))
+    np.testing.assert_array_equal(positions, np.argsort(x, kind="stable"))
+    assert values.tobytes() == x[positions].tobytes()
+
+
 def test_top_k_puts_nan_and_lower_positions_first(target):
     x = np.array([1, np.nan, 3, -0.0, 3, np.nan, 0, -1], "float32")
     values, positions = run(lambda x: sym.top_k(x, 7), x, target=target)
