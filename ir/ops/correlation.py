@@ -221,7 +221,8 @@ def correlate_adjoint(
         skipped, into = spec.before // spec.stride, spec.before % spec.stride
         backwards.append(WindowSpec(taps, 1, dilation, dilation * (taps - 1) - skipped))
         counts.append(max(ceil_div(into + length, spec.stride), 1))
-    if _is_depthwise(cotangent, groups * inputs, groups) and cotangent.size != 0:
+    has_phases = math.prod(phases) > 1 and cotangent.size != 0
+    if has_phases and _is_depthwise(cotangent, groups * inputs, groups):
         cells = _depthwise_phases(cotangent, weight, backwards, (*counts,))
     else:
         channels = math.prod(weight.shape[rank + 1 :])

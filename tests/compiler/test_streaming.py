@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.kernel.loops import Matmul
-from symgrad.runtime import native
+from symgrad.runtime import cache, native
 from tests import machines
+from tests.compiler.test_random_graphs import schedule_at_random
 from tests.plans import plan_of, stages_of
 
 RNG = np.random.default_rng(0)
@@ -84,6 +85,14 @@ def test_values_at_odd_sizes(kind, layout, machine, monkeypatch):
     inputs = 160 if kind in KINDS[-2:] else 157
     for rows, units in (1, 17), (2, 1031), (5, 256), ("n", 333):
         check(kind, layout, rows, units, inputs)
+
+
+@exhaustive
+@pytest.mark.parametrize("seed", range(36))
+def test_values_under_any_legal_schedule(seed, monkeypatch):
+    schedule_at_random(seed, monkeypatch)
+    monkeypatch.setattr(cache, "store_program", lambda key, program: None)
+    check(KINDS[seed % 6], ("OI", "IO")[seed // 6 % 2], (1, 7, "n")[seed // 12])
 
 
 @pytest.mark.parametrize("layout", ["OI", "IO"])
