@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.types import Ints, Shape, TensorType, is_static
 from symgrad.onnx.ops.node import onnx_node
-from symgrad.onnx.samples import LENGTHS, contradicts, sampled_shapes
+from symgrad.onnx.samples import LENGTHS, contradicts, sampled_types, shapes_of
 
 
 def with_forecasts(
@@ -26,10 +26,10 @@ def with_forecasts(
     shapes only fill in what `Symbol.shape` reports.
     """
     nodes = toposort(values)
-    found = sampled_shapes(nodes, forecasts, LENGTHS[0])
+    found = shapes_of(sampled := sampled_types(nodes, forecasts, LENGTHS[0]))
     shapes = {value: known.shape for value, known in forecasts.items()}
     if any(contradicts(shape, found.get(value)) for value, shape in shapes.items()):
-        others = sampled_shapes(nodes, forecasts, LENGTHS[1])
+        others = shapes_of(sampled_types(nodes, forecasts, LENGTHS[1]))
         shapes = {y: _corrected(shape, found.get(y), others.get(y)) for y, shape in shapes.items()}
 
     def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -37,6 +37,7 @@ def with_forecasts(
             return node.outputs
         declared, types = [], []
         for value, (_, dtype) in zip(node.outputs, node.attrs["declared"], strict=True):
+            dtype = dtype or sampled.get(value, TensorType()).dtype  # ONNX knows only its own nodes
             declared.append(TensorType(shape := _binding(shapes.get(value)), dtype))
             claim = stated.get(value)
             if value in found:

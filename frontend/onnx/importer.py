@@ -25,7 +25,7 @@ from symgrad.onnx.ops.catalogue import converters
 from symgrad.onnx.ops.control import condition_sources
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.onnx.ops.registry import DTYPES
-from symgrad.onnx.samples import LENGTHS, sampled_shapes
+from symgrad.onnx.samples import LENGTHS, sampled_types, shapes_of
 from symgrad.onnx.scopes import GraphScope, tensor_type
 from symgrad.onnx.streams import count_iterations_of_scans, counts_iterations, new_stream
 from symgrad.onnx.tensors import Tensors
@@ -41,17 +41,7 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, tensors: Tensors, label: str) -> None:
         self._tensors, self._label, self._opset = tensors, label, support.opset_of(model)
-        repair_atan2((bare := skeleton(model)).graph)
-        graph = support.without_functions(bare).graph
-        lacking = self._unsupported(graph, model)
-        if not lacking:
-            try:
-                sequences.rewrite_sequences(graph, tensors)
-            except sequences.Untracked as use:
-                lacking[str(use)] += 1
-        if lacking:
-            raise support.Unsupported(lacking)
-        count_iterations_of_scans(graph)
+        graph = self._prepared(model)
         self._fixed: set[Value] = set()
         """The results of nodes that depend on nothing but shapes and constants."""
         self._count = 0
@@ -71,9 +61,23 @@ class Importer:
         forecasts = dict(zip(typed, map(scope.forecast, scope.values), strict=True))
         self.values = dict(zip(scope.values, with_data_lengths(typed, forecasts), strict=True))
 
-    def _unsupported(self, graph: onnx.GraphProto, model: onnx.ModelProto) -> Counter[str]:
-        found = Counter(set(support.unsupported_types(graph)))
-        for node in (node for inner in graphs_in(graph) for node in inner.node):
+    def _prepared(self, model: onnx.ModelProto) -> onnx.GraphProto:
+        """A light copy of the graph, with inferred types, in which every node has a converter."""
+        model = skeleton(model)
+        repair_atan2(model.graph)
+        model = support.without_functions(model)
+        if lacking := self._unsupported(model):
+            raise support.Unsupported(lacking)
+        try:
+            model = sequences.without_sequences(model, self._tensors)
+        except sequences.Untracked as use:
+            raise support.Unsupported({str(use): 1}) from None
+        count_iterations_of_scans(model.graph)
+        return model.graph
+
+    def _unsupported(self, model: onnx.ModelProto) -> Counter[str]:
+        found = Counter(set(support.unsupported_types(model.graph)))
+        for node in (node for inner in graphs_in(model.graph) for node in inner.node):
             if reason := support.refusal(node, model):
                 found[reason] += 1
             elif node.op_type != "Constant" and not sequences.is_rewritten(node.op_type):
@@ -153,7 +157,7 @@ class Importer:
             return False
         branches = [body(*captured) for body in bodies]
         nodes = toposort(y for results in branches for y in results)
-        found = sampled_shapes(nodes, scope.forecasts, LENGTHS[0])
+        found = shapes_of(sampled_types(nodes, scope.forecasts, LENGTHS[0]))
         first, second = ([found.get(y) for y in results] for results in branches)
         # Sampling gives all symbolic lengths one value, so their names are compared too.
         named = (pair for pair in branch_shapes(node) if all(s and None not in s for s in pair))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
+from symgrad.ir.ops.window_specs import static_shape
 from symgrad.ir.types import Ints, Shape, TensorType
 from symgrad.onnx.ops.node import onnx_node
 from symgrad.passes.decompose import decompose
@@ -24,15 +25,19 @@ def contradicts(claim: Shape | None, found: Ints | None) -> bool:
     return len(claim) != len(found) or any(isinstance(a, int) and a != b for a, b in pairs)
 
 
-def sampled_shapes(
+def shapes_of(types: Mapping[Value, TensorType]) -> dict[Value, Ints]:
+    return {value: tuple(map(int, static_shape(known))) for value, known in types.items()}
+
+
+def sampled_types(
     nodes: Sequence[Node], forecasts: Mapping[Value, TensorType], length: int
-) -> dict[Value, Ints]:
-    """The shape of each value when every symbolic input length is `length`.
+) -> dict[Value, TensorType]:
+    """The type of each value when every symbolic input length is `length`.
 
     A value is left out if its node rejects that length, or if its shape depends on data. Inference
     then continues from ONNX's forecast for it, unless an earlier forecast proved wrong.
     """
-    static, slots, found = static_values(nodes), dict[Value, Slot](), dict[Value, Ints]()
+    static, slots, found = static_values(nodes), dict[Value, Slot](), dict[Value, TensorType]()
     is_trusted, memo = True, TypeMemo()
 
     def rules(node: Node, typing: Typing) -> None:
@@ -49,8 +54,8 @@ def sampled_shapes(
         for value, slot in zip(node.outputs, outputs, strict=True):
             shape, dtype = forecasts.get(value, value.type)
             if slot.type.is_complete:
-                found[value] = tuple(map(int, slot.shape or ()))  # type: ignore[arg-type]
-                is_trusted &= not contradicts(shape, found[value])
+                found[value] = slot.type
+                is_trusted &= not contradicts(shape, static_shape(slot.type))
             elif shape is not None and is_trusted:
                 slot.shape = tuple(n if isinstance(n, int) else length for n in shape)
                 slot.dtype = dtype

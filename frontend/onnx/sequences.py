@@ -25,7 +25,7 @@ from onnx import helper, numpy_helper
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
-from symgrad.onnx.files import graphs_in
+from symgrad.onnx.files import graphs_in, with_inferred_types
 from symgrad.onnx.ops.registry import DTYPES
 from symgrad.onnx.scopes import tensor_type
 from symgrad.onnx.tensors import Tensors
@@ -66,12 +66,15 @@ def is_rewritten(kind: str) -> bool:
     return kind in _HANDLERS and ("Sequence" in kind or "Optional" in kind)
 
 
-def rewrite_sequences(graph: onnx.GraphProto, tensors: Tensors) -> None:
-    """Changes the main graph in place. None of its inputs may be a sequence or an optional."""
-    if any(is_rewritten(node.op_type) for inner in graphs_in(graph) for node in inner.node):
-        rewriter = _Rewriter(graph, tensors)
-        rewriter.rewrite(graph.node)
-        rewriter.finish([rewriter.tensor(y.name, "an output of the model") for y in graph.output])
+def without_sequences(model: onnx.ModelProto, tensors: Tensors) -> onnx.ModelProto:
+    """Consumes a model with inferred types, of whose inputs none is a sequence or an optional."""
+    graph = model.graph
+    if not any(is_rewritten(node.op_type) for inner in graphs_in(graph) for node in inner.node):
+        return model
+    rewriter = _Rewriter(graph, tensors)
+    rewriter.rewrite(graph.node)
+    rewriter.finish([rewriter.tensor(y.name, "an output of the model") for y in graph.output])
+    return with_inferred_types(model)
 
 
 class _Rewriter:
@@ -167,7 +170,7 @@ class _Rewriter:
         self._keep(helper.make_node(kind, inputs, [to := to or self._fresh()], **attributes))
         return to
 
-    def _constant(self, number: int, to: str = "") -> str:
+    def _constant(self, number: int | list[int], to: str = "") -> str:
         return self._emit("Constant", to=to, value=numpy_helper.from_array(np.array(number)))
 
     def _keep(self, node: onnx.NodeProto) -> None:
@@ -230,7 +233,9 @@ class _Rewriter:
         stacks = []
         for part in _readable(parts):
             if isinstance(part, str):
-                stacks.append(self._emit("Sequence.stack", part))
+                stacks.append(self._emit("Unsqueeze", part, self._constant([0])))
+            elif part == _Chunks(part.data):
+                stacks.append(part.data)
             else:
                 how: Any = {"axis": part.axis, "keepdims": part.keepdims}
                 stacks.append(self._emit("Sequence.stack_chunks", part.data, part.size, **how))
@@ -274,8 +279,12 @@ class _Rewriter:
         self, outputs: list[str], data: str, split: str = "", axis: int = 0, keepdims: int = 1
     ) -> None:
         match self._shape(split) if split else ():
+            # The standard ignores `keepdims` beside a size. onnxruntime heeds it beside a size of
+            # 1, and PyTorch exports `unbind` so.
+            case () if not split or self._integer(split) == 1:
+                self._held[outputs[0]] = (_Chunks(data, "", axis, keepdims),)
             case ():
-                self._held[outputs[0]] = (_Chunks(data, split, axis, 1 if split else keepdims),)
+                self._held[outputs[0]] = (_Chunks(data, split, axis, 1),)
             case (int(count),):
                 self._held[outputs[0]] = pieces = tuple(self._fresh() for _ in range(count))
                 self._keep(helper.make_node("Split", [data, split], pieces, axis=axis))
@@ -430,7 +439,7 @@ class _Rewriter:
             going, *results = self._inlined(body, [self._constant(at), going, *carried])
             carried = results[: len(start)]
             rows.append(results[len(start) :])
-        stacks = [self._emit("Sequence.stack", *column) for column in zip(*rows, strict=True)]
+        stacks = [self._stacked(column) for column in zip(*rows, strict=True)]
         self._bind(outputs, [*carried, *stacks][: len(outputs)])
         return True
 
@@ -450,17 +459,18 @@ class _Rewriter:
             if before is None or after is None or after[:1] != mark:
                 raise Untracked("a Loop that changes a sequence other than by appending to it")
             self._held[outputs[at]] = before
-            if after[1:]:
-                yielded.append(inner._stacked(after[1:]))
+            if added := after[1:]:
+                is_single = len(added) == 1 and _is_listed(added)
+                yielded.append(str(added[0]) if is_single else inner._stacked(added))
                 names.append(self._fresh())
-                joins.append((outputs[at], before, names[-1]))
+                joins.append((outputs[at], before, names[-1], is_single))
         for at in sorted(earlier, reverse=True):
             del body.input[2 + at]
         inputs = [*controls, *(name for name in start if name not in self._held)]
         if names:
             self._nodes.append(helper.make_node("Loop", inputs, names, body=inner.finish(yielded)))
-        for name, before, stack in joins:
-            rows = self._emit("Sequence.join", stack, axis=0, new_axis=0)
+        for name, before, stack, is_single in joins:
+            rows = stack if is_single else self._emit("Sequence.join", stack, axis=0, new_axis=0)
             self._held[name] = (*before, _Chunks(rows))
 
 

@@ -15,6 +15,7 @@ from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import max_, min_
 from symgrad.ir.ops.reshaping import swapaxes
+from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.special import sigmoid
 from symgrad.ir.ops.taking import take
@@ -82,24 +83,23 @@ def _qgemm(
     return result if y_scale is None else _quantised(result, y_scale, y_zero_point, a)
 
 
-def _unpacked(packed: Value, bits: int, count: int) -> Value:
-    """The first `count` fields along the last axis of some bytes, lowest bits first."""
+def _unpacked(packed: Value, bits: int, run: int = 1) -> Value:
+    """The fields of some bytes, along the last axis: the lowest of each of `run`, then the next."""
     if packed.dtype is not DType.uint8:
         raise TypeMismatch(f"packed numbers must be held in uint8, not {packed.dtype}")
-    if bits < 8:
-        shifts = constant([*range(0, 8, bits)], DType.uint8)
-        fields = reshape_to(packed, (*packed.shape, 1)) >> shifts & 2**bits - 1
-        packed = reshape_to(fields, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
-    return slice_axis(packed, packed.ndim - 1, 0, count)
+    if bits == 8:
+        return packed
+    *outer, count = packed.shape
+    shifts = constant([[shift] for shift in range(0, 8, bits)], DType.uint8)
+    fields = reshape_to(packed, (*outer, count // run, 1, run)) >> shifts & 2**bits - 1
+    return reshape_to(fields, (*outer, count * 8 // bits))
 
 
 def _from_blocks(
-    packed: Value, scales: Value, zero_points: Value | None, bits: int, block_size: int, length: int
+    steps: Value, scales: Value, zero_points: Value | None, bits: int, block_size: int
 ) -> Value:
-    """Dequantises rows of `length`, with a scale for each block. Zero is mid-range by default."""
-    if block_size < 1:
-        raise TypeMismatch(f"block_size must be positive, not {block_size}")
-    steps, scales = _unpacked(packed, bits, length), widen(scales)
+    """Dequantises rows with a scale for each block. Zero is mid-range by default."""
+    scales = widen(scales)
     if zero_points is None:
         zero_points = full((), 2 ** (bits - 1), DType.uint8)
     elif zero_points.dtype.is_float:
@@ -108,7 +108,7 @@ def _from_blocks(
         )
         return (cast(steps, scales.dtype) - shifts) * widths
     else:
-        zero_points = _unpacked(zero_points, bits, scales.shape[-1])
+        zero_points = slice_axis(_unpacked(zero_points, bits), steps.ndim - 1, 0, scales.shape[-1])
     return dequantize(steps, scales, zero_points, -1, block_size)
 
 
@@ -133,9 +133,17 @@ def _matmul_nbits(
     def in_rows(x: Value) -> Value:
         return reshape_to(x, (N, x.size // N))
 
+    if block_size < 8 or block_size % 8 or a.shape[-1] != K:
+        raise TypeMismatch(f"it needs {K} features, and a block_size that is a multiple of 8")
+    blocks, run, outer = -(-K // block_size), block_size * bits // 8, a.shape[:-1]
     zero_points = None if zero_points is None else in_rows(zero_points)
-    weight = _from_blocks(in_rows(b), in_rows(scales), zero_points, bits, block_size, K)
-    return in_dtype(biased(matmul(widen(a), weight, transpose_b=True), bias), a.dtype)
+    steps = _unpacked(in_rows(b), bits, run)
+    weight = _from_blocks(steps, in_rows(scales), zero_points, bits, block_size)
+    # To interleave fields would take a shuffle for each vector of weights, so `a` is reordered.
+    whole = pad(widen(a), [(0, 0)] * len(outer) + [(0, blocks * block_size - K)])
+    in_runs = swapaxes(reshape_to(whole, (*outer, blocks, run, 8 // bits)), -1, -2)
+    product = matmul(reshape_to(in_runs, whole.shape), weight, transpose_b=True)
+    return in_dtype(biased(product, bias), a.dtype)
 
 
 @converts("com.microsoft.GatherBlockQuantized")
@@ -154,10 +162,8 @@ def _gather_block_quantized(
         raise TypeMismatch("quantize_axis must be the last axis, and not the first")
     rows, own_scales = take(data, indices, 0), take(scales, indices, 0)
     own_zeros = None if zero_points is None else take(zero_points, indices, 0)
-    length = data.shape[-1] * 8 // bits
-    return in_dtype(
-        _from_blocks(rows, own_scales, own_zeros, bits, block_size, length), scales.dtype
-    )
+    real = _from_blocks(_unpacked(rows, bits), own_scales, own_zeros, bits, block_size)
+    return in_dtype(real, scales.dtype)
 
 
 # The rest dequantise their operands, apply a float operator and quantise its result.

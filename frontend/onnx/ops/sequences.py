@@ -8,7 +8,6 @@ from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import moveaxis
-from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.ops.window_specs import static_shape
 from symgrad.ir.shape_rules import axis_index, replaced
@@ -31,11 +30,6 @@ def _position(position: Known, count: int) -> int:
     if not -count <= (at := integer(position)) < count:
         raise TypeMismatch(f"position {at} is out of range for a sequence of {count} tensors")
     return at + count if at < 0 else at
-
-
-@converts("Sequence.stack")
-def _stack(first: Value, *rest: Value) -> Value:
-    return stack(first, *rest, axis=0)
 
 
 @converts("Sequence.pick")

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
+import onnx
+
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.origin import Origin
@@ -23,7 +25,7 @@ def settle_open_types(inference: Inference, outputs: Sequence[Value]) -> set[Ori
     nodes whose ranks the file must therefore check.
     """
     loaded = [y for node in inference.nodes if node.op is onnx_node for y in node.outputs]
-    read = {x for node in inference.nodes if node.op is not onnx_node for x in node.inputs}
+    read = {x for node in inference.nodes if not _is_standard(node) for x in node.inputs}
     read.update(outputs)
     rankless = [y for y in loaded if y in read and inference.type_of(y).shape is None]
     inference.assume((y, _without_lengths(y.type)) for y in rankless)  # what the file stated
@@ -38,6 +40,11 @@ def settle_open_types(inference: Inference, outputs: Sequence[Value]) -> set[Ori
         shape = _agreed(shapes) if is_complete or position < len(rankless) else None
         inference.assume([(value, TensorType(shape, _agreed(dtypes)))])
     return set() if is_complete else {y.node.origin for y in rankless}
+
+
+def _is_standard(node: Node) -> bool:
+    """Whether it is written back as it was, which needs no ranks."""
+    return node.op is onnx_node and onnx.defs.has(node.attrs["kind"])
 
 
 def untyped_node(inference: Inference) -> Node | None:

@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -448,3 +449,22 @@ def test_an_exported_atan2_is_zero_at_the_origin():
     phase, angle = sg.compile([model["phase"], model["angle"]], target="numpy")(y=y, x=x)
     np.testing.assert_allclose(phase, np.arctan2(y, x), 1e-6)
     assert np.isnan(angle[0])
+
+
+@pytest.mark.parametrize(("source", "to"), [("float16", 5), ("uint16", 10), ("float32", 6)])
+def test_a_bit_cast_keeps_every_bit(source, to, target):
+    x = np.random.default_rng(0).integers(0, 256, 1996, np.uint8).view(source)
+    model, arguments = one_node("BitCast", x, opset=26, to=to)
+    (y,) = sg.compile(sg.onnx.load(model).outputs, target=target)(**arguments)
+    assert (y.dtype, y.tobytes()) == (onnx.helper.tensor_dtype_to_np_dtype(to), x.tobytes())
+
+
+def test_a_multiplying_scatter_has_a_gradient_at_zero():
+    updates = np.float32([0, 3, 0, 0, 2, 5])
+    model, arguments = one_node(
+        "ScatterElements", np.float32([2, 7, 4]), [0, 0, 1, 1, 2, 2], updates, reduction="mul"
+    )
+    loaded = sg.onnx.load(model)
+    slopes = sg.grad(sg.sym.sum(loaded["y0"]), [loaded["x0"], loaded["x2"]])
+    by_data, by_updates = sg.compile(slopes, target="numpy")(**arguments)
+    assert (by_data.tolist(), by_updates.tolist()) == ([0, 0, 10], [6, 0, 0, 0, 20, 8])

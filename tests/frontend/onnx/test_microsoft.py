@@ -283,6 +283,7 @@ def test_an_optimised_encoder_trains_and_is_written_in_standard_operators(tmp_pa
     source = parsed(graph, w=PROJECTION[0], bias=PROJECTION[1], gain=ROW)
     model, call = sg.onnx.load(source), {"x": X, "lengths": np.int32([3, 2])}
     assert model.trainable.keys() == ["w", "bias", "gain"]
+    assert model["y"].dtype == "float32"
     slope = sg.compile(sg.grad(sym.sum(model["y"]), model["w"]), target="numpy")(**call)
 
     def total(step):
@@ -298,3 +299,17 @@ def test_an_optimised_encoder_trains_and_is_written_in_standard_operators(tmp_pa
     np.testing.assert_allclose(
         in_onnxruntime(plain, call), in_onnxruntime(source, call), 1e-4, 1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "arrays", "options"), list({each.id: each for each in LAYERS + ATTENTION}.values())
+)
+def test_float16_stays_float16(kind, arrays, options):
+    def halved(x):
+        return x.astype("float16") if x is not None and x.dtype == "float32" else x
+
+    model, arguments = one_node(kind, *map(halved, arrays), **options)
+    found = sg.compile(sg.onnx.load(model).outputs, target="numpy")(**arguments)[0]
+    expected = in_onnxruntime(*one_node(kind, *arrays, **options))[0]
+    assert found.dtype == np.float16
+    np.testing.assert_allclose(found, expected, 0.02, 0.02)

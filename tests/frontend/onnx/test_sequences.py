@@ -36,6 +36,8 @@ GRAPHS = {
         e = SequenceErase(d)  y = ConcatFromSequence <axis = -1, new_axis = 1> (e)""",
     "a row by data": f"{ROWS}  y = SequenceAt(rows, k)",
     "a ragged part by data": f"{RAGGED}  y = SequenceAt(parts, k)",
+    "unbind": "s = SplitToSequence <axis = 1, keepdims = 0> (x, one)  y = SequenceAt(s, k)",
+    "columns": "s = SplitToSequence <axis = -1> (x, one)  y = SequenceAt(s, k)",
     "a shorter last chunk": "s = SplitToSequence(x, two)  y = SequenceAt(s, last)",
     "chunks, joined again": """s = SplitToSequence(x, two)  more = SequenceInsert(s, x)
         y = ConcatFromSequence <axis = 0> (more)""",
