@@ -33,7 +33,8 @@ def with_symgrad(folder):
 
     def frozen(name):
         with safe_open(folder / "model.safetensors", "numpy") as file:
-            return nn.Weight(name, file.get_tensor(f"transformer.{name}"), trainable=False)
+            array = file.get_tensor(f"transformer.{name}")
+        return nn.Weight(name, array, trainable=False)
 
     def affine(x, path):
         return x @ frozen(f"{path}.weight") + frozen(f"{path}.bias")

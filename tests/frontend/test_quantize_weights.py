@@ -187,6 +187,15 @@ def test_a_weight_keeps_its_dtype_and_a_row_of_zeros(dtype):
     assert np.abs(weight.data.astype("float64") - before).max() < np.abs(before).max() / 127
 
 
+def test_a_weight_converts_its_array_but_never_wraps_or_overflows():
+    array = np.float16([0.1, 3])
+    weight = nn.Weight("w", array, dtype="float32")
+    assert weight.dtype == "float32" and weight.data.tolist() == array.tolist()
+    for given, dtype in ([1e9], "float16"), ([300], "int8"):
+        with pytest.raises(sg.InputError):
+            nn.Weight("w", given, trainable=False, dtype=dtype)
+
+
 def test_the_floats_are_freed_at_once():
     gc.collect()
     tracemalloc.start()
