@@ -131,8 +131,8 @@ def attention(
     `key_length` or `offset + queries` on are ignored, whatever they hold. On a CPU they cost
     nothing, and the cache is not copied.
 
-    A NaN or an infinity in a key or a value spreads even where `mask` hides it. Where only `causal`
-    hides it, it may or may not.
+    A NaN or an infinity in a key or a value spreads even where it is hidden. Only `causal`
+    without an `offset` may skip it, depending on the lengths and the target.
     """
     *batch, queries, _ = shape = lengths_of(result)
     given = {"q": q, "k": k, "v": v} | _positions(offset, key_length, queries, k.shape[-2])

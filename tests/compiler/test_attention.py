@@ -1,5 +1,7 @@
 """The attention routines against the composition, which the "numpy" target runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -132,17 +134,21 @@ def test_views_are_read_in_place():
     assert_allclose(replayed, sg.compile(build(*variables(arrays)))(x0=arrays[0]), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [bool, pytest.param(float, marks=slow)])
+@pytest.mark.parametrize("kind", [bool, *(pytest.param(x, marks=slow) for x in (float, "offset"))])
 def test_nan_and_infinities_spread_as_in_the_composition(kind):
     """Key 290 is in a block that the mask hides wholly, and query 5 sees nothing."""
     mask = some(70, 300) & (np.arange(300) < 200) & (np.arange(70) != 5)[:, None]
     mask = mask if kind is bool else np.where(mask, 0, -np.inf).astype("float32")
     clean = normal((70, 3), (300, 3), (300, 3), (70, 3))
     *inputs, seed = variables(clean)
-    out = sym.attention(*inputs, mask)
+    options = {"causal": True, "offset": -6} if kind == "offset" else {"mask": mask}
+    out = sym.attention(*inputs, **options)
     functions = on_both([out, *sg.grad([out], inputs, [seed])], [*inputs, seed])
     assert not functions[0](*clean)[0][5].any()
-    for operand, row in (0, 3), (0, 5), (1, 7), (1, 290), (2, 7), (2, 290), (3, 3), (3, 5):
+    for operand, row in [
+        *itertools.product((0, 3), (5, 13)),
+        *itertools.product((1, 2), (7, 60, 290)),
+    ]:
         for number in np.nan, np.inf, -np.inf:
             arrays = [x.copy() for x in clean]
             arrays[operand][row, 1] = number

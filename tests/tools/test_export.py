@@ -12,6 +12,7 @@ import pytest
 import safetensors.numpy
 
 import symgrad as sg
+from symgrad import sym
 from symgrad.compiler.bisection.trials import run_on
 from symgrad.compiler.export import export
 from symgrad.compiler.export.processors import machine_for
@@ -652,6 +653,37 @@ def test_tapes_grow_in_c_until_memory_runs_out(build):
     x = np.random.normal(size=50)
     found = np.frombuffer(build(TAPES)(arrays=[x]))
     np.testing.assert_array_equal(found, run_on("numpy", step, [np.array(100), x])[0])
+
+
+@pytest.mark.exhaustive
+def test_attention_and_long_sorts_use_the_threads_of_an_export(write, output, build):
+    write("""
+        x = sym.Variable("x", ("n", 256), "float32")
+        y = sym.sort(sg.grad(sym.sum(sym.attention(x, x, x, causal=True)), x), None, name="y")
+    """)
+    output("export", "model.py:y", "--open", "n=520..700")
+    execute = build(
+        """
+        #include "model.h"
+
+        int main(void) {
+            static float x[600 * 256], y[600 * 256];
+            model_lengths lengths = {600};
+            model_instance *model;
+            OK(model_load(&model, "model.weights"));
+            OK(model_set_threads(model, 3));
+            READ(x);
+            OK(model_run(model, &(model_arrays){x, y}, &lengths));
+            WRITE(y);
+            return 0;
+        }
+        """,
+        libraries=[] if host().has("fma") else ["-lm"],
+    )
+    array, x = np.random.randn(600, 256).astype("float32") / 4, sym.Variable("x")
+    gradient = sg.grad(sym.sum(sym.attention(x, x, x, causal=True)), x)
+    wanted = np.sort(sg.compile(gradient, [x], target="numpy")(array), None)
+    np.testing.assert_allclose(np.frombuffer(execute(arrays=[array]), "float32"), wanted, atol=1e-4)
 
 
 @pytest.mark.exhaustive

@@ -245,9 +245,8 @@ class Attender:
 
     @property
     def symbol(self) -> str:
-        return "_".join(
-            [self.variant.name, *(f"{x}_{dtype}" for x, dtype in self.variant.operands)]
-        )
+        operands = (f"{role}_{dtype}" for role, dtype in self.variant.operands)
+        return "_".join([self.variant.name, *operands, *["strict"] * self.variant.is_strict])
 
     @property
     def is_forward(self) -> bool:
@@ -300,7 +299,8 @@ class Attender:
 def _lower(node: Node, machine: Machine) -> Lowered:
     dtypes = {role: x.dtype for role, x in zip(node.roles, node.inputs, strict=True)}
     operands = tuple(pair for pair in dtypes.items() if pair[0] not in ("offset", "length"))
-    attender, sizes = Attender(Variant(node.op.name, operands, machine)), sizes_of(node)
+    is_strict = "mask" in dtypes or "length" in dtypes
+    attender, sizes = Attender(Variant(node.op.name, operands, is_strict, machine)), sizes_of(node)
 
     def emit(
         operands: Sequence[Pointer], out: Pointer, workspace: Pointer, status: Pointer, *sizes: Reg

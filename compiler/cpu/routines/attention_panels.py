@@ -7,7 +7,7 @@ scores of a *strip* of the panel against one block are a *tile*, which never lea
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -28,7 +28,7 @@ from symgrad.runtime.native import Machine
 _SPARE = 16  # elements, which keep a tile's lines out of each other's cache sets
 _WIDEST_TILE = 64  # of any processor's GEMM
 _MOST_THIN_ROWS = 8
-_TAME = 2.0**40  # sums of products of numbers below this are finite
+_TAME = 2.0**40  # numbers below this are *tame*: sums of their products are finite
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class Variant:
 
     name: str
     operands: tuple[tuple[str, DType], ...]
+    is_strict: bool
+    """Whether it skips hidden keys only if that changes nothing: a NaN spreads through a zero
+    weight. With a causal mask alone, the composition skips some too."""
     machine: Machine
 
     @property
@@ -54,6 +57,7 @@ class Block(NamedTuple):
     keys: Pointer
     values: Pointer
     """Both are dense."""
+    may_skip: Callable[[], Reg]
 
 
 class Tile(NamedTuple):
@@ -97,6 +101,7 @@ class Panel:
     def __init__(self, variant: Variant, words: Pointer, entry: Reg, scratch: Pointer) -> None:
         self.builder, self.gemm, self.dtype = words.builder, variant.gemm, variant.dtypes["q"]
         self.lanes = variant.machine.vector_bits // self.dtype.bits
+        self._is_strict = variant.is_strict
         self.span = self.VECTORS * self.lanes
         self.header = header = Header.read(words)
         self.operands = operands_of(words, entry, variant.dtypes)
@@ -122,13 +127,16 @@ class Panel:
 
     def load_row(self, row: Reg, head: Reg, query: Reg) -> None:
         self.copy_row("q", row, head, query, self.header.features)
-        offset, length = (
-            self.operands[x].start.load().to(DType.int64) for x in ("offset", "length")
-        )
-        (self._counts + row).store((offset + query + 1).min(length).min(self.header.keys).max(0))
+        (self._counts + row).store(self._count(query))
         for role, offsets in ("mask", self._mask_rows), ("seeds", self._seed_rows):
             if role in self.operands:
                 (offsets + row).store(self.operands[role].offset_of(head, query))
+
+    def _count(self, query: Reg) -> Reg:
+        offset, length = (
+            self.operands[x].start.load().to(DType.int64) for x in ("offset", "length")
+        )
+        return (offset + query + 1).min(length).min(self.header.keys).max(0)
 
     def copy_row(self, role: str, row: Reg, head: Reg, query: Reg, width: Reg) -> None:
         operand = self.operands[role]
@@ -154,13 +162,32 @@ class Panel:
     def each_block(self, height: Reg, start: Reg | int, step: Reg | int) -> Iterator[Block]:
         """Every `step`th block that a row sees, with its keys transposed and packed."""
         features, reach = self.header.features, (self._counts + (height - 1)).load()
+        is_tame = self.builder.constant(True, DType.bool)
+        if self._is_strict:
+            reach = self._count(self.header.queries - 1)
+            for name, width in self.factors().items():
+                is_tame &= self._is_tame(self.scratch[name], height * width)
         with self.builder.loop(start * self.BLOCK, reach, step * self.BLOCK) as first:
             width = (reach - first).min(self.BLOCK)
             keys = self._dense("k", first, width, features)
             values = self._dense("v", first, width, self.header.value_features)
             with self.builder.when(~self._is_thin(height)):
                 self.pack_transposed(keys, width, features, "packed k")
-            yield Block(first, width, keys, values)
+            arrays = (keys, width * features), (values, width * self.header.value_features)
+            yield Block(first, width, keys, values, self._lazy_check(is_tame, arrays))
+
+    def _lazy_check(self, is_tame: Reg, arrays: Sequence[tuple[Pointer, Reg]]) -> Callable[[], Reg]:
+        """Whether these are tame as well. They are read only once, and only if it is asked."""
+        answer, is_pending = self.builder.variable(is_tame), self.builder.variable(is_tame)
+
+        def check() -> Reg:
+            with self.builder.when(is_pending.get()):
+                is_pending.set(False)
+                for array in arrays:
+                    answer.set(answer.get() & self._is_tame(*array))
+            return answer.get()
+
+        return check
 
     def _is_thin(self, height: Reg) -> Reg:
         return (height <= _MOST_THIN_ROWS) & (self.header.features % self.lanes).eq(0)
@@ -183,7 +210,12 @@ class Panel:
             reach = (self._counts + (top + rows - 1)).load()
             tile = Tile(top, rows, block.first, (reach - block.first).min(block.width))
             if "mask" in self.operands:
-                tile = self._trimmed(tile, block)
+                tile = self._trimmed(tile)
+            if self._is_strict:
+                width = self.builder.variable(tile.width)
+                with self.builder.when(tile.width < block.width):
+                    width.set(block.may_skip().select(tile.width, block.width))
+                tile = tile._replace(width=width.get())
             with self.builder.when(tile.width > 0):
                 queries, keys = self.rows_of("q", top, features), self.scratch["packed k"]
                 scores, sizes = self.tile_of("scores"), (rows, tile.width, features)
@@ -200,11 +232,8 @@ class Panel:
         start, _, _, stride = self.operands["mask"]
         return start + ((self._mask_rows + row).load() + first * stride), stride
 
-    def _trimmed(self, tile: Tile, block: Block) -> Tile:
-        """Without the last keys, if the mask hides them from every row.
-
-        Skipping them must change nothing, and a NaN or an infinity would spread even when masked.
-        """
+    def _trimmed(self, tile: Tile) -> Tile:
+        """Without the last keys, if the mask hides them from every row."""
         builder = self.builder
         needed = builder.variable(builder.constant(0))
         with builder.loop(tile.top, tile.top + tile.height) as row:
@@ -225,26 +254,16 @@ class Panel:
                 retreat(self.lanes)
             retreat(SCALAR)
             needed.set(end.get())
-        with builder.when(needed.get() < tile.width):
-            skipped = needed.get(), tile.width - needed.get()
-            factors = [
-                (block.keys, self.header.features, *skipped),
-                (block.values, self.header.value_features, *skipped),
-                *((self.scratch[x], n, tile.top, tile.height) for x, n in self.factors().items()),
-            ]
-            for start, width, top, height in factors:
-                is_wild = self._is_wild(start + top * width, height * width)
-                needed.set(is_wild.select(tile.width, needed.get()))
         return tile._replace(width=needed.get())
 
     def factors(self) -> Mapping[str, Reg | int]:
         """The panel's arrays that meet masked weights, and the widths of their rows."""
         return {"q": self.header.features}
 
-    def _is_wild(self, start: Pointer, count: Reg) -> Reg:
-        if "is_wild" not in self.builder.module:
-            _define_is_wild(self.builder.module, self.dtype, self.lanes)
-        return self.builder.call_value(DType.bool, SCALAR, "is_wild", start, count)
+    def _is_tame(self, start: Pointer, count: Reg) -> Reg:
+        if "is_tame" not in self.builder.module:
+            _define_is_tame(self.builder.module, self.dtype, self.lanes)
+        return self.builder.call_value(DType.bool, SCALAR, "is_tame", start, count)
 
     def scores(
         self, tile: Tile, line: Reg, floor: float = -math.inf
@@ -313,13 +332,13 @@ def _define_copy(module: Module, name: str, stored: DType, dtype: DType, lanes: 
     copy_block(source, Matrix(target, width, 1), height, width, lanes, change)
 
 
-def _define_is_wild(module: Module, dtype: DType, lanes: int) -> None:
-    builder = module.function("is_wild", DType.bool, internal=True)
+def _define_is_tame(module: Module, dtype: DType, lanes: int) -> None:
+    builder = module.function("is_tame", DType.bool, internal=True)
     start, count = builder.pointer_parameter("start", dtype), builder.parameter("count")
 
     def check(at: Reg, lanes: int) -> None:
         with builder.when((~(abs((start + at).load(lanes)) < _TAME)).any(), is_rare=True):
-            builder.return_(builder.constant(True, DType.bool))
+            builder.return_(builder.constant(False, DType.bool))
 
     each_vector(count, lanes, check)
-    builder.return_(builder.constant(False, DType.bool))
+    builder.return_(builder.constant(True, DType.bool))
