@@ -46,9 +46,10 @@ lint: .venv-lint/bin/python
 bench: .venv-peers/.installed .venv-pytensor/.installed .venv-llama
 	@.venv-peers/bin/python -m benchmarks $(ARGS)
 
-# Downloads four pretrained models. For example: make check-models ARGS=minilm
+# Downloads pretrained models. For example: make check-models ARGS=minilm
 check-models: .venv-peers/.installed
 	@.venv-peers/bin/python -m benchmarks.models $(ARGS)
+	@$(if $(ARGS),,.venv-peers/bin/python -m benchmarks.models.speech)
 
 # Emulates AArch64 Linux and Windows, on x86-64 Debian with micromamba. ARGS go to pytest.
 check-platforms:
