@@ -99,10 +99,13 @@ def correlate(x, w, sweeps, counts, groups):
 
 
 def correlate_adjoint(heads, w, sweeps, lengths, groups):
-    shape = (len(heads), *lengths, w.shape[-2] * groups)
-    units = np.eye(np.prod(shape), dtype=heads.dtype).reshape(-1, *shape)
-    columns = (correlate(unit, w, sweeps, heads.shape[1:-1], groups) for unit in units)
-    return np.reshape([np.vdot(column, heads) for column in columns], shape)
+    sizes, strides, dilation, before = np.transpose(sweeps)
+    heads = heads.transpose(0, 3, 1, 2)
+    out = np.zeros((len(heads), w.shape[-2] * groups, *lengths), heads.dtype)
+    for tap, at, cells in meetings(lengths, heads.shape[2:], sizes, strides, before, dilation):
+        pairs = zip(np.split(heads[at], groups, 1), np.split(w[tap], groups, 1), strict=True)
+        out[cells] += np.concatenate([np.einsum("nohw,co->nchw", *pair) for pair in pairs], 1)
+    return out.transpose(0, 2, 3, 1)
 
 
 def correlate_weight(x, heads, sweeps, groups):
