@@ -296,7 +296,12 @@ products = _family(
     *("sym.matmul({x}, {same}, transpose_a=True)", "sym.matmul({x}, {keys}, transpose_b=True)"),
     "sym.einsum('...ij,...kj->...ki', {x}, {keys})",
 )
-attention = _family(FLOATS, "sym.attention({x}, {keys}, {keys2}, causal={flag})")
+attention = _family(
+    FLOATS,
+    "sym.attention({x}, {keys}, {keys2}, causal={flag})",
+    "sym.attention({x}, {keys}, {keys2}, key_length={window})",
+    "sym.attention({x}, {keys}, {keys2}, causal=True, offset={window})",
+)
 images = _family(
     FLOATS,
     *[
