@@ -128,6 +128,11 @@ def _(g: OnnxBuilder, first: OnnxValue, second: OnnxValue) -> OnnxValue:
     return where(equal(second, 0), second, chain(g, first, second))
 
 
+@translates("product_term")
+def _(g: OnnxBuilder, lhs: OnnxValue, rhs: OnnxValue) -> OnnxValue:
+    return lhs * rhs
+
+
 @translates("trunc")
 def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     return where(data < 0, g.op("Ceil", data), g.op("Floor", data)) if data.dtype.is_float else data
