@@ -109,6 +109,8 @@ def _needs_no_conversion(primitive: Node, inputs: Sequence[Value]) -> bool:
         is_weak = value.literal is not None or value.node.op is weakly_typed
         if is_weak or value.dtype is not dtype or not dtype.is_float:
             return False
+    if primitive.op is where:  # whose condition must become bool
+        return False
     return not inputs or isinstance(primitive.op, Elementwise | View | Reduction)
 
 
