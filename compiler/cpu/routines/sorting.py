@@ -26,7 +26,7 @@ from symgrad.runtime.native import Machine
 _NARROW, _WIDE = 8, 11  # bits in a digit; wide ones save passes, but have more buckets to total
 _SHORTEST_WIDE = 1 << 12
 _CHUNK, _MOST_CHUNKS = 1 << 16, 16
-_BATCH = 256  # elements whose digits are found by vectors, ahead of the scalar loop
+_BATCH = 64  # elements whose digits are found by vectors, ahead of the scalar loop
 _GROUP = 8
 _ROW = (1 << _WIDE) + 8  # counters for a chunk, and a cache line so that rows do not conflict
 _ELEMENT_WORK = 32  # multiply-adds that take as long as a pass takes over one element
@@ -202,6 +202,7 @@ class Sorter:
         with builder.loop(start, stop, _BATCH) as first:
 
             def find(at: Reg, lanes: int) -> None:
+                (bits + (first + at + _BATCH)).prefetch(level=1)
                 key = self._key((bits + (first + at)).load(lanes)).to(wide)
                 (digits + at).store((key >> shared.shift.to(wide)) & (shared.buckets - 1).to(wide))
 
