@@ -94,7 +94,7 @@ def check_options(name, queries, keys, features, dtype):
 
 @pytest.mark.parametrize("name", ["causal", "everything"])
 def test_several_panels_and_blocks(name):
-    check_options(name, 131, 290, 9, "float32")
+    check_options(name, 251, 290, 9, "float32")
 
 
 @slow

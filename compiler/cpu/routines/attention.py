@@ -36,6 +36,7 @@ from symgrad.runtime.native import Machine
 
 _MOST_LANES = 16
 _FEWEST_ROWS = 16  # fewer take as long, since they wait for the keys to be read
+_FEWEST_STRIPS = 4  # to share the packing of a block
 _ENOUGH_TASKS = 16
 
 
@@ -59,7 +60,7 @@ def _shift(peak: Reg) -> Reg:
 class _Forward(Panel):
     """Each row keeps its greatest score so far, and its sums of weights and of weighted values."""
 
-    ROWS, STRIP, BLOCK = 240, 12, 128
+    ROWS, STRIP, BLOCK = 480, 24, 256
 
     @classmethod
     def arrays(cls, features: Any, value_features: Any) -> dict[str, Any]:
@@ -68,8 +69,14 @@ class _Forward(Panel):
         rows = {name: cls.ROWS * width for name, width in own.items()}
         return super().arrays(features, value_features) | rows | numbers
 
-    def run(self, first: Reg, out: Pointer) -> None:
-        height, width = (self.header.rows - first).min(self.ROWS), self.header.value_features
+    @classmethod
+    def panel_height(cls, header: Header) -> Reg:
+        """Less than `ROWS` where that makes enough tasks."""
+        strips = pieces(header.entries * header.rows, _ENOUGH_TASKS * cls.STRIP)
+        return (strips.max(_FEWEST_STRIPS) * cls.STRIP).min(cls.ROWS)
+
+    def run(self, first: Reg, height: Reg, out: Pointer) -> None:
+        width = self.header.value_features
         with self.each_row(first, height) as place:
             self.load_row(*place)
         self.fill(self.scratch["sums"], height * width, 0)
@@ -135,7 +142,7 @@ class _Forward(Panel):
 class _Backward(Panel):
     """Recomputes each tile's weights from the statistics, and adds its share to each gradient."""
 
-    ROWS, STRIP, BLOCK = 480, 24, 96
+    ROWS, STRIP, BLOCK = 480, 36, 96
 
     @classmethod
     def arrays(cls, features: Any, value_features: Any) -> dict[str, Any]:
@@ -260,7 +267,7 @@ class Attender:
         scratch, status = map(builder.pointer_parameter, ("scratch", "status"))
         header, work = Header.read(words), self._work(words)
         if self.is_forward:
-            tasks = header.entries * pieces(header.rows, _Forward.ROWS)
+            tasks = header.entries * pieces(header.rows, _Forward.panel_height(header))
             parallel_for("panel", status, scratch, tasks, work, [words, out], self._forward)
             return module
         # With few entries, tasks share one. They take turns, so that no two add to one element.
@@ -284,10 +291,12 @@ class Attender:
 
     def _forward(self, task: Reg, scratch: Pointer, words: Pointer, out: Pointer) -> None:
         header = Header.read(words)
-        panels = pieces(header.rows, _Forward.ROWS)
+        height = _Forward.panel_height(header)
+        panels = pieces(header.rows, height)
         entry, panel = task // panels, panels - 1 - task % panels  # the longest first
         out += entry * header.rows * (header.value_features + STATISTICS)
-        _Forward(self.variant, words, entry, scratch).run(panel * _Forward.ROWS, out)
+        first = panel * height
+        _Forward(self.variant, words, entry, scratch).run(first, (header.rows - first).min(height), out)
 
     def _backward(
         self, task: Reg, scratch: Pointer, words: Pointer, out: Pointer, parts: Reg, turn: Reg

@@ -26,7 +26,7 @@ from symgrad.ir.ops.composed_attention import dropout_bits
 from symgrad.runtime.native import Machine
 
 _SPARE = 16  # elements, which keep a tile's lines out of each other's cache sets
-_WIDEST_TILE = 64  # of any processor's GEMM
+_WIDEST_TILE = 64  # of any processor's GEMM, and also the most lanes in `Panel.VECTORS`
 _MOST_THIN_ROWS = 8
 _TAME = 2.0**40  # numbers below this are *tame*: sums of their products are finite
 
@@ -74,8 +74,7 @@ class Panel:
     ROWS: ClassVar[int]
     STRIP: ClassVar[int]
     BLOCK: ClassVar[int]
-    """A multiple of the most lanes that `VECTORS` can have."""
-    VECTORS = 2
+    VECTORS = 4
     """How many a loop over scores takes at a time, since `exp` is bound by latency."""
 
     @classmethod

@@ -33,7 +33,7 @@ def _define_multiply(builder: Builder, gemm: Gemm, is_packed: bool) -> None:
     height, width = m - m % gemm.rows, n & -gemm.columns
     offsets = range(0, gemm.columns, lanes)
 
-    with builder.loop(0, height, gemm.rows) as top, builder.loop(0, width, gemm.columns) as column:
+    with builder.loop(0, width, gemm.columns) as column, builder.loop(0, height, gemm.rows) as top:
         strip, corner = submatrix(left, top, 0), submatrix(out, top, column)
         start = right.start + (k * column if is_packed else column)
         zero = builder.constant(0, gemm.dtype, lanes)

@@ -33,7 +33,7 @@ def matrix_parameters(builder: Builder, name: str, dtype: DType) -> Matrix:
     return Matrix(start, builder.parameter(f"{name}_down"), builder.parameter(f"{name}_across"))
 
 
-def pieces(total: Reg, length: int) -> Reg:
+def pieces(total: Reg, length: Reg | int) -> Reg:
     return (total + (length - 1)) // length
 
 
