@@ -296,7 +296,9 @@ class Attender:
         entry, panel = task // panels, panels - 1 - task % panels  # the longest first
         out += entry * header.rows * (header.value_features + STATISTICS)
         first = panel * height
-        _Forward(self.variant, words, entry, scratch).run(first, (header.rows - first).min(height), out)
+        _Forward(self.variant, words, entry, scratch).run(
+            first, (header.rows - first).min(height), out
+        )
 
     def _backward(
         self, task: Reg, scratch: Pointer, words: Pointer, out: Pointer, parts: Reg, turn: Reg

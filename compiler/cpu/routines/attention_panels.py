@@ -220,9 +220,7 @@ class Panel:
                 scores, sizes = self.tile_of("scores"), (rows, tile.width, features)
                 self.builder.branch(
                     self._is_thin(height),
-                    lambda: dot_products(
-                        *sizes, queries.start, block.keys, scores, self.lanes, block.values
-                    ),
+                    lambda: dot_products(*sizes, queries.start, block.keys, scores, self.lanes),
                     lambda: multiply(self.gemm, *sizes, queries, keys, scores),
                 )
                 yield tile

@@ -60,25 +60,16 @@ def _define_multiply(builder: Builder, gemm: Gemm, is_packed: bool) -> None:
 
 
 def dot_products(
-    m: Reg,
-    n: Reg,
-    k: Reg,
-    left: Pointer,
-    right: Pointer,
-    out: Matrix,
-    lanes: int,
-    upcoming: Pointer,
+    m: Reg, n: Reg, k: Reg, left: Pointer, right: Pointer, out: Matrix, lanes: int
 ) -> None:
     """`out = left @ right.T` for dense operands, where too few rows would share a transposition.
 
-    `k` is a multiple of `lanes`, and `out` has room for whole vectors. `right` may be far
-    away, and so may `upcoming`, of which as much is prefetched.
+    `k` is a multiple of `lanes`, and `out` has room for whole vectors. `right` is prefetched.
     """
     builder, step = m.builder, CACHE_LINE_BYTES // left.dtype.itemsize
     with builder.loop(0, n, lanes) as column:
         with builder.loop(column * k, (column + lanes) * k, step) as at:
             (right + (at + _LOOKAHEAD * step)).prefetch(level=1)
-            (upcoming + at).prefetch(level=2)
         lines = [right + (column + lane).min(n - 1) * k for lane in range(lanes)]
         with builder.loop(0, m) as row:
             sums = [builder.variable(builder.constant(0, left.dtype, lanes)) for _ in lines]
