@@ -93,16 +93,23 @@ def _expand_vjp(deferred: Node, zeros: Container[Value]) -> list[Value]:
         nodes = toposort(ys, boundary={*deferred.inputs, *node.inputs})
         backward_pass = Backpropagation(nodes, ys, [*cotangents.values()])
         found = dict(zip(wrt, backward_pass.gradients([node.inputs[i] for i in wrt]), strict=True))
-    seeds = (g for g in deferred.inputs[: len(deferred.attrs["seeded"])] if g not in zeros)
-    drops_integers = any(g.dtype.is_float or "bodies" in node.attrs for g in seeds)
-    return [
-        _refusal(node.inputs[index])
-        if drops_integers and y.dtype.is_integer and index in wrt
-        else found[index]
-        if index in found
-        else zeros_like(node.inputs[index])
-        for index, y in zip(deferred.attrs["wrt"], deferred.outputs, strict=True)
-    ]
+    seeds = [g for g in deferred.inputs[: len(deferred.attrs["seeded"])] if g not in zeros]
+    has_bodies = "bodies" in node.attrs  # through which no integer's gradient is followed
+    may_be_lost = any(g.dtype.is_float or has_bodies for g in seeds)
+
+    def result(index: int, y: Value) -> Value:
+        g = found.get(index)
+        # An expansion's own derivatives refuse for themselves, and may well give zero.
+        is_whole = g is not None and not (has_bodies or _has_rule(node)) and _is_integer_or_zero(g)
+        if may_be_lost and y.dtype.is_integer and index in wrt and not is_whole:
+            return _refusal(node.inputs[index])
+        return zeros_like(node.inputs[index]) if g is None else g
+
+    return [*map(result, deferred.attrs["wrt"], deferred.outputs)]
+
+
+def _is_integer_or_zero(g: Value) -> bool:
+    return g.node.op is zeros_like or (g.type.dtype is not None and g.dtype.is_integer)
 
 
 def _refusal(like: Value) -> Value:

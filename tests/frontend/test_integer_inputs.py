@@ -24,6 +24,8 @@ def looped(x):
         (looped, sg.grad),
         (looped, sg.jacobian),
         (sym.sin, sg.hessian),
+        (lambda x: x * x, sg.hessian),
+        (looped, sg.hessian),
         (sym.var, sg.hessian),
     ],
 )
