@@ -4,6 +4,8 @@ import numpy as np
 
 from benchmarks.data import normal
 
+REQUIRED = 1.0
+
 
 def problem(rng, rows=1, length=2**20):
     return [normal(rng, rows, length)]

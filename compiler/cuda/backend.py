@@ -49,7 +49,7 @@ def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
         rules=[*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES, *scans.RULES],
         prepacks=False,
         fuse=lambda ir: fuse(ir, gpu),
-        schedule=lambda fused: schedule(fused, gpu, joins=not fused.has_memory_limit),
+        schedule=lambda fused: schedule(fused, gpu, joins=not fused.is_frugal),
         peak_memory=lambda plan: plan.nbytes,  # tiles are in shared memory
         emit=lambda plan: emit(plan, gpu),
         assembly=lambda kernels: "\n".join(to_ptx([*dict.fromkeys(kernels)], gpu.architecture)),

@@ -16,6 +16,7 @@ from symgrad.compiler.schedule.statements import Access, Buffer, Phases, Stateme
 from symgrad.compiler.schedule.widened_weights import widen_at_each_use
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.layout import Layout
+from symgrad.ir.ops.barriers import milestone
 from symgrad.ir.ops.control import loop
 from symgrad.ir.primitives import Gather
 from symgrad.ir.step import Step
@@ -38,7 +39,8 @@ class Interface:
     """From a parameter's next value to the parameter."""
     output_shapes: Sequence[Ints] = field(default=(), kw_only=True)
     """As the caller sees them. A reshaped value keeps the buffer of its source."""
-    has_memory_limit: bool = field(default=False, kw_only=True)
+    is_frugal: bool = field(default=False, kw_only=True)
+    """Whether its order was chosen to save memory, by a limit or by checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def bufferize(step: Step, prepacks: bool = False) -> Bufferized:
     first_update, first_parameter = len(step.outputs), len(step.arguments)
     wanted = {first_update + at: first_parameter + i for at, i in enumerate(step.updated)}
     (bufferized,), _ = _donating([_Draft(step, prepacks)], wanted)
-    return replace(bufferized, has_memory_limit=step.memory_limit is not None)
+    is_frugal = step.memory_limit is not None or milestone in step.operators
+    return replace(bufferized, is_frugal=is_frugal)
 
 
 def _donating(drafts: Sequence[_Draft], wanted: _Donations) -> tuple[list[Bufferized], _Donations]:

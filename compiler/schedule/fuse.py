@@ -51,7 +51,7 @@ def fuse(ir: Bufferized, model: CostModel) -> Fused:
     parts = [part if isinstance(part, Region) else control_flow(part) for part in regions]
     prepacking = fuse(ir.prepacking, model) if ir.prepacking else None
     interface = ir.arguments, ir.parameters, ir.outputs, ir.updates
-    shapes, is_limited = ir.output_shapes, ir.has_memory_limit
+    shapes = ir.output_shapes
     return Fused(
-        *interface, parts, prepacking, ir.fixed, output_shapes=shapes, has_memory_limit=is_limited
+        *interface, parts, prepacking, ir.fixed, output_shapes=shapes, is_frugal=ir.is_frugal
     )

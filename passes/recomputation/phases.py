@@ -35,7 +35,7 @@ def frugal_phases(step: Step, nodes: Sequence[Node], footprint: Footprint) -> li
     depths = timing.times({}, tick=1)
     found: list[list[Node]] = [[] for _ in range(len(milestones) + 1)]
     for node in sorted(nodes, key=depths.__getitem__):  # stable, so producers stay ahead
-        found[numbers[node]].append(node)
+        found[min(numbers[node], len(milestones))].append(node)
     return found
 
 
@@ -55,10 +55,11 @@ class _Timing:
         last_reads = self._slide(times)
         count = len(self._step.outputs)
         for index, value in zip(self._step.updated, self._step.results[count:], strict=True):
-            # An update can overwrite its parameter only once every reader is done.
+            # An update can overwrite its parameter only once every reader is done. In their phase
+            # it might fuse with what one of them waits for.
             new, old = self._footprint.owners[value], self._step.parameters[index]
             if new.node in self._footprint.reads and new not in last_reads:
-                times[new.node] = max(times[new.node], last_reads.get(old, 0) + tick)
+                times[new.node] = max(times[new.node], last_reads.get(old, 0) + 1)
         return self._earliest(times, tick=0)
 
     def _earliest(self, floors: Mapping[Node, int], tick: int) -> Times:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symgrad as sg
 from symgrad import Tensor, sym
 from symgrad.eager.calls import apply
+from symgrad.ir.streams import StreamStart
 from symgrad.passes.gradient import NoGradientError
 from tests.operators import cases as table
 from tests.operators.cases import families
@@ -35,9 +36,13 @@ def on_tensors(case, tensors, symbols):
     def state(like, role, init=0):
         return Tensor(np.full(shapes[f"x0_{role}"], init, like.dtype))
 
+    def stream(like):
+        return Tensor(StreamStart(6)((2,)))
+
+    replacements = {"apply": apply, "parameter_like": state, "stream_for": stream}
     with pytest.MonkeyPatch.context() as patch, sg.auto_forward():
         for module in table, *families().values():
-            for name, replacement in ("apply", apply), ("parameter_like", state):
+            for name, replacement in replacements.items():
                 if hasattr(module, name):
                     patch.setattr(module, name, replacement)
         patch.setattr(sym, "Group", tuple)
@@ -98,7 +103,7 @@ def test_b75_values_gradients_need_grad_and_accum(case):
             assert_array_equal(tensors[i].grad, 1)
 
     node = outputs[0].parent
-    if {id(x) for x in node.inputs} >= {id(tensors[i]) for i in varied}:
+    if node and {id(x) for x in node.inputs} >= {id(tensors[i]) for i in varied}:
         for chosen in varied:  # B61: one input at a time is overwritten
             for i, head in zip(smooth, heads, strict=True):
                 outputs[i].grad = head

@@ -49,8 +49,8 @@ CASES = [
     Traced("while_loop", powers, lambda x, count: x ** (1 + count), (5,), indices((), 2, 4)),
     Traced(
         "sweeps",
-        lambda x, count: x + sg.grad(powers(x, count), x),
-        lambda x, count: x + (1 + count) * x**count,
+        lambda x, count: 2 * x + sg.grad(powers(x, count), x),
+        lambda x, count: 2 * x + (1 + count) * x**count,
         (5,),
         indices((), 2, 4),
     ),

@@ -73,14 +73,16 @@ def gamma_quantile_slope(x, k):
     return np.sum(np.cumprod(x / (k + n), 0) * (special.digamma(k + n + 1) - np.log(x)), 0)
 
 
+def stream_for(symbol):
+    return sym.Variable(f"{symbol.name}_stream", init=StreamStart(6), trainable=False)
+
+
 def _split(rows):
-    stream = sym.Variable(f"{rows.name}_stream", init=StreamStart(6), trainable=False)
-    return apply(split_stream, (rows,), {"stream": stream})
+    return apply(split_stream, (rows,), {"stream": stream_for(rows)})
 
 
 def _fresh(like):
-    stream = sym.Variable(f"{like.name}_stream", init=StreamStart(6), trainable=False)
-    return apply(fresh_stream, (), {"stream": stream}) + like
+    return apply(fresh_stream, (), {"stream": stream_for(like)}) + like
 
 
 def _substream(index):
