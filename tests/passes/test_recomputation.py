@@ -75,8 +75,8 @@ def test_the_benchmark_fits_in_a_third_of_its_memory_with_no_more_than_one_extra
     [
         (functools.partial(resnet, 6, 32, 32, 32), None),
         (functools.partial(transformer, 4, 16, 128, 128), None),
-        # Its blocks' inputs alone are 384 MiB, so it has a fixed bound: half of a plan of 972 MiB.
-        (functools.partial(residual_mlp, 24, 4096, 1024, dropout=0.1), 486 << 20),
+        # Its blocks' inputs alone are 384 MiB, so it has fixed bounds, for the CPU and the GPU.
+        (functools.partial(residual_mlp, 24, 4096, 1024, dropout=0.1), (486 << 20, 455 << 20)),
     ],
     ids=["resnet", "transformer", "dropout"],
 )
@@ -88,7 +88,8 @@ def test_other_models_fit_in_two_fifths_by_limit_and_in_half_by_hand(
     limited = Planned(step, int(0.4 * free.memory), processor)
     by_hand = Planned(training(model(wrap=sg.checkpoint)), None, processor)
     assert limited.memory <= 0.4 * free.memory
-    assert by_hand.memory <= (by_hand_bytes or 0.5 * free.memory)
+    bound = by_hand_bytes[isinstance(processor, Gpu)] if by_hand_bytes else 0.5 * free.memory
+    assert by_hand.memory <= bound
     for each in limited, by_hand:
         assert each.multiplications <= 1.34 * free.multiplications
 
