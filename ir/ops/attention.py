@@ -121,7 +121,7 @@ def attention(
     Leading axes, such as the heads, broadcast. `scale` defaults to `1 / sqrt(dim)`. `mask`
     broadcasts to (..., queries, keys): a bool one is true where a query may attend, and a float one
     is added. With `causal`, query i also sees no key after key i. A query that sees no key gives
-    zeros. Memory is linear in the length.
+    zeros. On a CPU, memory is linear in the length.
 
     With `grouped`, `k` and `v` have fewer heads than `q` on axis -3, and each serves that many
     consecutive query heads. `dropout` is the chance that a weight is zeroed, on every call.

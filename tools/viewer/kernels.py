@@ -12,7 +12,7 @@ from symgrad.compiler.cuda import backend as cuda
 from symgrad.compiler.cuda.gpu import Gpu
 from symgrad.compiler.kernel.printer import kernel_text
 from symgrad.compiler.pipeline import Processor, backend_for
-from symgrad.compiler.plan.actions import Action, ControlOp, Launch, Plan
+from symgrad.compiler.plan.actions import Action, ControlOp, Launch, Plan, concurrent
 from symgrad.compiler.plan.printer import buffer_names
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.drawing.diagram import Box, Diagram, Kind, Line, first_few
@@ -143,7 +143,8 @@ class Kernels:
 def _modules(plan: Plan, processor: Processor) -> list[list[Any]]:
     """The LLVM IR of each launch apart, which a CPU program would bundle."""
     if isinstance(processor, Gpu):
-        return [[kernel] for kernel in cuda.emit(plan, processor)]
+        grids = zip(concurrent(plan.launches), cuda.emit(plan, processor), strict=True)
+        return [[kernel] for launches, kernel in grids for _ in launches]
     kernels = (kernel_code(launch.kernel, processor).modules for launch in plan.all_launches)
     return [[cpu.Unit(str(module)) for module in modules.values()] for modules in kernels]
 

@@ -22,6 +22,7 @@ def variables(*shapes):
 @pytest.mark.parametrize(
     ("name", "most"), [("rnn", 10), ("cnn", 56), ("transformer", 64), ("pinn", 33)]
 )
+@pytest.mark.exhaustive
 def test_a_training_step_has_few_kernels(name, most):
     loss, problem = problems.workload(name, "in_symgrad", small=False)
     weights = {name: sym.Variable(name, init=value) for name, value in problem.weights.items()}
