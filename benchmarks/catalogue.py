@@ -120,10 +120,10 @@ class Serving(Pretrained):
     package = benchmarks
 
     def entries(self):
-        return list(map(Entry, self.module.RUNNERS))
+        return list(map(Entry, self.module.CONTENDERS))
 
     def prepare(self, entry):
-        runner = import_module(f"benchmarks.models.{self.module.RUNNERS[entry.contender]}")
+        runner = import_module(f"benchmarks.models.{CONTENDERS[entry.contender].runner}")
         source, requests = runner.source(self.module.MODEL), self.problem().batches
 
         def build():

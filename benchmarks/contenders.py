@@ -61,7 +61,7 @@ CONTENDERS = {
         ("pytensor", "numba"), ".venv-pytensor", "with_pytensor", ("in_pytensor",)
     ),
     "onnxruntime": Contender(("onnxruntime",), ".venv-peers", runner="with_onnxruntime"),
-    "openvino": Contender(("openvino",), ".venv-peers"),
+    "openvino": Contender(("openvino",), ".venv-peers", runner="with_openvino"),
     "llama.cpp": Contender((), ".venv-peers"),  # a shared library, which says if it is missing
     "numpy": Contender(("numpy",)),
 }

@@ -8,11 +8,7 @@ from benchmarks.pretrained import minilm as fixed
 from benchmarks.workloads import Work
 
 MODEL = MODELS["minilm"]
-RUNNERS = {
-    "symgrad": "with_symgrad",
-    "onnxruntime": "with_onnxruntime",
-    "openvino": "with_openvino",
-}
+CONTENDERS = "symgrad", "onnxruntime", "openvino"
 SHORTEST = 8
 
 # A step serves every request, which takes seconds.

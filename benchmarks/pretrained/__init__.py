@@ -1,4 +1,4 @@
-"""Pretrained models at work: symgrad and onnxruntime read an ONNX file, and torch has a module.
+"""Pretrained models at work: torch has a module, and the others read an ONNX file.
 
 Each benchmark is a module with a docstring, whose first line goes into the report; a `MODEL` from
 `benchmarks.models`; and `problem(rng, **sizes)`, which gives every size a default and returns a

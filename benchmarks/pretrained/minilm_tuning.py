@@ -6,7 +6,7 @@ from benchmarks.pretrained import Problem, Tuning, minilm
 from benchmarks.workloads import Adam, Work
 
 MODEL = minilm.MODEL
-NOT_RUN = {"onnxruntime": "it does not train"}
+NOT_RUN = dict.fromkeys(("onnxruntime", "openvino"), "it does not train")
 
 
 def problem(rng, batch=8, length=128, classes=4):

@@ -46,7 +46,7 @@ def awkward_pairs(dtype):
 def elementwise_results(x, y):
     results = [sym.where(x < y, x, y), *(sym.cast(x, dtype) for dtype in DType)]
     for op in LOWERINGS:
-        for operands in ([x], [x, y]) if hasattr(sym, op.name) and op.name != "cast" else ():
+        for operands in ([x], [x, y]) if hasattr(sym, op.name) and "cast" not in op.name else ():
             try:
                 results.append(getattr(sym, op.name)(*operands))
                 break
