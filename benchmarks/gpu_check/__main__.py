@@ -30,8 +30,8 @@ _SHARES = {
     "workloads": 0.25,
     "schedules": 0.15,
     "compositions": 0.15,
-    "timings": 0.2,  # for each contender
     "tensor-cores": 0.1,
+    "timings": 0.2,  # for each contender; last, since a slow peer takes all that it is given
 }
 
 
