@@ -15,9 +15,9 @@ SIZE_MARK = "$"
 """Starts the variables that stand for symbolic lengths, and no loop counter."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # frozen, it would take three times as long to make
 class Index:
-    """Always in one normal form, so `==` compares values."""
+    """Immutable, and always in one normal form, so `==` compares values."""
 
     terms: tuple[Term, ...] = ()
 
@@ -30,6 +30,17 @@ class Index:
         if (index := getattr(value, "index", None)) is not None:  # a `Size`
             return cast(Index, index)
         return Index((((), value),) if value else ())
+
+    @staticmethod
+    def linear(offset: int, strides: Mapping[str, int]) -> Index:
+        """`offset` plus each variable times its stride. Any of the numbers may be a `Size`."""
+        terms = [*Index.of(offset).terms]
+        for name, stride in strides.items():
+            if type(stride) is not int:
+                terms += (Index.of(name) * stride).terms
+            elif stride:
+                terms.append(((name,), stride))
+        return Index._sum(terms)
 
     @staticmethod
     def _sum(terms: Sequence[Term]) -> Index:
@@ -111,7 +122,7 @@ class Index:
         return len(self.terms) == 1 and len(self.terms[0][0]) + (self.terms[0][1] != 1) <= 1
 
     def __contains__(self, variable: str) -> bool:
-        return any(variable in variables for variables, _ in self.terms)
+        return variable in [name for names, _ in self.terms for name in names]
 
     def stride(self, variable: str) -> Index:
         """How much this grows with each step of a variable in which it is linear."""

@@ -191,6 +191,7 @@ def transform(
     """Replaces each node, producers first, by `rebuild(node, its inputs' replacements)`."""
     replaced: dict[Value, Value] = {}
     for node in toposort(outputs, boundary):
-        results = rebuild(node, [replaced.get(value, value) for value in node.inputs])
-        replaced.update(zip(node.outputs, results, strict=True))
-    return [replaced.get(value, value) for value in outputs]
+        results = rebuild(node, [*map(replaced.get, node.inputs, node.inputs)])
+        if results is not node.outputs:
+            replaced.update(zip(node.outputs, results, strict=True))
+    return [*map(replaced.get, outputs, outputs)]

@@ -42,14 +42,13 @@ class Layout(NamedTuple):
 
     def transposed(self, axes: Ints) -> Layout:
         """With these axes, in this order. Unit axes may be left out."""
-        shape, strides = (
-            tuple([self.shape[a] for a in axes]),
-            tuple([self.strides[a] for a in axes]),
-        )
-        bounds = tuple(sorted(b._replace(axis=axes.index(b.axis)) for b in self.bounds))
-        return Layout(shape, strides, self.offset, bounds)
+        shape, strides = (tuple(map(x.__getitem__, axes)) for x in (self.shape, self.strides))
+        bounds = [b._replace(axis=axes.index(b.axis)) for b in self.bounds]
+        return Layout(shape, strides, self.offset, tuple(sorted(bounds)))
 
     def broadcast(self, shape: Ints) -> Layout:
+        if shape == self.shape:
+            return self
         new = len(shape) - len(self.shape)
         bounds = tuple(b._replace(axis=new + b.axis) for b in self.bounds)
         return Layout(shape, (0,) * new + self.strides, self.offset, bounds)

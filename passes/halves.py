@@ -26,6 +26,7 @@ from symgrad.ir.primitives import Assembly, Gather, View
 from symgrad.ir.types import TensorType
 
 _CASTS = (conversion.cast, conversion.cast_like)
+_HALVES = {dtype for dtype in DType if dtype.is_half}
 _NON_ARITHMETIC = {
     *_CASTS,
     *(
@@ -45,7 +46,7 @@ _NON_ARITHMETIC = {
 
 def must_widen(node: Node) -> bool:
     """Whether a typed node does arithmetic on 16-bit floats. Bodies are lowered separately."""
-    if not any(value.dtype.is_half for value in (*node.inputs, *node.outputs)):
+    if _HALVES.isdisjoint([value.type.dtype for value in node.inputs + node.outputs]):
         return False
     op, attrs = node.op, node.attrs
     if op in _NON_ARITHMETIC or isinstance(op, View | Assembly | Gather | PartialWrite):

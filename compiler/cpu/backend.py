@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,7 +35,8 @@ from symgrad.passes import simplify, thin_matmuls, tiny_factorisations
 from symgrad.runtime import native
 from symgrad.runtime.native import Machine
 
-_UNIT_INSTRUCTIONS = 1000  # enough to hide LLVM's 3 ms a module, and few enough to share out
+_UNIT_INSTRUCTIONS = 600  # enough to hide LLVM's 3 ms a module, and few enough to share out
+_FEW_KERNELS = 8  # so many are each a unit, which another program may share
 _TYPICAL_TRIP_COUNT = 16  # of a while loop
 
 RULES = [*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES]
@@ -112,7 +113,7 @@ def _launches(
 
 
 class Unit(NamedTuple):
-    """A module of LLVM IR, compiled on its own so that programs can share it."""
+    """A module of LLVM IR, which is compiled on its own."""
 
     source: str
     is_library: bool = False
@@ -127,25 +128,23 @@ def emit(
     on_unit: Callable[[Unit], object] | None = None,
 ) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
-    table, defined, units = SizeTable(plan), set[str](), list[Unit]()
-
-    def define(modules: Mapping[str, Module]) -> None:
-        for unit in _bundled([code for symbol, code in modules.items() if symbol not in defined]):
-            units.append(unit)
-            if on_unit:
-                on_unit(unit)
-        defined.update(modules)
+    table, bundler = SizeTable(plan), _Bundler(on_unit)
+    shares_kernels = len(plan.all_launches) <= _FEW_KERNELS
 
     def code_of(kernel: Kernel) -> KernelCode:
         code = kernel_code(kernel, machine)
-        define(code.modules)
+        bundler.add(code.modules)
+        if shares_kernels:
+            bundler.flush()
         return code
 
     entry, _, callees = entry_code(plan, code_of, table, machine, timed)
-    define(callees)
+    bundler.flush()
+    bundler.add(callees)
+    bundler.flush()
     if plan.env:
         table.define_binding(entry, plan.env)
-    return [Unit(str(entry), table=table.entries), *units, *library_units(plan, machine)]
+    return [Unit(str(entry), table=table.entries), *bundler.units, *library_units(plan, machine)]
 
 
 def library_units(plan: Plan, machine: Machine) -> list[Unit]:
@@ -158,14 +157,27 @@ def library_units(plan: Plan, machine: Machine) -> list[Unit]:
     return [*map(_library_unit, libraries)]
 
 
-def _bundled(modules: Sequence[Module]) -> list[Unit]:
-    bundles: list[Module] = []
-    for module in modules:
-        if bundles and bundles[-1].instructions < _UNIT_INSTRUCTIONS:
-            bundles[-1].include(module)
-        else:
-            bundles.append(module)
-    return [Unit(str(bundle)) for bundle in bundles]
+class _Bundler:
+    """Joins small modules into units, and drops those whose symbol it has seen."""
+
+    def __init__(self, on_unit: Callable[[Unit], object] | None) -> None:
+        self.units: list[Unit] = []
+        self._on_unit, self._defined, self._pending = on_unit, set[str](), Module()
+
+    def add(self, modules: Mapping[str, Module]) -> None:
+        for symbol, module in modules.items():
+            if symbol not in self._defined:
+                self._defined.add(symbol)
+                self._pending.include(module)
+                if self._pending.instructions >= _UNIT_INSTRUCTIONS:
+                    self.flush()
+
+    def flush(self) -> None:
+        if self._pending.instructions:
+            self.units.append(Unit(str(self._pending)))
+            self._pending = Module()
+            if self._on_unit:
+                self._on_unit(self.units[-1])
 
 
 def foreseen_units(nodes: Iterable[Node], machine: Machine) -> list[Unit]:

@@ -11,6 +11,7 @@ from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.cpu.outlining import call_nest, named_by_content
 from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.cpu.scope import Scope, Variables
+from symgrad.compiler.cpu.vectorise import is_maths
 from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
@@ -73,7 +74,7 @@ class KernelEmitter(Scope):
         return (self._arguments + (self._first_read + len(self._reads) - 1)).load()
 
     def run_nest(self, nest: Nest) -> None:
-        if len(self.kernel.stages) == 1 or not nest.axes:  # no call for scalars
+        if len(self.kernel.stages) == 1 or _is_slight(nest):
             emit_nest(nest, self)
         else:
             self.nests |= call_nest(nest, self)
@@ -98,6 +99,11 @@ class KernelEmitter(Scope):
                     call_library(stage, self)
         symbol = named_by_content(builder.module, "kernel")
         return KernelCode({symbol: builder.module, **self.nests}, self._reads)
+
+
+def _is_slight(nest: Nest) -> bool:
+    """Whether it is a few scalar instructions, which are not worth a call."""
+    return not nest.axes and not any(map(is_maths, nest.body))
 
 
 def kernel_code(kernel: Kernel, machine: Machine) -> KernelCode:

@@ -12,6 +12,7 @@ from symgrad.compiler.kernel.loops import (
     Carry,
     Load,
     Nest,
+    Scalar,
     Store,
     varying_along,
 )
@@ -38,7 +39,7 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     arithmetic = sum(value.op.cost if isinstance(value, Apply) else 1 for value in nest.body)
     iterations = math.prod(axis.typical for axis in nest.axes)
     # A stencil's terms overlap already, and wider vectors would leave less of a row as interior.
-    has_maths = any(isinstance(value, Apply) and value.op.cost >= _MATHS for value in nest.body)
+    has_maths = any(map(is_maths, nest.body))
     if arithmetic >= _LONG_CHAIN and (has_maths or not nest.interior):
         # LLVM makes interleaved streams of these, which hide each other's latency.
         most *= 4 if machine.vector_bits == 512 and iterations >= _MANY_ITERATIONS else 2
@@ -70,6 +71,11 @@ def vectorise(nest: Nest, machine: Machine) -> Vectorisation:
     if best.axis and arithmetic < _LONG_CHAIN and _folds_long_columns(nest, best.axis):
         return best._replace(lanes=_lanes(best.axis, most * _VECTORS_OF_TOTALS))
     return best
+
+
+def is_maths(value: Scalar) -> bool:
+    """Whether it is a function such as `exp`, which takes many instructions."""
+    return isinstance(value, Apply) and value.op.cost >= _MATHS
 
 
 def _folds_long_columns(nest: Nest, axis: Axis) -> bool:

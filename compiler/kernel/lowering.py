@@ -157,8 +157,7 @@ class _Lowering:
         return offset, strides | {f"i{start}": along}
 
     def _element(self, statement: Statement, access: Access) -> Element:
-        offset, strides = self._strides(statement, access)
-        at = sum((Index.of(name) * stride for name, stride in strides.items()), Index.of(offset))
+        at = Index.linear(*self._strides(statement, access))
         return Element(self._local.get(access.buffer, access.buffer), at)
 
     def _target(self, statement: Statement, target: Element) -> tuple[Element, bool]:
@@ -245,7 +244,8 @@ class _Lowering:
         padded = {f"i{bound.axis}" for box in boxes for bound in box}
         axes = _collapsed(separate, [element.at for element in elements.values()], padded)
         gone = {axis.name for axis in separate} - {axis.name for axis in axes}
-        elements = {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
+        if gone:
+            elements = {key: Element(b, at.at_zero(*gone)) for key, (b, at) in elements.items()}
         to_range = functools.partial(self._range, stage[0], separate, gone)
         return axes, elements, edges_of(stage[0].shape, boxes, to_range)
 
@@ -329,8 +329,8 @@ def _collapsed(
     merged: list[Axis] = []
     for axis in axes:
         if merged and (outer := merged[-1]).is_reduction == axis.is_reduction:
-            spans = [at.stride(axis.name) * axis.extent for at in indices]
-            if axis.name not in padded and spans == [at.stride(outer.name) for at in indices]:
+            is_even = (x.stride(axis.name) * axis.extent == x.stride(outer.name) for x in indices)
+            if axis.name not in padded and all(is_even):
                 extent, length = outer.extent * axis.extent, outer.length * axis.length
                 merged[-1] = axis._replace(extent=extent, length=length)
                 continue

@@ -6,7 +6,6 @@ Text is about thirty times quicker to produce than `llvmlite.ir` objects.
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
@@ -101,7 +100,7 @@ class Builder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
-        self._available: ChainMap[Hashable, Any] = ChainMap()
+        self._available: dict[Hashable, Any] = {}
 
     def __str__(self) -> str:
         head = f"{self._head} @{self.name}({', '.join(self._parameters)}) {self._attributes} {{"
@@ -164,9 +163,10 @@ class Builder:
     @contextmanager
     def _block(self, label: str) -> Iterator[None]:
         self._start(label)
-        self._available = self._available.new_child()
+        dominating = len(self._available)
         yield
-        self._available = self._available.parents
+        while len(self._available) > dominating:
+            self._available.popitem()
 
     def variable(self, initial: Reg) -> Variable:
         return Variable(self, initial)

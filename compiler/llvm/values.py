@@ -6,6 +6,7 @@ No instruction carries a fast-math flag: what is written here is what the proces
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -42,16 +43,21 @@ def type_suffix(dtype: DType, lanes: int = SCALAR) -> str:
 
 def number_text(value: float, dtype: DType) -> str:
     if dtype.is_float:
-        # LLVM wants the bits of the double that equals the value, whatever the type.
-        with np.errstate(all="ignore"):
-            rounded = dtype.numpy.type(safe_to_round(value, dtype))
-        if dtype.is_half:
-            return str(np.asarray(rounded).view(np.int16))
-        return "0x" + struct.pack(">d", float(rounded)).hex().upper()
+        return _float_text(value, math.copysign(1, value), dtype)
     if dtype is DType.bool:
         return "true" if value else "false"
     half = 1 << (dtype.bits - 1)
     return str((int(value) + half) % (2 * half) - half)
+
+
+@functools.lru_cache(1 << 12)
+def _float_text(value: float, sign: float, dtype: DType) -> str:
+    """LLVM wants the bits of the equal double. `sign` keeps 0.0 and -0.0 apart in the cache."""
+    with np.errstate(all="ignore"):
+        rounded = dtype.numpy.type(safe_to_round(value, dtype))
+    if dtype.is_half:
+        return str(np.asarray(rounded).view(np.int16))
+    return "0x" + struct.pack(">d", float(rounded)).hex().upper()
 
 
 class Reg:
@@ -72,7 +78,7 @@ class Reg:
 
     @property
     def typed(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{type_text(self.dtype, self.lanes)} {self.text}"
 
     def like(self, value: Operand) -> Reg:
         """`value` with this one's dtype and lanes."""

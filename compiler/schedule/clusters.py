@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from symgrad.compiler.schedule.statements import Dependence, Statement, dependences, siblings
@@ -14,6 +15,7 @@ _SEARCH_LIMIT = 1024  # a longer search counts as a cycle, which keeps fusion ne
 _LARGE_MASK = 1 << 20  # elements; as many floats overflow a core's caches
 
 State = TypeVar("State")
+_position, _before, _after = map(operator.attrgetter, ("position", "before", "after"))
 
 
 class Cluster(Generic[State]):
@@ -45,6 +47,8 @@ def cluster(
         statement: Cluster(statement, position, initial(statement))
         for statement, position in positions.items()
     }
+    if len(owners) == 1:
+        return [*owners.values()]
     edges = list(dependences(statements))
     for edge in edges:
         first, second = owners[edge.earlier], owners[edge.later]
@@ -58,9 +62,11 @@ def cluster(
         return edge.is_slight, -size, buffer.dtype is DType.bool and size >= _LARGE_MASK, distance
 
     for edge in [*sorted(edges, key=urgency), *sorted(siblings(statements), key=urgency)]:
-        first, second = sorted((owners[edge.earlier], owners[edge.later]), key=_position)
+        first, second = owners[edge.earlier], owners[edge.later]
         if first is second or len(first.members) + len(second.members) > limit:
             continue
+        if first.position > second.position:
+            first, second = second, first
         between = _nodes_between(first, second)
         if between is None:
             continue
@@ -75,10 +81,6 @@ def cluster(
     for group in groups:
         group.members.sort(key=positions.__getitem__)
     return groups
-
-
-def _position(group: Cluster[State]) -> int:
-    return group.position
 
 
 def _nodes_between(
@@ -101,14 +103,6 @@ def _nodes_between(
                 pending += links(group)
         found.append(sorted(reached, key=_position))
     return found[0], found[1]
-
-
-def _before(group: Cluster[State]) -> Iterator[Cluster[State]]:
-    return iter(group.before)
-
-
-def _after(group: Cluster[State]) -> Iterator[Cluster[State]]:
-    return iter(group.after)
 
 
 def _reorder(

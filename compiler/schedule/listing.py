@@ -17,6 +17,7 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import padded_slice
 from symgrad.ir.primitives import Primitive
+from symgrad.ir.sizes import typical
 from symgrad.ir.step import Step
 from symgrad.ir.types import Ints, TensorType
 from symgrad.passes.recomputation.phases import phases, repeated_nodes
@@ -76,7 +77,7 @@ class Listing:
             data = node.inputs[0]
             buffer, layout = self._homes[data] if op is barrier else self._unpadded(data)
             if op is padded_slice and buffer.is_counter:
-                buffer, layout = _whole(self._copied(data))
+                buffer, layout = self._addressable(Access(buffer, layout), data)
             if (viewed := op.restride(layout, node)) is None:
                 buffer, viewed = self._copied(data), Layout.dense(node.out.shape)
             self._homes[node.out] = Access(buffer, viewed)
@@ -165,7 +166,15 @@ class Listing:
         return _whole(self._copied(value)) if home.layout.bounds else home
 
     def _addressable(self, home: Access, value: Value) -> Access:
-        return _whole(self._copied(value)) if home.buffer.is_counter else home
+        """A counter is written to memory: all of it, or the view of it if that is smaller."""
+        counter, layout = home
+        if not counter.is_counter:
+            return home
+        if typical(value.size) <= typical(counter.size):
+            return _whole(self._copied(value))
+        stored = Buffer(counter.shape, counter.dtype)
+        self._loops(value.node, None, counter.shape, [_whole(counter)], _whole(stored))
+        return Access(stored, layout)
 
     def _dense(self, value: Value) -> Buffer:
         """A buffer that holds a value in row-major order, and nothing else."""
@@ -189,14 +198,15 @@ class Listing:
     ) -> None:
         if 0 in shape:
             return
-        kept = tuple(axis for axis, length in enumerate(shape) if length != 1)
-        *reads, write = (
-            Access(buffer, layout.transposed((*kept, *range(len(shape), len(layout.shape)))))
-            for buffer, layout in (*reads, write)
-        )
-        reduced = tuple(position for position, axis in enumerate(kept) if axis in reduced)
-        loops = tuple(shape[axis] for axis in kept)
-        self.phases[-1].append(Statement(node, op, loops, (*reads,), (write,), reduced))
+        if 1 in shape:
+            kept = [axis for axis, length in enumerate(shape) if length != 1]
+            *reads, write = (
+                Access(buffer, layout.transposed((*kept, *range(len(shape), len(layout.shape)))))
+                for buffer, layout in (*reads, write)
+            )
+            reduced = tuple(position for position, axis in enumerate(kept) if axis in reduced)
+            shape = tuple(shape[axis] for axis in kept)
+        self.phases[-1].append(Statement(node, op, shape, (*reads,), (write,), (*sorted(reduced),)))
 
 
 def _broadcast(access: Access, shape: Ints) -> Access:

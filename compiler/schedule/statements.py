@@ -105,10 +105,10 @@ class Statement:
     def accesses(self) -> tuple[Access, ...]:
         return self.reads + self.writes
 
-    @property
+    @functools.cached_property
     def iterations(self) -> int:
         """How many it has at the typical lengths."""
-        return math.prod(map(typical, self.shape))
+        return math.prod(typicals(self.shape))
 
     @property
     def is_symbolic(self) -> bool:

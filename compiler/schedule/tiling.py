@@ -37,19 +37,17 @@ UNTILED = TiledAxes(0, 0)
 
 def legal_tiled_axes(statement: Statement) -> Iterator[TiledAxes]:
     yield UNTILED
-    shape = statement.shape
+    shape, layouts = statement.shape, {layout for _, layout in statement.accesses}
     ordered = statement.reduction_axes if isinstance(statement.op, Cumulation) else ()
     matrix = range(len(shape) - 3, len(shape)) if statement.is_matmul else ()
     for start in range(len(shape)):
         for stop in range(start + 1, len(shape) + 1):
             if stop - 1 in ordered or (stop - 1 in matrix and stop - start > 1):
                 break
-            if any(
-                access.layout.merged_stride(start, stop) is None for access in statement.accesses
-            ):
+            if stop - start > 1 and any(x.merged_stride(start, stop) is None for x in layouts):
                 break
             tiled = TiledAxes(start, stop)
-            collides = statement.repeats == "any" and shares_targets(statement, tiled)
+            collides = shares_targets(statement, tiled) and statement.repeats == "any"
             reorders = statement.is_repeated and tiled.crosses(statement)
             if shape[start] != 1 and shape[stop - 1] != 1 and not collides and not reorders:
                 yield tiled

@@ -82,10 +82,10 @@ def jacobian(
     outputs, inputs, captured = operands[:ys], operands[ys : ys + xs], operands[ys + xs :]
     push, pull = bodies
     columns, rows = (sum(typical(value.size) for value in side) for side in (inputs, outputs))
-    # A tie goes to the mode that keeps no tape.
     is_tall = columns <= rows and all(map(_is_float, inputs))
     nodes = _trial(push, [*inputs, *captured]) if is_tall else None
-    if nodes is None:
+    # Columns must be transposed, so they win a tie only where rows would need a loop's tape.
+    if nodes is None or (columns == rows and not any(isinstance(n.op, Control) for n in nodes)):
         blocks = _on_unit_vectors(pull, outputs, captured)
     elif _should_unroll(nodes, inputs, rows):
         blocks = _by_columns(push, inputs, captured)
