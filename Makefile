@@ -99,6 +99,8 @@ clean:
 $(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)
 
+# pip leaves an editable install uncompiled, and tests start hundreds of Pythons.
 $(VENV)/.%: setup.cfg pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/pip install -q -e ".[$*]"
+	$(VENV)/bin/python -m compileall -q -j 0 compiler frontend ir passes runtime tools benchmarks
 	touch $@

@@ -86,6 +86,11 @@ def outcomes(cases, target):
     return found
 
 
+def test_a_quarter_of_the_numeric_cases_pass_or_are_refused_by_name(cases):
+    assert len(outcomes([*filter(is_numeric, cases)][::4], "numpy")["right"]) >= 1946 // 4 - 10
+
+
+@pytest.mark.exhaustive
 def test_each_numeric_case_passes_or_is_refused_by_name(cases):
     assert len(outcomes(filter(is_numeric, cases), "numpy")["right"]) >= 1946
 
