@@ -22,14 +22,16 @@ def attribute_text(value: Any) -> str:
 
 def exact_key(attribute: Any) -> Hashable:
     """A key under which two attributes are equal only if all their bits are."""
+    if type(attribute) is int:
+        return attribute
+    if hasattr(attribute, "items"):  # `Mapping` is slow to test for
+        return tuple(zip(attribute, map(exact_key, attribute.values()), strict=False))
+    if isinstance(attribute, tuple | list):
+        return tuple(map(exact_key, attribute))
     if isinstance(attribute, np.ndarray):
         data = attribute.tobytes()
         bits = data if len(data) <= 32 else hashlib.sha256(data).digest()
-        return attribute.dtype.name, attribute.shape, bits
+        return attribute.dtype.type.__name__, attribute.shape, bits
     if isinstance(attribute, float):
         return struct.pack("d", attribute)
-    if isinstance(attribute, tuple | list):
-        return tuple(map(exact_key, attribute))
-    if type(attribute) is not int and isinstance(attribute, dict | Mapping):  # the last is slow
-        return tuple([(name, exact_key(value)) for name, value in attribute.items()])
     return repr(attribute)
