@@ -21,12 +21,14 @@ from symgrad.compiler.schedule.printer import bufferized_text, fused_text
 from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.ops.control import loop
+from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.views import place, slice_
 from symgrad.ir.primitives import Assembly, Control, Scatter, offering
 from symgrad.ir.sizes import optimising
 from symgrad.ir.step import Step
 from symgrad.ir.verifier import verify
 from symgrad.passes.collectives import order_collectives
+from symgrad.passes.compression import compress_scatters
 from symgrad.passes.decompose import decompose
 from symgrad.passes.histories import save_matmuls, save_sums
 from symgrad.passes.hoisting import hoist_from_loops
@@ -78,6 +80,10 @@ def _hoist(step: Step, backend: Backend[Any]) -> Step:
     return step.after(at_every_depth(lambda results: hoist_from_loops(results, may_grow)))
 
 
+def _compress(step: Step, backend: Backend[Any]) -> Step:
+    return step.after(lambda results: compress_scatters(results, step.memory_limit is None))
+
+
 def _optimize(step: Step, backend: Backend[Any]) -> Step:
     few_rows = backend.streams_few_rows
     return step.after(at_every_depth(lambda results: choose_layouts(results, few_rows)))
@@ -94,6 +100,10 @@ def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
 
 def _has_partial_writes(step: Step) -> bool:
     return any(op is place or isinstance(op, Scatter) for op in step.operators)
+
+
+def _scatters_gathers(step: Step) -> bool:
+    return gather in step.operators and scatter_sum in step.operators
 
 
 def _has_shifts(step: Step) -> bool:
@@ -122,6 +132,7 @@ GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("pruned", _on_graph(prune_control_flow), _has_control_flow),
     Pass("loops-saved", _on_graph(at_every_depth(save_inner_loops)), _may_store_more),
     Pass("hoisted", _hoist, _has_loop),
+    Pass("compressed", _compress, _scatters_gathers),
     Pass("resimplified", functools.partial(_simplify, is_hoisted=True), _has_loop),
     Pass("matmuls-saved", _on_graph(at_every_depth(save_matmuls)), _may_store_more),
     Pass("sums-saved", _on_graph(at_every_depth(save_sums)), _may_store_more),

@@ -1,0 +1,144 @@
+"""Reductions over the rows that share an id, as graph networks and grouped statistics need."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing, same_dim
+from symgrad.ir.dtype_rules import Domain, promote, same_dtype
+from symgrad.ir.dtypes import DType
+from symgrad.ir.graph import Value
+from symgrad.ir.op import Op, composition
+from symgrad.ir.ops.arithmetic import maximum
+from symgrad.ir.ops.conversion import block_grad, cast, checked_index, full
+from symgrad.ir.ops.indirect import (
+    check_reachable,
+    gather,
+    scatter_max,
+    scatter_product,
+    scatter_sum,
+)
+from symgrad.ir.ops.logic import equal, isnan, where
+from symgrad.ir.ops.surrogate import straight_through
+from symgrad.ir.ops.views import reshape_to, slice_axis
+from symgrad.ir.shape_rules import forwards
+from symgrad.ir.types import Shape
+
+Mode = Literal["raise", "drop"]
+_Reduce = Callable[[Value, Value, int], Value]
+"""From rows, their checked positions and the number of segments, to a row for each segment."""
+
+
+def _segmented(data: Shape, segment_ids: Shape, num_segments: int, mode: Mode) -> Shape:
+    if num_segments < 0:
+        raise TypeMismatch("num_segments cannot be negative")
+    if not 0 < len(segment_ids) <= len(data):
+        raise TypeMismatch("segment_ids needs the shape of the leading axes of the data")
+    for pair in zip(data, segment_ids, strict=False):
+        same_dim(*pair)
+    if mode == "raise":
+        check_reachable(num_segments, segment_ids)
+    return (num_segments, *data[len(segment_ids) :])
+
+
+def _numbers(t: Typing) -> None:
+    same_dtype(t)
+    if t.out.dtype is not None:
+        Domain.NUMBERS.check(t.out.dtype)
+
+
+def _floats(t: Typing) -> None:
+    promote([t["data"]], t.out, Domain.FLOATS)
+
+
+def _segment_reduction(dtype: Rule) -> Callable[[_Reduce], Op]:
+    def dtypes(t: Typing) -> None:
+        if (ids := t["segment_ids"].dtype) is not None:
+            Domain.INTEGERS.check(ids)
+        t["segment_ids"].fallback = DType.int64
+        dtype(t)
+
+    def define(reduce: _Reduce) -> Op:
+        def expand(
+            data: Value, segment_ids: Value, num_segments: int, mode: Mode = "raise"
+        ) -> Value:
+            rows = reshape_to(data, (segment_ids.size, *data.shape[segment_ids.ndim :]))
+            ids = cast(reshape_to(segment_ids, _column(rows, rows.shape[0])), DType.int64)
+            if mode == "raise":  # -1 usually marks padding, so it must not mean the last segment
+                positions = checked_index(where(ids < 0, num_segments, ids), num_segments)
+                return reduce(rows, positions, num_segments)
+            positions = where((ids >= 0) & (ids < num_segments), ids, num_segments)
+            return slice_axis(reduce(rows, positions, num_segments + 1), 0, 0, num_segments)
+
+        expand.__name__, expand.__doc__ = reduce.__name__, reduce.__doc__
+        return composition(forwards(_segmented), dtypes)(expand)
+
+    return define
+
+
+def _column(like: Value, length: int) -> tuple[int, ...]:
+    return (length, *[1] * (like.ndim - 1))
+
+
+def _start(rows: Value, count: int, number: float) -> Value:
+    return full((count, *rows.shape[1:]), number, rows.dtype)
+
+
+def _total(rows: Value, positions: Value, count: int) -> Value:
+    return scatter_sum(_start(rows, count, 0), positions, rows, 0)
+
+
+def _average(rows: Value, positions: Value, count: int, members: Value) -> Value:
+    """Members are counted in integers, since a float32 stops counting at 2**24."""
+    sizes = maximum(_total(cast(members, DType.int64), positions, count), 1)
+    return _total(rows, positions, count) / cast(sizes, rows.dtype)
+
+
+def _greatest(rows: Value, positions: Value, count: int) -> Value:
+    if rows.dtype is DType.bool:  # which onnxruntime cannot scatter
+        return cast(_greatest(cast(rows, DType.uint8), positions, count), DType.bool)
+    peak = scatter_max(_start(rows, count, rows.dtype.limits[0]), positions, block_grad(rows), 0)
+    if not rows.dtype.is_float:
+        return peak
+    attains = equal(rows, gather(peak, positions, 0)) | isnan(rows)
+    return straight_through(peak, _average(where(attains, rows, 0), positions, count, attains))
+
+
+def _reversed_order(data: Value) -> Value:
+    """Negation would misplace the least integer, and every unsigned one."""
+    return -data if data.dtype.is_float else ~data
+
+
+@_segment_reduction(_numbers)
+def segment_sum(rows: Value, positions: Value, count: int) -> Value:
+    """For each id below `num_segments`, the sum of the rows of `data` that have it, in order.
+
+    Any other id, a negative one included, raises `IndexError`, unless `mode` drops its row.
+    """
+    return _total(rows, positions, count)
+
+
+@_segment_reduction(_numbers)
+def segment_prod(rows: Value, positions: Value, count: int) -> Value:
+    """As `segment_sum`, for products. An empty segment gives 1."""
+    return scatter_product(_start(rows, count, 1), positions, rows, 0)
+
+
+@_segment_reduction(_floats)
+def segment_mean(rows: Value, positions: Value, count: int) -> Value:
+    """As `segment_sum`, for means. An empty segment gives 0."""
+    return _average(rows, positions, count, full(positions.shape, 1, DType.int64))
+
+
+@_segment_reduction(same_dtype)
+def segment_max(rows: Value, positions: Value, count: int) -> Value:
+    """As `segment_sum`, for the greatest elements. Ties share the gradient, and NaN wins.
+
+    An empty segment gives `-inf`, or the least integer.
+    """
+    return _greatest(rows, positions, count)
+
+
+@_segment_reduction(same_dtype)
+def segment_min(rows: Value, positions: Value, count: int) -> Value:
+    """As `segment_max`, for the least. An empty segment gives `inf`, or the greatest integer."""
+    return _reversed_order(_greatest(_reversed_order(rows), positions, count))
