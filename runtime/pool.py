@@ -26,6 +26,7 @@ class Handle(ctypes.Structure):
         ("tape_bytes", ctypes.c_int64),
         ("is_paused", ctypes.c_int64),
         ("madvise", ctypes.c_void_p),  # if prepacking should page out the weights that it has read
+        ("call_python", ctypes.c_void_p),
     )
 
     def __init__(self, threads: int, poll: int | None = None) -> None:

@@ -22,6 +22,10 @@ not 0 the run ends, with that answer as its result.
 `reserve_tape` is called on the same terms. It makes the tape of that number at least `nbytes` long,
 keeping its contents, and gives its address and its bytes in `answer`. The caller frees the tapes.
 
+So is `int32_t call_python(struct pool *, const int64_t *words, int64_t count)`, a later field that
+only a program with a callback reads. The words are the function's number and how many operands it
+has, and then for each operand and each result its address, its dtype's code, its rank and lengths.
+
 A program that has `prepacked` buffers also defines `symgrad_prepack`, with the same signature. It
 fills them from the constants and the parameters listed in `prepacked_from`, which `symgrad_run`
 never writes. It touches no argument or output, and always returns 0. Call it before the first run,

@@ -1,4 +1,5 @@
-; The `poll` of a program that Python calls: it runs the handlers of any signals that have come.
+; How a program that Python calls pauses for Python: its `poll` runs the handlers of any signals
+; that have come, and its `call_python` runs a callback.
 ;
 ; No handler of ours is installed, so the user's handlers work as usual. If one raises, the
 ; program ends. This is part of the module of call.ll, and signals.py supplies what it imports.
@@ -15,9 +16,11 @@
 }
 
 @main_thread = external global i64                ; the one on which Python runs handlers
+@run_callback = external global i8                ; that of callbacks.py
 @last_tick = internal global i32 -1
 @PyExc_RuntimeError = external global ptr
-@reentry = private constant [62 x i8] c"a signal handler cannot call the function that it interrupted\00"
+@reentry = private constant [76 x i8]
+    c"a signal handler or a callback cannot call the function that it interrupted\00"
 
 declare i32 @read_clock(ptr, i32)
 declare i64 @PyThread_get_thread_ident()
@@ -59,6 +62,22 @@ pause:
 
 go.on:
   ret i32 0
+}
+
+; The answer is 0, or -1 with an exception set.
+define i32 @call_python(ptr %handle, ptr %words, i64 %count) nounwind {
+  %address = ptrtoint ptr %words to i64
+  %paused.at = getelementptr %Handle, ptr %handle, i64 0, i32 6
+  %gil = call i32 @PyGILState_Ensure()
+  store i64 1, ptr %paused.at
+  %none = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr @run_callback, ptr @two_integers, i64 %address, i64 %count)
+  store i64 0, ptr %paused.at
+  call void @Py_DecRef(ptr %none)
+  call void @PyGILState_Release(i32 %gil)
+  %failed = icmp eq ptr %none, null
+  %answer = sext i1 %failed to i32
+  ret i32 %answer
 }
 
 define internal void @refuse_reentry() nounwind {

@@ -43,7 +43,9 @@ class Workspace:
     def reserve(self, nbytes: int, output_bytes: int) -> None:
         """Makes the arena at least so large, or raises if it and a call's outputs cannot fit."""
         if self.pool.is_paused:
-            raise RuntimeError("a signal handler cannot call the function that it interrupted")
+            raise RuntimeError(
+                "a signal handler or a callback cannot call the function that it interrupted"
+            )
         arena, has_grown = self.arena, self._space is not None
         growth = nbytes if nbytes > arena.nbytes or not has_grown else 0
         check_room(growth + output_bytes, CALL)

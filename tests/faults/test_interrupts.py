@@ -152,7 +152,9 @@ def test_a_handler_may_call_any_function_but_the_one_whose_arena_is_in_use(durin
             refusals.append(str(refusal))
 
     during(lambda: f(np.array(ENDLESS)), *[reenter] * 6)  # the first may precede the native code
-    assert refusals[-1] == "a signal handler cannot call the function that it interrupted"
+    assert refusals[-1] == (
+        "a signal handler or a callback cannot call the function that it interrupted"
+    )
     assert f(0) > 0
 
 
