@@ -1,6 +1,9 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-from symgrad import cuda, graph_util, nn, onnx, optim, sym
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+from symgrad import cuda, graph_util, nn, onnx, ops, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
 from symgrad._expressions.mapping import vmap
 from symgrad._functions.recompiles import RecompileWarning
@@ -44,6 +47,7 @@ __all__ = [
     "nn",
     "no_grad",
     "onnx",
+    "ops",
     "optim",
     "quantize_weights",
     "root",
@@ -53,3 +57,10 @@ __all__ = [
     "sym",
     "vmap",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Imports `symgrad.numpy` on first use, so that programs without it start no slower."""
+    if name != "numpy":
+        raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
+    return _importlib.import_module("symgrad.numpy")

@@ -11,7 +11,9 @@ from collections.abc import Callable as _Callable
 from collections.abc import Iterable as _Iterable
 from typing import TYPE_CHECKING, Any
 
+from symgrad import ops as _ops
 from symgrad import sequences as _sequences
+from symgrad import sparse as _sparse
 from symgrad import symbol as _symbol
 from symgrad._expressions import distributions as _distributions
 from symgrad._expressions import indexing as _indexing
@@ -63,6 +65,7 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
 
 _BUILDERS |= {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
 _BUILDERS |= _indexing.BUILDERS | _selection.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
+_BUILDERS |= _ops.BUILDERS | _sparse.BUILDERS
 __all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins

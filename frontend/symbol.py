@@ -14,6 +14,8 @@ import symgrad.ir.ops  # noqa: F401  (registers the operators)
 from symgrad._expressions import numpy_calls
 from symgrad._expressions.expression import Expression
 from symgrad._expressions.lengths import Length, as_dims, as_formulas, length_of
+from symgrad._expressions.methods import DTypeName, name_of, namespace
+from symgrad._expressions.scipy_operands import stand_in_for_scipy
 from symgrad.eager import modes
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.body import nested_nodes
@@ -54,14 +56,15 @@ class Symbol(Expression):
     be picked by name.
     """
 
-    __slots__ = ("_is_group", "_values")
+    __slots__ = ("_follows_numpy", "_is_group", "_values")
 
     def __init__(self, values: Iterable[Value], is_group: bool = False) -> None:
         self._values = tuple(values)
         self._is_group = is_group or len(self._values) != 1
+        self._follows_numpy = False
 
-    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Symbol:
-        return block_if_no_grad(apply(find_operator(operator), operands, attrs))
+    def _call(self, operator: str, *operands: Any) -> Symbol:
+        return block_if_no_grad(apply(find_operator(operator), operands, {}))
 
     def _compare(self, operator: str, other: Any) -> Any:
         if isinstance(other, Symbol):
@@ -98,9 +101,12 @@ class Symbol(Expression):
         # With producers saved first, pickle never recurses deeply, and symbols that are saved
         # together still share their nodes. Creation order decides the order of state mutations.
         nodes = sorted(toposort(self._values), key=lambda node: node.serial)
-        return _unpickle, (nodes, self._values, self._is_group)
+        state = {"_follows_numpy": self._follows_numpy}
+        return _unpickle, (nodes, self._values, self._is_group), (None, state)
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        if (stand_in := stand_in_for_scipy(lambda: True)) is not None:
+            return stand_in
         raise TypeError(
             "a symbol has no elements until it is compiled and called: use the operators of sym"
         )
@@ -113,11 +119,7 @@ class Symbol(Expression):
         return self.__array_function__(ufunc, (), operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in (np.shape, np.ndim):
-            return getattr(self, function.__name__)
-        if (result := numpy_calls.as_operator(self, function, args, kwargs)) is None:
-            raise numpy_calls.refusal(function.__name__, "cannot take a symbol in this call")
-        return result
+        return numpy_calls.dispatch(function, args, kwargs, "cannot take a symbol")
 
     @property
     def _node(self) -> Node:
@@ -141,15 +143,24 @@ class Symbol(Expression):
         return shape and tuple(length_of(value, axis, dim) for axis, dim in enumerate(shape))
 
     @property
-    def dtype(self) -> str | None:
+    def dtype(self) -> DTypeName | None:
         """The name of the dtype, if it is known so far."""
         value = value_of(self)
         dtype = value.type.dtype or infer([value]).type_of(value).dtype
-        return dtype and dtype.name
+        return dtype and name_of(dtype)
+
+    @property
+    def device(self) -> None:
+        """`None`: where a graph runs is chosen when it is compiled."""
+        return None
 
     def reshape(self, *shape: Any) -> Symbol:
         """`sym.reshape`, with the shape given whole or length by length."""
-        return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape)
+        lengths = shape[0] if len(shape) == 1 else shape
+        if self._follows_numpy:
+            result: Symbol = namespace().reshape(self, lengths)
+            return result
+        return self._call("reshape", self, lengths)
 
     def __getitem__(self, key: Any) -> Symbol:
         if isinstance(key, str) and not isinstance(key, Length):
@@ -234,6 +245,7 @@ class _Comparison(Symbol):
 
     def __init__(self, lhs: Symbol, operator: str, rhs: Any, truth: bool, is_same: bool) -> None:
         self._truth, self._is_group = truth, False
+        self._follows_numpy = lhs._follows_numpy or rhs._follows_numpy
         self._asked_at = None if is_same else _instruction(3)  # above `__eq__`
         try:
             self._values = lhs._apply(operator, lhs, rhs)._values

@@ -71,6 +71,10 @@ def placeholder(known: TensorType) -> Value:
     return node.clone(types=[known], origin=node.origin.forward).out
 
 
+def is_placeholder(node: Node) -> bool:
+    return node.name == _PLACEHOLDER and node.op is variable
+
+
 def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) -> Body:
     """The body of a function that uses nothing but its arguments."""
     parameters = tuple(map(placeholder, types))

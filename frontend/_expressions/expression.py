@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
-from symgrad.ir.infix import Operators
+from symgrad._expressions.methods import ArrayMethods, namespace
+from symgrad._expressions.scipy_operands import is_sparse, multiplies_as_a_matrix
 from symgrad.ir.types import Ints, Shape
 
 BUILDERS: dict[str, Callable[..., Any]] = {}
 """The functions of `sym`, by name. `sym` registers them, and `x[key]` dispatches through this."""
 
 
-class Expression(Operators):
+class Expression(ArrayMethods):
     """The base of `Symbol` and `Tensor`. Everything here is an operator applied by `_apply`.
 
     Where the answer needs elements or lengths that a symbol does not have yet, it is a `TypeError`.
@@ -24,7 +25,15 @@ class Expression(Operators):
 
     __slots__ = ()
 
-    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Self:
+    def _apply(self, operator: str, *operands: Any) -> Self:
+        """One of Python's operators, by NumPy's rules if either operand follows them."""
+        if self._follows_numpy or getattr(operands[-1], "_follows_numpy", False):
+            result: Self = namespace("_operators").FUNCTIONS[operator](*operands)
+            return result
+        return self._call(operator, *operands)
+
+    def _call(self, operator: str, *operands: Any) -> Self:
+        """An operator, as `sym` applies it."""
         raise NotImplementedError
 
     @property
@@ -47,6 +56,23 @@ class Expression(Operators):
     def T(self) -> Self:
         return self._apply("transpose", self)
 
+    def __matmul__(self, other: Any) -> Self:
+        return self._times_sparse(self, other) if is_sparse(other) else super().__matmul__(other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._times_sparse(other, self) if is_sparse(other) else super().__rmatmul__(other)
+
+    def __mul__(self, other: Any) -> Self:
+        return self @ other if multiplies_as_a_matrix(other) else super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Self:
+        return self.__rmatmul__(other) if multiplies_as_a_matrix(other) else super().__rmul__(other)
+
+    def _times_sparse(self, lhs: Any, rhs: Any) -> Self:
+        matmul = namespace().matmul if self._follows_numpy else BUILDERS["matmul"]
+        product: Self = matmul(lhs, rhs)
+        return product
+
     def __eq__(self, other: Any) -> Any:
         return self._compare("equal", other) if _is_operand(other) else NotImplemented
 
@@ -57,10 +83,11 @@ class Expression(Operators):
         return self._apply(operator, self, other)
 
     def __getitem__(self, key: Any) -> Self:
-        item: Self = BUILDERS["getitem"](self, key)
+        read = namespace("_items").get_item if self._follows_numpy else BUILDERS["getitem"]
+        item: Self = read(self, key)
         return item
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError(
             "items cannot be assigned: write x = sym.set_item(x, key, value), or for a tensor that"
             " is to change in place, x.data[key] = value"
@@ -80,11 +107,11 @@ class Expression(Operators):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return _is_operand(item) and bool(self._apply("any", self == item))
+        return _is_operand(item) and bool(self._call("any", self == item))
 
 
 def _is_operand(other: Any) -> bool:
     if isinstance(other, list | tuple):
         return all(map(_is_operand, other))
     is_array = isinstance(other, Expression | np.ndarray | np.generic)
-    return isinstance(other, numbers.Real) or (is_array and not isinstance(other, str | bytes))
+    return isinstance(other, numbers.Complex) or (is_array and not isinstance(other, str | bytes))

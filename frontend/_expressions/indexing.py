@@ -1,6 +1,7 @@
 """The operators whose keys or starts may mix symbols, tensors, arrays and numbers."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from symgrad._expressions.lengths import Length
 from symgrad._expressions.selection import coordinates_of, selected
-from symgrad.eager.calls import apply, is_eager
+from symgrad.eager.calls import apply, is_eager, view
 from symgrad.eager.nodes import rest_on
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.affine import constant_difference
 from symgrad.ir.dtypes import DType
-from symgrad.ir.graph import Value
+from symgrad.ir.graph import Attrs, Value
 from symgrad.ir.infix import Operators
 from symgrad.ir.op import Op, as_value
 from symgrad.ir.ops import data_lengths, dynamic_slices, indexing, slicing
@@ -32,6 +33,14 @@ def set_item(data: Any, key: Any, value: Any, *, name: str | None = None) -> Any
     return _keyed(indexing.set_item, indexing.set_item_at, key, name, data=data, value=value)
 
 
+def update_item(data: Any, key: Any, value: Any, update: indexing.Update) -> Any:
+    """`data` after NumPy's `ufunc.at`, for a key in which index arrays may repeat a position."""
+    attrs = {"update": update}
+    return _keyed(
+        indexing.set_item, indexing.update_item_at, key, None, attrs, data=data, value=value
+    )
+
+
 def dynamic_slice(data: Any, starts: Any, sizes: Any, *, name: str | None = None) -> Any:
     return apply(dynamic_slices.dynamic_slice, (data, _stacked(starts), sizes), {"name": name})
 
@@ -47,7 +56,14 @@ def _stacked(starts: Any) -> Any:
     return starts
 
 
-def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any) -> Any:
+def _keyed(
+    basic: Op,
+    advanced: Op,
+    key: Any,
+    name: str | None,
+    options: Attrs | None = None,
+    **operands: Any,
+) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     bounds = [x for entry in entries if isinstance(entry, slice) for x in (entry.start, entry.stop)]
     is_symbolic = any(isinstance(x, Symbol | Length) for x in (*bounds, *entries))
@@ -63,13 +79,17 @@ def _keyed(basic: Op, advanced: Op, key: Any, name: str | None, **operands: Any)
     elif not isinstance(data := operands["data"], Tensor):
         operands["data"] = Tensor(data)
     elif basic is slicing.getitem:
-        entries = _with_moving_parts(entries, data)
+        operands["data"], entries = _with_leading_axes_merged(data, entries)
+        entries = _with_moving_parts(entries, operands["data"])
     # What a mask marks decides a shape, so it is read now.
     read = tuple(entry._read() if _is_mask(entry) else entry for entry in entries)
     indices, attrs = indexing.take_apart(read, _extent)
     if indices:
         result = apply(
-            advanced, (*operands.values(), *indices), {**attrs, "name": name}, basic.name
+            advanced,
+            (*operands.values(), *indices),
+            {**attrs, **(options or {}), "name": name},
+            basic.name,
         )
     else:
         result = apply(basic, (), {**operands, "key": attrs["key"], "name": name})
@@ -109,6 +129,21 @@ def _extent(start: Value, stop: Value) -> Any:
             if term is not start and (formula := formula_of(term)) is not None:
                 return Length(formula)
     return constant_difference(stop, start)
+
+
+def _with_leading_axes_merged(
+    data: Tensor, entries: tuple[Any, ...]
+) -> tuple[Tensor, tuple[Any, ...]]:
+    """Makes one index of several, as in `table[i, j]`, so that it can be a moving part."""
+    lengths = data.shape[: len(entries)]
+    if not 1 < len(entries) == len(lengths) or not data.size:
+        return data, entries
+    position = 0
+    for index, length in zip(entries, lengths, strict=True):
+        if type(index) is not int or not -length <= index < length:
+            return data, entries
+        position = position * length + index % length
+    return view(data, (math.prod(lengths), *data.shape[len(entries) :])), (position,)
 
 
 def _with_moving_parts(entries: tuple[Any, ...], data: Tensor) -> tuple[Any, ...]:

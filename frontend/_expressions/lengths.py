@@ -40,7 +40,9 @@ def _combined(sign: str, left: Any, right: Any) -> Any:
         if sign == "**" and isinstance(second[-1], int) and second[-1] < 0:
             second = (float(second[-1]),)  # as Python gives a float
         return Length(Formula((*first, *second, sign)))
-    if isinstance(right if first else left, Expression | np.ndarray):
+    if getattr(other := right if first else left, "_follows_numpy", False):
+        return other._apply(_OPERATORS[sign], left, right)
+    if isinstance(other, Expression | np.ndarray):
         return BUILDERS[_OPERATORS[sign]](left, right)
     return NotImplemented
 

@@ -1,75 +1,63 @@
-"""NumPy's functions as operators, for the forms of call in which the two mean the same."""
+"""Sends NumPy's own functions and ufuncs to those of their names in `symgrad.numpy`."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from symgrad._expressions.expression import BUILDERS, Expression
-from symgrad.ir.registry import OPERATORS
+from symgrad._expressions.methods import namespace, with_rules_of
 
-_UFUNC_NAMES = {"absolute": "abs", "fabs": "abs", "positive": "copy", "rint": "round"}
+by_sym_rules = ContextVar("by_sym_rules", default=False)
+"""Set while a function that is one operator is to convert its operands as that operator does.
 
-Apply = Callable[..., Any]
-
-
-def _reduction(name: str) -> Apply:
-    return lambda op, a, axis=None, *, keepdims=False: op(name, a, axis, keepdims)
-
-
-def _spread(name: str) -> Apply:
-    return lambda op, a, axis=None, *, ddof=0, keepdims=False: op(name, a, axis, keepdims, ddof)
-
-
-def _concatenate(op: Apply, arrays: Sequence[Any], axis: int | None = 0) -> Any:
-    if axis is None:
-        arrays, axis = [np.reshape(array, -1) for array in arrays], 0
-    return op("concatenate", *arrays, axis=axis)
-
-
-# Each takes an `_apply` method, and then those of NumPy's arguments that it supports.
-_FUNCTIONS: dict[Any, Apply] = {
-    **{getattr(np, name): _reduction(name) for name in ("sum", "mean", "prod", "max", "min")},
-    np.var: _spread("var"),
-    np.std: _spread("std"),
-    np.concatenate: _concatenate,
-    np.stack: lambda op, arrays, axis=0: op("stack", *arrays, axis=axis),
-    np.dot: lambda op, a, b: op("dot", a, b),
-    np.where: lambda op, condition, x, y: op("where", condition, x, y),
-    np.clip: lambda op, a, a_min=None, a_max=None: op("clip", a, a_min, a_max),
-    np.reshape: lambda op, a, shape: op("reshape", a, shape),
-    np.ravel: lambda op, a: op("reshape", a, -1),
-    np.transpose: lambda op, a, axes=None: op("transpose", a, axes or ()),
-    np.squeeze: lambda op, a, axis=None: op("squeeze", a, axis),
-    np.cumsum: lambda op, a, axis=None: op("cumsum", a, axis),
-    np.linalg.norm: lambda op, x, ord=None, axis=None, keepdims=False: op(
-        "norm", x, ord, axis, keepdims
-    ),
+NumPy reports `array * x` as a call of `np.multiply`, and that must agree with `x * array`. So
+unless an operand follows NumPy, its ufuncs keep a float32 model in float32, and so do these:
+"""
+_ONE_OPERATOR = {
+    *(np.mean, np.var, np.std, np.dot, np.linalg.norm),
+    *(np.where, np.clip, np.concatenate, np.stack),
 }
 
 
-def as_operator(
-    operand: Expression, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Expression | None:
-    """Applies the operator that is equivalent to a NumPy call, or returns `None` if none is.
-
-    `operand` is a symbol or a tensor among the arguments.
-    """
-    if isinstance(function, np.ufunc):
-        name = _UFUNC_NAMES.get(function.__name__, function.__name__)
-        is_known = name in OPERATORS and getattr(np, function.__name__, None) is function
-        return operand._apply(name, *args) if is_known and not kwargs else None
+def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], otherwise: str) -> Any:
+    """Calls our counterpart of a NumPy function. `otherwise` says what is wrong if none fits."""
+    if (found := _counterpart(function)) is None:
+        raise refusal(function.__name__, otherwise)
+    counterpart, signature = found
+    kwargs = {name: x for name, x in kwargs.items() if not (name == "out" and x is None)}
     try:
-        bound = inspect.signature(_FUNCTIONS[function]).bind(operand._apply, *args, **kwargs)
-    except (KeyError, TypeError):
-        return None
-    result: Expression = _FUNCTIONS[function](*bound.args, **bound.kwargs)
-    return result
+        signature.bind(*args, **kwargs)
+    except TypeError as problem:
+        raise refusal(function.__name__, f"{otherwise} in this call ({problem})") from None
+    if _follow_numpy([*args, *kwargs.values()]):
+        return counterpart(*args, **kwargs)
+    token = by_sym_rules.set(isinstance(function, np.ufunc) or function in _ONE_OPERATOR)
+    try:
+        return with_rules_of(None, counterpart(*args, **kwargs))
+    finally:
+        by_sym_rules.reset(token)
+
+
+def _follow_numpy(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return any(map(_follow_numpy, given))
+    return bool(getattr(given, "_follows_numpy", False))
+
+
+@functools.cache
+def _counterpart(function: Any) -> tuple[Callable[..., Any], inspect.Signature] | None:
+    name, ours = function.__name__, namespace()
+    homes = [(np, ours), *((getattr(np, x), getattr(ours, x, None)) for x in ("linalg", "fft"))]
+    for theirs, home in homes:
+        if vars(theirs).get(name) is function and (found := getattr(home, name, None)):
+            return found, inspect.signature(found)
+    return None
 
 
 def refusal(function: str, reason: str) -> TypeError:
-    instead = f"sym.{function}" if function in BUILDERS else "the operators of sym"
-    return TypeError(f"NumPy's {function} {reason}: use {instead}")
+    return TypeError(f"NumPy's {function} {reason}: use the functions of symgrad.numpy")

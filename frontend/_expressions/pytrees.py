@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from symgrad.ir.graph import Value
@@ -18,6 +18,8 @@ class PyTree:
     kind: type | None
     parts: tuple[PyTree, ...] = ()
     keys: tuple[Any, ...] = ()
+    follows_numpy: bool = field(default=False, compare=False)
+    """For a tensor: whether Python's operators on it, and so on its stand-ins, are NumPy's."""
 
     @staticmethod
     def of(pytree: Any) -> tuple[PyTree, list[Value]]:
@@ -31,7 +33,8 @@ class PyTree:
         elif isinstance(pytree, Symbol) and is_group(pytree):
             kind = tuple
         elif not isinstance(pytree, tuple | list):
-            return PyTree(Symbol), [as_value(operand(pytree))]
+            leaf = PyTree(Symbol, follows_numpy=getattr(pytree, "_follows_numpy", False))
+            return leaf, [as_value(operand(pytree))]
         parts = [PyTree.of(part) for part in pytree]
         values = [value for _, held in parts for value in held]
         return PyTree(kind, tuple(form for form, _ in parts), keys), values
@@ -58,8 +61,13 @@ class PyTree:
         return self._take(iter(tensors))
 
     def _take(self, tensors: Iterator[Any]) -> Any:
-        if self.kind is None or self.kind is Symbol:
-            return self.kind and next(tensors)
+        if self.kind is None:
+            return None
+        if self.kind is Symbol:
+            tensor = next(tensors)
+            if self.follows_numpy:
+                tensor._follows_numpy = True
+            return tensor
         parts = [part._take(tensors) for part in self.parts]
         if self.kind is dict:
             return dict(zip(self.keys, parts, strict=True))

@@ -1,7 +1,7 @@
 """NumPy's functions on tensors. None may quietly drop a gradient.
 
-A call that would make floats of a tensor that needs a gradient becomes an operator, or is refused.
-Tests, indices and shapes have no gradient to lose, and are NumPy's own.
+A call that would make floats of a tensor that needs a gradient goes to `symgrad.numpy`, or is
+refused. Tests, indices and shapes have no gradient to lose, and are NumPy's own.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from symgrad.ir.dtypes import kind_of
 if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
 
+_DROPS = "would drop this tensor's gradient (pass it tensor.data if that is meant)"
 _NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 """Functions that only convert, as `np.asarray` does, or that read only the type."""
 
@@ -29,23 +30,17 @@ def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:
     if not _loses_gradient(result, operands):
         return result
     if context is None:
-        raise _refusal("reduction")
-    return _differentiable(tensor, context[0], operands, {})
+        raise numpy_calls.refusal("reduction", _DROPS)
+    return numpy_calls.dispatch(context[0], operands, {}, _DROPS)
 
 
-def function_result(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def function_result(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not holds_tensors([args, kwargs], default=True):
         return NotImplemented  # a symbol is among them, and answers
     result = function(*_arrays(args), **{key: _arrays(value) for key, value in kwargs.items()})
     if function in _NOT_DERIVED or not _loses_gradient(result, [args, kwargs]):
         return result
-    return _differentiable(tensor, function, args, kwargs)
-
-
-def _differentiable(tensor: Tensor, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if (result := numpy_calls.as_operator(tensor, function, args, kwargs)) is None:
-        raise _refusal(function.__name__)
-    return result
+    return numpy_calls.dispatch(function, args, kwargs, _DROPS)
 
 
 def _arrays(given: Any) -> Any:
@@ -67,8 +62,3 @@ def _has_floats(result: Any) -> bool:
     return (
         isinstance(result, np.ndarray | np.generic | float) and kind_of(np.asarray(result)) in "fc"
     )
-
-
-def _refusal(function: str) -> TypeError:
-    reason = "would drop this tensor's gradient (pass it tensor.data if that is meant)"
-    return numpy_calls.refusal(function, reason)

@@ -8,15 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from symgrad._expressions.methods import DTypeName, name_of, namespace
+from symgrad._expressions.scipy_operands import stand_in_for_scipy
 from symgrad._functions.arguments import as_array, own_dtype
 from symgrad.eager import calls, gradients, interop, lifting, modes, nodes, recomputation
 from symgrad.eager.cells import Cell, copy_values, fitted, zeros
+from symgrad.eager.constants import stored_compactly
 from symgrad.eager.tensor_base import TensorBase, checked_flag, leaf_over, tensor_over
 from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
-from symgrad.ir.types import as_shape, is_static
+from symgrad.ir.types import Ints, as_shape, is_static
 from symgrad.runtime import dlpack, recycling
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
@@ -27,7 +30,7 @@ _FLAGS = ("need_grad", "persistent", "recompute")
 class Tensor(TensorBase):
     """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
 
-    __slots__ = ()
+    __slots__ = ("_follows_numpy",)
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
 
     def __init__(self, array: Any, need_grad: bool = False) -> None:
@@ -39,6 +42,17 @@ class Tensor(TensorBase):
         value = Storage(copy)
         cell = Cell(given.shape, dtype, modes.chosen_place(), value)
         self._start(cell, cell.shape, checked_flag(need_grad, dtype), None, 0)
+
+    def _start(
+        self,
+        cell: Cell,
+        shape: Ints,
+        flag: bool | None,
+        parent: nodes.TensorNode | None,
+        index: int,
+    ) -> None:
+        TensorBase._start(self, cell, shape, flag, parent, index)
+        self._follows_numpy = False
 
     @staticmethod
     def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:
@@ -64,8 +78,8 @@ class Tensor(TensorBase):
         return leaf
 
     @property
-    def dtype(self) -> str:
-        return self._cell.dtype.name
+    def dtype(self) -> DTypeName:
+        return name_of(self._cell.dtype)
 
     @property
     def device(self) -> str:
@@ -205,7 +219,7 @@ class Tensor(TensorBase):
     def unlinked(self, need_grad: bool | None = None) -> Tensor:
         """A leaf that shares this tensor's data and gradient."""
         if modes.current().capture is lifting.lifted:  # a leaf would not follow the weights
-            return self._apply("block_grad", self)
+            return self._call("block_grad", self)
         if self.clear_called:
             nodes.restore([self])
         self._cell.is_fixed = True
@@ -214,15 +228,16 @@ class Tensor(TensorBase):
 
     def reshape(self, *shape: Any, unlink: bool = False) -> Tensor:
         """A view of the data and of the gradient. With `unlink` it is a leaf."""
-        result: Tensor = calls.view(self, shape[0] if len(shape) == 1 else shape)
+        view = namespace().reshape if self._follows_numpy else calls.view
+        result: Tensor = view(self, shape[0] if len(shape) == 1 else shape)
         if not unlink:
             return result
         if not isinstance(result, Tensor):
-            return self._apply("block_grad", result)
+            return self._call("block_grad", result)
         return result.unlinked(self.need_grad)
 
-    def _apply(self, operator: str, *operands: Any, **attrs: Any) -> Tensor:
-        result: Tensor = calls.apply(find_operator(operator), operands, attrs)
+    def _call(self, operator: str, *operands: Any) -> Tensor:
+        result: Tensor = calls.apply(find_operator(operator), operands, {})
         return result
 
     def _compare(self, operator: str, other: Any) -> Any:
@@ -236,6 +251,17 @@ class Tensor(TensorBase):
                 " sym.mean"
             )
         return widened_array(self._read()).item()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self._number()
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return widened_array(self._read()).tolist()
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
 
     def __float__(self) -> float:
         return float(self._number())
@@ -256,6 +282,8 @@ class Tensor(TensorBase):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The data itself on the CPU, and a read-only view of it for another device."""
+        if (stand_in := stand_in_for_scipy(lambda: self.need_grad)) is not None:
+            return stand_in
         array = self.data if self._cell.place is None else self._read()
         array.flags.writeable = self._cell.place is None
         return np.array(array, dtype, copy=copy)
@@ -265,9 +293,22 @@ class Tensor(TensorBase):
         return interop.ufunc_result(self, array[()] if return_scalar else array, context)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return interop.function_result(self, function, args, kwargs)
+        return interop.function_result(function, args, kwargs)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        options = {
+            "stream": stream,
+            "max_version": max_version,
+            "dl_device": dl_device,
+            "copy": copy,
+        }
         return dlpack.exported(self.data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -290,10 +331,14 @@ class Tensor(TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a leaf."""
-        return Tensor, (self._read(), self.need_grad)
+        state = {"_follows_numpy": self._follows_numpy}
+        return Tensor, (self._read(), self.need_grad), (None, state)
 
     def _as_value(self) -> Value:
-        return (modes.current().capture or lifting.lifted)(self)
+        value = (modes.current().capture or lifting.lifted)(self)
+        if self._follows_numpy and value.constant_value is not None:  # whose dtype must not adapt
+            return stored_compactly(value.constant_value, self._cell.dtype)
+        return value
 
 
 TensorBase._public_class = Tensor

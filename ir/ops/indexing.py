@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -20,12 +20,20 @@ from symgrad.ir.infix import Operators
 from symgrad.ir.layout import Layout
 from symgrad.ir.op import composition
 from symgrad.ir.ops.addressing import PartialWrite, Selection
-from symgrad.ir.ops.conversion import checked_index, full
-from symgrad.ir.ops.indirect import check_reachable
-from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.conversion import block_grad, checked_index, full
+from symgrad.ir.ops.conversion import cast as cast_to
+from symgrad.ir.ops.indirect import (
+    check_reachable,
+    gather,
+    scatter_max,
+    scatter_product,
+    scatter_sum,
+)
+from symgrad.ir.ops.logic import equal, isnan, not_equal, where
 from symgrad.ir.ops.overwriting import Repeats, scatter_set
 from symgrad.ir.ops.slicing import Key, as_key, getitem, indexed_shape, selected_box
 from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.surrogate import straight_through
 from symgrad.ir.ops.taking import flat_position, store_into, take_at, wide_index
 from symgrad.ir.ops.views import broadcast, place, reshape_to, transpose
 from symgrad.ir.shape_rules import (
@@ -40,6 +48,7 @@ from symgrad.ir.types import Ints, Shape, TensorType, is_known, product
 
 _Key = Annotated[Key, as_key]
 _Lengths = Annotated[tuple[int | None, ...], tuple]
+Update: TypeAlias = Literal["add", "multiply", "minimum", "maximum"]
 
 
 @dataclass(frozen=True)
@@ -304,7 +313,8 @@ def _assigned_at_shapes(t: Typing) -> None:
     tie_shapes(data, t.out)
     known = [slot.shape for slot in (data, *indices) if slot.shape is not None]
     if len(known) > len(indices):
-        _check_assignable(value.shape or (), _picked_shape(*known, **t.attrs))
+        key = {name: t.attrs[name] for name in ("key", "places", "lengths")}
+        _check_assignable(value.shape or (), _picked_shape(*known, **key))
 
 
 def _assigned_at_dtypes(t: Typing) -> None:
@@ -327,3 +337,50 @@ def set_item_at(*operands: Value, key: _Key, places: Ints, lengths: _Lengths) ->
     return overwritten(
         data, _selection(data.shape, indices, key, places), spread_value(value, shape), repeats
     )
+
+
+def _scatter_greatest(base: Value, positions: Value, updates: Value, axis: int) -> Value:
+    """`scatter_max`, with a gradient that ties share, as in `max`."""
+    if not base.dtype.is_float:
+        return scatter_max(base, positions, updates, axis)
+    peak = block_grad(scatter_max(block_grad(base), positions, block_grad(updates), axis))
+    stays = equal(base, peak) | isnan(base)
+    wins = equal(updates, gather(peak, positions, axis)) | isnan(updates)
+    ties = scatter_sum(cast_to(stays, base.dtype), positions, cast_to(wins, base.dtype), axis)
+    total = scatter_sum(where(stays, base, 0), positions, where(wins, updates, 0), axis)
+    return straight_through(peak, total / ties)
+
+
+def _scatter_least(base: Value, positions: Value, updates: Value, axis: int) -> Value:
+    mirrored = operator.neg if base.dtype.is_float else operator.invert  # which cannot overflow
+    least: Value = mirrored(_scatter_greatest(mirrored(base), positions, mirrored(updates), axis))
+    return least
+
+
+_SCATTERS: dict[Update, Callable[..., Value]] = {
+    "add": scatter_sum,
+    "multiply": scatter_product,
+    "minimum": _scatter_least,
+    "maximum": _scatter_greatest,
+}
+
+
+@composition(_assigned_at_shapes, _assigned_at_dtypes, complete=_places_follow(2), public=False)
+def update_item_at(
+    *operands: Value, key: _Key, places: Ints, lengths: _Lengths, update: Update
+) -> Value:
+    """As `set_item_at`, but combines each value with what is there, as NumPy's `ufunc.at` does."""
+    data, value, *indices = operands
+    shape = _picked_shape(
+        *(x.shape for x in (data, *indices)), key=key, places=places, lengths=lengths
+    )
+    if 0 in shape:
+        return data
+    merged, positions = _selection(data.shape, indices, key, places).in_array(data.shape)
+    base = reshape_to(data, merged)
+    updates = reshape_to(spread_value(value, shape), replaced(merged, 1, positions.size))
+    if data.dtype is DType.bool:  # whose sum is its maximum, and whose product its minimum
+        scatter = _scatter_greatest if update in ("add", "maximum") else _scatter_least
+        counts = scatter(cast_to(base, DType.int32), positions, cast_to(updates, DType.int32), 1)
+        return reshape_to(not_equal(counts, 0), data.shape)
+    return reshape_to(_SCATTERS[update](base, positions, updates, 1), data.shape)

@@ -1,22 +1,26 @@
 """Sorting. It is stable, the two zeros are equal, and every NaN is greater than infinity."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from symgrad.ir.constraints import Rule, TypeMismatch, Typing
-from symgrad.ir.dtype_rules import same_dtype, tie_dtypes
+from symgrad.ir.dtype_rules import promote, same_dtype, tie_dtypes
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op, composition
-from symgrad.ir.ops.conversion import zeros_like
+from symgrad.ir.ops.arithmetic import minimum
+from symgrad.ir.ops.conversion import full, zeros_like
 from symgrad.ir.ops.indirect import gather, scatter_sum
+from symgrad.ir.ops.logic import isnan, where
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.slicing import flip
+from symgrad.ir.ops.taking import take_at
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.primitives import Routine
 from symgrad.ir.shape_rules import axis_index, forwards, replaced, same_shape, same_shape_with_axis
-from symgrad.ir.sizes import typical
+from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.ir.types import Shape, is_known, product
 
 
@@ -113,3 +117,37 @@ def top_k(data: Value, k: int, axis: int = -1) -> tuple[Value, Value]:
     ascending = argsort(flip(data, axis), axis)
     positions = last - slice_axis(ascending, axis, last, k, step=-1)
     return gather(data, positions, axis), positions
+
+
+def _searched(ordered: Shape, values: Shape, side: str) -> Shape:
+    if len(ordered) != 1:
+        raise TypeMismatch(f"only a vector can be searched, not a tensor of shape {ordered}")
+    return values
+
+
+def _search_dtypes(t: Typing) -> None:
+    promote(t.inputs, None)
+    _gives_positions(t)
+
+
+@composition(forwards(_searched), _search_dtypes, gradient=[None, None], public=False)
+def searchsorted(ordered: Value, values: Value, side: Literal["left", "right"] = "left") -> Value:
+    """For each value, how many elements of a sorted vector are less, or on the right not more.
+
+    It is a binary search without branches, which settles one bit of the answer in each step.
+    """
+    (length,) = ordered.shape
+    # Four steps at a time follow the ranges of an open length, and so need no more variants.
+    steps = 0
+    while length >= 2**steps:
+        steps += 4 if is_symbolic(length) else 1
+    count = full(values.shape, 0, DType.int64)
+    for step in reversed(range(steps)):
+        trial = minimum(count + 2**step, length)
+        last = take_at(ordered, trial - 1, 0)
+        if side == "left":
+            precedes = (last < values) | (isnan(values) & ~isnan(last))
+        else:
+            precedes = (last <= values) | isnan(values)
+        count = where(precedes, trial, count)
+    return count

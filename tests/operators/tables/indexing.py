@@ -1,6 +1,7 @@
 import numpy as np
 
 from symgrad import sym
+from symgrad.ir.registry import OPERATORS
 from tests.operators.cases import ALL, ODD, Case, Error, Input, indices, mask
 
 at = np.s_
@@ -35,6 +36,25 @@ class Keyed(Case):
     def __str__(self):
         key = [f"{e.dtype}{list(e.shape)}" if isinstance(e, Input) else e for e in self.key]
         return "".join(f"{super().__str__()}{key}".split())
+
+
+class Updated(Keyed):
+    """`data.at[key]`, with the method that stands for `ufunc`."""
+
+    def __init__(self, ufunc, data, key, value, **options):
+        super().__init__(data, key, value, **options)
+        self.name, self.op, self.ufunc = "update_item_at", OPERATORS["update_item_at"], ufunc
+
+    def _numpy(self, data, value, *rest):
+        result = np.array(data)
+        self.ufunc.at(result, self._filled(index.astype(int) for index in rest), value)
+        return result
+
+    def _symgrad(self, data, value, *rest):
+        return getattr(data.at[self._filled(rest)], self.ufunc.__name__.removesuffix("imum"))(value)
+
+    def __str__(self):
+        return f"{super().__str__()}{self.ufunc.__name__}"
 
 
 def set_item(data, key, value):
@@ -87,6 +107,14 @@ CASES = [
 _FIRST = {"key": at[:], "places": (0,), "lengths": (None,)}
 _BOTH = {"key": at[:, :], "places": (0, 1), "lengths": (None, None)}
 
+CASES += [
+    *(
+        Updated(ufunc, (3, 4), index(5), (5, 4), dtypes=("float64", "float32", "uint8", "bool"))
+        for ufunc in (np.add, np.maximum, np.minimum, np.multiply)
+    ),
+    Updated(np.add, _BLOCK, at[:, index(3), 1:, index(3)], (3,)),
+    Updated(np.maximum, (3, 4), at[::2, index(0)], ()),
+]
 ERRORS = [
     Error("getitem_at", "must be a constant", (3,), mask(3), **_FIRST),
     Error("getitem_at", "axis of length 0", (0,), index(2), **_FIRST),

@@ -1,0 +1,23 @@
+"""NumPy's functions on symbols and tensors: the Python array API standard, and more of NumPy.
+
+Defaults and promotion are those of NumPy 2. A function gives a symbol if it is given one, and
+else computes a tensor.
+
+Example:
+    >>> x = sym.Variable("x", (3,), "float64")
+    >>> sg.compile(sg.grad(snp.sum(snp.sin(x)), x), [x])(np.zeros(3))
+    array([1., 1., 1.])
+"""
+# ruff: noqa: F403
+
+from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
+from symgrad.numpy._creation import *
+from symgrad.numpy._dtypes import *
+from symgrad.numpy._dtypes import __array_namespace_info__ as __array_namespace_info__
+from symgrad.numpy._elementwise import *
+from symgrad.numpy._manipulation import *
+from symgrad.numpy._products import *
+from symgrad.numpy._reductions import *
+from symgrad.numpy._searching import *
+
+__array_api_version__ = _API_VERSIONS[-1]
