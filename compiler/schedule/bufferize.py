@@ -113,6 +113,10 @@ class _Draft:
             return
         node, is_loop = statement.node, statement.op is loop
         drafts = [_Draft(Step(body.parameters, (), body.results)) for body in node.attrs["bodies"]]
+        if not drafts:  # a callback, which writes nothing in place
+            self._bodies[node] = []
+            yield statement
+            return
         if is_loop:
             wanted = {at: at for at in range(node.attrs["carries"])}
         else:
