@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_pairs, from_pairs
 from symgrad.ir.evaluate import Evaluator
 from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.op import Op
@@ -17,12 +17,15 @@ from symgrad.ir.step import Step
 from symgrad.passes.collectives import order_collectives
 from symgrad.passes.decompose import decompose
 from symgrad.passes.prune import prune_control_flow
+from symgrad.passes.split_complex import has_complex, split_complex
 from symgrad.runtime import mpi
 from symgrad.runtime.buffers import checked_size, overwrite_all
 
 
 def interpretable(step: Step) -> Step:
-    return step.after(decompose).after(order_collectives).after(prune_control_flow)
+    """It takes and gives complex arrays `as_pairs`."""
+    step = step.after(decompose).after(order_collectives)
+    return (split_complex(step) if has_complex(step) else step).after(prune_control_flow)
 
 
 class Interpreter:
@@ -31,10 +34,9 @@ class Interpreter:
     def __init__(
         self, step: Step, names: Sequence[str], parameters: Sequence[Array], single_output: bool
     ) -> None:
-        self._step = interpretable(step)
+        self._step, lowered = step, interpretable(step)
         self._names, self._parameters, self._single_output = names, parameters, single_output
-        inputs = [*step.arguments, *step.parameters]
-        self._evaluate = evaluator(inputs, self._step.results)
+        self._evaluate = evaluator([*lowered.arguments, *lowered.parameters], lowered.results)
         for value in self._evaluate.allocated:
             checked_size(value.shape, value.dtype)
 
@@ -45,8 +47,9 @@ class Interpreter:
             return NotImplemented
         if not all(map(_fits, arguments, step.arguments)):
             return NotImplemented
-        arrays = self._evaluate(*arguments, *self._parameters)
-        results = [np.array(array, order="C") for array in arrays]
+        arrays = self._evaluate(*map(as_pairs, (*arguments, *self._parameters)))
+        pairs = zip(arrays, step.results, strict=True)
+        results = [np.array(from_pairs(array, y.dtype), order="C") for array, y in pairs]
         count = len(step.outputs)
         overwrite_all((self._parameters[index] for index in step.updated), results[count:])
         return results[0] if self._single_output else results[:count]

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from symgrad.compiler.backend import Backend, Code
@@ -40,6 +40,7 @@ from symgrad.passes.prune import prune_control_flow
 from symgrad.passes.recomputation.search import fit_in_memory
 from symgrad.passes.rewrite import rewrite
 from symgrad.passes.sparsify import sparsify
+from symgrad.passes.split_complex import has_complex, split_complex
 from symgrad.passes.stencils import inline_shifts
 from symgrad.runtime.native import Machine
 
@@ -125,6 +126,7 @@ def _may_store_more(step: Step) -> bool:
 GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("decomposed", _on_graph(decompose)),
     Pass("ordered", _on_graph(order_collectives)),
+    Pass("split", lambda step, backend: split_complex(step), has_complex),
     Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),
     Pass("merged", _on_graph(merge_control_flow), _has_control_flow),
@@ -184,7 +186,7 @@ class Compilation(Generic[Code]):
         self._passes = [*GRAPH_PASSES, *more_passes]
         self._latest, self._pending = step, iter(self._passes)
         self._graphs: dict[str, Step] = {}
-        self._env = step.env
+        self._env, self._output_shapes = step.env, [y.shape for y in step.outputs]
 
     def graph(self, stage: str | None = None) -> Step:
         """After one of the graph passes, by default the last."""
@@ -213,7 +215,8 @@ class Compilation(Generic[Code]):
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return self._run(PLAN, self.fused)
+        # As the caller knows them, which for complex results is without the axis of their parts.
+        return replace(self._run(PLAN, self.fused), output_shapes=self._output_shapes)
 
     @functools.cached_property
     def code(self) -> Sequence[Code]:

@@ -26,12 +26,26 @@ def same_dim(first: Dim, second: Dim) -> Dim:
 class Slot:
     """What is known so far of one value's type."""
 
-    __slots__ = ("changed", "constant_value", "dtype", "fallback", "literal", "shape", "wanted")
+    __slots__ = (
+        "changed",
+        "constant_value",
+        "dtype",
+        "fallback",
+        "literal",
+        "may_be_complex",
+        "shape",
+        "wanted",
+    )
 
     def __init__(self, known: TensorType, literal: Array | None = None) -> None:
         self.shape, self.dtype = known
         self.literal = literal
         self.changed = False
+        self.may_be_complex = self.dtype is not None and self.dtype.is_complex
+        """Whether it is complex, or its dtype is open and it is made from complex numbers.
+
+        An open dtype is otherwise taken to be that of the floats that it meets.
+        """
         self.constant_value: Array | None = None
         """The value itself, if another value's type depends on it and it has been evaluated."""
         self.fallback: DType | None = None
@@ -66,7 +80,7 @@ class Slot:
             return
         if self.dtype is not None:
             raise TypeMismatch(f"dtypes {self.dtype} and {dtype} must be equal")
-        self.dtype, self.changed = dtype, True
+        self.dtype, self.may_be_complex, self.changed = dtype, dtype.is_complex, True
 
 
 class Typing:

@@ -7,6 +7,7 @@ import numpy as np
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.dtypes import DType, as_dtype
+from symgrad.ir.types import TensorType
 
 
 class Domain(enum.Enum):
@@ -55,6 +56,10 @@ def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Doma
     integer operands give a float, the result's consumers choose its width.
     """
     slots = [*operands, result] if result else operands
+    for slot in slots:
+        if slot.may_be_complex and (slot.dtype or slot is not result):
+            _promote_complex(operands, result, domain)
+            return
     floats = [s.dtype for s in slots if s.dtype and s.dtype.is_float and s.literal is None]
     known = [slot.dtype for slot in operands if slot.dtype]
     if floats:
@@ -77,6 +82,75 @@ def promote(operands: Sequence[Slot], result: Slot | None, domain: Domain = Doma
         slot.wanted = common
     if result:
         result.unify_dtype(common)
+
+
+def _promote_complex(operands: Sequence[Slot], result: Slot | None, domain: Domain) -> None:
+    """Real operands become complex, if they have the width of its parts.
+
+    One whose dtype is open may be either, and so is left open.
+    """
+    known = [slot.dtype for slot in operands if slot.dtype]
+    pending = [slot for slot in operands if slot.dtype is None]
+    if not any(dtype.is_complex for dtype in known):
+        if result and result.dtype and result.dtype.is_complex:
+            if not pending:
+                raise TypeMismatch(f"real operands do not give {result.dtype}: cast one of them")
+            if len(pending) == 1:
+                pending[0].unify_dtype(result.dtype)
+        return
+    slots = [*operands, result] if result else operands
+    firm = [s.dtype for s in slots if s.dtype and s.dtype.is_float and s.literal is None]
+    if firm:
+        common = next((dtype for dtype in firm if dtype.is_complex), firm[0].complex)
+        if conflicting := [dtype for dtype in firm if dtype.real is not common.real]:
+            raise TypeMismatch(f"{common} and {conflicting[0]} do not mix: cast one of them")
+    elif pending:
+        return
+    else:
+        is_wide = result is None or any(dtype.real is DType.float64 for dtype in known)
+        common = DType.complex128 if is_wide else DType.complex64
+        if result:
+            domain.check(common)
+            result.fallback = common
+            return
+    domain.check(common)
+    for slot in operands:
+        slot.wanted = common
+    if result:
+        check_holds_complex(result.dtype or common)
+        result.unify_dtype(common)
+
+
+def check_holds_complex(dtype: DType) -> None:
+    """Only a truth value may be made of a complex number without saying which part is meant."""
+    if not dtype.is_complex and dtype is not DType.bool:
+        raise TypeMismatch(
+            f"{dtype} cannot hold complex numbers: use abs, real or imag, or a complex dtype"
+        )
+
+
+def to_real(t: Typing, otherwise: Rule | None = None) -> None:
+    """A complex operand gives the dtype of its parts. A real one keeps its own, by default."""
+    data = t.inputs[0]
+    if otherwise and not data.may_be_complex:
+        otherwise(t)
+    else:
+        t.out.unify_dtype(data.dtype and data.dtype.real)
+
+
+def to_complex(t: Typing, converts: bool = True) -> None:
+    """The result is complex, whatever the operands are. Unless it `converts`, they stay real."""
+    if converts:
+        unit = Slot(TensorType((), DType.complex64), np.array(1j))
+        promote([*t.inputs, unit], t.out)
+    else:
+        parts = Slot(TensorType(dtype=t.out.dtype and t.out.dtype.real))
+        promote(t.inputs, parts, Domain.FLOATS)
+        if parts.dtype and parts.dtype.is_half:
+            raise TypeMismatch(f"no complex dtype has parts of {parts.dtype}: cast them")
+        t.out.unify_dtype(parts.dtype and parts.dtype.complex)
+        t.out.fallback = parts.fallback and parts.fallback.complex
+    t.out.may_be_complex = True
 
 
 def _common_integer(operands: Sequence[Slot], widen: bool) -> DType:

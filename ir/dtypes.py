@@ -13,7 +13,10 @@ Array: TypeAlias = npt.NDArray[Any]
 
 
 class DType(enum.Enum):
-    """An element type. Its value is its NNVM code, or for bfloat16 the next free one."""
+    """An element type. Its value is its NNVM code, or from bfloat16 on the next free one.
+
+    Complex numbers count as floats: they round, and they have gradients.
+    """
 
     float32 = 0
     float64 = 1
@@ -28,12 +31,15 @@ class DType(enum.Enum):
     uint64 = 10
     bool = 11
     bfloat16 = 12
+    complex64 = 13
+    complex128 = 14
 
     def __init__(self, code: int) -> None:
         alike = np.dtype(self._name_.replace("bfloat", "float"))
         self.itemsize = alike.itemsize
         self.bits = 8 * self.itemsize
-        self.is_float = alike.kind == "f"
+        self.is_float = alike.kind in "fc"
+        self.is_complex = alike.kind == "c"
         self.is_half = self.is_float and self.bits == 16
         self.is_signed = alike.kind == "i"
         self.is_integer = alike.kind in "iu"
@@ -57,6 +63,16 @@ class DType(enum.Enum):
     def widened(self) -> DType:
         """The dtype that operators compute in."""
         return DType.float32 if self.is_half else self
+
+    @functools.cached_property
+    def real(self) -> DType:
+        """The dtype of a complex number's parts. Any other dtype is its own."""
+        return DType[f"float{self.bits // 2}"] if self.is_complex else self
+
+    @functools.cached_property
+    def complex(self) -> DType:
+        """For a float, the narrowest complex dtype that holds it."""
+        return DType.complex128 if self.real is DType.float64 else DType.complex64
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -95,6 +111,16 @@ def _is_bfloat16(dtype: np.dtype[Any]) -> bool:
 def kind_of(array: Array) -> str:
     """NumPy's letter for the kind of an array's elements, with bfloat16 among the floats."""
     return "f" if _is_bfloat16(array.dtype) else array.dtype.kind
+
+
+def as_pairs(array: Array) -> Array:
+    """Complex numbers as real ones with a last axis of 2, in a view. Others stay as they are."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def from_pairs(array: Array, dtype: DType) -> Array:
+    """The inverse of `as_pairs`, for an array that had `dtype`."""
+    return np.ascontiguousarray(array).view(dtype.numpy)[..., 0] if dtype.is_complex else array
 
 
 def widened_array(array: Array) -> Array:

@@ -82,6 +82,7 @@ class Node:
         "__weakref__",
         "attrs",
         "inputs",
+        "may_be_complex",
         "name",
         "op",
         "origin",
@@ -99,9 +100,12 @@ class Node:
         name: str,
         origin: Origin,
         types: Iterable[TensorType],
+        may_be_complex: bool = False,
     ) -> None:
         self.op, self.inputs, self.roles, self.attrs = op, inputs, roles, attrs
         self.name, self.origin = name, origin
+        self.may_be_complex = may_be_complex
+        """As `Slot.may_be_complex`, for the outputs whose dtype is open."""
         self.serial = next_serial()
         self.outputs = tuple([Value(self, index, known) for index, known in enumerate(types)])
 
@@ -145,6 +149,7 @@ class Node:
             self.name if name is None else name,
             self.origin if origin is None else origin,
             [value.type for value in self.outputs] if types is None else types,
+            self.may_be_complex,
         )
 
     def with_inputs(self, inputs: Sequence[Value]) -> Node:

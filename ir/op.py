@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtype_rules import check_holds_complex
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.origin import Origin, identify
@@ -95,12 +96,18 @@ class Op:
     """The inputs of which nothing is read but the type."""
     gathers: str | None = None
     """For a gather: the input from which each result element is copied, unless it is a zero."""
+    takes_complex: bool = False
+    """Whether its definition and its gradient hold for complex numbers as they are written.
+
+    A primitive must then treat both parts alike, as `add` does. See also `on_complex`.
+    """
 
     name: str = field(init=False)
     function: Callable[..., Any] = field(init=False)
     signature: Signature = field(init=False)
     gradients: dict[str, Gradient] | None = field(init=False, default=None)
     """The operator's own rules, by input. A composition without any is differentiated through."""
+    complex_expansion: Callable[..., Any] | None = field(init=False, default=None)
 
     def define(self, function: Callable[..., Any]) -> Self:
         self.name = function.__name__.rstrip("_")
@@ -119,6 +126,57 @@ class Op:
             self.gradients = (self.gradients or {}) | {role: Gradient(rule, typed)}
 
         return attach
+
+    def on_complex(self, same_gradient: bool = False) -> Callable[[Callable[..., Any]], None]:
+        """Decorates what the operator expands into when an operand or a result is complex.
+
+        That is differentiated through, unless the operator's own rules give the `same_gradient`.
+        """
+
+        def attach(expansion: Callable[..., Any]) -> None:
+            is_early = not all(rule.typed for rule in (self.gradients or {}).values())
+            assert same_gradient or not is_early, f"{self}'s rules run before any dtype is known"
+            self.complex_expansion, self.takes_complex = expansion, same_gradient
+
+        return attach
+
+    def expands_on_complex(self, node: Node) -> bool:
+        """Whether a typed node is to be replaced by `complex_expansion`."""
+        if self.complex_expansion is not None:
+            for value in (*node.outputs, *node.inputs):
+                if value.type.dtype and value.dtype.is_complex:
+                    return value.literal is None or value.node is not node
+        return False
+
+    def infer_dtypes(self, t: Typing) -> bool:
+        """Runs the dtype rule, and refuses complex numbers unless the operator takes them.
+
+        Returns whether it may have met any.
+        """
+        involved = False
+        for slot in t.inputs:
+            if slot.may_be_complex:
+                involved, slot.wanted = True, None  # which another reader may have set
+        self.dtype(t)
+        for slot in t.outputs:
+            involved |= slot.may_be_complex
+        if involved:
+            self._check_complex(t)
+        return involved
+
+    def _check_complex(self, t: Typing) -> None:
+        unread = self.typing_only(t.attrs)
+        read = [slot for at, slot in enumerate(t.inputs) if at not in unread]
+        numbers = [slot for slot in read if slot.may_be_complex and slot.wanted is not DType.bool]
+        is_taken = self.takes_complex or self.complex_expansion or self.gathers
+        for slot in (*numbers, *t.outputs):
+            if slot.dtype and slot.dtype.is_complex and not is_taken:
+                raise TypeMismatch("does not take complex numbers: use abs, real or imag first")
+        for slot in numbers:
+            if slot.dtype and slot.wanted:
+                check_holds_complex(slot.wanted)
+        for slot in t.outputs:
+            slot.may_be_complex |= slot.dtype is None and bool(numbers)
 
     @property
     def doc(self) -> str:
@@ -177,13 +235,18 @@ class Op:
             attrs = self.complete(inputs, attrs)
             outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
             typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
+            for x, slot in zip(inputs, typing.inputs):  # noqa: B905  (a keyword doubles its time)
+                if x.node.may_be_complex and slot.dtype is None:
+                    slot.may_be_complex = True
             for index in self.static_inputs(attrs) if self.static_inputs else ():
                 typing.inputs[index].constant_value = self.static_value(inputs[index])
             self.shape(typing)
-            self.dtype(typing)
+            involved = self.infer_dtypes(typing)
         except TypeMismatch as mismatch:
             raise self.error_for(mismatch, origin, roles, inputs) from None
-        return Node(self, inputs, roles, attrs, name, origin, [slot.type for slot in outputs])
+        may_be_complex = involved and any(slot.may_be_complex for slot in outputs)
+        types = [slot.type for slot in outputs]
+        return Node(self, inputs, roles, attrs, name, origin, types, may_be_complex)
 
     def error_for(
         self,
@@ -195,14 +258,16 @@ class Op:
         operands = zip(roles, [operand.type for operand in inputs], strict=True)
         return graph_error(f"{self.name}: {mismatch}", origin, operands)
 
-    def invoke(self, node: Node, operands: Iterable[Any]) -> tuple[Any, ...]:
-        """Calls the defining function with `operands` in place of a node's inputs."""
+    def invoke(
+        self, node: Node, operands: Iterable[Any], function: Callable[..., Any] | None = None
+    ) -> tuple[Any, ...]:
+        """Calls the defining function, or another, with `operands` in place of a node's inputs."""
         args, kwargs = self.signature.arrange(operands, node.roles, node.attrs)
         if "result" in self.signature.asks_for:
             kwargs["result"] = node.out.type
         if "results" in self.signature.asks_for:
             kwargs["results"] = [value.type for value in node.outputs]
-        results = self.function(*args, **kwargs)
+        results = (function or self.function)(*args, **kwargs)
         return tuple(results) if isinstance(results, tuple | list) else (results,)
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Named arrays and text in a safetensors file, written atomically and with checksums.
 
-Any safetensors reader opens these files, and `read` opens those of other writers.
+Any safetensors reader opens these files, and `read` opens those of other writers. The format
+has no complex128, so complex arrays are stored as real ones with a last axis of 2.
 """
 
 from __future__ import annotations
@@ -19,13 +20,14 @@ import safetensors
 import safetensors.numpy
 
 from symgrad.ir.atomic import replacing
-from symgrad.ir.dtypes import Array, DType, as_dtype
+from symgrad.ir.dtypes import Array, DType, as_dtype, as_pairs, from_pairs
 from symgrad.ir.errors import InputError
 from symgrad.ir.snapshots import Snapshots, set_aside
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _CHECKSUMS = "symgrad.checksums"
+_COMPLEX = "symgrad.complex"
 _RESERVED_NAME = "__metadata__"
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -40,7 +42,8 @@ _OTHER_FORMATS = {
 
 
 def _code(dtype: DType) -> str:
-    return dtype.name.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
+    name = dtype.name.upper().replace("COMPLEX", "C")
+    return name.replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
 
 
 _DTYPES = {_code(dtype): dtype for dtype in DType}
@@ -56,6 +59,9 @@ def write(path: FilePath, arrays: Mapping[str, Any], metadata: Mapping[str, str]
     """Replaces the file at `path`, or raises `InputError` and leaves it as it was."""
     file = os.fsdecode(path)
     dense = {name: _dense(name, array) for name, array in arrays.items()}
+    if complex_names := [name for name, array in dense.items() if array.dtype.kind == "c"]:
+        metadata = {**metadata, _COMPLEX: json.dumps(complex_names)}
+        dense = {name: as_pairs(array) for name, array in dense.items()}
     checksums = {
         "metadata": _text_checksum(metadata),
         "arrays": {name: _array_checksum(array) for name, array in dense.items()},
@@ -83,7 +89,8 @@ def read(path: FilePath, size_checks: Mapping[str, Callable[[int], None]] = {}) 
         raise InputError(f"cannot read {file!r}: {_reason(problem)}") from None
     except safetensors.SafetensorError as problem:
         raise InputError(_shortfall(file) or f"{file!r} is corrupt: {problem}") from None
-    return _verified(file, contents) if _CHECKSUMS in contents.metadata else contents
+    contents = _verified(file, contents) if _CHECKSUMS in contents.metadata else contents
+    return _with_complex_arrays(file, contents) if _COMPLEX in contents.metadata else contents
 
 
 def starts_like_one(start: bytes) -> bool:
@@ -107,8 +114,8 @@ def _dense(name: str, data: Any) -> Array:
 
 def little_endian(array: Array) -> Array:
     """An array's elements, flattened, as the little-endian unsigned integers of a file."""
-    unsigned = array.reshape(-1).view(f"u{array.itemsize}")
-    return np.ascontiguousarray(unsigned, f"<u{array.itemsize}")
+    flat = as_pairs(array).reshape(-1)
+    return np.ascontiguousarray(flat.view(f"u{flat.itemsize}"), f"<u{flat.itemsize}")
 
 
 def _array_checksum(array: Array) -> int:
@@ -183,6 +190,19 @@ def _contents(file: str, size_checks: Mapping[str, Callable[[int], None]]) -> Co
             except ValueError as problem:
                 raise InputError(f"{file!r} holds {name!r}, which is no array: {problem}") from None
         return Contents(arrays, opened.metadata() or {})
+
+
+def _with_complex_arrays(file: str, contents: Contents) -> Contents:
+    arrays, metadata = contents
+    try:
+        for name in json.loads(metadata.pop(_COMPLEX)):
+            dtype = as_dtype(arrays[name].dtype)
+            if arrays[name].shape[-1] != 2 or dtype is not dtype.complex.real:
+                raise ValueError
+            arrays[name] = from_pairs(arrays[name], dtype.complex)
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise InputError(f"{file!r} is corrupt: its list of complex arrays is wrong") from None
+    return contents
 
 
 def _verified(file: str, contents: Contents) -> Contents:

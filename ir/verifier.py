@@ -36,7 +36,7 @@ def _verify_node(node: Node, lowered: bool) -> None:
     operands = [Slot(value.type, value.literal) for value in node.inputs]
     typing = Typing(operands, node.roles, [Slot(value.type) for value in node.outputs], node.attrs)
     node.op.shape(typing)
-    node.op.dtype(typing)
+    node.op.infer_dtypes(typing)
     if lowered and not isinstance(node.op, Primitive):
         raise TypeMismatch("it is not a primitive")
     if lowered and any(s.literal is not None or s.wanted not in (None, s.dtype) for s in operands):

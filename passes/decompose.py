@@ -62,7 +62,7 @@ class _Decomposition:
 
     def _expanded(self, node: Node) -> Sequence[Value]:
         is_lacking = isinstance(node.op, FusedRoutine) and not node.op.is_offered
-        if isinstance(node.op, Primitive) and not is_lacking:
+        if isinstance(node.op, Primitive) and not (is_lacking or node.op.expands_on_complex(node)):
             self._zeros.consider(node)
             self._lowered.update(node.outputs)
             return node.outputs

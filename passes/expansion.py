@@ -16,6 +16,7 @@ from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, full_like, zeros_like
 from symgrad.ir.ops.deferred import Derivative, primals, seed_count, vjp
+from symgrad.ir.ops.parts import real
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Elementwise
@@ -28,6 +29,8 @@ _watchers: ContextVar[tuple[set[Op], ...]] = ContextVar("watchers", default=())
 def expand(node: Node, zeros: Container[Value] = ()) -> Sequence[Value]:
     """`zeros` holds known structural zeros. A derivative skips the seeds that are among them."""
     try:
+        if node.op.expands_on_complex(node):
+            return node.op.invoke(node, node.inputs, node.op.complex_expansion)
         if not isinstance(node.op, Derivative):
             return node.op.invoke(node, node.inputs)
         results = (_expand_vjp if node.op is vjp else _expand_jvp)(node, zeros)
@@ -48,7 +51,11 @@ def operators_pushed_forward() -> Iterator[set[Op]]:
 
 
 def _in_dtype(g: Value, dtype: DType) -> Value:
-    return g if g.type.dtype is dtype and g.literal is None else cast(g, dtype)
+    """A real operand that was promoted to complex gets the real part of its gradient."""
+    if g.type.dtype is dtype and g.literal is None:
+        return g
+    may_be_complex = g.dtype.is_complex if g.type.dtype else g.node.may_be_complex
+    return cast(real(g) if may_be_complex and not dtype.is_complex else g, dtype)
 
 
 def _primal(deferred: Node) -> Node:
@@ -71,6 +78,8 @@ def _effective(deferred: Node, zeros: Container[Value]) -> list[int]:
 
 
 def _has_rule(node: Node) -> bool:
+    if not node.op.takes_complex and node.op.expands_on_complex(node):
+        return False
     return node.op.pullback is not None or node.op.gradients is not None
 
 
@@ -139,7 +148,7 @@ def _expand_jvp(deferred: Node, zeros: Container[Value]) -> list[Value]:
         operators.add(node.op)
     if node.op.pushforward:
         found = node.op.pushforward(node, given, wanted)
-    elif isinstance(node.op, Elementwise) and node.op is not cast:
+    elif isinstance(node.op, Elementwise) and node.op is not cast and not _is_complex(node):
         found = _by_diagonal(node, given)
     elif _has_rule(node):
         found = _by_transposition(node, given, wanted, {*boundary, *node.outputs})
@@ -150,8 +159,12 @@ def _expand_jvp(deferred: Node, zeros: Container[Value]) -> list[Value]:
     return [found[index] if index in found else zeros_like(results[index]) for index in seeded]
 
 
+def _is_complex(node: Node) -> bool:
+    return any(value.dtype.is_complex for value in (*node.inputs, *node.outputs))
+
+
 def _by_diagonal(node: Node, given: Mapping[int, Value]) -> dict[int, Value]:
-    """An elementwise Jacobian is its own transpose, so the gradient rules apply as they are."""
+    """A real elementwise Jacobian is its own transpose, so gradient rules apply as they are."""
     assert node.op.gradients is not None
     args, kwargs = node.op.signature.arrange(node.inputs, node.roles, node.attrs)
     terms = (

@@ -90,4 +90,4 @@ def _past_kink(node: Node, found: Mapping[Value, Value]) -> dict[int, Value] | N
     if (power := power_of_norm(node)) is None or power.data not in found:
         return None
     (tangent,) = tangents([power.square], [power.data], [found[power.data]], {power.data})
-    return {0: ensure_like(power.times_slope(tangent), node.out)}
+    return {0: ensure_like(power.times_slope(tangent, is_tangent=True), node.out)}

@@ -2,6 +2,9 @@
 
 The pass reads no shape and no dtype, so its result serves for any that the graph is later given.
 It owns what all rules would otherwise repeat: accumulation, unbroadcasting, and structural zeros.
+
+A complex number counts as its two parts, so its gradient is `dL/dx + 1j * dL/dy`. The rules need
+not know: `chain` conjugates the slope, and `collapse_sum` gives a real operand the real part.
 """
 
 from collections import defaultdict
@@ -129,7 +132,7 @@ class Backpropagation:
             return {}
         rules = node.op.gradients
         if rules is not None and not any(rules[node.roles[index]].typed for index in wrt):
-            return apply_rules(node, incoming, wrt, self._extents.are_equal)
+            return apply_rules(node, incoming, wrt, self._extents.are_alike)
         arguments = {
             "operands": [*incoming.values(), *node.inputs],
             "of": Application(node.op, node.roles, node.attrs),
@@ -161,9 +164,9 @@ def apply_rules(
     node: Node,
     cotangents: Mapping[int, Value],
     wrt: Sequence[int],
-    have_one_shape: Callable[[Value, Value], bool] = lambda x, y: False,
+    are_alike: Callable[[Value, Value], bool] = lambda x, y: False,
 ) -> dict[int, Value]:
-    """Runs an operator's per-input gradient rules, and sums away broadcasting.
+    """Runs an operator's per-input gradient rules, and undoes broadcasting and promotion.
 
     Such an operator has one differentiable output, its first. Returns cotangents by input position.
     """
@@ -171,8 +174,10 @@ def apply_rules(
     g = cotangents[0]
     signature = node.op.signature
     args, kwargs = signature.arrange(node.inputs, node.roles, node.attrs)
-    # An input whose fellow operands are all scalar literals was not broadcast.
-    tensors = sum(value.literal is None or value.literal.ndim > 0 for value in node.inputs)
+    # An input whose fellow operands are all real scalar literals was not broadcast or promoted.
+    tensors = sum(
+        x.literal is None or x.literal.ndim > 0 or x.dtype.is_complex for x in node.inputs
+    )
     found = {}
     for index in wrt:
         which = {"index": index} if signature.variadic else {}
@@ -180,6 +185,6 @@ def apply_rules(
         if result is not None:
             x = node.inputs[index]
             stretched = node.op.broadcasts and tensors > (x.literal is None)
-            stretched = stretched and not have_one_shape(x, node.out)
+            stretched = stretched and not are_alike(x, node.out)
             found[index] = collapse_sum(result, x) if stretched else result
     return found

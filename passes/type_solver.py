@@ -54,6 +54,7 @@ class TypeSolver:
         self._watchers: defaultdict[Slot, list[int]] = defaultdict(list)
         self._typings: list[Typing] = []
         self._memo = TypeMemo()
+        self._meets_complex = False
         for position, node in enumerate(self.nodes):
             for value in node.outputs:
                 self._slots[value] = Slot(TensorType(), value.literal)
@@ -111,10 +112,10 @@ class TypeSolver:
             for value in node.outputs:
                 slot = self._slots[value]
                 if slot.dtype is None and slot.fallback is not None:
-                    widens = may_widen and slot.fallback is DType.float32
-                    self.assume(
-                        [(value, TensorType(dtype=open_float if widens else slot.fallback))]
-                    )
+                    dtype = slot.fallback
+                    if may_widen and dtype.real is DType.float32:
+                        dtype = open_float.complex if dtype.is_complex else open_float.real
+                    self.assume([(value, TensorType(dtype=dtype))])
 
     def use_initial_dtypes(self) -> None:
         """An `init` array gives its variable's dtype, unless something else has fixed one."""
@@ -122,11 +123,32 @@ class TypeSolver:
 
     def open_float(self, ignored: Container[Node] = ()) -> DType:
         """The default for unconstrained floats: float64 if a variable or an output has it."""
+        if width := self.complex_width(ignored):
+            return width
         ends = [*(node.out for node in self.variables), *self._outputs]
         dtypes = (
             self.type_of(x).dtype for x in ends if x.literal is None and x.node not in ignored
         )
         return DType.float64 if DType.float64 in dtypes else DType.float32
+
+    def complex_width(self, ignored: Container[Node] = ()) -> DType | None:
+        """In a graph with complex numbers, the dtype of their parts, if any float shows that.
+
+        A complex operand does not fix an open one, which may be real, so this is its default.
+        """
+        if not self._meets_complex:
+            return None
+        firm = (s for x, s in self._slots.items() if s.literal is None and x.node not in ignored)
+        dtypes = {slot.dtype for slot in firm}
+        order = DType.complex128, DType.complex64, DType.float64, DType.float32
+        return next((dtype.real for dtype in order if dtype in dtypes), None)
+
+    def allow_complex(self, value: Value) -> None:
+        """Says that a value will be complex, before its width is known."""
+        slot = self._slot(value)
+        if slot.dtype is None:
+            slot.may_be_complex = slot.changed = True
+            self._wake(slot)
 
     def settle_dtypes(self, ignored: Container[Node] = ()) -> None:
         """Defaults every unknown dtype. `open_float` disregards the variables in `ignored`."""
@@ -178,7 +200,7 @@ class TypeSolver:
     def _run_rules(self, node: Node, typing: Typing) -> None:
         try:
             node.op.shape(typing)
-            node.op.dtype(typing)
+            self._meets_complex |= node.op.infer_dtypes(typing)
         except TypeMismatch as mismatch:
             raise node.op.error_for(mismatch, node.origin, node.roles, typing.inputs) from None
         if self._static and self._is_static(node):

@@ -12,6 +12,7 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.arithmetic import add, chain, chain_both, negative, subtract
 from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.parts import paired, part
 from symgrad.ir.ops.reductions import reduce_sum
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import reshape_to, slice_
@@ -56,9 +57,9 @@ def _zeroing_inputs(node: Node) -> tuple[Value, ...]:
     A multiplication or a matmul has none, since 0 * NaN is NaN.
     """
     op, inputs = node.op, node.inputs
-    if op in (chain, negative, cast, reduce_sum) or isinstance(op, View | Gather):
+    if op in (chain, negative, cast, reduce_sum, part) or isinstance(op, View | Gather):
         return inputs[:1]
-    if op in (add, subtract) or isinstance(op, Assembly):
+    if op in (add, subtract, paired) or isinstance(op, Assembly):
         return inputs
     if isinstance(op, Scatter):
         return inputs[0], inputs[-1]

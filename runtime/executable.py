@@ -217,6 +217,7 @@ def _connect(workspace: Workspace) -> None:
     handle, address = workspace.pool, _shim().address
     free_tapes = ctypes.PYFUNCTYPE(None, POINTER(pool.Handle))(address("free_tapes"))
     weakref.finalize(workspace, free_tapes, handle).atexit = False  # a daemon may be in a call
+    handle.call_python = address("call_python")
     handle.reserve_tape, handle.poll = address("reserve_tape"), address("poll_signals")
 
 
@@ -273,7 +274,7 @@ def _shim() -> native.Library:
     imports = {"NotImplemented": id(NotImplemented), "check_growth": id(check_growth)}
     imports |= numpy_abi.symbols() | signals.symbols()
     imports |= {name: resident.c_function(name) for name in ("calloc", "realloc", "free")}
-    exports = ["method", "poll_signals", "reserve_tape", "free_tapes"]
+    exports = ["method", "poll_signals", "call_python", "reserve_tape", "free_tapes"]
     return resident.load(shim_source(), exports, imports)
 
 

@@ -14,6 +14,7 @@ from symgrad.compiler.plan.actions import Plan
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import THREADS, Guard, ShapeEnv, is_symbolic
+from symgrad.passes.split_complex import shape_as_given
 from symgrad.runtime.program import BIND_POINT
 
 
@@ -22,7 +23,8 @@ class SizeTable:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._given = [length for buffer in plan.arguments for length in buffer.shape]
+        self._shapes = [shape_as_given(x.source) if x.source else x.shape for x in plan.arguments]
+        self._given = [length for shape in self._shapes for length in shape]
         output_bytes = sum(buffer.nbytes for buffer in plan.outputs)
         shapes = [length for shape in plan.output_shapes for length in shape]
         head = [*self._given, plan.arena.nbytes, plan.scratch_bytes, output_bytes, *shapes]
@@ -61,7 +63,7 @@ class SizeTable:
         are_same = (length.eq((table + at).load()) for at, length in enumerate(lengths))
         with builder.when(functools.reduce(Reg.__and__, are_same)):
             builder.return_(builder.constant(1, DType.int32))
-        starts = [0, *itertools.accumulate(len(buffer.shape) for buffer in self._plan.arguments)]
+        starts = [0, *itertools.accumulate(map(len, self._shapes))]
         named = {key: lengths[starts[at] + axis] for key, (at, axis) in env.sources.items()}
         if THREADS in env.atoms:
             self._entries.append(Index.of(THREADS))

@@ -98,9 +98,9 @@ def _identifiers(role: str, names: Iterable[str]) -> Iterator[str]:
 
 
 def _c_type(dtype: DType) -> str:
-    """A 16-bit float is given as its bits."""
+    """A 16-bit float is given as its bits, and a complex number as its two parts."""
     if dtype.is_float:
-        return _FLOATS.get(dtype, "uint16_t")
+        return _FLOATS.get(dtype.real, "uint16_t")
     return "bool" if dtype is DType.bool else f"{dtype}_t"
 
 

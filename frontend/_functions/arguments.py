@@ -63,7 +63,7 @@ def as_array(name: str, data: Any) -> Array:
 
 
 def as_exact_array(name: str, data: Any) -> Array:
-    """Converts `data` to a real array without rounding, as Python objects if no dtype suffices."""
+    """Converts `data` to an array without rounding, as Python objects if no dtype suffices."""
     try:
         array = np.asarray(data)
     except (TypeError, ValueError, OverflowError, RuntimeError) as problem:
@@ -72,9 +72,9 @@ def as_exact_array(name: str, data: Any) -> Array:
         raise InputError(f"{name!r} has masked elements: fill them first")
     if array.dtype.kind == "O":
         _check_objects(name, array)
-    elif kind_of(array) not in "biuf":
+    elif kind_of(array) not in "biufc":
         held = "text" if array.dtype.kind in "SUT" else array.dtype
-        raise InputError(f"{name!r} must hold real numbers, not {held}")
+        raise InputError(f"{name!r} must hold real or complex numbers, not {held}")
     elif isinstance(data, list | tuple) and _may_have_rounded_integers(array):
         return np.array(data, object)
     return array
@@ -107,6 +107,11 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
     checked_size(array.shape, dtype)  # a broadcast view may stand for more than memory holds
     if array.dtype == dtype.numpy:
         return conform(array, dtype)
+    if array.dtype.kind == "c" and not dtype.is_complex:
+        raise InputError(
+            f"{name!r} must hold real numbers, not {array.dtype}, since it is {dtype}: declare it"
+            " complex, or pass its abs, real or imag"
+        )
     with np.errstate(all="ignore"):
         if not dtype.is_float and array.size and not np.can_cast(array.dtype, dtype.numpy):
             _check_exact(name, widened_array(array), dtype)
@@ -121,7 +126,7 @@ def cast_array(name: str, array: Array, dtype: DType) -> Array:
 
 def _check_in_range(name: str, array: Array, rounded: Array) -> None:
     if (is_infinite := np.isinf(rounded)).any():
-        sources = array[is_infinite].astype(np.float64)
+        sources = array[is_infinite].astype(complex if rounded.dtype.kind == "c" else float)
         if (too_large := sources[np.isfinite(sources)]).size:
             problem = (
                 f"{name!r} must be {rounded.dtype}, in which {too_large[0]:g} would be infinite"

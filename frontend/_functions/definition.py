@@ -213,12 +213,17 @@ class Definition:
 
     def _assume(self, inference: Inference, arguments: Sequence[ArgumentType]) -> None:
         """Unifies variables with their arguments' types. Weak dtypes only fill what stays open."""
+        for name, _, dtype, *_ in arguments:
+            if dtype and dtype.is_complex:
+                inference.allow_complex(self.variables[name].out)
         inference.assume(
             (self.variables[name].out, TensorType(shape, None if is_weak else dtype))
             for name, shape, dtype, is_weak, _ in arguments
         )
         for name, shape, dtype, _, constant_value in arguments:
             if inference.type_of(value := self.variables[name].out).dtype is None:
+                if dtype and dtype.is_float and (width := inference.complex_width()):
+                    dtype = width.complex if dtype.is_complex else width
                 inference.assume([(value, TensorType(dtype=dtype))])
             if constant_value is not None and (settled := inference.type_of(value).dtype):
                 array = cast_array(name, np.array(constant_value, object).reshape(shape), settled)

@@ -69,6 +69,8 @@ def jacobian(y: Any, xs: Any) -> Any:
         return [jacobian(output, xs) for output in _listed(y)]
     inputs = _inputs(xs)
     _check_recorded(_listed(y))
+    if y._cell.dtype.is_complex:
+        return _in_form_of(xs, _complex_jacobians(y, inputs))
     if not y.size:
         empty = [Tensor.zeros(y.shape + x.shape, x.dtype) for x in inputs]
         return _in_form_of(xs, empty)
@@ -77,6 +79,18 @@ def jacobian(y: Any, xs: Any) -> Any:
     stacks = (calls.apply(find_operator("stack"), own, {}) for own in zip(*rows, strict=True))
     blocks = [reshaped(s, y.shape + x.shape) for s, x in zip(stacks, inputs, strict=True)]
     return _in_form_of(xs, blocks)
+
+
+def _complex_jacobians(y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    if any(x._cell.dtype.is_complex for x in inputs):
+        raise GraphError(
+            "jacobian: complex results need real floats as inputs: take the Jacobians of their"
+            " real and imag, or use jvp"
+        )
+    with modes.changed(no_grad=False):
+        planes = y._apply("real", y), y._apply("imag", y)
+    pairs = zip(*(jacobian(plane, inputs) for plane in planes), strict=True)
+    return [y._apply("complex", *pair) for pair in pairs]
 
 
 def hessian(y: Tensor, xs: Any) -> Any:

@@ -115,12 +115,16 @@ def _attribute_key(parameter: Parameter, arguments: dict[str, Any]) -> Hashable:
 def _is_compiled_in(op: Op, role: str, arguments: Mapping[str, Any]) -> bool:
     """Whether a number is compiled in as a constant, rather than passed as an argument.
 
-    That holds for common exponents, and for a number beyond the range of a 16-bit operand.
+    That holds for common exponents, for the whole ones of a complex base, and for a number beyond
+    the range of a 16-bit operand.
     """
     if not isinstance(given := arguments[role], (int, float)):
         return False
-    if op is power and role == "rhs" and given in _PLAIN_EXPONENTS:
-        return True
+    if op is power and role == "rhs":
+        base = arguments["lhs"]
+        is_complex = isinstance(base, TensorBase) and base._cell.dtype.is_complex
+        if given in _PLAIN_EXPONENTS or (is_complex and isinstance(given, int)):
+            return True
     for other in arguments.values():
         if isinstance(other, TensorBase) and is_beyond(given, other._cell.dtype):
             return True
@@ -134,10 +138,10 @@ def _is_switched_off(parameter: Parameter, arguments: Mapping[str, Any]) -> bool
 
 def _plain(op: Op, role: str, given: Any) -> Any:
     """A Python number, or an array."""
-    if type(given) is float or (type(given) is int and -(2**63) <= given < 2**64):
+    if type(given) in (float, complex) or (type(given) is int and -(2**63) <= given < 2**64):
         return given
     try:
-        if type(given) is np.ndarray and kind_of(given) in "biuf" and given.dtype.isnative:
+        if type(given) is np.ndarray and kind_of(given) in "biufc" and given.dtype.isnative:
             return given
         if isinstance(given, list | tuple) and holds_tensors(given):
             raise TypeError("a list of tensors would lose their gradients: stack them")
@@ -150,9 +154,11 @@ def _kind_of_plain(operand: Any) -> Hashable:
     """The cache key of a number or an array: all that type rules read, such as sign and width."""
     if type(operand) is float:
         return float, operand > 0
+    if type(operand) is complex:
+        return complex
     if type(operand) is int:
         return int, operand > 0, operand < 0, max(operand, ~operand, 127).bit_length()
-    return operand.shape, operand.dtype, operand.ndim == 0 and bool(operand > 0)
+    return operand.shape, operand.dtype, operand.ndim == 0 and bool(operand.real > 0)
 
 
 def _build(
@@ -174,11 +180,11 @@ def _build(
 
 
 def widest_of_mixed_floats(operands: Iterable[Any]) -> DType | None:
-    """The dtype to promote mixed float tensors to, or `None` if they agree. Weak ones adapt."""
+    """The real dtype to widen mixed float tensors to, or `None` if they agree. Weak ones adapt."""
     floats = [x for x in operands if isinstance(x, TensorBase) and x._cell.dtype.is_float]
-    if len({x._cell.dtype for x in floats}) < 2:
+    if len({x._cell.dtype.real for x in floats}) < 2:
         return None
-    dtypes = {x._cell.dtype for x in floats if not is_weak(x)}
+    dtypes = {x._cell.dtype.real for x in floats if not is_weak(x)}
     if len(dtypes) == 1:
         return dtypes.pop()
     return DType.float64 if DType.float64 in dtypes else DType.float32
@@ -217,6 +223,9 @@ def _template(
     undecided = [at for at, y in enumerate(node.results) if inference.type_of(y).dtype is None]
     if any(operand._cell.dtype is DType.float64 for operand in weak.values()):
         open_float = open_float or DType.float64
+    # A weak tensor could not show that it is complex, so an open complex result takes 128 bits.
+    if undecided and node.may_be_complex:
+        undecided, open_float = [], open_float or inference.complex_width() or DType.float64
     if open_float:
         inference.default_dtypes(inference.nodes, open_float)
     inference.settle_dtypes()
@@ -259,7 +268,9 @@ def _template(
 
 def as_seen(stored: Value, tensor: TensorBase, floats: DType | None) -> Value:
     """The argument for a tensor's cell, in the tensor's own shape, and cast if it is a float."""
-    dtype = floats if floats and stored.dtype.is_float else stored.dtype
+    dtype = stored.dtype
+    if floats and dtype.is_float:
+        dtype = floats.complex if dtype.is_complex else floats
     return conformed(stored, TensorType(tensor._shape, dtype))
 
 

@@ -73,6 +73,8 @@ class AtomWriter:
                 return {"float": struct.pack("<d", atom).hex()}
             case None | bool() | int() | float() | str():
                 return atom
+            case complex():
+                return {"complex": [self.write(atom.real), self.write(atom.imag)]}
             case DType():
                 return {"dtype": atom.name}
             case slice():
@@ -107,6 +109,8 @@ def read_atom(data: Any, arrays: Mapping[str, Array]) -> Any:
             return AutoName(name)
         case {"float": str(bits)}:
             return struct.unpack("<d", bytes.fromhex(bits))[0]
+        case {"complex": [real, imag]}:
+            return complex(read_atom(real, arrays), read_atom(imag, arrays))
         case {"dtype": str(name)}:
             return named(DType.__members__, name, "dtype")
         case {"slice": [start, stop, step]}:
@@ -122,8 +126,8 @@ def read_atom(data: Any, arrays: Mapping[str, Array]) -> Any:
             return arrays[key]
         case {"array": [str(name), list(shape), str(bits)]}:
             dtype = named(DType.__members__, name, "dtype")
-            unsigned = np.frombuffer(bytes.fromhex(bits), f"<u{dtype.itemsize}")
-            return unsigned.astype(f"u{dtype.itemsize}").view(dtype.numpy).reshape(shape)
+            unsigned = np.frombuffer(bytes.fromhex(bits), f"<u{dtype.real.itemsize}")
+            return unsigned.astype(f"u{dtype.real.itemsize}").view(dtype.numpy).reshape(shape)
         case {"stream": int(seed)} if seed >= -1:
             return StreamStart(seed)
         case {"initialiser": str(name)}:

@@ -6,6 +6,7 @@ The array is never sliced or transposed, so the cost is that of the selection al
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from symgrad.ir.dtypes import DType
@@ -21,8 +22,11 @@ from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.types import Ints
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PartialWrite(Composition):
     """Gives its first input with some elements changed, at a cost that follows their number."""
+
+    takes_complex: bool = True
 
 
 class Selection(NamedTuple):

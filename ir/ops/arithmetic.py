@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.dtype_rules import any_values, floats, numbers, same_dtype
+from symgrad.ir.dtype_rules import any_values, floats, numbers, same_dtype, to_real
 from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.logic import equal, isfinite, where
+from symgrad.ir.ops.parts import conj_if_complex, conjugated, real_number
 from symgrad.ir.primitives import elementwise
 from symgrad.ir.registry import OPERATORS
 from symgrad.ir.shape_rules import same_shape
@@ -23,7 +24,8 @@ def chain(g: Array, slope: Array) -> Array:
     """`g * slope`, except that a zero `g` stays zero even where `slope` is not finite.
 
     Gradient rules multiply by derivatives with this, so that a branch which `where` did not select
-    contributes nothing.
+    contributes nothing. A complex `slope` is conjugated, so the rule of a holomorphic function
+    holds for complex numbers too.
     """
     return np.where(g == 0, g, g * slope)
 
@@ -35,41 +37,46 @@ def times_unless_zero(first: Value, second: Value) -> Value:
 
 @elementwise(any_values, public=False)
 def chain_both(g: Array, h: Array) -> Array:
-    """The product of two cotangents. Either may be the zero of a branch that was not taken."""
+    """`conj(g) * h` for two cotangents. Either may be the zero of a branch that was not taken."""
     return np.where(h == 0, h, np.where(g == 0, g, g * h))
 
 
-chain.gradient_of("g")(lambda h, out, g, slope: chain(h, slope))
+chain.gradient_of("g")(lambda h, out, g, slope: chain(h, conjugated(slope)))
 chain.gradient_of("slope")(lambda h, out, g, slope: chain_both(h, g))
 chain_both.gradient_of("g")(lambda k, out, g, h: chain_both(k, h))
-chain_both.gradient_of("h")(lambda k, out, g, h: chain_both(k, g))
+chain_both.gradient_of("h")(lambda k, out, g, h: chain_both(conjugated(k), g))
 
 
-@composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"])
+@composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"], takes_complex=True)
 def copy(data: Value) -> Value:
     """The same values."""
     return data
 
 
-@elementwise(numbers, gradient=[lambda g, out, x: -g])
+@elementwise(numbers, gradient=[lambda g, out, x: -g], takes_complex=True)
 def negative(data: Array) -> Array:
     """`-data`."""
     return np.negative(data)
 
 
-@elementwise(any_values)  # kinks.py has its gradient
+@elementwise(lambda t: to_real(t, any_values))  # kinks.py has its gradient
 def abs_(data: Array) -> Any:
     """The magnitude. Its slope is 0 at 0."""
     return np.abs(data)
 
 
-@elementwise(any_values, gradient=[_pass, _pass], aliases=["broadcast_add"])
+@elementwise(any_values, gradient=[_pass, _pass], aliases=["broadcast_add"], takes_complex=True)
 def add(lhs: Array, rhs: Array) -> Any:
     """`lhs + rhs`."""
     return lhs + rhs
 
 
-@elementwise(numbers, gradient=[_pass, lambda g, out, a, b: -g], aliases=["broadcast_sub"])
+@elementwise(
+    numbers,
+    gradient=[_pass, lambda g, out, a, b: -g],
+    aliases=["broadcast_sub"],
+    takes_complex=True,
+)
 def subtract(lhs: Array, rhs: Array) -> Any:
     """`lhs - rhs`."""
     return lhs - rhs
@@ -126,12 +133,17 @@ def power(lhs: Array, rhs: Array) -> Any:
 
 @power.gradient_of("lhs", typed=True)
 def _(g: Value, out: Value, base: Value, exponent: Value) -> Value:
-    return chain(g, chain(exponent, base ** (exponent - 1)))
+    # A constant exponent stays one, so that a whole one stays a product.
+    number = real_number(exponent) if out.dtype.is_complex else None
+    lowered = base ** ((exponent if number is None else number) - 1)
+    return chain(g, chain(exponent, conj_if_complex(lowered)))
 
 
 @power.gradient_of("rhs", typed=True)
 def _(g: Value, out: Value, base: Value, exponent: Value) -> Value | None:
-    return chain(g, times_unless_zero(OPERATORS["log"](base), out)) if out.dtype.is_float else None
+    if not out.dtype.is_float:
+        return None
+    return chain(g, times_unless_zero(OPERATORS["log"](base), conj_if_complex(out)))
 
 
 def _if_chosen(g: Value, mine: Value, other: Value, loses: Value) -> Value:
@@ -164,15 +176,15 @@ def minimum(lhs: Array, rhs: Array) -> Any:
     return np.minimum(lhs, rhs)
 
 
-@composition(same_shape, numbers, gradient=[lambda g, out, x: chain(g, 2 * x)])
+@composition(same_shape, numbers, gradient=[lambda g, out, x: chain(g, 2 * x)], takes_complex=True)
 def square(data: Value) -> Value:
     """`data * data`."""
     return data * data
 
 
-@composition(same_shape, numbers, gradient=[None])
+@composition(same_shape, numbers)  # kinks.py has its gradient
 def sign(data: Value) -> Value:
-    """-1, 0 or 1, and NaN for NaN."""
+    """-1, 0 or 1, and NaN for NaN. A complex number is divided by its magnitude."""
     if data.dtype.is_integer and not data.dtype.is_signed:
         return minimum(data, 1)
     return where(data > 0, 1, where(data < 0, -1, abs(data)))
@@ -196,7 +208,7 @@ def trunc(data: Array) -> Any:
     return np.trunc(data) if data.dtype.kind == "f" else data
 
 
-@elementwise(any_values, gradient=[None])
+@elementwise(any_values, gradient=[None], takes_complex=True)
 def round_(data: Array) -> Any:
-    """Rounds to the nearest whole number, and halves to the even one."""
+    """Rounds to the nearest whole number, and halves to the even one. Complex parts round apart."""
     return np.rint(data) if data.dtype.kind == "f" else data

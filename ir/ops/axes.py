@@ -21,14 +21,18 @@ def _moved(data: Shape, source: int, destination: int) -> Shape:
     return tuple(data[axis] for axis in _order(len(data), source, destination))
 
 
-@composition(forwards(_moved), same_dtype)
+@composition(forwards(_moved), same_dtype, takes_complex=True)
 def moveaxis(data: Value, source: int, destination: int) -> Value:
     """Moves one axis to another place, and keeps the others in order."""
     return transpose(data, _order(data.ndim, source, destination))
 
 
 @composition(
-    forwards(lambda like: (product(like), *like)), same_dtype, gradient=[None], public=False
+    forwards(lambda like: (product(like), *like)),
+    same_dtype,
+    gradient=[None],
+    public=False,
+    takes_complex=True,
 )
 def basis(like: Value, *, result: TensorType) -> Value:
     """For each element of `like`, a tensor of its type that is 1 there and 0 elsewhere."""
@@ -37,7 +41,9 @@ def basis(like: Value, *, result: TensorType) -> Value:
     return reshape_to(cast(ones, like.dtype), result.shape)
 
 
-@composition(forwards(lambda data, like: like + data[1:]), same_dtype, public=False)
+@composition(
+    forwards(lambda data, like: like + data[1:]), same_dtype, public=False, takes_complex=True
+)
 def unflatten_rows(data: Value, like: Value, *, result: TensorType) -> Value:
     """Arranges the rows of `data`, one for each element of `like`, in the shape of `like`."""
     return reshape_to(data, result.shape)

@@ -17,7 +17,7 @@ def _dtype(t: Typing) -> None:
     t.out.unify_dtype(DType.bool)
 
 
-@Primitive(_shape, _dtype, gradient=[None], public=False).define
+@Primitive(_shape, _dtype, gradient=[None], public=False, takes_complex=True).define
 def milestone(*reached: Array) -> Array:
     """An ordering token: true once all its inputs have been computed. It reads none of them."""
     return np.array(True)
@@ -29,6 +29,7 @@ def milestone(*reached: Array) -> Array:
     restride=lambda layout, node: layout,
     gradient=[lambda g, out, data, after: g, None],
     public=False,
+    takes_complex=True,
 ).define
 def barrier(data: Array, after: Array) -> Array:
     """`data`, for use only after a milestone. Nothing is merged or fused across it."""

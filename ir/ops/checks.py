@@ -20,6 +20,7 @@ def _checked_dtype(t: Typing) -> None:
     failure=Failure(ValueError, "{reason}"),
     gradient=[lambda g, out, data, holds, reason: g, None],
     public=False,
+    takes_complex=True,
 )
 def checked(data: Array, holds: Array, reason: Annotated[str, str]) -> Array:
     """`data`, or a `ValueError` from the call unless `holds` everywhere."""

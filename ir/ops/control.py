@@ -57,7 +57,8 @@ def _result_count(attrs: Attrs) -> int:
 
 
 def _control() -> Control:
-    return Control(_result_shapes, _result_dtypes, output_count=_result_count, public=False)
+    rules = _result_shapes, _result_dtypes
+    return Control(*rules, output_count=_result_count, takes_complex=True, public=False)
 
 
 @_control().define

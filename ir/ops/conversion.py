@@ -4,22 +4,31 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from symgrad.ir.constraints import TypeMismatch, Typing
-from symgrad.ir.dtype_rules import dtype_attribute, holding, same_dtype, tie_dtypes
+from symgrad.ir.constraints import Rule, TypeMismatch, Typing
+from symgrad.ir.dtype_rules import (
+    check_holds_complex,
+    dtype_attribute,
+    holding,
+    same_dtype,
+    tie_dtypes,
+)
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
+from symgrad.ir.ops.parts import real
 from symgrad.ir.ops.sources import constant, converted
 from symgrad.ir.ops.views import broadcast
 from symgrad.ir.primitives import Failure, elementwise
 from symgrad.ir.shape_rules import same_shape, shape_attribute, tie_shapes
-from symgrad.ir.signature import Number, as_number
+from symgrad.ir.signature import as_number
 from symgrad.ir.sizes import is_symbolic
 from symgrad.ir.types import Shape, TensorType
 
 
 def _cast_dtype(t: Typing) -> None:
     dtype_attribute(t)
+    if t["data"].dtype and t["data"].dtype.is_complex:
+        check_holds_complex(t.attrs["dtype"])
     if t["data"].literal is not None:
         t["data"].wanted = t.out.dtype  # convert a literal directly, to avoid double rounding
 
@@ -28,25 +37,33 @@ def _cast_dtype(t: Typing) -> None:
 def cast(data: Array, dtype: DType) -> Array:
     """Converts to `dtype`. Floats saturate at an integer dtype's ends, and NaN gives 0.
 
-    No gradient passes through an integer dtype.
+    No gradient passes through an integer dtype. A complex number becomes only a complex one or a
+    bool: take its `real` part first.
     """
     return converted(data, dtype)
 
 
 @cast.gradient_of("data", typed=True)
 def _(g: Value, out: Value, data: Value, dtype: DType) -> Value | None:
-    return cast(g, data.dtype) if dtype.is_float and data.dtype.is_float else None
+    if not (dtype.is_float and data.dtype.is_float):
+        return None
+    return cast(real(g) if dtype.is_complex and not data.dtype.is_complex else g, data.dtype)
 
 
 def _cast_like_dtype(t: Typing) -> None:
     tie_dtypes(t["like"], t.out)
+    if t.out.dtype and t["data"].dtype and t["data"].dtype.is_complex:
+        check_holds_complex(t.out.dtype)
     if t["data"].literal is not None:
         t["data"].wanted = t.out.dtype
     elif t.out.dtype and t.out.dtype.is_float:
-        t["data"].fallback = t.out.dtype.widened
+        wide = t.out.dtype.real.widened
+        t["data"].fallback = wide.complex if t["data"].may_be_complex else wide
 
 
-@composition(lambda t: tie_shapes(t["data"], t.out), _cast_like_dtype, public=False)
+@composition(
+    lambda t: tie_shapes(t["data"], t.out), _cast_like_dtype, public=False, takes_complex=True
+)
 def cast_like(data: Value, like: Value) -> Value:
     """`data` in the dtype of `like`. If nothing fixes its own, it takes that one, widened."""
     return cast(data, like.dtype)
@@ -58,24 +75,39 @@ def _widened_dtype(t: Typing) -> None:
         t["data"].unify_dtype(t.out.dtype)
 
 
-@composition(same_shape, _widened_dtype, public=False)
+@composition(same_shape, _widened_dtype, public=False, takes_complex=True)
 def widen(data: Value) -> Value:
     """16-bit floats as float32, and anything else as it is."""
     return cast(data, data.dtype.widened)
 
 
-def _filled(fill_value: float, result: TensorType) -> Value:
+def _filled(fill_value: complex, result: TensorType) -> Value:
     number = (cast if is_symbolic(fill_value) else constant)(fill_value, result.dtype)
     return broadcast(number, result.shape)
 
 
-def _fill_value(value: Any) -> float:
+def _fill_value(value: Any) -> complex:
     if value is None:
         raise TypeError("it is required")
-    return as_number(value)
+    return complex(value) if np.ndim(value) == 0 and np.iscomplexobj(value) else as_number(value)
 
 
-@composition(shape_attribute, holding("fill_value", dtype_attribute))
+def _filling(rule: Rule) -> Rule:
+    """Extends `rule` to check that the result's dtype holds `fill_value`."""
+    real_rule = holding("fill_value", rule)
+
+    def checked(t: Typing) -> None:
+        if not isinstance(t.attrs["fill_value"], complex):
+            real_rule(t)
+            return
+        rule(t)
+        t.out.may_be_complex, t.out.fallback = True, DType.complex64
+        check_holds_complex(t.out.dtype or DType.complex64)
+
+    return checked
+
+
+@composition(shape_attribute, _filling(dtype_attribute), takes_complex=True)
 def full(
     shape: Shape | None = None,
     fill_value: Annotated[Any, _fill_value] = None,
@@ -87,37 +119,39 @@ def full(
     return _filled(fill_value, result)
 
 
-@composition(shape_attribute, dtype_attribute)
+@composition(shape_attribute, dtype_attribute, takes_complex=True)
 def zeros(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
     """`full` of 0."""
     return _filled(0, result)
 
 
-@composition(shape_attribute, dtype_attribute)
+@composition(shape_attribute, dtype_attribute, takes_complex=True)
 def ones(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
     """`full` of 1."""
     return _filled(1, result)
 
 
-@composition(same_shape, holding("fill_value", same_dtype), gradient=[None])
-def full_like(data: Value, fill_value: Number) -> Value:
+@composition(same_shape, _filling(same_dtype), gradient=[None], takes_complex=True)
+def full_like(data: Value, fill_value: Annotated[Any, _fill_value]) -> Value:
     """`fill_value`, in the shape and dtype of `data`."""
     return _filled(fill_value, data.type)
 
 
-@composition(same_shape, same_dtype, gradient=[None])
+@composition(same_shape, same_dtype, gradient=[None], takes_complex=True)
 def zeros_like(data: Value) -> Value:
     """`full_like` of 0."""
     return _filled(0, data.type)
 
 
-@composition(same_shape, same_dtype, gradient=[None])
+@composition(same_shape, same_dtype, gradient=[None], takes_complex=True)
 def ones_like(data: Value) -> Value:
     """`full_like` of 1."""
     return _filled(1, data.type)
 
 
-@composition(same_shape, same_dtype, gradient=[lambda g, out, data: zeros_like(data)])
+@composition(
+    same_shape, same_dtype, gradient=[lambda g, out, data: zeros_like(data)], takes_complex=True
+)
 def block_grad(data: Value) -> Value:
     """The same values, with a gradient of zero."""
     return data
@@ -130,6 +164,8 @@ def _ensured_shape(t: Typing) -> None:
 
 
 def check_exact(numbers: Array, dtype: DType) -> None:
+    if numbers.dtype.kind == "c":
+        check_holds_complex(dtype)
     changed = numbers[converted(numbers, dtype).astype(object) != numbers.astype(object)]
     if changed.size:
         raise TypeMismatch(f"{changed[0]} does not fit {dtype}")
@@ -144,7 +180,13 @@ def _ensured_dtype(t: Typing) -> None:
     t["data"].wanted = t.out.dtype
 
 
-@composition(_ensured_shape, _ensured_dtype, gradient=[lambda g, *_: g, None], public=False)
+@composition(
+    _ensured_shape,
+    _ensured_dtype,
+    gradient=[lambda g, *_: g, None],
+    public=False,
+    takes_complex=True,
+)
 def ensure_like(data: Value, like: Value) -> Value:
     """`data`, which must have the type of `like`. A plain number is repeated to fit."""
     return broadcast(data, like.shape)
@@ -158,7 +200,13 @@ def _tangent_dtype(t: Typing) -> None:
         )
 
 
-@composition(_ensured_shape, _tangent_dtype, gradient=[lambda g, *_: g, None], public=False)
+@composition(
+    _ensured_shape,
+    _tangent_dtype,
+    gradient=[lambda g, *_: g, None],
+    public=False,
+    takes_complex=True,
+)
 def as_tangent(data: Value, like: Value) -> Value:
     """As `ensure_like`, for the direction in which a float moves."""
     return broadcast(data, like.shape)

@@ -11,6 +11,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import add, chain, multiply, times_unless_zero
 from symgrad.ir.ops.conversion import ones_like
+from symgrad.ir.ops.parts import conj_if_complex
 from symgrad.ir.ops.slicing import flip
 from symgrad.ir.ops.views import place, reshape_to, slice_axis, transpose
 from symgrad.ir.primitives import Cumulation
@@ -18,7 +19,14 @@ from symgrad.ir.shape_rules import axis_index, forwards, same_shape
 from symgrad.ir.types import Ints, Shape, product
 
 
-@Cumulation(same_shape, same_dtype, steps=[add], initial=lambda dtype: -0.0, public=False).define
+@Cumulation(
+    same_shape,
+    same_dtype,
+    steps=[add],
+    initial=lambda dtype: -0.0,
+    public=False,
+    takes_complex=True,
+).define
 def running_sum(data: Array, axis: int) -> Array:
     """`out[i] = out[i - 1] + data[i]`."""
     return np.cumsum(data, axis, data.dtype)
@@ -67,12 +75,13 @@ def _(g: Value, out: Value, data: Value, axis: int) -> Value:
 
 @recurrence.gradient_of("factor", typed=True)
 def _(g: Value, out: Value, factor: Value, addend: Value, axis: int) -> Value:
-    return times_unless_zero(_carried_back(g, factor, axis), _delayed(out, axis, first=0))
+    carried = _carried_back(g, conj_if_complex(factor), axis)
+    return conj_if_complex(times_unless_zero(carried, _delayed(out, axis, first=0)))
 
 
 @recurrence.gradient_of("addend", typed=True)
 def _(g: Value, out: Value, factor: Value, addend: Value, axis: int) -> Value:
-    return _carried_back(g, factor, axis)
+    return _carried_back(g, conj_if_complex(factor), axis)
 
 
 def product_of_others(data: Value, axes: Ints) -> Value:
@@ -96,13 +105,13 @@ def _along(data: Value, axis: int | None) -> tuple[Any, ...]:
     return (reshape_to(data, [data.size]), 0) if axis is None else (data, axis % data.ndim)
 
 
-@composition(forwards(_accumulated), accumulating)
+@composition(forwards(_accumulated), accumulating, takes_complex=True)
 def cumsum(data: Value, axis: int | None = None) -> Value:
     """The running sum along an axis. `None` flattens first."""
     return running_sum(*_along(data, axis))
 
 
-@composition(forwards(_accumulated), accumulating)
+@composition(forwards(_accumulated), accumulating, takes_complex=True)
 def cumprod(data: Value, axis: int | None = None) -> Value:
     """The running product along an axis. `None` flattens first. Its gradient survives zeros."""
     return running_product(*_along(data, axis))

@@ -57,7 +57,7 @@ def _gradient_shapes(t: Typing) -> None:
 
 
 def _gradient_dtypes(t: Typing) -> None:
-    """A gradient has the dtype that its operand is converted to, but a float's stays a float."""
+    """A gradient has the dtype that its operand is converted to, but real or float if that is."""
     op, roles, attrs = t.attrs["of"]
     operands = primals(t.inputs, t.attrs)
     trial = _trial(operands)
@@ -73,7 +73,8 @@ def _gradient_dtypes(t: Typing) -> None:
         for index, output in zip(t.attrs["wrt"], t.outputs, strict=True):
             own, wanted = trial[index].dtype, trial[index].wanted
             is_mask = own is not None and own.is_float and not (wanted and wanted.is_float)
-            output.unify_dtype(own if is_mask else wanted or own)
+            dtype = own if is_mask else wanted or own
+            output.unify_dtype(dtype if own and own.is_complex else dtype and dtype.real)
 
 
 def _static_inputs(attrs: Attrs, first: int) -> list[int]:
@@ -91,6 +92,7 @@ def _static_in_vjp(attrs: Attrs) -> list[int]:
     output_count=lambda attrs: len(attrs["wrt"]),
     static_inputs=_static_in_vjp,
     takes_gradient=lambda attrs, index: index not in _static_in_vjp(attrs),
+    takes_complex=True,
     public=False,
 ).define
 def vjp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:
@@ -140,6 +142,7 @@ def _tangent_dtypes(t: Typing) -> None:
     static_inputs=_static_in_jvp,
     typing_only=_results_in_jvp,
     takes_gradient=lambda attrs, i: i not in (*_static_in_jvp(attrs), *_results_in_jvp(attrs)),
+    takes_complex=True,
     public=False,
 ).define
 def jvp(*operands: Value, of: Any, wrt: Ints, seeded: Ints = (0,)) -> list[Value]:

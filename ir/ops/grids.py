@@ -56,7 +56,7 @@ def _counted_dtype(t: Typing) -> None:
             check_fits(number, DType.int64)
 
 
-@composition(forwards(_counted), _counted_dtype)
+@composition(forwards(_counted), _counted_dtype, takes_complex=True)
 def arange(
     start: Number,
     stop: Number | None = None,
@@ -82,7 +82,7 @@ def _spaced(start: float, stop: float, num: int, endpoint: bool, dtype: DType | 
     return (num,)
 
 
-@composition(forwards(_spaced), dtype_attribute)
+@composition(forwards(_spaced), dtype_attribute, takes_complex=True)
 def linspace(
     start: float,
     stop: float,
@@ -113,7 +113,7 @@ def _eye_shape(N: int, M: int | None, k: int, dtype: DType | None) -> Shape:
     return shape
 
 
-@composition(forwards(_eye_shape), dtype_attribute)
+@composition(forwards(_eye_shape), dtype_attribute, takes_complex=True)
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: DType | None = None, *, result: TensorType
 ) -> Value:
@@ -127,13 +127,13 @@ def _matrices(t: Typing) -> None:
         raise TypeMismatch("needs a matrix, or a stack of them")
 
 
-@composition(_matrices, same_dtype)
+@composition(_matrices, same_dtype, takes_complex=True)
 def tril(data: Value, k: int = 0) -> Value:
     """Zeroes what lies more than `k` places above the main diagonal of the last two axes."""
     return where(_diagonal_numbers(*data.shape[-2:]) <= k, data, full((), 0, data.dtype))
 
 
-@composition(_matrices, same_dtype)
+@composition(_matrices, same_dtype, takes_complex=True)
 def triu(data: Value, k: int = 0) -> Value:
     """Zeroes what lies fewer than `k` places above the main diagonal of the last two axes."""
     return where(_diagonal_numbers(*data.shape[-2:]) >= k, data, full((), 0, data.dtype))
@@ -152,7 +152,7 @@ def _diagonal_shape(data: Shape, offset: int, axis1: int, axis2: int) -> Shape:
     return (*others, rows if rows == columns and offset == 0 else None)
 
 
-@composition(forwards(_diagonal_shape), same_dtype)
+@composition(forwards(_diagonal_shape), same_dtype, takes_complex=True)
 def diagonal(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """The diagonal of two axes, `offset` places above the main one, as a new last axis."""
     plane = axis_indices((axis1, axis2), data.ndim)
@@ -165,7 +165,11 @@ def diagonal(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Va
     )
 
 
-@composition(forwards(lambda data, **plane: _diagonal_shape(data, **plane)[:-1]), accumulating)
+@composition(
+    forwards(lambda data, **plane: _diagonal_shape(data, **plane)[:-1]),
+    accumulating,
+    takes_complex=True,
+)
 def trace(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """The sum of `diagonal`."""
     return sum_(diagonal(data, offset, axis1, axis2), -1)

@@ -10,6 +10,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, maximum
 from symgrad.ir.ops.logic import equal, isinf, where
+from symgrad.ir.ops.parts import real
 from symgrad.ir.ops.special import exp, expm1, log1p, sigmoid, sqrt
 from symgrad.ir.ops.trigonometry import one_minus_square
 from symgrad.ir.shape_rules import broadcasting, same_shape
@@ -60,8 +61,8 @@ def arcsinh(data: Value) -> Value:
 
 @arcsinh.gradient_of("data")
 def _(g: Value, out: Value, data: Value) -> Value:
-    square = data * data
-    return chain(g, 1 / where(isinf(square), abs(data), sqrt(1 + square)))
+    square, far_root = data * data, where(real(data) < 0, -data, data)
+    return chain(g, 1 / where(isinf(square), far_root, sqrt(1 + square)))
 
 
 @composition(

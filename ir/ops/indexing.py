@@ -365,7 +365,13 @@ _SCATTERS: dict[Update, Callable[..., Value]] = {
 }
 
 
-@composition(_assigned_at_shapes, _assigned_at_dtypes, complete=_places_follow(2), public=False)
+@composition(
+    _assigned_at_shapes,
+    _assigned_at_dtypes,
+    complete=_places_follow(2),
+    public=False,
+    takes_complex=True,
+)
 def update_item_at(
     *operands: Value, key: _Key, places: Ints, lengths: _Lengths, update: Update
 ) -> Value:

@@ -11,18 +11,20 @@ from typing import NamedTuple
 
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import promote, same_dtype
+from symgrad.ir.dtype_rules import numbers, promote, same_dtype, to_real
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.arithmetic import abs_, chain, multiply, power, square
+from symgrad.ir.ops.arithmetic import abs_, chain, multiply, power, sign, square
+from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.logic import equal, isinf, isnan, where
+from symgrad.ir.ops.parts import complex_, conj, conjugated, imag, parts, real
 from symgrad.ir.ops.reductions import collapse_sum
-from symgrad.ir.ops.special import exp
+from symgrad.ir.ops.special import exp, sqrt
 from symgrad.ir.ops.strict import elemwise_mul
 from symgrad.ir.ops.surrogate import straight_through
 from symgrad.ir.ops.views import broadcast
-from symgrad.ir.shape_rules import broadcasting, tie_shapes
+from symgrad.ir.shape_rules import broadcasting, same_shape, tie_shapes
 
 
 def _kink_dtype(t: Typing) -> None:
@@ -54,7 +56,14 @@ def _kink_pullback(
     return found
 
 
-@composition(broadcasting, _kink_dtype, pullback=_kink_pullback, modes_differ=True, public=False)
+@composition(
+    broadcasting,
+    _kink_dtype,
+    pullback=_kink_pullback,
+    modes_differ=True,
+    public=False,
+    takes_complex=True,
+)
 def kink_slope(
     g: Value, data: Value, at: Value, is_curved: bool = True, is_tangent: bool = False
 ) -> Value:
@@ -74,6 +83,7 @@ def _like_value(t: Typing) -> None:
     same_dtype,
     gradient=[lambda g, *_: g, lambda g, out, value, data, at: kink_slope(g, data, at), None],
     public=False,
+    takes_complex=True,
 )
 def kinked(value: Value, data: Value, at: Value) -> Value:
     """Marks `value`, a function of `data`, as having kinks where `at` holds. All broadcast."""
@@ -92,18 +102,60 @@ def _is_under_root(g: Value, value: Value) -> Value:
         lambda g, out, value, data: kink_slope(g, data, _is_under_root(g, value)),
     ],
     public=False,
+    takes_complex=True,
 )
 def squares_of(value: Value, data: Value) -> Value:
     """Marks `value` as a sum of squares in `data`, so that its root has a norm's kink at 0."""
     return value
 
 
-@abs_.gradient_of("data")
-def _(g: Value, out: Value, x: Value) -> Value:
-    return where(x > 0, g, where(x < 0, -g, kink_slope(g, x, equal(x, 0), is_curved=False)))
+@composition(same_shape, numbers, takes_complex=True, public=False)
+def abs_gradient(g: Value, data: Value) -> Value:
+    """What `g` gives the operand of `abs`."""
+    at_zero = kink_slope(g, data, equal(data, 0), is_curved=data.dtype.is_complex)
+    if data.dtype.is_complex:
+        return where(equal(data, 0), at_zero, chain(g, conj(sign(data))))
+    return where(data > 0, g, where(data < 0, -g, at_zero))
 
 
-abs_.squared = lambda data: squares_of(square(data), data)
+@composition(same_shape, numbers, takes_complex=True, public=False)
+def sign_gradient(g: Value, data: Value) -> Value:
+    """What `g` gives the operand of `sign`. Only a complex one can turn, and not at 0."""
+    if not data.dtype.is_complex:
+        return zeros_like(g)
+    x, y = parts(unit := sign(data))
+    turn = chain(imag(chain(g, unit)), 1 / abs(data))
+    return where(equal(data, 0), 0, complex_(chain(turn, -y), chain(turn, x)))
+
+
+abs_.gradient_of("data")(lambda g, out, x: abs_gradient(g, x))
+
+
+@sign.gradient_of("data")
+def _(g: Value, out: Value, x: Value) -> Value | None:
+    return None if x.type.dtype and not x.dtype.is_complex else sign_gradient(g, x)
+
+
+@composition(
+    same_shape,
+    lambda t: to_real(t, numbers),
+    gradient=[lambda g, out, x: chain(g, conjugated(2 * x))],
+    takes_complex=True,
+    public=False,
+)
+def squared_magnitude(data: Value) -> Value:
+    """`abs(data) ** 2`, without a root."""
+    return square(real(data)) + square(imag(data)) if data.dtype.is_complex else square(data)
+
+
+@composition(same_shape, same_dtype, takes_complex=True, public=False)
+def squared_root(data: Value) -> Value:
+    """`sqrt(data) ** 2`, without a root."""
+    return data if data.dtype.is_complex else data * where(data >= 0, 1.0, math.nan)
+
+
+abs_.squared = lambda data: squares_of(squared_magnitude(data), data)
+sqrt.squared = squared_root
 
 
 class PowerOfNorm(NamedTuple):
@@ -117,12 +169,12 @@ class PowerOfNorm(NamedTuple):
     def data(self) -> Value:
         return self.norm.node.inputs[0]
 
-    def times_slope(self, seed: Value) -> Value:
+    def times_slope(self, seed: Value, is_tangent: bool = False) -> Value:
         """`seed` times the derivative of the power by `square`."""
         if self.exponent == 2:
             return seed
         slope = self.exponent / 2 * self.norm ** (self.exponent - 2)
-        return where(isinf(seed), seed, chain(seed, slope))
+        return where(isinf(seed), seed, chain(seed, conjugated(slope) if is_tangent else slope))
 
 
 def power_of_norm(node: Node) -> PowerOfNorm | None:
@@ -145,5 +197,6 @@ def exponent_of(node: Node) -> float | None:
         are_twins = a.op is b.op and a.op.squared is not None and a.inputs == b.inputs
         return 2 if a is b or (are_twins and exact_key(a.attrs) == exact_key(b.attrs)) else None
     if node.op is power and (exponent := node.inputs[1].constant_value) is not None:
-        return float(exponent) if exponent.ndim == 0 and 2 <= exponent < math.inf else None
+        is_number = exponent.ndim == 0 and exponent.dtype.kind != "c"
+        return float(exponent) if is_number and 2 <= exponent < math.inf else None
     return None

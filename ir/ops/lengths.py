@@ -201,7 +201,7 @@ def _dtypes(t: Typing) -> None:
     dims = _dims(t)
     if all(map(is_known, dims.values())):
         of = _at(t.attrs["of"], dims.__getitem__)
-        of.op.dtype(_own_typing(t, of))
+        of.op.infer_dtypes(_own_typing(t, of))
     else:
         with contextlib.suppress(TypeMismatch):  # it may be the stand-in that is wrong
             of = _stand_in(t.attrs["of"])
@@ -272,6 +272,7 @@ class _Wrapper(Composition):
     takes_gradient=_takes_gradient,
     typing_only=_measured_only,
     public=False,
+    takes_complex=True,
 ).define
 def with_lengths(*operands: Value, of: Any, results: Sequence[TensorType]) -> Sequence[Value]:
     """The operator `of`, whose attributes hold formulas.

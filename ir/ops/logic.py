@@ -126,7 +126,7 @@ def _where_dtype(t: Typing) -> None:
     promote(t.inputs[1:], t.out)
 
 
-@elementwise(_where_dtype)
+@elementwise(_where_dtype, takes_complex=True)
 def where(condition: Array, x: Array, y: Array) -> Array:
     """`x` where `condition` is non-zero, else `y`.
 

@@ -9,6 +9,7 @@ from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Value
 from symgrad.ir.initializers import glorot_normal
 from symgrad.ir.op import composition
+from symgrad.ir.ops.parts import conj_if_complex
 from symgrad.ir.ops.reshaping import swapaxes
 from symgrad.ir.ops.views import broadcast, reshape_to, transpose
 from symgrad.ir.primitives import Contraction
@@ -36,12 +37,12 @@ def contract(lhs: Array, rhs: Array) -> Any:
 # These rules need no types. Deferring them lets zero propagation skip a zero `g`.
 @contract.gradient_of("lhs", typed=True)
 def _(g: Value, out: Value, lhs: Value, rhs: Value) -> Value:
-    return contract(g, swapaxes(rhs, -1, -2))
+    return contract(g, swapaxes(conj_if_complex(rhs), -1, -2))
 
 
 @contract.gradient_of("rhs", typed=True)
 def _(g: Value, out: Value, lhs: Value, rhs: Value) -> Value:
-    return contract(swapaxes(lhs, -1, -2), g)
+    return contract(swapaxes(conj_if_complex(lhs), -1, -2), g)
 
 
 def _swapped_if(flag: bool, shape: Shape) -> Shape:
@@ -60,7 +61,7 @@ def _as_matrix(data: Value, split: int) -> Value:
     return reshape_to(data, [math.prod(data.shape[:split]), math.prod(data.shape[split:])])
 
 
-@composition(forwards(_multiplied), numbers)
+@composition(forwards(_multiplied), numbers, takes_complex=True)
 def matmul(
     lhs: Value,
     rhs: Value,
@@ -88,7 +89,7 @@ def _dotted(a: Shape, b: Shape) -> Shape:
     return a[:-1] + b[:-2] + (b[-1:] if len(b) > 1 else ())
 
 
-@composition(forwards(_dotted), numbers)
+@composition(forwards(_dotted), numbers, takes_complex=True)
 def dot(a: Value, b: Value, *, result: TensorType) -> Value:
     """NumPy's `dot`. A scalar operand multiplies."""
     if a.ndim == 0 or b.ndim == 0:
@@ -124,7 +125,7 @@ def _dense_shapes(t: Typing) -> None:
         bias.unify_shape(weight.shape[1:] if inputs_first else weight.shape[:-1])
 
 
-@composition(_dense_shapes, numbers)
+@composition(_dense_shapes, numbers, takes_complex=True)
 def dense(
     data: Value,
     weight: Annotated[Value, Learned(glorot_normal)],

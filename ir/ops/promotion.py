@@ -42,7 +42,7 @@ def promoted_dtype(strong: frozenset[DType], weak: frozenset[DType], least: Leas
 def _common_dtype(t: Typing) -> None:
     strong = [slot for slot in t.inputs if slot.literal is None]
     if t.out.dtype and t.out.dtype.is_float:  # a consumer has decided, such as a layer's weight
-        for slot in strong:
+        for slot in strong if not t.out.dtype.is_complex else ():  # which reals promote to
             slot.unify_dtype(slot.dtype or t.out.dtype)
     if all(slot.dtype for slot in strong):
         weak = (as_dtype(slot.literal.dtype) for slot in t.inputs if slot.literal is not None)
@@ -55,6 +55,7 @@ def _common_dtype(t: Typing) -> None:
     _common_dtype,
     gradient=[None],
     public=False,
+    takes_complex=True,
 )
 def common_dtype(*operands: Value, least: Least = "any", result: TensorType) -> Value:
     """A zero of the dtype that NumPy would promote the operands to, for `cast_like` to follow."""

@@ -16,6 +16,7 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.cumulative import product_of_others
 from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, isfinite, isnan, where
+from symgrad.ir.ops.parts import real
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log
 from symgrad.ir.ops.views import broadcast, reshape_to
@@ -42,14 +43,14 @@ _with_unit_axes = forwards(lambda data, axes: reduced_shape(data, axes))
 
 
 def _reduction(
-    step: Elementwise, initial: Callable[[DType], float]
+    step: Elementwise, initial: Callable[[DType], float], **facts: Any
 ) -> Callable[[Callable[..., Any]], Reduction]:
     return Reduction(
-        _with_unit_axes, same_dtype, steps=[step], initial=initial, public=False
+        _with_unit_axes, same_dtype, steps=[step], initial=initial, public=False, **facts
     ).define
 
 
-@_reduction(add, lambda dtype: 0)
+@_reduction(add, lambda dtype: 0, takes_complex=True)
 def reduce_sum(data: Array, axes: Ints) -> Any:
     """The sum over `axes`."""
     wide = np.longdouble if data.dtype == np.float64 else np.float64
@@ -108,7 +109,7 @@ def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Rule, d
         return reshape_to(reduce(data, reduced_axes(data.ndim, axis, exclude)), result.shape)
 
     expand.__name__, expand.__doc__ = name, doc
-    return Composition(forwards(reduced_shape), dtype).define(expand)
+    return Composition(forwards(reduced_shape), dtype, takes_complex=True).define(expand)
 
 
 sum_ = _totalling("sum", reduce_sum, accumulating, "The sum. Integers and bools give 64 bits.")
@@ -207,9 +208,22 @@ def _collapsed(t: Typing) -> None:
         check_broadcasts(t.out.shape, data)
 
 
-@composition(_collapsed, same_dtype)
+def _collapsed_dtype(t: Typing) -> None:
+    data, like = t["data"], t["like"]
+    if not data.may_be_complex:
+        same_dtype(t)
+    elif data.dtype and like.dtype:
+        t.out.unify_dtype(data.dtype if like.dtype.is_complex else data.dtype.real)
+
+
+@composition(_collapsed, _collapsed_dtype, takes_complex=True)
 def collapse_sum(data: Value, like: Value) -> Value:
-    """Sums `data` down to the shape of `like`: the adjoint of broadcasting."""
+    """Sums `data` down to the shape of `like`: the adjoint of broadcasting.
+
+    It is that of promotion too, so where `like` is real it keeps only the real part.
+    """
+    if data.dtype.is_complex and not like.dtype.is_complex:
+        data = real(data)
     aligned = (1,) * (data.ndim - like.ndim) + like.shape
     axes = [axis for axis in range(data.ndim) if aligned[axis] != data.shape[axis]]
     summed = reduce_sum(data, axes) if axes else data

@@ -75,7 +75,7 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
     return tuple(dims)
 
 
-@composition(forwards(_reshaped), same_dtype, gradient=[_undo_reshape])
+@composition(forwards(_reshaped), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def reshape(data: Value, shape: Ints, *, result: TensorType) -> Value:
     """The same elements under another shape.
 
@@ -92,7 +92,7 @@ def _reshaped_like(t: Typing) -> None:
         check_same_size(data, t.out.shape)
 
 
-@composition(_reshaped_like, same_dtype, gradient=[_undo_reshape, None])
+@composition(_reshaped_like, same_dtype, gradient=[_undo_reshape, None], takes_complex=True)
 def reshape_like(data: Value, shape_like: Value) -> Value:
     """The same elements under the shape of `shape_like`."""
     return reshape_to(data, shape_like.shape)
@@ -102,7 +102,7 @@ def _flattened(data: Shape) -> Shape:
     return data[axis_index(0, len(data))], product(data[1:])
 
 
-@composition(forwards(_flattened), same_dtype, gradient=[_undo_reshape])
+@composition(forwards(_flattened), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def flatten(data: Value, *, result: TensorType) -> Value:
     """Keeps axis 0 and merges the others."""
     return reshape_to(data, result.shape)
@@ -115,7 +115,7 @@ def _expanded(data: Shape, axis: int, num_newaxis: int) -> Shape:
     return data[:axis] + (1,) * num_newaxis + data[axis:]
 
 
-@composition(forwards(_expanded), same_dtype, gradient=[_undo_reshape])
+@composition(forwards(_expanded), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def expand_dims(data: Value, axis: int, num_newaxis: int = 1, *, result: TensorType) -> Value:
     """Inserts unit axes before `axis`; -1 appends them."""
     return reshape_to(data, result.shape)
@@ -133,7 +133,7 @@ def _squeezed(t: Typing) -> None:
     t.out.unify_shape(tuple(dim for position, dim in enumerate(data) if position not in dropped))
 
 
-@composition(_squeezed, same_dtype, gradient=[_undo_reshape])
+@composition(_squeezed, same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def squeeze(data: Value, axis: Ints | None = None, *, result: TensorType) -> Value:
     """Drops the listed unit axes, or all of them."""
     return reshape_to(data, result.shape)
@@ -150,7 +150,7 @@ def _swapped(data: Shape, axis1: int, axis2: int) -> Shape:
     return tuple(data[axis] for axis in _swap(len(data), axis1, axis2))
 
 
-@composition(forwards(_swapped), same_dtype)
+@composition(forwards(_swapped), same_dtype, takes_complex=True)
 def swapaxes(data: Value, axis1: int, axis2: int) -> Value:
     """Exchanges two axes."""
     return transpose(data, _swap(data.ndim, axis1, axis2))
@@ -168,7 +168,7 @@ def _broadcast_to(data: Shape, shape: Ints) -> Shape:
     return result
 
 
-@composition(forwards(_broadcast_to), same_dtype)
+@composition(forwards(_broadcast_to), same_dtype, takes_complex=True)
 def broadcast_to(data: Value, shape: Ints, *, result: TensorType) -> Value:
     """Repeats along new leading axes and unit axes. A 0 in `shape` keeps the input's length."""
     return broadcast(data, result.shape)
@@ -194,7 +194,7 @@ def _expanded_like(t: Typing) -> None:
         check_broadcasts(with_reduced_axes(data, len(t.out.shape), **t.attrs), t.out.shape)
 
 
-@composition(_expanded_like, same_dtype)
+@composition(_expanded_like, same_dtype, takes_complex=True)
 def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool = False) -> Value:
     """Undoes a reduction: inserts the listed axes (with `exclude`, the others) and repeats."""
     aligned = with_reduced_axes(input.shape, shape_like.ndim, axis, exclude)
@@ -208,7 +208,11 @@ def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
     return list(zip((1,) * -extra + reps, (1,) * extra + data, strict=True))
 
 
-@composition(forwards(lambda data, reps: tuple(map(product, _tile_pairs(data, reps)))), same_dtype)
+@composition(
+    forwards(lambda data, reps: tuple(map(product, _tile_pairs(data, reps)))),
+    same_dtype,
+    takes_complex=True,
+)
 def tile(data: Value, reps: Ints, *, result: TensorType) -> Value:
     """Repeats the whole tensor `reps` times along each axis, as NumPy does."""
     before: list[Dim] = []
@@ -229,7 +233,7 @@ def _stacked(*shapes: Shape, axis: int) -> Shape:
     return (*common[:axis], len(shapes), *common[axis:])
 
 
-@composition(forwards(_stacked), any_values)
+@composition(forwards(_stacked), any_values, takes_complex=True)
 def stack(*data: Value, axis: int = 0) -> Value:
     """Joins equally shaped tensors along a new axis."""
     return concatenate([expand_dims(tensor, axis) for tensor in data], axis=axis)

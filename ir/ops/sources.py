@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from symgrad.ir.constraints import Typing
-from symgrad.ir.dtype_rules import dtype_attribute
+from symgrad.ir.dtype_rules import check_holds_complex, dtype_attribute
 from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of, widened_array
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Attrs, Node, Value, toposort
@@ -23,8 +23,10 @@ Initializer = Array | float | Callable[[Ints], Any]
 def frozen_array(data: Any) -> Array:
     """A private, read-only copy, so that a graph never changes behind its user's back."""
     array = np.array(data, order="C")
-    if kind_of(array) not in "biuf":
-        raise TypeError(f"expected real numbers, not {type(data).__name__} {data!r:.60}")
+    if kind_of(array) not in "biufc":
+        raise TypeError(
+            f"expected real numbers or complex ones, not {type(data).__name__} {data!r:.60}"
+        )
     array = array.astype(as_dtype(array.dtype).numpy, copy=False)
     array.flags.writeable = False
     return array
@@ -36,7 +38,7 @@ def _number_or_array(data: Any) -> Array | float:
         return int(data)
     if type(data) is int and not -(2**63) <= data < 2**64:
         return float(data)
-    return data if type(data) in (int, float) else frozen_array(data)
+    return data if type(data) in (int, float, complex) else frozen_array(data)
 
 
 def _initializer(init: Any) -> Initializer | None:
@@ -55,9 +57,12 @@ def _variable_dtype(t: Typing) -> None:
     dtype_attribute(t)
     if isinstance(t.attrs["init"], np.ndarray):
         t.out.fallback = as_dtype(t.attrs["init"].dtype)
+    if not callable(t.attrs["init"]) and np.iscomplexobj(t.attrs["init"]):
+        t.out.may_be_complex, t.out.fallback = True, t.out.fallback and t.out.fallback.complex
+        check_holds_complex(t.out.dtype or DType.complex64)
 
 
-@Source(_variable_shape, _variable_dtype, public=False).define
+@Source(_variable_shape, _variable_dtype, public=False, takes_complex=True).define
 def variable(
     shape: Shape | None = None,
     dtype: DType | None = None,
@@ -85,13 +90,15 @@ def _settle_constant(inputs: Sequence[Value], attrs: Attrs) -> Attrs:
     array = np.asarray(data)
     if dtype is not None:
         return {"array": converted(array, dtype), "dtype": dtype, "weak": False}
-    dtype = DType.float32 if type(data) is float else as_dtype(array.dtype)
+    dtype = {float: DType.float32, complex: DType.complex64}.get(type(data), as_dtype(array.dtype))
     return {"array": array, "dtype": dtype, "weak": dtype.is_float or type(data) is int}
 
 
 def converted(array: Array, dtype: DType) -> Array:
     """As `astype`, but floats saturate at the ends of an integer dtype, and NaN gives 0."""
     array = widened_array(array)
+    if array.dtype.kind == "c":
+        check_holds_complex(dtype)
     with np.errstate(all="ignore"):
         result: Array = safe_to_round(array, dtype).astype(dtype.numpy)
     if array.dtype.kind != "f" or not dtype.is_integer:

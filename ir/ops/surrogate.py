@@ -7,7 +7,7 @@ from symgrad.ir.ops.conversion import block_grad
 from symgrad.ir.shape_rules import same_shape
 
 
-@composition(same_shape, floats, gradient=[lambda g, *_: g] * 2, public=False)
+@composition(same_shape, floats, gradient=[lambda g, *_: g] * 2, public=False, takes_complex=True)
 def share_gradient(data: Value, other: Value) -> Value:
     """`data`, with the gradient of `data + other`."""
     return data

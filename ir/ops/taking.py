@@ -11,7 +11,14 @@ from typing import Annotated, Literal
 import numpy as np
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
-from symgrad.ir.dtype_rules import Domain, check_fits, promote, same_dtype, tie_dtypes
+from symgrad.ir.dtype_rules import (
+    Domain,
+    check_fits,
+    check_holds_complex,
+    promote,
+    same_dtype,
+    tie_dtypes,
+)
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -56,6 +63,9 @@ def store_into(data: Slot, value: Slot, out: Slot) -> None:
     """The dtype rule for writing `value` into `data`, which keeps its dtype."""
     if data.dtype is None or data.dtype.is_float:
         promote([data, value], out)
+        if out.dtype and out.dtype.is_complex:
+            check_holds_complex(data.dtype or out.dtype)
+            data.unify_dtype(data.dtype or out.dtype)
         return
     if value.dtype and value.dtype.is_float:
         raise TypeMismatch(f"{data.dtype} cannot hold floats: cast one of them")
@@ -290,7 +300,7 @@ def _bool_scattered_dtypes(t: Typing) -> None:
         same_dtype(t)
 
 
-@composition(_bool_scattered_shapes, _bool_scattered_dtypes)
+@composition(_bool_scattered_shapes, _bool_scattered_dtypes, takes_complex=True)
 def bool_scatter(src: Value, mask: Value, dst: Value | None = None) -> Value:
     """Puts `src[k]` at the k-th non-zero position of `mask`, and `dst` or 0 at the others.
 

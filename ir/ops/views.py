@@ -43,6 +43,7 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
     same_dtype,
     restride=lambda layout, node: layout.reshaped(node.out.shape),
     public=False,
+    takes_complex=True,
 ).define
 def reshape_to(data: Array, shape: Ints) -> Array:
     """The same elements, in row-major order, under another shape."""
@@ -63,6 +64,7 @@ def _broadcast(data: Shape, shape: Ints) -> Shape:
     restride=lambda layout, node: layout.broadcast(node.out.shape),
     gradient=[lambda g, out, data, shape: OPERATORS["collapse_sum"](g, data)],
     public=False,
+    takes_complex=True,
 ).define
 def broadcast(data: Array, shape: Ints) -> Array:
     """Repeats along new leading axes and along unit axes."""
@@ -93,6 +95,7 @@ def _transposed(t: Typing) -> None:
     _transposed,
     same_dtype,
     restride=lambda layout, node: layout.transposed(permutation(node.attrs["axes"], node.out.ndim)),
+    takes_complex=True,
 ).define
 def transpose(data: Array, axes: Ints = ()) -> Array:
     """Puts the axes in the order `axes`, or in reverse order if that is empty."""
@@ -131,6 +134,7 @@ def _sliced(data: Shape, starts: Ints, steps: Ints, shape: Ints) -> Shape:
     same_dtype,
     restride=lambda layout, node: layout.sliced(**node.attrs),
     public=False,
+    takes_complex=True,
 ).define
 def slice_(data: Array, starts: Ints, steps: Ints, shape: Ints) -> Array:
     """On each axis, `shape` elements that lie `steps` apart from `starts` on."""
@@ -154,6 +158,7 @@ def _overhanging(data: Shape, starts: Ints, shape: Ints) -> Shape:
     same_dtype,
     restride=lambda layout, node: layout.padded(**node.attrs),
     public=False,
+    takes_complex=True,
 ).define
 def padded_slice(data: Array, starts: Ints, shape: Ints) -> Array:
     """`shape` elements from `starts` on, which may overhang the edges. It is 0 beyond them."""
@@ -187,7 +192,7 @@ def _place_parts(whole: Layout, node: Node) -> list[Layout]:
     return [whole, whole.sliced(shape=node.inputs[1].shape, **node.attrs)]
 
 
-@Assembly(_placed, any_values, parts=_place_parts, public=False).define
+@Assembly(_placed, any_values, parts=_place_parts, public=False, takes_complex=True).define
 def place(base: Array, piece: Array, starts: Ints, steps: Ints) -> Array:
     """`base`, with `piece` in place of a slice."""
     result = np.array(base)
@@ -228,7 +233,7 @@ def _concatenate_parts(whole: Layout, node: Node) -> list[Layout]:
     ]
 
 
-@Assembly(forwards(_concatenated), any_values, parts=_concatenate_parts).define
+@Assembly(forwards(_concatenated), any_values, parts=_concatenate_parts, takes_complex=True).define
 def concatenate(*data: Array, axis: int = 1) -> Any:
     """Joins tensors, given one by one or as a list, along an axis: axis 1 by default."""
     return np.concatenate(data, axis)

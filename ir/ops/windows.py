@@ -28,7 +28,14 @@ def _if_dense(layout: Layout, node: Node) -> Layout | None:
     return layout if layout.strides == Layout.dense(layout.shape).strides else None
 
 
-@View(same_shape, same_dtype, restride=_if_dense, gradient=[lambda g, *_: g], public=False).define
+@View(
+    same_shape,
+    same_dtype,
+    restride=_if_dense,
+    gradient=[lambda g, *_: g],
+    public=False,
+    takes_complex=True,
+).define
 def contiguous(data: Array) -> Array:
     """The same elements in row-major order, which takes a copy only if they lie otherwise."""
     return np.asarray(data, order="C")
@@ -68,6 +75,7 @@ def _windowed(data: Any, **window: Any) -> Shape:
     same_dtype,
     restride=_restride,
     public=False,
+    takes_complex=True,
 ).define
 def windows(data: Array, first: int, sizes: Ints, strides: Ints, dilations: Ints) -> Array:
     """Every window that fits, as a view."""
@@ -88,6 +96,7 @@ def _overlapped(t: Typing) -> None:
     targets=_restride,
     gradient=[lambda g, *_, **__: g, lambda g, *_, **window: windows(g, **window)],
     public=False,
+    takes_complex=True,
 ).define
 def overlap_add(
     base: Array, patches: Array, first: int, sizes: Ints, strides: Ints, dilations: Ints

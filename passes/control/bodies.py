@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from symgrad.ir.body import Body, body_of
 from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, transform
 from symgrad.ir.ops.conversion import check_exact
@@ -66,6 +67,11 @@ def _with_literals(body: Body, slots: Sequence[Slot], settle: bool) -> Types:
 def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
     """Unifies each body's parameters and results with the slots that are bound to them."""
     operands = [slot for body, slots in bindings for slot in slots[: len(body.parameters)]]
+    if any(
+        slot.may_be_complex and (slot.literal is not None or not slot.dtype) for slot in operands
+    ):
+        _relate_open_complex(bindings, operands)
+        return
     for body, slots in bindings * len(bindings):
         # An integer dtype may stem from a literal, which an operand still unknown could overrule.
         is_final = all(s.dtype for s in operands) or all(s.literal is None for s in operands)
@@ -84,6 +90,28 @@ def relate(*bindings: tuple[Body, Sequence[Slot]]) -> None:
                 if not dtype.is_float:
                     check_exact(slot.literal, dtype)
                 slot.wanted = dtype
+
+
+def _relate_open_complex(
+    bindings: Sequence[tuple[Body, Sequence[Slot]]], operands: Sequence[Slot]
+) -> None:
+    """A body would take a complex operand of open width for a real one, so its dtypes wait.
+
+    A complex literal then has 128 bits, unless the other floats have 32-bit parts.
+    """
+    if not all(slot.dtype for slot in operands):
+        for body, slots in bindings:
+            shapes = tuple(TensorType(slot.shape) for slot in slots)
+            for slot, (shape, _) in zip(slots, _deduce(body, shapes, False), strict=True):
+                slot.unify_shape(shape)
+        return
+    widths = {s.dtype.real for _, slots in bindings for s in slots if s.dtype and s.literal is None}
+    is_narrow = DType.float32 in widths and DType.float64 not in widths
+    dtype, firm = DType.complex64 if is_narrow else DType.complex128, {}
+    for slot in operands:
+        if slot.may_be_complex and slot.literal is not None:
+            slot.wanted, firm[slot] = dtype, Slot(TensorType(slot.shape, dtype))
+    relate(*((body, [firm.get(slot, slot) for slot in slots]) for body, slots in bindings))
 
 
 def typed(body: Body, types: Sequence[TensorType]) -> Body:

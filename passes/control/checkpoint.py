@@ -56,6 +56,7 @@ def _state(attrs: Attrs) -> list[tuple[int, int]]:
     pushforward=_pushforward,
     state=_state,
     public=False,
+    takes_complex=True,
 )
 def checkpoint(
     *operands: Value, bodies: Any, stateful: int = 0, results: Sequence[TensorType]

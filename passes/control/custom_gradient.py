@@ -39,6 +39,7 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     modes_differ=True,  # the rule might clip
     takes_gradient=lambda attrs, index: 0 < index <= attrs["count"],
     public=False,
+    takes_complex=True,
 )
 def custom_gradient(*operands: Value, bodies: Any, count: int, uses_output: bool = False) -> Value:
     """The first operand. The body gives the gradients of the next `count`.

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.body import Body
-from symgrad.ir.constraints import Slot, Typing
+from symgrad.ir.body import Body, body_of
+from symgrad.ir.constraints import Slot, TypeMismatch, Typing
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
 from symgrad.ir.ops.axes import basis, moveaxis
 from symgrad.ir.ops.conversion import cast, ones_like, zeros
+from symgrad.ir.ops.parts import complex_
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.primitives import Contraction, Control, Routine
@@ -41,6 +42,9 @@ def _shapes(t: Typing) -> None:
 def _dtypes(t: Typing) -> None:
     """A block has the dtype of a gradient, which for an integer input may be a float's."""
     ys, xs = t.attrs["ys"], t.attrs["xs"]
+    if any(y.may_be_complex for y in t.inputs[:ys]):
+        _complex_dtypes(t)
+        return
     for _, x, block in _blocks(t):
         if x.dtype is None and _is_float(block):
             x.unify_dtype(block.dtype)
@@ -53,6 +57,21 @@ def _dtypes(t: Typing) -> None:
     for block, g in zip(t.outputs, itertools.cycle(gradients)):
         block.unify_dtype(g.dtype)
         block.fallback = g.fallback
+
+
+def _complex_dtypes(t: Typing) -> None:
+    """Where results may be complex, a block has the dtype of a tangent, and so needs real inputs."""
+    if not all(y.dtype for y, _, _ in _blocks(t)):
+        for block in t.outputs:
+            block.may_be_complex = block.dtype is None
+        return
+    for y, x, block in _blocks(t):
+        if x.dtype and (x.dtype.is_complex or not x.dtype.is_float):
+            raise TypeMismatch(
+                f"complex results need real floats as inputs, not {x.dtype}: take the Jacobians of"
+                " their real and imag, or use jvp"
+            )
+        block.unify_dtype(y.dtype)
 
 
 def _is_float(x: Slot | Value) -> bool:
@@ -70,6 +89,7 @@ def _measured(attrs: Attrs) -> range:
     typing_only=_measured,
     takes_gradient=lambda attrs, index: index not in _measured(attrs),
     public=False,
+    takes_complex=True,
 )
 def jacobian(
     *operands: Value, bodies: Any, ys: int, xs: int, results: Sequence[TensorType]
@@ -82,11 +102,11 @@ def jacobian(
     outputs, inputs, captured = operands[:ys], operands[ys : ys + xs], operands[ys + xs :]
     push, pull = bodies
     columns, rows = (sum(typical(value.size) for value in side) for side in (inputs, outputs))
-    is_tall = columns <= rows and all(map(_is_float, inputs))
+    is_tall = columns <= rows and all(_is_float(x) and not x.dtype.is_complex for x in inputs)
     nodes = _trial(push, [*inputs, *captured]) if is_tall else None
     # Columns must be transposed, so they win a tie only where rows would need a loop's tape.
     if nodes is None or (columns == rows and not any(isinstance(n.op, Control) for n in nodes)):
-        blocks = _on_unit_vectors(pull, outputs, captured)
+        blocks = _by_rows(pull, outputs, captured)
     elif _should_unroll(nodes, inputs, rows):
         blocks = _by_columns(push, inputs, captured)
     else:
@@ -130,6 +150,22 @@ def _by_columns(push: Body, xs: Sequence[Value], captured: Sequence[Value]) -> l
     ]
 
 
+def _by_rows(pull: Body, ys: Sequence[Value], captured: Sequence[Value]) -> list[list[Value]]:
+    """The blocks, by gradients. A seed of 1 gives those of a real part, and `1j` the other's."""
+    blocks = _on_unit_vectors(pull, ys, captured)
+    if not any(y.dtype.is_complex for y in ys):
+        return blocks
+    pull = typed(pull, [value.type for value in (*ys, *captured)])
+
+    def turned(*operands: Value) -> list[Value]:
+        seeds = (g * 1j if g.dtype.is_complex else g for g in operands[: len(ys)])
+        return pull(*seeds, *operands[len(ys) :])
+
+    others = _on_unit_vectors(body_of([x.type for x in pull.parameters], turned), ys, captured)
+    rows = zip(ys, blocks, others, strict=True)
+    return [[*map(complex_, row, other)] if y.dtype.is_complex else row for y, row, other in rows]
+
+
 def _on_unit_vectors(
     linear: Body, like: Sequence[Value], captured: Sequence[Value]
 ) -> list[list[Value]]:
@@ -138,7 +174,7 @@ def _on_unit_vectors(
     if len(like) == 1 and typical(like[0].size) == 1:
         return [[reshape_to(y, (1, *y.shape)) for y in linear(ones_like(like[0]), *captured)]]
     ends = [*itertools.accumulate((value.size for value in like), initial=0)]
-    identity = basis(zeros((ends[-1],), like[0].dtype))
+    identity = basis(zeros((ends[-1],), like[0].dtype.real))
     units = [
         cast(reshape_to(slice_axis(identity, 1, start, x.size), (ends[-1], *x.shape)), x.dtype)
         for x, start in zip(like, ends, strict=False)

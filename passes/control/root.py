@@ -17,6 +17,7 @@ from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, zeros_like
 from symgrad.ir.ops.linalg import OnError
 from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.parts import complex_, parts
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.passes.control import solvers
 from symgrad.passes.control.bodies import backward, floats, no_rule, relate, typed
@@ -34,6 +35,11 @@ def _root_types(t: Typing) -> None:
     relate((t.attrs["bodies"][0], [*t.inputs, *t.outputs]))
     if any(x.dtype and not x.dtype.is_float for x in t.outputs):
         raise TypeMismatch("the unknowns must be floats")
+
+
+def _planes(values: Sequence[Value]) -> list[Value]:
+    """The solvers are real, so a complex unknown is two."""
+    return [plane for x in values for plane in (parts(x) if x.dtype.is_complex else [x])]
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -> dict[int, Value]:
@@ -62,6 +68,7 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]) -
     pullback=_pullback,
     takes_gradient=lambda attrs, index: index >= attrs["count"],
     public=False,
+    takes_complex=True,
 )
 def root(
     *operands: Value,
@@ -77,16 +84,21 @@ def root(
     if method == "given" or not any(x.size for x in guesses):
         return guesses
     equation = typed(bodies[0], [value.type for value in (*operands, *guesses)])
-    dtype = max((x.dtype.widened for x in guesses), key=lambda dtype: dtype.bits)
+    dtype = max((x.dtype.real.widened for x in guesses), key=lambda dtype: dtype.bits)
+    planes = _planes(guesses)
 
-    def joined(parts: Sequence[Value]) -> Value:
-        return concatenate([cast(reshape_to(x, (x.size,)), dtype) for x in parts], axis=0)
+    def joined(values: Sequence[Value]) -> Value:
+        return concatenate([cast(reshape_to(x, (x.size,)), dtype) for x in _planes(values)], axis=0)
 
     def split(vector: Value) -> list[Value]:
-        starts = itertools.accumulate((x.size for x in guesses), initial=0)
-        return [
+        starts = itertools.accumulate((x.size for x in planes), initial=0)
+        found = (
             cast(reshape_to(slice_axis(vector, 0, start, x.size), x.shape), x.dtype)
-            for x, start in zip(guesses, starts, strict=False)
+            for x, start in zip(planes, starts, strict=False)
+        )
+        return [
+            complex_(next(found), next(found)) if x.dtype.is_complex else next(found)
+            for x in guesses
         ]
 
     def f(vector: Value) -> Value:

@@ -28,6 +28,8 @@ def row_types(operands: Sequence[Value], carries: int, stacks: int) -> list[Tens
 def relate_rows(t: Typing, body: Body, carries: int, stacks: int, length: Dim = None) -> None:
     stacked = [*t.inputs[carries : carries + stacks], *t.outputs[carries:]]
     rows = [Slot(_row(stack.type), stack.literal) for stack in stacked]
+    for stack, row in zip(stacked, rows, strict=True):
+        row.may_be_complex = stack.may_be_complex
     parameters = [*t.inputs[:carries], *rows[:stacks], *t.inputs[carries + stacks :]]
     relate((body, [*parameters, *t.outputs[:carries], *rows[stacks:]]))
     for stack in stacked:

@@ -82,6 +82,7 @@ def carried_state(attrs: Attrs) -> list[tuple[int, int]]:
     pushforward=_pushforward,
     state=carried_state,
     public=False,
+    takes_complex=True,
 )
 def scan(
     *operands: Value,

@@ -214,6 +214,7 @@ def _like_the_carries(t: Typing) -> None:
     pullback=lambda node, g, wrt: _chain(node.inputs, **node.attrs).pulled_back(g, wrt),
     pushforward=lambda node, t, _: _chain(node.inputs, **node.attrs).pushed_forward(t),
     public=False,
+    takes_complex=True,
 )
 def sweeps(
     *operands: Value, bodies: Any, carried: Ints, given: Ints, limit: int | None = None

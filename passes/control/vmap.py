@@ -54,6 +54,7 @@ def _pushforward(
     pullback=_pullback,
     pushforward=_pushforward,
     public=False,
+    takes_complex=True,
 )
 def vmap(*operands: Value, bodies: Any, mapped: int) -> list[Value]:
     """The body's results for each row of the first `mapped` operands, stacked."""

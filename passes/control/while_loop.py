@@ -40,6 +40,7 @@ _while = functools.partial(
     state=carried_state,
     pullback=lambda node, g, wrt: _chain(node.inputs, **node.attrs).pulled_back(g, wrt),
     pushforward=lambda node, t, _: _chain(node.inputs, **node.attrs).pushed_forward(t),
+    takes_complex=True,
     public=False,
 )
 

@@ -84,7 +84,6 @@ def test_an_undeclared_dtype_is_the_arguments_own_in_native_byte_order(compile_)
         {"a": 1},
         {1},
         iter([1]),
-        1j,
         np.array([1, np.complex64(1)], object),
         np.array(["1"], object),
         np.datetime64("2020"),

@@ -177,7 +177,7 @@ def test_wrong_python_types_are_type_errors(build):
         {"shape": (2.5,)},
         {"shape": (1,) * 33},
         {"shape": (2**40, 2**40)},
-        {"dtype": "complex64"},
+        {"dtype": "datetime64"},
         {"init": "zeros"},
         {"init": [[1], [1, 2]]},
         {"shape": (2,), "init": np.zeros(3)},

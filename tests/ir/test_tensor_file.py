@@ -145,7 +145,10 @@ def test_a_wrong_path_is_explained(tmp_path):
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
-    [({"w": np.ones(2, complex)}, "cannot save 'w'"), ({"__metadata__": 1}, "__metadata__")],
+    [
+        ({"w": np.ones(2, "datetime64[s]")}, "cannot save 'w'"),
+        ({"__metadata__": 1}, "__metadata__"),
+    ],
 )
 def test_what_cannot_be_written_leaves_the_old_file(arrays, message, path):
     with pytest.raises(InputError, match=message):

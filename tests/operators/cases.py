@@ -14,8 +14,9 @@ from tests.gpus import GPU
 
 COMPILED_TARGETS = ["llvm", GPU]
 
-FLOATS = tuple(dtype.name for dtype in DType if dtype.is_float and not dtype.is_half)
+FLOATS = ("float32", "float64")
 """Every case that has float32 also runs in the 16-bit floats, in test_halves.py."""
+COMPLEX = ("complex64", "complex128")
 SIGNED = tuple(dtype.name for dtype in DType if dtype.is_signed)
 INTEGERS = tuple(dtype.name for dtype in DType if dtype.is_integer)
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -31,7 +32,8 @@ class Input:
     """A random tensor, in the dtype under test unless it has its own.
 
     Floats lie in `within`, by default (-2, 2); so do integers, by default (-9, 9), as far as their
-    dtype allows. `whole` floats hold whole numbers, and so get no gradient.
+    dtype allows. `whole` floats hold whole numbers, and so get no gradient. The dtype
+    "real" is that of the parts of the one under test.
     """
 
     shape: tuple
@@ -40,7 +42,10 @@ class Input:
     whole: bool = False
 
     def draw(self, dtype, rng):
-        dtype = DType[self.dtype or dtype]
+        dtype = DType[dtype].real if self.dtype == "real" else DType[self.dtype or dtype]
+        if dtype.is_complex:
+            real, imag = rng.uniform(*self.within or (-2, 2), (2, *self.shape))
+            return np.asarray(real + 1j * imag, dtype.numpy)
         if dtype.is_float and not self.whole:
             return rng.uniform(*self.within or (-2, 2), self.shape).astype(dtype.numpy)
         low, high = np.clip(self.within or (-9, 9), *map(float, dtype.limits))

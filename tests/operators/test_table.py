@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("assembled")
 FAMILIES = {name: module.CASES for name, module in families().items()}
 CASES = [case for cases in FAMILIES.values() for case in cases]
 
-_ONE_OF_EACH_KIND = ("float32", "float64", "int32", "uint8", "bool")
+_ONE_OF_EACH_KIND = ("float32", "float64", "int32", "uint8", "bool", "complex64")
 _CASES_PER_COMPILE = 16
 
 
@@ -83,7 +83,7 @@ def interpreted_cases():
     """`make test` has each operator's first case in every dtype, and its others in one."""
     seen = set()
     for case in CASES:
-        dtypes = sorted(case.dtypes, key=lambda dtype: dtype != "float64")
+        dtypes = sorted(case.dtypes, key=lambda dtype: dtype not in ("float64", "complex128"))
         quick = 1 if case.op in seen else len(dtypes)
         seen.add(case.op)
         yield pytest.param(case, dtypes[:quick], id=str(case))
@@ -99,7 +99,7 @@ def test_interpreted(case, dtypes):
 @pytest.mark.parametrize("case", list(first_cases_quick(CASES)))
 def test_both_modes_built_before_any_type_is_known(case):
     """Where static inputs decide the shapes, they are declared."""
-    dtype = "float64" if "float64" in case.dtypes else case.dtypes[0]
+    dtype = next((x for x in ("float64", "complex128") if x in case.dtypes), case.dtypes[0])
     check([(case, dtype)], "numpy", order=2, declared=bool(case.static), forward=True)
 
 

@@ -1,6 +1,7 @@
 """Turns a case into symbols and the arrays that they must give, and runs many to a compile."""
 
 import functools
+import itertools
 import zlib
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 import symgrad as sg
 from symgrad import sym
 from symgrad.ir.dtypes import DType, as_dtype
+from tests.operators.cases import Input
 
 # As a share of the greatest magnitude in a result, or of 1. In float64, derivatives are limited by
 # the finite differences that they are compared with.
@@ -21,6 +23,10 @@ _STEP = 1e-6
 
 def is_float(array):
     return as_dtype(array.dtype).is_float
+
+
+def _wide(array):
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _listed(results):
@@ -67,7 +73,10 @@ class Trial:
 
     @property
     def has_float64(self):
-        return any(each.dtype == np.float64 for each in (*self.feeds.values(), *self.expected))
+        return any(
+            each.dtype in (np.float64, np.complex128)
+            for each in (*self.feeds.values(), *self.expected)
+        )
 
     def _variable(self, array):
         name = f"{self._prefix}x{len(self.feeds)}"
@@ -75,7 +84,7 @@ class Trial:
         return sym.Variable(name, *((array.shape, array.dtype) if self._declared else ()))
 
     def _random_like(self, arrays):
-        return [self._rng.uniform(-1, 1, each.shape).astype(each.dtype) for each in arrays]
+        return [Input(x.shape, (-1, 1)).draw(as_dtype(x.dtype).name, self._rng) for x in arrays]
 
     def _expect(self, what, symbols, expected, tolerances):
         for index, pair in enumerate(zip(symbols, expected, strict=True)):
@@ -88,7 +97,7 @@ class Trial:
     def _widened(self, also_integers=False):
         specs = zip(self.arrays, self.case.inputs.values(), strict=True)
         return [
-            x.astype(np.float64) if is_float(x) or (also_integers and not spec.dtype) else x
+            _wide(x) if is_float(x) or (also_integers and not spec.dtype) else x
             for x, spec in specs
         ]
 
@@ -98,10 +107,8 @@ class Trial:
         if not DType[self.dtype].is_float and any(each.dtype.kind == "f" for each in results):
             results = self._evaluate(self.case.reference, self._widened(also_integers=True))
         floats = self.case.gives or (self.dtype if DType[self.dtype].is_float else "float32")
-        return [
-            Expected(each, DType[floats].numpy if each.dtype.kind == "f" else each.dtype)
-            for each in results
-        ]
+        dtypes = {"f": DType[floats].real.numpy, "c": DType[floats].complex.numpy}
+        return [Expected(each, dtypes.get(each.dtype.kind, each.dtype)) for each in results]
 
     def _smooth_part(self, varied):
         arrays = dict(enumerate(self._widened())) | dict(zip(self._varied, varied, strict=True))
@@ -109,13 +116,14 @@ class Trial:
         return [results[index] for index in self._smooth]
 
     def _numerical_gradients(self, point, heads):
-        gradients = [np.zeros(x.shape) for x in point]
-        direction = [np.zeros(x.shape) for x in point]
+        """That of a complex number is its real part's, plus `1j` times its imaginary part's."""
+        gradients, direction = ([np.zeros_like(x) for x in point] for _ in range(2))
         for gradient, unit in zip(gradients, direction, strict=True):
-            for position in np.ndindex(unit.shape):
-                unit[position] = 1
+            steps = (1, 1j) if unit.dtype.kind == "c" else (1,)
+            for position, step in itertools.product(np.ndindex(unit.shape), steps):
+                unit[position] = step
                 slopes = _central_difference(self._smooth_part, point, direction)
-                gradient[position] = sum(map(np.vdot, slopes, heads))
+                gradient[position] += step * sum(map(np.vdot, slopes, heads)).real
                 unit[position] = 0
         return gradients
 
@@ -137,7 +145,7 @@ class Trial:
     def _expect_derivatives(self, order, forward):
         xs, ys = [self.inputs[i] for i in self._varied], [self.outputs[i] for i in self._smooth]
         arrays = [self.arrays[i] for i in self._varied]
-        point = [x.astype(np.float64) for x in arrays]
+        point = list(map(_wide, arrays))
         heads = self._random_like(self.expected[i] for i in self._smooth)
         seeds = list(map(self._variable, heads))
 
@@ -156,7 +164,7 @@ class Trial:
             # and the Jacobian times it for the seeds: so linear operators are tested too.
             direction = self._random_like(arrays)
             along = functools.partial(
-                _central_difference, point=point, direction=[v.astype(float) for v in direction]
+                _central_difference, point=point, direction=list(map(_wide, direction))
             )
             second = sg.grad(first, xs + seeds, list(map(self._variable, direction)), True)
             values = along(self._float64_gradients(heads)) + along(self._smooth_part)
@@ -168,7 +176,7 @@ class Trial:
     def problems(self, results):
         """What is wrong with the computed `results`, which follow the order of `checks`."""
         coarsest = min(
-            (as_dtype(x.dtype) for x in (*self.arrays, *self.expected) if is_float(x)),
+            (as_dtype(x.dtype).real for x in (*self.arrays, *self.expected) if is_float(x)),
             key=lambda dtype: dtype.bits,
             default=DType.float64,
         )
@@ -192,7 +200,7 @@ class Expected:
         if not is_float(got):
             return got != self.value
         scale = np.abs(self.value[np.isfinite(self.value)]).max(initial=1)
-        close = np.isclose(got.astype(float), self.value, 0, tolerance * scale, equal_nan=True)
+        close = np.isclose(_wide(got), self.value, 0, tolerance * scale, equal_nan=True)
         return ~np.asarray(close)
 
 

@@ -73,6 +73,7 @@ _USUAL = [(DType.float32, "sm_90"), (DType.int8, "sm_90"), (DType.int64, "sm_90"
         pytest.param(dtype, name, marks=() if (dtype, name) in _USUAL else exhaustive)
         for name in ("sm_90", "sm_75")
         for dtype in DType
+        if not dtype.is_complex
     ],
     indirect=["architecture"],
     ids=str,

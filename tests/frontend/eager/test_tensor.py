@@ -39,11 +39,11 @@ def test_bad_tensors_are_refused():
     for make in (
         lambda: Tensor("text"),
         lambda: Tensor([[1], [2, 3]]),
-        lambda: Tensor(1j),
+        lambda: Tensor(np.datetime64("2020")),
         lambda: Tensor(sym.Variable("x")),
         lambda: Tensor.zeros((2, None)),
         lambda: Tensor.zeros(-1),
-        lambda: Tensor.zeros(2, "complex64"),
+        lambda: Tensor.zeros(2, "datetime64"),
     ):
         with pytest.raises(sg.InputError):
             make()

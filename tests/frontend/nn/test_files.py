@@ -271,7 +271,6 @@ def zipped(name, contents):
         (lambda path: write_npz(path), "holds no weights"),
         (lambda path: write_npz(path, w=np.array([{}])), "'w' holds pickled objects"),
         (lambda path: write_npz(path, w=["text"]), "'w' holds <U4, not real numbers"),
-        (lambda path: write_npz(path, w=[1j]), "'w' holds complex128"),
         (lambda path: write_hdf5_name(path, b"\xff"), "corrupt: the name .* is not UTF-8"),
         (lambda path: write_nnabla(path, {"w": "text"}), "'w' holds .* not real numbers"),
     ],

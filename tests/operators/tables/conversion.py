@@ -66,7 +66,7 @@ CASES = [
 ]  # fmt: skip
 
 ERRORS = [
-    Error("cast", "not a supported dtype", (3,), dtype="complex64"),
+    Error("cast", "not a supported dtype", (3,), dtype="datetime64"),
     Error("full", "bad fill_value", shape=(3,)),
     Error("full", "negative length", shape=(-1,), fill_value=0),
     Error("full", "more elements than any memory", shape=(2**40, 2**40), fill_value=0),

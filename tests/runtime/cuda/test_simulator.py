@@ -426,7 +426,7 @@ def test_buffers_must_lie_in_live_allocations(device):
             device.driver.fill(address, 0, 1)
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_float])
+@pytest.mark.parametrize("dtype", [x for x in DType if x.is_float and not x.is_complex])
 def test_fresh_memory_is_aligned_junk(device, dtype):
     array = device.empty((5,), dtype)
     assert array.address % 256 == 0 and np.isnan(array.numpy()).all()
