@@ -88,10 +88,12 @@ class Expression(ArrayMethods):
         return item
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise TypeError(
-            "items cannot be assigned: write x = sym.set_item(x, key, value), or for a tensor that"
-            " is to change in place, x.data[key] = value"
-        )
+        if not self._follows_numpy:
+            raise TypeError(
+                "items cannot be assigned: write x = sym.set_item(x, key, value), or for a tensor"
+                " that is to change in place, x.data[key] = value"
+            )
+        namespace("_assignment").assign(self, key, value)
 
     def __len__(self) -> int:
         if (shape := self.shape) == ():

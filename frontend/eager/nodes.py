@@ -29,6 +29,7 @@ class TensorNode:
     """One call of an operator on tensors."""
 
     __slots__ = (
+        "__weakref__",
         "_call",
         "_cells",
         "_given",
@@ -48,6 +49,8 @@ class TensorNode:
         place = None
         for operand in operands:
             place = place or operand._cell.place
+            if operand._follows_numpy:
+                operand._add_reader(self)
         self._place = place = modes.chosen_place(place)
         self._without_gradient = modes.current().no_grad
         self._operands = [*map(_cut_off, operands)] if self._without_gradient else operands

@@ -30,7 +30,7 @@ _FLAGS = ("need_grad", "persistent", "recompute")
 class Tensor(TensorBase):
     """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
 
-    __slots__ = ("_follows_numpy",)
+    __slots__ = ()
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
 
     def __init__(self, array: Any, need_grad: bool = False) -> None:
@@ -42,17 +42,6 @@ class Tensor(TensorBase):
         value = Storage(copy)
         cell = Cell(given.shape, dtype, modes.chosen_place(), value)
         self._start(cell, cell.shape, checked_flag(need_grad, dtype), None, 0)
-
-    def _start(
-        self,
-        cell: Cell,
-        shape: Ints,
-        flag: bool | None,
-        parent: nodes.TensorNode | None,
-        index: int,
-    ) -> None:
-        TensorBase._start(self, cell, shape, flag, parent, index)
-        self._follows_numpy = False
 
     @staticmethod
     def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:

@@ -5,6 +5,7 @@ The rest of this package is built on these, and `Tensor` adds the public methods
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class TensorBase(StandIn):
     """The fields of a `Tensor`. Every instance is one, so this serves for `isinstance` tests."""
 
-    __slots__ = ("__weakref__", "_cell", "_flag", "_index", "_lease", "_parent", "_shape")
+    __slots__ = ("__weakref__", "_cell", "_flag", "_follows_numpy", "_index", "_lease", "_parent", "_readers", "_shape")
     __hash__ = object.__hash__
 
     _public_class: ClassVar[type[Tensor]]
@@ -44,6 +45,16 @@ class TensorBase(StandIn):
         self._cell, self._shape, self._flag = cell, shape, flag
         self._parent, self._index = parent, index
         self._lease: Lease | None = None
+        self._follows_numpy = False
+        self._readers: list[weakref.ref[TensorNode]] | None = None
+
+    def _add_reader(self, node: TensorNode) -> None:
+        """Notes a node that an assignment to this tensor's items must leave as it is."""
+        readers = self._readers or []
+        if len(readers) >= 64 and len(readers).bit_count() == 1:  # a training loop leaves dead ones
+            readers = [reader for reader in readers if reader() is not None]
+        readers.append(weakref.ref(node))
+        self._readers = readers
 
     @property
     def _type(self) -> TensorType:

@@ -44,7 +44,7 @@ def mark(
 ) -> None:
     node = outputs[0]._parent
     assert node is not None
-    node._weak_call = WeakCall(run, _mapped(_copied, arguments))
+    node._weak_call = WeakCall(run, mapped(_copied, arguments))
     for output in outputs:
         output._cell.is_weak = True
 
@@ -71,7 +71,7 @@ def retyped(tensor: Tensor, dtype: DType) -> Tensor:
             if node._operation.mutated or node._first_changed(x._cell for x in node._operands):
                 call.outputs[dtype] = [_cast(y, dtype, y) for y in node.outputs]  # it cannot repeat
             else:
-                arguments = _mapped(precise, call.arguments)
+                arguments = mapped(precise, call.arguments)
                 call.outputs[dtype] = call.run(arguments, node.name, dtype)
     result = _cast(tensor, dtype, precise(tensor))
     return reshaped(result, tensor._shape)
@@ -102,7 +102,7 @@ def _copied(given: Any) -> Any:
     return given.copy() if isinstance(given, np.ndarray) else given
 
 
-def _mapped(function: Callable[[Any], Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def mapped(function: Callable[[Any], Any], arguments: dict[str, Any]) -> dict[str, Any]:
     def one(given: Any) -> Any:
         return (
             type(given)(map(function, given)) if type(given) in (list, tuple) else function(given)

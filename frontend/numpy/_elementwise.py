@@ -476,6 +476,8 @@ def clip(
         ):
             bounds[role] = tighter(bounds[role], end) if type(bounds[role]) is int else bounds[role]
     bounds = {role: bound for role, bound in bounds.items() if bound is not None}
+    if not bounds:
+        return positive(a)
     a, *limits = (a, *bounds.values()) if by_sym_rules.get() else combinable((a, *bounds.values()))
     return apply("clip", a, **dict(zip(bounds, limits, strict=True)))
 
