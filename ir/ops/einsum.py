@@ -135,7 +135,7 @@ def _einsum_shapes(t: Typing) -> None:
         t.out.unify_shape(tuple(lengths[label] for label in output))
 
 
-@composition(_einsum_shapes, numbers)
+@composition(_einsum_shapes, numbers, takes_complex=True)
 def einsum(spec: Annotated[str, as_subscripts], *operands: Value) -> Value:
     """NumPy's `einsum`, as in `einsum("bij,bjk->bik", a, b)`.
 
@@ -178,7 +178,7 @@ def _tensor_dotted(a: Shape, b: Shape, axes: _AxisPairs) -> Shape:
     return (*(a[axis] for axis in rows), *(b[axis] for axis in columns))
 
 
-@composition(forwards(_tensor_dotted), numbers)
+@composition(forwards(_tensor_dotted), numbers, takes_complex=True)
 def tensordot(a: Value, b: Value, axes: Annotated[Any, _axis_pairs] = 2) -> Value:
     """NumPy's `tensordot`: sums products over the last `axes` axes of `a` and the first of `b`.
 

@@ -42,7 +42,7 @@ def scatter_key(target: Array, positions: Array, axis: int) -> tuple[Array, ...]
     return (*grids[:axis], positions, *grids[axis + 1 :])
 
 
-@Gather(forwards(_gathered), same_dtype, public=False).define
+@Gather(forwards(_gathered), same_dtype, public=False, takes_complex=True).define
 def gather(data: Array, positions: Array, axis: int) -> Any:
     """`out[..., j, ...] = data[..., positions[..., j, ...], ...]`."""
     return data[scatter_key(data, positions, axis)]
@@ -88,6 +88,7 @@ def _combined(ufunc: np.ufunc, base: Array, positions: Array, updates: Array, ax
             gather(g, positions, axis), updates
         ),
     ],
+    takes_complex=True,
 )
 def scatter_sum(base: Array, positions: Array, updates: Array, axis: int) -> Array:
     """`base`, with each update added in order at its position."""

@@ -18,7 +18,7 @@ from symgrad.ir.shape_rules import replaced
 Repeats = Literal["any", "equal", "none"]
 
 
-@scattering(None)
+@scattering(None, takes_complex=True)
 def scatter_set(
     base: Array,
     positions: Array,

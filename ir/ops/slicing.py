@@ -156,13 +156,13 @@ def _sliced_like(data: Shape, like: Shape, axis: Ints) -> Shape:
     return tuple(shape)
 
 
-@composition(forwards(_sliced_like), same_dtype)
+@composition(forwards(_sliced_like), same_dtype, takes_complex=True)
 def slice_like(data: Value, slice_like: Value, axis: Ints = (), *, result: TensorType) -> Value:
     """Cuts the listed axes, by default all that the two share, to the second input's lengths."""
     return slice_(data, [0] * data.ndim, [1] * data.ndim, result.shape)
 
 
-@composition(same_shape_with_axis, same_dtype)
+@composition(same_shape_with_axis, same_dtype, takes_complex=True)
 def flip(data: Value, axis: int = 0) -> Value:
     """Reverses one axis."""
     return slice_axis(data, axis, max(data.shape[axis] - 1, 0), data.shape[axis], -1)
@@ -222,7 +222,12 @@ def _rejoin(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[
 
 
 @composition(
-    _split_shapes, same_dtype, output_count=_split_count, gives_pieces=True, pullback=_rejoin
+    _split_shapes,
+    same_dtype,
+    output_count=_split_count,
+    gives_pieces=True,
+    pullback=_rejoin,
+    takes_complex=True,
 )
 def split(
     data: Value, indices_or_sections: Annotated[int | Ints, _sections], axis: int = 1
@@ -257,6 +262,7 @@ def _unstacked(data: Shape, axis: int, count: int) -> Shape:
     pullback=lambda node, heads, _: {
         0: stack(_piece_gradients(node, heads), axis=node.attrs["axis"])
     },
+    takes_complex=True,
 )
 def unstack(data: Value, axis: int = 0, *, result: TensorType, **_: int) -> list[Value]:
     """One output for each position along an axis, with that axis removed."""
@@ -280,7 +286,7 @@ def _padded(data: Shape, pad_width: _Widths, pad_value: float) -> Shape:
     return tuple(total([dim, *pair]) for dim, pair in zip(data, pad_width, strict=True))
 
 
-@composition(forwards(_padded), holding("pad_value", same_dtype))
+@composition(forwards(_padded), holding("pad_value", same_dtype), takes_complex=True)
 def pad(
     data: Value,
     pad_width: Annotated[_Widths, _widths],
