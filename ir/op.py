@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
 from symgrad.ir.dtype_rules import check_holds_complex
 from symgrad.ir.dtypes import Array, DType
@@ -16,7 +17,7 @@ from symgrad.ir.origin import Origin, identify
 from symgrad.ir.registry import OPERATORS, register
 from symgrad.ir.shape_rules import broadcasting
 from symgrad.ir.signature import Signature
-from symgrad.ir.sizes import Size
+from symgrad.ir.sizes import Size, is_symbolic
 from symgrad.ir.types import TensorType
 
 GradientRule: TypeAlias = Callable[..., Value | None]
@@ -35,6 +36,12 @@ Outputs and inputs go by position, and one that is left out has a gradient of ze
 
 Pushforward: TypeAlias = Callable[[Node, Mapping[int, Value], Sequence[int]], Mapping[int, Value]]
 """Maps a node, its input tangents and the wanted outputs to those outputs' tangents, likewise."""
+
+
+_OutputTypes: TypeAlias = tuple[Sequence[TensorType], bool]
+"""A node's types, and its `may_be_complex`."""
+_TYPINGS: dict[Hashable, _OutputTypes] = {}
+_MOST_TYPINGS = 1 << 12
 
 
 class Gradient(NamedTuple):
@@ -233,20 +240,40 @@ class Op:
             if self.signature.variadic and not inputs:
                 raise TypeMismatch("needs at least one input")
             attrs = self.complete(inputs, attrs)
-            outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
-            typing = Typing([Slot(x.type, x.literal) for x in inputs], roles, outputs, attrs)
-            for x, slot in zip(inputs, typing.inputs):  # noqa: B905  (a keyword doubles its time)
-                if x.node.may_be_complex and slot.dtype is None:
-                    slot.may_be_complex = True
-            for index in self.static_inputs(attrs) if self.static_inputs else ():
-                typing.inputs[index].constant_value = self.static_value(inputs[index])
-            self.shape(typing)
-            involved = self.infer_dtypes(typing)
+            types, may_be_complex = self._remembered_types(inputs, roles, attrs)
         except TypeMismatch as mismatch:
             raise self.error_for(mismatch, origin, roles, inputs) from None
-        may_be_complex = involved and any(slot.may_be_complex for slot in outputs)
-        types = [slot.type for slot in outputs]
         return Node(self, inputs, roles, attrs, name, origin, types, may_be_complex)
+
+    def _remembered_types(
+        self, inputs: Sequence[Value], roles: tuple[str, ...], attrs: Attrs
+    ) -> _OutputTypes:
+        """Layers repeat, so most nodes are typed just as an earlier one was."""
+        if self.static_inputs or not self.signature.has_plain_attributes:
+            return self._output_types(inputs, roles, attrs)
+        operands = [*map(_typing_key, inputs)]
+        key = self, roles, exact_key(attrs) if attrs else (), *operands
+        if (found := _TYPINGS.get(key)) is None:
+            found = self._output_types(inputs, roles, attrs)
+            # A rule that compares symbolic lengths must run again, to record its guards.
+            if all(x.type.is_complete for x in inputs) and not is_symbolic([operands, attrs]):
+                if len(_TYPINGS) >= _MOST_TYPINGS:
+                    _TYPINGS.clear()
+                _TYPINGS[key] = found
+        return found
+
+    def _output_types(
+        self, inputs: Sequence[Value], roles: tuple[str, ...], attrs: Attrs
+    ) -> _OutputTypes:
+        operands = [Slot(x.type, x.literal) for x in inputs]
+        outputs = [Slot(TensorType()) for _ in range(self.output_count(attrs))]
+        for x, slot in zip(inputs, operands, strict=True):
+            slot.may_be_complex |= x.node.may_be_complex and slot.dtype is None
+        for index in self.static_inputs(attrs) if self.static_inputs else ():
+            operands[index].constant_value = self.static_value(inputs[index])
+        self.shape(typing := Typing(operands, roles, outputs, attrs))
+        may_be_complex = self.infer_dtypes(typing) and any(y.may_be_complex for y in outputs)
+        return [slot.type for slot in outputs], may_be_complex
 
     def error_for(
         self,
@@ -275,6 +302,13 @@ class Op:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_operator, (self.name,)
+
+
+def _typing_key(value: Value) -> Hashable:
+    """All that a type rule sees of an operand. A weakly typed array is like no other."""
+    if (literal := value.literal) is None:
+        return value.type
+    return value.type, object() if literal.ndim else exact_key(literal)
 
 
 class Composition(Op):

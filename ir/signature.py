@@ -129,6 +129,12 @@ class Parameter:
         )
 
 
+def _is_plain(annotation: Any) -> bool:
+    if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+        return _is_plain(typing.get_args(annotation)[0])
+    return annotation is not Any and typing.get_origin(annotation) is not Annotated
+
+
 class Signature:
     def __init__(self, operator_name: str, function: Callable[..., Any]) -> None:
         listed = inspect.signature(function, eval_str=True).parameters
@@ -138,6 +144,10 @@ class Signature:
         self.parameters = {name: Parameter.read(param) for name, param in declared.items()}
         self.inputs = [param for param in self.parameters.values() if param.is_input]
         self.attributes = [param for param in self.parameters.values() if not param.is_input]
+        self.has_plain_attributes = all(
+            _is_plain(declared[param.name].annotation) for param in self.attributes
+        )
+        """Whether all are numbers, names, dtypes or shapes, and none a graph, array or key."""
         self.variadic = any(param.variadic for param in self.inputs)
         self._positional = [n for n, p in declared.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._defaults = {name: param.default for name, param in self.parameters.items()}

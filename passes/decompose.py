@@ -11,7 +11,7 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.deferred import Derivative
 from symgrad.ir.ops.lengths import resolved, with_lengths
 from symgrad.ir.ops.logic import equal, isinf, where
-from symgrad.ir.ops.sources import constant, dim_value, weakly_typed
+from symgrad.ir.ops.sources import constant, dim_value, in_dtype, weakly_typed
 from symgrad.ir.ops.strict import elemwise_sum
 from symgrad.ir.origin import inheriting
 from symgrad.ir.primitives import Elementwise, FusedRoutine, Primitive, Reduction, View
@@ -98,7 +98,7 @@ class _Decomposition:
                 return self._converted(_fitting(value.node.inputs[0], dtype), dtype)
         if value.literal is not None:
             with inheriting(value.node.name, value.node.origin):
-                return self._expanded(constant(value.literal, dtype).node)[0]
+                return self._expanded(in_dtype(value.node, dtype))[0]
         return value if value.dtype is dtype else self._expanded(cast(value, dtype).node)[0]
 
 

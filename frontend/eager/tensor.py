@@ -19,7 +19,7 @@ from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
-from symgrad.ir.types import Ints, as_shape, is_static
+from symgrad.ir.types import as_shape, is_static
 from symgrad.runtime import dlpack, recycling
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol

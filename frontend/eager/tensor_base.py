@@ -26,7 +26,17 @@ if TYPE_CHECKING:
 class TensorBase(StandIn):
     """The fields of a `Tensor`. Every instance is one, so this serves for `isinstance` tests."""
 
-    __slots__ = ("__weakref__", "_cell", "_flag", "_follows_numpy", "_index", "_lease", "_parent", "_readers", "_shape")
+    __slots__ = (
+        "__weakref__",
+        "_cell",
+        "_flag",
+        "_follows_numpy",
+        "_index",
+        "_lease",
+        "_parent",
+        "_readers",
+        "_shape",
+    )
     __hash__ = object.__hash__
 
     _public_class: ClassVar[type[Tensor]]

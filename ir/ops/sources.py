@@ -15,7 +15,7 @@ from symgrad.ir.primitives import Source
 from symgrad.ir.rounding import safe_to_round
 from symgrad.ir.shape_rules import forwards, same_shape, shape_attribute
 from symgrad.ir.sizes import Size
-from symgrad.ir.types import Ints, Shape
+from symgrad.ir.types import Ints, Shape, TensorType
 
 Initializer = Array | float | Callable[[Ints], Any]
 
@@ -116,6 +116,13 @@ def _constant_shape(array: Array, **_: Any) -> Shape:
 def constant(array: Annotated[Any, _number_or_array], dtype: DType | None = None, **_: Any) -> Any:
     """A fixed array. With no `dtype`, floats take that of the float symbol they meet."""
     return array
+
+
+def in_dtype(literal: Node, dtype: DType) -> Node:
+    """A weakly typed constant, as an ordinary one of this dtype."""
+    array = converted(literal.attrs["array"], dtype)
+    attrs = {"array": array, "dtype": dtype, "weak": False}
+    return literal.clone(types=[TensorType(array.shape, dtype)], attrs=attrs)
 
 
 @Source(forwards(lambda length, dtype: (length,)), dtype_attribute, public=False).define

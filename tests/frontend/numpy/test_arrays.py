@@ -256,4 +256,6 @@ for call, value, slope in (
 @pytest.mark.exhaustive
 def test_scipys_functions_give_gradients():
     """In a process of its own, since SciPy reads its switch when it is imported."""
-    subprocess.run([sys.executable, "-c", SCIPY], env=os.environ | {"SCIPY_ARRAY_API": "1"}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", SCIPY], env=os.environ | {"SCIPY_ARRAY_API": "1"}, check=True
+    )
