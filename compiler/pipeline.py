@@ -20,6 +20,7 @@ from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.printer import bufferized_text, fused_text
 from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.views import place, slice_
@@ -99,6 +100,10 @@ def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
     return bufferize(step, prepacks=backend.prepacks and step.memory_limit is None)
 
 
+def _has_collectives(step: Step) -> bool:
+    return any(isinstance(op, Collective) for op in step.operators)
+
+
 def _has_partial_writes(step: Step) -> bool:
     return any(op is place or isinstance(op, Scatter) for op in step.operators)
 
@@ -125,7 +130,7 @@ def _may_store_more(step: Step) -> bool:
 
 GRAPH_PASSES: Sequence[Pass[Step, Step]] = (
     Pass("decomposed", _on_graph(decompose)),
-    Pass("ordered", _on_graph(order_collectives)),
+    Pass("ordered", _on_graph(order_collectives), _has_collectives),
     Pass("split", lambda step, backend: split_complex(step), has_complex),
     Pass("sparsified", _on_graph(at_every_depth(sparsify)), _has_partial_writes),
     Pass("simplified", _simplify),

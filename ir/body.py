@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -157,15 +157,15 @@ class _Outer:
 def bodies_in(attribute: Any) -> Iterator[Body]:
     if isinstance(attribute, Body):
         yield attribute
-    elif isinstance(attribute, tuple | Mapping):
-        for item in attribute.values() if isinstance(attribute, Mapping) else attribute:
+    elif isinstance(attribute, tuple | dict):
+        for item in attribute.values() if isinstance(attribute, dict) else attribute:
             yield from bodies_in(item)
 
 
 def nested_nodes(node: Node) -> Iterator[Node]:
     """A node, and all the nodes inside it."""
     yield node
-    for body in bodies_in(node.attrs):
+    for body in () if node.op.signature.has_plain_attributes else bodies_in(node.attrs):
         for inner in toposort(body.results):
             yield from nested_nodes(inner)
 

@@ -236,9 +236,15 @@ def _operands(node: Node, window: _Window) -> Sequence[tuple[Value, _Window | No
     return [(x, window if x.shape == node.out.shape else None) for x in node.inputs]
 
 
+def _is_part_of_a_stencil(node: Node) -> bool:
+    if _is_shift(node):
+        return _fills(node.out.shape, node.inputs[0].shape)
+    return isinstance(node.op, Assembly) and _main_piece(node) is not None
+
+
 def inline_shifts(results: Sequence[Value]) -> list[Value]:
     nodes = toposort(results)
-    if not any(_is_shift(node) or isinstance(node.op, Assembly) for node in nodes):
+    if not any(map(_is_part_of_a_stencil, nodes)):
         return list(results)
     choice = _Choice(nodes, results)
     whole: dict[Value, Value] = {}

@@ -195,7 +195,7 @@ def _loops(statement: Statement, tiled: TiledAxes) -> Cost:
         weight *= _LANES
     if down_columns and reduced[-1] < tiled.start + (tiled == UNTILED) * len(shape):
         weight *= 4 if math.prod(shape) * itemsize > _L2_BYTES else 1  # long strides miss the cache
-    work = math.prod(shape) * weight
+    work = statement.iterations * weight
     if tiled == UNTILED:
         return Cost(work)
     outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])

@@ -90,6 +90,8 @@ def _nodes_between(
 
     `None` if one must do both.
     """
+    if second.position - first.position == 1:
+        return [], []
     found: list[list[Cluster[State]]] = []
     for start, goal, links in (second, first, _before), (first, second, _after):
         reached: dict[Cluster[State], None] = {}

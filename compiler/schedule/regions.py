@@ -158,8 +158,9 @@ def _part(members: list[Statement], tiling: Tiling | None, model: CostModel) -> 
 
 def _parallelism(extent: int) -> int:
     """How many tiles to count on. A short symbolic axis may be 2 or 3, and share out badly."""
-    is_short = is_symbolic(extent) and most(extent) < _SHORT_AXIS
-    return min(typical(extent), 4) if is_short else typical(extent)
+    if not is_symbolic(extent):
+        return extent
+    return min(typical(extent), 4) if most(extent) < _SHORT_AXIS else typical(extent)
 
 
 def _best_first(options: list[Tiling]) -> list[Tiling]:
