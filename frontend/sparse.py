@@ -42,9 +42,8 @@ def matmul(
     shape = matrix.shape[::-1] if is_reflected else matrix.shape
     # `A.T` is a CSC view of a CSR matrix's arrays, and so shares its snapshot.
     is_flipped = matrix.format == "csc"
-    stored = (
-        matrix.T if is_flipped else matrix.tocsr() if matrix.format in ("lil", "dok") else matrix
-    )
+    stored = matrix.T if is_flipped else matrix
+    stored = stored.tocsr() if stored.format in ("lil", "dok") else stored
     order = -1 if is_flipped != (is_reflected and matrix.ndim == 2) else 1
     if not calls.is_eager([dense]):
         *coordinates, values = _remembered(_constants, stored)
@@ -108,11 +107,8 @@ def _remembered(make: Callable[..., _Form], matrix: Any, *arguments: Hashable) -
     """
     found = (getattr(matrix, name, None) for name in ("data", "indices", "indptr", "offsets"))
     arrays = [x for x in found if x is not None]
-    arrays += (
-        getattr(matrix, "coords", None) or (matrix.row, matrix.col)
-        if matrix.format == "coo"
-        else ()
-    )
+    if matrix.format == "coo":
+        arrays += [matrix.row, matrix.col] if matrix.ndim == 2 else [matrix.col]
     owner = matrix.data.base if isinstance(matrix.data.base, np.ndarray) else matrix.data
     if (snapshots := _SNAPSHOTS.get(id(owner))) is None:
         snapshots = _SNAPSHOTS[id(owner)] = {}

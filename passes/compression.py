@@ -71,9 +71,8 @@ def _as_product(scatter: Node) -> _Product | None:
 
     def listed(value: Value) -> Value | None:
         value = value.node.inputs[0] if value.node.op is broadcast else value
-        return (
-            value if surely_equal((1,) * (terms.ndim - value.ndim) + value.shape, along) else None
-        )
+        aligned = (1,) * (terms.ndim - value.ndim) + value.shape
+        return value if surely_equal(aligned, along) else None
 
     op, operands = terms.node.op, terms.node.inputs
     splits: list[tuple[Value, ...]] = [operands] if op in (multiply, chain) else [(terms,)]
@@ -82,9 +81,8 @@ def _as_product(scatter: Node) -> _Product | None:
             continue
         dense, columns = picked.node.inputs
         lists: list[Any] = [*map(listed, (rows, columns, *factors))]
-        if None not in lists and surely_equal(
-            replaced(dense.shape, axis), replaced(base.shape, axis)
-        ):
+        is_whole = surely_equal(replaced(dense.shape, axis), replaced(base.shape, axis))
+        if is_whole and None not in lists:
             values = lists[2] if factors else None
             return _Product(dense, *lists[:2], values, "chain" if op is chain else "multiply")
     return None

@@ -11,13 +11,27 @@ Example:
 # ruff: noqa: F403
 
 from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
+from symgrad.numpy._calculus import *
+from symgrad.numpy._choosing import *
 from symgrad.numpy._creation import *
 from symgrad.numpy._dtypes import *
 from symgrad.numpy._dtypes import __array_namespace_info__ as __array_namespace_info__
 from symgrad.numpy._elementwise import *
+from symgrad.numpy._functional import *
+from symgrad.numpy._grids import *
+from symgrad.numpy._histograms import *
+from symgrad.numpy._joining import *
 from symgrad.numpy._manipulation import *
+from symgrad.numpy._mathematics import *
+from symgrad.numpy._matrices import *
+from symgrad.numpy._nans import *
+from symgrad.numpy._padding import *
+from symgrad.numpy._polynomials import *
 from symgrad.numpy._products import *
 from symgrad.numpy._reductions import *
 from symgrad.numpy._searching import *
+from symgrad.numpy._sets import *
+from symgrad.numpy._signals import *
+from symgrad.numpy._statistics import *
 
 __array_api_version__ = _API_VERSIONS[-1]

@@ -27,7 +27,7 @@ from symgrad.numpy._manipulation import moveaxis
 __all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
 
 
-def _contracted(op: str, x1: ArrayLike, x2: ArrayLike, **attrs: Any) -> Array:
+def contracted(op: str, x1: ArrayLike, x2: ArrayLike, **attrs: Any) -> Array:
     if all(isinstance(x, Expression) and dtype_of(x) is DType.bool for x in (x1, x2)):
         return apply(op, cast(x1, DType.int64), cast(x2, DType.int64), **attrs) != 0
     return combine(op, x1, x2, **attrs)
@@ -44,7 +44,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return marked(sparse.matmul(x1, _beside(x1, x2)))
     if is_sparse(x2):
         return marked(sparse.matmul(_beside(x2, x1), x2))
-    return _contracted("matmul", x1, x2)
+    return contracted("matmul", x1, x2)
 
 
 def _beside(matrix: Any, dense: ArrayLike) -> Array:
@@ -57,13 +57,13 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
 
     `axes` may also be a pair, which lists the axes of each.
     """
-    return _contracted("tensordot", a, b, axes=axes)
+    return contracted("tensordot", a, b, axes=axes)
 
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The inner products of `x1`, conjugated, and `x2` along `axis`. The other axes broadcast."""
     x1, x2 = (moveaxis(x, axis, -1) if axis != -1 else x for x in promoted(x1, x2))
-    return _contracted("matmul", conj(x1)[..., None, :], x2[..., None])[..., 0, 0]
+    return contracted("matmul", conj(x1)[..., None, :], x2[..., None])[..., 0, 0]
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:

@@ -50,7 +50,7 @@ def _floats(t: Typing) -> None:
     promote([t["data"]], t.out, Domain.FLOATS)
 
 
-def _segment_reduction(dtype: Rule) -> Callable[[_Reduce], Op]:
+def _segment_reduction(dtype: Rule, takes_complex: bool = False) -> Callable[[_Reduce], Op]:
     def dtypes(t: Typing) -> None:
         if (ids := t["segment_ids"].dtype) is not None:
             Domain.INTEGERS.check(ids)
@@ -70,7 +70,7 @@ def _segment_reduction(dtype: Rule) -> Callable[[_Reduce], Op]:
             return slice_axis(reduce(rows, positions, num_segments + 1), 0, 0, num_segments)
 
         expand.__name__, expand.__doc__ = reduce.__name__, reduce.__doc__
-        return composition(forwards(_segmented), dtypes)(expand)
+        return composition(forwards(_segmented), dtypes, takes_complex=takes_complex)(expand)
 
     return define
 
@@ -108,7 +108,7 @@ def _reversed_order(data: Value) -> Value:
     return -data if data.dtype.is_float else ~data
 
 
-@_segment_reduction(_numbers)
+@_segment_reduction(_numbers, takes_complex=True)
 def segment_sum(rows: Value, positions: Value, count: int) -> Value:
     """For each id below `num_segments`, the sum of the rows of `data` that have it, in order.
 
@@ -123,7 +123,7 @@ def segment_prod(rows: Value, positions: Value, count: int) -> Value:
     return scatter_product(_start(rows, count, 1), positions, rows, 0)
 
 
-@_segment_reduction(_floats)
+@_segment_reduction(_floats, takes_complex=True)
 def segment_mean(rows: Value, positions: Value, count: int) -> Value:
     """As `segment_sum`, for means. An empty segment gives 0."""
     return _average(rows, positions, count, full(positions.shape, 1, DType.int64))

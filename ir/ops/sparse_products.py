@@ -60,6 +60,7 @@ def _sparse_shapes(t: Typing) -> None:
 @composition(
     _sparse_shapes,
     lambda t: promote([t["dense"], t["values"]], t.out, Domain.NUMBERS),
+    takes_complex=True,
     public=False,
 )
 def sparse_matmul(
