@@ -1,5 +1,6 @@
 """Optimisers and learning-rate schedules, for compiled steps and for tensors."""
 
+from symgrad.optim.groups import ParamGroup
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
 from symgrad.optim.schedules import (
@@ -21,6 +22,7 @@ __all__ = [
     "ExponentialDecay",
     "LinearDecay",
     "Optimizer",
+    "ParamGroup",
     "Piecewise",
     "RMSprop",
     "Schedule",

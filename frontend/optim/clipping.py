@@ -7,8 +7,9 @@ from symgrad.ir.ops.conversion import cast_like
 from symgrad.symbol import Symbol, apply
 
 
-def clip_by_value(gradients: list[Symbol], limit: float) -> list[Symbol]:
-    return [sym.clip(gradient, -limit, limit) for gradient in gradients]
+def clip_by_value(gradients: list[Symbol], limits: list[float | None]) -> list[Symbol]:
+    pairs = zip(gradients, limits, strict=True)
+    return [g if limit is None else sym.clip(g, -limit, limit) for g, limit in pairs]
 
 
 def clip_by_norm(gradients: list[Symbol], limit: float) -> list[Symbol]:

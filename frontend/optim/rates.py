@@ -7,21 +7,21 @@ from typing import Any, TypeAlias
 from symgrad._checks import check_number
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
-from symgrad.ir.ops.conversion import cast
 from symgrad.ir.origin import fresh_name
 from symgrad.optim.schedules import RateFunction
-from symgrad.optim.state import Held, Kind, Updates, bound_variable, zeros
-from symgrad.params import Parameter, StateSlot
-from symgrad.symbol import Symbol, apply
+from symgrad.optim.state import bound_variable, zeros
+from symgrad.params import Parameter
+from symgrad.symbol import Symbol
 
 Rate: TypeAlias = float | Symbol | RateFunction
-
-RATE = "lr"
-_COUNT = "schedule_steps"
 
 
 class RateSource:
     """A rate that the graph computes, or that each call passes."""
+
+    is_scheduled = False
+    setting: Parameter | None = None
+    """Where a rate that can be set is kept."""
 
     def __init__(self, lr: Any) -> None:
         self._lr = lr
@@ -30,69 +30,51 @@ class RateSource:
     def lr(self) -> Any:
         return self._lr
 
-    def state(self, changed_only: bool = False) -> dict[str, Parameter]:
-        """What a loop on tensors must keep, to go on at the same rate."""
-        return {}
+    @property
+    def has_changed(self) -> bool:
+        return False
 
-    def for_tensors(self) -> tuple[Any, Updates]:
-        """The rate of a step, and what that step must update for the rate of the next."""
-        return self._lr, {}
-
-    def for_variables(self, first_weight: str, held: Held | None) -> tuple[Any, Updates]:
-        """The same for a compiled step. `held` is given if some weight is not bound."""
-        return self.for_tensors()
+    def at(self, taken: Symbol | None) -> Any:
+        """The rate after `taken` steps, which are counted only for a schedule."""
+        return self._lr
 
     def set(self, lr: Any) -> None:
         raise InputError("lr can be set only on an optimiser that was given a number for it")
 
 
 class _Adjustable(RateSource):
+    setting: Parameter
+
     def __init__(self, lr: float) -> None:
-        self._setting = Parameter.over(f"{fresh_name('optimizer')}.lr", zeros((), DType.float64))
-        self._setting.is_setting = True
-        super().__init__(bound_variable(self._setting.name, self._setting))
+        self.setting = Parameter.over(f"{fresh_name('optimizer')}.lr", zeros((), DType.float64))
+        self.setting.is_setting = True
+        super().__init__(bound_variable(self.setting.name, self.setting))
         self.set(lr)
         self._first = self.lr
 
     @property
     def lr(self) -> float:
-        return float(self._setting.materialise(()).host())
+        return float(self.setting.materialise(()).host())
 
-    def state(self, changed_only: bool = False) -> dict[str, Parameter]:
-        return {} if changed_only and self.lr == self._first else {RATE: self._setting}
+    @property
+    def has_changed(self) -> bool:
+        return self.lr != self._first
 
     def set(self, lr: Any) -> None:
         check_number("lr", lr)
-        self._setting.materialise(()).host(writing=True)[()] = lr
+        self.setting.materialise(()).host(writing=True)[()] = lr
+        if self.setting.observer is not None:
+            self.setting.observer._was_written()
 
 
 class _Scheduled(RateSource):
-    def __init__(self, lr: RateFunction) -> None:
-        super().__init__(lr)
-        self._count = Kind.COUNT.parameter(_COUNT)
-        self._bound_count: Symbol | None = None
+    is_scheduled = True
 
-    def state(self, changed_only: bool = False) -> dict[str, Parameter]:
-        return {_COUNT: self._count}
-
-    def for_tensors(self) -> tuple[Any, Updates]:
-        return self._counted_by(bound_variable(_COUNT, self._count))
-
-    def for_variables(self, first_weight: str, held: Held | None) -> tuple[Any, Updates]:
-        name = f"{first_weight}.{_COUNT}"  # two optimisers in one step have different weights
-        if held is not None:
-            return self._counted_by(
-                Kind.COUNT.variable(name, StateSlot(held, first_weight, _COUNT))
-            )
-        if self._bound_count is None:
-            self._bound_count = bound_variable(name, self._count)
-        return self._counted_by(self._bound_count)
-
-    def _counted_by(self, count: Symbol) -> tuple[Any, Updates]:
-        rate = self._lr(apply(cast, (count, DType.float64), {}))
+    def at(self, taken: Symbol | None) -> Any:
+        rate = self._lr(taken)
         if not isinstance(rate, Symbol):
             check_number("what the schedule gives", rate)
-        return rate, {count: count + 1}
+        return rate
 
 
 def rate_source(lr: Any) -> RateSource:

@@ -15,7 +15,25 @@ from symgrad.symbol import Symbol, apply
 
 @dataclass(eq=False)
 class SGD(Optimizer):
-    """Gradient descent, with classical or Nesterov's momentum."""
+    """Gradient descent, with classical or Nesterov's momentum.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        momentum: The decay of the velocity, which sums the gradients. With 0 there is none.
+        nesterov: Whether the step looks ahead along the velocity.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Adds this many times each weight to its gradient.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
+
+    Example:
+        >>> w = sg.Tensor([1.0], need_grad=True)
+        >>> sg.optim.SGD(0.1, params=[w]).step({w: [2.0]})
+        >>> round(float(w), 3)
+        0.8
+    """
 
     lr: Rate = 0.01
     momentum: float = 0.0
@@ -40,7 +58,26 @@ class SGD(Optimizer):
 
 @dataclass(eq=False)
 class Adam(Optimizer):
-    """Adam, with `eps` added to the root of the bias-corrected second moment."""
+    """Adam, with `eps` added to the root of the bias-corrected second moment.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        beta1: The decay of the moving mean of the gradients.
+        beta2: The decay of the moving mean of their squares.
+        eps: Keeps the divisor above zero.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Adds this many times each weight to its gradient.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
+
+    Example:
+        >>> w = sg.Tensor([1.0], need_grad=True)
+        >>> sg.optim.Adam(0.1, params=[w]).step({w: [2.0]})
+        >>> round(float(w), 3)
+        0.9
+    """
 
     lr: Rate = 1e-3
     beta1: float = 0.9
@@ -69,7 +106,26 @@ class Adam(Optimizer):
 
 @dataclass(eq=False)
 class AdamW(Adam):
-    """Adam, whose `weight_decay` shrinks the weights directly instead of entering the moments."""
+    """Adam, whose `weight_decay` shrinks the weights directly instead of entering the moments.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        beta1: The decay of the moving mean of the gradients.
+        beta2: The decay of the moving mean of their squares.
+        eps: Keeps the divisor above zero.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Each step also takes `lr` times this share from each weight.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
+
+    Example:
+        >>> w = sg.Tensor([1.0], need_grad=True)
+        >>> sg.optim.AdamW(0.1, params=[w], weight_decay=0.5).step({w: [2.0]})
+        >>> round(float(w), 3)
+        0.85
+    """
 
     weight_decay: float = field(default=0.01, kw_only=True)
 
@@ -87,6 +143,18 @@ class SparseAdam(Adam):
 
     `eps` is added to the root of the second moment before the bias correction. If a weight is not
     read by lookups alone, the rows that move are those whose gradient is not all zeros.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        beta1: The decay of the moving mean of the gradients.
+        beta2: The decay of the moving mean of their squares.
+        eps: Keeps the divisor above zero.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Adds this many times each weight to its gradient.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
     """
 
     def _step(self, mean: Symbol, square: Symbol, count: Symbol, rate: Symbol) -> Symbol:
@@ -99,7 +167,26 @@ class SparseAdam(Adam):
 
 @dataclass(eq=False)
 class RMSprop(Optimizer):
-    """Divides the gradient by the root of a moving mean of its squares, which decays by `alpha`."""
+    """Divides the gradient by the root of a moving mean of its squares, which decays by `alpha`.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        alpha: The decay of that mean.
+        eps: Is added to the root, to keep it above zero.
+        momentum: The decay of the velocity, which sums the quotients. With 0 there is none.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Adds this many times each weight to its gradient.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
+
+    Example:
+        >>> w = sg.Tensor([1.0], need_grad=True)
+        >>> sg.optim.RMSprop(0.01, params=[w]).step({w: [2.0]})
+        >>> round(float(w), 3)
+        0.9
+    """
 
     lr: Rate = 0.01
     alpha: float = 0.99
@@ -128,7 +215,24 @@ class RMSprop(Optimizer):
 
 @dataclass(eq=False)
 class Adagrad(Optimizer):
-    """Divides the gradient by the root of the sum of all its squares so far."""
+    """Divides the gradient by the root of the sum of all its squares so far.
+
+    Args:
+        lr: The learning rate: a number, a schedule, or for `updates` a scalar symbol.
+        eps: Is added to the root, to keep it above zero.
+        params: What to train: a model, weights, or parameter groups, as for `Optimizer`.
+        weight_decay: Adds this many times each weight to its gradient.
+        clip_value: Limits each element of a gradient to this magnitude.
+        clip_norm: Limits the joint norm of all gradients.
+        transform: A function from the list of gradients to another.
+        accumulate: How many micro-batches make one step.
+
+    Example:
+        >>> w = sg.Tensor([1.0], need_grad=True)
+        >>> sg.optim.Adagrad(0.1, params=[w]).step({w: [2.0]})
+        >>> round(float(w), 3)
+        0.9
+    """
 
     lr: Rate = 0.01
     eps: float = 1e-10

@@ -22,10 +22,11 @@ class Schedule(abc.ABC):
     """A function from the number of steps taken so far, a float64 symbol, to the next rate."""
 
     @abc.abstractmethod
-    def __call__(self, taken: Symbol, /) -> Symbol: ...
+    def __call__(self, taken: Symbol, /) -> Symbol:
+        """Returns the rate after `taken` steps, as a symbol."""
 
     def at(self, taken: Any) -> Any:
-        """The rate after so many steps, or an array of rates for an array of counts."""
+        """Returns the rate after `taken` steps, or an array of rates for an array of counts."""
         count = sym.Variable("taken", np.shape(taken), "float64")
         return compile(self(count), [count], target="numpy")(taken)[()]
 
@@ -43,14 +44,24 @@ class _Geometric(Schedule):
 
 
 class StepDecay(_Geometric):
-    """`lr`, multiplied by `factor` at the end of each run of `every` steps."""
+    """`lr`, multiplied by `factor` at the end of each run of `every` steps.
+
+    Example:
+        >>> sg.optim.StepDecay(1.0, every=10, factor=0.5).at([0, 9, 10, 20]).round(3).tolist()
+        [1.0, 1.0, 0.5, 0.25]
+    """
 
     def __call__(self, taken: Symbol, /) -> Symbol:
         return self.lr * self.factor ** (taken // self.every)
 
 
 class ExponentialDecay(_Geometric):
-    """`lr`, falling smoothly by `factor` in each `every` steps."""
+    """`lr`, falling smoothly by `factor` in each `every` steps.
+
+    Example:
+        >>> sg.optim.ExponentialDecay(1.0, every=10, factor=0.25).at([0, 5, 10]).round(3).tolist()
+        [1.0, 0.5, 0.25]
+    """
 
     def __call__(self, taken: Symbol, /) -> Symbol:
         return self.lr * self.factor ** (taken / self.every)
@@ -77,14 +88,24 @@ class _Descent(Schedule):
 
 
 class LinearDecay(_Descent):
-    """From `lr` to `final` along a straight line of `steps` steps, and `final` from then on."""
+    """From `lr` to `final` along a straight line of `steps` steps, and `final` from then on.
+
+    Example:
+        >>> sg.optim.LinearDecay(1.0, steps=4).at([0, 1, 4, 9]).round(3).tolist()
+        [1.0, 0.75, 0.0, 0.0]
+    """
 
     def _height(self, progress: Symbol) -> Symbol:
         return 1 - progress
 
 
 class CosineDecay(_Descent):
-    """From `lr` to `final` along half a cosine of `steps` steps, and `final` from then on."""
+    """From `lr` to `final` along half a cosine of `steps` steps, and `final` from then on.
+
+    Example:
+        >>> sg.optim.CosineDecay(1.0, steps=6).at([0, 2, 3, 6]).round(3).tolist()
+        [1.0, 0.75, 0.5, 0.0]
+    """
 
     def _height(self, progress: Symbol) -> Symbol:
         cosine: Symbol = sym.cos(math.pi * progress)
@@ -93,7 +114,12 @@ class CosineDecay(_Descent):
 
 @dataclass(frozen=True)
 class Piecewise(Schedule):
-    """`lr` at first. `changes` maps a number of steps taken to the rate from then on."""
+    """`lr` at first. `changes` maps a number of steps taken to the rate from then on.
+
+    Example:
+        >>> sg.optim.Piecewise(1.0, {5: 0.1}).at([4, 5]).round(3).tolist()
+        [1.0, 0.1]
+    """
 
     lr: float
     changes: Mapping[int, float]
@@ -115,7 +141,12 @@ class Piecewise(Schedule):
 
 @dataclass(frozen=True)
 class Warmup(Schedule):
-    """Rises to `lr` in `steps` equal steps. If `lr` is a schedule, it starts only after them."""
+    """Rises to `lr` in `steps` equal steps. If `lr` is a schedule, it starts only after them.
+
+    Example:
+        >>> sg.optim.Warmup(1.0, steps=4).at([0, 1, 3, 9]).round(3).tolist()
+        [0.25, 0.5, 1.0, 1.0]
+    """
 
     lr: float | RateFunction
     steps: int

@@ -14,7 +14,7 @@ from symgrad.ir.state import state_changes, trained_state
 from symgrad.nn.module import Module
 from symgrad.params import bound_parameter
 from symgrad.passes.inference import infer
-from symgrad.symbol import Symbol, outputs_of, values_of, variable_of
+from symgrad.symbol import Symbol, is_group, outputs_of, values_of, variable_of
 
 
 def listed(params: Any, frozen_too: bool = False) -> list[Any]:
@@ -69,6 +69,12 @@ def trained_variables(loss: Symbol, params: Any) -> list[Symbol]:
     return list(dict.fromkeys(chosen))
 
 
+def trained_variable(weight: Symbol | Tensor) -> Symbol | None:
+    """The variable to train for a weight that was given a gradient, or `None` if it is frozen."""
+    node = variable_of(weight, "what is optimised")
+    return Symbol([node.out]) if bound_parameter(node) is None or _is_trainable(node) else None
+
+
 def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
     tensors = listed(params, frozen_too)
     for tensor in tensors:
@@ -78,20 +84,27 @@ def tensors_in(params: Any, frozen_too: bool = False) -> list[Tensor]:
 
 
 def named(params: Any) -> dict[str, Tensor]:
-    """Every tensor, frozen ones too, by its place in `params`, which any other run will repeat."""
+    """`placed`, where there must be only tensors."""
+    found = placed(params)
+    tensors_in(list(found.values()))
+    return found
+
+
+def placed(params: Any) -> dict[str, Any]:
+    """Every weight, frozen ones too, by its place in `params`, which any other run will repeat."""
     if isinstance(params, Module):
         return dict(params._weights(trainable_only=False))
-    if isinstance(params, Tensor):
-        return {"0": params}
+    if isinstance(params, Tensor | Symbol):
+        return {str(at): weight for at, weight in enumerate(listed(params))}
     if hasattr(params, "parameters"):
         params = params.parameters()
-    elif callable(params) and not isinstance(params, Symbol):
+    elif callable(params):
         params = params()
-    tensors_in(params)
-    found: dict[str, Tensor] = {}
+    listed(params)
+    found = {}
     for key, held in params.items() if isinstance(params, Mapping) else enumerate(params):
-        if isinstance(held, Tensor):
+        if isinstance(held, Tensor) or (isinstance(held, Symbol) and not is_group(held)):
             found[str(key)] = held
         else:
-            found |= {f"{key}/{name}": tensor for name, tensor in named(held).items()}
+            found |= {f"{key}/{name}": weight for name, weight in placed(held).items()}
     return found

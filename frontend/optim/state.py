@@ -50,6 +50,26 @@ class Kind(enum.Enum):
         return state
 
 
+class Counter:
+    """A count that belongs to an optimiser as a whole, such as that of its steps."""
+
+    def __init__(self, role: str) -> None:
+        self.role, self.parameter = role, Kind.COUNT.parameter(role)
+        self._bound: Symbol | None = None
+
+    def for_tensors(self) -> Symbol:
+        return bound_variable(self.role, self.parameter)
+
+    def for_variables(self, first_weight: str, held: Held | None) -> Symbol:
+        """Its variable in a compiled step. `held` is given if some weight is not bound."""
+        name = f"{first_weight}.{self.role}"  # two optimisers in one step have different weights
+        if held is not None:
+            return Kind.COUNT.variable(name, StateSlot(held, first_weight, self.role))
+        if self._bound is None:
+            self._bound = bound_variable(name, self.parameter)
+        return self._bound
+
+
 def zeros(shape: Ints, dtype: DType) -> Storage:
     array = aligned_empty(shape, dtype)
     array[...] = 0

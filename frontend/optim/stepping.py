@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -28,6 +28,8 @@ class _Compiled(NamedTuple):
     run: StepRunner
     storage: list[Storage]
     guard: Guard
+    weights: list[Parameter]
+    """Those that it may move, which in an accumulation need not all have a gradient."""
 
 
 class TensorSteps:
@@ -42,9 +44,11 @@ class TensorSteps:
         weights: Sequence[Parameter],
         gradients: Sequence[Storage | Rows],
         rule: Rule,
+        layout: Hashable = None,
     ) -> None:
+        """`layout` stands for all else that decides which updates `rule` gives."""
         listed = [g.values.shape if isinstance(g, Rows) else None for g in gradients]
-        key = target, *listed, *((weight, weight.weight_decay) for weight in weights)
+        key = target, layout, *listed, *((weight, weight.weight_decay) for weight in weights)
         if (compiled := self._compiled.get(key)) is None:
             compiled = self._compiled[key] = _compile(target, weights, listed, rule)
             if len(self._compiled) > _MAX_STEPS:
@@ -52,7 +56,7 @@ class TensorSteps:
         arguments = [part for g in gradients for part in (g if isinstance(g, Rows) else [g])]
         with holding([compiled.guard]):
             compiled.run(arguments, compiled.storage)
-        for weight in weights:
+        for weight in compiled.weights:
             weight.has_changed = True
 
 
@@ -82,4 +86,6 @@ def _compile(
     step = definition.declared_step()
     stored = [definition.parameters[x.node.name].materialise(x.shape) for x in step.parameters]
     guard = common_guard(definition.parameters.values())
-    return _Compiled(step_runner(step, target), stored, guard)
+    updated = map(definition.parameters.__getitem__, definition.updates)
+    moved = [parameter for parameter in updated if not parameter.is_optimizer_state]
+    return _Compiled(step_runner(step, target), stored, guard, moved)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +22,25 @@ from symgrad.saving.symbols import shapeless
 from symgrad.symbol import Symbol, variable_of
 
 
-def write_function(function: Function) -> tuple[Document, dict[str, Array]]:
+def function_in(model: object) -> Function | None:
+    """The compiled function that `model` stands for in a file, if it stands for one."""
+    return model if isinstance(model, Function) else None
+
+
+def snapshot(parameters: Collection[Parameter]) -> dict[Storage, Array]:
+    """One copy of each value. All are from between the same calls."""
+    with locked(parameters):
+        return {x: x.host().copy() for x in dict.fromkeys(p.storage for p in parameters) if x}
+
+
+def write_function(
+    function: Function, copies: Mapping[Storage, Array] | None = None
+) -> tuple[Document, dict[str, Array]]:
+    """`copies` is a snapshot with the function's parameters, if one has been taken."""
     definition = definition_of(function)
     variables, parameters = definition.variables, definition.parameters
-    with locked(parameters.values()):  # so that all values are from between the same calls
-        values = {n: p.storage.host().copy() for n, p in parameters.items() if p.storage}
+    copies = snapshot(parameters.values()) if copies is None else copies
+    values = {n: copies[x] for n, p in parameters.items() if (x := p.storage) and x in copies}
     changes = {variables[n]: _init(variables[n], p, n in values) for n, p in parameters.items()}
     updates = definition.stated_updates
     inputs = [node.out for node in variables.values()]

@@ -1,44 +1,73 @@
-"""Loads a saved function's parameter values into an existing function."""
+"""Loads saved values into the parameters of existing functions, models and optimisers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from symgrad._functions.arguments import check_shape
 from symgrad._functions.definition import Definition
 from symgrad._parameters.birthmarks import SavedNames
 from symgrad._parameters.typing import settings_among
 from symgrad.function import Function, definition_of
+from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value, toposort
 from symgrad.ir.ops.sources import variable
 from symgrad.ir.streams import is_stream
+from symgrad.ir.tensor_file import little_endian
 from symgrad.params import Parameter, locked
+from symgrad.runtime.storage import Storage
 from symgrad.saving.functions import SavedFunction
 from symgrad.symbol import value_of
 
 
+class Restoration:
+    """Collects the values that a load will write, so that it writes all of them or none."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self._values: dict[Storage | Parameter, tuple[str, Parameter, Array]] = {}
+
+    def add(self, name: str, ours: Parameter, theirs: Parameter | None) -> None:
+        if problem := _misfit(name, ours, theirs):
+            self.problems.append(problem)
+        elif theirs and theirs.storage:
+            value = theirs.storage.host()
+            first, _, other = self._values.setdefault(ours.storage or ours, (name, ours, value))
+            if other is not value and np.any(little_endian(value) != little_endian(other)):
+                self.problems.append(f"{first!r} and {name!r} are one here, but differ in the file")
+
+    def add_function(self, function: Function, saved: SavedFunction, prefix: str = "") -> None:
+        """Adds every parameter of the function. The file may have more."""
+        definition = definition_of(function)
+        streams = [name for name in function.params if is_stream(definition.variables[name])]
+        renamed = _renamed_streams(streams, saved.streams)
+        for name in function.params:
+            theirs = saved.parameters.get(renamed.get(name, name))
+            self.add(prefix + name, definition.parameters[name], theirs)
+        saved_rates = _rates({old.name: value_of(new) for old, new in saved.updates.items()})
+        for moved, rate in _rates(definition.updates).items():
+            if theirs := next((x for names, x in saved_rates.items() if names & moved), None):
+                self.add(prefix + rate.name, rate, theirs)
+        self.problems += filter(None, _doubts(definition, saved, streams))
+
+    def finish(self, heading: str) -> None:
+        """Writes every value, or else lists all that does not fit."""
+        with locked(ours for _, ours, _ in self._values.values()):
+            # Another thread's first call may have given a parameter its shape since it was added.
+            late = (_misshapen(*entry) for entry in self._values.values())
+            if problems := [*self.problems, *filter(None, late)]:
+                raise InputError("\n  ".join([heading, *problems]))
+            for _, ours, value in self._values.values():
+                ours.assign(value)
+
+
 def resume(function: Function, saved: SavedFunction, file: str) -> None:
-    """Sets every parameter, or lists all that do not fit and sets none. The file may have more."""
-    definition = definition_of(function)
-    streams = [name for name in function.params if is_stream(definition.variables[name])]
-    renamed = _renamed_streams(streams, saved.streams)
-    pairs = [
-        (definition.parameters[name], saved.parameters.get(renamed.get(name, name)))
-        for name in function.params
-    ]
-    saved_rates = _rates({old.name: value_of(new) for old, new in saved.updates.items()})
-    for moved, rate in _rates(definition.updates).items():
-        if theirs := next((x for names, x in saved_rates.items() if names & moved), None):
-            pairs.append((rate, theirs))
-    with locked(definition.parameters.values()):
-        problems = [_misfit(*pair) for pair in pairs] + _doubts(definition, saved, streams)
-        if any(problems):
-            heading = f"{file!r} does not fit the function, which is unchanged:"
-            raise InputError("\n  ".join([heading, *filter(None, problems)]))
-        for ours, theirs in pairs:
-            if theirs and theirs.storage:
-                ours.assign(theirs.storage.host())
+    restoration = Restoration()
+    restoration.add_function(function, saved)
+    restoration.finish(f"{file!r} does not fit the function, which is unchanged:")
 
 
 def _rates(updates: Mapping[str, Value]) -> dict[frozenset[str], Parameter]:
@@ -70,15 +99,19 @@ def _renamed_streams(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, st
     return dict(zip(ours, theirs, strict=True))
 
 
-def _misfit(ours: Parameter, theirs: Parameter | None) -> str | None:
+def _misfit(name: str, ours: Parameter, theirs: Parameter | None) -> str | None:
     if theirs is None:
-        return f"{ours.name!r} is missing"
+        return f"{name!r} is missing"
     if theirs.storage is None:
-        return f"{ours.name!r} had no value yet when it was saved" if ours.storage else None
+        return f"{name!r} had no value yet when it was saved" if ours.storage else None
     if theirs.dtype is not ours.dtype:
-        return f"{ours.name!r} has dtype {theirs.dtype}, but must have dtype {ours.dtype}"
+        return f"{name!r} has dtype {theirs.dtype}, but must have dtype {ours.dtype}"
+    return _misshapen(name, ours, theirs.storage.host())
+
+
+def _misshapen(name: str, ours: Parameter, value: Array) -> str | None:
     try:
-        check_shape(ours.name, theirs.storage.shape, ours.type.shape, {})
+        check_shape(name, value.shape, ours.type.shape, {})
     except InputError as problem:
         return str(problem)
     return None

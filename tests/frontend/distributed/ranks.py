@@ -126,6 +126,24 @@ def tensors_train_as_the_whole():
     assert_array_equal(x.grad, sum(range(size() + 1)))
 
 
+def micro_batches_train_as_the_whole():
+    """Halfway through each step, rank 0's state replaces the others', as on resuming."""
+    whole = training_step(seed=0, target="numpy")
+    step = training_step(seed=0, target="numpy", transform=average, accumulate=2)
+    for batch in batches()[:3]:
+        whole(*batch)
+        for half in 0, 1:
+            step(*(each[2 * rank() + half :: 2 * size()] for each in batch))
+            distributed.synchronize(step)
+    for name, value in whole.params.items():
+        assert_allclose(step.params[name], value, rtol=0, atol=1e-12)
+    w = sg.Tensor(0.0, need_grad=True)
+    sgd = optim.SGD(1, params=w, transform=lambda g: [average(g)[0] ** 2], accumulate=2)
+    for gradient in 0, 2:
+        sgd.step([gradient + rank()])
+    assert float(w) == -((1 + (size() - 1) / 2) ** 2)
+
+
 def shapes_do_not_change_the_order():
     """Each rank has another input that is empty, and another that is large."""
     xs = [sym.Variable(name, (None, 40), "float64") for name in "abc"]
@@ -225,6 +243,7 @@ def all_is_well():
         gradients,
         halves_train_as_the_whole,
         tensors_train_as_the_whole,
+        micro_batches_train_as_the_whole,
         shapes_do_not_change_the_order,
         streams,
         layers_resume_from_rank_0s_file,
