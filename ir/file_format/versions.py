@@ -17,10 +17,16 @@ from symgrad.ir.origin import Origin, Phase
 
 Document: TypeAlias = dict[str, Any]
 
-MIGRATIONS: list[Callable[[Document], None]] = []
+
+def _allow_checkpoints(document: Document) -> None:
+    """Version 2 adds a kind of document, the `checkpoint`, and leaves the others as they were."""
+
+
+MIGRATIONS: list[Callable[[Document], None]] = [_allow_checkpoints]
 """The first edits a document of version 1 into one of version 2, and so on.
 
 An operator is named by the entries of `nodes`, and by each `application` among their attributes.
+A `checkpoint` has no nodes itself, but a whole `document` for each of its functions.
 """
 
 

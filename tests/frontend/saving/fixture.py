@@ -41,9 +41,9 @@ def main():
     sg.seed(0)
     loss = loss_of_every_kind()
     step = sg.compile(loss, ["x", "t"], updates=optim.Adam(0.05).updates(loss))
+    sg.save(symbol, loss)  # before its first values are out of date
     step(IMAGES, LABELS)
     sg.save(function, step)
-    sg.save(symbol, loss)
     print("For test_fixtures.py:", [float(step(IMAGES, LABELS)) for _ in range(3)])
 
 

@@ -8,7 +8,10 @@ from symgrad.ir import tensor_file
 from symgrad.ir.file_format.versions import current_version
 from tests.frontend.saving.fixture import FIXTURES, IMAGES, LABELS
 
-NEXT_LOSSES = {1: [1.059402585029602, 1.0815485715866089, 1.1002836227416992]}
+NEXT_LOSSES = {
+    1: [1.059402585029602, 1.0815485715866089, 1.1002836227416992],
+    2: [1.0594027042388916, 1.0815485715866089, 1.1002836227416992],
+}
 """For each format version, what its function went on to give in the process that saved it."""
 
 
