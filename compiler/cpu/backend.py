@@ -16,6 +16,7 @@ from symgrad.compiler.cpu.gemm import Gemm
 from symgrad.compiler.cpu.inlining import inline_small_launches
 from symgrad.compiler.cpu.kernels import KernelCode, kernel_code
 from symgrad.compiler.cpu.matmuls import Reuse, packed_before, with_packing
+from symgrad.compiler.cpu.outlining import Outliner
 from symgrad.compiler.cpu.prepacking import plan_prepacking
 from symgrad.compiler.cpu.routines import ROUTINES, Library, routine_for, with_workspaces
 from symgrad.compiler.kernel.loops import Call, Kernel, Matmul
@@ -128,11 +129,11 @@ def emit(
     on_unit: Callable[[Unit], object] | None = None,
 ) -> list[Unit]:
     """The entry point, each distinct kernel and nest, and the libraries that they call."""
-    table, bundler = SizeTable(plan), _Bundler(on_unit)
+    table, bundler, outliner = SizeTable(plan), _Bundler(on_unit), Outliner()
     shares_kernels = len(plan.all_launches) <= _FEW_KERNELS
 
     def code_of(kernel: Kernel) -> KernelCode:
-        code = kernel_code(kernel, machine)
+        code = kernel_code(kernel, machine, outliner)
         bundler.add(code.modules)
         if shares_kernels:
             bundler.flush()

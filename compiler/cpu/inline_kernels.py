@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from symgrad.compiler.cpu.kernels import call_library
-from symgrad.compiler.cpu.outlining import call_nest
+from symgrad.compiler.cpu.outlining import Outliner
 from symgrad.compiler.cpu.registers import Registers
 from symgrad.compiler.cpu.scope import Scope, Variables
 from symgrad.compiler.cpu.unrolling import Failure, unroll_nest
@@ -35,7 +35,7 @@ def emit_inline(
     first, no = builder.constant(first_fault, DType.int32), builder.constant(False, DType.bool)
     scope = Scope(builder, registers.machine, {}, status, first, variables, follows_a_tile=no)
 
-    nests, failures = dict[str, Module](), list[Failure]()
+    nests, failures, outliner = dict[str, Module](), list[Failure](), Outliner()
     for position, stage in enumerate(kernel.stages):
         if isinstance(stage, Nest) and position in launch.unrolled:
             failures += unroll_nest(stage, registers, scope)
@@ -45,7 +45,7 @@ def emit_inline(
         registers.release(buffer.storage for buffer in buffers)
         scope.pointers = {buffer: registers.address(buffer.storage) for buffer in buffers}
         if isinstance(stage, Nest):
-            nests |= call_nest(stage, scope)
+            nests |= outliner.call(stage, scope)
         else:
             call_library(stage, scope)
     if failures:

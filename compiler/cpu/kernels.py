@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symgrad.compiler.cpu.gemm import Gemm, Matrix
 from symgrad.compiler.cpu.nests import emit_nest
-from symgrad.compiler.cpu.outlining import call_nest, named_by_content
+from symgrad.compiler.cpu.outlining import Outliner, named_by_content
 from symgrad.compiler.cpu.routines import routine_for
 from symgrad.compiler.cpu.scope import Scope, Variables
 from symgrad.compiler.cpu.vectorise import is_maths
@@ -48,8 +48,8 @@ class KernelCode(NamedTuple):
 
 
 class KernelEmitter(Scope):
-    def __init__(self, kernel: Kernel, machine: Machine) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, machine: Machine, outliner: Outliner | None = None) -> None:
+        self.kernel, self._outliner = kernel, outliner or Outliner()
         builder = self.start(Module(converts_float16=machine.converts_float16))
         self._arguments = arguments = builder.pointer_parameter("arguments", DType.int64)
         task, scratch = builder.parameter("task"), builder.pointer_parameter("scratch")
@@ -77,7 +77,7 @@ class KernelEmitter(Scope):
         if len(self.kernel.stages) == 1 or _is_slight(nest):
             emit_nest(nest, self)
         else:
-            self.nests |= call_nest(nest, self)
+            self.nests |= self._outliner.call(nest, self)
 
     def emit(self) -> KernelCode:
         kernel, builder = self.kernel, self.builder
@@ -106,8 +106,9 @@ def _is_slight(nest: Nest) -> bool:
     return not nest.axes and not any(map(is_maths, nest.body))
 
 
-def kernel_code(kernel: Kernel, machine: Machine) -> KernelCode:
-    return KernelEmitter(kernel, machine).emit()
+def kernel_code(kernel: Kernel, machine: Machine, outliner: Outliner | None = None) -> KernelCode:
+    """The kernels of a program share an `outliner`."""
+    return KernelEmitter(kernel, machine, outliner).emit()
 
 
 def call_library(stage: Stage, scope: Scope) -> None:

@@ -8,7 +8,9 @@ import pytest
 
 import symgrad as sg
 from symgrad import optim, sym
+from symgrad.compiler.cpu import outlining
 from symgrad.compiler.cpu.kernels import kernel_code
+from symgrad.compiler.cpu.nests import emit_nest
 from symgrad.compiler.kernel import loops
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
@@ -55,6 +57,21 @@ def test_specialisations_share_the_kernels_that_are_the_same(monkeypatch):
         f(x=np.ones(batch), w=np.ones((700, 701)))
         counts.append(sum("@kernel_" in ir and "@symgrad_run" not in ir for ir in compiled))
     assert counts == [2, 3]
+
+
+def test_nests_that_differ_only_in_their_buffers_are_emitted_once(monkeypatch):
+    def emitted(shifts):
+        nests = []
+        monkeypatch.setattr(
+            outlining, "emit_nest", lambda *job: nests.append(job) or emit_nest(*job)
+        )
+        xs = [sym.Variable(f"x{at}", (64, 48), "float32") for at in range(len(shifts))]
+        ys = [1 / (sym.softmax(x) * shift) for x, shift in zip(xs, shifts, strict=True)]
+        found = sg.compile(ys, xs)(*np.ones((len(xs), 64, 48), "float32"))
+        assert [y[0, 0] for y in found] == [np.copysign(np.inf, shift) for shift in shifts]
+        return len(nests)
+
+    assert emitted([0.0] * 3) == emitted([0.0]) == emitted([0.0, -0.0]) - 1
 
 
 @pytest.mark.parametrize(
