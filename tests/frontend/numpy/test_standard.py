@@ -105,7 +105,7 @@ def test_symbols_give_numpys_results(call, shape, target):
     check(sg.compile(listed(call(snp, a, n)), [a, n], target=target)(A, N), call)
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("nextafter", "products")])
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "nextafter"])
 def test_dtypes_may_wait_for_the_call(name):
     a, n = sym.Variable("a", A.shape), sym.Variable("n", N.shape)
     results = listed(CALLS[name](snp, snp.asarray(a), snp.asarray(n)))
