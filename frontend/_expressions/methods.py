@@ -174,6 +174,11 @@ class ArrayMethods(Operators):
         """The elements rounded to `decimals` places, with halves going to the even neighbour."""
         return self._method("round", decimals)
 
+    __round__ = round
+
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
+
     def dot(self, b: Any) -> Self:
         """NumPy's `dot` with `b`."""
         return self._method("dot", b)

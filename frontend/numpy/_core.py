@@ -34,7 +34,7 @@ ArrayLike: TypeAlias = Any
 DTypeLike: TypeAlias = Any
 """A dtype, its name, or one of Python's number types."""
 
-_NUMBERS = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
+_NUMBERS = {kind: as_dtype(np.dtype(kind)) for kind in (bool, int, float, complex)}
 
 
 def marked(result: Any) -> Any:
@@ -69,7 +69,7 @@ def known_dtype(x: Array) -> DType:
 
 def is_complex(x: Array) -> bool:
     """Whether `x` is known to be complex."""
-    return (dtype := dtype_of(x)) is not None and dtype.numpy.kind == "c"
+    return (dtype := dtype_of(x)) is not None and dtype.is_complex
 
 
 def axis_of(axis: int, ndim: int) -> int:
@@ -134,6 +134,8 @@ def combine(op: Op | str, *operands: ArrayLike, least: Least = "any", **attrs: A
 
 def combinable(operands: Sequence[ArrayLike], least: Least = "any") -> list[Any]:
     """As `promoted`, for one operator's operands, of which numbers and arrays can stay plain."""
+    if _agree(operands):
+        return list(operands)
     given, symbolic = _operands(operands)
     common = _common(given, least)
     if not any(isinstance(x.data, Expression) and not x.is_weak for x in given):
@@ -151,6 +153,24 @@ def combinable(operands: Sequence[ArrayLike], least: Least = "any") -> list[Any]
         else:
             found.append(_converted(x, common, symbolic))
     return found
+
+
+def _agree(operands: Sequence[ArrayLike]) -> bool:
+    """A quick test for the usual call: Python's real numbers, and floats of one fixed dtype."""
+    common = None
+    for x in operands:
+        if isinstance(x, Tensor) and modes.current().capture is None:
+            dtype = None if x._cell.is_weak else x._cell.dtype
+        elif isinstance(x, Symbol) and not x._is_group:
+            dtype = x._values[0].type.dtype if x._values[0].literal is None else None
+        elif type(x) is float or type(x) is int:
+            continue
+        else:
+            return False
+        if dtype is None or not dtype.is_float or common not in (None, dtype):
+            return False
+        common = dtype
+    return common is not None
 
 
 def result_dtype(operands: Sequence[ArrayLike], dtypes: Iterable[DType] = ()) -> DType:
@@ -183,7 +203,7 @@ def _operand(x: ArrayLike) -> _Operand:
         return _Operand(x, DType.float64, True) if is_weak(x) else _Operand(x, x._cell.dtype)
     if type(x) in _NUMBERS:
         is_huge = type(x) is int and x >= 2**63
-        return _Operand(x, DType.uint64 if is_huge else as_dtype(_NUMBERS[type(x)]), True)
+        return _Operand(x, DType.uint64 if is_huge else _NUMBERS[type(x)], True)
     if isinstance(x, Symbol):
         return _symbol_operand(x)
     if isinstance(x, Length):
@@ -211,8 +231,11 @@ def _symbol_operand(x: Symbol) -> _Operand:
         return _Operand(x, as_dtype(value.literal.dtype), True)
     if value.type.dtype is not None or _awaited(value) is not None:
         return _Operand(x, value.type.dtype)
-    dtype = Inference([value]).type_of(value).dtype
-    return _Operand(x, dtype or DType.float64, dtype is None)  # such as `sym.divide(i, 3)`
+    inference = Inference([value])
+    if (dtype := inference.type_of(value).dtype) is not None:
+        return _Operand(x, dtype)
+    inference.default_dtypes(inference.nodes, DType.float64)  # a float such as `sym.divide(i, 3)`
+    return _Operand(x, inference.type_of(value).dtype, True)
 
 
 def _awaited(value: Value) -> Value | None:
@@ -275,8 +298,8 @@ def _converted(x: _Operand, common: DType | Symbol | None, symbolic: bool) -> Ar
     data = x.data
     if isinstance(data, Tensor):
         assert isinstance(common, DType)
-        if x.is_weak and data._cell.dtype is not (real := as_dtype(_real(common))):
-            data = marked(weak.retyped(data, real))
+        if x.is_weak and data._cell.dtype is not common.real:
+            data = marked(weak.retyped(data, common.real))
         return data if data._cell.dtype is common else apply("cast", data, common)
     if isinstance(common, DType) and not isinstance(data, Symbol | Length):
         if x.is_weak and common.is_integer:
@@ -292,10 +315,6 @@ def _converted(x: _Operand, common: DType | Symbol | None, symbolic: bool) -> Ar
     if dtype_of(data) is None:  # an open float, which this also settles
         return apply("cast_like", data, constant(0, common))
     return apply("cast", data, common)
-
-
-def _real(dtype: DType) -> Any:
-    return np.finfo(dtype.numpy).dtype if dtype.numpy.kind == "c" else dtype
 
 
 def cast(x: ArrayLike, dtype: DTypeLike) -> Array:

@@ -52,8 +52,11 @@ def _total(op: str, a: ArrayLike, dtype: DTypeLike, **attrs: Any) -> Array:
 
 def _average(op: str, a: ArrayLike, dtype: DTypeLike, **attrs: Any) -> Array:
     a = a if dtype is None else cast(a, dtype)
+    if op != "mean" and is_complex(z := array_of(a)):
+        total = apply("var", z.real, **attrs) + apply("var", z.imag, **attrs)
+        return total if op == "var" else apply("sqrt", total)
     result = combine(op, a, least="float64", **attrs)
-    return result if dtype is None or is_complex(a) else cast(result, dtype)
+    return cast(result, dtype)
 
 
 def sum(

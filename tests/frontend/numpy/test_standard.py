@@ -76,6 +76,12 @@ CALLS = {
         xp.isin(a, n),
     ),
     "sets": lambda xp, a, n: (*xp.unique_all(n), *xp.nonzero(a)),
+    "complex": lambda xp, a, n: (
+        xp.exp(xp.multiply(1j, n)).real,
+        xp.std(xp.asarray(a) + 1j * xp.asarray(n)),
+        xp.sort(xp.asarray(n) + 1j * xp.asarray(a), None),
+        xp.vecdot(xp.multiply(a, 1j), n),
+    ),
     "methods": lambda xp, a, n: (
         n.mean(0),
         a.std(ddof=1),
@@ -105,7 +111,7 @@ def test_symbols_give_numpys_results(call, shape, target):
     check(sg.compile(listed(call(snp, a, n)), [a, n], target=target)(A, N), call)
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "nextafter"])
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("nextafter", "complex")])
 def test_dtypes_may_wait_for_the_call(name):
     a, n = sym.Variable("a", A.shape), sym.Variable("n", N.shape)
     results = listed(CALLS[name](snp, snp.asarray(a), snp.asarray(n)))
