@@ -73,7 +73,7 @@ def with_rules_of(source: ArrayMethods | None, result: Any) -> Any:
     """Has a new result of `symgrad.numpy` follow NumPy only if `source` does."""
     if source is None or not source._follows_numpy:
         for part in result if isinstance(result, tuple | list) else (result,):
-            if isinstance(part, ArrayMethods):
+            if hasattr(part, "_follows_numpy"):
                 part._follows_numpy = False
     return result
 

@@ -8,6 +8,7 @@ from symgrad.ir.ops.grids import eye
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.views import broadcast
+from symgrad.ir.origin import identify, inheriting
 
 _SMALL = 64
 """Up to this many elements, a constant costs less than the nodes that would rebuild it."""
@@ -20,6 +21,11 @@ def stored_compactly(array: Array, dtype: DType) -> Value:
     """
     if array.size <= _SMALL:
         return constant(array, dtype)
+    with inheriting(*identify(constant.name, None)):
+        return _compacted(array, dtype)
+
+
+def _compacted(array: Array, dtype: DType) -> Value:
     core = array
     for axis, length in enumerate(array.shape):
         first = core[(slice(None),) * axis + (slice(1),)]

@@ -39,7 +39,7 @@ def _check_is_no_view(operator: str) -> None:
     if operator in _VIEWS:
         raise TypeError(
             f"this array comes from {operator}, and assigning to it would not change the original"
-            " as in NumPy: assign to the original with one key, as in x[i, j] = value, or to a copy()"
+            " as in NumPy: assign to a copy(), or to the original with one key, as in x[i, j] = v"
         )
 
 

@@ -317,7 +317,9 @@ def linspace(
     """
     with _on(device, start, stop, num):
         if not any(map(_is_computed, (start, stop, num))):
-            array, step = np.linspace(start, stop, num, endpoint, True, _numpy_dtype(dtype))
+            array, step = np.linspace(
+                start, stop, num, endpoint, retstep=True, dtype=_numpy_dtype(dtype)
+            )
             return (made(array), step) if retstep else made(array)
         start, stop = broadcast_arrays(*promoted(start, stop, least="float64"))
         (num,) = entries_of(num)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -137,12 +138,8 @@ class FloatInfo:
 def finfo(dtype: ArrayLike | DTypeLike) -> FloatInfo:
     """The limits of a float `dtype`, or of an array's. For a complex one, those of its parts."""
     own = _dtype(dtype)
-    if own is DType.bfloat16:
-        import ml_dtypes  # late, as it takes most of a second
-
-        info: Any = ml_dtypes.finfo(own.numpy)
-    else:
-        info = np.finfo(own.numpy)
+    library = importlib.import_module("ml_dtypes") if own is DType.bfloat16 else np
+    info = library.finfo(own.numpy)
     names = "eps", "max", "min", "smallest_normal", "smallest_subnormal", "tiny", "resolution"
     limits = {name: float(getattr(info, name)) for name in names}
     return FloatInfo(bits=info.bits, dtype=info.dtype, **limits)

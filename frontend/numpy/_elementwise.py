@@ -508,7 +508,7 @@ def imag(val: ArrayLike) -> Array:
 
 def conj(x: ArrayLike, /) -> Array:
     """The complex conjugates of `x`."""
-    return x if _is_real(x := array_of(x)) else apply("conj", x)
+    return apply("copy" if _is_real(x := array_of(x)) else "conj", x)
 
 
 absolute = abs

@@ -41,7 +41,7 @@ def _rolled(t: Typing) -> None:
                 axis_index(axis, len(t.out.shape))
 
 
-@composition(_rolled, same_dtype)
+@composition(_rolled, same_dtype, takes_complex=True)
 def roll(data: Value, shift: Ints, axis: Ints | None = None) -> Value:
     """Moves elements `shift` places along each axis, round the end. `None` rolls them flattened."""
     if axis is None:
@@ -76,7 +76,7 @@ def _repeated(data: Shape, repeats: Ints, axis: int | None) -> Shape:
     return replaced(data, axis, sum(repeats))
 
 
-@composition(forwards(_repeated), same_dtype)
+@composition(forwards(_repeated), same_dtype, takes_complex=True)
 def repeat(
     data: Value, repeats: Annotated[Ints, _counts], axis: int | None = None, *, result: TensorType
 ) -> Value:

@@ -137,6 +137,8 @@ CASES = [
     Case("tril", np.tril, (3, 3)),
     Case("transpose", np.transpose, (2, 3)),
     Case("reshape", np.reshape, (2, 3), [3, 2]),
+    Case("roll", np.roll, (2, 3), 1),
+    Case("repeat", np.repeat, (2, 3), 2),
     Case("tile", np.tile, (2,), [2, 2]),
     Case("concatenate", lambda *x, axis: np.concatenate(x, axis), (2,), real(3), axis=0),
     Case("stack", lambda *x: np.stack(x), real(2), (2,)),
