@@ -19,8 +19,8 @@ NumPy reports `array * x` as a call of `np.multiply`, and that must agree with `
 unless an operand follows NumPy, its ufuncs keep a float32 model in float32, and so do these:
 """
 _ONE_OPERATOR = {
-    *(np.mean, np.var, np.std, np.dot, np.linalg.norm),
-    *(np.where, np.clip, np.concatenate, np.stack),
+    *(np.sum, np.prod, np.max, np.min, np.mean, np.var, np.std, np.cumsum, np.dot, np.linalg.norm),
+    *(np.where, np.clip, np.concatenate, np.stack, np.reshape, np.ravel, np.squeeze, np.transpose),
 }
 
 

@@ -110,7 +110,7 @@ def made(array: np.ndarray[Any, Any], as_symbol: bool = False) -> Array:
 
 def array_of(x: ArrayLike) -> Array:
     """`x` as a symbol or a tensor. What has no dtype of its own gets NumPy's default."""
-    return promoted(x)[0]
+    return x if isinstance(x, Expression) and by_sym_rules.get() else promoted(x)[0]
 
 
 def floating(*operands: ArrayLike) -> list[Array]:

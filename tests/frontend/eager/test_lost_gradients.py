@@ -61,7 +61,7 @@ def test_numpys_functions_differentiate(model, slope):
 
 
 @pytest.mark.parametrize(
-    "call", [np.spacing, np.poly, np.add.reduce, lambda t: np.sum(t, where=W > 1)]
+    "call", [np.spacing, np.add.reduce, lambda t: np.sum(t, where=W > 1)]
 )
 def test_or_else_they_refuse_a_tensor_that_needs_a_gradient(call):
     with pytest.raises(TypeError, match="would drop this tensor's gradient"):

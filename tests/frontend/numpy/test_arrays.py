@@ -31,6 +31,7 @@ def test_operators_follow_numpy_only_on_the_namespaces_results():
     x, i = sym.Variable("x", (3,), "float32"), sym.Variable("i", (3,), "int64")
     assert [y.dtype for y in (x * V, V * x, x * i, i / 2, x.sum() * V)] == ["float32"] * 5
     assert [y.dtype for y in (np.exp(x) * V, np.where(V > 1, x, V), np.mean(i))] == ["float32"] * 3
+    assert (np.sum(np.ravel(i / 2)) * x).dtype == "float32"
     y, j = snp.sin(x), snp.asarray(i)
     assert [z.dtype for z in (y * V, V * y, y * i, i * y[0], j / 2, j.T * 0.5)] == ["float64"] * 6
     assert (y * 0.5).dtype == sym.multiply(y, V).dtype == "float32"
