@@ -24,7 +24,7 @@ def write_value(value: Any, atoms: AtomWriter, depth: int = 0) -> Any:
         case np.ndarray() | np.generic() if kind_of(np.asarray(value)) in "biufc":
             array = atoms.write(np.array(value, order="C"))
             return array if isinstance(value, np.ndarray) else {"scalar": array}
-        case None | bool() | int() | float() | str():
+        case None | bool() | int() | float() | complex() | str():
             return atoms.write(value)
         case list() | tuple():
             items = [write_value(item, atoms, depth + 1) for item in value]

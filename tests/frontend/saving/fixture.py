@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import symgrad as sg
-from symgrad import optim, sym
+from symgrad import nn, optim, sym
 from symgrad.ir.file_format.versions import current_version
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -34,10 +34,30 @@ def loss_of_every_kind():
     return sym.softmax_cross_entropy(sym.dense(h, units=3, name="out"), t)
 
 
+def run_of_every_kind():
+    """A checkpoint's entries: two functions that share a layer, and one of each other kind."""
+    nn.clear_parameters()
+    layer = nn.Dense(1, input_size=1, initializer=1, name="fc")
+    groups = [{"params": layer.params["weight"], "lr": 0.25}, {"params": layer.params["bias"]}]
+    sgd = optim.SGD(0.5, params=groups, accumulate=2)
+    y = sym.sum(layer(sym.Variable("x", (1, 1), "float32")))
+    step = sg.compile([], ["x"], updates=sgd.updates(y), target="numpy")
+    run = {"step": step, "predict": sg.compile(y, ["x"], target="numpy"), "layer": layer}
+    return run | {"sgd": sgd, "rng": np.random.default_rng(), "log": None}
+
+
+def write_checkpoint():
+    run = run_of_every_kind()
+    run["step"]([[1]])
+    run |= {"rng": np.random.default_rng(0), "log": {"best": (3, np.float32(0.5))}}
+    sg.save(FIXTURES / f"v{current_version()}-checkpoint.sg", run)
+
+
 def main():
     function, symbol = (FIXTURES / f"v{current_version()}-{k}.sg" for k in ("function", "symbol"))
     if function.exists() or symbol.exists():
         sys.exit(f"{function.name} exists, and must stay as it is")
+    write_checkpoint()
     sg.seed(0)
     loss = loss_of_every_kind()
     step = sg.compile(loss, ["x", "t"], updates=optim.Adam(0.05).updates(loss))

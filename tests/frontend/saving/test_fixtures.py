@@ -6,7 +6,7 @@ import pytest
 import symgrad as sg
 from symgrad.ir import tensor_file
 from symgrad.ir.file_format.versions import current_version
-from tests.frontend.saving.fixture import FIXTURES, IMAGES, LABELS
+from tests.frontend.saving.fixture import FIXTURES, IMAGES, LABELS, run_of_every_kind
 
 NEXT_LOSSES = {
     1: [1.059402585029602, 1.0815485715866089, 1.1002836227416992],
@@ -38,3 +38,14 @@ def test_the_symbol_compiles_with_new_weights_or_with_the_saved_ones(version):
     saved = sg.load(FIXTURES / f"v{version}-function.sg", target="numpy").params
     first = sg.compile(loss, params=saved, target="numpy")(x=IMAGES, t=LABELS)
     np.testing.assert_allclose(first, NEXT_LOSSES[version][0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", list(NEXT_LOSSES)[1:])
+def test_the_checkpoint_finishes_its_accumulation(version):
+    path = FIXTURES / f"v{version}-checkpoint.sg"
+    resumed = sg.load(path, into=run_of_every_kind())
+    for run in resumed, sg.load(path):
+        run["step"]([[3]])
+        assert run["predict"]([[4]]) == (1 - 0.25 * 2) * 4 - 0.5
+        assert run["log"] == {"best": (3, 0.5)}
+    assert resumed["rng"].random() == np.random.default_rng(0).random()
