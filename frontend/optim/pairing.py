@@ -18,6 +18,7 @@ from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, is_group, named_variables, value_of, values_of
 
 _Path: TypeAlias = tuple[Any, ...]
+_AMBIGUOUS = "these could be losses or gradients: add losses up, or pass them as grads="
 
 
 def paired(grads: Any, params: Any) -> dict[Any, Any]:
@@ -55,11 +56,17 @@ def holds_gradients(first: Any, params: Any) -> bool:
         return True
     if not _is_list(first):
         is_gradient = isinstance(first, Symbol) and value_of(first).node.is_backward
-        return is_gradient and params is not None and len(listed(params)) == 1
+        if not is_gradient or params is None or len(weights := listed(params)) != 1:
+            return False
+        if _shape_of(first) != ():
+            return True
+        if _may_be((), _shape_of(weights[0])):  # a derivative can itself be minimised
+            raise InputError(_AMBIGUOUS)
+        return False
     if not all(isinstance(x, Symbol | Tensor) for x in first):
         return True
     values = values_of(first)
-    if any(value.node.is_backward for value in values):
+    if all(value.node.is_backward for value in values):
         return True
     weights = [] if params is None else listed(params)
     shapes, ours = [value.type.shape for value in values], [*map(_shape_of, weights)]
@@ -74,7 +81,7 @@ def holds_gradients(first: Any, params: Any) -> bool:
             return False
     elif follows_gradients:
         return True
-    raise InputError("these could be losses or gradients: add losses up, or pass them as grads=")
+    raise InputError(_AMBIGUOUS)
 
 
 def storage_for(tensor: Tensor, gradient: Any, written: Mapping[Storage, object]) -> Storage:

@@ -60,9 +60,7 @@ def test_numpys_functions_differentiate(model, slope):
     assert_allclose(t.grad, slope)
 
 
-@pytest.mark.parametrize(
-    "call", [np.spacing, np.add.reduce, lambda t: np.sum(t, where=W > 1)]
-)
+@pytest.mark.parametrize("call", [np.spacing, np.add.reduce, lambda t: np.sum(t, where=W > 1)])
 def test_or_else_they_refuse_a_tensor_that_needs_a_gradient(call):
     with pytest.raises(TypeError, match="would drop this tensor's gradient"):
         call(Tensor(W, need_grad=True) * 1)

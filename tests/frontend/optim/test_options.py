@@ -238,3 +238,13 @@ def test_layers_in_groups_may_make_their_weights_later():
 def test_groups_that_cannot_work_are_named(groups, error, message):
     with pytest.raises(error, match=message):
         optim.Adam(params=groups(leaf(1))).lr = 1
+
+
+def test_a_derivative_that_is_minimised_is_not_taken_for_a_gradient():
+    w, t = sym.Variable("w", init=np.ones(2)), sym.Variable("t", init=3.0)
+    slope = sg.grad(sym.sum(w) * t * t, t)
+    step = sg.compile([], updates=optim.SGD(1).updates(slope, [w]), target="numpy")
+    step()
+    assert step.params["w"].tolist() == [-5, -5]
+    with pytest.raises(sg.InputError, match="losses or gradients"):
+        optim.SGD().updates(slope, [t])
