@@ -33,4 +33,4 @@ def with_scipy(matrix, dense, cotangent):
     return lambda: [matrix @ dense, transposed @ cotangent]
 
 
-VERSIONS = {("symgrad", ""): with_symgrad, ("numpy", "scipy"): with_scipy}
+VERSIONS = {("symgrad", ""): with_symgrad, ("numpy", "SciPy's CSR"): with_scipy}

@@ -17,6 +17,7 @@ from symgrad.numpy._creation import *
 from symgrad.numpy._dtypes import *
 from symgrad.numpy._dtypes import __array_namespace_info__ as __array_namespace_info__
 from symgrad.numpy._elementwise import *
+from symgrad.numpy._from_numpy import *
 from symgrad.numpy._functional import *
 from symgrad.numpy._grids import *
 from symgrad.numpy._histograms import *
@@ -28,6 +29,7 @@ from symgrad.numpy._nans import *
 from symgrad.numpy._padding import *
 from symgrad.numpy._polynomials import *
 from symgrad.numpy._products import *
+from symgrad.numpy._putting import *
 from symgrad.numpy._reductions import *
 from symgrad.numpy._searching import *
 from symgrad.numpy._sets import *

@@ -42,7 +42,6 @@ __all__ = [
     "ogrid",
     "r_",
     "ravel_multi_index",
-    "s_",
     "tril_indices",
     "tril_indices_from",
     "triu_indices",
@@ -161,9 +160,6 @@ def ogrid(key: Any) -> Any:
 def mgrid(key: Any) -> Array:
     """`mgrid[0:3, 0:1:5j]` stacks the coordinates of every point of the ranges' grid."""
     return ogrid[key] if isinstance(key, slice) else stack(broadcast_arrays(*ogrid[key]))
-
-
-s_ = np.s_
 
 
 def _triangle_indices(mask: Callable[[Any], Any], n: Any, m: Any) -> tuple[Array, ...]:

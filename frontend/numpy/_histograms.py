@@ -110,7 +110,7 @@ def _counted(
         cells = cells * length + searchsorted(bounds[:-1], x, "right") - 1
         is_inside &= greater_equal(x, bounds[0]) & less_equal(x, bounds[-1])
     totals = apply("segment_sum", weights, where(is_inside, cells, -1), math.prod(lengths), "drop")
-    totals = reshape(totals, lengths)
+    totals = reshape(totals, lengths, copy=True)
     if not density:
         return totals
     densities = totals

@@ -260,7 +260,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     a, lengths = ravel(a), entries_of(new_shape)
     if is_empty(a.size):
         return zeros_like(a, shape=lengths)
-    return reshape(take(a, counter(math.prod(lengths)), mode="wrap"), lengths)
+    return reshape(take(a, counter(math.prod(lengths)), mode="wrap"), lengths, copy=True)
 
 
 def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:

@@ -253,7 +253,7 @@ def nan_to_num(
     if not copy:
         raise ValueError("nothing is changed in place: write x = nan_to_num(x)")
     if not may_be_float(x := array_of(x)):
-        return x
+        return apply("copy", x)
     if is_complex(x):
         return apply(
             "complex", *(nan_to_num(y, True, nan, posinf, neginf) for y in (x.real, x.imag))

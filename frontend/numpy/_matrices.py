@@ -84,7 +84,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     n, above, below = v.shape[0], max(k, 0), max(-k, 0)
     # In rows that are one longer, the diagonal is the first column.
     square = reshape(ravel(apply("pad", v[:, None], [(0, 0), (0, n)], 0))[: n * n], (n, n))
-    return apply("pad", square, [(below, above), (above, below)], 0) if k else square
+    return apply("pad", square, [(below, above), (above, below)], 0)
 
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
@@ -148,7 +148,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     blocks, within = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
     left = reshape(a, [n for length in blocks for n in (length, 1)])
     right = reshape(b, [n for length in within for n in (1, length)])
-    return reshape(multiply(left, right), [*map(operator.mul, blocks, within)])
+    return reshape(multiply(left, right), [*map(operator.mul, blocks, within)], copy=True)
 
 
 def cross(

@@ -72,7 +72,8 @@ def pad(
     widths = [entries_of(pair) for pair in _pairs(pad_width, x.ndim)]
     if any(type(width) is int and width < 0 for pair in widths for width in pair):
         raise ValueError(f"{pad_width} has a negative width")
-    if mode in ("constant", "empty") and option is None:
+    adds_nothing = all(is_empty(width) for pair in widths for width in pair)
+    if adds_nothing or (mode in ("constant", "empty") and option is None):
         return apply("pad", x, widths, 0)
     for axis, (pair, given) in enumerate(zip(widths, _pairs(option, x.ndim), strict=True)):
         if all(map(is_empty, pair)):

@@ -110,7 +110,7 @@ class _Ranked:
 def median_of(a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
     ranked = _Ranked(*floating(a), axis, keepdims, skips_nan)
     low, high = ranked.at(ranked.last // 2), ranked.at((ranked.last + 1) // 2)
-    return reshape(where(ranked.last % 2 == 0, low, (low + high) / 2), ranked.shape)
+    return reshape(where(ranked.last % 2 == 0, low, (low + high) / 2), ranked.shape, copy=True)
 
 
 def quantiles_of(
@@ -140,7 +140,7 @@ def quantiles_of(
         low, high, t = ranked.at(below), ranked.at(below + 1), apply("cast_like", place - below, a)
         # From the nearer end, so that each end is met exactly.
         found = where(t < 0.5, low + (high - low) * t, high - (high - low) * (1 - t))
-    return reshape(found.T, (*given.shape, *ranked.shape))
+    return reshape(found.T, (*given.shape, *ranked.shape), copy=True)
 
 
 def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:

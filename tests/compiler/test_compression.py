@@ -9,7 +9,7 @@ from symgrad.ir.graph import toposort
 from symgrad.ir.ops.indirect import scatter_sum
 from symgrad.ir.ops.sorting import argsort_rows
 from symgrad.ir.ops.sparse_products import csr_product
-from tests.operators.cases import COMPILED_TARGETS
+from tests.gpus import GPU
 from tests.plans import stages_of
 
 LENGTH, ENTRIES = 300, 1100
@@ -64,7 +64,7 @@ def arguments(outputs):
     return {x.name: known.get(x.name, _RNG.standard_normal(x.shape)) for x in inputs}
 
 
-@pytest.mark.parametrize("target", COMPILED_TARGETS)
+@pytest.mark.parametrize("target", ["llvm", pytest.param(GPU, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_products_and_their_gradients_keep_their_bits(name, target):
     build, sorts = PROGRAMS[name]

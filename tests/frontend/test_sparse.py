@@ -46,7 +46,7 @@ def check(text, matrix, shape):
             np.testing.assert_allclose(got, wanted, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("kind", ["array", pytest.param("matrix", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format_on_either_side(format, kind):
     matrix = getattr(sparse, f"{format}_{kind}")(AWKWARD.copy())
@@ -67,6 +67,16 @@ def test_every_format_on_either_side(format, kind):
 )
 def test_other_shapes_and_dtypes(text, matrix, shape):
     check(text, matrix, shape)
+
+
+@pytest.mark.parametrize("x", [np.arange(4.0), np.arange(4) * (1 - 2j)])
+def test_complex_entries(x):
+    matrix, symbol = AWKWARD * (2 + 1j), sym.Variable("x", x.shape, x.dtype)
+    y = matrix @ symbol
+    slope = 2 * matrix.conj().T @ (matrix @ x)
+    found = sg.compile([y, sg.grad(sym.sum(abs(y) ** 2), symbol)], [symbol], target="numpy")(x)
+    np.testing.assert_allclose(found[0], matrix @ x)
+    np.testing.assert_allclose(found[1], slope if x.dtype.kind == "c" else slope.real)
 
 
 def test_a_star_is_a_product_for_the_older_classes_alone():
@@ -107,6 +117,7 @@ def test_products_share_one_copy_that_dies_with_the_matrix():
     assert len(_SNAPSHOTS) == before
 
 
+@pytest.mark.exhaustive
 def test_a_large_product_has_scipys_bits_and_is_never_dense():
     matrix = sparse.random_array((10**5, 10**5), density=2e-5, format="csr", rng=RNG)
     x = RNG.standard_normal((10**5, 3))

@@ -9,7 +9,7 @@ import numpy as np
 
 import symgrad as sg
 from symgrad.ir.dtypes import DType
-from tests.fuzz import templates, writes
+from tests.fuzz import banded, templates, writes
 from tests.fuzz.programs import Program
 from tests.fuzz.writer import DEEPEST, Unfit, Writer, require
 from tests.operators.cases import Case, Input, families
@@ -257,6 +257,8 @@ _WEIGHTS = {
     templates.algebra: 1,
     templates.draws: 2,
     templates.state: 2,
+    banded.sparse_product: 1,
+    banded.convolution: 1,
     _table_case: 8,
     _gradient: 2,
     _tangent: 1,

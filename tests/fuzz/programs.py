@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 PRELUDE = """\
 import numpy as np
 from numpy import inf, nan
+from scipy import sparse
 
 import symgrad as sg
 from symgrad import optim, sym

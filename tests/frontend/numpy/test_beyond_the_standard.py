@@ -110,6 +110,8 @@ flatnonzero(m > 0); argwhere(m > 0); compress(w > 0, m, 1); compress([0, 1], v);
 partition(v, 2)[2]; v[argpartition(v, -2)[-2]]; lexsort((v, i)); unique(i, True, True, True)
 unique(v); unique(odd); unique(stack([b, ~b]), axis=1); unique(z[i], return_counts=True)
 intersect1d(i, j, return_indices=True); setdiff1d(i, j); setxor1d(i, j); union1d(i, j)
+after(fill_diagonal, copy(m), s); after(fill_diagonal, diag(v), w); after(put, copy(m), [-1, 1], s)
+after(put_along_axis, copy(m), argmax(m, 1, keepdims=True), s, 1); after(put, kron(w, w), i[:2], v)
 apply_along_axis(lambda x: outer(x, x) / s, 1, t); apply_along_axis(median, 0, m)
 vectorize(lambda x, y: (x * y, x / 2))(m, i[:3]); vectorize(dot, signature='(m,n),(n)->(m)')(t, w)
 """
@@ -118,7 +120,12 @@ LINES = [line.split("; ") for line in TABLE.strip().splitlines()]
 
 def evaluate(row, namespace, operands):
     known = {name: getattr(namespace, name) for name in dir(snp) if hasattr(namespace, name)}
-    return leaves(eval(row, known | operands | {"float": float}))
+    return leaves(eval(row, known | operands | {"after": after}))
+
+
+def after(change, array, *arguments):
+    change(array, *arguments)
+    return array
 
 
 def leaves(result):
@@ -149,8 +156,7 @@ def on_symbols(row, operands, moving, expected, is_open=False, target="numpy"):
     xs = {name: sym.Variable(name, shape(x), x.dtype) for name, x in operands.items()}
     given = {name: snp.asarray(x) for name, x in xs.items()}
     ys = evaluate(row, snp, given)
-    loss = total(ys, expected, snp)
-    is_live = isinstance(loss, sg.Symbol) and moving
+    is_live = moving and isinstance(loss := total(ys, expected, snp), sg.Symbol)
     slopes = sg.grad(loss, [xs[name] for name in moving], allow_unused=True) if is_live else []
     graphs = [y for y in ys if isinstance(y, sg.Symbol)] + slopes
     found = iter(
@@ -212,18 +218,54 @@ def sampled(every):
         )
 
 
-@pytest.mark.parametrize("line", sampled(2))
+@pytest.mark.parametrize("line", [*sampled(2)])
 def test_on_symbols(line):
     check_line(line, on_symbols)
 
 
-@pytest.mark.parametrize("line", sampled(20))
+@pytest.mark.parametrize("line", [*sampled(20)])
 def test_with_named_lengths(line):
     check_line(line, on_symbols, is_open=True)
 
 
-@pytest.mark.parametrize("line", sampled(15))
+@pytest.mark.parametrize("line", [*sampled(15)])
 def test_on_tensors(line, monkeypatch):
     """Interpreted, since each of a thousand small operations would take a run of LLVM."""
     monkeypatch.setattr("symgrad.eager.operations.target_for", lambda place: "numpy")
     check_line(line, on_tensors)
+
+
+@pytest.mark.parametrize(
+    "row",
+    """
+    split(v, 4); block([[v], v]); insert(v, 7, s); insert(v, 2 * i, u); delete(v, i[2] + 1)
+    pad(v, -1); pad(none, 1, 'edge'); pad(v, 1, 'wrap', constant_values=1); pad(m, (1, 2, 3))
+    quantile(v, 1.5); quantile(v, 9 * s); median(m, 2); nanargmax(holes, 1); bincount(j)
+    bincount(v); digitize(s, v); histogram(odd); histogram(v, u); gradient(w[:2], edge_order=2)
+    gradient(v, w); interp(s, up, w); convolve(m, w); convolve(v, w, 'some'); cross(v, u)
+    diag(t); unravel_index(i, (2, 2)); ravel_multi_index((j,), (10,)); choose(i, [v, u])
+    average(m, weights=w); cov(v, fweights=j); geomspace(0 * s, 1); partition(v, 6); gcd(v, 2)
+    """.strip()
+    .replace("\n    ", "; ")
+    .split("; "),
+)
+def test_what_numpy_refuses_is_refused(row):
+    operands = {name: x for name, x in OPERANDS.items() if re.search(rf"\b{name}\b", row)}
+    with pytest.raises((ValueError, TypeError, IndexError)) as theirs:
+        in_numpy(row, operands)
+    with pytest.raises(theirs.type):
+        on_symbols(row, operands, [], None)
+
+
+def test_bincount_of_a_given_length_serves_under_vmap():
+    x = sym.Variable("x", (2, 3), "int64")
+    counts = sg.compile(sg.vmap(lambda row: snp.bincount(row, length=2))(x), [x], target="numpy")
+    np.testing.assert_array_equal(counts([[0, 1, 1], [0, 0, 5]]), [[1, 2], [2, 0]])
+
+
+def test_second_derivatives_where_a_formula_would_divide_by_zero():
+    x = sym.Variable("x", (3,), "float64")
+    losses = snp.sinc(x[0]), snp.nanvar(x)
+    sinc, nanvar = sg.compile([sg.hessian(y, x) for y in losses], [x], target="numpy")([0, 1, nan])
+    np.testing.assert_allclose(sinc[0, 0], -(np.pi**2) / 3)
+    np.testing.assert_allclose(nanvar, [[0.5, -0.5, 0], [-0.5, 0.5, 0], [0, 0, 0]])

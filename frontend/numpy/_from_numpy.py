@@ -1,0 +1,43 @@
+"""The names that ported code expects and that touch no array, which are NumPy's own."""
+
+from numpy import (
+    complexfloating,
+    double,
+    dtype,
+    errstate,
+    floating,
+    index_exp,
+    inexact,
+    int_,
+    integer,
+    intp,
+    issubdtype,
+    ndindex,
+    number,
+    promote_types,
+    s_,
+    signedinteger,
+    single,
+    unsignedinteger,
+)
+
+__all__ = [
+    "complexfloating",
+    "double",
+    "dtype",
+    "errstate",
+    "floating",
+    "index_exp",
+    "inexact",
+    "int_",
+    "integer",
+    "intp",
+    "issubdtype",
+    "ndindex",
+    "number",
+    "promote_types",
+    "s_",
+    "signedinteger",
+    "single",
+    "unsignedinteger",
+]
