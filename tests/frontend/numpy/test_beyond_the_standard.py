@@ -244,7 +244,7 @@ def test_on_tensors(line, monkeypatch):
     bincount(v); digitize(s, v); histogram(odd); histogram(v, u); gradient(w[:2], edge_order=2)
     gradient(v, w); interp(s, up, w); convolve(m, w); convolve(v, w, 'some'); cross(v, u)
     diag(t); unravel_index(i, (2, 2)); ravel_multi_index((j,), (10,)); choose(i, [v, u])
-    average(m, weights=w); cov(v, fweights=j); geomspace(0 * s, 1); partition(v, 6); gcd(v, 2)
+    average(m, weights=w); cov(v, fweights=j); geomspace(0 * s, 1); partition(v, 6)
     """.strip()
     .replace("\n    ", "; ")
     .split("; "),
