@@ -103,13 +103,13 @@ class _Decomposition:
 
 
 def _needs_no_conversion(primitive: Node, inputs: Sequence[Value]) -> bool:
-    """A quick test for the usual node, whose operands are all floats of its result's dtype."""
+    """A quick test for the usual node, whose operands are all real floats of its result's dtype."""
     dtype = primitive.out.dtype
     for value in inputs:
         is_weak = value.literal is not None or value.node.op is weakly_typed
         if is_weak or value.dtype is not dtype or not dtype.is_float:
             return False
-    if primitive.op is where:  # whose condition must become bool
+    if primitive.op is where or dtype.is_complex:  # a condition becomes bool; arithmetic expands
         return False
     return not inputs or isinstance(primitive.op, Elementwise | View | Reduction)
 

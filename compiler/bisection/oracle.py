@@ -41,7 +41,9 @@ class Oracle:
         self._step, self._inputs = step, inputs
         self._expected = run_on("numpy", step, inputs)
         nodes = (inner for node in toposort(step.results) for inner in nested_nodes(node))
-        dtypes = {y.type.dtype for node in nodes for y in node.outputs if y.literal is None}
+        dtypes = {
+            y.dtype.real for x in nodes for y in x.outputs if y.type.dtype and y.literal is None
+        }
         self._coarsest = max((_EPSILONS[d] for d in _EPSILONS if d in dtypes), default=0)
         self._nudges = self._nudged_inputs()
         self._moves: dict[int, Array] = {}
@@ -65,12 +67,12 @@ class Oracle:
     def _relative_error(self, dtype: DType) -> float:
         """A value is no finer than the coarsest arithmetic that may have gone into it."""
         computed = min(self._coarsest, _EPSILONS[DType.float32])
-        return max(_ROUNDINGS * computed, _EPSILONS[dtype])
+        return max(_ROUNDINGS * computed, _EPSILONS[dtype.real])
 
     def _rounding(self, right: Array) -> Array:
         if not (dtype := as_dtype(right.dtype)).is_float:
             return np.zeros(right.shape)
-        sizes = np.nan_to_num(abs(widened_array(right).astype(float)), posinf=0)
+        sizes = np.nan_to_num(abs(widened_array(right)).astype(float), posinf=0)
         relative = max(self._relative_error(dtype), self._coarsest)
         return np.asarray(relative * sizes + relative * _typical(sizes))
 
@@ -110,7 +112,7 @@ def _distance(first: Array, second: Array) -> Array:
     """Infinite where a NaN, an infinity or an integer is not matched by the same."""
     first, second = widened_array(first), widened_array(second)
     is_same = (first == second) | ((first != first) & (second != second))
-    gap = abs(first.astype(float) - second) if first.dtype.kind == "f" else np.inf
+    gap = abs(first * np.float64(1) - second) if first.dtype.kind in "fc" else np.inf
     return np.where(is_same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 

@@ -20,11 +20,12 @@ from symgrad.compiler.interpreter import evaluator
 from symgrad.compiler.plan.actions import Plan
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.targets import processor_of
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_pairs, from_pairs
 from symgrad.ir.errors import CompilerError
 from symgrad.ir.graph import Node, toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.step import Step
+from symgrad.passes.split_complex import has_complex
 
 _ORIGINS_SHOWN = 5
 
@@ -50,7 +51,19 @@ def find_culprit(
 ) -> Culprit:
     """For a step whose outcome on a compiled target is known not to be right."""
     try:
-        return _Search(step, inputs, target, is_right).run()
+        compilation = pipeline.Compilation(step, pipeline.backend_for(processor_of(target)))
+        if not has_complex(compilation.graph("decomposed")):
+            return _Search(step, inputs, target, is_right).run()
+
+        def has_right_pairs(outcome: Outcome) -> bool:
+            dtypes = (y.dtype for y in step.results)
+            if not isinstance(outcome, Exception):
+                outcome = [*map(from_pairs, outcome, dtypes)]
+            return is_right(outcome)
+
+        # The interpreter splits complex numbers too, so the search starts after that.
+        pairs = [*map(as_pairs, inputs)]
+        return _Search(compilation.graph("split"), pairs, target, has_right_pairs).run()
     except CompilerError as problem:  # which must not hide the wrong answer
         return Culprit(None, f"the search for it failed, as {problem}")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_pairs
 from symgrad.ir.errors import InputError
 from symgrad.runtime.program import ALIGNMENT
 
@@ -37,6 +37,9 @@ class Weights(NamedTuple):
 def weights_of(values: Mapping[str, Array], fingerprint: str) -> Weights:
     if _METADATA in values:
         raise InputError(f"safetensors does not let a parameter be called {_METADATA!r}")
+    values = {
+        name: as_pairs(array) for name, array in values.items()
+    }  # the format has no complex128
     checksum = _checksum(values.values())
     try:
         file = safetensors.numpy.save(dict(values), {"symgrad.export": f"{fingerprint} {checksum}"})

@@ -25,7 +25,7 @@ from symgrad.debugging.causes import (
 )
 from symgrad.debugging.marks import PASSING, Marked, only_moves, spread
 from symgrad.ir.body import Body, nested_nodes
-from symgrad.ir.dtypes import Array, kind_of
+from symgrad.ir.dtypes import Array, as_pairs, kind_of
 from symgrad.ir.evaluate import evaluate_node
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.ops.control import RecordedTape, branch, loop
@@ -36,19 +36,25 @@ from symgrad.ir.step import Step
 
 
 class NonFiniteTracer:
-    """Gives a step's results from its arguments and parameters, and changes nothing."""
+    """Gives a step's results from its arguments and parameters, and changes nothing.
+
+    Complex results come `as_pairs`.
+    """
 
     def __init__(self, step: Step) -> None:
         nodes = (inner for node in toposort(step.results) for inner in nested_nodes(node))
         self._writing_infinity = {node.origin for node in nodes if _writes_infinity(node)}
-        self._body = Body((*step.arguments, *step.parameters), (*interpretable(step).results,))
+        lowered = interpretable(step)
+        self._body = Body((*lowered.arguments, *lowered.parameters), (*lowered.results,))
         self._roles = ["argument"] * len(step.arguments) + ["parameter"] * len(step.parameters)
         self._result_names = result_names(step)
 
     @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         trace = _TaintTracker(self._writing_infinity)
-        inputs = [*map(trace.marked_input, self._roles, self._body.parameters, arrays)]
+        inputs = [
+            *map(trace.marked_input, self._roles, self._body.parameters, map(as_pairs, arrays))
+        ]
         results = trace.run(self._body, inputs)
         marks = [trace.unexcused(result) for result in results]
         if first := max(marks, default=0):
@@ -63,9 +69,9 @@ def _writes_infinity(node: Node) -> bool:
     arrays = (
         np.asarray(attribute)
         for attribute in attributes
-        if isinstance(attribute, float | np.ndarray)
+        if isinstance(attribute, float | complex | np.ndarray)
     )
-    return any(kind_of(array) == "f" and np.isinf(array).any() for array in arrays)
+    return any(kind_of(array) in "fc" and np.isinf(array).any() for array in arrays)
 
 
 @dataclass

@@ -5,8 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from symgrad._checks import check_number
-from symgrad.ir.ops.optimisation import adam_change, moving_average, sparse_adam_change
-from symgrad.ir.ops.special import sqrt
+from symgrad.ir.ops.optimisation import (
+    adam_change,
+    moving_average,
+    over_root,
+    sparse_adam_change,
+    squared_parts,
+)
 from symgrad.optim.optimizer import Optimizer, UnusedRows
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State
@@ -96,7 +101,7 @@ class Adam(Optimizer):
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
         count = state["adam_steps"] = state["adam_steps"] + 1
         mean = state["adam_mean"] = _moving(state["adam_mean"], gradient, self.beta1)
-        square = _moving(state["adam_square"], gradient * gradient, self.beta2)
+        square = _moving(state["adam_square"], _squared(gradient), self.beta2)
         state["adam_square"] = square
         return self._step(mean, square, count, rate)
 
@@ -204,9 +209,9 @@ class RMSprop(Optimizer):
         return dict.fromkeys(roles, Kind.MOMENT)
 
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
-        square = _moving(state["rmsprop_square"], gradient * gradient, self.alpha)
+        square = _moving(state["rmsprop_square"], _squared(gradient), self.alpha)
         state["rmsprop_square"] = square
-        direction = gradient / (_root(square) + self.eps)
+        direction = apply(over_root, (gradient, square, self.eps), {})
         if self.momentum:
             direction = self.momentum * state["rmsprop_velocity"] + direction
             state["rmsprop_velocity"] = direction
@@ -248,12 +253,12 @@ class Adagrad(Optimizer):
         return UnusedRows.STAY
 
     def _change(self, weight: Symbol, gradient: Symbol, rate: Symbol, state: State) -> Symbol:
-        square = state["adagrad_square"] = state["adagrad_square"] + gradient * gradient
-        return rate * gradient / (_root(square) + self.eps)
+        square = state["adagrad_square"] = state["adagrad_square"] + _squared(gradient)
+        return apply(over_root, (rate * gradient, square, self.eps), {})
 
 
-def _root(value: Symbol) -> Symbol:
-    return apply(sqrt, (value,), {})
+def _squared(gradient: Symbol) -> Symbol:
+    return apply(squared_parts, (gradient,), {})
 
 
 def _moving(mean: Symbol, sample: Symbol, decay: float) -> Symbol:

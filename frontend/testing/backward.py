@@ -11,7 +11,7 @@ import numpy as np
 
 from symgrad._functions.arguments import as_array
 from symgrad.eager.tensor import Tensor
-from symgrad.ir.dtypes import Array, DType, as_dtype, kind_of
+from symgrad.ir.dtypes import Array, DType, as_dtype, as_pairs, from_pairs, kind_of
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
 from symgrad.testing.references import compare
 from symgrad.testing.subject import FunctionUnderTest
@@ -93,7 +93,7 @@ def _checked(subject: FunctionUnderTest, no_grads: Sequence[bool] | None) -> lis
     count = subject.input_count
     if no_grads is not None and len(no_grads) != count:
         raise ValueError(f"no_grads has {len(no_grads)} flags for {count} inputs")
-    floats = [at for at, x in subject.start.items() if kind_of(x) == "f"]
+    floats = [at for at, x in subject.start.items() if kind_of(x) in "fc"]
     return [at for at in floats if no_grads is None or at >= count or not no_grads[at]]
 
 
@@ -107,7 +107,7 @@ def _cotangents(y_grad: Any, outputs: Sequence[Array]) -> list[Array | None]:
         raise ValueError(f"y_grad has {len(given)} entries for {len(outputs)} outputs")
     cotangents: list[Array | None] = []
     for number, (cotangent, output) in enumerate(zip(given, outputs, strict=True)):
-        if cotangent is None or kind_of(output) != "f":
+        if cotangent is None or kind_of(output) not in "fc":
             cotangents.append(None)
         elif (array := as_array("y_grad", cotangent)).shape in ((), output.shape):
             cotangents.append(np.broadcast_to(array, output.shape).astype(output.dtype))
@@ -147,7 +147,7 @@ class _DirectionalCheck:
         eps: float,
     ) -> None:
         self._subject, self._cotangents, self._eps = subject, cotangents, eps
-        shapes = {at: subject.start[at].shape for at in checked}
+        shapes = {at: as_pairs(subject.start[at]).shape for at in checked}
         drawn = {
             at: np.random.choice([-1, 1], shape) * np.random.uniform(*_MAGNITUDES, shape)
             for at, shape in shapes.items()
@@ -208,7 +208,7 @@ class _DirectionalCheck:
     ) -> dict[int, Array]:
         values = self._subject.for_differences(base) if numerical else base
         return values | {
-            at: np.asarray(_wide(base[at]) + distance * direction).astype(values[at].dtype)
+            at: _like(values[at], np.asarray(_wide(base[at]) + distance * direction))
             for at, direction in self._direction.items()
         }
 
@@ -221,4 +221,9 @@ class _DirectionalCheck:
 
 
 def _wide(array: Array) -> Array:
-    return array.astype(np.float64)
+    """In float64, and `as_pairs`."""
+    return as_pairs(array).astype(np.float64)
+
+
+def _like(model: Array, wide: Array) -> Array:
+    return from_pairs(wide.astype(model.real.dtype), as_dtype(model.dtype))

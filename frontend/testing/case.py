@@ -58,7 +58,7 @@ class Case:
         return Case(sym.Group(symbol)(**variables), variables, inputs, source)
 
     def float_inputs(self) -> list[str]:
-        return sorted(name for name, array in self.inputs.items() if kind_of(array) == "f")
+        return sorted(name for name, array in self.inputs.items() if kind_of(array) in "fc")
 
     def derivative(self, names: Iterable[str]) -> Case:
         """The gradient graph for these inputs, as a case that also takes our cotangents."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from symgrad import sym
 from symgrad.graph_util import Graph
-from symgrad.ir.dtypes import kind_of
+from symgrad.ir.dtypes import as_pairs, kind_of
 from symgrad.ir.printer import graph_text
 from symgrad.passes.gradient import NoGradientError
 from symgrad.symbol import Symbol, outputs_of
@@ -122,7 +122,7 @@ def _orders(case: Case, names: list[str], order: int) -> Iterator[tuple[Case, li
     for level in range(order if names else 0):
         if level:
             cotangents = [
-                name for name, cotangent in case.cotangents.items() if kind_of(cotangent) == "f"
+                name for name, cotangent in case.cotangents.items() if kind_of(cotangent) in "fc"
             ]
             case, names = case.derivative(names), [*names, *cotangents]
         yield case, names
@@ -137,7 +137,8 @@ def _check_numerically(
         _log.warning("this will take %.0f s or more; checking fewer elements is quicker", seconds)
     checked = 0
     for name in names:
-        array, derivatives = case.inputs[name], prober.derivatives(name, skip_kinks=not is_strict)
+        array = as_pairs(case.inputs[name])
+        derivatives = prober.derivatives(name, skip_kinks=not is_strict)
         try:
             sampling.judge(name, derivatives)
         except (AssertionError, ValueError) as failure:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array, widened_array
+from symgrad.ir.dtypes import Array, as_pairs, widened_array
 from symgrad.ir.types import Ints
 
 Secant: TypeAlias = Callable[[float, float], float]
@@ -118,13 +118,15 @@ def check_numerical_grads(
 
     height = evaluate({}) if function_value is None else _scalar(function_value)
 
-    def derivatives_at(key: Any, array: Array, element: Ints, claimed: float) -> Derivatives:
+    def derivatives_at(key: Any, whole: Array, element: Ints, claimed: float) -> Derivatives:
+        array = as_pairs(whole)
+
         @functools.cache
         def height_at(point: float) -> float:
             if point == array[element]:
                 return height
-            moved = array.copy()
-            moved[element] = point
+            moved = whole.copy()
+            as_pairs(moved)[element] = point
             return evaluate({key: moved})
 
         def secant(start: float, end: float) -> float:
@@ -137,9 +139,10 @@ def check_numerical_grads(
         array, claim = widened_array(np.asarray(inputs[key])), np.asarray(claim)
         if claim.shape != array.shape:
             raise AssertionError(f"{key!r} has shape {array.shape}, but its gradient {claim.shape}")
-        array = array if array.dtype.kind == "f" else array.astype(float)
+        array = array if array.dtype.kind in "fc" else array.astype(float)
+        claim = as_pairs(claim.astype(complex)) if array.dtype.kind == "c" else claim
         derivatives = [
-            derivatives_at(key, array, at, float(claim[at])) for at in np.ndindex(array.shape)
+            derivatives_at(key, array, at, float(claim[at])) for at in np.ndindex(claim.shape)
         ]
         differences.judge(key, derivatives)
     if not any(map(np.size, claims.values())):

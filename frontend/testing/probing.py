@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array, widened_array
+from symgrad.ir.dtypes import Array, as_pairs, widened_array
 from symgrad.ir.types import Ints
 from symgrad.testing.case import Case
 from symgrad.testing.kinks import CLOSE_UP, OFFSETS, SIDESTEPS, Window, has_kink
@@ -40,7 +40,10 @@ class Sampling(Differences):
 
 
 class Prober:
-    """Differentiates the sum over a case's outputs of `dot(cotangent, output)`."""
+    """Differentiates the sum over a case's outputs of `dot(cotangent, output)`.
+
+    A complex number counts as two elements, along one more axis.
+    """
 
     def __init__(self, case: Case, names: Sequence[str], target: str, sampling: Sampling) -> None:
         self._names, self._sampling = names, sampling
@@ -50,11 +53,12 @@ class Prober:
             case.source,
             list(map(widened_array, case.cotangents.values())),
         )
-        self._inputs = {name: widened_array(array).copy() for name, array in case.inputs.items()}
-        self._stored_as = {name: array.dtype.type for name, array in case.inputs.items()}
+        self._arguments = {name: widened_array(x).copy() for name, x in case.inputs.items()}
+        self._inputs = {name: as_pairs(array) for name, array in self._arguments.items()}
+        self._stored_as = {name: array.real.dtype.type for name, array in case.inputs.items()}
         self._weights = _joined(self._cotangents)
         self._roundings = _joined(
-            [abs(cotangent * _epsilon(cotangent)) for cotangent in self._cotangents]
+            [abs(cotangent * _epsilon(cotangent)) for cotangent in map(as_pairs, self._cotangents)]
         )
         self._at_rest, self._claims = self._outputs(), self._gradients()
 
@@ -74,7 +78,7 @@ class Prober:
         An element at a kink is moved off it. If its range forbids that, `skip_kinks` leaves it out.
         """
         array = self._inputs[name]
-        low, high = self._source.leeway(name, array.copy())
+        low, high = self._source.leeway(name, self._arguments[name].copy())
         found = (
             self._derivatives_at(name, element, low[element], high[element], skip_kinks)
             for element in self._sampling.elements(array)
@@ -126,15 +130,15 @@ class Prober:
             return Window(points, heights.tolist(), math.sqrt(np.square(roundings).sum()))
 
     def _outputs(self) -> Array:
-        return _joined(self._forward(*self._inputs.values()))
+        return _joined(self._forward(*self._arguments.values()))
 
     def _gradients(self) -> dict[str, Array]:
-        gradients = self._backward(*self._inputs.values(), *self._cotangents)
-        return dict(zip(self._names, gradients, strict=True))
+        gradients = self._backward(*self._arguments.values(), *self._cotangents)
+        return dict(zip(self._names, map(as_pairs, gradients), strict=True))
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
-    return np.concatenate(arrays, axis=None, dtype=float)
+    return np.concatenate([*map(as_pairs, arrays)], axis=None, dtype=float)
 
 
 def _epsilon(array: Array) -> float:

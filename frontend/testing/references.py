@@ -66,10 +66,12 @@ def compare(what: str, got: Array, reference: Any, atol: float, rtol: float) -> 
         raise AssertionError(f"{what} has shape {got.shape}, its reference {expected.shape}")
     expected = np.broadcast_to(expected, got.shape)
     # Python's integers neither wrap nor lose the low bits of an int64.
-    exact = float if "f" in (got.dtype.kind, expected.dtype.kind) else object
+    kinds = got.dtype.kind + expected.dtype.kind
+    inexact = complex if "c" in kinds else float
+    exact = inexact if "f" in kinds or "c" in kinds else object
     with np.errstate(all="ignore"):
         error = abs(got.astype(exact) - expected.astype(exact))
-        allowed = atol + rtol * abs(expected.astype(float))
+        allowed = atol + rtol * abs(expected.astype(inexact))
         is_close = (error <= allowed) & np.isfinite(expected)
     is_same = np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected)
     wrong = np.argwhere(~(is_close | is_same))

@@ -46,15 +46,14 @@ class FunctionUnderTest:
         return f"parameter {name!r}"
 
     def for_differences(self, values: Mapping[int, Array]) -> dict[int, Array]:
-        dtype = self._dtype
-        return {
-            at: x.astype(dtype.numpy) if dtype and kind_of(x) == "f" else x
-            for at, x in values.items()
-        }
+        if self._dtype is None:
+            return dict(values)
+        dtypes = {"f": self._dtype.real.numpy, "c": self._dtype.complex.numpy}
+        return {at: np.asarray(x, dtypes.get(kind_of(x))) for at, x in values.items()}
 
     def numerical_precision(self) -> float:
-        floats = (x for x in self.for_differences(self.start).values() if kind_of(x) == "f")
-        return max(_SPACING.get(as_dtype(x.dtype), 2**-52) for x in floats)
+        floats = (x for x in self.for_differences(self.start).values() if kind_of(x) in "fc")
+        return max(_SPACING.get(as_dtype(x.dtype).real, 2**-52) for x in floats)
 
     def outputs(self, values: Mapping[int, Array]) -> list[Array]:
         with changed(auto_forward=True, no_grad=False):
@@ -81,7 +80,7 @@ class FunctionUnderTest:
     def _call(self, values: Mapping[int, Array]) -> tuple[dict[int, Tensor], list[Tensor]]:
         self._set_parameters(values)
         inputs = {
-            at: Tensor(x, need_grad=kind_of(x) == "f")
+            at: Tensor(x, need_grad=kind_of(x) in "fc")
             for at, x in values.items()
             if at < self.input_count
         }

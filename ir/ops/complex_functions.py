@@ -99,10 +99,10 @@ def _(data: Value) -> Value:
 @_defines(sign)
 def _(x: Value, y: Value) -> Pair:
     z = _Scaled.of(x, y)
-    size = where(equal(z.squares, 0), 1, sqrt(z.squares))
+    size, is_zero = sqrt(z.squares), equal(z.squares, 0)
     return (
-        where(isinf(x) & isfinite(y), sign(x), z.x / size),
-        where(isinf(y) & isfinite(x), sign(y), z.y / size),
+        where(is_zero | (isinf(x) & isfinite(y)), sign(x), z.x / size),
+        where(is_zero | (isinf(y) & isfinite(x)), sign(y), z.y / size),
     )
 
 
@@ -166,7 +166,8 @@ def _exponential(x: Value, y: Value) -> Pair:
 @_defines(expm1)
 def _(x: Value, y: Value) -> Pair:
     along, across = _exponential(x, y)
-    return where(abs(x) < 1, expm1(x) * cos(y) - 2 * square(sin(y / 2)), along - 1), across
+    near_zero = expm1(x) * cos(y) + (0 - 2 * square(sin(y / 2)))  # which is +0 for either zero
+    return where(abs(x) < 1, near_zero, along - 1), across
 
 
 def _hyperbolic(x: Value) -> tuple[Value, Value, Value]:

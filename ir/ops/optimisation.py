@@ -1,12 +1,16 @@
 """Parts of the optimisers' rules. A model has them once for each weight, so as single nodes they
-halve the graph that must be built and typed even when its code is cached."""
+halve the graph that must be built and typed even when its code is cached.
+
+As in PyTorch, the two parts of a complex weight count as two weights.
+"""
 
 import math
 from typing import Annotated, Any
 
 from symgrad.ir.dtype_rules import floats
 from symgrad.ir.graph import Value
-from symgrad.ir.op import composition
+from symgrad.ir.op import Op, composition
+from symgrad.ir.ops.parts import on_each_part, real
 from symgrad.ir.ops.special import expm1, sqrt
 from symgrad.ir.shape_rules import broadcasting
 from symgrad.ir.signature import as_number
@@ -21,10 +25,22 @@ def _as_decay(number: Any) -> float:
 _Decay = Annotated[float, _as_decay]
 
 
-@composition(broadcasting, floats, public=False)
+@composition(broadcasting, floats, public=False, takes_complex=True)
 def moving_average(mean: Value, sample: Value, decay: float) -> Value:
     """`decay * mean + (1 - decay) * sample`."""
     return decay * mean + (1 - decay) * sample
+
+
+@composition(broadcasting, floats, public=False)
+def squared_parts(gradient: Value) -> Value:
+    """The square of a real number, or that of each part of a complex one."""
+    return gradient * gradient
+
+
+@composition(broadcasting, floats, public=False)
+def over_root(change: Value, square: Value, eps: float) -> Value:
+    """`change / (sqrt(square) + eps)`."""
+    return change / (sqrt(square) + eps)
 
 
 @composition(broadcasting, floats, public=False)
@@ -50,3 +66,18 @@ def sparse_adam_change(
 def _filled_share(beta: float, count: Value) -> Value:
     """`1 - beta ** count`, which in float32 would lose half its digits if written so."""
     return -expm1(count * (math.log(beta) if beta else -math.inf))
+
+
+def _part_by_part(op: Op, moments: int) -> None:
+    """Has `op` treat the parts of its first operands alike. The others are real, but promoted."""
+
+    @op.on_complex()
+    def _(*operands: Value, **attrs: Any) -> Value:
+        shared = [*map(real, operands[moments:])]
+        return on_each_part(lambda *parts: op(*parts, *shared, **attrs), *operands[:moments])
+
+
+_part_by_part(squared_parts, moments=1)
+_part_by_part(over_root, moments=2)
+_part_by_part(adam_change, moments=2)
+_part_by_part(sparse_adam_change, moments=2)

@@ -60,7 +60,7 @@ def _dtypes(t: Typing) -> None:
 
 
 def _complex_dtypes(t: Typing) -> None:
-    """Where results may be complex, a block has the dtype of a tangent, and so needs real inputs."""
+    """Where results may be complex, a block has a tangent's dtype, and so needs real inputs."""
     if not all(y.dtype for y, _, _ in _blocks(t)):
         for block in t.outputs:
             block.may_be_complex = block.dtype is None

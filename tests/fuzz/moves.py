@@ -9,10 +9,10 @@ import numpy as np
 
 import symgrad as sg
 from symgrad.ir.dtypes import DType
-from tests.fuzz import banded, templates, writes
+from tests.fuzz import banded, complex_numbers, templates, writes
 from tests.fuzz.programs import Program
 from tests.fuzz.writer import DEEPEST, Unfit, Writer, require
-from tests.operators.cases import Case, Input, families
+from tests.operators.cases import COMPLEX, Case, Input, families
 
 LONGEST = 2000
 _WRITING = 0.42  # the share of programs that are mostly writes
@@ -200,7 +200,8 @@ def table_cases():
     cases = {}
     for family, module in families().items():
         for case in module.CASES if family not in _NEEDING_MORE else ():
-            if type(case) is Case and case.op.public and case.inputs:
+            is_real = family != "with_complex" and case.dtypes[0] not in COMPLEX
+            if type(case) is Case and case.op.public and case.inputs and is_real:
                 cases.setdefault(case.name, []).append(case)
     return cases
 
@@ -212,11 +213,12 @@ def _table_case(w, x):
 def write_case(case, w, x):
     """A row of the operator table, with `x` bent into the shape and range of its first input."""
     require(not w.is_smooth or (case.slope_of is case.reference and "float64" in case.dtypes))
-    dtype = x.dtype if x.dtype in case.dtypes else w.one_of(*case.dtypes)
+    dtypes = [each for each in case.dtypes if each not in COMPLEX]
+    dtype = x.dtype if x.dtype in dtypes else w.one_of(*dtypes)
     require(not w.is_smooth or dtype == "float64")
     tensors = []
     for spec in case.inputs.values():
-        own = spec.dtype or dtype
+        own = spec.dtype_in(dtype)
         low, high = spec.within or ((-2, 2) if DType[own].is_float else (-9, 9))
         if spec.whole:
             tensors.append(w.cast(w.leaf(spec.shape, "int64", (low, high)), own))
@@ -259,6 +261,7 @@ _WEIGHTS = {
     templates.state: 2,
     banded.sparse_product: 1,
     banded.convolution: 1,
+    complex_numbers.excursion: 4,
     _table_case: 8,
     _gradient: 2,
     _tangent: 1,

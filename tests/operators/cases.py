@@ -41,8 +41,11 @@ class Input:
     dtype: str | None = None
     whole: bool = False
 
+    def dtype_in(self, tested):
+        return DType[tested].real.name if self.dtype == "real" else self.dtype or tested
+
     def draw(self, dtype, rng):
-        dtype = DType[dtype].real if self.dtype == "real" else DType[self.dtype or dtype]
+        dtype = DType[self.dtype_in(dtype)]
         if dtype.is_complex:
             real, imag = rng.uniform(*self.within or (-2, 2), (2, *self.shape))
             return np.asarray(real + 1j * imag, dtype.numpy)

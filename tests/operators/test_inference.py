@@ -25,7 +25,7 @@ class Typed:
         symbols = [sym.Variable(f"x{i}") for i in range(len(case.inputs))]
         self.inputs, self.outputs = values_of(symbols), values_of(case.build(symbols))
         declared = [
-            sym.Variable(f"x{i}", each.shape, each.dtype or "float64")
+            sym.Variable(f"x{i}", each.shape, each.dtype_in("float64"))
             for i, each in enumerate(case.inputs.values())
         ]
         inference = Inference(values_of([*declared, case.build(declared)]))

@@ -45,7 +45,7 @@ def dtype_of(case):
 
 def variables(case, shapes):
     pairs = enumerate(zip(case.inputs.values(), shapes, strict=True))
-    return [sym.Variable(f"x{i}", shape, x.dtype or dtype_of(case)) for i, (x, shape) in pairs]
+    return [sym.Variable(f"x{i}", shape, x.dtype_in(dtype_of(case))) for i, (x, shape) in pairs]
 
 
 def build(case, shapes):

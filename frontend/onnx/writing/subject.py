@@ -16,7 +16,7 @@ from symgrad.ir.types import Shape, TensorType
 from symgrad.onnx.computed_lengths import without_data_lengths
 from symgrad.onnx.model import Model
 from symgrad.onnx.writing.ranks import settle_open_types, untyped_node
-from symgrad.onnx.writing.translation import with_all_names
+from symgrad.onnx.writing.translation import HAS_COMPLEX, with_all_names
 from symgrad.params import Params, check_not_superseded, locked, name_of, parameters_behind
 from symgrad.passes.inference import Inference
 from symgrad.symbol import Symbol, value_of, values_of
@@ -99,6 +99,9 @@ def _typed(definition: Definition, output_names: list[str]) -> ExportedGraph:
     inference.settle_dtypes()
     if unknown := untyped_node(inference):
         raise graph_error("nothing says what dtype it gives, which a file must", unknown.origin)
+    for node in inference.nodes:
+        if any((dtype := inference.type_of(y).dtype) and dtype.is_complex for y in node.outputs):
+            raise graph_error(f"{node.op.name} cannot be written: {HAS_COMPLEX}", node.origin)
     typed = without_data_lengths(inference.typed_outputs())
     values = dict(zip(variables, typed, strict=False))
     weights = {}

@@ -37,6 +37,8 @@ from symgrad.passes.decompose import wanted_dtypes
 from symgrad.passes.halves import must_widen, operand_dtype, widened
 from symgrad.passes.inference import Inference
 
+HAS_COMPLEX = "it has complex numbers, which ONNX's operators do not take"
+
 _serials = itertools.count()
 
 
@@ -65,6 +67,8 @@ class Translation:
         """
         tensors = {value: self._builder.learn_lengths(x) for value, x in given.items()}
         for node in toposort(results, given):
+            if any(y.dtype.is_complex for y in node.outputs):  # in a body or an expansion
+                raise Unwritable(HAS_COMPLEX)
             if node.op is weakly_typed:
                 tensors[node.out] = self._operand(node.inputs[0], node.inputs[0].dtype, tensors)
             elif node.out.literal is None:

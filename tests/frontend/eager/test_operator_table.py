@@ -76,8 +76,8 @@ def test_b75_values_gradients_need_grad_and_accum(case):
     for y, expected in zip(outputs, interpreted(symbols, inputs, arrays), strict=True):
         assert_close(y.data, expected)
 
-    smooth = [i for i, y in enumerate(outputs) if y.data.dtype.kind == "f"]
-    varied = [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]
+    smooth = [i for i, y in enumerate(outputs) if y.data.dtype.kind in "fc"]
+    varied = [i for i, x in enumerate(arrays) if x.dtype.kind in "fc"]
     if not smooth or not varied:
         return
     heads = [rng.uniform(-1, 1, outputs[i].shape).astype(outputs[i].dtype) for i in smooth]

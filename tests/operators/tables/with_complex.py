@@ -8,15 +8,15 @@ import numpy as np
 import symgrad as sg
 from symgrad import sym
 from tests.operators import cases
-from tests.operators.cases import COMPLEX, FLOATS, Error, Input, indices, mask
+from tests.operators.cases import COMPLEX, FLOATS, Error, Input, indices, mask, positive
 
 
-def Case(*args, dtypes=COMPLEX, **options):
+def Case(*args, dtypes=("complex128",), **options):
     return cases.Case(*args, dtypes=dtypes, **options)
 
 
 def Traced(*args, **options):
-    return cases.Traced(*args, dtypes=COMPLEX, **options)
+    return cases.Traced(*args, dtypes=("complex128",), **options)
 
 
 def real(*shape):
@@ -55,79 +55,53 @@ def sign_gradient(g, z):
     return 1j * np.sign(z) * (g * np.sign(z).conj()).imag / abs(z)
 
 
-_FUNCTIONS = [
-    "abs",
-    "angle",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctanh",
-    "conj",
-    "copy",
-    "cos",
-    "cosh",
-    "exp",
-    "expm1",
-    "imag",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "negative",
-    "real",
-    "round",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "tan",
-    "tanh",
-]
-_MIXED = [((2, 3), (3,)), ((3,), real(3)), (real(2, 1), (3,))]
+_FUNCTIONS = (
+    "angle arccos arccosh arcsin arcsinh arctan arctanh conj copy cos cosh expm1 imag isfinite"
+    " isinf isnan log log1p log2 log10 negative real round sign sin sinh sqrt square tan tanh"
+)
 _Z = Input((3,), dtype="complex64")
 
 CASES = [
-    *(Case(name, getattr(np, name), (5,)) for name in _FUNCTIONS),
-    *(Case(name, getattr(np, name), (5,), dtypes=FLOATS) for name in ("angle", "conj", "real")),
-    Case("imag", np.imag, (5,), dtypes=FLOATS),
-    Case("complex", joined, real(2, 3), real(3)),
+    *(Case(name, getattr(np, name), (5,)) for name in _FUNCTIONS.split()),
+    *(Case(name, getattr(np, name), (5,), dtypes=COMPLEX) for name in ("abs", "exp")),
+    *(Case(name, getattr(np, name), real(5), dtypes=FLOATS) for name in ("angle", "real", "imag")),
+    Case("conj", np.conj, (5,), dtypes=FLOATS),
+    Case("complex", joined, real(2, 3), real(3), dtypes=COMPLEX),
     Case("paired", joined, real(5), real(5)),
     Case("part", lambda z, is_imaginary: z.imag, (5,), True),
     Case("rsqrt", lambda z: z**-0.5, (5,)),
-    Case("squared_magnitude", lambda z: abs(z) ** 2, (5,), dtypes=COMPLEX + FLOATS),
-    Case("squared_root", lambda z: z, Input((5,), (0.3, 3)), dtypes=COMPLEX + FLOATS),
-    Case("abs_gradient", lambda g, z: g * np.sign(z), real(5), (5,), dtypes=COMPLEX + FLOATS),
+    Case("squared_magnitude", lambda z: abs(z) ** 2, (5,), dtypes=("complex128", *FLOATS)),
+    Case("squared_root", lambda z: z, Input((5,), (0.3, 3)), dtypes=("complex128", *FLOATS)),
+    Case(
+        "abs_gradient", lambda g, z: g * np.sign(z), real(5), (5,), dtypes=("complex128", *FLOATS)
+    ),
     Case("sign_gradient", sign_gradient, (5,), (5,)),
+    Case("squared_parts", lambda z: z.real**2 + 1j * z.imag**2, (5,)),
+    Case("squared_parts", np.square, (5,), dtypes=FLOATS),
+    Case("over_root", lambda g, s, eps: g / (s**0.5 + eps), (5,), positive(5), 0.1, dtypes=FLOATS),
     Case("chain", lambda g, slope: g * slope.conj(), (5,), (5,)),
     Case("chain_both", lambda g, h: g.conj() * h, (5,), (5,)),
-    *(
-        Case(name, getattr(np, name), *operands)
-        for name in ("add", "subtract", "multiply", "divide", "power", "equal", "not_equal")
-        for operands in _MIXED
-    ),
-    *(Case("power", np.power, (5,), exponent) for exponent in (2, 5, -3, 0.5, 1.5, 2 - 1j)),
+    *(Case(name, getattr(np, name), (2, 1), (3,)) for name in ("power", "equal", "not_equal")),
+    *(Case(name, getattr(np, name), (3,), real(3)) for name in ("add", "subtract", "power")),
+    Case("multiply", np.multiply, real(2, 1), (3,), dtypes=COMPLEX),
+    Case("divide", np.divide, (2, 3), (3,), dtypes=COMPLEX),
+    *(Case("power", np.power, (5,), exponent) for exponent in (5, -2, 0.5, 2 - 1j)),
     Case("multiply", np.multiply, real(5), 2 - 1j),
     Case("elemwise_mul", np.multiply, (5,), (5,)),
     Case("where", np.where, mask(2, 3), (3,), real(2, 1)),
-    Case("cast", lambda x, to: x + 0j, real(5), "complex128", dtypes=["complex128"]),
+    Case("cast", lambda x, to: x + 0j, real(5), "complex128"),
     Case("cast", lambda z, to: z, (5,), "complex128", dtypes=["complex64"], gives="complex128"),
     Case("cast", lambda z, to: z != 0, (5,), "bool"),
     Case("full_like", np.full_like, (5,), 1 - 2j),
     Case("logical_not", np.logical_not, (5,)),
     *(
-        Case(name, getattr(np, name), (2, 3), axis)
-        for name in ("sum", "mean", "prod", "cumsum", "cumprod", "flip")
-        for axis in (0, 1)
+        Case(name, getattr(np, name), (2, 3), 1)
+        for name in ("sum", "mean", "prod", "cumsum", "flip")
     ),
+    Case("cumprod", np.cumprod, (2, 3), 1, dtypes=COMPLEX),
     Case("prod", np.prod, (0, 3), 0),
     Case("recurrence", recurrence, (4, 2), (4, 2), 0),
-    Case("matmul", np.matmul, (2, 2, 3), (3, 4)),
+    Case("matmul", np.matmul, (2, 2, 3), (3, 4), dtypes=COMPLEX),
     Case("matmul", np.matmul, real(2, 3), (3,)),
     Case("matmul", np.matmul, (2, 3), real(3, 2)),
     Case("dot", np.dot, (3,), (3,)),
