@@ -84,7 +84,9 @@ def _as_product(scatter: Node) -> _Product | None:
         is_whole = surely_equal(replaced(dense.shape, axis), replaced(base.shape, axis))
         if is_whole and None not in lists:
             values = lists[2] if factors else None
-            return _Product(dense, *lists[:2], values, "chain" if op is chain else "multiply")
+            return _Product(
+                dense, lists[0], lists[1], values, "chain" if op is chain else "multiply"
+            )
     return None
 
 
@@ -158,7 +160,7 @@ class _Scope(NamedTuple):
     def _in_rows(self, product: _Product, scatter: Node) -> Value | None:
         dense, rows, columns, values, term = product
         shape, axis, count = scatter.out.shape, scatter.attrs["axis"], rows.size
-        height, others = shape[axis], replaced(shape, axis)
+        height, others = shape[axis], shape[:axis] + shape[axis + 1 :]
         width = math.prod(others)
         if not all(surely_at_most(1, length) for length in (height, dense.shape[axis])):
             return None

@@ -88,8 +88,9 @@ def indices(dimensions: Sequence[Any], dtype: DTypeLike = int, sparse: bool = Fa
     """
     lengths = entries_of(dimensions)
     if is_plain(lengths):
-        found = np.indices(lengths, as_dtype(dtype).numpy, sparse)
-        return tuple(map(made, found)) if sparse else made(np.asarray(found))
+        if sparse:
+            return tuple(map(made, np.indices(lengths, as_dtype(dtype).numpy, sparse=True)))
+        return made(np.indices(lengths, as_dtype(dtype).numpy))
     lines = meshgrid(*(arange(n, dtype=dtype) for n in lengths), indexing="ij", sparse=sparse)
     return lines if sparse else stack(lines)
 

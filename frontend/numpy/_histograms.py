@@ -77,9 +77,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     return where(rises, found, bins.shape[0] - found)
 
 
-def histogram_bin_edges(
-    a: ArrayLike, bins: Any = 10, range: Sequence[ArrayLike] | None = None
-) -> Array:
+def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None) -> Array:
     """The edges that `histogram` takes for `a`, `bins` and `range`."""
     if isinstance(bins, str) and not isinstance(bins, Length):
         if is_symbolic(a):

@@ -287,7 +287,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
     """`m` turned by `k` right angles, from the first of two `axes` towards the second."""
     m = array_of(m)
     first, second = axes_of(tuple(axes), m.ndim)
-    turned = flip(m, [(), second, (first, second), first][k % 4])
+    turned = flip(m, [[], [second], [first, second], [first]][k % 4])
     return swapaxes(turned, first, second) if k % 2 else turned
 
 

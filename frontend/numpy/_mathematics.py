@@ -99,12 +99,12 @@ def _floats(*operands: ArrayLike) -> list[Array]:
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """The angles `x`, from degrees to radians."""
-    return multiply(*_floats(x), math.pi / 180)
+    return multiply(_floats(x)[0], math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """The angles `x`, from radians to degrees."""
-    return multiply(*_floats(x), 180 / math.pi)
+    return multiply(_floats(x)[0], 180 / math.pi)
 
 
 radians, degrees = deg2rad, rad2deg
@@ -145,7 +145,7 @@ def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def sinc(x: ArrayLike) -> Array:
     """`sin(pi * x) / (pi * x)`, which is 1 at 0. Its derivatives are accurate there too."""
-    y = multiply(*floating(x), math.pi)
+    y = multiply(floating(x)[0], math.pi)
     square = y * y
     series = functools.reduce(lambda total, term: total * square + term, _SINC_SERIES)
     return where(absolute(y) < 0.5, series, sin(y) / y)

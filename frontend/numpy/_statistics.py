@@ -108,7 +108,7 @@ class _Ranked:
 
 
 def median_of(a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Array:
-    ranked = _Ranked(*floating(a), axis, keepdims, skips_nan)
+    ranked = _Ranked(floating(a)[0], axis, keepdims, skips_nan)
     low, high = ranked.at(ranked.last // 2), ranked.at((ranked.last + 1) // 2)
     return reshape(where(ranked.last % 2 == 0, low, (low + high) / 2), ranked.shape, copy=True)
 

@@ -152,12 +152,7 @@ def _two_way_shape(dense: Shape, *lists: Shape) -> Shape:
     return (*ends, *dense[1:])
 
 
-@composition(
-    forwards(_two_way_shape),
-    _csr_dtypes,
-    gradient=[lambda g, out, dense, *lists: csr_matmul(g, *lists[3:], *lists[:3]), *[None] * 6],
-    public=False,
-)
+@composition(forwards(_two_way_shape), _csr_dtypes, public=False)
 def csr_matmul(
     dense: Value,
     ends: Value,
@@ -175,3 +170,6 @@ def csr_matmul(
     """
     matrix = reshape_to(dense, (*dense.shape, 1)[:2])
     return reshape_to(csr_product(matrix, ends, columns, values), result.shape)
+
+
+csr_matmul.gradient_of("dense")(lambda g, out, dense, *lists: csr_matmul(g, *lists[3:], *lists[:3]))
