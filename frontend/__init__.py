@@ -1,7 +1,7 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from symgrad import cuda, graph_util, nn, onnx, ops, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
@@ -58,9 +58,12 @@ __all__ = [
     "vmap",
 ]
 
+if _TYPE_CHECKING:
+    from symgrad import numpy as numpy
+else:
 
-def __getattr__(name: str) -> _ModuleType:
-    """Imports `symgrad.numpy` on first use, so that programs without it start no slower."""
-    if name != "numpy":
-        raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
-    return _importlib.import_module("symgrad.numpy")
+    def __getattr__(name):
+        """Imports `symgrad.numpy` on first use, so that programs without it start no slower."""
+        if name != "numpy":
+            raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
+        return _importlib.import_module("symgrad.numpy")

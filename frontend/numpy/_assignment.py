@@ -65,12 +65,19 @@ def _assign_to_tensor(x: Tensor, key: Any, value: ArrayLike) -> None:
             raise _refusal("a leaf that needs a gradient cannot be assigned to")
         _become(x, set_item(x, key, value))
         return
-    if owner._parent is not None:  # whose node would compute it again without this write
+    if owner._parent is not None or _copies_on_write(x):
         with modes.device(x.device):
             _become(x, made(x._read()))
     entries = tuple(map(_elements, key)) if isinstance(key, tuple) else _elements(key)
     elements = _elements(value)
     x._destination().host(writing=True).reshape(x.shape)[entries] = elements
+
+
+def _copies_on_write(x: Tensor) -> bool:
+    """Whether nodes still need a leaf's old elements, and nothing else shares its memory."""
+    x._cell.notice_writes()
+    is_shared = x._parent is not None or x.need_grad or x._cell.checksum is not None
+    return not is_shared and any(reference() for reference in x._readers or ())
 
 
 def _elements(given: Any) -> Any:

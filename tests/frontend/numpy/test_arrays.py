@@ -189,6 +189,15 @@ def test_assignment_without_gradients_is_in_place():
     assert (x.tolist(), y.tolist(), y.parent) == ([0, 0, 5, 0], [5, 1, 6, 1], None)
 
 
+def test_assignment_leaves_earlier_results_their_gradients():
+    w, mask, loss = Tensor(np.ones((2, 3)), need_grad=True), snp.zeros(3), 0
+    for position in range(3):
+        mask[position] = 1
+        loss = loss + (mask * w[0]).sum() + w[1, position - 3]
+    loss.backward()
+    assert w.grad.tolist() == [[3, 2, 1], [1, 1, 1]]
+
+
 def test_assignments_that_numpy_would_do_otherwise_are_refused():
     x, outer = sym.Variable("x", (2, 2), "float64"), snp.zeros(2)
     for array in snp.zeros((2, 2)), snp.sin(x):
