@@ -8,7 +8,7 @@ from symgrad.ir.dtypes import Array
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.origin import Origin
-from symgrad.ir.primitives import Control, Primitive, View
+from symgrad.ir.primitives import Control, Primitive, Routine, View
 
 
 def failure_at(error: type[Exception], reason: str, origin: Origin) -> Exception:
@@ -57,6 +57,8 @@ def evaluate_node(node: Node, operands: list[Array]) -> Sequence[Array]:
     assert isinstance(op, Primitive)
     if isinstance(op, Control):
         return [np.asanyarray(result) for result in op.invoke(node, operands)]
+    if isinstance(op, Routine) and len(node.outputs) > 1:
+        return op.evaluate_all(node, operands)
     if op.failure is None:
         return [op.evaluate(node, operands)]
     try:

@@ -106,12 +106,20 @@ class Scatter(Primitive):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Routine(Primitive):
-    """Runs a whole algorithm, such as a sort, for each position along its leading axes."""
+    """Runs a whole algorithm, such as a sort, for each position along its leading axes.
+
+    It may have several outputs, all with those leading axes.
+    """
 
     core_rank: int
     """How many trailing axes of the first input one run takes in."""
     work: Callable[[Node], float]
     """Roughly how many additions take as long as one run."""
+
+    def evaluate_all(self, node: Node, operands: Sequence[Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            pairs = zip(self.invoke(node, operands), node.outputs, strict=True)
+            return [np.asarray(result, value.dtype.numpy) for result, value in pairs]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -145,7 +153,7 @@ def offering(routines: Container[Op]) -> Iterator[None]:
 
 
 class Control(Primitive):
-    """Runs the graphs in its attribute `bodies`. It alone may have several outputs."""
+    """Runs the graphs in its attribute `bodies`."""
 
 
 def elementwise(dtype: Rule, **facts: Any) -> Callable[[Callable[..., Any]], Elementwise]:

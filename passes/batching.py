@@ -94,7 +94,7 @@ def _stacked(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     }
     operands = [operand.stacked(size) for operand in inputs]
     args, kwargs = node.op.signature.arrange(operands, node.roles, attrs)
-    return _varying(node.op(*args, **kwargs))
+    return _varying(*node.op.outputs(*args, **kwargs))
 
 
 def _broadcast(node: Node, inputs: list[Batch], size: int) -> list[Batch]:

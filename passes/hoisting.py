@@ -181,7 +181,7 @@ class _Loop:
             if not stays and all(value in outside for value in node.inputs):
                 operands = [outside[value] for value in node.inputs]
                 if not op.failure or surely_at_most(1, 0 if self._length is None else self._length):
-                    outside[node.out] = node.clone(operands).out
+                    outside.update(zip(node.outputs, node.clone(operands).outputs, strict=True))
                 elif (
                     op is checked_index
                     and (index := self._unless_idle(node, *operands)) is not None
@@ -205,7 +205,7 @@ class _Loop:
         """
         nodes = self._nodes()
         outside = self._outside(nodes)
-        computed = [node.out for node in nodes if not isinstance(node.op, View | Source)]
+        computed = [y for x in nodes if not isinstance(x.op, View | Source) for y in x.outputs]
         right_operands = [node.inputs[1] for node in nodes if node.op is contract]
         transposed = [
             value for value in right_operands if value.node.op is transpose and value.ndim == 2

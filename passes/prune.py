@@ -31,10 +31,10 @@ def _pruned(results: Sequence[Value], memo: _Memo) -> list[Value]:
     pruned: dict[Node, tuple[Node, list[bool]]] = {}
     for node in reversed(nodes):
         if not live.isdisjoint(node.outputs):
-            wanted = [value in live for value in node.outputs]
-            pruned[node] = (
-                _narrowed(node, wanted, memo) if isinstance(node.op, Control) else (node, wanted)
-            )
+            if isinstance(node.op, Control):
+                pruned[node] = _narrowed(node, [value in live for value in node.outputs], memo)
+            else:
+                pruned[node] = node, [True] * len(node.outputs)
             live.update(pruned[node][0].inputs)
     replaced: dict[Value, Value] = {}
     for node, (narrow, kept) in reversed(pruned.items()):

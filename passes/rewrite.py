@@ -14,11 +14,11 @@ from symgrad.passes.decompose import decompose
 
 _MAX_DEPTH = 40  # rewrites of one node's rewrites; more means that rules undo one another
 
-Replace = Callable[[Node], Value | None]
+Replace = Callable[[Node], Value | Sequence[Value] | None]
 
 
 class Rewrite(NamedTuple):
-    """A rule. `replace` returns a replacement for a node, built from any operators, or `None`."""
+    """A rule. `replace` gives a node's new output or outputs, made of any operators, or `None`."""
 
     replace: Replace
     applies_to: tuple[Op | type[Op], ...]
@@ -80,15 +80,18 @@ class _Engine:
         with inheriting(node.name, node.origin):
             for rule in self._rules[node.op]:
                 if (better := rule.replace(node)) is not None:
-                    return self._accept(better, node, rule)
+                    return self._accept(
+                        [better] if isinstance(better, Value) else better, node, rule
+                    )
         return node.outputs
 
-    def _accept(self, better: Value, node: Node, rule: Rewrite) -> Sequence[Value]:
-        if better.type != node.out.type:
-            raise CompilerError(f"rule {rule.name} turned {node.out.type} into {better.type}")
+    def _accept(self, better: Sequence[Value], node: Node, rule: Rewrite) -> Sequence[Value]:
+        for old, new in zip(node.outputs, better, strict=True):
+            if new.type != old.type:
+                raise CompilerError(f"rule {rule.name} turned {old.type} into {new.type}")
         if len(self._trail) > _MAX_DEPTH:
             raise CompilerError(f"rules {', '.join(sorted(set(self._trail)))} never finish")
         self._trail.append(rule.name)
-        results = transform(decompose([better], self._final), self.visit, self._final)
+        results = transform(decompose(better, self._final), self.visit, self._final)
         self._trail.pop()
         return results

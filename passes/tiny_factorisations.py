@@ -7,6 +7,7 @@ Those fuse with their neighbours, stay in a loop's registers, and vectorise over
 
 from collections.abc import Sequence
 
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.ops.factorisations import is_tiny, lower_cholesky, pivoted_lu, substitute
 from symgrad.ir.ops.logic import equal, where
@@ -69,13 +70,13 @@ def unrolled_substitution(node: Node) -> Value | None:
 
 
 @RULES.on(pivoted_lu)
-def unrolled_lu(node: Node) -> Value | None:
+def unrolled_lu(node: Node) -> list[Value] | None:
     """Rows change places by selects. Each carries its number in a last column."""
     if not _is_unrolled(node):
         return None
     (data,), size = node.inputs, node.out.shape[-1]
     rows = [
-        [*(_element(data, row, column) for column in range(size)), constant(row, data.dtype)]
+        [*(_element(data, row, column) for column in range(size)), constant(row, DType.int64)]
         for row in range(size)
     ]
     signs = []
@@ -92,7 +93,8 @@ def unrolled_lu(node: Node) -> Value | None:
             below[step] /= divisor
             for column in range(step + 1, size):
                 below[column] -= below[step] * pivot_row[column]
-    return _assembled([*(row[:-1] for row in rows), [row[-1] for row in rows], signs], node.out)
+    results = [row[:-1] for row in rows], [row[-1:] for row in rows], [signs]
+    return [*map(_assembled, results, node.outputs)]
 
 
 def _selected(condition: Value, if_true: Sequence[Value], if_false: Sequence[Value]) -> list[Value]:

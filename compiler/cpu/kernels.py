@@ -161,12 +161,17 @@ def _plain_loops(axes: Sequence[Axis], scope: Scope) -> Iterator[None]:
 
 def _emit_call(call: Call, scope: Scope) -> None:
     assert call.workspace is not None
-    with _plain_loops(call.batch, scope):
-        operands, out = [*map(scope.address, call.operands)], scope.address(call.out)
-        lowered = routine_for(call.node, scope.machine)
-        sizes = (scope.builder.index(scope.value(n)) for n in (*lowered.sizes, *call.strides))
+    lowered = routine_for(call.node, scope.machine)
+    looped, runs = call.batch, []
+    if lowered.takes_batch:
+        scope.variables |= {axis.name: scope.builder.constant(0) for axis in call.batch}
+        looped, runs = (), [call.batch[0].extent if call.batch else 1]
+    with _plain_loops(looped, scope):
+        operands, outputs = ([*map(scope.address, x)] for x in (call.operands, call.outputs))
+        numbers = *runs, *lowered.sizes, *call.strides
+        sizes = (scope.builder.index(scope.value(n)) for n in numbers)
         status = [scope.status] * lowered.is_parallel
-        lowered.emit(operands, out, scope.pointers[call.workspace], *status, *sizes)
+        lowered.emit(operands, *outputs, scope.pointers[call.workspace], *status, *sizes)
 
 
 def _emit_matmul(matmul: Matmul, scope: Scope) -> None:

@@ -284,14 +284,14 @@ class Call:
     node: Node
     """Says which routine, with what attributes and shapes."""
     operands: tuple[Element, ...]
-    out: Element
+    outputs: tuple[Element, ...]
     workspace: Buffer | None = None
     strides: tuple[int, ...] = ()
     """For a fused routine, whose operands need not be dense: those of each operand in turn."""
 
     @property
     def elements(self) -> Iterator[Element]:
-        yield from (*self.operands, self.out)
+        yield from (*self.operands, *self.outputs)
         if self.workspace:
             yield Element(self.workspace, Index())
 
@@ -325,7 +325,7 @@ def _targets(stage: Stage) -> Sequence[Buffer]:
         case Matmul():
             return [stage.out.first.buffer, *(pack.target.buffer for pack in stage.packs)]
         case Call():
-            return [stage.out.buffer]
+            return [*(b for b, _ in stage.outputs), *filter(None, [stage.workspace])]
         case RoutinePhase():
             return stage.writes
 

@@ -57,7 +57,7 @@ def lower_region(
     )
     sample = 16  # enough positions for padding not to count
     tiles = {
-        buffer: _tile_of(writer, tiling.tiled_axes[writer], sample)
+        buffer: _tile_of(buffer, writer, tiling.tiled_axes[writer], sample)
         for buffer, writer in kept.items()
     }
     uses = [
@@ -79,16 +79,15 @@ def kept_between_stages(region: Region, escaping: Container[Buffer]) -> dict[Buf
     for stage in region.stages:
         for statement in stage:
             kept.update({b: writers[b] for b, _ in statement.reads if b in writers})
-        writers.update({s.write.buffer: s for s in stage if s.write.buffer not in escaping})
+        writers.update({b: s for s in stage for b, _ in s.writes if b not in escaping})
     return kept
 
 
-def _tile_of(writer: Statement, tiled: TiledAxes, length: int) -> Buffer:
-    """A buffer for `length` positions' worth of what a statement writes."""
-    buffer, layout = writer.write
+def _tile_of(buffer: Buffer, writer: Statement, tiled: TiledAxes, length: int) -> Buffer:
+    """A buffer for `length` positions' worth of one that a statement writes."""
     if tiled == UNTILED:
         return Buffer(buffer.shape, buffer.dtype)
-    inner = slab_stride(layout, tiled)
+    inner = slab_stride(dict(writer.writes)[buffer], tiled)
     assert inner is not None
     outer = ceil_div(buffer.size, inner * tiled.extent(writer))
     return Buffer((outer, length, inner), buffer.dtype)
@@ -108,7 +107,9 @@ class _Lowering:
         self._is_ragged = schedule.tile != self._extent and (
             is_symbolic(self._extent) or self._extent % schedule.tile != 0
         )
-        self._local = {b: _tile_of(s, self._tiled_axes[s], schedule.tile) for b, s in kept.items()}
+        self._local = {
+            b: _tile_of(b, s, self._tiled_axes[s], schedule.tile) for b, s in kept.items()
+        }
         self._faults: list[Node] = []
         self._combiners: list[Statement] = []
 
@@ -189,12 +190,16 @@ class _Lowering:
     def _call(self, statement: Statement) -> loops.Call:
         rank = max(len(layout.shape) for _, layout in statement.accesses)
         inner = [f"i{axis}" for axis in range(len(statement.shape), rank)]
-        elements = (self._element(statement, access) for access in statement.accesses)
-        *operands, out = (Element(buffer, at.at_zero(*inner)) for buffer, at in elements)
+
+        def firsts(accesses: Sequence[Access]) -> tuple[Element, ...]:
+            elements = (self._element(statement, access) for access in accesses)
+            return tuple(Element(buffer, at.at_zero(*inner)) for buffer, at in elements)
+
+        operands, outputs = firsts(statement.reads), firsts(statement.writes)
         strided = statement.reads if isinstance(statement.op, FusedRoutine) else ()
         strides = tuple(stride for _, layout in strided for stride in layout.strides)
         batch = (*self._axes(statement, ()),)
-        return loops.Call(batch, statement.node, (*operands,), out, strides=strides)
+        return loops.Call(batch, statement.node, operands, outputs, strides=strides)
 
     def _nest(self, stage: Sequence[Statement]) -> loops.Nest:
         axes, elements, edges = self._loops_and_elements(stage)

@@ -81,7 +81,8 @@ class _Printer:
             case loops.Call():
                 operands = ", ".join(map(self._element, stage.operands))
                 yield _loops(stage.batch)
-                yield f"  {self._element(stage.out)} = {stage.node.op.name}({operands})"
+                outputs = ", ".join(map(self._element, stage.outputs))
+                yield f"  {outputs} = {stage.node.op.name}({operands})"
             case loops.RoutinePhase():
                 reads, writes = (
                     map(self.names.get, buffers) for buffers in (stage.reads, stage.writes)

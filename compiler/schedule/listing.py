@@ -58,7 +58,8 @@ class Listing:
             kept = []
             for statement in reversed(phase):
                 has_effect = isinstance(statement.op, primitives.Control | Collective)
-                if has_effect or statement.write.buffer in read or statement.can_fail:
+                is_read = any(buffer in read for buffer, _ in statement.writes)
+                if has_effect or is_read or statement.can_fail:
                     kept.append(statement)
                     read.update(buffer for buffer, _ in statement.reads)
             phase[:] = reversed(kept)
@@ -126,19 +127,27 @@ class Listing:
             case primitives.Contraction():
                 matmul = _matmul(node, op, reads[0], reads[1], out)
                 self.phases[-1].append(replace(matmul, is_repeated=node in self._repeated))
-            case primitives.Routine() if buffer.size == 0:
+            case primitives.Routine() if all(value.size == 0 for value in node.outputs):
                 pass
             case primitives.FusedRoutine():
                 self.phases[-1].append(self._fused(node, op, reads))
             case primitives.Routine():
-                runs = math.prod(node.inputs[0].shape[: -op.core_rank])
-                buffers = [*map(self._dense, node.inputs), buffer]
-                *reads, out = (Access(b, Layout.dense((runs, b.size // runs))) for b in buffers)
-                self._loops(node, op, (runs,), reads, out)
+                self._routine(node, op)
             case _:
                 operands = tuple(_whole(self._dense(value)) for value in node.inputs)
                 results = tuple(self._homes[value] for value in node.outputs)
                 self.phases[-1].append(Statement(node, op, (), operands, results))
+
+    def _routine(self, node: Node, op: primitives.Routine) -> None:
+        runs = math.prod(node.inputs[0].shape[: -op.core_rank])
+        loops = (runs,) if runs != 1 else ()
+
+        def by_runs(buffer: Buffer) -> Access:
+            return Access(buffer, Layout.dense((*loops, buffer.size // runs)))
+
+        reads = tuple(by_runs(self._dense(value)) for value in node.inputs)
+        writes = tuple(by_runs(self._homes[value].buffer) for value in node.outputs)
+        self.phases[-1].append(Statement(node, op, loops, reads, writes))
 
     def _fused(self, node: Node, op: primitives.FusedRoutine, reads: list[Access]) -> Statement:
         inputs = [*node.inputs]

@@ -138,38 +138,38 @@ def updates_in_place(fused: Fused) -> dict[Buffer, Buffer]:
     Bufferisation has seen to both for an update that has its parameter's storage already.
     """
     moments: dict[Statement, tuple[int, int]] = {}
-    writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
+    writers: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     readers: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     for number, part in enumerate(fused.parts):
         for position, stage in enumerate(part.stages):
             for statement in stage:
                 moments[statement] = number, position
-                for buffer, _ in statement.writes:
-                    writers[buffer.storage].append(statement)
+                for access in statement.writes:
+                    writers[access.buffer.storage].append((statement, access))
                 for access in statement.reads:
                     readers[access.buffer].append((statement, access))
     last_failure = max(
         (moments[statement][0] for statement in moments if statement.can_fail), default=-1
     )
 
-    def is_over(reader: Statement, access: Access, writer: Statement) -> bool:
+    def is_over(reader: Statement, access: Access, writer: Statement, write: Access) -> bool:
         if moments[reader][0] != moments[writer][0]:
             return moments[reader] < moments[writer]
         if moments[reader] == moments[writer]:  # a loop body loads before it stores
-            return access.layout == writer.write.layout and writer.stores_once
+            return access.layout == write.layout and writer.stores_once
         region = fused.parts[moments[writer][0]]
         assert isinstance(region, Region)
         tiled_axes = region.tiling.tiled_axes
         same_tile = stays_in_tile(
-            Dependence(writer, reader, access, writer.write), tiled_axes[writer], tiled_axes[reader]
+            Dependence(writer, reader, access, write), tiled_axes[writer], tiled_axes[reader]
         )
         return moments[reader] < moments[writer] and same_tile
 
-    def is_safe(overwriters: Iterable[Statement], old: Buffer) -> bool:
+    def is_safe(overwriters: Iterable[tuple[Statement, Access]], old: Buffer) -> bool:
         return all(
             moments[writer][0] > last_failure
-            and all(is_over(*read, writer) for read in readers[old])
-            for writer in overwriters
+            and all(is_over(*read, writer, write) for read in readers[old])
+            for writer, write in overwriters
         )
 
     pairs = fused.updates.items()

@@ -31,8 +31,8 @@ def delay_overwrites(
     wishes: list[set[int]] = [set() for _ in groups]
     waiters: defaultdict[int, set[int]] = defaultdict(set)
     for number, group in enumerate(groups):
-        for statement in group.members:
-            if target := overwrites.get(statement.write.buffer.storage):
+        for buffer, _ in (access for statement in group.members for access in statement.writes):
+            if target := overwrites.get(buffer.storage):
                 wishes[number] |= (readers[target] | failing) - {number}
         for awaited in needs[number] | wishes[number]:
             waiters[awaited].add(number)

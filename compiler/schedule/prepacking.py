@@ -48,19 +48,18 @@ def split_ahead(
     kept: dict[Buffer, None] = {}
     for statement in reversed(statements):
         written = [buffer for buffer, _ in statement.writes]
-        origin = origins.get(written[0]) if written else None
-        if origin is None or (
-            written[0] in wanted and not origin.is_worth_keeping(written[0], written[0] in unfused)
-        ):
+        is_fixed = bool(written) and all(buffer in origins for buffer in written)
+        asked = [buffer for buffer in written if buffer in wanted]
+        if not is_fixed or not all(origins[b].is_worth_keeping(b, b in unfused) for b in asked):
             each_call.add(statement)
             wanted.update(buffer for buffer, _ in statement.reads)
             unfused.update(
                 access.buffer for access in statement.reads if _is_stored(statement, access)
             )
-        elif written[0] in wanted:
-            kept[written[0]] = None
-            needed_ahead.add(written[0])
-        if origin and written[0] in needed_ahead:
+        else:
+            kept |= dict.fromkeys(asked)
+            needed_ahead.update(asked)
+        if is_fixed and not needed_ahead.isdisjoint(written):
             ahead.append(statement)
             needed_ahead.update(buffer for buffer, _ in statement.reads)
     return Split(ahead[::-1], [*kept][::-1], each_call)
@@ -92,15 +91,16 @@ def _origins(
     for statement in statements:
         reads = dict.fromkeys(buffer for buffer, _ in statement.reads)
         is_fixed = all(b in sources or (b in found and b not in varying) for b in reads)
+        written = [buffer for buffer, _ in statement.writes]
+        is_fixed = is_fixed and varying.isdisjoint(written)
         if not is_fixed or statement.is_symbolic or _must_run_in_turn(statement):
-            varying.update(buffer for buffer, _ in statement.writes)
+            varying.update(written)
             continue
         parts = [found[b] if b in found else _Origin(0, _stored_bytes(b)) for b in reads]
-        work, nbytes = map(sum, zip(found[statement.write.buffer], *parts, strict=True))
-        nbytes = min(nbytes, statement.write.buffer.nbytes)
-        found[statement.write.buffer] = _Origin(
-            work + statement.iterations * statement.weight, int(nbytes)
-        )
+        for buffer in written:
+            work, nbytes = map(sum, zip(found[buffer], *parts, strict=True))
+            work += statement.iterations * statement.weight
+            found[buffer] = _Origin(work, int(min(nbytes, buffer.nbytes)))
     return {buffer: origin for buffer, origin in found.items() if buffer not in varying}
 
 

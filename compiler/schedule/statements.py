@@ -87,7 +87,7 @@ class Statement:
     shape: Ints
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
-    """Just one, except for control flow."""
+    """Just one, except for control flow and routines."""
     reduction_axes: Ints = ()
     """The axes along which a state is carried: reduced, accumulated or contracted."""
     is_repeated: bool = False

@@ -14,7 +14,7 @@ from dataclasses import replace
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
 from symgrad.compiler.schedule.regions import Cost, CostModel, Region, Tiling
 from symgrad.compiler.schedule.stages import form_stages
-from symgrad.compiler.schedule.statements import Buffer, Dependence, Statement, dependences
+from symgrad.compiler.schedule.statements import Access, Buffer, Dependence, Statement, dependences
 from symgrad.compiler.schedule.tiling import UNTILED, TiledAxes, legal_tiled_axes, stays_in_tile
 from symgrad.ir.sizes import typical
 
@@ -57,15 +57,16 @@ def _loop_carried(
     statements: Sequence[Statement], carried: dict[Buffer, Buffer]
 ) -> list[Dependence]:
     """The dependences between iterations. `carried` maps each carry to its next value."""
-    writers: defaultdict[Buffer, list[Statement]] = defaultdict(list)
+    writers: defaultdict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
     for statement in statements:
-        writers[statement.write.buffer.storage].append(statement)
+        for write in statement.writes:
+            writers[write.buffer.storage].append((statement, write))
     return [
-        Dependence(writer, reader, access, writer.write)
+        Dependence(writer, reader, access, write)
         for reader in statements
         for access in reader.accesses
         if access.buffer.storage in carried
-        for writer in writers[carried[access.buffer.storage]]
+        for writer, write in writers[carried[access.buffer.storage]]
     ]
 
 

@@ -131,7 +131,7 @@ class _TaintTracker:
             elif node.op is branch:
                 results = self._branch(node, inputs)
             else:
-                results = [self._primitive(node, inputs, applications[_application_of(node)])]
+                results = self._primitive(node, inputs, applications[_application_of(node)])
             known.update(zip(node.outputs, results, strict=True))
             for value in node.inputs:
                 if last_reader.get(value) is node:
@@ -185,7 +185,9 @@ class _TaintTracker:
         stacks = zip(columns, node.outputs[carries:], strict=True)
         return [*state, *(_stacked(column[:: -1 if reverse else 1], y) for column, y in stacks)]
 
-    def _primitive(self, node: Node, operands: list[Marked], application: _OperatorRun) -> Marked:
+    def _primitive(
+        self, node: Node, operands: list[Marked], application: _OperatorRun
+    ) -> list[Marked]:
         arrays = [operand.array for operand in operands]
         for value, array in zip(node.inputs, arrays, strict=True):
             if _application_of(value.node) != _application_of(node):
@@ -194,16 +196,19 @@ class _TaintTracker:
         if application.marks and not is_plain:
             operands = [x.without(np.isin(x.dense_marks, application.marks)) for x in operands]
         try:
-            (array,) = EXTERNALS.get(node.op, evaluate_node)(node, arrays)
+            outputs = EXTERNALS.get(node.op, evaluate_node)(node, arrays)
         except (ValueError, IndexError):
             self._require_unmarked(operands, f"it makes this fail: {node.origin}")
             raise
-        result = spread(node, operands, array)
-        if not node.out.dtype.is_float or (is_plain and only_moves(node)):
-            return result
-        if np.isfinite(array).all():
-            return result
-        return self._with_new_causes(node, arrays, result, application)
+        results = [spread(node, operands, array) for array in outputs]
+        if is_plain and only_moves(node):
+            return results
+        return [
+            self._with_new_causes(node, arrays, result, application)
+            if value.dtype.is_float and not np.isfinite(result.array).all()
+            else result
+            for value, result in zip(node.outputs, results, strict=True)
+        ]
 
     def _with_new_causes(
         self, node: Node, operands: list[Array], result: Marked, application: _OperatorRun

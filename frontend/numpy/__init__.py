@@ -11,6 +11,7 @@ Example:
 # ruff: noqa: F403
 
 from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
+from symgrad.numpy import linalg as linalg
 from symgrad.numpy._calculus import *
 from symgrad.numpy._choosing import *
 from symgrad.numpy._creation import *

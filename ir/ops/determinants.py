@@ -10,14 +10,25 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, sign
 from symgrad.ir.ops.checks import checked
-from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.complex_matrices import eliminated
+from symgrad.ir.ops.conversion import block_grad, cast
 from symgrad.ir.ops.cumulative import product_of_others
-from symgrad.ir.ops.factorisations import adjoint, learn_square, square_result, substitute
-from symgrad.ir.ops.linalg import LU, SINGULAR, OnError, float_pair, identity_like
+from symgrad.ir.ops.factorisations import (
+    adjoint,
+    float_results,
+    identity,
+    learn_square,
+    square_result,
+    substitute,
+    transposed,
+)
+from symgrad.ir.ops.linalg import LU, SINGULAR, OnError, inv
 from symgrad.ir.ops.logic import equal, isfinite, not_equal, where
+from symgrad.ir.ops.parts import complex_, conj, imag
 from symgrad.ir.ops.products import contract
-from symgrad.ir.ops.reductions import reduce_prod, reduce_sum
+from symgrad.ir.ops.reductions import reduce_max, reduce_prod, reduce_sum
 from symgrad.ir.ops.special import exp, log
+from symgrad.ir.ops.surrogate import straight_through
 from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.ir.types import TensorType
@@ -44,7 +55,9 @@ def _in_range(product: Value, signs: Value, logarithm: Value) -> Value:
 def log_det_slope(data: Value) -> Value:
     """The transposed inverse, or NaN for a singular matrix."""
     lu = LU.of(data)
-    inverse = substitute(lu.factors, lu.forward_substitute(identity_like(data)), lower=False)
+    inverse = substitute(
+        lu.factors, lu.forward_substitute(identity(data.shape, data.dtype)), lower=False
+    )
     return where(lu.is_singular, math.nan, adjoint(inverse))
 
 
@@ -66,7 +79,7 @@ def cofactors(data: Value) -> Value:
     signs, logarithm = _sign_and_log(pivots)
     others = product_of_others(pivots, last)
     others = _in_range(others, signs * sign(pivots), logarithm - log(abs(pivots)))
-    rhs = lu._replace(factors=factors).forward_substitute(identity_like(factors))
+    rhs = lu._replace(factors=factors).forward_substitute(identity(factors.shape, factors.dtype))
     rhs = chain(rhs, adjoint(others * reduce_prod(swaps, last)))
     adjugate = substitute(factors / adjoint(pivots), rhs, lower=False, unit_diagonal=True)
     return where(lu.is_singular, math.nan, adjoint(adjugate))
@@ -104,7 +117,22 @@ def _times_derivative(g: Value, data: Value, derivative: Value, on_error: OnErro
     return cast(chain(cast(per_matrix, derivative.dtype), derivative), data.dtype)
 
 
-@composition(_one_per_matrix, floats, modes_differ=True)  # a tangent cannot see a later mask
+def _times_complex_inverse(g: Value, data: Value, factor: Value | int, on_error: OnError) -> Value:
+    """As `_times_derivative`, where that is `factor` times the transposed inverse."""
+    pivots, inverse = eliminated(block_grad(data))
+    is_singular = reduce_max(equal(pivots, 0), [data.ndim - 1])
+    slope = transposed(straight_through(inverse, inv(data, on_error="nan")))
+    g = reshape_to(g, is_singular.shape)
+    g = checked(g, equal(g, 0) | ~is_singular, SINGULAR) if on_error == "raise" else g
+    return chain(g, where(is_singular, math.nan, slope * factor))
+
+
+def _signed_pivots(data: Value) -> Value:
+    return eliminated(data)[0] if data.dtype.is_complex else LU.of(data).signed_pivots
+
+
+# A tangent cannot see a later mask.
+@composition(_one_per_matrix, floats, modes_differ=True, takes_complex=True)
 def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
 
@@ -112,31 +140,40 @@ def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Valu
     gradient that reaches its determinant is 0, as when `where` masks it. With `on_error='nan'` that
     matrix's gradient is NaN instead.
     """
-    pivots = cast(LU.of(data).signed_pivots, DType.float64)
+    pivots = cast(
+        _signed_pivots(data), DType.complex128 if data.dtype.is_complex else DType.float64
+    )
     value = _in_range(reduce_prod(pivots, [data.ndim - 1]), *_sign_and_log(pivots))
     return reshape_to(cast(value, data.dtype), result.shape)
 
 
 @det.gradient_of("data", typed=True)
 def _(g: Value, out: Value, data: Value, on_error: OnError) -> Value:
+    if data.dtype.is_complex:
+        return _times_complex_inverse(g, data, reshape_to(out, (*out.shape, 1, 1)), on_error)
     return _times_derivative(g, data, cofactors(data), on_error)
 
 
 def _slogdet_pullback(
     node: Node, cotangents: Mapping[int, Value], _: Sequence[int]
 ) -> dict[int, Value]:
+    (data,), on_error = node.inputs, node.attrs["on_error"]
+    if data.dtype.is_complex:
+        turning = imag(conj(node.out) * cotangents[0]) if 0 in cotangents else 0
+        g = complex_(cotangents.get(1, 0), turning)
+        return {0: _times_complex_inverse(g, data, 1, on_error)}
     if 1 not in cotangents:
         return {}
-    (data,), on_error = node.inputs, node.attrs["on_error"]
     return {0: _times_derivative(cotangents[1], data, log_det_slope(data), on_error)}
 
 
 @composition(
     _one_per_matrix,
-    float_pair,
+    float_results("same", "real"),
     output_count=lambda attrs: 2,
     pullback=_slogdet_pullback,
     modes_differ=True,
+    takes_complex=True,
 )
 def slogdet(data: Value, *, on_error: OnError = "raise", result: TensorType) -> tuple[Value, Value]:
     """The sign of each determinant, and the natural logarithm of its magnitude.
@@ -144,5 +181,5 @@ def slogdet(data: Value, *, on_error: OnError = "raise", result: TensorType) -> 
     A singular matrix gives (0, -inf), and its gradient raises `ValueError` or is NaN, as that of
     `det`.
     """
-    signs, logarithm = _sign_and_log(LU.of(data).signed_pivots)
+    signs, logarithm = _sign_and_log(_signed_pivots(data))
     return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)

@@ -7,17 +7,27 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
-from symgrad.ir.dtype_rules import floats, tie_dtypes
+from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value
-from symgrad.ir.op import composition
+from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.checks import checked
-from symgrad.ir.ops.conversion import cast, zeros_like
+from symgrad.ir.ops.complex_matrices import (
+    as_real_columns,
+    as_real_matrices,
+    from_real_columns,
+    from_real_matrices,
+    phase,
+    with_real_diagonal,
+)
+from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.factorisations import (
     adjoint,
     diagonal_distance,
     diagonal_row,
+    float_results,
     has_bad_pivot,
+    identity,
     is_tiny,
     learn_square,
     lower_cholesky,
@@ -25,10 +35,12 @@ from symgrad.ir.ops.factorisations import (
     square_result,
     substitute,
     system_gradients,
+    transposed,
     zero_or_nan,
 )
 from symgrad.ir.ops.indirect import gather, scatter_sum
 from symgrad.ir.ops.logic import equal, not_equal, where
+from symgrad.ir.ops.parts import conj
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.reductions import reduce_max
 from symgrad.ir.ops.sources import constant
@@ -37,19 +49,13 @@ from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis,
 from symgrad.ir.shape_rules import broadcast_shapes
 from symgrad.ir.types import TensorType
 
-_ADVICE = "on_error='nan' gives NaN instead"
-SINGULAR = f"a matrix is singular; {_ADVICE}"
+ADVICE = "on_error='nan' gives NaN instead"
+SINGULAR = f"a matrix is singular; {ADVICE}"
 _LEAST_HALVED = 256  # below this size, more kernels cost more than their arithmetic saves
 
 OnError: TypeAlias = Literal["raise", "nan"]
 
-
-def float_pair(t: Typing) -> None:
-    """`floats`, for an operator with two outputs."""
-    tie_dtypes(*t.outputs)
-    floats(t)
-    tie_dtypes(*t.outputs)
-    t.outputs[1].fallback = t.out.fallback
+float_pair = float_results("same", "same")
 
 
 def _system_shapes(t: Typing) -> None:
@@ -62,11 +68,6 @@ def _system_shapes(t: Typing) -> None:
         t.out.unify_shape((*broadcast_shapes(a[:-2], b[:-2]), same_dim(a[-1], rows), *columns))
 
 
-def identity_like(matrices: Value) -> Value:
-    identity = cast(equal(diagonal_distance(matrices.shape[-1]), 0), matrices.dtype)
-    return broadcast(identity, matrices.shape)
-
-
 def _invertible(triangles: Value) -> Value:
     """Checks for zero pivots on the operand, so a gradient that skips the solve still checks."""
     return checked(triangles, not_equal(diagonal_row(triangles), 0), SINGULAR)
@@ -76,17 +77,17 @@ class LU(NamedTuple):
     factors: Value
     order: Value
     """The row permutation, as a column of source indices."""
-    pivots: Value
-    """The diagonal of `U`, as a row."""
     signs: Value
     """A row, with -1 for each exchange."""
 
     @staticmethod
     def of(matrices: Value) -> "LU":
-        packed, size = pivoted_lu(matrices), matrices.shape[-1]
-        order, signs = (slice_axis(packed, -2, row, 1) for row in (size, size + 1))
-        factors = slice_axis(packed, -2, 0, size)
-        return LU(factors, adjoint(cast(order, DType.int64)), diagonal_row(packed), signs)
+        return LU(*pivoted_lu.outputs(matrices))
+
+    @property
+    def pivots(self) -> Value:
+        """The diagonal of `U`, as a row."""
+        return diagonal_row(self.factors)
 
     @property
     def signed_pivots(self) -> Value:
@@ -143,10 +144,10 @@ def _solved(solver: Callable[[Value], Value], a: Value, b: Value, result: Tensor
 def _solve_pullback(
     node: Node, cotangents: Mapping[int, Value], wrt: Sequence[int]
 ) -> dict[int, Value]:
-    a, g, transposed = node.inputs[0], cotangents[0], node.attrs["transposed"]
-    solved_g = solve_by_lu(a, g, not transposed, node.attrs["on_error"])
+    a, g, is_transposed = node.inputs[0], cotangents[0], node.attrs["transposed"]
+    solved_g = solve_by_lu(a, g, not is_transposed, node.attrs["on_error"])
     is_bad = has_bad_pivot(pivoted_lu(a))
-    return dict(enumerate(system_gradients(g, node.out, solved_g, is_bad, transposed)))
+    return dict(enumerate(system_gradients(g, node.out, solved_g, is_bad, is_transposed)))
 
 
 @composition(_system_shapes, floats, pullback=_solve_pullback, public=False)
@@ -179,17 +180,27 @@ def solve(a: Value, b: Value, *, on_error: OnError = "raise", result: TensorType
     return _solved(lambda rhs: solve_by_lu(a, rhs, on_error=on_error), a, b, result)
 
 
-def _is_transposed(trans: Any) -> bool:
+def _solved_as_real(op: Op, a: Value, columns: Value, **attrs: Any) -> Value:
+    return from_real_columns(op(as_real_matrices(a), as_real_columns(columns), **attrs))
+
+
+@solve.on_complex()
+def _(a: Value, b: Value, *, on_error: OnError, result: TensorType) -> Value:
+    return _solved(lambda rhs: _solved_as_real(solve, a, rhs, on_error=on_error), a, b, result)
+
+
+def _transposition(trans: Any) -> int:
+    """False, true, or 2 for the conjugate transpose."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"expected 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    return trans not in (0, "N")
+    return 2 if trans in (2, "C") else trans not in (0, "N")
 
 
 @composition(_system_shapes, floats)
 def solve_triangular(
     a: Value,
     b: Value,
-    trans: Annotated[bool, _is_transposed] = False,
+    trans: Annotated[int, _transposition] = False,
     lower: bool = False,
     unit_diagonal: bool = False,
     *,
@@ -198,18 +209,58 @@ def solve_triangular(
 ) -> Value:
     """As `solve`, for the upper or the `lower` triangle of `a`. The rest is not read.
 
-    As in SciPy, `trans=1` or `'T'` solves with the transpose, and `unit_diagonal` takes the
-    diagonal to be ones. Otherwise a 0 on it makes `a` singular, which `on_error` treats as in
-    `solve`.
+    As in SciPy, `trans=1` or `'T'` solves with the transpose, 2 or `'C'` with its conjugate, and
+    `unit_diagonal` takes the diagonal to be ones. Otherwise a 0 on it makes `a` singular, which
+    `on_error` treats as in `solve`.
     """
 
     def solver(rhs: Value) -> Value:
         if unit_diagonal:
-            return substitute(a, rhs, lower, True, trans)
+            return substitute(a, rhs, lower, True, bool(trans))
         if on_error == "raise":
-            return substitute(_invertible(a), rhs, lower, False, trans)
-        x = substitute(a, rhs, lower, False, trans)
+            return substitute(_invertible(a), rhs, lower, False, bool(trans))
+        x = substitute(a, rhs, lower, False, bool(trans))
         return straight_through(where(has_bad_pivot(a), math.nan, x), x)
+
+    return _solved(solver, a, b, result)
+
+
+@solve_triangular.on_complex()
+def _(
+    a: Value,
+    b: Value,
+    trans: int,
+    lower: bool,
+    unit_diagonal: bool,
+    *,
+    on_error: OnError,
+    result: TensorType,
+) -> Value:
+    """Turns each equation so that the diagonal is real, which keeps the real system triangular."""
+    if trans:
+        a, lower = adjoint(a) if trans == 2 else transposed(a), not lower
+    if unit_diagonal:
+        a = where(equal(diagonal_distance(a.shape[-1]), 0), 1, a)
+    turns, attrs = adjoint(phase(diagonal_row(a))), {"lower": lower, "on_error": on_error}
+    turned = with_real_diagonal(turns * a)
+    return _solved(
+        lambda x: _solved_as_real(solve_triangular, turned, turns * x, **attrs), a, b, result
+    )
+
+
+@composition(_system_shapes, floats, takes_complex=True)
+def cho_solve(
+    a: Value, b: Value, lower: bool = False, *, on_error: OnError = "raise", result: TensorType
+) -> Value:
+    """As `solve`, for the matrix whose upper Cholesky factor is `a`, or whose `lower` one is.
+
+    The other triangle is not read. `cholesky` gives the lower factor.
+    """
+
+    def solver(x: Value) -> Value:
+        for trans in (0, 2) if lower else (2, 0):
+            x = solve_triangular(a, x, trans, lower, on_error=on_error)
+        return x
 
     return _solved(solver, a, b, result)
 
@@ -220,7 +271,12 @@ def inv(data: Value, *, on_error: OnError = "raise") -> Value:
 
     `solve(a, b)` is quicker and more accurate than `inv(a) @ b`.
     """
-    return solve_by_lu(data, identity_like(data), on_error=on_error)
+    return solve_by_lu(data, identity(data.shape, data.dtype), on_error=on_error)
+
+
+@inv.on_complex()
+def _(data: Value, *, on_error: OnError) -> Value:
+    return solve(data, identity(data.shape, data.dtype), on_error=on_error)
 
 
 @composition(square_result, floats)
@@ -234,7 +290,7 @@ def cholesky(data: Value, *, on_error: OnError = "raise") -> Value:
     lower = lower_cholesky(data)
     if on_error == "nan":
         return where(has_bad_pivot(lower), math.nan, lower)
-    return checked(lower, diagonal_row(lower) > 0, f"a matrix is not positive definite; {_ADVICE}")
+    return checked(lower, diagonal_row(lower) > 0, f"a matrix is not positive definite; {ADVICE}")
 
 
 @cholesky.gradient_of("data", typed=True)
@@ -243,8 +299,16 @@ def _(g: Value, out: Value, data: Value, on_error: OnError) -> Value:
     if on_error == "raise":
         return _cholesky_gradient(g, out, levels)
     is_bad, g = has_bad_pivot(out), where(diagonal_distance(data.shape[-1]) <= 0, g, 0)
-    gradient = _cholesky_gradient(g, where(is_bad, identity_like(out), out), levels)
+    gradient = _cholesky_gradient(g, where(is_bad, identity(out.shape, out.dtype), out), levels)
     return where(is_bad, zero_or_nan(g, (-2, -1)), gradient)
+
+
+@cholesky.on_complex()
+def _(data: Value, *, on_error: OnError) -> Value:
+    """The real form of the factor is the factor of the real form."""
+    real_form = cholesky(as_real_matrices(with_real_diagonal(data)), on_error=on_error)
+    lower = from_real_matrices(real_form)
+    return with_real_diagonal(lower * conj(phase(diagonal_row(lower))))
 
 
 def _cholesky_gradient(g: Value, lower: Value, levels: int) -> Value:

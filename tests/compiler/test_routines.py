@@ -261,9 +261,10 @@ def test_factorisations_give_the_same_bits_on_any_number_of_threads(batch, rng, 
 def test_unrolled_pivoting_breaks_ties_as_the_routine_does(size, rng):
     a = rng.choice([0, 1, -1, 2, -2, np.inf, np.nan], (500, size, size), p=[0.19] * 5 + [0.025] * 2)
     got, expected = (
-        run(lambda a: apply(pivoted_lu, (a,), {}), a, target=name) for name in ("llvm", "numpy")
+        run(lambda a: [*apply(pivoted_lu, (a,), {})], a, target=name) for name in ("llvm", "numpy")
     )
-    np.testing.assert_array_equal(got, expected)
+    for pair in zip(got, expected, strict=True):
+        np.testing.assert_array_equal(*pair)
 
 
 def solved_with_gradients(size):

@@ -9,10 +9,10 @@ from unittest import mock
 
 import numpy as np
 
-from symgrad.ir.primitives import Primitive, View
+from symgrad.ir.primitives import Primitive, Routine, View
 
 _FUNCTION_ULPS = 6  # the worst of docs/numerics.md for a primitive, and NumPy's own error
-_exact = Primitive.evaluate
+_exact, _all_exact = Primitive.evaluate, Routine.evaluate_all
 
 
 class Noise:
@@ -31,15 +31,23 @@ class Noise:
 
     @contextlib.contextmanager
     def applied(self):
-        def evaluate(op, node, operands):
-            result = _exact(op, node, operands)
+        def noisy(op, node, operands, result):
             rule = RULES.get(op.name)
             if rule is None or result.dtype.kind != "f" or not result.size:
                 return result
             with np.errstate(all="ignore"):
                 return np.asarray(rule(self, result, node, operands), result.dtype)
 
-        with mock.patch.object(Primitive, "evaluate", evaluate):
+        def evaluate(op, node, operands):
+            return noisy(op, node, operands, _exact(op, node, operands))
+
+        def evaluate_all(op, node, operands):
+            return [noisy(op, node, operands, y) for y in _all_exact(op, node, operands)]
+
+        with (
+            mock.patch.object(Primitive, "evaluate", evaluate),
+            mock.patch.object(Routine, "evaluate_all", evaluate_all),
+        ):
             yield
 
     def _draw(self, shape):
@@ -189,9 +197,16 @@ def _routine(noise, result, node, operands):
 
 
 def _factors(noise, result, node, operands):
-    """The last two rows are the order of the pivots."""
-    factors = _routine(noise, result[..., :-2, :], node, operands)
-    return np.concatenate([factors, result[..., -2:, :]], -2)
+    """The row of signs is exact."""
+    return _routine(noise, result, node, operands) if result.shape == node.out.shape else result
+
+
+def _orthogonal(noise, result, node, operands):
+    """The error of so many rotations grows with their number."""
+    matrices = result[..., None] if result.ndim < operands[0].ndim else result
+    for _ in range(2 + max(operands[0].shape[-2:]) // 4):
+        matrices = _routine(noise, matrices, node, operands)
+    return matrices.reshape(result.shape)
 
 
 def _triangle(noise, result, node, operands):
@@ -210,6 +225,7 @@ RULES = {
         _extreme: "maximum minimum reduce_max reduce_min scatter_max",
         _routine: "substitute dft unit_roots",
         _factors: "pivoted_lu",
+        _orthogonal: "householder_qr symmetric_eigen square_svd general_eigen",
         _triangle: "lower_cholesky",
     }.items()
     for name in names.split()

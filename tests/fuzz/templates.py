@@ -164,6 +164,13 @@ class Fields(dict):
         tame = f"sym.clip(sym.where(sym.isnan({corner}), 0, {corner}), -1, 1) / {2 * size + 1}"
         return self.w.value(f"{tame} + sym.eye({size}, dtype={self.x.dtype!r})")
 
+    def spaced(self):
+        """Square matrices whose eigenvalues and singular values are well apart."""
+        corner = self.w.value(f"{self['regular']}[..., :9, :9]")
+        return self.w.value(
+            f"{corner} * (sym.arange({corner.shape[-1]}, dtype={self.x.dtype!r}) + 1)"
+        )
+
     def sides(self):
         return self.w.like((*self["regular"].shape[:-1], self["length"]), self.x.dtype)
 
@@ -325,6 +332,10 @@ algebra = _family(
         "sym.cholesky(sym.matmul({regular}, {regular}, False, True))",
     ),
     "sym.solve_triangular({regular}, {sides}, {flag}, {flag2}, {flag3})",
+    *_each("sym.@({spaced})", "svd svdvals pinv"),
+    *_each("sym.@({spaced} + sym.swapaxes({spaced}, -1, -2))", "eigh eigvalsh"),
+    *("sym.qr({regular})", "sym.expm({regular} * 5)", "sym.real(sym.eigvals({spaced}))"),
+    *("sym.lstsq({regular}, {sides})", "sym.cho_solve({regular}, {sides}, {flag})"),
     *_each("sym.@({x}, {same})", "fft ifft"),
 )
 draws = _family(

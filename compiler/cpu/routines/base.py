@@ -28,7 +28,7 @@ class Library(Hashable, Protocol):
 
 class Lowered(NamedTuple):
     emit: Callable[..., None]
-    """Emits one call. It takes a list of the operands' pointers, the output's pointer, the
+    """Emits one call. It takes a list of the operands' pointers, each output's pointer, the
     workspace's, and then `sizes` as registers. No two arrays overlap.
     """
     libraries: Sequence[Library]
@@ -37,6 +37,10 @@ class Lowered(NamedTuple):
     """The sizes that `emit` takes at run time, so that other shapes can share its code."""
     is_parallel: bool = False
     """Whether one run uses all threads. `emit` then takes the kernel's status before `sizes`."""
+    takes_batch: bool = False
+    """Whether one call makes many runs, whose number `emit` then takes before `sizes`."""
+    shares_workspace: bool = False
+    """Whether a run's threads all use one workspace, so that a lone run needs no other."""
 
 
 ROUTINES: dict[Op, Callable[[Node, Machine], Lowered]] = {}
@@ -47,11 +51,13 @@ def routine_for(node: Node, machine: Machine) -> Lowered:
 
 
 def with_workspaces(launch: Launch, machine: Machine) -> Launch:
-    """Gives each call in a kernel the thread-local space that it asks for."""
+    """Gives each call in a kernel the space that it asks for, as a rule one for each thread."""
     stages, local = list(launch.kernel.stages), set(launch.kernel.local)
     for position, stage in enumerate(stages):
         if isinstance(stage, Call):
-            workspace = Buffer((routine_for(stage.node, machine).workspace_bytes,), DType.uint8)
+            lowered = routine_for(stage.node, machine)
+            workspace = Buffer((lowered.workspace_bytes,), DType.uint8)
             stages[position] = replace(stage, workspace=workspace)
-            local.add(workspace)
+            if stage.batch or not lowered.shares_workspace:
+                local.add(workspace)
     return launch._replace(kernel=replace(launch.kernel, stages=(*stages,), local=frozenset(local)))

@@ -33,12 +33,8 @@ _LEAF = 16  # the columns that are factored with no matmul
 _TILE_ROWS = 384
 
 
-def _entry_parameters(
-    builder: Builder, dtype: DType
-) -> tuple[Reg, Pointer, Pointer, Pointer, Pointer]:
-    size = builder.parameter("size")
-    data, out, scratch = (builder.pointer_parameter(x, dtype) for x in ("data", "out", "scratch"))
-    return size, data, out, scratch, builder.pointer_parameter("status")
+def _pointers(builder: Builder, dtype: DType, names: str) -> list[Pointer]:
+    return [builder.pointer_parameter(name, dtype) for name in names.split()]
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,8 @@ class Cholesky:
     def _define_entry(self, builder: Builder) -> None:
         """The updates spill less than a strip over the diagonal, which is cleared at the end."""
         steps = self.steps
-        size, data, out, scratch, status = _entry_parameters(builder, steps.dtype)
+        data, out, scratch, status = _pointers(builder, steps.dtype, "data out scratch status")
+        size = builder.parameter("size")
 
         def copy_row(row: Reg, size: Reg, source: Pointer, target: Pointer) -> None:
             copy(source, target, (row + steps.strip).min(size), steps.lanes)
@@ -163,7 +160,7 @@ def _factor_leaf(lower: Matrix, size: Reg) -> None:
 class LU:
     """With lookahead: one task updates and factors the next panel, while others update the rest.
 
-    Until the end, the result's last row holds the row that each step chose as its pivot.
+    Until the end, `signs` holds the row that each step chose as its pivot.
     """
 
     steps: Eliminator
@@ -185,21 +182,25 @@ class LU:
 
     def _define_entry(self, builder: Builder) -> None:
         steps, dtype = self.steps, self.steps.dtype
-        size, data, out, scratch, status = _entry_parameters(builder, dtype)
+        names = "data out order signs scratch status"
+        data, out, order, signs, scratch, status = _pointers(builder, dtype, names)
+        size, order = builder.parameter("size"), order.to(DType.int64)
 
         def copy_row(row: Reg, size: Reg, source: Pointer, target: Pointer) -> None:
             copy(source, target, size, steps.lanes)
 
         each_row(f"{self.symbol}_copy", status, scratch, size, [data, out], copy_row)
         columns = steps.shared_part(scratch, size)
-        builder.call(f"{self.symbol}_panel", size, 0, out, scratch, columns)
+        builder.call(f"{self.symbol}_panel", size, 0, out, signs, scratch, columns)
         with builder.loop(0, size, BLOCK) as start:
             tasks = 1 + self._later_strips(size, start) + start // BLOCK
-            work, captured = (size - start) * size * size.min(BLOCK), (size, start, out, columns)
+            work, captured = (
+                (size - start) * size * size.min(BLOCK),
+                (size, start, out, signs, columns),
+            )
             parallel_for(f"{self.symbol}_step", status, scratch, tasks, work, captured, self._task)
-        order, signs = out + size * size, out + size * (size + 1)
         with builder.loop(0, size) as row:
-            (order + row).store(row.to(dtype))
+            (order + row).store(row)
         with builder.loop(0, size) as step:
             best = (signs + step).load().to(DType.int64)
             _swap(order + step, order + best)
@@ -209,31 +210,31 @@ class LU:
         """How many follow the panel after the one at `start`."""
         return pieces((size - start - 2 * BLOCK).max(0), self.steps.strip)
 
-    def _task(
-        self, task: Reg, scratch: Pointer, size: Reg, start: Reg, out: Pointer, columns: Pointer
-    ) -> None:
+    def _task(self, task: Reg, scratch: Pointer, size: Reg, start: Reg, *arrays: Pointer) -> None:
         """Applies the panel at `start` to the next panel, a later strip or an earlier panel."""
+        out, chosen, columns = arrays
         builder, strip, factors = task.builder, self.steps.strip, Matrix(out, size, 1)
         stop, strips = (start + BLOCK).min(size), self._later_strips(size, start)
         is_next, is_earlier = task.eq(0), task > strips
         first = is_next.select(stop, stop + BLOCK + (task - 1) * strip)
         first = is_earlier.select((task - strips - 1) * BLOCK, first)
         width = (size - first).min((is_next | is_earlier).select(task.like(BLOCK), strip))
-        builder.call(f"{self.symbol}_exchange", size, start, stop, first, width, out)
+        builder.call(f"{self.symbol}_exchange", size, start, stop, first, width, out, chosen)
         with builder.when(~is_earlier):
             parts = submatrix(factors, start, start), submatrix(factors, start, first)
             self.steps.eliminate(stop - start, size - start, width, 1, *parts, scratch)
         with builder.when(is_next):
-            builder.call(f"{self.symbol}_panel", size, stop, out, scratch, columns)
+            builder.call(f"{self.symbol}_panel", size, stop, out, chosen, scratch, columns)
 
     def _define_exchange(self, builder: Builder) -> None:
         """Makes the exchanges of the steps from `start` to `stop`, in `width` columns."""
         size, start, stop, first, width = map(
             builder.parameter, ("size", "start", "stop", "first", "width")
         )
-        factors = Matrix(builder.pointer_parameter("out", self.steps.dtype), size, 1)
+        out, chosen = _pointers(builder, self.steps.dtype, "out chosen")
+        factors = Matrix(out, size, 1)
         with builder.loop(start, stop) as step:
-            best = element(factors, size + 1, step).load().to(DType.int64)
+            best = (chosen + step).load().to(DType.int64)
             one, other = element(factors, step, first), element(factors, best, first)
             with builder.when(best.ne(step)):
                 each_vector(width, self.steps.lanes, lambda at, n: _swap(one + at, other + at, n))
@@ -241,9 +242,7 @@ class LU:
     def _define_panel(self, builder: Builder) -> None:
         """The recursive algorithm as a loop: a leaf that completes a half updates the other."""
         steps, (size, first) = self.steps, map(builder.parameter, ("size", "first"))
-        out, scratch, buffer = (
-            builder.pointer_parameter(name, steps.dtype) for name in ("out", "scratch", "columns")
-        )
+        out, chosen, scratch, buffer = _pointers(builder, steps.dtype, "out chosen scratch columns")
         factors, last = Matrix(out, size, 1), (first + BLOCK).min(size)
         with builder.loop(first, last, _LEAF) as start:
             stop, height = (start + _LEAF).min(last), size - start
@@ -251,8 +250,10 @@ class LU:
             copy_block(leaf, columns, stop - start, height, steps.lanes)
             with builder.loop(0, stop - start) as step:
                 best = self._eliminate_column(columns, step, stop - start, height)
-                element(factors, size + 1, start + step).store((start + best).to(steps.dtype))
-            builder.call(f"{self.symbol}_exchange", size, start, stop, first, last - first, out)
+                (chosen + start + step).store((start + best).to(steps.dtype))
+            builder.call(
+                f"{self.symbol}_exchange", size, start, stop, first, last - first, out, chosen
+            )
             copy_block(columns, leaf, stop - start, height, steps.lanes)
             half = (stop - first) & (first - stop)
             top, width = stop - half, half.min(last - stop)
@@ -300,10 +301,8 @@ def _lower_factorisation(node: Node, machine: Machine) -> Lowered:
     steps, size = Eliminator(node.out.dtype, machine), node.out.shape[-1]
     method = LU(steps) if node.op is pivoted_lu else Cholesky(steps)
 
-    def emit(
-        operands: Sequence[Pointer], out: Pointer, workspace: Pointer, status: Pointer, size: Reg
-    ) -> None:
-        out.builder.call(method.symbol, size, *operands, out, workspace, status)
+    def emit(operands: Sequence[Pointer], *arguments: Pointer | Reg) -> None:
+        operands[0].builder.call(method.symbol, *operands, *arguments)
 
     nbytes = (
         steps.scratch_size(least(size, BLOCK)) + method.shared_size(size)

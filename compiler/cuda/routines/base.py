@@ -12,11 +12,10 @@ from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
-from symgrad.ir.graph import Node
 from symgrad.ir.op import Op
 
-ROUTINES: dict[Op, Callable[[Node, Sequence[Buffer], Buffer], Sequence[Launch]]] = {}
-"""Each takes the node, its dense operands and its output, and covers all of the leading axes."""
+ROUTINES: dict[Op, Callable[..., Sequence[Launch]]] = {}
+"""Each takes a node, a list of its dense operands and each output, and covers all leading axes."""
 
 
 def routine_launches(statement: Statement) -> Sequence[Launch]:
@@ -24,7 +23,7 @@ def routine_launches(statement: Statement) -> Sequence[Launch]:
     if node.op not in ROUTINES:
         raise GraphError(f"{node.op.name} does not run on a GPU\n  in {node.origin}")
     operands = [buffer for buffer, _ in statement.reads]
-    return ROUTINES[node.op](node, operands, statement.write.buffer)
+    return ROUTINES[node.op](node, operands, *(buffer for buffer, _ in statement.writes))
 
 
 def phase(

@@ -63,15 +63,11 @@ def panels(size: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + PANEL, size)) for start in range(0, size, PANEL))
 
 
-def copy(source: Buffer, target: Matrices) -> Launch:
-    """Copies each matrix of `source` to the start of the matching one in `target`."""
-
+def copy(source: Buffer, target: Buffer) -> Launch:
     def emit(block: Block, run: Reg, item: Reg) -> None:
-        value = (block.pointers[source] + (run * block.variables["count"] + item)).load()
-        (block.pointers[target.buffer] + (run * block.variables["pitch"] + item)).store(value)
+        (block.pointers[target] + item).store((block.pointers[source] + item).load())
 
-    count, sizes = source.size // target.runs, {"pitch": target.pitch}
-    return thread_each("copy", emit, [source], [target.buffer], target.runs, count, sizes)
+    return thread_each("copy", emit, [source], [target], 1, source.size)
 
 
 def transpose(source: Buffer, target: Buffer, size: int) -> Launch:

@@ -35,7 +35,7 @@ _ROWS_PER_WARP = 16
 def _lower_substitute(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
     (matrix, rhs), (size, width) = operands, node.out.shape[-2:]
     triangle, x = Matrices.dense(matrix, size, size), Matrices.dense(out, size, width)
-    launches = [copy(rhs, x)]
+    launches = [copy(rhs, out)]
     if node.attrs["transposed"]:
         triangle = triangle.flipped()
     if node.attrs["lower"] == node.attrs["transposed"]:
@@ -92,12 +92,14 @@ def _cholesky_corner(corner: Matrices, start: int, side: int) -> Launch:
     return phase("cholesky_corner", emit, buffers, buffers, corner.runs, WARP, sizes)
 
 
-def _lower_lu(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launch]:
+def _lower_lu(
+    node: Node, operands: Sequence[Buffer], out: Buffer, *pivoting: Buffer
+) -> list[Launch]:
     size = node.out.shape[-1]
-    factors = Matrices.dense(out, size + 2, size)
-    launches = [copy(operands[0], factors)]
+    factors = Matrices.dense(out, size, size)
+    launches = [copy(operands[0], out)]
     for start, stop in panels(size):
-        launches.append(_lu_panel(factors, size, start, stop))
+        launches.append(_lu_panel(factors, pivoting, size, start, stop))
         if rest := size - stop:
             diagonal, beside = factors.beginning(start, start), factors.beginning(start, stop)
             below, corner = factors.beginning(stop, start), factors.beginning(stop, stop)
@@ -108,21 +110,24 @@ def _lower_lu(node: Node, operands: Sequence[Buffer], out: Buffer) -> list[Launc
     return launches
 
 
-def _lu_panel(factors: Matrices, size: int, start: int, stop: int) -> Launch:
+def _lu_panel(
+    factors: Matrices, pivoting: Sequence[Buffer], size: int, start: int, stop: int
+) -> Launch:
     """One block factors some columns of a matrix, and exchanges its whole rows."""
 
     def emit(block: Block) -> None:
         builder, dtype = block.builder, factors.buffer.dtype
         size, start, stop = (block.variables[name] for name in ("size", "start", "stop"))
-        matrix = factors.addresses("factors", block, block.index.to(DType.int64))
-        thread = block.thread.to(DType.int64)
+        run, thread = block.index.to(DType.int64), block.thread.to(DType.int64)
+        matrix = factors.addresses("factors", block, run)
+        order, signs = (block.pointers[buffer] + run * size for buffer in pivoting)
         with block.when(start.eq(0)), builder.loop(thread, size, block.threads) as row:
-            matrix(size, row).store(row.to(dtype))
+            (order + row).store(row)
         with builder.loop(start, stop) as step:
             best = _pivot_row(block, matrix, step, size)
             with block.when(thread.eq(0)):
-                matrix(size + 1, step).store(best.eq(step).select(builder.constant(1, dtype), -1))
-                _exchange(matrix(size, step), matrix(size, best))
+                (signs + step).store(best.eq(step).select(builder.constant(1, dtype), -1))
+                _exchange(order + step, order + best)
             with block.when(best.ne(step)), builder.loop(thread, size, block.threads) as column:
                 _exchange(matrix(step, column), matrix(best, column))
             block.barrier()
@@ -131,7 +136,7 @@ def _lu_panel(factors: Matrices, size: int, start: int, stop: int) -> Launch:
 
     threads = WARP * min(power_of_two_from(size // _ROWS_PER_WARP), WARP)
     sizes = {"size": size, "start": start, "stop": stop, **factors.sizes("factors")}
-    buffers = [factors.buffer]
+    buffers = [factors.buffer, *pivoting]
     return phase("lu_panel", emit, buffers, buffers, factors.runs, threads, sizes)
 
 

@@ -106,9 +106,9 @@ def test_the_first_of_equal_pivots_is_chosen():
     a = scipy.linalg.hadamard(128, float)[::-1]
 
     def build(a):
-        return apply(pivoted_lu, (a,), {})
+        return [*apply(pivoted_lu, (a,), {})]
 
-    np.testing.assert_array_equal(run(build, a), run(build, a, target="numpy"))
+    np.testing.assert_equal(run(build, a), run(build, a, target="numpy"))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

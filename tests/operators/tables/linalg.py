@@ -26,10 +26,16 @@ class WithoutGradient(Prepared):
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.slope_of = lambda x: 0 * self.reference(x)
+
+        def zeros(*args, **keywords):
+            results = self.reference(*args, **keywords)
+            return [0 * y for y in results] if isinstance(results, list | tuple) else 0 * results
+
+        self.slope_of = zeros
 
     def build(self, symbols):
-        return sym.block_grad(super().build(symbols))
+        results = [*map(sym.block_grad, sym.Group(super().build(symbols)))]
+        return sym.Group(results) if results[1:] else results[0]
 
 
 def dominant(size, shift=0):
@@ -59,7 +65,7 @@ def pivoted_lu(x):
     order = np.arange(len(x))
     for step, best in enumerate(swaps):
         order[[step, best]] = order[[best, step]]
-    return np.vstack([factors, order, np.where(swaps == np.arange(len(x)), 1, -1)])
+    return factors, order[:, None], np.where(swaps == np.arange(len(x)), 1.0, -1.0)[None]
 
 
 def cofactors(x):

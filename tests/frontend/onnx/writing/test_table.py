@@ -21,6 +21,7 @@ NEVER = (
     "it changes state at each call|it has complex numbers"
     "|ONNX has no operator for (all_reduce_bucket|pivoted_lu|substitute|lower_cholesky|unit_roots)"
     "|ONNX has no operator for csr_product"  # only a late pass or an eager call makes it
+    "|ONNX has no operator for (householder_qr|symmetric_eigen|square_svd|general_eigen)"
     "|ONNX has no operator for padded_slice"  # only a late pass makes it
 )
 # onnxruntime has no float64 kernels for these, and nothing that holds a uint64 for the others.
