@@ -8,6 +8,7 @@ from symgrad import pickling as _pickling  # noqa: F401  (makes functions pickla
 from symgrad._expressions.mapping import vmap
 from symgrad._functions.recompiles import RecompileWarning
 from symgrad._version import __version__ as __version__
+from symgrad.callbacks import callback
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
@@ -31,6 +32,7 @@ __all__ = [
     "Symbol",
     "Tensor",
     "auto_forward",
+    "callback",
     "checkpoint",
     "compile",
     "cuda",

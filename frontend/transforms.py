@@ -20,7 +20,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import as_tangent
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import jacobian as _jacobian
-from symgrad.symbol import Symbol, value_of
+from symgrad.symbol import value_of
 
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
@@ -81,13 +81,18 @@ def custom_gradient(
 
     `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use
     outer symbols, and is itself differentiated for higher derivatives. If it needs two arguments,
-    the second is this function's result, which has the same custom gradient.
+    the second is this function's result, which has the same custom gradient. If `output` is a
+    tuple or a list, so are `g` and the result.
     """
-    value, (_, xs) = value_of(output), PyTree.of(inputs)
+    form, values = PyTree.of(output if isinstance(output, tuple | list) else value_of(output))
+    _, xs = PyTree.of(inputs)
+    if not values:
+        raise misuse("custom_gradient", "needs at least one output")
     trace = Trace()
     uses_output = not _accepts(backward, count=1)
-    given = tuple(stand_in(value) for _ in range(1 + uses_output))
-    returned = backward(*(Symbol([parameter]) for parameter in given))
+    groups = [[*map(stand_in, values)] for _ in range(1 + uses_output)]
+    given = tuple(parameter for group in groups for parameter in group)
+    returned = backward(*map(form.build, groups))
     if isinstance(returned, tuple | list):
         returned = [0 if gradient is None else gradient for gradient in returned]
     _, found = PyTree.of(returned)
@@ -102,8 +107,8 @@ def custom_gradient(
         raise misuse("custom_gradient", "backward cannot draw random numbers or change state")
     op = _custom.custom_gradient
     attrs = {"bodies": (body,), "count": len(xs), "uses_output": uses_output}
-    arguments = op.signature.bind(([value, *xs, *outer],), attrs)
-    return Symbol(op.build(arguments, name).outputs)
+    arguments = op.signature.bind(([*values, *xs, *outer],), attrs | {"values": len(values)})
+    return form.build(op.build(arguments, name).outputs)
 
 
 def _accepts(function: Callable[..., Any], count: int) -> bool:

@@ -31,7 +31,7 @@ def state_changes(nodes: Iterable[Node]) -> dict[Value, Value]:
 
 def _only_tracks(node: Node, state: Value) -> bool:
     """Whether `state` affects only its own next value, in the node and in its bodies."""
-    if "bodies" not in node.attrs:
+    if not node.attrs.get("bodies"):
         return node.op.tracks_state and any(old is state for old, _ in node.state_changes)
     for body in node.attrs["bodies"]:
         bound = zip(reversed(body.parameters), reversed(node.inputs), strict=False)

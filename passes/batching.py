@@ -12,6 +12,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import Op
 from symgrad.ir.ops.barriers import barrier, milestone
+from symgrad.ir.ops.callbacks import python_call
 from symgrad.ir.ops.control import branch, loop
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.indirect import gather
@@ -258,6 +259,19 @@ def _divergent_loop(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
     return [*_varying(*outputs[:carries]), *tapes]
 
 
+def _python_call(node: Node, inputs: list[Batch], size: int) -> list[Batch]:
+    """One call if the function takes a batch, and else a loop over the examples."""
+    if node.attrs["function"].is_vectorized:
+        types = tuple(TensorType((size, *y.shape), y.dtype) for y in node.outputs)
+        operands = (operand.stacked(size) for operand in inputs)
+        return _varying(*python_call.outputs(*operands, **{**node.attrs, "types": types}))
+    parameters = [placeholder(x.type) for x in node.inputs]
+    order = sorted(range(len(inputs)), key=lambda at: not inputs[at].varies)
+    body = Body(tuple(parameters[at] for at in order), node.clone(parameters).outputs)
+    counts = {"carries": 0, "scanned": sum(operand.varies for operand in inputs), "length": size}
+    return _varying(*loop.outputs(*(inputs[at].value for at in order), bodies=(body,), **counts))
+
+
 _RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {
     broadcast: _broadcast,
     transpose: _transpose,
@@ -266,4 +280,5 @@ _RULES: dict[Op, Callable[[Node, list[Batch], int], list[Batch]]] = {
     barrier: _barrier,
     branch: _branch,
     loop: _loop,
+    python_call: _python_call,
 }

@@ -57,6 +57,8 @@ def _restricted(body: Body, wanted: list[bool], memo: _Memo) -> tuple[Body, list
 def _narrowed(node: Node, wanted: list[bool], memo: _Memo) -> tuple[Node, list[bool]]:
     """Prunes a control-flow node. Returns the new node, and a mask of the outputs that it kept."""
     attrs = dict(node.attrs)
+    if not attrs["bodies"]:  # a callback gives all of its results
+        return node, [True] * len(wanted)
     if node.op is loop:
         carries, scanned = attrs["carries"], attrs["scanned"]
         is_while = attrs["length"] is None and not scanned

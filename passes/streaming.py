@@ -107,7 +107,7 @@ def _with_stored_operands(node: Node, few_rows: bool) -> Sequence[Value]:
 def _fixed_operands(node: Node) -> list[tuple[int, Value]]:
     """Those that reach a body unchanged. Counted from the end, positions match its parameters'."""
     first = node.attrs["carries"] + node.attrs["scanned"] if node.op is loop else 1
-    return [*enumerate(node.inputs, -len(node.inputs))][first:]
+    return [*enumerate(node.inputs, -len(node.inputs))][first:] if node.attrs["bodies"] else []
 
 
 def _is_number(value: Value) -> bool:

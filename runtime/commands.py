@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from symgrad.ir.dtypes import DType
 from symgrad.runtime.mpi import Message
 
 
@@ -56,11 +57,28 @@ class AllReduce(NamedTuple):
 
 
 class Site(NamedTuple):
-    """What a loop or a branch stands for, for a back end that keeps buffers in registers."""
+    """What control flow stands for, for a back end that keeps buffers in registers."""
 
     op: int
     """Its position among the plan's `control_ops`."""
     buffers: tuple[Place, ...]
+
+
+class Dense(NamedTuple):
+    """An array in row-major order."""
+
+    place: Place
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+class Callback(NamedTuple):
+    """Runs a `PythonFunction` on the calling thread. If that raises, so does the call."""
+
+    function: int
+    operands: tuple[Dense, ...]
+    results: tuple[Dense, ...]
+    site: Site
 
 
 class Branch(NamedTuple):
@@ -95,7 +113,7 @@ class Loop(NamedTuple):
     """Each starts empty, and has room for one more row before each iteration."""
 
 
-Command: TypeAlias = Launch | Copy | Assign | AllReduce | Branch | Loop
+Command: TypeAlias = Launch | Copy | Assign | AllReduce | Callback | Branch | Loop
 Commands: TypeAlias = tuple[Command, ...]
 
 

@@ -81,5 +81,5 @@ def _with_unshared_bodies(action: Action) -> Action:
     if not isinstance(action, ControlOp):
         return action
     bodies = [*map(unshared, action.bodies)]
-    workspace = Buffer((max(body.arena.nbytes for body in bodies),), DType.uint8)
+    workspace = Buffer((max([0, *(body.arena.nbytes for body in bodies)]),), DType.uint8)
     return action._replace(bodies=bodies, workspace=workspace)

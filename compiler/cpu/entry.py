@@ -32,6 +32,7 @@ from symgrad.runtime import pool
 from symgrad.runtime.commands import (
     Assign,
     Branch,
+    Callback,
     Commands,
     Copy,
     Launch,
@@ -49,6 +50,7 @@ _Cells = Mapping[int, Cell]
 # Work is counted in arithmetic operations.
 _TASK_WORK = 64  # the overhead of starting a task
 _MADVISE_WORD = pool.Handle.madvise.offset // 8
+_CALL_PYTHON_WORD = pool.Handle.call_python.offset // 8
 _POLLING_WORK = 1 << 22  # between polls, each of which reads the clock
 _CHUNK_WORK = 1 << 30  # of a tiled loop, between the points where its threads join to poll
 
@@ -101,7 +103,7 @@ def _define(
     builder = module.define(name, DType.int32, "", UNOPTIMISED)
     entry = _Function(builder, program, procedure, timed)
     for commands in _split_at_control_flow(procedure.commands):
-        if isinstance(commands[0], Launch | Copy):
+        if isinstance(commands[0], Launch | Copy | Callback):
             entry.run(commands)
             continue
         part = Module(module.converts_float16)
@@ -227,6 +229,8 @@ class _Function:
                     _copy(bases.address(target), bases.address(source), bases.size(nbytes))
                 case Assign():
                     bases.assign(command)
+                case Callback():
+                    self._call_python(command, registers)
                 case _:
                     assert isinstance(command, Branch | Loop)
                     self._control(command, registers)
@@ -274,6 +278,20 @@ class _Function:
                 builder.call(self._pool.load_pointer(DType.uint8), self._pool, *job)
         if launch.faults:
             builder.return_unless_zero(self._status.load())
+
+    def _call_python(self, command: Callback, registers: Registers) -> None:
+        builder, bases, op = self._builder, self._bases, self._control_ops[command.site.op]
+        self._locate(op.buffers, command.site.buffers, registers)
+        registers.release(buffer.storage for buffer in (*op.operands, *op.results))
+        words: list[Word] = [bases.size(command.function), builder.constant(len(command.operands))]
+        for place, shape, dtype in command.operands + command.results:
+            words += bases.address(place), *map(builder.constant, (dtype.value, len(shape)))
+            words += map(bases.size, shape)
+        _store_words(words, description := _words(builder, len(words)))
+        function = (self._pool.to(DType.int64) + _CALL_PYTHON_WORD).load_pointer(DType.uint8)
+        builder.return_unless_zero(
+            builder.call_value(DType.int32, SCALAR, function, self._pool, description, len(words))
+        )
 
     def _control(self, command: Branch | Loop, registers: Registers) -> None:
         """The `held` results come back in cells. All the others are written in memory."""

@@ -78,7 +78,7 @@ def _held(op: ControlOp, machine: Machine) -> Iterator[int]:
     for at, result in enumerate(op.results[:count]):
         most = MOST_VECTORS * vector_lanes(result.dtype, machine)
         is_small = not is_symbolic(result.shape) and 0 < result.size <= most
-        is_left = all(body.outputs[at] in left for body, left in written)
+        is_left = written and all(body.outputs[at] in left for body, left in written)
         if is_small and is_left and result.storage not in operands:
             yield at
 

@@ -22,9 +22,11 @@ from symgrad.runtime.commands import (
     AllReduce,
     Assign,
     Branch,
+    Callback,
     Command,
     Commands,
     Copy,
+    Dense,
     Loop,
     Place,
     Site,
@@ -123,6 +125,9 @@ class _Table:
     def _place(self, place: Place) -> Place:
         return Place(place.base, self.position(place.offset))
 
+    def _dense(self, array: Dense) -> Dense:
+        return Dense(self._place(array.place), (*map(self.position, array.shape),), array.dtype)
+
     def _assign(self, assign: Assign) -> Assign:
         return Assign({base: self._place(place) for base, place in assign.bases.items()})
 
@@ -138,6 +143,9 @@ class _Table:
             case AllReduce(target, source, message):
                 message = message._replace(elements=self.position(message.elements))
                 return AllReduce(self._place(target), self._place(source), message)
+            case Callback(function, operands, results, site):
+                arrays = (*map(self._dense, operands),), (*map(self._dense, results),)
+                return Callback(function, *arrays, Site(site.op, ()))
             case Branch(predicate, if_true, if_false, site):
                 bodies = self.lowered(if_true), self.lowered(if_false)
                 return Branch(self._place(predicate), *bodies, Site(site.op, ()))

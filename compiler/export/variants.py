@@ -16,6 +16,7 @@ from symgrad.ir.domains import Interval
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.op import graph_error
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.origin import Origin
 from symgrad.ir.sizes import ShapeEnv, is_symbolic, optimising, witness
@@ -90,6 +91,7 @@ def _compiled(step: Step, machine: Machine) -> Compiled:
     scaling = functools.partial(stepped_schedule, follows_threads=False)
     compilation = Compilation(step, cpu_backend(machine, scaling))
     _refuse_collectives(compilation.graph("ordered"))
+    refuse_callbacks(compilation.graph("ordered").results, "exported")
     plan, units, origins = compilation.plan, compilation.code, programs.origins_of(step)
     with optimising(step.env):
         program = link_program(step, plan, (), machine, origins)  # its code is joined as IR

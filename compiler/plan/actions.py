@@ -49,7 +49,7 @@ def operations_of(statement: Statement) -> float:
 
 
 class ControlOp(NamedTuple):
-    """A loop or a branch. Its bodies' plans read and write its buffers where they lie."""
+    """A loop, a branch or a callback. Its bodies' plans use its buffers where they lie."""
 
     node: Node
     operands: list[Buffer]

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
-from symgrad.ir.ops.control import loop
+from symgrad.ir.graph import Value
+from symgrad.ir.ops.callbacks import python_call
+from symgrad.ir.ops.control import branch, loop
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime import commands
 from symgrad.runtime.commands import Assign, Command, Commands, Copy, Place, Procedure, Site, Tape
@@ -72,13 +74,22 @@ class _Lowering:
                 message = Message(target.size, target.dtype, **node.attrs)
                 yield commands.AllReduce(buffers[1], buffers[0], message)
             case ControlOp():
-                lower = self._loop if action.node.op is loop else self._branch
+                lowerings = {loop: self._loop, branch: self._branch, python_call: self._callback}
+                lower = lowerings[action.node.op]  # type: ignore[index]
                 yield from lower(action, Site(self._next_control_op(), (*buffers,)), places)
 
     def _body(self, body: Plan, interface: Sequence[Place], workspace: Place) -> Commands:
         bound = dict(zip([*body.arguments, *body.outputs], interface, strict=True))
         constants = {buffer: self._slots[buffer] for buffer in body.constants}
         return self._sequence(body.actions, _placed(body, constants | bound, workspace))
+
+    def _callback(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
+        def dense(place: Place, value: Value) -> commands.Dense:
+            return commands.Dense(place, value.shape, value.dtype)
+
+        node, (operands, results) = op.node, _interface(op, site)
+        arrays = (*map(dense, operands, node.inputs),), (*map(dense, results, node.outputs),)
+        yield commands.Callback(node.attrs["function"].number, *arrays, site)
 
     def _branch(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
         operands, results = _interface(op, site)

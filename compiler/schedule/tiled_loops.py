@@ -31,6 +31,8 @@ def tile_loops(fused: Fused, model: CostModel, longest: int | None = None) -> Fu
 
 
 def _tiled(flow: ControlFlow, model: CostModel, longest: int | None) -> ControlFlow:
+    if not flow.bodies:
+        return flow
     flow = flow._replace(bodies=[tile_loops(body, model, longest) for body in flow.bodies])
     attrs, body = flow.statement.node.attrs, flow.bodies[0]
     regions = [part for part in body.parts if isinstance(part, Region)]

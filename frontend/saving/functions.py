@@ -13,6 +13,7 @@ from symgrad.ir.file_format.atoms import can_write_init, read_atom
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.streams import is_stream
 from symgrad.params import Parameter, bound_parameter, locked
 from symgrad.runtime.buffers import aligned
@@ -38,6 +39,7 @@ def write_function(
 ) -> tuple[Document, dict[str, Array]]:
     """`copies` is a snapshot with the function's parameters, if one has been taken."""
     definition = definition_of(function)
+    refuse_callbacks([*definition.outputs, *definition.stated_updates.values()], "saved")
     variables, parameters = definition.variables, definition.parameters
     copies = snapshot(parameters.values()) if copies is None else copies
     values = {n: copies[x] for n, p in parameters.items() if (x := p.storage) and x in copies}

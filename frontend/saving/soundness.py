@@ -101,8 +101,11 @@ def _vmap(node: Node, bodies: Sequence[Body], mapped: int) -> None:
     _within("mapped", mapped, 1, len(node.inputs))
 
 
-def _custom_gradient(node: Node, bodies: Sequence[Body], count: int, uses_output: bool) -> None:
-    _fit(bodies, (len(node.inputs) - count + uses_output, count))
+def _custom_gradient(
+    node: Node, bodies: Sequence[Body], count: int, uses_output: bool, values: int
+) -> None:
+    _within("values", values, 1, len(node.inputs))
+    _fit(bodies, (len(node.inputs) - count + values * uses_output, count))
 
 
 def _jacobian(node: Node, bodies: Sequence[Body], ys: int, xs: int) -> None:

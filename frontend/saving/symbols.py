@@ -13,6 +13,7 @@ from symgrad.ir.file_format.atoms import can_write_init
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node, Value
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.origin import reserve_names
 from symgrad.params import Parameter, StateSlot, bound_parameter, check_not_superseded, locked
@@ -23,6 +24,7 @@ from symgrad.symbol import Symbol, is_group, values_of
 
 def write_symbol(symbol: Symbol) -> tuple[Document, dict[str, Array]]:
     outputs = values_of(symbol)
+    refuse_callbacks(outputs, "saved")
     nodes = variables(outputs)
     check_not_superseded(nodes, "save that function, or sg.compile(symbol, params=its.params)")
     bound = {node: own for node in nodes if (own := bound_parameter(node))}

@@ -10,7 +10,7 @@ import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.runtime import mpi
-from symgrad.runtime.commands import AllReduce
+from symgrad.runtime.commands import AllReduce, Callback, nested_commands
 from symgrad.runtime.cuda.binding import binder
 from symgrad.runtime.cuda.device import Device, DeviceArray
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation
@@ -38,6 +38,7 @@ class DeviceExecutable:
         """The table of the latest call that failed, for its message."""
         if any(isinstance(command, AllReduce) for command in program.commands):
             mpi.job()  # so that a missing MPI is found now, and not halfway through a call
+        self._calls_python = any(isinstance(x, Callback) for x in nested_commands(program.commands))
         self._replays = Replays(program, device.driver)
         self._clear_statuses: list[Allocation] = []
         with device.driver.current():
@@ -87,7 +88,7 @@ class DeviceExecutable:
             transfers = [(y.empty_on_host(), y.address) for y in outputs] if to_host else []
             try:
                 if not self._replays.launch(bases, table):
-                    self._interpret(bases, table)
+                    self._interpret(bases, table, parameters)
                 if transfers or program.faults:
                     download_checked(driver, status.address if program.faults else None, transfers)
             except Faulted:
@@ -104,13 +105,15 @@ class DeviceExecutable:
             self.device.driver.fill(status.address, NO_FAULT & 0xFF, _STATUS_BYTES)
             return status
 
-    def _interpret(self, bases: list[int], table: Sequence[int]) -> None:
+    def _interpret(self, bases: list[int], table: Sequence[int], parameters: Residence) -> None:
         program, driver = self.program, self.device.driver
         interpreter = Interpreter(program, driver, bases, table, driver.launch)
         try:
             interpreter.run(program.computing)
         finally:
             interpreter.free_tapes()  # which a traceback would keep
+        if self._calls_python:  # which may have fetched a parameter that is about to be written
+            parameters.addresses()
         # Holding interrupts costs more than a launch, and a lone launch writes all or nothing.
         with interrupts_held() if len(program.overwriting) > 1 else nullcontext():
             interpreter.run(program.overwriting)

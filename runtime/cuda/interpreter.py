@@ -8,8 +8,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symgrad.ir.dtypes import Array
+from symgrad.ir.python_functions import PythonFunction
+from symgrad.ir.types import TensorType
 from symgrad.runtime import mpi
-from symgrad.runtime.commands import AllReduce, Assign, Branch, Commands, Launch, Loop, Place, Tape
+from symgrad.runtime.commands import (
+    AllReduce,
+    Assign,
+    Branch,
+    Callback,
+    Commands,
+    Dense,
+    Launch,
+    Loop,
+    Place,
+    Tape,
+)
 from symgrad.runtime.cuda.driver import (
     ITERATION_TICKETS,
     LAUNCH_TICKETS,
@@ -72,6 +85,8 @@ class Interpreter:
                     self._assign(command)
                 case AllReduce():
                     self._all_reduce(command)
+                case Callback():
+                    self._call_python(command)
                 case Branch(predicate, if_true, if_false):
                     self.run(if_true if self._truth(predicate) else if_false)
                 case Loop():
@@ -104,6 +119,20 @@ class Interpreter:
         message = command.message._replace(elements=self._table[command.message.elements])
         mine = self._read(self._at(command.source), message.dtype.numpy, message.elements)
         self._driver.upload(self._at(command.target), mpi.job().all_reduce(mine, message))
+
+    def _call_python(self, command: Callback) -> None:
+        def shape_of(array: Dense) -> tuple[int, ...]:
+            return tuple(self._table[length] for length in array.shape)
+
+        operands = [np.empty(shape_of(x), x.dtype.numpy) for x in command.operands]
+        pairs = zip(operands, command.operands, strict=True)
+        transfers = [(array, self._at(x.place)) for array, x in pairs if array.size]
+        download_checked(self._driver, self._status if self._program.faults else None, transfers)
+        types = [TensorType(shape_of(y), y.dtype) for y in command.results]
+        results = PythonFunction.numbered(command.function).run(operands, types)
+        for array, y in zip(results, command.results, strict=True):
+            if array.size:
+                self._driver.upload(self._at(y.place), np.array(array, order="C"))
 
     def _loop(self, loop: Loop) -> None:
         for tape in loop.replayed:

@@ -11,7 +11,7 @@ from symgrad.compiler.llvm.maths.coefficients import ERFC_DENOMINATOR, ERFC_NUME
 from symgrad.compiler.llvm.maths.error_function import ERFC_SLOPE
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.sources import converted
-from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, element_type
+from symgrad.onnx.writing.builder import Length, OnnxBuilder, OnnxValue, Unwritable, element_type
 from symgrad.onnx.writing.rules import translates
 
 _EQUIVALENTS = {
@@ -79,9 +79,19 @@ def equal(lhs: OnnxValue, rhs: Length | float) -> OnnxValue:
     return lhs.builder.op("Equal", lhs, rhs)
 
 
-@translates("copy", "block_grad", "contiguous", "barrier", "custom_gradient")
+@translates("copy", "block_grad", "contiguous", "barrier")
 def _(g: OnnxBuilder, data: OnnxValue, *_: OnnxValue, **__: Any) -> OnnxValue:
     return data
+
+
+@translates("custom_gradient")
+def _(g: OnnxBuilder, *operands: OnnxValue, values: int, **_: Any) -> Sequence[OnnxValue]:
+    return operands[:values]
+
+
+@translates("python_call", varying=["types"])
+def _(g: OnnxBuilder, *operands: OnnxValue, **_: Any) -> OnnxValue:
+    raise Unwritable("it calls Python, which a file cannot")
 
 
 @translates("milestone")
