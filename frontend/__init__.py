@@ -62,10 +62,11 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from symgrad import numpy as numpy
+    from symgrad import special as special
 else:
 
     def __getattr__(name):
-        """Imports `symgrad.numpy` on first use, so that programs without it start no slower."""
-        if name != "numpy":
+        """Imports `numpy` and `special` on first use, so that other programs start no slower."""
+        if name not in ("numpy", "special"):
             raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
-        return _importlib.import_module("symgrad.numpy")
+        return _importlib.import_module(f"symgrad.{name}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from symgrad._expressions.callee import Callee, callee_for, is_passed_as_it_is
 from symgrad._expressions.control import misuse
 from symgrad._expressions.lengths import Length
+from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.dtypes import as_dtype
 from symgrad.ir.graph import Value
@@ -78,8 +79,7 @@ def callback(
     def backward(g: Sequence[Symbol], out: Sequence[Symbol]) -> list[Any]:
         if symbolic_gradient is None:
             return _python_gradients(callee, g, out, tensors, name)
-        given = (Symbol([value]) for value in map(_value, tensors))
-        return callee.gradients(symbolic_gradient, g, out, [*given])
+        return callee.gradients(symbolic_gradient, g, out, _symbols(map(_value, tensors), tensors))
 
     outputs = _called(callee, types, tensors, name, is_blocked=True)
     return callee.packed(custom_gradient(outputs, tensors, backward, name=name))
@@ -102,6 +102,12 @@ def _value(tensor: Any) -> Value:
     return as_value(operand(tensor))
 
 
+def _symbols(values: Iterable[Value], tensors: Sequence[Any]) -> tuple[Symbol, ...]:
+    """Python's operators on them follow NumPy if they do on any of the arguments."""
+    follows = any(getattr(x, "_follows_numpy", False) for x in tensors)
+    return tuple(PyTree(Symbol, follows_numpy=follows).build([value]) for value in values)
+
+
 def _is_pair(spec: Any) -> bool:
     is_two = isinstance(spec, list | tuple) and len(spec) == 2
     return is_two and isinstance(spec[1], str | np.dtype | type | None)
@@ -119,7 +125,9 @@ def _model(spec: Any, arguments: Sequence[Value]) -> Value:
     shape, dtype = spec if _is_pair(spec) else (spec.shape, spec.dtype)
     if shape is None or dtype is None:
         raise misuse("callback", "a result needs a shape and a dtype, or a symbol that is like it")
-    lengths = [_length(n, arguments) for n in (shape if isinstance(shape, list | tuple) else [shape])]
+    lengths = [
+        _length(n, arguments) for n in (shape if isinstance(shape, list | tuple) else [shape])
+    ]
     return value_of(apply(zeros, ((*lengths,), dtype), {}))
 
 
@@ -151,7 +159,7 @@ def _called(
     models = [_model(spec, arguments) for spec in types]
     attrs = {"function": callee.value, "count": len(models)}
     node = _ops.callback.build(_ops.callback.signature.bind(([*models, *arguments],), attrs), name)
-    return tuple(Symbol([block_grad(y) if is_blocked else y]) for y in node.outputs)
+    return _symbols(map(block_grad, node.outputs) if is_blocked else node.outputs, tensors)
 
 
 def _python_gradients(

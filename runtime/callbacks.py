@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.python_functions import PythonFunction
 from symgrad.ir.types import TensorType
 from symgrad.runtime.buffers import address_of
@@ -16,7 +16,7 @@ from symgrad.runtime.buffers import address_of
 def run_callback(address: int, count: int) -> None:
     """The function sees only copies, so it cannot reach the program's memory."""
     number, operand_count, *rest = memoryview(ctypes.string_at(address, 8 * count)).cast("q")
-    words, operands, targets, types = iter(rest), [], [], []
+    words, operands, targets, types = iter(rest), list[Array](), [], []
     for data in words:
         dtype, rank = DType(next(words)), next(words)
         shape = tuple(itertools.islice(words, rank))

@@ -16,12 +16,12 @@ from symgrad.ir.domains import Interval
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.op import graph_error
-from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.origin import Origin
 from symgrad.ir.sizes import ShapeEnv, is_symbolic, optimising, witness
 from symgrad.ir.step import Step
 from symgrad.ir.variants import TooManyVariants, Variant, variants
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.passes.decompose import decompose
 from symgrad.runtime.native import Machine
 from symgrad.runtime.program import Program

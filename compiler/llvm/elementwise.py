@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from symgrad.compiler.llvm import halves, maths
+from symgrad.compiler.llvm.maths.floats import polynomial
 from symgrad.compiler.llvm.values import Reg
 from symgrad.ir.dtypes import DType
 from symgrad.ir.op import Op
 from symgrad.ir.ops import arithmetic, checks, conversion, logic, special, trigonometry, windows
+from symgrad.ir.ops.approximation import horner
 from symgrad.ir.ops.reinterpretation import bitcast
 
 
@@ -157,6 +159,7 @@ LOWERINGS: dict[Op, Callable[..., Reg | Checked]] = {
     special.tanh: maths.tanh,
     special.erf: maths.erf,
     special.erfc: maths.erfc,
+    horner: lambda x, coefficients: polynomial(x, {x.dtype: coefficients}),
     trigonometry.sin: maths.sin,
     trigonometry.cos: maths.cos,
     trigonometry.arctan2: maths.arctan2,

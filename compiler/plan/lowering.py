@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from symgrad.compiler.plan.actions import Action, ControlOp, Exchange, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
-from symgrad.ir.graph import Value
-from symgrad.ir.ops.callbacks import python_call
+from symgrad.ir.ops.callbacks import as_python_sees, python_call
 from symgrad.ir.ops.control import branch, loop
 from symgrad.ir.sizes import is_symbolic
 from symgrad.runtime import commands
@@ -84,12 +83,12 @@ class _Lowering:
         return self._sequence(body.actions, _placed(body, constants | bound, workspace))
 
     def _callback(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
-        def dense(place: Place, value: Value) -> commands.Dense:
-            return commands.Dense(place, value.shape, value.dtype)
-
         node, (operands, results) = op.node, _interface(op, site)
-        arrays = (*map(dense, operands, node.inputs),), (*map(dense, results, node.outputs),)
-        yield commands.Callback(node.attrs["function"].number, *arrays, site)
+        types = as_python_sees([x.type for x in node.inputs + node.outputs], node.attrs["pairs"])
+        pairs = zip((*operands, *results), types, strict=True)
+        arrays = tuple(commands.Dense._make((place, *known)) for place, known in pairs)
+        count = len(operands)
+        yield commands.Callback(node.attrs["function"].number, arrays[:count], arrays[count:], site)
 
     def _branch(self, op: ControlOp, site: Site, places: _Places) -> Iterator[Command]:
         operands, results = _interface(op, site)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -107,12 +108,16 @@ class Callee:
         """The operands are the cotangents, the results and the arguments."""
         assert self._gradient is not None
         count, gradients = self._count or 1, []
-        seeds, results, tensors = operands[:count], operands[count : 2 * count], operands[2 * count :]
+        seeds, results, tensors = (
+            operands[:count],
+            operands[count : 2 * count],
+            operands[2 * count :],
+        )
         found = self.gradients(self._gradient, seeds, results, tensors)
         for at, (g, (shape, dtype)) in enumerate(zip(found, wanted, strict=True)):
             assert dtype is not None
             if g is None or not dtype.is_float:
-                g = np.zeros(shape, dtype.numpy)  # type: ignore[arg-type]
+                g = np.zeros(shape, dtype.numpy)
             what = f"the gradient of the callback {self.name!r}, for tensor argument {at},"
             gradients.append(_checked(g, wanted[at], what))
         return gradients
@@ -124,12 +129,15 @@ class Callee:
         like = [TensorType(x.shape, as_dtype(x.dtype)) for x in tangents]
         found = [np.zeros_like(y) for y in primals[: len(wanted)]]
         for at, result in enumerate(found):
-            for position in np.ndindex(result.shape) if as_dtype(result.dtype).is_float else ():
+            dtype = as_dtype(result.dtype)
+            units = (1, 1j) if dtype.is_complex else (1,) if dtype.is_float else ()
+            for unit, position in itertools.product(units, np.ndindex(result.shape)):
                 seeds = [*map(np.zeros_like, found)]
-                seeds[at][position] = 1
+                seeds[at][position] = unit
                 rows = self._pullback([*seeds, *map(np.array, primals)], like)
                 pairs = zip(rows, tangents, strict=True)
-                result[position] = sum(np.vdot(row[t != 0], t[t != 0]) for row, t in pairs)
+                slope = sum(np.vdot(row[t != 0], t[t != 0]).real for row, t in pairs)
+                result[position] += unit * slope
         return found
 
 

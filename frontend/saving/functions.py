@@ -13,9 +13,9 @@ from symgrad.ir.file_format.atoms import can_write_init, read_atom
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node
-from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.streams import is_stream
 from symgrad.params import Parameter, bound_parameter, locked
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.runtime.buffers import aligned
 from symgrad.runtime.storage import Storage
 from symgrad.saving.soundness import check_node

@@ -13,10 +13,10 @@ from symgrad.ir.file_format.atoms import can_write_init
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
 from symgrad.ir.file_format.versions import Document
 from symgrad.ir.graph import Attrs, Node, Value
-from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.origin import reserve_names
 from symgrad.params import Parameter, StateSlot, bound_parameter, check_not_superseded, locked
+from symgrad.passes.control.callback import refuse_callbacks
 from symgrad.passes.inference import infer
 from symgrad.saving.soundness import check_node
 from symgrad.symbol import Symbol, is_group, values_of

@@ -17,12 +17,7 @@ from symgrad.ir.shape_rules import same_shape
 _ERF_DERIVATIVE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 
-@elementwise(
-    floats,
-    cost=6,
-    gradient=[lambda g, out, x: chain(g, 0.5 / out)],
-    squared=lambda x: x * where(x >= 0, 1.0, math.nan),
-)
+@elementwise(floats, cost=6, gradient=[lambda g, out, x: chain(g, 0.5 / out)])
 def sqrt(data: Array) -> Any:
     """The square root."""
     return np.sqrt(data)

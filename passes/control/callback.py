@@ -13,6 +13,9 @@ from symgrad.ir.graph import Node, Value, toposort
 from symgrad.ir.op import composition, graph_error
 from symgrad.ir.ops.callbacks import Callee, python_call
 from symgrad.ir.ops.conversion import zeros_like
+from symgrad.ir.ops.parts import complex_, parts
+from symgrad.ir.ops.reshaping import stack
+from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.python_functions import PythonFunction
 from symgrad.ir.shape_rules import tie_shapes
 from symgrad.ir.types import TensorType
@@ -26,6 +29,29 @@ def _tie(outputs: Sequence[Slot], models: Sequence[Slot]) -> None:
         tie_dtypes(model, output)
 
 
+def _called(
+    function: PythonFunction, operands: Sequence[Value], results: Sequence[TensorType]
+) -> list[Value]:
+    """No primitive takes complex numbers, so those cross as pairs."""
+
+    def as_pairs(known: Any) -> TensorType:
+        shape, dtype = known
+        return TensorType((*shape, 2), dtype.real) if dtype.is_complex else known
+
+    def joined(y: Value) -> Value:
+        return complex_(
+            *(reshape_to(slice_axis(y, y.ndim - 1, at, 1), y.shape[:-1]) for at in (0, 1))
+        )
+
+    known = [*(x.type for x in operands), *results]
+    pairs = [at for at, (_, dtype) in enumerate(known) if dtype and dtype.is_complex]
+    real = (stack(parts(x), axis=x.ndim) if x.dtype.is_complex else x for x in operands)
+    found = python_call.outputs(
+        *real, function=function, types=(*map(as_pairs, results),), pairs=pairs
+    )
+    return [joined(y) if len(operands) + y.index in pairs else y for y in found]
+
+
 @composition(
     no_rule,
     lambda t: _tie(t.outputs, t.inputs[: t.attrs["count"]]),
@@ -34,12 +60,12 @@ def _tie(outputs: Sequence[Slot], models: Sequence[Slot]) -> None:
     gradient_advice=": give it one as `gradient` or `symbolic_gradient`, or use block_grad",
     takes_gradient=lambda attrs, index: index >= attrs["count"],
     typing_only=lambda attrs: range(attrs["count"]),
+    takes_complex=True,
     public=False,
 )
 def callback(*operands: Value, function: Callee, count: int, bodies: Any = ()) -> Sequence[Value]:
     """Results in the types of the first `count` operands, from a function of the others."""
-    types = tuple(model.type for model in operands[:count])
-    return python_call.outputs(*operands[count:], function=function, types=types)
+    return _called(function, operands[count:], [model.type for model in operands[:count]])
 
 
 def _derivative_types(t: Typing) -> None:
@@ -76,6 +102,7 @@ def _transposed(node: Node, given: Mapping[int, Value], wrt: Sequence[int]) -> d
     _derivative_types,
     output_count=lambda attrs: attrs["count"],
     pullback=_transposed,
+    takes_complex=True,
     public=False,
 )
 def callback_derivative(
@@ -91,7 +118,7 @@ def callback_derivative(
 
     It takes so many `seeds`, in which it is linear, and then the callback's results and arguments.
     """
-    return python_call.outputs(*operands, function=function, types=(*results,))
+    return _called(function, operands, results)
 
 
 def refuse_callbacks(values: Sequence[Value], action: str) -> None:

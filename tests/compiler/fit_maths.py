@@ -1,8 +1,10 @@
-"""Writes compiler/llvm/maths/coefficients.py and ir/ops/gamma_coefficients.py.
+"""Writes compiler/llvm/maths/coefficients.py and ir/ops/{gamma,normal}_coefficients.py.
 
-Run it as `python tests/compiler/fit_maths.py`.
+Run it as `python tests/compiler/fit_maths.py`, or with some of those modules' names.
 """
 
+import functools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +16,9 @@ from symgrad.compiler.llvm.maths import coefficients
 from symgrad.compiler.llvm.maths.error_function import ERF_SATURATION, ERF_SERIES_LIMIT, ERFC_SLOPE
 from symgrad.compiler.llvm.maths.exponential import TANH_SERIES_LIMIT
 from symgrad.ir.dtypes import DType
-from symgrad.ir.ops import gamma_coefficients
+from symgrad.ir.ops import gamma_coefficients, normal_coefficients
 from symgrad.ir.ops.gamma import SERIES_START
+from symgrad.ir.ops.normal import INVERSE_TAIL_START
 
 POINTS = 160
 ROUNDS = 25
@@ -209,6 +212,57 @@ def digamma(degree):
     return gamma_correction(mp.digamma, [mp.findroot(mp.digamma, 1.5) - 1], degree)
 
 
+def erfcx_excess(degree):
+    """erfcx(x) = 1 / (sqrt(pi) (x + p(x) / q(x)))"""
+
+    @functools.cache
+    def target(x):
+        return 1 / (mp.sqrt(mp.pi) * mp.erfc(x) * mp.exp(x * x)) - x
+
+    points = [3 * t / (1 - t) for t in chebyshev(0, 1)]
+    return Problem(points, target, lambda x: 1 / target(x), degree, degree + 1)
+
+
+@functools.cache
+def erfcinv(log_tail):
+    """Newton's method on log(erfc)."""
+    with mp.workprec(120):
+        x = mp.sqrt(-log_tail)
+        for _ in range(7):
+            tail = mp.erfc(x)
+            x += (mp.log(tail) - log_tail) * tail * mp.exp(x * x) * mp.sqrt(mp.pi) / 2
+        return x
+
+
+def erfinv_centre(degree):
+    """erfinv(y) = y (sqrt(pi) / 2 + w p(w) / q(w)), where w = -log(1 - y**2)"""
+
+    def ratio(w):
+        y = mp.sqrt(-mp.expm1(-w))
+        return erfcinv(mp.log1p(-y)) / y
+
+    tail = mp.exp(-(INVERSE_TAIL_START**2))
+    return Problem(
+        chebyshev(0, -mp.log(tail * (2 - tail))),
+        lambda w: (ratio(w) - mp.sqrt(mp.pi) / 2) / w,
+        lambda w: w / ratio(w),
+        degree,
+        degree,
+    )
+
+
+def erfinv_tail(degree, underflow):
+    """erfcinv(c) = s + p(s - start) / q(s - start), where s = sqrt(-log(c))"""
+    start = INVERSE_TAIL_START
+    return Problem(
+        [start * mp.expm1(u) for u in chebyshev(0, mp.log(underflow / start))],
+        lambda t: erfcinv(-((start + t) ** 2)) - (start + t),
+        lambda t: 1 / erfcinv(-((start + t) ** 2)),
+        degree,
+        degree,
+    )
+
+
 RECIPES = [  # with the arguments for float32 and for float64
     (exp, [4], [9]),
     (expm1, [5], [10]),
@@ -223,6 +277,16 @@ RECIPES = [  # with the arguments for float32 and for float64
     (arctan, [8], [19]),
 ]
 GAMMA_RECIPES = [(lgamma, [5], [11]), (digamma, [5], [10])]
+NORMAL_RECIPES = [
+    (erfcx_excess, [5], [11]),
+    (erfinv_centre, [3], [7]),
+    (erfinv_tail, [4, 10.2], [11, 27.3]),
+]
+MODULES = {
+    coefficients: RECIPES,
+    gamma_coefficients: GAMMA_RECIPES,
+    normal_coefficients: NORMAL_RECIPES,
+}
 
 
 def table(name, formula, fits, side):
@@ -247,8 +311,9 @@ def write(module, recipes):
 
 def main():
     mp.mp.prec = 500
-    write(coefficients, RECIPES)
-    write(gamma_coefficients, GAMMA_RECIPES)
+    for module, recipes in MODULES.items():
+        if not sys.argv[1:] or module.__name__.rpartition(".")[2] in sys.argv[1:]:
+            write(module, recipes)
 
 
 if __name__ == "__main__":

@@ -66,6 +66,9 @@ def test_in_loops_branches_and_vmap(target):
     x = variable()
     last, rows = sym.scan(lambda s, row: (sine(s + row), s), x[0], x)
     halved = sym.while_loop(lambda s: s > 0.5, sine, x[1, 1])
+    chosen = sym.cond(
+        sym.sum(x) > 0, lambda: sine(x), lambda: sg.callback(pytest.fail, x, x, gradient=print)
+    )
     outputs = [last, rows, halved, chosen, sg.vmap(sine)(x), sg.vmap(sg.vmap(sine))(x)]
 
     last, rows = sym.scan(lambda s, row: (sym.sin(s + row), s), x[0], x)
@@ -124,6 +127,24 @@ def test_on_tensors_each_function_is_called_once():
     assert_allclose(x.grad, np.exp(X) * (X > 1))
     assert calls == ["forward", "backward"]
     assert_allclose(sg.hessian(sym.sum(bessel(0, x)), x).data.sum((0, 1)), special.jvp(0, X, 2))
+
+
+def test_results_follow_numpy_if_an_argument_does():
+    counts = sg.numpy.asarray([1, 2, 3])
+    assert (sg.callback(np.cumsum, counts, counts) / 2).dtype == "float64"
+
+
+@each_target
+def test_complex_numbers(target):
+    def exp(z):
+        return sg.callback(np.exp, z, z, gradient=lambda g, out, z: g * out.conj())
+
+    z, given = variable(dtype="complex128"), X * (1 - 2j)
+    got, wanted = (
+        sg.compile([y, sg.grad(y, z, z), sg.jvp(y, z, z)], [z], target=on)(given)
+        for y, on in ((sg.vmap(exp)(z), target), (sym.exp(z), "numpy"))
+    )
+    assert_allclose(got, wanted, 1e-13)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8", "bool"])
@@ -208,7 +229,7 @@ def test_missing_derivatives_are_errors_that_name_it():
         sg.compile(sg.grad(sg.grad(sine(x), x), x), [x])
     index = sg.callback(np.argmax, ((), "int64"), x)
     slope = sg.compile(sg.grad(x.reshape(-1)[index], x), [x], target="numpy")(X)
-    assert_array_equal(slope, X == X.max())
+    assert_array_equal(slope, X.max() == X)
 
 
 def test_mistakes_in_the_call():

@@ -9,7 +9,7 @@ import numpy as np
 
 import symgrad as sg
 from symgrad.ir.dtypes import DType
-from tests.fuzz import banded, complex_numbers, templates, writes
+from tests.fuzz import banded, complex_numbers, special_functions, templates, writes
 from tests.fuzz.programs import Program
 from tests.fuzz.writer import DEEPEST, Unfit, Writer, require
 from tests.operators.cases import COMPLEX, Case, Input, families
@@ -262,6 +262,8 @@ _WEIGHTS = {
     banded.sparse_product: 1,
     banded.convolution: 1,
     complex_numbers.excursion: 4,
+    special_functions.special: 2,
+    special_functions.callback: 2,
     _table_case: 8,
     _gradient: 2,
     _tangent: 1,

@@ -216,7 +216,7 @@ def _triangle(noise, result, node, operands):
 RULES = {
     name: rule
     for rule, names in {
-        _function: "exp expm1 log log1p log2 tanh erf erfc sin cos arctan2 power",
+        _function: "exp expm1 log log1p log2 tanh erf erfc sin cos arctan2 power horner",
         _sum: "reduce_sum running_sum scatter_sum overlap_add",
         _contraction: "contract contract_sum",
         _add: "add",

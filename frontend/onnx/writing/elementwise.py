@@ -228,16 +228,17 @@ def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     return where(equal(2**whole, data), whole, rough)
 
 
+@translates("horner")
+def horner(g: OnnxBuilder, data: OnnxValue, coefficients: Sequence[float]) -> OnnxValue:
+    first = g.constant(coefficients[-1], data.dtype)
+    return functools.reduce(lambda total, term: total * data + term, coefficients[-2::-1], first)
+
+
 @translates("erfc")
 def _(g: OnnxBuilder, data: OnnxValue) -> OnnxValue:
     """The compiler's own approximation, since `1 - Erf` cancels in the tail."""
     a = g.op("Min", abs(data), 30)  # where the tail has underflowed
-
-    def polynomial(terms: Sequence[float]) -> OnnxValue:
-        first = g.constant(terms[-1], data.dtype)
-        return functools.reduce(lambda total, term: total * a + term, terms[-2::-1], first)
-
-    p, q = (polynomial(table[data.dtype]) for table in (ERFC_NUMERATOR, ERFC_DENOMINATOR))
+    p, q = (horner(g, a, table[data.dtype]) for table in (ERFC_NUMERATOR, ERFC_DENOMINATOR))
     tail = g.op("Exp", -a * a) / (1 + a * (ERFC_SLOPE + p / q))
     return where(data < 0, 2 - tail, tail)
 

@@ -23,6 +23,7 @@ from tests.operators.cases import families
 FAMILIES = {
     name: [case for case in module.CASES if case.op.public or not isinstance(case.op, Primitive)]
     for name, module in families().items()
+    if name != "callbacks"  # nor may it hold a Python function
 }
 
 

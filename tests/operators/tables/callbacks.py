@@ -21,15 +21,22 @@ def doubled(x):
 
 
 def scaled_gradient(g, k):
-    """The gradient of `k * x`, which is linear in `g`."""
-    x = sym.block_grad(g)
-    y = sg.callback(np.multiply, x, x, k, gradient=lambda g, out, x, k: (g * k, None))
+    """The gradient of `exp(x)`, which is linear in `g`."""
+    x = sym.cast(k, "float64")
+    y = sg.callback(np.exp, x, x, gradient=lambda g, out, x: g * out)
     return sg.grad(y, x, g)
 
 
 CASES = [
     Traced("callback", symbolic_polar, polar, (3, 5), (3, 5), dtypes=["float64"]),
     *(Traced("python_call", doubled, lambda x: x + x, shape, dtypes=ALL) for shape in (ODD, (0,))),
-    Traced("callback_derivative", scaled_gradient, np.multiply, (5,), indices((5,), 1, 3, None)),
+    Traced(
+        "callback_derivative",
+        scaled_gradient,
+        lambda g, k: g * np.exp(k),
+        (5,),
+        indices((5,), -2, 1),
+        dtypes=["float64"],
+    ),
 ]
 ERRORS = []

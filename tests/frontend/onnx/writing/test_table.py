@@ -18,7 +18,7 @@ FAMILIES = {name: module.CASES for name, module in families().items()}
 TOLERANCE = {"float16": 2**-9, "float32": 1e-5, "float64": 1e-10}
 
 NEVER = (
-    "it changes state at each call|it has complex numbers"
+    "it changes state at each call|it has complex numbers|it calls Python"
     "|ONNX has no operator for (all_reduce_bucket|pivoted_lu|substitute|lower_cholesky|unit_roots)"
     "|ONNX has no operator for csr_product"  # only a late pass or an eager call makes it
     "|ONNX has no operator for (householder_qr|symmetric_eigen|square_svd|general_eigen)"
