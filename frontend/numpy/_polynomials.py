@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any, Literal
+
+import numpy as np
+
 from symgrad._expressions.lengths import Length
 from symgrad.numpy import _reductions as reductions
+from symgrad.numpy import linalg
 from symgrad.numpy._core import Array, ArrayLike, apply, dtype_of, floating, promoted
 from symgrad.numpy._creation import ones_like, zeros_like
-from symgrad.numpy._elementwise import add, divide, multiply, subtract
+from symgrad.numpy._elementwise import absolute, add, divide, multiply, subtract
 from symgrad.numpy._joining import atleast_1d
 from symgrad.numpy._lines import alike, counter, require_rank
-from symgrad.numpy._manipulation import concat, moveaxis, size, unstack
+from symgrad.numpy._manipulation import concat, moveaxis, reshape, size, unstack
+from symgrad.numpy._matrices import outer, vander
+from symgrad.numpy._products import matmul
 from symgrad.numpy._signals import convolve
 
-__all__ = ["poly", "polyadd", "polyder", "polyint", "polymul", "polysub", "polyval"]
+__all__ = ["poly", "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval"]
 
 
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
@@ -91,3 +98,46 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     for root in unstack(roots):
         p = apply("pad", p, [(0, 1)], 0) - root * apply("pad", p, [(1, 0)], 0)
     return p
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    *,
+    w: ArrayLike = None,
+    cov: bool | Literal["unscaled"] = False,
+) -> Any:
+    """The polynomial that fits some points best, by least squares.
+
+    Args:
+        x: The points' positions.
+        y: Their values, or a column of them for each of several fits.
+        deg: The polynomial's degree.
+        rcond: Singular values below this fraction of the greatest count as 0.
+        w: What to multiply each residual by.
+        cov: Whether to give the coefficients' covariance too. It is scaled by the residuals,
+            unless this is `"unscaled"`.
+
+    Returns:
+        The coefficients, in 64-bit floats, or with `cov` a pair of them and their covariance.
+    """
+    if deg < 0:
+        raise ValueError(f"the degree must not be negative, as {deg} is")
+    x, y, weights, _ = promoted(*alike(x, y, 1 if w is None else w), np.float64(0))
+    columns = (y if require_rank(y, (1, 2), "y").ndim == 2 else y[:, None]) * weights[..., None]
+    design = vander(x, deg + 1) * weights[..., None]
+    scale = linalg.norm(design, axis=0)  # columns of one size are far better conditioned
+    design = design / scale
+    scaled = linalg.lstsq(design, columns, rcond)[0]
+    coefficients = reshape(scaled / scale[:, None], (deg + 1, *y.shape[1:]))
+    if not cov:
+        return coefficients
+    covariance = (linalg.inv(design.T @ design) / outer(scale, scale))[..., None]
+    if cov != "unscaled":
+        if type(x.size) is int and x.size <= deg + 1:
+            raise ValueError("to scale the covariance, there must be more points than coefficients")
+        squares = reductions.sum(absolute(matmul(design, scaled) - columns) ** 2, 0)
+        covariance = covariance * (squares / (x.size - deg - 1))
+    return coefficients, covariance if y.ndim == 2 else covariance[..., 0]

@@ -95,6 +95,7 @@ correlate(v, u[:4], 'same'); correlate(u[:4], v, 'same'); correlate(w, z, 'full'
 hanning(v.shape[0]); hamming(5); blackman(4); bartlett(1); hanning(0); polyval(w, m); polyval(i, s)
 polyval([1, 2], f); polyadd(w, v); polysub(v, i[:2]); polymul(v, w); polyder(v, 2); polyder(i)
 polyint(w); polyint(i, 2, [1, 2])
+polyfit(up, v, 2); polyfit(v[:4], m, 1, w=pos[:4], cov=True); polyfit(i, v, 0, cov='unscaled')
 !poly(v); deg2rad(v); degrees(i); radians(f); rad2deg(v)
 angle(z); angle(odd, True); exp2(v); exp2(odd); logaddexp2(v, u); logaddexp2(odd, odd[:, None])
 cbrt(v); cbrt(odd); float_power(i, 2); sinc(v); sinc(v * 1e-9); sinc(i); heaviside(odd, s)
