@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -53,6 +54,9 @@ def _follow_numpy(given: Any) -> bool:
 def _counterpart(function: Any) -> tuple[Callable[..., Any], inspect.Signature] | None:
     name, ours = function.__name__, namespace()
     homes = [(np, ours), *((getattr(np, x), getattr(ours, x, None)) for x in ("linalg", "fft"))]
+    special = sys.modules.get("scipy.special")  # whose ufuncs come here as NumPy's do
+    if special and vars(special).get(name) is function:
+        homes.append((special, ours.special))
     for theirs, home in homes:
         if vars(theirs).get(name) is function and (found := getattr(home, name, None)):
             return found, inspect.signature(found)

@@ -10,6 +10,9 @@ Example:
 """
 # ruff: noqa: F403
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
 from symgrad.numpy import linalg as linalg
 from symgrad.numpy._calculus import *
@@ -38,3 +41,11 @@ from symgrad.numpy._signals import *
 from symgrad.numpy._statistics import *
 
 __array_api_version__ = _API_VERSIONS[-1]
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name):
+        """SciPy looks for a namespace's own special functions under `special`."""
+        if name != "special":
+            raise AttributeError(f"module 'symgrad.numpy' has no attribute {name!r}")
+        return _importlib.import_module("symgrad.special")

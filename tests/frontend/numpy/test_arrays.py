@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symgrad as sg
@@ -218,6 +219,7 @@ def test_numpys_functions_dispatch_by_name():
     t = Tensor(V, need_grad=True)
     np.sum(np.sort(-t) * V, dtype="float32").backward()
     assert_array_equal(t.grad, -V[::-1])
+    assert_allclose(run(scipy.special.ndtr(x), x=V), scipy.special.ndtr(V))
     for call in np.spacing, np.add.accumulate, lambda x: np.sum(x, out=np.zeros(())):
         with pytest.raises(TypeError, match="cannot take a symbol"):
             call(x)
@@ -253,6 +255,7 @@ soft, mean = scipy.special.softmax(v), scipy.stats.gmean(v)
 for call, value, slope in (
     (lambda x: scipy.special.softmax(x)[0], soft[0], soft[0] * (np.eye(3)[0] - soft)),
     (scipy.stats.gmean, mean, mean / 3 / v),
+    (lambda x: scipy.special.gammaln(x)[2], np.log(6), [0, 0, scipy.special.digamma(4)]),
     (scipy.special.logsumexp, scipy.special.logsumexp(v), soft),
 ):
     t, x = sg.Tensor(v, need_grad=True), sym.Variable("x", (3,), "float64")
