@@ -71,6 +71,7 @@ __all__ = [
     "frexp",
     "gcd",
     "heaviside",
+    "i0",
     "isclose",
     "iscomplex",
     "iscomplexobj",
@@ -149,6 +150,11 @@ def sinc(x: ArrayLike) -> Array:
     square = y * y
     series = functools.reduce(lambda total, term: total * square + term, _SINC_SERIES)
     return where(absolute(y) < 0.5, series, sin(y) / y)
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and of order 0, at `x`."""
+    return apply("bessel_i", *floating(x), order=0)
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:

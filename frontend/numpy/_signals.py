@@ -13,8 +13,9 @@ from symgrad.numpy._creation import asarray
 from symgrad.numpy._elementwise import conj
 from symgrad.numpy._joining import atleast_1d
 from symgrad.numpy._lines import alike, counter, is_empty, require_rank
+from symgrad.numpy._mathematics import i0
 
-__all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning"]
+__all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning", "kaiser"]
 
 Mode = Literal["full", "same", "valid"]
 
@@ -72,3 +73,9 @@ def blackman(M: Any) -> Array:
 def bartlett(M: Any) -> Array:
     """The triangular window of `M` points that ends at 0."""
     return _window(lambda t: 1 - abs(t), M)
+
+
+def kaiser(M: Any, beta: ArrayLike) -> Array:
+    """The Kaiser window of `M` points, which is narrower for a greater `beta`."""
+    radius, beta = alike(_window(lambda t: np.sqrt(1 - t * t), M), beta)
+    return i0(radius * beta) / i0(cast(beta, float))

@@ -102,6 +102,7 @@ cbrt(v); cbrt(odd); float_power(i, 2); sinc(v); sinc(v * 1e-9); sinc(i); heavisi
 fmax(holes, w); fmin(i, j); fmod(v, s); fmod(odd, odd[:, None]); fmod(j, -4); divmod(v, s)
 modf(9 * v); modf(odd); ldexp(v, j); ldexp(odd, 1100); frexp(odd); frexp(f); frexp(i)
 gcd(j, i); lcm(j, 6); convolve(s, v); fix(9 * v)
+i0(v); i0(i); kaiser(v.shape[0], s); kaiser(1, 8)
 nan_to_num(odd); nan_to_num(holes, nan=s); nan_to_num(f / 0, posinf=1); nan_to_num(i); isposinf(odd)
 isneginf(odd); isreal(z); iscomplex(v); isclose(odd, odd[:, None]); isclose(i, v, atol=2)
 allclose(holes, holes, equal_nan=True); allclose(v, u); array_equal(v, v); array_equal(v, v[:3])
