@@ -65,7 +65,7 @@ if _TYPE_CHECKING:
     from symgrad import special as special
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         """Imports `numpy` and `special` on first use, so that other programs start no slower."""
         if name not in ("numpy", "special"):
             raise AttributeError(f"module 'symgrad' has no attribute {name!r}")

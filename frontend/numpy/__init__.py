@@ -44,7 +44,7 @@ __array_api_version__ = _API_VERSIONS[-1]
 
 if not _TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         """SciPy looks for a namespace's own special functions under `special`."""
         if name != "special":
             raise AttributeError(f"module 'symgrad.numpy' has no attribute {name!r}")
