@@ -14,6 +14,7 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.graph import toposort
 from symgrad.ir.types import Shape
 from symgrad.optim.selection import listed, placed
+from symgrad.passes.inference import infer_shape
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol, is_group, named_variables, value_of, values_of
 
@@ -58,7 +59,7 @@ def holds_gradients(first: Any, params: Any) -> bool:
         is_gradient = isinstance(first, Symbol) and value_of(first).node.is_backward
         if not is_gradient or params is None or len(weights := listed(params)) != 1:
             return False
-        if _shape_of(first) != ():
+        if infer_shape(value_of(first)) != ():
             return True
         if _may_be((), _shape_of(weights[0])):  # a derivative can itself be minimised
             raise InputError(_AMBIGUOUS)
