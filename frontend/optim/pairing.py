@@ -59,7 +59,7 @@ def holds_gradients(first: Any, params: Any) -> bool:
         is_gradient = isinstance(first, Symbol) and value_of(first).node.is_backward
         if not is_gradient or params is None or len(weights := listed(params)) != 1:
             return False
-        if infer_shape(value_of(first)) != ():
+        if infer_shape(value_of(first)):
             return True
         if _may_be((), _shape_of(weights[0])):  # a derivative can itself be minimised
             raise InputError(_AMBIGUOUS)
