@@ -29,7 +29,7 @@ class RationedRules:
         self.made: list[tuple[Rewrite, Node]] = []
 
     def _rationed(self, rule: Rewrite) -> Rewrite:
-        def attempt(node: Node) -> Value | None:
+        def attempt(node: Node) -> Value | Sequence[Value] | None:
             better = rule.replace(node) if len(self.made) < self._allowed else None
             if better is not None:
                 self.made.append((rule, node))

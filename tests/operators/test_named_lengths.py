@@ -32,6 +32,9 @@ PINNED = {
 }
 """The operators or rows that need the number of one length, and why. The others stay symbolic."""
 
+BY_ASPECT = {"qr", "svd", "svdvals", "pinv", "lstsq"}
+"""The operators that treat a tall, a square and a wide matrix each in its own way."""
+
 SIZED_BY_DATA = "unpack_rows(", "set_item_masked([2,3,5],[["
 """The rows that run at one size alone, since the elements of a constant count an input's rows."""
 
@@ -159,6 +162,8 @@ def test_no_pin_and_no_needless_guard(case):
     """The sizes differ in parity, in the order of their lengths, and in which of them coincide."""
     row = Row(case)
     sizes = row.resized(lambda at, _: 36 + 7 * at, lambda at, _: 91 - 5 * at, lambda at, _: 60)
+    if case.name in BY_ASPECT:  # so these keep their order
+        sizes = row.resized(*(lambda at, _, step=step: 36 + step * at for step in (7, 8, 9)))
     guards, pins = zip(*map(row.assumptions, sizes), strict=True)
     if PINNED.keys() & {case.name, str(case)}:
         assert len(set().union(*pins)) <= 1

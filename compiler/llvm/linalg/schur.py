@@ -110,7 +110,7 @@ class _Similarity:
                 basis[at, j], basis[at + 1, j] = rotation.of_columns(basis[at, j], basis[at + 1, j])
 
     def balance(self, scales: WorkArray) -> None:
-        """Scales by powers of two until each row is about as large as its column. Starts the basis."""
+        """Scales by powers of two until rows are about as large as columns. Starts the basis."""
         builder, a, basis, size = self._builder, self._a, self._basis, self._size
         passes, has_changed = builder.variable(builder.index(0)), builder.variable(size > 0)
         widest = 2.0 ** (np.finfo(self._dtype.numpy).maxexp // 2)

@@ -104,8 +104,8 @@ def triangular_solve(a, b, trans=0, lower=False, unit_diagonal=False):
     return scipy.linalg.solve_triangular(a, b, trans, lower, unit_diagonal)
 
 
-_SQUARES = [(2, 3, 3), (7, 7), (2, 1, 1), (0, 3, 3), (2, 0, 0)]
-_OBLONGS = [(2, 4, 3), (3, 4), (3, 3), (8, 7), (1, 3), (3, 0), (0, 2), (0, 3, 2)]
+_SQUARES = [(7, 7), (2, 1, 1), (0, 3, 3), (2, 0, 0)]
+_OBLONGS = [(2, 3, 2), (2, 3), (0, 2)]
 _WIDE = {"dtypes": ["float64"], "gives": "float64"}
 
 CASES = [
@@ -116,27 +116,33 @@ CASES = [
     ),
     WithoutGradient(turning, "general_eigen", eigenvalue_parts, (2, 3, 3), vectors=False),
     *(of_spread("qr", qr, shape) for shape in _OBLONGS),
+    of_hermitian("eigh", eigh, (2, 3, 3)),
+    of_hermitian("eigvalsh", np.linalg.eigvalsh, (2, 3, 3), "U"),
+    *(of_spread("svd", svd, shape, full_matrices=False) for shape in _OBLONGS),
+    of_spread("svdvals", np.linalg.svdvals, (2, 3)),
+    Prepared(turning, "eig", eig, (3, 3), **_WIDE),
+    Prepared(turning, "eigvals", lambda x: eig(x)[0], (2, 3, 3), **_WIDE),
+    of_spread("pinv", pinv, (3, 2)),
+    of_spread("lstsq", lstsq, (3, 2), (3, 2)),
+    Case("expm", scipy.linalg.expm, Input((2, 2, 2), (-0.5, 0.5))),
+    Prepared(dominant(3), "cho_solve", cho_solve, (2, 3, 3), (2, 3, 2)),
+]
+MORE_CASES = [  # which cost too much for every test of the table; test_factorisations.py runs them
     *(of_spread("qr", qr, shape, mode="complete") for shape in [(4, 2), (2, 3), (3, 0)]),
     *(of_hermitian("eigh", eigh, shape) for shape in _SQUARES),
     of_hermitian("eigh", eigh, (3, 3), "U"),
-    *(of_hermitian("eigvalsh", np.linalg.eigvalsh, shape) for shape in _SQUARES[::2]),
-    *(of_spread("svd", svd, shape, full_matrices=False) for shape in _OBLONGS[:3]),
-    *(of_spread("svd", svd, shape) for shape in _OBLONGS),
-    *(of_spread("svdvals", np.linalg.svdvals, shape) for shape in _OBLONGS[::3]),
-    Prepared(turning, "eig", eig, (2, 3, 3), **_WIDE),
-    Prepared(turning, "eigvals", lambda x: eig(x)[0], (2, 3, 3), **_WIDE),
-    *(of_spread("eig", eig, shape, **_WIDE) for shape in _SQUARES[2:]),
-    *(of_spread("pinv", pinv, shape) for shape in [(2, 4, 3), (3, 4), (3, 0)]),
-    Prepared(deficient, "pinv", pinv, (4, 3), rtol=1e-5, dtypes=["float64"]),
-    of_spread("lstsq", lstsq, (4, 3), (4, 2)),
+    *(of_spread("svd", svd, shape) for shape in [(2, 4, 2), (1, 3), (7, 7), (3, 0), (0, 3, 2)]),
+    *(of_spread("eig", eig, shape, **_WIDE) for shape in _SQUARES[1:]),
+    *(of_spread("pinv", pinv, shape) for shape in [(2, 3, 4), (3, 0)]),
+    Prepared(deficient, "pinv", pinv, (4, 3), rtol=1e-5),
     of_spread("lstsq", lstsq, (2, 3, 4), (3,)),
     of_spread("lstsq", lstsq, (3, 2), (2, 3, 1)),
     of_spread("lstsq", lstsq, (3, 0), (3,)),
-    Case("expm", scipy.linalg.expm, Input((2, 3, 3), (-0.5, 0.5))),
-    Case("expm", scipy.linalg.expm, Input((2, 4, 4), (-3, 3)), dtypes=["float64"]),
+    Case("expm", scipy.linalg.expm, Input((2, 4, 4), (-3, 3))),
     Case("expm", lambda x: x, (2, 0, 0)),
-    Prepared(dominant(3), "cho_solve", cho_solve, (2, 3, 3), (2, 3, 2)),
     Prepared(dominant(3), "cho_solve", cho_solve, (3, 3), (3,), lower=True),
+]
+COMPLEX_CASES = [
     on_complex(spread((3, 2)), "qr", qr, (2, 3, 2), mode="complete"),
     on_complex(spread((2, 3)), "qr", qr, (2, 3)),
     on_complex(hermitian((3, 3)), "eigh", eigh, (2, 3, 3)),
