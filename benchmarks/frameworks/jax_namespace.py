@@ -12,7 +12,7 @@ sigmoid, softplus, log_softmax = jax.nn.sigmoid, jax.nn.softplus, jax.nn.log_sof
 logsumexp, lgamma, segment_sum = jax.nn.logsumexp, jax.lax.lgamma, jax.ops.segment_sum
 cholesky, solve = jnp.linalg.cholesky, jnp.linalg.solve
 solve_triangular = jax.scipy.linalg.solve_triangular
-cast = jnp.astype
+cast, rfft2, irfft2 = jnp.astype, jnp.fft.rfft2, jnp.fft.irfft2
 
 
 def __getattr__(name):

@@ -2,8 +2,9 @@
 
 import symgrad as sg
 from symgrad import sym
+from symgrad.numpy import fft
 
-vmap = sg.vmap
+vmap, rfft2, irfft2 = sg.vmap, fft.rfft2, fft.irfft2
 
 
 def __getattr__(name):

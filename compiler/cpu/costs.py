@@ -61,6 +61,8 @@ class CpuCosts:
 
     def cost(self, statement: Statement, tiled: TiledAxes) -> Cost:
         cost = self._matmul(statement, tiled) if statement.is_matmul else _loops(statement, tiled)
+        if isinstance(statement.op, Routine) and tiled != UNTILED:
+            return cost._replace(multiple=routine_for(statement.node, self.machine).runs_at_once)
         if tiled.crosses(statement):
             size = typical(statement.write.buffer.size)
             size *= _PRODUCT_SPEED if _sums_products(statement) else 1

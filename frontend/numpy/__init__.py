@@ -14,6 +14,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
+from symgrad.numpy import fft as fft
 from symgrad.numpy import linalg as linalg
 from symgrad.numpy._calculus import *
 from symgrad.numpy._choosing import *

@@ -1,5 +1,6 @@
 """Fourier transforms of real signals, and the short-time transform."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from symgrad.ir.constraints import TypeMismatch, Typing
@@ -7,23 +8,14 @@ from symgrad.ir.dtype_rules import floats
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.conversion import zeros_like
-from symgrad.ir.ops.fourier import fft, ifft
+from symgrad.ir.ops.fourier import fft, half_spectrum, real_signal, resized
 from symgrad.ir.ops.linalg import float_pair
 from symgrad.ir.ops.reshaping import swapaxes
-from symgrad.ir.ops.slicing import getitem, pad
-from symgrad.ir.ops.views import concatenate, slice_axis
+from symgrad.ir.ops.slicing import getitem
+from symgrad.ir.ops.views import concatenate
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import forwards, tie_shapes
-from symgrad.ir.sizes import least, surely_at_most
 from symgrad.ir.types import Dim, Shape, is_known
-
-
-def with_last_length(data: Value, length: int) -> Value:
-    """Truncates the last axis to `length`, or pads its end with zeros."""
-    kept = slice_axis(data, -1, 0, least(length, data.shape[-1]))
-    if surely_at_most(length, data.shape[-1]):
-        return kept
-    return pad(kept, [(0, 0)] * (data.ndim - 1) + [(0, length - kept.shape[-1])])
 
 
 def _last_length(shape: Shape) -> Dim:
@@ -47,14 +39,12 @@ def _half_spectrum(data: Shape, n: int | None) -> Shape:
 
 
 @composition(forwards(_half_spectrum), float_pair, output_count=lambda attrs: 2)
-def rfft(data: Value, n: int | None = None) -> list[Value]:
+def rfft(data: Value, n: int | None = None) -> Sequence[Value]:
     """The first `n // 2 + 1` bins of the `fft` of a real signal, as (real, imag).
 
     The last axis is first truncated, or padded with zeros, to the length `n`.
     """
-    signal = data if n is None else with_last_length(data, n)
-    bins = signal.shape[-1] // 2 + 1
-    return [with_last_length(part, bins) for part in fft.outputs(signal, zeros_like(signal))]
+    return half_spectrum(data if n is None else resized(data, -1, n), -1)
 
 
 def _real_signal_shapes(t: Typing) -> None:
@@ -70,12 +60,7 @@ def _real_signal_shapes(t: Typing) -> None:
 def irfft(real: Value, imag: Value, n: int | None = None) -> Value:
     """The inverse of `rfft`: a real signal of length `n`, which is `2 * (bins - 1)` by default."""
     length = 2 * (real.shape[-1] - 1) if n is None else n
-    bins = length // 2 + 1
-    real, imag = with_last_length(real, bins), with_last_length(imag, bins)
-    mirrored = (..., slice(length - bins, 0, -1))
-    real = concatenate(real, getitem(real, mirrored), axis=-1)
-    imag = concatenate(imag, -getitem(imag, mirrored), axis=-1)
-    return ifft.outputs(real, imag)[0]
+    return real_signal((real, imag), -1, length, 1 / int(length))
 
 
 def _hop(n_fft: int, hop_length: int | None, **_: Any) -> int:
@@ -126,6 +111,9 @@ def stft(
         return frames if window is None else frames * window
 
     real = frames_of(data)
-    spectra = fft.outputs(real, zeros_like(real) if imag is None else frames_of(imag))
+    if onesided and imag is None:
+        spectra = rfft.outputs(real)
+    else:
+        spectra = fft.outputs(real, zeros_like(real) if imag is None else frames_of(imag))
     bins = n_fft // 2 + 1 if onesided else n_fft
-    return [swapaxes(with_last_length(part, bins), -1, -2) for part in spectra]
+    return [swapaxes(resized(part, -1, bins), -1, -2) for part in spectra]

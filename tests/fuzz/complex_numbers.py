@@ -18,6 +18,12 @@ _ALONG_AN_AXIS = (
     *(f"sym.{name}({{z}} / (1 + abs({{z}})), {{axis}})" for name in ("prod", "cumprod")),
     *("sym.concatenate({z}, {y}, axis={axis})", "sym.take({z}, [0, -1, 0], {axis})"),
     *("sym.set_item({z}, 0, {y}[-1])", "{z} @ sym.conj({y})[..., None]", "{z}[::2]"),
+    *(
+        "np.fft.fft({z}, axis={axis})",
+        "np.fft.ifft({z}, 6, {axis})",
+        "np.fft.fftn({z}, norm='ortho')",
+    ),
+    *("np.fft.rfft({x}, axis={axis})", "np.fft.irfft({z}, 10, {axis}) * 1j"),
 )
 _ENDS = ("[sym.real({z}), sym.imag({z})]", "abs({z})", "abs({z}) ** 2", "sym.angle({z})")
 

@@ -196,6 +196,13 @@ def _routine(noise, result, node, operands):
     )
 
 
+def _fourier(noise, result, node, operands):
+    """The error in each plane is relative to the whole signal, which may lie in the other."""
+    total = sum(np.abs(plane, dtype=float).sum(-2, keepdims=True) for plane in operands)
+    noisy = noise.moved(result, np.broadcast_to(8 * node.attrs["scale"] * total, result.shape))
+    return noise.anything(noise.either_zero(noisy), ~(total < np.finfo(result.dtype).max / 2**4))
+
+
 def _factors(noise, result, node, operands):
     """The row of signs is exact."""
     return _routine(noise, result, node, operands) if result.shape == node.out.shape else result
@@ -223,7 +230,8 @@ RULES = {
         _accumulation: "subtract",
         _product: "reduce_prod",
         _extreme: "maximum minimum reduce_max reduce_min scatter_max",
-        _routine: "substitute dft unit_roots",
+        _routine: "substitute unit_roots",
+        _fourier: "dft real_dft inverse_real_dft",
         _factors: "pivoted_lu",
         _orthogonal: "householder_qr symmetric_eigen square_svd general_eigen",
         _triangle: "lower_cholesky",

@@ -25,6 +25,7 @@ CASES = [case for module in families().values() for case in module.CASES]
 _FACTORS = "the algorithm follows the factors of the transformed length"
 PINNED = {
     **dict.fromkeys(["dft", "fft", "ifft", "rfft", "irfft"], _FACTORS),
+    **dict.fromkeys(["real_dft", "inverse_real_dft", "fftn", "rfftn", "irfftn"], _FACTORS),
     "sorted_runs(int64[3,9],axis=1)": "the number of sorting passes follows a slice's size",
     "with_lengths([4,3])": "whether n // 2 divides n * m is no polynomial relation",
     "pack_steps": "its lengths are attributes, so the number of steps is in its constants",

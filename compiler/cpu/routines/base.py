@@ -39,6 +39,8 @@ class Lowered(NamedTuple):
     """Whether one run uses all threads. `emit` then takes the kernel's status before `sizes`."""
     takes_batch: bool = False
     """Whether one call makes many runs, whose number `emit` then takes before `sizes`."""
+    runs_at_once: int = 1
+    """How many runs of a batch share its vectors, so that a tile should hold a multiple."""
     shares_workspace: bool = False
     """Whether a run's threads all use one workspace, so that a lone run needs no other."""
 

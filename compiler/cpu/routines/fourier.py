@@ -1,229 +1,384 @@
-"""Fast Fourier transforms, by the four-step algorithm.
+"""Fast Fourier transforms, as calls of the steps in `fourier_strips.py`.
 
-The signal is read as a nearly square matrix. Its columns are transformed, it is *twisted*
-(multiplied by twiddle factors, and transposed), and its columns are transformed again. So vectors
-always run along a row, and the only tables are two short ones, which each call computes for itself.
+Vectors always run across signals: across the columns of a matrix, or across a batch of rows, which
+are transposed on their way in and out. A long or lone signal takes the four-step algorithm. It is
+read as a nearly square matrix, whose columns are transformed, *twisted* (multiplied by twiddle
+factors, and transposed), and transformed again.
 
-Columns use the Stockham algorithm, which leaves the result in order.
+A real signal is transformed as a complex one of half its length, and then *untangled*. Twiddles are
+constants of the code, which is why each length gets a small library of its own.
 """
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from symgrad.compiler.cpu.packing import transposed
-from symgrad.compiler.cpu.routines.base import ROUTINES, Lowered
+import numpy as np
+
+from symgrad.compiler.cpu.routines.base import ROUTINES, Library, Lowered
+from symgrad.compiler.cpu.routines.fourier_strips import Pass, Strips, point
 from symgrad.compiler.cpu.routines.runs import vectors
+from symgrad.compiler.cpu.routines.threads import parallel_for
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.phasors import (
-    BUTTERFLY_RADICES,
-    Complex,
     Planes,
-    butterfly,
     radices_of,
+    tangled_ends,
     unit_root,
+    untangled_ends,
 )
-from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.ir.dtypes import DType
+from symgrad.compiler.llvm.values import SCALAR, Pointer, Reg
+from symgrad.ir.dtypes import Array, DType, as_dtype, as_pairs
 from symgrad.ir.graph import Node
-from symgrad.ir.ops.fourier import dft, unit_roots
+from symgrad.ir.op import Op
+from symgrad.ir.ops.fourier import LONGEST_COLUMN, dft, inverse_real_dft, real_dft, unit_roots
+from symgrad.ir.ops.length_arithmetic import surely_equal
+from symgrad.ir.sizes import ceil_div, typical
+from symgrad.runtime.cache import digest
 from symgrad.runtime.native import Machine
 
-_CACHE_LINE_BYTES = 64
+_GREATEST_EVEN_RADIX = 8
+_LARGEST_TABLE = 4096  # twiddles; more are each a product of two from shorter tables
+_STRIP_OVERHEAD = 32  # its calls, in passes over one point
+_WORK_PER_POINT = 24  # in the multiply-adds of a matmul, which decide whether threads are woken
+_STAGGER_BYTES = 9 * 64  # arrays a power of two apart would compete for the same sets of the cache
+
+_Layout = Literal["rows", "columns"]
 
 
-def _peeled(count: Reg, lanes: int) -> Iterator[tuple[Reg, Reg]]:
-    """As `vectors`, but whole vectors get code of their own, since masked stores can be slow."""
-    builder, whole = count.builder, count & -lanes
-    with builder.loop(0, whole, lanes) as offset:
-        yield offset, builder.first_lanes(lanes, lanes)
-    with builder.when(whole < count):
-        yield whole, builder.first_lanes(count - whole, lanes)
+def _roots(powers: Any, order: int) -> Array:
+    """`exp(-2 pi i powers / order)`. Quarter turns are taken off exactly."""
+    quarters = (8 * np.asarray(powers) + order) // (2 * order)
+    angles = (4 * powers - quarters * order) * (math.pi / 2 / order)
+    roots: Array = np.exp(-1j * angles) * np.array([1, -1j, -1, 1j])[quarters % 4]
+    return roots
 
 
-class _Pass(NamedTuple):
-    """One Stockham pass over `done` interleaved transforms of length `radix * groups`.
+def _strip_cost(points: int) -> int:
+    return points * (len(radices_of(points, _GREATEST_EVEN_RADIX)) + 2) + _STRIP_OVERHEAD
 
-    It splits each into `radix` transforms of length `groups`.
-    """
 
-    radix: Reg
-    groups: Reg
-    done: Reg
-    width: Reg
-    roots: Planes
-    source: Planes
-    target: Planes
+@functools.lru_cache(256)
+def _best_matrix(points: int, lanes: int) -> tuple[int, int]:
+    """The cost of the four-step algorithm, and the number of rows that it should take."""
 
-    @staticmethod
-    def parameters(builder: Builder, dtype: DType) -> _Pass:
-        radix, groups, done, width = map(builder.parameter, _Pass._fields[:4])
-        planes = (Planes.parameters(builder, name, dtype) for name in _Pass._fields[4:])
-        return _Pass(radix, groups, done, width, *planes)
+    def cost(rows: int) -> int:
+        columns = points // rows
+        first = ceil_div(columns, lanes) * (_strip_cost(rows) + rows)
+        return first + ceil_div(rows, lanes) * _strip_cost(columns)
 
-    def twiddle(self, group: Reg, output: Reg | int) -> Complex:
-        return self.roots.at(group * output * self.done).load()
+    small = [n for n in range(1, math.isqrt(points) + 1) if points % n == 0]
+    # A lopsided matrix may save a pass, but its long strips would leave the cache.
+    square = [n for n in small if 4 * n >= small[-1]]
+    return min((cost(rows), rows) for n in square for rows in (n, points // n))
 
-    @property
-    def run(self) -> Reg:
-        """How many adjacent elements share their twiddles."""
-        return self.done * self.width
+
+class _Signals(NamedTuple):
+    """The signals of one strip, in memory. They have one plane if they are real."""
+
+    planes: Sequence[Pointer]
+    layout: _Layout
+    stride: Reg | int
+    points: int
 
 
 @dataclass(frozen=True)
-class Fourier:
-    dtype: DType
-    machine: Machine
+class Transform:
+    """The library of one routine at one length."""
+
+    op: Op
+    points: int
+    """The length of the complex transform, which is half that of a real signal."""
+    scale: float
+    ends: float
+    layout: _Layout
+    height: int
+    """For the four-step algorithm, the number of rows of its matrix. Otherwise 0."""
+    strips: Strips
 
     @property
-    def _lanes(self) -> int:
-        return self.machine.vector_bits // self.dtype.bits
+    def symbol(self) -> str:
+        variant = digest(repr((self.scale, self.ends, self.layout, self.height)))[:12]
+        return self.strips.symbol(f"{self.op.name}_{self.points}_{variant}")
 
-    def symbol(self, routine: str) -> str:
-        return f"fourier_{routine}_{self.dtype}"
+    @property
+    def libraries(self) -> list[Library]:
+        radices = {radix for points in self._lengths for radix in self._radices(points)}
+        return [self, self.strips, *map(self._pass, sorted(radices))]
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Two strips, and for a real signal that is read as a matrix, two planes."""
+        planes = 2 * self._staggered(self.points) if self.height and self.op is not dft else 0
+        return (2 * self._strip_size + planes) * self._dtype.itemsize
+
+    @property
+    def _dtype(self) -> DType:
+        return self.strips.dtype
+
+    @property
+    def _lengths(self) -> tuple[int, ...]:
+        return (self.height, self.points // self.height) if self.height else (self.points,)
+
+    @property
+    def _strip_size(self) -> int:
+        lanes = self.strips.lanes
+        return self._staggered((max(self._lengths) + 1 + lanes) * 2 * lanes)
+
+    @property
+    def _plane_lengths(self) -> tuple[list[int], list[int]]:
+        """Those of each operand, and of each result."""
+        if self.op is dft:
+            return [self.points] * 2, [self.points] * 2
+        samples, bins = [2 * self.points], [self.points + 1] * 2
+        return (samples, bins) if self.op is real_dft else (bins, samples)
+
+    @property
+    def _factor(self) -> float:
+        """What the last store multiplies by. Untangling doubles."""
+        return self.scale / 2 if self.op is real_dft else self.scale
+
+    def _staggered(self, count: int) -> int:
+        return ceil_div(count, 64) * 64 + _STAGGER_BYTES // self._dtype.itemsize
+
+    def _radices(self, points: int) -> list[int]:
+        """The greatest comes last, where there are no twiddles."""
+        return radices_of(points, _GREATEST_EVEN_RADIX)[::-1]
+
+    def _pass(self, radix: int) -> Pass:
+        return Pass(radix, self._dtype, self.strips.machine)
 
     def library(self) -> Module:
-        module = Module()
-        self._define_table(module.function(self.symbol("table")))
-        self._define_roots(module.function(self.symbol("roots")))
-        self._define_twist(module.function(self.symbol("twist")))
-        self._define_any_pass(module.function(self.symbol("pass")))
-        for radix in BUTTERFLY_RADICES:
-            self._define_unrolled_pass(module.function(self.symbol(f"pass{radix}")), radix)
-        return module
+        builder = Module().function(self.symbol)
+        status = builder.pointer_parameter("status", DType.int32)
+        scratch = builder.pointer_parameter("scratch", self._dtype)
+        runs, width = builder.parameter("runs"), builder.parameter("width")
+        lengths = [length for side in self._plane_lengths for length in side]
+        planes = [
+            builder.pointer_parameter(f"plane{at}", self._dtype) for at in range(len(lengths))
+        ]
+        count, lanes = len(self._plane_lengths[0]), self.strips.lanes
 
-    def _counting_from(self, first: Reg) -> Reg:
-        return first.builder.vector(range(self._lanes), DType.float64) + first.to(DType.float64)
+        def one_strip(scratch: Pointer, live: Reg, firsts: list[Pointer], width: Reg) -> None:
+            source, target = (
+                _Signals(side, self.layout, width if self.layout == "columns" else length, length)
+                for side, length in ((firsts[:count], lengths[0]), (firsts[count:], lengths[-1]))
+            )
+            self._transform_strip(scratch, live.min(lanes), source, target)
 
-    def _define_table(self, builder: Builder) -> None:
-        """Fills a table with all the roots of unity of one order."""
-        order, out = builder.parameter("order"), Planes.parameters(builder, "out", self.dtype)
-        for offset, live in _peeled(order, self._lanes):
-            root = unit_root(self._counting_from(offset), order.to(DType.float64), self.dtype)
-            out.at(offset).store(root, live)
+        def of_columns(task: Reg, scratch: Pointer, width: Reg, *planes: Pointer) -> None:
+            strips = (width + (lanes - 1)) // lanes
+            run, left = task // strips, task % strips * lanes
+            firsts = [x + (run * width * n + left) for x, n in zip(planes, lengths, strict=True)]
+            one_strip(scratch, width - left, firsts, width)
 
-    def _define_roots(self, builder: Builder) -> None:
+        if self.layout == "columns":
+            tasks = runs * ((width + (lanes - 1)) // lanes)
+            work = runs * width * (self.points * _WORK_PER_POINT)
+            name = f"{self.symbol}_strip"
+            parallel_for(name, status, scratch, tasks, work, [width, *planes], of_columns)
+            return builder.module
+        with builder.loop(0, runs, 1 if self.height else lanes) as run:
+            firsts = [plane + run * n for plane, n in zip(planes, lengths, strict=True)]
+            if self.height:
+                self._transform_row(status, scratch, firsts[:count], firsts[count:])
+            else:
+                one_strip(scratch, runs - run, firsts, width)
+        return builder.module
+
+    def _table(self, builder: Builder, values: Array, dtype: DType | None = None) -> Pointer:
+        """A constant array. Complex numbers are interleaved."""
+        array = np.ascontiguousarray(as_pairs(values), (dtype or self._dtype).numpy)
+        data = array.tobytes()
+        name, text = f"@{self.symbol}_{digest(data)[:16]}", "\\" + data.hex("\\")
+        definition = f'{name} = private constant [{len(data)} x i8] c"{text}", align 64'
+        if definition not in builder.module.globals:
+            builder.module.globals.append(definition)
+        return Pointer(builder, as_dtype(array.dtype), name)
+
+    def _call(self, builder: Builder, step: str, *arguments: Reg | Pointer | int) -> None:
+        builder.call(self.strips.symbol(step), *arguments)
+
+    def _move(self, verb: str, strip: Pointer, live: Reg, signals: _Signals, *scale: Reg) -> None:
+        lanes = self.strips.lanes
+        for at, plane in enumerate(signals.planes):
+            sizes = signals.points, live, lanes * len(signals.planes), signals.stride
+            step = f"{verb}_{signals.layout}"
+            self._call(strip.builder, step, *sizes, strip + at * lanes, plane, *scale)
+
+    def _store(self, strip: Pointer, live: Reg, signals: _Signals, scale: float) -> None:
+        self._move("store", strip, live, signals, strip.builder.constant(scale, self._dtype))
+
+    def _run_passes(self, scratch: Pointer, points: int) -> Pointer:
+        """Transforms the first strip of the scratch space, and gives the strip with the result."""
+        source, target, done = scratch, scratch + self._strip_size, 1
+        for radix in self._radices(points):
+            groups = points // (done * radix)
+            twiddles = _roots(np.outer(range(groups), range(1, radix)), groups * radix)
+            table = self._table(scratch.builder, twiddles)
+            scratch.builder.call(self._pass(radix).symbol, groups, done, table, source, target)
+            source, target, done = target, source, done * radix
+        return source
+
+    def _untangling(self, bins: Any) -> Array:
+        """The twiddles that `untangled` takes."""
+        return -1j * _roots(bins, 2 * self.points)
+
+    def _transform_strip(
+        self, scratch: Pointer, live: Reg, source: _Signals, target: _Signals
+    ) -> None:
+        def untangle(step: str, strip: Pointer) -> None:
+            ends = [point(strip, at, lanes) for at in (0, self.points)]
+            self._fix_ends(ends, ends, lanes)
+            table = self._table(strip.builder, self._untangling(np.arange(self.points // 2 + 1)))
+            self._call(strip.builder, step, self.points, strip, table)
+
+        lanes = self.strips.lanes
+        self._move("load", scratch, live, source)
+        if self.op is inverse_real_dft:
+            untangle("tangle_strip", scratch)
+        strip = self._run_passes(scratch, self.points)
+        if self.op is real_dft:
+            untangle("untangle_strip", strip)
+        self._store(strip, live, target, self._factor)
+
+    def _fix_ends(self, source: Sequence[Planes], target: Sequence[Planes], lanes: int) -> None:
+        """The first and the last bin of a half spectrum, which share one point of a transform."""
+        if self.op is inverse_real_dft:
+            target[0].store(tangled_ends(*(end.load(lanes) for end in source), self.ends))
+            return
+        for end, value in zip(
+            target, untangled_ends(source[0].load(lanes), self.ends), strict=True
+        ):
+            end.store(value)
+
+    def _transform_row(
+        self, status: Pointer, scratch: Pointer, source: list[Pointer], target: list[Pointer]
+    ) -> None:
+        builder, points = scratch.builder, self.points
+        spare = Planes.stacked(scratch + 2 * self._strip_size, self._staggered(points))
+        if self.op is dft:
+            self._four_steps(status, scratch, Planes(*source), Planes(*target))
+        elif self.op is real_dft:
+            self._call(builder, "unzip", points, *source, *spare)
+            self._four_steps(status, scratch, spare, Planes(*target))
+            self._untangle_row("untangle_row", Planes(*target), Planes(*target))
+        else:
+            halves = Planes.stacked(target[0], points)
+            self._untangle_row("tangle_row", Planes(*source), halves)
+            self._four_steps(status, scratch, halves, spare)
+            self._call(builder, "zip", points, *target, *spare)
+
+    def _untangle_row(self, step: str, source: Planes, target: Planes) -> None:
+        builder, half, count = source.real.builder, self.points, self.points // 2
+        self._fix_ends([source, source.at(half)], [target, target.at(half)], SCALAR)
+        block = min(count + 1, max(_LARGEST_TABLE, math.isqrt(count)))
+        twiddles = self._untangling(np.arange(block) + 1)
+        table = Planes.stacked(self._table(builder, as_pairs(twiddles).T), block)
+        turns = self._table(builder, _roots(np.arange(0, count + 1, block), 2 * half))
+        with builder.loop(0, ceil_div(count, block)) as at:
+            sizes = half, at * block + 1, (count - at * block).min(block)
+            self._call(builder, step, *sizes, *source, *target, *table, *point(turns, at, 1))
+
+    def _four_steps(
+        self, status: Pointer, scratch: Pointer, source: Planes, target: Planes
+    ) -> None:
+        (rows, columns), lanes = self._lengths, self.strips.lanes
+
+        def first(left: Reg, scratch: Pointer, source: Planes, target: Planes) -> None:
+            live = (columns - left).min(lanes)
+            self._move("load", scratch, live, _Signals(source.at(left), "columns", columns, rows))
+            self._twist(strip := self._run_passes(scratch, rows), left)
+            self._store(strip, live, _Signals(target.at(left * rows), "rows", rows, rows), 1)
+
+        def second(left: Reg, scratch: Pointer, source: Planes, target: Planes) -> None:
+            live, signals = (
+                (rows - left).min(lanes),
+                _Signals(target.at(left), "columns", rows, columns),
+            )
+            self._move("load", scratch, live, signals)
+            self._store(self._run_passes(scratch, columns), live, signals, self._factor)
+
+        def each_strip(step: Callable[[Reg, Pointer, Planes, Planes], None], width: int) -> None:
+            def task(number: Reg, scratch: Pointer, *planes: Pointer) -> None:
+                step(number * lanes, scratch, Planes(*planes[:2]), Planes(*planes[2:]))
+
+            name, constant = f"{self.symbol}_{step.__name__}", scratch.builder.constant
+            tasks, work = constant(ceil_div(width, lanes)), constant(self.points * _WORK_PER_POINT)
+            parallel_for(name, status, scratch, tasks, work, [*source, *target], task)
+
+        each_strip(first, columns)
+        each_strip(second, rows)
+
+    def _twist(self, strip: Pointer, left: Reg) -> None:
+        """Multiplies the matrix's columns from `left` on by `root ** (row * column)`."""
+        builder, (rows, columns), lanes = strip.builder, self._lengths, self.strips.lanes
+        is_whole = self.points <= _LARGEST_TABLE
+        listed = np.arange(ceil_div(columns, lanes) * lanes if is_whole else lanes)
+        roots = _roots(listed.reshape(-1, 1, lanes) * np.arange(rows)[:, None], self.points)
+        table = self._table(builder, as_pairs(roots).swapaxes(-1, -2))
+        self._call(builder, "twist", rows, strip, table + left * (2 * rows) if is_whole else table)
+        if not is_whole:
+            low = self.points.bit_length() // 2
+            powers = np.arange(1 << low), np.arange(0, self.points, 1 << low)
+            tables = (self._table(builder, _roots(x, self.points), DType.float64) for x in powers)
+            self._call(builder, "turn", rows, left, low, strip, *tables)
+
+
+def _lower_transform(node: Node, machine: Machine) -> Lowered:
+    *batch, length, width = (node.out if node.op is inverse_real_dft else node.inputs[0]).shape
+    points, strips = int(length) // (1 if node.op is dft else 2), Strips(node.out.dtype, machine)
+    layout: _Layout = "rows" if surely_equal(width, 1) else "columns"
+    height, runs = 0, typical(math.prod(batch))
+    if layout == "rows":
+        cost, rows = _best_matrix(points, strips.lanes)
+        side_by_side = ceil_div(runs, strips.lanes) * _strip_cost(points)
+        height = rows if points > LONGEST_COLUMN or runs * cost < side_by_side else 0
+    scale, ends = node.attrs["scale"], node.attrs.get("ends", 1.0)
+    transform = Transform(node.op, points, scale, ends, layout, height, strips)
+
+    def emit(operands: Sequence[Pointer], *rest: Any) -> None:
+        *outputs, workspace, status, runs, width = rest
+        status.builder.call(transform.symbol, status, workspace, runs, width, *operands, *outputs)
+
+    needs = transform.libraries, transform.workspace_bytes, (width,)
+    side_by_side = strips.lanes if layout == "rows" and not height else 1
+    return Lowered(emit, *needs, is_parallel=True, takes_batch=True, runs_at_once=side_by_side)
+
+
+@dataclass(frozen=True)
+class UnitRoots:
+    strips: Strips
+
+    @property
+    def symbol(self) -> str:
+        return self.strips.symbol("roots")
+
+    def library(self) -> Module:
+        builder, dtype = Module().function(self.symbol), self.strips.dtype
         count, order = builder.parameter("count"), builder.parameter("order").to(DType.float64)
         powers = builder.pointer_parameter("powers", DType.int64)
-        out = Planes.parameters(builder, "out", self.dtype)
-        with vectors(builder, count, self._lanes) as (offset, live):
+        out = Planes.parameters(builder, "out", dtype)
+        with vectors(builder, count, self.strips.lanes) as (offset, live):
             power = (powers + offset).load(mask=live).to(DType.float64)
-            out.at(offset).store(unit_root(power, order, self.dtype), live)
-
-    def _define_twist(self, builder: Builder) -> None:
-        rows, columns = builder.parameter("rows"), builder.parameter("columns")
-        source, target = (Planes.parameters(builder, n, self.dtype) for n in ("source", "target"))
-        lanes, order = self._lanes, (rows * columns).to(DType.float64)
-        with vectors(builder, columns, lanes) as (left, live_columns):
-            # Roots are dear, so a tile computes one row of them, and turns that for its others.
-            powers = self._counting_from(left)
-            turns = [unit_root(powers * row, order, self.dtype) for row in range(1, lanes)]
-            for top, live_rows in _peeled(rows, lanes):
-                root = unit_root(powers * top.to(DType.float64), order, self.dtype)
-                tile = [
-                    source.at((top + row).min(rows - 1) * columns + left).load(live_columns)
-                    * factor
-                    for row, factor in enumerate([root, *(root * turn for turn in turns)])
-                ]
-                parts = transposed([x.real for x in tile]), transposed([x.imag for x in tile])
-                # Past the last column, each store is overwritten by the next.
-                for line, value in reversed([*enumerate(map(Complex, *parts))]):
-                    target.at((left + line).min(columns - 1) * rows + top).store(value, live_rows)
-
-    def _define_unrolled_pass(self, builder: Builder, radix: int) -> None:
-        step = _Pass.parameters(builder, self.dtype)
-        run = step.run
-        with builder.loop(0, step.groups) as group:
-            sources = [step.source.at((group + j * step.groups) * run) for j in range(radix)]
-            targets = [step.target.at((group * radix + k) * run) for k in range(radix)]
-            twiddles = [step.twiddle(group, k) for k in range(1, radix)]
-            for offset, live in _peeled(run, self._lanes):
-                first, *others = butterfly([source.at(offset).load(live) for source in sources])
-                results = [first, *(x * w for x, w in zip(others, twiddles, strict=True))]
-                for target, result in zip(targets, results, strict=True):
-                    target.at(offset).store(result, live)
-
-    def _define_any_pass(self, builder: Builder) -> None:
-        """Sums each output directly, so an element costs `radix` multiplications."""
-        step = _Pass.parameters(builder, self.dtype)
-        run, spacing = step.run, step.groups * step.done
-        with (
-            builder.loop(0, step.groups) as group,
-            vectors(builder, run, self._lanes) as (offset, live),
-            builder.loop(0, step.radix) as k,
-        ):
-            source = step.source.at(group * run + offset)
-            first = source.load(live)
-            real, imag = builder.variable(first.real), builder.variable(first.imag)
-            power = builder.variable(k)  # j * k, modulo the radix
-            with builder.loop(1, step.radix) as j:
-                root = step.roots.at(power.get() * spacing).load()
-                term = source.at(j * step.groups * run).load(live) * root
-                real.set(real.get() + term.real)
-                imag.set(imag.get() + term.imag)
-                following = power.get() + k
-                power.set((following < step.radix).select(following, following - step.radix))
-            result = Complex(real.get(), imag.get()) * step.twiddle(group, k)
-            step.target.at((group * step.radix + k) * run + offset).store(result, live)
-
-
-def _halves(length: int) -> tuple[list[int], list[int]]:
-    """Splits the radices of `length` between two transforms of nearly equal length."""
-    halves: tuple[list[int], list[int]] = [], []
-    for radix in radices_of(length):
-        min(halves, key=math.prod).append(radix)
-    return halves
-
-
-def _lower_dft(node: Node, machine: Machine) -> Lowered:
-    length, dtype = node.out.shape[-1], node.out.dtype
-    fourier, (first, second) = Fourier(dtype, machine), _halves(length)
-    rows, columns = math.prod(first), math.prod(second)
-    steps = len(first) + 1 + len(second)
-    # Planes a power of two apart would compete for the same sets of the cache.
-    pitch = length + 9 * _CACHE_LINE_BYTES // dtype.itemsize
-
-    def emit(operands: Sequence[Pointer], out: Pointer, workspace: Pointer) -> None:
-        call, spare = out.builder.call, workspace.to(dtype)
-        roots = Planes.stacked(spare + 4 * pitch, max(rows, columns))
-        between = (Planes.stacked(spare + at % 2 * 2 * pitch, pitch) for at in range(steps - 1))
-        places = Planes.stacked(operands[0], length), *between, Planes.stacked(out, length)
-        moves = itertools.pairwise(places)
-
-        def transform_columns(radices: Sequence[int], height: int) -> None:
-            done = 1
-            for radix, (source, target) in zip(radices, moves, strict=False):
-                symbol = fourier.symbol(f"pass{radix}" if radix in BUTTERFLY_RADICES else "pass")
-                sizes = radix, height // (done * radix), done, length // height
-                call(symbol, *sizes, *roots, *source, *target)
-                done *= radix
-
-        call(fourier.symbol("table"), rows, *roots)
-        transform_columns(first, rows)
-        source, target = next(moves)
-        call(fourier.symbol("twist"), rows, columns, *source, *target)
-        if columns != rows:
-            call(fourier.symbol("table"), columns, *roots)
-        transform_columns(second, columns)
-
-    return Lowered(emit, [fourier], 2 * (2 * pitch + max(rows, columns)) * dtype.itemsize)
+            out.at(offset).store(unit_root(power, order, dtype), live)
+        return builder.module
 
 
 def _lower_unit_roots(node: Node, machine: Machine) -> Lowered:
-    fourier = Fourier(node.out.dtype, machine)
+    roots = UnitRoots(Strips(node.out.dtype, machine))
 
     def emit(
         operands: Sequence[Pointer], out: Pointer, workspace: Pointer, count: Reg, order: Reg
     ) -> None:
-        planes = Planes.stacked(out, count)
-        out.builder.call(fourier.symbol("roots"), count, order, *operands, *planes)
+        out.builder.call(roots.symbol, count, order, *operands, *Planes.stacked(out, count))
 
-    return Lowered(emit, [fourier], sizes=(node.out.shape[-1], node.attrs["order"]))
+    return Lowered(emit, [roots], sizes=(node.out.shape[-1], node.attrs["order"]))
 
 
-ROUTINES[dft] = _lower_dft
+ROUTINES[dft] = ROUTINES[real_dft] = ROUTINES[inverse_real_dft] = _lower_transform
 ROUTINES[unit_roots] = _lower_unit_roots

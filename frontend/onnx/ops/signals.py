@@ -9,10 +9,10 @@ from symgrad.ir.dtypes import widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.conversion import zeros_like
-from symgrad.ir.ops.fourier import fft, ifft
+from symgrad.ir.ops.fourier import fft, ifft, resized
 from symgrad.ir.ops.reshaping import stack, swapaxes
 from symgrad.ir.ops.slicing import getitem
-from symgrad.ir.ops.spectra import irfft, rfft, stft, with_last_length
+from symgrad.ir.ops.spectra import irfft, rfft, stft
 from symgrad.ir.shape_rules import axis_index
 from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.registry import Known, converts, dtype_of
@@ -36,7 +36,7 @@ def _transformed(parts: list[Value], length: int, inverse: int, onesided: int) -
         )
     if onesided:
         return (irfft if inverse else rfft).outputs(*parts, length)
-    real, *imag = (with_last_length(part, length) for part in parts)
+    real, *imag = (resized(part, -1, length) for part in parts)
     return (ifft if inverse else fft).outputs(real, *imag or [zeros_like(real)])
 
 

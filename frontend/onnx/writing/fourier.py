@@ -26,6 +26,7 @@ def _(g: OnnxBuilder, real: OnnxValue, imag: OnnxValue) -> list[OnnxValue]:
 
 
 @translates("dft")
-def _(g: OnnxBuilder, signal: OnnxValue) -> OnnxValue:
-    rows = transposed(g, g.op("Reshape", signal, [-1, 2, signal.length(-1)]), [0, 2, 1])
-    return reshaped(g, transposed(g, _spectrum(g, rows), [0, 2, 1]), signal.lengths)
+def _(g: OnnxBuilder, real: OnnxValue, imag: OnnxValue, scale: float) -> list[OnnxValue]:
+    order = [*range(len(real.lengths) - 2), len(real.lengths) - 1, len(real.lengths) - 2]
+    spectra = _fft(g, transposed(g, real, order), transposed(g, imag, order))
+    return [transposed(g, part, order) * scale for part in spectra]

@@ -1,22 +1,27 @@
-"""Other expansions of the indexing operators, which need no If for particular lengths.
+"""Other expansions of some operators, which need no If for particular lengths.
 
-Their own choose a gather's shape from the strides, so that they can write in place.
+Those of the indexing operators choose a gather's shape from the strides, so that they can write in
+place. Those of the real Fourier transforms choose a method from the length's factors.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op
-from symgrad.ir.ops import dynamic_slices, indexing
+from symgrad.ir.ops import dynamic_slices, indexing, spectra
+from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.deferred import Application, Derivative
+from symgrad.ir.ops.fourier import fft, ifft, resized
 from symgrad.ir.ops.indexing import checked_start, is_window, window_size
 from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.slicing import Key, getitem
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.taking import take_at
-from symgrad.ir.ops.views import reshape_to, slice_axis
+from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.types import Ints
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PORTABLE: dict[Op, Op] = {}
 
@@ -35,8 +40,8 @@ def _portable(application: Application) -> Application:
     return Application(_PORTABLE.get(op, op), roles, attrs)
 
 
-def _expands(op: Op) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
-    def register(function: Callable[..., Value]) -> Callable[..., Value]:
+def _expands(op: Op) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
         _PORTABLE[op] = twin = object.__new__(type(op))  # a copy would be the registered one
         vars(twin).update(vars(op), function=function)
         return function
@@ -94,3 +99,21 @@ def _sliced(data: Value, starts: Value, sizes: Ints) -> Value:
 @_expands(dynamic_slices.dynamic_update_slice)
 def _updated(data: Value, update: Value, starts: Value) -> Value:
     return _stored(data, _sliced(_positions(data), starts, update.shape), update)
+
+
+@_expands(spectra.rfft)
+def _half_spectrum(data: Value, n: int | None) -> list[Value]:
+    signal = data if n is None else resized(data, -1, n)
+    bins = signal.shape[-1] // 2 + 1
+    return [resized(part, -1, bins) for part in fft.outputs(signal, zeros_like(signal))]
+
+
+@_expands(spectra.irfft)
+def _real_signal(real: Value, imag: Value, n: int | None) -> Value:
+    length = 2 * (real.shape[-1] - 1) if n is None else n
+    bins = length // 2 + 1
+    real, imag = resized(real, -1, bins), resized(imag, -1, bins)
+    mirrored = (..., slice(length - bins, 0, -1))
+    real = concatenate(real, getitem(real, mirrored), axis=-1)
+    imag = concatenate(imag, -getitem(imag, mirrored), axis=-1)
+    return ifft.outputs(real, imag)[0]

@@ -59,7 +59,7 @@ def interpreted(symbols, inputs, arrays):
 
 def assert_close(got, expected):
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1)
+    scale = np.abs(expected[np.isfinite(expected)] * np.float64(1)).max(initial=1)
     assert_allclose(got, expected, 0, scale * (1e-9 if got.dtype == np.float64 else 1e-5))
 
 

@@ -22,6 +22,7 @@ NEVER = (
     "|ONNX has no operator for (all_reduce_bucket|pivoted_lu|substitute|lower_cholesky|unit_roots)"
     "|ONNX has no operator for csr_product"  # only a late pass or an eager call makes it
     "|ONNX has no operator for (householder_qr|symmetric_eigen|square_svd|general_eigen)"
+    "|ONNX has no operator for (inverse_)?real_dft"  # `rfft` and `irfft` are written without
     "|ONNX has no operator for padded_slice"  # only a late pass makes it
 )
 # onnxruntime has no float64 kernels for these, and nothing that holds a uint64 for the others.
