@@ -36,7 +36,7 @@ class TypeMemo:
                 self._found[key] = [(slot.type, slot.constant_value) for slot in typing.outputs]
         for slot, (known, array) in zip(typing.outputs, found or (), strict=False):
             slot.shape, slot.dtype, slot.constant_value, slot.changed = *known, array, True
-            slot.may_be_complex |= slot.dtype is not None and slot.dtype.is_complex
+            slot.may_be_complex = slot.dtype is not None and slot.dtype.is_complex
 
 
 def _state(slot: Slot) -> Hashable:

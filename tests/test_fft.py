@@ -140,3 +140,15 @@ def test_a_real_transform_and_its_gradient_do_half_the_work_and_move_no_axis():
     transforms = [op for op in ops if op in (dft, real_dft, inverse_real_dft, unit_roots)]
     assert transforms == [real_dft, dft, dft, inverse_real_dft]
     assert "transpose" not in {op.name for op in ops}
+
+
+def test_the_gradient_of_a_loop_that_repeats_a_real_transform():
+    """The second transform's types are memoised, and its real gradient must be known as real."""
+    x, steps = sym.Variable("x", (2, 8), "float64"), sym.Variable("steps", (3,), "float64")
+
+    def advance(fields, h):
+        return tuple(snp.fft.irfft(snp.fft.rfft(h * field)) for field in fields), None
+
+    (u, v), _ = sym.scan(advance, (x[0], x[1]), steps)
+    function = sg.compile(sg.grad(sym.sum(u + v), x), [x, steps], target="numpy")
+    assert_accurate(function(signal((2, 8)), np.full(3, 2.0)), np.full((2, 8), 8.0))

@@ -65,7 +65,7 @@ def _gradient_dtypes(t: Typing) -> None:
     op.dtype(Typing(trial, roles, results, attrs))
     for index, g in zip(t.attrs["seeded"], t.inputs, strict=False):
         if results[index].dtype is None and results[index].fallback:
-            results[index].dtype = g.dtype  # a float whose width its consumers decided
+            results[index].unify_dtype(g.dtype)  # a float whose width its consumers decided
             op.dtype(Typing(trial, roles, results, attrs))
     if all(slot.dtype for slot in (*operands, *results)):
         for slot, tried in zip(operands, trial, strict=True):
