@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Value
+from symgrad.ir.origin import Origin
 from symgrad.runtime.cuda.device import Device, find_device
+
+if TYPE_CHECKING:
+    from symgrad._jit.recording import Recording
 
 Place: TypeAlias = Device | None
 """`None` stands for the CPU."""
+Conversions = list[tuple[Any, Origin]]
+"""The tensors that were converted to Python's or NumPy's types, and where."""
 
 
 class Mode(NamedTuple):
@@ -23,6 +29,10 @@ class Mode(NamedTuple):
     device: Place = None
     capture: Callable[[Any], Value] | None = None
     """Set during tracing, when operators give symbols. It maps each tensor to a graph value."""
+    conversions: Conversions | None = None
+    """Kept for a transform, to which a conversion hides a dependence."""
+    recording: Recording | None = None
+    """That of `jit`, which is in force while it is also the `capture`."""
     outer: Any = None
     """The mode to go back to."""
 
@@ -32,6 +42,12 @@ _mode = ContextVar("mode", default=_OUTSIDE)
 _default_place: Place = None
 
 current = _mode.get
+
+
+def recorder() -> Recording | None:
+    """What records the effects on tensors, if `jit` is tracing."""
+    mode = current()
+    return mode.recording if mode.capture is mode.recording else None
 
 
 class changed(ContextDecorator):
