@@ -24,7 +24,10 @@ import numpy as np
 from symgrad.ir.ops.linalg import OnError as _OnError
 from symgrad.numpy import _core, _creation, _elementwise, _manipulation, _reductions, _searching
 from symgrad.numpy._core import Array, ArrayLike, Axes, DTypeLike
-from symgrad.numpy._products import matmul, matrix_transpose
+from symgrad.numpy._products import matmul as matmul
+from symgrad.numpy._products import matrix_transpose as matrix_transpose
+from symgrad.numpy._products import tensordot as tensordot
+from symgrad.numpy._products import vecdot as vecdot
 
 __all__ = [
     *("LinAlgError", "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det", "diagonal"),

@@ -95,3 +95,8 @@ def test_multi_dot_takes_the_cheapest_order():
 def test_bad_input(call, message):
     with pytest.raises((snp.linalg.LinAlgError, TypeError), match=message):
         call(snp.linalg)
+
+
+def test_it_has_all_that_it_lists_and_all_of_numpy():
+    assert all(hasattr(snp.linalg, name) for name in snp.linalg.__all__)
+    assert set(np.linalg.__all__) <= set(snp.linalg.__all__)

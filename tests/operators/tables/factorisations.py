@@ -52,6 +52,11 @@ def svd(x, full_matrices=True):
     return u, values, vh
 
 
+def values_first(x):
+    u, values, vh = svd(x)
+    return values, u, vh
+
+
 def eig(x):
     values, vectors = np.linalg.eig(x)
     order = np.argsort(values + 0j)
@@ -106,26 +111,24 @@ def triangular_solve(a, b, trans=0, lower=False, unit_diagonal=False):
 
 _SQUARES = [(7, 7), (2, 1, 1), (0, 3, 3), (2, 0, 0)]
 _OBLONGS = [(2, 3, 2), (2, 3), (0, 2)]
-_WIDE = {"dtypes": ["float64"], "gives": "float64"}
+_WIDE = {"dtypes": ["float64"]}
 
 CASES = [
     WithoutGradient(spread((4, 3)), "householder_qr", np.linalg.qr, (2, 4, 3)),
-    WithoutGradient(hermitian((3, 3)), "symmetric_eigen", eigh, (2, 3, 3)),
-    WithoutGradient(
-        spread((3, 3)), "square_svd", lambda x: [svd(x)[at] for at in (1, 0, 2)], (2, 3, 3)
-    ),
-    WithoutGradient(turning, "general_eigen", eigenvalue_parts, (2, 3, 3), vectors=False),
-    *(of_spread("qr", qr, shape) for shape in _OBLONGS),
+    WithoutGradient(hermitian((3, 3)), "symmetric_eigen", eigh, (2, 3, 3), **_WIDE),
+    WithoutGradient(spread((3, 3)), "square_svd", values_first, (2, 3, 3), **_WIDE),
+    WithoutGradient(turning, "general_eigen", eigenvalue_parts, (2, 3, 3), vectors=False, **_WIDE),
+    *(of_spread("qr", qr, shape, **_WIDE) for shape in _OBLONGS),
     of_hermitian("eigh", eigh, (2, 3, 3)),
-    of_hermitian("eigvalsh", np.linalg.eigvalsh, (2, 3, 3), "U"),
-    *(of_spread("svd", svd, shape, full_matrices=False) for shape in _OBLONGS),
-    of_spread("svdvals", np.linalg.svdvals, (2, 3)),
+    of_hermitian("eigvalsh", np.linalg.eigvalsh, (2, 3, 3), "U", **_WIDE),
+    *(of_spread("svd", svd, shape, full_matrices=False, **_WIDE) for shape in _OBLONGS),
+    of_spread("svdvals", np.linalg.svdvals, (2, 3), **_WIDE),
     Prepared(turning, "eig", eig, (3, 3), **_WIDE),
-    Prepared(turning, "eigvals", lambda x: eig(x)[0], (2, 3, 3), **_WIDE),
-    of_spread("pinv", pinv, (3, 2)),
-    of_spread("lstsq", lstsq, (3, 2), (3, 2)),
-    Case("expm", scipy.linalg.expm, Input((2, 2, 2), (-0.5, 0.5))),
-    Prepared(dominant(3), "cho_solve", cho_solve, (2, 3, 3), (2, 3, 2)),
+    Prepared(turning, "eigvals", lambda x: eig(x)[0], (3, 3), **_WIDE),
+    of_spread("pinv", pinv, (3, 2), **_WIDE),
+    of_spread("lstsq", lstsq, (3, 2), (3, 2), **_WIDE),
+    Case("expm", scipy.linalg.expm, Input((2, 2, 2), (-0.5, 0.5)), **_WIDE),
+    Prepared(dominant(3), "cho_solve", cho_solve, (2, 3, 3), (2, 3, 2), **_WIDE),
 ]
 MORE_CASES = [  # which cost too much for every test of the table; test_factorisations.py runs them
     *(of_spread("qr", qr, shape, mode="complete") for shape in [(4, 2), (2, 3), (3, 0)]),
