@@ -101,6 +101,13 @@ def test_a_symbolic_gradient_gives_higher_derivatives():
     assert_allclose(got, np.diag(special.jvp(1, X[0], 2)))
 
 
+def test_a_custom_gradient_of_several_outputs_can_be_saved(tmp_path):
+    x = variable()
+    _, second = sg.custom_gradient((x, 2 * x), x, lambda g, y: g[0] + g[1] * y[1])
+    sg.save(tmp_path / "model", sg.compile(sg.grad(second, x), [x], target="numpy"))
+    assert_array_equal(sg.load(tmp_path / "model")(X), 2 * X)
+
+
 def test_a_python_gradient_serves_jacobians_and_roots():
     x = variable((3,))
     root = sg.root(lambda z: sine(z) - x / 4, sym.zeros_like(x))

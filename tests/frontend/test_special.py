@@ -181,6 +181,12 @@ def test_operands_are_promoted_as_in_scipy():
         special.polygamma([1, 2], x)
 
 
+def test_scipys_ufuncs_take_symbols():
+    x = sym.Variable("x", (), "float64")
+    slope = sg.compile(sg.grad(scipy.special.ndtr(x), x), [x], target="numpy")(0.0)
+    assert_allclose(slope, (2 * np.pi) ** -0.5)
+
+
 @pytest.mark.parametrize("axis", [None, 1, (0, 2)])
 def test_reductions(axis):
     rng = np.random.default_rng(0)
