@@ -11,9 +11,10 @@ constants of the code, which is why each length gets a small library of its own.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -78,7 +79,7 @@ def _best_matrix(points: int, lanes: int) -> tuple[int, int]:
 
 
 class _Signals(NamedTuple):
-    """The signals of one strip, in memory. They have one plane if they are real."""
+    """The signals of one strip or band, in memory. They have one plane if they are real."""
 
     planes: Sequence[Pointer]
     layout: _Layout
@@ -112,9 +113,9 @@ class Transform:
 
     @property
     def workspace_bytes(self) -> int:
-        """Two strips, and for a real signal that is read as a matrix, two planes."""
+        """A band's strips, and for a real signal that is read as a matrix, two planes."""
         planes = 2 * self._staggered(self.points) if self.height and self.op is not dft else 0
-        return (2 * self._strip_size + planes) * self._dtype.itemsize
+        return (self._band_size + planes) * self._dtype.itemsize
 
     @property
     def _dtype(self) -> DType:
@@ -128,6 +129,11 @@ class Transform:
     def _strip_size(self) -> int:
         lanes = self.strips.lanes
         return self._staggered((max(self._lengths) + 1 + lanes) * 2 * lanes)
+
+    @property
+    def _band_size(self) -> int:
+        """Each strip is followed by another, and the passes alternate between the two."""
+        return self.strips.band // self.strips.lanes * 2 * self._strip_size
 
     @property
     def _plane_lengths(self) -> tuple[list[int], list[int]]:
@@ -161,25 +167,26 @@ class Transform:
         planes = [
             builder.pointer_parameter(f"plane{at}", self._dtype) for at in range(len(lengths))
         ]
-        count, lanes = len(self._plane_lengths[0]), self.strips.lanes
+        count = len(self._plane_lengths[0])
+        lanes = self.strips.band if self.layout == "columns" else self.strips.lanes
 
-        def one_strip(scratch: Pointer, live: Reg, firsts: list[Pointer], width: Reg) -> None:
+        def side_by_side(scratch: Pointer, live: Reg, firsts: list[Pointer], width: Reg) -> None:
             source, target = (
                 _Signals(side, self.layout, width if self.layout == "columns" else length, length)
                 for side, length in ((firsts[:count], lengths[0]), (firsts[count:], lengths[-1]))
             )
-            self._transform_strip(scratch, live.min(lanes), source, target)
+            self._transform_strips(scratch, live.min(lanes), source, target)
 
         def of_columns(task: Reg, scratch: Pointer, width: Reg, *planes: Pointer) -> None:
-            strips = (width + (lanes - 1)) // lanes
-            run, left = task // strips, task % strips * lanes
+            bands = (width + (lanes - 1)) // lanes
+            run, left = task // bands, task % bands * lanes
             firsts = [x + (run * width * n + left) for x, n in zip(planes, lengths, strict=True)]
-            one_strip(scratch, width - left, firsts, width)
+            side_by_side(scratch, width - left, firsts, width)
 
         if self.layout == "columns":
             tasks = runs * ((width + (lanes - 1)) // lanes)
             work = runs * width * (self.points * _WORK_PER_POINT)
-            name = f"{self.symbol}_strip"
+            name = f"{self.symbol}_band"
             parallel_for(name, status, scratch, tasks, work, [width, *planes], of_columns)
             return builder.module
         with builder.loop(0, runs, 1 if self.height else lanes) as run:
@@ -187,7 +194,7 @@ class Transform:
             if self.height:
                 self._transform_row(status, scratch, firsts[:count], firsts[count:])
             else:
-                one_strip(scratch, runs - run, firsts, width)
+                side_by_side(scratch, runs - run, firsts, width)
         return builder.module
 
     def _table(self, builder: Builder, values: Array, dtype: DType | None = None) -> Pointer:
@@ -205,13 +212,25 @@ class Transform:
 
     def _move(self, verb: str, strip: Pointer, live: Reg, signals: _Signals, *scale: Reg) -> None:
         lanes = self.strips.lanes
+        last = (2 * self._strip_size, *scale) if signals.layout == "columns" else scale
         for at, plane in enumerate(signals.planes):
             sizes = signals.points, live, lanes * len(signals.planes), signals.stride
             step = f"{verb}_{signals.layout}"
-            self._call(strip.builder, step, *sizes, strip + at * lanes, plane, *scale)
+            self._call(strip.builder, step, *sizes, strip + at * lanes, plane, *last)
 
     def _store(self, strip: Pointer, live: Reg, signals: _Signals, scale: float) -> None:
         self._move("store", strip, live, signals, strip.builder.constant(scale, self._dtype))
+
+    @contextlib.contextmanager
+    def _each_strip(self, scratch: Pointer, live: Reg) -> Iterator[tuple[Reg, Pointer]]:
+        """A loop over a band, which gives each strip's first column and its scratch space."""
+        lanes = self.strips.lanes
+        with scratch.builder.loop(0, live, lanes) as left:
+            yield left, scratch + left // lanes * (2 * self._strip_size)
+
+    def _result(self, scratch: Pointer, points: int) -> Pointer:
+        """The strip in which the passes leave their result."""
+        return scratch + len(self._radices(points)) % 2 * self._strip_size
 
     def _run_passes(self, scratch: Pointer, points: int) -> Pointer:
         """Transforms the first strip of the scratch space, and gives the strip with the result."""
@@ -228,7 +247,7 @@ class Transform:
         """The twiddles that `untangled` takes."""
         return -1j * _roots(bins, 2 * self.points)
 
-    def _transform_strip(
+    def _transform_strips(
         self, scratch: Pointer, live: Reg, source: _Signals, target: _Signals
     ) -> None:
         def untangle(step: str, strip: Pointer) -> None:
@@ -239,12 +258,13 @@ class Transform:
 
         lanes = self.strips.lanes
         self._move("load", scratch, live, source)
-        if self.op is inverse_real_dft:
-            untangle("tangle_strip", scratch)
-        strip = self._run_passes(scratch, self.points)
-        if self.op is real_dft:
-            untangle("untangle_strip", strip)
-        self._store(strip, live, target, self._factor)
+        with self._each_strip(scratch, live) as (_, own):
+            if self.op is inverse_real_dft:
+                untangle("tangle_strip", own)
+            strip = self._run_passes(own, self.points)
+            if self.op is real_dft:
+                untangle("untangle_strip", strip)
+        self._store(self._result(scratch, self.points), live, target, self._factor)
 
     def _fix_ends(self, source: Sequence[Planes], target: Sequence[Planes], lanes: int) -> None:
         """The first and the last bin of a half spectrum, which share one point of a transform."""
@@ -260,7 +280,7 @@ class Transform:
         self, status: Pointer, scratch: Pointer, source: list[Pointer], target: list[Pointer]
     ) -> None:
         builder, points = scratch.builder, self.points
-        spare = Planes.stacked(scratch + 2 * self._strip_size, self._staggered(points))
+        spare = Planes.stacked(scratch + self._band_size, self._staggered(points))
         if self.op is dft:
             self._four_steps(status, scratch, Planes(*source), Planes(*target))
         elif self.op is real_dft:
@@ -287,32 +307,34 @@ class Transform:
     def _four_steps(
         self, status: Pointer, scratch: Pointer, source: Planes, target: Planes
     ) -> None:
-        (rows, columns), lanes = self._lengths, self.strips.lanes
+        (rows, columns), band = self._lengths, self.strips.band
 
         def first(left: Reg, scratch: Pointer, source: Planes, target: Planes) -> None:
-            live = (columns - left).min(lanes)
+            live = (columns - left).min(band)
             self._move("load", scratch, live, _Signals(source.at(left), "columns", columns, rows))
-            self._twist(strip := self._run_passes(scratch, rows), left)
-            self._store(strip, live, _Signals(target.at(left * rows), "rows", rows, rows), 1)
+            with self._each_strip(scratch, live) as (offset, own):
+                self._twist(strip := self._run_passes(own, rows), left + offset)
+                written = _Signals(target.at((left + offset) * rows), "rows", rows, rows)
+                self._store(strip, (live - offset).min(self.strips.lanes), written, 1)
 
         def second(left: Reg, scratch: Pointer, source: Planes, target: Planes) -> None:
-            live, signals = (
-                (rows - left).min(lanes),
-                _Signals(target.at(left), "columns", rows, columns),
-            )
+            live = (rows - left).min(band)
+            signals = _Signals(target.at(left), "columns", rows, columns)
             self._move("load", scratch, live, signals)
-            self._store(self._run_passes(scratch, columns), live, signals, self._factor)
+            with self._each_strip(scratch, live) as (_, own):
+                self._run_passes(own, columns)
+            self._store(self._result(scratch, columns), live, signals, self._factor)
 
-        def each_strip(step: Callable[[Reg, Pointer, Planes, Planes], None], width: int) -> None:
+        def each_band(step: Callable[[Reg, Pointer, Planes, Planes], None], width: int) -> None:
             def task(number: Reg, scratch: Pointer, *planes: Pointer) -> None:
-                step(number * lanes, scratch, Planes(*planes[:2]), Planes(*planes[2:]))
+                step(number * band, scratch, Planes(*planes[:2]), Planes(*planes[2:]))
 
             name, constant = f"{self.symbol}_{step.__name__}", scratch.builder.constant
-            tasks, work = constant(ceil_div(width, lanes)), constant(self.points * _WORK_PER_POINT)
+            tasks, work = constant(ceil_div(width, band)), constant(self.points * _WORK_PER_POINT)
             parallel_for(name, status, scratch, tasks, work, [*source, *target], task)
 
-        each_strip(first, columns)
-        each_strip(second, rows)
+        each_band(first, columns)
+        each_band(second, rows)
 
     def _twist(self, strip: Pointer, left: Reg) -> None:
         """Multiplies the matrix's columns from `left` on by `root ** (row * column)`."""

@@ -8,7 +8,7 @@ which is also the strip of the complex signal that pairs its samples.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from symgrad.compiler.cpu.packing import transposed
@@ -20,6 +20,7 @@ from symgrad.ir.dtypes import DType
 from symgrad.runtime.native import Machine
 
 _GREATEST_DOUBLED = 16  # up to this radix, butterflies that need no twiddles get their own code
+_LINE_BYTES = 64
 
 
 def point(strip: Pointer, at: Reg | int, lanes: int) -> Planes:
@@ -74,7 +75,8 @@ class Strips:
 
     A *move* goes between one plane of a strip, whose vectors are `pitch` apart, and as many signals
     in memory as there are `live` lanes. Those are columns or rows of a matrix with rows `stride`
-    apart. A store multiplies by `scale`.
+    apart. Columns move a `band` at a time, to or from strips that are `spacing` apart. A store
+    multiplies by `scale`.
     """
 
     dtype: DType
@@ -83,6 +85,11 @@ class Strips:
     @property
     def lanes(self) -> int:
         return self.machine.vector_bits // self.dtype.bits
+
+    @property
+    def band(self) -> int:
+        """The columns in a cache line. A tall matrix's lines would be evicted between two strips."""
+        return max(self.lanes, _LINE_BYTES // self.dtype.itemsize)
 
     def symbol(self, routine: str) -> str:
         return f"fourier_{routine}_{self.dtype}"
@@ -116,25 +123,36 @@ class Strips:
 
     def _load_columns(self, builder: Builder) -> None:
         (points, live, pitch, stride, strip, memory), lanes = self._move(builder), self.lanes
+        spacing = builder.parameter("spacing")
 
-        def copy(mask: Reg | None) -> None:
+        def copy(lefts: Sequence[Reg | int], mask: Reg | None = None) -> None:
+            places = [(memory + left, strip + spacing * (left // lanes)) for left in lefts]
             with builder.loop(0, points) as at:
-                (strip + at * pitch).store((memory + at * stride).load(lanes, mask))
+                for source, target in places:
+                    (target + at * pitch).store((source + at * stride).load(lanes, mask))
 
-        builder.branch(
-            live < lanes, lambda: copy(builder.first_lanes(live, lanes)), lambda: copy(None)
-        )
+        def ragged() -> None:
+            with builder.loop(0, live, lanes) as left:
+                copy([left], builder.first_lanes(live - left, lanes))
+
+        builder.branch(live < self.band, ragged, lambda: copy(range(0, self.band, lanes)))
 
     def _store_columns(self, builder: Builder) -> None:
         (points, live, pitch, stride, strip, memory), lanes = self._move(builder), self.lanes
-        scale = builder.parameter("scale", self.dtype)
+        spacing, scale = builder.parameter("spacing"), builder.parameter("scale", self.dtype)
 
-        def copy(lane: Reg, count: int) -> None:
-            source, target, factor = strip + lane, memory + lane, scale.splat(count)
+        def copy(lefts: Sequence[Reg | int], count: int) -> None:
+            places = [(strip + (spacing * (x // lanes) + x % lanes), memory + x) for x in lefts]
+            factor = scale.splat(count)
             with builder.loop(0, points) as at:
-                (target + at * stride).store((source + at * pitch).load(count) * factor)
+                for source, target in places:
+                    (target + at * stride).store((source + at * pitch).load(count) * factor)
 
-        each_vector(live, lanes, copy)
+        builder.branch(
+            live < self.band,
+            lambda: each_vector(live, lanes, lambda left, count: copy([left], count)),
+            lambda: copy(range(0, self.band, lanes), lanes),
+        )
 
     def _rows(self, memory: Pointer, live: Reg, stride: Reg) -> list[Pointer]:
         """The last live row stands in for those beyond it."""
