@@ -133,7 +133,7 @@ def ifft(a: ArrayLike, n: _Count | None = None, axis: int = -1, norm: _Norm = No
 
 
 def rfft(a: ArrayLike, n: _Count | None = None, axis: int = -1, norm: _Norm = None) -> Array:
-    """The first `n // 2 + 1` bins of `fft(a, n, axis, norm)`, for a real `a`. The rest mirror them."""
+    """The first `n // 2 + 1` bins of `fft(a, n, axis, norm)`, for a real `a`."""
     return _transform("rfftn", a, [n], [axis], norm)
 
 

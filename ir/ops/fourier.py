@@ -198,7 +198,7 @@ def half_spectrum(data: Value, axis: int, scale: float = 1) -> Pair:
 
 
 def real_signal(spectrum: Pair, axis: int, length: int, scale: float) -> Value:
-    """The real signal of this `length` whose `half_spectrum` is given, times both it and `scale`."""
+    """The real signal of `length` whose `half_spectrum` is given, times `length * scale`."""
     axis, length = axis % spectrum[0].ndim, int(length)
     real, imag = (resized(plane, axis, length // 2 + 1) for plane in spectrum)
     if length % 2 == 0 and _is_smooth(length) and real.size != 0:

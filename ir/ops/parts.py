@@ -39,10 +39,6 @@ def part(data: Array, is_imaginary: bool) -> Any:
     return data.imag if is_imaginary else data.real
 
 
-paired.gradient_of("real")(lambda g, *_: real(g))
-paired.gradient_of("imag")(lambda g, *_: imag(g))
-
-
 @part.gradient_of("data")
 def _(g: Value, out: Value, data: Value, is_imaginary: bool) -> Value:
     return complex_(0, g) if is_imaginary else complex_(g, 0)
@@ -72,6 +68,10 @@ def imag(data: Value) -> Value:
     if data.dtype.is_complex:
         return _part_of(data, True)
     return broadcast(constant(0, data.dtype), data.shape)
+
+
+paired.gradient_of("real")(lambda g, *_: real(g))
+paired.gradient_of("imag")(lambda g, *_: imag(g))
 
 
 @composition(same_shape, same_dtype, gradient=[lambda g, *_: conjugated(g)], takes_complex=True)

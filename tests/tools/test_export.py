@@ -146,6 +146,31 @@ def test_training_on_another_processor_agrees(cpu, training, output, build):
     np.testing.assert_allclose(losses, losses_of(train, arrays), rtol=1e-4)
 
 
+def test_complex_arrays_are_laid_out_as_in_c(write, output, build):
+    write("""
+        z = sym.Variable("z", (3,), "complex128")
+        y = sym.multiply(z, sym.Variable("w", (3,), "complex128", init=1 + 2j), name="y")
+    """)
+    output("export", "model.py:y")
+    execute = build("""
+        #include "model.h"
+
+        int main(void) {
+            double _Complex z[3], y[3];
+            model_arrays arrays = {.in_z = (double *)z, .out_y = (double *)y};
+            model_instance *model;
+            OK(model_load(&model, "model.weights"));
+            READ(z);
+            OK(model_run(model, &arrays));
+            WRITE(y);
+            model_free(model);
+            return 0;
+        }
+    """)
+    z = np.array([1 + 1j, 2, -3j])
+    np.testing.assert_array_equal(np.frombuffer(execute(arrays=[z]), z.dtype), z * (1 + 2j))
+
+
 def test_one_export_trains_at_every_size_with_pythons_bits(write, output, build):
     write("train = sg.compile([loss, logits], updates=optim.Adam(lr=0.01).updates(loss))")
     train, rng = runpy.run_path("model.py")["train"], np.random.default_rng(1)

@@ -212,11 +212,11 @@ class Transform:
 
     def _move(self, verb: str, strip: Pointer, live: Reg, signals: _Signals, *scale: Reg) -> None:
         lanes = self.strips.lanes
-        last = (2 * self._strip_size, *scale) if signals.layout == "columns" else scale
+        spacing = [2 * self._strip_size] if signals.layout == "columns" else []
         for at, plane in enumerate(signals.planes):
             sizes = signals.points, live, lanes * len(signals.planes), signals.stride
             step = f"{verb}_{signals.layout}"
-            self._call(strip.builder, step, *sizes, strip + at * lanes, plane, *last)
+            self._call(strip.builder, step, *sizes, strip + at * lanes, plane, *spacing, *scale)
 
     def _store(self, strip: Pointer, live: Reg, signals: _Signals, scale: float) -> None:
         self._move("store", strip, live, signals, strip.builder.constant(scale, self._dtype))
@@ -269,7 +269,7 @@ class Transform:
     def _fix_ends(self, source: Sequence[Planes], target: Sequence[Planes], lanes: int) -> None:
         """The first and the last bin of a half spectrum, which share one point of a transform."""
         if self.op is inverse_real_dft:
-            target[0].store(tangled_ends(*(end.load(lanes) for end in source), self.ends))
+            target[0].store(tangled_ends(source[0].load(lanes), source[1].load(lanes), self.ends))
             return
         for end, value in zip(
             target, untangled_ends(source[0].load(lanes), self.ends), strict=True

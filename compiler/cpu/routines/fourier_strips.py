@@ -29,7 +29,7 @@ def point(strip: Pointer, at: Reg | int, lanes: int) -> Planes:
 
 @dataclass(frozen=True)
 class Pass:
-    """A Stockham pass, which splits each of `done` interleaved transforms into `radix` shorter ones.
+    """A Stockham pass: it splits each of `done` interleaved transforms into `radix` shorter ones.
 
     Those have the length `groups`. The last pass leaves the result in order.
     """
@@ -88,7 +88,7 @@ class Strips:
 
     @property
     def band(self) -> int:
-        """The columns in a cache line. A tall matrix's lines would be evicted between two strips."""
+        """The columns in a cache line. A tall matrix's lines do not last from strip to strip."""
         return max(self.lanes, _LINE_BYTES // self.dtype.itemsize)
 
     def symbol(self, routine: str) -> str:
@@ -242,7 +242,7 @@ class Strips:
         with builder.loop(1, (half >> 1) + 1) as k:
             places = point(strip, k, lanes), point(strip, half - k, lanes)
             twiddle = point(table, k, 1).load().splat(lanes)
-            results = untangled(*(place.load(lanes) for place in places), twiddle, inverse)
+            results = untangled(places[0].load(lanes), places[1].load(lanes), twiddle, inverse)
             for place, result in zip(places, results, strict=True):
                 place.store(result)
 

@@ -37,7 +37,7 @@ _Column = Callable[[Reg | int], Planes]
 
 
 class _Signals(NamedTuple):
-    """The columns of a stack of matrices. With one plane, its rows are real and imaginary in turn."""
+    """The columns of stacked matrices. With one plane, its rows are real and imaginary in turn."""
 
     planes: Sequence[Buffer]
     length: int

@@ -54,7 +54,7 @@ def assert_same(loaded, original):
 
 def with_derivatives(case, declared, order):
     dtype = "float32" if "float32" in case.dtypes else case.dtypes[0]
-    types = [(x.shape, x.dtype or dtype) if declared else () for x in case.inputs.values()]
+    types = [(x.shape, x.dtype_in(dtype)) if declared else () for x in case.inputs.values()]
     inputs = [sym.Variable(f"x{index}", *known) for index, known in enumerate(types)]
     latest = symbols = list(sym.Group(case.build(inputs)))
     for _ in range(order if case.op.differentiable and inputs else 0):

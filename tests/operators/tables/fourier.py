@@ -70,8 +70,8 @@ CASES = [
     Case("inverse_real_dft", inverse_real_dft, (2, 4, 2), (2, 4, 2), 0.5, 3.0),
     Case("fftn", fftn, (3, 2, 4), [0], [None], "backward", False, dtypes=COMPLEX),
     Case("fftn", fftn, (3, 2), [1], [5], "ortho", True, dtypes=["float64"]),
-    Case("rfftn", rfftn, (2, 4), [0, 1], [3, None], "forward"),
-    Case("rfftn", rfftn, (5, 2), [0], [None], "backward"),
+    Case("rfftn", rfftn, Input((2, 4), dtype="real"), [0, 1], [3, None], "forward", dtypes=COMPLEX),
+    Case("rfftn", rfftn, Input((5, 2), dtype="real"), [0], [None], "backward", dtypes=COMPLEX),
     Case("irfftn", irfftn, (2, 3), [0, 1], [3, None], "backward", dtypes=COMPLEX),
     Case("irfftn", irfftn, (2, 3), [1], [7], "ortho", dtypes=["complex128"]),
     *(
