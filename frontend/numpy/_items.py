@@ -48,6 +48,8 @@ def get_item(x: Array, key: Any) -> Array:
     """`x[key]`. On a tensor, a key that does not fit is an `IndexError`, as in NumPy."""
     if _is_truth(key):
         x, key = apply("expand_dims", x, 0), ravel(key)
+    if isinstance(key, Tensor) and not key.size and _is_mask(key) and key.ndim <= x.ndim:
+        x = x[tuple(slice(None if length else 0) for length in key.shape)]  # an empty axis fits any
     try:
         return marked(indexing.getitem(x, key))
     except GraphError as problem:

@@ -154,6 +154,10 @@ def test_a_computed_mask_updates_under_vmap():
     assert_array_equal(run(y, x=[V, -V]), [[1, 12, 14], -V])
 
 
+def test_an_empty_axis_of_a_mask_fits_any():
+    assert snp.ones((2, 3, 4))[snp.zeros((0, 3), bool)].shape == (0, 4)
+
+
 def test_tied_extremes_share_the_gradient():
     x, v = Tensor(V, need_grad=True), Tensor([2.0, 2, 0, np.inf], need_grad=True)
     x.at[[1, 1, 2, 0]].max(v).backward(6)
