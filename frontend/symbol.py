@@ -17,6 +17,7 @@ from symgrad._expressions.lengths import Length, as_dims, as_formulas, length_of
 from symgrad._expressions.methods import DTypeName, name_of, namespace
 from symgrad._expressions.scipy_operands import stand_in_for_scipy
 from symgrad.eager import modes
+from symgrad.eager.members import TensorMembers
 from symgrad.ir.attributes import attribute_text
 from symgrad.ir.body import nested_nodes
 from symgrad.ir.errors import GraphError
@@ -49,7 +50,7 @@ class StandIn(Expression):
         return None
 
 
-class Symbol(Expression):
+class Symbol(Expression, TensorMembers):
     """One output of a graph, or a group of several.
 
     One output behaves as a tensor does. A group behaves as a tuple of its outputs, which can also
@@ -80,7 +81,8 @@ class Symbol(Expression):
 
     def __bool__(self) -> bool:
         raise TypeError(
-            "a symbol has no truth value until it is computed: use sym.where or sym.cond"
+            "a symbol has no truth value until it is computed: use sym.where or sym.cond, or for a"
+            " loop sym.while_loop"
         )
 
     def __hash__(self) -> int:
@@ -398,7 +400,9 @@ def apply(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], called: str = "
                 arguments[parameter.name] = variable.build(declared, f"{name}_{parameter.name}").out
         else:
             arguments[parameter.name] = operand(given)
-    return Symbol(_built(op, arguments, name).results, is_group=op.gives_pieces)
+    trace = modes.recorder()
+    node = trace.build(_built, op, arguments, name) if trace else _built(op, arguments, name)
+    return Symbol(node.results, is_group=op.gives_pieces)
 
 
 def _built(op: Op, arguments: dict[str, Any], name: str) -> Node:

@@ -15,6 +15,7 @@ from symgrad._expressions import numpy_calls
 from symgrad.eager import modes
 from symgrad.eager.tensor_base import holds_tensors, is_tensor, tensors_in
 from symgrad.ir.dtypes import kind_of
+from symgrad.ir.origin import identify
 
 if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
@@ -24,10 +25,27 @@ _NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_lik
 """Functions that only convert, as `np.asarray` does, or that read only the type."""
 
 
+def note_conversion(tensor: Tensor) -> None:
+    """Tells a transform that is running that Python or NumPy has taken a tensor's elements."""
+    mode = modes.current()
+    if mode.conversions is not None and (modes.recorder() or not (mode.no_grad or mode.recording)):
+        mode.conversions.append((tensor, identify("conversion", "conversion")[1]))
+
+
+def _forget_conversions(operands: Sequence[Any]) -> None:
+    """A ufunc converts its operands before it lets them answer."""
+    conversions = modes.current().conversions or []
+    for tensor in reversed([*tensors_in(operands)]):
+        if conversions and conversions[-1][0] is tensor:
+            conversions.pop()
+
+
 def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:
     """`context` is the ufunc and its operands, or `None` after a method such as `reduce`."""
     operands = [tensor] if context is None else context[1][: context[0].nin]
-    if not _loses_gradient(result, operands):
+    if context is not None:
+        _forget_conversions(operands)
+    if not (modes.recorder() or _loses_gradient(result, operands)):
         return result
     if context is None:
         raise numpy_calls.refusal("reduction", _DROPS)
@@ -37,7 +55,10 @@ def ufunc_result(tensor: Tensor, result: Any, context: Any) -> Any:
 def function_result(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not holds_tensors([args, kwargs], default=True):
         return NotImplemented  # a symbol is among them, and answers
-    result = function(*_arrays(args), **{key: _arrays(value) for key, value in kwargs.items()})
+    if modes.recorder():
+        return numpy_calls.dispatch(function, args, kwargs, "cannot take a tensor under jit")
+    with modes.changed(conversions=None):
+        result = function(*_arrays(args), **{key: _arrays(x) for key, x in kwargs.items()})
     if function in _NOT_DERIVED or not _loses_gradient(result, [args, kwargs]):
         return result
     return numpy_calls.dispatch(function, args, kwargs, _DROPS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class Tensor(TensorBase):
     __slots__ = ()
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is Tensor and (trace := modes.recorder()):
+            return cast(Self, trace.new_tensor(*args, **kwargs))
+        return super().__new__(cls)
+
     def __init__(self, array: Any, need_grad: bool = False) -> None:
         """A leaf with a copy of `array`, in its dtype."""
         given = as_array("array", array)
@@ -53,6 +58,8 @@ class Tensor(TensorBase):
             raise InputError(str(problem)) from None
         if not is_static(lengths):
             raise InputError(f"a tensor's shape is whole numbers, not {shape!r}")
+        if modes.recorder():
+            return Tensor(zeros(lengths, dtype), need_grad)
         return leaf_over(Storage(zeros(lengths, dtype)), dtype, bool(need_grad))
 
     @staticmethod
@@ -115,18 +122,28 @@ class Tensor(TensorBase):
         return self
 
     def _read(self) -> Array:
+        if trace := modes.recorder():
+            trace.read(self)
+        return self._elements()
+
+    def _elements(self) -> Array:
         return value_storage(self).host().reshape(self._shape)
 
     @property
     def data(self) -> Array:
         """A writable view of the values. Assigning to it casts and broadcasts."""
+        if trace := modes.recorder():
+            return cast(Array, trace.data(self))
         value_storage(self)
         return self._cell.lend().reshape(self._shape)
 
     @data.setter
     def data(self, values: Any) -> None:
-        array = fitted("data", values, self._shape, self._cell.dtype)
-        self._destination().host(writing=True).reshape(self._shape)[...] = array
+        if trace := modes.recorder():
+            trace.set_data(self, values)
+        else:
+            array = fitted("data", values, self._shape, self._cell.dtype)
+            self._destination().host(writing=True).reshape(self._shape)[...] = array
 
     def _destination(self) -> Storage:
         cell = self._cell
@@ -137,23 +154,33 @@ class Tensor(TensorBase):
     @property
     def grad(self) -> Array:
         """A writable view of the gradient, which starts at zero."""
+        if trace := modes.recorder():
+            return cast(Array, trace.grad(self))
         cell = self._cell
         cell.gradient = cell.gradient or cell.zeros()
         return cell.gradient.host(writing=True).reshape(self._shape)
 
     @grad.setter
     def grad(self, values: Any) -> None:
-        if values is None:
-            self.zero_grad()
+        if trace := modes.recorder():
+            trace.set_grad(self, values)
+        elif values is None:
+            self._cell.gradient = None
         else:
             self.grad[...] = fitted("grad", values, self._shape, self._cell.dtype)
 
     def zero_grad(self) -> None:
         """Drops the gradient, which then reads as zeros. Earlier views of it are left behind."""
-        self._cell.gradient = None
+        if trace := modes.recorder():
+            trace.set_grad(self, None)
+        else:
+            self._cell.gradient = None
 
     def copy_from(self, source: Tensor) -> None:
         """Takes the values of a tensor of the same shape and dtype, on any device."""
+        if trace := modes.recorder():
+            trace.set_data(self, source)
+            return
         if not isinstance(source, Tensor):
             raise TypeError(f"expected a tensor, not {type(source).__name__}: assign to .data")
         if source._type != self._type:
@@ -198,7 +225,10 @@ class Tensor(TensorBase):
         `grad` is this tensor's own, or `None` for the one that it holds. `clear_buffer` frees the
         intermediates' data and gradients on the way.
         """
-        gradients.backward(self, grad, clear_buffer)
+        if trace := modes.recorder():
+            trace.backward(self, grad)
+        else:
+            gradients.backward(self, grad, clear_buffer)
 
     def visit(self, f: Callable[[nodes.TensorNode], object]) -> None:
         """Calls `f` once on each node that this depends on, producers first."""
@@ -207,6 +237,8 @@ class Tensor(TensorBase):
 
     def unlinked(self, need_grad: bool | None = None) -> Tensor:
         """A leaf that shares this tensor's data and gradient."""
+        if trace := modes.recorder():
+            return cast(Tensor, trace.unlinked(self, need_grad))
         if modes.current().capture is lifting.lifted:  # a leaf would not follow the weights
             return self._call("block_grad", self)
         if self.clear_called:
@@ -243,17 +275,19 @@ class Tensor(TensorBase):
 
     def item(self) -> Any:
         """The one element, as a Python number."""
+        interop.note_conversion(self)
         return self._number()
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
+        interop.note_conversion(self)
         return widened_array(self._read()).tolist()
 
     def __complex__(self) -> complex:
-        return complex(self._number())
+        return complex(self.item())
 
     def __float__(self) -> float:
-        return float(self._number())
+        return float(self.item())
 
     def __int__(self) -> int:
         return int(self._number())
@@ -273,8 +307,10 @@ class Tensor(TensorBase):
         """The data itself on the CPU, and a read-only view of it for another device."""
         if (stand_in := stand_in_for_scipy(lambda: self.need_grad)) is not None:
             return stand_in
-        array = self.data if self._cell.place is None else self._read()
-        array.flags.writeable = self._cell.place is None
+        interop.note_conversion(self)
+        is_lent = self._cell.place is None and not modes.recorder()
+        array = self.data if is_lent else self._elements()
+        array.flags.writeable = is_lent
         return np.array(array, dtype, copy=copy)
 
     def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
@@ -298,7 +334,7 @@ class Tensor(TensorBase):
             "dl_device": dl_device,
             "copy": copy,
         }
-        return dlpack.exported(self.data, **options)
+        return dlpack.exported(self._read() if modes.recorder() else self.data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.HOST
@@ -314,7 +350,7 @@ class Tensor(TensorBase):
     def __repr__(self) -> str:
         if self._cell.value is None:
             return f"<Tensor {self._type}, {'freed' if self.clear_called else 'not yet computed'}>"
-        details = [np.array2string(self._read(), separator=", ", prefix="Tensor("), self.dtype]
+        details = [np.array2string(self._elements(), separator=", ", prefix="Tensor("), self.dtype]
         details += [self.device] * (self._cell.place is not None) + ["need_grad"] * self.need_grad
         return f"Tensor({', '.join(details)})"
 
