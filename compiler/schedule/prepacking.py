@@ -99,8 +99,8 @@ def _origins(
         parts = [found[b] if b in found else _Origin(0, _stored_bytes(b)) for b in reads]
         for buffer in written:
             work, nbytes = map(sum, zip(found[buffer], *parts, strict=True))
-            work += statement.iterations * statement.weight
-            found[buffer] = _Origin(work, int(min(nbytes, buffer.nbytes)))
+            own_work = statement.iterations * statement.weight
+            found[buffer] = _Origin(work + own_work, int(min(nbytes, buffer.nbytes)))
     return {buffer: origin for buffer, origin in found.items() if buffer not in varying}
 
 

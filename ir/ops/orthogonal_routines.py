@@ -73,7 +73,7 @@ def _routine(
 
 
 def _or_nan(factorise: Callable[[Array], Sequence[Array]], data: Array) -> list[Array]:
-    is_bad = ~np.isfinite(data).all((-2, -1))
+    is_bad = np.asarray(~np.isfinite(data).all((-2, -1)))
     results = factorise(np.where(is_bad[..., None, None], 0, data))
     for result in results:
         result[is_bad] = np.nan

@@ -130,7 +130,15 @@ def test_one_large_matrix_has_one_workspace_for_all_threads():
     assert plan.scratch_bytes < 500 * 500 < plan.arena.nbytes
 
 
-@pytest.mark.parametrize("name", ["eigh", "eigvalsh", "svd", *(pytest.param(x, marks=exhaustive) for x in ("svdvals", "eig", "pinv"))])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "eigh",
+        "eigvalsh",
+        "svd",
+        *(pytest.param(x, marks=exhaustive) for x in ("svdvals", "eig", "pinv")),
+    ],
+)
 @pytest.mark.parametrize(("size", "bad"), [(3, np.nan), pytest.param(9, np.inf, marks=exhaustive)])
 def test_a_matrix_that_is_not_finite(name, size, bad, target):
     def masked(x):
@@ -200,7 +208,9 @@ def test_lstsq_is_backward_stable(rng):
 
 
 def test_expm_scales_each_matrix_as_it_needs():
-    a = np.array([[[1, 1e8], [0, -1]], [[0, 90], [-90, 0]], [[-49, 24], [-64, 31]], np.eye(2) / 1e9])
+    a = np.array(
+        [[[1, 1e8], [0, -1]], [[0, 90], [-90, 0]], [[-49, 24], [-64, 31]], np.eye(2) / 1e9]
+    )
     extremes = [-1e300 * np.eye(2), np.full((2, 2), np.nan)]
     *got, vanished, bad = run(sym.expm, np.concatenate([a, extremes]))
     assert_allclose(got, scipy.linalg.expm(a), 1e-12)

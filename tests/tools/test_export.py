@@ -739,3 +739,31 @@ def test_factorisations_use_the_threads_of_an_export(write, output, build):
     a = np.cov(np.random.default_rng(0).normal(size=(450, 900)))
     got = np.frombuffer(execute(arrays=[a])).reshape(a.shape)
     np.testing.assert_allclose(got, np.linalg.solve(a, np.linalg.cholesky(a)), atol=1e-11)
+
+
+@pytest.mark.exhaustive
+def test_spectra_need_no_lapack_in_an_export(write, output, build):
+    write("""
+        a = sym.Variable("a", (9, 4), "float64")
+        y = sym.matmul(sym.pinv(a), sym.eigh(a @ a.T + sym.eye(9, dtype="float64"))[0], name="y")
+    """)
+    output("export", "model.py:y")
+    execute = build(
+        """
+        #include "model.h"
+
+        int main(void) {
+            static double a[9 * 4], y[4];
+            model_instance *model;
+            OK(model_load(&model, "model.weights"));
+            READ(a);
+            OK(model_run(model, &(model_arrays){a, y}));
+            WRITE(y);
+            return 0;
+        }
+        """,
+        libraries=[] if host().has("fma") else ["-lm"],
+    )
+    a = np.random.default_rng(0).normal(size=(9, 4))
+    expected = np.linalg.pinv(a) @ np.linalg.eigvalsh(a @ a.T + np.eye(9))
+    np.testing.assert_allclose(np.frombuffer(execute(arrays=[a])), expected)

@@ -69,6 +69,6 @@ class Planes:
         return Number([plane[at] for plane in self.parts])
 
     def __setitem__(self, at: At, value: Number | float) -> None:
-        parts = value.parts if isinstance(value, Number) else [value, 0]
+        parts: Sequence[Reg | float] = value.parts if isinstance(value, Number) else [value, 0]
         for plane, part in zip(self.parts, parts, strict=False):
             plane[at] = part

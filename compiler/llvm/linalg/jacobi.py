@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from symgrad.compiler.llvm.linalg.rotations import Rotation
 from symgrad.compiler.llvm.linalg.scaling import (
@@ -24,6 +24,21 @@ from symgrad.compiler.llvm.values import Reg
 
 _USUAL_SWEEPS, _MOST_SWEEPS = 30, 200  # clusters may converge only linearly
 _Pair: TypeAlias = tuple[Reg, Reg]
+
+
+class _Turn(NamedTuple):
+    """A rotation as a correction, after Rutishauser. Many small ones do not add up to a stretch."""
+
+    sine: Reg
+    half_tangent: Reg
+
+    @staticmethod
+    def of(rotation: Rotation) -> _Turn:
+        return _Turn(rotation.sine, rotation.sine / (1 + rotation.cosine))
+
+    def __call__(self, x: Reg, y: Reg) -> _Pair:
+        s, t = self
+        return x + s * (y - t * x), y - s * (x + t * y)
 
 
 @dataclass(frozen=True)
@@ -91,13 +106,13 @@ class Jacobi:
             p, q = (p < last).select(p, p - last), (q < 0).select(q + last, q)
             return p, at.eq(0).select(last, q)
 
-        def rotation(at: Reg, side: int) -> Rotation:
-            return Rotation(rotations[at, 2 * side], rotations[at, 2 * side + 1])
+        def rotation(at: Reg, side: int) -> _Turn:
+            return _Turn(rotations[at, 2 * side], rotations[at, 2 * side + 1])
 
         with team.each(0, pairs) as at:
             left, right = self._diagonalise(a, *pair(at), is_slow)
-            for column, value in enumerate((*left, *right)):
-                rotations[at, column] = value
+            for place, value in enumerate((*_Turn.of(left), *_Turn.of(right))):
+                rotations[at, place] = value
         with (
             team.grid(pairs, pairs) as (i, j),
             team.builder.when(j < i if self.is_symmetric else j.ne(i)),
