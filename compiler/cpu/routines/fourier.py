@@ -152,8 +152,11 @@ class Transform:
         return ceil_div(count, 64) * 64 + _STAGGER_BYTES // self._dtype.itemsize
 
     def _radices(self, points: int) -> list[int]:
-        """The greatest comes last, where there are no twiddles."""
-        return radices_of(points, _GREATEST_EVEN_RADIX)[::-1]
+        """The greatest comes last, where there are no twiddles, but even ones follow odd ones.
+
+        Then no twiddle reaches the middle bin, which stays exactly real for a real signal.
+        """
+        return sorted(radices_of(points, _GREATEST_EVEN_RADIX), key=lambda x: (x % 2 == 0, x))
 
     def _pass(self, radix: int) -> Pass:
         return Pass(radix, self._dtype, self.strips.machine)
