@@ -155,7 +155,8 @@ class Reflector(_Rows):
         sizes, (*arrays, status) = self._parameters(builder, *names)
         _, count, _, _, start, stop, length, _ = sizes
         tasks, work = pieces(stop - start, _PANEL_ROWS), 2 * count * (stop - start) * length
-        name, captured = f"{builder.name}_rows", (*arrays, *sizes)
+        captured: list[Pointer | Reg] = [*arrays, *sizes]
+        name = f"{builder.name}_rows"
         parallel_for(name, status, arrays[-1], tasks, work, captured, self._reflect_rows)
 
     def _reflect_rows(

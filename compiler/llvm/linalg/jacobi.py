@@ -111,7 +111,7 @@ class Jacobi:
 
         with team.each(0, pairs) as at:
             left, right = self._diagonalise(a, *pair(at), is_slow)
-            for place, value in enumerate((*_Turn.of(left), *_Turn.of(right))):
+            for place, value in enumerate((*left, *right)):
                 rotations[at, place] = value
         with (
             team.grid(pairs, pairs) as (i, j),
@@ -130,7 +130,7 @@ class Jacobi:
                 for side, basis in enumerate(bases):
                     basis[p, j], basis[q, j] = rotation(at, side)(basis[p, j], basis[q, j])
 
-    def _diagonalise(self, a: WorkArray, p: Reg, q: Reg, is_slow: Reg) -> tuple[Rotation, Rotation]:
+    def _diagonalise(self, a: WorkArray, p: Reg, q: Reg, is_slow: Reg) -> tuple[_Turn, _Turn]:
         """Clears one block's corners, and gives the rotations of its rows and of its columns."""
         is_idle = ~self._matters(a, p, q, is_slow)
         first, coupling, second = a[p, p], a[p, q], a[q, q]
@@ -148,7 +148,7 @@ class Jacobi:
             left = Rotation(cosine, sine)
         a[p, p], a[q, q] = first + tangent * coupling, second - tangent * coupling
         a[p, q], a[q, p] = (is_idle.select(x, 0) for x in (a[p, q], a[q, p]))
-        return left, right
+        return _Turn.of(left), _Turn.of(right)
 
 
 def _symmetrising(trace: Reg, skew: Reg) -> Rotation:
