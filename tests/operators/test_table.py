@@ -136,5 +136,7 @@ def test_everything_on_other_processors(pairs, name, monkeypatch):
     machine = getattr(machines, name)
     if machine not in machines.RUNNABLE:
         pytest.skip(f"this processor cannot run {name} code")
+    if machine.vector_bits == native.host().vector_bits:
+        pytest.skip("test_everything_compiled has run this code")
     monkeypatch.setattr(native, "host", lambda: machine)
     check(pairs, "llvm", order=2)
