@@ -44,6 +44,7 @@ CONTENDERS = {
     "symgrad.named": Contender(
         ("symgrad", "llvmlite"), None, "with_symgrad_named", ("in_symgrad",)
     ),
+    "symgrad.jit": Contender(("symgrad", "llvmlite"), None, "with_symgrad_jit", ("in_symgrad",)),
     "symgrad.eager": Contender(
         ("symgrad", "llvmlite"), None, "with_symgrad_eager", ("in_symgrad",)
     ),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from symgrad import cuda, graph_util, nn, onnx, ops, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
+from symgrad._expressions.control import fori_loop
 from symgrad._expressions.mapping import vmap
 from symgrad._functions.recompiles import RecompileWarning
 from symgrad._version import __version__ as __version__
@@ -13,10 +14,11 @@ from symgrad.eager.modes import auto_forward, device, no_grad, set_default_devic
 from symgrad.eager.stats import graph_stats
 from symgrad.eager.tensor import Tensor
 from symgrad.function import Function, compile
-from symgrad.graph_util import grad
+from symgrad.graph_util import grad, value_and_grad
 from symgrad.implicit import fixed_point, root
 from symgrad.ir.errors import CompilerError, GraphError, InputError
 from symgrad.ir.streams import seed
+from symgrad.jitting import Jitted, jit
 from symgrad.quantisation import quantize_weights
 from symgrad.recomputation import checkpoint
 from symgrad.saving import load, save
@@ -28,6 +30,7 @@ __all__ = [
     "Function",
     "GraphError",
     "InputError",
+    "Jitted",
     "RecompileWarning",
     "Symbol",
     "Tensor",
@@ -39,11 +42,13 @@ __all__ = [
     "custom_gradient",
     "device",
     "fixed_point",
+    "fori_loop",
     "grad",
     "graph_stats",
     "graph_util",
     "hessian",
     "jacobian",
+    "jit",
     "jvp",
     "load",
     "nn",
@@ -57,6 +62,7 @@ __all__ = [
     "seed",
     "set_default_device",
     "sym",
+    "value_and_grad",
     "vmap",
 ]
 

@@ -11,7 +11,6 @@ import numpy as np
 from symgrad._expressions.callee import Callee, callee_for, is_passed_as_it_is
 from symgrad._expressions.control import misuse
 from symgrad._expressions.lengths import Length
-from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.dtypes import as_dtype
 from symgrad.ir.graph import Value
@@ -105,7 +104,10 @@ def _value(tensor: Any) -> Value:
 def _symbols(values: Iterable[Value], tensors: Sequence[Any]) -> tuple[Symbol, ...]:
     """Python's operators on them follow NumPy if they do on any of the arguments."""
     follows = any(getattr(x, "_follows_numpy", False) for x in tensors)
-    return tuple(PyTree(Symbol, follows_numpy=follows).build([value]) for value in values)
+    symbols = tuple(Symbol([value]) for value in values)
+    for symbol in symbols:
+        symbol._follows_numpy = follows
+    return symbols
 
 
 def _is_pair(spec: Any) -> bool:

@@ -16,7 +16,7 @@ from symgrad._parameters import forking
 from symgrad.eager import calls
 from symgrad.eager.tensor import Tensor, mark_written, value_storage
 from symgrad.eager.weights import Weight
-from symgrad.function import Function, compile, definition_of
+from symgrad.function import Function, as_function, compile, definition_of
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.ops import collectives
@@ -91,7 +91,7 @@ def synchronize(model: Any, distinct_draws: bool = True) -> None:
     With `distinct_draws`, the ranks then draw different numbers: from a function's streams, or for
     a model from every stream without a `seed=`.
     """
-    if isinstance(model, Function):
+    if isinstance(model := as_function(model), Function):
         definition, params = definition_of(model), model.params
         _check_alike({name: definition.parameters[name].type for name in params})
         for name in sorted(params):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symgrad._expressions import pytrees
 from symgrad._expressions.lengths import Length
 from symgrad._functions import training_mode
 from symgrad._functions.arguments import (
@@ -26,6 +27,7 @@ from symgrad._functions.arguments import (
 )
 from symgrad._functions.collector import compiling
 from symgrad._functions.definition import Definition
+from symgrad._functions.layouts import Layout
 from symgrad._functions.recompiles import Signature
 from symgrad._functions.specialiser import Specialiser
 from symgrad._functions.stages import call_in_stages, stages_of
@@ -181,7 +183,7 @@ class Function:
             except RuntimeError:
                 pass
         self._guard = guard.root  # a later function has joined our parameters to others
-        return self(*args, **kwargs)
+        return Function.__call__(self, *args, **kwargs)
 
     def _fetch_parameters(self) -> None:
         """Copies back parameters that are newer on a device: host code reads fixed addresses."""
@@ -241,6 +243,47 @@ class Function:
         return ArgumentType(name, array.shape, dtype, not has_dtype(data), constant_value)
 
 
+class LaidOutFunction(Function):
+    """A function that takes or gives pytrees, such as dicts."""
+
+    _layout: Layout
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = super().__call__(*self._layout.leaves_of(args), **kwargs)
+        return self._layout.outputs.unflatten([results] if self._single_output else results)
+
+    def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
+        return super().peak_memory(*self._layout.leaves_of(args), **kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        return super().profile(*self._layout.leaves_of(args), **kwargs)
+
+
+class Compilable:
+    """The base of what stands for a compiled function, namely a jitted one."""
+
+    def compile(self) -> Function:
+        raise NotImplementedError
+
+
+def as_function(candidate: Any) -> Any:
+    """The compiled function behind a jitted one. Anything else stays as it is."""
+    return candidate.compile() if isinstance(candidate, Compilable) else candidate
+
+
+def laid_out(function: Function, layout: Layout | None) -> Function:
+    """The same code and parameters, behind another interface."""
+    if layout is None:
+        return function
+    twin = object.__new__(LaidOutFunction)
+    vars(twin).update(vars(function), _layout=layout)
+    return twin
+
+
+def layout_of(function: Function) -> Layout | None:
+    return function._layout if isinstance(function, LaidOutFunction) else None
+
+
 def definition_of(function: Function) -> Definition:
     return function._definition
 
@@ -250,8 +293,8 @@ def gives_one_array(function: Function) -> bool:
 
 
 def compile(
-    outputs: Symbol | Iterable[Symbol],
-    inputs: Iterable[Symbol | str] | None = None,
+    outputs: Symbol | Iterable[Any] | Mapping[Any, Any],
+    inputs: Iterable[Any] | Mapping[Any, Any] | None = None,
     *,
     params: Mapping[str, Any] | None = None,
     updates: Mapping[Symbol, Any] | None = None,
@@ -261,8 +304,9 @@ def compile(
 ) -> Function:
     """Compiles a graph into a function from arrays to arrays.
 
-    One symbol gives one array, and a list or a group gives a list. `inputs` orders the positional
-    arguments. `params` maps names to first values, or is another function's `params`, which are
+    One symbol gives one array, a list or a group gives a list, and a dict gives a dict. `inputs`
+    orders the positional arguments, and a dict of variables there takes a dict of arrays.
+    `params` maps names to first values, or is another function's `params`, which are
     then shared. `updates` maps parameters to their next values: outputs see the old ones, and then
     all change at once. `memory_limit` holds `Function.peak_memory` to so many bytes, by computing
     some values twice. With `debug`, a call whose results depend on a NaN or an infinity raises a
@@ -271,7 +315,7 @@ def compile(
     Lengths that are declared by name or as `None` stay open: a few variants serve all their sizes.
     Other shapes and dtypes that are still unknown come from each call, and new ones compile again.
     """
-    listed = _listed_inputs(inputs)
+    listed, outputs, layout = _flattened(_listed_inputs(inputs), outputs)
     params = _mapping(params, "params maps names to arrays")
     updates = _mapping(updates, "updates maps parameters to their next values")
     given = {} if isinstance(params, Params) else {name_of(k): v for k, v in params.items()}
@@ -280,7 +324,8 @@ def compile(
         outputs = Symbol(values_of(outputs), is_group=not isinstance(outputs, Length))
     training_mode.check_graph(values_of(outputs), values_of(next_values))
     options = {"target": target, "memory_limit": memory_limit, "debug": debug}
-    return compile_over(outputs, listed, updates, parameters_behind(params), given, **options)
+    function = compile_over(outputs, listed, updates, parameters_behind(params), given, **options)
+    return laid_out(function, layout)
 
 
 def compile_over(
@@ -295,10 +340,7 @@ def compile_over(
     debug: Any = False,
 ) -> Function:
     """`compile`, with `params` taken apart into `shared` parameters and `given` first values."""
-    find_target(target)
-    if not isinstance(debug, bool | np.bool_):
-        raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
-    limit = _whole_bytes(memory_limit)
+    limit = check_options(target, memory_limit, debug)
     definition = compiling(Definition, values_of(outputs), inputs, updates, shared, given)
     function = compiling(Function, definition, target, not is_group(outputs), limit, bool(debug))
     with locked(definition.first_values):
@@ -313,10 +355,30 @@ def compile_over(
     return function
 
 
-def _listed_inputs(inputs: Iterable[Symbol | str] | None) -> list[Symbol | str]:
-    if inputs is None:
-        return []
-    if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | set | frozenset):
+def check_options(target: Any, memory_limit: Any, debug: Any) -> int | None:
+    """Returns the limit as a whole number."""
+    find_target(target)
+    if not isinstance(debug, bool | np.bool_):
+        raise TypeError(f"debug is True or False, so it cannot be {debug!r}")
+    return _whole_bytes(memory_limit)
+
+
+def _flattened(inputs: list[Any], outputs: Any) -> tuple[list[Any], Any, Layout | None]:
+    """Both without their dicts and inner lists, and the layout that restores those."""
+    if not (pytrees.is_nested(inputs) or pytrees.is_nested(outputs)):
+        return inputs, outputs, None
+    is_listed = isinstance(outputs, tuple | Iterator) or (
+        isinstance(outputs, Symbol) and is_group(outputs)
+    )
+    leaves, structure = pytrees.flatten_operands((inputs, [*outputs] if is_listed else outputs))
+    layout, count = Layout.of(*structure.unflatten(leaves)), structure.child(0).num_leaves
+    return leaves[:count], outputs if structure.child(1).is_leaf() else leaves[count:], layout
+
+
+def _listed_inputs(inputs: Iterable[Any] | None) -> list[Any]:
+    if inputs is None or isinstance(inputs, Mapping):
+        return [] if inputs is None else [inputs]
+    if not isinstance(inputs, Iterable) or isinstance(inputs, set | frozenset):
         raise TypeError(f"inputs lists variables in order, so it cannot be {type(inputs).__name__}")
     if isinstance(inputs, Symbol):
         return [*outputs_of(inputs)]

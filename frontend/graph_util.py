@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, overload
 
+from symgrad._expressions import pytrees
+from symgrad._expressions.differentiation import ArgNums, argnums_given, check_scalar, derivative_of
 from symgrad.eager import captures, derivatives
 from symgrad.eager.calls import is_eager
 from symgrad.ir.dtypes import DType, as_dtype
@@ -23,6 +25,7 @@ __all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_sha
 Symbols: TypeAlias = Symbol | Iterable[Symbol]
 ListedShape: TypeAlias = list[Dim] | None
 _Parsed = TypeVar("_Parsed")
+_Arguments = ParamSpec("_Arguments")
 
 
 def _listed_shape(known: TensorType) -> ListedShape:
@@ -121,14 +124,90 @@ def gradients(
     return list(get_gradient_graph(ys, xs, grad_ys, allow_unused).symbol)
 
 
-def grad(ys: Any, xs: Any, grad_ys: Any = None, allow_unused: bool = False) -> Any:
-    """As `graph_util.gradients`, but one symbol for `xs` gives one symbol back.
+@overload
+def grad(
+    ys: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def grad(
+    ys: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def grad(ys: Any, xs: Any, grad_ys: Any = None, allow_unused: bool = False) -> Any: ...
+def grad(
+    ys: Any,
+    xs: Any = None,
+    grad_ys: Any = None,
+    allow_unused: bool = False,
+    *,
+    argnums: ArgNums | None = None,
+    has_aux: bool = False,
+) -> Any:
+    """The gradient of a function, as in `grad(f)`, or of values, as in `grad(loss, weights)`.
 
-    On tensors it gives tensors, which can be differentiated again, and changes no `.grad`.
+    Args:
+        ys: A function that returns a real scalar. Or else symbols or tensors, alone or in a list
+            or a dict, whose sum is differentiated.
+        xs: The symbols or tensors to differentiate by, alone or in a list or a dict.
+        grad_ys: A seed for each of `ys`, by default ones.
+        allow_unused: Whether an `x` that `ys` do not depend on gets zeros, rather than an error.
+        argnums: For a function, the position of the argument to differentiate by, by default 0,
+            or a tuple of them. Each is a pytree of floats, or a model.
+        has_aux: Whether the function returns `(scalar, anything)`.
+
+    Returns:
+        For a function, one of the same arguments that gives the gradient in the argument's form,
+        or with `has_aux` the pair `(gradient, anything)`. For values, their gradients in the form
+        of `xs`, where a tuple gives a list. No tensor's `.grad` changes.
+
+    Example:
+        >>> float(sg.grad(lambda x: x**3)(2.0))
+        12.0
     """
+    if (positions := argnums_given("grad", ys, xs, argnums, has_aux)) is not None:
+        if grad_ys is not None or allow_unused:
+            raise TypeError("grad of a function takes argnums, and has_aux as a keyword")
+        return derivative_of("grad", ys, positions, has_aux, _gradient_of_scalar)
+    if isinstance(ys, Mapping):
+        ys, structure = pytrees.flatten_operands(ys)
+        seeds: Any = grad_ys
+        grad_ys = structure.flatten_up_to(seeds) if type(grad_ys) is dict else seeds
+    if pytrees.is_nested(xs):
+        leaves, structure = pytrees.flatten_operands(xs)
+        return structure.unflatten(gradients(ys, leaves, grad_ys, allow_unused))
     found = gradients(ys, xs, grad_ys, allow_unused)
     is_one = isinstance(xs, StandIn) or (isinstance(xs, Symbol) and not is_group(xs))
     return found[0] if is_one else found
+
+
+def value_and_grad(
+    fun: Callable[_Arguments, Any], argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[_Arguments, tuple[Any, Any]]:
+    """A function that gives both the value of `fun` and its gradient, from one evaluation.
+
+    Args:
+        fun: A function that returns a real scalar.
+        argnums: The position of the argument to differentiate by, or a tuple of them.
+        has_aux: Whether `fun` returns `(scalar, anything)`.
+
+    Returns:
+        A function of the same arguments that gives `(what fun returns, gradient)`.
+
+    Example:
+        >>> value, gradient = sg.value_and_grad(lambda x: x @ x)(np.array([1.0, 2.0]))
+        >>> float(value), gradient.tolist()
+        (5.0, [2.0, 4.0])
+    """
+    return derivative_of("value_and_grad", fun, argnums, has_aux, _gradient_of_scalar, True)
+
+
+def _gradient_of_scalar(result: Any, inputs: Any) -> Any:
+    check_scalar("grad", result)
+    leaves, structure = pytrees.flatten(inputs)
+    found = gradients([result], leaves, allow_unused=True)
+    for gradient, leaf in zip(found, leaves, strict=True):
+        gradient._follows_numpy = leaf._follows_numpy
+    return structure.unflatten(found)
 
 
 def _parsed(specs: Mapping[str, Any], parse: Callable[[Any], _Parsed]) -> dict[str, _Parsed]:

@@ -13,9 +13,11 @@ from symgrad._expressions.control import matching, misuse, stand_in
 from symgrad._expressions.pytrees import PyTree
 from symgrad.eager.tracing import also_on_tensors
 from symgrad.ir.body import Body, Trace
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
+from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.linalg import OnError
-from symgrad.ir.ops.sources import constant
+from symgrad.ir.ops.sources import constant, weakly_typed
 from symgrad.passes.control import root as _root
 
 Function = Callable[[Any], Any]
@@ -98,5 +100,8 @@ def _solution(
 
 def _as_float(guess: Value) -> Value:
     """A start of 1 means 1.0."""
-    is_whole = guess.literal is not None and not guess.dtype.is_float
-    return constant(np.asarray(guess.literal, float)) if is_whole else guess
+    if guess.literal is None or guess.dtype.is_float:
+        return guess
+    if guess.constant_value is None:  # a number that a call gives
+        return weakly_typed(cast(guess, DType.float64))
+    return constant(np.asarray(guess.constant_value, float))

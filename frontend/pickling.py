@@ -15,7 +15,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from symgrad._parameters import forking
-from symgrad.function import Function
+from symgrad.function import Function, LaidOutFunction
 from symgrad.ir.dtypes import Array
 from symgrad.params import parameters_behind
 from symgrad.saving.functions import SavedFunction, write_function
@@ -68,5 +68,6 @@ def _restore(
     return saved.compile(debug=debug)
 
 
-copyreg.pickle(Function, _reduce)
-ForkingPickler.register(Function, functools.partial(_reduce, new_keys=True))  # for another process
+for _kind in Function, LaidOutFunction:
+    copyreg.pickle(_kind, _reduce)
+    ForkingPickler.register(_kind, functools.partial(_reduce, new_keys=True))  # for another process

@@ -11,7 +11,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from symgrad._parameters.roles import depth_axes
-from symgrad.function import Function, compile_over, definition_of, gives_one_array
+from symgrad.function import (
+    Function,
+    compile_over,
+    definition_of,
+    gives_one_array,
+    laid_out,
+    layout_of,
+)
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value, toposort, transform
@@ -122,7 +129,7 @@ def _function(function: Function, patterns: Sequence[str]) -> Function:
     updated = zip(old.stated_updates, new[len(old.outputs) :], strict=True)
     inputs = [Symbol([old.variables[name].out]) for name in old.positional]
     used = {node.name for node in variables([*new, *old.stated_updates])}
-    return compile_over(
+    quantised = compile_over(
         outputs,
         inputs,
         {Symbol([variable]): Symbol([value]) for variable, value in updated},
@@ -132,6 +139,7 @@ def _function(function: Function, patterns: Sequence[str]) -> Function:
         memory_limit=function.memory_limit,
         debug=function.debug,
     )
+    return laid_out(quantised, layout_of(function))
 
 
 def _onnx_model(model: Any, patterns: Sequence[str]) -> object:

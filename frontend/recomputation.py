@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
-from symgrad._expressions.pytrees import PyTree
+from symgrad._expressions.expression import Expression
+from symgrad._expressions.lengths import Length
+from symgrad._expressions.pytrees import PyTree, flatten_operands
 from symgrad.eager.calls import is_eager
 from symgrad.eager.cells import tick
 from symgrad.eager.recomputation import keep_only
@@ -34,9 +36,12 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
         trace, start = Trace(), tick()
         with one_level_deeper("checkpoint"):
             returned = fn(*args, **kwargs)
-        if not is_eager([returned]):
+        leaves = flatten_operands(returned)[0]
+        if not any(isinstance(leaf, Expression | Length) for leaf in leaves):
+            return returned  # arrays have no gradient
+        if not is_eager(leaves):
             return cast(_Result, _enclosed(returned, trace))
-        keep_only(returned, start)
+        keep_only(leaves, start)
         return returned
 
     return checkpointed

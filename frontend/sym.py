@@ -18,7 +18,7 @@ from symgrad import symbol as _symbol
 from symgrad._expressions import distributions as _distributions
 from symgrad._expressions import indexing as _indexing
 from symgrad._expressions import selection as _selection
-from symgrad._expressions.control import cond, scan, while_loop
+from symgrad._expressions.control import cond, fori_loop, scan, while_loop
 from symgrad._expressions.expression import BUILDERS as _BUILDERS
 from symgrad.eager import calls as _calls
 from symgrad.eager import forms as _forms
@@ -66,7 +66,16 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
 _BUILDERS |= {name: _builder(name, op) for name, op in _registry.OPERATORS.items() if op.public}
 _BUILDERS |= _indexing.BUILDERS | _selection.BUILDERS | _sequences.BUILDERS | _forms.BUILDERS
 _BUILDERS |= _ops.BUILDERS | _sparse.BUILDERS
-__all__ = ["Group", "Symbol", "Variable", "cond", "custom_gradient", "scan", "while_loop"]
+__all__ = [
+    "Group",
+    "Symbol",
+    "Variable",
+    "cond",
+    "custom_gradient",
+    "fori_loop",
+    "scan",
+    "while_loop",
+]
 __all__ += sorted(_BUILDERS)
 globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
 

@@ -344,6 +344,8 @@ def variable_of(symbol: Symbol | StandIn, role: str) -> Node:
 def operand(argument: Any) -> Any:
     if isinstance(argument, Symbol | StandIn | Length):
         return value_of(argument)
+    if isinstance(argument, list | tuple) and modes.recorder() and holds(argument, Symbol):
+        return value_of(namespace().asarray(argument))  # a list of numbers, each of them traced
     return stack([*map(operand, argument)], axis=0) if lists_lengths(argument) else argument
 
 

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, overload
 
+from symgrad._expressions import pytrees
 from symgrad._expressions.control import matching, misuse, stand_in
+from symgrad._expressions.differentiation import ArgNums, argnums_given, derivative_of, is_function
 from symgrad._expressions.pytrees import PyTree
-from symgrad.eager import derivatives
+from symgrad.eager import derivatives, modes
 from symgrad.eager.calls import is_eager
 from symgrad.eager.captures import gradients, push_forward
 from symgrad.eager.tracing import also_on_tensors
@@ -22,19 +24,55 @@ from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import jacobian as _jacobian
 from symgrad.symbol import value_of
 
+_Arguments = ParamSpec("_Arguments")
+
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
     """How fast `ys` change as `xs` move along `tangents`: the Jacobian times a vector.
 
-    `ys` and `xs` are each a symbol or a list, and the result has the form of `ys`.
+    Args:
+        ys: A pytree of symbols or tensors, or a function.
+        xs: What they were computed from, or a tuple of the function's arguments.
+        tangents: A direction for each of `xs`, in the same form.
+
+    Returns:
+        The derivative, in the form of `ys`. For a function, the pair `(result, derivative)`.
+
+    Example:
+        >>> y, slope = sg.jvp(lambda x: x**3, (2.0,), (1.0,))
+        >>> float(y), float(slope)
+        (8.0, 12.0)
     """
+    if is_function(ys):
+        return _jvp_of_function(ys, xs, tangents)
     if is_eager([ys, xs, tangents]):
-        return derivatives.jvp(ys, xs, tangents)
+        if not any(map(pytrees.is_nested, (ys, xs))):
+            return derivatives.jvp(ys, xs, tangents)
+        (outputs, structure), (inputs, given) = map(pytrees.flatten_operands, (ys, xs))
+        return structure.unflatten(derivatives.jvp(outputs, inputs, given.flatten_up_to(tangents)))
     (form, outputs), (_, inputs), (_, directions) = map(PyTree.of, (ys, xs, tangents))
     if len(directions) != len(inputs):
         raise misuse("jvp", f"{len(directions)} tangents were given for {len(inputs)} inputs")
     along = matching("jvp", "tangent", directions, inputs, as_tangent)
     return form.build(push_forward(outputs, inputs, along))
+
+
+def _jvp_of_function(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp of a function takes a tuple of its arguments, and one of tangents")
+    (_, ours), (directions, theirs) = map(pytrees.flatten_operands, (primals, tangents))
+    if (expected := pytrees.text_of(ours)) != pytrees.text_of(theirs):
+        raise misuse(
+            "jvp", f"the arguments are {expected}, but the tangents {pytrees.text_of(theirs)}"
+        )
+
+    def along(result: Any, inputs: Any) -> Any:
+        (outputs, structure), (leaves, _) = pytrees.flatten(result), pytrees.flatten(inputs)
+        return structure.unflatten(jvp(outputs, leaves, directions))
+
+    # The tangents are passed too, since they have a say in the kind of the results.
+    both = derivative_of("jvp", lambda given, _: function(*given), 0, False, along, with_value=True)
+    return both(primals, directions)
 
 
 def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
@@ -49,28 +87,97 @@ def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
     return _jacobian.jacobian.outputs(*ys, *xs, *outer, bodies=(*bodies,), ys=len(ys), xs=len(xs))
 
 
-def jacobian(y: Any, xs: Any) -> Any:
-    """The derivative of each element of `y` by each of `x`, of shape `y.shape + x.shape`.
+@overload
+def jacobian(
+    y: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def jacobian(
+    y: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def jacobian(y: Any, xs: Any) -> Any: ...
+def jacobian(
+    y: Any, xs: Any = None, *, argnums: ArgNums | None = None, has_aux: bool = False
+) -> Any:
+    """The derivative of each element of a result by each of an input, of shape `y.shape + x.shape`.
 
-    A list for `xs` gives a list, and one for `y` a list of those. The work is one batched pass for
-    each element of `xs` or of `y`, whichever has fewer.
+    The work is one batched pass for each element of the inputs or of the results, whichever has
+    fewer. On tensors it is one gradient for each element of the results.
+
+    Args:
+        y: A function, or a pytree of symbols or tensors.
+        xs: The pytree that those were computed from.
+        argnums: For a function, the position of the argument to differentiate by, by default 0,
+            or a tuple of them.
+        has_aux: Whether the function returns `(result, anything)`.
+
+    Returns:
+        The results' pytree, with that of the inputs in place of each leaf. For a function, a
+        function that gives this, or with `has_aux` the pair `(this, anything)`.
+
+    Example:
+        >>> sg.jacobian(lambda x: x * x)(np.array([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
     """
-    if is_eager([y, xs]):
+    if (positions := argnums_given("jacobian", y, xs, argnums, has_aux)) is not None:
+        return derivative_of("jacobian", y, positions, has_aux, _blocks)
+    if is_eager([y, xs]) and not any(map(pytrees.is_nested, (y, xs))):
         return derivatives.jacobian(y, xs)
-    (outer, outputs), (form, inputs) = PyTree.of(y), PyTree.of(xs)
-    return outer.holding(form).build(_jacobians(outputs, inputs))
+    return _blocks(y, xs)
 
 
-def hessian(y: Any, xs: Any) -> Any:
-    """The second derivatives of `y`, of shape `y.shape + x.shape + x.shape`.
+def _blocks(y: Any, xs: Any) -> Any:
+    (outputs, outer), (inputs, inner) = map(pytrees.flatten_operands, (y, xs))
+    if is_eager([outputs, inputs]):
+        blocks = (block for row in derivatives.jacobian(outputs, inputs) for block in row)
+        marks = tuple(x._follows_numpy for x in inputs) * len(outputs)
+        return PyTree(outer.compose(inner), marks).fill(blocks)
+    (results, ys), (form, values) = PyTree.of(y), PyTree.of(xs)
+    return results.holding(form).build(_jacobians(ys, values))
 
-    A list for `xs` gives a list of lists, with a block for each pair.
+
+@overload
+def hessian(
+    y: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def hessian(
+    y: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[_Arguments, Any]: ...
+@overload
+def hessian(y: Any, xs: Any) -> Any: ...
+def hessian(
+    y: Any, xs: Any = None, *, argnums: ArgNums | None = None, has_aux: bool = False
+) -> Any:
+    """The second derivatives of a result, of shape `y.shape + x.shape + x.shape`.
+
+    Args:
+        y: A function, or a symbol or a tensor.
+        xs: The pytree that this was computed from.
+        argnums: For a function, the position of the argument to differentiate by, by default 0,
+            or a tuple of them.
+        has_aux: Whether the function returns `(result, anything)`.
+
+    Returns:
+        A block for each pair of inputs, so that a list gives a list of lists. For a function, a
+        function that gives this, or with `has_aux` the pair `(this, anything)`.
+
+    Example:
+        >>> float(sg.hessian(lambda x: x**3)(2.0))
+        12.0
     """
-    if is_eager([y, xs]):
+    if (positions := argnums_given("hessian", y, xs, argnums, has_aux)) is not None:
+        return derivative_of("hessian", y, positions, has_aux, _second_blocks)
+    if is_eager([y, xs]) and not pytrees.is_nested(xs):
         return derivatives.hessian(y, xs)
-    form, inputs = PyTree.of(xs)
-    blocks = _jacobians(_jacobians([value_of(y)], inputs), inputs)
-    return form.holding(form).build(blocks)
+    return _second_blocks(y, xs)
+
+
+def _second_blocks(y: Any, xs: Any) -> Any:
+    with modes.changed(no_grad=False):
+        first = _blocks(y, xs)
+    return _blocks(first, xs)
 
 
 @also_on_tensors("custom_gradient")

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.graph import Node, Value, toposort
 
-_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
+_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "weakly_typed": (1,)}
 
 
 def constant_difference(lhs: Value, rhs: Value) -> int | None:

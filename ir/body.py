@@ -81,6 +81,9 @@ def body_of(types: Sequence[TensorType], build: Callable[..., Sequence[Value]]) 
     return Body(parameters, tuple(build(*parameters)))
 
 
+nesting_depth = _depth.get
+
+
 class one_level_deeper:
     """Counts one level of nesting while `function` traces user code, which may recurse."""
 

@@ -25,6 +25,8 @@ class Process:
     """Its index among its parent's forks, and so on for each ancestor since `seed` was called."""
     forks: int = 0
     rank: int = 0
+    seedings: int = 0
+    """How often `seed` has been called."""
 
     @property
     def salt(self) -> Ints:
@@ -43,6 +45,7 @@ def seed(n: int) -> None:
         raise InputError(f"a seed must not be negative, and {n} is")
     np.random.seed(np.random.SeedSequence(n).generate_state(4))
     PROCESS.ancestry, PROCESS.forks = (), 0
+    PROCESS.seedings += 1
 
 
 @dataclass(frozen=True)

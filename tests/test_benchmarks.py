@@ -271,9 +271,9 @@ def test_eager_tensors_train_as_the_compiled_step_does(spec):
         step = catalogue.find(spec).prepare(Entry(contender))()
         return result_of(contender, [step() for _ in range(CHECKED_CALLS)])
 
-    results = [trained("symgrad"), trained("symgrad.eager")]
+    results = [trained("symgrad"), trained("symgrad.eager"), trained("symgrad.jit")]
     check_agreement(results)
-    assert [(each.is_ours, each.fails_run) for each in results] == [(True, False)] * 2
+    assert [(each.is_ours, each.fails_run) for each in results] == [(True, False)] * 3
 
 
 @pytest.mark.parametrize("loss", [np.nan, np.inf])

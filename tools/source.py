@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import sys
 import traceback
@@ -12,12 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from symgrad import saving
+from symgrad import saving, sym
 from symgrad.function import Function
+from symgrad.function import compile as compile_graph
 from symgrad.graph_util import Graph
 from symgrad.ir import tensor_file
 from symgrad.ir.errors import InputError
 from symgrad.ir.streams import is_stream
+from symgrad.jitting import Jitted
 from symgrad.symbol import Symbol, named_variables, values_of
 from symgrad.tools.model import Model, listing
 
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 _MODULE = "__model__"  # not the file's own name, which may be that of a module we need
 _TELLING_BYTES = 16
 _ONNX_START = b"\x08"  # the tag of `ir_version`, which is the first field
-_KINDS = "a symbol, a list of symbols, a Graph, a compiled function or an ONNX model"
+_KINDS = "a symbol, a list of symbols, a Graph, a compiled or jitted function or an ONNX model"
 
 
 def load(source: str) -> Model:
@@ -39,13 +42,11 @@ def load(source: str) -> Model:
     is_saved = tensor_file.starts_like_one(start)
     if not is_saved and (path.suffix.lower() == ".onnx" or start.startswith(_ONNX_START)):
         return _imported(file, name)
-    if name and is_saved:
-        raise InputError(f"{file!r} is a saved file, which holds one graph: leave out :{name}")
-    if name:
+    if name and not is_saved:
         return _defined(path, file, name)
     if not is_saved and path.suffix in (".py", ""):
         raise InputError(f"say which graph of {file!r} is meant, as in {file}:loss")
-    return _saved(file)
+    return _saved(file, name)
 
 
 def with_weights(model: Model, file: str | None) -> Model:
@@ -75,8 +76,8 @@ def _bytes_of(file: str, count: int = -1) -> bytes:
         raise InputError(f"cannot read {file!r}: {problem.strerror}") from None
 
 
-def _saved(file: str) -> Model:
-    saved = saving.read(file)
+def _saved(file: str, name: str) -> Model:
+    saved = saving.read(file, name)
     if isinstance(saved, Symbol):
         return Model.of(values_of(saved))
     function = saved.compile(target="numpy", memory_limit=None)  # its own target may be missing
@@ -114,9 +115,12 @@ def _defined(path: Path, file: str, name: str) -> Model:
             f"{file!r} defines no {name!r}" + (f"; it has: {graphs}" if graphs else "")
         )
     found, verb = vars(module)[name], "is"
-    if callable(found) and not _is_graph(found):
+    if callable(found) and not _is_graph(found) and not isinstance(found, Jitted):
         with _running(path, source):
             found, verb = found(), "returns"
+    if isinstance(found, Jitted):
+        with _running(path, source):
+            found = found.compile() if found.is_traced else _on_variables(found)
     if not _is_graph(found):
         raise InputError(f"{source} {verb} {type(found).__name__}, not {_KINDS}")
     if isinstance(found, Function):
@@ -124,6 +128,17 @@ def _defined(path: Path, file: str, name: str) -> Model:
     if _is_onnx(found):
         return _of_onnx(found)
     return Model.of(values_of(found.symbol if isinstance(found, Graph) else found))
+
+
+def _on_variables(function: Jitted[..., Any]) -> Function:
+    """For one that has had no call: its graph on variables, which the options then describe."""
+    parameters = inspect.signature(function).parameters.values()
+    inputs = [sym.Variable(x.name) for x in parameters if x.default is x.empty]
+    try:
+        return compile_graph(function(*inputs), inputs, target="numpy")
+    except Exception as problem:
+        advice = "call the jitted function once in the file, or name its compile(*examples)"
+        raise InputError(f"{problem}; {advice}") from problem
 
 
 def _is_graph(value: Any) -> bool:
@@ -136,7 +151,9 @@ def _is_graph(value: Any) -> bool:
 
 def _is_candidate(name: str, value: Any) -> bool:
     is_own_function = isinstance(value, types.FunctionType) and value.__module__ == _MODULE
-    return not name.startswith("_") and (is_own_function or _is_graph(value))
+    return not name.startswith("_") and (
+        is_own_function or isinstance(value, Jitted) or _is_graph(value)
+    )
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from benchmarks.workloads import SGD
 from symgrad import optim
 
 
-def training_step(loss, problem):
+def eager_step(loss, problem):
     weights = {name: sg.Tensor(value, need_grad=True) for name, value in problem.weights.items()}
     kind = optim.SGD if isinstance(problem.optimizer, SGD) else optim.Adam
     optimizer = kind(*problem.optimizer, params=weights)
@@ -15,6 +15,11 @@ def training_step(loss, problem):
         value = loss(weights, *map(sg.Tensor, arrays))
         value.backward()
         optimizer.step()
-        return float(value)
+        return value
 
     return step
+
+
+def training_step(loss, problem):
+    step = eager_step(loss, problem)
+    return lambda *arrays: float(step(*arrays))

@@ -30,12 +30,16 @@ def symgrad_by_keyword(a, b, c):
     return lambda: function(a=a, b=b, c=c)
 
 
-def compile_with_jax():
+def without_async_dispatch():
     import jax
 
     # This is faster, and a result is then ready when the call returns.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    return jax.jit(multiply_add)
+    return jax
+
+
+def compile_with_jax():
+    return without_async_dispatch().jit(multiply_add)
 
 
 def jax_on_device(a, b, c):

@@ -6,9 +6,13 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from symgrad._expressions.expression import Expression
 from symgrad._expressions.lengths import Length
+from symgrad._expressions.numbers import as_number, strongly_typed
 from symgrad._expressions.pytrees import PyTree
-from symgrad.eager.tracing import also_on_tensors
+from symgrad.eager.tracing import also_on_tensors, on_arrays
 from symgrad.ir.body import Body, Trace, placeholder
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import GraphError
@@ -133,6 +137,52 @@ def while_loop(
     if max_iterations is not None:
         op, attrs = _while.bounded_while_loop, attrs | {"max_iterations": max_iterations}
     return form.build(_results(op, [*initial, *outer], name, **attrs))
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
+    """Replaces `value` by `body_fun(i, value)`, for each `i` in `range(lower, upper)`.
+
+    Args:
+        lower: The first `i`, a whole number.
+        upper: The end of the range. If a bound is a symbol or a tensor, this is a `while_loop`,
+            and else a `scan`.
+        body_fun: Gives the next value, of the same structure, shapes and dtypes. It is called once.
+        init_val: The first value, a pytree.
+
+    Returns:
+        The last value. From NumPy's arrays and Python's numbers alone, it is computed at once.
+
+    Example:
+        >>> int(sg.fori_loop(0, 5, lambda i, total: total + i, 0))
+        10
+    """
+    for bound in lower, upper:
+        is_array = isinstance(bound, Expression | np.ndarray)
+        is_whole = is_array and (bound.dtype is None or bound.dtype.kind in "iu")
+        if not (is_whole or isinstance(bound, numbers.Integral | Length)):
+            raise misuse("fori_loop", f"the bounds must be whole numbers, not {bound!r}")
+    return on_arrays(lambda operands: _fori_loop(body_fun, *operands), (lower, upper, init_val))
+
+
+@also_on_tensors("fori_loop", is_control_flow=True)
+def _fori_loop(body_fun: Callable[[Any, Any], Any], lower: Any, upper: Any, init: Any) -> Any:
+    form, values = PyTree.of(init)
+
+    def advance(carry: tuple[Symbol, Any]) -> tuple[Symbol, Any]:
+        following = body_fun(as_number(value_of(carry[0])), carry[1])
+        _next_carry("fori_loop", following, form, PyTree.of(carry[1])[1])
+        return carry[0] + 1, following
+
+    first = Symbol([cast(strongly_typed(lower), DType.int64)]), form.build(values)
+    if isinstance(lower, numbers.Integral) and isinstance(upper, numbers.Integral):
+        length: Any = max(int(upper) - int(lower), 0)
+    elif isinstance(upper, Length) and isinstance(lower, numbers.Integral) and lower == 0:
+        length = upper if type(upper) is not Length else None  # a formula may be negative
+    else:
+        length = None
+    if length is None:
+        return while_loop(lambda carry: carry[0] < upper, advance, first)[1]
+    return scan(lambda carry, _: (advance(carry), None), first, length=length)[0][1]
 
 
 def misuse(function: str, problem: str) -> GraphError:

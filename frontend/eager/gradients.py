@@ -16,7 +16,7 @@ from symgrad.eager.cells import Cell, fitted
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind, record, restore
 from symgrad.eager.operations import Pullback, Runnable
 from symgrad.eager.powers import past_kink
-from symgrad.eager.row_gradients import RowGradient, Rows, accumulate_rows
+from symgrad.eager.row_gradients import DISCARDED, RowGradient, Rows, accumulate_rows
 from symgrad.eager.scattering import scattered
 from symgrad.eager.tensor_base import is_tensor, leaf_over, reshaped, zeros_leaf
 from symgrad.ir.dtypes import DType, as_dtype
@@ -147,7 +147,8 @@ def backward(root: Tensor, seed: Any, clear_buffer: bool) -> None:
         if tensor._parent is not None and type(tensor._parent) is not ViewNode:
             tensor._cell.gradient = None
     for tensor, total in totals.items():
-        accumulate(tensor._cell, total)
+        if tensor._cell.rows is not DISCARDED:  # whose sum stays unknown until it is zeroed
+            accumulate(tensor._cell, total)
     for leaf, rows in backward_pass.rows.items():
         accumulate_rows(leaf, rows)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgrad.eager import modes
+from symgrad.eager.constants import stored_compactly
 from symgrad.eager.nodes import TensorNode, ViewNode, nodes_behind
 from symgrad.eager.operations import conformed
 from symgrad.eager.tensor_base import holds_tensors
@@ -19,6 +20,10 @@ from symgrad.ir.ops.sources import constant, variable
 
 if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
+
+
+class GradientBesideSymbol(GraphError):
+    """A tensor that needs a gradient has met a symbol."""
 
 
 def lifted(tensor: Tensor) -> Value:
@@ -34,7 +39,7 @@ def lifted(tensor: Tensor) -> Value:
         if source._parent in outputs and source._flag is not False:
             return outputs[source._parent][source._index]
         if (own := source._variable()) is None and source._flag and source._cell.dtype.is_float:
-            raise GraphError(
+            raise GradientBesideSymbol(
                 f"a tensor of type {source._type} needs a gradient, but beside a symbol it would be"
                 " a constant: make it an nn.Weight to train it, or else pass its data"
             )
@@ -45,8 +50,11 @@ def lifted(tensor: Tensor) -> Value:
         if any(value is not None for value in known):
             operands = [_fixed(node, at) if x is None else x for at, x in enumerate(known)]
             outputs[node] = operands if type(node) is ViewNode else node._operation.inline(operands)
-    value = live(tensor)
-    return as_value(tensor._read()) if value is None else conformed(value, tensor._type)
+    if (value := live(tensor)) is not None:
+        return conformed(value, tensor._type)
+    if tensor._follows_numpy:  # whose dtype must not adapt
+        return stored_compactly(tensor._read(), tensor._cell.dtype)
+    return as_value(tensor._read())
 
 
 def block_for(arguments: Sequence[Any]) -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from symgrad.eager.accumulation import accumulate
 from symgrad.eager.cells import Cell
 from symgrad.eager.operations import RecentlyUsed, argument, remembered
 from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.errors import GraphError
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.indirect import scatter_sum
 from symgrad.ir.ops.views import reshape_to
@@ -65,12 +66,29 @@ class RowGradient(list[Rows]):
         return remembered(_DENSIFIERS, key, compiled)(rows, ())[0]
 
 
+class _Discarded(RowGradient):
+    """Stands for a gradient that a jitted step has used without ever storing it."""
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise GraphError(
+            "this gradient was not stored, since the jitted step that computed it also gave it to"
+            " an optimiser: pass keep_grad=True to sg.jit, return it from the step, or zero it"
+        )
+
+    size, joined, dense = property(refuse), refuse, refuse  # type: ignore[assignment]
+
+
+DISCARDED = _Discarded()
+
+
 def _split(numbers: Array, parts: int) -> Array:
     return np.ravel(numbers[:, None] * parts + np.arange(parts))
 
 
 def accumulate_rows(cell: Cell, gradient: RowGradient) -> None:
     """Keeps the list, unless the cell has a dense gradient or the list has outgrown one."""
+    if cell.rows is DISCARDED:
+        return
     if cell.rows is not None and cell.rows.size <= max(math.prod(cell.shape), _SMALL):
         cell.rows += gradient
     elif cell.has_gradient:

@@ -13,7 +13,7 @@ from symgrad._expressions.scipy_operands import stand_in_for_scipy
 from symgrad._functions.arguments import as_array, own_dtype
 from symgrad.eager import calls, gradients, interop, lifting, modes, nodes, recomputation
 from symgrad.eager.cells import Cell, copy_values, fitted, zeros
-from symgrad.eager.constants import stored_compactly
+from symgrad.eager.row_gradients import DISCARDED
 from symgrad.eager.tensor_base import TensorBase, checked_flag, leaf_over, tensor_over
 from symgrad.ir.dtypes import Array, as_dtype, widened_array
 from symgrad.ir.errors import GraphError, InputError
@@ -167,7 +167,9 @@ class Tensor(TensorBase):
         elif values is None:
             self._cell.gradient = None
         else:
-            self.grad[...] = fitted("grad", values, self._shape, self._cell.dtype)
+            array = fitted("grad", values, self._shape, self._cell.dtype)
+            self._cell.rows = None
+            self.grad[...] = array
 
     def zero_grad(self) -> None:
         """Drops the gradient, which then reads as zeros. Earlier views of it are left behind."""
@@ -191,7 +193,8 @@ class Tensor(TensorBase):
     def to(self, device: str) -> Self:
         """Moves this very tensor, with its gradient, and returns it."""
         cell, place = self._cell, modes.place_called(device)
-        for storage in filter(None, (cell.value, cell.gradient)):
+        gradient = None if cell.rows is DISCARDED else cell.gradient
+        for storage in filter(None, (cell.value, gradient)):
             storage.host() if place is None else storage.on(place)
         cell.place = place
         return self
@@ -360,10 +363,7 @@ class Tensor(TensorBase):
         return Tensor, (self._read(), self.need_grad), (None, state)
 
     def _as_value(self) -> Value:
-        value = (modes.current().capture or lifting.lifted)(self)
-        if self._follows_numpy and value.constant_value is not None:  # whose dtype must not adapt
-            return stored_compactly(value.constant_value, self._cell.dtype)
-        return value
+        return (modes.current().capture or lifting.lifted)(self)
 
 
 TensorBase._public_class = Tensor

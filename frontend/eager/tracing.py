@@ -6,12 +6,17 @@ in a compiled function, and can be replayed.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
-from symgrad._expressions.pytrees import PyTree
+import numpy as np
+
+from symgrad._expressions.expression import Expression
+from symgrad._expressions.lengths import Length
+from symgrad._expressions.pytrees import PyTree, flatten, mapped
 from symgrad.eager import calls, modes, weak
 from symgrad.eager.lifting import lifted
 from symgrad.eager.nodes import record
@@ -43,6 +48,8 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
 _OPERATIONS: RecentlyUsed[Operation] = RecentlyUsed(256)
 _control_flow_start = ContextVar("control_flow_start", default=-1)
+_only_arguments: ContextVar[set[int] | None] = ContextVar("only_arguments", default=None)
+"""For `on_arrays`: the `id` of each tensor that the function may use."""
 
 
 def control_flow_start() -> int:
@@ -68,6 +75,38 @@ def also_on_tensors(name: str, is_control_flow: bool = False) -> Callable[[_Buil
         return cast(_Builder, wrapper)
 
     return decorate
+
+
+def on_arrays(build: Callable[..., Any], operands: Any) -> Any:
+    """`build(operands)`, computed at once and as arrays if it involves only arrays and numbers.
+
+    `build` is a function that `also_on_tensors` has wrapped.
+    """
+    mode, (leaves, structure) = modes.current(), flatten(operands)
+    if mode.capture or any(isinstance(leaf, Expression | Length) for leaf in leaves):
+        return build(operands)
+    leaves = [_as_numpy_tensor(x) if isinstance(x, np.ndarray) else x for x in leaves]
+    if mode.auto_forward is not None:
+        return build(structure.unflatten(leaves))
+    with contextlib.suppress(_NotClosed):
+        token = _only_arguments.set({id(leaf) for leaf in leaves})
+        try:
+            with modes.auto_forward():
+                built = build(structure.unflatten(leaves))
+        finally:
+            _only_arguments.reset(token)
+        return mapped(lambda tensor: tensor._read().copy(), built)
+    return build(operands)  # beside symbols and tensors, arrays are weakly typed constants
+
+
+class _NotClosed(Exception):
+    """The function uses more than its arguments, such as a symbol or a weight."""
+
+
+def _as_numpy_tensor(array: Any) -> Tensor:
+    tensor = Tensor(array)
+    tensor._follows_numpy = True
+    return tensor
 
 
 def _as_one_operator(build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -102,6 +141,8 @@ def _trace(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 def captured() -> Mapping[Tensor, Value]:
     """The tensors that the function being traced has used so far, each with what stands for it."""
     capture = modes.current().capture
+    if trace := modes.recorder():
+        return trace.seen
     return capture.seen if isinstance(capture, _Capture) else {}
 
 
@@ -140,7 +181,11 @@ class _Capture:
             node.out: weight for node in others if (weight := weight_behind(node)) is not None
         }
         private = [node for node in others if node.out not in weights]
-        if not (outputs and self.arguments and all(map(self._is_private_state, private))):
+        allowed = _only_arguments.get()
+        if allowed is not None and (others or not allowed.issuperset(map(id, self.seen))):
+            raise _NotClosed
+        is_eager = self.arguments or modes.current().auto_forward is not None
+        if not (outputs and is_eager and all(map(self._is_private_state, private))):
             symbolic = {x: conformed(lifted(t), x.type) for t, x in self.arguments.items()}
             return form.build(replacing(outputs, symbolic)) if symbolic else built
 

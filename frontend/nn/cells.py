@@ -6,6 +6,7 @@ import numpy as np
 
 from symgrad import sym
 from symgrad._checks import check_count, check_flag
+from symgrad.eager import modes
 from symgrad.eager.calls import is_eager
 from symgrad.eager.tracing import control_flow_start
 from symgrad.ir.constraints import TypeMismatch
@@ -64,7 +65,8 @@ class RecurrentCell(Recurrent):
                 " after it, or use nn.RNN or nn.LSTM"
             )
         # The steps of a debugging run would otherwise become the start of a compiled sequence.
-        if self._has_stepped_on_tensors and self._state is not None and isinstance(x, Symbol):
+        is_debugged = self._has_stepped_on_tensors and self._state is not None
+        if is_debugged and isinstance(x, Symbol) and not modes.recorder():
             raise TypeMismatch(
                 "its state is from a sequence of tensors: reset() it before a symbol"
             )

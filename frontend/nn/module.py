@@ -16,7 +16,6 @@ from symgrad._functions.collector import make_room_for
 from symgrad._functions.training_mode import TrainingMode
 from symgrad.eager import modes
 from symgrad.eager.lifting import block_for
-from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import GraphError, InputError
@@ -91,9 +90,11 @@ class Module(metaclass=_ModuleType):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         record = self._record
-        if not record.is_built:
+        if is_new := not record.is_built:
             needs_shape = type(self).build is not Module.build
             self._build_for(self._shape_to_build(*args, **kwargs) if needs_shape else ())
+        if trace := modes.recorder():
+            trace.watcher.watch_module(self, is_new)
         call = ModuleCall((*args, *kwargs.values()))
         tokens = CURRENT.set(NameScope(self)), RUNNING.set(call)
         try:
@@ -223,7 +224,8 @@ class Module(metaclass=_ModuleType):
 
     def to(self, device: str) -> Self:
         """Moves its weights and its parts', those still to be made included."""
-        device = Tensor.zeros(()).to(device).device  # a bad name fails before anything moves
+        place = modes.place_called(device)  # a bad name fails before anything moves
+        device = "cpu" if place is None else place.name
         for module in modules_of(self).values():
             module._record.device = device
             for weight in module._record.weights.values():

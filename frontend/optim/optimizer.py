@@ -102,6 +102,7 @@ class Optimizer(abc.ABC):
     accumulate: int = 1
 
     def __post_init__(self) -> None:
+        _refuse_under_jit("making an optimiser")
         check_number("weight_decay", self.weight_decay)
         check_limit("clip_value", self.clip_value)
         check_limit("clip_norm", self.clip_norm)
@@ -279,7 +280,7 @@ class Optimizer(abc.ABC):
             raise InputError(f"params holds no trainable weight: {_LAZY}")
         given = None if grads is None and params is None else self._given_gradients(grads, params)
         if self._early_listings:
-            self._check_listed(self._weights, lambda weight: weight._cell.has_gradient)
+            self._check_listed(self._weights, lambda weight: _has_gradient(weight, None))
         leaves: dict[Storage, Tensor] = {}
         for tensor in tensors:
             if tensor.need_grad and tensor.parent is None:
@@ -287,7 +288,11 @@ class Optimizer(abc.ABC):
             elif tensor.parent and tensor.need_grad and _has_gradient(tensor, given):
                 raise InputError(f"only a leaf is optimised, not a result of {tensor.parent.name}")
         group_of = self._group_finder()
-        if found := self._gradients(leaves, given, group_of):
+        if trace := modes.recorder():
+            trace.step(
+                {t: self._parameter_for(t) for t in leaves.values()}, given, self._for_tensors
+            )
+        elif found := self._gradients(leaves, given, group_of):
             weights, target = [*map(self._parameter_for, found)], target_of(next(iter(found)))
             layout = self._layout(leaves.values(), group_of)
             self._steps.run(target, weights, [*found.values()], self._for_tensors, layout)
@@ -360,12 +365,15 @@ class Optimizer(abc.ABC):
         """Forgets the `.grad` of each tensor of `params`, but not what `step` has accumulated."""
         for tensor in tensors_in(self._given_params(), frozen_too=True):
             tensor.zero_grad()
+        if trace := modes.recorder():
+            trace.zeroed.append(lambda: tensors_in(self._weights, frozen_too=True))
 
     def state(self) -> dict[str, Array]:
         """Returns a copy of all that is remembered about the tensors of `params`, for `load_state`.
 
         It is a dict of arrays, in which each weight goes by its place in `params`.
         """
+        _refuse_under_jit("state()")
         state = self._rate_settings(changed_only=True) | self._counts()
         state |= self._named_state(named(self._given_params()), self._is_tracked)
         with locked(state.values()):
@@ -373,6 +381,7 @@ class Optimizer(abc.ABC):
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Takes over `state`, a dict that `state()` gave, or if any of it does not fit, none."""
+        _refuse_under_jit("load_state()")
         if not isinstance(state, Mapping):
             raise TypeError(f"state maps names to arrays, so it cannot be {type(state).__name__}")
         rates, counts = self._rate_settings(), self._counts()
@@ -579,7 +588,15 @@ def _are_all_reduced(results: list[Symbol], gradients: list[Symbol]) -> bool:
 
 
 def _has_gradient(tensor: Tensor, given: Mapping[Tensor, Any] | None) -> bool:
-    return tensor._cell.has_gradient if given is None else tensor in given
+    if given is not None:
+        return tensor in given
+    trace = modes.recorder()
+    return trace.gradient_of(tensor) is not None if trace else tensor._cell.has_gradient
+
+
+def _refuse_under_jit(action: str) -> None:
+    if modes.recorder():
+        raise GraphError(f"jit: {action} would happen only once, in the trace: do it outside")
 
 
 def _owners(names: Collection[Any]) -> set[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import typing
 from typing import Any, TypeAlias
 
 from symgrad._checks import check_number
+from symgrad.eager import modes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.origin import fresh_name
@@ -54,6 +56,8 @@ class _Adjustable(RateSource):
 
     @property
     def lr(self) -> float:
+        if trace := modes.recorder():
+            return typing.cast(float, trace.setting(self._lr))
         return float(self.setting.materialise(()).host())
 
     @property
@@ -61,8 +65,13 @@ class _Adjustable(RateSource):
         return self.lr != self._first
 
     def set(self, lr: Any) -> None:
-        check_number("lr", lr)
-        self.setting.materialise(()).host(writing=True)[()] = lr
+        trace = modes.recorder()
+        if not (trace and isinstance(lr, Symbol)):
+            check_number("lr", lr)
+        if trace:
+            trace.set_setting(self._lr, lr)
+        else:
+            self.setting.materialise(()).host(writing=True)[()] = lr
         if self.setting.observer is not None:
             self.setting.observer._was_written()
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symgrad._version import __version__
-from symgrad.function import Function
+from symgrad.function import Compilable, Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.file_format import documents
@@ -23,7 +23,8 @@ _AS_SAVED: Any = object()
 
 
 def save(
-    path: FilePath, model: Function | Symbol | Graph | Sequence[Symbol] | Mapping[str, Any]
+    path: FilePath,
+    model: Function | Compilable | Symbol | Graph | Sequence[Symbol] | Mapping[str, Any],
 ) -> None:
     """Writes a graph with all its parameters, or a checkpoint of a whole run, to one file.
 
@@ -31,7 +32,7 @@ def save(
 
     Args:
         path: The file to write or replace.
-        model: A compiled function, whose optimiser state and random streams are saved too, or
+        model: A compiled or jitted function, with its optimiser state and random streams, or
             symbols. Or a checkpoint: a dict that names functions, models, tensors, optimisers,
             NumPy generators and plain values, such as the epoch. What they share is stored once.
 
@@ -60,7 +61,7 @@ def load(
     *,
     target: str | None = None,
     memory_limit: int | None = _AS_SAVED,
-    into: Function | dict[str, Any] | None = None,
+    into: Function | Compilable | dict[str, Any] | None = None,
 ) -> Any:
     """Reads what `save` wrote, as new objects or into those that you have built.
 

@@ -6,8 +6,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from symgrad._functions.layouts import Layout
 from symgrad._parameters.birthmarks import FILE_KEY, read_birthmarks
-from symgrad.function import Function, compile_over, definition_of, gives_one_array
+from symgrad.function import (
+    Function,
+    as_function,
+    compile_over,
+    definition_of,
+    gives_one_array,
+    laid_out,
+    layout_of,
+)
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.file_format.atoms import can_write_init, read_atom
 from symgrad.ir.file_format.graphs import GraphReader, GraphWriter
@@ -25,7 +34,8 @@ from symgrad.symbol import Symbol, variable_of
 
 def function_in(model: object) -> Function | None:
     """The compiled function that `model` stands for in a file, if it stands for one."""
-    return model if isinstance(model, Function) else None
+    found = as_function(model)
+    return found if isinstance(found, Function) else None
 
 
 def snapshot(parameters: Collection[Parameter]) -> dict[Storage, Array]:
@@ -65,6 +75,8 @@ def write_function(
         "parameters": list(map(entry, parameters)),
         "options": {"target": function.target, "memory_limit": function.memory_limit},
     }
+    if layout := layout_of(function):
+        section["layout"] = layout.record()
     marks = {name: p.birthmark for name, p in parameters.items() if p.birthmark}
     return {**graph.document(), "function": section, FILE_KEY: marks}, graph.atoms.arrays
 
@@ -87,6 +99,7 @@ class SavedFunction:
     streams: list[str]
     """The parameters that are random streams, in the graph's order."""
     options: dict[str, Any]
+    layout: Layout | None
 
     @staticmethod
     def read(document: Document, arrays: Mapping[str, Array]) -> SavedFunction:
@@ -113,11 +126,13 @@ class SavedFunction:
             parameters,
             [node.name for node in nodes if is_stream(node)],
             {"target": target, "memory_limit": limit},
+            Layout.read(section.get("layout"), len(section["inputs"]), len(section["outputs"])),
         )
 
     def compile(self, **options: Any) -> Function:
         graph = self.outputs, self.inputs, self.updates
-        return compile_over(*graph, self.parameters, {}, **self.options | options)
+        function = compile_over(*graph, self.parameters, {}, **self.options | options)
+        return laid_out(function, self.layout)
 
 
 def _parameter(node: Node, entry: Any, arrays: Mapping[str, Array]) -> Parameter:

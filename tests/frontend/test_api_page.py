@@ -41,6 +41,7 @@ def test_the_page_names_all_that_a_module_exports(module, page):
         *((public, "api") for public in (sg.Symbol, sg.Function, sg.graph_util.Graph)),
         (sg.optim.Optimizer, "optimisers"),
         (sg.onnx.Model, "onnx"),
+        (sg.Jitted, "jit"),
         (sg.Tensor, "eager"),
         (TensorNode, "eager"),
     ],

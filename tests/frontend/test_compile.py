@@ -102,7 +102,7 @@ def test_missing_and_surplus_arguments_are_named(compile_, args, kwargs, message
     [
         (lambda x, w: sg.compile(None), TypeError, "expected a symbol, not NoneType"),
         (lambda x, w: sg.compile(np.ones(2)), TypeError, "expected a symbol, not ndarray"),
-        (lambda x, w: sg.compile({"x": x}), TypeError, "expected a symbol, not dict"),
+        (lambda x, w: sg.compile({"x": 1}), TypeError, "expected a symbol, not int"),
         (lambda x, w: sg.compile(x, 1), TypeError, "inputs lists variables in order"),
         (lambda x, w: sg.compile(x, {x}), TypeError, "inputs lists variables in order"),
         (lambda x, w: sg.compile(x, [1]), TypeError, "an input must be a variable, not int"),

@@ -1,4 +1,4 @@
-"""Random model code gives the same on tensors as compiled, or is refused as its graph is built."""
+"""Random model code gives the same on tensors, compiled and jitted, or its graph is refused."""
 
 import random
 
@@ -76,6 +76,19 @@ def value_and_gradients(model, x, w, *rest):
     return [loss, *sg.grad(loss, [x, w], allow_unused=True)]
 
 
+def under_jit(jitted, options, arrays, is_wide, as_one_node):
+    """The value and the gradients, by `backward` through a jitted call or inside one."""
+    x, w, *rest = (sg.Tensor(each, need_grad=at < 2) for at, each in enumerate(arrays))
+
+    def step(x):
+        loss = jitted(x, w, *rest, is_wide)
+        loss.backward()
+        return loss
+
+    loss = (step if as_one_node else sg.jit(step, **options))(x)
+    return [loss.data, x.grad, w.grad]
+
+
 def agrees(seed, target):
     """False if the graph was refused."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
@@ -90,18 +103,24 @@ def agrees(seed, target):
     variables = [sym.Variable(f"in{at}", each.shape, each.dtype) for at, each in enumerate(arrays)]
     if rng.random() < 0.15:
         variables[0] = sym.Variable("in0", ("batch", WIDTH), dtype)
+    tensors = [sg.Tensor(each, need_grad=at < 2) for at, each in enumerate(arrays)]
+    named = {0: "batch"} if variables[0].shape[0] == "batch" else None
+    jitted = sg.jit(scope["model"], **(options := {"named_axes": named, "target": target}))
     try:
         outputs = value_and_gradients(scope["model"], *variables, is_wide)
     except (TypeError, sg.GraphError) as refusal:
         assert any(why in str(refusal) for why in ("no truth", "no fixed length", "do not mix"))
+        if "no truth" in str(refusal):
+            with pytest.raises(TypeError, match=r"no truth|no fixed length"):
+                jitted(*tensors, is_wide)
         return False
     compiled = sg.compile(outputs, variables, target=target)(*arrays)
-    tensors = [sg.Tensor(each, need_grad=at < 2) for at, each in enumerate(arrays)]
     eager = value_and_gradients(scope["model"], *tensors, is_wide)
     eager[0].backward()
     tolerance = 1e-9 if is_wide else 2e-3
     found = [*(each.data for each in eager), tensors[0].grad, tensors[1].grad]
-    for got, expected in zip(found, [*compiled, *compiled[1:]], strict=True):
+    found += under_jit(jitted, options, arrays, is_wide, as_one_node=seed % 5 == 0)
+    for got, expected in zip(found, [*compiled, *compiled[1:], *compiled], strict=True):
         assert got.dtype == expected.dtype, source
         assert_allclose(got, expected, tolerance, tolerance, err_msg=f"seed {seed}:\n{source}")
     return True

@@ -16,6 +16,9 @@ TINY = 'from symgrad import sym\ny = sym.exp(sym.Variable("x"))  # é\n'
         "it = step",
         "it = lambda: (loss,)",
         "def it(): return step",
+        "it = sg.jit(lambda x, t: sym.softmax_cross_entropy(x, t))",
+        "it = sg.jit(lambda d: sym.softmax_cross_entropy(d[0], [0]), target='numpy')\n"
+        "it([sg.Tensor([[1.0, 2.0]])])",
     ],
 )
 def test_each_kind_of_graph_is_found(definition, write, output):
@@ -106,3 +109,23 @@ def test_an_interrupt_is_no_traceback(write, run):
     write("raise KeyboardInterrupt")
     status, _, err = run("ir", "model.py:loss")
     assert (status, err.strip()) == (130, "error: interrupted")
+
+
+def test_a_jitted_step_is_exported(write, output):
+    write("""
+        import numpy as np
+        layer = sg.nn.Dense(2)
+        sgd = optim.SGD(params=layer)
+
+        @sg.jit
+        def train(batch):
+            sgd.zero_grad()
+            loss = sym.sum(layer(batch["x"]))
+            loss.backward()
+            sgd.step()
+            return loss
+
+        train.graph({"x": np.ones((4, 3), "float32")})
+    """)
+    output("export", "model.py:train", "--name", "train", "--output", "out")
+    assert "batch_x" in Path("out/train.h").read_text()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from symgrad._functions.definition import Definition
 from symgrad._parameters.typing import assume_parameter, default_to_scalars
-from symgrad.function import Function, definition_of
+from symgrad.function import Function, as_function, definition_of, layout_of
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import InputError
 from symgrad.ir.graph import Node, Value
@@ -35,7 +35,7 @@ class ExportedGraph(NamedTuple):
 def subject_of(graph: Any, params: Mapping[str, Any] | None) -> ExportedGraph:
     if params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params maps names to arrays, so it cannot be {type(params).__name__}")
-    outputs, inputs = _interface(graph)
+    outputs, inputs = _interface(graph := as_function(graph))
     shared = parameters_behind(graph.params if isinstance(graph, Function) else {})
     given = {}
     if isinstance(params, Params):
@@ -58,6 +58,9 @@ def _interface(graph: Any) -> tuple[dict[str, Value], list[Symbol]]:
     if isinstance(graph, Function):
         definition = definition_of(graph)
         listed = [Symbol([definition.variables[name].out]) for name in definition.positional]
+        if (layout := layout_of(graph)) and layout.outputs.type is dict:
+            names = ["/".join(map(str, path)) for path in layout.outputs.paths()]
+            return dict(zip(names, definition.outputs, strict=True)), listed
         return _named(definition.outputs), listed
     if isinstance(graph, Model):
         return dict(zip(graph.output_names, values_of(graph.outputs), strict=True)), [*graph.inputs]

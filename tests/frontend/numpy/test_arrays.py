@@ -88,6 +88,14 @@ def test_regular_constants_are_stored_small(make):
     assert_array_equal(run(y, x=1), 1.0 + make(np))
 
 
+def test_so_is_the_first_carry_of_a_loop():
+    x = sym.Variable("x", (), "float64")
+    y, _ = sym.scan(lambda carry, _: (carry + x, None), snp.zeros((50, 50)), length=2)
+    constants = (node.out.constant_value for node in toposort(values_of(y)))
+    assert max(array.size for array in constants if array is not None) == 1
+    assert_array_equal(run(y, x=1), np.full((50, 50), 2.0))
+
+
 def test_a_constant_keeps_the_signs_of_its_zeros():
     array = np.zeros((9, 9))
     array[2, 3] = -0.0
