@@ -1,4 +1,4 @@
-"""Rewrites the reference part of operators.md from the operators' definitions."""
+"""Rewrites the index in operators.md from the operators' definitions."""
 
 import inspect
 import itertools
@@ -29,7 +29,7 @@ def _row(op: Op) -> str:
     *parameters, _name = map(
         _as_typed, inspect.signature(getattr(sym, op.name)).parameters.values()
     )
-    notes = op.doc.split()
+    notes = op.doc.splitlines()[:1]
     if learned := [f"`{each.name}`" for each in op.signature.inputs if each.learned]:
         notes.append(f"Learned if left out: {', '.join(learned)}.")
     if not op.differentiable:

@@ -15,22 +15,6 @@ from symgrad.symbol import Symbol
 
 __all__ = ["segment_max", "segment_mean", "segment_min", "segment_prod", "segment_sum"]
 
-_ARGUMENTS = """
-
-Args:
-    data: The rows to reduce, along its leading axes.
-    segment_ids: An integer for each row, in any order.
-    num_segments: The length of the result. By default it is the greatest id plus 1, for which the
-        ids must be an array or a tensor.
-    indices_are_sorted: A promise that JAX takes. It changes no result, and need not be true.
-    unique_indices: Likewise.
-    mode: What becomes of a row whose id is negative or too large: `"raise"` an `IndexError`, or
-        `"drop"` the row, as JAX does.
-    name: The node's name.
-
-Returns:
-    A row for each segment."""
-
 
 def _reduction(op: Op) -> Callable[..., Any]:
     def reduce(
@@ -51,7 +35,7 @@ def _reduction(op: Op) -> Callable[..., Any]:
         return calls.apply(op, (data, segment_ids, num_segments, mode), {"name": name})
 
     reduce.__name__ = reduce.__qualname__ = op.name
-    reduce.__doc__ = op.doc + _ARGUMENTS
+    reduce.__doc__ = op.doc_for(reduce)
     return reduce
 
 

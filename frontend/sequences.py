@@ -57,10 +57,18 @@ def pack_padded_sequence(
     *,
     name: str | None = None,
 ) -> PackedSequence:
-    """Packs a (T, B, ...) or (B, T, ...) batch. `lengths` has B whole numbers.
+    """Drops the padding from a batch of sequences.
 
-    With `enforce_sorted`, they must not increase. If they are a symbol, one compiled function
-    serves all of their values.
+    Args:
+        padded: The batch, (T, B, ...).
+        lengths: B whole numbers from 1 to T. If they are a symbol, one compiled function serves all
+            of their values.
+        batch_first: Whether `padded` is (B, T, ...) instead.
+        enforce_sorted: Whether it is an error for the lengths to increase.
+        name: The name of the node.
+
+    Returns:
+        A `PackedSequence`.
     """
     if isinstance(lengths, Symbol) or lists_lengths(lengths):
         return _packed_by_symbol(
@@ -108,7 +116,16 @@ def _packed_by_symbol(
 def pack_sequence(
     sequences: Iterable[Any], enforce_sorted: bool = True, *, name: str | None = None
 ) -> PackedSequence:
-    """Packs a list of (T_i, ...) sequences, whose shapes must be declared."""
+    """Packs a list of sequences, as `pack_padded_sequence` does a padded batch.
+
+    Args:
+        sequences: Tensors of shape (T_i, ...). Those of symbols must be declared.
+        enforce_sorted: Whether it is an error for the lengths to increase.
+        name: The name of the node.
+
+    Returns:
+        A `PackedSequence`.
+    """
     sequences = list(sequences)
     padded = pad_sequence(sequences)
     lengths = [(np.shape(sequence) or (None,))[0] for sequence in sequences]
@@ -125,7 +142,18 @@ def pad_packed_sequence(
     *,
     name: str | None = None,
 ) -> tuple[Any, Any]:
-    """The padded batch and its lengths, in the caller's order. `total_length` pads further."""
+    """Pads a packed batch again: the inverse of `pack_padded_sequence`.
+
+    Args:
+        packed: A `PackedSequence`.
+        batch_first: Whether the batch is (B, T, ...) instead of (T, B, ...).
+        padding_value: The number to pad with.
+        total_length: T, if it is to exceed the length of the longest sequence.
+        name: The name of the node.
+
+    Returns:
+        The padded batch and its lengths, in the caller's order.
+    """
     if not isinstance(packed, PackedSequence):
         raise TypeError(f"expected a PackedSequence, not {type(packed).__name__}")
     data, sizes, _, places = packed

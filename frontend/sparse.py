@@ -125,9 +125,9 @@ def _remembered(make: Callable[..., _Form], matrix: Any, *arguments: Hashable) -
     return form
 
 
-matmul.__doc__ = f"""{products.matmul.doc}
-
-Either operand may be a SciPy sparse matrix or array, whose entries are read now."""
+matmul.__doc__ = products.matmul.doc_for(
+    matmul, "Either operand may be a SciPy sparse matrix or array, whose entries are read now."
+)
 
 BUILDERS: dict[str, Callable[..., Any]] = {"matmul": matmul}
 """What `sym` offers under this name."""

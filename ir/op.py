@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from symgrad.ir.attributes import exact_key
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing
+from symgrad.ir.docstrings import completed
 from symgrad.ir.dtype_rules import check_holds_complex
 from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.errors import GraphError
@@ -187,7 +189,27 @@ class Op:
 
     @property
     def doc(self) -> str:
-        return inspect.getdoc(self.function) or ""
+        """The docstring of its function in `sym`."""
+        return self.doc_for(None)
+
+    def doc_for(self, builder: Callable[..., Any] | None, addition: str = "") -> str:
+        """As `doc`, for a function that wraps it. `addition` describes what that adds."""
+        inputs = self.signature.inputs
+        notes = ["The inputs broadcast, as in NumPy."] * (self.broadcasts and len(inputs) > 1)
+        if not self.differentiable:
+            notes.append("It has no gradient.")
+        if self.aliases:
+            notes.append(f"It is also called {' and '.join(f'`{x}`' for x in self.aliases)}.")
+        own = [*self.signature.parameters, "name"]
+        module = sys.modules.get(self.function.__module__)  # none for code that `exec` ran
+        return completed(
+            self.function.__doc__,
+            module.__doc__ if module else None,
+            inspect.signature(builder).parameters if builder else own,
+            [role.name for role in inputs if role.learned],
+            notes,
+            addition,
+        )
 
     @property
     def broadcasts(self) -> bool:

@@ -58,18 +58,30 @@ def coordinates_of(data: Any, name: str | None, called: str) -> tuple[Any, ...]:
 def nonzero(data: Any, *, name: str | None = None) -> tuple[Any, ...]:
     """The coordinates of the elements that are not zero, in row-major order.
 
-    The result has an int64 vector for each axis, so `data[nonzero(data)]` gives those elements.
+    Args:
+        data: A symbol or a tensor, with at least one axis.
+        name: The name of the node.
+
+    Returns:
+        A tuple with an int64 vector for each axis, so `data[nonzero(data)]` gives those elements.
+
+    Example:
+        >>> sym.nonzero(sg.Tensor([0, 7, 0, 8]))
+        (Tensor([1, 3], int64),)
     """
     return coordinates_of(_tensor(data), name, "nonzero")
 
 
 def argwhere(data: Any, *, name: str | None = None) -> Any:
-    """As `nonzero`, but as one matrix with a row for each element, like PyTorch's `nonzero`."""
+    """The int64 coordinates of the non-zero elements of `data`, as a row for each.
+
+    PyTorch calls it `nonzero`. `name` names the node.
+    """
     return _coordinates(_tensor(data), name, "argwhere").T
 
 
 def flatnonzero(data: Any, *, name: str | None = None) -> Any:
-    """The positions of the elements that are not zero, in the flattened `data`."""
+    """The positions of the non-zero elements in the flattened `data`. `name` names the node."""
     return _coordinates(_tensor(data).reshape(-1), name, "flatnonzero")[0]
 
 
@@ -83,11 +95,23 @@ def unique(
     equal_nan: bool = True,
     name: str | None = None,
 ) -> Any:
-    """The distinct elements in ascending order, or with `axis` the distinct slices along it.
+    """The distinct elements in ascending order. A gradient goes to the first occurrence.
 
-    Each flag adds an int64 tensor, and makes the result a tuple: where each first occurs, the
-    positions that rebuild `data` from them, and how often each occurs. With `equal_nan`, all NaNs
-    count as one element. A gradient goes to the first occurrence.
+    Args:
+        data: A symbol or a tensor.
+        return_index: Whether to add where each first occurs.
+        return_inverse: Whether to add the positions that rebuild `data` from them.
+        return_counts: Whether to add how often each occurs.
+        axis: If given, the distinct slices along this axis are found instead.
+        equal_nan: Whether all NaNs count as one element.
+        name: The name of the node.
+
+    Returns:
+        The distinct elements. Each flag adds an int64 tensor, and makes the result a tuple.
+
+    Example:
+        >>> sym.unique(sg.Tensor([3, 1, 3]), return_counts=True)
+        (Tensor([1, 3], int64), Tensor([1, 2], int64))
     """
     data, options = _tensor(data), {"axis": axis, "equal_nan": equal_nan}
     order, starts = apply(ops.sorted_runs, (data,), options, "unique")

@@ -94,16 +94,27 @@ def _into(out: Any, result: Tensor) -> Tensor:
     return out
 
 
-dot.__doc__ = f"""{products.dot.doc}
+dot.__doc__ = products.dot.doc_for(
+    dot,
+    """On tensors, the result can be written in place.
 
-On tensors, `out` receives the result in place and is returned."""
-bool_scatter.__doc__ = f"""{taking.bool_scatter.doc}
+    Args:
+        out: A tensor that receives the result, and is returned.
+    """,
+)
+bool_scatter.__doc__ = taking.bool_scatter.doc_for(
+    bool_scatter, "On tensors, `dst` is overwritten, and shares its data with the result."
+)
+negative_sampling_loss.__doc__ = sampled_losses.negative_sampling_loss.doc_for(
+    negative_sampling_loss,
+    """On tensors, `sampler` and `sample_size` may stand for `samples`.
 
-On tensors, `dst` is overwritten, and shares its data with the result."""
-negative_sampling_loss.__doc__ = f"""{sampled_losses.negative_sampling_loss.doc}
-
-On tensors, `sampler` and `sample_size` may stand for `samples`. The sampler is asked for
-`(N, sample_size + 1)` words, of which the label replaces the first column."""
+    Args:
+        sampler: A function from the shape `(N, sample_size + 1)` to an array of words, of which
+            the label replaces the first column.
+        sample_size: The number of samples for each row.
+    """,
+)
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     builder.__name__: builder for builder in (dot, bool_scatter, negative_sampling_loss)

@@ -15,44 +15,59 @@ from symgrad.ir.shape_rules import broadcasting, same_shape, same_shape_with_axi
 
 @composition(same_shape, numbers, gradient=[lambda g, out, x: where(out > 0, g, 0)])
 def relu(data: Value) -> Value:
-    """`maximum(data, 0)`. Its slope is 0 at 0."""
+    """The rectified linear unit, `maximum(data, 0)`. Its derivative at 0 is 0.
+
+    Example:
+        >>> sym.relu(sg.Tensor([-1.0, 2.0]))
+        Tensor([0., 2.], float64)
+    """
     return maximum(data, 0)
 
 
 @composition(same_shape, floats)
 def leaky_relu(data: Value, alpha: float = 0.25) -> Value:
-    """`data` above 0, and `alpha * data` elsewhere."""
+    """The leaky ReLU: `data` above 0, and `alpha * data` elsewhere.
+
+    Example:
+        >>> sym.leaky_relu(sg.Tensor([-1.0, 2.0]), alpha=0.5)
+        Tensor([-0.5,  2. ], float64)
+    """
     return where(data > 0, data, alpha * data)
 
 
 @composition(same_shape, floats)
 def elu(data: Value, alpha: float = 1.0) -> Value:
-    """`data` from 0 upwards, and `alpha * (exp(data) - 1)` below."""
+    """The exponential linear unit: `data` from 0 up, and `alpha * (exp(data) - 1)` below."""
     return where(data >= 0, data, alpha * expm1(data))
 
 
 @composition(same_shape, floats)
 def hard_sigmoid(data: Value, slope: float = 0.2, offset: float = 0.5) -> Value:
-    """`slope * data + offset`, held between 0 and 1. Its slope is 0 at both corners."""
+    """The line `slope * data + offset`, clipped to [0, 1]. Its derivative is 0 at the corners."""
     line = slope * data + offset
     return where(line <= 0, 0, where(line >= 1, 1, line))
 
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, (1 / (1 + abs(x))) ** 2)])
 def softsign(data: Value) -> Value:
-    """`data / (1 + abs(data))`."""
+    """The soft sign, `data / (1 + abs(data))`."""
     return data / (1 + abs(data))
 
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, sigmoid(x))])
 def softplus(data: Value) -> Value:
-    """`log(1 + exp(data))`, without overflow."""
+    """A smooth ReLU, `log(1 + exp(data))`, computed without overflow.
+
+    Example:
+        >>> sym.softplus(sg.Tensor([0.0, 10.0])).data.round(2)
+        array([ 0.69, 10.  ])
+    """
     return maximum(data, 0) + log1p(exp(-abs(data)))
 
 
 @composition(same_shape, floats)
 def log_sigmoid(data: Value) -> Value:
-    """`log(sigmoid(data))`, without overflow."""
+    """The value of `log(sigmoid(data))`, computed without overflow."""
     return -softplus(-data)
 
 
@@ -72,7 +87,7 @@ def gated(data: Value, gate: Value) -> Value:
 
 @composition(same_shape, floats)
 def swish(data: Value, beta: float = 1.0) -> Value:
-    """`data * sigmoid(beta * data)`."""
+    """The swish activation, `data * sigmoid(beta * data)`."""
     return gated(data, sigmoid(beta * data))
 
 
@@ -85,7 +100,12 @@ def _(g: Value, out: Value, data: Value, beta: float) -> Value:
 
 @composition(same_shape, floats)
 def silu(data: Value) -> Value:
-    """`data * sigmoid(data)`."""
+    """The sigmoid linear unit, `data * sigmoid(data)`.
+
+    Example:
+        >>> sym.silu(sg.Tensor([0.0, 1.0])).data.round(3)
+        array([0.   , 0.731])
+    """
     return swish(data)
 
 
@@ -104,7 +124,14 @@ def _gelu_gate(data: Value, approximate: bool) -> Value:
 
 @composition(same_shape, floats)
 def gelu(data: Value, approximate: bool = False) -> Value:
-    """`data` times its normal cumulative probability, or the tanh approximation of that."""
+    """The Gaussian error linear unit: `data` times its standard normal CDF.
+
+    With `approximate`, the CDF is replaced by the usual tanh approximation.
+
+    Example:
+        >>> sym.gelu(sg.Tensor([0.0, 1.0])).data.round(3)
+        array([0.   , 0.841])
+    """
     return gated(data, _gelu_gate(data, approximate))
 
 
@@ -121,7 +148,13 @@ def _(g: Value, out: Value, data: Value, approximate: bool) -> Value:
 
 @composition(same_shape_with_axis, floats)
 def softmax(data: Value, axis: int = -1) -> Value:
-    """`exp(data)`, scaled to sum to 1 along an axis."""
+    """The probabilities `exp(data)`, scaled to sum to 1 along `axis`.
+
+    Example:
+        >>> sym.softmax(sg.Tensor([[0.0, 0.0], [0.0, 1.0]])).data.round(3)
+        array([[0.5  , 0.5  ],
+               [0.269, 0.731]])
+    """
     weights = exp(data - reduce_max(data, axis % data.ndim))
     return weights * (1 / reduce_sum(weights, axis % data.ndim))
 
@@ -133,7 +166,12 @@ def _(g: Value, out: Value, data: Value, axis: int) -> Value:
 
 @composition(same_shape_with_axis, floats)
 def log_softmax(data: Value, axis: int = -1) -> Value:
-    """`log(softmax(data))`, without overflow or underflow."""
+    """The logarithm of `softmax(data, axis)`, computed without overflow or underflow.
+
+    Example:
+        >>> sym.log_softmax(sg.Tensor([0.0, 1000.0]))
+        Tensor([-1000.,     0.], float64)
+    """
     shifted = data - exp_shift(data, axis % data.ndim)
     return shifted - log(reduce_sum(exp(shifted), axis % data.ndim))
 
@@ -146,9 +184,21 @@ def _clipped(t: Typing) -> None:
 
 @composition(_clipped, numbers)
 def clip(data: Value, a_min: Value | None = None, a_max: Value | None = None) -> Value:
-    """Holds `data` between bounds, which are numbers or tensors. Crossed bounds give `a_max`.
+    """Limits each element to an interval. At least one bound is needed.
 
     The gradient passes on the closed interval, and goes to the active bound outside it.
+
+    Args:
+        data: The values to limit.
+        a_min: The lower bound, a number or a tensor. All three inputs broadcast.
+        a_max: The upper bound, likewise.
+
+    Returns:
+        The clipped values, which are `a_max` where the bounds cross.
+
+    Example:
+        >>> sym.clip(sg.Tensor([-2.0, 0.5, 3.0]), 0, 1)
+        Tensor([0. , 0.5, 1. ], float64)
     """
     if a_min is not None:
         data = where(data >= a_min, data, maximum(data, a_min))

@@ -49,25 +49,36 @@ chain_both.gradient_of("h")(lambda k, out, g, h: chain_both(conjugated(k), g))
 
 @composition(same_shape, same_dtype, gradient=[_pass], aliases=["identity"], takes_complex=True)
 def copy(data: Value) -> Value:
-    """The same values."""
+    """The values of `data`, unchanged."""
     return data
 
 
 @elementwise(numbers, gradient=[lambda g, out, x: -g], takes_complex=True)
 def negative(data: Array) -> Array:
-    """`-data`."""
+    """The negation, `-data`."""
     return np.negative(data)
 
 
 @elementwise(lambda t: to_real(t, any_values))  # kinks.py has its gradient
 def abs_(data: Array) -> Any:
-    """The magnitude. Its slope is 0 at 0."""
+    """The absolute value of `data`, or its magnitude if complex. Its derivative at 0 is 0.
+
+    Example:
+        >>> sym.abs(sg.Tensor([-1.5, 2.0]))
+        Tensor([1.5, 2. ], float64)
+    """
     return np.abs(data)
 
 
 @elementwise(any_values, gradient=[_pass, _pass], aliases=["broadcast_add"], takes_complex=True)
 def add(lhs: Array, rhs: Array) -> Any:
-    """`lhs + rhs`."""
+    """The elementwise sum, `lhs + rhs`.
+
+    Example:
+        >>> sym.add(sg.Tensor([[1], [2]]), [10, 20])
+        Tensor([[11, 21],
+                [12, 22]], int64)
+    """
     return lhs + rhs
 
 
@@ -78,7 +89,12 @@ def add(lhs: Array, rhs: Array) -> Any:
     takes_complex=True,
 )
 def subtract(lhs: Array, rhs: Array) -> Any:
-    """`lhs - rhs`."""
+    """The elementwise difference, `lhs - rhs`.
+
+    Example:
+        >>> sym.subtract(sg.Tensor([3.0, 5.0]), 1)
+        Tensor([2., 4.], float64)
+    """
     return lhs - rhs
 
 
@@ -88,7 +104,12 @@ def subtract(lhs: Array, rhs: Array) -> Any:
     aliases=["broadcast_mul"],
 )
 def multiply(lhs: Array, rhs: Array) -> Any:
-    """`lhs * rhs`."""
+    """The elementwise product, `lhs * rhs`.
+
+    Example:
+        >>> sym.multiply(sg.Tensor([1.0, 2.0]), [3.0, 4.0])
+        Tensor([3., 8.], float64)
+    """
     return lhs * rhs
 
 
@@ -99,13 +120,18 @@ def multiply(lhs: Array, rhs: Array) -> Any:
     aliases=["broadcast_div", "true_divide"],
 )
 def divide(lhs: Array, rhs: Array) -> Any:
-    """`lhs / rhs`. Integers give floats."""
+    """The elementwise quotient, `lhs / rhs`. Integers give floats.
+
+    Example:
+        >>> sym.divide(sg.Tensor([1.0, 3.0]), 2)
+        Tensor([0.5, 1.5], float64)
+    """
     return lhs / rhs
 
 
 @elementwise(numbers, cost=40, gradient=[None, None])
 def floor_divide(lhs: Array, rhs: Array) -> Any:
-    """`lhs // rhs`. An integer divided by 0 gives 0."""
+    """The quotient rounded down, `lhs // rhs`. An integer divided by 0 gives 0."""
     return lhs // rhs
 
 
@@ -116,13 +142,20 @@ def floor_divide(lhs: Array, rhs: Array) -> Any:
     aliases=["broadcast_mod", "remainder"],
 )
 def mod(lhs: Array, rhs: Array) -> Any:
-    """`lhs % rhs`, which has the sign of `rhs`. An integer modulo 0 gives 0."""
+    """The remainder `lhs % rhs`, which has the sign of `rhs`. An integer modulo 0 gives 0."""
     return lhs % rhs
 
 
 @elementwise(numbers, cost=80, aliases=["broadcast_pow"])
 def power(lhs: Array, rhs: Array) -> Any:
-    """`lhs ** rhs`. An integer to a negative power is truncated: 0, unless the base is 1 or -1."""
+    """The elementwise power, `lhs ** rhs`.
+
+    An integer to a negative power is truncated: it gives 0, unless the base is 1 or -1.
+
+    Example:
+        >>> sym.power(sg.Tensor([2.0, 3.0]), 2)
+        Tensor([4., 9.], float64)
+    """
     if lhs.dtype.kind == "f":
         # With a scalar exponent of 0.5 NumPy takes `sqrt`, which differs at -0 and -inf.
         result = lhs**rhs
@@ -159,7 +192,14 @@ def _if_chosen(g: Value, mine: Value, other: Value, loses: Value) -> Value:
     aliases=["broadcast_max"],
 )
 def maximum(lhs: Array, rhs: Array) -> Any:
-    """The greater, or NaN if either is. On a tie each side takes half of the gradient."""
+    """The elementwise greater of `lhs` and `rhs`, or NaN if either is.
+
+    On a tie each side takes half of the gradient.
+
+    Example:
+        >>> sym.maximum(sg.Tensor([1.0, 5.0]), 3)
+        Tensor([3., 5.], float64)
+    """
     return np.maximum(lhs, rhs)
 
 
@@ -172,19 +212,34 @@ def maximum(lhs: Array, rhs: Array) -> Any:
     aliases=["broadcast_min"],
 )
 def minimum(lhs: Array, rhs: Array) -> Any:
-    """The lesser, or NaN if either is. On a tie each side takes half of the gradient."""
+    """The elementwise lesser of `lhs` and `rhs`, or NaN if either is.
+
+    On a tie each side takes half of the gradient.
+
+    Example:
+        >>> sym.minimum(sg.Tensor([1.0, 5.0]), 3)
+        Tensor([1., 3.], float64)
+    """
     return np.minimum(lhs, rhs)
 
 
 @composition(same_shape, numbers, gradient=[lambda g, out, x: chain(g, 2 * x)], takes_complex=True)
 def square(data: Value) -> Value:
-    """`data * data`."""
+    """The elementwise square, `data * data`.
+
+    Example:
+        >>> sym.square(sg.Tensor([-2.0, 3.0]))
+        Tensor([4., 9.], float64)
+    """
     return data * data
 
 
 @composition(same_shape, numbers)  # kinks.py has its gradient
 def sign(data: Value) -> Value:
-    """-1, 0 or 1, and NaN for NaN. A complex number is divided by its magnitude."""
+    """The sign of `data`: -1, 0 or 1, and NaN for NaN.
+
+    A complex number is divided by its magnitude.
+    """
     if data.dtype.is_integer and not data.dtype.is_signed:
         return minimum(data, 1)
     return where(data > 0, 1, where(data < 0, -1, abs(data)))
@@ -192,23 +247,30 @@ def sign(data: Value) -> Value:
 
 @elementwise(any_values, gradient=[None])
 def floor(data: Array) -> Any:
-    """Rounds down."""
+    """The elements of `data`, rounded down."""
     return np.floor(data) if data.dtype.kind == "f" else data
 
 
 @elementwise(any_values, gradient=[None])
 def ceil(data: Array) -> Any:
-    """Rounds up."""
+    """The elements of `data`, rounded up."""
     return np.ceil(data) if data.dtype.kind == "f" else data
 
 
 @elementwise(any_values, gradient=[None])
 def trunc(data: Array) -> Any:
-    """Rounds towards zero."""
+    """The elements of `data`, rounded towards zero."""
     return np.trunc(data) if data.dtype.kind == "f" else data
 
 
 @elementwise(any_values, gradient=[None], takes_complex=True)
 def round_(data: Array) -> Any:
-    """Rounds to the nearest whole number, and halves to the even one. Complex parts round apart."""
+    """The whole numbers nearest to `data`, with halves going to the even one.
+
+    The two parts of a complex number are rounded separately.
+
+    Example:
+        >>> sym.round(sg.Tensor([0.5, 1.5, 2.6]))
+        Tensor([0., 2., 3.], float64)
+    """
     return np.rint(data) if data.dtype.kind == "f" else data

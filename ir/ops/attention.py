@@ -116,23 +116,40 @@ def attention(
     stream: Annotated[Value | None, new_stream(unless_off="dropout")] = None,
     result: TensorType,
 ) -> list[Value]:
-    """`softmax(scale * q @ k.T + mask) @ v`, on (..., length, dim), as in PyTorch.
+    """Scaled dot-product attention, `softmax(scale * q @ k.T + mask) @ v`, as in PyTorch.
 
-    Leading axes, such as the heads, broadcast. `scale` defaults to `1 / sqrt(dim)`. `mask`
-    broadcasts to (..., queries, keys): a bool one is true where a query may attend, and a float one
-    is added. With `causal`, query i also sees no key after key i. A query that sees no key gives
-    zeros. On a CPU, memory is linear in the length.
+    Leading axes, such as the heads, broadcast. On a CPU, memory is linear in the length.
 
-    With `grouped`, `k` and `v` have fewer heads than `q` on axis -3, and each serves that many
-    consecutive query heads. `dropout` is the chance that a weight is zeroed, on every call.
+    `offset` and `key_length` serve a key/value cache of fixed capacity. Keys from `key_length` or
+    `offset + queries` on are ignored, whatever they hold. On a CPU they cost nothing, and the cache
+    is not copied.
 
-    For a key/value cache of fixed capacity, `offset` and `key_length` are integers that broadcast
-    to the leading axes. With `causal`, query i sees the keys up to `offset + i`. Keys from
-    `key_length` or `offset + queries` on are ignored, whatever they hold. On a CPU they cost
-    nothing, and the cache is not copied.
+    Elsewhere, a NaN or an infinity in a key or a value spreads even where it is hidden. Only
+    `causal` without an `offset` may skip it, depending on the lengths and the target.
 
-    A NaN or an infinity in a key or a value spreads even where it is hidden. Only `causal`
-    without an `offset` may skip it, depending on the lengths and the target.
+    Args:
+        q: The queries, (..., queries, dim).
+        k: The keys, (..., keys, dim).
+        v: The values, (..., keys, value_dim).
+        mask: Broadcasts to (..., queries, keys). A bool mask is true where a query may attend, and
+            a float mask is added to the scores.
+        causal: Whether query i also sees no key after key i.
+        scale: The factor on the scores, by default `1 / sqrt(dim)`.
+        grouped: Whether `k` and `v` have fewer heads than `q` on axis -3, each of which serves a
+            run of consecutive query heads.
+        offset: Integers that broadcast to the leading axes. With `causal`, which it needs, query i
+            sees the keys up to `offset + i`.
+        key_length: How many keys count, as integers that broadcast to the leading axes.
+        dropout: The probability that an attention weight is zeroed, on every call.
+
+    Returns:
+        A tensor of shape (..., queries, value_dim). A query that sees no key gives zeros.
+
+    Example:
+        >>> q = k = sg.Tensor([[0.0], [0.0]])  # equal scores, so the visible values are averaged
+        >>> sym.attention(q, k, sg.Tensor([[1.0], [3.0]]), causal=True)
+        Tensor([[1.],
+                [2.]], float64)
     """
     *batch, queries, _ = shape = lengths_of(result)
     given = {"q": q, "k": k, "v": v} | _positions(offset, key_length, queries, k.shape[-2])

@@ -1,4 +1,9 @@
-"""Random changes to training data. Each sample has a draw of its own."""
+"""Random changes to training data. Each sample has a draw of its own.
+
+Args:
+    data: A batch of samples.
+    base_axis: The axes before this one index the samples.
+"""
 
 import math
 from collections.abc import Iterator
@@ -65,9 +70,13 @@ def _cropped(t: Typing) -> None:
 def random_crop(
     data: Value, shape: Ints | None = None, base_axis: int = 1, seed: Seed = -1, *, stream: Stream
 ) -> list[Value]:
-    """A window of `shape` on the last axes, at any offset with equal chance.
+    """Cuts a window out of each sample, at any offset with equal probability.
 
-    The axes before `base_axis` index the samples. `None` keeps everything.
+    Args:
+        shape: The window's lengths along the last axes. `None` keeps everything.
+
+    Returns:
+        The windows: `data` with its last axes shortened to `shape`.
     """
     draws = Draws(stream)
     for axis, length in _trailing(data.ndim, shape):
@@ -92,9 +101,13 @@ def _flipped(t: Typing) -> None:
 def random_flip(
     data: Value, axes: Ints | None = None, base_axis: int = 1, seed: Seed = -1, *, stream: Stream
 ) -> list[Value]:
-    """Reverses each of `axes`, by default the last, with a chance of one half.
+    """Reverses axes of each sample, each with a probability of one half.
 
-    The axes before `base_axis` index the samples.
+    Args:
+        axes: The axes that may be reversed, by default the last.
+
+    Returns:
+        The samples, in the shape of `data`.
     """
     draws = Draws(stream)
     for axis in _flipped_axes(data.ndim, axes):
@@ -120,10 +133,16 @@ def random_shift(
     *,
     stream: Stream,
 ) -> list[Value]:
-    """Moves each of the last axes by a whole number from `-s` to `s`, for each `s` of `shifts`.
+    """Moves each sample by a random whole number of positions along its last axes.
 
-    The axes before `base_axis` index the samples. `'reflect'` repeats the cell at the edge, as
-    NumPy's `'symmetric'` does.
+    Args:
+        shifts: A bound `s` for each of the last axes, which moves by anything from `-s` to `s`.
+        border_mode: What fills the gap: the `'nearest'` element, a `'constant'`, or with
+            `'reflect'` a mirror image that repeats the edge, as NumPy's `'symmetric'` does.
+        constant_value: The number that `'constant'` fills with.
+
+    Returns:
+        The samples, in the shape of `data`.
     """
     draws = Draws(stream)
     for axis, reach in _trailing(data.ndim, shifts):
@@ -187,11 +206,22 @@ def random_erase(
     *,
     stream: Stream,
 ) -> list[Value]:
-    """Tries `n` times, each with the chance `prob`, to fill a box of each image with noise.
+    """Fills random rectangles of each image with uniform noise.
 
-    The box's share of the area, its height over its width, and each new cell are uniform in
-    `area_ratios`, `aspect_ratios` and `replacements`. With `share`, all channels have the same box.
-    The gradient is zero inside boxes, unless `ste_fine_grained` is off. `inplace` has no effect.
+    Args:
+        data: Images, whose three axes from `base_axis` on are (C, H, W).
+        prob: The probability that each try erases a rectangle.
+        area_ratios: The (low, high) of its share of the image's area, which is uniform.
+        aspect_ratios: The same for its height over its width.
+        replacements: The same for each new element.
+        n: The number of tries for each image.
+        share: Whether all channels have the same rectangle.
+        inplace: Has no effect.
+        channel_last: Whether an image is (H, W, C) instead.
+        ste_fine_grained: Whether the gradient is zero inside the rectangles. Otherwise it passes.
+
+    Returns:
+        The images, in the shape of `data`.
     """
     draws = Draws(stream)
     down, across, channel = (-3, -2, -1) if channel_last else (-2, -1, -3)

@@ -23,7 +23,12 @@ def _moved(data: Shape, source: int, destination: int) -> Shape:
 
 @composition(forwards(_moved), same_dtype, takes_complex=True)
 def moveaxis(data: Value, source: int, destination: int) -> Value:
-    """Moves one axis to another place, and keeps the others in order."""
+    """The tensor `data` with its axis `source` moved to `destination`, and the others in order.
+
+    Example:
+        >>> sym.moveaxis(sg.Tensor(np.ones((2, 3, 4))), 0, -1).shape
+        (3, 4, 2)
+    """
     return transpose(data, _order(data.ndim, source, destination))
 
 

@@ -1,4 +1,9 @@
-"""One step of a recurrent network. `scan` runs one along a sequence."""
+"""One step of a recurrent network. `scan` runs one along a sequence.
+
+Args:
+    x: The input, (..., inputs).
+    h: The hidden state, (..., H), or `None` for zeros.
+"""
 
 from symgrad.ir.constraints import Rule, Slot, TypeMismatch, Typing, same_dim
 from symgrad.ir.dtype_rules import floats, tie_dtypes
@@ -73,14 +78,22 @@ def lstm_cell(
     *,
     results: list[TensorType],
 ) -> tuple[Value, Value]:
-    """The next `(h, c)` of a long short-term memory with H units. A state of `None` is zeros.
+    """One step of a long short-term memory with H units.
 
-    `w` is (inputs, 4H), `wr` (H, 4H) and `b` (4H,). `x @ w + h @ wr + b` splits into candidate,
-    forget, input and output blocks, which is not PyTorch's order. Then `c' = sigmoid(input) *
-    tanh(candidate) + sigmoid(forget) * c` and `h' = sigmoid(output) * tanh(c')`.
+    `x @ w + h @ wr + b` splits into candidate, forget, input and output blocks, which is not
+    PyTorch's order. Then `c' = sigmoid(input) * tanh(candidate) + sigmoid(forget) * c` and
+    `h' = sigmoid(output) * tanh(c')`.
 
-    `peephole` is (3H,), in blocks forget, input and output. Each is added to its gate, the first
-    two times the old `c`, and the last times the new one.
+    Args:
+        c: The cell state, likewise.
+        w: The input weights, (inputs, 4H).
+        wr: The recurrent weights, (H, 4H).
+        b: An optional bias, (4H,).
+        peephole: Optional weights, (3H,), in blocks forget, input and output. Each is added to its
+            gate, the first two times the old `c`, and the last times the new one.
+
+    Returns:
+        The next `(h, c)`.
     """
     if c is None:
         c = full(results[0].shape, 0, x.dtype)
@@ -106,11 +119,20 @@ def gru_cell(
     *,
     result: TensorType,
 ) -> Value:
-    """The next `h` of a gated recurrent unit with H units. A state of `None` is zeros.
+    """One step of a gated recurrent unit with H units.
 
-    `w` is (inputs, 3H), `wr` (H, 3H), and the biases (3H,). `x @ w + b` and `h @ wr + br` each
-    split into update, reset and candidate blocks. The gates `z` and `r` are the sigmoids of their
-    two blocks' sums. With `n = tanh(x's candidate + r * h's candidate)`, `h' = z*h + (1 - z)*n`.
+    `x @ w + b` and `h @ wr + br` each split into update, reset and candidate blocks. The gates `z`
+    and `r` are the sigmoids of their two blocks' sums, and the new candidate is
+    `n = tanh(x's candidate + r * h's candidate)`.
+
+    Args:
+        w: The input weights, (inputs, 3H).
+        wr: The recurrent weights, (H, 3H).
+        b: An optional input bias, (3H,).
+        br: An optional recurrent bias, (3H,).
+
+    Returns:
+        The next hidden state, `z * h + (1 - z) * n`.
     """
     fresh = _plus(x @ w, b)
     if h is None:
@@ -150,11 +172,18 @@ def _child(c: Value, x: Value) -> tuple[Value, Value]:
 
 @composition(_tree_shapes, _cell_dtypes, output_count=lambda attrs: 2)
 def slstm(c1: Value, c2: Value, x1: Value, x2: Value) -> tuple[Value, Value]:
-    """The `(c, h)` of a tree node, from its two children's memories and gate inputs.
+    """One node of a tree LSTM, which combines two children.
 
-    A memory is (N, H, ...) and an input (N, 4H, ...), where entries `4j` to `4j + 3` are the
-    `a`, `i`, `f` and `o` of unit j. `c` is the sum over both children of `tanh(a) * sigmoid(i) +
-    sigmoid(f) * c_child`, and `h = sigmoid(o1 + o2) * tanh(c)`.
+    Args:
+        c1: The first child's cell state, (N, H, ...).
+        c2: The second child's.
+        x1: The first child's gate inputs, (N, 4H, ...). Entries `4j` to `4j + 3` are the `a`, `i`,
+            `f` and `o` of unit j.
+        x2: The second child's.
+
+    Returns:
+        `(c, h)`. `c` is the sum over both children of
+        `tanh(a) * sigmoid(i) + sigmoid(f) * c_child`, and `h = sigmoid(o1 + o2) * tanh(c)`.
     """
     (memory1, output1), (memory2, output2) = _child(c1, x1), _child(c2, x2)
     c = memory1 + memory2

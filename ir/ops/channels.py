@@ -31,13 +31,13 @@ def _lined_up(t: Typing) -> None:
 
 @composition(_lined_up, numbers)
 def scale(data: Value, factor: Value, axis: int = 1) -> Value:
-    """`data * factor`, where the axes of `factor` line up with those of `data` from `axis` on."""
+    """The product `data * factor`, with the first axis of `factor` lined up at `axis`."""
     return data * _aligned(factor, data, axis)
 
 
 @composition(_lined_up, numbers)
 def bias_add(data: Value, bias: Value, axis: int = 1) -> Value:
-    """`data + bias`, where the axes of `bias` line up with those of `data` from `axis` on."""
+    """The sum `data + bias`, with the first axis of `bias` lined up at `axis`."""
     return data + _aligned(bias, data, axis)
 
 
@@ -49,5 +49,14 @@ def _one_per_channel(t: Typing) -> None:
 
 @composition(_one_per_channel, floats)
 def prelu(data: Value, alpha: Annotated[Value, Learned(0.25)], axis: int = 1) -> Value:
-    """`leaky_relu` with a learned slope for each position along `axis`."""
+    """The parametric ReLU: `leaky_relu` with a learned slope for each channel.
+
+    Args:
+        data: The input.
+        alpha: The slopes, one for each position along `axis`.
+        axis: The axis of channels.
+
+    Returns:
+        `data` above 0, and `alpha * data` elsewhere.
+    """
     return where(data > 0, data, scale(data, alpha, axis))

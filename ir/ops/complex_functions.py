@@ -108,7 +108,7 @@ def _(x: Value, y: Value) -> Pair:
 
 @composition(same_shape, lambda t: to_real(t, floats), takes_complex=True)
 def angle(data: Value) -> Value:
-    """The argument of a complex number, from -pi to pi. At 0 its gradient is 0."""
+    """The phase angle of the complex `data`, from -pi to pi. At 0 its gradient is 0."""
     x, y = parts(data)
     return where(equal(data, 0), block_grad(arctan2(y, x)), arctan2(y, x))
 

@@ -35,10 +35,16 @@ def _cast_dtype(t: Typing) -> None:
 
 @elementwise(_cast_dtype)
 def cast(data: Array, dtype: DType) -> Array:
-    """Converts to `dtype`. Floats saturate at an integer dtype's ends, and NaN gives 0.
+    """The elements of `data`, converted to `dtype`.
+
+    Floats saturate at the ends of an integer dtype, and NaN gives 0.
 
     No gradient passes through an integer dtype. A complex number becomes only a complex one or a
     bool: take its `real` part first.
+
+    Example:
+        >>> sym.cast(sg.Tensor([1.7, 300.0]), "uint8")
+        Tensor([  1, 255], uint8)
     """
     return converted(data, dtype)
 
@@ -115,37 +121,59 @@ def full(
     *,
     result: TensorType,
 ) -> Value:
-    """`fill_value` everywhere. A missing shape or dtype is inferred from where it is used."""
+    """A tensor of `shape` and `dtype` that is `fill_value` everywhere.
+
+    A shape or a dtype that is left out is inferred from where the result is used.
+
+    Example:
+        >>> sg.compile(sym.full((2,), 7, "int32"))()
+        array([7, 7], dtype=int32)
+    """
     return _filled(fill_value, result)
 
 
 @composition(shape_attribute, dtype_attribute, takes_complex=True)
 def zeros(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
-    """`full` of 0."""
+    """A tensor of zeros. A `shape` or `dtype` that is left out is inferred from its use.
+
+    Example:
+        >>> sg.compile(sym.zeros((3,)))()
+        array([0., 0., 0.], dtype=float32)
+    """
     return _filled(0, result)
 
 
 @composition(shape_attribute, dtype_attribute, takes_complex=True)
 def ones(shape: Shape | None = None, dtype: DType | None = None, *, result: TensorType) -> Value:
-    """`full` of 1."""
+    """A tensor of ones. A `shape` or `dtype` that is left out is inferred from its use.
+
+    Example:
+        >>> sg.compile(sym.ones((3,)))()
+        array([1., 1., 1.], dtype=float32)
+    """
     return _filled(1, result)
 
 
 @composition(same_shape, _filling(same_dtype), gradient=[None], takes_complex=True)
 def full_like(data: Value, fill_value: Annotated[Any, _fill_value]) -> Value:
-    """`fill_value`, in the shape and dtype of `data`."""
+    """A tensor with the shape and dtype of `data` that is `fill_value` everywhere."""
     return _filled(fill_value, data.type)
 
 
 @composition(same_shape, same_dtype, gradient=[None], takes_complex=True)
 def zeros_like(data: Value) -> Value:
-    """`full_like` of 0."""
+    """A tensor of zeros with the shape and dtype of `data`.
+
+    Example:
+        >>> sym.zeros_like(sg.Tensor([4, 5]))
+        Tensor([0, 0], int64)
+    """
     return _filled(0, data.type)
 
 
 @composition(same_shape, same_dtype, gradient=[None], takes_complex=True)
 def ones_like(data: Value) -> Value:
-    """`full_like` of 1."""
+    """A tensor of ones with the shape and dtype of `data`."""
     return _filled(1, data.type)
 
 
@@ -153,7 +181,13 @@ def ones_like(data: Value) -> Value:
     same_shape, same_dtype, gradient=[lambda g, out, data: zeros_like(data)], takes_complex=True
 )
 def block_grad(data: Value) -> Value:
-    """The same values, with a gradient of zero."""
+    """The values of `data`, with a gradient of zero, like `detach` or JAX's `stop_gradient`.
+
+    Example:
+        >>> x = sg.Tensor(3.0)
+        >>> float(sg.grad(x * sym.block_grad(x), x))
+        3.0
+    """
     return data
 
 

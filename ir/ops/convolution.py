@@ -1,4 +1,24 @@
-"""Convolutions, which are cross-correlations, and their adjoints."""
+"""Convolutions, which are cross-correlations, and their adjoints.
+
+Args:
+    bias: One number for each output channel, (channels,).
+    channels: The number of output channels. It may be left out if the weight's shape gives it.
+    kernel_size: The kernel's lengths, likewise. Here and in `strides` and `dilation`, one number
+        serves all spatial axes.
+    strides: The step between windows.
+    padding: The zeros around the data: one width, one for each spatial axis, or those before every
+        axis and then those after.
+    dilation: The step between the elements of a window.
+    groups: The number of groups that the input and output channels split into. An output channel
+        reads only its own group.
+    use_bias: Whether a `bias` that is left out is made.
+    ceil_mode: Whether the number of windows is rounded up instead of down.
+    layout: The order of the axes of `data`: `'NCHW'` or `'NHWC'`.
+    kernel_layout: The order of the axes of `weight`: `'OIHW'`, `'OHWI'`, `'HWIO'` or `'HWOI'`.
+    out_dtype: The dtype of the sums and the bias, such as int32 for int8 operands.
+    output_size: The result's spatial lengths, which the forward convolution must map to those of
+        `data`, with or without `ceil_mode`.
+"""
 
 import math
 from collections.abc import Callable
@@ -199,10 +219,20 @@ def conv_nd(
     *,
     result: TensorType,
 ) -> Value:
-    """Cross-correlates (*batch, C, *spatial) data with a (channels, C / groups, *kernel) weight.
+    """Convolution over any number of spatial axes. As in PyTorch, the kernel is not flipped.
 
-    The batch axes are those before `base_axis`. `padding` is one width, one for each axis, or
-    those before every axis and then those after. `ceil_mode` rounds the number of windows up.
+    Args:
+        data: The input, `(*batch, C, *spatial)`.
+        weight: The kernels, `(channels, C / groups, *kernel_size)`.
+        base_axis: The axis of channels. Those before it are the batch.
+
+    Returns:
+        A tensor of shape `(*batch, channels, *out)`, where a length `n` becomes
+        `(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> sym.conv_nd(sg.Tensor([[[1.0, 2.0, 4.0]]]), [[[-1.0, 1.0]]], use_bias=False)
+        Tensor([[[1., 2.]]], float64)
     """
     images = reshape_to(data, (math.prod(data.shape[:base_axis]), *data.shape[base_axis:]))
     sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
@@ -231,9 +261,20 @@ def conv2d(
     *,
     result: TensorType,
 ) -> Value:
-    """`conv_nd` for images, in NCHW or NHWC, with a kernel in OIHW, OHWI, HWIO or HWOI.
+    """Convolution of images, as `conv_nd` with a choice of layouts.
 
-    `out_dtype` is that of the sums and the bias, as int32 is for int8 operands.
+    Args:
+        data: The images, by default (N, C, H, W).
+        weight: The kernels, by default `(channels, C / groups, *kernel_size)`.
+        out_layout: The layout of the result, by default `layout`.
+
+    Returns:
+        The feature maps, by default (N, channels, H', W'), with the lengths of `conv_nd`.
+
+    Example:
+        >>> x = sym.Variable("x", shape=(8, 3, 32, 32))
+        >>> sym.conv2d(x, channels=16, kernel_size=3, strides=2, padding=1).shape
+        (8, 16, 16, 16)
     """
     images = reordered(_widened(data, out_dtype), layout, "NHWC")
     kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
@@ -258,10 +299,16 @@ def conv_transpose_nd(
     *,
     result: TensorType,
 ) -> Value:
-    """The adjoint of `conv_nd`, for a (C, channels / groups, *kernel) weight, plus the bias.
+    """Transposed convolution: the adjoint of `conv_nd`, plus a bias.
 
-    A length `n` becomes `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`, or else
-    an `output_size` that `conv_nd` would map to `n`, with or without `ceil_mode`.
+    Args:
+        data: The input, `(N, C, *spatial)`.
+        weight: The kernels, `(C, channels / groups, *kernel_size)`.
+        padding: That of the forward convolution, which is cropped from the result.
+
+    Returns:
+        A tensor of shape `(N, channels, *out)`. Without `output_size`, a length `n` becomes
+        `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`.
     """
     sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
     lengths = static_shape(result)[2:]
@@ -289,9 +336,22 @@ def conv2d_transpose(
     *,
     result: TensorType,
 ) -> Value:
-    """`conv_transpose_nd` for images. `output_padding` lengthens the result on the far side.
+    """Transposed convolution of images, as `conv_transpose_nd` with a choice of layouts.
 
-    The weight is that of the `conv2d` whose adjoint this is, so its O is the channels of `data`.
+    Args:
+        data: The images, by default (N, C, H, W).
+        weight: The kernels of the `conv2d` whose adjoint this is, so their O is the C of `data`.
+        padding: That of the forward convolution, which is cropped from the result.
+        output_padding: What to lengthen the result by on the far side, instead of `output_size`. It
+            is less than the stride or the dilation.
+
+    Returns:
+        The images, by default (N, channels, H', W'), with the lengths of `conv_transpose_nd`.
+
+    Example:
+        >>> x = sym.Variable("x", shape=(8, 16, 7, 7))
+        >>> sym.conv2d_transpose(x, channels=3, kernel_size=2, strides=2).shape
+        (8, 3, 14, 14)
     """
     images = reordered(_widened(data, out_dtype), layout, "NHWC")
     kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
@@ -339,9 +399,15 @@ def deform_conv_nd(
 ) -> Value:
     """Deformable convolution: `conv_nd`, with each tap sampled linearly at an offset position.
 
-    For a result of (N, channels, *out), `offset` is (N, G * taps * rank, *out). It holds a shift
-    along each spatial axis, as in (y, x), for each tap of the kernel and each of G groups of input
-    channels. `mask` is (N, G * taps, *out), and multiplies the samples. Zeros lie outside the data.
+    Args:
+        data: The input, `(N, C, *spatial)`. Zeros lie outside it.
+        offset: The shifts, `(N, G * taps * rank, *out)`: one along each spatial axis, as in (y, x),
+            for each tap of the kernel and each of G groups of input channels.
+        weight: The kernels, `(channels, C / groups, *kernel_size)`.
+        mask: Optional factors on the samples, `(N, G * taps, *out)`.
+
+    Returns:
+        A tensor of shape `(N, channels, *out)`.
     """
     (batch, inputs, *lengths), sizes, counts = data.shape, weight.shape[2:], offset.shape[2:]
     rank, tap_count = len(sizes), math.prod(sizes)

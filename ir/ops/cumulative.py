@@ -107,11 +107,19 @@ def _along(data: Value, axis: int | None) -> tuple[Any, ...]:
 
 @composition(forwards(_accumulated), accumulating, takes_complex=True)
 def cumsum(data: Value, axis: int | None = None) -> Value:
-    """The running sum along an axis. `None` flattens first."""
+    """The running sum of `data` along `axis`, or of the flattened `data` if that is `None`.
+
+    Example:
+        >>> sym.cumsum(sg.Tensor([1, 2, 3]))
+        Tensor([1, 3, 6], int64)
+    """
     return running_sum(*_along(data, axis))
 
 
 @composition(forwards(_accumulated), accumulating, takes_complex=True)
 def cumprod(data: Value, axis: int | None = None) -> Value:
-    """The running product along an axis. `None` flattens first. Its gradient survives zeros."""
+    """The running product of `data` along `axis`, or of the flattened `data` if that is `None`.
+
+    Its gradient is right even where `data` holds zeros.
+    """
     return running_product(*_along(data, axis))

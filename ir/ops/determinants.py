@@ -1,4 +1,11 @@
-"""Determinants over the last two axes, with any leading axes."""
+"""Determinants over the last two axes, with any leading axes.
+
+Args:
+    data: Square matrices, (..., n, n).
+    on_error: What a singular matrix's gradient does: `'raise'` a `ValueError` from the call that
+        computes it, or be `'nan'`. Neither happens if the gradient that reaches its determinant is
+        0, as when `where` masks it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -136,9 +143,12 @@ def _signed_pivots(data: Value) -> Value:
 def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The determinant of each matrix. That of a large one often overflows: see `slogdet`.
 
-    A singular matrix gives 0. A call that computes its gradient raises `ValueError`, unless the
-    gradient that reaches its determinant is 0, as when `where` masks it. With `on_error='nan'` that
-    matrix's gradient is NaN instead.
+    Returns:
+        A tensor with the leading axes of `data`. A singular matrix gives 0.
+
+    Example:
+        >>> round(float(sym.det(sg.Tensor([[1.0, 2.0], [3.0, 4.0]]))), 3)
+        -2.0
     """
     pivots = cast(
         _signed_pivots(data), DType.complex128 if data.dtype.is_complex else DType.float64
@@ -178,8 +188,9 @@ def _slogdet_pullback(
 def slogdet(data: Value, *, on_error: OnError = "raise", result: TensorType) -> tuple[Value, Value]:
     """The sign of each determinant, and the natural logarithm of its magnitude.
 
-    A singular matrix gives (0, -inf), and its gradient raises `ValueError` or is NaN, as that of
-    `det`.
+    Returns:
+        `(sign, logarithm)`, each with the leading axes of `data`. A singular matrix gives
+        (0, -inf).
     """
     signs, logarithm = _sign_and_log(_signed_pivots(data))
     return reshape_to(signs + 0, result.shape), reshape_to(logarithm, result.shape)

@@ -1,4 +1,13 @@
-"""Average and norm pooling over any number of spatial axes, with dilation."""
+"""Average and norm pooling over any number of spatial axes, with dilation.
+
+Args:
+    data: The input, `(N, C, *spatial)`.
+    pool_size: The window's lengths. Here and below, one number serves all spatial axes.
+    strides: The step between windows. It is 1 by default, and not the window.
+    padding: The widths around the data, as in `conv_nd`.
+    dilation: The step between the elements of a window.
+    ceil_mode: Whether the number of windows is rounded up instead of down.
+"""
 
 import math
 from collections.abc import Sequence
@@ -76,10 +85,13 @@ def avg_pool_nd(
     *,
     result: TensorType,
 ) -> Value:
-    """The mean of each window on (N, C, *spatial) data, without its padding, or 0 if that is all.
+    """Average pooling over any number of spatial axes.
 
-    The windows are those of `conv_nd`, so the stride is 1 by default. `count_include_pad` divides
-    by the size of the whole window instead.
+    Args:
+        count_include_pad: Whether to divide by the size of the whole window, padding included.
+
+    Returns:
+        The mean of each window, `(N, C, *out)`, which is 0 if the window is all padding.
     """
     specs = _specs(data.ndim - 2, pool_size, strides, padding, dilation)
     pool = PoolWindows(specs, static_shape(result)[2:])
@@ -102,7 +114,14 @@ def lp_pool_nd(
     *,
     result: TensorType,
 ) -> Value:
-    """The norm `sum(abs(x) ** p) ** (1 / p)` of each window. The windows are `avg_pool_nd`'s."""
+    """Norm pooling over any number of spatial axes.
+
+    Args:
+        p: The order of the norm, which is positive and finite.
+
+    Returns:
+        `sum(abs(x) ** p) ** (1 / p)` of each window, `(N, C, *out)`.
+    """
     specs = _specs(data.ndim - 2, pool_size, strides, padding, dilation)
     pool = PoolWindows(specs, static_shape(result)[2:])
     return pool.as_images(vector_norm(pool.patches(channels_last(data)), pool.axes, p))

@@ -1,4 +1,9 @@
-"""Tensors drawn from a distribution. [Its two parameters may be tensors](api.md#random-numbers)."""
+"""Tensors drawn from a distribution, whose two parameters may be numbers or tensors.
+
+Args:
+    shape: The shape of the result. Parameters that are tensors give theirs by default.
+    dtype: The dtype of the result.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -86,7 +91,20 @@ def rand_uniform(
     result: TensorType,
     **settled: float,
 ) -> list[Value]:
-    """Uniform from `low` up to `high`, which is excluded."""
+    """Draws from a uniform distribution.
+
+    Args:
+        low: The lower bound, a number or a tensor.
+        high: The upper bound, which is excluded.
+
+    Returns:
+        Floats of `shape`, which every call draws anew.
+
+    Example:
+        >>> draw = sg.compile(sym.rand_uniform(2, 3, shape=(100,)))
+        >>> bool(draw().min() >= 2 and draw().max() < 3)
+        True
+    """
     draws = Draws(stream)
     drawn = draws.between(low, high, lengths_of(result), dtype)
     return [minimum(drawn, settled["ceiling"]), draws.rest()]
@@ -103,7 +121,20 @@ def randn(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """Normal, with mean `mu` and standard deviation `sigma`."""
+    """Draws from a normal distribution.
+
+    Args:
+        mu: The mean, a number or a tensor.
+        sigma: The standard deviation, likewise.
+
+    Returns:
+        Floats of `shape`, which every call draws anew.
+
+    Example:
+        >>> draw = sg.compile(sym.randn(shape=(2, 3)))
+        >>> draw().shape, np.array_equal(draw(), draw())
+        ((2, 3), False)
+    """
     draws = Draws(stream)
     return [mu + sigma * draws.normal(lengths_of(result), dtype), draws.rest()]
 
@@ -126,7 +157,19 @@ def randint(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """Integers from `low` up to `high`, which is excluded."""
+    """Draws integers, each with equal probability.
+
+    Args:
+        low: The least integer, a number or a tensor.
+        high: The upper bound, which is excluded.
+
+    Returns:
+        Integers of `shape`, which every call draws anew.
+
+    Example:
+        >>> np.unique(sg.compile(sym.randint(0, 3, shape=(100,)))())
+        array([0, 1, 2], dtype=int32)
+    """
     draws = Draws(stream)
     return [cast(draws.below(high - low, lengths_of(result)), dtype) + low, draws.rest()]
 
@@ -167,7 +210,15 @@ def rand_gamma(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """Gamma, with shape `k` and scale `theta`: mean `k * theta`, variance `k * theta ** 2`."""
+    """Draws from a gamma distribution, with mean `k * theta` and variance `k * theta ** 2`.
+
+    Args:
+        k: The shape parameter, a positive number or a tensor.
+        theta: The scale, likewise.
+
+    Returns:
+        Floats of `shape`, which every call draws anew.
+    """
     draws, lengths = Draws(stream), lengths_of(result)
     drawn = gamma_by_rejection(draws, k + (k < 1), lengths)
     if k < 1:
@@ -224,7 +275,15 @@ def rand_binomial(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """The number of successes in `n` trials, each of which has the chance `p`."""
+    """Draws from a binomial distribution.
+
+    Args:
+        n: The number of trials, up to `2**32`: a number or a tensor.
+        p: The probability that each succeeds.
+
+    Returns:
+        The numbers of successes, of `shape`, which every call draws anew.
+    """
     draws = Draws(stream)
     is_narrow = n * p * (1 - p) <= _TABULATED_VARIANCE
     method = _binomial_by_table if is_narrow else binomial_by_rejection

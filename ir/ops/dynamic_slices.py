@@ -1,7 +1,9 @@
 """Slices of a fixed size, whose starts are known only when the function runs.
 
-`starts` holds one for each leading axis, and may be a list of symbols and numbers. A negative one
-counts from the end. A slice that leaves its axis raises `IndexError`.
+Args:
+    data: The whole tensor.
+    starts: A start for each leading axis: a tensor, or a list of symbols and numbers. A negative
+        one counts from the end. A slice that leaves its axis raises `IndexError`.
 """
 
 from symgrad.ir.constraints import TypeMismatch, Typing
@@ -62,7 +64,18 @@ def _sliced_dtype(t: Typing) -> None:
 
 @composition(forwards(_sliced), _sliced_dtype, gathers="data")
 def dynamic_slice(data: Value, starts: Value, sizes: Ints) -> Value:
-    """`data[starts[0] : starts[0] + sizes[0], ...]`. Later axes stay whole."""
+    """Reads a slice of a fixed size, whose position may be computed.
+
+    Args:
+        sizes: The slice's length along each of those axes. Later axes stay whole.
+
+    Returns:
+        `data[starts[0] : starts[0] + sizes[0], ...]`.
+
+    Example:
+        >>> sym.dynamic_slice(sg.Tensor([10, 11, 12, 13]), [sg.Tensor(1)], [2])
+        Tensor([11, 12], int64)
+    """
     shape = sizes + data.shape[len(sizes) :]
     return full(shape, 0, data.dtype) if 0 in shape else _box(data, starts, shape).read(data)
 
@@ -83,7 +96,15 @@ def _updated_dtype(t: Typing) -> None:
 
 @PartialWrite(_updated, _updated_dtype).define
 def dynamic_update_slice(data: Value, update: Value, starts: Value) -> Value:
-    """`data`, with `update` in place of the slice at `starts`. On later axes it starts at 0."""
+    """Replaces a slice, whose position may be computed.
+
+    Args:
+        update: The new elements, with as many axes as `data`. On the axes that `starts` does not
+            reach, they start at 0.
+
+    Returns:
+        A copy of `data`, with `update` in place of the slice at `starts`.
+    """
     if update.size == 0:
         return data
     return overwritten(data, _box(data, starts, update.shape), update, repeats="none")

@@ -2,6 +2,12 @@
 
 Gradients divide by gaps between values through `chain`, so a tie gives NaN only if it involves a
 vector that the result depends on.
+
+Args:
+    data: Square matrices, (..., n, n).
+    UPLO: The triangle that is read: `'L'` for the lower, or `'U'` for the upper.
+    on_error: What a matrix that is not finite does: `'raise'` a `ValueError`, or give `'nan'`, as
+        in `solve`.
 """
 
 import math
@@ -164,11 +170,18 @@ def _hermitian(data: Value, triangle: Triangle, vectors: bool) -> Sequence[Value
 def eigh(
     data: Value, UPLO: Triangle = "L", *, on_error: OnError = "raise", results: Sequence[TensorType]
 ) -> list[Value]:
-    """The ascending eigenvalues of a symmetric or Hermitian matrix, and unit vectors as columns.
+    """The eigenvalues and eigenvectors of symmetric or Hermitian matrices.
 
-    Only the lower triangle is read, or with `UPLO='U'` the upper, and the gradient is symmetric.
-    Each vector's largest element is positive. The call raises `ValueError` if a matrix is not
-    finite; with `on_error='nan'` it gives NaN, as in `solve`.
+    The gradient is symmetric.
+
+    Returns:
+        `(values, vectors)`. The values are (..., n), and ascend. The vectors are the columns of
+        (..., n, n). They have length 1, and the largest element of each is positive.
+
+    Example:
+        >>> values, vectors = sym.eigh(sg.Tensor([[2.0, 1.0], [1.0, 2.0]]))
+        >>> values.data.round(3)
+        array([1., 3.])
     """
     if data.size == 0:
         return _of_nothing(results, data)
@@ -179,7 +192,11 @@ def eigh(
 def eigvalsh(
     data: Value, UPLO: Triangle = "L", *, on_error: OnError = "raise", results: Sequence[TensorType]
 ) -> list[Value]:
-    """The eigenvalues of `eigh`, in less time. Their gradient is finite even where they repeat."""
+    """The eigenvalues of symmetric or Hermitian matrices, in less time than `eigh` takes.
+
+    Returns:
+        The ascending values, (..., n). Their gradient is finite even where they repeat.
+    """
     if data.size == 0:
         return _of_nothing(results, data)
     return _checked("eigvalsh", on_error, *_hermitian(data, UPLO, False))
@@ -246,10 +263,20 @@ def svd(
     on_error: OnError = "raise",
     results: Sequence[TensorType],
 ) -> list[Value]:
-    """`U`, the descending singular values `s`, and `Vh`, for which `(U * s) @ Vh = data`.
+    """The singular value decomposition.
 
-    With `full_matrices`, further columns of `U` or rows of `Vh` make both square. The largest
-    element of each left singular vector is positive. `on_error` is as in `eigh`.
+    Args:
+        data: Matrices, (..., m, n).
+        full_matrices: Whether further columns of `U` or rows of `Vh` make both square.
+
+    Returns:
+        `(U, s, Vh)`, where `(U * s) @ Vh = data` without those. The `min(m, n)` singular values `s`
+        descend. The largest element of each left singular vector is positive.
+
+    Example:
+        >>> U, s, Vh = sym.svd(sg.Tensor([[0.0, 2.0], [3.0, 0.0]]))
+        >>> s.data.round(3)
+        array([3., 2.])
     """
     if data.size == 0:
         return _of_nothing(results, data)
@@ -272,7 +299,14 @@ def svd(
 def svdvals(
     data: Value, *, on_error: OnError = "raise", results: Sequence[TensorType]
 ) -> list[Value]:
-    """The values of `svd`, in less time. Their gradient is finite even where they repeat."""
+    """The singular values, in less time than `svd` takes.
+
+    Args:
+        data: Matrices, (..., m, n).
+
+    Returns:
+        The descending values, (..., min(m, n)). Their gradient is finite even where they repeat.
+    """
     if data.size == 0:
         return _of_nothing(results, data)
     return _checked("svdvals", on_error, *_singular(data, False))
@@ -303,10 +337,12 @@ def _general(data: Value, vectors: bool) -> list[Value]:
 
 @_factorisation(spectrum_shapes, ["complex", "complex"], _eig_gradient)
 def eig(data: Value, *, on_error: OnError = "raise", results: Sequence[TensorType]) -> list[Value]:
-    """The eigenvalues of any square matrix, and unit vectors as columns. Both are always complex.
+    """The eigenvalues and eigenvectors of any square matrices.
 
-    The values ascend by real part, and then by imaginary part. Each vector's largest element is
-    positive. `on_error` is as in `eigh`.
+    Returns:
+        `(values, vectors)`, both always complex. The values are (..., n), and ascend by real part,
+        then by imaginary part. The vectors are the columns of (..., n, n). They have length 1, and
+        the largest element of each is positive.
     """
     if data.size == 0:
         return _of_nothing(results, data)
@@ -317,7 +353,11 @@ def eig(data: Value, *, on_error: OnError = "raise", results: Sequence[TensorTyp
 def eigvals(
     data: Value, *, on_error: OnError = "raise", results: Sequence[TensorType]
 ) -> list[Value]:
-    """The eigenvalues of `eig`, in less time."""
+    """The eigenvalues of any square matrices, in less time than `eig` takes.
+
+    Returns:
+        The complex values, (..., n), in the order of `eig`.
+    """
     if data.size == 0:
         return _of_nothing(results, data)
     return _checked("eigvals", on_error, *_general(data, False))

@@ -137,11 +137,22 @@ def _einsum_shapes(t: Typing) -> None:
 
 @composition(_einsum_shapes, numbers, takes_complex=True)
 def einsum(spec: Annotated[str, as_subscripts], *operands: Value) -> Value:
-    """NumPy's `einsum`, as in `einsum("bij,bjk->bik", a, b)`.
+    """Sums products over labelled axes, as NumPy's `einsum` does.
 
-    `...`, an implicit output, repeated subscripts and axes of length 1 mean what they do there.
     Operands are multiplied in pairs, on the matrix kernels, in the order that takes the fewest
     multiplications; with more than eight, the first pairs are chosen greedily.
+
+    Args:
+        spec: The subscripts, such as `"bij,bjk->bik"`. An implicit output, `...`, repeated
+            subscripts and axes of length 1 mean what they do in NumPy.
+        *operands: A tensor for each term of `spec`.
+
+    Returns:
+        A tensor with the axes of the output term.
+
+    Example:
+        >>> sym.einsum("ij,j->i", sg.Tensor([[1, 2], [3, 4]]), sg.Tensor([1, 10]))
+        Tensor([21, 43], int64)
     """
     inputs, output = Equation.read(spec, [operand.ndim for operand in operands])
     terms = list(map(_operand, operands, inputs))
@@ -180,9 +191,16 @@ def _tensor_dotted(a: Shape, b: Shape, axes: _AxisPairs) -> Shape:
 
 @composition(forwards(_tensor_dotted), numbers, takes_complex=True)
 def tensordot(a: Value, b: Value, axes: Annotated[Any, _axis_pairs] = 2) -> Value:
-    """NumPy's `tensordot`: sums products over the last `axes` axes of `a` and the first of `b`.
+    """Sums products over pairs of axes, as NumPy's `tensordot` does.
 
-    `axes` may instead be a pair that lists the axes of each.
+    Args:
+        a: The first tensor.
+        b: The second tensor.
+        axes: How many of the last axes of `a` pair with the first of `b`, or a pair that lists the
+            axes of each.
+
+    Returns:
+        A tensor with the other axes of `a`, and then those of `b`.
     """
     left, right = [f"a{axis}" for axis in range(a.ndim)], [f"b{axis}" for axis in range(b.ndim)]
     for mine, theirs in zip(*axes, strict=True):

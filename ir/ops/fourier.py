@@ -253,5 +253,5 @@ def fft(real: Value, imag: Value) -> tuple[Value, ...]:
 
 @composition(_signal_shapes, float_pair, output_count=lambda attrs: 2)
 def ifft(real: Value, imag: Value) -> tuple[Value, ...]:
-    """The inverse of `fft`, as (real, imag). It divides by the length."""
+    """The inverse `fft` of `real + i * imag`, as (real, imag). It divides by the length."""
     return transformed((real, imag), -1, 1 / max(int(real.shape[-1]), 1), inverse=True)

@@ -86,7 +86,7 @@ def digamma_deficit(x: Value) -> Value:
 
 @composition(same_shape, floats)
 def lgamma(data: Value) -> Value:
-    """The logarithm of the gamma function's magnitude. It is `inf` at the poles and infinities."""
+    """The value of `log(abs(gamma(data)))`. It is `inf` at the poles and infinities."""
     size, near = abs(data), near_lgamma(_shifted(data))
     log_size = log(size)
     far = (size - 0.5) * (log_size - 1) + ((math.log(math.tau) - 1) / 2 + stirling_error(size))
@@ -101,7 +101,7 @@ def lgamma(data: Value) -> Value:
 
 @composition(same_shape, floats)
 def digamma(data: Value) -> Value:
-    """The derivative of `lgamma`. NaN at the negative whole numbers."""
+    """The derivative of `lgamma` at `data`. It is NaN at the negative whole numbers."""
     size, near = abs(data), near_digamma(_shifted(data))
     far = log(size) - digamma_deficit(data)
 

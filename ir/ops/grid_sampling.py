@@ -114,13 +114,19 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = False,
 ) -> Value:
-    """Samples (N, C, *spatial) data at the points of an (N, *out, rank) grid, giving (N, C, *out).
+    """Interpolates images at the points of a grid, as PyTorch's `grid_sample` does.
 
-    A point lists the last spatial axis first, as in (x, y). -1 and 1 are the outer edges of the
-    data, or with `align_corners` the centres of its outermost elements. `mode` is `'bilinear'`,
-    `'nearest'` or `'bicubic'`, for any number of spatial axes. `padding_mode` says what lies
-    outside: `'zeros'`, the `'border'` or a `'reflection'`. Both inputs get gradients, and the grid
-    may have another float dtype than the data.
+    Args:
+        data: The images, `(N, C, *spatial)`, with any number of spatial axes.
+        grid: The points, `(N, *out, rank)`, each of which lists the last spatial axis first, as in
+            (x, y). It gets a gradient too, and may have another float dtype than `data`.
+        mode: The interpolation: `'bilinear'`, `'nearest'` or `'bicubic'`.
+        padding_mode: What lies outside: `'zeros'`, the `'border'` or a `'reflection'`.
+        align_corners: Whether -1 and 1 are the centres of the outermost elements, instead of their
+            outer edges.
+
+    Returns:
+        The samples, `(N, C, *out)`.
     """
     taps = []
     for axis, length in enumerate(data.shape[2:]):

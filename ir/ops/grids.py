@@ -65,9 +65,20 @@ def arange(
     *,
     result: TensorType,
 ) -> Value:
-    """The numbers from `start` up to `stop`, which is excluded. One bound counts from 0.
+    """Evenly spaced numbers with a given step, as from NumPy's `arange`.
 
-    With no `dtype`, ints give int64, and floats take the dtype of where they are used.
+    Args:
+        start: The first number. Without `stop` it is the end instead, and counting starts at 0.
+        stop: The end, which is excluded.
+        step: The difference between neighbours.
+        dtype: By default, ints give int64, and floats take the dtype of where they are used.
+
+    Returns:
+        A vector.
+
+    Example:
+        >>> sg.compile(sym.arange(1, 7, 2))()
+        array([1, 3, 5])
     """
     assert result.shape is not None
     counter = iota(result.shape[0])
@@ -92,7 +103,22 @@ def linspace(
     *,
     result: TensorType,
 ) -> Value:
-    """`num` evenly spaced numbers from `start` to `stop`. An integer dtype rounds them down."""
+    """A given count of evenly spaced numbers, as from NumPy's `linspace`.
+
+    Args:
+        start: The first number.
+        stop: The end of the interval.
+        num: How many numbers there are.
+        endpoint: Whether the last one is `stop`. Otherwise it is one step short of that.
+        dtype: By default that of where they are used. An integer dtype rounds them down.
+
+    Returns:
+        A vector of length `num`.
+
+    Example:
+        >>> sg.compile(sym.linspace(0, 1, 5))()
+        array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
     assert result.dtype is not None
     counter, gaps = iota(num), greatest(num - endpoint, 1)
     numbers = cast(counter, DType.float64) * ((stop - start) / as_float(gaps)) + start
@@ -117,7 +143,22 @@ def _eye_shape(N: int, M: int | None, k: int, dtype: DType | None) -> Shape:
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: DType | None = None, *, result: TensorType
 ) -> Value:
-    """An `N` by `M` matrix, square by default, with ones `k` places above the main diagonal."""
+    """A matrix with ones on a diagonal, and zeros elsewhere.
+
+    Args:
+        N: The number of rows.
+        M: The number of columns, by default `N`.
+        k: How many places the diagonal lies above the main one.
+        dtype: By default that of where it is used.
+
+    Returns:
+        An (N, M) matrix.
+
+    Example:
+        >>> sg.compile(sym.eye(2))()
+        array([[1., 0.],
+               [0., 1.]], dtype=float32)
+    """
     return cast(equal(_diagonal_numbers(N, N if M is None else M), k), result.dtype)
 
 
@@ -129,13 +170,24 @@ def _matrices(t: Typing) -> None:
 
 @composition(_matrices, same_dtype, takes_complex=True)
 def tril(data: Value, k: int = 0) -> Value:
-    """Zeroes what lies more than `k` places above the main diagonal of the last two axes."""
+    """The lower triangle of each matrix in `data`, with zeros above diagonal `k`.
+
+    The matrices are the last two axes. Diagonal `k` lies `k` places above the main one.
+
+    Example:
+        >>> sym.tril(sg.Tensor([[1, 2], [3, 4]]))
+        Tensor([[1, 0],
+                [3, 4]], int64)
+    """
     return where(_diagonal_numbers(*data.shape[-2:]) <= k, data, full((), 0, data.dtype))
 
 
 @composition(_matrices, same_dtype, takes_complex=True)
 def triu(data: Value, k: int = 0) -> Value:
-    """Zeroes what lies fewer than `k` places above the main diagonal of the last two axes."""
+    """The upper triangle of each matrix in `data`, with zeros below diagonal `k`.
+
+    The matrices are the last two axes. Diagonal `k` lies `k` places above the main one.
+    """
     return where(_diagonal_numbers(*data.shape[-2:]) >= k, data, full((), 0, data.dtype))
 
 
@@ -154,7 +206,10 @@ def _diagonal_shape(data: Shape, offset: int, axis1: int, axis2: int) -> Shape:
 
 @composition(forwards(_diagonal_shape), same_dtype, takes_complex=True)
 def diagonal(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    """The diagonal of two axes, `offset` places above the main one, as a new last axis."""
+    """The diagonal of `data` over `axis1` and `axis2`, as a new last axis in their stead.
+
+    It lies `offset` places above the main diagonal.
+    """
     plane = axis_indices((axis1, axis2), data.ndim)
     matrices = transpose(data, [*(a for a in range(data.ndim) if a not in plane), *plane])
     *batch, rows, columns = matrices.shape
@@ -171,5 +226,5 @@ def diagonal(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Va
     takes_complex=True,
 )
 def trace(data: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    """The sum of `diagonal`."""
+    """The sum along `diagonal(data, offset, axis1, axis2)`."""
     return sum_(diagonal(data, offset, axis1, axis2), -1)

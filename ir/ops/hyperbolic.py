@@ -28,7 +28,7 @@ def _odd(magnitude: Value, x: Value) -> Value:
 
 @composition(same_shape, floats)
 def sinh(data: Value) -> Value:
-    """The hyperbolic sine."""
+    """The hyperbolic sine of `data`."""
     size = abs(data)
     grown = expm1(where(size > _FAR, size / 2, size))
     return _odd(where(size > _FAR, grown / 2 * grown, (grown + grown / (grown + 1)) / 2), data)
@@ -36,7 +36,7 @@ def sinh(data: Value) -> Value:
 
 @composition(same_shape, floats)
 def cosh(data: Value) -> Value:
-    """The hyperbolic cosine."""
+    """The hyperbolic cosine of `data`."""
     size = abs(data)
     grown = exp(where(size > _FAR, size / 2, size))
     return where(size > _FAR, grown / 2 * grown, grown / 2 + 0.5 / grown)
@@ -54,7 +54,7 @@ def _log_of_sum(x: Value, excess: Value) -> Value:
 
 @composition(same_shape, floats)
 def arcsinh(data: Value) -> Value:
-    """The inverse of `sinh`."""
+    """The inverse hyperbolic sine of `data`."""
     size, square = abs(data), data * data
     return _odd(_log_of_sum(size, size + square / (1 + sqrt(1 + square))), data)
 
@@ -69,14 +69,14 @@ def _(g: Value, out: Value, data: Value) -> Value:
     same_shape, floats, gradient=[lambda g, out, x: chain(g, 1 / sqrt(x - 1) / sqrt(x + 1))]
 )
 def arccosh(data: Value) -> Value:
-    """The inverse of `cosh` that is not negative. NaN below 1."""
+    """The inverse hyperbolic cosine of `data` that is not negative. It is NaN below 1."""
     beyond = where(data < 1, math.nan, data - 1)
     return _log_of_sum(data, beyond + sqrt(beyond * (data + 1)))
 
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, 1 / one_minus_square(x))])
 def arctanh(data: Value) -> Value:
-    """The inverse of `tanh`. Infinite at -1 and 1, and NaN beyond them."""
+    """The inverse hyperbolic tangent of `data`: infinite at -1 and 1, and NaN beyond them."""
     size = abs(data)
     return _odd(log1p(2 * (size / (1 - size))) / 2, data)
 
@@ -95,5 +95,8 @@ def _lead(x: Value, y: Value) -> Value:
     ],
 )
 def logaddexp(lhs: Value, rhs: Value) -> Value:
-    """`log(exp(lhs) + exp(rhs))`, without overflow. Equal infinities share the gradient."""
+    """The value of `log(exp(lhs) + exp(rhs))`, computed without overflow.
+
+    Equal infinities share the gradient.
+    """
     return maximum(lhs, rhs) + log1p(exp(-abs(_lead(lhs, rhs))))

@@ -88,16 +88,31 @@ def image_augmentation(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """Zooms, turns, distorts, flips, crops and recolours each (C, H, W) image. It has no gradient.
+    """Randomly zooms, rotates, distorts, flips, crops and recolours each image.
 
-    Zoom is log-uniform in the scale range, and the ratio of its width to its height within
-    `aspect_ratio` either way. The turn is within `angle` radians, and the radial distortion has the
-    strength `exp(u) - 1` for `u` within `distortion`. A window of `shape` is then cut from anywhere
-    in the image padded by `pad`, by bilinear sampling that clamps at the edge.
+    Sampling is bilinear, and clamps at the edge. A value `v` then becomes `(v + b -
+    contrast_center) * k + contrast_center`, plus noise. The defaults change nothing.
 
-    Values become `(v + b - contrast_center) * k + contrast_center`, for `b` within `brightness` and
-    `k` log-uniform within `contrast` either way, each drawn per channel if its flag is set. Last
-    comes normal noise, with a deviation drawn from 0 to `noise`. The defaults change nothing.
+    Args:
+        data: The images, (..., C, H, W).
+        shape: The last lengths of the result, which is cut from anywhere in the padded image.
+        pad: The height and width by which each side is padded.
+        min_scale: The least zoom. The zoom is log-uniform.
+        max_scale: The greatest zoom.
+        angle: The greatest rotation either way, in radians.
+        aspect_ratio: The greatest ratio of the zoom's width to its height, either way.
+        distortion: Radial distortion has the strength `exp(u) - 1`, for `u` within this of 0.
+        flip_lr: Whether to mirror left and right, with a probability of one half.
+        flip_ud: The same for up and down.
+        brightness: `b` is uniform within this of 0.
+        brightness_each: Whether each channel has its own `b`.
+        contrast: `k` is log-uniform between this and its reciprocal.
+        contrast_center: The value that a change of contrast leaves alone.
+        contrast_each: Whether each channel has its own `k`.
+        noise: The standard deviation of the normal noise is drawn from 0 to this.
+
+    Returns:
+        The new images.
     """
     draws, rank = Draws(stream), data.ndim
     per_image, per_channel = (*data.shape[:-3], 1, 1, 1), (*data.shape[:-2], 1, 1)

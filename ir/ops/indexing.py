@@ -302,6 +302,10 @@ def set_item(data: Value, key: _Key, value: Value) -> Value:
 
     Of repeated indices the last wins, and it alone gets a gradient. A compiled function skips the
     copy where nothing else needs the old `data`.
+
+    Example:
+        >>> sym.set_item(sg.Tensor([1, 2, 3]), slice(1, None), 0)
+        Tensor([1, 0, 0], int64)
     """
     starts, steps, lengths = selected_box(data.shape, key)
     piece = spread_value(value, indexed_shape(data.shape, key))

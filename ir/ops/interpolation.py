@@ -292,25 +292,39 @@ def interpolate(
     *,
     result: TensorType,
 ) -> Value:
-    """Resizes the spatial axes of (N, C, *spatial) data, or `axes`, with PyTorch's conventions.
+    """Resizes by nearest, linear or cubic interpolation, with PyTorch's conventions.
 
-    The new lengths are `size`, or else `floor(length * scale_factor)`. The scale `s` of an axis is
-    its `scale_factor`, or else the ratio of its lengths. `mode` is `'nearest'`, `'linear'` or
-    `'cubic'`; the prefixes `bi` and `tri` change nothing. Integers are rounded to the nearest.
-
-    Output `i` samples the input at a position that `coordinates` chooses: `'asymmetric'`, the
-    default of `'nearest'`, is `i / s`, and `'half_pixel'`, the default otherwise, is
-    `(i + 0.5) / s - 0.5`. The other three are those of ONNX's `Resize`. `'nearest'` rounds the
-    position by `rounding`. Instead, `align_corners` spaces the samples from the first element to
-    the last, and `box` between fractions of that span: every axis's start, then every end.
-    Samples of a box that lie outside the data are `fill_value`.
-
-    `antialias` widens the filter by `1 / s` when shrinking. `cubic_a` is the coefficient of Keys'
-    kernel: -0.75, or -0.5 with `antialias`. Taps beyond an edge repeat it, or are dropped under
-    `exclude_outside`, which defaults to `antialias`.
+    The scale `s` of an axis is its `scale_factor`, or else the ratio of its lengths. At most one of
+    `align_corners`, `coordinates` and `box` says where the samples lie.
 
     Results differ from PyTorch's for `antialias` with `align_corners`, and for a `scale_factor`
     other than 1 that leaves a length unchanged, which is applied here like any other.
+
+    Args:
+        data: The input, `(N, C, *spatial)` unless `axes` is given.
+        size: The new lengths, one for all resized axes or one for each.
+        scale_factor: Likewise. Without `size`, a length becomes `floor(length * scale_factor)`.
+        mode: `'nearest'`, `'linear'` or `'cubic'`. The prefixes `bi` and `tri` change nothing.
+        align_corners: Whether the samples are spaced from the first element to the last.
+        antialias: Whether the filter widens by `1 / s` when shrinking.
+        axes: The axes to resize, by default all from axis 2 on.
+        coordinates: Where output `i` samples. `'asymmetric'`, the default of `'nearest'`, is at
+            `i / s`, and `'half_pixel'`, the default otherwise, is at `(i + 0.5) / s - 0.5`. The
+            other three are those of ONNX's `Resize`.
+        rounding: How `'nearest'` rounds that position.
+        cubic_a: The coefficient of Keys' kernel: -0.75, or -0.5 with `antialias`.
+        exclude_outside: Whether taps beyond an edge are dropped instead of repeating it. It
+            defaults to `antialias`.
+        box: Fractions of the span from the first element to the last, between which the samples are
+            spaced: every axis's start, then every end.
+        fill_value: The value of the samples of a `box` that lie outside the data.
+
+    Returns:
+        The resized tensor, in the dtype of `data`. Integers are rounded to the nearest.
+
+    Example:
+        >>> sym.interpolate(sg.Tensor([[[0.0, 4.0]]]), scale_factor=2, mode="linear")
+        Tensor([[[0., 1., 3., 4.]]], float64)
     """
     axes, is_nearest = _resized_axes(data.ndim, axes), mode == "nearest"
     coordinates = coordinates or ("asymmetric" if is_nearest else "half_pixel")

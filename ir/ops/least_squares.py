@@ -1,4 +1,10 @@
-"""The pseudo-inverse, and least squares."""
+"""The pseudo-inverse, and least squares.
+
+Args:
+    rtol: Singular values that are at most this times the largest count as zero. By default it is
+        the dtype's epsilon times the longer side.
+    on_error: What a matrix that is not finite does: `'raise'` a `ValueError`, or give `'nan'`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -73,10 +79,15 @@ def _pinv_shape(t: Typing) -> None:
 
 @composition(_pinv_shape, floats, takes_complex=True)
 def pinv(data: Value, rtol: Value | None = None, *, on_error: OnError = "raise") -> Value:
-    """The pseudo-inverse, without the singular values that are at most `rtol` times the largest.
+    """The Moore-Penrose pseudo-inverse.
 
-    By default `rtol` is the dtype's epsilon times the longer side. Derivatives are those at
-    constant rank, and are right where singular values repeat. `on_error` is as in `eigh`.
+    Derivatives are those at constant rank, and are right where singular values repeat.
+
+    Args:
+        data: Matrices, (..., m, n).
+
+    Returns:
+        Their pseudo-inverses, (..., n, m).
     """
     factors = _Truncation.of(data, rtol, on_error)
     return contract(adjoint(factors.vh) * factors.reciprocals, adjoint(factors.u))
@@ -142,10 +153,17 @@ def lstsq(
     on_error: OnError = "raise",
     results: Sequence[TensorType],
 ) -> list[Value]:
-    """The least `x` that minimises `norm(a @ x - b)`; its squared residuals; the rank; and `s`.
+    """Finds the `x` of least norm that minimises `norm(a @ x - b)`.
 
-    As in NumPy there are no residuals unless `a` is tall, but a deficient rank keeps them.
-    `b` is a vector only if it has one axis, and leading axes broadcast. The rest is as in `pinv`.
+    Derivatives are as in `pinv`.
+
+    Args:
+        a: Matrices, (..., m, n).
+        b: A vector (m,), or matrices (..., m, k). Leading axes broadcast.
+
+    Returns:
+        `(x, residuals, rank, s)`, with the squared residuals and the singular values of `a`. As in
+        NumPy the residuals are empty unless `a` is tall, but a deficient rank keeps them.
     """
     columns = reshape_to(b, (*b.shape, 1)) if b.ndim == 1 else b
     u, values, vh, is_kept = _Truncation.of(a, rtol, on_error)

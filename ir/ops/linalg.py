@@ -1,4 +1,13 @@
-"""Linear algebra over the last two axes, with any leading axes."""
+"""Linear algebra over the last two axes, with any leading axes.
+
+Args:
+    data: Square matrices, (..., n, n).
+    a: Square matrices, (..., n, n).
+    b: A vector (n,), or matrices (..., n, k), as in NumPy 2. Leading axes broadcast.
+    on_error: What a singular matrix does: `'raise'` a `ValueError`, or give `'nan'` and leave the
+        rest of the batch alone. Its gradients are then NaN too, or 0 where its result is masked, as
+        by `where`.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -168,14 +177,17 @@ def solve_by_lu(a: Value, b: Value, transposed: bool = False, on_error: OnError 
 
 @composition(_system_shapes, floats)
 def solve(a: Value, b: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
-    """The `x` for which `a @ x = b`, by LU factorisation with partial pivoting.
+    """Solves `a @ x = b`, by LU factorisation with partial pivoting.
 
-    As in NumPy 2, `b` is a vector only if it has one axis, and leading axes broadcast. The call
-    raises `ValueError` if any matrix has a pivot of exactly 0. One that is only nearly singular
-    gives an inaccurate answer, and float32 is computed in float32.
+    A matrix is singular if it has a pivot of exactly 0. One that is only nearly singular gives an
+    inaccurate answer, and float32 is computed in float32.
 
-    With `on_error='nan'`, a singular matrix gives NaN instead, and the rest of the batch is
-    unaffected. Its gradients are NaN too, or 0 where its result is masked, as by `where`.
+    Returns:
+        `x`, which has the shape of `b` after broadcasting.
+
+    Example:
+        >>> sym.solve(sg.Tensor([[2.0, 0.0], [1.0, 4.0]]), [2.0, 9.0])
+        Tensor([1., 2.], float64)
     """
     return _solved(lambda rhs: solve_by_lu(a, rhs, on_error=on_error), a, b, result)
 
@@ -207,11 +219,15 @@ def solve_triangular(
     on_error: OnError = "raise",
     result: TensorType,
 ) -> Value:
-    """As `solve`, for the upper or the `lower` triangle of `a`. The rest is not read.
+    """Solves `a @ x = b` for a triangular `a`, which a 0 on its diagonal makes singular.
 
-    As in SciPy, `trans=1` or `'T'` solves with the transpose, 2 or `'C'` with its conjugate, and
-    `unit_diagonal` takes the diagonal to be ones. Otherwise a 0 on it makes `a` singular, which
-    `on_error` treats as in `solve`.
+    Args:
+        trans: As in SciPy, 1 or `'T'` solves with the transpose, and 2 or `'C'` with its conjugate.
+        lower: Whether the lower triangle is read instead of the upper. The rest never is.
+        unit_diagonal: Whether the diagonal is taken to be ones.
+
+    Returns:
+        `x`, which has the shape of `b` after broadcasting.
     """
 
     def solver(rhs: Value) -> Value:
@@ -252,9 +268,14 @@ def _(
 def cho_solve(
     a: Value, b: Value, lower: bool = False, *, on_error: OnError = "raise", result: TensorType
 ) -> Value:
-    """As `solve`, for the matrix whose upper Cholesky factor is `a`, or whose `lower` one is.
+    """Solves a linear system, given the Cholesky factor of its matrix.
 
-    The other triangle is not read. `cholesky` gives the lower factor.
+    Args:
+        a: The triangular factors, (..., n, n). The other triangle is not read.
+        lower: Whether they are lower factors, as `cholesky` gives, instead of upper ones.
+
+    Returns:
+        The solution, which has the shape of `b` after broadcasting.
     """
 
     def solver(x: Value) -> Value:
@@ -267,9 +288,17 @@ def cho_solve(
 
 @composition(square_result, floats)
 def inv(data: Value, *, on_error: OnError = "raise") -> Value:
-    """The inverse of each matrix. A singular one raises `ValueError` or gives NaN, as in `solve`.
+    """The inverse of each matrix.
 
     `solve(a, b)` is quicker and more accurate than `inv(a) @ b`.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> sym.inv(sg.Tensor([[2.0, 2.0], [2.0, 4.0]]))
+        Tensor([[ 1. , -0.5],
+                [-0.5,  0.5]], float64)
     """
     return solve_by_lu(data, identity(data.shape, data.dtype), on_error=on_error)
 
@@ -281,11 +310,22 @@ def _(data: Value, *, on_error: OnError) -> Value:
 
 @composition(square_result, floats)
 def cholesky(data: Value, *, on_error: OnError = "raise") -> Value:
-    """The lower triangular `L` for which `L @ L.T = data`. Only the lower triangle is read.
+    """The Cholesky factorisation of positive definite matrices.
 
-    The call raises `ValueError` if any matrix is not positive definite, or holds NaN. With
-    `on_error='nan'` such a matrix gives NaN, as in `solve`. The gradient is symmetric: it is the
-    right one for changes that keep `data` symmetric.
+    Only the lower triangle is read. The gradient is symmetric: it is the right one for changes that
+    keep `data` symmetric.
+
+    Args:
+        on_error: What a matrix that is not positive definite, or holds NaN, does: `'raise'` a
+            `ValueError`, or give `'nan'`, as in `solve`.
+
+    Returns:
+        The lower triangular `L` for which `L @ L.T = data`.
+
+    Example:
+        >>> sym.cholesky(sg.Tensor([[4.0, 2.0], [2.0, 10.0]]))
+        Tensor([[2., 0.],
+                [1., 3.]], float64)
     """
     lower = lower_cholesky(data)
     if on_error == "nan":

@@ -1,4 +1,12 @@
-"""Conversion between floats and integers by a scale and a zero point."""
+"""Conversion between floats and integers by a scale and a zero point.
+
+Args:
+    scale: The size of one step: one number, or one for each slice along `axis`.
+    zero_point: The integer that stands for 0, likewise. It is 0 by default.
+    axis: The axis along which those vary.
+    block_size: If positive, they have the shape of `data` instead, but one entry for each block of
+        this many elements along `axis`.
+"""
 
 from symgrad.ir.constraints import TypeMismatch, Typing
 from symgrad.ir.dtype_rules import Domain, promote
@@ -79,11 +87,14 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
 ) -> Value:
-    """`round(data / scale) + zero_point`, rounded half to even and saturated to an integer dtype.
+    """Converts floats to integers, by a scale and a zero point.
 
-    `scale` and the integer `zero_point` each have one element, or one for each slice along `axis`.
-    With a `block_size` they have the shape of `data` instead, but one entry for each block of that
-    many elements along `axis`.
+    Args:
+        data: The floats.
+        dtype: The integer dtype of the result.
+
+    Returns:
+        `round(data / scale) + zero_point`, rounded half to even and saturated to `dtype`.
     """
     steps = round_(data / aligned_parameter(scale, data.shape, axis, block_size))
     if zero_point is not None:
@@ -100,9 +111,13 @@ def _dequantized_dtypes(t: Typing) -> None:
 def dequantize(
     data: Value, scale: Value, zero_point: Value | None = None, axis: int = 1, block_size: int = 0
 ) -> Value:
-    """`(data - zero_point) * scale` for integer `data`, in the dtype of `scale`.
+    """Converts integers back to floats. Only `scale` gets a gradient.
 
-    The arguments are as for `quantize`. Only `scale` gets a gradient.
+    Args:
+        data: The integers.
+
+    Returns:
+        `(data - zero_point) * scale`, in the dtype of `scale`.
     """
     if zero_point is not None:
         zero_point = aligned_parameter(zero_point, data.shape, axis, block_size)

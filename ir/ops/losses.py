@@ -1,4 +1,11 @@
-"""Loss functions."""
+"""Loss functions.
+
+Args:
+    pred: The predictions.
+    target: The true values, in the same shape: they do not broadcast.
+    reduction: Whether to give the `'mean'` of the losses, their `'sum'`, or with `'none'` each one.
+    per_batch: Whether to divide by the length of axis 0 as well, whatever the reduction.
+"""
 
 from typing import Literal
 
@@ -59,11 +66,25 @@ def softmax_cross_entropy(
     reduction: Reduce = "mean",
     normalize: bool = True,
 ) -> Value:
-    """`-class_weight[label] * log_softmax(data)[label]`, and 0 where the label is `ignore_index`.
+    """The classification loss on logits, `-class_weight[label] * log_softmax(data)[label]`.
 
-    `label` lacks the class axis, or has it with length 1. The mean divides by the number of counted
-    labels, not by their weights; with `normalize=False`, by the length of axis 0. Any other
-    label that is negative or too large raises `IndexError`.
+    Args:
+        data: The logits, such as (N, classes).
+        label: The true classes, counted from 0. It lacks the class axis, or has it with length 1.
+            One that is negative or too large raises `IndexError`, unless it is ignored.
+        axis: The class axis of `data`.
+        class_weight: An optional weight for each class, (classes,).
+        ignore_index: A label whose loss is 0, and which is not counted.
+        normalize: Whether the mean divides by the number of counted labels (not by their weights).
+            Otherwise it divides by the length of axis 0.
+
+    Returns:
+        A scalar, or with `'none'` a tensor in the shape of `label`.
+
+    Example:
+        >>> logits = sg.Tensor([[0.0, 0.0], [0.0, 9.0]])
+        >>> sym.softmax_cross_entropy(logits, [0, 1], reduction="none").data.round(3)
+        array([0.693, 0.   ])
     """
     axis %= data.ndim
     classes = data.shape[axis]
@@ -115,9 +136,20 @@ def _paired_shapes(t: Typing) -> None:
 
 @composition(_paired_shapes, floats)
 def sigmoid_cross_entropy(data: Value, target: Value, reduction: Reduce = "mean") -> Value:
-    """`-target * log(sigmoid(data)) - (1 - target) * log(1 - sigmoid(data))`, without overflow.
+    """The binary cross-entropy on logits, computed without overflow.
 
-    `target` has the shape of `data`, and holds probabilities, bools, or 0 and 1.
+    It is `-target * log(sigmoid(data)) - (1 - target) * log(1 - sigmoid(data))`.
+
+    Args:
+        data: The logits.
+        target: Probabilities, bools, or 0 and 1, in the shape of `data`.
+
+    Returns:
+        A scalar, or with `'none'` a tensor in the shape of `data`.
+
+    Example:
+        >>> round(float(sym.sigmoid_cross_entropy(sg.Tensor([0.0, 0.0]), [1.0, 0.0])), 3)
+        0.693
     """
     return reduced(chain(target, softplus(-data)) + chain(1 - target, softplus(data)), reduction)
 
@@ -126,9 +158,17 @@ def sigmoid_cross_entropy(data: Value, target: Value, reduction: Reduce = "mean"
 def categorical_cross_entropy(
     prob: Value, target: Value, eps: float = 1e-8, reduction: Reduce = "sum"
 ) -> Value:
-    """`-target * log(prob + eps)`, on probabilities and dense targets of one shape.
+    """The cross-entropy on probabilities, `-target * log(prob + eps)`.
 
     A target of 0 gives 0 even where the logarithm is infinite. The mean is over all elements.
+
+    Args:
+        prob: The predicted probabilities.
+        target: The true ones, such as one-hot rows, in the same shape.
+        eps: Keeps the logarithm finite.
+
+    Returns:
+        A scalar, or with `'none'` a tensor in the shape of `prob`.
     """
     return reduced(chain(target, -log(prob + eps)), reduction)
 
@@ -142,10 +182,18 @@ def mse_loss(
     half: bool = False,
     per_batch: bool = False,
 ) -> Value:
-    """`(pred - target) ** 2`, on tensors of one shape.
+    """The squared error, `(pred - target) ** 2`.
 
-    `ignore_nan` takes a NaN difference as 0, which the mean still counts. `half` divides by 2, and
-    `per_batch` by the length of axis 0, whatever the reduction.
+    Args:
+        ignore_nan: Whether a NaN difference is taken as 0, which the mean still counts.
+        half: Whether to divide by 2.
+
+    Returns:
+        A scalar, or with `'none'` a tensor in the shape of `pred`.
+
+    Example:
+        >>> float(sym.mse_loss(sg.Tensor([1.0, 2.0]), [1.0, 4.0]))
+        2.0
     """
     error = pred - target
     if ignore_nan:
@@ -170,10 +218,21 @@ def huber_loss(
     axis: Ints | None = None,
     per_batch: bool = False,
 ) -> Value:
-    """With `d = abs(pred - target)`: `d**2 / 2` below `delta`, and then `delta * (d - delta / 2)`.
+    """The Huber loss, which is quadratic for small errors and linear for large ones.
 
-    The sum or mean is over `axis`, by default all. `per_batch` divides by the length of axis 0,
-    whatever the reduction.
+    With `d = abs(pred - target)`, it is `d**2 / 2` below `delta`, and then
+    `delta * (d - delta / 2)`.
+
+    Args:
+        delta: The positive error at which it turns linear.
+        axis: The axes of the sum or the mean, by default all.
+
+    Returns:
+        The loss without those axes, or with `'none'` a tensor in the shape of `pred`.
+
+    Example:
+        >>> sym.huber_loss(sg.Tensor([0.5, 3.0]), [0.0, 0.0], reduction="none")
+        Tensor([0.125, 2.5  ], float64)
     """
     error = pred - target
     losses = where(abs(error) < delta, 0.5 * square(error), delta * (abs(error) - delta / 2))
@@ -196,9 +255,19 @@ def _contrastive_shapes(t: Typing) -> None:
 def contrastive_loss(
     x0: Value, x1: Value, label: Value, margin: float = 1.0, reduction: Reduce = "mean"
 ) -> Value:
-    """For two rows at distance D: `D**2 / 2` for label 1, and `max(margin - D, 0)**2 / 2` for 0.
+    """The contrastive loss, which pulls similar pairs together and pushes the others apart.
 
-    Any other label raises `ValueError`. At distance 0 the gradient is 0.
+    For two rows at distance D, it is `D**2 / 2` for label 1, and `max(margin - D, 0)**2 / 2` for
+    label 0. At distance 0 the gradient is 0.
+
+    Args:
+        x0: The first row of each pair, (N, F).
+        x1: The second row, (N, F).
+        label: 1 or 0 for each pair, (N,). Any other label raises `ValueError`.
+        margin: The positive distance beyond which a pair with label 0 costs nothing.
+
+    Returns:
+        A scalar, or with `'none'` a vector (N,).
     """
     is_binary = equal(label, 0) | equal(label, 1)
     alike = checked(equal(label, 1), is_binary, "a label is neither 0 nor 1")
@@ -219,9 +288,15 @@ def _decov_shapes(t: Typing) -> None:
 
 @composition(_decov_shapes, floats)
 def decov_loss(data: Value, reduction: Literal["sum", "none"] = "sum") -> Value:
-    """Half the sum of the squared covariances between different columns of (N, F) data.
+    """The DeCov loss, which penalises covariance between features.
 
-    Covariances divide by N. `'none'` gives their (F, F) matrix instead, with a diagonal of zeros.
+    Args:
+        data: The features, (N, F). Covariances divide by N.
+        reduction: `'sum'` or `'none'`.
+
+    Returns:
+        Half the sum of the squared covariances between different columns. `'none'` gives the (F, F)
+        matrix of covariances instead, with a diagonal of zeros.
     """
     rows, features = data.shape
     centred = moments(data, (0,)).centred

@@ -53,7 +53,7 @@ def _approximant(a: Value) -> Value:
 
 @composition(square_result, floats, takes_complex=True)
 def expm(data: Value) -> Value:
-    """The exponential of each matrix. One that is not finite gives NaN."""
+    """The matrix exponential of each square matrix in `data`. One that is not finite gives NaN."""
     if data.size == 0:
         return data
     squarings = _squarings(data)

@@ -1,4 +1,8 @@
-"""Normalisation layers."""
+"""Normalisation layers.
+
+Args:
+    epsilon: Added to the variance, so that nothing is divided by 0.
+"""
 
 import math
 from typing import Annotated, Literal
@@ -77,9 +81,21 @@ def layer_norm(
     epsilon: float = 1e-5,
     epsilon_on: EpsilonOn = "var",
 ) -> Value:
-    """`gamma * (data - mean) / sqrt(variance + epsilon) + beta`, over the axes from `base_axis` on.
+    """Layer normalisation: `gamma * (data - mean) / sqrt(variance + epsilon) + beta`.
 
-    The variance is the biased one. `epsilon_on='std'` divides by `sqrt(variance) + epsilon`.
+    Args:
+        data: The input.
+        gamma: The scale, in the shape of the normalised axes.
+        beta: The shift, likewise.
+        base_axis: The mean and the biased variance are over the axes from this one on.
+        epsilon_on: `'var'`, or `'std'` to divide by `sqrt(variance) + epsilon` instead.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> sym.layer_norm(sg.Tensor([[1.0, 3.0]]), np.ones(2), np.zeros(2)).data.round(3)
+        array([[-1.,  1.]])
     """
     axes = range(base_axis % data.ndim, data.ndim)
     return standardize(data, axes, epsilon, epsilon_on) * gamma + beta
@@ -94,7 +110,20 @@ def _rms_norm_shapes(t: Typing) -> None:
 
 @composition(_rms_norm_shapes, floats)
 def rms_norm(data: Value, gamma: Annotated[Value, Learned(1.0)], epsilon: float = 1e-6) -> Value:
-    """`gamma * data / sqrt(mean(data**2) + epsilon)`, over the last axis."""
+    """RMS normalisation over the last axis: `gamma * data / sqrt(mean(data**2) + epsilon)`.
+
+    Args:
+        data: The input, (..., F).
+        gamma: The scale, (F,).
+        epsilon: Keeps the divisor above 0.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> sym.rms_norm(sg.Tensor([1.0, 7.0]), np.ones(2)).data.round(3)
+        array([0.2, 1.4])
+    """
     return data * rsqrt(reduce_mean(square(data), (data.ndim - 1,)) + epsilon) * gamma
 
 
@@ -119,9 +148,16 @@ def group_norm(
     groups: int = 1,
     epsilon: float = 1e-5,
 ) -> Value:
-    """Standardises each sample of (N, C, ...) data within `groups` runs of consecutive channels.
+    """Group normalisation: standardises each sample within groups of consecutive channels.
 
-    The variance is the biased one. `gamma` and `beta` then scale and shift each channel.
+    Args:
+        data: The input, (N, C, ...).
+        gamma: The scale that is then applied to each channel, (C,).
+        beta: The shift, likewise.
+        groups: The number of groups, which divides C. Each has its own mean and biased variance.
+
+    Returns:
+        A tensor in the shape of `data`.
     """
     batch, channels, *rest = data.shape
     grouped = reshape_to(data, (batch, groups, channels // groups, *rest))
@@ -139,7 +175,16 @@ def _lrn_shapes(t: Typing) -> None:
 def lrn(data: Value, size: int, axis: int, alpha: float, beta: float, bias: float) -> Value:
     """Local response normalisation: `data / (bias + alpha * S / size) ** beta`.
 
-    S is the sum of the squares within `size // 2` positions along `axis`, cut off at the ends.
+    Args:
+        data: The input.
+        size: S is the sum of the squares within `size // 2` positions, cut off at the ends.
+        axis: The axis along which S is summed, usually that of the channels.
+        alpha: The factor on S.
+        beta: The exponent.
+        bias: The constant term.
+
+    Returns:
+        A tensor in the shape of `data`.
     """
     if data.size == 0:
         return data
@@ -163,7 +208,10 @@ def _l2_normalize_shapes(t: Typing) -> None:
 
 @composition(_l2_normalize_shapes, floats)
 def l2_normalize(data: Value, eps: float, axis: Ints | None) -> Value:
-    """`data / sqrt(max(sum(data**2), eps))`, summed over one axis or several, without overflow."""
+    """The unit vectors `data / sqrt(max(sum(data**2), eps))`, computed without overflow.
+
+    The sum is over `axis`, which is one axis, several, or `None` for all.
+    """
     return data / maximum(power_norm(data, reduced_axes(data.ndim, axis)), math.sqrt(eps))
 
 
@@ -178,10 +226,22 @@ def _clip_by_norm_shapes(t: Typing) -> None:
 
 @composition(_clip_by_norm_shapes, floats)
 def clip_by_norm(data: Value, clip_norm: Value, axis: Ints | None = None) -> Value:
-    """Scales `data` down so that its Euclidean norm over `axis` is at most `clip_norm`.
+    """Scales a tensor down so that its Euclidean norm stays within a limit.
 
-    `clip_norm` is a tensor that broadcasts to `data`, or a positive number; any other number raises
-    `ValueError`. Within the limit, zeros included, values and gradients pass unchanged.
+    Within the limit, zeros included, values and gradients pass unchanged.
+
+    Args:
+        data: The input.
+        clip_norm: The limit: a tensor that broadcasts to `data`, or a positive number. Any other
+            number raises `ValueError`.
+        axis: The axes of the norm, by default all.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> sym.clip_by_norm(sg.Tensor([6.0, 8.0]), 5)
+        Tensor([3., 4.], float64)
     """
     size = power_norm(data, reduced_axes(data.ndim, axis))
     return data * where(size <= clip_norm, 1, clip_norm / size)

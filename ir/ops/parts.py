@@ -46,7 +46,7 @@ def _(g: Value, out: Value, data: Value, is_imaginary: bool) -> Value:
 
 @composition(broadcasting, _from_reals, takes_complex=True)
 def complex_(real: Value, imag: Value, *, result: TensorType) -> Value:
-    """`real + 1j * imag`, but exact for infinities and for the sign of zero too."""
+    """The complex numbers `real + 1j * imag`, exact even for infinities and the sign of zero."""
     return paired(
         *(x if x.shape is result.shape else broadcast(x, result.shape) for x in (real, imag))
     )
@@ -58,13 +58,13 @@ def _part_of(data: Value, is_imaginary: bool) -> Value:
 
 @composition(same_shape, to_real, takes_complex=True)
 def real(data: Value) -> Value:
-    """The real part. A real number is its own."""
+    """The real part of `data`. A real number is its own."""
     return _part_of(data, False) if data.dtype.is_complex else data
 
 
 @composition(same_shape, to_real, takes_complex=True)
 def imag(data: Value) -> Value:
-    """The imaginary part, as a real number. That of a real number is 0."""
+    """The imaginary part of `data`, as a real number. That of a real number is 0."""
     if data.dtype.is_complex:
         return _part_of(data, True)
     return broadcast(constant(0, data.dtype), data.shape)
@@ -76,7 +76,7 @@ paired.gradient_of("imag")(lambda g, *_: imag(g))
 
 @composition(same_shape, same_dtype, gradient=[lambda g, *_: conjugated(g)], takes_complex=True)
 def conj(data: Value) -> Value:
-    """The complex conjugate. A real number is its own."""
+    """The complex conjugate of `data`. A real number is its own."""
     if not data.dtype.is_complex or is_real(data):
         return data
     return paired(real(data), -imag(data))

@@ -1,4 +1,11 @@
-"""Sliding windows as the columns of a matrix (im2col), and the adjoint of that (col2im)."""
+"""Sliding windows as the columns of a matrix (im2col), and the adjoint of that (col2im).
+
+Args:
+    kernel_size: The window's lengths. Here and below, one number serves all spatial axes.
+    strides: The step between windows.
+    padding: The zeros around the image, as in `conv_nd`.
+    dilation: The step between the elements of a window.
+"""
 
 import math
 from typing import Any
@@ -56,9 +63,13 @@ def unfold(
     *,
     result: TensorType,
 ) -> Value:
-    """Each window of (N, C, *spatial) data as a column of (N, C * prod(kernel_size), windows).
+    """Copies each window of a convolution into a column (im2col).
 
-    The windows are those of `conv_nd`, in row-major order.
+    Args:
+        data: The images, `(N, C, *spatial)`.
+
+    Returns:
+        A tensor of shape (N, C * prod(kernel_size), windows), with the windows in row-major order.
     """
     specs = _specs(data.ndim - 2, kernel_size, strides, padding, dilation)
     counts, taps = _counts(data.shape[2:], specs), math.prod(spec.size for spec in specs)
@@ -91,9 +102,14 @@ def fold(
     *,
     result: TensorType,
 ) -> Value:
-    """The adjoint of `unfold`: adds each column to its window in (N, C, *output_size) zeros.
+    """Adds each column to its window in an image of zeros (col2im): the adjoint of `unfold`.
 
-    `output_size` has a length for every spatial axis.
+    Args:
+        data: The columns, (N, C * prod(kernel_size), windows).
+        output_size: A length for every spatial axis.
+
+    Returns:
+        The images, `(N, C, *output_size)`.
     """
     batch, channels, *lengths = static_shape(result)
     specs = _specs(len(lengths), kernel_size, strides, padding, dilation)

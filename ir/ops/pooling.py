@@ -1,4 +1,14 @@
-"""Pooling, which reduces over the windows of its padded input, and its adjoints."""
+"""Pooling, which reduces over the windows of its padded input, and its adjoints.
+
+Args:
+    data: The images, (N, C, H, W) unless `layout` says otherwise.
+    pool_size: The window's lengths. Here and below, one number serves all spatial axes.
+    strides: The step between windows. It is 1 by default, and not the window.
+    padding: The widths around the data, as in `conv_nd`.
+    layout: The order of the axes of `data` and of the result: `'NCHW'` or `'NHWC'`.
+    ceil_mode: Whether the number of windows is rounded up instead of down.
+    return_indices: Whether to give each maximum's flat position within its channel too.
+"""
 
 import math
 from typing import Any
@@ -135,11 +145,16 @@ def max_pool_nd(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> list[Value]:
-    """The maximum of each window on (N, C, *spatial) data. The first maximum takes the gradient.
+    """Max pooling over any number of spatial axes.
 
-    `padding` is as for `conv_nd`, and never wins over a real cell. `return_indices` adds the
-    winners' flat positions within a channel. A window that lies wholly in the padding gives the
-    dtype's least value, at position -1.
+    The first maximum of a window takes the gradient. Padding never wins over a real element, and a
+    window that is all padding gives the dtype's least value, at position -1.
+
+    Args:
+        data: The input, `(N, C, *spatial)`.
+
+    Returns:
+        The maximum of each window, `(N, C, *out)`, and with `return_indices` the int64 positions.
     """
     images = channels_last(data)
     pool = _Pool(images, ceil_mode, pool_size, strides, padding)
@@ -156,7 +171,15 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> list[Value]:
-    """`max_pool_nd` for images. The stride is 1 by default, and not the window."""
+    """Max pooling of images, as `max_pool_nd` with a choice of layouts.
+
+    Returns:
+        The maximum of each window, and with `return_indices` the int64 positions.
+
+    Example:
+        >>> sym.max_pool2d(sg.Tensor([[[[1, 2, 5, 0], [3, 4, 1, 1]]]]), 2, strides=2)
+        Tensor([[[[4, 5]]]], int64)
+    """
     images = reordered(data, layout, "NHWC")
     pool = _Pool(images, ceil_mode, pool_size, strides, padding)
     return [reordered(result, "NHWC", layout) for result in _max_pool(images, pool, return_indices)]
@@ -172,9 +195,17 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    """The mean of each window's real cells, or 0 if it has none.
+    """Average pooling of images.
 
-    `count_include_pad` divides by the size of the whole window instead.
+    Args:
+        count_include_pad: Whether to divide by the size of the whole window, padding included.
+
+    Returns:
+        The mean of each window, which is 0 if the window is all padding.
+
+    Example:
+        >>> sym.avg_pool2d(sg.Tensor([[[[1.0, 2.0], [3.0, 4.0]]]]), 2)
+        Tensor([[[[2.5]]]], float64)
     """
     images = reordered(data, layout, "NHWC")
     pool = _Pool(images, ceil_mode, pool_size, strides, padding)
@@ -197,14 +228,26 @@ def _globally_pooled(data: Shape, layout: str) -> Shape:
 
 @composition(forwards(_globally_pooled), numbers)
 def global_max_pool2d(data: Value, layout: ImageLayout = "NCHW") -> Value:
-    """`max_pool2d` over whole images. Both spatial axes stay, with length 1."""
+    """Max pooling over whole images, as in `max_pool2d`.
+
+    Returns:
+        The maximum of each channel of each image. Both spatial axes stay, with length 1.
+    """
     window = [data.shape[axis] for axis in _spatial_axes(data.shape, layout)]
     return max_pool2d(data, window, layout=layout)
 
 
 @composition(forwards(_globally_pooled), floats)
 def global_avg_pool2d(data: Value, layout: ImageLayout = "NCHW") -> Value:
-    """The mean of each channel of each image. Both spatial axes stay, with length 1."""
+    """Average pooling over whole images.
+
+    Returns:
+        The mean of each channel of each image. Both spatial axes stay, with length 1.
+
+    Example:
+        >>> sym.global_avg_pool2d(sym.Variable("x", shape=(8, 16, 7, 7))).shape
+        (8, 16, 1, 1)
+    """
     return reduce_mean(data, tuple(_spatial_axes(data.shape, layout)))
 
 
@@ -226,7 +269,16 @@ def _indexed_dtype(t: Typing) -> None:
 def max_unpool_nd(
     data: Value, indices: Value, output_size: Lengths, *, result: TensorType
 ) -> Value:
-    """Adds each value at its index from `max_pool_nd`, in zeros of the spatial `output_size`."""
+    """Puts the maxima of `max_pool_nd` back where they came from.
+
+    Args:
+        data: The pooled values, `(N, C, *pooled)`.
+        indices: Their flat positions within a channel, in the same shape. Repeated ones add up.
+        output_size: The spatial lengths of the result.
+
+    Returns:
+        A tensor of shape `(N, C, *output_size)`, which is 0 at the other positions.
+    """
     cells = math.prod(per_axis("output_size", output_size, data.ndim - 2))
     flat = (*data.shape[:2], math.prod(data.shape[2:]))
     positions = checked_index(reshape_to(indices, flat), cells)
@@ -253,10 +305,18 @@ def unpool2d(
     *,
     result: TensorType,
 ) -> Value:
-    """Adds each value of NCHW data to every cell of its window: the adjoint of sum pooling.
+    """Adds each value to every element of its window: the adjoint of sum pooling.
 
-    The stride is the window by default. A length `n` becomes `stride * (n - 1) + pool_size -
-    2 * padding`, less `stride - 1` under `ceil_mode`, or else an `output_size` that pools to `n`.
+    Args:
+        data: The images, (N, C, H, W).
+        strides: The step between windows, by default `pool_size`.
+        padding: That of the pooling, which is cropped from the result.
+        output_size: The result's height and width, which must pool to those of `data`.
+        ceil_mode: Whether that pooling rounds the number of windows up.
+
+    Returns:
+        The images. Without `output_size`, a length `n` becomes
+        `stride * (n - 1) + pool_size - 2 * padding`, less `stride - 1` under `ceil_mode`.
     """
     specs = _window_specs(2, pool_size, strides, padding)
     sizes, steps, dilations, before, _ = zip(*specs, strict=True)

@@ -70,7 +70,21 @@ def matmul(
     *,
     result: TensorType,
 ) -> Value:
-    """NumPy's `matmul`. A flag first swaps its operand's last two axes."""
+    """The matrix product `lhs @ rhs`, as in NumPy.
+
+    Args:
+        lhs: Matrices (..., m, k), or a vector (k,).
+        rhs: Matrices (..., k, n), or a vector (k,). Leading axes broadcast.
+        transpose_a: Whether to swap the last two axes of `lhs` first.
+        transpose_b: The same for `rhs`.
+
+    Returns:
+        A tensor of shape (..., m, n), without the axis that a vector lacks.
+
+    Example:
+        >>> sym.matmul(sg.Tensor([[1.0, 2.0], [3.0, 4.0]]), [1.0, 10.0])
+        Tensor([21., 43.], float64)
+    """
     if transpose_a and lhs.ndim > 1:
         lhs = swapaxes(lhs, -1, -2)
     if transpose_b and rhs.ndim > 1:
@@ -91,7 +105,19 @@ def _dotted(a: Shape, b: Shape) -> Shape:
 
 @composition(forwards(_dotted), numbers, takes_complex=True)
 def dot(a: Value, b: Value, *, result: TensorType) -> Value:
-    """NumPy's `dot`. A scalar operand multiplies."""
+    """The dot product, as in NumPy. A scalar operand just multiplies the other.
+
+    Args:
+        a: A tensor, whose last axis is summed over.
+        b: A tensor, whose last axis but one is summed over, or a vector.
+
+    Returns:
+        A tensor with the other axes of `a`, and then those of `b`.
+
+    Example:
+        >>> float(sym.dot(sg.Tensor([1.0, 2.0]), [3.0, 4.0]))
+        11.0
+    """
     if a.ndim == 0 or b.ndim == 0:
         return a * b
     if b.ndim > 2:
@@ -137,9 +163,24 @@ def dense(
     *,
     result: TensorType,
 ) -> Value:
-    """`data @ weight.T + bias`, for a (units, inputs) weight; `'IO'` takes (inputs, units).
+    """A fully connected layer, `data @ weight.T + bias`.
 
-    `base_axis` first merges the axes of `data` from there on. `units` may be a shape.
+    Args:
+        data: The input, (..., inputs).
+        weight: The weights, (units, inputs).
+        bias: The bias, (units,).
+        units: The number of outputs, or their shape. It may be left out if the weight gives it.
+        use_bias: Whether a bias is added.
+        base_axis: If given, the axes of `data` from this one on are merged into `inputs`.
+        weight_layout: `'OI'`, or `'IO'` for a weight of shape (inputs, units).
+
+    Returns:
+        A tensor of shape (..., units).
+
+    Example:
+        >>> y = sym.dense(sym.Variable("x", shape=(8, 4)), units=3, name="fc")
+        >>> y.shape, y.list_input_names()
+        ((8, 3), ['x', 'fc_weight', 'fc_bias'])
     """
     matrix = _as_matrix(weight, 1) if weight_layout == "IO" else transpose(_as_matrix(weight, -1))
     rows = _as_matrix(data, -1 if base_axis is None else base_axis)

@@ -99,10 +99,16 @@ def _pullback(node: Node, cotangents: Mapping[int, Value], _: Sequence[int]) -> 
     takes_complex=True,
 )
 def qr(data: Value, mode: Literal["reduced", "complete"] = "reduced") -> tuple[Value, Value]:
-    """`Q`, with orthonormal columns, and an upper triangular `R`, for which `Q @ R = data`.
+    """The QR factorisation, with NumPy's signs.
 
-    The signs are NumPy's. With `mode='complete'`, `Q` is square. The gradient is NaN if the
-    diagonal of `R` holds a zero.
+    The gradient is NaN if the diagonal of `R` holds a zero.
+
+    Args:
+        data: Matrices, (..., m, n).
+        mode: With `'reduced'`, `Q` has `min(m, n)` columns. With `'complete'` it is square.
+
+    Returns:
+        `(Q, R)`, where `Q @ R = data`. `Q` has orthonormal columns, and `R` is upper triangular.
     """
     *batch, height, width = data.shape
     depth = height if mode == "complete" else least(height, width)

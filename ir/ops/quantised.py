@@ -1,4 +1,28 @@
-"""Layers whose weights are quantised on the way in, and trained as if they were not."""
+"""Layers whose weights are quantised on the way in, and trained as if they were not.
+
+Args:
+    data: The input, `(*batch, C, *spatial)`.
+    weight: The kernels, `(channels, C / groups, *kernel_size)`.
+    bias: One number for each output, which is not quantised.
+    fixed: Marks the weights that are quantised. Like `weight`, it is a parameter that calls change.
+    num_bits: A quantised weight is 0, or has one of `2 ** (num_bits - 2)` magnitudes from that of
+        the largest weight down.
+    inq_iterations: The calls, counted from 0, that each fix half of the free weights. The last one
+        listed fixes all.
+    selection_algorithm: Which half: the `'largest_abs'`, or with `'random'` each by a coin toss.
+    channels: The number of output channels.
+    kernel_size: The kernel's lengths.
+    strides: The step between windows.
+    padding: The zeros around the data.
+    dilation: The step between the elements of a window.
+    groups: The number of groups that the channels split into.
+    use_bias: Whether a `bias` that is left out is made.
+    ceil_mode: Whether the number of windows is rounded up.
+    base_axis: The axis of channels.
+    stored_weight: State: the weight that the last call used.
+    stored_fixed: State: which weights were fixed after the last call.
+    calls: State: the number of calls so far.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -79,9 +103,16 @@ def binary_connect_conv(
     ceil_mode: bool = False,
     base_axis: int = 1,
 ) -> list[Value]:
-    """`conv_nd` with the signs of `weight`, which are also stored in the parameter `binary_weight`.
+    """BinaryConnect: `conv_nd` with the signs of its weight.
 
-    An exact 0 becomes `quantize_zero_to`. `weight` gets the gradient of its signs, unchanged.
+    `weight` gets the gradient of its signs, unchanged.
+
+    Args:
+        binary_weight: A parameter in which each call stores those signs.
+        quantize_zero_to: What an exact 0 becomes.
+
+    Returns:
+        The convolution, `(*batch, channels, *out)`.
     """
     signs = straight_through(where(equal(weight, 0), quantize_zero_to, sign(weight)), weight)
     options = channels, kernel_size, strides, padding, dilation, groups, use_bias, ceil_mode
@@ -162,14 +193,20 @@ def inq_dense(
     calls: _State,
     stream: Stream,
 ) -> list[Value]:
-    """`dense`, with weights that become powers of two in stages (incremental network quantisation).
-
-    `fixed` marks the weights that are quantised, to 0 or to one of `2 ** (num_bits - 2)` magnitudes
-    from that of the largest weight down. It and `weight` are parameters, which a call changes. Each
-    call, counted from 0, that `inq_iterations` lists fixes half of the free weights: the largest,
-    or each by the toss of a coin. The last one listed fixes all.
+    """Incremental network quantisation: `dense`, whose weights become powers of two in stages.
 
     Gradients are those of `dense`. An optimiser may move a fixed weight; the next call restores it.
+
+    Args:
+        data: The input, (..., inputs).
+        weight: The weights, (units, inputs).
+        units: The number of outputs, or their shape.
+        use_bias: Whether a bias is added.
+        base_axis: If given, the axes of `data` from this one on are merged into `inputs`.
+        weight_layout: `'OI'`, or `'IO'` for a weight of shape (inputs, units).
+
+    Returns:
+        A tensor of shape (..., units).
     """
     state = weight, fixed, stored_weight, stored_fixed, calls, stream
     following = _next_inq_state(state, num_bits, inq_iterations, selection_algorithm)
@@ -201,7 +238,11 @@ def inq_conv(
     calls: _State,
     stream: Stream,
 ) -> list[Value]:
-    """`conv_nd`, with its weight quantised as `inq_dense` does."""
+    """Incremental network quantisation of `conv_nd`, as `inq_dense` is of `dense`.
+
+    Returns:
+        The convolution, `(*batch, channels, *out)`.
+    """
     state = weight, fixed, stored_weight, stored_fixed, calls, stream
     following = _next_inq_state(state, num_bits, inq_iterations, selection_algorithm)
     options = channels, kernel_size, strides, padding, dilation, groups, use_bias, ceil_mode

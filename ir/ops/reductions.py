@@ -1,4 +1,11 @@
-"""Reductions. `axis` is one axis, several, or `None` for all; `exclude` takes the others."""
+"""Sums, products, means and extremes over any axes.
+
+Args:
+    data: The tensor to reduce.
+    axis: The axis to reduce, several, or `None` for all.
+    keepdims: Whether the reduced axes stay, with length 1.
+    exclude: Whether to reduce the axes that `axis` does not list instead.
+"""
 
 import math
 from collections.abc import Callable
@@ -112,9 +119,44 @@ def _totalling(name: str, reduce: Callable[[Value, Ints], Value], dtype: Rule, d
     return Composition(forwards(reduced_shape), dtype, takes_complex=True).define(expand)
 
 
-sum_ = _totalling("sum", reduce_sum, accumulating, "The sum. Integers and bools give 64 bits.")
-prod = _totalling("prod", reduce_prod, accumulating, "The product. Its gradient survives zeros.")
-mean = _totalling("mean", reduce_mean, floats, "The mean. That of nothing is NaN.")
+sum_ = _totalling(
+    "sum",
+    reduce_sum,
+    accumulating,
+    """The sum of the elements along some axes.
+
+    Returns:
+        A tensor without the reduced axes. Integers and bools give 64 bits.
+
+    Example:
+        >>> sym.sum(sg.Tensor([[1, 2], [3, 4]]), axis=0)
+        Tensor([4, 6], int64)
+    """,
+)
+prod = _totalling(
+    "prod",
+    reduce_prod,
+    accumulating,
+    """The product of the elements along some axes. Its gradient is right even with zeros.
+
+    Returns:
+        A tensor without the reduced axes. Integers and bools give 64 bits.
+    """,
+)
+mean = _totalling(
+    "mean",
+    reduce_mean,
+    floats,
+    """The mean of the elements along some axes. That of no elements is NaN.
+
+    Returns:
+        A float tensor without the reduced axes.
+
+    Example:
+        >>> sym.mean(sg.Tensor([[1.0, 2.0], [3.0, 4.0]]), axis=1)
+        Tensor([1.5, 3.5], float64)
+    """,
+)
 
 
 def _reduced_unless_empty(data: Shape, axis: Ints | None, **attrs: Any) -> Shape:
@@ -163,7 +205,16 @@ def _extreme(name: str, reduce: Reduction, adjective: str) -> Op:
     expand.__name__ = name
     expand.__doc__ = f"""The {adjective} element, or NaN if there is one. Ties share the gradient.
 
-    `with_index` adds the result of `arg{name}` as a second output; `only_index` gives that alone.
+    Args:
+        with_index: Whether to add the result of `arg{name}` as a second output.
+        only_index: Whether to give that alone.
+
+    Returns:
+        A tensor without the reduced axes, none of which may be empty.
+
+    Example:
+        >>> sym.{name}(sg.Tensor([[1, 4], [3, 2]]), axis=1)
+        Tensor({[4, 3] if name == "max" else [1, 2]}, int64)
     """
     shape = forwards(_reduced_unless_empty)
     return Composition(shape, _extreme_dtypes, output_count=_extreme_count).define(expand)
@@ -193,7 +244,18 @@ def _position_of(extreme: Op) -> Op:
         return cast(extreme(data, axis, keepdims, exclude, only_index=True), dtype)
 
     expand.__name__ = f"arg{extreme.name}"
-    expand.__doc__ = f"Where `{extreme.name}` is first attained, row-major within the reduced axes."
+    expand.__doc__ = f"""The position at which `{extreme.name}` is first attained.
+
+    Args:
+        dtype: The dtype of the positions.
+
+    Returns:
+        A tensor without the reduced axes. Positions count row-major through those axes.
+
+    Example:
+        >>> sym.arg{extreme.name}(sg.Tensor([[1, 4], [3, 2]]), axis=1)
+        Tensor({[1, 0] if extreme.name == "max" else [0, 1]}, int64)
+    """
     return Composition(extreme.shape, _position_dtype, differentiable=False).define(expand)
 
 
@@ -218,7 +280,7 @@ def _collapsed_dtype(t: Typing) -> None:
 
 @composition(_collapsed, _collapsed_dtype, takes_complex=True)
 def collapse_sum(data: Value, like: Value) -> Value:
-    """Sums `data` down to the shape of `like`: the adjoint of broadcasting.
+    """The sums of `data` down to the shape of `like`: the adjoint of broadcasting.
 
     It is that of promotion too, so where `like` is real it keeps only the real part.
     """
@@ -241,7 +303,15 @@ def exp_shift(data: Value, axes: Ints) -> Value:
 def logsumexp(
     data: Value, axis: Ints | None = None, keepdims: bool = False, *, result: TensorType
 ) -> Value:
-    """`log(sum(exp(data)))`, without overflow."""
+    """The value of `log(sum(exp(data)))`, computed without overflow.
+
+    Returns:
+        A float tensor without the reduced axes.
+
+    Example:
+        >>> round(float(sym.logsumexp(sg.Tensor([1000.0, 1000.0]))), 2)
+        1000.69
+    """
     axes = reduced_axes(data.ndim, axis)
     shift = exp_shift(data, axes)
     return reshape_to(log(reduce_sum(exp(data - shift), axes)) + shift, result.shape)

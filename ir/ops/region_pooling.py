@@ -1,4 +1,10 @@
-"""Pooling over regions that are known only at run time."""
+"""Pooling over regions that are known only at run time.
+
+Args:
+    data: The images, (N, C, H, W).
+    output_size: The number of bins down and across each region, or one number for both.
+    spatial_scale: The factor by which the corners are multiplied.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -66,11 +72,17 @@ def _first_maximum(data: Value, inside: Value, ranks: Value, axis: int) -> tuple
 
 @composition(_region_shapes, _region_dtypes)
 def roi_pool2d(data: Value, rois: Value, output_size: Lengths, spatial_scale: float = 1.0) -> Value:
-    """Cuts regions of NCHW data into `output_size` bins, and gives each bin's maximum, or 0.
+    """Cuts regions of images into bins, and takes the maximum of each bin.
 
-    A row of `rois` is (image, x0, y0, x1, y1). Its corners are scaled, rounded half to even, and
-    inclusive. Of an extent `L`, bin `i` of `m` spans `floor(i * L / m)` up to
-    `ceil((i + 1) * L / m)`. Each bin's first maximum takes the gradient, and `rois` gets none.
+    Of an extent `L`, bin `i` of `m` spans `floor(i * L / m)` up to `ceil((i + 1) * L / m)`. Each
+    bin's first maximum takes the gradient, and `rois` gets none.
+
+    Args:
+        rois: A row (image, x0, y0, x1, y1) for each of R regions. The scaled corners are rounded
+            half to even, and are inclusive.
+
+    Returns:
+        A tensor of shape `(R, C, *output_size)`. An empty bin gives 0.
     """
     (batch, channels, height, width), regions = data.shape, rois.shape[0]
     down, across = per_axis("output_size", output_size, 2)
@@ -156,15 +168,19 @@ def roi_align(
     mode: Literal["avg", "max"] = "avg",
     batch_indices: Value | None = None,
 ) -> Value:
-    """Cuts regions of NCHW data into `output_size` bins, and averages bilinear samples in each.
+    """Cuts regions of images into bins, and averages bilinear samples in each.
 
-    A row of `rois` is (image, x0, y0, x1, y1), or only the corners if `batch_indices` gives the
-    images. The corners are multiplied by `spatial_scale`. `aligned` then moves them by -0.5;
-    without it, a region is at least 1 by 1. `rois` gets no gradient.
+    Args:
+        rois: A row (image, x0, y0, x1, y1) for each of R regions. It gets no gradient.
+        sampling_ratio: The samples along each axis of a bin. If not positive, it is the bin's size
+            rounded up, and a region much larger than its image raises `ValueError`.
+        aligned: Whether the scaled corners move by -0.5. Otherwise a region is at least 1 by 1.
+        mode: `'avg'`, or `'max'` for the greatest of the four weighted terms of any sample, as ONNX
+            defines it.
+        batch_indices: The image of each region, (R,), if `rois` holds only the corners.
 
-    A bin has `sampling_ratio` samples along each axis. If that is not positive, the number is the
-    bin's size rounded up, and a region much larger than its image raises `ValueError`.
-    `mode='max'` gives the greatest of the four weighted terms of any sample, as ONNX defines it.
+    Returns:
+        A tensor of shape `(R, C, *output_size)`.
     """
     if batch_indices is None:
         batch_indices, rois = getitem(rois, (..., 0)), slice_axis(rois, 1, 1, 4)

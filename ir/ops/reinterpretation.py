@@ -18,5 +18,5 @@ def _bitcast_dtype(t: Typing) -> None:
 
 @elementwise(_bitcast_dtype, differentiable=False)
 def bitcast(data: Array, dtype: DType) -> Array:
-    """Each element's bits as a number of `dtype`, which has the same width, as NumPy's `view`."""
+    """The bits of `data`, read as a `dtype` of the same width, like NumPy's `view`."""
     return data.view(dtype.numpy)

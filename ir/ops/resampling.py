@@ -1,4 +1,9 @@
-"""Operators that roll, repeat and resample along axes."""
+"""Operators that roll, repeat and resample along axes.
+
+Args:
+    data: The images, (N, C, H, W) unless `layout` says otherwise.
+    layout: The order of the axes of `data` and of the result: `'NCHW'` or `'NHWC'`.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
@@ -43,7 +48,14 @@ def _rolled(t: Typing) -> None:
 
 @composition(_rolled, same_dtype, takes_complex=True)
 def roll(data: Value, shift: Ints, axis: Ints | None = None) -> Value:
-    """Moves elements `shift` places along each axis, round the end. `None` rolls them flattened."""
+    """The elements of `data`, moved `shift` places along `axis` and wrapped round the end.
+
+    Either may list several. With no `axis`, they are rolled as if flattened.
+
+    Example:
+        >>> sym.roll(sg.Tensor([1, 2, 3]), 1)
+        Tensor([3, 1, 2], int64)
+    """
     if axis is None:
         return reshape_to(roll(reshape_to(data, [data.size]), shift, 0), data.shape)
     for places, along in _shifts(shift, axis):
@@ -80,7 +92,14 @@ def _repeated(data: Shape, repeats: Ints, axis: int | None) -> Shape:
 def repeat(
     data: Value, repeats: Annotated[Ints, _counts], axis: int | None = None, *, result: TensorType
 ) -> Value:
-    """Repeats each slice along an axis: all by one count, or each by its own. `None` flattens."""
+    """The slices of `data` along `axis`, each repeated `repeats` times, as in NumPy.
+
+    `repeats` is one count for all, or one for each. With no `axis`, `data` is flattened first.
+
+    Example:
+        >>> sym.repeat(sg.Tensor([1, 2]), 2)
+        Tensor([1, 1, 2, 2], int64)
+    """
     if axis is None:
         data, axis = reshape_to(data, [data.size]), 0
     axis %= data.ndim
@@ -116,9 +135,10 @@ def _deepened(data: Shape, block_size: int) -> Shape:
 
 @composition(forwards(_deepened), same_dtype)
 def space_to_depth(data: Value, block_size: int, *, result: TensorType) -> Value:
-    """Moves each `r` by `r` block of NCHW images into the channels.
+    """The NCHW images `data`, with each square of `block_size` moved into the channels.
 
-    Pixel `(r * y + i, r * x + j)` of channel `c` goes to channel `(i * r + j) * C + c`.
+    With `r = block_size`, pixel `(r * y + i, r * x + j)` of channel `c` goes to channel
+    `(i * r + j) * C + c`, so the result is (N, C * r * r, H / r, W / r).
     """
     (batch, channels, height, width), r = data.shape, block_size
     blocks = reshape_to(data, (batch, channels, height // r, r, width // r, r))
@@ -134,7 +154,10 @@ def _spread_out(data: Shape, block_size: int) -> Shape:
 
 @composition(forwards(_spread_out), same_dtype)
 def depth_to_space(data: Value, block_size: int, *, result: TensorType) -> Value:
-    """The inverse of `space_to_depth`."""
+    """The NCHW images `data`, with channels moved out into squares of `block_size`.
+
+    It is the inverse of `space_to_depth`.
+    """
     (batch, channels, height, width), r = data.shape, block_size
     blocks = reshape_to(data, (batch, r, r, channels // r**2, height, width))
     return reshape_to(transpose(blocks, (0, 3, 4, 1, 5, 2)), result.shape)
@@ -184,10 +207,17 @@ def resize(
     method: Method = "BILINEAR",
     align_corners: bool = False,
 ) -> Value:
-    """Resamples images to `size`, a height and a width.
+    """Resamples images, with no half-pixel offset. `interpolate` has PyTorch's conventions.
 
-    Output position `i` samples `i * in / out`, with no half-pixel offset; with `align_corners`,
-    `i * (in - 1) / (out - 1)`. `'NEAREST_NEIGHBOR'` rounds that down; aligned, it rounds half up.
+    Args:
+        size: The new height and width.
+        method: `'BILINEAR'` or `'NEAREST_NEIGHBOR'`, which rounds positions down, or half up with
+            `align_corners`.
+        align_corners: Whether output position `i` samples `i * (in - 1) / (out - 1)`, instead of
+            `i * in / out`.
+
+    Returns:
+        The resized images.
     """
     for axis, count in enumerate(size, layout.index("H")):
         data = _resample(data, axis, count, method, align_corners)
@@ -205,7 +235,15 @@ def _upsampled(data: Shape, scale: int, layout: Layout, method: Method) -> Shape
 def upsampling(
     data: Value, scale: int, layout: Layout = "NCHW", method: Method = "NEAREST_NEIGHBOR"
 ) -> Value:
-    """Enlarges images by a whole factor. `'BILINEAR'` is `resize` without aligned corners."""
+    """Enlarges images by a whole factor.
+
+    Args:
+        scale: The factor on the height and on the width.
+        method: `'NEAREST_NEIGHBOR'`, or `'BILINEAR'`, which is `resize` without aligned corners.
+
+    Returns:
+        The enlarged images.
+    """
     for axis in map(layout.index, "WH"):
         if method == "BILINEAR":
             data = _resample(data, axis, data.shape[axis] * scale, method, align_corners=False)
@@ -221,7 +259,10 @@ def _unshuffled(data: Shape, downscale_factor: int) -> Shape:
 
 @composition(forwards(_unshuffled), same_dtype)
 def pixel_unshuffle(data: Value, downscale_factor: int, *, result: TensorType) -> Value:
-    """`space_to_depth` in PyTorch's order of channels, which is `(c * r + i) * r + j`."""
+    """The NCHW images `data`, with each square of `downscale_factor` moved into the channels.
+
+    It is `space_to_depth` in PyTorch's order of channels, which is `(c * r + i) * r + j`.
+    """
     (batch, channels, height, width), r = data.shape, downscale_factor
     blocks = reshape_to(data, (batch, channels, height // r, r, width // r, r))
     return reshape_to(transpose(blocks, (0, 1, 3, 5, 2, 4)), result.shape)
@@ -234,7 +275,10 @@ def _shuffled(data: Shape, upscale_factor: int) -> Shape:
 
 @composition(forwards(_shuffled), same_dtype)
 def pixel_shuffle(data: Value, upscale_factor: int, *, result: TensorType) -> Value:
-    """The inverse of `pixel_unshuffle`."""
+    """The NCHW images `data`, with channels moved out into squares of `upscale_factor`.
+
+    It is the inverse of `pixel_unshuffle`.
+    """
     (batch, channels, height, width), r = data.shape, upscale_factor
     blocks = reshape_to(data, (batch, channels // r**2, r, r, height, width))
     return reshape_to(transpose(blocks, (0, 1, 4, 2, 5, 3)), result.shape)

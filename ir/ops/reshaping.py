@@ -77,11 +77,21 @@ def _reshaped(data: Shape, shape: Ints) -> Shape:
 
 @composition(forwards(_reshaped), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def reshape(data: Value, shape: Ints, *, result: TensorType) -> Value:
-    """The same elements under another shape.
+    """Arranges the same elements in another shape.
 
-    Besides lengths, `shape` takes codes, read left to right against the input's axes: 0 keeps one
-    axis, -1 is solved for, -2 keeps all that remain, -3 merges the next two, and -4 splits one into
-    the next two entries, of which one may be -1.
+    Args:
+        data: The input.
+        shape: Lengths and codes, read left to right against the axes of `data`. One -1 is solved
+            for, as in NumPy. Also, 0 keeps one axis, -2 keeps all that remain, -3 merges the next
+            two, and -4 splits one into the next two entries, of which one may be -1.
+
+    Returns:
+        A tensor with the elements of `data`, in row-major order.
+
+    Example:
+        >>> sym.reshape(sg.Tensor([1, 2, 3, 4]), (2, -1))
+        Tensor([[1, 2],
+                [3, 4]], int64)
     """
     return reshape_to(data, result.shape)
 
@@ -94,7 +104,7 @@ def _reshaped_like(t: Typing) -> None:
 
 @composition(_reshaped_like, same_dtype, gradient=[_undo_reshape, None], takes_complex=True)
 def reshape_like(data: Value, shape_like: Value) -> Value:
-    """The same elements under the shape of `shape_like`."""
+    """The elements of `data`, in the shape of `shape_like`."""
     return reshape_to(data, shape_like.shape)
 
 
@@ -104,7 +114,12 @@ def _flattened(data: Shape) -> Shape:
 
 @composition(forwards(_flattened), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def flatten(data: Value, *, result: TensorType) -> Value:
-    """Keeps axis 0 and merges the others."""
+    """A matrix that keeps axis 0 of `data` and merges the others, unlike NumPy's `flatten`.
+
+    Example:
+        >>> sym.flatten(sym.Variable("x", shape=(8, 3, 4))).shape
+        (8, 12)
+    """
     return reshape_to(data, result.shape)
 
 
@@ -117,7 +132,12 @@ def _expanded(data: Shape, axis: int, num_newaxis: int) -> Shape:
 
 @composition(forwards(_expanded), same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def expand_dims(data: Value, axis: int, num_newaxis: int = 1, *, result: TensorType) -> Value:
-    """Inserts unit axes before `axis`; -1 appends them."""
+    """The tensor `data` with `num_newaxis` axes of length 1 before `axis`. -1 appends them.
+
+    Example:
+        >>> sym.expand_dims(sg.Tensor([1, 2]), 0)
+        Tensor([[1, 2]], int64)
+    """
     return reshape_to(data, result.shape)
 
 
@@ -135,7 +155,12 @@ def _squeezed(t: Typing) -> None:
 
 @composition(_squeezed, same_dtype, gradient=[_undo_reshape], takes_complex=True)
 def squeeze(data: Value, axis: Ints | None = None, *, result: TensorType) -> Value:
-    """Drops the listed unit axes, or all of them."""
+    """The tensor `data` without the axes of length 1 that `axis` lists, by default all.
+
+    Example:
+        >>> sym.squeeze(sg.Tensor([[1], [2]]))
+        Tensor([1, 2], int64)
+    """
     return reshape_to(data, result.shape)
 
 
@@ -152,7 +177,12 @@ def _swapped(data: Shape, axis1: int, axis2: int) -> Shape:
 
 @composition(forwards(_swapped), same_dtype, takes_complex=True)
 def swapaxes(data: Value, axis1: int, axis2: int) -> Value:
-    """Exchanges two axes."""
+    """The tensor `data` with `axis1` and `axis2` exchanged.
+
+    Example:
+        >>> sym.swapaxes(sym.Variable("x", shape=(2, 3, 4)), 1, 2).shape
+        (2, 4, 3)
+    """
     return transpose(data, _swap(data.ndim, axis1, axis2))
 
 
@@ -170,7 +200,15 @@ def _broadcast_to(data: Shape, shape: Ints) -> Shape:
 
 @composition(forwards(_broadcast_to), same_dtype, takes_complex=True)
 def broadcast_to(data: Value, shape: Ints, *, result: TensorType) -> Value:
-    """Repeats along new leading axes and unit axes. A 0 in `shape` keeps the input's length."""
+    """The tensor `data`, repeated along new leading axes and unit axes to fill `shape`.
+
+    A 0 in `shape` keeps the length that `data` has there.
+
+    Example:
+        >>> sym.broadcast_to(sg.Tensor([1, 2]), (2, 2))
+        Tensor([[1, 2],
+                [1, 2]], int64)
+    """
     return broadcast(data, result.shape)
 
 
@@ -196,7 +234,17 @@ def _expanded_like(t: Typing) -> None:
 
 @composition(_expanded_like, same_dtype, takes_complex=True)
 def expand_like(input: Value, shape_like: Value, axis: Ints = (), exclude: bool = False) -> Value:
-    """Undoes a reduction: inserts the listed axes (with `exclude`, the others) and repeats."""
+    """Undoes a reduction: inserts the reduced axes, and repeats along them.
+
+    Args:
+        input: The reduced tensor.
+        shape_like: A tensor whose shape the result takes.
+        axis: The axes of the result that `input` lacks.
+        exclude: Whether `axis` lists the axes that it has instead.
+
+    Returns:
+        The elements of `input`, in the shape of `shape_like`.
+    """
     aligned = with_reduced_axes(input.shape, shape_like.ndim, axis, exclude)
     return broadcast(reshape_to(input, aligned), shape_like.shape)
 
@@ -214,7 +262,12 @@ def _tile_pairs(data: Shape, reps: Ints) -> list[tuple[int, Dim]]:
     takes_complex=True,
 )
 def tile(data: Value, reps: Ints, *, result: TensorType) -> Value:
-    """Repeats the whole tensor `reps` times along each axis, as NumPy does."""
+    """The whole of `data`, repeated `reps` times along each axis, as in NumPy.
+
+    Example:
+        >>> sym.tile(sg.Tensor([1, 2]), 2)
+        Tensor([1, 2, 1, 2], int64)
+    """
     before: list[Dim] = []
     after: list[Dim] = []
     for count, length in _tile_pairs(data.shape, reps):
@@ -235,5 +288,18 @@ def _stacked(*shapes: Shape, axis: int) -> Shape:
 
 @composition(forwards(_stacked), any_values, takes_complex=True)
 def stack(*data: Value, axis: int = 0) -> Value:
-    """Joins equally shaped tensors along a new axis."""
+    """Joins tensors of one shape along a new axis.
+
+    Args:
+        *data: The tensors, one by one or as a list.
+        axis: The position of the new axis in the result.
+
+    Returns:
+        A tensor with one more axis.
+
+    Example:
+        >>> sym.stack([sg.Tensor([1, 2]), sg.Tensor([3, 4])])
+        Tensor([[1, 2],
+                [3, 4]], int64)
+    """
     return concatenate([expand_dims(tensor, axis) for tensor in data], axis=axis)

@@ -1,6 +1,12 @@
 """Losses over a large vocabulary that score only the true word and a few sampled ones.
 
-A word that is negative or too large raises `IndexError`, unless its row is ignored.
+Args:
+    data: A row of features `x` for each example, (N, F).
+    label: The true words, (N,). Here and in `samples`, a word that is negative or too large raises
+        `IndexError`, unless its row is ignored.
+    weight: A row for each word, (words, F).
+    samples: The sampled words, (N, k).
+    reduction: Whether to give the `'mean'` of the losses, their `'sum'`, or with `'none'` each one.
 """
 
 import math
@@ -75,10 +81,16 @@ def negative_sampling_loss(
     ignore_index: int | None = -1,
     reduction: Reduce = "sum",
 ) -> Value:
-    """For each row, `softplus(-x . weight[label])` plus `softplus(x . weight[s])` for each sample.
+    """The negative sampling loss of word2vec.
 
-    `data` is (N, F), `label` (N,), `weight` (words, F) and `samples` (N, k). A row whose label is
-    `ignore_index` gives 0, and the mean does not count it.
+    For each row it is `softplus(-x . weight[label])`, plus `softplus(x . weight[s])` for each
+    sample `s`.
+
+    Args:
+        ignore_index: A label whose row gives 0, and which the mean does not count.
+
+    Returns:
+        A scalar, or with `'none'` a vector (N,).
     """
     counted = True if ignore_index is None else _as_column(not_equal(label, ignore_index))
     label, samples = where(counted, _as_column(label), 0), where(counted, samples, 0)
@@ -93,10 +105,12 @@ def negative_sampling_loss(
 def black_out_loss(
     data: Value, label: Value, weight: Value, samples: Value, reduction: Reduce = "mean"
 ) -> Value:
-    """For each row, `-log(p[label])` less `log(1 - p[s])` for each sample.
+    """The BlackOut loss: for each row, `-log(p[label])` less `log(1 - p[s])` for each sample.
 
-    `p` is the softmax of the scores `x . weight[word]` over the row's label and samples. `data` is
-    (N, F), `label` (N,), `weight` (words, F) and `samples` (N, k).
+    `p` is the softmax of the scores `x . weight[word]` over the row's label and samples.
+
+    Returns:
+        A scalar, or with `'none'` a vector (N,).
     """
     scores, is_true = _scores(data, label, weight, samples)
     log_p = log_softmax(scores)

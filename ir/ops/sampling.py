@@ -54,10 +54,21 @@ def dropout(
     *,
     stream: Annotated[Value | None, new_stream(unless_off="training")] = None,
 ) -> list[Value]:
-    """In training, zeroes each element with the chance `rate`, and divides the rest by `1 - rate`.
+    """Zeroes random elements in training.
 
-    Inference is the identity. `scale_at='test'` leaves the survivors alone, and multiplies by
-    `1 - rate` in inference instead.
+    Args:
+        data: The input.
+        rate: The probability that an element is zeroed.
+        training: Whether to drop anything. It is off by default.
+        scale_at: With `'train'`, training divides the survivors by `1 - rate`, and inference is the
+            identity. With `'test'`, inference multiplies by `1 - rate` instead.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> np.unique(sym.dropout(sg.Tensor(np.ones(100)), 0.5, training=True).data)
+        array([0., 2.])
     """
     if not training or stream is None:
         return [data * (1 - rate) if scale_at == "test" else data]
@@ -133,11 +144,19 @@ def random_choice(
     stream: Stream,
     result: TensorType,
 ) -> list[Value]:
-    """Picks elements along the last axis, in proportion to `weights`, which has the same shape.
+    """Picks random elements along the last axis, in proportion to their weights.
 
-    `shape`, or `(1,)` if it is empty, takes the place of that axis. Weights that are negative, not
-    finite or all zero raise `ValueError`, as do too few above zero without `replace`. By
-    convention `weights` gets the same gradient as `data`.
+    By convention `weights` gets the same gradient as `data`.
+
+    Args:
+        data: The elements to pick from, (..., n).
+        weights: Their weights, in the same shape. Weights that are negative, not finite or all zero
+            raise `ValueError`, as do too few above zero without `replace`.
+        shape: The shape of the picks from each row. An empty one means `(1,)`.
+        replace: Whether an element may be picked again.
+
+    Returns:
+        The picks, `(..., *shape)`.
     """
     if 0 in lengths_of(result):
         return [full(result.shape, 0, data.dtype), stream]

@@ -1,4 +1,15 @@
-"""Reductions over the rows that share an id, as graph networks and grouped statistics need."""
+"""Reductions over the rows that share an id, as graph networks and grouped statistics need.
+
+Args:
+    data: The rows to reduce, along its leading axes.
+    segment_ids: An integer for each row, in any order.
+    num_segments: The length of the result. By default it is the greatest id plus 1, for which the
+        ids must be an array or a tensor.
+    indices_are_sorted: A promise that JAX takes. It changes no result, and need not be true.
+    unique_indices: Likewise.
+    mode: What becomes of a row whose id is negative or too large: `"raise"` an `IndexError`, or
+        `"drop"` the row, as JAX does.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -110,35 +121,57 @@ def _reversed_order(data: Value) -> Value:
 
 @_segment_reduction(_numbers, takes_complex=True)
 def segment_sum(rows: Value, positions: Value, count: int) -> Value:
-    """For each id below `num_segments`, the sum of the rows of `data` that have it, in order.
+    """Sums the rows that share an id, in order.
 
-    Any other id, a negative one included, raises `IndexError`, unless `mode` drops its row.
+    Returns:
+        A row for each segment, which is 0 for an empty one.
+
+    Example:
+        >>> sym.segment_sum(sg.Tensor([1.0, 2.0, 4.0]), [0, 1, 0])
+        Tensor([5., 2.], float64)
     """
     return _total(rows, positions, count)
 
 
 @_segment_reduction(_numbers)
 def segment_prod(rows: Value, positions: Value, count: int) -> Value:
-    """As `segment_sum`, for products. An empty segment gives 1."""
+    """Multiplies the rows that share an id.
+
+    Returns:
+        A row for each segment, which is 1 for an empty one.
+    """
     return scatter_product(_start(rows, count, 1), positions, rows, 0)
 
 
 @_segment_reduction(_floats, takes_complex=True)
 def segment_mean(rows: Value, positions: Value, count: int) -> Value:
-    """As `segment_sum`, for means. An empty segment gives 0."""
+    """Averages the rows that share an id.
+
+    Returns:
+        A row for each segment, which is 0 for an empty one.
+    """
     return _average(rows, positions, count, full(positions.shape, 1, DType.int64))
 
 
 @_segment_reduction(same_dtype)
 def segment_max(rows: Value, positions: Value, count: int) -> Value:
-    """As `segment_sum`, for the greatest elements. Ties share the gradient, and NaN wins.
+    """The greatest elements among the rows that share an id.
 
-    An empty segment gives `-inf`, or the least integer.
+    Ties share the gradient, and NaN wins.
+
+    Returns:
+        A row for each segment. An empty one gives `-inf`, or the least integer.
     """
     return _greatest(rows, positions, count)
 
 
 @_segment_reduction(same_dtype)
 def segment_min(rows: Value, positions: Value, count: int) -> Value:
-    """As `segment_max`, for the least. An empty segment gives `inf`, or the greatest integer."""
+    """The least elements among the rows that share an id.
+
+    Ties share the gradient, and NaN wins.
+
+    Returns:
+        A row for each segment. An empty one gives `inf`, or the greatest integer.
+    """
     return _reversed_order(_greatest(_reversed_order(rows), positions, count))

@@ -50,7 +50,21 @@ def _padded(*sequences: Shape, batch_first: bool, padding_value: float) -> Shape
 def pad_sequence(
     *sequences: Value, batch_first: bool = False, padding_value: Number = 0.0
 ) -> Value:
-    """Stacks a list of (T_i, ...) sequences as (T_max, B, ...), or as (B, T_max, ...)."""
+    """Pads sequences at the end to the length of the longest, and stacks them.
+
+    Args:
+        sequences: A list of B tensors, (T_i, ...).
+        batch_first: Whether the result is (B, T_max, ...).
+        padding_value: The number to pad with.
+
+    Returns:
+        The batch, by default (T_max, B, ...).
+
+    Example:
+        >>> sym.pad_sequence([sg.Tensor([1, 2]), sg.Tensor([3])], batch_first=True)
+        Tensor([[1, 2],
+                [3, 0]], int64)
+    """
     longest = greatest_of(sequence.shape[0] for sequence in sequences)
     whole = [(0, 0)] * (sequences[0].ndim - 1)
     padded = [pad(x, [(0, longest - x.shape[0]), *whole], padding_value) for x in sequences]

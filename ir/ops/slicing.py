@@ -118,11 +118,17 @@ def selected_box(data: Ints, key: Key) -> tuple[list[int], list[int], list[int]]
 
 @composition(forwards(indexed_shape), same_dtype, gathers="data")
 def getitem(data: Value, key: Annotated[Key, as_key], *, result: TensorType) -> Value:
-    """`data[key]` as in NumPy: ints, slices, `...`, `None`, index arrays or symbols, and masks.
+    """The elements `data[key]`, as in NumPy.
+
+    `key` may hold ints, slices, `...`, `None`, index arrays or symbols, and masks.
 
     A mask that is a symbol gives a length that depends on data. A slice whose bounds are symbols
     needs a known length, as in `x[i : i + 2]`. Such a slice, or an index in an array or a symbol,
     that is out of range raises `IndexError` when the function runs.
+
+    Example:
+        >>> sym.getitem(sg.Tensor([10, 11, 12]), [2, 0])
+        Tensor([12, 10], int64)
     """
     return reshape_to(slice_(data, *selected_box(data.shape, key)), result.shape)
 
@@ -142,7 +148,10 @@ def _strided_key(begin: _Bounds, end: _Bounds, stride: _Bounds) -> Key:
     gathers="data",
 )
 def strided_slice(data: Value, begin: _Bounds, end: _Bounds, stride: _Bounds = ()) -> Value:
-    """A Python slice for each leading axis. Short lists leave the later axes whole."""
+    """The slices `data[begin[0] : end[0] : stride[0], ...]`, one for each leading axis.
+
+    An entry may be `None`, as in Python. Short lists leave the later axes whole.
+    """
     return getitem(data, _strided_key(begin, end, stride))
 
 
@@ -158,13 +167,21 @@ def _sliced_like(data: Shape, like: Shape, axis: Ints) -> Shape:
 
 @composition(forwards(_sliced_like), same_dtype, takes_complex=True)
 def slice_like(data: Value, slice_like: Value, axis: Ints = (), *, result: TensorType) -> Value:
-    """Cuts the listed axes, by default all that the two share, to the second input's lengths."""
+    """The start of `data`, cut to the lengths of `slice_like` along `axis`.
+
+    By default that lists all the axes that the two share.
+    """
     return slice_(data, [0] * data.ndim, [1] * data.ndim, result.shape)
 
 
 @composition(same_shape_with_axis, same_dtype, takes_complex=True)
 def flip(data: Value, axis: int = 0) -> Value:
-    """Reverses one axis."""
+    """The tensor `data`, reversed along one `axis`.
+
+    Example:
+        >>> sym.flip(sg.Tensor([1, 2, 3]))
+        Tensor([3, 2, 1], int64)
+    """
     return slice_axis(data, axis, max(data.shape[axis] - 1, 0), data.shape[axis], -1)
 
 
@@ -232,7 +249,20 @@ def _rejoin(node: Node, heads: Mapping[int, Value], wrt: Sequence[int]) -> dict[
 def split(
     data: Value, indices_or_sections: Annotated[int | Ints, _sections], axis: int = 1
 ) -> list[Value]:
-    """Cuts an axis, axis 1 by default, into equal sections or at the given positions."""
+    """Cuts a tensor into pieces along an axis.
+
+    Args:
+        data: The input.
+        indices_or_sections: The number of equal pieces, or a list of the positions to cut at.
+        axis: The axis to cut. It is 1 by default, unlike NumPy's.
+
+    Returns:
+        The pieces: a group of symbols, or a tuple of tensors.
+
+    Example:
+        >>> sym.split(sg.Tensor([1, 2, 3, 4]), 2, axis=0)
+        (Tensor([1, 2], int64), Tensor([3, 4], int64))
+    """
     cuts = _split_cuts(data.shape[axis], indices_or_sections)
     return [slice_axis(data, axis, cut.start, cut.length) for cut in cuts]
 
@@ -265,7 +295,10 @@ def _unstacked(data: Shape, axis: int, count: int) -> Shape:
     takes_complex=True,
 )
 def unstack(data: Value, axis: int = 0, *, result: TensorType, **_: int) -> list[Value]:
-    """One output for each position along an axis, with that axis removed."""
+    """The slices of `data` along `axis`, each without that axis, as a group or a tuple.
+
+    The axis needs a known length that is not 0.
+    """
     pieces = (slice_axis(data, axis, position, 1) for position in range(data.shape[axis]))
     return [reshape_to(piece, result.shape) for piece in pieces]
 
@@ -294,6 +327,19 @@ def pad(
     *,
     result: TensorType,
 ) -> Value:
-    """Surrounds with `pad_value`, by one (before, after) pair of widths for each axis."""
+    """Surrounds a tensor with a constant.
+
+    Args:
+        data: The input.
+        pad_width: A (before, after) pair of widths for each axis.
+        pad_value: The number to pad with.
+
+    Returns:
+        The larger tensor.
+
+    Example:
+        >>> sym.pad(sg.Tensor([1, 2]), [(1, 2)])
+        Tensor([0, 1, 2, 0, 0], int64)
+    """
     border = full(result.shape, pad_value, data.dtype)
     return place(border, data, [before for before, _ in pad_width], [1] * data.ndim)

@@ -72,16 +72,28 @@ def _along(routine: Op, data: Value, axis: int | None) -> Value:
 
 @composition(_sorted_shape, same_dtype)
 def sort(data: Value, axis: int | None = -1) -> Value:
-    """Sorts along `axis` into ascending order, with NaN last. `None` flattens first.
+    """The elements of `data` in ascending order along `axis`, with NaN last.
 
-    It is stable and takes linear time. Each element gets the gradient of the place it went to.
+    An `axis` of `None` flattens first. The sort is stable and takes linear time. Each element gets
+    the gradient of the place it went to.
+
+    Example:
+        >>> sym.sort(sg.Tensor([3.0, 1.0, 2.0]))
+        Tensor([1., 2., 3.], float64)
     """
     return _along(sort_rows, data, axis)
 
 
 @composition(_sorted_shape, _gives_positions, differentiable=False)
 def argsort(data: Value, axis: int | None = -1) -> Value:
-    """The int64 positions that `sort` takes its elements from. Equal ones keep their order."""
+    """The int64 positions that sort `data` along `axis`. Equal elements keep their order.
+
+    An `axis` of `None` flattens first.
+
+    Example:
+        >>> sym.argsort(sg.Tensor([3.0, 1.0, 2.0]))
+        Tensor([1, 2, 0], int64)
+    """
     return _along(argsort_rows, data, axis)
 
 
@@ -106,10 +118,14 @@ def _top_dtypes(t: Typing) -> None:
 
 @composition(_top_shape, _top_dtypes, output_count=lambda attrs: 2)
 def top_k(data: Value, k: int, axis: int = -1) -> tuple[Value, Value]:
-    """The `k` greatest elements along `axis`, greatest first, and their int64 positions.
+    """The `k` greatest elements of `data` along `axis`, descending, and their int64 positions.
 
     NaN counts as the greatest, and on a tie the lower position comes first. It costs an `argsort`
     of the whole axis, whatever `k` is.
+
+    Example:
+        >>> sym.top_k(sg.Tensor([3.0, 1.0, 5.0]), 2)
+        (Tensor([5., 3.], float64), Tensor([2, 0], int64))
     """
     axis = axis_index(axis, data.ndim)
     last = data.shape[axis] - 1

@@ -114,7 +114,14 @@ def _constant_shape(array: Array, **_: Any) -> Shape:
 
 @Source(forwards(_constant_shape), dtype_attribute, complete=_settle_constant).define
 def constant(array: Annotated[Any, _number_or_array], dtype: DType | None = None, **_: Any) -> Any:
-    """A fixed array. With no `dtype`, floats take that of the float symbol they meet."""
+    """A constant that holds a copy of `array`, converted to `dtype`.
+
+    With no `dtype`, floats take that of the float symbol they meet.
+
+    Example:
+        >>> sg.compile(sym.constant([1, 2]) * 3)()
+        array([3, 6])
+    """
     return array
 
 

@@ -19,49 +19,69 @@ _ERF_DERIVATIVE_AT_ZERO = 2 / math.sqrt(math.pi)
 
 @elementwise(floats, cost=6, gradient=[lambda g, out, x: chain(g, 0.5 / out)])
 def sqrt(data: Array) -> Any:
-    """The square root."""
+    """The square root of `data`, or NaN if it is real and negative.
+
+    Example:
+        >>> sym.sqrt(sg.Tensor([4.0, 9.0]))
+        Tensor([2., 3.], float64)
+    """
     return np.sqrt(data)
 
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, -0.5 * out / x)])
 def rsqrt(data: Value) -> Value:
-    """`1 / sqrt(data)`."""
+    """The reciprocal square root, `1 / sqrt(data)`."""
     return 1 / sqrt(data)
 
 
 @elementwise(floats, cost=12, gradient=[lambda g, out, x: chain(g, out)])
 def exp(data: Array) -> Any:
-    """The exponential."""
+    """The exponential of `data`.
+
+    Example:
+        >>> sym.exp(sg.Tensor([0.0, 1.0])).data.round(3)
+        array([1.   , 2.718])
+    """
     return np.exp(data)
 
 
 @elementwise(floats, cost=14, gradient=[lambda g, out, x: chain(g, exp(x))])
 def expm1(data: Array) -> Any:
-    """`exp(data) - 1`, accurate near 0."""
+    """The value of `exp(data) - 1`, accurate near 0."""
     return np.expm1(data)
 
 
 @elementwise(floats, cost=18, gradient=[lambda g, out, x: chain(g, 1 / x)])
 def log(data: Array) -> Any:
-    """The natural logarithm."""
+    """The natural logarithm of `data`, or NaN if it is real and negative.
+
+    Example:
+        >>> sym.log(sg.Tensor([1.0, 10.0])).data.round(3)
+        array([0.   , 2.303])
+    """
     return np.log(data)
 
 
 @elementwise(floats, cost=18, gradient=[lambda g, out, x: chain(g, 1 / (1 + x))])
 def log1p(data: Array) -> Any:
-    """`log(1 + data)`, accurate near 0."""
+    """The value of `log(1 + data)`, accurate near 0."""
     return np.log1p(data)
 
 
 @elementwise(floats, cost=22, gradient=[lambda g, out, x: chain(g, math.log2(math.e) / x)])
 def log2(data: Array) -> Any:
-    """The logarithm to base 2, exact for powers of two."""
+    """The logarithm of `data` to base 2, exact for powers of two."""
     return np.log2(data)
 
 
 @composition(same_shape, floats)
 def sigmoid(data: Value) -> Value:
-    """The logistic function, `1 / (1 + exp(-data))`, without overflow."""
+    """The logistic function, `1 / (1 + exp(-data))`, without overflow.
+
+    Example:
+        >>> sym.sigmoid(sg.Tensor([-1000.0, 0.0, 1000.0]))
+        Tensor([0. , 0.5, 1. ], float64)
+    """
     decay = exp(-abs(data))
     upper = 1 / (1 + decay)
     return where(data < 0, decay * upper, upper)
@@ -96,7 +116,12 @@ def tanh_slope(data: Value, tanh: Value) -> Value:
 
 @elementwise(floats, cost=20, gradient=[lambda g, out, x: chain(g, tanh_slope(x, out))])
 def tanh(data: Array) -> Any:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of `data`.
+
+    Example:
+        >>> sym.tanh(sg.Tensor([0.0, 1.0])).data.round(3)
+        array([0.   , 0.762])
+    """
     return np.tanh(data)
 
 
@@ -104,7 +129,7 @@ def tanh(data: Array) -> Any:
     floats, cost=30, gradient=[lambda g, out, x: chain(g, _ERF_DERIVATIVE_AT_ZERO * exp(-x * x))]
 )
 def erf(data: Array) -> Any:
-    """The error function."""
+    """The error function of `data`."""
     return np.vectorize(math.erf, otypes=[float])(data)
 
 
@@ -112,5 +137,5 @@ def erf(data: Array) -> Any:
     floats, cost=28, gradient=[lambda g, out, x: chain(g, -_ERF_DERIVATIVE_AT_ZERO * exp(-x * x))]
 )
 def erfc(data: Array) -> Any:
-    """`1 - erf(data)`, accurate far into the tail."""
+    """The complementary error function, `1 - erf(data)`, accurate far into the tail."""
     return np.vectorize(math.erfc, otypes=[float])(data)

@@ -40,7 +40,7 @@ def _half_spectrum(data: Shape, n: int | None) -> Shape:
 
 @composition(forwards(_half_spectrum), float_pair, output_count=lambda attrs: 2)
 def rfft(data: Value, n: int | None = None) -> Sequence[Value]:
-    """The first `n // 2 + 1` bins of the `fft` of a real signal, as (real, imag).
+    """The first `n // 2 + 1` bins of the `fft` of the real signal `data`, as (real, imag).
 
     The last axis is first truncated, or padded with zeros, to the length `n`.
     """
@@ -58,7 +58,10 @@ def _real_signal_shapes(t: Typing) -> None:
 
 @composition(_real_signal_shapes, floats)
 def irfft(real: Value, imag: Value, n: int | None = None) -> Value:
-    """The inverse of `rfft`: a real signal of length `n`, which is `2 * (bins - 1)` by default."""
+    """The real signal of length `n` whose `rfft` is `(real, imag)`.
+
+    By default `n` is `2 * (bins - 1)`.
+    """
     length = 2 * (real.shape[-1] - 1) if n is None else n
     return real_signal((real, imag), -1, length, 1 / int(length))
 
@@ -95,11 +98,19 @@ def stft(
     onesided: bool = True,
     imag: Value | None = None,
 ) -> list[Value]:
-    """The short-time Fourier transform along the last axis, as (real, imag) of (..., bins, frames).
+    """The short-time Fourier transform along the last axis.
 
-    A frame has `n_fft` samples, which are multiplied by `window`, and one starts every `hop_length`
-    samples, or `n_fft // 4` by default. `center` first pads each end by reflecting `n_fft // 2`
-    samples. `onesided` keeps only the first `n_fft // 2 + 1` bins. `imag` makes the signal complex.
+    Args:
+        data: The signal, (..., samples).
+        n_fft: The number of samples in a frame.
+        hop_length: The step between frames, by default `n_fft // 4`.
+        window: Optional factors on each frame, (n_fft,).
+        center: Whether each end is first padded by reflecting `n_fft // 2` samples.
+        onesided: Whether only the first `n_fft // 2 + 1` bins are kept.
+        imag: The imaginary part of a complex signal, in the shape of `data`.
+
+    Returns:
+        The real and the imaginary part, each (..., bins, frames).
     """
 
     def frames_of(signal: Value) -> Value:

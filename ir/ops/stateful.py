@@ -1,6 +1,20 @@
 """Operators that keep running statistics, and assignment.
 
 Each gives the next values of its state as its last outputs, so its expansion is a pure function.
+
+Args:
+    data: The input, such as (N, C, H, W).
+    gamma: The scale. All four parameters share one shape, like `(C,)` or `(1, C, 1, 1)`.
+    beta: The shift.
+    moving_mean: The running mean, which training updates.
+    moving_var: The running variance, likewise.
+    axis: The axis of channels, or several. Statistics are taken over all the others.
+    epsilon: Added to the variance, so that nothing is divided by 0.
+    center: Whether `beta` is applied.
+    scale: Whether `gamma` is applied.
+    training: Whether to use this batch's statistics, and to update the running ones.
+    momentum: The share of the running statistics that an update keeps: 1 minus PyTorch's.
+    output_stat: Whether to give the mean and the variance that were used too.
 """
 
 import math
@@ -83,14 +97,20 @@ def batch_norm(
     momentum: float = 0.9,
     output_stat: bool = False,
 ) -> list[Value]:
-    """`gamma * (data - mean) / sqrt(variance + epsilon) + beta`, for each position along `axis`.
+    """Batch normalisation: `gamma * (data - mean) / sqrt(variance + epsilon) + beta`.
 
     Inference reads the moving statistics. Training uses the batch's mean and biased variance, and
     once a call sets `moving = momentum * moving + (1 - momentum) * batch`, with the variance made
-    unbiased. `output_stat` adds the mean and variance that were used as two more outputs.
+    unbiased.
 
-    The four parameters share one shape, like `(C,)` or `(1, C, 1, 1)`. `axis` may list several
-    axes. With `center` or `scale` off, `beta` or `gamma` is ignored.
+    Returns:
+        A tensor in the shape of `data`, and with `output_stat` the mean and the variance.
+
+    Example:
+        >>> x = sym.Variable("x", shape=(2, 1))
+        >>> f = sg.compile(sym.batch_norm(x, training=True, name="bn"), [x])
+        >>> f([[1.0], [3.0]]).round(3).tolist(), f.params["bn_moving_mean"].round(3)
+        ([[-1.0], [1.0]], array([0.2], dtype=float32))
     """
     axes = reduced_axes(data.ndim, axis, exclude=True)
     aligned = [1 if position in axes else length for position, length in enumerate(data.shape)]
@@ -132,7 +152,15 @@ def fused_batch_norm(
     momentum: float = 0.9,
     output_stat: bool = False,
 ) -> list[Value]:
-    """`relu(batch_norm(data) + residual)`. The statistics ignore `residual`, which is optional."""
+    """Batch normalisation, a residual sum and a ReLU: `relu(batch_norm(data) + residual)`.
+
+    Args:
+        residual: An optional tensor in the shape of `data`, which the statistics ignore.
+        activation: Only `'relu'`.
+
+    Returns:
+        A tensor in the shape of `data`, and with `output_stat` the mean and the variance.
+    """
     options = axis, epsilon, center, scale, training, momentum, output_stat
     y, *others = batch_norm.outputs(data, gamma, beta, moving_mean, moving_var, *options)
     return [relu(y if residual is None else y + residual), *others]
@@ -179,10 +207,17 @@ def mean_subtraction(
     base_axis: int = 1,
     training: bool = False,
 ) -> list[Value]:
-    """Subtracts the mean of all the batches so far. The axes before `base_axis` are the batch.
+    """Subtracts the mean of all the batches so far.
 
-    Training first takes this batch's mean into `running_mean`, and adds 1 to `count`, an integer
-    tensor of shape `(1,)`. The gradient allows for the batch's share in the new mean.
+    Args:
+        running_mean: That mean, in the shape of one sample.
+        count: The number of batches so far, an integer tensor of shape `(1,)`.
+        base_axis: The axes before this one are the batch.
+        training: Whether first to take this batch's mean into `running_mean`, and add 1 to `count`.
+            The gradient allows for the batch's share in the new mean.
+
+    Returns:
+        `data - running_mean`.
     """
     if not training:
         return [data - running_mean]
@@ -212,8 +247,14 @@ def _assigned_dtype(t: Typing) -> None:
     state=lambda attrs: [("dst", 1)],
 )
 def assign(dst: Value, src: Value) -> list[Value]:
-    """`src`, which also becomes the value of the parameter `dst` once the call ends.
+    """The value `src`, which also becomes that of the parameter `dst` once the call ends.
 
     The two have one shape and dtype, or `src` is a number. The gradient goes to `src` alone.
+
+    Example:
+        >>> count = sym.Variable("count", init=0.0)
+        >>> tick = sg.compile(sym.assign(count, count + 1))
+        >>> float(tick()), float(tick())
+        (1.0, 2.0)
     """
     return [broadcast(src, dst.shape)] * 2

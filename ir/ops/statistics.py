@@ -1,4 +1,12 @@
-"""Reductions that measure a tensor: its spread, its size, and whether it holds any truth."""
+"""Reductions that measure a tensor: its spread, its size, and whether it holds any truth.
+
+Args:
+    data: The tensor to reduce.
+    axis: The axis to reduce, several, or `None` for all.
+    keepdims: Whether the reduced axes stay, with length 1.
+    exclude: Whether to reduce the axes that `axis` does not list instead.
+    ddof: What to take from the count in the divisor. With 1 the variance is unbiased.
+"""
 
 import math
 from typing import Annotated, Any, NamedTuple
@@ -80,7 +88,15 @@ def var(
     *,
     result: TensorType,
 ) -> Value:
-    """The variance: the squared deviations from the mean, summed and divided by `count - ddof`."""
+    """The variance: the squared deviations from the mean, summed and divided by `count - ddof`.
+
+    Returns:
+        A float tensor without the reduced axes.
+
+    Example:
+        >>> float(sym.var(sg.Tensor([1.0, 5.0])))
+        4.0
+    """
     axes = reduced_axes(data.ndim, axis)
     return reshape_to(squares_of(_variance(data, axes, ddof), data), result.shape)
 
@@ -94,7 +110,15 @@ def std(
     *,
     result: TensorType,
 ) -> Value:
-    """The square root of `var`. Where it is 0, so is its gradient."""
+    """The standard deviation, which is the square root of `var`. Where it is 0, so is its gradient.
+
+    Returns:
+        A float tensor without the reduced axes.
+
+    Example:
+        >>> float(sym.std(sg.Tensor([1.0, 5.0])))
+        2.0
+    """
     axes = reduced_axes(data.ndim, axis)
     spread = root(_variance(data, axes, ddof))
     is_constant = spread.size == data.size  # the deviation of a single element is always 0
@@ -172,11 +196,21 @@ def norm(
     *,
     result: TensorType,
 ) -> Value:
-    """NumPy's `linalg.norm`: by default the root of the sum of squares, over any axes.
+    """A vector or matrix norm, as NumPy's `linalg.norm`.
 
-    Over one axis `ord` is any number. Over two it is `'fro'`, 1, -1, `inf` or `-inf`; those that
-    need singular values are not offered. No intermediate overflows or underflows. Where a norm is
-    0, so is its gradient.
+    No intermediate overflows or underflows. Where a norm is 0, so is its gradient.
+
+    Args:
+        ord: By default the norm is the root of the sum of squares, over any axes. Over one axis
+            `ord` is any number. Over two it is `'fro'`, 1, -1, `inf` or `-inf`; those that need
+            singular values are not offered.
+
+    Returns:
+        A float tensor without the reduced axes.
+
+    Example:
+        >>> float(sym.norm(sg.Tensor([3.0, 4.0])))
+        5.0
     """
     axes = axis_indices(range(data.ndim) if axis is None else axis, data.ndim)
     if ord in (None, "fro"):
@@ -199,7 +233,11 @@ def any_(
     *,
     result: TensorType,
 ) -> Value:
-    """Whether any element is non-zero. Of nothing it is false."""
+    """Whether any element is non-zero. Of no elements it is false.
+
+    Returns:
+        A bool tensor without the reduced axes.
+    """
     return reshape_to(reduce_max(data, reduced_axes(data.ndim, axis, exclude)), result.shape)
 
 
@@ -212,5 +250,9 @@ def all_(
     *,
     result: TensorType,
 ) -> Value:
-    """Whether every element is non-zero. Of nothing it is true."""
+    """Whether every element is non-zero. Of no elements it is true.
+
+    Returns:
+        A bool tensor without the reduced axes.
+    """
     return reshape_to(reduce_min(data, reduced_axes(data.ndim, axis, exclude)), result.shape)

@@ -28,7 +28,7 @@ def _strict(name: str, op: Op, takes_complex: bool = True) -> Op:
         return op(lhs, rhs)
 
     expand.__name__ = name
-    expand.__doc__ = f"`{op.name}` of two tensors that have one shape."
+    expand.__doc__ = f"The result of `{op.name}(lhs, rhs)` for one shape, with no broadcasting."
     strict = Composition(same_shape, _unmixed(op.dtype), takes_complex=takes_complex).define(expand)
     strict.gradients = op.gradients
     return strict
@@ -61,5 +61,5 @@ def _term_gradient(g: Value, out: Value, *_: Any, **__: Any) -> Value:
     takes_complex=True,
 )
 def elemwise_sum(*args: Value, num_args: int | None = None) -> Value:
-    """The sum of any number of tensors that have one shape."""
+    """The sum of the tensors `args`, which have one shape. A `num_args` must be their number."""
     return functools.reduce(add, args)

@@ -93,12 +93,19 @@ def non_max_suppression(
     score_threshold: Value | None = None,
     limit: Value | None = None,
 ) -> Value:
-    """Keeps the best box, drops those that overlap it by more than `iou_threshold`, and repeats.
+    """Keeps the best box, drops those that overlap it too much, and repeats.
 
-    `boxes` is (..., n, 4), with two opposite corners for each, and broadcasts to `scores`, which is
-    (..., n). Overlap is intersection over union. A box whose score is NaN, or not above
-    `score_threshold`, is never kept. The result has the shape of `scores`: the int64 indices of at
-    most `limit` boxes, best first, and then -1. It takes a pass over the boxes for each one kept.
+    It takes a pass over the boxes for each one kept. A box whose score is NaN is never kept.
+
+    Args:
+        boxes: Two opposite corners for each box, (..., n, 4). Leading axes broadcast to `scores`.
+        scores: The score of each box, (..., n).
+        iou_threshold: A box is dropped if its intersection over union with a kept one is greater.
+        score_threshold: If given, a box is kept only if its score is greater.
+        limit: If given, the most boxes to keep.
+
+    Returns:
+        The int64 indices of the kept boxes, best first, and then -1, in the shape of `scores`.
     """
     if scores.size == 0:
         return full(scores.shape, -1, DType.int64)

@@ -108,10 +108,22 @@ def take(
     axis: int | None = None,
     mode: Literal["raise", "clip", "wrap"] = "raise",
 ) -> Value:
-    """The slices at `indices` along an axis, as NumPy's `take`. `None` flattens first.
+    """Picks slices along an axis, as NumPy's `take` does.
 
-    An index out of range raises `IndexError`, unless `mode` clips it or wraps it round. A negative
-    one counts from the end, except that `'clip'` makes it 0.
+    Args:
+        data: The input.
+        indices: Positions along `axis`, in any shape. A negative one counts from the end, except
+            that `'clip'` makes it 0.
+        axis: The axis to pick along. `None` flattens `data` first.
+        mode: What an index out of range does: `'raise'` an `IndexError`, `'clip'`, or `'wrap'`
+            round.
+
+    Returns:
+        The slices, with the axes of `indices` in place of `axis`.
+
+    Example:
+        >>> sym.take(sg.Tensor([10, 11, 12]), [2, 0, -1])
+        Tensor([12, 10, 12], int64)
     """
     if axis is None:
         data, axis = reshape_to(data, [data.size]), 0
@@ -135,7 +147,22 @@ def _taken_along(data: Shape, indices: Shape, axis: int | None) -> Shape:
 
 @composition(forwards(_taken_along), _indexing(same_dtype), gathers="data")
 def take_along_axis(data: Value, indices: Value, axis: int | None = -1) -> Value:
-    """Looks each index up in its own line along `axis`, as NumPy does. The other axes broadcast."""
+    """Looks each index up in its own line along an axis, as NumPy's `take_along_axis` does.
+
+    Args:
+        data: The input.
+        indices: Positions along `axis`, with as many axes as `data`. The other axes broadcast. A
+            negative one counts from the end, and one out of range raises `IndexError`.
+        axis: The axis to pick along. `None` flattens `data` first.
+
+    Returns:
+        An element for each index.
+
+    Example:
+        >>> sym.take_along_axis(sg.Tensor([[1, 2], [3, 4]]), [[1], [0]])
+        Tensor([[2],
+                [3]], int64)
+    """
     if axis is None:
         data, axis = reshape_to(data, [data.size]), 0
     return gather(data, checked_index(indices, data.shape[axis]), axis % data.ndim)
@@ -173,10 +200,23 @@ def embedding(
     dim: int | None = None,
     ignore_index: int | None = None,
 ) -> Value:
-    """The rows of a (`num_embeddings`, `dim`) table. One left out starts standard normal.
+    """Looks up rows of a table.
 
-    An index equal to `ignore_index` gives a row of zeros, and no gradient. Any other negative one
-    counts from the end, and one out of range raises `IndexError`.
+    Args:
+        indices: Row numbers, in any shape. A negative one counts from the end, and one out of range
+            raises `IndexError`.
+        weight: The table, (num_embeddings, dim). A new one starts standard normal.
+        num_embeddings: The number of rows. It may be left out if the weight's shape gives it.
+        dim: The length of a row, likewise.
+        ignore_index: An index that gives a row of zeros, and no gradient.
+
+    Returns:
+        A tensor of shape `(*indices.shape, dim)`.
+
+    Example:
+        >>> tokens = sym.Variable("tokens", shape=(8, 20), dtype="int64")
+        >>> sym.embedding(tokens, num_embeddings=1000, dim=64).shape
+        (8, 20, 64)
     """
     if ignore_index is None:
         return take(weight, indices, 0)
@@ -198,7 +238,7 @@ def _gathered_nd(t: Typing) -> None:
 
 @composition(_gathered_nd, _indexing(same_dtype), gathers="data")
 def gather_nd(data: Value, indices: Value) -> Value:
-    """`data[indices[0], indices[1], ...]`: the coordinates lie along the first axis."""
+    """The elements `data[indices[0], indices[1], ...]`, for coordinates along the first axis."""
     count = indices.shape[0]
     block, rest = data.shape[:count], data.shape[count:]
     position = flat_position([getitem(indices, axis) for axis in range(count)], block)
@@ -217,9 +257,19 @@ def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
 
 @composition(forwards(_one_hot_shape), _indexing(lambda t: t.out.unify_dtype(DType.float32)))
 def one_hot(indices: Value, shape: Ints, *, result: TensorType) -> Value:
-    """For each row of coordinates, a float32 block of `shape` that is 1 there and 0 elsewhere.
+    """Encodes coordinates as blocks that are 1 there and 0 elsewhere.
 
-    The last axis of `indices` holds `len(shape)` coordinates, even if that is just one.
+    Args:
+        indices: Rows of `len(shape)` coordinates. That last axis is needed even for just one.
+        shape: The shape of a block, such as `(classes,)`.
+
+    Returns:
+        A float32 tensor, with `shape` in place of the last axis of `indices`.
+
+    Example:
+        >>> sym.one_hot(sg.Tensor([[2], [0]]), (3,))
+        Tensor([[0., 0., 1.],
+                [1., 0., 0.]], float32)
     """
     position = flat_position([getitem(indices, (..., a, None)) for a in range(len(shape))], shape)
     size = math.prod(shape)
@@ -262,9 +312,21 @@ def _scatter_operands(data: Value, indices: Value, updates: Value, axis: int) ->
 
 @PartialWrite(_scattered_shapes, _indexing(_scattered_dtypes)).define
 def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
-    """`data`, with `updates` added where `take_along_axis` would read. Repeated indices add up.
+    """Adds values at indices. Repeated indices add up.
 
-    Indices with just one axis pick whole slices, as in `np.add.at`. `updates` broadcast.
+    Args:
+        data: The tensor to add to.
+        indices: The positions along `axis` that `take_along_axis` would read. Indices with just one
+            axis pick whole slices, as in `np.add.at`.
+        updates: The values to add, which broadcast.
+        axis: The axis that `indices` count along.
+
+    Returns:
+        A copy of `data` with the sums.
+
+    Example:
+        >>> sym.scatter_add(sg.Tensor([0, 0, 0]), [0, 2, 0], [1, 2, 4])
+        Tensor([5, 0, 2], int64)
     """
     axis %= data.ndim
     positions, updates = _scatter_operands(data, indices, updates, axis)
@@ -278,7 +340,10 @@ def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> V
 
 @composition(_scattered_shapes, _indexing(_multiplied_dtypes))
 def scatter_multiply(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
-    """As `scatter_add`, but multiplies, as `np.multiply.at` does."""
+    """A copy of `data`, multiplied by `updates` at `indices` along `axis`.
+
+    It is to `np.multiply.at` what `scatter_add`, whose arguments it takes, is to `np.add.at`.
+    """
     axis %= data.ndim
     return scatter_product(data, *_scatter_operands(data, indices, updates, axis), axis)
 
@@ -302,10 +367,15 @@ def _bool_scattered_dtypes(t: Typing) -> None:
 
 @composition(_bool_scattered_shapes, _bool_scattered_dtypes, takes_complex=True)
 def bool_scatter(src: Value, mask: Value, dst: Value | None = None) -> Value:
-    """Puts `src[k]` at the k-th non-zero position of `mask`, and `dst` or 0 at the others.
+    """Puts `src[k]` at the k-th non-zero position of a mask.
 
-    `mask` spans the result's leading axes. Marking more positions than `src` has entries raises
-    `IndexError`.
+    Args:
+        src: The values, listed along axis 0. Marking more positions raises `IndexError`.
+        mask: The marks, which span the leading axes of the result.
+        dst: What the other positions hold, by default 0.
+
+    Returns:
+        A tensor of shape `mask.shape + src.shape[1:]`.
     """
     entries, *entry = src.shape
     marks_so_far = reshape_to(cumsum(mask), mask.shape)

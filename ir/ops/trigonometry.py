@@ -18,13 +18,18 @@ from symgrad.ir.shape_rules import broadcasting, same_shape
 
 @elementwise(floats, cost=28)
 def sin(data: Array) -> Any:
-    """The sine of an angle in radians."""
+    """The sine of `data`, in radians.
+
+    Example:
+        >>> sym.sin(sg.Tensor([0.0, 1.0])).data.round(3)
+        array([0.   , 0.841])
+    """
     return np.sin(data)
 
 
 @elementwise(floats, cost=28)
 def cos(data: Array) -> Any:
-    """The cosine of an angle in radians."""
+    """The cosine of `data`, in radians."""
     return np.cos(data)
 
 
@@ -34,7 +39,7 @@ cos.gradient_of("data")(lambda g, out, x: chain(g, -sin(x)))
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, 1 + out * out)])
 def tan(data: Value) -> Value:
-    """The tangent of an angle in radians."""
+    """The tangent of `data`, in radians."""
     return sin(data) / cos(data)
 
 
@@ -77,7 +82,7 @@ def arctan2(lhs: Array, rhs: Array) -> Any:
     same_shape, floats, gradient=[lambda g, out, x: chain(g, over_squared_norm(ones_like(x), x))]
 )
 def arctan(data: Value) -> Value:
-    """The inverse of `tan`, in [-pi / 2, pi / 2]."""
+    """The inverse tangent of `data`, in [-pi / 2, pi / 2]."""
     return arctan2(data, 1)
 
 
@@ -88,11 +93,11 @@ def one_minus_square(x: Value) -> Value:
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, rsqrt(one_minus_square(x)))])
 def arcsin(data: Value) -> Value:
-    """The inverse of `sin`, in [-pi / 2, pi / 2]. NaN outside [-1, 1]."""
+    """The inverse sine of `data`, in [-pi / 2, pi / 2]. It is NaN outside [-1, 1]."""
     return arctan2(data, sqrt(one_minus_square(data)))
 
 
 @composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, -rsqrt(one_minus_square(x)))])
 def arccos(data: Value) -> Value:
-    """The inverse of `cos`, in [0, pi]. NaN outside [-1, 1]."""
+    """The inverse cosine of `data`, in [0, pi]. It is NaN outside [-1, 1]."""
     return arctan2(sqrt(one_minus_square(data)), data)

@@ -98,7 +98,12 @@ def _transposed(t: Typing) -> None:
     takes_complex=True,
 ).define
 def transpose(data: Array, axes: Ints = ()) -> Array:
-    """Puts the axes in the order `axes`, or in reverse order if that is empty."""
+    """The tensor `data` with its axes in the order `axes`, or reversed if that is empty.
+
+    Example:
+        >>> sym.transpose(sym.Variable("x", shape=(2, 3, 4)), (0, 2, 1)).shape
+        (2, 4, 3)
+    """
     return data.transpose(axes or None)
 
 
@@ -235,7 +240,19 @@ def _concatenate_parts(whole: Layout, node: Node) -> list[Layout]:
 
 @Assembly(forwards(_concatenated), any_values, parts=_concatenate_parts, takes_complex=True).define
 def concatenate(*data: Array, axis: int = 1) -> Any:
-    """Joins tensors, given one by one or as a list, along an axis: axis 1 by default."""
+    """Joins tensors along an axis that they have.
+
+    Args:
+        *data: The tensors, one by one or as a list. They differ in length only along `axis`.
+        axis: The axis to join along. It is 1 by default, unlike NumPy's.
+
+    Returns:
+        The joined tensor.
+
+    Example:
+        >>> sym.concatenate([sg.Tensor([1, 2]), sg.Tensor([3])], axis=0)
+        Tensor([1, 2, 3], int64)
+    """
     return np.concatenate(data, axis)
 
 
