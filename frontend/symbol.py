@@ -115,6 +115,8 @@ class Symbol(Expression, TensorMembers):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if options.get("out", (None,))[0] is operands[0]:  # `array += symbol` binds a new symbol
+            if trace := modes.recorder():
+                trace.check_not_captured(operands[0])
             del options["out"]
         if method != "__call__":
             raise numpy_calls.refusal(f"{ufunc.__name__}.{method}", "cannot take a symbol")

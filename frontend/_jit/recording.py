@@ -123,6 +123,8 @@ class Recording:
         """The output and the seed of each `backward`."""
         self.undo: list[Callable[[], object]] = []
         """What takes traced values out of our own objects, once the trace is over."""
+        self.rebound: dict[Value, str] = {}
+        """The result of each `argument += ...`, with the argument's name."""
         self.zeroed: list[Callable[[], list[Tensor]]] = []
         """Each lists the tensors of an optimiser that has zeroed them, with those made since."""
         self._behind: dict[Value, Stored] = {}
@@ -221,6 +223,20 @@ class Recording:
             )
         label = self.watcher.labels.get(id(tensor), "a tensor that Python reads")
         self.watcher.read(Elements, tensor, _elements_of, label)
+
+    def check_not_captured(self, array: Any) -> None:
+        """For `array += symbol`, which would leave the array as it is for all others to see."""
+        for owner in array, getattr(array, "base", None):
+            if owner is not None and self.watcher.is_known(owner):
+                label = self.watcher.labels.get(id(owner), "that it captures")
+                raise TypeError(
+                    f"jit cannot write into the NumPy array {label}: assign a new value to its"
+                    " name, or keep it in an sg.Tensor and write its data"
+                )
+
+    def note_rebinding(self, argument: Symbol, result: Symbol) -> None:
+        if nesting_depth() == self._depth:
+            self.rebound[value_of(result)] = argument.name
 
     def new_tensor(self, array: Any, need_grad: Any = False) -> Symbol:
         value = block_grad(value_of(namespace().asarray(array)))

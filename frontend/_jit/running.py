@@ -44,6 +44,10 @@ def run(
         Effects(recording)  # which takes the traced values out of the program's state
         if isinstance(problem, TypeError) and _NEEDS_ELEMENTS.search(str(problem)):
             problem.args = (f"{problem}{_users_line(problem)}\n{_ADVICE}",)
+        elif isinstance(problem, ValueError) and "with a sequence" in str(problem):
+            problem.add_note(
+                "A NumPy array cannot hold a traced value: make it with symgrad.numpy."
+            )
         raise
     if PROCESS.seedings != seedings:
         watcher.volatile.append("the generator behind sg.seed")

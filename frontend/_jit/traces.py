@@ -150,6 +150,8 @@ class Trace:
         stored = recording.stored.values()
         updates = {x.variable: x.versions[-1] for x in stored if x.is_assigned}
         live = set(toposort([*outputs.values, *updates.values()]))
+        unused = (x for value, x in recording.rebound.items() if value.node not in live)
+        self.lost += [f"its argument {x}" for x in unused]
         for node in recording.mutators:  # eager code changes state even if no result needs it
             if node not in live:
                 outputs.add(node.out)

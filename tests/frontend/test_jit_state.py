@@ -301,6 +301,21 @@ def test_a_write_into_an_argument_is_a_warning_unless_it_is_returned():
     assert len(caught) == 1 and X[0] == 1
 
 
+def test_numpys_updates_in_place_are_never_silently_lost():
+    weights = [np.ones(2)]
+
+    def descend(arrays, x):
+        for w in arrays:
+            w -= x
+
+    with pytest.raises(TypeError, match=r"cannot write into the NumPy array weights\[0\]"):
+        jit(lambda x: descend(weights, x))(X)
+    with pytest.warns(RuntimeWarning, match="its argument arrays/0"):
+        jit(descend)(weights, X)
+    with pytest.raises(ValueError, match=r"make it with symgrad\.numpy"):
+        jit(lambda x: np.zeros(2).__setitem__(0, x[0]))(X)
+
+
 def test_a_profiler_goes_on_after_a_trace():
     with cProfile.Profile() as profiler:
         jit(lambda x: x)(X)
