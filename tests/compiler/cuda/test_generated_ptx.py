@@ -8,7 +8,7 @@ import pytest
 import symgrad as sg
 from symgrad import sym
 from symgrad.compiler.llvm.elementwise import LOWERINGS
-from symgrad.ir.dtypes import DType
+from symgrad.ir.dtypes import DType, as_pairs
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.runtime.cuda.simulator import device
 from tests.compiler.cuda import test_lengths, test_matmul, test_nests, test_programs
@@ -59,6 +59,8 @@ def assert_same_numbers(got, expected):
     if not DType[got.dtype.name].is_float:
         np.testing.assert_array_equal(got, expected, strict=True)
         return
+    if got.dtype.kind == "c":
+        got, expected = as_pairs(got), as_pairs(expected)
     bits = [np.where(x != x, 1, x.view(f"u{x.itemsize}")) for x in (got, expected)]
     np.testing.assert_array_equal(*bits)
 
