@@ -23,7 +23,19 @@ def is_available() -> bool:
 
 
 def array(data: Any, device: str = "cuda") -> DeviceArray:
-    """A copy on a device of an array from the host, from any device or from another library."""
+    """Copies an array to a GPU.
+
+    Args:
+        data: An array from the host, from any device or from another library.
+        device: `"cuda"` or `"cuda:N"`, or likewise `"cuda-sim"` for a simulated GPU.
+
+    Returns:
+        A `DeviceArray` of the same shape and dtype.
+
+    Example:
+        >>> sg.cuda.array([1.0, 2.0], "cuda-sim").numpy()
+        array([1., 2.])
+    """
     home = find_device(device)
     with argument_arrays({"data": data}, home.name) as arrays:
         (source,) = arrays.values()
@@ -31,14 +43,14 @@ def array(data: Any, device: str = "cuda") -> DeviceArray:
 
 
 def synchronize(device: str = "cuda") -> None:
-    """Waits until a device has done all that calls have queued on it."""
+    """Waits until `device` has done all that calls have queued on it."""
     driver = find_device(device).driver
     with driver.current():
         driver.synchronize()
 
 
 def release_memory(device: str = "cuda") -> None:
-    """Frees the memory that is kept for reuse, so that other libraries can have it."""
+    """Frees the memory that `device` keeps for reuse, so that other libraries can have it."""
     driver = find_device(device).driver
     if isinstance(driver, NvidiaDriver):
         with driver.current():

@@ -38,7 +38,7 @@ mpi.job()  # now, because the others would wait for ever for a rank that fails b
 
 
 def rank() -> int:
-    """This process's number, from 0 up to `size()`."""
+    """The number of this process, from 0 up to `size()`."""
     return mpi.job().rank
 
 
@@ -55,9 +55,15 @@ def barrier() -> None:
 def all_reduce(
     values: Any, op: Literal["sum", "mean"] = "sum", bucket_bytes: int = BUCKET_BYTES
 ) -> Any:
-    """The sum or mean over all ranks of a symbol, a tensor or an array, or of each in a list.
+    """Sums or averages over all ranks. Every rank must call it.
 
-    Those of a list travel together, in messages of up to `bucket_bytes`.
+    Args:
+        values: A symbol, a tensor or an array, or a list of them.
+        op: `"sum"` or `"mean"`.
+        bucket_bytes: The values of a list travel together, in messages of up to this size.
+
+    Returns:
+        The result in the form of `values`, which is the same on every rank.
     """
     if op not in ("sum", "mean"):
         raise InputError(f"op is 'sum' or 'mean', not {op!r}")
@@ -72,7 +78,10 @@ def all_reduce(
 
 
 def average(values: Any) -> Any:
-    """`all_reduce(values, "mean")`. As an optimiser's `transform`, it trains data-parallel."""
+    """The mean of `values` over all ranks, `all_reduce(values, "mean")`.
+
+    As an optimiser's `transform`, it makes training data-parallel.
+    """
     return all_reduce(values, "mean")
 
 
@@ -86,10 +95,12 @@ def _reduce_arrays(items: list[Any], settings: dict[str, Any]) -> list[Any]:
 
 
 def synchronize(model: Any, distinct_draws: bool = True) -> None:
-    """Gives every rank rank 0's parameters: a compiled function's, a model's or a list of tensors.
+    """Gives every rank the parameters of rank 0.
 
-    With `distinct_draws`, the ranks then draw different numbers: from a function's streams, or for
-    a model from every stream without a `seed=`.
+    Args:
+        model: A compiled or jitted function, a model, or a list of tensors.
+        distinct_draws: Whether the ranks then draw different random numbers: from a function's
+            streams, or for a model from every stream without a `seed=`.
     """
     if isinstance(model := as_function(model), Function):
         definition, params = definition_of(model), model.params

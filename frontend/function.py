@@ -54,9 +54,16 @@ if TYPE_CHECKING:
 
 
 class Function:
-    """A compiled graph. Call it with arrays, by variable name or in the order of `inputs`.
+    """A compiled graph, which `sg.compile` makes.
 
-    A call either finishes and makes all of its updates, or raises and makes none.
+    Call it with arrays, by variable name or in the order of `inputs`. A call either finishes and
+    makes all of its updates, or raises and makes none.
+
+    Example:
+        >>> x = sym.Variable("x")
+        >>> f = sg.compile(2 * x, [x])
+        >>> float(f(3.0)), float(f(x=4.0))
+        (6.0, 8.0)
     """
 
     def __init__(
@@ -92,26 +99,38 @@ class Function:
 
     @property
     def params(self) -> Params:
-        """The live parameters. Pass them to `compile` to share them with another function."""
+        """The live parameters. Pass them to `compile` to share them with another function.
+
+        Example:
+            >>> w = sym.Variable("w", init=2.0)
+            >>> f = sg.compile(w * w)
+            >>> f.params["w"] = 3.0
+            >>> float(f())
+            9.0
+        """
         return self._params
 
     @property
     def target(self) -> str:
+        """The target that it was compiled for, such as `"llvm"`."""
         return self._target
 
     @property
     def memory_limit(self) -> int | None:
+        """The bytes that a call may work in, or `None` for no limit."""
         return self._memory_limit
 
     @property
     def debug(self) -> bool:
+        """Whether calls stop at a NaN or an infinity."""
         return self._debug
 
     def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
-        """The bytes that a call with these arguments would work in. Nothing is run or allocated.
+        """The bytes that a call with `args` and `kwargs` would work in.
 
-        That is its intermediates and its outputs, but not its arguments, parameters or constants. A
-        function whose shapes and dtypes are all declared needs no arguments.
+        That is its intermediates and its outputs, but not its arguments, parameters or constants.
+        Nothing is run or allocated. A function whose shapes and dtypes are all declared needs no
+        arguments.
         """
 
         def measure(step: Step, *_: object) -> int:
@@ -126,7 +145,16 @@ class Function:
                 return self._specialiser.with_step(self._signature(given, arrays), measure)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Times each kernel over several calls with these arguments. No parameter changes."""
+        """Times each kernel over several calls, on the target `"llvm"`. No parameter changes.
+
+        Args:
+            *args: The arguments of a call, by position.
+            **kwargs: Those by name.
+
+        Returns:
+            A profile, which prints as a table. It has the median `seconds` of a call, and
+            `kernels`, the slowest first.
+        """
         from symgrad.compiler.profiling import profile  # late, as few programs need it
 
         if self._target != "llvm":
@@ -160,6 +188,17 @@ class Function:
         return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the graph, and then updates the parameters.
+
+        Args:
+            *args: Arrays or numbers, in the order of `inputs`. They are cast to the variables'
+                dtypes, and never written to.
+            **kwargs: The same, by variable name. A parameter that is given here takes that value
+                for one call, and its stored value is not updated.
+
+        Returns:
+            New arrays, in the form of the outputs: one array, a list or a dict.
+        """
         # `with` would add a fifth to a small call. Acquiring inside the `try` leaves no gap for an
         # interrupt; if one ends the wait itself, the lock is another thread's and refuses release.
         guard = self._guard
@@ -304,16 +343,32 @@ def compile(
 ) -> Function:
     """Compiles a graph into a function from arrays to arrays.
 
-    One symbol gives one array, a list or a group gives a list, and a dict gives a dict. `inputs`
-    orders the positional arguments, and a dict of variables there takes a dict of arrays.
-    `params` maps names to first values, or is another function's `params`, which are
-    then shared. `updates` maps parameters to their next values: outputs see the old ones, and then
-    all change at once. `memory_limit` holds `Function.peak_memory` to so many bytes, by computing
-    some values twice. With `debug`, a call whose results depend on a NaN or an infinity raises a
-    `FloatingPointError` that says where it arose.
-
     Lengths that are declared by name or as `None` stay open: a few variants serve all their sizes.
     Other shapes and dtypes that are still unknown come from each call, and new ones compile again.
+
+    Args:
+        outputs: A symbol, which gives one array; a list or a group, which gives a list; or a dict,
+            which gives a dict.
+        inputs: The variables or their names, in the order of the positional arguments. A dict of
+            variables there takes a dict of arrays. Without it, arguments go by name alone.
+        params: First values by name, which make those variables parameters. Or another function's
+            `params`, which are then shared.
+        updates: The next value of each parameter, such as an optimiser's `updates(loss)`. Outputs
+            see the old values, and then all change at once.
+        target: `"llvm"` for native code, `"cuda"` for a GPU, `"cuda-sim"` for a simulated one, or
+            `"numpy"` for an interpreter.
+        memory_limit: Holds `Function.peak_memory` to so many bytes, by computing some values twice.
+        debug: Whether a call whose results depend on a NaN or an infinity raises a
+            `FloatingPointError` that says where it arose.
+
+    Returns:
+        A `Function`.
+
+    Example:
+        >>> x = sym.Variable("x", shape=("n",), dtype="float64")
+        >>> y = sym.sum(x * x)
+        >>> sg.compile([y, sg.grad(y, x)], [x])([1.0, 2.0])
+        [array(5.), array([2., 4.])]
     """
     listed, outputs, layout = _flattened(_listed_inputs(inputs), outputs)
     params = _mapping(params, "params maps names to arrays")

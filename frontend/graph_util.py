@@ -50,14 +50,23 @@ _REPORTS = {"InferShape": _shape_report, "InferType": _dtype_report}
 
 
 class Graph:
-    """A symbol, with what passes have found out about it."""
+    """A graph, with what passes have found out about it.
+
+    Args:
+        symbol: Its outputs: a symbol, or a list that becomes a group. It is kept as `symbol`.
+
+    Example:
+        >>> graph = sg.graph_util.Graph(sym.exp(sym.Variable("x", shape=(2, 3))))
+        >>> graph.apply("InferShape").json_attr("shape")
+        [[2, 3], [2, 3]]
+    """
 
     def __init__(self, symbol: Symbols) -> None:
         self.symbol = symbol if isinstance(symbol, Symbol) else Symbol(values_of(symbol), True)
         self._attributes: dict[str, Any] = {}
 
     def apply(self, passes: str | Iterable[str]) -> Graph:
-        """A new graph, after `'InferShape'`, `'InferType'` or a list of them."""
+        """A new graph after `passes`, which is `'InferShape'`, `'InferType'` or a list of them."""
         names = [passes] if isinstance(passes, str) else list(passes)
         for name in names:
             if name not in _REPORTS:
@@ -71,7 +80,11 @@ class Graph:
         return graph
 
     def json_attr(self, key: str) -> Any:
-        """What a pass recorded under `key`, or `None`."""
+        """What a pass recorded under `key`, or `None`.
+
+        The keys are `'shape'`, `'dtype'`, `'shape_num_unknown_nodes'` and
+        `'dtype_num_unknown_nodes'`.
+        """
         return self._attributes.get(key)
 
     def ir(self) -> str:
@@ -106,10 +119,16 @@ def _seeds(grad_ys: Any) -> list[Value | None] | None:
 def get_gradient_graph(
     ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False
 ) -> Graph:
-    """The graph of the gradients of `ys`, summed, for each of `xs`. No shape need be known yet.
+    """The gradients of a sum of outputs, as a graph. No shape need be known yet.
 
-    `grad_ys` has a seed for each output; the default is ones. An `x` that `ys` do not depend on is
-    an error, unless `allow_unused` asks for zeros.
+    Args:
+        ys: The outputs, whose elements are all summed: a symbol or a list.
+        xs: The symbols to differentiate by.
+        grad_ys: A seed for each of `ys`, by default ones.
+        allow_unused: Whether an `x` that `ys` do not depend on gets zeros, rather than an error.
+
+    Returns:
+        A `Graph`, whose `symbol` is a group with a gradient for each of `xs`.
     """
     found = captures.gradients(values_of(ys), values_of(xs), _seeds(grad_ys), allow_unused)
     return Graph(Symbol(found, is_group=True))
@@ -118,7 +137,15 @@ def get_gradient_graph(
 def gradients(
     ys: Symbols, xs: Symbols, grad_ys: Any = None, allow_unused: bool = False
 ) -> list[Any]:
-    """The outputs of `get_gradient_graph`, as a list. On tensors it gives tensors."""
+    """The outputs of `get_gradient_graph(ys, xs, grad_ys, allow_unused)`, as a list.
+
+    On tensors it gives tensors.
+
+    Example:
+        >>> x, y = sg.Tensor(2.0), sg.Tensor(3.0)
+        >>> sg.graph_util.gradients(x * y, [x, y])
+        [Tensor(3., float64), Tensor(2., float64)]
+    """
     if is_eager([ys, xs]):
         return derivatives.gradients_of(ys, xs, grad_ys, allow_unused)
     return list(get_gradient_graph(ys, xs, grad_ys, allow_unused).symbol)
@@ -233,7 +260,20 @@ def _inputs_and_outputs(
 def infer_shape(
     graph: Graph | Symbol, /, **shapes: Any
 ) -> tuple[list[ListedShape], list[ListedShape]]:
-    """The shapes of the inputs and of the outputs, given those of some variables by name."""
+    """Infers the shapes of a graph's inputs and outputs.
+
+    Args:
+        graph: A `Graph` or a symbol.
+        **shapes: The shapes of some variables, by name, which override their declarations.
+
+    Returns:
+        A list for the inputs, in the order of `list_input_names()`, and one for the outputs. What
+        stays unknown is `None`.
+
+    Example:
+        >>> sg.graph_util.infer_shape(sym.dense(sym.Variable("x"), units=3), x=(8, 4))
+        ([[8, 4], [3, 4], [3]], [[8, 3]])
+    """
     inputs, outputs = _inputs_and_outputs(graph, _parsed(shapes, as_shape), {})
     return list(map(_listed_shape, inputs)), list(map(_listed_shape, outputs))
 
@@ -241,6 +281,19 @@ def infer_shape(
 def infer_dtype(
     graph: Graph | Symbol, /, **dtypes: Any
 ) -> tuple[list[str | None], list[str | None]]:
-    """The dtypes of the inputs and of the outputs, given those of some variables by name."""
+    """Infers the dtypes of a graph's inputs and outputs.
+
+    Args:
+        graph: A `Graph` or a symbol.
+        **dtypes: The dtypes of some variables, by name, which override their declarations.
+
+    Returns:
+        A list of names for the inputs, in the order of `list_input_names()`, and one for the
+        outputs. What stays unknown is `None`.
+
+    Example:
+        >>> sg.graph_util.infer_dtype(sym.Variable("x") > 0, x="float32")
+        (['float32'], ['bool'])
+    """
     inputs, outputs = _inputs_and_outputs(graph, {}, _parsed(dtypes, as_dtype))
     return list(map(_dtype_name, inputs)), list(map(_dtype_name, outputs))

@@ -34,14 +34,27 @@ def root(
     max_iterations: int | None = None,
     on_error: OnError = "raise",
 ) -> Any:
-    """An `x` with `fn(x) == 0`, found from `init` by Newton's method or by `solver(fn, init)`.
+    """Solves `fn(x) == 0`, by default by Newton's method.
 
-    `init` is a pytree of floats, and `fn` returns one of the same shapes. The outer symbols that
-    `fn` uses get derivatives of every order from the equation. `init` and `solver` get none.
+    The outer symbols that `fn` uses get derivatives of every order from the equation. `init` and
+    `solver` get none.
 
-    The search ends at a step of `tolerance` times the largest element of `x`. If that takes more
-    than `max_iterations`, by default 100, the call raises `ValueError`, or with `on_error="nan"`
-    gives NaN.
+    Args:
+        fn: A function from `x` to a pytree of the same shapes.
+        init: The first guess, a pytree of floats.
+        solver: If given, `solver(fn, init)` finds `x` instead.
+        tolerance: The search ends at a step of this times the largest element of `x`.
+        max_iterations: The most steps that it may take, by default 100.
+        on_error: What a search that needs more does: `"raise"` a `ValueError`, or give `"nan"`.
+
+    Returns:
+        `x`, in the form of `init`.
+
+    Example:
+        >>> a = sg.Tensor(4.0)
+        >>> x = sg.root(lambda x: x * x - a, sg.Tensor(1.0))
+        >>> round(float(x), 6), round(float(sg.grad(x, a)), 6)
+        (2.0, 0.25)
     """
     options = {"tolerance": tolerance, "max_iterations": max_iterations, "on_error": on_error}
     return _solution("root", fn, init, solver, "newton", **options)
@@ -57,9 +70,24 @@ def fixed_point(
     max_iterations: int | None = None,
     on_error: OnError = "raise",
 ) -> Any:
-    """An `x` with `fn(x) == x`, found by applying `fn` repeatedly or by `solver(fn, init)`.
+    """Solves `fn(x) == x`, by default by applying `fn` repeatedly.
 
-    The rest is as for `root`, except that `max_iterations` is 10,000 by default.
+    Derivatives come from the equation, as for `root`.
+
+    Args:
+        fn: A function from `x` to a pytree of the same shapes.
+        init: The first guess, a pytree of floats.
+        solver: If given, `solver(fn, init)` finds `x` instead.
+        tolerance: The search ends at a step of this times the largest element of `x`.
+        max_iterations: The most steps that it may take, by default 10,000.
+        on_error: What a search that needs more does: `"raise"` a `ValueError`, or give `"nan"`.
+
+    Returns:
+        `x`, in the form of `init`.
+
+    Example:
+        >>> round(float(sg.fixed_point(sym.cos, sg.Tensor(1.0))), 3)
+        0.739
     """
     options = {"tolerance": tolerance, "max_iterations": max_iterations, "on_error": on_error}
     return _solution("fixed_point", fn, init, solver, "iteration", **options)

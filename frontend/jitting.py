@@ -40,7 +40,13 @@ _log = logging.getLogger("symgrad.compile")
 
 
 class Jitted(Compilable, Generic[_Arguments, _Result]):
-    """What `jit` returns. It is called as the function that it wraps is."""
+    """What `jit` returns. It is called as the function that it wraps is.
+
+    Example:
+        >>> double = sg.jit(lambda x: 2 * x)
+        >>> double(np.ones(2)), double.graph().symbol.shape
+        (array([2., 2.]), (2,))
+    """
 
     __wrapped__: Callable[_Arguments, _Result]
 
@@ -58,6 +64,7 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
         self._warned: set[str] = set()
 
     def __call__(self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        """The results of the wrapped function for `args` and `kwargs`, from compiled code."""
         for trace in self._traces:
             found = trace.match(args, kwargs)
             if type(found) is tuple:
@@ -157,7 +164,7 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
         return self.compile().params
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """Times each kernel of a call with `args` and `kwargs`. No tensor changes."""
+        """The time of each kernel in a call with `args` and `kwargs`. No tensor changes."""
         trace, (inputs, _) = self._trace_for(args, kwargs)
         profile: Profile = trace.measured("profile", inputs)
         return profile

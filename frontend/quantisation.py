@@ -41,13 +41,18 @@ def quantize_weights(model: _Model, *, exclude: str | Iterable[str] = ()) -> _Mo
     The arithmetic stays in floats: each weight `w` becomes `dequantize(w_int8, w_scale)`, which
     products read as it is stored. Those two are frozen, and the other weights still train.
 
-    `model` is an `nn.Module`, which is changed in place and returned. Or it is a compiled function,
-    a symbol, a list of symbols or a loaded ONNX model, and the result is a new one that holds none
-    of the float matrices. `exclude` has patterns, as in a shell, for the names of weights to keep.
+    Args:
+        model: An `nn.Module`, a compiled function, a symbol, a list of symbols or an ONNX model.
+        exclude: Patterns, as in a shell, for the names of weights to keep as they are.
 
-    >>> model = nn.Dense(4, input_size=16)
-    >>> list(quantize_weights(model).named_parameters(trainable_only=False))
-    ['weight_int8', 'weight_scale', 'bias']
+    Returns:
+        A module itself, changed in place. For any other model, a new one that holds none of the
+        float matrices.
+
+    Example:
+        >>> model = sg.quantize_weights(nn.Dense(4, input_size=16))
+        >>> list(model.named_parameters(trainable_only=False))
+        ['weight_int8', 'weight_scale', 'bias']
     """
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     result: Any

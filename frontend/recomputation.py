@@ -21,12 +21,22 @@ _Result = TypeVar("_Result")
 
 
 def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """A function like `fn`, whose gradient computes `fn`'s intermediates again instead of keeping
-    them.
+    """Saves memory by computing a function's intermediates again for its gradient.
 
-    `fn` takes any arguments, may use outer symbols, and returns a symbol or a tuple, list or dict
-    of them. The second computation sees the same random draws, and changes no state. On eager
-    tensors `fn` runs line by line, and its intermediates are freed when it returns.
+    The second computation sees the same random draws, and changes no state. On eager tensors `fn`
+    runs line by line, and its intermediates are freed when it returns.
+
+    Args:
+        fn: A function or a layer. It takes any arguments, may use outer symbols, and returns a
+            symbol or a tuple, list or dict of them.
+
+    Returns:
+        A function with the same arguments, results and gradients.
+
+    Example:
+        >>> block = sg.checkpoint(lambda x: sym.square(sym.square(x)))
+        >>> float(sg.grad(block)(2.0))
+        32.0
     """
     if not callable(fn):
         raise TypeError(f"checkpoint takes a function, not {type(fn).__name__}")

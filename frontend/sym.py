@@ -33,10 +33,23 @@ from symgrad.transforms import custom_gradient
 def Variable(
     name: str, shape: Any = None, dtype: Any = None, init: Any = None, trainable: bool = True
 ) -> Symbol:
-    """An input of a graph.
+    """Declares an input of a graph, or with `init` a parameter.
 
-    A dimension of `shape` may be a name or `None`. `init` is an array, a number, or a function from
-    a shape to an array; a variable that has one is a parameter of the compiled function.
+    Args:
+        name: The keyword by which a compiled function takes it.
+        shape: Its lengths, each of which may be a name or `None` to leave it open, as in
+            `("batch", 784)`. By default even the number of axes is inferred.
+        dtype: A name such as `"float32"`, or a NumPy dtype. By default it is inferred.
+        init: Its first value: an array, a number, or a function from a shape to an array. The
+            compiled function then holds it as a parameter.
+        trainable: Whether optimisers change such a parameter by default.
+
+    Returns:
+        A symbol.
+
+    Example:
+        >>> sym.Variable("x", shape=("batch", 784), dtype="float32")
+        <Symbol x: float32[batch, 784]>
     """
     if not isinstance(name, str):
         raise TypeError(f"a variable's name is a string, not {type(name).__name__}")
@@ -46,7 +59,12 @@ def Variable(
 
 
 def Group(symbols: _Iterable[Symbol]) -> Symbol:
-    """One symbol with the outputs of all of these, in order."""
+    """One symbol with the outputs of all of `symbols`, in order. It acts as a tuple of them.
+
+    Example:
+        >>> sym.Group([sym.Variable("a"), sym.Variable("b")])
+        <Symbol group [a, b]>
+    """
     return Symbol(_symbol.values_of(symbols), is_group=True)
 
 

@@ -55,6 +55,12 @@ class Symbol(Expression, TensorMembers):
 
     One output behaves as a tensor does. A group behaves as a tuple of its outputs, which can also
     be picked by name.
+
+    Example:
+        >>> x = sym.Variable("x", shape=("batch", 3))
+        >>> y = (2 * x + 1).sum(axis=1)
+        >>> y.shape, y.list_input_names()
+        (('batch',), ['x'])
     """
 
     __slots__ = ("_follows_numpy", "_is_group", "_values")
@@ -133,6 +139,7 @@ class Symbol(Expression, TensorMembers):
 
     @property
     def name(self) -> str:
+        """The name of the variable, or of the node that gives this output."""
         return str(self._node.name)
 
     @property
@@ -159,7 +166,7 @@ class Symbol(Expression, TensorMembers):
         return None
 
     def reshape(self, *shape: Any) -> Symbol:
-        """`sym.reshape`, with the shape given whole or length by length."""
+        """The result of `sym.reshape`, with `shape` given whole or length by length."""
         lengths = shape[0] if len(shape) == 1 else shape
         if self._follows_numpy:
             result: Symbol = namespace().reshape(self, lengths)
@@ -191,7 +198,13 @@ class Symbol(Expression, TensorMembers):
         return item in outputs_of(self) if self._is_group else super().__contains__(item)
 
     def __call__(self, /, **replacements: Any) -> Symbol:
-        """A copy in which the variables with these names are replaced."""
+        """A copy of the graph, with `replacements` for the variables of those names.
+
+        Example:
+            >>> y = sym.exp(sym.Variable("x"))
+            >>> y(x=2 * sym.Variable("z")).list_input_names()
+            ['z']
+        """
         if unknown := replacements.keys() - set(self.list_input_names()):
             raise GraphError(f"there is no input {min(unknown)!r} to replace")
         new = {name: as_value(operand(value)) for name, value in replacements.items()}
@@ -206,7 +219,11 @@ class Symbol(Expression, TensorMembers):
         return Symbol(transform(self._values, rebuild), self._is_group)
 
     def list_input_variables(self, option: InputKind = "all") -> list[Symbol]:
-        """Depth first, left to right. `'aux_state'` gives those that an operator mutates."""
+        """The variables that it depends on, depth first and left to right.
+
+        An `option` of `'aux_state'` gives just those that an operator mutates, and `'read_only'`
+        the rest.
+        """
         if option not in ("all", "read_only", "aux_state"):
             raise ValueError(f"option is 'all', 'read_only' or 'aux_state', not {option!r}")
         nodes = toposort(self._values)
@@ -217,9 +234,11 @@ class Symbol(Expression, TensorMembers):
         return [Symbol([value]) for value in inputs]
 
     def list_input_names(self, option: InputKind = "all") -> list[str]:
+        """The names of the variables in `list_input_variables(option)`."""
         return [symbol.name for symbol in self.list_input_variables(option)]
 
     def list_output_names(self) -> list[str]:
+        """Each output's name: `<node>_output`, numbered if there are several, or a variable's."""
         return [_output_name(value) for value in self._values]
 
     def list_attr(self) -> dict[str, str]:

@@ -184,12 +184,25 @@ def _second_blocks(y: Any, xs: Any) -> Any:
 def custom_gradient(
     output: Any, inputs: Any, backward: Callable[..., Any], name: str | None = None
 ) -> Any:
-    """The value of `output`, with `backward(g)` as the gradient of `inputs`, and none for the rest.
+    """Gives a value a gradient of your own.
 
-    `inputs` is a symbol or a list, and `backward` returns the same. It is called once, may use
-    outer symbols, and is itself differentiated for higher derivatives. If it needs two arguments,
-    the second is this function's result, which has the same custom gradient. If `output` is a
-    tuple or a list, so are `g` and the result.
+    Args:
+        output: The value: a symbol or a tensor, or a tuple or a list of them.
+        inputs: What gets the gradient, one or a list. Nothing else behind `output` gets any.
+        backward: `backward(g)` returns the gradients of `inputs` from `g`, that of `output`. It is
+            called once, may use outer symbols, and is itself differentiated for higher derivatives.
+            If it needs a second argument, that is this function's result, which has the same custom
+            gradient.
+        name: The name of the node.
+
+    Returns:
+        The value of `output`. If that is a tuple or a list, so are the result and `g`.
+
+    Example:
+        >>> x = sg.Tensor(1.3)
+        >>> y = sg.custom_gradient(sym.round(x), x, lambda g: g)  # straight through
+        >>> float(y), float(sg.grad(y, x))
+        (1.0, 1.0)
     """
     form, values = PyTree.of(output if isinstance(output, tuple | list) else value_of(output))
     _, xs = PyTree.of(inputs)

@@ -40,6 +40,16 @@ def seed(n: int) -> None:
     """Resets the global generator, from which new parameters and random streams start.
 
     That generator is NumPy's, so this also makes `np.random` repeat itself.
+
+    Args:
+        n: The seed, a whole number from 0 up.
+
+    Example:
+        >>> def first_weight():
+        ...     sg.seed(0)
+        ...     return nn.Dense(1, input_size=1).params["weight"].item()
+        >>> first_weight() == first_weight()
+        True
     """
     if operator.index(n) < 0:
         raise InputError(f"a seed must not be negative, and {n} is")

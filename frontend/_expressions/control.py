@@ -37,11 +37,23 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = fn(carry, x)` for each row of `xs`, and returns `(carry, stacked ys)`.
+    """Runs `carry, y = fn(carry, x)` for each row of `xs`, as one compiled loop.
 
-    `init`, `xs` and `y` are each a symbol, a tuple of them or `None`. Without `xs` there are
-    `length` iterations. `reverse` starts from the last row. `fn` may use outer symbols, which get
-    gradients.
+    Args:
+        fn: The body, which is called once to build a graph. It may use outer symbols, which get
+            gradients. The carry keeps its structure, shapes and dtypes.
+        init: The first carry. Like `xs` and `y`, it is a symbol, a pytree of them or `None`.
+        xs: What to loop over, along axis 0.
+        length: The number of iterations, which is needed without `xs`.
+        reverse: Whether to start from the last row.
+        name: The name of the node.
+
+    Returns:
+        The last carry, and the `y` of each row, stacked along axis 0.
+
+    Example:
+        >>> sym.scan(lambda total, x: (total + x, total), sg.Tensor(0), sg.Tensor([1, 2, 3]))
+        (Tensor(6, int64), Tensor([0, 1, 3], int64))
     """
     carry_form, initial = PyTree.of(init)
     row_form, stacks = PyTree.of(xs)
@@ -87,10 +99,23 @@ def scan(
 def cond(
     pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], name: str | None = None
 ) -> Any:
-    """`if_true()` if the scalar `pred` is non-zero, and else `if_false()`. Only that one runs.
+    """Runs one of two branches, chosen by a computed value.
 
-    The two must give the same shapes and dtypes. What they build runs inside the branch; symbols
-    that they merely use are computed beforehand.
+    What the branches build runs inside them. Symbols that they merely use are computed beforehand.
+
+    Args:
+        pred: A scalar, which is true if it is non-zero.
+        if_true: A function of no arguments, which is called once to build a graph.
+        if_false: Another, whose results have the same shapes and dtypes.
+        name: The name of the node.
+
+    Returns:
+        The results of the chosen branch. The other does not run.
+
+    Example:
+        >>> x = sg.Tensor(-3.0)
+        >>> float(sym.cond(x > 0, lambda: x, lambda: -x))
+        3.0
     """
     if not callable(if_true) or not callable(if_false):
         raise TypeError("cond takes two functions of no arguments, such as `lambda: x + 1`")
@@ -115,10 +140,24 @@ def while_loop(
     max_iterations: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """Replaces `value`, at first `init`, by `body_fn(value)` for as long as `cond_fn(value)` holds.
+    """Replaces `value` by `body_fn(value)` for as long as `cond_fn(value)` holds.
 
-    `init` is a symbol or a tuple of them. With `max_iterations` the loop stops there at the latest.
-    A gradient keeps one copy of `value` for each iteration that ran.
+    Each function is called once, to build a graph. A gradient keeps one copy of `value` for each
+    iteration that ran.
+
+    Args:
+        cond_fn: Gives a scalar, which is true if it is non-zero.
+        body_fn: Gives the next value, of the same structure, shapes and dtypes.
+        init: The first value: a symbol, or a pytree of them.
+        max_iterations: If given, the loop stops after so many at the latest.
+        name: The name of the node.
+
+    Returns:
+        The last value.
+
+    Example:
+        >>> int(sym.while_loop(lambda n: n < 100, lambda n: 2 * n, sg.Tensor(1)))
+        128
     """
     form, initial = PyTree.of(init)
     if not initial:

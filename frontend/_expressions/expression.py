@@ -42,18 +42,21 @@ class Expression(ArrayMethods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes. It is a `TypeError` while a symbol's is unknown."""
         if (shape := self.shape) is None:
             raise TypeError("this symbol's number of axes is unknown: declare its inputs' shapes")
         return len(shape)
 
     @property
     def size(self) -> int:
+        """The number of elements. It is a `TypeError` while a symbol's shape is unknown."""
         if (shape := self.shape) is None:
             raise TypeError("this symbol's size is unknown: declare its inputs' shapes")
         return math.prod(cast(Ints, shape))  # an open length multiplies as an int does
 
     @property
     def T(self) -> Self:
+        """The transpose, which has the axes in reverse order."""
         return self._apply("transpose", self)
 
     def __matmul__(self, other: Any) -> Self:

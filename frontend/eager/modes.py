@@ -64,25 +64,45 @@ class changed(ContextDecorator):
 
 
 def auto_forward(flag: bool = True) -> changed:
-    """A block whose operators compute when called or, with `False`, wait for `forward()`.
+    """A `with` block whose operators compute at once, or if `flag` is false wait for `forward()`.
 
     In either, an operator that has no tensor among its inputs, such as `randn`, gives a tensor.
+
+    Example:
+        >>> with sg.auto_forward():
+        ...     sym.ones((2,))
+        Tensor([1., 1.], float32)
     """
     return changed(auto_forward=bool(flag))
 
 
 def no_grad() -> changed:
-    """A block whose results need no gradient, and are freed as soon as you let go of them."""
+    """A `with` block whose results need no gradient, and are freed once you let go of them.
+
+    Example:
+        >>> w = sg.Tensor(2.0, need_grad=True)
+        >>> with sg.no_grad():
+        ...     (w * w).need_grad
+        False
+    """
     return changed(no_grad=True)
 
 
 def device(name: str) -> changed:
-    """A block whose tensors are made and computed on `"cpu"`, `"cuda:N"` or `"cuda-sim:N"`."""
+    """A `with` block whose tensors are made and computed on the device `name`.
+
+    That is `"cpu"`, `"cuda:N"` or `"cuda-sim:N"`.
+
+    Example:
+        >>> with sg.device("cuda-sim:0"):
+        ...     sg.Tensor([1.0]).device
+        'cuda-sim:0'
+    """
     return changed(has_device=True, device=place_called(name))
 
 
 def set_default_device(name: str) -> None:
-    """Chooses the device of new tensors outside `device` blocks, in every thread."""
+    """Makes `name` the device of new tensors outside `device` blocks, in every thread."""
     global _default_place
     _default_place = place_called(name)
 

@@ -21,6 +21,10 @@ def graph_stats() -> GraphStats:
     """Counts the live nodes of all tensors' graphs. If that grows, a loop is keeping its history.
 
     It asks the garbage collector, so it takes tens of milliseconds, and operators pay nothing.
+
+    Returns:
+        A named tuple: the number of `nodes`, their counts by `operators`, and by `path_lengths`,
+        the length of the longest path from a leaf.
     """
     gc.collect()
     live = [obj for obj in gc.get_objects() if issubclass(type(obj), TensorNode)]

@@ -28,7 +28,19 @@ _FLAGS = ("need_grad", "persistent", "recompute")
 
 
 class Tensor(TensorBase):
-    """An array that remembers how it was computed. Every operator in `sym` takes and gives them."""
+    """An array that remembers how it was computed. Every operator in `sym` takes and gives them.
+
+    Args:
+        array: The values, as an array, nested lists or a number. They are copied, and keep the
+            dtype that NumPy gives them.
+        need_grad: Whether `backward` finds a gradient for it, like PyTorch's `requires_grad`.
+
+    Example:
+        >>> w = sg.Tensor([1.0, 2.0], need_grad=True)
+        >>> (w * w).sum().backward()
+        >>> w.grad
+        array([2., 4.])
+    """
 
     __slots__ = ()
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
@@ -39,7 +51,6 @@ class Tensor(TensorBase):
         return super().__new__(cls)
 
     def __init__(self, array: Any, need_grad: bool = False) -> None:
-        """A leaf with a copy of `array`, in its dtype."""
         given = as_array("array", array)
         dtype = own_dtype("array", given)
         copy = recycling.empty(given.shape, dtype)
@@ -50,7 +61,7 @@ class Tensor(TensorBase):
 
     @staticmethod
     def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:
-        """A leaf to fill later."""
+        """A leaf of zeros to fill later, with this `shape`, `dtype` and `need_grad`."""
         try:
             lengths: Any = as_shape(shape)
             dtype = as_dtype(dtype)
@@ -64,7 +75,10 @@ class Tensor(TensorBase):
 
     @staticmethod
     def from_dlpack(source: Any, need_grad: bool = False) -> Tensor:
-        """A leaf that shares another library's array, if that is dense, writable and on the CPU."""
+        """A leaf with the values of `source`, another library's array, and with this `need_grad`.
+
+        It shares their memory if that is dense, writable and on the CPU.
+        """
         if not hasattr(source, "__dlpack__"):
             raise TypeError(f"{type(source).__name__} has no __dlpack__: use Tensor(array)")
         array = dlpack.imported(source)
@@ -75,10 +89,12 @@ class Tensor(TensorBase):
 
     @property
     def dtype(self) -> DTypeName:
+        """The name of the dtype, such as `"float32"`, which also equals NumPy's dtype."""
         return name_of(self._cell.dtype)
 
     @property
     def device(self) -> str:
+        """The name of the device that it is on, such as `"cpu"`."""
         return "cpu" if self._cell.place is None else self._cell.place.name
 
     @property
@@ -114,7 +130,7 @@ class Tensor(TensorBase):
         self._cell.recompute = bool(flag)
 
     def apply(self, **flags: bool) -> Self:
-        """Sets `need_grad`, `persistent` or `recompute`, and returns this tensor."""
+        """Sets `flags`, of `need_grad`, `persistent` and `recompute`, and returns this tensor."""
         if unknown := flags.keys() - set(_FLAGS):
             raise TypeError(f"there is no flag {min(unknown)!r}; the flags are {', '.join(_FLAGS)}")
         for name, flag in flags.items():
@@ -131,7 +147,14 @@ class Tensor(TensorBase):
 
     @property
     def data(self) -> Array:
-        """A writable view of the values. Assigning to it casts and broadcasts."""
+        """A writable NumPy view of the values. Assigning to it casts and broadcasts.
+
+        Example:
+            >>> x = sg.Tensor([1.0, 2.0])
+            >>> x.data[0] = 5
+            >>> x
+            Tensor([5., 2.], float64)
+        """
         if trace := modes.recorder():
             return cast(Array, trace.data(self))
         value_storage(self)
@@ -179,7 +202,7 @@ class Tensor(TensorBase):
             self._cell.gradient = None
 
     def copy_from(self, source: Tensor) -> None:
-        """Takes the values of a tensor of the same shape and dtype, on any device."""
+        """Takes the values of `source`, a tensor of the same shape and dtype on any device."""
         if trace := modes.recorder():
             trace.set_data(self, source)
             return
@@ -191,7 +214,7 @@ class Tensor(TensorBase):
         copy_values(self._destination(), values, self._cell.place)
 
     def to(self, device: str) -> Self:
-        """Moves this very tensor, with its gradient, and returns it."""
+        """Moves this very tensor to `device`, with its gradient, and returns it."""
         cell, place = self._cell, modes.place_called(device)
         gradient = None if cell.rows is DISCARDED else cell.gradient
         for storage in filter(None, (cell.value, gradient)):
@@ -225,8 +248,15 @@ class Tensor(TensorBase):
     def backward(self, grad: Any = 1, clear_buffer: bool = False) -> None:
         """Adds to the gradient of each leaf that needs one, and sets those of the intermediates.
 
-        `grad` is this tensor's own, or `None` for the one that it holds. `clear_buffer` frees the
-        intermediates' data and gradients on the way.
+        Args:
+            grad: The gradient of this tensor itself, or `None` for the one that it holds.
+            clear_buffer: Whether to free the intermediates' data and gradients on the way.
+
+        Example:
+            >>> x = sg.Tensor(3.0, need_grad=True)
+            >>> (x * x).backward()
+            >>> float(x.grad)
+            6.0
         """
         if trace := modes.recorder():
             trace.backward(self, grad)
@@ -239,7 +269,10 @@ class Tensor(TensorBase):
             f(node)
 
     def unlinked(self, need_grad: bool | None = None) -> Tensor:
-        """A leaf that shares this tensor's data and gradient."""
+        """A leaf that shares this tensor's data and gradient, but not its history.
+
+        Its `need_grad` is by default this tensor's. With `False` it is like PyTorch's `detach`.
+        """
         if trace := modes.recorder():
             return cast(Tensor, trace.unlinked(self, need_grad))
         if modes.current().capture is lifting.lifted:  # a leaf would not follow the weights
@@ -251,7 +284,15 @@ class Tensor(TensorBase):
         return tensor_over(self._cell, self._shape, flag)
 
     def reshape(self, *shape: Any, unlink: bool = False) -> Tensor:
-        """A view of the data and of the gradient. With `unlink` it is a leaf."""
+        """A view of the data and of the gradient, in a `shape` given whole or length by length.
+
+        With `unlink` it is a leaf.
+
+        Example:
+            >>> sg.Tensor([1, 2, 3, 4]).reshape(2, -1)
+            Tensor([[1, 2],
+                    [3, 4]], int64)
+        """
         view = namespace().reshape if self._follows_numpy else calls.view
         result: Tensor = view(self, shape[0] if len(shape) == 1 else shape)
         if not unlink:

@@ -72,6 +72,7 @@ class TensorBase(StandIn):
 
     @property
     def shape(self) -> Ints:
+        """The length of each axis."""
         return self._shape
 
 

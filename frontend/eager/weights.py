@@ -20,8 +20,24 @@ from symgrad.symbol import Symbol, value_of
 
 
 class Weight(Tensor):
-    """A named leaf. Beside a symbol it stands for its `variable`, a parameter with the same value:
-    what a compiled step writes, the tensor reads, and the reverse."""
+    """A named tensor that a model learns, which is also a parameter of graphs.
+
+    Beside a symbol it stands for its `variable`, a parameter with the same value: what a compiled
+    step writes, the tensor reads, and the reverse.
+
+    Args:
+        name: The name by which functions and files know it, which must be unique in a graph.
+        array: Its first value, which is copied.
+        trainable: Whether optimisers change it.
+        weight_decay: Each optimiser step adds this many times the weight to its gradient.
+        dtype: By default that of `array`.
+
+    Example:
+        >>> w = nn.Weight("w", [1.0, 2.0])
+        >>> x = sym.Variable("x")
+        >>> sg.compile(w * x, [x])(10.0)
+        array([10., 20.])
+    """
 
     __slots__ = ("_parameter", "_symbol")
 
@@ -34,7 +50,6 @@ class Weight(Tensor):
         *,
         dtype: Any = None,
     ) -> None:
-        """It holds a copy of `array`. By default its dtype is the array's."""
         if not isinstance(name, str):
             raise TypeError(f"a weight's name is a string, not {type(name).__name__}")
         given = as_array("array", array)
@@ -55,10 +70,12 @@ class Weight(Tensor):
 
     @property
     def name(self) -> str:
+        """The full name, such as `dense/weight`."""
         return self._parameter.name
 
     @property
     def variable(self) -> Symbol:
+        """The symbol that stands for it in graphs."""
         return self._symbol
 
     @property

@@ -14,10 +14,18 @@ _PROJECTIONS = "query", "key", "value", "output"
 
 
 class MultiHeadAttention(WeightedLayer):
-    """Attention on (..., length, width) data, whose width the heads share out.
+    """Multi-head attention on (..., length, width) data.
 
     Each of the query, key, value and output projections has a (width, width) weight and a bias.
-    With `causal`, no position sees a later one.
+
+    Args:
+        heads: The number of heads, which divides the width.
+        causal: Whether no position sees a later one.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> nn.MultiHeadAttention(4, causal=True)(sym.Variable("x", (8, 20, 64))).shape
+        (8, 20, 64)
     """
 
     def __init__(self, heads: int, causal: bool = False, **options: Unpack[WeightOptions]) -> None:
@@ -34,10 +42,16 @@ class MultiHeadAttention(WeightedLayer):
             self._bias(f"{role}_bias", (width,))
 
     def forward(self, x: Operand, memory: Operand = None, mask: Operand = None) -> Operand:
-        """Keys and values come from `memory`, which is as wide as `x`, or else from `x`.
+        """Attends from each position of `x`.
 
-        `mask` broadcasts to (..., heads, queries, keys). A bool one is true where a query may
-        attend, and a float one is added to the scores.
+        Args:
+            x: The source of the queries, (..., queries, width).
+            memory: The source of the keys and values, (..., keys, width). By default it is `x`.
+            mask: Broadcasts to (..., heads, queries, keys). A bool mask is true where a query may
+                attend, and a float mask is added to the scores.
+
+        Returns:
+            A result in the shape of `x`.
         """
         memory = x if memory is None else memory
         queries = self._heads("query", x)

@@ -74,7 +74,18 @@ class RecurrentCell(Recurrent):
 
 
 class LSTMCell(RecurrentCell):
-    """One step of a long short-term memory. It returns `h`, and keeps `(h, c)` as `state`."""
+    """One step of a long short-term memory. It returns `h`, and keeps `(h, c)` as `state`.
+
+    Args:
+        units: The width of `h` and of `c`.
+        peephole: Whether the gates also see `c`.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> cell = nn.LSTMCell(16)
+        >>> [cell(sym.Variable(f"x{t}", (8, 5))).shape for t in range(2)]
+        [(8, 16), (8, 16)]
+    """
 
     def __init__(
         self, units: int, peephole: bool = False, **options: Unpack[WeightOptions]
@@ -88,6 +99,7 @@ class LSTMCell(RecurrentCell):
             self._weight("peephole", (3 * self.units,))
 
     def forward(self, x: Operand) -> Operand:
+        """The next `h`, (batch, units), for the input `x`, (batch, features)."""
         self._check_continues(x)
         h, c = self.state or (None, None)
         h, c = sym.lstm_cell(x, h, c, *self._gates(), self.params.get("peephole"))
@@ -95,12 +107,21 @@ class LSTMCell(RecurrentCell):
         return h
 
     def reset(self, state: tuple[Operand, Operand] | None = None) -> None:
-        """Starts a new sequence, from zeros or from the given `(h, c)`."""
+        """Starts a new sequence, from zeros or from a `state` `(h, c)`."""
         self.state = state
 
 
 class GRUCell(RecurrentCell):
-    """One step of a gated recurrent unit. It returns `h`, and keeps it as `state`."""
+    """One step of a gated recurrent unit. It returns `h`, and keeps it as `state`.
+
+    Args:
+        units: The width of `h`.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> nn.GRUCell(16)(sym.Variable("x", (8, 5))).shape
+        (8, 16)
+    """
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
         super().__init__(units, **options)
@@ -110,10 +131,11 @@ class GRUCell(RecurrentCell):
         self._make_gates(self._whole(input_shape)[-1], 3)
 
     def forward(self, x: Operand) -> Operand:
+        """The next `h`, (batch, units), for the input `x`, (batch, features)."""
         self._check_continues(x)
         self._state = sym.gru_cell(x, self.state, *self._gates())
         return self._state
 
     def reset(self, state: Operand = None) -> None:
-        """Starts a new sequence, from zeros or from the given `h`."""
+        """Starts a new sequence, from zeros or with `state` as `h`."""
         self.state = state

@@ -26,7 +26,18 @@ def _check_callable(layer: Any) -> None:
 
 
 class Sequential(Module):
-    """Passes its input through each layer in turn. A layer may be any function, like `sym.relu`."""
+    """Passes its input through each layer in turn. It has a length, items and slices.
+
+    Args:
+        *layers: Modules, or any functions of one argument, like `sym.relu`.
+        name: As for `Module`.
+        dtype: That of the layers' weights, unless they have their own.
+
+    Example:
+        >>> model = nn.Sequential(nn.Dense(32), sym.relu, nn.Dense(10))
+        >>> model(sym.Variable("x", (8, 784))).shape
+        (8, 10)
+    """
 
     def __init__(self, *layers: Step, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(name=name, dtype=dtype)
@@ -35,6 +46,7 @@ class Sequential(Module):
         self.layers = list(layers)
 
     def forward(self, x: Operand) -> Operand:
+        """The result of the last layer, where `x` is the input of the first."""
         if isinstance(x, np.ndarray):
             weighted = (m for m in modules_of(self).values() if isinstance(m, WeightedLayer))
             x = next(weighted, Layer())._as_tensor(x)
@@ -61,7 +73,13 @@ class Sequential(Module):
 
 
 class TimeDistributed(Layer):
-    """Applies one layer at every position of axis 1, by merging that axis into the batch."""
+    """Applies one layer at every position of axis 1, by merging that axis into the batch.
+
+    Args:
+        layer: A module, or any function of one batch.
+        name: As for `Module`.
+        dtype: That of the layer's weights, unless it has its own.
+    """
 
     def __init__(self, layer: Step, *, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(name=name, dtype=dtype)
@@ -69,6 +87,7 @@ class TimeDistributed(Layer):
         self.layer = layer
 
     def forward(self, x: Operand) -> Operand:
+        """The layer's results, (batch, steps, ...), for `x` of shape (batch, steps, ...)."""
         if len(shape := shape_of(x)) < 2:
             raise TypeMismatch(f"the input needs a batch axis and an axis of steps, but is {shape}")
         y = self.layer(sym.reshape(x, (-3, -2)))
@@ -81,24 +100,41 @@ class TimeDistributed(Layer):
 
 
 class Dropout(Layer):
-    """In training, zeroes elements with the chance `rate`, and divides the rest by `1 - rate`."""
+    """Zeroes random elements in training, and divides the rest by `1 - rate`.
+
+    Args:
+        rate: The probability that an element is zeroed.
+        **options: The keywords that `Module` takes, such as `name`.
+
+    Example:
+        >>> np.unique(nn.Dropout(0.5)(np.ones(100)).data)
+        array([0., 2.])
+    """
 
     def __init__(self, rate: float = 0.5, **options: Unpack[ModuleOptions]) -> None:
         super().__init__(**options)
         self.rate = check_number("rate", rate, most=1)
 
     def forward(self, x: Operand) -> Operand:
+        """The input `x` after dropout in training, and `x` itself in evaluation."""
         return sym.dropout(x, self.rate, training=True) if self.rate and self.training else x
 
 
 class Readout(Layer):
-    """Reduces `axis` by `'sum'` or `'max'`. `'summax'` joins the two along the last axis."""
+    """Reduces an axis, such as that of a graph's nodes.
+
+    Args:
+        mode: `'sum'`, `'max'`, or `'summax'`, which joins the two along the last axis.
+        axis: The axis to reduce.
+        **options: The keywords that `Module` takes, such as `name`.
+    """
 
     def __init__(self, mode: str = "sum", axis: int = 1, **options: Unpack[ModuleOptions]) -> None:
         super().__init__(**options)
         self.mode, self.axis = check_choice("mode", mode, ("sum", "max", "summax")), axis
 
     def forward(self, x: Operand) -> Operand:
+        """The reduction of `x`, without `axis`."""
         if self.mode == "summax":
             return sym.concatenate(sym.sum(x, self.axis), sym.max(x, self.axis), axis=-1)
         return (sym.sum if self.mode == "sum" else sym.max)(x, self.axis)

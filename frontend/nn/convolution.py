@@ -77,7 +77,8 @@ class _Convolution(WeightedLayer):
 class ConvNd(_Convolution):
     """A convolution over as many spatial axes as its first input has.
 
-    The weight is (channels, input channels / groups, *kernel).
+    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
+    `Conv2d` does. The weight is `(channels, input channels / groups, *kernel)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -87,17 +88,40 @@ class ConvNd(_Convolution):
         self._bias("bias", (self.channels,))
 
     def forward(self, x: Operand) -> Operand:
+        """The convolution of `x`, from `(N, C, *spatial)` to `(N, channels, *out)`."""
         return sym.conv_nd(x, **self._arguments())
 
 
 class Conv2d(ConvNd):
-    """`ConvNd` for images."""
+    """A convolution of (N, C, H, W) images. Unlike PyTorch's, it infers C from its first input.
+
+    The weight is `(channels, C / groups, *kernel)`.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The kernel's height and width. Here and below, one number serves both.
+        strides: The step between windows.
+        padding: The zeros on each side of the image.
+        dilation: The step between the elements of a window.
+        groups: The number of groups that the input and output channels split into. An output
+            channel reads only its own group.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> nn.Conv2d(16, 3, padding=1)(sym.Variable("x", (8, 3, 32, 32))).shape
+        (8, 16, 32, 32)
+    """
 
     _spatial_rank = 2
 
 
 class ConvTransposeNd(_Convolution):
-    """The adjoint of `ConvNd`. The weight is (input channels, channels / groups, *kernel)."""
+    """A transposed convolution: the adjoint of `ConvNd`, plus a bias.
+
+    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
+    `Conv2d` does, except that the padding is cropped from the result. The weight is
+    `(input channels, channels / groups, *kernel)`.
+    """
 
     _channel_axis = 1
 
@@ -107,18 +131,32 @@ class ConvTransposeNd(_Convolution):
         self._bias("bias", (self.channels,))
 
     def forward(self, x: Operand, output_size: int | Ints | None = None) -> Operand:
-        """`output_size` picks among the spatial sizes that a stride maps to that of `x`."""
+        """The transposed convolution of `x`, from `(N, C, *spatial)` to `(N, channels, *out)`.
+
+        `output_size` picks among the spatial sizes that a stride maps to that of `x`.
+        """
         return sym.conv_transpose_nd(x, **self._arguments(), output_size=output_size)
 
 
 class ConvTranspose2d(ConvTransposeNd):
-    """`ConvTransposeNd` for images."""
+    """A transposed convolution of (N, C, H, W) images, which a stride enlarges.
+
+    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
+    `ConvTransposeNd` does.
+
+    Example:
+        >>> nn.ConvTranspose2d(3, 2, strides=2)(sym.Variable("x", (8, 16, 7, 7))).shape
+        (8, 3, 14, 14)
+    """
 
     _spatial_rank = 2
 
 
 class MaxPoolNd(Layer):
-    """The maximum of each window. By default that has a length of 3, and moves by 1."""
+    """Max pooling over as many spatial axes as its input has.
+
+    It takes `pool_size`, `strides`, `padding` and `options` as `MaxPool2d` does.
+    """
 
     def __init__(
         self,
@@ -138,22 +176,47 @@ class MaxPoolNd(Layer):
         self.strides, self.padding = _lengths("strides", 1 if strides is None else strides), padding
 
     def forward(self, x: Operand) -> Operand:
+        """The maximum of each window of `x`, from `(N, C, *spatial)` to `(N, C, *out)`."""
         window = self.pool_size, self.strides, self.padding
         return sym.max_pool_nd(x, *window, name=self._record.title)
 
 
 class MaxPool2d(MaxPoolNd):
-    """`MaxPoolNd` for images."""
+    """Max pooling of (N, C, H, W) images.
+
+    Args:
+        pool_size: The window's height and width, by default 3. One number serves both.
+        strides: The step between windows. It must be given with `pool_size`, and is otherwise 1.
+        padding: The width on each side of the image, which never wins over a real element.
+        **options: The keywords that `Module` takes, such as `name`.
+
+    Example:
+        >>> nn.MaxPool2d(2, strides=2)(sym.Variable("x", (8, 16, 32, 32))).shape
+        (8, 16, 16, 16)
+    """
 
     def forward(self, x: Operand) -> Operand:
+        """The maximum of each window of the images `x`."""
         window = self.pool_size, self.strides, self.padding
         return sym.max_pool2d(x, *window, name=self._record.title)
 
 
 class MaxUnpoolNd(Layer):
-    """Puts values back where the maxima of an earlier pooling came from. Overlaps add up."""
+    """Puts values back where the maxima of an earlier pooling came from. Overlaps add up.
+
+    It takes `name`, `dtype` and `input_size` as `Module` does.
+    """
 
     def forward(self, values: Operand, pooled: Operand) -> Operand:
+        """Scatters values to the positions of a pooling's maxima.
+
+        Args:
+            values: What to put back, in the shape of `pooled`.
+            pooled: The very result of a channels-first max pooling.
+
+        Returns:
+            The values among zeros, in the shape of that pooling's input.
+        """
         operator, inputs, attrs = producer_of(pooled)
         if operator not in ("max_pool_nd", "max_pool2d") or attrs.get("layout") == "NHWC":
             raise TypeMismatch(

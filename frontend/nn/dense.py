@@ -47,10 +47,24 @@ def _respelled(*args: object, **_: object) -> Spellings | None:
 
 
 class Dense(_Flattening):
-    """`x @ weight.T + bias`, after merging the axes of `x` from `base_axis` on.
+    """A fully connected layer, `x @ weight.T + bias`, with a weight of shape (units, inputs).
 
-    By default those are all but the batch axis. An input with three axes may be a batch of
-    sequences, so it needs a choice: `base_axis=-1` leaves all axes but the last alone.
+    Unlike PyTorch's `Linear`, it infers the number of inputs on its first call.
+
+    Args:
+        units: The number of outputs.
+        base_axis: The axes of `x` from this one on are merged into the inputs: by default all but
+            the batch axis. An input with three axes may be a batch of sequences, so it needs a
+            choice: -1 leaves all axes but the last alone.
+        **options: `name`, `dtype` and `input_size` are as for `Module`. `initializer` gives the
+            weight's first value: a function of its shape, an array or a number. `use_bias=False`
+            leaves out the bias, which otherwise starts at 0. Each optimiser step adds
+            `weight_decay` times the weight to its gradient.
+
+    Example:
+        >>> layer = nn.Dense(3)
+        >>> layer(np.ones((8, 4))).shape, layer.params["weight"].shape
+        ((8, 3), (3, 4))
     """
 
     @unambiguous(_respelled)
@@ -64,11 +78,19 @@ class Dense(_Flattening):
         self._make_rows(self.units, input_shape)
 
     def forward(self, x: Operand) -> Operand:
+        """The outputs for `x`, with `units` in place of the merged axes."""
         return self._product(x)
 
 
 class Maxout(_Flattening):
-    """A dense layer with `units * pool_size` outputs, then the maximum of each run of those."""
+    """A dense layer with `units * pool_size` outputs, then the maximum of each run of those.
+
+    Args:
+        units: The number of outputs after the maximum.
+        pool_size: The length of a run.
+        base_axis: As for `Dense`.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+    """
 
     def __init__(
         self,
@@ -86,13 +108,25 @@ class Maxout(_Flattening):
         self._make_rows(self.units * self.pool_size, input_shape)
 
     def forward(self, x: Operand) -> Operand:
+        """The outputs for `x`, with `units` in place of the merged axes."""
         pieces = self._product(x)
         kept = [0] * (len(shape_of(pieces)) - 1)
         return sym.max(sym.reshape(pieces, (*kept, self.units, self.pool_size)), axis=-1)
 
 
 class Embedding(WeightedLayer):
-    """Looks indices up in one table, which starts standard normal. `ignore_index` gives zeros."""
+    """Looks indices up in a learned table, which starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        dim: The length of a row.
+        ignore_index: An index that gives a row of zeros, and no gradient.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> nn.Embedding(1000, 64)(np.array([[3, 1, 4]])).shape
+        (1, 3, 64)
+    """
 
     def __init__(
         self,
@@ -109,6 +143,7 @@ class Embedding(WeightedLayer):
         self._weight("weight", (self.num_embeddings, self.dim), standard_normal)
 
     def forward(self, indices: Operand) -> Operand:
+        """The rows at `indices`, of shape `(*indices.shape, dim)`."""
         return sym.embedding(indices, self.params["weight"], ignore_index=self.ignore_index)
 
     def _shape_to_build(self, /, *args: object, **kwargs: object) -> Shape:

@@ -26,9 +26,14 @@ from symgrad.params import locked
 
 
 def save_parameters(path: FilePath, model: Module | None = None) -> None:
-    """Writes the weights and state of `model`, or of the current scope, as safetensors.
+    """Writes weights and state as safetensors. The file is replaced whole or not at all.
 
-    The file is replaced whole or not at all.
+    Args:
+        path: The file to write.
+        model: The module whose weights are saved. By default they are those of the current scope.
+
+    Example:
+        >>> nn.save_parameters("dense.safetensors", nn.Dense(2, input_size=3))
     """
     _check_arguments(path, model)
     weights = get_parameters(False) if model is None else model._weights(trainable_only=False)
@@ -43,11 +48,26 @@ def save_parameters(path: FilePath, model: Module | None = None) -> None:
 
 
 def load_parameters(path: FilePath, model: Module | None = None, strict: bool = True) -> None:
-    """Loads a safetensors, `.npz` or NNabla HDF5 file into `model`, or into the current scope.
+    """Reads weights and state from a safetensors, `.npz` or NNabla HDF5 file.
 
     Weights that exist change in place, and layers that are built later take theirs as they are
-    made. Entries that are misshapen, or with `strict` missing or left over, are all listed in one
-    `InputError`, and then nothing has changed. A file of which nothing matches is always refused.
+    made.
+
+    Args:
+        path: The file to read.
+        model: The module to load into. By default the weights go to the current scope.
+        strict: Whether entries that are missing or left over are errors, as misshapen ones are.
+
+    Raises:
+        InputError: Lists all the entries that do not fit, and then nothing has changed. A file of
+            which nothing matches is always refused.
+
+    Example:
+        >>> nn.save_parameters("ones.safetensors", nn.Dense(1, input_size=2, initializer=1.0))
+        >>> model = nn.Dense(1, input_size=2)
+        >>> nn.load_parameters("ones.safetensors", model)
+        >>> model.params["weight"].tolist()
+        [[1.0, 1.0]]
     """
     _check_arguments(path, model)
     file = os.fsdecode(path)

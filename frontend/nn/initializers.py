@@ -25,7 +25,11 @@ __all__ = [
 
 
 def normal(std: float = 1.0, mean: float = 0.0) -> Callable[[Ints], Array]:
-    """An initialiser that draws from a normal distribution."""
+    """An initialiser that draws from a normal distribution with this `std` and `mean`.
+
+    Example:
+        >>> layer = nn.Dense(2, initializer=nn.initializers.normal(std=0.02))
+    """
     return partial(_normal, mean, std)
 
 
@@ -35,29 +39,32 @@ def uniform(low: float, high: float) -> Callable[[Ints], Array]:
 
 
 def glorot_normal(shape: Ints) -> Array:
-    """Normal, with variance `2 / (fan in + fan out)`."""
+    """A normal array of `shape`, with variance `2 / (fan in + fan out)`."""
     return glorot_kernel(shape)
 
 
 def glorot_uniform(shape: Ints) -> Array:
-    """Uniform, with variance `2 / (fan in + fan out)`."""
+    """A uniform array of `shape`, with variance `2 / (fan in + fan out)`."""
     limit = math.sqrt(6 / max(sum(shape[:2]) * math.prod(shape[2:]), 1))
     return _uniform(-limit, limit, shape)
 
 
 def he_normal(shape: Ints) -> Array:
-    """Normal, with variance `2 / fan in`, which `relu` layers pass on undiminished."""
+    """A normal array of `shape`, with variance `2 / fan in`, which `relu` layers preserve."""
     return _normal(0.0, math.sqrt(2 / _fan_in(shape)), shape)
 
 
 def he_uniform(shape: Ints) -> Array:
-    """Uniform, with variance `2 / fan in`."""
+    """A uniform array of `shape`, with variance `2 / fan in`."""
     limit = math.sqrt(6 / _fan_in(shape))
     return _uniform(-limit, limit, shape)
 
 
 def orthogonal(shape: Ints) -> Array:
-    """As a matrix with `shape[0]` rows, its rows or its columns are orthonormal: the fewer."""
+    """A random array of `shape` that is orthogonal as a matrix with `shape[0]` rows.
+
+    Its rows or its columns are orthonormal, whichever are fewer.
+    """
     rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
     q, r = np.linalg.qr(_normal(0.0, 1.0, (max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diagonal(r))  # or the factorisation's own choice of signs would bias the draw

@@ -37,6 +37,7 @@ class Layer(Module):
     _batch_length: Dim = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The result of `forward(*args, **kwargs)`. A NumPy array as the input becomes a tensor."""
         if args and isinstance(args[0], np.ndarray):
             args = self._as_tensor(args[0]), *args[1:]
         try:

@@ -54,9 +54,25 @@ class Module(metaclass=_ModuleType):
     """The base of layers and models. Calling one runs `forward`, on symbols or on tensors.
 
     The modules that it holds as attributes, in lists, tuples and dicts, or in the closures of
-    functions there, are its parts. `dtype` is that of its weights: by default its owner's, or else
-    float32. Given `input_size`, the shape of an input without the batch axis, it is built at once
-    rather than on its first call.
+    functions there, are its parts.
+
+    Args:
+        name: Its level in the names of its weights. Modules of one name in one scope share them.
+        dtype: That of its weights: by default its owner's, or else float32.
+        input_size: The shape of an input without the batch axis, or one length. With it, the
+            weights are made at once rather than on the first call.
+
+    Example:
+        >>> class Residual(nn.Module):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.inner = nn.Dense(4)
+        ...
+        ...     def forward(self, x):
+        ...         return x + sym.relu(self.inner(x))
+        >>> model = Residual()
+        >>> model(np.ones((8, 4), "float32")).shape, list(model.named_parameters())
+        ((8, 4), ['inner/weight', 'inner/bias'])
     """
 
     _record: Record
@@ -83,12 +99,18 @@ class Module(metaclass=_ModuleType):
         self._record.input_size = None if input_size is None else as_shape(input_size)
 
     def build(self, input_shape: Shape) -> None:
-        """Makes weights with `param`, once, for the first input's shape without the batch axis."""
+        """Makes weights with `param`. It runs once, before the first `forward`.
+
+        Args:
+            input_shape: The shape of the first input, without the batch axis.
+        """
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The module's result for `args` and `kwargs`. Define it, but call the module itself."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The result of `forward(*args, **kwargs)`. The first call runs `build` beforehand."""
         record = self._record
         if is_new := not record.is_built:
             needs_shape = type(self).build is not Module.build
@@ -141,9 +163,21 @@ class Module(metaclass=_ModuleType):
         trainable: bool = True,
         weight_decay: float = 0.0,
     ) -> Weight:
-        """The weight `name`, made now unless it exists or was loaded.
+        """Makes a weight of this module, unless it exists or was loaded.
 
-        `initializer` is a function from the shape to an array, or else an array or a number.
+        Args:
+            name: Its key in `params`, which holds no slash.
+            shape: Its lengths, which must be known.
+            initializer: A function from the shape to an array, or else an array or a number.
+            trainable: Whether optimisers change it. If not, it is state: saved, but never trained.
+            weight_decay: Each optimiser step adds this many times the weight to its gradient.
+
+        Returns:
+            The `Weight`.
+
+        Example:
+            >>> nn.Module(name="gate").param("scale", (3,), 1.0)
+            <Weight gate/scale: float32[3]>
         """
         record, lengths = self._settled_record(), as_shape(shape)
         check_number("weight_decay", weight_decay)
@@ -182,11 +216,25 @@ class Module(metaclass=_ModuleType):
         return MappingProxyType(self._record.weights)
 
     def named_parameters(self, trainable_only: bool = True) -> dict[str, Weight]:
-        """Its weights and its parts', each once, under keys such as `blocks/0/weight`."""
+        """A dict of its weights and its parts', each once, under keys such as `blocks/0/weight`.
+
+        Turning `trainable_only` off adds state and frozen weights.
+
+        Example:
+            >>> list(nn.BatchNorm(input_size=3).named_parameters(trainable_only=False))
+            ['gamma', 'beta', 'moving_mean', 'moving_var']
+        """
         return self._listed(trainable_only)[0]
 
     def parameters(self, trainable_only: bool = True) -> list[Weight]:
-        """The same as a list. An optimiser that is given it also trains the weights made later."""
+        """The weights of `named_parameters(trainable_only)`, as a list.
+
+        An optimiser that is given it also trains the weights made later.
+
+        Example:
+            >>> [w.shape for w in nn.Dense(2, input_size=3).parameters()]
+            [(2, 3), (2,)]
+        """
         weights, early = self._listed(trainable_only)
         return GrowingList(weights.values(), [early]) if early else list(weights.values())
 
@@ -204,16 +252,29 @@ class Module(metaclass=_ModuleType):
         return not self._record.has_run
 
     def train(self, mode: bool = True) -> Self:
-        """Sets the mode of later calls, for its parts too."""
+        """Sets `training` to `mode` for later calls, in its parts too, and returns this module."""
         for module in modules_of(self).values():
             module.training = bool(mode)
         return self
 
     def eval(self) -> Self:
+        """Switches it and its parts to evaluation, as `train(False)` does, and returns it.
+
+        Example:
+            >>> nn.Dropout(0.5).eval()(sg.Tensor([1.0, 2.0]))
+            Tensor([1., 2.], float64)
+        """
         return self.train(False)
 
     def freeze(self, frozen: bool = True) -> Self:
-        """Keeps optimisers off its weights and its parts', those still to be made included."""
+        """Keeps optimisers off its weights and its parts', and returns this module.
+
+        That includes those still to be made. Turning `frozen` off lets them train again.
+
+        Example:
+            >>> nn.Dense(2, input_size=3).freeze().parameters()
+            []
+        """
         for module in modules_of(self).values():
             record = module._record
             record.is_frozen = bool(frozen)
@@ -223,7 +284,10 @@ class Module(metaclass=_ModuleType):
         return self
 
     def to(self, device: str) -> Self:
-        """Moves its weights and its parts', those still to be made included."""
+        """Moves its weights and its parts' to `device`, and returns this module.
+
+        That includes those still to be made.
+        """
         place = modes.place_called(device)  # a bad name fails before anything moves
         device = "cpu" if place is None else place.name
         for module in modules_of(self).values():

@@ -22,10 +22,20 @@ def _if_a_width(keyword: str) -> Callable[..., Spellings | None]:
 
 
 class BatchNorm(WeightedLayer):
-    """Standardises each position along `axis`, which may list several axes.
+    """Batch normalisation: standardises each channel, then scales and shifts it.
 
     Training uses the batch's statistics, and moves `moving_mean` and `moving_var` towards them by
     `1 - momentum` with every use. Evaluation uses those.
+
+    Args:
+        axis: The axis of channels, or several. Statistics are taken over all the others.
+        momentum: The share of the moving statistics that an update keeps: 1 minus PyTorch's.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        **options: The keywords that `Dense` takes. The weight is `gamma`, and the bias `beta`.
+
+    Example:
+        >>> nn.BatchNorm()(np.array([[1.0], [3.0]])).data.round(3).tolist()
+        [[-1.0], [1.0]]
     """
 
     @unambiguous(lambda *args, **_: Spellings("", f"axis={args[0]}") if args else None)
@@ -51,6 +61,7 @@ class BatchNorm(WeightedLayer):
         self.param("moving_var", shape, 1.0, trainable=False)
 
     def forward(self, x: Operand) -> Operand:
+        """The normalised `x`, in the same shape."""
         return sym.batch_norm(
             x,
             **{"beta": np.zeros(self.params["gamma"].shape), **self.params},
@@ -63,9 +74,18 @@ class BatchNorm(WeightedLayer):
 
 
 class LayerNorm(WeightedLayer):
-    """Standardises each sample over the axes from `base_axis` on, then scales and shifts it.
+    """Layer normalisation: standardises each sample, then scales and shifts it.
 
-    The weights `gain` and `bias` have the shape of those axes, and start at the given numbers.
+    Args:
+        base_axis: The mean and the variance are over the axes from this one on.
+        gain: The first value of the weight `gain`, which has the shape of those axes.
+        bias: The same for `bias`.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        **options: The keywords that `Dense` takes, such as `name` and `use_bias`.
+
+    Example:
+        >>> nn.LayerNorm()(np.array([[1.0, 3.0]])).data.round(3).tolist()
+        [[-1.0, 1.0]]
     """
 
     @unambiguous(_if_a_width("base_axis"))
@@ -88,13 +108,23 @@ class LayerNorm(WeightedLayer):
         self._bias("bias", shape, self._first_bias)
 
     def forward(self, x: Operand) -> Operand:
+        """The normalised `x`, in the same shape."""
         gain = self.params["gain"]
         bias = self.params["bias"] if "bias" in self.params else np.zeros(gain.shape)
         return sym.layer_norm(x, gain, bias, self.base_axis, self.epsilon)
 
 
 class RMSNorm(WeightedLayer):
-    """Divides by the root mean square over the last axis, and scales by `gain`. It has no bias."""
+    """Divides by the root mean square over the last axis, and scales by `gain`. It has no bias.
+
+    Args:
+        epsilon: Added to the mean square, so that nothing is divided by 0.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> nn.RMSNorm()(np.array([[1.0, 7.0]])).data.round(3)
+        array([[0.2, 1.4]], dtype=float32)
+    """
 
     @unambiguous(_if_a_width("epsilon"))
     def __init__(self, epsilon: float = 1e-6, **options: Unpack[WeightOptions]) -> None:
@@ -105,4 +135,5 @@ class RMSNorm(WeightedLayer):
         self._weight("gain", self._whole(input_shape)[-1:], 1.0)
 
     def forward(self, x: Operand) -> Operand:
+        """The normalised `x`, in the same shape."""
         return sym.rms_norm(x, self.params["gain"], self.epsilon)

@@ -75,8 +75,18 @@ class _SequenceLayer(Recurrent):
 class LSTM(_SequenceLayer):
     """A long short-term memory along axis 1 of (batch, steps, features) data.
 
-    Training zeroes each input with the chance `dropout`, and evaluation multiplies the inputs by
-    `1 - dropout` instead. The weights are those of `LSTMCell`.
+    The weights are those of `LSTMCell`.
+
+    Args:
+        units: The width of `h` and of `c`.
+        dropout: The probability that training zeroes each input. Evaluation multiplies the inputs
+            by `1 - dropout` instead.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> h, c = nn.LSTM(16)(sym.Variable("x", (8, 20, 5)))
+        >>> h.shape
+        (8, 20, 16)
     """
 
     def __init__(self, units: int, dropout: float = 0.0, **options: Unpack[WeightOptions]) -> None:
@@ -89,10 +99,16 @@ class LSTM(_SequenceLayer):
     def forward(
         self, x: Operand, mask: Any = None, initial_state: Sequence[Any] | None = None
     ) -> tuple[Operand, Operand]:
-        """`h` and `c` at every step, each (batch, steps, units), from `initial_state` or zeros.
+        """Runs along a batch of sequences.
 
-        Where the (batch, steps) `mask` is 0, a step carries the state over. So the last step holds
-        the last state of every sequence.
+        Args:
+            x: The inputs, (batch, steps, features).
+            mask: Where this (batch, steps) mask is 0, a step carries the state over. So the last
+                step holds the last state of every sequence.
+            initial_state: The first `(h, c)`, each (batch, units). By default they are zeros.
+
+        Returns:
+            `h` and `c` at every step, each (batch, steps, units).
         """
         if initial_state is not None and len(initial_state) != 2:
             raise TypeMismatch("initial_state must be a pair (h, c)")
@@ -114,8 +130,20 @@ class LSTM(_SequenceLayer):
 class RNN(_SequenceLayer):
     """A stack of recurrent layers over sequences of unequal length.
 
-    `cell` is `'tanh'`, `'relu'` or `'gru'`. `dropout` applies between layers. The weights' names
-    end in the layer's number, and then in `_reverse` for the second direction.
+    The weights' names end in the layer's number, and then in `_reverse` for the second direction.
+
+    Args:
+        units: The width of each layer's state.
+        cell: `'tanh'`, `'relu'` or `'gru'`.
+        num_layers: The number of layers, each of which reads the outputs of the one below.
+        bidirectional: Whether each layer also runs backwards, and joins the two outputs.
+        dropout: The rate of the dropout between layers, in training.
+        **options: The keywords that `Dense` takes, such as `name` and `initializer`.
+
+    Example:
+        >>> states, outputs = nn.RNN(16, "gru", 2)(None, sym.Variable("x", (8, 20, 5)))
+        >>> states.shape, outputs.shape
+        ((2, 8, 16), (8, 20, 16))
     """
 
     def __init__(
@@ -140,10 +168,15 @@ class RNN(_SequenceLayer):
             features = self.units * len(self._directions(layer))
 
     def forward(self, h: Any, xs: Any, mask: Any = None) -> tuple[Operand, Operand]:
-        """The last states and the top layer's outputs, for a list of (steps, features) sequences.
+        """Runs along a batch of sequences.
 
-        The states, and `h` unless it is `None`, are (layers * directions, batch, units). `xs` may
-        also be one padded batch with a `mask`, as for `LSTM`, and then so are the outputs.
+        Args:
+            h: The first states, (layers * directions, batch, units), or `None` for zeros.
+            xs: A list of (steps, features) sequences, or one padded (batch, steps, features) batch.
+            mask: Which steps of a padded batch count, as for `LSTM`.
+
+        Returns:
+            The last states, shaped like `h`, and the top layer's outputs, in the form of `xs`.
         """
         if not isinstance(xs, list | tuple):
             return self._run(h, self._operand(xs), mask)
@@ -200,6 +233,7 @@ class RNN(_SequenceLayer):
         return self._as_tensor(x) if isinstance(x, np.ndarray) else x
 
     def __call__(self, h: Any, xs: Any, mask: Any = None) -> Any:
+        """The result of `forward(h, xs, mask)`."""
         return super().__call__(h=h, xs=xs, mask=mask)  # or an array of states would pass for data
 
     def _shape_to_build(self, /, *args: Any, **kwargs: Any) -> Shape:

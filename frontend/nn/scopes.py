@@ -41,7 +41,13 @@ def checked_name(name: str) -> str:
 
 @contextlib.contextmanager
 def parameter_scope(name: str) -> Iterator[None]:
-    """Inside this block, `name/` goes before the names of weights. Blocks nest."""
+    """A `with` block in which the names of weights start with `name` and a slash. Blocks nest.
+
+    Example:
+        >>> with nn.parameter_scope("encoder"):
+        ...     nn.Dense(2, name="fc", input_size=3).params["weight"].name
+        'encoder/fc/weight'
+    """
     module, levels = CURRENT.get()
     token = CURRENT.set(NameScope(module, join(levels, checked_name(name))))
     try:
@@ -51,7 +57,16 @@ def parameter_scope(name: str) -> Iterator[None]:
 
 
 def get_parameters(trainable_only: bool = True) -> dict[str, Weight]:
-    """The weights of the current scope in the order of their making, keyed relative to it."""
+    """A dict of the current scope's weights in the order of their making, keyed relative to it.
+
+    Turning `trainable_only` off adds state and frozen weights.
+
+    Example:
+        >>> with nn.parameter_scope("encoder"):
+        ...     layer = nn.Dense(2, name="fc", input_size=3)
+        ...     list(nn.get_parameters())
+        ['fc/weight', 'fc/bias']
+    """
     weights = dict(as_stored(below(CURRENT.get().path, REGISTRY.weights).items()))
     return {
         key: weight for key, weight in weights.items() if weight.trainable or not trainable_only

@@ -176,7 +176,12 @@ def zeros(shape: Any, dtype: DTypeLike = None, *, device: str | None = None) -> 
 
 
 def ones(shape: Any, dtype: DTypeLike = None, *, device: str | None = None) -> Array:
-    """An array of `shape` on `device` that is 1 everywhere, in `dtype`, by default float64."""
+    """An array of `shape` on `device` that is 1 everywhere, in `dtype`, by default float64.
+
+    Example:
+        >>> snp.ones((1, 2))
+        Tensor([[1., 1.]], float64)
+    """
     return full(shape, 1, DType.float64 if dtype is None else dtype, device=device)
 
 
@@ -336,7 +341,13 @@ def linspace(
 def eye(
     N: Any, M: Any = None, k: int = 0, dtype: DTypeLike = None, *, device: str | None = None
 ) -> Array:
-    """An `N` by `M` matrix of `dtype` on `device`, with ones `k` places above the main diagonal."""
+    """An `N` by `M` matrix of `dtype` on `device`, with ones `k` places above the main diagonal.
+
+    Example:
+        >>> snp.eye(2)
+        Tensor([[1., 0.],
+                [0., 1.]], float64)
+    """
     dtype = as_dtype(DType.float64 if dtype is None else dtype)
     with _on(device, N, M, k):
         if is_symbolic(N, M, k):

@@ -144,7 +144,12 @@ def sqrt(x: ArrayLike, /) -> Array:
 
 
 def exp(x: ArrayLike, /) -> Array:
-    """The exponential of `x`."""
+    """The exponential of `x`.
+
+    Example:
+        >>> snp.exp([0, 1]).round(3)
+        Tensor([1.   , 2.718], float64)
+    """
     return combine("exp", x, least="floats")
 
 
@@ -324,7 +329,12 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The greater of `x1` and `x2`, or NaN if either is. A tie shares the gradient."""
+    """The greater of `x1` and `x2`, or NaN if either is. A tie shares the gradient.
+
+    Example:
+        >>> snp.maximum([-1.0, 2.0], 0)
+        Tensor([0., 2.], float64)
+    """
     return combine("maximum", x1, x2)
 
 
@@ -465,6 +475,10 @@ def clip(
     """`a`, held between `min` and `max`, which NumPy also calls `a_min` and `a_max`.
 
     The gradient passes on the closed interval, and goes to the active bound outside it.
+
+    Example:
+        >>> snp.clip([-2, 0, 5], -1, 1)
+        Tensor([-1,  0,  1], int64)
     """
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise TypeError("clip got one bound twice")

@@ -235,7 +235,13 @@ concatenate = concat
 
 
 def stack(arrays: Sequence[ArrayLike], axis: int = 0, *, dtype: DTypeLike = None) -> Array:
-    """The equally shaped `arrays` joined along a new `axis`, and converted to `dtype`."""
+    """The equally shaped `arrays` joined along a new `axis`, and converted to `dtype`.
+
+    Example:
+        >>> snp.stack([[1, 2], [3, 4]], axis=1)
+        Tensor([[1, 3],
+                [2, 4]], int64)
+    """
     return combine("stack", *_pieces(arrays, dtype), axis=axis)
 
 

@@ -186,7 +186,7 @@ def _components(vectors: Array, axis: int) -> tuple[Array, ...]:
 def einsum(
     subscripts: Any, /, *operands: Any, dtype: DTypeLike = None, optimize: Any = True
 ) -> Array:
-    """Sums products of `operands`, in `dtype`, as `subscripts` such as `"ij,jk->ik"` say.
+    """The sums of products of `operands`, in `dtype`, by `subscripts` such as `"ij,jk->ik"`.
 
     Operands may instead alternate with lists of numbers for their axes. The order with the fewest
     multiplications is always taken, whatever `optimize` is.

@@ -86,6 +86,10 @@ def mean(
     """The mean of `a` over `axis`, in `dtype`. With `keepdims` those axes stay.
 
     By default integers and bools give float64.
+
+    Example:
+        >>> snp.mean([[1, 2], [3, 4]], axis=0)
+        Tensor([2., 3.], float64)
     """
     return _average("mean", a, dtype, axis=axis, keepdims=keepdims)
 
@@ -121,7 +125,12 @@ def std(
     keepdims: bool = False,
     correction: float | None = None,
 ) -> Array:
-    """The root of the `var` of `a`, with its `axis`, `dtype`, `ddof`, `keepdims`, `correction`."""
+    """The root of the `var` of `a`, with its `axis`, `dtype`, `ddof`, `keepdims`, `correction`.
+
+    Example:
+        >>> snp.std([1.0, 5.0])
+        Tensor(2., float64)
+    """
     return _average("std", a, dtype, axis=axis, keepdims=keepdims, ddof=_ddof(ddof, correction))
 
 
@@ -129,6 +138,10 @@ def max(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, initial: Any
     """The greatest of `a` over `axis`, which `keepdims` keeps, and of `initial`.
 
     It is NaN if any element is. Ties share the gradient.
+
+    Example:
+        >>> snp.max([[1, 4], [3, 2]], axis=1)
+        Tensor([4, 3], int64)
     """
     return _extreme("max", "maximum", array_of(a), axis, keepdims, initial)
 
@@ -153,7 +166,12 @@ amax, amin = max, min
 
 
 def argmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    """Where `a` is first greatest along `axis`, or flattened. With `keepdims` the axis stays."""
+    """Where `a` is first greatest along `axis`, or flattened. With `keepdims` the axis stays.
+
+    Example:
+        >>> snp.argmax([1, 7, 3])
+        Tensor(1, int64)
+    """
     return apply("argmax", array_of(a), axis, keepdims)
 
 

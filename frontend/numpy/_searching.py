@@ -83,7 +83,10 @@ def take(
 
 
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
-    """Looks each of `indices` up in its own line of `arr` along `axis`. Other axes broadcast."""
+    """The elements at `indices`, each from its own line of `arr` along `axis`.
+
+    The other axes broadcast.
+    """
     return apply("take_along_axis", array_of(arr), _indices(indices), axis)
 
 
@@ -103,6 +106,10 @@ def sort(
     """`a` in ascending or `descending` order along `axis`, or flattened if that is `None`.
 
     One stable sort serves every `kind`, and either value of `stable`.
+
+    Example:
+        >>> snp.sort([3, 1, 2])
+        Tensor([1, 2, 3], int64)
     """
     _check_kind(kind)
     a, axis = (ravel(a), 0) if axis is None else (array_of(a), axis)

@@ -35,11 +35,13 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether this machine can run on `device`."""
         kind = device.partition(":")[0]
         return kind == "CPU" or (kind == "CUDA" and cuda.is_available())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **_: Any) -> bool:
+        """Whether `model` can be loaded, and run on `device`."""
         try:
             load(model)
         except (InputError, GraphError):
@@ -48,6 +50,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
+        """The `model` compiled for `device`, or for a `target` among `options`. Call its `run`."""
         target = "llvm" if device.partition(":")[0] == "CPU" else device.lower()
         return Prepared(load(model), options.get("target", target))
 
@@ -60,6 +63,10 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **options: Any,
     ) -> tuple[Any, ...]:
+        """The outputs of one `node` for `inputs`, on `device`. `outputs_info` is not needed.
+
+        `options` may hold an `opset_version` and a `target`.
+        """
         names = list(filter(None, node.input))
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         arrays = {name: np.asarray(array) for name, array in given.items()}

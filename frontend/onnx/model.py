@@ -42,7 +42,7 @@ class Variables(Symbol):
 
 
 class Model:
-    """The graph of an ONNX file, as symbols. `model[name]` is any of its values."""
+    """The graph of an ONNX file, as symbols. `load` makes one, and `model[name]` is any value."""
 
     def __init__(
         self,
@@ -55,11 +55,12 @@ class Model:
 
     @property
     def outputs(self) -> Symbol:
-        """A group, in the file's order."""
+        """The outputs as a group, in the file's order."""
         return Symbol((self._values[name] for name in self._outputs), is_group=True)
 
     @property
     def output_names(self) -> list[str]:
+        """The names of the outputs, in the file's order."""
         return list(self._outputs)
 
     @property
@@ -93,13 +94,16 @@ class Model:
         return name in self._values
 
     def cut(self, *names: str) -> Model:
-        """A model whose outputs are these values. It shares its symbols with this one."""
+        """A model whose outputs are the values called `names`. It shares symbols with this one."""
         used = {node.out for node in toposort(value_of(self[name]) for name in names)}
         inputs = [name for name in self._inputs if self._values[name] in used]
         return Model(self._values, inputs, names, self._remarks)
 
     def freeze(self, *patterns: str) -> Model:
-        """A copy in which optimisers leave alone the weights whose names match, as in a shell."""
+        """A copy in which optimisers leave alone the weights whose names match `patterns`.
+
+        Those are as in a shell, such as `"encoder.*"`, and each must match some weight.
+        """
         found = dict(self._weights())
         frozen: dict[Value, Value] = {}
         for pattern in patterns:
@@ -128,7 +132,20 @@ def _replaced(values: Mapping[str, Value], new: Mapping[Value, Value]) -> dict[s
 
 
 def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
-    """Reads an ONNX model from a path, from a file's bytes, or from a `ModelProto`."""
+    """Reads an ONNX model, which can then be run, cut and trained like any other graph.
+
+    Args:
+        source: A path, the bytes of a file, or a `ModelProto`.
+
+    Returns:
+        A `Model`.
+
+    Example:
+        >>> sg.onnx.save("relu.onnx", sym.relu(sym.Variable("x", ("n",), "float32")))
+        >>> model = sg.onnx.load("relu.onnx")
+        >>> sg.compile(model.outputs, model.inputs)([-1.0, 2.0])
+        [array([0., 2.], dtype=float32)]
+    """
     path = None
     if isinstance(source, bytes):
         source = files.parse_model(source, "the model")

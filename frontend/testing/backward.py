@@ -32,14 +32,32 @@ def check_backward(
     forward: Callable[..., Any] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> None:
-    """Checks the gradients of `func` for its inputs, and for the `params` that it closes over.
+    """Checks the gradients of a function of tensors, along one random direction.
 
-    The central difference of the sum of `y * y_grad`, along one random direction, must match the
-    gradients' projection on it. `dtype` is for the differences alone. `forward(*inputs)` is a
-    reference for the values. `backward(*inputs, *y_grad)` is one for the gradients, and takes the
-    place of the differences for each input that it does not give `None`.
+    The central difference of the sum of `y * y_grad` must match the gradients' projection on that
+    direction. Parameters and state end as they were.
 
-    A wrong value or gradient raises `AssertionError`. Parameters and state end as they were.
+    Args:
+        func: A function or a layer, which takes tensors by position and returns one or a tuple.
+        x_data: Its inputs: an array, or a sequence of them. `None` is passed on as it is.
+        y_grad: An array for each output, where `None` means zero. `None` for the whole needs one
+            scalar output, and means 1.
+        params: The leaf tensors that `func` closes over, which are checked too.
+        eps: The step of the differences.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        no_grads: A flag for each input, which says to skip it.
+        dtype: The float dtype of the differences alone. The default tolerances need float64.
+        forward: A reference for the values, called as `forward(*inputs)`.
+        backward: A reference for the gradients, called as `backward(*inputs, *y_grad)`. It takes
+            the place of the differences for each input that it does not give `None`.
+
+    Raises:
+        AssertionError: A value or a gradient is wrong.
+
+    Example:
+        >>> from symgrad.testing import check_backward
+        >>> check_backward(sym.tanh, np.random.randn(2, 3), np.random.randn(2, 3))
     """
     if not (0 < eps < math.inf and atol >= 0 and rtol >= 0):
         raise ValueError("eps must be positive, and neither tolerance negative")

@@ -44,18 +44,39 @@ def check_function(
     quiet: bool = False,
     order: int = 1,
 ) -> None:
-    """Checks a graph on random inputs, and raises `AssertionError` if it is wrong.
-
-    `forward(**inputs)` gives the expected outputs, and `backward(**inputs, head_grads=...)` the
-    expected gradients of `grad_input_vars`: by default the float inputs, sorted by name. Both are
-    held to `atol` and `rtol`, and also get `additional_params`.
-
-    Gradients are also checked by finite differences, up to the `order`th, unless `numerical_grads`
-    is `False`. With `True`, nothing is excused: no missing gradient, integer input or kink.
-    `numerical_grads_params` may set `delta`, `atol`, `rtol` and `max_elements`.
+    """Checks a graph on random inputs, against references and finite differences.
 
     `shape`, `dtype`, `in_range` and `values` are dictionaries by name or variable; the first three
-    may also be one value for all inputs. A call that would check nothing raises `ValueError`.
+    may also be one value for all inputs.
+
+    Args:
+        symbol: The graph's outputs: a symbol, a group, a list or a `Graph`.
+        forward: `forward(**inputs)` gives the expected outputs.
+        backward: `backward(**inputs, head_grads=...)` gives the expected gradients.
+        grad_input_vars: The names or variables whose gradients are checked, in that order. By
+            default they are the float inputs, sorted by name.
+        shape: The inputs' shapes, which override their declarations.
+        dtype: Their dtypes, likewise. One that stays unknown is float32.
+        in_range: The `(low, high)` of their uniform draws, by default `(-1, 1)`.
+        values: Inputs that are fixed rather than drawn.
+        exclude_targets: Targets to leave out, of those in `SYMGRAD_TEST_TARGETS` or else `"llvm"`.
+        only_targets: If given, the only targets to check on.
+        additional_params: More keywords for `forward` and `backward`.
+        numerical_grads: `False` turns finite differences off. By default they excuse a missing
+            gradient, an integer input or a kink, and with `True` nothing.
+        numerical_grads_params: May set their `delta`, `atol`, `rtol` and `max_elements`.
+        atol: The absolute tolerance against `forward` and `backward`.
+        rtol: The relative tolerance against those.
+        quiet: Whether a failure does not print the graph and the inputs.
+        order: The highest order of derivative that is checked by finite differences.
+
+    Raises:
+        AssertionError: A value or a gradient is wrong.
+        ValueError: The call would check nothing.
+
+    Example:
+        >>> from symgrad.testing import check_function
+        >>> check_function(sym.tanh(sym.Variable("x")), lambda x: np.tanh(x), shape=(3,))
     """
     if not (numerical_grads in (None, "if_possible") or isinstance(numerical_grads, bool)):
         raise ValueError(f"numerical_grads is a bool, 'if_possible' or None: {numerical_grads!r}")

@@ -100,9 +100,25 @@ def check_numerical_grads(
 ) -> None:
     """Checks claimed gradients of a function with one scalar result against finite differences.
 
-    With dictionaries the function is called by keyword, and with lists by position. Only the inputs
-    in `grad_values` are checked. A wrong gradient raises `AssertionError`, and one that is NaN or
-    infinite raises `ValueError`.
+    An input fails if `norm(numerical - claimed) > atol * sqrt(size) + rtol * norm(numerical)`.
+
+    Args:
+        function: Any Python function. Dictionaries call it by keyword, and lists by position.
+        input_values: Its arguments, as a dictionary or a list of arrays.
+        grad_values: The claimed gradients, in the same form. Only these inputs are checked.
+        function_value: Its result at `input_values`, if that is known already.
+        delta: The step of the differences.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+
+    Raises:
+        AssertionError: A gradient is wrong.
+        ValueError: A gradient is NaN or infinite.
+
+    Example:
+        >>> from symgrad.testing import check_numerical_grads
+        >>> a = np.array([0.5, 1.5])
+        >>> check_numerical_grads(lambda a: np.sum(a**3), {"a": a}, {"a": 3 * a**2})
     """
     differences = Differences(delta, atol, rtol)
     by_keyword = isinstance(input_values, Mapping)

@@ -11,7 +11,7 @@ Args:
     dilation: The step between the elements of a window.
     groups: The number of groups that the input and output channels split into. An output channel
         reads only its own group.
-    use_bias: Whether a `bias` that is left out is made.
+    use_bias: Whether a bias is added.
     ceil_mode: Whether the number of windows is rounded up instead of down.
     layout: The order of the axes of `data`: `'NCHW'` or `'NHWC'`.
     kernel_layout: The order of the axes of `weight`: `'OIHW'`, `'OHWI'`, `'HWIO'` or `'HWOI'`.

@@ -16,7 +16,7 @@ Args:
     padding: The zeros around the data.
     dilation: The step between the elements of a window.
     groups: The number of groups that the channels split into.
-    use_bias: Whether a `bias` that is left out is made.
+    use_bias: Whether a bias is added.
     ceil_mode: Whether the number of windows is rounded up.
     base_axis: The axis of channels.
     stored_weight: State: the weight that the last call used.
@@ -201,7 +201,6 @@ def inq_dense(
         data: The input, (..., inputs).
         weight: The weights, (units, inputs).
         units: The number of outputs, or their shape.
-        use_bias: Whether a bias is added.
         base_axis: If given, the axes of `data` from this one on are merged into `inputs`.
         weight_layout: `'OI'`, or `'IO'` for a weight of shape (inputs, units).
 

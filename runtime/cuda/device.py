@@ -47,7 +47,7 @@ class Device:
 
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
-    """A dense, row-major array in a device's memory."""
+    """A dense, row-major array in a device's memory. `sg.cuda.array` makes one."""
 
     device: Device
     address: int
@@ -58,6 +58,7 @@ class DeviceArray:
 
     @property
     def nbytes(self) -> int:
+        """The size of the elements in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
@@ -67,7 +68,7 @@ class DeviceArray:
         raise TypeError("a device array cannot be pickled or copied: take its numpy() instead")
 
     def copy_from(self, source: Array | DeviceArray) -> None:
-        """Takes the values of an array of the same shape and dtype."""
+        """Takes the values of `source`, a NumPy or device array of the same shape and dtype."""
         if not isinstance(source, np.ndarray | np.generic | DeviceArray):
             raise TypeError(f"copy_from takes a NumPy or device array, not {type(source).__name__}")
         if source.shape != self.shape or source.dtype.newbyteorder("=") != self.dtype:
@@ -82,6 +83,7 @@ class DeviceArray:
                 driver.copy(self.address, source.address, self.nbytes)
 
     def empty_on_host(self) -> Array:
+        """An uninitialised NumPy array of the same shape and dtype."""
         return aligned_empty(self.shape, as_dtype(self.dtype))
 
     def numpy(self, out: Array | None = None) -> Array:

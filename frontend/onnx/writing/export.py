@@ -33,11 +33,20 @@ def save(
 ) -> None:
     """Writes a graph and its weights as an ONNX file, in which named dimensions stay open.
 
-    `graph` is a symbol, a group, a list, a dict from output names to symbols, a loaded model or a
-    compiled function, whose updates are left out. `params` gives the weights' values, as it does
-    for `compile`. With `external_data`, or above 2 GB, they go into a second file beside the first.
+    Args:
+        path: The file to write.
+        graph: A symbol, a group, a list, a dict from output names to symbols, a loaded model, or a
+            compiled or jitted function, whose updates are left out.
+        params: The weights' values, as for `compile`.
+        external_data: Whether the weights go into a second file beside the first, as they always do
+            above 2 GB.
 
-    One `GraphError` lists all that cannot be written, such as operators in training mode.
+    Raises:
+        GraphError: Lists all that cannot be written, such as operators in training mode.
+
+    Example:
+        >>> x = sym.Variable("x", ("batch", 4), "float32")
+        >>> sg.onnx.save("dense.onnx", {"logits": nn.Dense(3)(x)})
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the path first, not {type(path).__name__}")
