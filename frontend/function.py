@@ -197,7 +197,7 @@ class Function:
                 for one call, and its stored value is not updated.
 
         Returns:
-            New arrays, in the form of the outputs: one array, a list or a dict.
+            One new array, or a list or a dict of them, in the form of the outputs.
         """
         # `with` would add a fifth to a small call. Acquiring inside the `try` leaves no gap for an
         # interrupt; if one ends the wait itself, the lock is another thread's and refuses release.

@@ -23,8 +23,8 @@ def graph_stats() -> GraphStats:
     It asks the garbage collector, so it takes tens of milliseconds, and operators pay nothing.
 
     Returns:
-        A named tuple: the number of `nodes`, their counts by `operators`, and by `path_lengths`,
-        the length of the longest path from a leaf.
+        A named tuple with the number of `nodes`, and their counts by `operators` and by
+        `path_lengths`, the length of the longest path from a leaf.
     """
     gc.collect()
     live = [obj for obj in gc.get_objects() if issubclass(type(obj), TensorNode)]

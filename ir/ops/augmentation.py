@@ -76,7 +76,7 @@ def random_crop(
         shape: The window's lengths along the last axes. `None` keeps everything.
 
     Returns:
-        The windows: `data` with its last axes shortened to `shape`.
+        The windows, which have `shape` as their last lengths.
     """
     draws = Draws(stream)
     for axis, length in _trailing(data.ndim, shape):

@@ -70,7 +70,7 @@ def dynamic_slice(data: Value, starts: Value, sizes: Ints) -> Value:
         sizes: The slice's length along each of those axes. Later axes stay whole.
 
     Returns:
-        `data[starts[0] : starts[0] + sizes[0], ...]`.
+        The `sizes` elements from `starts` on, with as many axes as `data`.
 
     Example:
         >>> sym.dynamic_slice(sg.Tensor([10, 11, 12, 13]), [sg.Tensor(1)], [2])

@@ -257,7 +257,7 @@ def split(
         axis: The axis to cut. It is 1 by default, unlike NumPy's.
 
     Returns:
-        The pieces: a group of symbols, or a tuple of tensors.
+        The pieces, as a group of symbols or a tuple of tensors.
 
     Example:
         >>> sym.split(sg.Tensor([1, 2, 3, 4]), 2, axis=0)

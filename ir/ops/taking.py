@@ -375,7 +375,7 @@ def bool_scatter(src: Value, mask: Value, dst: Value | None = None) -> Value:
         dst: What the other positions hold, by default 0.
 
     Returns:
-        A tensor of shape `mask.shape + src.shape[1:]`.
+        A tensor with the axes of `mask`, and then those of `src` after its first.
     """
     entries, *entry = src.shape
     marks_so_far = reshape_to(cumsum(mask), mask.shape)
