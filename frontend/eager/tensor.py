@@ -61,7 +61,12 @@ class Tensor(TensorBase):
 
     @staticmethod
     def zeros(shape: Any, dtype: Any = "float32", need_grad: bool = False) -> Tensor:
-        """A leaf of zeros to fill later, with this `shape`, `dtype` and `need_grad`."""
+        """A leaf of zeros to fill later, with this `shape`, `dtype` and `need_grad`.
+
+        Example:
+            >>> sg.Tensor.zeros((2,), need_grad=True)
+            Tensor([0., 0.], float32, need_grad)
+        """
         try:
             lengths: Any = as_shape(shape)
             dtype = as_dtype(dtype)
