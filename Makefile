@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 
 .PHONY: demo test test-all test-lowest fuzz lint bench check-models check-platforms
-.PHONY: gpu-check .gpu-site gpu-wheels clean
+.PHONY: docs pictures test-browser gpu-check .gpu-site gpu-wheels clean
 
 demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/digits.py
@@ -24,6 +24,24 @@ test-lowest: .venv-lowest/.installed
 	.venv-lowest/bin/pip install -q uv
 	.venv-lowest/bin/uv pip install -q --python .venv-lowest --compile-bytecode \
 		--resolution lowest-direct -e ".[test]"
+	touch $@
+
+# These two need Chromium, on the PATH or named by CHROMIUM.
+test-browser: $(VENV)/.browser docs
+	$(VENV)/bin/python -m pytest -q tests/browser
+
+pictures: $(VENV)/.browser
+	$(VENV)/bin/python -m docs.images.chart
+	$(VENV)/bin/python -m docs.images.screenshot
+
+docs: .venv-docs/.installed
+	rm -rf site
+	.venv-docs/bin/python docs/site/gather.py site/sources
+	.venv-docs/bin/sphinx-build -q --fail-on-warning -c docs/site -d site/doctrees site/sources site/html
+	@echo "open site/html/index.html"
+
+.venv-docs/.installed: setup.cfg pyproject.toml | .venv-docs/bin/python
+	.venv-docs/bin/pip install -q -e ".[docs]"
 	touch $@
 
 # For example: make fuzz ARGS="--first 20000 --count 500"
@@ -94,9 +112,9 @@ gpu-wheels:
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* .platforms .gpu-site .gpu-wheels build dist *.egg-info
+	rm -rf .venv .venv-* .platforms .gpu-site .gpu-wheels build dist site *.egg-info
 
-$(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint peers pytensor gpu):
+$(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint docs peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 # pip leaves an editable install uncompiled, and tests start hundreds of Pythons.

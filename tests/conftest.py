@@ -10,6 +10,8 @@ import pytest
 _cache_folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-")
 os.environ["SYMGRAD_CACHE_DIR"] = _cache_folder.name
 
+collect_ignore = ["browser"]  # `make test-browser` runs these
+
 
 def pytest_configure():
     # A shell's background jobs start with SIGINT ignored, and Python leaves it so.
