@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import tempfile
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,6 +17,18 @@ collect_ignore = ["browser"]  # `make test-browser` runs these
 def pytest_configure():
     # A shell's background jobs start with SIGINT ignored, and Python leaves it so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker(
+            "exhaustive"
+        ):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1
 
 
 def pytest_collection_finish():

@@ -11,22 +11,7 @@ from tests.gpus import GPU
 nan = np.nan
 
 
-TARGETS = ["numpy", "llvm", "eager", pytest.param(GPU, marks=pytest.mark.exhaustive)]
-
-
-def on_targets(cases, names, every=6):
-    """Each case on each target. `make test` interprets them all, and compiles a sample."""
-    rows = []
-    for at, (name, case) in enumerate(cases.items()):
-        for target in ("numpy", "llvm", "eager", GPU):
-            is_quick = target == "numpy" or (target != GPU and at % every == 0)
-            marks = () if is_quick else pytest.mark.exhaustive
-            values = case if isinstance(case, tuple) else [case]
-            rows.append(pytest.param(target, *values, id=f"{target}-{name}", marks=marks))
-    return pytest.mark.parametrize(("run", *names), rows, indirect=["run"])
-
-
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=["numpy", "llvm", "eager", pytest.param(GPU, marks=pytest.mark.exhaustive)])
 def run(request):
     """Computes the list that `build` makes from one variable, or one tensor, for each array."""
 
@@ -78,7 +63,8 @@ SMOOTH = {
 }
 
 
-@on_targets(SMOOTH, ["function", "expected"])
+@pytest.mark.parametrize(("function", "expected"), SMOOTH.values(), ids=SMOOTH)
+@pytest.mark.sampled(5)
 def test_a_squared_norm_has_its_second_derivative_at_zero(run, function, expected):
     slope, tangent, *found = run(second_derivatives(function), np.zeros(4), _FIRST)
     assert not slope.any()
@@ -105,7 +91,8 @@ KINKED = {
 }
 
 
-@on_targets(KINKED, ["function"])
+@pytest.mark.parametrize("function", KINKED.values(), ids=KINKED)
+@pytest.mark.sampled(5)
 def test_any_other_second_derivative_at_a_kink_is_nan(run, function):
     slope, tangent, hessian, *others = run(second_derivatives(function), np.zeros(4), _FIRST)
     assert not slope.any()
@@ -150,6 +137,7 @@ def test_kinks_away_from_the_origin(run, function):
     assert np.isnan(hessian[0, 0])
 
 
+@pytest.mark.sampled(3)
 def test_third_derivatives_at_zero(run):
     def build(v):
         ys = sym.norm(v), sym.cos(sym.norm(v)), sym.norm(v) ** 2
@@ -229,7 +217,8 @@ each_half = pytest.mark.parametrize("half", [DType.float16.numpy, DType.bfloat16
 
 
 @each_half
-@on_targets(MANY_USES, ["use"], every=4)
+@pytest.mark.parametrize("use", MANY_USES.values(), ids=MANY_USES)
+@pytest.mark.sampled(5)
 def test_many_uses_of_a_half_add_up_in_float32(run, use, half):
     (slope,) = run(lambda w: [sg.grad(sym.sum(use(w)), w)], np.ones(1, half))
     assert (slope.dtype, slope.tolist()) == (half, np.array([USES], half).tolist())

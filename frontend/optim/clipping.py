@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from symgrad import sym
 from symgrad.ir.ops.conversion import cast_like
+from symgrad.ir.ops.optimisation import sum_of_squares
 from symgrad.symbol import Symbol, apply
 
 
@@ -15,7 +16,7 @@ def clip_by_value(gradients: list[Symbol], limits: list[float | None]) -> list[S
 def clip_by_norm(gradients: list[Symbol], limit: float) -> list[Symbol]:
     """Scales all by one factor, so that their joint Euclidean norm is at most `limit`."""
     # A gradient that explodes is the very one whose squares would overflow float32.
-    wide = (sym.cast(abs(gradient), "float64") for gradient in gradients)
-    norm = sym.sqrt(sym.elemwise_sum([sym.sum(size * size) for size in wide]))
+    squares = [apply(sum_of_squares, (gradient, "float64"), {}) for gradient in gradients]
+    norm = sym.sqrt(sym.elemwise_sum(squares))
     factor = limit / sym.maximum(norm, limit)
     return [gradient * apply(cast_like, (factor, gradient), {}) for gradient in gradients]

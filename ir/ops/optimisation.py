@@ -7,12 +7,16 @@ As in PyTorch, the two parts of a complex weight count as two weights.
 import math
 from typing import Annotated, Any
 
-from symgrad.ir.dtype_rules import floats
+from symgrad.ir.dtype_rules import dtype_attribute, floats
+from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import Op, composition
-from symgrad.ir.ops.parts import on_each_part, real
+from symgrad.ir.ops.conversion import cast
+from symgrad.ir.ops.parts import on_each_part, parts, real
+from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.special import expm1, sqrt
-from symgrad.ir.shape_rules import broadcasting
+from symgrad.ir.ops.strict import elemwise_sum
+from symgrad.ir.shape_rules import broadcasting, forwards
 from symgrad.ir.signature import as_number
 
 
@@ -35,6 +39,13 @@ def moving_average(mean: Value, sample: Value, decay: float) -> Value:
 def squared_parts(gradient: Value) -> Value:
     """The square of a real number, or that of each part of a complex one."""
     return gradient * gradient
+
+
+@composition(forwards(lambda data, dtype: ()), dtype_attribute, public=False, takes_complex=True)
+def sum_of_squares(data: Value, dtype: DType) -> Value:
+    """The squared Euclidean norm, computed in the real `dtype`."""
+    pieces = parts(data) if data.dtype.is_complex else [data]
+    return elemwise_sum([sum_(x * x) for x in (cast(piece, dtype) for piece in pieces)])
 
 
 @composition(broadcasting, floats, public=False)

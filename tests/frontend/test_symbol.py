@@ -202,13 +202,14 @@ def test_a_graph_error_is_neither_a_value_error_nor_an_assertion_error():
     assert issubclass(sg.InputError, ValueError)
 
 
-def test_a_long_chain_needs_no_recursion():
+@pytest.mark.parametrize("length", [3_000, pytest.param(20_000, marks=pytest.mark.exhaustive)])
+def test_a_long_chain_needs_no_recursion(length):
     x = y = sym.Variable("x", (2,), "float64")
-    for _ in range(20_000):
+    for _ in range(length):
         y = -y
     graph = sg.graph_util.get_gradient_graph(y, x)
     assert sg.graph_util.infer_shape(graph) == ([[2]], [[2]])
-    assert graph.ir().count("negative(") == 40_000
+    assert graph.ir().count("negative(") == 2 * length
     restored = pickle.loads(pickle.dumps(sym.Group([y, graph.symbol])))
     value, slope = run(restored, x=[3, 4])
     assert (value.tolist(), slope.tolist()) == ([3, 4], [1, 1])

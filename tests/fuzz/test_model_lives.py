@@ -194,7 +194,7 @@ EVENTS = [
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(16), pytest.param(range(16, 300), marks=pytest.mark.exhaustive)]
+    "seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.exhaustive)]
 )
 def test_no_weight_is_lost_or_swapped(seeds, tmp_path):
     outcomes = Counter()

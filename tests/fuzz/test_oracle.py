@@ -75,7 +75,7 @@ def is_slightly_off(node):
 @pytest.mark.parametrize(
     ("operator", "replace", "text"),
     [
-        ("divide", by_reciprocal, " / "),
+        pytest.param("divide", by_reciprocal, " / ", marks=exhaustive),
         ("exp", is_slightly_off, "sym.exp("),
         pytest.param("maximum", loses_nan, "sym.maximum(", marks=exhaustive),
         pytest.param("negative", loses_the_sign_of_zero, "sym.negative", marks=exhaustive),

@@ -23,6 +23,7 @@ def check_examples_draw_from_split_streams(case, trial):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.sampled(4)
 def test_a_batch_gives_what_its_examples_give(case):
     trial = Trial(case, "float64" if "float64" in case.dtypes else case.dtypes[0])
     outputs = sym.Group(trial.outputs)

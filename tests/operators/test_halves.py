@@ -29,6 +29,7 @@ def first_of_each_operator(cases):
 
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("cases", list(batches(first_of_each_operator)))
+@pytest.mark.sampled(3)
 def test_every_operator_interpreted(cases, dtype):
     check([(case, dtype) for case in cases], "numpy", order=1)
 

@@ -80,13 +80,14 @@ def test_every_primitive_has_a_lowering():
 
 
 def interpreted_cases():
-    """`make test` has each operator's first case in every dtype, and its others in one."""
+    """`make test` has an operator's first case in every dtype, and a third of the others in one."""
     seen = set()
-    for case in CASES:
+    for at, case in enumerate(CASES):
         dtypes = sorted(case.dtypes, key=lambda dtype: dtype not in ("float64", "complex128"))
-        quick = 1 if case.op in seen else len(dtypes)
+        quick = int(at % 3 == 0) if case.op in seen else len(dtypes)
         seen.add(case.op)
-        yield pytest.param(case, dtypes[:quick], id=str(case))
+        if quick:
+            yield pytest.param(case, dtypes[:quick], id=str(case))
         if rest := dtypes[quick:]:
             yield pytest.param(case, rest, id=f"{case}-rest", marks=pytest.mark.exhaustive)
 
@@ -97,6 +98,7 @@ def test_interpreted(case, dtypes):
 
 
 @pytest.mark.parametrize("case", list(first_cases_quick(CASES)))
+@pytest.mark.sampled(2)
 def test_both_modes_built_before_any_type_is_known(case):
     """Where static inputs decide the shapes, they are declared."""
     dtype = next((x for x in ("float64", "complex128") if x in case.dtypes), case.dtypes[0])

@@ -80,6 +80,7 @@ def test_a_wide_recurrence_keeps_the_matrix_kernel():
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(("length", "rows", "width"), [(2, 5, 32), (3, 70, 19), ("n", 3, 24)])
+@pytest.mark.sampled(3)
 def test_a_recurrence_and_its_gradient(length, rows, width, reverse):
     inputs = variables((rows, width), (length, rows, width), (width, width))
     results = recurrent(*inputs, reverse)

@@ -87,6 +87,7 @@ SIZES = [1, 32, 33, 100, *exhaustive(261, 530)]
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.sampled(3)
 def test_lu(size, dtype, rng):
     a, b = orthogonal(rng, size, dtype), rng.standard_normal((2, size, 70)).astype(dtype)
 

@@ -157,7 +157,7 @@ def test_a_gpu_sends_nothing_after_a_fault(monkeypatch):
 def test_bad_arguments_are_named():
     with pytest.raises(sg.InputError, match="op is 'sum' or 'mean', not 'max'"):
         distributed.all_reduce(1.0, "max")
-    with pytest.raises(sg.InputError, match="'values' must hold real numbers"):
+    with pytest.raises(sg.InputError, match="'values' must hold real or complex numbers"):
         distributed.all_reduce("one")
     with pytest.raises(sg.InputError, match="no parameters yet"):
         distributed.synchronize([])

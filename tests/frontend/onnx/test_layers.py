@@ -325,6 +325,7 @@ def test_matches_the_reference_where_onnxruntime_has_no_kernel(kind, arrays, opt
     case("GridSample", SMALL, normal(2, 2, 2, 2), mode="cubic"),
     resize(SMALL, sizes=[2, 2, 7, 2], mode="cubic"),
 )
+@pytest.mark.sampled(2)
 def test_gradients(kind, arrays, options):
     wide = [
         each.astype(float) if at not in options.get("fixed", ()) and is_float(each) else each

@@ -69,6 +69,7 @@ def with_derivatives(case, declared, order):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.sampled(3)
 def test_every_operator_and_its_derivatives(family, declared, again):
     cases = [case for case in FAMILIES[family] if declared or not case.static]
     symbols = sym.Group([y for case in cases for y in with_derivatives(case, declared, order=2)])

@@ -78,6 +78,13 @@ CASES = [
     Case("sign_gradient", sign_gradient, (5,), (5,)),
     Case("squared_parts", lambda z: z.real**2 + 1j * z.imag**2, (5,)),
     Case("squared_parts", np.square, (5,), dtypes=FLOATS),
+    Case(
+        "sum_of_squares",
+        lambda z, dtype: np.sum(abs(z) ** 2),
+        (2, 3),
+        dtype="float64",
+        dtypes=("complex128", "float64"),
+    ),
     Case("over_root", lambda g, s, eps: g / (s**0.5 + eps), (5,), positive(5), 0.1, dtypes=FLOATS),
     Case("chain", lambda g, slope: g * slope.conj(), (5,), (5,)),
     Case("chain_both", lambda g, h: g.conj() * h, (5,), (5,)),

@@ -271,7 +271,7 @@ def test_a_foreign_array_on_another_gpu_is_copied_over(machine):
     [
         ({"data": (FIVE.ctypes.data, False)}, "is in no GPU's memory"),
         ({"context": 99}, "pycuda.autoprimaryctx"),
-        ({"typestr": "<c8"}, "not a supported dtype"),
+        ({"typestr": "<M8"}, "not a supported dtype"),
         ({"typestr": ">f4"}, "big-endian"),
         ({"mask": FIVE}, "it has a mask"),
         ({"stream": 0}, "its stream is 0"),
