@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all test-lowest fuzz lint bench check-models check-platforms
+.PHONY: demo test test-all test-lowest fuzz lint stubs bench check-models check-platforms
 .PHONY: docs pictures test-browser gpu-check .gpu-site gpu-wheels clean
 
 demo: $(VENV)/.examples
@@ -52,13 +52,19 @@ fuzz: $(VENV)/.test
 
 # mypy and import-linter cannot see through an editable install of this layout, so they check a
 # normal one. That also proves that setup.cfg lists every package.
+lint: BEHIND_STUBS := $(addprefix frontend/,sym.py special.py numpy/linalg.py numpy/fft.py)
 lint: .venv-lint/bin/python
 	rm -rf build
 	.venv-lint/bin/pip install -q ".[lint]"
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy --strict -p symgrad
+	.venv-lint/bin/mypy --strict $(BEHIND_STUBS) examples tests/typed_programs.py
 	.venv-lint/bin/lint-imports --no-cache
+
+# After a change to a public function's signature, or to an operator's docstring.
+stubs: $(VENV)/.test
+	$(VENV)/bin/python scripts/generate_stubs.py
 
 # For example: make bench ARGS="mlp --only symgrad,jax"
 bench: .venv-peers/.installed .venv-pytensor/.installed .venv-llama

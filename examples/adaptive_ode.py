@@ -8,6 +8,8 @@ a bound on the number of steps. SciPy's own integrator makes the data, and check
 """
 
 import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.integrate import solve_ivp
@@ -32,12 +34,18 @@ STAGES = [
 ]
 ERROR = [71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40]
 
+Derivative = Callable[[sg.Symbol, sg.Symbol], sg.Symbol]
+State = tuple[sg.Symbol, ...]
+Vector = TypeVar("Vector", sg.Symbol, np.ndarray)
 
-def dormand_prince(derivative, t, y, slope, h):
+
+def dormand_prince(
+    derivative: Derivative, t: sg.Symbol, y: sg.Symbol, slope: sg.Symbol, h: sg.Symbol
+) -> tuple[sg.Symbol, sg.Symbol, sg.Symbol]:
     """One step: the next value, the derivative there, and an estimate of the value's error."""
     slopes = [slope]
 
-    def change(weights):
+    def change(weights: Sequence[float]) -> sg.Symbol:
         return h * sum(weight * k for weight, k in zip(weights, slopes, strict=True) if weight)
 
     for weights in STAGES:
@@ -46,7 +54,13 @@ def dormand_prince(derivative, t, y, slope, h):
     return following, slopes[-1], change(ERROR)
 
 
-def odeint(derivative, start, times, rtol=1e-8, atol=1e-8):
+def odeint(
+    derivative: Derivative,
+    start: sg.Symbol,
+    times: sg.Symbol | np.ndarray,
+    rtol: float = 1e-8,
+    atol: float = 1e-8,
+) -> tuple[sg.Symbol, sg.Symbol]:
     """The solution of y' = derivative(t, y) at increasing `times`, and the steps that it took.
 
     It is NaN from wherever the step size vanishes, as it does at a singularity.
@@ -54,8 +68,8 @@ def odeint(derivative, start, times, rtol=1e-8, atol=1e-8):
     times = sym.cast(times, "float64")
     span = times[-1] - times[0]
 
-    def advance(state, stop):
-        def attempt(state):
+    def advance(state: State, stop: sg.Symbol) -> tuple[State, sg.Symbol]:
+        def attempt(state: State) -> State:
             t, y, slope, h, steps = state
             is_last = h >= stop - t
             taken = sym.where(is_last, stop - t, h)
@@ -73,7 +87,7 @@ def odeint(derivative, start, times, rtol=1e-8, atol=1e-8):
                 steps + 1,
             )
 
-        def goes_on(state):
+        def goes_on(state: State) -> sg.Symbol:
             t, _, _, h, _ = state
             return (t < stop) & (h > 1e-14 * (span + abs(t)))
 
@@ -85,23 +99,23 @@ def odeint(derivative, start, times, rtol=1e-8, atol=1e-8):
     return path, steps
 
 
-def fitzhugh_nagumo(y, values, stack):
+def fitzhugh_nagumo(y: Vector, values: Vector, stack: Callable[[list[Any]], Vector]) -> Vector:
     """Slow drifts between sharp spikes, so no one step size suits it."""
     v, r, a, b, c = y[0], y[1], values[0], values[1], values[2]
     return stack([c * (v - v**3 / 3 + r), (a - v - b * r) / c])
 
 
-def scipy_voltages(values):
-    def derivative(_, y):
+def scipy_voltages(values: np.ndarray) -> np.ndarray:
+    def derivative(_: float, y: np.ndarray) -> np.ndarray:
         return fitzhugh_nagumo(y, values, np.stack)
 
     path = solve_ivp(
         derivative, TIMES[[0, -1]], values[3:], "DOP853", TIMES, rtol=1e-12, atol=1e-12
     )
-    return path.y[0]
+    return np.asarray(path.y[0])
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tolerance", type=float, default=1e-8)
     tolerance = parser.parse_args(arguments).tolerance
@@ -120,8 +134,8 @@ def main(arguments=None):
     value_and_gradient = sg.compile([misfit, sg.grad(misfit, values)], [values])
     report = sg.compile([path[:, 0], steps, sg.jacobian(residuals, values)], [values])
 
-    def scipy_misfit(values):
-        return np.sum(((scipy_voltages(values) - data) / NOISE) ** 2) / 2
+    def scipy_misfit(values: np.ndarray) -> float:
+        return float(np.sum(((scipy_voltages(values) - data) / NOISE) ** 2) / 2)
 
     shift = 1e-5 * np.random.default_rng(1).standard_normal(len(GUESS))
     difference = (scipy_misfit(GUESS + shift) - scipy_misfit(GUESS - shift)) / 2

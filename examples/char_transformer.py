@@ -23,39 +23,45 @@ SHORTEST_TEXT = 10 * (CONTEXT + 1)  # so that the held-out tenth fills the conte
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.attend = nn.Sequential(nn.LayerNorm(), nn.MultiHeadAttention(HEADS, causal=True))
         self.mix = nn.Sequential(
             nn.LayerNorm(), nn.Dense(4 * WIDTH, base_axis=-1), sym.gelu, nn.Dense(WIDTH, -1)
         )
 
-    def forward(self, x):
+    def forward(self, x: sg.Array) -> sg.Array:
         x = x + self.attend(x)
         return x + self.mix(x)
 
 
 class Transformer(nn.Module):
-    def __init__(self, characters):
+    def __init__(self, characters: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(characters, WIDTH, initializer=nn.initializers.normal(0.3))
         self.blocks = nn.Sequential(*(Block() for _ in range(BLOCKS)))
         self.predict = nn.Sequential(nn.LayerNorm(), nn.Dense(characters, base_axis=-1))
 
-    def build(self, input_shape):
+    def build(self, input_shape: tuple[int, ...]) -> None:
         self.positions = self.param("positions", (*input_shape, WIDTH), nn.initializers.normal(0.3))
 
-    def forward(self, tokens):
+    def forward(self, tokens: sg.Array) -> sg.Array:
         return self.predict(self.blocks(self.embed(tokens) + self.positions))
 
 
-def windows(tokens, rng):
+def windows(tokens: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A batch of random runs of the text, each with one character more than the context."""
     starts = rng.integers(len(tokens) - CONTEXT, size=(BATCH, 1))
-    return tokens[starts + np.arange(CONTEXT + 1)]
+    return np.take(tokens, starts + np.arange(CONTEXT + 1))
 
 
-def write(next_logits, start, length, rng, temperature=0.7):
+def write(
+    next_logits: sg.Function,
+    start: np.ndarray,
+    length: int,
+    rng: np.random.Generator,
+    temperature: float = 0.7,
+) -> list[int]:
     tokens = list(start)
     for _ in range(length):
         logits = next_logits([tokens[-CONTEXT:]])[0]
@@ -63,7 +69,7 @@ def write(next_logits, start, length, rng, temperature=0.7):
     return tokens[len(start) :]
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", nargs="?")
     parser.add_argument("--steps", type=int, default=1000)

@@ -8,10 +8,12 @@ of its input, and remembers the conversation.
 """
 
 import argparse
+import io
 import itertools
 import math
 import sys
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -29,7 +31,7 @@ FEWEST_TOKENS = 100
 MOST_HELD_OUT = 1024  # tokens
 
 
-def load_tokenizer(folder):
+def load_tokenizer(folder: Path) -> Tokenizer:
     text = (path := folder / "tokenizer.json").read_text("utf-8")
     try:
         tokenizer = Tokenizer.from_str(text)
@@ -43,7 +45,7 @@ def load_tokenizer(folder):
 class ChatFormat:
     """How a model wants a conversation spelt. One that has no template just continues the text."""
 
-    def __init__(self, folder):
+    def __init__(self, folder: Path) -> None:
         self.tokenizer = load_tokenizer(folder)
         config = read_json(folder / "tokenizer_config.json", required=False)
         self.names = {
@@ -60,18 +62,18 @@ class ChatFormat:
         )
         sandbox.globals["strftime_now"] = datetime.now().strftime
         self.template = source and sandbox.from_string(source)
-        self.stops = set()
+        self.stops: set[int] = set()
         for name in "config.json", "generation_config.json":
             self.stops.update(np.ravel(read_json(folder / name, False).get("eos_token_id")))
 
-    def encode(self, messages):
+    def encode(self, messages: list[dict[str, str]]) -> list[int]:
         if not self.template:
-            return self.tokenizer.encode("".join(each["content"] for each in messages)).ids
+            return [*self.tokenizer.encode("".join(each["content"] for each in messages)).ids]
         text = self.template.render(messages=messages, add_generation_prompt=True, **self.names)
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        return [*self.tokenizer.encode(text, add_special_tokens=False).ids]
 
 
-def prompts():
+def prompts() -> Iterator[str]:
     while True:
         try:
             line = input("> " if sys.stdin.isatty() else "")
@@ -81,10 +83,10 @@ def prompts():
             yield line
 
 
-def talk(model, folder, options, rng):
+def talk(model: Llama, folder: Path, options: argparse.Namespace, rng: np.random.Generator) -> None:
     chat, decoder, messages = ChatFormat(folder), Decoder(model, options.context), []
 
-    def choose(logits):
+    def choose(logits: np.ndarray) -> np.intp:
         noise = options.temperature * rng.gumbel(size=len(logits)) if options.temperature else 0
         return np.argmax(logits + noise)
 
@@ -108,7 +110,7 @@ def talk(model, folder, options, rng):
             print(f"({len(times)} tokens, {speed:.1f} a second)", file=sys.stderr)
 
 
-def read_tokens(folder, options):
+def read_tokens(folder: Path, options: argparse.Namespace) -> np.ndarray:
     text = read_text(options.tune, options.encoding).strip()
     if not text:
         raise ValueError(f"{options.tune} is empty")
@@ -118,7 +120,9 @@ def read_tokens(folder, options):
     return tokens
 
 
-def tune(model, tokens, options, rng):
+def tune(
+    model: Llama, tokens: np.ndarray, options: argparse.Namespace, rng: np.random.Generator
+) -> None:
     training, held_out = np.split(tokens, [-min(len(tokens) // 10, MOST_HELD_OUT)])
     print(f"{len(training):,} tokens to train on, and the last {len(held_out):,} held out")
     if not options.adapter:
@@ -143,7 +147,7 @@ def tune(model, tokens, options, rng):
     print(f"to use the result, pass --adapter {options.output}")
 
 
-def run(options):
+def run(options: argparse.Namespace) -> None:
     if options.tune:
         read_text(options.tune, options.encoding)  # so that a wrong file fails before any download
     folder, rng = find_folder(options.model), np.random.default_rng(options.seed)
@@ -159,13 +163,13 @@ def run(options):
         talk(model, folder, options, rng)
 
 
-def count(text):
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     option = parser.add_argument
     option("prompt", nargs="?")
@@ -199,5 +203,6 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a reply's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a reply's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     main()

@@ -15,14 +15,14 @@ ARMS = 3
 BATCH = 240
 
 
-def spirals(rng, count):
+def spirals(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
     labels = rng.integers(ARMS, size=count)
     radius = rng.uniform(0.1, 1, count)
     angle = 2 * np.pi * (labels / ARMS + 0.75 * radius) + rng.normal(0, 0.2, count)
     return radius[:, None] * np.stack([np.cos(angle), np.sin(angle)], axis=1), labels
 
 
-def build_model(steps):
+def build_model(steps: int) -> tuple[sg.Function, sg.Function]:
     points = sym.Variable("points", shape=("batch", 2), dtype="float32")
     labels = sym.Variable("labels", shape=("batch",), dtype="int64")
     hidden = sym.relu(sym.dense(points, units=64))
@@ -36,7 +36,7 @@ def build_model(steps):
     return step, sg.compile(sym.argmax(logits, axis=1), [points], params=step.params)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
     steps = parser.parse_args().steps

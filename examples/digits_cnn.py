@@ -17,7 +17,7 @@ from symgrad import nn, optim, sym
 BATCH = 50
 
 
-def block(channels):
+def block(channels: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(channels, padding=1, use_bias=False, weight_decay=1e-4),
         nn.BatchNorm(),
@@ -26,12 +26,12 @@ def block(channels):
     )
 
 
-def augmented(images):
+def augmented(images: sg.Symbol) -> sg.Symbol:
     """Zooms, turns and moves each image a little, anew on every call."""
     return sym.image_augmentation(images, pad=(2, 2), min_scale=0.9, max_scale=1.1, angle=0.2)
 
 
-def compile_model(steps):
+def compile_model(steps: int) -> tuple[sg.Function, sg.Function]:
     """The training step, and a function that tests the same live weights."""
     model = nn.Sequential(block(16), block(32), block(64), nn.Dropout(0.2), nn.Dense(10))
     images = sym.Variable("images", ("batch", 1, SIDE, SIDE), "float32")
@@ -47,7 +47,7 @@ def compile_model(steps):
     return step, test
 
 
-def plot(training_losses, held_out_losses, path):
+def plot(training_losses: list[float], held_out_losses: list[float], path: str) -> None:
     epochs = len(held_out_losses)
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
@@ -59,7 +59,7 @@ def plot(training_losses, held_out_losses, path):
     figure.savefig(path)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--plot", default="loss.png", help="where the plot goes")

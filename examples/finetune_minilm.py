@@ -7,9 +7,11 @@ feedback.csv: 200 messages about an imaginary app, which are model-written and m
 """
 
 import argparse
+import io
 import json
 import math
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -26,18 +28,20 @@ LONGEST = 128  # tokens
 SHARPNESS = 20  # turns cosines into logits
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
+Rows = list[tuple[str, int]]
 
-def model_file(model, name):
+
+def model_file(model: str, name: str) -> Path:
     if Path(model).is_dir():
         return Path(model, name)
     try:
-        return hf_hub_download(model, name)
+        return Path(hf_hub_download(model, name))
     except (OSError, ValueError) as problem:
         reason = str(problem).strip().partition("\n")[0]
         raise ValueError(f"{model} is no folder, and fetching {name} failed: {reason}") from None
 
 
-def load_model(model, frozen):
+def load_model(model: str, frozen: list[str]) -> tuple[sg.onnx.Model, Tokenizer]:
     encoder = sg.onnx.load(model_file(model, "onnx/model.onnx")).freeze(*frozen)
     if not {"input_ids", "attention_mask"} <= set(encoder.inputs.keys()) <= set(INPUTS):
         raise ValueError(f"{model} is not a text encoder: it takes {encoder.inputs.keys()}")
@@ -47,7 +51,9 @@ def load_model(model, frozen):
     return encoder, tokenizer
 
 
-def split(groups, share, rng):
+def split(
+    groups: dict[str, list[str]], share: float, rng: np.random.Generator
+) -> tuple[Rows, Rows]:
     """Rows of (text, class) to train on and to hold out. Both have some of every class."""
     training, held_out = [], []
     for number, texts in enumerate(groups.values()):
@@ -58,11 +64,13 @@ def split(groups, share, rng):
     return training, held_out
 
 
-def classes_of(rows):
+def classes_of(rows: Rows) -> np.ndarray:
     return np.array([number for _, number in rows])
 
 
-def batches(rows, encoder, tokenizer):
+def batches(
+    rows: Rows, encoder: sg.onnx.Model, tokenizer: Tokenizer
+) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
     """Yields the encoder's arguments and the classes. The first rows fill up the last batch."""
     used = {"attention_mask", *encoder.outputs[0].list_input_names()}
     for start in range(0, len(rows), BATCH):
@@ -76,29 +84,36 @@ def batches(rows, encoder, tokenizer):
         yield arguments, classes_of(batch)
 
 
-def embedding_of(encoder):
+def embedding_of(encoder: sg.onnx.Model) -> sg.Symbol:
     """The mean over each text's tokens, scaled to length 1."""
     mask = sym.cast(encoder.inputs["attention_mask"], "float32")[:, :, None]
     return sym.l2_normalize(sym.sum(encoder.outputs[0] * mask, axis=1), eps=1e-12, axis=1)
 
 
-def centres(embeddings, classes):
+def centres(embeddings: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """A column of length 1 for each class."""
     sums = np.stack([embeddings[classes == each].sum(axis=0) for each in np.unique(classes)], 1)
-    return sums / np.linalg.norm(sums, axis=0)
+    return np.asarray(sums / np.linalg.norm(sums, axis=0))
 
 
-def fine_tune(encoder, tokenizer, training, held_out, options, rng):
+def fine_tune(
+    encoder: sg.onnx.Model,
+    tokenizer: Tokenizer,
+    training: Rows,
+    held_out: Rows,
+    options: argparse.Namespace,
+    rng: np.random.Generator,
+) -> tuple[sg.Symbol, Mapping[str, np.ndarray]]:
     """Returns the classifier's logits, and the tuned values of their weights."""
     embedding = embedding_of(encoder)
     embed = sg.compile(embedding)
 
-    def embeddings(rows):
+    def embeddings(rows: Rows) -> np.ndarray:
         parts = [embed(**arguments) for arguments, _ in batches(rows, encoder, tokenizer)]
         return np.concatenate(parts)[: len(rows)]
 
-    def accuracy(head):
-        return np.mean(np.argmax(embeddings(held_out) @ head, axis=1) == classes_of(held_out))
+    def accuracy(head: np.ndarray) -> float:
+        return float(np.mean((embeddings(held_out) @ head).argmax(axis=1) == classes_of(held_out)))
 
     # A random head would send the encoder noise for the first steps, and there may be few.
     head = centres(embeddings(training), classes_of(training))
@@ -126,7 +141,7 @@ def fine_tune(encoder, tokenizer, training, held_out, options, rng):
     return logits, step.params
 
 
-def run(options):
+def run(options: argparse.Namespace) -> None:
     groups = read_labelled(
         options.file, options.text_column, options.label_column, options.encoding
     )
@@ -147,7 +162,7 @@ def run(options):
     print(f"classifier.onnx, tokenizer.json and labels.json are in {options.output}")
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     option = parser.add_argument
     option("file", nargs="?", default=Path(__file__).with_name("feedback.csv"))
@@ -172,5 +187,6 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a label's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     main()

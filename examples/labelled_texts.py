@@ -4,13 +4,19 @@ import csv
 import io
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # lines: a title may come first
 
 
-def read_labelled(path, text_column="text", label_column="label", encoding="utf-8"):
+def read_labelled(
+    path: str | Path,
+    text_column: str = "text",
+    label_column: str = "label",
+    encoding: str = "utf-8",
+) -> dict[str, list[str]]:
     """Maps each label to its distinct texts. A `ValueError` says in one line what is wrong.
 
     Spacing and case do not tell labels or columns apart. A label keeps its commonest spelling.
@@ -24,15 +30,15 @@ def read_labelled(path, text_column="text", label_column="label", encoding="utf-
         raise ValueError(f"{path}: {problem}") from None
 
 
-def tidy(cell):
+def tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", cell.replace("\ufeff", "")).split())
 
 
-def key(name):
+def key(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
-def read_lines(path, encoding):
+def read_lines(path: str | Path, encoding: str) -> list[str]:
     advice = "save it as CSV in UTF-8, or give its --encoding, such as cp1252 or utf-16"
     try:
         contents = Path(path).read_text(encoding).removeprefix("\ufeff")
@@ -45,7 +51,7 @@ def read_lines(path, encoding):
     return io.StringIO(contents).readlines()
 
 
-def find_header(lines, columns):
+def find_header(lines: list[str], columns: tuple[str, ...]) -> tuple[int, str, list[str]]:
     """The first line that names all the columns: its number, its delimiter and its names."""
     candidates = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
@@ -63,7 +69,7 @@ def find_header(lines, columns):
     )
 
 
-def records(lines, after, delimiter):
+def records(lines: list[str], after: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Yields the cells of each row after a line, with the line on which the row starts."""
     reader = csv.reader(lines[after:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = after + 1
@@ -75,7 +81,7 @@ def records(lines, after, delimiter):
         raise ValueError(f"line {line} is not CSV ({problem}): check its quotes") from None
 
 
-def labelled_rows(lines, *columns):
+def labelled_rows(lines: list[str], *columns: str) -> Iterator[tuple[int, str, str]]:
     """Yields each row's line, text and label. Blank rows and repeated headers are skipped."""
     start, delimiter, names = find_header(lines, columns)
     for column in columns:
@@ -91,12 +97,14 @@ def labelled_rows(lines, *columns):
         for column, place in zip(columns, places, strict=True):
             if place >= len(cells) or not cells[place]:
                 raise ValueError(f"line {line} has nothing under {column!r}: fill or delete it")
-        yield line, *(cells[place] for place in places)
+        yield line, cells[places[0]], cells[places[1]]
 
 
-def by_label(rows):
+def by_label(rows: list[tuple[int, str, str]]) -> dict[str, list[str]]:
     """A repeated text counts once, or it could be both trained on and held out."""
-    spellings, firsts, groups = {}, {}, {}
+    spellings: dict[str, str] = {}
+    firsts: dict[str, int] = {}
+    groups: dict[str, dict[str, None]] = {}
     for label, _ in Counter(label for _, _, label in rows).most_common():
         spellings.setdefault(key(label), label)
     for line, text, spelling in rows:

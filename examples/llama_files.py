@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, in which most such files are)
 import numpy as np
@@ -13,7 +14,7 @@ FAMILIES = "llama", "mistral", "qwen2"
 WANTED = ["*.json", "model*.safetensors", "chat_template.jinja"]
 
 
-def find_folder(model):
+def find_folder(model: str) -> Path:
     """`model` if it is a folder, or else the download of that name."""
     if Path(model).is_dir():
         return Path(model)
@@ -26,7 +27,7 @@ def find_folder(model):
         raise ValueError(f"{model} is no folder, and fetching it failed: {reason}") from None
 
 
-def read_json(path, required=True):
+def read_json(path: Path, required: bool = True) -> Any:
     if not required and not path.exists():
         return {}
     try:
@@ -47,7 +48,7 @@ class Config:
     frequencies: np.ndarray  # of the rotary embedding, in radians a position
 
     @staticmethod
-    def read(folder):
+    def read(folder: Path) -> "Config":
         path = folder / "config.json"
         given = {key: value for key, value in read_json(path).items() if value is not None}
         if (family := given.get("model_type")) not in FAMILIES:
@@ -74,18 +75,19 @@ class Config:
             raise ValueError(f"{path} has no {key}") from None
 
 
-def rotary_frequencies(rope, width):
-    plain = 1 / rope.get("rope_theta", 10_000) ** (np.arange(0, width, 2, "float32") / width)
+def rotary_frequencies(rope: dict[str, Any], width: int) -> np.ndarray:
+    base: float = rope.get("rope_theta", 10_000)
+    plain: np.ndarray = 1 / base ** (np.arange(0, width, 2, dtype="float32") / width)
     match rope.get("rope_type", rope.get("type", "default")):
         case "default":
             return plain
         case "linear":
-            return plain / rope["factor"]
+            return np.asarray(plain / rope["factor"])
         case "llama3":  # slows those that make few turns over the original context
             turns = plain * rope["original_max_position_embeddings"] / (2 * math.pi)
             low, high = rope["low_freq_factor"], rope["high_freq_factor"]
             kept = np.clip((turns - low) / (high - low), 0, 1)
-            return plain * (kept + (1 - kept) / rope["factor"])
+            return np.asarray(plain * (kept + (1 - kept) / rope["factor"]))
         case other:
             raise ValueError(f"rotary embeddings of the type {other!r} are not supported")
 
@@ -93,8 +95,9 @@ def rotary_frequencies(rope, width):
 class Checkpoint:
     """The arrays of some safetensors files. Each is read when it is taken, and only once."""
 
-    def __init__(self, *paths):
-        self.left, self._name = {}, paths[0] if len(paths) == 1 else paths[0].parent
+    def __init__(self, *paths: Path) -> None:
+        self.left: dict[str, Path] = {}
+        self._name = paths[0] if len(paths) == 1 else paths[0].parent
         for path in paths:
             try:
                 with safe_open(path, "numpy") as file:
@@ -103,18 +106,18 @@ class Checkpoint:
                 raise ValueError(f"{path} is damaged: {problem}") from None
 
     @staticmethod
-    def of_model(folder):
+    def of_model(folder: Path) -> "Checkpoint":
         shards = read_json(folder / "model.safetensors.index.json", required=False)
         names = set(shards.get("weight_map", {}).values()) or ["model.safetensors"]
         return Checkpoint(*(folder / name for name in sorted(names)))
 
-    def take(self, name):
+    def take(self, name: str) -> np.ndarray:
         if name not in self.left:
             raise ValueError(f"{self._name} has no {name}")
         # A file that stayed open would keep every page that was read in this process's memory.
         with safe_open(self.left.pop(name), "numpy") as file:
-            return file.get_tensor(name)
+            return np.asarray(file.get_tensor(name))
 
-    def check_all_taken(self, *spare):
+    def check_all_taken(self, *spare: str) -> None:
         if unused := [name for name in self.left if not name.endswith(spare)]:
             raise ValueError(f"{self._name} has {unused[0]}, for which the model has no place")

@@ -2,8 +2,11 @@
 
 import json
 import math
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+from llama import Llama
 from llama_files import Checkpoint, read_json
 from safetensors.numpy import save_file
 
@@ -18,7 +21,7 @@ UNSUPPORTED = "use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "alora_
 class Adapter(nn.Module):
     """What is added to a frozen matrix's result: `scale * x @ down.T @ up.T`."""
 
-    def __init__(self, path, down, up, scale):
+    def __init__(self, path: str, down: np.ndarray, up: np.ndarray, scale: float) -> None:
         super().__init__()
         self.scale = scale
         self.down, self.up = (
@@ -26,15 +29,15 @@ class Adapter(nn.Module):
             for name, array in zip(names_for(path), (down, up), strict=True)
         )
 
-    def forward(self, x):
+    def forward(self, x: sg.Array) -> sg.Array:
         return self.scale * (x @ self.down.T) @ self.up.T
 
 
-def names_for(path):
+def names_for(path: str) -> list[str]:
     return [f"base_model.model.{path}.lora_{half}.weight" for half in "AB"]
 
 
-def add_adapters(model, rank, rng):
+def add_adapters(model: Llama, rank: int, rng: np.random.Generator) -> None:
     """They start at zero, so the model's results are as they were."""
     for layer in model.projections():
         if layer.path.endswith(TARGETS):
@@ -43,22 +46,23 @@ def add_adapters(model, rank, rng):
             layer.adapter = Adapter(layer.path, down, np.zeros((outputs, rank)), scale=2.0)
 
 
-def save_adapters(model, folder, base_name):
-    layers = [layer for layer in model.projections() if layer.adapter]
-    rank = len(layers[0].adapter.down)
+def save_adapters(model: Llama, folder: Path, base_name: str) -> None:
+    adapters = {x.path: x.adapter for x in model.projections() if isinstance(x.adapter, Adapter)}
+    first, *_ = adapters.values()
+    rank = len(first.down)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": base_name,
         "r": rank,
-        "lora_alpha": layers[0].adapter.scale * rank,
-        "target_modules": [layer.path for layer in layers],
+        "lora_alpha": first.scale * rank,
+        "target_modules": list(adapters),
     }
     save_file({weight.name: weight.data for weight in model.parameters()}, folder / ARRAYS)
     (folder / CONFIG).write_text(json.dumps(config, indent=2))
 
 
-def load_adapters(model, folder):
+def load_adapters(model: Llama, folder: Path) -> None:
     """They stay apart from the matrices, since rounding a sum to 8 or 16 bits would lose them."""
     config, checkpoint = read_json(folder / CONFIG), Checkpoint(folder / ARRAYS)
     is_plain = config.get("peft_type") == "LORA" and not any(map(config.get, UNSUPPORTED))
@@ -73,13 +77,13 @@ def load_adapters(model, folder):
     checkpoint.check_all_taken()
 
 
-def next_token_loss(model, runs):
+def next_token_loss(model: Llama, runs: sg.Symbol) -> sg.Array:
     """The mean cross-entropy of each token of each run, given those before it."""
     logits = model.head(model(runs[:, :-1]))
     return sym.softmax_cross_entropy(logits, runs[:, 1:], axis=-1)
 
 
-def training_step(model, shape, steps, rate):
+def training_step(model: Llama, shape: tuple[int, int], steps: int, rate: float) -> sg.Function:
     """A function that takes runs of tokens, moves the adapters, and returns the loss."""
     runs = sym.Variable("runs", shape, "int64")
     loss = next_token_loss(model, runs)
@@ -87,7 +91,7 @@ def training_step(model, shape, steps, rate):
     return sg.compile(loss, [runs], updates=optim.Adam(schedule, clip_norm=1.0).updates(loss))
 
 
-def perplexity_of(model, tokens, length):
+def perplexity_of(model: Llama, tokens: np.ndarray, length: int) -> Callable[[], float]:
     """A function that measures it on `tokens`, cut into runs, with the adapters of the moment."""
     length = min(length, len(tokens) - 1)
     run = sym.Variable("run", (1, length + 1), "int64")

@@ -18,25 +18,27 @@ UNITS = 64
 
 
 class Adder(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.lstm = nn.LSTM(UNITS)
         self.answer = nn.Dense(1)
 
-    def forward(self, padded, mask=None):
+    def forward(self, padded: sg.Array, mask: sg.Array | None = None) -> sg.Array:
         h, _ = self.lstm(padded, mask)
         return self.answer(h[:, -1])[:, 0]  # masked steps have carried each last state to the end
 
 
-def problem(longest, rng):
+def problem(longest: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """Steps of (number, mark), and the sum of the marked numbers."""
     length = rng.integers(2, longest + 1)
     numbers, marks = rng.random(length), np.zeros(length)
     marks[rng.choice(length, 2, replace=False)] = 1
-    return np.stack([numbers, marks], axis=1), numbers @ marks
+    return np.stack([numbers, marks], axis=1), float(numbers @ marks)
 
 
-def batch(size, longest, rng):
+def batch(
+    size: int, longest: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     padded, mask = np.zeros((size, longest, 2), np.float32), np.zeros((size, longest), bool)
     sums = np.zeros(size, np.float32)
     for row in range(size):
@@ -45,7 +47,7 @@ def batch(size, longest, rng):
     return padded, mask, sums
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--longest", type=int, default=40)

@@ -9,7 +9,8 @@ and windows of doubling length find a diagonal mass matrix.
 
 import argparse
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,13 +25,19 @@ DIVERGENCE = 1000.0  # an error in the energy that ends a trajectory
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
+Density = Callable[[sg.Symbol], sg.Symbol]
+Scalar = sg.Symbol | float  # a loop's state may start as a number
+State = tuple[Any, ...]
+Record = TypeVar("Record", bound=NamedTuple)
 
-def eight_schools(q):
+
+def eight_schools(q: sg.Symbol) -> sg.Symbol:
     """mu ~ Normal(0, 5), tau ~ HalfCauchy(5), and each school's effect ~ Normal(mu, tau)."""
     mu, log_tau, offsets = q[0], q[1], q[2:]
     tau = sym.exp(log_tau)
     prior = -((mu / 5) ** 2) / 2 - sym.log1p((tau / 5) ** 2) + log_tau - sym.sum(offsets**2) / 2
-    return prior - sym.sum(((EFFECTS - mu - tau * offsets) / ERRORS) ** 2) / 2
+    misfits: sg.Symbol = (EFFECTS - mu - tau * offsets) / ERRORS
+    return prior - sym.sum(misfits**2) / 2
 
 
 class Point(NamedTuple):
@@ -45,48 +52,53 @@ class Tree(NamedTuple):
 
     end: Point  # where it grows next
     chosen: Point
-    log_weight: sg.Symbol
+    log_weight: Scalar
     momentum: sg.Symbol  # summed over its points, as is `acceptance`
-    acceptance: sg.Symbol = 0.0
-    steps: sg.Symbol = 0
-    has_turned: sg.Symbol = False
-    has_diverged: sg.Symbol = False
+    acceptance: Scalar = 0.0
+    steps: Scalar = 0
+    has_turned: sg.Symbol | bool = False
+    has_diverged: sg.Symbol | bool = False
 
 
-def point_at(log_density, position, momentum):
+def point_at(log_density: Density, position: sg.Symbol, momentum: sg.Symbol) -> Point:
     value = log_density(position)
     return Point(position, momentum, value, sg.grad(value, position))
 
 
-def choose(condition, if_true, if_false):
+def choose(condition: sg.Symbol, if_true: Record, if_false: Record) -> Record:
     """`sym.where`, on named tuples."""
     return if_true._make(sym.where(condition, a, b) for a, b in zip(if_true, if_false, strict=True))
 
 
-def uniform():
+def uniform() -> sg.Symbol:
     return sym.rand_uniform(dtype="float64")
 
 
-def transition(log_density, point, step_size, variances):
+def transition(
+    log_density: Density, point: Point, step_size: sg.Symbol, variances: sg.Symbol
+) -> Tree:
     """The trajectory of one draw. `variances` is the inverse of the mass matrix's diagonal."""
 
-    def energy(point):
+    def energy(point: Point) -> sg.Symbol:
         return sym.sum(variances * point.momentum**2) / 2 - point.log_density
 
-    def leapfrog(point, h):
+    def leapfrog(point: Point, h: sg.Symbol) -> Point:
         momentum = point.momentum + h / 2 * point.gradient
         point = point_at(log_density, point.position + h * variances * momentum, momentum)
         return point._replace(momentum=momentum + h / 2 * point.gradient)
 
-    def turns(first, last, total):
+    def turns(first: sg.Symbol, last: sg.Symbol, total: sg.Symbol) -> sg.Symbol:
         return (sym.sum(variances * first * total) <= 0) | (sym.sum(variances * last * total) <= 0)
 
-    def is_open(tree):
-        return ~(tree.has_turned | tree.has_diverged)
+    def is_open(tree: Tree) -> sg.Symbol:
+        return sym.logical_not(tree.has_turned | tree.has_diverged)
 
-    def subtree(end, h, steps):
+    def may_grow(tree: Tree, steps: Scalar) -> sg.Symbol:
+        return is_open(tree) & (tree.steps < steps)
+
+    def subtree(end: Point, h: sg.Symbol, steps: Scalar) -> Tree:
         # A stack has, for each unfinished subtree, its first momentum and the sum before that.
-        def add_point(state):
+        def add_point(state: State) -> State:
             tree, top, firsts, sums = state
             point = leapfrog(tree.end, h)
             gain = first_energy - energy(point)
@@ -95,7 +107,8 @@ def transition(log_density, point, step_size, variances):
             firsts = sym.set_item(firsts, top, point.momentum)
             sums = sym.set_item(sums, top, tree.momentum)
 
-            def pop(state):  # each trailing 1 in the count of steps is a subtree that ends here
+            # Each trailing 1 in the count of steps is a subtree that ends here.
+            def pop(state: State) -> State:
                 bits, top = state[0] >> 1, state[1] - 1
                 return bits, top, state[2] | turns(firsts[top], point.momentum, total - sums[top])
 
@@ -107,9 +120,10 @@ def transition(log_density, point, step_size, variances):
 
         stack = sym.zeros((MAX_DEPTH, *variances.shape))
         empty = Tree(end, end, -np.inf, sym.zeros_like(variances)), 0, stack, stack
-        return sym.while_loop(lambda s: is_open(s[0]) & (s[0].steps < steps), add_point, empty)[0]
+        tree: Tree = sym.while_loop(lambda s: may_grow(s[0], steps), add_point, empty)[0]
+        return tree
 
-    def double(state):
+    def double(state: State) -> State:
         tree, other_end, h = state
         reverses = uniform() < 0.5
         end, other_end = (
@@ -134,26 +148,25 @@ def transition(log_density, point, step_size, variances):
     point = point._replace(momentum=momentum)
     first_energy = energy(point)
     start = Tree(point, point, 0.0, momentum), point, step_size
-    return sym.while_loop(lambda s: is_open(s[0]) & (s[0].steps < 2**MAX_DEPTH - 1), double, start)[
-        0
-    ]
+    tree: Tree = sym.while_loop(lambda s: may_grow(s[0], 2**MAX_DEPTH - 1), double, start)[0]
+    return tree
 
 
 class Averaging(NamedTuple):
     """Nesterov's dual averaging of the step size's logarithm."""
 
-    latest: sg.Symbol
-    average: sg.Symbol
-    anchor: sg.Symbol
-    shortfall: sg.Symbol = 0.0
-    count: sg.Symbol = 0.0
+    latest: Scalar
+    average: Scalar
+    anchor: Scalar
+    shortfall: Scalar = 0.0
+    seen: Scalar = 0.0
 
     @classmethod
-    def starting_at(cls, log_step):
+    def starting_at(cls, log_step: Scalar) -> "Averaging":
         return cls(log_step, log_step, log_step + np.log(10))
 
-    def after(self, acceptance):
-        count = self.count + 1
+    def after(self, acceptance: Scalar) -> "Averaging":
+        count = self.seen + 1
         shortfall = self.shortfall + (TARGET_ACCEPTANCE - acceptance - self.shortfall) / (
             count + 10
         )
@@ -167,14 +180,14 @@ class Moments(NamedTuple):
 
     mean: sg.Symbol
     squares: sg.Symbol
-    count: sg.Symbol = 0.0
+    seen: Scalar = 0.0
 
-    def after(self, x):
-        mean = self.mean + (x - self.mean) / (self.count + 1)
-        return Moments(mean, self.squares + (x - self.mean) * (x - mean), self.count + 1)
+    def after(self, x: sg.Symbol) -> "Moments":
+        mean = self.mean + (x - self.mean) / (self.seen + 1)
+        return Moments(mean, self.squares + (x - self.mean) * (x - mean), self.seen + 1)
 
 
-def schedule(warmup, draws):
+def schedule(warmup: int, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each iteration, whether it is warm-up, is in a window, and ends a window."""
     at = np.arange(warmup + draws)
     start, stop = int(0.15 * warmup), int(0.9 * warmup)
@@ -182,13 +195,13 @@ def schedule(warmup, draws):
     return at < warmup, (start <= at) & (at < stop), np.isin(at + 1, ends)
 
 
-def sample(log_density, starts, warmup, draws):
+def sample(log_density: Density, starts: sg.Symbol, warmup: int, draws: int) -> list[sg.Symbol]:
     """For each row of `starts`, a chain's positions, divergences, acceptances and step counts."""
 
-    def chain(start):
+    def chain(start: sg.Symbol) -> list[sg.Symbol]:
         zeros = sym.zeros_like(start)
 
-        def iterate(state, phase):
+        def iterate(state: State, phase: State) -> tuple[State, State]:
             (point, averaging, moments, variances), (is_warmup, collects, ends_window) = (
                 state,
                 phase,
@@ -199,7 +212,7 @@ def sample(log_density, starts, warmup, draws):
 
             averaging = choose(is_warmup, averaging.after(acceptance), averaging)
             moments = choose(collects, moments.after(point.position), moments)
-            shrunk = (moments.squares + 5e-3) / (moments.count + 5)
+            shrunk = (moments.squares + 5e-3) / (moments.seen + 5)
             variances = sym.where(ends_window, shrunk, variances)
             averaging = choose(ends_window, Averaging.starting_at(averaging.average), averaging)
             moments = choose(ends_window, Moments(zeros, zeros), moments)
@@ -213,7 +226,7 @@ def sample(log_density, starts, warmup, draws):
     return sg.vmap(chain)(starts)
 
 
-def diagnose(chains):
+def diagnose(chains: np.ndarray) -> tuple[float, float]:
     """The split R-hat and the effective sample size of one quantity's (chains, draws) array."""
     length = chains.shape[1] // 2
     halves = np.concatenate([chains[:, :length], chains[:, -length:]])
@@ -227,7 +240,7 @@ def diagnose(chains):
     return np.sqrt(pooled / within), halves.size / max(steps, 1 / np.log10(halves.size))
 
 
-def exact_means():
+def exact_means() -> np.ndarray:
     """The posterior means of mu, tau and the effects. Given mu and tau, the rest is Gaussian."""
     mu, tau = np.meshgrid(np.linspace(-30, 40, 201), np.arange(0.05, 100, 0.1))
     mu, tau = mu.reshape(-1, 1), tau.reshape(-1, 1)
@@ -238,7 +251,7 @@ def exact_means():
     return np.average(quantities, axis=0, weights=weights[:, 0])
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--chains", type=int, default=4)
     parser.add_argument("--warmup", type=int, default=1000)

@@ -8,6 +8,8 @@ each training step takes third ones.
 """
 
 import argparse
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,7 @@ POINTS = 512
 WIDTH = 32
 
 
-def exact(t, x, maths=np):
+def exact(t: Any, x: Any, maths: ModuleType = np) -> Any:
     """What the Cole-Hopf transform makes of one decaying mode of the heat equation."""
     decay = maths.exp(-(np.pi**2) * VISCOSITY * t)
     wave = decay * maths.sin(np.pi * x) / (STEEPNESS + decay * maths.cos(np.pi * x))
@@ -30,24 +32,25 @@ def exact(t, x, maths=np):
 class Solution(nn.Module):
     """The network corrects the first state, by a term that is 0 at the start and at both ends."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         hidden = (layer for _ in range(3) for layer in (nn.Dense(WIDTH), sym.tanh))
         self.network = nn.Sequential(*hidden, nn.Dense(1))
 
-    def forward(self, t, x):
+    def forward(self, t: sg.Symbol, x: sg.Symbol) -> sg.Symbol:
         correction = self.network(2 * sym.stack(t, x, axis=1) - 1)[:, 0]
-        return exact(sym.zeros_like(t), x, sym) + 4 * t * x * (1 - x) * correction
+        first: sg.Symbol = exact(sym.zeros_like(t), x, sym)
+        return first + 4 * t * x * (1 - x) * correction
 
 
-def residual(model, t, x):
+def residual(model: Solution, t: sg.Symbol, x: sg.Symbol) -> sg.Symbol:
     # Points do not interact, so the gradient of a sum holds each point's own derivative.
     u = model(t, x)
     u_t, u_x = sg.grad(u, [t, x])
     return u_t + u * u_x - VISCOSITY * sg.grad(u_x, x)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=10000)
     steps = parser.parse_args(arguments).steps

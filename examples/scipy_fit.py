@@ -6,6 +6,9 @@ The differential equations are integrated inside the graph. SciPy gets the misfi
 its Hessian as native functions, and the Hessian also gives the estimates' standard errors.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
@@ -19,14 +22,16 @@ YEARS = 20
 STEPS_A_YEAR = 10
 NOISE = 0.1  # of the counts' logarithms
 
+Vector = TypeVar("Vector", sg.Symbol, np.ndarray)
 
-def slopes(counts, rates, stack):
+
+def slopes(counts: Vector, rates: Any, stack: Callable[[list[Any]], Vector]) -> Vector:
     """The Lotka-Volterra equations."""
     prey, hunters = counts[0], counts[1]
     return stack([prey * (rates[0] - rates[1] * hunters), hunters * (rates[3] * prey - rates[2])])
 
 
-def observe(rng):
+def observe(rng: np.random.Generator) -> np.ndarray:
     """Yearly counts from SciPy's own integrator, with noise."""
     *rates, prey, hunters = TRUTH.values()
     years = np.arange(1, YEARS + 1)
@@ -37,14 +42,15 @@ def observe(rng):
         t_eval=years,
         rtol=1e-9,
     )
-    return path.y.T * rng.lognormal(sigma=NOISE, size=(YEARS, 2))
+    counts: np.ndarray = path.y.T * rng.lognormal(sigma=NOISE, size=(YEARS, 2))
+    return counts
 
 
-def simulate(values):
+def simulate(values: sg.Symbol) -> sg.Symbol:
     """Yearly counts by the classical Runge-Kutta method, as one loop of the graph."""
     h = 1 / STEPS_A_YEAR
 
-    def advance(counts, _):
+    def advance(counts: sg.Symbol, _: None) -> tuple[sg.Symbol, sg.Symbol]:
         k1 = slopes(counts, values, sym.stack)
         k2 = slopes(counts + h / 2 * k1, values, sym.stack)
         k3 = slopes(counts + h / 2 * k2, values, sym.stack)
@@ -52,11 +58,11 @@ def simulate(values):
         counts = counts + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
         return counts, counts
 
-    _, path = sym.scan(advance, values[4:], length=YEARS * STEPS_A_YEAR)
+    path: sg.Symbol = sym.scan(advance, values[4:], length=YEARS * STEPS_A_YEAR)[1]
     return path[STEPS_A_YEAR - 1 :: STEPS_A_YEAR]
 
 
-def main():
+def main() -> None:
     counts = observe(np.random.default_rng(0))
     logs = sym.Variable("logs", len(TRUTH), "float64")  # which keeps every value positive
     misfit = sym.sum(sym.square(sym.log(simulate(sym.exp(logs)) / counts))) / (2 * NOISE**2)

@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 
-def read_text(path, encoding=None):
+def read_text(path: str | Path, encoding: str | None = None) -> str:
     """Line ends become newlines. A byte-order mark tells the encoding, and is dropped."""
     if encoding is None:
         with open(path, "rb") as file:

@@ -1,13 +1,14 @@
 """symgrad: a compiler for differentiable tensor programs."""
 
-import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from symgrad import cuda, graph_util, nn, onnx, ops, optim, sym
 from symgrad import pickling as _pickling  # noqa: F401  (makes functions picklable)
 from symgrad._expressions.control import fori_loop
+from symgrad._expressions.expression import Expression as Array
 from symgrad._expressions.mapping import vmap
 from symgrad._functions.recompiles import RecompileWarning
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad._version import __version__ as __version__
 from symgrad.callbacks import callback
 from symgrad.eager.modes import auto_forward, device, no_grad, set_default_device
@@ -26,6 +27,7 @@ from symgrad.symbol import Symbol
 from symgrad.transforms import custom_gradient, hessian, jacobian, jvp
 
 __all__ = [
+    "Array",
     "CompilerError",
     "Function",
     "GraphError",
@@ -69,10 +71,9 @@ __all__ = [
 if _TYPE_CHECKING:
     from symgrad import numpy as numpy
     from symgrad import special as special
-else:
 
-    def __getattr__(name: str) -> object:
-        """Imports `numpy` and `special` on first use, so that other programs start no slower."""
-        if name not in ("numpy", "special"):
-            raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
-        return _importlib.import_module(f"symgrad.{name}")
+_explain_module(
+    globals(),
+    lazy={"numpy": "symgrad.numpy", "special": "symgrad.special"},  # so that others start no slower
+    skip=("Function", "Jitted", "Symbol", "Tensor"),
+)

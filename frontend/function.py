@@ -33,6 +33,7 @@ from symgrad._functions.specialiser import Specialiser
 from symgrad._functions.stages import call_in_stages, stages_of
 from symgrad._parameters import forking
 from symgrad._parameters.guards import holding
+from symgrad._suggestions import explain_members
 from symgrad.compiler.targets import find_target, is_device, peak_memory
 from symgrad.ir.errors import InputError
 from symgrad.ir.step import Step
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from symgrad.compiler.profiling import Profile
 
 
+@explain_members("Function")
 class Function:
     """A compiled graph, which `sg.compile` makes.
 

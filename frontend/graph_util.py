@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 from symgrad._expressions import pytrees
 from symgrad._expressions.differentiation import ArgNums, argnums_given, check_scalar, derivative_of
+from symgrad._expressions.expression import Expression
 from symgrad.eager import captures, derivatives
 from symgrad.eager.calls import is_eager
 from symgrad.ir.dtypes import DType, as_dtype
@@ -20,12 +21,13 @@ from symgrad.symbol import StandIn, Symbol, is_group, values_of, weak_operand
 if TYPE_CHECKING:
     import networkx
 
+    from symgrad._typing import Kind, Operand
+
 __all__ = ["Graph", "get_gradient_graph", "gradients", "infer_dtype", "infer_shape"]
 
-Symbols: TypeAlias = Symbol | Iterable[Symbol]
+Symbols: TypeAlias = Symbol | Iterable[Any]
 ListedShape: TypeAlias = list[Dim] | None
 _Parsed = TypeVar("_Parsed")
-_Arguments = ParamSpec("_Arguments")
 
 
 def _listed_shape(known: TensorType) -> ListedShape:
@@ -153,12 +155,20 @@ def gradients(
 
 @overload
 def grad(
-    ys: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    ys: Callable[..., Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., Any]: ...
 @overload
 def grad(
-    ys: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    ys: Callable[..., Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[..., Any]: ...
+@overload
+def grad(
+    ys: Operand[Kind], xs: Expression, grad_ys: Any = None, allow_unused: bool = False
+) -> Kind: ...
+@overload
+def grad(
+    ys: Operand[Kind], xs: Sequence[Expression], grad_ys: Any = None, allow_unused: bool = False
+) -> Sequence[Kind]: ...
 @overload
 def grad(ys: Any, xs: Any, grad_ys: Any = None, allow_unused: bool = False) -> Any: ...
 def grad(
@@ -208,8 +218,8 @@ def grad(
 
 
 def value_and_grad(
-    fun: Callable[_Arguments, Any], argnums: ArgNums = 0, has_aux: bool = False
-) -> Callable[_Arguments, tuple[Any, Any]]:
+    fun: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """A function that gives both the value of `fun` and its gradient, from one evaluation.
 
     Args:

@@ -16,6 +16,7 @@ from symgrad._expressions.lengths import Length
 from symgrad._functions.collector import compiling
 from symgrad._functions.recompiles import MANY, RecompileWarning
 from symgrad._jit.options import Axes, Options
+from symgrad._suggestions import explain_members
 from symgrad.eager import modes
 from symgrad.eager.lifting import lifted
 from symgrad.function import Compilable, Function
@@ -39,6 +40,7 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("symgrad.compile")
 
 
+@explain_members("Jitted")
 class Jitted(Compilable, Generic[_Arguments, _Result]):
     """What `jit` returns. It is called as the function that it wraps is.
 
@@ -63,19 +65,23 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
         self._lock, self._count = ForkSafeLock(), 0
         self._warned: set[str] = set()
 
-    def __call__(self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    @overload
+    def __call__(self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result: ...
+    @overload  # for arrays, where the function is annotated for the symbols that it is traced with
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The results of the wrapped function for `args` and `kwargs`, from compiled code."""
         for trace in self._traces:
             found = trace.match(args, kwargs)
             if type(found) is tuple:
                 self._latest = trace
-                return trace.run(*found)  # type: ignore[no-any-return]
+                return trace.run(*found)
         capture = modes.current().capture
         if capture or any(isinstance(x, Symbol | Length) for x in _leaves(args, kwargs)):
             with modes.changed(capture=capture or lifted):  # it becomes part of a larger graph
                 return self.__wrapped__(*args, **kwargs)
         trace, found = self._trace_for(args, kwargs)
-        return trace.run(*found)  # type: ignore[no-any-return]
+        return trace.run(*found)
 
     def _trace_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Any]:
         """The trace that serves this call, and the arguments of its `run`."""
@@ -238,6 +244,19 @@ def jit(
     memory_limit: float | None = None,
     debug: bool = False,
 ) -> Jitted[_Arguments, _Result]: ...
+@overload  # for a generic function, such as `snp.sin`, which mypy cannot fit to the first
+def jit(
+    fun: Callable[..., Any],
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    named_axes: Mapping[str, Axes] | Mapping[int, Axes] | None = None,
+    keep_grad: bool = False,
+    target: str | None = None,
+    memory_limit: float | None = None,
+    debug: bool = False,
+) -> Jitted[..., Any]: ...
 @overload
 def jit(
     *,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, overload
 
 from symgrad._expressions.expression import Expression
 from symgrad._expressions.lengths import Length
@@ -20,7 +20,11 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+@overload
+def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]: ...
+@overload  # for a generic function, such as a layer, which mypy cannot fit to the first
+def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]: ...
+def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Saves memory by computing a function's intermediates again for its gradient.
 
     The second computation sees the same random draws, and changes no state. On eager tensors `fn`
@@ -42,7 +46,7 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
         raise TypeError(f"checkpoint takes a function, not {type(fn).__name__}")
 
     @functools.wraps(fn, updated=())  # a layer's attributes are not the wrapper's
-    def checkpointed(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
         trace, start = Trace(), tick()
         with one_level_deeper("checkpoint"):
             returned = fn(*args, **kwargs)
@@ -50,7 +54,7 @@ def checkpoint(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
         if not any(isinstance(leaf, Expression | Length) for leaf in leaves):
             return returned  # arrays have no gradient
         if not is_eager(leaves):
-            return cast(_Result, _enclosed(returned, trace))
+            return _enclosed(returned, trace)
         keep_only(leaves, start)
         return returned
 

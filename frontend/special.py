@@ -11,6 +11,7 @@ import operator
 from typing import Any
 
 from symgrad import numpy as snp
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.numpy._core import Array, ArrayLike, Axes, apply, combine, floating
 
 __all__ = [
@@ -305,3 +306,6 @@ def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     (x,) = floating(x)
     shifted = x - _shift(x, axis, keepdims=True)
     return shifted - logsumexp(shifted, axis, keepdims=True)
+
+
+_explain_module(globals())

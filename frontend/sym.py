@@ -9,8 +9,9 @@ from __future__ import annotations
 import inspect as _inspect
 from collections.abc import Callable as _Callable
 from collections.abc import Iterable as _Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from symgrad import _suggestions
 from symgrad import ops as _ops
 from symgrad import sequences as _sequences
 from symgrad import sparse as _sparse
@@ -72,7 +73,11 @@ def _builder(name: str, op: _op.Op) -> _Callable[..., Any]:
     apply = _distributions.draw if op in _WITH_TENSORS else _calls.apply
 
     def build(*args: Any, **kwargs: Any) -> Any:
-        return apply(op, args, kwargs, name)
+        try:
+            return apply(op, args, kwargs, name)
+        except TypeError as error:
+            _suggestions.explain_keywords(build, f"sym.{name}", kwargs, error)
+            raise
 
     naming = _inspect.Parameter("name", _inspect.Parameter.KEYWORD_ONLY, default=None)
     build.__name__ = build.__qualname__ = name
@@ -95,8 +100,6 @@ __all__ = [
     "while_loop",
 ]
 __all__ += sorted(_BUILDERS)
-globals().update(_BUILDERS)  # last, because it hides `sum`, `max` and other built-ins
-
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _Callable[..., Any]: ...
+_GENERATED = {name for name, builder in _BUILDERS.items() if "__signature__" in vars(builder)}
+globals().update(_BUILDERS)  # late, because it hides `sum`, `max` and other built-ins
+_suggestions.explain_module(globals(), skip={"Symbol", *_GENERATED})

@@ -6,16 +6,17 @@ import dis
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, NoReturn, TypeGuard
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
 from symgrad._expressions import numpy_calls
-from symgrad._expressions.expression import Expression
+from symgrad._expressions.expression import Expression, Lengths
 from symgrad._expressions.lengths import Length, as_dims, as_formulas, length_of
 from symgrad._expressions.methods import DTypeName, name_of, namespace
 from symgrad._expressions.scipy_operands import stand_in_for_scipy
+from symgrad._suggestions import explain_members
 from symgrad.eager import modes
 from symgrad.eager.members import TensorMembers
 from symgrad.ir.attributes import attribute_text
@@ -30,7 +31,6 @@ from symgrad.ir.ops.lengths import as_operand, build_with_lengths
 from symgrad.ir.ops.reshaping import reshape, stack
 from symgrad.ir.ops.sources import constant, variable, variables
 from symgrad.ir.origin import fresh_name, identify, inheriting, reserve_names, suffixed
-from symgrad.ir.types import Shape
 from symgrad.passes.inference import infer, infer_shape
 from symgrad.passes.wildcards import with_wildcard_solved
 
@@ -50,6 +50,7 @@ class StandIn(Expression):
         return None
 
 
+@explain_members("Symbol")
 class Symbol(Expression, TensorMembers):
     """One output of a graph, or a group of several.
 
@@ -112,12 +113,14 @@ class Symbol(Expression, TensorMembers):
         state = {"_follows_numpy": self._follows_numpy}
         return _unpickle, (nodes, self._values, self._is_group), (None, state)
 
-    def __array__(self, *_: Any, **__: Any) -> Any:
-        if (stand_in := stand_in_for_scipy(lambda: True)) is not None:
-            return stand_in
-        raise TypeError(
-            "a symbol has no elements until it is compiled and called: use the operators of sym"
-        )
+    if not TYPE_CHECKING:  # see `Expression.__buffer__`
+
+        def __array__(self, *_, **__):
+            if (stand_in := stand_in_for_scipy(lambda: True)) is not None:
+                return stand_in
+            raise TypeError(
+                "a symbol has no elements until it is compiled and called: use the operators of sym"
+            )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if options.get("out", (None,))[0] is operands[0]:  # `array += symbol` binds a new symbol
@@ -143,7 +146,7 @@ class Symbol(Expression, TensorMembers):
         return str(self._node.name)
 
     @property
-    def shape(self) -> Shape | None:
+    def shape(self) -> Lengths:
         """What is known of the shape so far.
 
         A length that a call will give equals its name, or `None`, and also serves as a number:
@@ -154,7 +157,7 @@ class Symbol(Expression, TensorMembers):
         return shape and tuple(length_of(value, axis, dim) for axis, dim in enumerate(shape))
 
     @property
-    def dtype(self) -> DTypeName | None:
+    def dtype(self) -> DTypeName | Any:
         """The name of the dtype, if it is known so far."""
         value = value_of(self)
         dtype = value.type.dtype or infer([value]).type_of(value).dtype
@@ -275,8 +278,10 @@ class _Comparison(Symbol):
         except GraphError as problem:  # a list may well hold symbols that do not broadcast
             self._problem = problem
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise self._problem if name == "_values" else AttributeError(name)
+    def __getattr__(self, name: str) -> Any:
+        if name == "_values":
+            raise self._problem
+        return object.__getattribute__(self, name)  # which raises what any symbol would
 
     def __bool__(self) -> bool:
         here = _instruction(1)

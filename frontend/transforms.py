@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, overload
+from typing import Any, overload
 
 from symgrad._expressions import pytrees
 from symgrad._expressions.control import matching, misuse, stand_in
@@ -23,8 +23,6 @@ from symgrad.ir.ops.conversion import as_tangent
 from symgrad.passes.control import custom_gradient as _custom
 from symgrad.passes.control import jacobian as _jacobian
 from symgrad.symbol import value_of
-
-_Arguments = ParamSpec("_Arguments")
 
 
 def jvp(ys: Any, xs: Any, tangents: Any) -> Any:
@@ -89,12 +87,12 @@ def _jacobians(ys: Sequence[Value], xs: Sequence[Value]) -> Sequence[Value]:
 
 @overload
 def jacobian(
-    y: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    y: Callable[..., Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., Any]: ...
 @overload
 def jacobian(
-    y: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    y: Callable[..., Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[..., Any]: ...
 @overload
 def jacobian(y: Any, xs: Any) -> Any: ...
 def jacobian(
@@ -139,12 +137,12 @@ def _blocks(y: Any, xs: Any) -> Any:
 
 @overload
 def hessian(
-    y: Callable[_Arguments, Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    y: Callable[..., Any], /, *, argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., Any]: ...
 @overload
 def hessian(
-    y: Callable[_Arguments, Any], argnums: ArgNums, /, *, has_aux: bool = False
-) -> Callable[_Arguments, Any]: ...
+    y: Callable[..., Any], argnums: ArgNums, /, *, has_aux: bool = False
+) -> Callable[..., Any]: ...
 @overload
 def hessian(y: Any, xs: Any) -> Any: ...
 def hessian(

@@ -5,25 +5,58 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from symgrad._expressions.methods import ArrayMethods, namespace
+from symgrad._expressions.methods import ArrayMethods, DTypeName, namespace
 from symgrad._expressions.scipy_operands import is_sparse, multiplies_as_a_matrix
-from symgrad.ir.types import Ints, Shape
+from symgrad._suggestions import explain_members
+
+Lengths: TypeAlias = tuple[int | Any, ...] | Any
+"""A shape. `Any` stands for an open length and for `None`, which users then need not rule out."""
 
 BUILDERS: dict[str, Callable[..., Any]] = {}
 """The functions of `sym`, by name. `sym` registers them, and `x[key]` dispatches through this."""
 
 
+@explain_members("Array")
 class Expression(ArrayMethods):
-    """The base of `Symbol` and `Tensor`. Everything here is an operator applied by `_apply`.
+    """The base of `Symbol` and `Tensor`. As `sg.Array`, it annotates code that takes either.
 
     Where the answer needs elements or lengths that a symbol does not have yet, it is a `TypeError`.
     """
 
     __slots__ = ()
+
+    if TYPE_CHECKING:  # what both kinds have, each in its own way
+        data: Any
+        grad: Any
+        need_grad: bool
+
+        @property
+        def dtype(self) -> DTypeName | Any: ...
+        @property
+        def device(self) -> str | None: ...
+        def reshape(self, *shape: Any) -> Self: ...
+        def backward(self, grad: Any = 1, clear_buffer: bool = False) -> None: ...
+        def zero_grad(self) -> None: ...
+        def unlinked(self, need_grad: bool | None = None) -> Self: ...
+        def to(self, device: str) -> Self: ...
+        def item(self) -> Any: ...
+        def tolist(self) -> Any: ...
+        def __float__(self) -> float: ...
+        def __int__(self) -> int: ...
+
+        # NumPy's stubs take a buffer in `np.sum(x)`, but unlike what has an `__array__`, they leave
+        # `array * x` to us. So both kinds hide that method, and claim this one.
+        def __buffer__(self, flags: int, /) -> memoryview: ...
+
+        # _typing.pyi infers the kind of a result from these.
+        @property
+        def _kind(self) -> Self: ...
+        @property
+        def _prevailing_kind(self) -> Self: ...
 
     def _apply(self, operator: str, *operands: Any) -> Self:
         """One of Python's operators, by NumPy's rules if either operand follows them."""
@@ -37,7 +70,8 @@ class Expression(ArrayMethods):
         raise NotImplementedError
 
     @property
-    def shape(self) -> Shape | None:
+    def shape(self) -> Lengths:
+        """The length of each axis, as far as it is known."""
         raise NotImplementedError
 
     @property
@@ -52,7 +86,7 @@ class Expression(ArrayMethods):
         """The number of elements. It is a `TypeError` while a symbol's shape is unknown."""
         if (shape := self.shape) is None:
             raise TypeError("this symbol's size is unknown: declare its inputs' shapes")
-        return math.prod(cast(Ints, shape))  # an open length multiplies as an int does
+        return math.prod(shape)  # an open length multiplies as an int does
 
     @property
     def T(self) -> Self:
@@ -76,10 +110,10 @@ class Expression(ArrayMethods):
         product: Self = matmul(lhs, rhs)
         return product
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: Any) -> Self:  # type: ignore[override]
         return self._compare("equal", other) if _is_operand(other) else NotImplemented
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: Any) -> Self:  # type: ignore[override]
         return self._compare("not_equal", other) if _is_operand(other) else NotImplemented
 
     def _compare(self, operator: str, other: Any) -> Any:

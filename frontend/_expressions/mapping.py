@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from symgrad._expressions.control import misuse, stand_in
 from symgrad._expressions.pytrees import PyTree, flatten
@@ -15,6 +15,9 @@ from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.draws import split_stream
 from symgrad.ir.state import state_besides_streams
 from symgrad.passes.control import vmap as _vmap
+
+if TYPE_CHECKING:
+    from symgrad._typing import Transformed
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -37,9 +40,13 @@ def map_rows(
     return _vmap.vmap.outputs(*mapped, *outer[stateful:], bodies=(body,), mapped=len(mapped))
 
 
+@overload
 def vmap(
     fn: Callable[_Arguments, _Result], in_axes: Any = 0, out_axes: Any = 0
-) -> Callable[_Arguments, _Result]:
+) -> Transformed[_Arguments, _Result]: ...
+@overload  # for a generic function, such as a layer, which mypy cannot fit to the first
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]: ...
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """A function that applies `fn` to every position along an axis of its arguments, all at once.
 
     Args:
@@ -95,8 +102,8 @@ def vmap(
         )
 
     @functools.wraps(fn, updated=())  # a layer's attributes are not the wrapper's
-    def batched(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        return cast(_Result, on_arrays(build, (args, kwargs)))
+    def batched(*args: Any, **kwargs: Any) -> Any:
+        return on_arrays(build, (args, kwargs))
 
     return batched
 

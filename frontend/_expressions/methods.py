@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from symgrad._suggestions import explain_methods
 from symgrad.ir.dtypes import DType
 from symgrad.ir.infix import Operators
 
@@ -78,6 +79,7 @@ def with_rules_of(source: ArrayMethods | None, result: Any) -> Any:
     return result
 
 
+@explain_methods
 class ArrayMethods(Operators):
     """Each method is the function of its name in `symgrad.numpy`."""
 

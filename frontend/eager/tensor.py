@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from symgrad._expressions.methods import DTypeName, name_of, namespace
 from symgrad._expressions.scipy_operands import stand_in_for_scipy
 from symgrad._functions.arguments import as_array, own_dtype
+from symgrad._suggestions import explain_keywords, explain_members, explain_method
 from symgrad.eager import calls, gradients, interop, lifting, modes, nodes, recomputation
 from symgrad.eager.cells import Cell, copy_values, fitted, zeros
 from symgrad.eager.row_gradients import DISCARDED
@@ -24,10 +25,16 @@ from symgrad.runtime import dlpack, recycling
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
 
+if TYPE_CHECKING:
+    from symgrad.eager._typed_results import TypedResults as _Base
+else:
+    _Base = TensorBase
+
 _FLAGS = ("need_grad", "persistent", "recompute")
 
 
-class Tensor(TensorBase):
+@explain_members("Tensor")
+class Tensor(_Base):
     """An array that remembers how it was computed. Every operator in `sym` takes and gives them.
 
     Args:
@@ -46,6 +53,8 @@ class Tensor(TensorBase):
     __array_priority__ = 100  # makes `array * tensor` and `array *= tensor` defer to us
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if kwargs and cls is Tensor and not kwargs.keys() <= {"array", "need_grad"}:
+            explain_keywords(cls, "sg.Tensor", kwargs)
         if cls is Tensor and (trace := modes.recorder()):
             return cast(Self, trace.new_tensor(*args, **kwargs))
         return super().__new__(cls)
@@ -250,6 +259,7 @@ class Tensor(TensorBase):
         """
         recomputation.forward(self, clear_buffer, clear_no_need_grad)
 
+    @explain_method
     def backward(self, grad: Any = 1, clear_buffer: bool = False) -> None:
         """Adds to the gradient of each leaf that needs one, and sets those of the intermediates.
 
@@ -352,15 +362,17 @@ class Tensor(TensorBase):
     def __format__(self, spec: str) -> str:
         return format(self._number(), spec) if spec and self.size == 1 else format(str(self), spec)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """The data itself on the CPU, and a read-only view of it for another device."""
-        if (stand_in := stand_in_for_scipy(lambda: self.need_grad)) is not None:
-            return stand_in
-        interop.note_conversion(self)
-        is_lent = self._cell.place is None and not modes.recorder()
-        array = self.data if is_lent else self._elements()
-        array.flags.writeable = is_lent
-        return np.array(array, dtype, copy=copy)
+    if not TYPE_CHECKING:  # see `Expression.__buffer__`
+
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+            """The data itself on the CPU, and a read-only view of it for another device."""
+            if (stand_in := stand_in_for_scipy(lambda: self.need_grad)) is not None:
+                return stand_in
+            interop.note_conversion(self)
+            is_lent = self._cell.place is None and not modes.recorder()
+            array = self.data if is_lent else self._elements()
+            array.flags.writeable = is_lent
+            return np.array(array, dtype, copy=copy)
 
     def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
         """Intercepts ufuncs' results. `__array_ufunc__` would capture `array += t` too."""

@@ -1,5 +1,6 @@
 """Layers, and the `Module` that models derive from. Each takes symbols or tensors."""
 
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.eager.weights import Weight
 from symgrad.nn import initializers
 from symgrad.nn.attention import MultiHeadAttention
@@ -53,3 +54,5 @@ __all__ = [
     "parameter_scope",
     "save_parameters",
 ]
+
+_explain_module(globals())

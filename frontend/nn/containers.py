@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer
 from symgrad.nn.module import Module
 from symgrad.nn.operands import Operand, shape_of
 from symgrad.nn.parts import modules_of, parts_in
+
+if TYPE_CHECKING:
+    from symgrad._typing import Kind
+    from symgrad._typing import Operand as AnyOperand
 
 Step = Callable[..., Any]
 
@@ -54,11 +58,15 @@ class Sequential(Module):
             x = layer(x)
         return x
 
+    if TYPE_CHECKING:
+
+        def __call__(self, x: AnyOperand[Kind]) -> Kind: ...
+
     def __len__(self) -> int:
         return len(self.layers)
 
     @overload
-    def __getitem__(self, index: int) -> Step: ...
+    def __getitem__(self, index: int) -> Any: ...
     @overload
     def __getitem__(self, index: slice) -> Sequential: ...
     def __getitem__(self, index: int | slice) -> Step:

@@ -1,6 +1,6 @@
 """Convolution and pooling layers, on (batch, channels, *spatial) data."""
 
-from typing import ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 from symgrad import sym
 from symgrad._checks import check_count
@@ -68,7 +68,7 @@ class _Convolution(WeightedLayer):
             raise TypeMismatch(f"{channels} channels do not split into {self.groups} groups")
         return channels, per_axis("kernel_size", self.kernel_size, rank)
 
-    def _arguments(self) -> dict[str, object]:
+    def _arguments(self) -> dict[str, Any]:
         geometry = {"strides": self.strides, "padding": self.padding, "dilation": self.dilation}
         others = {"groups": self.groups, "use_bias": "bias" in self.params}
         return {**self.params, **geometry, **others, "name": self._record.title}
@@ -222,7 +222,7 @@ class MaxUnpoolNd(Layer):
             raise TypeMismatch(
                 "the second argument must be the result of a channels-first max pooling"
             )
-        spatial = shape_of(inputs[0])[2:]
-        window = [attrs[name] for name in ("pool_size", "strides", "padding", "ceil_mode")]
-        _, indices = sym.max_pool_nd(inputs[0], *window, return_indices=True)
+        spatial: Any = shape_of(inputs[0])[2:]
+        window = {name: attrs[name] for name in ("pool_size", "strides", "padding", "ceil_mode")}
+        _, indices = sym.max_pool_nd(inputs[0], **window, return_indices=True)
         return sym.max_unpool_nd(values, indices, spatial, name=self._record.title)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
 from symgrad._checks import check_number
 from symgrad._functions.arguments import cast_array
+from symgrad._suggestions import explain_members
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.constraints import TypeMismatch
@@ -17,6 +18,10 @@ from symgrad.ir.ops.sources import Initializer
 from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.nn.initializers import glorot_normal
 from symgrad.nn.module import Module
+
+if TYPE_CHECKING:
+    from symgrad._typing import Kind, Operand
+    from symgrad.nn.call_types import Rest, TakesInput
 
 
 class ModuleOptions(TypedDict, total=False):
@@ -36,7 +41,7 @@ class Layer(Module):
 
     _batch_length: Dim = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _labelled_call(self, *args: Any, **kwargs: Any) -> Any:
         """The result of `forward(*args, **kwargs)`. A NumPy array as the input becomes a tensor."""
         if args and isinstance(args[0], np.ndarray):
             args = self._as_tensor(args[0]), *args[1:]
@@ -45,6 +50,15 @@ class Layer(Module):
         except (GraphError, TypeMismatch) as problem:
             label = f"{type(self).__name__} {self._record.title!r}"
             raise GraphError(f"{label}: {problem}") from None
+
+    if TYPE_CHECKING:
+
+        def __call__(
+            self: TakesInput[Rest], x: Operand[Kind], /, *args: Rest.args, **kwargs: Rest.kwargs
+        ) -> Kind: ...
+
+    else:
+        __call__ = _labelled_call
 
     def _may_grow(self) -> bool:
         return not self._record.is_built
@@ -64,6 +78,7 @@ class Layer(Module):
         return self._batch_length, *input_shape
 
 
+@explain_members("WeightedLayer")
 class WeightedLayer(Layer):
     """`initializer` and `weight_decay` are for its weights. Biases start at 0, and never decay."""
 

@@ -9,11 +9,12 @@ import inspect
 import math
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 from symgrad._checks import check_number
 from symgrad._functions.collector import make_room_for
 from symgrad._functions.training_mode import TrainingMode
+from symgrad._suggestions import explain_members
 from symgrad.eager import modes
 from symgrad.eager.lifting import block_for
 from symgrad.eager.weights import Weight
@@ -22,6 +23,7 @@ from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.sources import Initializer
 from symgrad.ir.origin import Origin, user_frame
 from symgrad.ir.types import Ints, Shape, as_shape, is_static
+from symgrad.nn.call_types import typed_as_forward
 from symgrad.nn.calls import RUNNING, ModuleCall, note_read
 from symgrad.nn.initializers import glorot_normal
 from symgrad.nn.listings import EarlyListing, GrowingList
@@ -33,12 +35,14 @@ from symgrad.nn.registry import REGISTRY, join
 from symgrad.nn.scopes import CURRENT, NameScope, checked_name
 from symgrad.params import Parameter
 
+_Module = TypeVar("_Module", bound="Module")
+
 
 class _ModuleType(abc.ABCMeta):
     """A metaclass that registers submodules, and may build, after `__init__` has returned."""
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        module = super().__call__(*args, **kwargs)
+    def __call__(cls: type[_Module], *args: Any, **kwargs: Any) -> _Module:  # type: ignore[misc]
+        module: _Module = type.__call__(cls, *args, **kwargs)
         module._adopt_parts()
         if (input_size := module._record.input_size) is not None:
             module._build_for((None, *input_size))
@@ -50,6 +54,7 @@ class _ModuleType(abc.ABCMeta):
         return inspect.signature(functools.partial(cast(Any, cls).__init__, None))
 
 
+@explain_members("Module")
 class Module(metaclass=_ModuleType):
     """The base of layers and models. Calling one runs `forward`, on symbols or on tensors.
 
@@ -98,7 +103,7 @@ class Module(metaclass=_ModuleType):
         self._record.dtype = None if dtype is None else as_dtype(dtype)
         self._record.input_size = None if input_size is None else as_shape(input_size)
 
-    def build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: tuple[Any, ...]) -> None:
         """Makes weights with `param`. It runs once, before the first `forward`.
 
         Args:
@@ -109,6 +114,7 @@ class Module(metaclass=_ModuleType):
         """The module's result for `args` and `kwargs`. Define it, but call the module itself."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
+    @typed_as_forward
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The result of `forward(*args, **kwargs)`. The first call runs `build` beforehand."""
         record = self._record

@@ -1,7 +1,7 @@
 """Normalisation layers. The scale is their weight, and the shift their bias."""
 
 from collections.abc import Callable
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -62,9 +62,10 @@ class BatchNorm(WeightedLayer):
 
     def forward(self, x: Operand) -> Operand:
         """The normalised `x`, in the same shape."""
+        weights: dict[str, Any] = {"beta": np.zeros(self.params["gamma"].shape), **self.params}
         return sym.batch_norm(
             x,
-            **{"beta": np.zeros(self.params["gamma"].shape), **self.params},
+            **weights,
             axis=self.axis,
             epsilon=self.epsilon,
             center="beta" in self.params,

@@ -1,7 +1,7 @@
 """Recurrent layers that run along whole sequences, as one native loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from symgrad.ir.types import Shape
 from symgrad.nn.cells import Recurrent
 from symgrad.nn.layer import WeightOptions
 from symgrad.nn.operands import Operand, alike, shape_of
+
+if TYPE_CHECKING:
+    from symgrad._typing import Kind
+    from symgrad._typing import Operand as AnyOperand
 
 State: TypeAlias = tuple[Operand, ...]
 
@@ -119,6 +123,12 @@ class LSTM(_SequenceLayer):
         given = (None, None) if initial_state is None else initial_state
         _, (h, c) = _masked_scan(self._step, tuple(self._first(rows, s) for s in given), rows, live)
         return sym.swapaxes(h, 0, 1), sym.swapaxes(c, 0, 1)
+
+    if TYPE_CHECKING:
+
+        def __call__(  # type: ignore[override]
+            self, x: AnyOperand[Kind], mask: Any = None, initial_state: Sequence[Any] | None = None
+        ) -> tuple[Kind, Kind]: ...
 
     def _step(self, row: Operand, state: State) -> State:
         h, c = state
@@ -234,7 +244,7 @@ class RNN(_SequenceLayer):
 
     def __call__(self, h: Any, xs: Any, mask: Any = None) -> Any:
         """The result of `forward(h, xs, mask)`."""
-        return super().__call__(h=h, xs=xs, mask=mask)  # or an array of states would pass for data
+        return self._labelled_call(h=h, xs=xs, mask=mask)  # or the states would pass for data
 
     def _shape_to_build(self, /, *args: Any, **kwargs: Any) -> Shape:
         xs = kwargs["xs"]

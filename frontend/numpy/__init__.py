@@ -10,10 +10,8 @@ Example:
 """
 # ruff: noqa: F403
 
-import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
 from symgrad._expressions.methods import API_VERSIONS as _API_VERSIONS
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.numpy import fft as fft
 from symgrad.numpy import linalg as linalg
 from symgrad.numpy._calculus import *
@@ -43,10 +41,5 @@ from symgrad.numpy._statistics import *
 
 __array_api_version__ = _API_VERSIONS[-1]
 
-if not _TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        """SciPy looks for a namespace's own special functions under `special`."""
-        if name != "special":
-            raise AttributeError(f"module 'symgrad.numpy' has no attribute {name!r}")
-        return _importlib.import_module("symgrad.special")
+# SciPy looks for a namespace's own special functions under `special`.
+_explain_module(globals(), lazy={"special": "symgrad.special"})

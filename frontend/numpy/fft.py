@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from symgrad._expressions.lengths import Length
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.numpy._core import (
     Array,
@@ -266,3 +267,6 @@ def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
 def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """`x`, with `fftshift` undone along `axes`, by default all of them."""
     return _shifted(x, axes, -1)
+
+
+_explain_module(globals())

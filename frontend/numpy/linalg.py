@@ -21,6 +21,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.ir.ops.linalg import OnError as _OnError
 from symgrad.numpy import _core, _creation, _elementwise, _manipulation, _reductions, _searching
 from symgrad.numpy._core import Array, ArrayLike, Axes, DTypeLike
@@ -479,3 +480,6 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array:
     """The sum, in `dtype`, of the `diagonal` of `x` at `offset`."""
     return _reductions.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+_explain_module(globals())

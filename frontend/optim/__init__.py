@@ -1,5 +1,6 @@
 """Optimisers and learning-rate schedules, for compiled steps and for tensors."""
 
+from symgrad._suggestions import explain_module as _explain_module
 from symgrad.optim.groups import ParamGroup
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rules import SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
@@ -30,3 +31,5 @@ __all__ = [
     "StepDecay",
     "Warmup",
 ]
+
+_explain_module(globals())

@@ -15,6 +15,7 @@ import numpy as np
 
 from symgrad import sym
 from symgrad._checks import check_count, check_limit, check_number
+from symgrad._suggestions import explain_members
 from symgrad.eager import calls, modes
 from symgrad.eager.row_gradients import Rows
 from symgrad.eager.tensor import Tensor, mark_written, target_of, value_storage
@@ -72,6 +73,7 @@ class UnusedRows(enum.Enum):
 
 
 @dataclass(eq=False)
+@explain_members("Optimizer")
 class Optimizer(abc.ABC):
     """The base of all optimisers, which give `updates` to compile, or take a `step` on tensors.
 

@@ -10,12 +10,12 @@ from symgrad.eager import modes
 from symgrad.ir.dtypes import DType
 from symgrad.ir.errors import InputError
 from symgrad.ir.origin import fresh_name
-from symgrad.optim.schedules import RateFunction
 from symgrad.optim.state import bound_variable, zeros
 from symgrad.params import Parameter
 from symgrad.symbol import Symbol
 
-Rate: TypeAlias = float | Symbol | RateFunction
+Rate: TypeAlias = float | Symbol | Any
+"""`Any` stands for a schedule, and lets `optimiser.lr *= 0.5` pass a type checker."""
 
 
 class RateSource:

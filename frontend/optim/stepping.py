@@ -69,7 +69,7 @@ def _gradient(name: str, weight: Parameter, listed: Ints | None) -> tuple[Symbol
     numbers = sym.Variable(f"{name}.rows", listed[:1], "int64")
     values = sym.Variable(f"{name}.values", listed, dtype)
     zeros = sym.reshape(sym.zeros(shape, dtype), (-1, listed[1]))
-    return sym.reshape(sym.scatter_add(zeros, numbers, values), shape), [numbers, values]
+    return sym.scatter_add(zeros, numbers, values).reshape(shape), [numbers, values]
 
 
 def _compile(

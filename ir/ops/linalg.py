@@ -212,7 +212,7 @@ def _transposition(trans: Any) -> int:
 def solve_triangular(
     a: Value,
     b: Value,
-    trans: Annotated[int, _transposition] = False,
+    trans: Annotated[int | str, _transposition] = False,
     lower: bool = False,
     unit_diagonal: bool = False,
     *,

@@ -47,7 +47,8 @@ def test_the_page_names_all_that_a_module_exports(module, page):
     ],
 )
 def test_the_page_names_every_public_member(public, page):
-    missing = unmentioned((name for name in dir(public) if not name.startswith("_")), page)
+    members = (name for name in dir(public) if not name.startswith("_") and hasattr(public, name))
+    missing = unmentioned(members, page)
     if public in (sg.Symbol, sg.Tensor):  # NumPy's methods are listed once, for both
         methods = read("numpy").partition("## Methods")[2].partition("\n## ")[0]
         missing = [name for name in missing if f"`{name}`" not in methods]

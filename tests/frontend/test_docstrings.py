@@ -109,7 +109,8 @@ def docstrings_with_examples():
 def run_examples(target):
     if target == "numpy":
         modes.target_for = operations.target_for = lambda place: place.name if place else "numpy"
-        sg.compile.__kwdefaults__["target"] = os.environ["SYMGRAD_TEST_TARGETS"] = "numpy"
+        defaults = inspect.unwrap(sg.compile).__kwdefaults__
+        defaults["target"] = os.environ["SYMGRAD_TEST_TARGETS"] = "numpy"
     parser, runner = doctest.DocTestParser(), doctest.DocTestRunner()
     for docstring, name in docstrings_with_examples().items():
         np.random.seed(0)
