@@ -274,6 +274,15 @@ def known_truth(node: Node) -> Value | None:
     return None
 
 
+@RULES.on(chain)
+def chain_by_a_mask(node: Node) -> Value | None:
+    """The seeds of a Jacobian are such zeros and ones."""
+    g, derivative = node.inputs
+    if g.node.op is not cast or g.node.inputs[0].dtype is not DType.bool:
+        return None
+    return where(g.node.inputs[0], derivative, 0)
+
+
 @RULES.on(chain_both)
 def chain_by_a_number(node: Node) -> Value | None:
     g, h = node.inputs

@@ -101,6 +101,8 @@ def _cast(x: Reg, dtype: DType) -> Reg:
         x = halves.widen(x)
     if dtype.is_half:
         return halves.narrow(x, dtype)
+    if x.dtype is DType.bool and x.lanes and dtype.is_float:  # a mask needs no conversion
+        return x.select(x.builder.constant(1, dtype, x.lanes), 0)
     result = x.to(dtype)
     if x.dtype.is_float and dtype.is_integer:
         low, high = dtype.limits

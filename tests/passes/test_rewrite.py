@@ -1,5 +1,6 @@
 """The engine, and the shape of what the rules leave. test_numerics.py has their values."""
 
+import numpy as np
 import pytest
 
 import symgrad as sg
@@ -56,6 +57,16 @@ def test_logic_with_a_known_operand_keeps_its_truth_table(truth):
     p = sym.Variable("p", (2,), "bool")
     results = sg.compile([p & truth, truth | p], [p])([False, True])
     assert [result.tolist() for result in results] == [[False, truth], [truth, True]]
+
+
+def test_a_seed_that_is_a_mask_selects_its_derivative(target):
+    v, seed = sym.Variable("v", (19,), "float64"), sym.Variable("seed", (19,), "bool")
+    slope = sg.grad(sym.log(v * v), v, sym.cast(seed, "float64"))
+    picked = sg.grad(sym.exp(v), v, sym.cast(seed, "float64"))
+    assert "chain" not in {node.op.name for node in toposort(simplified(picked))}
+    values, mask = np.resize([np.inf, 0.0, np.nan, 2.0], 19), np.arange(19) % 4 == 3
+    found = sg.compile([picked, slope], [v, seed], target=target)(values, mask)
+    np.testing.assert_allclose(found, [np.where(mask, np.exp(2), 0), np.where(mask, 1, 0)])
 
 
 def test_a_rewritten_node_keeps_the_users_line():
