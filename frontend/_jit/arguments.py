@@ -12,9 +12,10 @@ import numpy as np
 from symgrad._expressions import pytrees
 from symgrad._expressions.numbers import as_number
 from symgrad._functions.arguments import as_array, own_dtype
+from symgrad._jit.gradients import Gradient
 from symgrad._jit.guards import ATOMS, Guards, same
 from symgrad._jit.options import Axes, Options
-from symgrad._jit.recording import Gradient, Recording
+from symgrad._jit.recording import Recording
 from symgrad._jit.views import TracedArray
 from symgrad.eager import calls
 from symgrad.eager.tensor import Tensor

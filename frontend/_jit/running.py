@@ -10,9 +10,9 @@ from typing import Any
 
 from symgrad._expressions import pytrees
 from symgrad._jit.effects import Effects
+from symgrad._jit.packages import is_users
 from symgrad._jit.places import Derived, Item
 from symgrad._jit.recording import Recording
-from symgrad._jit.watching import is_users
 from symgrad.eager import modes
 from symgrad.ir.graph import Value, next_serial
 from symgrad.ir.streams import PROCESS

@@ -10,10 +10,11 @@ from symgrad._expressions import pytrees
 from symgrad._functions.layouts import Layout
 from symgrad._jit import running
 from symgrad._jit.arguments import Arguments, Input
+from symgrad._jit.gradients import state_of
 from symgrad._jit.guards import Guards, Outdated
 from symgrad._jit.options import Options
 from symgrad._jit.programs import Program
-from symgrad._jit.recording import Recording, state_of
+from symgrad._jit.recording import Recording
 from symgrad._jit.results import Outputs
 from symgrad.compiler.targets import is_device
 from symgrad.eager import modes

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from symgrad.eager.tensor import Tensor
 from symgrad.ir.errors import InputError
+from symgrad.optim.memory import Memory, parameter_of
 from symgrad.optim.rates import RateSource
 from symgrad.optim.selection import listed
+from symgrad.params import Parameter
+from symgrad.symbol import Symbol
 
 if TYPE_CHECKING:
     from symgrad.optim.optimizer import Optimizer
@@ -54,6 +58,32 @@ class ParamGroup(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"ParamGroup({dict(self)})"
+
+
+GroupOf: TypeAlias = Callable[[Parameter | Symbol], ParamGroup]
+"""From a weight, as `key_of` gives it, to its group."""
+
+
+def key_of(weight: Symbol) -> Parameter | Symbol:
+    return parameter_of(weight) or weight
+
+
+def group_finder(groups: Sequence[ParamGroup], memory: Memory) -> GroupOf:
+    """For the weights that the groups hold now. It refuses one that is in two."""
+    places: dict[Parameter | Symbol, int] = {}
+    for at, group in enumerate(groups):
+        for weight in group["params"]:
+            key = memory.parameter_for(weight) if isinstance(weight, Tensor) else key_of(weight)
+            if (first := places.setdefault(key, at)) != at:
+                name = repr(getattr(weight, "name", weight))
+                raise InputError(f"{name:.80} is in two parameter groups, {first} and {at}")
+
+    def group_of(weight: Parameter | Symbol) -> ParamGroup:
+        if weight not in places:
+            raise InputError(f"{weight.name!r} is in none of the optimiser's parameter groups")
+        return groups[places[weight]]
+
+    return group_of
 
 
 def are_groups(params: Any) -> bool:

@@ -12,9 +12,10 @@ from symgrad.ir.ops.optimisation import (
     sparse_adam_change,
     squared_parts,
 )
-from symgrad.optim.optimizer import Optimizer, UnusedRows
+from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.rates import Rate
 from symgrad.optim.state import Kind, State
+from symgrad.optim.updating import UnusedRows
 from symgrad.symbol import Symbol, apply
 
 

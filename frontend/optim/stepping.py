@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 from symgrad import sym
 from symgrad._functions.definition import Definition
@@ -35,8 +34,6 @@ class _Compiled(NamedTuple):
 class TensorSteps:
     def __init__(self) -> None:
         self._compiled: dict[object, _Compiled] = {}
-        self.most_listed: WeakKeyDictionary[Parameter, int] = WeakKeyDictionary()
-        """The most elements that each weight's gradient has had as a list of rows."""
 
     def run(
         self,

@@ -15,6 +15,7 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import AtomWriter, Unknown, read_atom
 from symgrad.ir.file_format.versions import Document
 from symgrad.nn.module import Module
+from symgrad.optim.naming import NamedState
 from symgrad.optim.optimizer import Optimizer
 from symgrad.optim.selection import named
 from symgrad.params import Parameter, Params, parameters_behind
@@ -69,7 +70,7 @@ class _Run:
         if name in self._models:
             return {key: _parameter_of(tensor) for key, tensor in self._models[name].items()}
         if isinstance(thing := self.things[name], Optimizer):
-            return thing._checkpointed(self.tensors, saved)
+            return NamedState(thing).checkpointed(self.tensors, saved)
         return parameters_behind(thing)
 
     @property
@@ -130,8 +131,8 @@ def _check_complete(
     for name, thing in run.things.items():
         if run.kinds[name] == "model" and not held[name]:
             raise InputError(f"{name!r} has no weights to save: layers make theirs when called")
-        if isinstance(thing, Optimizer) and not thing._own_tensors():
-            state = [x for of_one in list(thing._held.values()) for x in of_one.values()]
+        if isinstance(thing, Optimizer) and not NamedState(thing).own_tensors():
+            state = [x for of_one in list(thing._memory.held.values()) for x in of_one.values()]
             if state and saved.keys().isdisjoint(state):
                 advice = "add its compiled step or its model to the checkpoint"
                 raise InputError(
@@ -217,7 +218,7 @@ def _add_arrays(restoration: Restoration, run: _Run, name: str, saved: Mapping[s
     for key, parameter in ours.items():
         theirs = Parameter.over(key, Storage(saved[key])) if key in saved else None
         restoration.add(f"{name}: {key}", parameter, theirs)
-    if isinstance(thing, Optimizer) and run.functions and not thing._own_tensors():
+    if isinstance(thing, Optimizer) and run.functions and not NamedState(thing).own_tensors():
         return  # the functions restore its state for their weights
     if spare := [key for key in saved if key not in ours]:
         more = f" and {len(spare) - 1} more" if spare[1:] else ""
