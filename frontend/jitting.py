@@ -23,6 +23,7 @@ from symgrad.function import Compilable, Function
 from symgrad.graph_util import Graph
 from symgrad.ir.errors import InputError
 from symgrad.ir.origin import user_frame
+from symgrad.nn.module import Module
 from symgrad.params import Params
 from symgrad.runtime.locks import ForkSafeLock
 from symgrad.symbol import Symbol
@@ -101,6 +102,7 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
                 raise InputError(
                     f"{self._name} changed its own arguments while it was traced: {found}"
                 )
+            trace.keep_samples(found[0])
             kept = [x for x, verdict in verdicts.items() if not isinstance(verdict, Outdated)]
             self._traces = ([] if trace.unrepeatable else [trace]) + kept[: _MAX_TRACES - 1]
             self._latest = trace
@@ -170,15 +172,25 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
         return self.compile().params
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
-        """The time of each kernel in a call with `args` and `kwargs`. No tensor changes."""
-        trace, (inputs, _) = self._trace_for(args, kwargs)
-        profile: Profile = trace.measured("profile", inputs)
+        """The time of each kernel in a call with `args` and `kwargs`. No tensor changes.
+
+        With none, it runs on samples of the arguments for which the latest call's trace was made.
+        """
+        profile: Profile = self._measured("profile", args, kwargs)
         return profile
 
     def peak_memory(self, /, *args: Any, **kwargs: Any) -> int:
-        """The bytes that a call with `args` and `kwargs` would work in. Nothing is run."""
+        """The bytes that a call with `args` and `kwargs` would work in. Nothing is run.
+
+        With none, it is for the arguments for which the latest call's trace was made.
+        """
+        return int(self._measured("peak_memory", args, kwargs))
+
+    def _measured(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not args and not kwargs:
+            return self._trace_of(args, kwargs).measured(method, None)
         trace, (inputs, _) = self._trace_for(args, kwargs)
-        return int(trace.measured("peak_memory", inputs))
+        return trace.measured(method, inputs)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -211,10 +223,25 @@ class Jitted(Compilable, Generic[_Arguments, _Result]):
             return name
         if self._leading:
             return getattr, (*self._leading, self._name)
-        return Jitted, (self._function, self._options)
+        return type(self), (self._function, self._options)
 
     def __repr__(self) -> str:
         return f"<Jitted {self._name}>"
+
+
+class _JittedModel(Jitted[Any, Any]):
+    """It has the model's public members too, such as `parameters` and `eval`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or hasattr(Jitted, name):
+            return object.__getattribute__(self, name)
+        return getattr(self._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._function, name, value)
 
 
 class _BoundMethods:
@@ -314,6 +341,6 @@ def jit(
             )
         static = static_argnums, static_argnames
         options = Options(function, *static, named_axes, keep_grad, target, memory_limit, debug)
-        return Jitted(function, options)
+        return (_JittedModel if isinstance(function, Module) else Jitted)(function, options)
 
     return decorate if fun is None else decorate(fun)

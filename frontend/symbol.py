@@ -120,6 +120,7 @@ class Symbol(Expression, TensorMembers):
                 return stand_in
             raise TypeError(
                 "a symbol has no elements until it is compiled and called: use the operators of sym"
+                " or symgrad.numpy on it, and sg.jit or sg.compile to compute it"
             )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:

@@ -117,7 +117,7 @@ def cond(
         >>> float(sym.cond(x > 0, lambda: x, lambda: -x))
         3.0
     """
-    if not callable(if_true) or not callable(if_false):
+    if not (callable(if_true) and callable(if_false) and isinstance(name, str | None)):
         raise TypeError("cond takes two functions of no arguments, such as `lambda: x + 1`")
     predicate = _single("cond", pred)
     trace = Trace()

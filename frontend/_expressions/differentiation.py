@@ -136,7 +136,10 @@ def _stand_ins(name: str, tree: Any, stand_in: Callable[[Any], Any]) -> Any:
             return leaf
         is_ours = isinstance(leaf, Symbol | Tensor)
         dtype = leaf.dtype if is_ours else np.asarray(leaf).dtype
-        if dtype is not None and (dtype.kind in "biuOSU" or not as_dtype(dtype).is_float):
+        if dtype is not None and dtype.kind == "O":
+            problem = f"{name} cannot look into a {type(leaf).__name__}"
+            raise TypeError(f"{problem}: keep arrays in {pytrees.CONTAINERS}")
+        if dtype is not None and (dtype.kind in "biuSU" or not as_dtype(dtype).is_float):
             kind = dtype if is_ours or hasattr(leaf, "dtype") else type(leaf).__name__
             raise TypeError(
                 f"{name} differentiates by floats, not by {kind}: write 1.0 for 1, give an array a"
@@ -185,7 +188,8 @@ def _check_conversions(name: str, conversions: modes.Conversions, inputs: Any) -
         if tensor in wanted or (is_open and gradient_paths([tensor], wanted.__contains__)):
             raise TypeError(
                 f"{name}: a tensor became a Python number or a NumPy array here, which drops its"
-                f" gradient: use symgrad.numpy, or its data if that is meant\n  {origin}"
+                " gradient: use symgrad.numpy, also for array and zeros, or the tensor's data if"
+                f" that is meant\n  {origin}"
             )
 
 

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symgrad._expressions.expression import BUILDERS, Expression
+from symgrad.eager import modes
 from symgrad.ir.formulas import Axis, Formula, Term, with_parts
 from symgrad.ir.graph import Value, toposort
+from symgrad.ir.origin import user_frame
 from symgrad.ir.types import Dim
 
 _OPERATORS = {
@@ -144,18 +146,35 @@ class Length:
         return _restore, (sorted(nodes, key=lambda node: node.serial), self.formula)
 
 
+def _is_asked_under_jit(depth: int) -> bool:
+    """Whether a jitted function's own code is running, `depth` frames above the caller."""
+    return modes.recorder() is not None and user_frame()[1] == depth + 2
+
+
 class _AxisLength(Length):
-    """An entry of a shape. So that shapes compare, `==` goes by its name, or `None`."""
+    """An entry of a shape. So that shapes compare, `==` goes by its name, or `None`.
+
+    A jitted function is written for arrays, so there it goes by the value unless the names agree.
+    """
 
     dim: str | None = None
 
-    def __eq__(self, other: Any) -> Any:
+    def _is_compared_by_value(self, other: Any) -> bool:
         if isinstance(other, Expression) or type(other) is Length:
+            return True
+        if not _is_asked_under_jit(depth=2):
+            return False
+        if isinstance(other, _AxisLength):
+            return self.formula != other.formula and (self.dim is None or self.dim != other.dim)
+        return isinstance(other, numbers.Real)
+
+    def __eq__(self, other: Any) -> Any:
+        if self._is_compared_by_value(other):
             return super().__eq__(other)
         return self.dim == (other.dim if isinstance(other, _AxisLength) else other)
 
     def __ne__(self, other: Any) -> Any:
-        if isinstance(other, Expression) or type(other) is Length:
+        if self._is_compared_by_value(other):
             return super().__ne__(other)
         return self.dim != (other.dim if isinstance(other, _AxisLength) else other)
 
@@ -163,7 +182,7 @@ class _AxisLength(Length):
         return hash(self.dim)
 
     def __bool__(self) -> bool:
-        return bool(self.dim)
+        return super().__bool__() if _is_asked_under_jit(depth=1) else bool(self.dim)
 
     def __repr__(self) -> str:
         return repr(self.dim)

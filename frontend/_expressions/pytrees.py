@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from optree import PyTreeSpec
 
 NAMESPACE = "symgrad"
+CONTAINERS = (
+    "tuples, named tuples, lists, dicts, or classes that are registered with optree, as by"
+    f' @optree.dataclasses.dataclass(namespace="{NAMESPACE}")'
+)
+"""For error messages."""
 
 
 @functools.cache
@@ -40,7 +45,7 @@ def flatten_operands(tree: Any) -> tuple[list[Any], PyTreeSpec]:
 
     def is_other_container(node: Any) -> bool:
         if isinstance(node, Mapping):
-            return type(node) is not dict and not _is_registered(type(node))
+            return type(node) is not dict and not is_registered(type(node))
         return is_group(node) if isinstance(node, Symbol) else False
 
     def plain(leaf: Any) -> Any:
@@ -55,7 +60,7 @@ def flatten_operands(tree: Any) -> tuple[list[Any], PyTreeSpec]:
     return flatten_operands(structure.unflatten(opened))
 
 
-def _is_registered(kind: type) -> bool:
+def is_registered(kind: type) -> bool:
     entry = _optree().register_pytree_node.get(kind, namespace=NAMESPACE)
     return entry is not None and entry.kind == _optree().PyTreeKind.CUSTOM
 

@@ -16,7 +16,6 @@ from symgrad._jit.gradients import Gradient
 from symgrad._jit.guards import ATOMS, Guards, same
 from symgrad._jit.options import Axes, Options
 from symgrad._jit.recording import Recording
-from symgrad._jit.views import TracedArray
 from symgrad.eager import calls
 from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
@@ -162,7 +161,7 @@ class Arguments:
         condition = f"{source}.dtype is {expected} or {source}.dtype == {expected}"
         guards.require(condition, f"the dtype of {name!r} has changed")
         shape = self._shape(f"{source}.shape", tuple(value.shape), name, axes)
-        symbol = TracedArray([self._input(source, name, TensorType(shape, dtype))])
+        symbol = Symbol([self._input(source, name, TensorType(shape, dtype))])
         symbol._follows_numpy = True
         self._recording.arrays.update(symbol._values)
         return symbol

@@ -12,7 +12,6 @@ import gc
 import io
 import logging
 import operator
-import os
 import random
 import time
 import weakref
@@ -183,7 +182,7 @@ class Heap:
             self._visit_module(value, label)
         elif issubclass(kind, np.ndarray):
             self._visit_array(value, label)
-        elif issubclass(kind, np.random.Generator | np.random.RandomState) or kind is random.Random:
+        elif _is_generator(value):
             self.read(places.GeneratorState, value, None, label)
         elif _is_volatile(value):
             self.volatile.append(label)
@@ -207,7 +206,9 @@ class Heap:
             self._visit_function(value, label)
         elif kind in (MethodType, BuiltinFunctionType) or kind.__name__.startswith("cython_func"):
             owner = getattr(value, "__self__", None)
-            self._reach(None if isinstance(owner, ModuleType) else owner, "self", value)
+            source = label.rpartition(".")[0] or label  # such as `np.random`
+            described = f"the generator of {source}" if _is_generator(owner) else "self"
+            self._reach(None if isinstance(owner, ModuleType) else owner, described, value)
             self._reach(getattr(value, "__func__", None), label, value)
         elif issubclass(kind, functools.partial):
             parts = {"func": value.func, "args": value.args, "keywords": value.keywords}
@@ -332,11 +333,16 @@ def stores(uses: Iterable[Use]) -> bool:
     return Use(Access.STORE) in uses
 
 
+def _is_generator(value: Any) -> bool:
+    kind = type(value)
+    return issubclass(kind, np.random.Generator | np.random.RandomState) or kind is random.Random
+
+
 def _is_volatile(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, Iterator):
         return not issubclass(kind, io.IOBase | Mapping)
-    is_clock = kind is BuiltinFunctionType and (value in _CLOCKS or value is os.urandom)
+    is_clock = kind is BuiltinFunctionType and value in _CLOCKS
     return is_clock or issubclass(kind, Function | random.SystemRandom)
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgrad._expressions import pytrees
-from symgrad._expressions.numbers import strongly_typed
+from symgrad._expressions.lengths import Length
+from symgrad._expressions.numbers import TracedNumber, strongly_typed
 from symgrad._jit.effects import Effects, Store
 from symgrad._jit.guards import ATOMS
 from symgrad._jit.recording import Recording
@@ -29,12 +30,18 @@ class Template(NamedTuple):
     structure: PyTreeSpec
     outputs: slice
     fixed: dict[int, Any]
+    numbers: tuple[int, ...] = ()
+    """The positions of the leaves that become Python's numbers."""
 
     def filled(self, outputs: Sequence[Any]) -> Any:
         leaves = outputs[self.outputs]
         if self.fixed:
             computed, count = iter(leaves), self.structure.num_leaves
             leaves = [self.fixed[at] if at in self.fixed else next(computed) for at in range(count)]
+        if self.numbers:
+            leaves = [*leaves]
+            for at in self.numbers:
+                leaves[at] = _number_in(leaves[at])
         return self.structure.unflatten(leaves)
 
 
@@ -44,20 +51,24 @@ class Outputs:
         self.values: list[Value] = []
         self.follow_numpy: list[bool] = []
 
-    def of_result(self, result: Any) -> Template:
+    def of_result(self, result: Any, keeps_numbers: bool) -> Template:
+        """If it `keeps_numbers`, a count or a rate that is passed back in is still weakly typed."""
+
         def is_computed(leaf: Any) -> bool:
             is_array = isinstance(leaf, Tensor | np.ndarray | np.number | np.bool_)
-            if is_array or type(leaf) in (int, float, complex) or self._effects.is_traced(leaf):
+            if is_array or _is_number(leaf) or self._effects.is_traced(leaf):
                 return True
             if isinstance(leaf, ATOMS) or self._effects.is_known(leaf):
                 return False
             raise TypeError(
                 f"a jitted function cannot return a new {type(leaf).__name__}: return arrays, in"
-                " tuples, lists, dicts or classes that are registered with optree"
+                f" {pytrees.CONTAINERS}"
             )
 
         leaves, structure = pytrees.flatten(pytrees.mapped(_ungrouped, result))
-        return self._template(leaves, structure, [*map(is_computed, leaves)])
+        numbers = (at for at, leaf in enumerate(leaves) if keeps_numbers and _is_number(leaf))
+        template = self._template(leaves, structure, [*map(is_computed, leaves)])
+        return template._replace(numbers=(*numbers,))
 
     def of_store(self, store: Store) -> Template:
         def is_computed(leaf: Any) -> bool:
@@ -88,3 +99,11 @@ class Outputs:
 
 def _ungrouped(leaf: Any) -> Any:
     return tuple(leaf) if isinstance(leaf, Symbol) and is_group(leaf) else leaf
+
+
+def _is_number(leaf: Any) -> bool:
+    return type(leaf) in (int, float, complex) or isinstance(leaf, TracedNumber | Length)
+
+
+def _number_in(output: Any) -> Any:
+    return output._number() if isinstance(output, Tensor) else np.asarray(output).item()

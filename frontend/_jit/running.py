@@ -20,12 +20,18 @@ from symgrad.nn.registry import REGISTRY
 from symgrad.nn.scopes import CURRENT
 from symgrad.symbol import Symbol
 
-_NEEDS_ELEMENTS = re.compile(r"no truth value|no elements|(not '?|^')(Symbol|Traced|_Comparison)")
-_ADVICE = (
+_NEEDS_ELEMENTS = re.compile(
+    r"no truth value|no elements|(not '?|^'|passed to )(Symbol|Traced|_Comparison)"
+)
+_FOR_ARRAYS = (
+    "A NumPy array cannot hold a traced value or be indexed by one: make it with symgrad.numpy, as"
+    " in symgrad.numpy.zeros(3), symgrad.numpy.array([x, y]) or symgrad.numpy.asarray(table)[i]."
+)
+_FOR_PYTHON = (
     "jit runs a function once, on symbols that stand for any arguments, so Python cannot branch on"
-    " a traced value, count by it or convert it. Use sym.cond or sym.where for `if`, sym.while_loop"
-    " or sym.fori_loop for a loop, and symgrad.numpy.asarray(array)[i] to index by it. Return what"
-    " you want to print or convert. An argument that is to decide the code goes in static_argnames."
+    " a traced value, count by it or convert it. Use sym.cond or sym.where for `if`, and"
+    " sym.while_loop or sym.fori_loop for a loop. Return what you want to print or convert. An"
+    " argument that is to decide the code goes in static_argnames."
 )
 
 
@@ -42,12 +48,8 @@ def run(
             recording.read(tensor, origin)
     except BaseException as problem:
         Effects(recording)  # which takes the traced values out of the program's state
-        if isinstance(problem, TypeError) and _NEEDS_ELEMENTS.search(str(problem)):
-            problem.args = (f"{problem}{_users_line(problem)}\n{_ADVICE}",)
-        elif isinstance(problem, ValueError) and "with a sequence" in str(problem):
-            problem.add_note(
-                "A NumPy array cannot hold a traced value: make it with symgrad.numpy."
-            )
+        if advice := _advice_on(problem):
+            problem.args = ("\n".join([f"{problem}{_users_line(problem)}", *advice]),)
         raise
     if PROCESS.seedings != seedings:
         watcher.volatile.append("the generator behind sg.seed")
@@ -63,6 +65,16 @@ def run(
             for weight in module._record.weights.values():
                 watcher.read(Item, REGISTRY.weights, weight.name, f"the weight {weight.name!r}")
     return result, Effects(recording)
+
+
+def _advice_on(problem: BaseException | None) -> list[str]:
+    """For an error from code that needs the elements of a traced value."""
+    if isinstance(problem, ValueError) and "with a sequence" in str(problem):  # `array[i] = x`
+        return [_FOR_ARRAYS] if _advice_on(problem.__cause__) else []
+    if not isinstance(problem, TypeError) or not _NEEDS_ELEMENTS.search(str(problem)):
+        return []
+    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(problem.__traceback__)]
+    return [_FOR_ARRAYS, _FOR_PYTHON] if names[-1:] == ["__array__"] else [_FOR_PYTHON]
 
 
 def _users_line(problem: BaseException) -> str:

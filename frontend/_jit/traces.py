@@ -16,6 +16,7 @@ from symgrad._jit.options import Options
 from symgrad._jit.programs import Program
 from symgrad._jit.recording import Recording
 from symgrad._jit.results import Outputs
+from symgrad._jit.samples import Sample
 from symgrad.compiler.targets import is_device
 from symgrad.eager import modes
 from symgrad.eager.cells import Cell
@@ -68,7 +69,7 @@ class Trace:
 
         outputs = Outputs(recording, effects)
         with modes.changed(capture=recording, no_grad=False):
-            self._result = outputs.of_result(result)
+            self._result = outputs.of_result(result, arguments.has_arrays or arguments.has_tensors)
             self._stores = [(store.write, outputs.of_store(store)) for store in effects.stores]
         self.results = outputs.values[self._result.outputs]
         written = (x for x in named if running.was_written(named[x], contents[x], {*self.results}))
@@ -104,7 +105,10 @@ class Trace:
         found = "args, kwargs" if self._runs_in_python else f"({sources}), ({cells})"
         self.match = guards.compiled(found)
         self.first_call = guards.compiled(found, checks=False)
+        self._dtypes = [x.variable.dtype for x in inputs]
+        self._samples: list[Sample] = []
         self._is_plain = not (self._gives_tensors or self._stores or self._kept)
+        self._is_plain &= not (self._is_bare and self._result.numbers)
 
     def _plan_gradients(
         self,
@@ -151,8 +155,7 @@ class Trace:
         stored = recording.stored.values()
         updates = {x.variable: x.versions[-1] for x in stored if x.is_assigned}
         live = set(toposort([*outputs.values, *updates.values()]))
-        unused = (x for value, x in recording.rebound.items() if value.node not in live)
-        self.lost += [f"its argument {x}" for x in unused]
+        self.lost += recording.lost_updates(live, outputs.values)
         for node in recording.mutators:  # eager code changes state even if no result needs it
             if node not in live:
                 outputs.add(node.out)
@@ -235,17 +238,23 @@ class Trace:
         public = {id(x) for x in self._public}
         places = (0 if isinstance(x, Symbol) or _take(public, id(x)) else None for x in leaves)
         inputs = [x for x in structure.unflatten(places) if pytrees.flatten(x)[0]]
-        results = self._result._replace(fixed=dict.fromkeys(self._result.fixed))
+        results = self._result._replace(fixed=dict.fromkeys(self._result.fixed), numbers=())
         layout = Layout.of(inputs, results.filled([0] * len(self.results)))
         if len(self.results) == len(self._program.outputs._values):
             return laid_out(self._program.function(), layout)
         is_bare = self._result.structure.is_leaf() and bool(self.results)
         return laid_out(self._program.compiled(Symbol(self.results, not is_bare)), layout)
 
-    def measured(self, method: str, inputs: Sequence[Any]) -> Any:
-        """What the compiled function's `profile` or `peak_memory` says of a call."""
+    def keep_samples(self, inputs: Sequence[Any]) -> None:
+        if not self._runs_in_python:
+            self._samples = [*map(Sample.of, inputs, self._dtypes)]
+
+    def measured(self, method: str, inputs: Sequence[Any] | None) -> Any:
+        """The compiled function's `profile` or `peak_memory` for `inputs`, or for the samples."""
         if self._runs_in_python:
             raise InputError(f"{method} needs a call that is compiled: pass arrays, or use no_grad")
+        if inputs is None:
+            inputs = [sample.repeated() for sample in self._samples]
         return getattr(self._program.function(), method)(*inputs)
 
 

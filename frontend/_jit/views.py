@@ -1,37 +1,16 @@
-"""Symbols that stand for NumPy's arrays, which code may write in place."""
+"""The symbol that stands for a tensor's `data` or `grad`, which code may write in place."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, Self
 
-from symgrad.eager import modes
 from symgrad.ir.graph import Value
 from symgrad.symbol import Symbol
 
 
-def _in_place(operator: str) -> Callable[[Any, Any], Any]:
-    return lambda array, other: array._updated(array._apply(operator, array, other))
-
-
-class TracedArray(Symbol):
-    """An argument. `x += 1` only binds the name, so the trace checks that the result is used."""
-
-    __slots__ = ()
-
-    def _updated(self, result: Symbol) -> Symbol:
-        if trace := modes.recorder():
-            trace.note_rebinding(self, result)
-        return result
-
-    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
-    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("mod")
-    __ipow__ = _in_place("power")
-
-
-class TracedView(TracedArray):
-    """A tensor's `data` or `grad`. It shows later writes to the tensor, and passes on its own."""
+class TracedView(Symbol):
+    """It shows later writes to the tensor, and passes on its own."""
 
     __slots__ = ("_read", "_write")
 

@@ -7,7 +7,9 @@ gives the globals, closure cells and attributes that it mentions, and the heap w
 from __future__ import annotations
 
 import contextlib
+import datetime
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -22,6 +24,8 @@ from symgrad._jit.mentions import Mentions, Use, mentions_of
 from symgrad._jit.packages import USER, is_users, package_of
 from symgrad._jit.places import Item
 
+_FRESH_VALUES = {"urandom", "now", "utcnow", "today"}
+_DATES = datetime.date, datetime.datetime
 _COPIERS = {"dataclasses", "copy", "pickle"}  # which read every attribute of what they are given
 
 
@@ -39,9 +43,11 @@ class Watcher(Heap):
         """Follows the calls made in this `with` block, which stands in the frame `base`."""
         has_run, self._base = self._has_run, base
 
-        def on_event(frame: FrameType, event: str, _: Any) -> None:
+        def on_event(frame: FrameType, event: str, callee: Any) -> None:
             if event == "call" and id(frame.f_code) not in has_run and self._is_tracing():
                 self._enter(frame)
+            elif event == "c_call" and callee.__name__ in _FRESH_VALUES and self._is_tracing():
+                self._note_fresh_value(frame, callee)
 
         profiler: Any = sys.getprofile()
         sys.setprofile(on_event)
@@ -79,6 +85,13 @@ class Watcher(Heap):
             if package == USER:
                 self._follow_variables(frame, mentions_of(code))
         self._drain()
+
+    def _note_fresh_value(self, frame: FrameType, builtin: Any) -> None:
+        """These are not found in the heap: `default_rng()` makes its generator during the trace."""
+        if builtin is os.urandom and not self._is_importing(frame):
+            self.volatile.append("the system's random bytes, as a generator without a seed does")
+        elif is_users(frame) and any(builtin.__self__ is x for x in _DATES):
+            self.volatile.append("the clock")
 
     def _is_importing(self, frame: FrameType) -> bool:
         """Whether the frame is part of an import that the traced code began, and so runs once."""

@@ -189,7 +189,8 @@ class Checkpoint:
         generators = (
             {"np.random": (values.global_generator(), self.generator)} if run.trains else {}
         )
-        for name, kind in run.kinds.items():
+        # Models and optimisers come first, as they find their weights by place and not by name.
+        for name, kind in sorted(run.kinds.items(), key=lambda item: item[1] == "function"):
             if (entry := self.entries.get(name)) is None:
                 problems.append(f"{name!r} is missing; the file has {list(self.entries)}")
             elif kind != (saved := entry.kind if isinstance(entry, _Saved) else "function"):
@@ -199,7 +200,7 @@ class Checkpoint:
             elif kind == "generator":
                 generators[name] = into[name], entry.value
             elif kind == "value":
-                plain[name] = entry.value
+                plain[name] = values.in_form_of(into[name], entry.value)
             else:
                 _add_arrays(restoration, run, name, entry.value)
         for name, pair in generators.items():

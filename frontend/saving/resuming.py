@@ -40,18 +40,23 @@ class Restoration:
                 self.problems.append(f"{first!r} and {name!r} are one here, but differ in the file")
 
     def add_function(self, function: Function, saved: SavedFunction, prefix: str = "") -> None:
-        """Adds every parameter of the function. The file may have more."""
+        """Adds every parameter of the function. The file may have more.
+
+        Those that have been added already need not be found by their names, which may be generated.
+        """
         definition = definition_of(function)
+        added = {name for name, x in definition.parameters.items() if x.storage in self._values}
         streams = [name for name in function.params if is_stream(definition.variables[name])]
         renamed = _renamed_streams(streams, saved.streams)
         for name in function.params:
             theirs = saved.parameters.get(renamed.get(name, name))
-            self.add(prefix + name, definition.parameters[name], theirs)
+            if theirs or name not in added:
+                self.add(prefix + name, definition.parameters[name], theirs)
         saved_rates = _rates({old.name: value_of(new) for old, new in saved.updates.items()})
         for moved, rate in _rates(definition.updates).items():
             if theirs := next((x for names, x in saved_rates.items() if names & moved), None):
                 self.add(prefix + rate.name, rate, theirs)
-        self.problems += filter(None, _doubts(definition, saved, streams))
+        self.problems += filter(None, _doubts(definition, saved, [*streams, *added]))
 
     def finish(self, heading: str) -> None:
         """Writes every value, or else lists all that does not fit."""
@@ -83,13 +88,11 @@ def _rates(updates: Mapping[str, Value]) -> dict[frozenset[str], Parameter]:
     return rates
 
 
-def _doubts(
-    definition: Definition, saved: SavedFunction, streams: Sequence[str]
-) -> list[str | None]:
+def _doubts(definition: Definition, saved: SavedFunction, sure: Sequence[str]) -> list[str | None]:
     shapes = {name: x.storage.shape for name, x in saved.parameters.items() if x.storage}
     marks = {name: x.birthmark for name, x in saved.parameters.items() if x.birthmark}
     names, ours = SavedNames(shapes, marks), definition.parameters
-    return [names.doubt(name, ours[name].birthmark, ours) for name in ours if name not in streams]
+    return [names.doubt(name, ours[name].birthmark, ours) for name in ours if name not in sure]
 
 
 def _renamed_streams(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:

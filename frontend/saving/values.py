@@ -1,4 +1,4 @@
-"""Plain values in a checkpoint: numbers, text and arrays, and lists and dicts of them."""
+"""Plain values in a checkpoint: numbers, text and arrays, and pytrees of them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from symgrad._expressions import pytrees
 from symgrad.ir.dtypes import Array, kind_of
 from symgrad.ir.file_format import limits
 from symgrad.ir.file_format.atoms import AtomWriter, read_atom
@@ -31,6 +32,8 @@ def write_value(value: Any, atoms: AtomWriter, depth: int = 0) -> Any:
             return items if isinstance(value, list) else {"tuple": items}
         case Mapping():
             return {"dict": [write_value([*pair], atoms, depth) for pair in value.items()]}
+    if pytrees.is_registered(type(value)):
+        return write_value(tuple(pytrees.one_level(value).children), atoms, depth)
     raise TypeError(type(value).__name__)
 
 
@@ -46,6 +49,20 @@ def read_value(data: Any, arrays: Mapping[str, Array]) -> Any:
             return read_atom(array, arrays)[()]
     value = read_atom(data, arrays)
     return np.array(value) if isinstance(value, np.ndarray) else value
+
+
+def in_form_of(ours: Any, saved: Any) -> Any:
+    """`saved`, with the named tuples and registered classes of `ours`, which files do not keep."""
+    if isinstance(ours, Mapping):
+        is_dict = isinstance(saved, dict)
+        return {key: in_form_of(ours.get(key), x) for key, x in saved.items()} if is_dict else saved
+    node = pytrees.one_level(ours) if isinstance(saved, list | tuple) else None
+    if node is None or len(node.children) != len(saved):
+        return saved
+    children = [*map(in_form_of, node.children, saved)]
+    if type(ours) in (list, tuple):
+        return type(saved)(children)
+    return node.unflatten_func(node.metadata, children)
 
 
 def global_generator() -> Generator:

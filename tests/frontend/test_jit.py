@@ -7,6 +7,7 @@ import dataclasses
 import logging
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import optree
@@ -83,6 +84,36 @@ def test_numbers_are_passed_at_run_time_and_keep_a_dtype(caplog):
         f(X.astype("float32"), 0.5, 2**70)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda n, t: (n + 1, t + 1e-3, 1 - 0.999**n),
+        lambda n, t: (10**-n, n**-1, 2**n, n**2),
+        lambda n, t: (0.1 ** ((n > 1) + (n > 2)), -(n > 1), (n > 1) & (t < 0)),
+    ],
+)
+@pytest.mark.parametrize("kind", [np.float32, lambda x: sg.Tensor(x, need_grad=True)])
+def test_arithmetic_among_numbers_is_pythons_and_gives_numbers(f, kind):
+    _, found = jit(lambda x, n, t: (x, f(n, t)))(kind(X), 3, 1e6)
+    assert [*map(type, found)] == [*map(type, f(3, 1e6))]
+    assert_allclose(found, f(3, 1e6), rtol=1e-12)
+
+
+def test_a_count_that_is_passed_back_leaves_float32_alone(caplog):
+    f, x, n = jit(lambda x, n: (x / (1 - 0.9 ** (n + 1)), n + 1)), X.astype("float32"), 0
+    with events(caplog) as seen:
+        for _ in range(3):
+            x, n = f(x, n)
+    assert (x.dtype, n, seen["traced"]) == ("float32", 3, 1)
+    count = jit(lambda x: len(x))
+    assert type(count(X)) is int and count.compile()(X) == 3
+
+
+def test_a_power_whose_type_depends_on_the_call_is_refused():
+    with pytest.raises(ValueError, match=r"2\.0 \*\* n"):
+        jit(lambda n: 2**n)(-1)
+
+
 def test_numbers_make_slices_and_lists():
     f = jit(lambda x, n, picks: (x[n : n + 2], sym.take(x, picks)))
     assert [each.tolist() for each in f(X, 1, [2, 0])] == [[2, 3], [3, 1]]
@@ -131,6 +162,24 @@ def test_named_axes_compile_once(caplog):
 
 
 @pytest.mark.parametrize(
+    "test", [lambda x, y: x.shape[0] != 1, lambda x, y: x.shape == y.shape, lambda x, y: x.shape[0]]
+)
+def test_python_cannot_branch_on_a_named_length(test):
+    f = jit(lambda x, y: x if test(x, y) else -x, named_axes={"x": "m", "y": "n"})
+    with pytest.raises(TypeError, match=r"sym\.cond"):
+        f(X, X)
+
+
+def test_named_lengths_compare_as_symbols_unless_they_are_one():
+    def f(x, y):
+        assert x.shape == y.shape
+        return snp.where(x.shape[0] == 1, x, -y)
+
+    jitted = jit(f, named_axes={"x": "n", "y": "n"})
+    assert (jitted(X, X)[0], jitted(X[:1], X[:1])[0]) == (-1, 1)
+
+
+@pytest.mark.parametrize(
     ("options", "error", "message"),
     [
         ({"static_argnums": 1}, sg.InputError, r"no argument 1; it takes \(x\)"),
@@ -173,6 +222,7 @@ def loops(x):
         (loops, "while x[0] < 10"),
         (lambda x: float(x[0]), "float(x[0])"),
         (lambda x: x[0].item(), "item()"),
+        (lambda x: f"{x[0]:.3f}", ".3f"),
         (lambda x: [*range(x.argmax())], "range"),
         (lambda x: X[x.argmax()], "X[x.argmax()]"),
         (lambda x: x if x[0] == x[1] else -x, "=="),
@@ -194,6 +244,19 @@ def test_a_leaf_among_the_arguments_has_no_elements(convert):
 def test_only_pytrees_are_returned():
     with pytest.raises(TypeError, match="cannot return a new Namespace"):
         jit(lambda x: argparse.Namespace(x=x))(X)
+    with pytest.raises(TypeError, match=r"cannot look into a Namespace.*optree\.dataclasses"):
+        sg.grad(lambda state: state.x.sum())(argparse.Namespace(x=X))
+
+
+def test_habits_from_numpy_and_jax_get_advice():
+    with pytest.raises(TypeError, match=r"symgrad\.numpy\.array"):
+        jit(lambda x: np.array([x[0], x[1]]))(X)
+    with pytest.raises(ValueError, match=r"(?s)test_jit.py:.*symgrad\.numpy\.zeros"):
+        jit(lambda x: np.zeros(2).__setitem__(0, x[0]))(X)
+    with pytest.raises(TypeError, match="two functions of no arguments"):
+        jit(lambda x: sym.cond(x[0] > 0, snp.sin, snp.cos, x))(X)
+    with pytest.raises(TypeError, match=r"sg\.jit"):
+        float(sym.scan(lambda total, x: (total + x, None), 0.0, X)[0])
 
 
 def test_it_nests_and_takes_symbols():
@@ -278,6 +341,15 @@ def test_a_model_is_the_function_an_argument_or_has_a_jitted_forward():
     assert list(nn.Sequential(jit(net)).named_parameters()) == ["0/inner/weight", "0/inner/bias"]
 
 
+def test_a_jitted_model_has_the_models_members():
+    model = nn.Sequential(nn.Dropout(), nn.Dense(1, input_size=3, dtype="float64"))
+    jitted = jit(model)
+    jitted.training = False
+    assert not model.training and jitted.train() is model and jitted.training
+    assert [*jitted.named_parameters()] == ["1/weight", "1/bias"]
+    assert len(sg.optim.SGD(params=jitted).param_groups[0]["params"]) == 2
+
+
 def test_threads_share_one_trace(caplog):
     f, found = sg.jit(lambda x, n: x * n), {}
 
@@ -315,11 +387,17 @@ def test_it_is_saved_exported_and_profiled(tmp_path):
     sg.load(tmp_path / "f.sg", into=predict)
     assert_array_equal(predict({"x": x[:3]}, "tanh")["y"], expected["y"])
     assert predict.peak_memory({"x": x}, "tanh") > 0 and len(predict.params) == 2
+    assert predict.peak_memory() == predict.peak_memory({"x": x[:3]}, "tanh")
 
 
 @pytest.mark.exhaustive
 def test_it_is_profiled():
     assert sg.jit(lambda x: x @ x).profile(np.ones((8, 8))).kernels
+    lookup, rows = sg.jit(lambda x, rows: x[rows] * 2), np.arange(5000) % 3
+    lookup(X, rows)
+    watched = weakref.ref(rows)
+    del rows
+    assert watched() is None and lookup.profile().kernels
 
 
 def test_it_runs_where_its_tensors_are():

@@ -3,6 +3,7 @@
 import argparse
 import cProfile
 import dataclasses
+import datetime
 import functools
 import os
 import random
@@ -205,6 +206,8 @@ def test_a_counter_that_is_read_counts_as_in_python():
         lambda: np.random.default_rng(0).random,
         lambda: lambda: np.random.rand(),
         lambda: lambda: random.random(),
+        lambda: lambda: np.random.default_rng().random(),
+        lambda: lambda: datetime.datetime.now().timestamp(),
         lambda: lambda: time.perf_counter(),
         lambda: functools.partial(next, iter(range(9))),
     ],
@@ -214,6 +217,12 @@ def test_a_source_of_new_values_is_asked_at_each_call(make):
     f = jit(lambda x: x * draw())
     with pytest.warns(sg.RecompileWarning, match="traced again at every call"):
         assert len({f(X)[0] for _ in range(3)}) == 3
+
+
+def test_the_warning_names_the_generator():
+    f = jit(lambda x: x + np.random.normal())
+    with pytest.warns(sg.RecompileWarning, match=r"the generator of np\.random\. "):
+        f(X), f(X)
 
 
 def test_traced_values_that_are_stored_become_tensors(caplog):
@@ -312,8 +321,26 @@ def test_numpys_updates_in_place_are_never_silently_lost():
         jit(lambda x: descend(weights, x))(X)
     with pytest.warns(RuntimeWarning, match="its argument arrays/0"):
         jit(descend)(weights, X)
-    with pytest.raises(ValueError, match=r"make it with symgrad\.numpy"):
-        jit(lambda x: np.zeros(2).__setitem__(0, x[0]))(X)
+
+    def clipped(x):
+        grads = [2 * x]
+        descend(grads, x)
+        return grads[0] + 1
+
+    with pytest.warns(RuntimeWarning, match=r"an array in place at .*test_jit_state.py:\d+"):
+        jit(clipped)(X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_that_is_only_bound_again_is_no_warning():
+    def f(x):
+        speed = x * 1
+        for _ in range(2):
+            x = x + speed
+            speed *= 2
+        return x
+
+    assert jit(f)(X).tolist() == [4, 8]
 
 
 def test_a_profiler_goes_on_after_a_trace():

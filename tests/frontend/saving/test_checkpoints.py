@@ -1,8 +1,10 @@
 """Several functions, models, optimisers and values in one file."""
 
+import collections
 import os
 
 import numpy as np
+import optree.dataclasses
 import pytest
 
 import symgrad as sg
@@ -176,3 +178,43 @@ def test_misuse_is_explained_and_leaves_the_old_file(path):
     sg.save(path, f)
     with pytest.raises(sg.InputError, match="holds one function"):
         sg.load(path, into={"f": f})
+
+
+def test_a_jitted_step_resumes_though_its_layers_have_other_names(tmp_path):
+    x = np.ones((8, 3), "float32")
+
+    def new_run():
+        model = nn.Sequential(nn.Dropout(), nn.Dense(1))
+        adam = optim.Adam(0.1, params=model)
+
+        @sg.jit(target="numpy")
+        def step(x):
+            adam.zero_grad()
+            (loss := sym.mean(model(x) ** 2)).backward()
+            adam.step()
+            return loss
+
+        step(x)
+        return {"step": step, "model": model, "adam": adam}
+
+    first, second = new_run(), new_run()
+    sg.save(tmp_path / "run.sg", first)
+    sg.load(tmp_path / "run.sg", into=second)
+    assert [first["step"](x) for _ in range(2)] == [second["step"](x) for _ in range(2)]
+
+
+State = collections.namedtuple("State", "moments count")
+
+
+@optree.dataclasses.dataclass(namespace="symgrad")
+class Moments:
+    mean: object
+    square: object
+
+
+def test_a_state_is_loaded_into_the_classes_that_it_had(tmp_path):
+    sg.save(tmp_path / "run.sg", {"states": {"w": [State(Moments(1.0, 2.0), 3)]}})
+    run = sg.load(tmp_path / "run.sg", into={"states": {"w": [State(Moments(0.0, 0.0), 0)]}})
+    (state,) = run["states"]["w"]
+    assert (state.moments, state.count) == (Moments(1.0, 2.0), 3)
+    assert sg.load(tmp_path / "run.sg")["states"] == {"w": [((1.0, 2.0), 3)]}
