@@ -23,6 +23,7 @@ from symgrad.ir.ops.factorisations import (
 )
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.iteration import scanned
+from symgrad.ir.ops.kinks import squared_magnitude
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.orthogonal_routines import square_svd, symmetric_eigen
 from symgrad.ir.ops.parts import complex_, conj, imag, on_each_part, parts, real
@@ -74,10 +75,6 @@ def phase(z: Value) -> Value:
     return sign(where(equal(z, 0), 1, z))
 
 
-def squared_moduli(z: Value) -> Value:
-    return real(z) * real(z) + imag(z) * imag(z) if z.dtype.is_complex else z * z
-
-
 def _normalised(z: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """Divides by a scale such that no square overflows, and gives that too."""
     greatest = reduce_max(maximum(*map(abs, parts(z))), [z.ndim + axis for axis in axes])
@@ -110,7 +107,7 @@ class _Reflection(NamedTuple):
             reduce_sum(where(equal(rows, at), column, 0), down),
             where(rows > at, column, 0),
         )
-        rest = reduce_sum(squared_moduli(tail), down) + imag(first) * imag(first)
+        rest = reduce_sum(squared_magnitude(tail), down) + imag(first) * imag(first)
         limits, length = np.finfo(column.dtype.numpy), sqrt(real(first) * real(first) + rest)
         is_idle, head = (
             rest <= float(limits.tiny / limits.eps),
@@ -168,7 +165,7 @@ def complex_eigh(data: Value, vectors: bool) -> list[Value]:
     def step(a: Value, at: Value) -> list[Value]:
         v, tau = reflection = _Reflection.clearing(_line(a, at, -1), at + 1)
         product = contract(a, v)
-        w = tau * product - squared_moduli(tau) * real(contract(adjoint(v), product)) / 2 * v
+        w = tau * product - squared_magnitude(tau) * real(contract(adjoint(v), product)) / 2 * v
         return [a - v * adjoint(w) - w * adjoint(v), *reflection]
 
     size = data.shape[-1]

@@ -1,7 +1,7 @@
 """Eigenvalues and singular values, with their vectors.
 
 Gradients divide by gaps between values through `chain`, so a tie gives NaN only if it involves a
-vector that the result depends on.
+vector that the result depends on. Values that differ only by rounding count as tied.
 
 Args:
     data: Square matrices, (..., n, n).
@@ -19,7 +19,7 @@ from symgrad.ir.graph import Node, Value
 from symgrad.ir.op import Op, composition
 from symgrad.ir.ops.arithmetic import chain
 from symgrad.ir.ops.checks import checked
-from symgrad.ir.ops.complex_matrices import complex_eigh, complex_svd, phase, squared_moduli
+from symgrad.ir.ops.complex_matrices import complex_eigh, complex_svd, phase
 from symgrad.ir.ops.conversion import block_grad, cast, full
 from symgrad.ir.ops.factorisations import (
     Result,
@@ -32,6 +32,7 @@ from symgrad.ir.ops.factorisations import (
     transposed,
     zero_or_nan,
 )
+from symgrad.ir.ops.kinks import squared_magnitude
 from symgrad.ir.ops.linalg import ADVICE, OnError, solve
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.orthogonal_routines import (
@@ -47,6 +48,7 @@ from symgrad.ir.ops.parts import complex_, conj_if_complex, imag, parts, real
 from symgrad.ir.ops.products import contract
 from symgrad.ir.ops.qr import completed, qr, uncompleted
 from symgrad.ir.ops.reductions import argmax, reduce_sum
+from symgrad.ir.ops.repeated_values import are_tied, guarded, is_repeated
 from symgrad.ir.ops.special import sqrt
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.types import Dim, Shape, TensorType
@@ -138,10 +140,8 @@ def _off_diagonal(x: Value) -> Value:
 
 def _over_gaps(x: Value, values: Value) -> Value:
     """`x[i, j] / conj(values[j] - values[i])` off the diagonal."""
-    gaps = values - transposed(values)
-    return chain(
-        x, _off_diagonal(where(equal(gaps, 0), math.nan, 1 / where(equal(gaps, 0), 1, gaps)))
-    )
+    gaps, is_tied = values - transposed(values), are_tied(values)
+    return chain(x, _off_diagonal(where(is_tied, math.nan, 1 / where(is_tied, 1, gaps))))
 
 
 def _total(terms: Sequence[Value]) -> Value:
@@ -150,7 +150,7 @@ def _total(terms: Sequence[Value]) -> Value:
 
 def _eigh_gradient(factors: Sequence[Value], cotangents: _Cotangents) -> Value:
     values, v = factors
-    terms = [v * cotangents[0]] if 0 in cotangents else []
+    terms = [v * guarded(cotangents[0], values, is_repeated(values))] if 0 in cotangents else []
     if (g := cotangents.get(1)) is not None:
         g = g + _keeping_phase(_spin(g, v), v) if v.dtype.is_complex else g
         terms.append(contract(v, _over_gaps(contract(adjoint(v), g), values)))
@@ -202,6 +202,11 @@ def eigvalsh(
     return _checked("eigvalsh", on_error, *_hermitian(data, UPLO, False))
 
 
+def repeated_singular_values(u: Value, values: Value, vh: Value) -> Value:
+    """Which of them have vectors that are not unique, as those of a 0 are in most matrices."""
+    return is_repeated(values, counts_zero=u.dtype.is_complex or u.shape[-2] != vh.shape[-1])
+
+
 def _svd_gradient(factors: Sequence[Value], cotangents: _Cotangents) -> Value:
     (u, values, vh), depth = factors, factors[1].shape[-1]
     given = {at: adjoint(g) if at else g for at, g in cotangents.items() if at != 1}
@@ -212,7 +217,8 @@ def _svd_gradient(factors: Sequence[Value], cotangents: _Cotangents) -> Value:
             if at in given:
                 given[at] = uncompleted(given[at], thin)
     u, v = bases.values()
-    terms = [u * cotangents[1]] if 1 in cotangents else []
+    is_tied = repeated_singular_values(u, values, vh)
+    terms = [u * guarded(cotangents[1], values, is_tied)] if 1 in cotangents else []
     if not given:
         return contract(terms[0], adjoint(v))
     if u.dtype.is_complex:
@@ -315,7 +321,9 @@ def svdvals(
 def _eig_gradient(factors: Sequence[Value], cotangents: _Cotangents) -> Value:
     """A defective matrix has no basis of vectors, and so gives NaN or a huge number."""
     values, v = factors
-    terms = [transposed(cotangents[0]) * adjoint(v)] if 0 in cotangents else []
+    terms = []
+    if 0 in cotangents:
+        terms.append(transposed(guarded(cotangents[0], values, is_repeated(values))) * adjoint(v))
     if (g := cotangents.get(1)) is not None:
         stretch = real(_down(conj_if_complex(v) * g))
         g = g - v * stretch + _keeping_phase(_spin(g, v), v)
@@ -332,7 +340,7 @@ def _general(data: Value, vectors: bool) -> list[Value]:
         return [values]
     v = complex_(*planes[2:])
     v = where(_is_leading(v), 1, v / _leading(v))
-    return [values, v * (1 / sqrt(_down(squared_moduli(v))))]
+    return [values, v * (1 / sqrt(_down(squared_magnitude(v))))]
 
 
 @_factorisation(spectrum_shapes, ["complex", "complex"], _eig_gradient)

@@ -16,18 +16,19 @@ from symgrad.ir.dtype_rules import floats
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.complex_matrices import squared_moduli
-from symgrad.ir.ops.conversion import block_grad, cast, full
-from symgrad.ir.ops.eigen import as_row, svd
+from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.eigen import as_row, repeated_singular_values, svd
 from symgrad.ir.ops.factorisations import adjoint, corner, float_results, transposed, zero_or_nan
+from symgrad.ir.ops.kinks import squared_magnitude
 from symgrad.ir.ops.linalg import OnError
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.orthogonal_routines import per_matrix, shorter
 from symgrad.ir.ops.parts import real
 from symgrad.ir.ops.products import contract, matmul
 from symgrad.ir.ops.reductions import reduce_sum
+from symgrad.ir.ops.repeated_values import guarded
 from symgrad.ir.ops.surrogate import straight_through
-from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import broadcast_shapes, check_broadcasts
 from symgrad.ir.sizes import greatest
 from symgrad.ir.types import TensorType, is_known
@@ -54,11 +55,15 @@ class _Truncation(NamedTuple):
 
     @property
     def reciprocals(self) -> Value:
-        return where(self.is_kept, 1 / self.values, 0)
+        return where(self.is_kept, 1 / where(self.is_kept, self.values, 1), 0)
 
     def leakage(self, g: Value) -> Value:
         """The part of the gradient that is due to dropped values that are not zero."""
-        u, values, vh, inverse = map(block_grad, (*self[:3], self.reciprocals))
+        # Where none is dropped, the NaN tangents of tied vectors must not reach the result.
+        drops_any = ~slice_axis(self.is_kept, -1, self.values.shape[-1] - 1, 1)
+        u, vh, inverse = where(drops_any, self.u, 0), where(drops_any, self.vh, 0), self.reciprocals
+        is_tied = repeated_singular_values(u, self.values, vh) & ~self.is_kept
+        values = guarded(self.values, self.values, is_tied, is_tangent=True)
         is_across = self.is_kept & ~transposed(self.is_kept)
         ratio = where(is_across, transposed(values) * inverse, 0)
         x = contract(contract(vh, g), u)
@@ -172,7 +177,7 @@ def lstsq(
     smooth = matmul(pinv(a, rtol, on_error=on_error), columns)
     x = straight_through(matmul(adjoint(vh), scaled), smooth)
     if a.shape[-2] > a.shape[-1]:
-        residuals = reduce_sum(squared_moduli(matmul(a, x) - columns), [x.ndim - 2])
+        residuals = reduce_sum(squared_magnitude(matmul(a, x) - columns), [x.ndim - 2])
     else:
         residuals = full(results[1].shape, 0, values.dtype)
     rank = reduce_sum(cast(is_kept, DType.int64), [a.ndim - 1])

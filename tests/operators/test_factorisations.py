@@ -178,6 +178,51 @@ def test_a_tie_spoils_only_the_vectors_in_it():
     assert np.isnan(gradient_at(a, lambda x: sym.eigh(x)[1][:, 0] @ weights)).any()
 
 
+def curvatures(loss, a):
+    """Along one direction: by differences of gradients, and by each order of the two modes."""
+    t = np.cos(np.add.outer(np.arange(a.shape[0]), np.arange(a.shape[1])))
+    x = sym.Variable("x", a.shape, "float64")
+    firsts = [sym.sum(sg.grad(loss(x), x) * t), sg.jvp(loss(x), x, t)]
+    seconds = [y for d in firsts for y in (sym.sum(sg.grad(d, x) * t), sg.jvp(d, x, t))]
+    f = sg.compile([*firsts, *seconds], [x], target="numpy")
+    reverse, forward, *found = f(a)
+    assert np.isfinite(reverse) and np.isclose(reverse, forward)
+    return (f(a + 1e-5 * t)[0] - f(a - 1e-5 * t)[0]) / 2e-5, np.array(found)
+
+
+TURN = np.linalg.qr(np.vander([1.0, 2, 4])).Q
+
+
+@pytest.mark.parametrize(
+    ("loss", "a", "exact"),
+    [
+        (lambda x: sym.sum(sym.eigvalsh(x) ** 2), np.zeros((2, 2)), 0),
+        (lambda x: sym.eigvalsh(x)[-1] ** 2, np.diag([1.0, 1, 2]), 1),
+        (lambda x: sym.sum(sym.svdvals(x) ** 2), np.eye(3, 2) * [1, 0], 0),
+        *(
+            pytest.param(*case, marks=exhaustive)
+            for case in [
+                (lambda x: sym.sum(sym.eigh(x)[0] ** 2), TURN * [1, 1, 2] @ TURN.T, 0),
+                (lambda x: sym.sum(sym.svdvals(x) ** 2), np.diag([1.0, 0]), 4),
+                (lambda x: sym.sum(sym.real(sym.eigvals(x) ** 2)), np.zeros((2, 2)), 0),
+                (lambda x: sym.sum(sym.pinv(x, 0.5)), TURN[:, :2] * [1, 0.2], 4),
+                (lambda x: sym.sum(sym.pinv(x, 0.5)), np.eye(3, 2) * [1, 0], 0),
+                (lambda x: sym.sum(sym.pinv(x, 0.5)), np.eye(3, 2), 4),
+            ]
+        ),
+    ],
+)
+def test_second_derivatives_at_ties_are_exact_or_nan(loss, a, exact):
+    expected, found = curvatures(loss, a)
+    assert not np.isnan(found[:exact]).any()
+    assert_allclose(found[~np.isnan(found)], expected, 1e-6)
+
+
+def test_values_that_differ_by_rounding_are_tied():
+    a = np.diag([1, 1 + 2**-51])
+    assert np.isnan(gradient_at(a, lambda x: sym.eigh(x)[1][0, 1])).any()
+
+
 def test_unused_columns_of_a_completed_basis_add_nothing():
     a = np.eye(4, 2) * [2, 1]
     assert_allclose(gradient_at(a, lambda x: sym.svd(x)[0][3, 0]), np.eye(4, 2, -3) / 2)

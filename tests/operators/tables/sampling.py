@@ -187,6 +187,7 @@ CASES = [
     _choice((0, 3), shape=(2,)),
     Case("random_choice", random_choice, (5,), np.arange(5), shape=(9,), seed=1, dtypes=ALL),
     Case("share_gradient", lambda x, y: x, (3, 5), (3, 5), slope_of=np.add),
+    Case("at_ties", lambda x, values, nans: x, (3, 5), (3, 5), np.zeros((3, 5))),
 ]
 
 ERRORS = [
