@@ -118,7 +118,7 @@ class Check:
         self, model: Model, inputs: Mapping[str, Value], limits: Mapping[str, int]
     ) -> tuple[dict[str, Any], dict[str, Array]]:
         ranges: dict[str, Any] = {n: ends for n, ends in self.ranges.items() if n in inputs}
-        values = {}
+        values: dict[str, Array] = {}
         for name, x in inputs.items():
             if name in ranges:
                 continue
@@ -128,7 +128,10 @@ class Check:
                     values[name] = np.random.randint(limits[name], size=x.shape)
             elif x.dtype.is_float and model.variables[name].attrs["trainable"]:
                 spread = _SPREAD * np.where(start == 0, 1, abs(start))
-                ranges[name] = (start - spread, start + spread)
+                if x.dtype.is_complex:  # whose parts cannot have ranges of their own
+                    values[name] = start + spread * InputSource().draw(name, x)
+                else:
+                    ranges[name] = (start - spread, start + spread)
             else:
                 values[name] = start
         return ranges, values

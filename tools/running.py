@@ -85,9 +85,11 @@ def _summary(array: Array) -> str:
     kind, values = TensorType(array.shape, as_dtype(array.dtype)), widened_array(array)
     if values.size <= _ELEMENTS_SHOWN:
         return f"{kind} = {', '.join(map(str, values.flat))}" if values.size else str(kind)
+    label = "magnitudes: " if values.dtype.kind == "c" else ""
+    values = abs(values) if label else values
     known = values[values == values]
     facts = [f"{values.size - known.size} NaN"] if known.size < values.size else []
     if known.size:
         mean = known.mean(dtype=float)
         facts.insert(0, f"min {known.min()!s}, mean {mean:.6g}, max {known.max()!s}")
-    return f"{kind} {', '.join(facts)}"
+    return f"{kind} {label}{', '.join(facts)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from symgrad.ir.dtypes import DType
@@ -21,10 +21,14 @@ _ONNX_FLOAT, _ONNX_DOUBLE = 1, 11
 
 
 def widened(model: Model, names: Collection[str], purpose: str) -> Model:
-    """The model with these inputs in float64, unless the graph insists on float32 somewhere."""
-    outputs = _with_wide_onnx(model.outputs, names, model.complete_inference(purpose))
-    dtypes = {**model.dtypes, **dict.fromkeys(names, DType.float64)}
-    wide = replace(model, outputs=outputs, dtypes=dtypes)
+    """The model with these inputs in 64 bits, unless the graph insists on float32 somewhere."""
+    narrow = model.complete_inference(purpose)
+    dtypes = {}
+    for name in names:
+        dtype = narrow.type_of(model.variables[name].out).dtype
+        dtypes[name] = DType.complex128 if dtype and dtype.is_complex else DType.float64
+    outputs = _redeclared(model.outputs, dtypes, narrow)
+    wide = replace(model, outputs=outputs, dtypes={**model.dtypes, **dtypes})
     with contextlib.suppress(GraphError):
         wide.complete_inference(purpose)
         return wide
@@ -37,14 +41,16 @@ def computes_in_float32(typed: Sequence[Value]) -> bool:
     for node in toposort(typed):
         if node.op is variable or not probed.isdisjoint(node.inputs):
             probed.update(value for value in node.outputs if value.dtype.is_float)
-    return any(value.dtype.widened is DType.float32 for value in probed)
+    return any(value.dtype.real.widened is DType.float32 for value in probed)
 
 
-def _with_wide_onnx(
-    outputs: Sequence[Value], names: Collection[str], narrow: Inference
+def _redeclared(
+    outputs: Sequence[Value], dtypes: Mapping[str, DType], narrow: Inference
 ) -> Sequence[Value]:
-    """Widens ONNX constants and nodes too, whose fixed dtypes would not follow the inputs."""
-    if not any(node.op is onnx_node for node in narrow.nodes):
+    """Widens what an override would not: complex declarations, and ONNX's constants and nodes."""
+    if DType.complex128 not in dtypes.values() and not any(
+        node.op is onnx_node for node in narrow.nodes
+    ):
         return outputs
     reached: set[Value] = set()
 
@@ -58,8 +64,8 @@ def _with_wide_onnx(
 
     def rebuild(node: Node, inputs: list[Value]) -> Sequence[Value]:
         attrs = node.attrs
-        if node.op is variable and node.name in names:
-            attrs = {**attrs, "dtype": DType.float64}
+        if node.op is variable and node.name in dtypes:
+            attrs = {**attrs, "dtype": dtypes[str(node.name)]}
         elif inputs == [*node.inputs]:
             return node.outputs
         elif node.op is onnx_node and not reached.isdisjoint(node.inputs):

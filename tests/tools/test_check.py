@@ -34,6 +34,16 @@ def test_weights_that_start_at_zero_hide_nothing(write, error):
     assert "gradient of 'x'" in error("check", "model.py:faulty", *QUICK)
 
 
+def test_complex_inputs_and_weights_are_drawn_whole(write, output, error):
+    write("""
+        z, w = sym.Variable("z", (2,), "complex64"), sym.Variable("w", (), "complex64", init=1j)
+        sound = z * z * w
+        faulty = sym.real(z) + sym.imag(z) * sym.block_grad(sym.imag(z))
+    """)
+    assert "passed" in output("check", "model.py:sound", *QUICK[2:])
+    assert "gradient of 'z'" in error("check", "model.py:faulty", *QUICK[2:])
+
+
 def test_weights_stay_near_their_first_or_live_values(write, output):
     write("""
         scale = sym.Variable("scale", (6,), init=2.0)

@@ -45,6 +45,13 @@ def test_outputs_have_their_symbols_names(write, output):
     np.testing.assert_allclose(arrays["file"], X, rtol=1e-2)
 
 
+def test_complex_results_are_summarised_by_magnitude(write, output):
+    write("turned = 1j * sym.Variable('z', (9,), 'complex128')")
+    np.save("z.npy", np.full(9, 3 + 4j))
+    text = output("run", "model.py:turned", "--input", "z.npy", *QUICK)
+    assert "magnitudes: min 5.0, mean 5, max 5.0" in text
+
+
 def test_without_an_output_file_each_is_summarised(write, output):
     write(r"""
         named = {"x": x, "t": t, "none": x[:0], "log": sym.log(x * 0 - (x > 0)), "a\nb": x > 2}

@@ -295,3 +295,13 @@ def test_hdf5_names_the_extra_that_it_needs(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match=r"symgrad\[hdf5\]"):
         nn.load_parameters(path)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_weights_come_back(path, dtype):
+    model = nn.Module()
+    model.w = nn.Weight("w", np.array([1 + 2j, -3j], dtype))
+    nn.save_parameters(path, model)
+    model.w.data = 0
+    nn.load_parameters(path, model)
+    assert model.w.tolist() == [1 + 2j, -3j]
