@@ -156,6 +156,7 @@ MEMBERS = {
         *_of(
             NUMPY,
             ("sort", "sym.sort(x)", _IN_PLACE),
+            ("flat", "x.ravel()", "Writes go through it, as they do through any view."),
         ),
         *_of(
             PYTORCH,

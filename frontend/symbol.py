@@ -64,7 +64,7 @@ class Symbol(Expression, TensorMembers):
         (('batch',), ['x'])
     """
 
-    __slots__ = ("_follows_numpy", "_is_group", "_values")
+    __slots__ = ("__weakref__", "_follows_numpy", "_is_group", "_values")
 
     def __init__(self, values: Iterable[Value], is_group: bool = False) -> None:
         self._values = tuple(values)
@@ -124,13 +124,11 @@ class Symbol(Expression, TensorMembers):
             )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if options.get("out", (None,))[0] is operands[0]:  # `array += symbol` binds a new symbol
+        if isinstance(operands[0], np.ndarray) and options.get("out", (None,))[0] is operands[0]:
             if trace := modes.recorder():
                 trace.check_not_captured(operands[0])
-            del options["out"]
-        if method != "__call__":
-            raise numpy_calls.refusal(f"{ufunc.__name__}.{method}", "cannot take a symbol")
-        return self.__array_function__(ufunc, (), operands, options)
+            del options["out"]  # `array += symbol` binds a new symbol
+        return numpy_calls.dispatch_ufunc(ufunc, method, operands, options, "cannot take a symbol")
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return numpy_calls.dispatch(function, args, kwargs, "cannot take a symbol")

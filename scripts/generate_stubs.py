@@ -262,6 +262,8 @@ def tensor_results() -> str:
             types |= dict.fromkeys(operands, "Operand[Kind]") | {"self": "Any"}
             types["return"] = types["return"].replace("Self", "Kind" if operands else "Tensor")
             text = definition(name, signature, types).replace("self: Any", "self") + " ..."
+            if getattr(member, "fset", None):
+                text += f"\n@{name}.setter\ndef {name}(self, values: Any) -> None: ..."
             lines.append(textwrap.indent("@property\n" * (function is not member) + text, "    "))
     return HEADER + "\n".join(lines) + "\n"
 

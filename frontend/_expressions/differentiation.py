@@ -71,8 +71,11 @@ def derivative_of(
             given, conversions = [*args], modes.Conversions()
             for at in positions:
                 given[at] = _stand_ins(name, args[at], stand_in)
+            passed = [
+                pytrees.mapped(_alias, x) if at in positions else x for at, x in enumerate(given)
+            ]
             with modes.changed(**{"conversions": conversions} if is_eager else {}):
-                returned = function(*given, **kwargs)
+                returned = function(*passed, **kwargs)
             if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
                 raise TypeError(f"{name}: with has_aux, the function must return a pair (y, aux)")
             inputs = tuple(pytrees.mapped(_weights_or_itself, given[at]) for at in positions)
@@ -151,6 +154,15 @@ def _stand_ins(name: str, tree: Any, stand_in: Callable[[Any], Any]) -> Any:
 
     leaves, structure = pytrees.flatten_operands(tree)
     return structure.unflatten(map(one, leaves))
+
+
+def _alias(leaf: Any) -> Any:
+    """Another object for the same value, so that `x[0] = 1` does not replace the input itself."""
+    if not getattr(leaf, "_follows_numpy", False):
+        return leaf
+    alias = Symbol(leaf._values) if isinstance(leaf, Symbol) else calls.view(leaf, leaf.shape)
+    alias._follows_numpy = True
+    return alias
 
 
 def _as_symbol(leaf: Any) -> Symbol:

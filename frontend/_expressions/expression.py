@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator as ops
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -18,6 +19,10 @@ Lengths: TypeAlias = tuple[int | Any, ...] | Any
 
 BUILDERS: dict[str, Callable[..., Any]] = {}
 """The functions of `sym`, by name. `sym` registers them, and `x[key]` dispatches through this."""
+
+
+def _in_place(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._updated(operator(self, other))
 
 
 @explain_members("Array")
@@ -131,6 +136,21 @@ class Expression(ArrayMethods):
                 " that is to change in place, x.data[key] = value"
             )
         namespace("_assignment").assign(self, key, value)
+
+    def fill(self, value: Any) -> None:
+        """Sets every element to `value`, as `x[...] = value` does."""
+        self[...] = value
+
+    def _updated(self, result: Any) -> Any:
+        """`x += y` changes an array that follows NumPy. For any other, it only binds the name."""
+        return namespace("_assignment").in_place(self, result) if self._follows_numpy else result
+
+    if not TYPE_CHECKING:  # a checker then gives them the types of `x + y` and its kin
+        __iadd__, __isub__, __imul__ = map(_in_place, (ops.add, ops.sub, ops.mul))
+        __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (ops.truediv, ops.floordiv, ops.mod))
+        __ipow__, __imatmul__ = map(_in_place, (ops.pow, ops.matmul))
+        __iand__, __ior__, __ixor__ = map(_in_place, (ops.and_, ops.or_, ops.xor))
+        __ilshift__, __irshift__ = map(_in_place, (ops.lshift, ops.rshift))
 
     def __len__(self) -> int:
         if (shape := self.shape) == ():

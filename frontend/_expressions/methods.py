@@ -83,7 +83,7 @@ def with_rules_of(source: ArrayMethods | None, result: Any) -> Any:
 class ArrayMethods(Operators):
     """Each method is the function of its name in `symgrad.numpy`."""
 
-    __slots__ = ()
+    __slots__ = ("_link", "_views")  # which numpy/_views.py sets, on a view and on its base
 
     _follows_numpy: bool
     """Whether Python's operators promote as NumPy's do, as on all results of `symgrad.numpy`."""
@@ -115,10 +115,20 @@ class ArrayMethods(Operators):
         """The real parts."""
         return self._method("real")
 
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values  # type: ignore[index]
+
     @property
     def imag(self) -> Self:
         """The imaginary parts."""
         return self._method("imag")
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        if not namespace().iscomplexobj(self):
+            raise TypeError("a real array has no imaginary parts to set")
+        self.imag[...] = values  # type: ignore[index]
 
     def conj(self) -> Self:
         """The complex conjugates."""

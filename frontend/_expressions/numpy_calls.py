@@ -23,6 +23,16 @@ _ONE_OPERATOR = {
     *(np.sum, np.prod, np.max, np.min, np.mean, np.var, np.std, np.cumsum, np.dot, np.linalg.norm),
     *(np.where, np.clip, np.concatenate, np.stack, np.reshape, np.ravel, np.squeeze, np.transpose),
 }
+_UPDATES = {name: name for name in ("add", "subtract", "multiply")}
+_UPDATES |= {"minimum": "min", "maximum": "max"}
+_REDUCTIONS: dict[tuple[str, str], Any] = {
+    ("add", "reduce"): np.sum,
+    ("add", "accumulate"): np.cumsum,
+    ("multiply", "reduce"): np.prod,
+    ("multiply", "accumulate"): np.cumprod,
+    ("minimum", "reduce"): np.min,
+    ("maximum", "reduce"): np.max,
+}
 
 
 def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], otherwise: str) -> Any:
@@ -42,6 +52,35 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], othe
         return with_rules_of(None, counterpart(*args, **kwargs))
     finally:
         by_sym_rules.reset(token)
+
+
+def dispatch_ufunc(
+    ufunc: np.ufunc,
+    method: str,
+    operands: Sequence[Any],
+    options: Mapping[str, Any],
+    otherwise: str,
+) -> Any:
+    """As `dispatch`, for a ufunc or one of its methods, such as `np.add.at`."""
+    options, name = dict(options), ufunc.__name__
+    if len(out := options.get("out", ())) == 1 and _follow_numpy(out) and "where" not in options:
+        del options["out"]
+        result = dispatch_ufunc(ufunc, method, operands, options, otherwise)
+        out[0][...] = result
+        return out[0]
+    if method == "__call__":
+        return dispatch(ufunc, operands, options, otherwise)
+    if method == "outer":
+        first, second = operands
+        first = np.expand_dims(first, tuple(range(-np.ndim(second), 0)))
+        return dispatch(ufunc, (first, second), options, otherwise)
+    if method == "at" and name in _UPDATES and _follow_numpy(operands[0]):
+        x, key, values = operands
+        x[...] = getattr(x.at[key], _UPDATES[name])(values)
+        return None
+    if (function := _REDUCTIONS.get((name, method))) is None:
+        raise refusal(f"{name}.{method}", otherwise)
+    return dispatch(function, operands, {"axis": 0, **options}, otherwise)
 
 
 def _follow_numpy(given: Any) -> bool:

@@ -1,11 +1,14 @@
-"""How `A @ x` reaches symgrad when `A` is one of SciPy's sparse matrices.
+"""What `__array__` does when it is SciPy that asks for the elements.
 
-SciPy has no protocol for that. It calls `np.asanyarray(x)`, and defers to `x.__rmatmul__` only if
-that gives a scalar of dtype `object`. So `__array__` has to know who is asking.
+SciPy's sparse matrices have no protocol for `A @ x`. They call `np.asanyarray(x)`, and defer to
+`x.__rmatmul__` only if that gives a scalar of dtype `object`. Elsewhere SciPy converts what it
+cannot compute in our namespace, which drops a gradient.
 """
 
 import sys
+import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 
 _PRODUCTS = "_matmul_dispatch", "_mul_dispatch"
+_LIBRARIES = "symgrad.", "numpy.", "scipy."
 
 
 def is_sparse(operand: Any) -> bool:
@@ -40,3 +44,21 @@ def stand_in_for_scipy(needs_gradient: Callable[[], bool]) -> Array | None:
             " entries that are learned, sym.segment_sum(values * x[columns], rows, n)"
         )
     return None
+
+
+def warn_if_scipy_asks(needs_gradient: Callable[[], bool]) -> None:
+    """Warns at the line that called SciPy. Its optimisers are exempt, as they only want numbers."""
+    frame: FrameType | None = sys._getframe(1)
+    level, package = 2, None
+    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(_LIBRARIES):
+        if module.startswith("scipy.optimize"):
+            return
+        if module.startswith("scipy.") and not (package and module.startswith("scipy._")):
+            package = ".".join(module.split(".")[:2])
+        frame, level = frame.f_back, level + 1
+    if package and needs_gradient():
+        problem = (
+            f"{package} computes this in NumPy, which drops a tensor's gradient: use"
+            " symgrad.numpy, symgrad.special or sg.callback, or pass tensor.data if that is meant"
+        )
+        warnings.warn(problem, RuntimeWarning, stacklevel=level)

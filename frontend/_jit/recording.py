@@ -13,7 +13,6 @@ from symgrad._jit.places import Elements
 from symgrad._jit.storages import fitted
 from symgrad.eager.operations import conformed
 from symgrad.eager.tensor import Tensor
-from symgrad.ir.body import nesting_depth
 from symgrad.ir.errors import GraphError
 from symgrad.ir.graph import Node, Value, toposort, transform
 from symgrad.ir.op import Op
@@ -35,8 +34,6 @@ class Recording(Gradients):
         """The arguments that are NumPy's arrays."""
         self.undo: list[Callable[[], object]] = []
         """Run after the trace, to take its symbols out of optimisers again."""
-        self._rebound: list[tuple[Value, Value]] = []
-        """The value of the name before and after each `x += y`."""
         self._made_tensors: set[Value] = set()
 
     def check_not_captured(self, array: Any) -> None:
@@ -48,25 +45,6 @@ class Recording(Gradients):
                     f"jit cannot write into the NumPy array {label}: assign a new value to its"
                     " name, or keep it in an sg.Tensor and write its data"
                 )
-
-    def note_rebinding(self, old: Symbol, new: Symbol) -> None:
-        if nesting_depth() == self._depth:
-            self._rebound.append((value_of(old), value_of(new)))
-
-    def lost_updates(self, live: set[Node], outputs: Sequence[Value]) -> list[str]:
-        """Describes each `x += y` that was evidently meant to change an array in place.
-
-        Nothing uses its result, while the caller or a later operator still sees the old value.
-        """
-        lost = []
-        for old, new in ((old, new) for old, new in self._rebound if new.node not in live):
-            later = (node for node in live if node.serial > new.node.serial)
-            if old in self.arrays:
-                lost.append(f"its argument {old.node.name}")
-            elif old.type.shape and (old in outputs or any(old in x.inputs for x in later)):
-                origin = new.node.origin
-                lost.append(f"an array in place at {origin.file}:{origin.line}")
-        return lost
 
     def new_tensor(self, array: Any, need_grad: Any = False) -> Symbol:
         value = block_grad(value_of(namespace().asarray(array)))

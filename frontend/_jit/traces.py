@@ -155,7 +155,6 @@ class Trace:
         stored = recording.stored.values()
         updates = {x.variable: x.versions[-1] for x in stored if x.is_assigned}
         live = set(toposort([*outputs.values, *updates.values()]))
-        self.lost += recording.lost_updates(live, outputs.values)
         for node in recording.mutators:  # eager code changes state even if no result needs it
             if node not in live:
                 outputs.add(node.out)

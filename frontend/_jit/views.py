@@ -35,5 +35,6 @@ class TracedView(Symbol):
         return self.copy()
 
     def _updated(self, result: Symbol) -> Self:
+        """It changes in place even if it has no axes."""
         self._write(result)
         return self

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgrad._expressions import numpy_calls
+from symgrad._expressions.scipy_operands import warn_if_scipy_asks
 from symgrad.eager import modes
 from symgrad.eager.tensor_base import holds_tensors, is_tensor, tensors_in
 from symgrad.ir.dtypes import kind_of
@@ -21,13 +22,17 @@ if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
 
 _DROPS = "would drop this tensor's gradient (pass it tensor.data if that is meant)"
-_NOT_DERIVED = {np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
-"""Functions that only convert, as `np.asarray` does, or that read only the type."""
+_LIKE = {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
+"""Functions that read only the type of their first argument."""
+_WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+"""Functions that write into their first argument, and give no result."""
 
 
 def note_conversion(tensor: Tensor) -> None:
     """Tells a transform that is running that Python or NumPy has taken a tensor's elements."""
     mode = modes.current()
+    if mode.conversions is None:
+        warn_if_scipy_asks(lambda: _need_gradients(tensor))
     if mode.conversions is not None and (modes.recorder() or not (mode.no_grad or mode.recording)):
         mode.conversions.append((tensor, identify("conversion", "conversion")[1]))
 
@@ -57,9 +62,19 @@ def function_result(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return NotImplemented  # a symbol is among them, and answers
     if modes.recorder():
         return numpy_calls.dispatch(function, args, kwargs, "cannot take a tensor under jit")
+    operands, first = [args, kwargs], args[0] if args else None
+    if getattr(first, "_follows_numpy", False):
+        if function in _WRITERS and _need_gradients(operands):
+            return numpy_calls.dispatch(function, args, kwargs, _DROPS)
+    elif function in _LIKE:
+        operands = [args[1:], kwargs.get("fill_value")]
+    elif function is np.copy or function in _WRITERS:  # which convert, as `np.asarray` does
+        for tensor in tensors_in(operands):
+            note_conversion(tensor)
+        operands = []
     with modes.changed(conversions=None):
         result = function(*_arrays(args), **{key: _arrays(x) for key, x in kwargs.items()})
-    if function in _NOT_DERIVED or not _loses_gradient(result, [args, kwargs]):
+    if not _loses_gradient(result, operands):
         return result
     return numpy_calls.dispatch(function, args, kwargs, _DROPS)
 
@@ -73,8 +88,11 @@ def _arrays(given: Any) -> Any:
 
 
 def _loses_gradient(result: Any, operands: Any) -> bool:
-    is_recording = not modes.current().no_grad
-    return is_recording and _has_floats(result) and any(t.need_grad for t in tensors_in(operands))
+    return _has_floats(result) and _need_gradients(operands)
+
+
+def _need_gradients(operands: Any) -> bool:
+    return not modes.current().no_grad and any(t.need_grad for t in tensors_in(operands))
 
 
 def _has_floats(result: Any) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from symgrad.eager import modes
@@ -21,18 +19,8 @@ def _recorder(member: str) -> Recording:
     return recorder
 
 
-def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda symbol, other: symbol._updated(function(symbol, other))
-
-
 class TensorMembers:
     __slots__ = ()
-
-    def _updated(self: Any, result: Any) -> Any:
-        """`x += y` only binds the name, so `jit` checks that no array was meant to change."""
-        if self._follows_numpy and (recorder := modes.recorder()):
-            recorder.note_rebinding(self, result)
-        return result
 
     def backward(self: Any, grad: Any = 1, clear_buffer: bool = False) -> None:
         """As `Tensor.backward`, from the seed `grad`. `clear_buffer` has nothing to free."""
@@ -60,11 +48,6 @@ class TensorMembers:
 
     if not TYPE_CHECKING:  # which would lose the types that `Expression` declares
         __float__ = __int__ = item
-        __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-        __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-        __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
-        __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
-        __ipow__ = _in_place(operator.pow)
 
     @property
     def data(self: Any) -> Any:

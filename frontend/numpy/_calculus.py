@@ -81,7 +81,7 @@ def _derivative(f: Array, axis: int, spacing: ArrayLike, edge_order: int) -> Arr
             before + after
         )
     first, last = cut(slopes, axis, None, 1), cut(slopes, axis, -1)
-    if edge_order == 2:  # a parabola's slope is linear, and a chord's is that at its middle
+    if edge_order == 2:  # extrapolates the slope, taking a chord's to be that at its middle
         first, last = 2 * first - cut(inner, axis, None, 1), 2 * last - cut(inner, axis, -1)
     # The reshaping refuses an open length that turns out too short.
     return apply("reshape_like", concat([first, inner, last], axis), f)
@@ -143,7 +143,7 @@ def interp(
     slope = (f1 - f0) / where(x1 == x0, 1, x1 - x0)
     near, value = where(x >= x1, x1, x0), where(x >= x1, f1, f0)
     inside = slope * (x - near) + value
-    # An infinite value spoils neither its neighbour's point nor the stretch to an equal one.
+    # An infinite `fp` gives NaN here. As in NumPy, mend that at a knot and between equal values.
     inside = where(isnan(inside) & ((x == near) | ((f0 == f1) & ~isnan(x))), value, inside)
     inside = where(x < xp[0], fp[0] if left is None else left, inside)
     return where(x > xp[-1], fp[-1] if right is None else right, inside)

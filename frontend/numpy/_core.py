@@ -38,7 +38,7 @@ _NUMBERS = {kind: as_dtype(np.dtype(kind)) for kind in (bool, int, float, comple
 
 
 def marked(result: Any) -> Any:
-    """Has a new symbol or tensor, or each of a tuple, follow NumPy under Python's operators."""
+    """Marks a new symbol or tensor, or each of a tuple, so that its operators follow NumPy."""
     if isinstance(result, tuple) or (isinstance(result, Symbol) and result._is_group):
         return tuple(map(marked, result))
     result._follows_numpy = True
@@ -126,14 +126,14 @@ def promoted(*operands: ArrayLike, least: Least = "any") -> list[Array]:
 
 
 def combine(op: Op | str, *operands: ArrayLike, least: Least = "any", **attrs: Any) -> Any:
-    """An operator on promoted operands. What it converts as NumPy would is left to it."""
+    """Applies an operator to operands that are promoted by NumPy's rules."""
     if by_sym_rules.get() and not any(getattr(x, "_follows_numpy", False) for x in operands):
         return apply(op, *operands, **attrs)
     return apply(op, *combinable(operands, least), **attrs)
 
 
 def combinable(operands: Sequence[ArrayLike], least: Least = "any") -> list[Any]:
-    """As `promoted`, for one operator's operands, of which numbers and arrays can stay plain."""
+    """As `promoted`, but it skips the conversions that an operator makes just as NumPy would."""
     if _agree(operands):
         return list(operands)
     given, symbolic = _operands(operands)
@@ -280,7 +280,7 @@ def _common(operands: Sequence[_Operand], least: Least) -> DType | Symbol | None
         return promoted_dtype(frozenset(dtypes), _weak_dtypes(operands), least)
     if len(operands) == 1 and least == "any":
         return None
-    # A loop's carry that starts as a number takes its dtype from the body, which so cannot wait.
+    # A carry that starts as a number gets its dtype from the body, so waiting for it is a cycle.
     awaited = (_awaited(value_of(x.data)) for x in strong if x.dtype is None)
     if any(source is not None and is_placeholder(source.node) for source in awaited):
         return None
@@ -303,7 +303,7 @@ def _converted(x: _Operand, common: DType | Symbol | None, symbolic: bool) -> Ar
         return data if data._cell.dtype is common else apply("cast", data, common)
     if isinstance(common, DType) and not isinstance(data, Symbol | Length):
         if x.is_weak and common.is_integer:
-            return made(np.array(data, common.numpy), symbolic)  # which refuses to wrap round
+            return made(np.array(data, common.numpy), symbolic)  # NumPy raises if it does not fit
         array = np.asarray(float(data) if x.is_weak and x.dtype is DType.uint64 else data)
         return made(array if x.dtype is common else converted(array, common), symbolic)
     if not isinstance(data, Symbol):
@@ -312,7 +312,7 @@ def _converted(x: _Operand, common: DType | Symbol | None, symbolic: bool) -> Ar
         return apply("cast_like", data, common)
     if common is None or (dtype_of(data) is common and not x.is_weak):
         return data if data._follows_numpy else marked(Symbol(data._values))
-    if dtype_of(data) is None:  # an open float, which this also settles
+    if dtype_of(data) is None:  # a float of open width, which `cast_like` also fixes
         return apply("cast_like", data, constant(0, common))
     return apply("cast", data, common)
 

@@ -369,7 +369,7 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     lines = tuple(
-        reshape(x, [-1 if other == axis else 1 for other in range(len(xi))])
+        reshape(x, [-1 if other == axis else 1 for other in range(len(xi))], copy=True)
         for x, axis in zip(xi, axes, strict=True)
     )
     return lines if sparse else broadcast_arrays(*lines)

@@ -22,6 +22,7 @@ from symgrad.numpy._core import (
     promoted,
 )
 from symgrad.numpy._manipulation import broadcast_arrays
+from symgrad.numpy._views import view
 
 __all__ = [
     "abs",
@@ -392,7 +393,7 @@ def _compare(op: str, x1: ArrayLike, x2: ArrayLike) -> Array:
     dtypes = [dtype_of(x) if isinstance(x, Expression) else None for x in (x1, x2)]
     if DType.uint64 not in dtypes or not any(dtype and dtype.is_signed for dtype in dtypes):
         return combine(op, x1, x2)
-    # Their common dtype is float64, which would round. It does order a negative one rightly.
+    # Their common dtype is float64, which rounds. It is good enough only if one is negative.
     is_negative = less(x2 if dtypes[0] is DType.uint64 else x1, 0)
     exact = apply(op, cast(x1, DType.uint64), cast(x2, DType.uint64))
     return apply("where", is_negative, apply(op, *promoted(x1, x2)), exact)
@@ -512,12 +513,16 @@ def _is_real(x: Array) -> bool:
 
 def real(val: ArrayLike) -> Array:
     """The real parts of `val`."""
-    return val if _is_real(val := array_of(val)) else apply("real", val)
+    if _is_real(z := array_of(val)):
+        return z
+    return view(z, lambda z: apply("real", z), lambda x: apply("complex", x, apply("imag", z)))
 
 
 def imag(val: ArrayLike) -> Array:
     """The imaginary parts of `val`, which are 0 unless it is complex."""
-    return apply("zeros_like" if _is_real(val := array_of(val)) else "imag", val)
+    if _is_real(z := array_of(val)):
+        return apply("zeros_like", z)
+    return view(z, lambda z: apply("imag", z), lambda y: apply("complex", apply("real", z), y))
 
 
 def conj(x: ArrayLike, /) -> Array:

@@ -25,6 +25,8 @@ from symgrad.numpy._core import (
     marked,
 )
 from symgrad.numpy._manipulation import ravel
+from symgrad.numpy._views import Link, linked, needs_rank, view
+from symgrad.symbol import Symbol
 
 
 def _entries(key: Any) -> tuple[Any, ...]:
@@ -45,7 +47,32 @@ def _is_truth(key: Any) -> bool:
 
 
 def get_item(x: Array, key: Any) -> Array:
-    """`x[key]`. On a tensor, a key that does not fit is an `IndexError`, as in NumPy."""
+    """`x[key]`. As in NumPy it is a view, unless it is one element or an array picks it."""
+    entries = _entries(key)
+    if any(_is_mask(entry) or _may_repeat(entry) for entry in entries):
+        return _item(x, key)
+    if not any(entry is None or entry is ... or isinstance(entry, slice) for entry in entries):
+        if (shape := x.shape) is None:  # so it may be an element or a row
+            item = _item(x, key)
+            same = Symbol(item._values)
+            return linked(item, Link(x, lambda _: same, needs_rank, key, False))
+        if len(shape) == len(entries):
+            return _item(x, key)
+    return view(x, lambda x: _item(x, key), lambda y: y, key, _is_one_run(entries))
+
+
+def _is_one_run(entries: tuple[Any, ...]) -> bool:
+    """Whether a key picks consecutive elements: by indices, then a range, then whole axes."""
+    rest = [entry for entry in entries if entry is not None]
+    while rest and rest[0] is not ... and not isinstance(rest[0], slice):
+        del rest[0]
+    if rest and isinstance(rest[0], slice) and rest[0].step is None:
+        del rest[0]
+    return all(x is ... or (type(x) is slice and x.start is x.stop is x.step is None) for x in rest)
+
+
+def _item(x: Array, key: Any) -> Array:
+    """On a tensor, a key that does not fit is an `IndexError`, as in NumPy."""
     if _is_truth(key):
         x, key = apply("expand_dims", x, 0), ravel(key)
     if isinstance(key, Tensor) and not key.size and _is_mask(key) and key.ndim <= x.ndim:
@@ -59,7 +86,7 @@ def get_item(x: Array, key: Any) -> Array:
 
 
 def _storable(value: ArrayLike, x: Array) -> Any:
-    """`value` in the dtype of `x`. If that would lose a part of it, the operator refuses it."""
+    """`value` in the dtype of `x`. A cast that would lose a part is left to be refused."""
     if isinstance(value, bool | int | float | complex | Length) or (dtype := dtype_of(x)) is None:
         return value
     value = array_of(value)

@@ -22,7 +22,16 @@ from symgrad.numpy._core import (
     holds_arrays,
 )
 from symgrad.numpy._creation import asarray, ones, zeros_like
-from symgrad.numpy._lines import alike, counter, cut, is_empty, is_plain, require_rank, with_length
+from symgrad.numpy._items import get_item
+from symgrad.numpy._lines import (
+    alike,
+    counter,
+    is_empty,
+    is_plain,
+    require_rank,
+    slice_along,
+    with_length,
+)
 from symgrad.numpy._manipulation import (
     broadcast_to,
     concat,
@@ -31,6 +40,7 @@ from symgrad.numpy._manipulation import (
     ravel,
     reshape,
     size,
+    slices_of,
     swapaxes,
 )
 from symgrad.numpy._reductions import cumsum
@@ -183,11 +193,16 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array
     ary = array_of(ary)
     if not _is_count(indices_or_sections):
         ends = [None, *entries_of(indices_or_sections), None]
-        return [cut(ary, axis, *pair) for pair in itertools.pairwise(ends)]
+        return [get_item(ary, slice_along(axis, *pair)) for pair in itertools.pairwise(ends)]
     count, length = operator.index(indices_or_sections), ary.shape and size(ary, axis)
     if count < 1 or (type(length) is int and length % count):
         raise ValueError(f"length {length} does not split into {count} equal sections")
-    return [*apply("split", ary, count, axis)]
+    pieces = apply("split", ary, count, axis)
+    if type(length) is not int:
+        return [*pieces]
+    step = length // count
+    keys = [slice_along(axis, at * step, (at + 1) * step) for at in range(count)]
+    return [*slices_of(ary, pieces, keys)]
 
 
 def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
@@ -236,7 +251,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         return take(both, np.insert(np.arange(length), places, np.arange(count) + length), axis)
     places = broadcast_to(alike(places, length)[0], (count,))
     places = apply("checked_index", where(places < 0, places - 1, places), length + 1)
-    # An old element's key is odd, and a new one's is the even number before it.
+    # Old element i sorts by 2 * i + 1, and a new one that goes before it by 2 * i.
     return take(both, argsort(concat([2 * counter(length) + 1, 2 * places])), axis)
 
 

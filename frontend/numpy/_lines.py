@@ -47,10 +47,15 @@ def counter(length: Any) -> Any:
     return apply("arange", length) if isinstance(length, Length) else np.arange(length)
 
 
-def cut(x: Array, axis: int, start: Any = None, stop: Any = None, step: int | None = None) -> Array:
-    """A slice along one axis."""
-    whole, part = [slice(None)] * (axis if axis >= 0 else ~axis), slice(start, stop, step)
-    return apply("getitem", x, (*whole, part) if axis >= 0 else (..., part, *whole))
+def slice_along(axis: int, start: Any = None, stop: Any = None) -> tuple[Any, ...]:
+    """The key that slices one axis, at any rank."""
+    whole, part = [slice(None)] * (axis if axis >= 0 else ~axis), slice(start, stop)
+    return (*whole, part) if axis >= 0 else (..., part, *whole)
+
+
+def cut(x: Array, axis: int, start: Any = None, stop: Any = None) -> Array:
+    """A slice along one axis, as a new array."""
+    return apply("getitem", x, slice_along(axis, start, stop))
 
 
 def along(vector: Any, axis: int, ndim: int) -> Any:

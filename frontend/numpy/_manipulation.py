@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from symgrad.numpy._core import (
     made,
     marked,
 )
+from symgrad.numpy._views import Link, is_contiguous, linked, view
 from symgrad.symbol import Symbol
 
 __all__ = [
@@ -75,6 +77,11 @@ def size(a: ArrayLike, axis: int | None = None) -> Any:
     return a.size if axis is None else a.shape[axis_of(axis, a.ndim)]
 
 
+def _kept(a: ArrayLike) -> Array:
+    """As `array_of`, but a captured tensor stays one, so that a write to its view is refused."""
+    return a if getattr(a, "_follows_numpy", False) else array_of(a)
+
+
 def _has_zero(lengths: Sequence[Any]) -> bool:
     return any(type(n) is int and n == 0 for n in lengths)
 
@@ -82,27 +89,51 @@ def _has_zero(lengths: Sequence[Any]) -> bool:
 def reshape(a: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Array:
     """The elements of `a`, in row-major order, under a `shape` in which one length may be -1.
 
-    A tensor shares its data and its gradient with the result, unless `copy` is true.
+    The result is a view, unless `copy` is true or NumPy would have to copy.
 
     Example:
         >>> snp.reshape(snp.arange(6), (-1, 2)).shape
         (3, 2)
     """
-    a, lengths = array_of(a), entries_of(shape)
+    a, lengths = _kept(a), entries_of(shape)
     lowest = min((n for n in lengths if type(n) is int), default=0)
     if lowest < -1 or (lowest == -1 and _has_zero(lengths)):
         raise ValueError(f"cannot reshape to {lengths}: one length may be -1, if no other is 0")
+    if copy:
+        return apply("copy", _reshaped(a, lengths))
+    if is_contiguous(a) or (a.shape is not None and _long_axes(a.shape) <= 1):
+        return _reshaping_view(a, lambda x: _reshaped(x, lengths))
+    return _reshaped(a, lengths)
+
+
+def _reshaped(a: Array, lengths: tuple[Any, ...]) -> Array:
     if _has_zero(lengths):  # which `sym.reshape` reads as a code
         return apply("reshape_to", a, lengths)
-    result = (
-        marked(calls.view(a, lengths)) if isinstance(a, Tensor) else apply("reshape", a, lengths)
-    )
-    return apply("copy", result) if copy else result
+    if isinstance(a, Tensor):
+        return marked(calls.view(a, lengths))
+    return apply("reshape", a, lengths)
+
+
+def _long_axes(lengths: Sequence[Any]) -> int:
+    return sum(type(n) is not int or n != 1 for n in lengths)
+
+
+def _reshaping_view(a: Array, read: Callable[[Array], Array]) -> Array:
+    return view(a, read, lambda y: apply("reshape_like", y, a), keeps_order=True)
+
+
+def _involution(op: str, a: ArrayLike, *args: Any) -> Array:
+    """A view by an operator that is its own inverse."""
+
+    def read(x: Array) -> Array:
+        return apply(op, array_of(x), *args)
+
+    return view(a, read, read)
 
 
 def ravel(a: ArrayLike) -> Array:
     """The elements of `a` as a vector, in row-major order."""
-    return reshape(a, -1)
+    return reshape(a, -1) if is_contiguous(a) else _reshaped(array_of(a), (-1,))
 
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
@@ -111,7 +142,7 @@ def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     if a.shape is not None or len(axes) != 1:
         axes = axes_of(axes, a.ndim + len(axes))
     for position in sorted(axes):
-        a = apply("expand_dims", a, position)
+        a = _reshaping_view(a, functools.partial(apply, "expand_dims", axis=position))
     return a
 
 
@@ -122,12 +153,17 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
         for position in axes_of(axis, len(lengths)):
             if type(lengths[position]) is int and lengths[position] != 1:
                 raise ValueError(f"axis {position} has length {lengths[position]}, not 1")
-    return apply("squeeze", a, axis)
+    return _reshaping_view(a, lambda x: apply("squeeze", x, axis))
 
 
 def permute_dims(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """`a` with its axes in the order `axes`, by default reversed."""
-    return apply("transpose", array_of(a), () if axes is None else entries_of(axes))
+    order = () if axes is None else entries_of(axes)
+
+    def undo(y: Array) -> Array:
+        return apply("transpose", y, np.argsort([axis % len(order) for axis in order]).tolist())
+
+    return view(a, lambda x: apply("transpose", array_of(x), order), undo)
 
 
 transpose = permute_dims
@@ -135,7 +171,7 @@ transpose = permute_dims
 
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """`a` with `axis1` and `axis2` exchanged."""
-    return apply("swapaxes", array_of(a), axis1, axis2)
+    return _involution("swapaxes", a, axis1, axis2)
 
 
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
@@ -144,7 +180,11 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
     if len(sources) != len(destinations):
         raise ValueError("source and destination must list as many axes")
     if len(sources) == 1:
-        return apply("moveaxis", a, *sources, *destinations)
+        return view(
+            a,
+            lambda x: apply("moveaxis", x, *sources, *destinations),
+            lambda y: apply("moveaxis", y, *destinations, *sources),
+        )
     moved = dict(zip(axes_of(destinations, a.ndim), axes_of(sources, a.ndim), strict=True))
     others = (axis for axis in range(a.ndim) if axis not in moved.values())
     return permute_dims(a, [moved[at] if at in moved else next(others) for at in range(a.ndim)])
@@ -153,10 +193,10 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """`m` with the order along `axis` reversed, by default along every axis."""
     m = array_of(m)
-    if axis is None:
+    if axis is None and m.shape is None:
         return apply("reshape_like", apply("flip", ravel(m), 0), m)
     for position in entries_of(axis) if m.shape is None else axes_of(axis, m.ndim):
-        m = apply("flip", m, position)
+        m = _involution("flip", m, position)
     return m
 
 
@@ -190,7 +230,7 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
     lengths = entries_of(shape)
     if any(type(n) is int and n < 0 for n in lengths):
         raise ValueError(f"{lengths} has a negative length")
-    return apply("broadcast", array_of(array), lengths)
+    return view(array, lambda x: apply("broadcast", array_of(x), lengths), None)
 
 
 def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
@@ -248,7 +288,20 @@ def stack(arrays: Sequence[ArrayLike], axis: int = 0, *, dtype: DTypeLike = None
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The slices of `x` along `axis`, whose length must be fixed."""
     x = array_of(x)
-    return () if _has_zero([size(x, axis)]) else apply("unstack", x, axis)
+    if _has_zero([size(x, axis)]):
+        return ()
+    pieces, whole = apply("unstack", x, axis), (slice(None),) * axis_of(axis, x.ndim)
+    return (
+        pieces if x.ndim == 1 else slices_of(x, pieces, [(*whole, at) for at in range(len(pieces))])
+    )
+
+
+def slices_of(x: Array, pieces: Sequence[Array], keys: Sequence[Any]) -> tuple[Array, ...]:
+    """Makes views of `pieces`, each of which equals `x[key]`."""
+    return tuple(
+        linked(piece, Link(x, operator.itemgetter(key), lambda y: y, key, False))
+        for piece, key in zip(pieces, keys, strict=True)
+    )
 
 
 def tile(A: ArrayLike, reps: Any) -> Array:

@@ -135,7 +135,7 @@ def cbrt(x: ArrayLike, /) -> Array:
     (x,) = _floats(x)
     turn = where(signbit(x), -1, ones_like(x))
     rough = turn * (turn * x) ** (1 / 3)
-    # No float is a third, so a step of Newton's method follows.
+    # 1 / 3 is rounded, so a step of Newton's method corrects the power.
     return where(isfinite(x) & (x != 0), rough - (rough - x / (rough * rough)) / 3, rough)
 
 

@@ -27,6 +27,7 @@ from symgrad.numpy._elementwise import conj, multiply, power
 from symgrad.numpy._lines import alike, counter, require_rank, with_length
 from symgrad.numpy._manipulation import ravel, reshape, stack, unstack
 from symgrad.numpy._products import contracted, matmul, tensordot
+from symgrad.numpy._views import view
 
 __all__ = [
     "cross",
@@ -60,7 +61,7 @@ def tri(N: Any, M: Any = None, k: int = 0, dtype: DTypeLike = float) -> Array:
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The diagonal `offset` of the matrices in `axis1` and `axis2` of `a`, along a last axis."""
-    return apply("diagonal", array_of(a), offset, axis1, axis2)
+    return view(a, lambda x: apply("diagonal", array_of(x), offset, axis1, axis2), None)
 
 
 def trace(

@@ -78,7 +78,7 @@ def _per_number(total: Array, a: Array, axis: Axes, keepdims: bool, ddof: float 
 
 
 def _widened(a: ArrayLike, dtype: DTypeLike) -> tuple[Array, Array]:
-    """`a` as the floats that the result has, and as those to compute in, which can count."""
+    """`a` in the result's dtype, and in at least 32 bits, so that a count does not overflow."""
     (a,) = floating(cast(a, dtype))
     return a, a if is_complex(a) else apply("widen", a)
 

@@ -146,7 +146,7 @@ def _continued(x: Array, axis: int, side: int, width: Any, mode: str, is_odd: bo
     positions = counter(width) + (length if side else -width)
     if mode == "wrap":
         return take(x, positions % length, axis)
-    period = 2 * (length - skipped) + skipped * (1 // length)  # which is never 0
+    period = 2 * (length - skipped) + skipped * (1 // length)  # the last term makes 0 into 1
     phase = positions % period
     is_mirrored = phase >= length
     values = take(x, phase + is_mirrored * (period - 1 + skipped - 2 * phase), axis)

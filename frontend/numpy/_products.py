@@ -22,7 +22,7 @@ from symgrad.numpy._core import (
     promoted,
 )
 from symgrad.numpy._elementwise import conj
-from symgrad.numpy._manipulation import moveaxis
+from symgrad.numpy._manipulation import moveaxis, swapaxes
 
 __all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
 
@@ -70,4 +70,4 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     """`x` with its last two axes exchanged."""
     if (x := array_of(x)).shape is not None and x.ndim < 2:
         raise ValueError(f"a matrix has at least two axes, and this array has {x.ndim}")
-    return apply("swapaxes", x, -1, -2)
+    return swapaxes(x, -1, -2)

@@ -20,6 +20,7 @@ from symgrad.numpy._core import (
     dtype_of,
     is_complex,
 )
+from symgrad.numpy._lines import cut
 from symgrad.numpy._manipulation import broadcast_to, concat
 
 __all__ = [
@@ -46,7 +47,7 @@ __all__ = [
 
 
 def _total(op: str, a: ArrayLike, dtype: DTypeLike, **attrs: Any) -> Array:
-    """Integers are totalled in 64 bits, from which a narrower `dtype` wraps to its own total."""
+    """Integers are totalled in 64 bits. Casting back wraps as a total in `dtype` would have."""
     return cast(apply(op, cast(a, dtype), **attrs), dtype)
 
 
@@ -254,12 +255,7 @@ def diff(
         edge = [1 if at == along else length for at, length in enumerate(a.shape)]
         pieces = [array_of(x) for x in (prepend, a, append) if x is not None]
         a = concat([x if x.ndim else broadcast_to(x, edge) for x in pieces], along)
-
-    def cut(x: Array, part: slice) -> Array:
-        whole = [slice(None)] * (axis if axis >= 0 else ~axis)
-        return apply("getitem", x, (*whole, part) if axis >= 0 else (..., part, *whole))
-
     for _ in range(n):
         op = "not_equal" if dtype_of(a) is DType.bool else "subtract"
-        a = apply(op, cut(a, slice(1, None)), cut(a, slice(-1)))
+        a = apply(op, cut(a, axis, 1), cut(a, axis, None, -1))
     return a

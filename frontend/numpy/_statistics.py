@@ -96,7 +96,7 @@ class _Ranked:
         self.last = reductions.sum(is_present, 1, keepdims=True) - 1
         """The position of each row's greatest number."""
         self._is_spoilt = None if skips_nan else ~reductions.all(is_present, 1, keepdims=True)
-        if may_be_float(a):  # which a row with no number then gives
+        if may_be_float(a):  # a last column of NaN, for a row that has no number to give
             self._rows = apply("pad", self._rows, [(0, 0), (0, 1)], math.nan)
 
     def at(self, positions: Array) -> Array:

@@ -23,7 +23,15 @@ import numpy as np
 
 from symgrad._suggestions import explain_module as _explain_module
 from symgrad.ir.ops.linalg import OnError as _OnError
-from symgrad.numpy import _core, _creation, _elementwise, _manipulation, _reductions, _searching
+from symgrad.numpy import (
+    _core,
+    _creation,
+    _elementwise,
+    _manipulation,
+    _matrices,
+    _reductions,
+    _searching,
+)
 from symgrad.numpy._core import Array, ArrayLike, Axes, DTypeLike
 from symgrad.numpy._products import matmul as matmul
 from symgrad.numpy._products import matrix_transpose as matrix_transpose
@@ -285,7 +293,7 @@ def lstsq(
         Tensor([3.], float64)
     """
     a, b = _core.floating(a, b)
-    if isinstance(rcond, int | float) and rcond < 0:  # which LAPACK takes for its unit of rounding
+    if isinstance(rcond, int | float) and rcond < 0:  # LAPACK's code for half of epsilon
         rcond = float(np.finfo(_core.known_dtype(a).widened.numpy).eps) / 2
     x, residuals, rank, values = _core.apply("lstsq", a, b, _tolerance(rcond, a), on_error=on_error)
     return x, residuals, rank, values
@@ -460,8 +468,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     a, b = (_manipulation.moveaxis(x, axis, -1) for x in _core.promoted(x1, x2))
     if any(not isinstance(x.shape[-1], int) or x.shape[-1] != 3 for x in (a, b)):
         raise ValueError(f"cross takes vectors of 3 elements, not {a.shape[-1]} and {b.shape[-1]}")
-    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return _manipulation.stack(parts, axis)
+    return _matrices.cross(a, b, axisc=axis)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -469,12 +476,12 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     a, b = _core.promoted(x1, x2)
     if any(x.shape is not None and x.ndim != 1 for x in (a, b)):
         raise ValueError(f"outer takes two vectors, not the shapes {a.shape} and {b.shape}")
-    return a[:, None] * b
+    return _matrices.outer(a, b)
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """The diagonal that lies `offset` above the main one, in the last two axes of `x`."""
-    return _core.apply("diagonal", _core.array_of(x), offset, -2, -1)
+    return _matrices.diagonal(x, offset, -2, -1)
 
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array:

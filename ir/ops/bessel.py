@@ -68,7 +68,7 @@ def bessel_i(data: Value, order: int, is_scaled: bool = False, derivative: int =
 
     Where it jumps at 0, it is 0 there.
     """
-    dtype = DType.float64 if is_scaled and derivative else data.dtype  # its two parts cancel
+    dtype = DType.float64 if is_scaled and derivative else data.dtype  # as its terms nearly cancel
     size, kind = cast(abs(data), dtype), (order, is_scaled, derivative)
     series = [*map(float, _taylor(*kind, _POWERS[dtype] + 2 * derivative))]
     even, odd = (

@@ -59,4 +59,4 @@ def python_call(
     seen = as_python_sees([*given, *types], pairs)
     arrays = (from_pairs(x, as_dtype(dtype)) for x, (_, dtype) in zip(operands, seen, strict=False))
     results = function.run([np.array(x, order="C") for x in arrays], seen[len(operands) :])
-    return [as_pairs(np.array(y)) for y in results]  # which the function may still hold, and change
+    return [as_pairs(np.array(y)) for y in results]  # copies, as the function may keep its own

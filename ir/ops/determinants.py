@@ -138,7 +138,7 @@ def _signed_pivots(data: Value) -> Value:
     return eliminated(data)[0] if data.dtype.is_complex else LU.of(data).signed_pivots
 
 
-# A tangent cannot see a later mask.
+# The modes differ at a singular matrix that `where` masks later: only a gradient knows of the mask.
 @composition(_one_per_matrix, floats, modes_differ=True, takes_complex=True)
 def det(data: Value, *, on_error: OnError = "raise", result: TensorType) -> Value:
     """The determinant of each matrix. That of a large one often overflows: see `slogdet`.

@@ -96,7 +96,7 @@ def normal_density(data: Value) -> Value:
 def ndtr(data: Value) -> Value:
     """The CDF of the standard normal distribution."""
     z = data * -_ROOT_HALF
-    # The tail is exp(-z * z) times a tame factor, so only that exponent feels the rounding of z.
+    # The tail is exp(-z * z) times a slowly varying factor, so z's rounding matters only in exp.
     lost = product_error(z, z) - 0.5 * product_error(data, data)
     return 0.5 * erfc(z) * where(data < 0, _one_plus(z * z - 0.5 * (data * data) + lost), 1)
 

@@ -42,7 +42,8 @@ def promoted_dtype(strong: frozenset[DType], weak: frozenset[DType], least: Leas
 def _common_dtype(t: Typing) -> None:
     strong = [slot for slot in t.inputs if slot.literal is None]
     if t.out.dtype and t.out.dtype.is_float:  # a consumer has decided, such as a layer's weight
-        for slot in strong if not t.out.dtype.is_complex else ():  # which reals promote to
+        # A complex result says nothing of its operands, which may be real.
+        for slot in strong if not t.out.dtype.is_complex else ():
             slot.unify_dtype(slot.dtype or t.out.dtype)
     if all(slot.dtype for slot in strong):
         weak = (as_dtype(slot.literal.dtype) for slot in t.inputs if slot.literal is not None)

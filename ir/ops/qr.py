@@ -63,7 +63,7 @@ def uncompleted(g: Value, thin: Value) -> Value:
 
 
 def _pullback(node: Node, cotangents: Mapping[int, Value], _: Sequence[int]) -> dict[int, Value]:
-    """The columns of a wide matrix beyond its first square have no say in `Q`."""
+    """For a wide matrix, `Q` depends only on the leading square."""
     (data,), (height, width) = node.inputs, node.inputs[0].shape[-2:]
     if data.size == 0:
         return {}

@@ -319,7 +319,7 @@ def test_numpys_updates_in_place_are_never_silently_lost():
 
     with pytest.raises(TypeError, match=r"cannot write into the NumPy array weights\[0\]"):
         jit(lambda x: descend(weights, x))(X)
-    with pytest.warns(RuntimeWarning, match="its argument arrays/0"):
+    with pytest.warns(RuntimeWarning, match="its argument arrays"):
         jit(descend)(weights, X)
 
     def clipped(x):
@@ -327,8 +327,7 @@ def test_numpys_updates_in_place_are_never_silently_lost():
         descend(grads, x)
         return grads[0] + 1
 
-    with pytest.warns(RuntimeWarning, match=r"an array in place at .*test_jit_state.py:\d+"):
-        jit(clipped)(X)
+    assert jit(clipped)(X).tolist() == clipped(X).tolist()
 
 
 @pytest.mark.filterwarnings("error")

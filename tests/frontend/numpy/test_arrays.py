@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -213,9 +214,6 @@ def test_assignment_leaves_earlier_results_their_gradients():
 
 def test_assignments_that_numpy_would_do_otherwise_are_refused():
     x, outer = sym.Variable("x", (2, 2), "float64"), snp.zeros(2)
-    for array in snp.zeros((2, 2)), snp.sin(x):
-        with pytest.raises(TypeError, match="would not change the original"):
-            array[0][1] = 1
     with pytest.raises(TypeError, match="cannot hold symbols"):
         outer[0] = x[0, 0]
     with pytest.raises(TypeError, match="leaf that needs a gradient"):
@@ -232,7 +230,7 @@ def test_numpys_functions_dispatch_by_name():
     np.sum(np.sort(-t) * V, dtype="float32").backward()
     assert_array_equal(t.grad, -V[::-1])
     assert_allclose(run(scipy.special.ndtr(x), x=V), scipy.special.ndtr(V))
-    for call in np.spacing, np.add.accumulate, lambda x: np.sum(x, out=np.zeros(())):
+    for call in np.spacing, np.hypot.accumulate, lambda x: np.sum(x, out=np.zeros(())):
         with pytest.raises(TypeError, match="cannot take a symbol"):
             call(x)
 
@@ -257,11 +255,23 @@ def test_bad_calls_say_what_is_wrong(call, error, message):
         call()
 
 
+def test_scipy_warns_when_it_drops_a_gradient():
+    t = Tensor(np.eye(2), need_grad=True)
+    with pytest.warns(RuntimeWarning, match="scipy.linalg .* drops a tensor's gradient") as caught:
+        scipy.linalg.det(t)
+    assert caught[0].filename == __file__
+    with sg.no_grad():
+        assert scipy.linalg.det(t) == 1
+    assert scipy.linalg.det(t.data) == np.asarray(t)[0, 0] == 1
+
+
 SCIPY = """
-import numpy as np, scipy.special, scipy.stats
+import warnings
+import numpy as np, scipy.integrate, scipy.special, scipy.stats
 import symgrad as sg
 from symgrad import sym
 
+warnings.simplefilter("error")
 v = np.array([1.0, 2, 4])
 soft, mean = scipy.special.softmax(v), scipy.stats.gmean(v)
 for call, value, slope in (
@@ -275,6 +285,11 @@ for call, value, slope in (
     y.backward()
     np.testing.assert_allclose([float(y), *t.grad], [value, *slope])
     np.testing.assert_allclose(sg.compile(sg.grad(call(x), x), target="numpy")(x=v), slope)
+for call in scipy.integrate.simpson, scipy.special.j0:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call(t)
+    assert "drops a tensor's gradient" in str(caught[0].message)
 """
 
 
