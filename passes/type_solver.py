@@ -164,7 +164,10 @@ class TypeSolver:
             inputs = with_constants(
                 node, inputs, [self._slot(x).constant_value for x in node.inputs]
             )
-        return node.clone(inputs, map(self.type_of, node.outputs)).outputs
+        types, attrs = [*map(self.type_of, node.outputs)], node.attrs
+        if node.op is variable and attrs["dtype"] not in (None, types[0].dtype):  # overridden
+            attrs = {**attrs, "dtype": types[0].dtype}
+        return node.clone(inputs, types, attrs=attrs).outputs
 
     def _wake(self, slot: Slot, done: int | None = None) -> None:
         if slot.changed:

@@ -27,7 +27,7 @@ def widened(model: Model, names: Collection[str], purpose: str) -> Model:
     for name in names:
         dtype = narrow.type_of(model.variables[name].out).dtype
         dtypes[name] = DType.complex128 if dtype and dtype.is_complex else DType.float64
-    outputs = _redeclared(model.outputs, dtypes, narrow)
+    outputs = _with_wide_onnx(model.outputs, dtypes, narrow)
     wide = replace(model, outputs=outputs, dtypes={**model.dtypes, **dtypes})
     with contextlib.suppress(GraphError):
         wide.complete_inference(purpose)
@@ -44,13 +44,11 @@ def computes_in_float32(typed: Sequence[Value]) -> bool:
     return any(value.dtype.real.widened is DType.float32 for value in probed)
 
 
-def _redeclared(
+def _with_wide_onnx(
     outputs: Sequence[Value], dtypes: Mapping[str, DType], narrow: Inference
 ) -> Sequence[Value]:
-    """Widens what an override would not: complex declarations, and ONNX's constants and nodes."""
-    if DType.complex128 not in dtypes.values() and not any(
-        node.op is onnx_node for node in narrow.nodes
-    ):
+    """Widens ONNX constants and nodes too, whose fixed dtypes would not follow the inputs."""
+    if not any(node.op is onnx_node for node in narrow.nodes):
         return outputs
     reached: set[Value] = set()
 

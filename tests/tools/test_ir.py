@@ -177,3 +177,8 @@ def test_a_closed_pipe_is_one_message():
     ran = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert (ran.returncode, ran.stderr) == (1, "error: cannot write the output: Broken pipe\n")
+
+
+def test_a_complex_dtype_can_be_overridden(write, output):
+    write('y = abs(sym.Variable("z", (3,), "complex64") + 1j)')
+    assert "float64[3]" in output("ir", "model.py:y", "--dtype", "z=complex128", "--stage", "split")

@@ -34,7 +34,8 @@ class WithoutGradient(Prepared):
         self.slope_of = zeros
 
     def build(self, symbols):
-        results = [*map(sym.block_grad, sym.Group(super().build(symbols)))]
+        built = super().build(symbols)
+        results = [*map(sym.block_grad, built if isinstance(built, tuple) else sym.Group([built]))]
         return sym.Group(results) if results[1:] else results[0]
 
 
