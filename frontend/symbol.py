@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard
 import numpy as np
 
 import symgrad.ir.ops  # noqa: F401  (registers the operators)
-from symgrad._expressions import numpy_calls
+from symgrad._expressions import numpy_calls, rebinding
 from symgrad._expressions.expression import Expression, Lengths
 from symgrad._expressions.lengths import Length, as_dims, as_formulas, length_of
 from symgrad._expressions.methods import DTypeName, name_of, namespace
@@ -125,8 +125,7 @@ class Symbol(Expression, TensorMembers):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if isinstance(operands[0], np.ndarray) and options.get("out", (None,))[0] is operands[0]:
-            if trace := modes.recorder():
-                trace.check_not_captured(operands[0])
+            rebinding.check_has_one_name(operands)
             del options["out"]  # `array += symbol` binds a new symbol
         return numpy_calls.dispatch_ufunc(ufunc, method, operands, options, "cannot take a symbol")
 

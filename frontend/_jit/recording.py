@@ -36,16 +36,6 @@ class Recording(Gradients):
         """Run after the trace, to take its symbols out of optimisers again."""
         self._made_tensors: set[Value] = set()
 
-    def check_not_captured(self, array: Any) -> None:
-        """Refuses `array += symbol` on a captured array: it could only rebind one name for it."""
-        for owner in array, getattr(array, "base", None):
-            if owner is not None and self.watcher.is_known(owner):
-                label = self.watcher.labels.get(id(owner), "that it captures")
-                raise TypeError(
-                    f"jit cannot write into the NumPy array {label}: assign a new value to its"
-                    " name, or keep it in an sg.Tensor and write its data"
-                )
-
     def new_tensor(self, array: Any, need_grad: Any = False) -> Symbol:
         value = block_grad(value_of(namespace().asarray(array)))
         self._made_tensors.add(value)

@@ -205,3 +205,22 @@ def test_reading_each_layers_shape_takes_linear_work(shape, monkeypatch):
         h = sym.relu(sym.dense(h, units=4, base_axis=-1))
         assert h.shape == shape
     assert len(rules) < 20 * 100
+
+
+def test_a_numpy_array_with_other_names_takes_no_symbol_in_place():
+    x = sym.Variable("x", (3,), "float64")
+
+    def add_to(total):
+        total += x
+
+    forces = np.zeros(3)
+    with pytest.raises(TypeError, match="has other names"):
+        add_to(forces)
+    part = forces[:]
+    with pytest.raises(TypeError, match="is a view"):
+        part += x
+    with pytest.raises(TypeError, match="has other names"):
+        forces += x
+    del part
+    forces += x
+    assert sg.compile(forces, target="numpy")(x=[1, 2, 3]).tolist() == [1, 2, 3]

@@ -317,7 +317,7 @@ def test_numpys_updates_in_place_are_never_silently_lost():
         for w in arrays:
             w -= x
 
-    with pytest.raises(TypeError, match=r"cannot write into the NumPy array weights\[0\]"):
+    with pytest.raises(TypeError, match="or a captured array"):
         jit(lambda x: descend(weights, x))(X)
     with pytest.warns(RuntimeWarning, match="its argument arrays"):
         jit(descend)(weights, X)
