@@ -56,6 +56,7 @@ def _llvm(
     single: bool,
     workspace: Workspace,
 ) -> Runner:
+    prepare_runtime()  # first, since LLVM's worker takes longer to start than the key to make
     machine, origins = native.host(), programs.origins_of(step)
     key = programs.program_key(step, machine)
     lengths = [witness(length) for value in step.arguments for length in value.shape]
@@ -140,7 +141,6 @@ def peak_memory(step: Step, target: str) -> int:
 def build_program(step: Step, machine: native.Machine, origins: Sequence[Origin]) -> Program:
     """LLVM's workers start on what is sure to be needed while the passes still run."""
     workers.expect(_FEWEST_UNITS)
-    prepare_runtime()
 
     def start(unit: Unit) -> None:
         cache.request_object(unit.source, machine, persist=unit.is_library)

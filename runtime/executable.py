@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -257,6 +258,7 @@ def _ports(
 
 
 @native.once
+@functools.cache
 def prepare_runtime() -> None:
     """Has the shim and the pool compiled in the background, unless the cache has them."""
     for source in (shim_source(), pool.source(native.host())):
