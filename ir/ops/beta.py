@@ -114,15 +114,7 @@ def log_beta(a: Value, b: Value) -> Value:
     return where(_is_pole(p), math.inf, where(equal(q, math.inf), -p * q, result))
 
 
-@composition(
-    broadcasting,
-    floats,
-    gradient=[
-        lambda g, out, a, b: chain(g, -out * polygamma_step(a, b)),
-        lambda g, out, a, b: chain(g, -out * polygamma_step(b, a)),
-    ],
-    public=False,
-)
+@composition(broadcasting, floats, public=False)
 @in_float64
 def beta_function(a: Value, b: Value) -> Value:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
@@ -130,3 +122,13 @@ def beta_function(a: Value, b: Value) -> Value:
     poles_passed = sum(minimum(floor(x), 0) for x in (p, q, p + q))
     sign = alternating_sign(where(is_reflected, maximum(a, b), poles_passed))
     return exp(log_beta(a, b)) * where(_is_pole(p), 1, sign)
+
+
+@in_float64
+def _beta_slope(a: Value, b: Value) -> Value:
+    """By `a`. It does not reuse the value, which may be subnormal in float32 where this is not."""
+    return -beta_function(a, b) * polygamma_step(a, b)
+
+
+beta_function.gradient_of("a", typed=True)(lambda g, out, a, b: chain(g, _beta_slope(a, b)))
+beta_function.gradient_of("b", typed=True)(lambda g, out, a, b: chain(g, _beta_slope(b, a)))
