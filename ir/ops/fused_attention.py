@@ -61,6 +61,9 @@ def _shaped(derive: _Derive) -> Rule:
             shapes: Any = {role: t[role].shape for role in t.roles}
             _check_shapes(shapes, t.attrs["dropout"])
             t.out.unify_shape(derive(shapes["q"], shapes["k"], shapes["v"]))
+        elif (shape := t["q"].shape) is not None and len(shape) >= 3:
+            ones = (1,) * len(shape)
+            t.out.unify_shape((None,) * len(derive(ones, ones, ones)))
 
     return rule
 

@@ -49,6 +49,9 @@ class Unwritable(Exception):
     """Raised by a rule or an expansion that cannot write a node, with the reason."""
 
 
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
 @dataclass(frozen=True, eq=False)
 class OnnxValue(Infix):
     """A value in the ONNX graph. Infix is ONNX's: `//` truncates, and `&` takes only bools."""
@@ -196,7 +199,18 @@ class OnnxBuilder:
         return self._made[key]
 
     def op(self, kind: str, *operands: Any, **attributes: Any) -> OnnxValue:
+        if kind in _NEUTRAL:
+            dtype = next(x.dtype for x in operands if isinstance(x, OnnxValue))
+            operands = tuple(self._operand(x, dtype) for x in operands)
+            if any(_seems_neutral(kind, x) for x in operands):
+                return self._in_disguise(kind, *operands)
         return self.outputs(kind, 1, *operands, **attributes)[0]
+
+    def _in_disguise(self, kind: str, left: OnnxValue, right: OnnxValue) -> OnnxValue:
+        """The same arithmetic, in a form that onnxruntime does not drop."""
+        if kind in ("Add", "Sub"):
+            return self.op("Sum", left, right if kind == "Add" else self.op("Neg", right))
+        return self.outputs(kind, 1, self.op("Neg", left), self.op("Neg", right))[0]
 
     def outputs(self, kind: str, count: int, *operands: Any, **attributes: Any) -> list[OnnxValue]:
         """Appends a node, with casts around it if onnxruntime has no kernel for its dtype.
@@ -284,3 +298,11 @@ class OnnxBuilder:
             yield self.nodes
         finally:
             self.nodes, self._made, self._axes = outer
+
+
+def _seems_neutral(kind: str, operand: OnnxValue) -> bool:
+    """onnxruntime drops `x + 1e-50` and `x * (1 + 1e-10)`, as it reads the number as a float32."""
+    array = operand.array
+    if array is None or array.size != 1 or array.dtype != np.float64 or abs(array.item()) > 2:
+        return False
+    return bool(np.float32(array.item()) == _NEUTRAL[kind] != array.item())

@@ -65,3 +65,13 @@ def test_a_pooled_convolution_loads_back_and_trains(path):
     again = sg.compile([model["y"], sg.grad(model["y"], model["x"])], target="numpy")
     for found, wanted in zip(again(x=normal(3, 1, 6, 6)), f(x=normal(3, 1, 6, 6)), strict=True):
         np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)
+
+
+def test_numbers_that_are_neutral_only_in_float32_count(path):
+    x, near_one = abs(sym.Variable("x", (2,), "float64")), 1 + 1e-10
+    ys = [
+        3 * y for y in (x + 1e-50, 1e-50 + x, x - 1e-50, x * near_one, near_one * x, x / near_one)
+    ]
+    model, given = saved(path, sg.compile(ys, target="numpy")), {"x": np.array([0.0, 1.0])}
+    expected = sg.compile(ys, target="numpy")(**given)
+    np.testing.assert_array_equal(in_onnxruntime(model, given), expected)
