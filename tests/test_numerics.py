@@ -10,7 +10,8 @@ from scipy import special
 
 import symgrad as sg
 from symgrad import sym
-from symgrad.ir.ops.arithmetic import chain_both
+from symgrad.ir.ops.arithmetic import chain, chain_both
+from symgrad.ir.ops.conversion import cast_like
 from symgrad.ir.primitives import Elementwise
 from symgrad.ir.shape_rules import broadcasting, same_shape
 from symgrad.passes import simplify
@@ -228,6 +229,18 @@ def test_a_write_of_everything_keeps_special_values(run):
     assert_same(*run(_overwritten, x), x)
 
 
+def _masked_slopes(x):
+    masks = x > 0, ~(x > 0)
+    return [apply(chain, (apply(cast_like, (mask, x), {}), x), {}) for mask in masks]
+
+
+@every_float
+def test_a_seed_that_is_a_mask_keeps_or_drops_special_values(run, dtype):
+    x = special_values(dtype)
+    for got, mask in zip(run(_masked_slopes, x), (x > 0, ~(x > 0)), strict=True):
+        assert_same(got, np.where(mask, x, 0))
+
+
 def _remainders(n):
     return [n % 1, n % 64]
 
@@ -254,7 +267,7 @@ def test_every_simplification_rule_meets_the_special_values():
     x, y = (sym.Variable(name, (31 * 31,), "float32") for name in "xy")
     graph = _temptations(x, y) + _slopes(x) + _moved_halves(sym.cast(x, "float16"))
     graph += _recomputed_slope(x) + _joined_slopes(x) + _overwritten(x)
-    graph += _products_of_cotangents(x) + _remainders(sym.cast(x, "int64"))
+    graph += _products_of_cotangents(x) + _masked_slopes(x) + _remainders(sym.cast(x, "int64"))
     rewrite(decompose(values_of(graph)), map(watched, simplify.RULES))
     assert applied == {rule.name for rule in simplify.RULES}
 
