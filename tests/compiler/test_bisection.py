@@ -18,10 +18,12 @@ from symgrad.compiler.llvm import elementwise
 from symgrad.compiler.plan import actions as plan
 from symgrad.compiler.schedule.memory import Arena
 from symgrad.compiler.targets import processor_of
+from symgrad.ir.dtypes import as_pairs
 from symgrad.ir.graph import transform
 from symgrad.ir.ops.arithmetic import add, subtract
 from symgrad.ir.ops.sources import converted
 from symgrad.passes.rewrite import Rewrite
+from symgrad.passes.split_complex import has_complex
 from symgrad.runtime import cache, native
 from symgrad.runtime.cuda import cache as device_cache
 from tests.compiler.random_graphs import RandomProgram
@@ -220,7 +222,10 @@ def test_cancellation_and_kinks_are_not_mismatches():
 
 
 def assert_statements_are_right(step, inputs, processor):
-    fused = compilation_of(step, processor).fused
+    compilation = compilation_of(step, processor)
+    if has_complex(compilation.graph("decomposed")):  # as in the search
+        step, inputs = compilation.graph("split"), [*map(as_pairs, inputs)]
+    fused = compilation.fused
     assert Oracle(step, inputs).difference(interpret_statements(fused, step, inputs)) is None
 
 
