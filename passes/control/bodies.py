@@ -20,6 +20,7 @@ Types = tuple[TensorType, ...]
 
 # Rules run many times over. Without this, nested bodies would be inferred exponentially often.
 _answers: WeakKeyDictionary[Body, dict[tuple[Types, bool], Types]] = WeakKeyDictionary()
+_lowered_ahead: WeakKeyDictionary[Body, Body] = WeakKeyDictionary()
 
 
 def no_rule(t: Typing) -> None:
@@ -125,7 +126,16 @@ def typed(body: Body, types: Sequence[TensorType]) -> Body:
 
 
 def lowered(body: Body, types: Sequence[TensorType]) -> Body:
+    ready = _lowered_ahead.pop(body, None)
+    if ready and [x.type for x in ready.parameters] == [*types]:
+        return ready
     return typed(body, types).after(decompose)
+
+
+def lowered_ahead(body: Body) -> Body:
+    """Lowers a typed body for an analysis, and keeps that for the node that will hold the body."""
+    ready = _lowered_ahead[body] = body.after(decompose)
+    return ready
 
 
 def backward(

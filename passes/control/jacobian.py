@@ -6,25 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.ir.body import Body, body_of
+from symgrad.ir.body import Body, body_of, placeholder
 from symgrad.ir.constraints import Slot, TypeMismatch, Typing
+from symgrad.ir.dtypes import Array, DType
 from symgrad.ir.graph import Attrs, Node, Value, toposort
 from symgrad.ir.op import composition
 from symgrad.ir.ops.axes import basis, moveaxis
 from symgrad.ir.ops.conversion import cast, ones_like, zeros
+from symgrad.ir.ops.indirect import gather
+from symgrad.ir.ops.logic import equal
+from symgrad.ir.ops.overwriting import scatter_set
 from symgrad.ir.ops.parts import complex_
-from symgrad.ir.ops.sources import constant
-from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
+from symgrad.ir.ops.sources import constant, iota
+from symgrad.ir.ops.views import broadcast, concatenate, reshape_to, slice_axis
 from symgrad.ir.primitives import Contraction, Control, Routine
 from symgrad.ir.sizes import is_symbolic, typical
 from symgrad.ir.types import TensorType
-from symgrad.passes.control.bodies import lowered, relate, typed
+from symgrad.passes.control.bodies import lowered, lowered_ahead, relate, typed
+from symgrad.passes.control.sparsity import Colouring, Entries, colour
 from symgrad.passes.control.vmap import vmap
 from symgrad.passes.expansion import operators_pushed_forward
 from symgrad.passes.zeros import Zeros
 
 _LONG_COLUMN = 256  # elements
 _MOST_UNROLLED = 4000  # nodes
+_FEWEST_COLOURED = 64  # seeds
 
 
 def _blocks(t: Typing) -> list[tuple[Any, ...]]:
@@ -110,8 +116,8 @@ def jacobian(
     elif _should_unroll(nodes, inputs, rows):
         blocks = _by_columns(push, inputs, captured)
     else:
-        found = _on_unit_vectors(push, inputs, captured)
-        blocks = [[moveaxis(by_x[at], 0, -1) for by_x in found] for at in range(ys)]
+        found = _on_unit_vectors(push, inputs, captured, axis=-1)
+        blocks = [[by_x[at] for by_x in found] for at in range(ys)]
     pairs = zip(itertools.chain(*blocks), results, strict=True)
     return [cast(reshape_to(block, shape), dtype) for block, (shape, dtype) in pairs]
 
@@ -167,20 +173,59 @@ def _by_rows(pull: Body, ys: Sequence[Value], captured: Sequence[Value]) -> list
 
 
 def _on_unit_vectors(
-    linear: Body, like: Sequence[Value], captured: Sequence[Value]
+    linear: Body, like: Sequence[Value], captured: Sequence[Value], axis: int = 0
 ) -> list[list[Value]]:
-    """For each of `like`, the body's results as a 1 visits each of its elements, stacked."""
+    """For each of `like`, the body's results as a 1 visits each of its elements.
+
+    Their elements are in the order of a stack along the first or the last `axis`.
+    """
     linear = typed(linear, [value.type for value in (*like, *captured)])
     if len(like) == 1 and typical(like[0].size) == 1:
         return [[reshape_to(y, (1, *y.shape)) for y in linear(ones_like(like[0]), *captured)]]
     ends = [*itertools.accumulate((value.size for value in like), initial=0)]
-    identity = basis(zeros((ends[-1],), like[0].dtype.real))
-    units = [
-        cast(reshape_to(slice_axis(identity, 1, start, x.size), (ends[-1], *x.shape)), x.dtype)
-        for x, start in zip(like, ends, strict=False)
-    ]
-    stacks = vmap.outputs(*units, *captured, bodies=(linear,), mapped=len(units))
-    return [
-        [slice_axis(stack, 0, start, x.size) for stack in stacks]
-        for x, start in zip(like, ends, strict=False)
-    ]
+    spans = [(start, x.size) for x, start in zip(like, ends, strict=False)]
+
+    def on_rows(matrix: Value) -> Sequence[Value]:
+        seeds = [
+            cast(reshape_to(slice_axis(matrix, 1, *span), (matrix.shape[0], *x.shape)), x.dtype)
+            for x, span in zip(like, spans, strict=True)
+        ]
+        return vmap.outputs(*seeds, *captured, bodies=(linear,), mapped=len(seeds))
+
+    if (colouring := _colouring(linear, ends[-1], captured)) is None:
+        stacks = on_rows(basis(zeros((ends[-1],), like[0].dtype.real)))
+        return [[moveaxis(slice_axis(y, 0, *span), 0, axis) for y in stacks] for span in spans]
+    colours, passes = colouring.colours, int(colouring.colours.max()) + 1
+    stacks = on_rows(equal(reshape_to(iota(passes), (passes, 1)), constant(colours, DType.int64)))
+    pairs = [*zip(stacks, colouring.entries, strict=True)]
+    return [[_decompressed(*pair, colours, *span, axis) for pair in pairs] for span in spans]
+
+
+def _colouring(linear: Body, seeds: int, captured: Sequence[Value]) -> Colouring | None:
+    if is_symbolic(seeds) or seeds < _FEWEST_COLOURED or not linear.results:
+        return None
+    body = lowered_ahead(linear)
+    own = body.parameters[: len(body.parameters) - len(captured)]
+    units = [placeholder(x.type) for x in own]
+    return colour(units, body(*units, *captured), captured)
+
+
+def _decompressed(
+    stack: Value, entries: Entries, colours: Array, start: int, count: int, axis: int
+) -> Value:
+    """The block of `count` seeds from `start` on, out of a result for each colour.
+
+    No seed has colour 0. That result fills the rest, with the signs and the NaNs of the dense way.
+    """
+    size = stack.size // stack.shape[0]
+    is_inside = (start <= entries.seeds) & (entries.seeds < start + count)
+    seeds, elements = entries.seeds[is_inside], entries.elements[is_inside]
+    targets = (seeds - start) * size + elements if axis == 0 else elements * count + seeds - start
+    order = np.argsort(targets)
+    sources, targets = (
+        constant(x[order], DType.int64) for x in (colours[seeds] * size + elements, targets)
+    )
+    rest = reshape_to(slice_axis(stack, 0, 0, 1), (1, size) if axis == 0 else (size, 1))
+    filled = broadcast(rest, (count, size) if axis == 0 else (size, count))
+    found = gather(reshape_to(stack, (stack.size,)), sources, 0)
+    return scatter_set(reshape_to(filled, (count * size,)), targets, found, 0, repeats="none")
