@@ -62,6 +62,72 @@ def abs(data: Input[Same], *, name: str | None = None) -> Same:
         Tensor([1.5, 2. ], float64)
     """
 
+def adaptive_avg_pool_nd(
+    data: Input[Same],
+    output_size: int | None | Sequence[int | None],
+    *,
+    name: str | None = None,
+) -> Same:
+    """Average pooling to a given size.
+
+    Args:
+        data: The input, `(N, C, *spatial)`.
+        output_size: The new lengths of the last axes, where `None` keeps one as it is. A bare number
+            serves all spatial axes. As in PyTorch, window `i` of `m` on a length `n` spans
+            `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
+        name: The name of the node.
+
+    Returns:
+        The mean of each window, `(N, C, *output_size)`.
+
+    Example:
+        >>> sym.adaptive_avg_pool_nd(sg.Tensor([[[1.0, 3.0, 7.0]]]), 2)
+        Tensor([[[2., 5.]]], float64)
+    """
+
+@overload
+def adaptive_max_pool_nd(
+    data: Input[Same],
+    output_size: int | None | Sequence[int | None],
+    return_indices: Literal[False] = False,
+    *,
+    name: str | None = None,
+) -> Same:
+    """Max pooling to a given size. The first maximum of a window takes the gradient.
+
+    Args:
+        data: The input, `(N, C, *spatial)`.
+        output_size: The new lengths of the last axes, where `None` keeps one as it is. A bare number
+            serves all spatial axes. As in PyTorch, window `i` of `m` on a length `n` spans
+            `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
+        return_indices: Whether to give each maximum's flat position among the pooled axes too.
+        name: The name of the node.
+
+    Returns:
+        The maximum of each window, `(N, C, *output_size)`, and with `return_indices` the int64
+        positions.
+
+    Example:
+        >>> sym.adaptive_max_pool_nd(sg.Tensor([[[1, 3, 7]]]), 2)
+        Tensor([[[3, 7]]], int64)
+    """
+@overload
+def adaptive_max_pool_nd(
+    data: Input[Same],
+    output_size: int | None | Sequence[int | None],
+    return_indices: Literal[True] = ...,
+    *,
+    name: str | None = None,
+) -> tuple[Same, ...]: ...
+@overload
+def adaptive_max_pool_nd(
+    data: Input[Same],
+    output_size: int | None | Sequence[int | None],
+    return_indices: bool = False,
+    *,
+    name: str | None = None,
+) -> Any: ...
+
 def add(lhs: Operand[Kind], rhs: Operand[Kind], *, name: str | None = None) -> Kind:
     """The elementwise sum, `lhs + rhs`.
 
@@ -343,9 +409,9 @@ def avg_pool2d(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     layout: Literal['NCHW', 'NHWC'] = 'NCHW',
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     count_include_pad: bool = False,
     *,
     name: str | None = None,
@@ -356,9 +422,11 @@ def avg_pool2d(
         data: The images, (N, C, H, W) unless `layout` says otherwise.
         pool_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows. It is 1 by default, and not the window.
-        padding: The widths around the data, as in `conv_nd`.
+        padding: The widths around the data, or `'same'` or `'valid'`, as in `conv_nd`.
         layout: The order of the axes of `data` and of the result: `'NCHW'` or `'NHWC'`.
-        ceil_mode: Whether the number of windows is rounded up instead of down.
+        ceil_mode: Whether the number of windows is rounded up instead of down. `'clip'` is PyTorch's
+            `True`: a last window that starts beyond the data is dropped, and one that overhangs the
+            padding is cut short there.
         count_include_pad: Whether to divide by the size of the whole window, padding included.
         name: The name of the node.
 
@@ -374,10 +442,11 @@ def avg_pool_nd(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
     dilation: int | Sequence[int] = 1,
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     count_include_pad: bool = False,
+    divisor: int | None = None,
     *,
     name: str | None = None,
 ) -> Same:
@@ -387,10 +456,13 @@ def avg_pool_nd(
         data: The input, `(N, C, *spatial)`.
         pool_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows. It is 1 by default, and not the window.
-        padding: The widths around the data, as in `conv_nd`.
+        padding: The widths around the data, or `'same'` or `'valid'`, as in `conv_nd`.
         dilation: The step between the elements of a window.
-        ceil_mode: Whether the number of windows is rounded up instead of down.
+        ceil_mode: Whether the number of windows is rounded up instead of down. `'clip'` is PyTorch's
+            `True`: a last window that starts beyond the data is dropped, and one that overhangs the
+            padding is cut short there.
         count_include_pad: Whether to divide by the size of the whole window, padding included.
+        divisor: What to divide every sum by instead, as PyTorch's `divisor_override`.
         name: The name of the node.
 
     Returns:
@@ -844,6 +916,31 @@ def categorical_cross_entropy(
         A scalar, or with `'none'` a tensor in the shape of `prob`.
     """
 
+def cdist(
+    a: Operand[Kind],
+    b: Operand[Kind],
+    p: float = 2.0,
+    *,
+    name: str | None = None,
+) -> Kind:
+    """The distance between each pair of rows. Where it is 0, so is its gradient.
+
+    It is the `norm` of their difference, so it stays accurate for points that are close together.
+
+    Args:
+        a: P points, `(*batch, P, D)`.
+        b: R points, `(*batch, R, D)`. The batch axes broadcast.
+        p: The order of the norm, from 0, which counts the coordinates that differ, to `inf`.
+        name: The name of the node.
+
+    Returns:
+        A tensor of shape `(*batch, P, R)`.
+
+    Example:
+        >>> sym.cdist(sg.Tensor([[0.0, 0.0]]), [[3.0, 4.0], [0.0, 1.0]])
+        Tensor([[5., 1.]], float64)
+    """
+
 def ceil(data: Input[Same], *, name: str | None = None) -> Same:
     """The elements of `data`, rounded up.
 
@@ -1031,7 +1128,7 @@ def conv2d(
     channels: int | None = None,
     kernel_size: int | Sequence[int] | None = None,
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     dilation: int | Sequence[int] = (1, 1),
     groups: int = 1,
     layout: Literal['NCHW', 'NHWC'] = 'NCHW',
@@ -1040,6 +1137,7 @@ def conv2d(
     out_dtype: Any = 'same',
     use_bias: bool = True,
     ceil_mode: bool = False,
+    padding_mode: Literal['zeros', 'reflect', 'symmetric', 'edge', 'wrap', 'replicate', 'circular'] = 'zeros',
     *,
     name: str | None = None,
 ) -> Kind:
@@ -1056,7 +1154,8 @@ def conv2d(
             serves all spatial axes.
         strides: The step between windows.
         padding: The zeros around the data: one width, one for each spatial axis, or those before every
-            axis and then those after.
+            axis and then those after. `'valid'` is none. `'same'` makes a length `n` into
+            `ceil(n / stride)`, and puts an odd zero at the end, as PyTorch and Keras do.
         dilation: The step between the elements of a window.
         groups: The number of groups that the input and output channels split into. An output channel
             reads only its own group.
@@ -1066,6 +1165,8 @@ def conv2d(
         out_dtype: The dtype of the sums and the bias, such as int32 for int8 operands.
         use_bias: Whether a bias is added.
         ceil_mode: Whether the number of windows is rounded up instead of down.
+        padding_mode: What to pad with: `'zeros'`, or a mode of `pad`, such as `'reflect'`,
+            `'replicate'` or `'circular'`.
         name: The name of the node.
 
     Returns:
@@ -1084,7 +1185,7 @@ def conv2d_transpose(
     channels: int | None = None,
     kernel_size: int | Sequence[int] | None = None,
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     output_padding: int | Sequence[int] = (0, 0),
     dilation: int | Sequence[int] = (1, 1),
     groups: int = 1,
@@ -1138,12 +1239,13 @@ def conv_nd(
     channels: int | None = None,
     kernel_size: int | Sequence[int] | None = None,
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     use_bias: bool = True,
     ceil_mode: bool = False,
     base_axis: int = 1,
+    padding_mode: Literal['zeros', 'reflect', 'symmetric', 'edge', 'wrap', 'replicate', 'circular'] = 'zeros',
     *,
     name: str | None = None,
 ) -> Kind:
@@ -1160,13 +1262,16 @@ def conv_nd(
             serves all spatial axes.
         strides: The step between windows.
         padding: The zeros around the data: one width, one for each spatial axis, or those before every
-            axis and then those after.
+            axis and then those after. `'valid'` is none. `'same'` makes a length `n` into
+            `ceil(n / stride)`, and puts an odd zero at the end, as PyTorch and Keras do.
         dilation: The step between the elements of a window.
         groups: The number of groups that the input and output channels split into. An output channel
             reads only its own group.
         use_bias: Whether a bias is added.
         ceil_mode: Whether the number of windows is rounded up instead of down.
         base_axis: The axis of channels. Those before it are the batch.
+        padding_mode: What to pad with: `'zeros'`, or a mode of `pad`, such as `'reflect'`,
+            `'replicate'` or `'circular'`.
         name: The name of the node.
 
     Returns:
@@ -1185,7 +1290,7 @@ def conv_transpose_nd(
     channels: int | None = None,
     kernel_size: int | Sequence[int] | None = None,
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     use_bias: bool = True,
@@ -1216,7 +1321,8 @@ def conv_transpose_nd(
 
     Returns:
         A tensor of shape `(N, channels, *out)`. Without `output_size`, a length `n` becomes
-        `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`.
+        `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`, or under `'same'`
+        `stride * n`.
     """
 
 def copy(data: Input[Same], *, name: str | None = None) -> Same:
@@ -1282,7 +1388,7 @@ def deform_conv_nd(
     channels: int | None = None,
     kernel_size: int | Sequence[int] | None = None,
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     use_bias: bool = True,
@@ -1305,7 +1411,8 @@ def deform_conv_nd(
             serves all spatial axes.
         strides: The step between windows.
         padding: The zeros around the data: one width, one for each spatial axis, or those before every
-            axis and then those after.
+            axis and then those after. `'valid'` is none. `'same'` makes a length `n` into
+            `ceil(n / stride)`, and puts an odd zero at the end, as PyTorch and Keras do.
         dilation: The step between the elements of a window.
         groups: The number of groups that the input and output channels split into. An output channel
             reads only its own group.
@@ -1882,6 +1989,18 @@ def floor_divide(lhs: Operand[Kind], rhs: Operand[Kind], *, name: str | None = N
     The inputs broadcast, as in NumPy. `name` names the node.
     """
 
+def fmod(lhs: Operand[Kind], rhs: Operand[Kind], *, name: str | None = None) -> Kind:
+    """The remainder of `lhs` by `rhs` that has the sign of `lhs`, as in C.
+
+    An integer modulo 0 gives 0.
+
+    The inputs broadcast, as in NumPy. `name` names the node.
+
+    Example:
+        >>> sym.fmod(sg.Tensor([-7, 7]), 3)
+        Tensor([-1,  1], int64)
+    """
+
 def fold(
     data: Input[Same],
     output_size: int | Sequence[int],
@@ -1899,7 +2018,7 @@ def fold(
         output_size: A length for every spatial axis.
         kernel_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows.
-        padding: The zeros around the image, as in `conv_nd`.
+        padding: The zeros around the image, as `conv_nd` takes their widths.
         dilation: The step between the elements of a window.
         name: The name of the node.
 
@@ -2427,7 +2546,7 @@ def interpolate(
     data: Input[Same],
     size: int | Sequence[int] | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Literal['nearest', 'linear', 'bilinear', 'trilinear', 'cubic', 'bicubic'] = 'nearest',
+    mode: Literal['nearest', 'nearest-exact', 'linear', 'bilinear', 'trilinear', 'cubic', 'bicubic'] = 'nearest',
     align_corners: bool = False,
     antialias: bool = False,
     axes: int | Sequence[int] | None = None,
@@ -2453,6 +2572,7 @@ def interpolate(
         size: The new lengths, one for all resized axes or one for each.
         scale_factor: Likewise. Without `size`, a length becomes `floor(length * scale_factor)`.
         mode: `'nearest'`, `'linear'` or `'cubic'`. The prefixes `bi` and `tri` change nothing.
+            `'nearest-exact'` takes the element under each output's centre, `(i + 0.5) / s`.
         align_corners: Whether the samples are spaced from the first element to the last.
         antialias: Whether the filter widens by `1 / s` when shrinking.
         axes: The axes to resize, by default all from axis 2 on.
@@ -2656,6 +2776,12 @@ def log(data: Input[Same], *, name: str | None = None) -> Same:
         array([0.   , 2.303])
     """
 
+def log10(data: Input[Same], *, name: str | None = None) -> Same:
+    """The logarithm of `data` to base 10, which gives whole numbers for powers of ten.
+
+    `name` names the node.
+    """
+
 def log1p(data: Input[Same], *, name: str | None = None) -> Same:
     """The value of `log(1 + data)`, accurate near 0.
 
@@ -2710,6 +2836,12 @@ def logical_or(lhs: Operand[Kind], rhs: Operand[Kind], *, name: str | None = Non
     The inputs broadcast, as in NumPy. It has no gradient. `name` names the node.
     """
 
+def logical_xor(lhs: Operand[Kind], rhs: Operand[Kind], *, name: str | None = None) -> Kind:
+    """Whether just one of `lhs` and `rhs` is non-zero, elementwise.
+
+    The inputs broadcast, as in NumPy. It has no gradient. `name` names the node.
+    """
+
 def logsumexp(
     data: Input[Same],
     axis: int | Sequence[int] | None = None,
@@ -2738,9 +2870,9 @@ def lp_pool_nd(
     p: float,
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
     dilation: int | Sequence[int] = 1,
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     *,
     name: str | None = None,
 ) -> Same:
@@ -2751,9 +2883,11 @@ def lp_pool_nd(
         p: The order of the norm, which is positive and finite.
         pool_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows. It is 1 by default, and not the window.
-        padding: The widths around the data, as in `conv_nd`.
+        padding: The widths around the data, or `'same'` or `'valid'`, as in `conv_nd`.
         dilation: The step between the elements of a window.
-        ceil_mode: Whether the number of windows is rounded up instead of down.
+        ceil_mode: Whether the number of windows is rounded up instead of down. `'clip'` is PyTorch's
+            `True`: a last window that starts beyond the data is dropped, and one that overhangs the
+            padding is cut short there.
         name: The name of the node.
 
     Returns:
@@ -2926,9 +3060,9 @@ def max_pool2d(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     layout: Literal['NCHW', 'NHWC'] = 'NCHW',
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: Literal[False] = False,
     *,
     name: str | None = None,
@@ -2939,9 +3073,11 @@ def max_pool2d(
         data: The images, (N, C, H, W) unless `layout` says otherwise.
         pool_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows. It is 1 by default, and not the window.
-        padding: The widths around the data, as in `conv_nd`.
+        padding: The widths around the data, or `'same'` or `'valid'`, as in `conv_nd`.
         layout: The order of the axes of `data` and of the result: `'NCHW'` or `'NHWC'`.
-        ceil_mode: Whether the number of windows is rounded up instead of down.
+        ceil_mode: Whether the number of windows is rounded up instead of down. `'clip'` is PyTorch's
+            `True`: a last window that starts beyond the data is dropped, and one that overhangs the
+            padding is cut short there.
         return_indices: Whether to give each maximum's flat position within its channel too.
         name: The name of the node.
 
@@ -2957,9 +3093,9 @@ def max_pool2d(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     layout: Literal['NCHW', 'NHWC'] = 'NCHW',
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: Literal[True] = ...,
     *,
     name: str | None = None,
@@ -2969,9 +3105,9 @@ def max_pool2d(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = (1, 1),
-    padding: int | Sequence[int] = (0, 0),
+    padding: int | Sequence[int] | Literal['same', 'valid'] = (0, 0),
     layout: Literal['NCHW', 'NHWC'] = 'NCHW',
-    ceil_mode: bool = False,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: bool = False,
     *,
     name: str | None = None,
@@ -2982,9 +3118,10 @@ def max_pool_nd(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    ceil_mode: bool = False,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: Literal[False] = False,
+    dilation: int | Sequence[int] = 1,
     *,
     name: str | None = None,
 ) -> Same:
@@ -2997,9 +3134,12 @@ def max_pool_nd(
         data: The input, `(N, C, *spatial)`.
         pool_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows. It is 1 by default, and not the window.
-        padding: The widths around the data, as in `conv_nd`.
-        ceil_mode: Whether the number of windows is rounded up instead of down.
+        padding: The widths around the data, or `'same'` or `'valid'`, as in `conv_nd`.
+        ceil_mode: Whether the number of windows is rounded up instead of down. `'clip'` is PyTorch's
+            `True`: a last window that starts beyond the data is dropped, and one that overhangs the
+            padding is cut short there.
         return_indices: Whether to give each maximum's flat position within its channel too.
+        dilation: The step between the elements of a window.
         name: The name of the node.
 
     Returns:
@@ -3010,9 +3150,10 @@ def max_pool_nd(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    ceil_mode: bool = False,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: Literal[True] = ...,
+    dilation: int | Sequence[int] = 1,
     *,
     name: str | None = None,
 ) -> tuple[Same, ...]: ...
@@ -3021,9 +3162,10 @@ def max_pool_nd(
     data: Input[Same],
     pool_size: int | Sequence[int],
     strides: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    ceil_mode: bool = False,
+    padding: int | Sequence[int] | Literal['same', 'valid'] = 0,
+    ceil_mode: bool | Literal['clip'] = False,
     return_indices: bool = False,
+    dilation: int | Sequence[int] = 1,
     *,
     name: str | None = None,
 ) -> Any: ...
@@ -3440,15 +3582,18 @@ def pad(
     data: Input[Same],
     pad_width: int | Sequence[int] | Sequence[int | Sequence[int]],
     pad_value: float = 0.0,
+    mode: Literal['constant', 'reflect', 'symmetric', 'edge', 'wrap', 'replicate', 'circular'] = 'constant',
     *,
     name: str | None = None,
 ) -> Same:
-    """Surrounds a tensor with a constant.
+    """Surrounds a tensor with a constant, or with its own elements.
 
     Args:
         data: The input.
-        pad_width: A (before, after) pair of widths for each axis.
-        pad_value: The number to pad with.
+        pad_width: A (before, after) pair of widths for each axis. They may exceed its length.
+        pad_value: The number that `'constant'` pads with.
+        mode: `'constant'`, or what follows `a b c`: `'reflect'` gives `b a`, `'symmetric'` `c b`,
+            `'edge'` or `'replicate'` `c c`, and `'wrap'` or `'circular'` `a b`.
         name: The name of the node.
 
     Returns:
@@ -3457,6 +3602,8 @@ def pad(
     Example:
         >>> sym.pad(sg.Tensor([1, 2]), [(1, 2)])
         Tensor([0, 1, 2, 0, 0], int64)
+        >>> sym.pad(sg.Tensor([1, 2, 3]), [(1, 2)], mode="reflect")
+        Tensor([2, 1, 2, 3, 2, 1], int64)
     """
 
 def pad_packed_sequence(
@@ -3598,6 +3745,36 @@ def prod(
 
     Returns:
         A tensor without the reduced axes. Integers and bools give 64 bits.
+    """
+
+def put_along_axis(
+    data: Operand[Kind],
+    indices: Operand[Kind],
+    updates: Operand[Kind],
+    axis: int,
+    *,
+    name: str | None = None,
+) -> Kind:
+    """Stores values at indices, as PyTorch's `scatter` does. Of repeated indices the last wins.
+
+    `snp.put_along_axis` is NumPy's, which broadcasts the indices and writes in place.
+
+    Args:
+        data: The tensor to write into.
+        indices: For each update, its position along `axis`. On the other axes it goes to its own
+            position, so there the indices may be shorter than `data`, and never broadcast. A negative
+            one counts from the end, and one out of range raises `IndexError`.
+        updates: The values, in the shape of `indices`, or one number for all.
+        axis: The axis that `indices` count along.
+        name: The name of the node.
+
+    Returns:
+        A copy of `data` with the updates.
+
+    Example:
+        >>> sym.put_along_axis(sg.Tensor([[0, 0], [0, 0]]), [[1], [0]], [[5], [6]], axis=1)
+        Tensor([[0, 5],
+                [6, 0]], int64)
     """
 
 def qr(
@@ -4026,7 +4203,9 @@ def resize(
     *,
     name: str | None = None,
 ) -> Same:
-    """Resamples images, with no half-pixel offset. `interpolate` has PyTorch's conventions.
+    """Resamples images with no half-pixel offset. For half-pixel centres, use `interpolate`.
+
+    `interpolate(data, size, mode="bilinear")` resizes as PyTorch, TensorFlow 2 and OpenCV do.
 
     Args:
         data: The images, (N, C, H, W) unless `layout` says otherwise.
@@ -4228,6 +4407,39 @@ def scatter_multiply(
     It is to `np.multiply.at` what `scatter_add`, whose arguments it takes, is to `np.add.at`.
 
     `name` names the node.
+    """
+
+def scatter_reduce(
+    data: Operand[Kind],
+    indices: Operand[Kind],
+    updates: Operand[Kind],
+    reduce: Literal['sum', 'prod', 'mean', 'max', 'min'],
+    axis: int = 0,
+    include_self: bool = True,
+    *,
+    name: str | None = None,
+) -> Kind:
+    """Combines the values that go to each index, as PyTorch's `scatter_reduce` does.
+
+    Args:
+        data: The tensor to write into.
+        indices: For each update, its position along `axis`. On the other axes it goes to its own
+            position, so there the indices may be shorter than `data`, and never broadcast. A negative
+            one counts from the end, and one out of range raises `IndexError`.
+        updates: The values, in the shape of `indices`, or one number for all.
+        reduce: `'sum'`, `'prod'`, `'mean'`, `'max'` or `'min'`. The mean of integers is rounded
+            down. For an extreme, ties share the gradient and NaN wins.
+        axis: The axis that `indices` count along.
+        include_self: Whether an element of `data` is combined with its updates, or replaced by
+            them. One that gets no update stays either way.
+        name: The name of the node.
+
+    Returns:
+        A copy of `data` with the results.
+
+    Example:
+        >>> sym.scatter_reduce(sg.Tensor([3, 3, 3]), [0, 2, 0], [1, 2, 4], "max")
+        Tensor([4, 3, 3], int64)
     """
 
 def segment_max(
@@ -4536,7 +4748,8 @@ def softmax_cross_entropy(
     class_weight: Operand[Kind] | None = None,
     ignore_index: int | None = -1,
     reduction: Literal['mean', 'sum', 'none'] = 'mean',
-    normalize: bool = True,
+    normalize: bool | Literal['weights'] = True,
+    label_smoothing: float = 0.0,
     *,
     name: str | None = None,
 ) -> Kind:
@@ -4550,8 +4763,11 @@ def softmax_cross_entropy(
         class_weight: An optional weight for each class, (classes,).
         ignore_index: A label whose loss is 0, and which is not counted.
         reduction: Whether to give the `'mean'` of the losses, their `'sum'`, or with `'none'` each one.
-        normalize: Whether the mean divides by the number of counted labels (not by their weights).
-            Otherwise it divides by the length of axis 0.
+        normalize: What the mean divides by: with `True` the number of counted labels, with
+            `'weights'` the sum of their weights, as in PyTorch, and with `False` the length of
+            axis 0. With no counted label, only `'weights'` gives NaN.
+        label_smoothing: The share of the target, from 0 to 1, that is spread evenly over all the
+            classes. Each class's part has that class's weight.
         name: The name of the node.
 
     Returns:
@@ -5090,7 +5306,7 @@ def unfold(
         data: The images, `(N, C, *spatial)`.
         kernel_size: The window's lengths. Here and below, one number serves all spatial axes.
         strides: The step between windows.
-        padding: The zeros around the image, as in `conv_nd`.
+        padding: The zeros around the image, as `conv_nd` takes their widths.
         dilation: The step between the elements of a window.
         name: The name of the node.
 

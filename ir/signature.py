@@ -86,6 +86,9 @@ def _converter(annotation: Any) -> Callable[[Any], Any]:
         return typing.cast(Callable[[Any], Any], parts[1])
     if form in (types.UnionType, typing.Union):
         convert = _converter(parts[0])
+        if typing.get_origin(parts[1]) is Literal:  # as in `bool | Literal["clip"]`
+            word = _converter(parts[1])
+            return lambda value: word(value) if isinstance(value, str) else convert(value)
         return lambda value: None if value is None else convert(value)
     if form is Literal:
 

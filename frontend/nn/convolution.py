@@ -223,6 +223,6 @@ class MaxUnpoolNd(Layer):
                 "the second argument must be the result of a channels-first max pooling"
             )
         spatial: Any = shape_of(inputs[0])[2:]
-        window = {name: attrs[name] for name in ("pool_size", "strides", "padding", "ceil_mode")}
+        window = {name: attrs[name] for name in attrs.keys() - {"layout", "return_indices"}}
         _, indices = sym.max_pool_nd(inputs[0], **window, return_indices=True)
         return sym.max_unpool_nd(values, indices, spatial, name=self._record.title)

@@ -441,7 +441,7 @@ def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether just one of `x1` and `x2` is non-zero."""
-    return apply("bitwise_xor", logical_not(x1), logical_not(x2))
+    return apply("logical_xor", array_of(x1), array_of(x2))
 
 
 def reciprocal(x: ArrayLike, /) -> Array:

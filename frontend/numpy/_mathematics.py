@@ -17,6 +17,7 @@ from symgrad.numpy._core import (
     apply,
     array_of,
     cast,
+    combine,
     dtype_of,
     floating,
     is_complex,
@@ -181,12 +182,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder of `x1` by `x2` that has the sign of `x1`, as in C."""
-    x1, x2 = promoted(x1, x2, least="numbers")
-    if may_be_float(x1):
-        turn = where(signbit(x1), -1, ones_like(x1))
-        return turn * remainder(turn * x1, absolute(x2))
-    rest = remainder(x1, x2)
-    return where((rest != 0) & ((x1 < 0) != (x2 < 0)), rest - x2, rest)
+    return combine("fmod", x1, x2, least="numbers")
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""`pad`. Where it can, it joins slices, which the compiler inlines into a stencil's loop."""
+"""`pad`, with the modes that `sym.pad` lacks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any, Literal
 from symgrad.numpy._core import Array, ArrayLike, apply, array_of, cast, entries_of
 from symgrad.numpy._elementwise import floor, maximum, rint
 from symgrad.numpy._lines import alike, along, counter, cut, is_empty, may_be_float, with_length
-from symgrad.numpy._manipulation import broadcast_to, concat, flip
+from symgrad.numpy._manipulation import broadcast_to, concat
 from symgrad.numpy._reductions import amax, amin, mean
-from symgrad.numpy._searching import take, where
+from symgrad.numpy._searching import where
 from symgrad.numpy._statistics import median
 
 __all__ = ["pad"]
@@ -80,6 +80,9 @@ def pad(
             continue
         if mode != "constant" and is_empty(x.shape[axis]):
             raise ValueError(f"axis {axis} is empty, so only a constant can pad it")
+        if mode in ("edge", "wrap", "reflect", "symmetric") and option != "odd":
+            x = _continued(x, axis, pair, mode)
+            continue
         before, after = (_margin(x, axis, side, pair[side], mode, given[side]) for side in (0, 1))
         x = concat([before, x, after], axis)
     return x
@@ -108,12 +111,10 @@ def _margin(x: Array, axis: int, side: int, width: Any, mode: str, option: Any) 
     def end(count: Any) -> Array:
         return cut(x, axis, -count) if side else cut(x, axis, None, count)
 
-    if mode in ("wrap", "reflect", "symmetric"):
-        fill = _continued(x, axis, side, width, mode, option == "odd")
+    if mode in ("reflect", "symmetric"):
+        fill = _odd_reflection(x, axis, side, width, mode)
     elif mode == "constant":
         fill = alike(option, x)[0]
-    elif mode == "edge":
-        fill = end(1)
     elif mode == "linear_ramp":
         steps = along(width - 1 - counter(width) if side else counter(width), axis, x.ndim)
         edge, last, steps = alike(cast(end(1), float), 0 if option is None else option, steps)
@@ -127,31 +128,20 @@ def _margin(x: Array, axis: int, side: int, width: Any, mode: str, option: Any) 
     return broadcast_to(apply("cast_like", fill, x), with_length(x.shape, axis, width))
 
 
-def _continued(x: Array, axis: int, side: int, width: Any, mode: str, is_odd: bool) -> Array:
+def _continued(x: Array, axis: int, widths: tuple[Any, ...], mode: str) -> Array:
+    return apply("pad", x, with_length([(0, 0)] * x.ndim, axis, widths), mode=mode)
+
+
+def _odd_reflection(x: Array, axis: int, side: int, width: Any, mode: str) -> Array:
     length = x.shape[axis]
+    if side:
+        values = cut(_continued(x, axis, (0, width), mode), axis, length)
+    else:
+        values = cut(_continued(x, axis, (width, 0), mode), axis, None, width)
     skipped = int(mode == "reflect")  # which does not repeat the edge
-    if (
-        type(width) is int
-        and not is_odd
-        and 0 < width <= (length if type(length) is int else 1) - skipped
-    ):
-        if mode == "wrap":
-            return cut(x, axis, None, width) if side else cut(x, axis, -width)
-        mirror = flip(x, axis)
-        return (
-            cut(mirror, axis, skipped, width + skipped)
-            if side
-            else cut(mirror, axis, -width - skipped, -skipped or None)
-        )
     positions = counter(width) + (length if side else -width)
-    if mode == "wrap":
-        return take(x, positions % length, axis)
     period = 2 * (length - skipped) + skipped * (1 // length)  # the last term makes 0 into 1
-    phase = positions % period
-    is_mirrored = phase >= length
-    values = take(x, phase + is_mirrored * (period - 1 + skipped - 2 * phase), axis)
-    if not is_odd:
-        return values
+    is_mirrored = positions % period >= length
     first, last = cut(x, axis, None, 1), cut(x, axis, -1)
     values = where(along(is_mirrored, axis, x.ndim), 2 * last - values, values)
     periods = apply("cast_like", alike(along(positions // period, axis, x.ndim), x)[0], x)

@@ -7,7 +7,10 @@ Args:
         serves all spatial axes.
     strides: The step between windows.
     padding: The zeros around the data: one width, one for each spatial axis, or those before every
-        axis and then those after.
+        axis and then those after. `'valid'` is none. `'same'` makes a length `n` into
+        `ceil(n / stride)`, and puts an odd zero at the end, as PyTorch and Keras do.
+    padding_mode: What to pad with: `'zeros'`, or a mode of `pad`, such as `'reflect'`,
+        `'replicate'` or `'circular'`.
     dilation: The step between the elements of a window.
     groups: The number of groups that the input and output channels split into. An output channel
         reads only its own group.
@@ -34,15 +37,18 @@ from symgrad.ir.ops.conversion import cast
 from symgrad.ir.ops.correlation import correlate, correlate_adjoint
 from symgrad.ir.ops.grid_sampling import taps_at, weighted_taps
 from symgrad.ir.ops.grids import positions_along
+from symgrad.ir.ops.padding import Continuation, pad
 from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.views import reshape_to, slice_axis, transpose
 from symgrad.ir.ops.window_specs import (
     ImageLayout,
     Lengths,
     Margins,
+    Padding,
     WindowSpec,
     channels_first,
     channels_last,
+    check_rounding,
     per_axis,
     reordered,
     source_lengths,
@@ -62,6 +68,7 @@ _Weight: TypeAlias = Annotated[Value, Learned(glorot_kernel)]
 _LaidOutWeight: TypeAlias = Annotated[Value, Learned(_glorot_for, made_from="kernel_layout")]
 _Bias: TypeAlias = Annotated[Value | None, Learned(0.0, unless_off="use_bias")]
 _KernelLayout: TypeAlias = Literal["OIHW", "OHWI", "HWIO", "HWOI"]
+_PaddingMode: TypeAlias = Literal["zeros", Continuation]
 _OutDType: TypeAlias = Annotated[Any, lambda name: "same" if name == "same" else as_dtype(name)]
 
 
@@ -106,6 +113,7 @@ def _shapes(
         data, weight, attrs = t["data"], t["weight"], t.attrs
         if (base := attrs.get("base_axis", 1)) < 0:
             raise TypeMismatch("base_axis must not be negative")
+        check_rounding(attrs["padding"], attrs.get("ceil_mode", False))
         if data.shape is not None:
             rank = len(data.shape) - base - 1
         elif weight.shape is not None:
@@ -122,6 +130,7 @@ def _shapes(
         if data.shape is not None:
             lengths: Shape = (None,) * rank
             if len(sizes) == rank:
+                # How "same" splits its padding changes no length, so it needs none here.
                 sweeps = sweeps_of(sizes, attrs["strides"], attrs["padding"], attrs["dilation"])
                 lengths = lengths_of(data.shape[base + 1 :], sweeps, attrs)
             t.out.unify_shape((*data.shape[:base], outputs, *lengths))
@@ -135,7 +144,12 @@ def _adjoint_lengths(counts: Shape, sweeps: list[WindowSpec], attrs: Attrs) -> S
         raise TypeMismatch("give output_padding or output_size, not both")
     if any(more >= max(s.stride, s.dilation) for more, s in zip(extra, sweeps, strict=True)):
         raise TypeMismatch("output_padding must be less than the stride or the dilation")
-    return source_lengths(counts, sweeps, extra, attrs["output_size"], {False, True})
+    if attrs["padding"] != "same":
+        return source_lengths(counts, sweeps, extra, attrs["output_size"], {False, True})
+    if any(extra):
+        raise TypeMismatch("padding='same' sets the lengths, so it takes no output_padding")
+    extra = tuple(spec.stride - 1 for spec in sweeps)
+    return source_lengths(counts, sweeps, extra, attrs["output_size"], {False})
 
 
 _convolved = _shapes(lambda n, sweeps, attrs: window_counts(n, sweeps, attrs["ceil_mode"]), False)
@@ -194,6 +208,24 @@ def _finished(sums: Value, bias: Value | None, out_dtype: DType | str = "same") 
     return sums if bias is None else sums + bias
 
 
+def _correlated(
+    images: Value,
+    kernel: Value,
+    counts: Ints,
+    groups: int,
+    padding_mode: str,
+    strides: Lengths,
+    padding: Padding,
+    dilation: Lengths,
+) -> Value:
+    sweeps = sweeps_of(kernel.shape[:-2], strides, padding, dilation, images.shape[1:-1])
+    if padding_mode != "zeros":
+        widths = [(spec.before, spec.after) for spec in sweeps]
+        images = pad(images, [(0, 0), *widths, (0, 0)], mode=padding_mode)
+        sweeps = [spec._replace(before=0, after=0) for spec in sweeps]
+    return correlate(images, kernel, sweeps, counts, groups)
+
+
 def _taps_first(weight: Value) -> Value:
     return transpose(weight, [*range(2, weight.ndim), 1, 0])
 
@@ -210,12 +242,13 @@ def conv_nd(
     channels: int | None = None,
     kernel_size: Lengths | None = None,
     strides: Lengths = 1,
-    padding: Margins = 0,
+    padding: Padding = 0,
     dilation: Lengths = 1,
     groups: int = 1,
     use_bias: bool = True,
     ceil_mode: bool = False,
     base_axis: int = 1,
+    padding_mode: _PaddingMode = "zeros",
     *,
     result: TensorType,
 ) -> Value:
@@ -235,9 +268,9 @@ def conv_nd(
         Tensor([[[1., 2.]]], float64)
     """
     images = reshape_to(data, (math.prod(data.shape[:base_axis]), *data.shape[base_axis:]))
-    sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
+    operands = channels_last(images), _taps_first(weight)
     counts = static_shape(result)[base_axis + 1 :]
-    sums = correlate(channels_last(images), _taps_first(weight), sweeps, counts, groups)
+    sums = _correlated(*operands, counts, groups, padding_mode, strides, padding, dilation)
     return reshape_to(channels_first(_finished(sums, bias)), result.shape)
 
 
@@ -249,7 +282,7 @@ def conv2d(
     channels: int | None = None,
     kernel_size: Lengths | None = None,
     strides: Lengths = (1, 1),
-    padding: Margins = (0, 0),
+    padding: Padding = (0, 0),
     dilation: Lengths = (1, 1),
     groups: int = 1,
     layout: ImageLayout = "NCHW",
@@ -258,6 +291,7 @@ def conv2d(
     out_dtype: _OutDType = "same",
     use_bias: bool = True,
     ceil_mode: bool = False,
+    padding_mode: _PaddingMode = "zeros",
     *,
     result: TensorType,
 ) -> Value:
@@ -278,8 +312,8 @@ def conv2d(
     """
     images = reordered(_widened(data, out_dtype), layout, "NHWC")
     kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
-    sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation)
-    sums = correlate(images, kernel, sweeps, _lengths(result, out_layout or layout), groups)
+    counts = _lengths(result, out_layout or layout)
+    sums = _correlated(images, kernel, counts, groups, padding_mode, strides, padding, dilation)
     return reordered(_finished(sums, bias, out_dtype), "NHWC", out_layout or layout)
 
 
@@ -291,7 +325,7 @@ def conv_transpose_nd(
     channels: int | None = None,
     kernel_size: Lengths | None = None,
     strides: Lengths = 1,
-    padding: Margins = 0,
+    padding: Padding = 0,
     dilation: Lengths = 1,
     groups: int = 1,
     use_bias: bool = True,
@@ -308,10 +342,11 @@ def conv_transpose_nd(
 
     Returns:
         A tensor of shape `(N, channels, *out)`. Without `output_size`, a length `n` becomes
-        `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`.
+        `stride * (n - 1) + dilation * (kernel - 1) + 1 - 2 * padding`, or under `'same'`
+        `stride * n`.
     """
-    sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation)
     lengths = static_shape(result)[2:]
+    sweeps = sweeps_of(weight.shape[2:], strides, padding, dilation, lengths)
     sums = correlate_adjoint(channels_last(data), _taps_first(weight), sweeps, lengths, groups)
     return channels_first(_finished(sums, bias))
 
@@ -324,7 +359,7 @@ def conv2d_transpose(
     channels: int | None = None,
     kernel_size: Lengths | None = None,
     strides: Lengths = (1, 1),
-    padding: Margins = (0, 0),
+    padding: Padding = (0, 0),
     output_padding: Margins = (0, 0),
     dilation: Lengths = (1, 1),
     groups: int = 1,
@@ -355,8 +390,9 @@ def conv2d_transpose(
     """
     images = reordered(_widened(data, out_dtype), layout, "NHWC")
     kernel = reordered(_widened(weight, out_dtype), kernel_layout, "HWIO")
-    sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation)
-    sums = correlate_adjoint(images, kernel, sweeps, _lengths(result, layout), groups)
+    lengths = _lengths(result, layout)
+    sweeps = sweeps_of(kernel.shape[:2], strides, padding, dilation, lengths)
+    sums = correlate_adjoint(images, kernel, sweeps, lengths, groups)
     return reordered(_finished(sums, bias, out_dtype), "NHWC", layout)
 
 
@@ -392,7 +428,7 @@ def deform_conv_nd(
     channels: int | None = None,
     kernel_size: Lengths | None = None,
     strides: Lengths = 1,
-    padding: Margins = 0,
+    padding: Padding = 0,
     dilation: Lengths = 1,
     groups: int = 1,
     use_bias: bool = True,
@@ -417,7 +453,7 @@ def deform_conv_nd(
     images = reshape_to(data, (shape[0], inputs // offset_groups, *lengths))
     shifts = reshape_to(offset, (shape[0], tap_count, rank, *counts))
     taps = []
-    for axis, spec in enumerate(sweeps_of(sizes, strides, padding, dilation)):
+    for axis, spec in enumerate(sweeps_of(sizes, strides, padding, dilation, data.shape[2:])):
         tap, window = positions_along(shape, 1 + axis), positions_along(shape, 1 + rank + axis)
         regular = window * spec.stride + tap * spec.dilation - spec.before
         taps.append(taps_at(regular + reshape_to(slice_axis(shifts, 2, axis, 1), shape)))

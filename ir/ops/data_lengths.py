@@ -22,9 +22,10 @@ from symgrad.ir.ops.indexing import spread_value
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import equal, isnan, not_equal, where
 from symgrad.ir.ops.overwriting import scatter_set
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.reductions import reduce_max, sum_
 from symgrad.ir.ops.reshaping import stack
-from symgrad.ir.ops.slicing import getitem, pad
+from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sorting import argsort_rows
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.taking import bool_scatter, store_into, take, take_at

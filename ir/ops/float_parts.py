@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from symgrad.ir.dtype_rules import comparison, floats
+from symgrad.ir.dtype_rules import comparison, floats, numbers
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, maximum, minimum
 from symgrad.ir.ops.conversion import cast, ones_like
 from symgrad.ir.ops.kinks import kinked
-from symgrad.ir.ops.logic import equal, isinf, where
+from symgrad.ir.ops.logic import equal, isinf, not_equal, where
 from symgrad.ir.ops.reinterpretation import bitcast
 from symgrad.ir.ops.special import log, sqrt
 from symgrad.ir.ops.views import broadcast
@@ -38,13 +38,28 @@ def copysign(lhs: Value, rhs: Value) -> Value:
     return where(signbit(lhs) ^ signbit(rhs), -lhs, lhs)
 
 
-@composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, _LOG10_E / x)], public=False)
-def log10(data: Value) -> Value:
-    """The logarithm to base 10, which gives whole numbers for powers of ten.
+@composition(broadcasting, numbers)
+def fmod(lhs: Value, rhs: Value) -> Value:
+    """The remainder of `lhs` by `rhs` that has the sign of `lhs`, as in C.
 
-    With `data = m * 2**n` it is `n * log10(2) + log10(m)`. The first term is nearly all of it, and
-    is summed from two parts, of which the greater is exact.
+    An integer modulo 0 gives 0.
+
+    Example:
+        >>> sym.fmod(sg.Tensor([-7, 7]), 3)
+        Tensor([-1,  1], int64)
     """
+    if lhs.dtype.is_float:
+        turn = where(signbit(lhs), -1, ones_like(lhs))
+        return turn * (turn * lhs % abs(rhs))
+    rest = lhs % rhs
+    return where(not_equal(rest, 0) & ((lhs < 0) ^ (rhs < 0)), rest - rhs, rest)
+
+
+@composition(same_shape, floats, gradient=[lambda g, out, x: chain(g, _LOG10_E / x)])
+def log10(data: Value) -> Value:
+    """The logarithm of `data` to base 10, which gives whole numbers for powers of ten."""
+    # With `data = m * 2**n` it is `n * log10(2) + log10(m)`. The first term is nearly all of it,
+    # and is summed from two parts, of which the greater is exact.
     info = np.finfo(data.dtype.numpy)
     bias = info.maxexp - 1
     exponent = (_bits(abs(data)) >> info.nmant) - bias

@@ -19,7 +19,8 @@ from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.complex_arithmetic import Pair, times
 from symgrad.ir.ops.conversion import full, zeros_like
 from symgrad.ir.ops.linalg import float_pair
-from symgrad.ir.ops.slicing import pad, unstack
+from symgrad.ir.ops.padding import pad
+from symgrad.ir.ops.slicing import unstack
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.primitives import Routine

@@ -55,7 +55,9 @@ Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn"
 ]
 Rounding: TypeAlias = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
-_Mode: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "cubic", "bicubic"]
+_Mode: TypeAlias = Literal[
+    "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "cubic", "bicubic"
+]
 _Floats: TypeAlias = Annotated[tuple[float, ...], _finite_numbers]
 _Distance = TypeVar("_Distance", Value, Array)
 
@@ -64,6 +66,10 @@ CUBIC_A = -0.75
 _ANTIALIASING_CUBIC_A = -0.5  # Pillow's
 _LARGEST_DENOMINATOR = 2**34  # keeps float32 scales exact, and reads the float 1 / 3 as a third
 
+_NEAREST_COORDINATES: dict[str, Coordinates] = {
+    "nearest": "asymmetric",
+    "nearest-exact": "tf_half_pixel_for_nn",
+}
 _ROUNDINGS: dict[str, Callable[[Numbers], Numbers]] = {
     "round_prefer_floor": lambda x: applied(ceil, x - 0.5),
     "round_prefer_ceil": lambda x: applied(floor, x + 0.5),
@@ -305,6 +311,7 @@ def interpolate(
         size: The new lengths, one for all resized axes or one for each.
         scale_factor: Likewise. Without `size`, a length becomes `floor(length * scale_factor)`.
         mode: `'nearest'`, `'linear'` or `'cubic'`. The prefixes `bi` and `tri` change nothing.
+            `'nearest-exact'` takes the element under each output's centre, `(i + 0.5) / s`.
         align_corners: Whether the samples are spaced from the first element to the last.
         antialias: Whether the filter widens by `1 / s` when shrinking.
         axes: The axes to resize, by default all from axis 2 on.
@@ -326,8 +333,8 @@ def interpolate(
         >>> sym.interpolate(sg.Tensor([[[0.0, 4.0]]]), scale_factor=2, mode="linear")
         Tensor([[[0., 1., 3., 4.]]], float64)
     """
-    axes, is_nearest = _resized_axes(data.ndim, axes), mode == "nearest"
-    coordinates = coordinates or ("asymmetric" if is_nearest else "half_pixel")
+    axes, is_nearest = _resized_axes(data.ndim, axes), mode in _NEAREST_COORDINATES
+    coordinates = coordinates or _NEAREST_COORDINATES.get(mode, "half_pixel")
     if cubic_a is None:
         cubic_a = _ANTIALIASING_CUBIC_A if antialias else CUBIC_A
     resized, is_outside = data, np.zeros((), bool)
@@ -342,7 +349,10 @@ def interpolate(
             numerator, denominator = ratio.numerator, ratio.denominator
         span = (0, 1) if box is None else box[index :: len(axes)]
         # An unchanged axis is left alone. Only these coordinates would otherwise sample elsewhere.
-        are_equal = operator.eq if coordinates == "tf_half_pixel_for_nn" else surely_equal
+        is_shifted = coordinates == "tf_half_pixel_for_nn" and not (
+            is_nearest and rounding == "floor"
+        )
+        are_equal = operator.eq if is_shifted else surely_equal
         if span == (0, 1) and are_equal((numerator, new), (denominator, old)):
             continue
         along = _ResizedAxis(old, new, numerator, denominator)

@@ -120,6 +120,12 @@ def logical_or(lhs: Value, rhs: Value) -> Value:
     return lhs | rhs
 
 
+@composition(broadcasting, to_bool, differentiable=False)
+def logical_xor(lhs: Value, rhs: Value) -> Value:
+    """Whether just one of `lhs` and `rhs` is non-zero, elementwise."""
+    return lhs ^ rhs
+
+
 @composition(same_shape, to_bool, differentiable=False)
 def logical_not(data: Value) -> Value:
     """Whether each element of `data` is zero."""

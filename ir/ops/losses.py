@@ -17,7 +17,7 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.activations import relu, softplus
 from symgrad.ir.ops.arithmetic import chain, maximum, square
 from symgrad.ir.ops.checks import checked
-from symgrad.ir.ops.conversion import cast, checked_label
+from symgrad.ir.ops.conversion import cast, checked_label, full
 from symgrad.ir.ops.kinks import kinked
 from symgrad.ir.ops.length_arithmetic import counting_dtype
 from symgrad.ir.ops.logic import equal, isnan, not_equal, where
@@ -26,7 +26,7 @@ from symgrad.ir.ops.reductions import exp_shift, mean, reduce_sum, reduced_shape
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.special import exp, log
 from symgrad.ir.ops.statistics import moments, root
-from symgrad.ir.ops.views import reshape_to
+from symgrad.ir.ops.views import broadcast, reshape_to
 from symgrad.ir.shape_rules import axis_index, replaced, tie_shapes
 from symgrad.ir.types import Ints, Shape
 
@@ -34,6 +34,8 @@ Reduce = Literal["mean", "sum", "none"]
 
 
 def _labelled_shapes(t: Typing) -> None:
+    if not 0 <= t.attrs["label_smoothing"] <= 1:
+        raise TypeMismatch("label_smoothing must be from 0 to 1")
     data, label = t["data"].shape, t["label"]
     if data is not None:
         axis = axis_index(t.attrs["axis"], len(data))
@@ -64,7 +66,8 @@ def softmax_cross_entropy(
     class_weight: Value | None = None,
     ignore_index: int | None = -1,
     reduction: Reduce = "mean",
-    normalize: bool = True,
+    normalize: bool | Literal["weights"] = True,
+    label_smoothing: float = 0.0,
 ) -> Value:
     """The classification loss on logits, `-class_weight[label] * log_softmax(data)[label]`.
 
@@ -75,8 +78,11 @@ def softmax_cross_entropy(
         axis: The class axis of `data`.
         class_weight: An optional weight for each class, (classes,).
         ignore_index: A label whose loss is 0, and which is not counted.
-        normalize: Whether the mean divides by the number of counted labels (not by their weights).
-            Otherwise it divides by the length of axis 0.
+        normalize: What the mean divides by: with `True` the number of counted labels, with
+            `'weights'` the sum of their weights, as in PyTorch, and with `False` the length of
+            axis 0. With no counted label, only `'weights'` gives NaN.
+        label_smoothing: The share of the target, from 0 to 1, that is spread evenly over all the
+            classes. Each class's part has that class's weight.
 
     Returns:
         A scalar, or with `'none'` a tensor in the shape of `label`.
@@ -96,15 +102,26 @@ def softmax_cross_entropy(
     chosen = equal(reshape_to(iota(classes, narrow), along_classes), index)
 
     shifted = data - exp_shift(data, axis)
-    losses = log(reduce_sum(exp(shifted), axis)) - reduce_sum(where(chosen, shifted, 0), axis)
+    log_total = log(reduce_sum(exp(shifted), axis))
+    losses = log_total - reduce_sum(where(chosen, shifted, 0), axis)
+    weights = label_weights = full((), 1, data.dtype)
     if class_weight is not None:
-        losses *= reduce_sum(where(chosen, reshape_to(class_weight, along_classes), 0), axis)
+        weights = reshape_to(class_weight, along_classes)
+        label_weights = reduce_sum(where(chosen, weights, 0), axis)
+        losses *= label_weights
+    if label_smoothing:
+        # Both terms are positive, so nothing cancels, and the sum need not wait for the logarithm.
+        total_weight = classes if class_weight is None else sum_(class_weight)
+        spread = log_total * total_weight - reduce_sum(weights * shifted, axis)
+        losses = (1 - label_smoothing) * losses + label_smoothing * spread / classes
     losses = where(counted, losses, 0)
 
     if reduction == "none":
         return reshape_to(losses, label.shape)
     if reduction == "sum":
         return sum_(losses)
+    if normalize == "weights":
+        return sum_(losses) / sum_(where(counted, broadcast(label_weights, labels.shape), 0))
     if not normalize:
         return sum_(losses) / max(data.shape[0], 1)
     return sum_(losses) / (

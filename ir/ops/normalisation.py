@@ -15,8 +15,8 @@ from symgrad.ir.op import composition
 from symgrad.ir.ops.arithmetic import chain, maximum, square
 from symgrad.ir.ops.channels import bias_add, scale
 from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.reductions import reduce_mean, reduced_axes, sum_
-from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt, sqrt
 from symgrad.ir.ops.statistics import moments, power_norm
 from symgrad.ir.ops.views import reshape_to

@@ -3,7 +3,7 @@
 Args:
     kernel_size: The window's lengths. Here and below, one number serves all spatial axes.
     strides: The step between windows.
-    padding: The zeros around the image, as in `conv_nd`.
+    padding: The zeros around the image, as `conv_nd` takes their widths.
     dilation: The step between the elements of a window.
 """
 

@@ -22,7 +22,7 @@ from symgrad.ir.ops.grid_sampling import Taps, taps_at, weighted_taps
 from symgrad.ir.ops.grids import positions_along
 from symgrad.ir.ops.indirect import gather
 from symgrad.ir.ops.logic import where
-from symgrad.ir.ops.pooling import first_rank
+from symgrad.ir.ops.pool_windows import first_rank
 from symgrad.ir.ops.reductions import max_, reduce_max, sum_
 from symgrad.ir.ops.reshaping import expand_dims
 from symgrad.ir.ops.slicing import getitem

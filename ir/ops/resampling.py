@@ -207,7 +207,9 @@ def resize(
     method: Method = "BILINEAR",
     align_corners: bool = False,
 ) -> Value:
-    """Resamples images, with no half-pixel offset. `interpolate` has PyTorch's conventions.
+    """Resamples images with no half-pixel offset. For half-pixel centres, use `interpolate`.
+
+    `interpolate(data, size, mode="bilinear")` resizes as PyTorch, TensorFlow 2 and OpenCV do.
 
     Args:
         size: The new height and width.

@@ -19,17 +19,14 @@ from symgrad.ir.dtype_rules import Domain, promote, same_dtype
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.op import Op, composition
-from symgrad.ir.ops.arithmetic import maximum
-from symgrad.ir.ops.conversion import block_grad, cast, checked_index, full
+from symgrad.ir.ops.conversion import cast, checked_index, full
 from symgrad.ir.ops.indirect import (
     check_reachable,
-    gather,
-    scatter_max,
     scatter_product,
     scatter_sum,
 )
-from symgrad.ir.ops.logic import equal, isnan, where
-from symgrad.ir.ops.surrogate import straight_through
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.scatter_reductions import reversed_order, scatter_greatest, scatter_mean
 from symgrad.ir.ops.views import reshape_to, slice_axis
 from symgrad.ir.shape_rules import forwards
 from symgrad.ir.types import Shape
@@ -94,29 +91,9 @@ def _start(rows: Value, count: int, number: float) -> Value:
     return full((count, *rows.shape[1:]), number, rows.dtype)
 
 
-def _total(rows: Value, positions: Value, count: int) -> Value:
-    return scatter_sum(_start(rows, count, 0), positions, rows, 0)
-
-
-def _average(rows: Value, positions: Value, count: int, members: Value) -> Value:
-    """Members are counted in integers, since a float32 stops counting at 2**24."""
-    sizes = maximum(_total(cast(members, DType.int64), positions, count), 1)
-    return _total(rows, positions, count) / cast(sizes, rows.dtype)
-
-
 def _greatest(rows: Value, positions: Value, count: int) -> Value:
-    if rows.dtype is DType.bool:  # which onnxruntime cannot scatter
-        return cast(_greatest(cast(rows, DType.uint8), positions, count), DType.bool)
-    peak = scatter_max(_start(rows, count, rows.dtype.limits[0]), positions, block_grad(rows), 0)
-    if not rows.dtype.is_float:
-        return peak
-    attains = equal(rows, gather(peak, positions, 0)) | isnan(rows)
-    return straight_through(peak, _average(where(attains, rows, 0), positions, count, attains))
-
-
-def _reversed_order(data: Value) -> Value:
-    """Negation would misplace the least integer, and every unsigned one."""
-    return -data if data.dtype.is_float else ~data
+    lowest = _start(rows, count, rows.dtype.limits[0])
+    return scatter_greatest(lowest, positions, rows, 0, counts_base=False)
 
 
 @_segment_reduction(_numbers, takes_complex=True)
@@ -130,7 +107,7 @@ def segment_sum(rows: Value, positions: Value, count: int) -> Value:
         >>> sym.segment_sum(sg.Tensor([1.0, 2.0, 4.0]), [0, 1, 0])
         Tensor([5., 2.], float64)
     """
-    return _total(rows, positions, count)
+    return scatter_sum(_start(rows, count, 0), positions, rows, 0)
 
 
 @_segment_reduction(_numbers)
@@ -150,7 +127,8 @@ def segment_mean(rows: Value, positions: Value, count: int) -> Value:
     Returns:
         A row for each segment, which is 0 for an empty one.
     """
-    return _average(rows, positions, count, full(positions.shape, 1, DType.int64))
+    counted = full((), 0, DType.int64), full(positions.shape, 1, DType.int64)
+    return scatter_mean(_start(rows, count, 0), positions, rows, 0, *counted)
 
 
 @_segment_reduction(same_dtype)
@@ -174,4 +152,4 @@ def segment_min(rows: Value, positions: Value, count: int) -> Value:
     Returns:
         A row for each segment. An empty one gives `inf`, or the greatest integer.
     """
-    return _reversed_order(_greatest(_reversed_order(rows), positions, count))
+    return reversed_order(_greatest(reversed_order(rows), positions, count))

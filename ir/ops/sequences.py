@@ -17,9 +17,9 @@ from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, full
 from symgrad.ir.ops.cumulative import cumsum
 from symgrad.ir.ops.logic import equal, where
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.reductions import sum_
 from symgrad.ir.ops.reshaping import stack
-from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.sorting import argsort
 from symgrad.ir.ops.sources import constant, iota
 from symgrad.ir.ops.taking import take, take_at

@@ -1,4 +1,4 @@
-"""Basic indexing, and the other ways to cut a tensor up or to pad it."""
+"""Basic indexing, and the other ways to cut a tensor up."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,10 +9,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symgrad.ir.constraints import TypeMismatch, Typing, same_dim
-from symgrad.ir.dtype_rules import holding, same_dtype
+from symgrad.ir.dtype_rules import same_dtype
 from symgrad.ir.graph import Attrs, Node, Value
 from symgrad.ir.op import composition
-from symgrad.ir.ops.conversion import full, zeros_like
+from symgrad.ir.ops.conversion import zeros_like
 from symgrad.ir.ops.reshaping import stack
 from symgrad.ir.ops.views import concatenate, place, reshape_to, slice_, slice_axis
 from symgrad.ir.shape_rules import (
@@ -22,9 +22,8 @@ from symgrad.ir.shape_rules import (
     replaced,
     same_shape_with_axis,
 )
-from symgrad.ir.signature import Number
 from symgrad.ir.sizes import as_int, ceil_div
-from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known, total
+from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 _WHOLE = slice(None)
@@ -301,45 +300,3 @@ def unstack(data: Value, axis: int = 0, *, result: TensorType, **_: int) -> list
     """
     pieces = (slice_axis(data, axis, position, 1) for position in range(data.shape[axis]))
     return [reshape_to(piece, result.shape) for piece in pieces]
-
-
-_Widths: TypeAlias = tuple[tuple[int, int], ...]
-
-
-def _widths(pairs: Any) -> _Widths:
-    widths = tuple((as_int(before), as_int(after)) for before, after in pairs)
-    if any(width < 0 for pair in widths for width in pair):
-        raise ValueError(f"{widths} has a negative width")
-    return widths
-
-
-def _padded(data: Shape, pad_width: _Widths, pad_value: float) -> Shape:
-    if len(pad_width) != len(data):
-        raise TypeMismatch(f"needs a (before, after) pair for each of {len(data)} axes")
-    return tuple(total([dim, *pair]) for dim, pair in zip(data, pad_width, strict=True))
-
-
-@composition(forwards(_padded), holding("pad_value", same_dtype), takes_complex=True)
-def pad(
-    data: Value,
-    pad_width: Annotated[_Widths, _widths],
-    pad_value: Number = 0.0,
-    *,
-    result: TensorType,
-) -> Value:
-    """Surrounds a tensor with a constant.
-
-    Args:
-        data: The input.
-        pad_width: A (before, after) pair of widths for each axis.
-        pad_value: The number to pad with.
-
-    Returns:
-        The larger tensor.
-
-    Example:
-        >>> sym.pad(sg.Tensor([1, 2]), [(1, 2)])
-        Tensor([0, 1, 2, 0, 0], int64)
-    """
-    border = full(result.shape, pad_value, data.dtype)
-    return place(border, data, [before for before, _ in pad_width], [1] * data.ndim)

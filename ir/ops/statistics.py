@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from symgrad.ir.constraints import TypeMismatch
+from symgrad.ir.constraints import TypeMismatch, same_dim
 from symgrad.ir.dtype_rules import floats, to_bool
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
@@ -32,7 +32,7 @@ from symgrad.ir.ops.reductions import (
 )
 from symgrad.ir.ops.special import sqrt
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.shape_rules import axis_indices, forwards
+from symgrad.ir.shape_rules import axis_indices, broadcast_shapes, forwards
 from symgrad.ir.signature import as_number
 from symgrad.ir.types import Ints, Shape, TensorType
 
@@ -222,6 +222,38 @@ def norm(
         sums = vector_norm(data, (summed,), 1)
         size = vector_norm(sums, (compared,), math.copysign(math.inf, ord))
     return reshape_to(size, result.shape)
+
+
+def _pairwise(a: Shape, b: Shape, p: float) -> Shape:
+    if not p >= 0:
+        raise TypeMismatch(f"p must be at least 0, not {p}")
+    if len(a) < 2 or len(b) < 2:
+        raise TypeMismatch("needs two matrices, with a point in each row")
+    same_dim(a[-1], b[-1])
+    return (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-2])
+
+
+@composition(forwards(_pairwise), floats)
+def cdist(a: Value, b: Value, p: float = 2.0, *, result: TensorType) -> Value:
+    """The distance between each pair of rows. Where it is 0, so is its gradient.
+
+    It is the `norm` of their difference, so it stays accurate for points that are close together.
+
+    Args:
+        a: P points, `(*batch, P, D)`.
+        b: R points, `(*batch, R, D)`. The batch axes broadcast.
+        p: The order of the norm, from 0, which counts the coordinates that differ, to `inf`.
+
+    Returns:
+        A tensor of shape `(*batch, P, R)`.
+
+    Example:
+        >>> sym.cdist(sg.Tensor([[0.0, 0.0]]), [[3.0, 4.0], [0.0, 1.0]])
+        Tensor([[5., 1.]], float64)
+    """
+    rows = reshape_to(a, (*a.shape[:-1], 1, a.shape[-1]))
+    differences = rows - reshape_to(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return reshape_to(vector_norm(differences, (differences.ndim - 1,), p), result.shape)
 
 
 @composition(forwards(reduced_shape), to_bool, differentiable=False)

@@ -75,7 +75,7 @@ def store_into(data: Slot, value: Slot, out: Slot) -> None:
     value.wanted = data.dtype
 
 
-def _indexing(rule: Rule) -> Rule:
+def with_indices(rule: Rule) -> Rule:
     """The dtype `rule`, for an operator that has an input called `indices`."""
 
     def checked(t: Typing) -> None:
@@ -101,7 +101,7 @@ def wide_index(indices: Value) -> Value:
     return cast(indices, DType.float64 if indices.dtype.is_float else DType.int64)
 
 
-@composition(forwards(_taken), _indexing(same_dtype), gathers="data")
+@composition(forwards(_taken), with_indices(same_dtype), gathers="data")
 def take(
     data: Value,
     indices: Value,
@@ -145,7 +145,7 @@ def _taken_along(data: Shape, indices: Shape, axis: int | None) -> Shape:
     return broadcast_shapes(replaced(data, axis, 1), indices)
 
 
-@composition(forwards(_taken_along), _indexing(same_dtype), gathers="data")
+@composition(forwards(_taken_along), with_indices(same_dtype), gathers="data")
 def take_along_axis(data: Value, indices: Value, axis: int | None = -1) -> Value:
     """Looks each index up in its own line along an axis, as NumPy's `take_along_axis` does.
 
@@ -192,7 +192,7 @@ def _embedded_dtypes(t: Typing) -> None:
     tie_dtypes(t["weight"], t.out)
 
 
-@composition(_embedded_shapes, _indexing(_embedded_dtypes), gathers="weight")
+@composition(_embedded_shapes, with_indices(_embedded_dtypes), gathers="weight")
 def embedding(
     indices: Value,
     weight: Annotated[Value, Learned(standard_normal)],
@@ -236,7 +236,7 @@ def _gathered_nd(t: Typing) -> None:
         t.out.unify_shape(indices[1:] + data[count:])
 
 
-@composition(_gathered_nd, _indexing(same_dtype), gathers="data")
+@composition(_gathered_nd, with_indices(same_dtype), gathers="data")
 def gather_nd(data: Value, indices: Value) -> Value:
     """The elements `data[indices[0], indices[1], ...]`, for coordinates along the first axis."""
     count = indices.shape[0]
@@ -255,7 +255,7 @@ def _one_hot_shape(indices: Shape, shape: Ints) -> Shape:
     return indices[:-1] + shape
 
 
-@composition(forwards(_one_hot_shape), _indexing(lambda t: t.out.unify_dtype(DType.float32)))
+@composition(forwards(_one_hot_shape), with_indices(lambda t: t.out.unify_dtype(DType.float32)))
 def one_hot(indices: Value, shape: Ints, *, result: TensorType) -> Value:
     """Encodes coordinates as blocks that are 1 there and 0 elsewhere.
 
@@ -293,14 +293,14 @@ def _scattered_shapes(t: Typing) -> None:
         check_broadcasts(updates or (), reached)
 
 
-def _scattered_dtypes(t: Typing) -> None:
+def scattered_dtypes(t: Typing) -> None:
     store_into(t["data"], t["updates"], t.out)
 
 
 def _multiplied_dtypes(t: Typing) -> None:
     if (dtype := t["data"].dtype) is not None:
         Domain.NUMBERS.check(dtype)
-    _scattered_dtypes(t)
+    scattered_dtypes(t)
 
 
 def _scatter_operands(data: Value, indices: Value, updates: Value, axis: int) -> list[Value]:
@@ -310,7 +310,7 @@ def _scatter_operands(data: Value, indices: Value, updates: Value, axis: int) ->
     return [checked_index(indices, data.shape[axis]), updates]
 
 
-@PartialWrite(_scattered_shapes, _indexing(_scattered_dtypes)).define
+@PartialWrite(_scattered_shapes, with_indices(scattered_dtypes)).define
 def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
     """Adds values at indices. Repeated indices add up.
 
@@ -338,7 +338,7 @@ def scatter_add(data: Value, indices: Value, updates: Value, axis: int = 0) -> V
     )
 
 
-@composition(_scattered_shapes, _indexing(_multiplied_dtypes))
+@composition(_scattered_shapes, with_indices(_multiplied_dtypes))
 def scatter_multiply(data: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
     """A copy of `data`, multiplied by `updates` at `indices` along `axis`.
 
@@ -357,7 +357,7 @@ def _bool_scattered_shapes(t: Typing) -> None:
     tie_shapes(t["dst"], t.out)
 
 
-def _bool_scattered_dtypes(t: Typing) -> None:
+def _boolscattered_dtypes(t: Typing) -> None:
     t["mask"].wanted = DType.bool
     if "dst" in t.roles:
         store_into(t["dst"], t["src"], t.out)
@@ -365,7 +365,7 @@ def _bool_scattered_dtypes(t: Typing) -> None:
         same_dtype(t)
 
 
-@composition(_bool_scattered_shapes, _bool_scattered_dtypes, takes_complex=True)
+@composition(_bool_scattered_shapes, _boolscattered_dtypes, takes_complex=True)
 def bool_scatter(src: Value, mask: Value, dst: Value | None = None) -> Value:
     """Puts `src[k]` at the k-th non-zero position of a mask.
 

@@ -12,7 +12,7 @@ from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.views import place, slice_, transpose
 from symgrad.ir.ops.windows import windows
-from symgrad.ir.sizes import as_int, greatest, least
+from symgrad.ir.sizes import as_int, ceil_div, greatest, least
 from symgrad.ir.types import Dim, Ints, Shape, TensorType, is_known
 
 
@@ -28,6 +28,8 @@ def _at_least(lowest: int) -> Callable[[Any], Ints]:
 
 Lengths: TypeAlias = Annotated[int | Ints, _at_least(1)]
 Margins: TypeAlias = Annotated[int | Ints, _at_least(0)]
+Padding: TypeAlias = Margins | Literal["same", "valid"]
+CeilMode: TypeAlias = bool | Literal["clip"]
 ImageLayout: TypeAlias = Literal["NCHW", "NHWC"]
 
 
@@ -57,28 +59,55 @@ class WindowSpec(NamedTuple):
         """The cells from the start of the first of `count` windows to the end of the last."""
         return self.stride * (count - 1) + self.span
 
-    def window_count(self, length: int, round_up: bool) -> int:
+    def window_count(self, length: int, ceil_mode: CeilMode) -> int:
         """The number of windows on an axis, which is less than 1 if none fits."""
         slack = self.before + length + self.after - self.span
-        return (slack + round_up * (self.stride - 1)) // self.stride + 1
+        count = (slack + bool(ceil_mode) * (self.stride - 1)) // self.stride + 1
+        if ceil_mode == "clip":  # the last window is dropped if it starts beyond the data
+            return greatest(count - 1, least(count, ceil_div(self.before + length, self.stride)))
+        return count
+
+    def same_padding(self, length: int) -> int:
+        """The padding that `ceil(length / stride)` windows need, at both ends together."""
+        return greatest(self.reach(ceil_div(length, self.stride)) - length, 0)
 
 
 def sweeps_of(
-    sizes: Ints, strides: int | Ints, padding: int | Ints, dilation: int | Ints = 1
+    sizes: Ints,
+    strides: int | Ints,
+    padding: Padding,
+    dilation: int | Ints = 1,
+    lengths: Shape = (),
 ) -> list[WindowSpec]:
-    """A spec for each axis. `padding` may also list all the leading pads, then the trailing."""
+    """A spec for each axis. `padding` may also list all the leading pads, then the trailing.
+
+    `'same'` depends on the input's `lengths`. One that is not known counts as whole strides.
+    """
     rank = len(sizes)
-    if not isinstance(padding, tuple) or len(padding) != 2 * rank:
-        padding = per_axis("padding", padding, rank) * 2
+    widths = 0 if isinstance(padding, str) else padding
+    if not isinstance(widths, tuple) or len(widths) != 2 * rank:
+        widths = per_axis("padding", widths, rank) * 2
     steps = per_axis("strides", strides, rank), per_axis("dilation", dilation, rank)
-    return list(map(WindowSpec, sizes, *steps, padding[:rank], padding[rank:]))
+    specs = list(map(WindowSpec, sizes, *steps, widths[:rank], widths[rank:]))
+    return list(map(_same, specs, lengths or [None] * rank)) if padding == "same" else specs
 
 
-def window_counts(lengths: Shape, specs: Sequence[WindowSpec], round_up: bool) -> Shape:
+def _same(spec: WindowSpec, length: Dim) -> WindowSpec:
+    """`after` is the most that adds no window, which keeps a symbolic count simple."""
+    before = spec.same_padding(length if is_known(length) else spec.stride) // 2
+    return spec._replace(before=before, after=spec.span - 1 - before)
+
+
+def check_rounding(padding: Padding, ceil_mode: CeilMode) -> None:
+    if padding == "same" and ceil_mode:
+        raise TypeMismatch("padding='same' sets the number of windows, so it takes no ceil_mode")
+
+
+def window_counts(lengths: Shape, specs: Sequence[WindowSpec], ceil_mode: CeilMode) -> Shape:
     def count(length: Dim, spec: WindowSpec) -> Dim:
         if not is_known(length):
             return None
-        if (found := spec.window_count(length, round_up)) < 1:
+        if (found := spec.window_count(length, ceil_mode)) < 1:
             padded = spec.before + length + spec.after
             raise TypeMismatch(
                 f"a window that spans {spec.span} does not fit a padded length of {padded}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops import arithmetic, hyperbolic, logic, special, trigonometry
+from symgrad.ir.ops import arithmetic, float_parts, hyperbolic, logic, special, trigonometry
 from symgrad.ir.ops.activations import clip
 from symgrad.ir.ops.conversion import cast, full_like
 from symgrad.ir.ops.logic import equal, not_equal, where
@@ -107,12 +107,7 @@ def divide(lhs: Value, rhs: Value) -> Value:
 
 @converts("Mod")
 def _mod(lhs: Value, rhs: Value, *, fmod: int = 0) -> Value:
-    if not fmod:
-        return lhs % rhs
-    if not lhs.dtype.is_float:
-        return where(_is_rounded_away(lhs, rhs), lhs % rhs - rhs, lhs % rhs)
-    magnitude = abs(lhs) % abs(rhs)
-    return where(lhs < 0, -magnitude, where(lhs > 0, magnitude, magnitude * lhs))
+    return float_parts.fmod(lhs, rhs) if fmod else lhs % rhs
 
 
 @converts("Pow")

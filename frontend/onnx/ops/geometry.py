@@ -1,11 +1,10 @@
 """Window specs from the attributes that convolution and pooling share."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from symgrad.ir.constraints import TypeMismatch
-from symgrad.ir.ops.window_specs import WindowSpec, window_counts
-from symgrad.ir.sizes import ceil_div, greatest, least
+from symgrad.ir.ops.window_specs import CeilMode, WindowSpec, window_counts
 from symgrad.ir.types import Ints
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -52,10 +51,6 @@ def with_padding(spec: WindowSpec, total: int, auto_pad: AutoPad) -> WindowSpec:
     return spec._replace(before=before, after=total - before)
 
 
-def _same_padding(spec: WindowSpec, length: int) -> int:
-    return greatest(spec.reach(ceil_div(length, spec.stride)) - length, 0)
-
-
 def laid_out(
     shape: Ints,
     sizes: Ints,
@@ -63,7 +58,7 @@ def laid_out(
     dilations: Ints,
     pads: Ints,
     auto_pad: AutoPad = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: CeilMode = False,
 ) -> tuple[list[WindowSpec], Ints]:
     """The window spec and the number of windows for each spatial axis of (N, C, ...) data."""
     lengths = spatial_lengths(shape)
@@ -71,17 +66,7 @@ def laid_out(
     specs = stated_specs(len(lengths), sizes, strides, dilations, stated)
     if auto_pad.startswith("SAME"):
         specs = [
-            with_padding(spec, _same_padding(spec, length), auto_pad)
+            with_padding(spec, spec.same_padding(length), auto_pad)
             for spec, length in zip(specs, lengths, strict=True)
         ]
-    round_up = bool(ceil_mode) and auto_pad == "NOTSET"
-    window_counts(lengths, specs, round_up)  # raises if no window fits
-
-    def count(spec: WindowSpec, length: int) -> int:
-        found = spec.window_count(length, round_up)
-        if round_up:  # the last window is dropped if it starts beyond the data
-            last = (spec.before + length - 1) // spec.stride
-            return greatest(found - 1, least(found, last + 1))
-        return found
-
-    return specs, tuple(map(count, specs, lengths))
+    return specs, cast(Ints, window_counts(lengths, specs, ceil_mode))

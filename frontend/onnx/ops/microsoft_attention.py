@@ -16,9 +16,10 @@ from symgrad.ir.ops.checks import checked
 from symgrad.ir.ops.conversion import cast, checked_label, full, widen
 from symgrad.ir.ops.logic import where
 from symgrad.ir.ops.overwriting import scatter_set
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reshaping import stack, swapaxes
-from symgrad.ir.ops.slicing import getitem, pad
+from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.views import concatenate, reshape_to, slice_axis
 from symgrad.ir.sizes import greatest

@@ -12,10 +12,10 @@ from symgrad.ir.ops.axes import moveaxis
 from symgrad.ir.ops.conversion import cast, full, widen
 from symgrad.ir.ops.linear_quantisation import aligned_parameter, dequantize, quantize
 from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.products import matmul
 from symgrad.ir.ops.reductions import max_, min_
 from symgrad.ir.ops.reshaping import swapaxes
-from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.sources import constant
 from symgrad.ir.ops.special import sigmoid
 from symgrad.ir.ops.taking import take

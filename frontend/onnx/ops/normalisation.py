@@ -7,9 +7,9 @@ from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.logic import equal, where
 from symgrad.ir.ops.normalisation import standardize
+from symgrad.ir.ops.padding import pad
 from symgrad.ir.ops.reductions import reduce_mean, sum_
 from symgrad.ir.ops.resampling import repeat
-from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.special import rsqrt
 from symgrad.ir.ops.statistics import moments, vector_norm
 from symgrad.ir.ops.views import reshape_to

@@ -1,22 +1,20 @@
 """Pooling."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from symgrad.ir.constraints import TypeMismatch
-from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Value
-from symgrad.ir.ops.conversion import cast, full
-from symgrad.ir.ops.dilated_pooling import PoolWindows, avg_pool_nd, lp_pool_nd
-from symgrad.ir.ops.logic import equal, where
-from symgrad.ir.ops.pooling import first_rank, ranked_max
+from symgrad.ir.ops.conversion import full
+from symgrad.ir.ops.dilated_pooling import avg_pool_nd, lp_pool_nd
+from symgrad.ir.ops.logic import where
+from symgrad.ir.ops.pooling import max_pool_nd
 from symgrad.ir.ops.reductions import reduce_max, reduce_mean
-from symgrad.ir.ops.slicing import pad
 from symgrad.ir.ops.sources import iota
 from symgrad.ir.ops.statistics import vector_norm
 from symgrad.ir.ops.views import reshape_to
-from symgrad.ir.ops.window_specs import WindowSpec, channels_last
+from symgrad.ir.ops.window_specs import CeilMode
+from symgrad.ir.sizes import greatest
 from symgrad.ir.types import Ints
 from symgrad.onnx.ops.elementwise import in_dtype
 from symgrad.onnx.ops.geometry import (
@@ -38,6 +36,28 @@ def _column_major(positions: Value, lengths: Ints) -> Value:
     return found
 
 
+def _window(
+    data: Value,
+    kernel_shape: Ints,
+    strides: Ints,
+    dilations: Ints,
+    pads: Ints,
+    auto_pad: AutoPad,
+    ceil_mode: int,
+    counts_overhang: bool = False,
+) -> dict[str, Any]:
+    """A pooling operator's arguments. To count a last window's overhang, it becomes padding."""
+    rounding: CeilMode = "clip" if ceil_mode and auto_pad == "NOTSET" else False
+    specs, counts = laid_out(data.shape, kernel_shape, strides, dilations, pads, auto_pad, rounding)
+    if rounding and counts_overhang:
+        rounding = False
+        specs = [
+            spec._replace(after=greatest(spec.reach(count) - spec.before - length, 0))
+            for spec, count, length in zip(specs, counts, data.shape[2:], strict=True)
+        ]
+    return {"pool_size": kernel_shape, "ceil_mode": rounding, **window_arguments(specs)}
+
+
 @converts("MaxPool")
 def _max_pool(
     data: Value,
@@ -51,22 +71,14 @@ def _max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> list[Value]:
-    pool = PoolWindows(
-        *laid_out(data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    )
-    batch, channels, *lengths = data.shape
-    cells = math.prod(lengths)
-    dtype = DType.int32 if cells < 2**31 else DType.int64
-    nowhere = dtype.limits[1]
-    ranks = pool.patches(reshape_to(iota(cells, dtype), (1, *lengths, 1)), nowhere)
-    patches = pool.patches(channels_last(data), data.dtype.limits[0])
-    peaks = ranked_max(patches, ranks, pool.axes)
+    window = _window(data, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     if outputs == 1:
-        return [pool.as_images(peaks)]
-    first = cast(pool.as_images(first_rank(patches, peaks, ranks, pool.axes)), DType.int64)
+        return [max_pool_nd(data, **window)]
+    peaks, first = max_pool_nd.outputs(data, **window, return_indices=True)
+    batch, channels, *lengths = data.shape
     planes = reshape_to(iota(batch * channels), (batch, channels, *[1] * len(lengths)))
     within = _column_major(first, data.shape[2:]) if storage_order else first
-    return [pool.as_images(peaks), where(equal(first, nowhere), -1, planes * cells + within)]
+    return [peaks, where(first < 0, -1, planes * math.prod(lengths) + within)]
 
 
 @converts("AveragePool")
@@ -81,35 +93,11 @@ def _average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    specs, counts = laid_out(
-        data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
-    )
-    fitted = _without_ceil_mode(specs, counts, data.shape[2:]) if ceil_mode else specs
-    padding = [min(old.after, new.after) for old, new in zip(specs, fitted, strict=True)]
     # PyTorch and onnxruntime do not count what `ceil_mode` adds beyond the padding. The standard's
-    # tests do, but only with dilation, which PyTorch lacks. Padding that counts becomes data.
-    is_extended = padding != [spec.after for spec in fitted]
-    if count_include_pad and is_extended and max(dilations, default=1) == 1:
-        pairs = list(zip(fitted, padding, strict=True))
-        data = pad(data, [(0, 0), (0, 0), *((spec.before, after) for spec, after in pairs)])
-        fitted = [spec._replace(before=0, after=spec.after - after) for spec, after in pairs]
-        count_include_pad = 0
-    window = window_arguments(fitted)
-    means = avg_pool_nd(data, kernel_shape, count_include_pad=count_include_pad, **window)
-    return in_dtype(means, data.dtype)
-
-
-def _without_ceil_mode(
-    specs: Sequence[WindowSpec], counts: Ints, lengths: Ints
-) -> list[WindowSpec]:
-    """The same windows, with just the trailing padding that makes `counts` of them fit.
-
-    ONNX's `ceil_mode` drops a last window that starts beyond the data, and symgrad's keeps it.
-    """
-    return [
-        spec._replace(after=max(spec.reach(count) - spec.before - length, 0))
-        for spec, count, length in zip(specs, counts, lengths, strict=True)
-    ]
+    # tests do, but only with dilation, which PyTorch lacks.
+    is_dilated = max(dilations, default=1) > 1
+    window = _window(data, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode, is_dilated)
+    return in_dtype(avg_pool_nd(data, **window, count_include_pad=count_include_pad), data.dtype)
 
 
 @converts("LpPool")
@@ -124,12 +112,8 @@ def _lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    specs, counts = laid_out(
-        data.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
-    )
-    fitted = _without_ceil_mode(specs, counts, data.shape[2:]) if ceil_mode else specs
-    window = window_arguments(fitted)
-    return in_dtype(lp_pool_nd(data, p, kernel_shape, **window), data.dtype)
+    window = _window(data, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return in_dtype(lp_pool_nd(data, p, **window), data.dtype)
 
 
 def _spatial_axes(data: Value) -> Ints:

@@ -8,8 +8,8 @@ from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, DType, as_dtype, widened_array
 from symgrad.ir.graph import Value
 from symgrad.ir.ops import grids, reshaping
-from symgrad.ir.ops.arithmetic import maximum, minimum
 from symgrad.ir.ops.conversion import cast, full
+from symgrad.ir.ops.padding import folded_back
 from symgrad.ir.ops.resampling import depth_to_space, pixel_shuffle, pixel_unshuffle, space_to_depth
 from symgrad.ir.ops.slicing import getitem
 from symgrad.ir.ops.sources import constant, dim_value, iota
@@ -210,19 +210,10 @@ def _pad(
         return place(filler, core, starts, [1] * data.ndim) if core.size else filler
     for axis, (start, kept, length) in enumerate(zip(starts, core.shape, shape, strict=True)):
         if not (surely_at_most(before[axis], 0) and surely_at_most(after[axis], 0)):
-            core = take_at(core, _folded_back(iota(length) - start, kept, mode), axis)
+            if kept == 0 and length:
+                raise TypeMismatch(f"an empty axis cannot be padded in the mode {mode!r}")
+            core = take_at(core, folded_back(iota(length) - start, kept, mode), axis)
     return core
-
-
-def _folded_back(positions: Value, length: int, mode: str) -> Value:
-    """Where padding reads each position from, on an axis of this length."""
-    if length == 0 and positions.size:
-        raise TypeMismatch(f"an empty axis cannot be padded in the mode {mode!r}")
-    if mode == "wrap":
-        return positions % length
-    if mode == "edge" or length == 1:
-        return minimum(maximum(positions, 0), length - 1)
-    return length - 1 - abs(positions % (2 * length - 2) - (length - 1))
 
 
 @converts("DepthToSpace")

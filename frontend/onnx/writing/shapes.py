@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad.ir.dtypes import Array, DType
+from symgrad.ir.ops.padding import numpy_mode
 from symgrad.ir.ops.reshaping import with_reduced_axes
 from symgrad.ir.ops.sources import converted
 from symgrad.ir.ops.views import permutation
@@ -160,9 +161,19 @@ def _(g: OnnxBuilder, *pieces: OnnxValue, axis: int) -> OnnxValue:
 
 
 @translates("pad")
-def _(g: OnnxBuilder, data: OnnxValue, pad_width: Sequence[Ints], pad_value: float) -> OnnxValue:
-    widths = [pair[side] for side in (0, 1) for pair in pad_width]
-    return g.op("Pad", data, widths, filled(g, pad_value, data.dtype, ())) if any(widths) else data
+def _(
+    g: OnnxBuilder, data: OnnxValue, pad_width: Sequence[Ints], pad_value: float, mode: str
+) -> OnnxValue:
+    widths, mode = [pair[side] for side in (0, 1) for pair in pad_width], numpy_mode(mode)
+    if not any(widths):
+        return data
+    if mode == "constant":
+        return g.op("Pad", data, widths, filled(g, pad_value, data.dtype, ()))
+    reaches = [(max(pair), n) for pair, n in zip(pad_width, data.shape, strict=True) if any(pair)]
+    reflects_once = all(isinstance(n, int) and width < n for width, n in reaches)
+    if mode == "edge" or (mode == "reflect" and reflects_once):
+        return g.op("Pad", data, widths, mode=mode)
+    raise Unwritable("Pad does otherwise")
 
 
 translates("tril")(lambda g, data, k: g.op("Trilu", data, np.int64(k), upper=0))

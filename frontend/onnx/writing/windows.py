@@ -31,9 +31,20 @@ def _kernel(weight: OnnxValue) -> Ints:
     return sizes
 
 
-def _geometry(specs: Sequence[WindowSpec]) -> dict[str, Any]:
-    sizes, strides, _, before, after = zip(*specs, strict=True)
-    return {"kernel_shape": sizes, "strides": strides, "pads": before + after}
+def _geometry(sizes: Ints, options: dict[str, Any], lengths: Shape) -> dict[str, Any]:
+    """ONNX's attributes for the windows that an operator's `options` lay over these lengths."""
+    window = options["strides"], options["padding"], options.get("dilation", 1)
+    specs = sweeps_of(sizes, *window, tuple(n if isinstance(n, int) else None for n in lengths))
+    _, strides, dilations, before, after = zip(*specs, strict=True)
+    geometry = {"kernel_shape": sizes, "strides": strides, "dilations": dilations}
+    pairs = zip(strides, lengths, strict=False)
+    if options["padding"] != "same" or all(step == 1 or isinstance(n, int) for step, n in pairs):
+        if options.get("ceil_mode"):
+            after = tuple(spec.after + spec.stride - 1 for spec in specs)
+        return geometry | {"pads": before + after}
+    if any(spec.dilation > 1 or spec.size < spec.stride for spec in specs):
+        raise Unwritable("its padding follows an open length")
+    return geometry | {"auto_pad": "SAME_UPPER"}
 
 
 def _convolved(
@@ -50,13 +61,14 @@ def _convolved(
         raise Unwritable(f"{kind} has one batch axis and one dtype")
     if options.get("ceil_mode") or options.get("output_size") or not data.dtype.is_float:
         raise Unwritable(f"{kind} does otherwise")
+    if options.get("padding_mode", "zeros") != "zeros":
+        raise Unwritable(f"{kind} pads with zeros")
     if layout := options.get("layout"):
         data = reordered(g, data, layout, "NCHW")
         weight = reordered(g, weight, options["kernel_layout"], "OIHW")
-    specs = sweeps_of(_kernel(weight), options["strides"], options["padding"], options["dilation"])
-    more |= {"dilations": [spec.dilation for spec in specs], "group": options["groups"]}
+    more |= _geometry(_kernel(weight), options, data.shape[2:] if kind == "Conv" else ())
     sums = g.op(
-        kind, *(x for x in (data, weight, bias) if x is not None), **_geometry(specs), **more
+        kind, *(x for x in (data, weight, bias) if x is not None), **more, group=options["groups"]
     )
     return reordered(g, sums, "NCHW", options.get("out_layout") or layout) if layout else sums
 
@@ -70,6 +82,8 @@ def _(g: OnnxBuilder, *operands: OnnxValue | None, **options: Any) -> OnnxValue:
 def _(g: OnnxBuilder, data: OnnxValue, *others: OnnxValue | None, **options: Any) -> OnnxValue:
     extra = per_axis("output_padding", options.get("output_padding", 0), data.ndim - 2)
     strides = per_axis("strides", options["strides"], data.ndim - 2)
+    if options["padding"] == "same":
+        extra = tuple(stride - 1 for stride in strides)
     if any(map(int.__ge__, extra, strides)):
         raise Unwritable("onnxruntime needs an output_padding below the stride")
     return _convolved(g, "ConvTranspose", [data, *others], options, output_padding=extra)
@@ -195,16 +209,15 @@ def _pooled(
     **more: int,
 ) -> OnnxValue:
     sizes = per_axis("pool_size", options["pool_size"], data.ndim - 2)
-    specs = sweeps_of(sizes, options["strides"], options["padding"])
-    # ONNX drops a last window that starts beyond the data, which this much slack would allow.
-    slack = [spec.after + options["ceil_mode"] * (spec.stride - 1) for spec in specs]
-    if any(max(spec.before, after) >= spec.size for spec, after in zip(specs, slack, strict=True)):
+    data = reordered(g, data, layout, "NCHW") if layout else data
+    geometry = _geometry(sizes, options, data.shape[2:])
+    if max(geometry.pop("dilations")) > 1:
+        raise Unwritable("its windows are dilated")
+    # ONNX drops a last window that starts beyond the data, which this much padding would allow.
+    if any(map(int.__ge__, geometry.get("pads", ()), sizes * 2)):
         raise Unwritable("a window may lie wholly in the padding")
-    specs = [spec._replace(after=after) for spec, after in zip(specs, slack, strict=True)]
-    if layout is None:
-        return g.op(kind, data, **_geometry(specs), **more)
-    pooled = g.op(kind, reordered(g, data, layout, "NCHW"), **_geometry(specs), **more)
-    return reordered(g, pooled, "NCHW", layout)
+    pooled = g.op(kind, data, **geometry, **more)
+    return reordered(g, pooled, "NCHW", layout) if layout else pooled
 
 
 @translates("max_pool_nd", "max_pool2d")
@@ -227,10 +240,9 @@ def _(g: OnnxBuilder, data: OnnxValue, layout: str | None = None, **options: Any
     return g.node("If", [is_finite], [data.dtype], then_branch=usual, else_branch=otherwise)[0]
 
 
-@translates("avg_pool2d")
-def _(
-    g: OnnxBuilder, data: OnnxValue, layout: str, count_include_pad: bool, **options: Any
-) -> OnnxValue:
-    return _pooled(
-        g, "AveragePool", data, options, layout, count_include_pad=int(count_include_pad)
-    )
+@translates("avg_pool_nd", "avg_pool2d")
+def _(g: OnnxBuilder, data: OnnxValue, layout: str | None = None, **options: Any) -> OnnxValue:
+    with_padding = options["count_include_pad"]
+    if options.get("divisor") or (with_padding and options["ceil_mode"] == "clip"):
+        raise Unwritable("AveragePool divides otherwise")
+    return _pooled(g, "AveragePool", data, options, layout, count_include_pad=int(with_padding))

@@ -45,6 +45,8 @@ CASES = [
     *binary("product_term", np.multiply),
     *binary("divide", np.divide, right=(0.3, 3), dtypes=ALL),
     *binary("floor_divide", np.floor_divide, dtypes=NUMBERS),
+    *binary("fmod", np.fmod, right=(0.3, 4), dtypes=NUMBERS),
+    Case("fmod", np.fmod, ODD, Input(ODD, (-4, -0.3)), dtypes=FLOATS + SIGNED),
     *binary("mod", np.mod, right=(0.3, 4), dtypes=NUMBERS),
     Case("mod", np.mod, ODD, Input(ODD, (-4, -0.3)), dtypes=FLOATS + SIGNED),
     *binary("power", np.power, left=(0.3, 3)),

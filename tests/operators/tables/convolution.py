@@ -16,7 +16,19 @@ def margins(padding, rank):
 def window_counts(lengths, sizes, strides, padding, dilation=1, ceil_mode=False):
     spans = np.multiply(dilation, np.subtract(sizes, 1)) + 1
     slack = np.add(lengths, margins(padding, len(lengths)).sum(0)) - spans
-    return tuple((np.ceil if ceil_mode else np.floor)(slack / strides).astype(int) + 1)
+    counts = (np.ceil if ceil_mode else np.floor)(slack / strides).astype(int) + 1
+    starts_beyond = (counts - 1) * strides >= np.add(lengths, margins(padding, len(lengths))[0])
+    return tuple(counts - starts_beyond * (ceil_mode == "clip"))
+
+
+def widths(padding, lengths, sizes, strides, dilation=1):
+    """The numbers that a word stands for."""
+    if padding != "same":
+        return 0 if padding == "valid" else padding
+    spans = np.multiply(dilation, np.subtract(sizes, 1)) + 1
+    counts = np.ceil(np.divide(lengths, strides)).astype(int)
+    total = np.maximum((counts - 1) * strides + spans - lengths, 0)
+    return (*total // 2, *total - total // 2)
 
 
 def meetings(lengths, counts, sizes, strides, before, dilation):
@@ -55,10 +67,24 @@ def biased(out, bias):
 
 
 def conv_nd(
-    x, w, bias=None, strides=1, padding=0, dilation=1, groups=1, ceil_mode=False, base_axis=1, **_
+    x,
+    w,
+    bias=None,
+    strides=1,
+    padding=0,
+    dilation=1,
+    groups=1,
+    ceil_mode=False,
+    base_axis=1,
+    padding_mode="zeros",
+    **_,
 ):
     batch = x.shape[:base_axis]
     x = x.reshape(int(np.prod(batch)), *x.shape[base_axis:])
+    padding = widths(padding, x.shape[2:], w.shape[2:], strides, dilation)
+    if padding_mode != "zeros":
+        mode = {"replicate": "edge", "circular": "wrap"}.get(padding_mode, padding_mode)
+        x, padding = np.pad(x, [(0, 0), (0, 0), *margins(padding, x.ndim - 2).T], mode), 0
     counts = window_counts(x.shape[2:], w.shape[2:], strides, padding, dilation, ceil_mode)
     out = convolve(x, w, counts, strides, margins(padding, x.ndim - 2)[0], dilation, groups)
     return biased(out, bias).reshape(batch + out.shape[1:])
@@ -67,6 +93,9 @@ def conv_nd(
 def conv_transpose_nd(
     x, w, bias=None, strides=1, padding=0, dilation=1, groups=1, output_size=None, **others
 ):
+    if padding == "same":
+        output_size = output_size or tuple(np.multiply(x.shape[2:], strides))
+        padding = widths(padding, output_size, w.shape[2:], strides, dilation)
     counts, sizes, (before, after) = x.shape[2:], w.shape[2:], margins(padding, x.ndim - 2)
     reach = np.multiply(strides, np.subtract(counts, 1)) + dilation * (np.array(sizes) - 1) + 1
     lengths = output_size or reach - before - after + others.get("output_padding", 0)
@@ -224,11 +253,67 @@ CASES = [
     _deconv((0, 2, 2, 2), (2, 3, 2, 2), (3,), strides=2),
     _deconv_nd((2, 2, 5), (2, 3, 4), (3,), strides=3, padding=4),
     _deconv_nd((1, 2, 2, 1, 2), (2, 1, 2, 2, 1), groups=2, strides=2, output_size=(5, 2, 3)),
+    Case("conv_nd", conv_nd, (1, 2, 5), (2, 2, 4), (2,), padding="same", dilation=2),
+    Case("conv_nd", conv_nd, (1, 1, 5, 6), (2, 1, 3, 4), (2,), padding="same", strides=(2, 3)),
+    Case("conv_nd", conv_nd, (1, 1, 6), (2, 1, 1), (2,), padding="same", strides=4),
+    Case("conv_nd", conv_nd, (1, 2, 4), (1, 2, 3), (1,), padding="valid"),
+    Case("conv_nd", conv_nd, (2, 1, 4), (2, 1, 3), (2,), padding=2, padding_mode="circular"),
+    Case(
+        "conv_nd",
+        conv_nd,
+        (1, 1, 5),
+        (2, 1, 3),
+        (2,),
+        padding="same",
+        strides=2,
+        padding_mode="replicate",
+    ),
+    Case(
+        "conv2d",
+        conv2d,
+        (1, 3, 4, 2),
+        (1, 2, 3, 2),
+        (1,),
+        padding="same",
+        padding_mode="reflect",
+        layout="NHWC",
+    ),
+    Case(
+        "conv_transpose_nd",
+        conv_transpose_nd,
+        (1, 2, 3, 2),
+        (2, 1, 5, 2),
+        (1,),
+        padding="same",
+        strides=(2, 3),
+    ),
+    Case(
+        "conv_transpose_nd",
+        conv_transpose_nd,
+        (1, 1, 3),
+        (1, 2, 3),
+        (2,),
+        padding="same",
+        strides=2,
+        output_size=(5,),
+    ),
 ]
 
 _IMAGE, _KERNEL = (1, 4, 5, 5), (2, 4, 3, 3)
 
 ERRORS = [
+    Error("conv_nd", "expected one of 'same', 'valid'", (1, 1, 4), (1, 1, 3), padding="full"),
+    Error("conv_nd", "takes no ceil_mode", (1, 1, 4), (1, 1, 3), padding="same", ceil_mode=True),
+    Error("conv_nd", "bad padding_mode", (1, 1, 4), (1, 1, 3), padding_mode="mirror"),
+    Error(
+        "conv2d_transpose",
+        "takes no output_padding",
+        (1, 1, 4, 4),
+        (1, 1, 3, 3),
+        strides=2,
+        padding="same",
+        output_padding=1,
+    ),
     Error("conv2d", "lengths 3 and 4 must be equal", (1, 3, 5, 5), _KERNEL),
     Error("conv2d", "must be equal", _IMAGE, _KERNEL, (3,)),
     Error("conv2d", "must be equal", _IMAGE, _KERNEL, kernel_size=2),

@@ -21,6 +21,7 @@ CASES = [
     *binary("right_shift", np.right_shift, left=(-99, 99), dtypes=INTEGERS),
     Case("logical_and", np.logical_and, _FEW, _FEW, dtypes=ALL),
     Case("logical_and", np.logical_and, mask(3, 1), (5,), dtypes=ALL),
+    Case("logical_xor", np.logical_xor, _FEW, _FEW, dtypes=ALL),
     Case("logical_or", np.logical_or, _FEW, _FEW, dtypes=ALL),
     Case("logical_or", np.logical_or, mask(0, 1), ()),
     Case("logical_not", np.logical_not, _FEW, dtypes=ALL),

@@ -5,14 +5,24 @@ from tests.operators.cases import Case, Error, Input, indices, mask, positive
 
 
 def cross_entropy(
-    x, label, axis=1, class_weight=None, ignore_index=-1, reduction="mean", normalize=True
+    x,
+    label,
+    axis=1,
+    class_weight=None,
+    ignore_index=-1,
+    reduction="mean",
+    normalize=True,
+    label_smoothing=0,
 ):
     scores = np.moveaxis(special.log_softmax(x, axis), axis, -1).reshape(-1, x.shape[axis])
     weight = np.ones(x.shape[axis]) if class_weight is None else class_weight
     rows = zip(scores, map(int, label.flat), strict=True)
-    losses = np.array([0.0 if t == ignore_index else -weight[t] * row[t] for row, t in rows])
+    targets = (1 - label_smoothing) * np.eye(len(weight)) + label_smoothing / len(weight)
+    losses = np.array([0.0 if t == ignore_index else -weight * targets[t] @ row for row, t in rows])
     if reduction == "none":
         return losses.reshape(label.shape)
+    if normalize == "weights":
+        return losses.sum() / weight[label[label != ignore_index]].sum()
     count = np.sum(label != ignore_index) if normalize else len(x)
     return losses.sum() / (max(count, 1) if reduction == "mean" else 1)
 
@@ -33,11 +43,22 @@ CASES = [
     softmax_loss((2, 3, 5), indices((2, 3), 0, 4), axis=-1),
     softmax_loss((5,), indices((), 0, 4), axis=0),
     softmax_loss((5, 3), indices((5,), -1, -1)),
+    softmax_loss((7, 5), indices((7,), -1, 4), label_smoothing=0.1),
+    softmax_loss((19, 3), indices((19,), -1, 2), normalize="weights"),
+    softmax_loss(
+        (2, 3, 5),
+        indices((2, 5), -1, 2),
+        class_weight=positive(3),
+        normalize="weights",
+        label_smoothing=0.3,
+    ),
     softmax_loss((5, 1), indices((5,), 0, 0)),
     softmax_loss((0, 3), indices((0,), 0, 2)),
 ]
 
 ERRORS = [
+    Error("softmax_cross_entropy", "from 0 to 1", (2, 3), (2,), label_smoothing=1.5),
+    Error("softmax_cross_entropy", "bad normalize", (2, 3), (2,), normalize="weight"),
     Error("softmax_cross_entropy", "must be equal", (2, 3), indices((3,), 0, 1)),
     Error("softmax_cross_entropy", "must be equal", (2, 3), (2, 3)),
     Error("softmax_cross_entropy", "must be equal", (2, 3), (2,), class_weight=Input((2,))),

@@ -3,11 +3,12 @@ import math
 import numpy as np
 
 from tests.operators.cases import ALL, NUMBERS, Case, Error
-from tests.operators.tables.convolution import each_axis, margins, meetings, window_counts
+from tests.operators.tables.convolution import each_axis, margins, meetings, widths, window_counts
 
 
 def layout(lengths, kernel_size, strides=1, padding=0, dilation=1, ceil_mode=False):
     """The window's sizes, the numbers of windows, and where each tap meets the data."""
+    padding = widths(padding, lengths, kernel_size, strides, dilation)
     sizes, before = tuple(each_axis(kernel_size, len(lengths))), margins(padding, len(lengths))[0]
     counts = window_counts(lengths, sizes, strides, padding, dilation, ceil_mode)
     return sizes, counts, meetings(lengths, counts, sizes, strides, before, dilation)

@@ -15,7 +15,9 @@ def split(x, indices_or_sections, axis=1):
     return np.split(x, indices_or_sections, axis)
 
 
-def pad(x, pad_width, pad_value=0):
+def pad(x, pad_width, pad_value=0, mode="constant"):
+    if mode != "constant":
+        return np.pad(x, pad_width, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
     return np.pad(x, pad_width, constant_values=pad_value)
 
 
@@ -30,6 +32,8 @@ def place(base, piece, **_):
 
 
 _CUBE, at = (3, 5, 7), np.s_
+
+_MODES = "reflect", "symmetric", "circular", "edge"
 
 CASES = [
     getitem(ODD, at[1:, 3:-2:2], dtypes=ALL),
@@ -57,6 +61,9 @@ CASES = [
     Case("pad", pad, ODD, [(1, 0), (2, 3)], dtypes=ALL),
     Case("pad", pad, (5,), [(0, 2)], pad_value=-0.1),
     Case("pad", pad, (0, 2), [(1, 1), (0, 0)], pad_value=1, dtypes=ALL),
+    *(Case("pad", pad, (3, 4), [(2, 0), (1, 3)], mode=mode, dtypes=ALL) for mode in _MODES),
+    *(Case("pad", pad, (1, 3), [(1, 1), (7, 4)], mode=mode) for mode in _MODES[:3]),
+    Case("pad", pad, (0, 2), [(0, 0), (1, 1)], mode="replicate"),
     Case("pad", picking(()), (), []),
 ]
 
@@ -74,5 +81,8 @@ ERRORS = [
     Error("pad", "pair for each of 2 axes", (2, 3), [(1, 1)]),
     Error("pad", "negative width", (2,), [(-1, 1)]),
     Error("pad", "-1 does not fit uint8", Input((2,), dtype="uint8"), [(1, 1)], -1),
+    Error("pad", "only a constant can pad it", (0,), [(1, 0)], mode="edge"),
+    Error("pad", "takes no pad_value", (2,), [(1, 0)], 1.0, "wrap"),
+    Error("pad", "bad mode", (2,), [(1, 0)], mode="mirror"),
     Error("pad", "bad pad_width", (2,), 1),
 ]

@@ -33,7 +33,14 @@ def truth(name, reference, within):
     ]
 
 
+def cdist(a, b, p=2.0):
+    return np.linalg.norm(a[..., None, :] - b[..., None, :, :], p, -1)
+
+
 CASES = [
+    Case("cdist", cdist, (2, 1, 3, 2), (3, 2, 2)),
+    *(Case("cdist", cdist, (3, 4), (2, 4), p=p) for p in (0, 1, 2.5, np.inf)),
+    Case("cdist", cdist, (2, 0), (3, 0)),
     *spread("var", np.var),
     *spread("std", np.std),
     norm(ODD, axis=1, dtypes=(*FLOATS, "int32")),
@@ -54,6 +61,9 @@ CASES = [
 ]
 
 ERRORS = [
+    Error("cdist", "p must be at least 0", (2, 3), (2, 3), p=-1),
+    Error("cdist", "needs two matrices", (3,), (2, 3)),
+    Error("cdist", "must be equal", (2, 1), (2, 3)),
     Error("var", "out of range", (2, 3), axis=2),
     Error("std", "one axis twice", (2, 3), axis=(1, -1)),
     Error("any", "out of range", (2, 3), axis=-3),
