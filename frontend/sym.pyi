@@ -4947,6 +4947,27 @@ def stack(*data: Operand[Kind], axis: int = 0, name: str | None = None) -> Kind:
                 [3, 4]], int64)
     """
 
+def standardize(
+    data: Input[Same],
+    axes: int | Sequence[int],
+    epsilon: float,
+    epsilon_on: Literal['var', 'std'] = 'var',
+    *,
+    name: str | None = None,
+) -> Same:
+    """Shifts and scales to mean 0 and variance 1, as instance normalisation does for each image.
+
+    Args:
+        data: The input.
+        axes: The mean and the biased variance are over these.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        epsilon_on: `'var'`, or `'std'` to divide by `sqrt(variance) + epsilon` instead.
+        name: The name of the node.
+
+    Returns:
+        `(data - mean) / sqrt(variance + epsilon)`.
+    """
+
 def std(
     data: Input[Same],
     axis: int | Sequence[int] | None = None,

@@ -168,6 +168,7 @@ class Module(metaclass=_ModuleType):
         initializer: Initializer = glorot_normal,
         trainable: bool = True,
         weight_decay: float = 0.0,
+        dtype: Any = None,
     ) -> Weight:
         """Makes a weight of this module, unless it exists or was loaded.
 
@@ -177,6 +178,7 @@ class Module(metaclass=_ModuleType):
             initializer: A function from the shape to an array, or else an array or a number.
             trainable: Whether optimisers change it. If not, it is state: saved, but never trained.
             weight_decay: Each optimiser step adds this many times the weight to its gradient.
+            dtype: By default the module's.
 
         Returns:
             The `Weight`.
@@ -197,7 +199,8 @@ class Module(metaclass=_ModuleType):
             raise GraphError(f"a layer made in forward would get new weights every call: {advice}")
         if name in record.weights and record.weights[name].shape == lengths:
             return record.weights[name]
-        full_name, dtype, static = join(record.path, name), record.weight_dtype, cast(Ints, lengths)
+        full_name, static = join(record.path, name), cast(Ints, lengths)
+        dtype = record.weight_dtype if dtype is None else as_dtype(dtype)
 
         def make(value: Array | None) -> Weight:
             if value is None:

@@ -23,8 +23,8 @@ from symgrad.ir.ops.views import reshape_to
 from symgrad.ir.ops.windows import windows
 from symgrad.ir.shape_rules import (
     axis_index,
+    axis_indices,
     check_broadcasts,
-    same_shape,
     same_shape_with_axis,
     tie_shapes,
 )
@@ -39,10 +39,31 @@ def _inverse_spread(variance: Value, epsilon: float, epsilon_on: EpsilonOn) -> V
     return rsqrt(variance + epsilon) if epsilon_on == "var" else 1 / (sqrt(variance) + epsilon)
 
 
-@composition(same_shape, floats, public=False)
+def _check_epsilon(epsilon: float) -> None:
+    if not epsilon >= 0:
+        raise TypeMismatch("epsilon must not be negative")
+
+
+def _standardize_shapes(t: Typing) -> None:
+    _check_epsilon(t.attrs["epsilon"])
+    tie_shapes(t["data"], t.out)
+    if t.out.shape is not None:
+        axis_indices(t.attrs["axes"], len(t.out.shape))
+
+
+@composition(_standardize_shapes, floats)
 def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn = "var") -> Value:
-    """Shifts and scales to mean 0 and variance 1 over `axes`."""
-    centred, variance, _ = moments(data, axes)
+    """Shifts and scales to mean 0 and variance 1, as instance normalisation does for each image.
+
+    Args:
+        data: The input.
+        axes: The mean and the biased variance are over these.
+        epsilon_on: `'var'`, or `'std'` to divide by `sqrt(variance) + epsilon` instead.
+
+    Returns:
+        `(data - mean) / sqrt(variance + epsilon)`.
+    """
+    centred, variance, _ = moments(data, (*(axis % data.ndim for axis in axes),))
     return centred * _inverse_spread(variance, epsilon, epsilon_on)
 
 
@@ -50,17 +71,13 @@ def standardize(data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn =
 def _(
     g: Value, out: Value, data: Value, axes: Ints, epsilon: float, epsilon_on: EpsilonOn
 ) -> Value:
+    axes = (*(axis % data.ndim for axis in axes),)
     variance = moments(data, axes).variance
     inverse = _inverse_spread(variance, epsilon, epsilon_on)
     stretch = chain(
         reduce_mean(chain(g, out), axes), inverse if epsilon_on == "var" else rsqrt(variance)
     )
     return chain(g - reduce_mean(g, axes), inverse) - chain(stretch, out)
-
-
-def _check_epsilon(epsilon: float) -> None:
-    if not epsilon >= 0:
-        raise TypeMismatch("epsilon must not be negative")
 
 
 def _layer_norm_shapes(t: Typing) -> None:

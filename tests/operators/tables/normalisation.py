@@ -47,7 +47,7 @@ CASES = [
     Case("layer_norm", layer_norm, Input((7,), dtype="uint8"), (7,), (7,)),
     Case("layer_norm", layer_norm, (3, 1), (1,), (1,), epsilon=0.1),
     Case("layer_norm", layer_norm, (0, 5), (5,), (5,)),
-    Case("standardize", standardize, (3, 5, 7), axes=(0, 2), epsilon=0.01),
+    Case("standardize", standardize, (3, 5, 7), axes=(0, -1), epsilon=0.01),
     Case("rms_norm", rms_norm, ODD, (37,)),
     Case("rms_norm", rms_norm, (5,), (5,), epsilon=0.1),
     Case("rms_norm", rms_norm, (0, 5), (5,)),
