@@ -71,9 +71,10 @@ __all__ = [
 if _TYPE_CHECKING:
     from symgrad import numpy as numpy
     from symgrad import special as special
+    from symgrad import torch as torch
 
 _explain_module(
     globals(),
-    lazy={"numpy": "symgrad.numpy", "special": "symgrad.special"},  # so that others start no slower
+    lazy={name: f"symgrad.{name}" for name in ("numpy", "special", "torch")},  # for a quick start
     skip=("Function", "Jitted", "Symbol", "Tensor"),
 )

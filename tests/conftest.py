@@ -11,7 +11,7 @@ import pytest
 _cache_folder = tempfile.TemporaryDirectory(prefix="symgrad-tests-")
 os.environ["SYMGRAD_CACHE_DIR"] = _cache_folder.name
 
-collect_ignore = ["browser"]  # `make test-browser` runs these
+collect_ignore = ["browser", "torch"]  # `make test-browser` and `make test-torch` run these
 
 
 def pytest_configure():

@@ -67,6 +67,16 @@ class Watcher(Heap):
             for place in self._weight_counts:  # a list of weights lacks those that are made later
                 place.is_read = True
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A block whose calls are not followed, for a library whose result is known to repeat."""
+        hook = sys.getprofile()
+        sys.setprofile(None)
+        try:
+            yield
+        finally:
+            sys.setprofile(hook)
+
     def has_seen(self, *names: str) -> bool:
         """Whether the user's code that has run mentions any of these."""
         mentions = map(mentions_of, self._codes[USER])

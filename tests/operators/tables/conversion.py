@@ -44,6 +44,7 @@ CASES = [
     *unary("ones_like", np.ones_like, dtypes=ALL),
     *unary("block_grad", np.copy, slope_of=np.zeros_like, dtypes=ALL),
     Case("ensure_like", lambda x, like: x, ODD, ODD, dtypes=ALL),
+    Case("with_effect", lambda x, effect: x, ODD, (2,)),
     Case("as_tangent", lambda x, like: x, ODD, ODD, dtypes=["float32", "float64"]),
     Case("ensure_like", lambda x, like: np.full_like(like, x), 2, (5,), dtypes=NUMBERS),
     *(Case("cast_like", lambda x, like: x, Input(ODD, dtype=own), (2,)) for own in FLOATS),

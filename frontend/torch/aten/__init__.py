@@ -1,0 +1,19 @@
+"""The table from torch's ATen operators to ours. A rule translates arguments, and owns no maths.
+
+`convert` differentiates what a rule builds, so that must have torch's gradient as well as its value.
+"""
+
+from symgrad.torch.aten import (  # noqa: F401  (each fills in the table)
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    products,
+    recurrent,
+    reductions,
+    shapes,
+    windows,
+)
+from symgrad.torch.aten.rules import TABLE, Result, Rule, Unsupported
+
+__all__ = ["TABLE", "Result", "Rule", "Unsupported"]

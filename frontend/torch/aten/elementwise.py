@@ -1,0 +1,207 @@
+"""Arithmetic, comparisons and activations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from symgrad import special, sym
+from symgrad.symbol import Symbol
+from symgrad.torch.aten.rules import Result, Scalar, pullback, require, rule
+
+_AS_THEY_ARE: dict[str, Callable[..., Any]] = {
+    "acos": sym.arccos,
+    "acosh": sym.arccosh,
+    "asin": sym.arcsin,
+    "asinh": sym.arcsinh,
+    "atan": sym.arctan,
+    "atan2": sym.arctan2,
+    "atanh": sym.arctanh,
+    "bitwise_and.Scalar bitwise_and.Tensor": sym.bitwise_and,
+    "bitwise_not": sym.invert,
+    "bitwise_or.Scalar bitwise_or.Tensor": sym.bitwise_or,
+    "bitwise_xor.Scalar bitwise_xor.Tensor": sym.bitwise_xor,
+    "ceil": sym.ceil,
+    "cos": sym.cos,
+    "cosh": sym.cosh,
+    "digamma": sym.digamma,
+    "eq.Scalar eq.Tensor": sym.equal,
+    "erf": sym.erf,
+    "erfc": sym.erfc,
+    "erfinv": special.erfinv,
+    "expm1": sym.expm1,
+    "floor": sym.floor,
+    "ge.Scalar ge.Tensor": sym.greater_equal,
+    "gt.Scalar gt.Tensor": sym.greater,
+    "isinf": sym.isinf,
+    "isnan": sym.isnan,
+    "le.Scalar le.Tensor": sym.less_equal,
+    "lgamma": sym.lgamma,
+    "log": sym.log,
+    "log10": sym.log10,
+    "log1p": sym.log1p,
+    "log2": sym.log2,
+    "logical_and": sym.logical_and,
+    "logical_not": sym.logical_not,
+    "logical_or": sym.logical_or,
+    "logical_xor": sym.logical_xor,
+    "lt.Scalar lt.Tensor": sym.less,
+    "maximum": sym.maximum,
+    "minimum": sym.minimum,
+    "ne.Scalar ne.Tensor": sym.not_equal,
+    "pow.Scalar pow.Tensor_Tensor": sym.power,
+    "relu": sym.relu,
+    "round": sym.round,
+    "rsqrt": sym.rsqrt,
+    "sigmoid": sym.sigmoid,
+    "silu": sym.silu,
+    "sin": sym.sin,
+    "sinh": sym.sinh,
+    "sqrt": sym.sqrt,
+    "tan": sym.tan,
+    "tanh": sym.tanh,
+    "trunc": sym.trunc,
+}
+_ALSO_COMPLEX: dict[str, Callable[..., Any]] = {
+    "abs": sym.abs,
+    "angle": sym.angle,
+    "div.Scalar div.Tensor": sym.divide,
+    "exp": sym.exp,
+    "neg": sym.negative,
+    "where.self": sym.where,
+}
+for _names, _function in (_AS_THEY_ARE | _ALSO_COMPLEX).items():
+    rule(_names, promotes=True, takes_complex=_names in _ALSO_COMPLEX)(_function)
+
+
+def times(x: Any, factor: Scalar) -> Any:
+    return x if isinstance(factor, int | float) and factor == 1 else x * factor
+
+
+@rule("add.Scalar add.Tensor", promotes=True, takes_complex=True)
+def _(x: Symbol, y: Scalar, alpha: Scalar) -> Symbol:
+    return (sym.logical_or if x.dtype == "bool" else sym.add)(x, times(y, alpha))
+
+
+@rule("sub.Scalar sub.Tensor", promotes=True, takes_complex=True)
+def _(x: Symbol, y: Scalar, alpha: Scalar) -> Symbol:
+    return sym.subtract(x, times(y, alpha))
+
+
+@rule("mul.Scalar mul.Tensor", promotes=True, takes_complex=True)
+def _(x: Scalar, y: Scalar, *, result: Result) -> Any:
+    return (sym.logical_and if result.dtype == "bool" else sym.multiply)(x, y)
+
+
+@rule("reciprocal", promotes=True, takes_complex=True)
+def _(x: Symbol) -> Symbol:
+    return sym.divide(1, x)
+
+
+def _divisor(y: Scalar, result: Result) -> Any:
+    """In torch, an integer that is divided by 0 is an error."""
+    if "int" not in result.dtype or (isinstance(y, int) and y):
+        return y
+    y = sym.cast(y, result.dtype)
+    return require(y, sym.not_equal(y, 0), "an integer was divided by zero")
+
+
+@rule("remainder.Scalar remainder.Scalar_Tensor remainder.Tensor", promotes=True)
+def _(x: Scalar, y: Scalar, *, result: Result) -> Any:
+    return sym.mod(x, _divisor(y, result))
+
+
+@rule("fmod.Scalar fmod.Tensor", promotes=True)
+def _(x: Symbol, y: Scalar, *, result: Result) -> Symbol:
+    return sym.fmod(x, _divisor(y, result))
+
+
+@rule("div.Scalar_mode div.Tensor_mode", promotes=True)
+def _(x: Symbol, y: Scalar, *, rounding_mode: str | None, result: Result) -> Symbol:
+    y = _divisor(y, result)
+    if rounding_mode == "trunc" and "int" in result.dtype:
+        return sym.floor_divide(x - sym.fmod(x, y), y)
+    if rounding_mode == "floor":
+        return sym.floor_divide(x, y)
+    return sym.trunc(x / y) if rounding_mode else sym.divide(x, y)
+
+
+@rule("pow.Tensor_Scalar", promotes=True)
+def _(x: Symbol, exponent: Scalar) -> Symbol:
+    roots = {0.5: sym.sqrt, -0.5: sym.rsqrt}
+    return roots[exponent](x) if exponent in roots else sym.power(x, exponent)
+
+
+@rule("sign", promotes=True)
+def _(x: Symbol) -> Symbol:
+    return x if x.dtype == "bool" else sym.where(sym.isnan(x), 0, sym.sign(x))
+
+
+@rule("clamp clamp.Tensor", promotes=True)
+def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
+    return sym.clip(x, low, high)
+
+
+@rule("hardtanh", promotes=True)
+def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
+    """Unlike `clamp`, it has no gradient at its bounds."""
+    return sym.where(x <= low, low, sym.where(x >= high, high, x))
+
+
+@rule("masked_fill.Scalar masked_fill.Tensor", promotes=True)
+def _(x: Symbol, mask: Symbol, value: Scalar) -> Symbol:
+    return sym.where(mask, sym.cast(value, x.dtype), x)
+
+
+@rule("leaky_relu", promotes=True)
+def _(x: Symbol, slope: Scalar) -> Symbol:
+    return sym.leaky_relu(x, slope)
+
+
+@rule("elu", promotes=True)
+def _(x: Symbol, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Any:
+    """At 0, torch takes the slope on the left."""
+    return times(sym.where(x > 0, x, alpha * sym.expm1(times(x, input_scale))), scale)
+
+
+@rule("gelu", promotes=True)
+def _gelu(x: Symbol, *, approximate: str) -> Symbol:
+    return sym.gelu(x, approximate == "tanh")
+
+
+@rule("gelu_backward", promotes=True)
+def _(g: Symbol, x: Symbol, *, approximate: str) -> Symbol:
+    return pullback(lambda x: _gelu(x, approximate=approximate), g, x)[0]
+
+
+@rule("silu_backward", promotes=True)
+def _(g: Symbol, x: Symbol) -> Symbol:
+    return pullback(sym.silu, g, x)[0]
+
+
+@rule("threshold_backward", promotes=True)
+def _(g: Symbol, x: Symbol, threshold: Scalar) -> Symbol:
+    return sym.where(x <= threshold, 0, g)
+
+
+@rule("_conj _conj_physical", takes_complex=True)
+def _(x: Symbol) -> Symbol:
+    return sym.conj(x)
+
+
+@rule("complex", takes_complex=True)
+def _(real: Symbol, imag: Symbol) -> Symbol:
+    return sym.complex(real, imag)
+
+
+@rule("polar", takes_complex=True)
+def _(magnitude: Symbol, angle: Symbol) -> Symbol:
+    return sym.complex(magnitude * sym.cos(angle), magnitude * sym.sin(angle))
+
+
+@rule("view_as_real", takes_complex=True)
+def _(z: Symbol) -> Symbol:
+    return sym.stack(sym.real(z), sym.imag(z), axis=-1)
+
+
+@rule("view_as_complex", takes_complex=True)
+def _(pairs: Symbol) -> Symbol:
+    return sym.complex(pairs[..., 0], pairs[..., 1])

@@ -1,0 +1,60 @@
+"""torch's tensors as NumPy arrays and back, over the same memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.utils.dlpack import to_dlpack
+
+from symgrad.ir.dtypes import Array, DType
+
+DTYPES = {getattr(torch, dtype.name): dtype.name for dtype in DType}
+
+
+def obstacle_in(tensor: Any) -> str | None:
+    """Why symgrad cannot hold a tensor like this one, if it cannot."""
+    if tensor.device.type != "cpu":
+        return f"on {tensor.device.type}"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "on sparse or nested tensors"
+    return None if tensor.dtype in DTYPES else f"in {tensor.dtype}"
+
+
+def memory_order(tensor: Any) -> list[int]:
+    """Its axes, from the greatest stride to the least."""
+    keys = [(*map(optimization_hint, pair),) for pair in zip(tensor.stride(), tensor.shape)]  # noqa: B905
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+class _Capsule:
+    """`Tensor.numpy` would forbid resizing the tensor for good, and `Tensor.__dlpack__` is slow."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def as_array(tensor: Any) -> Array:
+    """A view of the tensor's memory."""
+    if tensor.dtype is torch.bfloat16:
+        return as_array(tensor.detach().view(torch.int16)).view(DType.bfloat16.numpy)
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.detach().clone()
+    return np.from_dlpack(_Capsule(tensor))
+
+
+def as_tensor(array: Array) -> Any:
+    """A tensor over the array's memory, which to torch is no view and so may be written."""
+    if array.dtype.kind != "V":
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).data
