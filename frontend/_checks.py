@@ -15,6 +15,12 @@ def check_count(name: str, value: Any) -> int:
     return int(value)
 
 
+def check_lengths(name: str, given: Any) -> tuple[int, ...]:
+    """One count, or several."""
+    listed = given if isinstance(given, tuple | list) else [given]
+    return tuple(check_count(name, length) for length in listed)
+
+
 def check_number(name: str, value: Any, most: float = math.inf, below: float = math.inf) -> float:
     """It must be finite, and not negative."""
     if not isinstance(value, numbers.Real):

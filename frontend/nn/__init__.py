@@ -11,20 +11,34 @@ from symgrad.nn.convolution import (
     ConvNd,
     ConvTranspose2d,
     ConvTransposeNd,
-    MaxPool2d,
-    MaxPoolNd,
-    MaxUnpoolNd,
 )
 from symgrad.nn.dense import Dense, Embedding, Maxout
 from symgrad.nn.files import load_parameters, save_parameters
 from symgrad.nn.module import Module
-from symgrad.nn.normalisation import BatchNorm, LayerNorm, RMSNorm
+from symgrad.nn.normalisation import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from symgrad.nn.pooling import (
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPoolNd,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPoolNd,
+    AvgPool2d,
+    AvgPoolNd,
+    MaxPool2d,
+    MaxPoolNd,
+    MaxUnpoolNd,
+)
 from symgrad.nn.recurrent import LSTM, RNN
 from symgrad.nn.scopes import clear_parameters, get_parameters, parameter_scope
 
 __all__ = [
     "LSTM",
     "RNN",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPoolNd",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPoolNd",
+    "AvgPool2d",
+    "AvgPoolNd",
     "BatchNorm",
     "Conv2d",
     "ConvNd",
@@ -34,6 +48,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "GRUCell",
+    "GroupNorm",
     "LSTMCell",
     "LayerNorm",
     "MaxPool2d",

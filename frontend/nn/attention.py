@@ -1,13 +1,14 @@
 """Multi-head attention."""
 
-from typing import Unpack
+from typing import ClassVar, Unpack
 
 from symgrad import sym
 from symgrad._checks import check_count, check_flag
 from symgrad.ir.constraints import TypeMismatch
+from symgrad.ir.dtypes import Array
 from symgrad.ir.types import Shape
 from symgrad.nn.conventions import WIDTH_FIRST
-from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.layer import WeightedLayer, WeightOptions, row_blocks
 from symgrad.nn.operands import Operand, shape_of
 
 _PROJECTIONS = "query", "key", "value", "output"
@@ -27,6 +28,8 @@ class MultiHeadAttention(WeightedLayer):
         >>> nn.MultiHeadAttention(4, causal=True)(sym.Variable("x", (8, 20, 64))).shape
         (8, 20, 64)
     """
+
+    _pytorch_names: ClassVar = {"out_proj.weight": "output_weight", "out_proj.bias": "output_bias"}
 
     def __init__(self, heads: int, causal: bool = False, **options: Unpack[WeightOptions]) -> None:
         super().__init__(**options)
@@ -59,6 +62,14 @@ class MultiHeadAttention(WeightedLayer):
         mixed = sym.swapaxes(sym.attention(queries, keys, values, mask, self.causal), -3, -2)
         leading = (0,) * (len(shape_of(mixed)) - 2)
         return self._projected("output", sym.reshape(mixed, (*leading, -3)))
+
+    def _from_pytorch(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        found = super()._from_pytorch(arrays)
+        for kind in "weight", "bias":
+            if (name := f"in_proj_{kind}") in found:
+                names = [f"{role}_{kind}" for role in _PROJECTIONS[:3]]
+                found |= zip(names, row_blocks(name, found.pop(name), 3), strict=True)
+        return found
 
     def _heads(self, role: str, x: Operand) -> Operand:
         """(..., heads, length, width / heads)."""

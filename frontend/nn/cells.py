@@ -1,5 +1,6 @@
 """Recurrent layers that take one step a call, and keep their state until it is reset."""
 
+import re
 from typing import Unpack
 
 import numpy as np
@@ -10,18 +11,27 @@ from symgrad.eager import modes
 from symgrad.eager.calls import is_eager
 from symgrad.eager.tracing import control_flow_start
 from symgrad.ir.constraints import TypeMismatch
+from symgrad.ir.dtypes import Array, widened_array
+from symgrad.ir.errors import InputError
 from symgrad.ir.graph import next_serial
-from symgrad.ir.types import Shape
+from symgrad.ir.types import Ints, Shape
 from symgrad.nn.conventions import WIDTH_FIRST
-from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.layer import WeightedLayer, WeightOptions, row_blocks
 from symgrad.nn.operands import Operand
 from symgrad.symbol import Symbol
+
+LSTM_GATES = 2, 1, 0, 3
+"""Where PyTorch has the candidate, and the forget, input and output gates."""
+GRU_GATES = 1, 0, 2
+"""Where it has the update and reset gates, and the candidate."""
 
 
 class Recurrent(WeightedLayer):
     """Its weights are those of `sym.lstm_cell` and `sym.gru_cell`, with a block for each gate."""
 
     _channel_axis = 1
+    _pytorch_gates: Ints
+    """For each of its blocks, the position of PyTorch's."""
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
         super().__init__(**options)
@@ -35,6 +45,33 @@ class Recurrent(WeightedLayer):
         if gates == 4:
             first[1] = 1  # the forget gate's bias
         self._bias(f"bias{suffix}", (width,), first.ravel())
+
+    def _from_pytorch(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """PyTorch's weights are transposed, with the gates in another order, and two biases."""
+        found: dict[str, Array] = {}
+        for name, array in arrays.items():
+            if not (parts := re.fullmatch(r"(weight|bias)_(ih|hh)(?:_l(\d+)(_reverse)?)?", name)):
+                found[name] = array
+                continue
+            kind, side, layer, reverse = parts.groups("")
+            blocks = row_blocks(name, widened_array(array), len(self._pytorch_gates))
+            if (kind, side, len(blocks)) == ("bias", "hh", 3) and blocks[2].any():
+                raise InputError(
+                    f"PyTorch's GRU adds {name!r} before its reset gate, where this layer has no"
+                    " bias: use sym.gru_cell, which takes both, or symgrad.torch.convert"
+                )
+            array = np.concatenate([blocks[at] for at in self._pytorch_gates]).T
+            own = (
+                "recurrent_" * (name.startswith("weight_hh")) + kind + self._suffix(layer, reverse)
+            )
+            if own in found and found[own].shape != array.shape:
+                raise InputError(f"{name!r} has shape {array.shape}, not {found[own].shape}")
+            found[own] = found[own] + array if own in found else array
+        return found
+
+    def _suffix(self, layer: str, reverse: str) -> str:
+        """What the weights' names end in, for a layer of a stack and a direction."""
+        return "" if layer in ("", "0") and not reverse else f"_{layer}{reverse}"
 
     def _gates(self, suffix: str = "") -> tuple[Operand, Operand, Operand]:
         weights = self.params
@@ -87,6 +124,8 @@ class LSTMCell(RecurrentCell):
         [(8, 16), (8, 16)]
     """
 
+    _pytorch_gates = LSTM_GATES
+
     def __init__(
         self, units: int, peephole: bool = False, **options: Unpack[WeightOptions]
     ) -> None:
@@ -122,6 +161,8 @@ class GRUCell(RecurrentCell):
         >>> nn.GRUCell(16)(sym.Variable("x", (8, 5))).shape
         (8, 16)
     """
+
+    _pytorch_gates = GRU_GATES
 
     def __init__(self, units: int, **options: Unpack[WeightOptions]) -> None:
         super().__init__(units, **options)

@@ -1,21 +1,17 @@
-"""Convolution and pooling layers, on (batch, channels, *spatial) data."""
+"""Convolution layers, on (batch, channels, *spatial) data."""
 
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Unpack, get_args
 
 from symgrad import sym
-from symgrad._checks import check_count
+from symgrad._checks import check_choice, check_count, check_lengths
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.errors import InputError
-from symgrad.ir.ops.window_specs import per_axis
+from symgrad.ir.ops.convolution import PaddingMode
+from symgrad.ir.ops.window_specs import Padding, per_axis
 from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.nn.conventions import Spellings, unambiguous
-from symgrad.nn.layer import Layer, ModuleOptions, WeightedLayer, WeightOptions
-from symgrad.nn.operands import Operand, producer_of, shape_of
-
-
-def _lengths(name: str, given: int | Ints) -> Ints:
-    listed = given if isinstance(given, tuple | list) else [given]
-    return tuple(check_count(name, length) for length in listed)
+from symgrad.nn.layer import WeightedLayer, WeightOptions
+from symgrad.nn.operands import Operand
 
 
 def _respelled(*args: object, **kwargs: object) -> Spellings | None:
@@ -33,6 +29,7 @@ def _respelled(*args: object, **kwargs: object) -> Spellings | None:
 
 class _Convolution(WeightedLayer):
     _spatial_rank: ClassVar[int | None] = None
+    _padding_modes: ClassVar[tuple[str, ...]] = get_args(PaddingMode)
 
     @unambiguous(_respelled)
     def __init__(
@@ -41,16 +38,24 @@ class _Convolution(WeightedLayer):
         kernel_size: int | Ints = 3,
         *,
         strides: int | Ints = 1,
-        padding: int | Ints = 0,
+        padding: Padding = 0,
         dilation: int | Ints = 1,
         groups: int = 1,
+        padding_mode: PaddingMode = "zeros",
         **options: Unpack[WeightOptions],
     ) -> None:
         super().__init__(**options)
         self.channels = check_count("channels", channels)
-        self.kernel_size = _lengths("kernel_size", kernel_size)
-        self.strides, self.dilation = _lengths("strides", strides), _lengths("dilation", dilation)
+        self.kernel_size = check_lengths("kernel_size", kernel_size)
+        self.strides, self.dilation = (
+            check_lengths("strides", strides),
+            check_lengths("dilation", dilation),
+        )
         self.padding, self.groups = padding, check_count("groups", groups)
+        if isinstance(padding, str):
+            check_choice("padding", padding, ("same", "valid"))
+        check_choice("padding_mode", padding_mode, self._padding_modes)
+        self.padding_mode = padding_mode
         if channels % groups:
             raise InputError(f"{channels} channels do not split into {groups} groups")
 
@@ -77,8 +82,8 @@ class _Convolution(WeightedLayer):
 class ConvNd(_Convolution):
     """A convolution over as many spatial axes as its first input has.
 
-    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
-    `Conv2d` does. The weight is `(channels, input channels / groups, *kernel)`.
+    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups`, `padding_mode`
+    and `options` as `Conv2d` does. The weight is `(channels, input channels / groups, *kernel)`.
     """
 
     def build(self, input_shape: Shape) -> None:
@@ -89,7 +94,7 @@ class ConvNd(_Convolution):
 
     def forward(self, x: Operand) -> Operand:
         """The convolution of `x`, from `(N, C, *spatial)` to `(N, channels, *out)`."""
-        return sym.conv_nd(x, **self._arguments())
+        return sym.conv_nd(x, **self._arguments(), padding_mode=self.padding_mode)
 
 
 class Conv2d(ConvNd):
@@ -101,10 +106,12 @@ class Conv2d(ConvNd):
         channels: The number of output channels.
         kernel_size: The kernel's height and width. Here and below, one number serves both.
         strides: The step between windows.
-        padding: The zeros on each side of the image.
+        padding: The width on each side of the image. `'valid'` is none, and `'same'` makes a length
+            `n` into `ceil(n / stride)`.
         dilation: The step between the elements of a window.
         groups: The number of groups that the input and output channels split into. An output
             channel reads only its own group.
+        padding_mode: What to pad with: `'zeros'`, `'reflect'`, `'replicate'` or `'circular'`.
         **options: The keywords that `Dense` takes, such as `name` and `initializer`.
 
     Example:
@@ -119,11 +126,13 @@ class ConvTransposeNd(_Convolution):
     """A transposed convolution: the adjoint of `ConvNd`, plus a bias.
 
     It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
-    `Conv2d` does, except that the padding is cropped from the result. The weight is
+    `Conv2d` does, except that the padding is cropped from the result, so `padding_mode` can only be
+    `'zeros'`. With `'same'`, a length grows by just the stride. The weight is
     `(input channels, channels / groups, *kernel)`.
     """
 
     _channel_axis = 1
+    _padding_modes = ("zeros",)
 
     def build(self, input_shape: Shape) -> None:
         inputs, kernel = self._channels_and_kernel(input_shape)
@@ -141,8 +150,8 @@ class ConvTransposeNd(_Convolution):
 class ConvTranspose2d(ConvTransposeNd):
     """A transposed convolution of (N, C, H, W) images, which a stride enlarges.
 
-    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups` and `options` as
-    `ConvTransposeNd` does.
+    It takes `channels`, `kernel_size`, `strides`, `padding`, `dilation`, `groups`, `padding_mode`
+    and `options` as `ConvTransposeNd` does.
 
     Example:
         >>> nn.ConvTranspose2d(3, 2, strides=2)(sym.Variable("x", (8, 16, 7, 7))).shape
@@ -150,79 +159,3 @@ class ConvTranspose2d(ConvTransposeNd):
     """
 
     _spatial_rank = 2
-
-
-class MaxPoolNd(Layer):
-    """Max pooling over as many spatial axes as its input has.
-
-    It takes `pool_size`, `strides`, `padding` and `options` as `MaxPool2d` does.
-    """
-
-    def __init__(
-        self,
-        pool_size: int | Ints | None = None,
-        strides: int | Ints | None = None,
-        padding: int | Ints = 0,
-        **options: Unpack[ModuleOptions],
-    ) -> None:
-        super().__init__(**options)
-        self.pool_size = _lengths("pool_size", 3 if pool_size is None else pool_size)
-        if pool_size is not None and strides is None:
-            call = f"{type(self).__name__}({pool_size}"
-            raise TypeError(
-                f"{call}) needs strides: write {call}, strides={pool_size}) for windows that do not"
-                f" overlap, as in PyTorch, or {call}, strides=1)"
-            )
-        self.strides, self.padding = _lengths("strides", 1 if strides is None else strides), padding
-
-    def forward(self, x: Operand) -> Operand:
-        """The maximum of each window of `x`, from `(N, C, *spatial)` to `(N, C, *out)`."""
-        window = self.pool_size, self.strides, self.padding
-        return sym.max_pool_nd(x, *window, name=self._record.title)
-
-
-class MaxPool2d(MaxPoolNd):
-    """Max pooling of (N, C, H, W) images.
-
-    Args:
-        pool_size: The window's height and width, by default 3. One number serves both.
-        strides: The step between windows. It must be given with `pool_size`, and is otherwise 1.
-        padding: The width on each side of the image, which never wins over a real element.
-        **options: The keywords that `Module` takes, such as `name`.
-
-    Example:
-        >>> nn.MaxPool2d(2, strides=2)(sym.Variable("x", (8, 16, 32, 32))).shape
-        (8, 16, 16, 16)
-    """
-
-    def forward(self, x: Operand) -> Operand:
-        """The maximum of each window of the images `x`."""
-        window = self.pool_size, self.strides, self.padding
-        return sym.max_pool2d(x, *window, name=self._record.title)
-
-
-class MaxUnpoolNd(Layer):
-    """Puts values back where the maxima of an earlier pooling came from. Overlaps add up.
-
-    It takes `name`, `dtype` and `input_size` as `Module` does.
-    """
-
-    def forward(self, values: Operand, pooled: Operand) -> Operand:
-        """Scatters values to the positions of a pooling's maxima.
-
-        Args:
-            values: What to put back, in the shape of `pooled`.
-            pooled: The very result of a channels-first max pooling.
-
-        Returns:
-            The values among zeros, in the shape of that pooling's input.
-        """
-        operator, inputs, attrs = producer_of(pooled)
-        if operator not in ("max_pool_nd", "max_pool2d") or attrs.get("layout") == "NHWC":
-            raise TypeMismatch(
-                "the second argument must be the result of a channels-first max pooling"
-            )
-        spatial: Any = shape_of(inputs[0])[2:]
-        window = {name: attrs[name] for name in attrs.keys() - {"layout", "return_indices"}}
-        _, indices = sym.max_pool_nd(inputs[0], **window, return_indices=True)
-        return sym.max_unpool_nd(values, indices, spatial, name=self._record.title)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from symgrad._functions.arguments import cast_array
@@ -17,6 +17,7 @@ from symgrad.ir.errors import InputError
 from symgrad.ir.tensor_file import FilePath
 from symgrad.nn import formats
 from symgrad.nn.formats import SavedWeight
+from symgrad.nn.keys import Rename, prefix_advice, rekeyed, unbuilt_layers
 from symgrad.nn.module import Module
 from symgrad.nn.parts import modules_of
 from symgrad.nn.quantised import QuantisedWeight
@@ -47,16 +48,22 @@ def save_parameters(path: FilePath, model: Module | None = None) -> None:
     tensor_file.write(path, arrays, metadata)
 
 
-def load_parameters(path: FilePath, model: Module | None = None, strict: bool = True) -> None:
+def load_parameters(
+    path: FilePath, model: Module | None = None, strict: bool = True, rename: Rename | None = None
+) -> None:
     """Reads weights and state from a safetensors, `.npz` or NNabla HDF5 file.
 
     Weights that exist change in place, and layers that are built later take theirs as they are
-    made.
+    made. A PyTorch or Hugging Face checkpoint loads into a model of the same structure: dots
+    separate levels, and the built-in layers know the names and layouts of PyTorch's.
 
     Args:
-        path: The file to read.
+        path: The file to read, an index of shards, or a folder that holds either.
         model: The module to load into. By default the weights go to the current scope.
         strict: Whether entries that are missing or left over are errors, as misshapen ones are.
+        rename: A function of each key in the file, or a mapping from whole keys or their leading
+            levels, such as `{"bert": ""}`. It gives the new name, a list of several, or `None` to
+            drop the entry.
 
     Raises:
         InputError: Lists all the entries that do not fit, and then nothing has changed. A file of
@@ -71,7 +78,7 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     """
     _check_arguments(path, model)
     file = os.fsdecode(path)
-    entries = formats.read(file)
+    entries, problems = rekeyed(formats.read(file), model, rename)
     weights, names, promised = _for_scope(entries) if model is None else _for_model(entries, model)
     # An entry for a layer yet to be built may be for a weight that its name will share.
     weights |= {k: REGISTRY.weights[name] for k, name in names.items() if REGISTRY.is_claimed(name)}
@@ -79,15 +86,14 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
     shapes = {key: entry.array.shape for key, entry in entries.items()}
     marks = {key: entry.birthmark for key, entry in entries.items() if entry.birthmark}
     scope = CURRENT.get().path if model is None else None
-    load = PendingLoad(file, strict, scope, SavedNames(shapes, marks))
+    is_foreign = any(entry.is_foreign for entry in entries.values())
+    load = PendingLoad(file, strict, scope, SavedNames(shapes, marks), is_foreign)
 
-    values, problems = _converted(entries, weights)
+    values, misfits = _converted(entries, weights)
     doubts = (load.names.doubt(*pair, weights) for pair in _birthmarks(weights, model).items())
-    problems += filter(None, doubts)
+    problems += [*misfits, *filter(None, doubts)]
     if strict:
-        problems += [f"{key!r} is missing" for key in weights if key not in entries]
-        spare = (key for key in entries if key not in weights and key not in names)
-        problems += [f"{key!r} belongs to no layer" for key in spare]
+        problems += _unmatched(entries, weights, names, model)
     if problems:
         raise InputError("\n  ".join([f"{file!r} does not fit, so nothing was loaded:", *problems]))
 
@@ -108,6 +114,36 @@ def load_parameters(path: FilePath, model: Module | None = None, strict: bool = 
         taken = SavedNames({weights[key].name: shapes[key] for key in values}, {})
         for record in list(REGISTRY.unplaced):
             record.missed = taken
+
+
+def _label(key: str, entry: SavedWeight) -> str:
+    """An entry by its key in the file, and by its new one if that differs in more than its dots."""
+    source = entry.source or key
+    is_same = source.replace("/", ".") == key.replace("/", ".")
+    return repr(source) if is_same else f"{source!r}, as {key!r},"
+
+
+def _unmatched(
+    entries: Mapping[str, SavedWeight],
+    weights: Mapping[str, Weight],
+    waiting: Container[str],
+    model: Module | None,
+) -> list[str]:
+    """A message for each weight that has no entry, and each entry that has no weight."""
+    modules = {} if model is None else modules_of(model)
+    optional = {join(key, name) for key, module in modules.items() for name in module._optional}
+    missing = [key for key in weights if key not in entries and key not in optional]
+    spare = [key for key in entries if key not in weights and key not in waiting]
+    if model is not None and any(x.is_foreign and "." in x.source for x in entries.values()):
+        # PyTorch saves every layer, so one that is not built yet can be checked now.
+        layers, holders = unbuilt_layers(model), set(map(parent_of, entries))
+        missing += [key for key in layers if key not in holders]
+        if missing:  # then the entries that might wait for a later layer are more likely misnamed
+            spare = [key for key in entries if key not in weights and parent_of(key) not in layers]
+    problems = [f"{key or type(model).__name__!r} is missing" for key in missing]
+    problems += [f"{_label(key, entries[key])} belongs to no layer" for key in spare]
+    advice = prefix_advice([entries[x].source for x in spare if entries[x].is_foreign], missing)
+    return [*problems, advice] if advice else problems
 
 
 def _birthmarks(weights: Mapping[str, Weight], model: Module | None) -> dict[str, Birthmark]:
@@ -181,7 +217,8 @@ def _converted(
             problems.append(f"{key!r} is quantised: load the floats first, and then quantise")
             continue
         if array.shape != weight.shape:
-            problems.append(f"{key!r} has shape {array.shape}, but must have {weight.shape}")
+            label = _label(key, entries[key])
+            problems.append(f"{label} has shape {array.shape}, but must have {weight.shape}")
             continue
         try:
             values[key] = cast_array(key, array, as_dtype(weight.dtype))

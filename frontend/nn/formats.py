@@ -1,4 +1,4 @@
-"""Reads files of weights: safetensors, NumPy's `.npz` and NNabla's HDF5. None can run code."""
+"""Reads weights from safetensors and its shards, `.npz` and NNabla's HDF5. None can run code."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.file_format.atoms import OWN_PREFIX
 from symgrad.ir.file_format.documents import DOCUMENT
+from symgrad.nn import shards
 
 if TYPE_CHECKING:
     import zipfile
@@ -25,31 +26,62 @@ FROZEN = "not_trainable"
 
 _SNIFFED_BYTES = 9
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_PICKLE_SIGNATURES = b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"
+_LFS_SIGNATURE = b"version "
+_PICKLED = (
+    "which could run code: in PyTorch, load it and write it with"
+    " safetensors.torch.save_model(model, 'model.safetensors')"
+)
 
 
 class SavedWeight(NamedTuple):
     array: Array
     trainable: bool = True
     birthmark: Birthmark | None = None
+    is_foreign: bool = False
+    """Whether it may have PyTorch's name and layout: another program wrote it, with no slash."""
+    source: str = ""
+    """Its key in the file, for messages."""
 
 
 def read(file: str) -> dict[str, SavedWeight]:
     """The entries in the order of their making. The contents tell the format, not the name."""
-    entries = _reader_of(file)(file)
+    file = shards.file_in(file) if os.path.isdir(file) else file
+    is_index = file.lower().endswith(".json") and os.path.isfile(file)
+    entries = _read_shards(file) if is_index else _reader_of(file)(file)
     if not entries:
         raise InputError(f"{file!r} holds no weights")
     return {name: _checked(file, name, entry) for name, entry in entries.items()}
 
 
-def _reader_of(file: str) -> Callable[[str], dict[str, SavedWeight]]:
-    """Picks a reader by the file's signature. The default, safetensors, reports bad files."""
-    start = b""
+def _start_of(file: str) -> bytes:
     if os.path.isfile(file):
         with contextlib.suppress(OSError), open(file, "rb") as stream:
-            start = stream.read(_SNIFFED_BYTES)
-    if start.startswith(b"PK") and not tensor_file.starts_like_one(start):
-        return _read_npz
+            return stream.read(_SNIFFED_BYTES)
+    return b""
+
+
+def _reader_of(file: str) -> Callable[[str], dict[str, SavedWeight]]:
+    """Picks a reader by the file's signature. The default, safetensors, reports bad files."""
+    if not tensor_file.starts_like_one(start := _start_of(file)):
+        if start.startswith(_PICKLE_SIGNATURES):
+            raise InputError(f"{file!r} is not a safetensors file: it is a pickle, {_PICKLED}")
+        if start.startswith(b"PK"):
+            return _read_npz
     return _read_hdf5 if start.startswith(_HDF5_SIGNATURE) else _read_safetensors
+
+
+def _read_shards(index: str) -> dict[str, SavedWeight]:
+    """All that the shards hold. For a key that several have, the index decides."""
+    if _start_of(index).startswith(_LFS_SIGNATURE):
+        return _read_safetensors(index)  # which says what that is
+    entries: dict[str, SavedWeight] = {}
+    for shard, keys in shards.shards_of(index).items():
+        held = _reader_of(shard)(shard)
+        if absent := [key for key in keys if key not in held]:
+            raise InputError(f"{shard!r} lacks {absent}, although {index!r} says that it has them")
+        entries = held | entries | {key: held[key] for key in keys}
+    return entries
 
 
 def _checked(file: str, name: str, entry: SavedWeight) -> SavedWeight:
@@ -62,7 +94,7 @@ def _checked(file: str, name: str, entry: SavedWeight) -> SavedWeight:
             f"{file!r}: {name!r} holds {entry.array.dtype}, not real numbers"
         ) from None
     array = entry.array.astype(dtype.numpy, copy=False)
-    return entry._replace(array=array, trainable=entry.trainable and dtype.is_float)
+    return entry._replace(array=array, trainable=entry.trainable and dtype.is_float, source=name)
 
 
 def _read_safetensors(file: str) -> dict[str, SavedWeight]:
@@ -81,7 +113,15 @@ def _read_safetensors(file: str) -> dict[str, SavedWeight]:
         raise InputError(f"{file!r} is corrupt: its {FILE_KEY!r} cannot be read") from None
     if any(name.startswith(OWN_PREFIX) for name in arrays):
         arrays = _of_layers(arrays)
+    elif FROZEN not in metadata and not marks:
+        # `safetensors.torch.save_model` stores a tied weight once, and notes its other names.
+        tied = {name: arrays[kept] for name, kept in metadata.items() if kept in arrays}
+        return {name: _of_another_program(name, x) for name, x in (arrays | tied | arrays).items()}
     return {name: SavedWeight(x, name not in frozen, marks.get(name)) for name, x in arrays.items()}
+
+
+def _of_another_program(name: str, array: Array) -> SavedWeight:
+    return SavedWeight(array, is_foreign="/" not in name)
 
 
 def _of_layers(saved: dict[str, Array]) -> dict[str, Array]:
@@ -99,6 +139,8 @@ def _read_npz(file: str) -> dict[str, SavedWeight]:
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()
+            if pickle := next((name for name in members if name.endswith("/data.pkl")), None):
+                raise InputError(f"{file!r} is a zip file with {pickle!r}, a pickle, {_PICKLED}")
             if other := next((name for name in members if not name.endswith(".npy")), None):
                 advice = "save the weights as safetensors or with np.savez"
                 raise InputError(f"{file!r} is a zip file with {other!r}, not an .npz: {advice}")
@@ -122,7 +164,7 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> SavedWeight:
             ) from None
         if stream.read(1):  # which also makes zipfile compare the checksum
             raise ValueError(f"{name!r} is longer than its header says")
-    return SavedWeight(array)
+    return _of_another_program(name, array)
 
 
 def _read_hdf5(file: str) -> dict[str, SavedWeight]:

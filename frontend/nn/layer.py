@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from symgrad.eager.tensor import Tensor
 from symgrad.eager.weights import Weight
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtypes import Array, kind_of
-from symgrad.ir.errors import GraphError
+from symgrad.ir.errors import GraphError, InputError
 from symgrad.ir.ops.sources import Initializer
 from symgrad.ir.types import Dim, Ints, Shape
 from symgrad.nn.initializers import glorot_normal
 from symgrad.nn.module import Module
+from symgrad.nn.registry import REGISTRY
 
 if TYPE_CHECKING:
     from symgrad._typing import Kind, Operand
@@ -34,6 +36,13 @@ class WeightOptions(ModuleOptions, total=False):
     initializer: Initializer | None
     use_bias: bool
     weight_decay: float
+
+
+def row_blocks(name: str, array: Array, count: int) -> list[Array]:
+    """The equal parts of a loaded array that stacks several weights."""
+    if not array.ndim or len(array) % count:
+        raise InputError(f"{name!r} has shape {array.shape}, which is not {count} stacked blocks")
+    return np.split(array, count)
 
 
 class Layer(Module):
@@ -82,6 +91,9 @@ class Layer(Module):
 class WeightedLayer(Layer):
     """`initializer` and `weight_decay` are for its weights. Biases start at 0, and never decay."""
 
+    _pytorch_names: ClassVar[Mapping[str, str | None]] = {}
+    """Our names for the weights of PyTorch's layer, or `None` for what is of no use here."""
+
     def __init__(
         self,
         *,
@@ -99,6 +111,19 @@ class WeightedLayer(Layer):
         if kind_of(array) == "f":
             array = cast_array("input", array, self._settled_record().weight_dtype)
         return super()._as_tensor(array)
+
+    def _from_pytorch(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """The arrays of PyTorch's layer, in our names and layouts. Any others stay as they are."""
+        found = dict(arrays)
+        for theirs, ours in self._pytorch_names.items():
+            if theirs in found and ours not in found:
+                array = found.pop(theirs)
+                found |= {ours: array} if ours else {}
+        return found
+
+    def _build(self, shape: Shape) -> None:
+        REGISTRY.convert_waiting(self._record, self._from_pytorch)
+        super()._build(shape)
 
     def _hold(self, key: str, weight: Weight) -> None:
         """Refuses `layer.weight = w`, which would do nothing, since `forward` reads `params`."""

@@ -1,12 +1,13 @@
 """Normalisation layers. The scale is their weight, and the shift their bias."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
 from symgrad import sym
-from symgrad._checks import check_number
+from symgrad._checks import check_count, check_number
+from symgrad.ir.constraints import TypeMismatch, same_dim
 from symgrad.ir.shape_rules import axis_index, axis_indices
 from symgrad.ir.types import Ints, Shape
 from symgrad.nn.conventions import Spellings, is_width, unambiguous
@@ -37,6 +38,14 @@ class BatchNorm(WeightedLayer):
         >>> nn.BatchNorm()(np.array([[1.0], [3.0]])).data.round(3).tolist()
         [[-1.0], [1.0]]
     """
+
+    _pytorch_names: ClassVar = {
+        "weight": "gamma",
+        "bias": "beta",
+        "running_mean": "moving_mean",
+        "running_var": "moving_var",
+        "num_batches_tracked": None,
+    }
 
     @unambiguous(lambda *args, **_: Spellings("", f"axis={args[0]}") if args else None)
     def __init__(
@@ -74,6 +83,50 @@ class BatchNorm(WeightedLayer):
         )
 
 
+class GroupNorm(WeightedLayer):
+    """Group normalisation: standardises groups of a sample's channels, then scales and shifts each.
+
+    Args:
+        groups: The number of groups of consecutive channels, which are on axis 1.
+        channels: Their number, which is checked if it is given, and else inferred.
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        **options: The keywords that `Dense` takes. The weight is `gamma`, and the bias `beta`.
+
+    Example:
+        >>> nn.GroupNorm(2)(np.array([[1.0, 3.0, 9.0, 5.0]])).data.round(3).tolist()
+        [[-1.0, 1.0, 1.0, -1.0]]
+    """
+
+    _pytorch_names: ClassVar = {"weight": "gamma", "bias": "beta"}
+
+    def __init__(
+        self,
+        groups: int,
+        channels: int | None = None,
+        epsilon: float = 1e-5,
+        **options: Unpack[WeightOptions],
+    ) -> None:
+        super().__init__(**options)
+        self.groups = check_count("groups", groups)
+        self.channels = None if channels is None else check_count("channels", channels)
+        self.epsilon = check_number("epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        if not input_shape:
+            raise TypeMismatch("the input needs a batch axis and one of channels")
+        channels = same_dim(self.channels, input_shape[0])
+        if isinstance(channels, int) and channels % self.groups:
+            raise TypeMismatch(f"{channels} channels do not split into {self.groups} groups")
+        self._weight("gamma", (channels,), 1.0)
+        self._bias("beta", (channels,))
+
+    def forward(self, x: Operand) -> Operand:
+        """The normalised `x`, (N, C, ...), in the same shape."""
+        gamma = self.params["gamma"]
+        beta = self.params["beta"] if "beta" in self.params else np.zeros(gamma.shape)
+        return sym.group_norm(x, gamma, beta, self.groups, self.epsilon)
+
+
 class LayerNorm(WeightedLayer):
     """Layer normalisation: standardises each sample, then scales and shifts it.
 
@@ -88,6 +141,8 @@ class LayerNorm(WeightedLayer):
         >>> nn.LayerNorm()(np.array([[1.0, 3.0]])).data.round(3).tolist()
         [[-1.0, 1.0]]
     """
+
+    _pytorch_names: ClassVar = {"weight": "gain", "gamma": "gain", "beta": "bias"}
 
     @unambiguous(_if_a_width("base_axis"))
     def __init__(
@@ -126,6 +181,8 @@ class RMSNorm(WeightedLayer):
         >>> nn.RMSNorm()(np.array([[1.0, 7.0]])).data.round(3)
         array([[0.2, 1.4]], dtype=float32)
     """
+
+    _pytorch_names: ClassVar = {"weight": "gain"}
 
     @unambiguous(_if_a_width("epsilon"))
     def __init__(self, epsilon: float = 1e-6, **options: Unpack[WeightOptions]) -> None:

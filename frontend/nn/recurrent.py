@@ -9,7 +9,7 @@ from symgrad import sym
 from symgrad._checks import check_choice, check_count, check_number
 from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.types import Shape
-from symgrad.nn.cells import Recurrent
+from symgrad.nn.cells import GRU_GATES, LSTM_GATES, Recurrent
 from symgrad.nn.layer import WeightOptions
 from symgrad.nn.operands import Operand, alike, shape_of
 
@@ -93,6 +93,8 @@ class LSTM(_SequenceLayer):
         (8, 20, 16)
     """
 
+    _pytorch_gates = LSTM_GATES
+
     def __init__(self, units: int, dropout: float = 0.0, **options: Unpack[WeightOptions]) -> None:
         super().__init__(units, **options)
         self.dropout = check_number("dropout", dropout, most=1)
@@ -167,6 +169,7 @@ class RNN(_SequenceLayer):
     ) -> None:
         super().__init__(units, **options)
         self.cell = check_choice("cell", cell, ("tanh", "relu", "gru"))
+        self._pytorch_gates = GRU_GATES if cell == "gru" else (0,)
         self.num_layers, self.bidirectional = check_count("num_layers", num_layers), bidirectional
         self.dropout = check_number("dropout", dropout, most=1)
 
@@ -238,6 +241,9 @@ class RNN(_SequenceLayer):
 
     def _directions(self, layer: int) -> list[str]:
         return [f"_{layer}", f"_{layer}_reverse"] if self.bidirectional else [f"_{layer}"]
+
+    def _suffix(self, layer: str, reverse: str) -> str:
+        return f"_{layer or 0}{reverse}"
 
     def _operand(self, x: Any) -> Operand:
         return self._as_tensor(x) if isinstance(x, np.ndarray) else x

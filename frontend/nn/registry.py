@@ -45,12 +45,15 @@ class PendingLoad:
     scope: str | None
     """The path that it was called in, or `None` if it was given a model."""
     names: SavedNames
+    is_foreign: bool
+    """Whether its entries may have PyTorch's names and layouts."""
     taken: set[str] = field(default_factory=set)
     """The keys of the entries that have found a weight."""
 
     def refusal_of_all(self) -> InputError:
         other = "the model that" if self.scope is not None else "no model if none"
         advice = f"pass load_parameters {other} was passed to save_parameters"
+        advice += ", or rename its entries" * self.is_foreign
         return InputError(f"nothing in {self.file!r} matches the layers' names: {advice}")
 
 
@@ -194,6 +197,24 @@ class Registry:
         with self._lock:
             self.weights[weight.name] = self._kept[weight.name] = weight
             self._unclaimed[weight.name] = _Waiting(load, key)
+
+    def convert_waiting(
+        self, record: Record, convert: Callable[[dict[str, Array]], dict[str, Array]]
+    ) -> None:
+        """Has a layer that is about to be built convert the foreign entries that wait for it."""
+        waiting = below(record.path, self._unclaimed) if self._unclaimed else {}
+        names = {x.replace("/", "."): join(record.path, x) for x in waiting}
+        load = next((load for load, _ in waiting.values() if load.is_foreign), None)
+        if load is None:
+            return
+        arrays = convert({own: self.weights[name].data for own, name in names.items()})
+        if any(self.is_claimed(join(record.path, own)) for own in arrays):
+            return  # it shares another layer's weights, which were not waiting
+        with self._lock:
+            for name in (names[own] for own in names if own not in arrays):
+                del self.weights[name], self._kept[name], self._unclaimed[name]
+        for own in (own for own in arrays if own not in names):
+            self.offer(Weight(join(record.path, own), arrays[own]), load, own)
 
     def is_claimed(self, name: str) -> bool:
         return name in self.weights and name not in self._unclaimed

@@ -68,7 +68,7 @@ _Weight: TypeAlias = Annotated[Value, Learned(glorot_kernel)]
 _LaidOutWeight: TypeAlias = Annotated[Value, Learned(_glorot_for, made_from="kernel_layout")]
 _Bias: TypeAlias = Annotated[Value | None, Learned(0.0, unless_off="use_bias")]
 _KernelLayout: TypeAlias = Literal["OIHW", "OHWI", "HWIO", "HWOI"]
-_PaddingMode: TypeAlias = Literal["zeros", Continuation]
+PaddingMode: TypeAlias = Literal["zeros", Continuation]
 _OutDType: TypeAlias = Annotated[Any, lambda name: "same" if name == "same" else as_dtype(name)]
 
 
@@ -248,7 +248,7 @@ def conv_nd(
     use_bias: bool = True,
     ceil_mode: bool = False,
     base_axis: int = 1,
-    padding_mode: _PaddingMode = "zeros",
+    padding_mode: PaddingMode = "zeros",
     *,
     result: TensorType,
 ) -> Value:
@@ -291,7 +291,7 @@ def conv2d(
     out_dtype: _OutDType = "same",
     use_bias: bool = True,
     ceil_mode: bool = False,
-    padding_mode: _PaddingMode = "zeros",
+    padding_mode: PaddingMode = "zeros",
     *,
     result: TensorType,
 ) -> Value:

@@ -35,6 +35,11 @@ def unpooled(unpool, values, x):
     return unpool(values, nn.MaxPoolNd(2, strides=1)(x))
 
 
+def grouped(x, count):
+    rows = x.reshape(len(x) * count, -1).T
+    return ((rows - rows.mean(0)) / np.sqrt(rows.var(0) + 1e-5)).T.reshape(x.shape)
+
+
 MASK = np.array([[1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 0, 0]], bool)
 VISIBLE = np.array([[1, 0, 1, 1, 0]], bool)
 INDICES = np.array([[4, -1, 0], [4, 2, 2]])
@@ -85,6 +90,43 @@ CASES = {
     ),
     "ConvTransposeNd": Case(
         lambda: nn.ConvTransposeNd(2), [(2, 3, 4)], lambda w, x: ref.transposed_convolution(x, w)
+    ),
+    "Conv2d that reflects": Case(
+        lambda: nn.Conv2d(2, (3, 2), padding="same", padding_mode="reflect"),
+        [(1, 2, 3, 4)],
+        lambda w, x: ref.convolution(np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 1)], "reflect"), w),
+    ),
+    "AvgPool2d": Case(
+        lambda: nn.AvgPool2d(2, padding=1, ceil_mode=True),
+        [(1, 2, 3, 2)],
+        lambda w, x: (
+            np.pad(x, [(0, 0), (0, 0), (1, 0), (1, 1)]).reshape(1, 2, 2, 2, 2, 2).mean((3, 5))
+        ),
+    ),
+    "AvgPoolNd": Case(
+        lambda: nn.AvgPoolNd(2, padding="same"),
+        [(2, 2, 3)],
+        lambda w, x: np.stack([x[..., :2].mean(-1), x[..., 2]], -1),
+    ),
+    "AdaptiveAvgPool2d": Case(
+        lambda: nn.AdaptiveAvgPool2d((1, None)),
+        [(2, 2, 3, 2)],
+        lambda w, x: x.mean(2, keepdims=True),
+    ),
+    "AdaptiveMaxPool2d": Case(
+        lambda: nn.AdaptiveMaxPool2d(2), [(1, 2, 3, 3)], lambda w, x: ref.max_pool(x, 2)
+    ),
+    "AdaptiveAvgPoolNd": Case(
+        lambda: nn.AdaptiveAvgPoolNd(2), [(2, 2, 3)], lambda w, x: (x[..., :2] + x[..., 1:]) / 2
+    ),
+    "AdaptiveMaxPoolNd": Case(
+        lambda: nn.AdaptiveMaxPoolNd(1), [(2, 2, 3)], lambda w, x: x.max(2, keepdims=True)
+    ),
+    "GroupNorm": Case(
+        lambda: nn.GroupNorm(2),
+        [(2, 4, 3)],
+        lambda w, x: grouped(x, 2) * w["gamma"][:, None] + w["beta"][:, None],
+        {"gamma": (4,), "beta": (4,)},
     ),
     "MaxPool2d": Case(nn.MaxPool2d, [(2, 2, 5, 4)], lambda w, x: ref.max_pool(x, 3), {}),
     "MaxPoolNd": Case(
