@@ -17,7 +17,7 @@ SECONDS = click.FloatRange(min=0, min_open=True)
 
 
 def parse_benchmarks(context, parameter, specs):
-    groups = {"scientific": catalogue.scientific_names(), "language": catalogue.language_names()}
+    groups = {name: catalogue.names_of(kind) for name, kind in catalogue.GROUPS.items()}
     specs = [member for spec in specs for member in groups.get(spec, [spec])]
     try:
         return [catalogue.find(spec) for spec in specs or catalogue.everything()]
@@ -54,7 +54,7 @@ def main(benchmarks, only, **options):
     """Runs BENCHMARKS, by default all, and prints Markdown tables.
 
     Sizes may follow a name, as in mlp:batch=100,hidden=500, and mlp:odd has sizes that are
-    multiples of no vector width. The names scientific and language each stand for a group.
+    multiples of no vector width. The names scientific, language and pytorch stand for groups.
     The run fails if symgrad does, or if the contenders' first results disagree.
     """
     if sys.platform != "linux":

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 import benchmarks
-from benchmarks import language, micro, pretrained, programs, scientific, workloads
+from benchmarks import language, micro, pretrained, programs, pytorch, scientific, workloads
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.protocol import NoResult
+from benchmarks.pytorch.support import VERSIONS as TORCH_VERSIONS
 
 
 class Entry(NamedTuple):
@@ -167,6 +168,17 @@ class Language(Micro):
         return functools.partial(build, *self.problem())
 
 
+class TorchModel(Benchmark):
+    package = pytorch
+    CHECKED_CALLS, MOST_WINDOWS = 3, 11  # the third call shows what the first learnt
+
+    def entries(self):
+        return [Entry(*key) for key in TORCH_VERSIONS]
+
+    def prepare(self, entry):
+        return TORCH_VERSIONS[entry](self.problem())
+
+
 class Scientific(Benchmark):
     package = scientific
     tolerance, may_cancel = 1e-8, True
@@ -203,7 +215,7 @@ class Study(Micro):
 def _kinds():
     found = {
         module.name: kind
-        for kind in (Workload, Pretrained, Language, Program, Scientific, Micro)
+        for kind in (Workload, Pretrained, Language, TorchModel, Program, Scientific, Micro)
         for module in pkgutil.iter_modules(kind.package.__path__)
         if module.name not in ("__main__", "support")
     }
@@ -215,20 +227,15 @@ def names():
     return list(_kinds())
 
 
-def workload_names():
-    return [name for name, kind in _kinds().items() if kind is Workload]
+def names_of(kind):
+    return [name for name, own in _kinds().items() if own is kind]
 
 
-def scientific_names():
-    return [name for name, kind in _kinds().items() if kind is Scientific]
-
-
-def language_names():
-    return [name for name, kind in _kinds().items() if kind is Language]
+GROUPS = {"scientific": Scientific, "language": Language, "pytorch": TorchModel}
 
 
 def everything():
-    return [*names(), *(f"{name}:odd" for name in workload_names())]
+    return [*names(), *(f"{name}:odd" for name in names_of(Workload))]
 
 
 def find(spec):

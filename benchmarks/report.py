@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.catalogue import Scientific, Serving, Study, Workload
+from benchmarks.catalogue import Scientific, Serving, Study, TorchModel, Workload
 from symgrad.runtime import native
 
 MICRO_COLUMNS = ("Call", "Spread", "Speed", "First call, cold", "Growth")
@@ -27,6 +27,8 @@ def markdown(results, peak, settings, bandwidths=None):
     others = ((key, each) for key, each in results.items() if key not in programs)
     sections = [_section(key, each, peak, (bandwidths or {}).get(key)) for key, each in others]
     sections += [_scientific(programs)] if programs else []
+    models = [each for key, each in results.items() if isinstance(key, TorchModel)]
+    sections += [_torch_summary(models)] if models else []
     return "\n\n".join([_preamble(results, peak, settings), *sections])
 
 
@@ -147,6 +149,27 @@ def _scientific(programs):
         mean = statistics.geometric_mean(speeds)
         lines += ["", f"Geometric mean of {len(speeds)} of {len(programs)} programs: {mean:.2f}x."]
     return "\n".join([*lines, *excuses])
+
+
+def _torch_summary(models):
+    """Over the models on which symgrad, eager torch and Inductor all ran."""
+    speeds, shares = {}, {}
+    for results in models:
+        standing = {result.entry.contender: result for result in results if not result.excuse}
+        if {"torch", "torch.compile"} <= standing.keys():
+            eager, inductor = standing["torch"], standing["torch.compile"]
+            for ours in (result for result in results if result.is_ours and not result.excuse):
+                speed = min(eager.seconds, inductor.seconds) / ours.seconds
+                speeds.setdefault(ours.entry, []).append(speed)
+                shares.setdefault(ours.entry, []).append(
+                    _median(ours.cold) / _median(inductor.cold)
+                )
+    columns = "Models", "Speed, geometric mean", "Least", "Longest first step, over Inductor's"
+    rows = [("Contender", *columns), ("---", *["---:"] * len(columns))]
+    for entry, each in speeds.items():
+        figures = f"{statistics.geometric_mean(each):.2f}x", f"{min(each):.2f}x"
+        rows.append((str(entry), str(len(each)), *figures, f"{max(shares[entry]):.2f}"))
+    return "\n".join(["### PyTorch models", "", *_table(rows)])
 
 
 def _table(rows):

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks.catalogue import Entry, Workload, workload_names
+from benchmarks.catalogue import Entry, Workload, names_of
 
 SAME_RESULTS = False
 
@@ -32,6 +32,6 @@ def baseline(variant):
 CHANGES = {"": {}, ", 10 x batch": {"factor": 10}, ", busy core": {"has_rival": True}}
 VERSIONS = {
     ("symgrad", name + change): functools.partial(step, name, **arguments)
-    for name in workload_names()
+    for name in names_of(Workload)
     for change, arguments in CHANGES.items()
 }

@@ -71,7 +71,7 @@ def test_a_study_sets_each_version_against_its_baseline():
     assert shallow[3] == shallow[5] == "1.00" and float(deep[3]) > 0 < float(deep[5])
     scaling = catalogue.find("scaling")
     assert {scaling.baseline(each).variant for each in scaling.entries()} == {
-        *catalogue.workload_names()
+        *catalogue.names_of(catalogue.Workload)
     }
 
 
@@ -84,7 +84,7 @@ def small_results(name, target):
     return symgrad_namespace.compiled(function, operands, target=target)(*operands)
 
 
-@pytest.mark.parametrize("name", catalogue.scientific_names())
+@pytest.mark.parametrize("name", catalogue.names_of(catalogue.Scientific))
 def test_a_scientific_program_gives_finite_float64_results(name):
     for result in small_results(name, "numpy"):
         assert result.dtype == np.float64 and np.isfinite(result).all() and result.any()
@@ -92,7 +92,7 @@ def test_a_scientific_program_gives_finite_float64_results(name):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("target", ["llvm", "cuda-sim"])
-@pytest.mark.parametrize("name", catalogue.scientific_names())
+@pytest.mark.parametrize("name", catalogue.names_of(catalogue.Scientific))
 def test_a_scientific_program_compiles_to_what_the_interpreter_gives(name, target):
     actual, expected = (sample(small_results(name, each)) for each in (target, "numpy"))
     assert relative_error(actual, expected) < 1e-10
@@ -219,7 +219,7 @@ def test_serving_sets_each_figure_against_the_best_peer_at_it():
     ]
 
 
-@pytest.mark.parametrize("name", catalogue.workload_names())
+@pytest.mark.parametrize("name", catalogue.names_of(catalogue.Workload))
 def test_odd_sizes_are_odd(name):
     workload = catalogue.find(f"{name}:odd")
     assert workload.sizes and all(size % 2 for _, size in workload.sizes)

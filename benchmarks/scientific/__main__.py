@@ -35,7 +35,7 @@ def measure(benchmark, contender, seconds):
 def main(programs, jax, seconds, profile, save):
     """Prints the least time of a call of PROGRAMS, by default all, such as heat:side=64."""
     try:
-        benchmarks = list(map(catalogue.find, programs or catalogue.scientific_names()))
+        benchmarks = list(map(catalogue.find, programs or catalogue.names_of(catalogue.Scientific)))
     except ValueError as problem:
         raise click.BadParameter(str(problem)) from None
     for benchmark in benchmarks:
