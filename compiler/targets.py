@@ -21,7 +21,7 @@ from symgrad.ir.graph import toposort
 from symgrad.ir.origin import Origin
 from symgrad.ir.sizes import optimising, witness
 from symgrad.ir.step import Step
-from symgrad.runtime import cache, native, workers
+from symgrad.runtime import cache, huge_pages, native, workers
 from symgrad.runtime.cuda.device import find_device
 from symgrad.runtime.executable import Executable, Tracking, prepare_runtime
 from symgrad.runtime.program import OPEN, Program
@@ -84,6 +84,9 @@ def linked(
         written=[parameters[position].changes for position in updated],
     )
     arrays = [storage.host() for storage in parameters]
+    # A parameter that calls write, such as a key/value cache, may be mostly untouched pages.
+    others = {*updated, *program.prepacked_from}
+    huge_pages.promote([array for at, array in enumerate(arrays) if at not in others])
     return Executable(program, names, arrays, single, tracking, workspace)
 
 
