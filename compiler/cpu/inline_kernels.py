@@ -14,7 +14,7 @@ from symgrad.compiler.kernel.loops import START, TASK, Nest
 from symgrad.compiler.llvm.builder import Module
 from symgrad.compiler.llvm.values import Pointer, Reg
 from symgrad.compiler.plan.actions import Launch
-from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.memory import plan_scratch
 from symgrad.ir.dtypes import DType
 
 
@@ -28,7 +28,7 @@ def emit_inline(
 ) -> dict[str, Module]:
     """Ends the run if the kernel fails. Returns the nests that it calls, by their symbols."""
     builder, kernel = registers.builder, launch.kernel
-    for buffer, offset in plan_arena(kernel.local_uses).offsets.items():
+    for buffer, offset in plan_scratch(kernel.local_uses).offsets.items():
         registers.addresses[buffer] = functools.partial(lambda at: scratch() + size(at), offset)
     variables = Variables(builder, size)
     variables |= dict.fromkeys((TASK, START), builder.constant(0))

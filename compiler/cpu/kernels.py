@@ -27,7 +27,7 @@ from symgrad.compiler.kernel.loops import (
 )
 from symgrad.compiler.llvm.builder import Builder, Module
 from symgrad.compiler.llvm.values import Pointer, Reg
-from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.memory import plan_scratch
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
@@ -128,7 +128,7 @@ class _Pointers(dict[Buffer, Pointer]):
     def __init__(self, kernel: Kernel, words: Pointer, scratch: Pointer, scope: Scope) -> None:
         self._words, self._scratch, self._scope = words, scratch, scope
         self._positions = {buffer: position for position, buffer in enumerate(kernel.buffers)}
-        self._offsets = plan_arena(kernel.local_uses).offsets
+        self._offsets = plan_scratch(kernel.local_uses).offsets
 
     def __missing__(self, buffer: Buffer) -> Pointer:
         if buffer in self._offsets:

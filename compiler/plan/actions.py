@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from symgrad.compiler.kernel.loops import Kernel
 from symgrad.compiler.schedule.fuse import Fused
-from symgrad.compiler.schedule.memory import Arena, plan_arena, updates_in_place
+from symgrad.compiler.schedule.memory import Arena, plan_arena, plan_scratch, updates_in_place
 from symgrad.compiler.schedule.statements import Buffer, Statement
 from symgrad.ir.dtypes import DType
 from symgrad.ir.graph import Node
@@ -175,7 +175,7 @@ class Plan:
     @functools.cached_property
     def scratch_bytes(self) -> int:
         """What each thread needs for tile-local buffers."""
-        tiles = (plan_arena(launch.kernel.local_uses) for launch in self.all_launches)
+        tiles = (plan_scratch(launch.kernel.local_uses) for launch in self.all_launches)
         return greatest_of(arena.nbytes for arena in tiles)
 
 

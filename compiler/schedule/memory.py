@@ -13,10 +13,12 @@ from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.regions import Region
 from symgrad.compiler.schedule.statements import Access, Buffer, Dependence, Statement
 from symgrad.compiler.schedule.tiling import stays_in_tile
+from symgrad.ir.dtypes import DType
 from symgrad.ir.sizes import ceil_div, greatest_of, is_symbolic
 from symgrad.runtime.program import ALIGNMENT
 
 _Times = Mapping[Buffer, int]
+_PAGE_BYTES, _STAGGER = 4096, 3 * ALIGNMENT
 
 
 class Arena(NamedTuple):
@@ -38,6 +40,20 @@ def plan_arena(moments: Sequence[Collection[Buffer]]) -> Arena:
     arena = _typical_arena(moments, first, last)
     is_fixed = not any(is_symbolic(buffer.shape) for buffer in last)
     return arena if is_fixed else _stacked(arena.offsets, first, last)
+
+
+def plan_scratch(moments: Sequence[Collection[Buffer]]) -> Arena:
+    """As `plan_arena`, for a tile's buffers on a CPU.
+
+    Those that fill whole pages get a gap, or a loop over many of them would use one set of L1.
+    """
+    spaced = {
+        buffer: Buffer((buffer.nbytes + _STAGGER,), DType.uint8)
+        for buffer in itertools.chain(*moments)
+        if buffer.typical_bytes and buffer.typical_bytes % _PAGE_BYTES == 0
+    }
+    offsets, nbytes = plan_arena([[spaced.get(b, b) for b in buffers] for buffers in moments])
+    return Arena({b: offsets[spaced.get(b, b)] for b in itertools.chain(*moments)}, nbytes)
 
 
 def _stacked(planned: dict[Buffer, int], first: _Times, last: _Times) -> Arena:
