@@ -13,7 +13,7 @@ from symgrad.compiler.cpu.bases import Bases
 from symgrad.compiler.cpu.binding import SizeTable
 from symgrad.compiler.cpu.inline_kernels import emit_inline
 from symgrad.compiler.cpu.kernels import KernelCode
-from symgrad.compiler.cpu.lookahead import prefetch_lookups
+from symgrad.compiler.cpu.lookahead import prefetch_lookups, prefetch_rows
 from symgrad.compiler.cpu.outlining import named_by_content
 from symgrad.compiler.cpu.registers import Cell, Registers
 from symgrad.compiler.cpu.tapes import Tapes, row_count
@@ -392,6 +392,7 @@ class _Function:
         arguments = _words(builder, self._word_count(command))
         with builder.loop(0, count):
             _store_words([*status, *_launch_words(bases, command, launch, code)], arguments)
+            prefetch_rows(loop, launch, bases, task)
             builder.call(code.symbol, arguments, task, scratch)
             bases.assign(loop.advance)
 

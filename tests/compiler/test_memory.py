@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symgrad.compiler.schedule.memory import plan_arena
+from symgrad.compiler.schedule.memory import plan_arena, plan_scratch
 from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.program import ALIGNMENT
@@ -32,3 +32,11 @@ def test_freed_neighbours_make_room_for_a_larger_buffer():
 def test_an_early_gap_that_nothing_fits_does_not_widen_the_arena():
     early, kept, large = (Buffer((size,), DType.uint8) for size in (128, 64, 256))
     assert plan_arena([[early, kept], [kept], [kept, large]]).nbytes == 320
+
+
+def test_page_sized_scratch_buffers_start_in_different_sets_of_the_cache():
+    buffers = [Buffer((64, 64), DType.float32) for _ in range(12)]
+    offsets, nbytes = plan_scratch([buffers])
+    assert len({offsets[buffer] % 4096 for buffer in buffers}) == len(buffers)
+    starts = [*sorted(offsets.values()), nbytes]
+    assert all(b - a >= buffers[0].nbytes for a, b in itertools.pairwise(starts))

@@ -8,7 +8,7 @@ from symgrad import sym
 from symgrad.compiler.kernel.loops import Pack
 from symgrad.compiler.plan.actions import ControlOp
 from tests.passes.test_hoisting import assert_same_as_interpreted
-from tests.plans import plan_of
+from tests.plans import plan_of, stages_of
 
 BATCH, WIDTH = 37, 96
 
@@ -101,3 +101,14 @@ def test_a_bad_index_in_a_tiled_loop_is_reported():
     indices[3, -1] = WIDTH
     with pytest.raises(IndexError, match="embedding"):
         f(np.ones(h.shape), np.ones(w.shape), indices)
+
+
+@pytest.mark.parametrize(
+    ("steps", "has_matmul", "prefetches"),
+    [(200, True, True), (6, True, False), (200, False, False)],
+)
+def test_long_stacks_are_prefetched_beside_a_matmul(steps, has_matmul, prefetches):
+    xs, h, w, _ = variables(steps)
+    last, _ = sym.scan(lambda h, x: (sym.tanh(x + (h @ w if has_matmul else h)), None), h, xs)
+    control = (unit.source for unit in stages_of(last).code if "@iterations" in unit.source)
+    assert ("llvm.prefetch" in next(control)) == prefetches
