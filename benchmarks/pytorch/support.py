@@ -13,7 +13,7 @@ class Training(NamedTuple):
     optimizer: str = "AdamW"
 
     def in_torch(self):
-        """The model and its batches, with images channels-last, which suits torch's convolutions."""
+        """The model and its batches, channels-last, which suits torch's convolutions."""
         import torch
         import transformers
 

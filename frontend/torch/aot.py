@@ -112,5 +112,5 @@ def _is_image(node: Any, example: Any) -> bool:
         if source.target is aten.convolution.default:
             return bool(getattr(example, "ndim", 0) == example_of(source).ndim)
         if not is_view(source):
-            pending += [x for x in source.all_input_nodes[:1]]
+            pending += source.all_input_nodes[:1]
     return False

@@ -1,4 +1,4 @@
-"""Runs `torch.export` for one kind of call, and keeps what export alone would lose of the gradient."""
+"""Runs `torch.export` for one kind of call, and keeps what that alone would lose of gradients."""
 
 from __future__ import annotations
 

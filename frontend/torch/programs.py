@@ -20,6 +20,7 @@ from symgrad.torch.aten import Unsupported
 from symgrad.torch.aten.rules import require
 from symgrad.torch.exporting import PREFIX, Export
 from symgrad.torch.lengths import evaluated
+from symgrad.torch.origins import origin_of
 from symgrad.torch.tensors import DTYPES, as_array
 from symgrad.torch.translation import (
     SYMBOLIC_NUMBERS,
@@ -49,7 +50,8 @@ class Program(Translation):
             self._take(weights, inputs, export.guards)
             for node in graph.nodes:
                 if node.op == "call_function":
-                    self._add(node)
+                    with origin_of(node):
+                        self._add(node)
             self._refuse_obstacles()
             self.outputs: list[Symbol] = []
             self.changes: dict[Weight, Symbol] = {}

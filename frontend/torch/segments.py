@@ -19,6 +19,7 @@ from symgrad._expressions.numbers import as_number
 from symgrad.symbol import Symbol, value_of
 from symgrad.torch.aten import Unsupported
 from symgrad.torch.calls import Input, Output, compiled_call
+from symgrad.torch.origins import origin_of
 from symgrad.torch.tensors import DTYPES, inverse, memory_order
 from symgrad.torch.translation import (
     SYMBOLIC_NUMBERS,
@@ -81,7 +82,8 @@ class Segment(Translation):
         self._sources = sources
 
     def add(self, node: Any) -> None:
-        self.translate(node)
+        with origin_of(node):
+            self.translate(node)
         self.members[node] = None
 
     def reaches(self, node: Any) -> bool:

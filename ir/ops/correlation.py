@@ -1,8 +1,8 @@
 """Convolution as implicit GEMM: sums of matmuls that read their patches in place.
 
 Data is (batch, *spatial, channels), and a weight (*taps, inputs of a group, outputs). The
-convolution, its adjoint and its weight's gradient are one another's gradients, so no derivative of
-any order stores the patches.
+convolution, its adjoint and its weight's gradient are one another's gradients, so derivatives of
+any order store patches only where those are few.
 """
 
 import math
@@ -14,6 +14,7 @@ from symgrad.ir.constraints import TypeMismatch
 from symgrad.ir.dtype_rules import numbers
 from symgrad.ir.graph import Value
 from symgrad.ir.op import composition
+from symgrad.ir.ops import unfolding
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.length_arithmetic import surely_equal
 from symgrad.ir.ops.reductions import reduce_sum
@@ -26,6 +27,8 @@ from symgrad.ir.sizes import ceil_div, typical
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
+_MANY_OUTPUTS = 64  # channels, whose multiply-adds hide the copying of a patch
+_MOST_PATCHES = 16  # that are stored for a weight's gradient, for each output channel
 
 _WindowSpecs: TypeAlias = Annotated[
     Sequence[WindowSpec], lambda rows: tuple(WindowSpec(*row) for row in rows)
@@ -199,6 +202,13 @@ def _depthwise_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs, cou
     return reshape_to(sums, (batch, *_interleaved(counts, phases), groups, 1))
 
 
+def _pads_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs) -> bool:
+    """Whether equal phases would waste work, as 3 taps in 2 do, and the patches barely overlap."""
+    is_uneven = any(spec.stride < spec.span and spec.span % spec.stride for spec in sweeps)
+    is_wide = typical(weight.shape[-1]) >= _MANY_OUTPUTS and 0 not in cotangent.shape + weight.shape
+    return is_uneven and is_wide and all(spec.size <= 2 * spec.stride for spec in sweeps)
+
+
 def _adjoint_shape(cotangent: Shape, weight: Shape, lengths: Ints, groups: int, **_: Any) -> Shape:
     return (cotangent[0], *lengths, weight[-2] * groups if is_known(weight[-2]) else None)
 
@@ -212,6 +222,8 @@ def correlate_adjoint(
     It is a sub-pixel convolution: one of stride 1 that gives each phase as separate channels. So no
     work is spent on the zeros that dilating `cotangent` would insert.
     """
+    if groups == 1 and _pads_phases(cotangent, weight, sweeps):
+        return unfolding.data_gradient(cotangent, weight, sweeps, lengths)
     rank, batch, inputs = len(sweeps), cotangent.shape[0], weight.shape[-2]
     weight = _by_phase(weight, sweeps, groups)
     phases, strides = weight.shape[rank + 2 : -1], [spec.stride for spec in sweeps]
@@ -251,6 +263,13 @@ def _(
     return correlate_adjoint(g, weight, sweeps, data.shape[1:-1], groups)
 
 
+def _has_few_patches(data: Value, weight: Value, g: Value) -> bool:
+    """If so, an implicit GEMM would go over a large result many times, each with a short depth."""
+    outputs, patches = typical(g.shape[-1]), typical(math.prod(g.shape[:-1]))
+    is_plain = math.prod(weight.shape[:-2]) == 1 or 0 in data.shape + g.shape
+    return not is_plain and outputs >= 2 * _MANY_OUTPUTS and patches <= _MOST_PATCHES * outputs
+
+
 @correlate.gradient_of("weight", typed=True)
 def _(
     g: Value,
@@ -261,6 +280,8 @@ def _(
     counts: Ints,
     groups: int,
 ) -> Value:
+    if groups == 1 and _has_few_patches(data, weight, g):
+        return unfolding.weight_gradient(data, weight, g, sweeps)
     return correlate_weight(data, g, sweeps, groups)
 
 
