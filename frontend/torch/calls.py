@@ -45,7 +45,10 @@ class Output(NamedTuple):
 def compiled_call(inputs: Sequence[Input], outputs: Sequence[Output]) -> Callable[..., list[Any]]:
     symbols, orders = [y.symbol for y in outputs], [y.axes for y in outputs]
     streams = [Symbol([x.out]) for x in variables(values_of(symbols)) if is_stream(x)]
-    function = compile(symbols, [*(x.variable for x in inputs), *streams])
+    unread = {
+        x.name: np.zeros(STREAM_SHAPE, np.uint64) for x in streams
+    }  # or NumPy would draw them
+    function = compile(symbols, [*(x.variable for x in inputs), *streams], params=unread)
     converters = [x.convert for x in inputs]
 
     def symgrad_segment(*arguments: Any) -> list[Any]:

@@ -185,7 +185,10 @@ class Converted(Module):
         if (function := self._unsaved.functions.get(id(exported))) is None:
 
             def outputs(*tensors: Symbol) -> list[Symbol]:
-                with modes.recorder().watcher.paused():  # type: ignore[union-attr]
+                if (trace := modes.recorder()) is None:  # as `jit` cannot put stages on the tape
+                    advice = "call it inside a jitted step, on symbols, or under no_grad"
+                    raise GraphError(f"the model has a length that depends on data: {advice}")
+                with trace.watcher.paused():
                     symbols = [Symbol([value_of(x)]) for x in tensors]
                     return Program(exported, self._weights_by_name(), symbols).committed()
 

@@ -127,9 +127,12 @@ class _Detaching(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, arguments = getattr(func, "__name__", ""), (args, kwargs or {})
+        self._watched |= {x.untyped_storage() for x in _tensors_in(arguments) if x.requires_grad}
+        if getattr(func, "__self__", None) is torch.Tensor.data:  # which export cannot trace
+            name, func = "data", torch.Tensor.detach if name == "__get__" else torch.Tensor.copy_
+            arguments = [x.detach() for x in args], {}
         if name == "register_hook":
             self._obstacles.append(f"a hook on a tensor's gradient, {_USE_THE_BACK_END}")
-        self._watched |= {x.untyped_storage() for x in _tensors_in(arguments) if x.requires_grad}
         if not torch.is_grad_enabled() and name not in ("__get__", "__set__"):
             arguments = _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
         unseen = [x for x in _tensors_in(arguments) if not x.requires_grad]

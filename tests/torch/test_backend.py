@@ -26,7 +26,9 @@ def compiled(function, **options):
 def segments(monkeypatch):
     """The functions that have been compiled."""
     made = []
-    monkeypatch.setattr(calls, "compile", lambda *a: made.append(sg.compile(*a)) or made[-1])
+    monkeypatch.setattr(
+        calls, "compile", lambda *a, **k: made.append(sg.compile(*a, **k)) or made[-1]
+    )
     return made
 
 
@@ -37,7 +39,7 @@ def results_and_gradients(function, arguments):
     ]
     results = function(*given)
     results = results if isinstance(results, tuple) else (results,)
-    sum(y.float().sin().sum() for y in results if y.requires_grad).backward()
+    sum(y.double().sin().sum() for y in results if y.requires_grad).backward()
     return results, [x.grad for x, f in zip(given, is_float, strict=True) if f]
 
 
@@ -84,8 +86,8 @@ def test_memory_is_shared_both_ways(dtype):
 def test_dense_arguments_of_any_order_are_not_copied(monkeypatch):
     seen = []
 
-    def spying(*arguments):
-        function = sg.compile(*arguments)
+    def spying(*arguments, **options):
+        function = sg.compile(*arguments, **options)
         return lambda *arrays: seen.extend(arrays) or function(*arrays)
 
     monkeypatch.setattr(calls, "compile", spying)
@@ -130,8 +132,8 @@ def test_dynamic_shapes_share_one_function(segments, left_to_torch):
         h = (x.reshape(batch * length, -1) @ w).reshape(batch, length, 2, -1)
         return h[:, 1:].softmax(1) / length, h.mean((0, 1)) * torch.arange(length).sum()
 
-    w = torch.randn(6, 8)
-    check(function, *((torch.randn(*n, 6), w) for n in [(3, 5), (4, 9), (7, 20)]), dynamic=True)
+    w, shapes = torch.randn(6, 8).double(), [(3, 5, 6), (4, 9, 6), (7, 20, 6)]
+    check(function, *((torch.randn(shape).double(), w) for shape in shapes), dynamic=True)
     assert len(segments) == 2 and left_to_torch() == []
 
 
@@ -226,6 +228,7 @@ def test_checkpointed_dropout_is_drawn_again_alike():
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo's own, at a graph break
 def test_lengths_that_depend_on_data():
     def function(x):
         kept = x[x > 0]

@@ -186,7 +186,14 @@ def test_lengths_and_numbers_that_depend_on_data():
     def function(w, x):
         return (x[x > 0] * w[0]).mean() * x.argmax().item()
 
-    assert_close(convert(module := Lambda(function), x := torch.randn(9))(x), module(x))
+    model = convert(module := Lambda(function), x := torch.randn(9))
+    with sg.no_grad():
+        assert_close(model(x), module(x))
+    with pytest.raises(sg.GraphError, match="inside a jitted step"):
+        model(x)
+    module(x).backward()
+    sg.jit(lambda x: model(x).backward())(x.numpy())
+    assert_close(model.params["weight"].grad, module.weight.grad)
 
 
 def test_two_models_and_a_copy_have_weights_of_their_own():
