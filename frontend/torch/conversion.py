@@ -79,6 +79,7 @@ class _Source:
                 torch.zeros(shape, dtype=getattr(torch, x.dtype))
                 for shape, x in zip(shapes, inputs, strict=True)
             ]
+            examples = [x.requires_grad_(x.is_floating_point()) for x in examples]
             axes = [[at for at, n in enumerate(x.shape) if type(n) is not int] for x in types]
             with self._in_mode(is_training):
                 self._exports[key] = export(

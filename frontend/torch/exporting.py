@@ -13,6 +13,7 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree
 
 from symgrad.torch.aten import TABLE
+from symgrad.torch.guards import Guards
 
 PREFIX = "model."
 """Of the names of weights in an exported program."""
@@ -42,8 +43,7 @@ class Export:
     leaves: list[Any] = field(default_factory=list)
     """Those of the result, with `torch.Tensor` in the place of each tensor."""
     structure: Any = None
-    guards: list[Any] = field(default_factory=list)
-    """What the trace has assumed of the open lengths, as SymPy conditions."""
+    guards: Guards | None = None
     obstacles: list[str] = field(default_factory=list)
 
     def result_of(self, outputs: Sequence[Any]) -> Any:
@@ -63,7 +63,9 @@ def export(
     found = Export()
 
     def forward(_: Any, tensors: list[Any]) -> list[Any]:
-        with _Detaching(found.obstacles):
+        if any(open_axes):
+            found.guards = Guards(tensors[0].fake_mode.shape_env)
+        with _Detaching(found.obstacles), found.guards or contextlib.nullcontext():
             result = call(*(x.clone() for x in tensors))  # our arguments are never written
         leaves, found.structure = _pytree.tree_flatten(result)
         outputs = [x for x in leaves if isinstance(x, torch.Tensor)]
@@ -77,15 +79,11 @@ def export(
     decompositions = torch.export.default_decompositions()
     for op in TABLE:
         decompositions.pop(op, None)
-    # By default torch would take an open length to be at least 2, and record no guard for that.
+    # By default torch would take an open length to be at least 2, and simplify by that.
     with _all_trainable(module), shape_config.patch(backed_size_oblivious=True), _quietly():
         options = {"dynamic_shapes": (shapes,)} if any(shapes) else {}
         program = torch.export.export(wrapper, ([*examples],), strict=False, **options)
         found.program = program.run_decompositions(decompositions)
-    if any(shapes):
-        last = found.program.graph.find_nodes(op="placeholder")[-1]
-        env = last.meta["val"].fake_mode.shape_env
-        found.guards = [*dict.fromkeys(env.replace(guard.expr) for guard in env.guards)]
     return found
 
 
@@ -157,4 +155,5 @@ def _custom_functions(outputs: Sequence[Any]) -> list[str]:
             seen.add(node)
             pending += (following for following, _ in node.next_functions)
     kinds = {getattr(node, "_forward_cls", None) for node in seen} - {None}
-    return sorted(f"the backward of {kind.__name__}, {_USE_THE_BACK_END}" for kind in kinds)
+    names = (kind.__name__ for kind in kinds if not kind.__module__.startswith("torch._library"))
+    return sorted(f"the backward of {name}, {_USE_THE_BACK_END}" for name in names)

@@ -47,7 +47,7 @@ class Program(Translation):
         self._assertions: list[tuple[Any, str]] = []
         signature, graph = export.program.graph_signature, export.program.graph
         with building_symbols():
-            self._take(weights, inputs, export.guards)
+            self._take(weights, inputs, export.guards.conditions() if export.guards else [])
             for node in graph.nodes:
                 if node.op == "call_function":
                     with origin_of(node):
@@ -95,9 +95,12 @@ class Program(Translation):
             raise GraphError(f"the model cannot be converted {problem}") from None
 
     def _in_shape(self, x: Symbol, example: Any) -> Symbol:
-        """The trace may have fixed an open length, or found it to follow from others."""
+        """The trace may have found that an open length follows from others."""
         shape = [*map(self.length, example.shape)]
         for own, traced in zip(x.shape, shape, strict=True):
+            if type(traced) is int and type(own) is not int:
+                advice = "leave that axis unnamed, and each length is traced on its own"
+                raise GraphError(f"torch's trace fixes the length {own!r} at {traced}: {advice}")
             if getattr(own, "formula", own) != getattr(traced, "formula", traced):
                 reason = f"the model's trace holds only for inputs of shape {tuple(example.shape)}"
                 x = require(x, sym.equal(own, traced), reason)

@@ -167,10 +167,28 @@ def test_open_lengths_keep_to_the_branch_that_was_traced():
 
 
 def test_a_length_of_1_is_not_taken_for_any_other():
-    module = Lambda(lambda w, x: x * 0 if x.shape[0] == 1 else x * w)
+    module = Lambda(lambda w, x: (x.T @ x, x * 0 if x.shape[0] == 1 else x * w)[1])
     f = sg.compile(convert(module, torch.ones(3, 4))(x := sym.Variable("x", ("n", 4))), [x])
     with pytest.raises(ValueError, match="holds only where"):
         f(np.ones((1, 4)))
+
+
+def test_a_batch_of_1_is_served_where_only_operators_ask():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    model = convert(layer, torch.ones(3, 5, 8))
+    f = sg.compile(model(x := sym.Variable("x", ("batch", "time", 8))), [x])
+    assert_close(f((one := torch.randn(1, 7, 8)).numpy()), layer(one))
+
+
+def test_a_length_that_the_trace_fixes_cannot_be_open():
+    model = convert(Lambda(lambda w, x: sum(row * w for row in x)), torch.ones(3, 4))
+    with pytest.raises(sg.GraphError, match="fixes the length 'n' at 3"):
+        model(sym.Variable("x", ("n", 4)))
+
+
+def test_a_custom_backward_of_an_input_is_not_lost():
+    with pytest.raises(sg.GraphError, match="the backward of Reversed"):
+        convert(Lambda(lambda w, x: Reversed.apply(x) * w), torch.ones(4))
 
 
 def test_a_saved_model_serves_any_batch(tmp_path):

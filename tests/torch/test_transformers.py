@@ -111,6 +111,7 @@ def test_convert(make, batch, shapes):
     assert [*weights] == [name for name, _ in model.named_parameters()]
 
     names = {2: ("batch", "length"), 1: ("batch",), 4: ("batch", 3, "height", "width")}
+    names |= {4: ("batch", 3, 16, 16)} if make is vit else {}
     variables = {key: sym.Variable(key, names[x.ndim]) for key, x in examples.items()}
     result = converted(**variables)
     step = sg.compile([result.loss, result.logits, *sg.grad(result.loss, [*weights.values()])])
