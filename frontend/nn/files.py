@@ -130,9 +130,7 @@ def _unmatched(
     model: Module | None,
 ) -> list[str]:
     """A message for each weight that has no entry, and each entry that has no weight."""
-    modules = {} if model is None else modules_of(model)
-    optional = {join(key, name) for key, module in modules.items() for name in module._optional}
-    missing = [key for key in weights if key not in entries and key not in optional]
+    missing = [key for key in weights if key not in entries]
     spare = [key for key in entries if key not in weights and key not in waiting]
     if model is not None and any(x.is_foreign and "." in x.source for x in entries.values()):
         # PyTorch saves every layer, so one that is not built yet can be checked now.

@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, cast
 
@@ -85,8 +85,6 @@ class Module(metaclass=_ModuleType):
     """The axis of its weights that runs over outputs. Quantisation gives each of those a scale."""
     _aliases: Mapping[str, str] = MappingProxyType({})
     """For tied weights: from each other name that a file may use, to the one in `params`."""
-    _optional: Collection[str] = ()
-    """The weights that a file may lack, as PyTorch's lack the buffers that are not persistent."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Sets up here, so that a subclass need not call `super().__init__`."""

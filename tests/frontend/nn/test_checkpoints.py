@@ -142,8 +142,7 @@ class Flat(nn.Module):
     def __init__(self):
         self.param("wte.weight", (3, 2))
         self.param("bn.num_batches_tracked", (), 0, trainable=False, dtype="int64")
-        self.param("rope.inv_freq", (2,), 5.0, trainable=False)
-        self._aliases, self._optional = {"head.weight": "wte.weight"}, {"rope.inv_freq"}
+        self._aliases = {"head.weight": "wte.weight"}
 
 
 TABLE = np.arange(6, dtype="float32").reshape(3, 2)
@@ -154,7 +153,7 @@ def test_dotted_names_and_their_aliases(path, names):
     count = {"bn.num_batches_tracked": np.array(2**40 + 1)}
     save_file(count | {f"{name}.weight": TABLE for name in names}, path)
     nn.load_parameters(path, model := Flat())
-    wanted = {"wte.weight": TABLE, **count, "rope.inv_freq": [5, 5]}
+    wanted = {"wte.weight": TABLE, **count}
     np.testing.assert_equal(values(model), wanted)
     nn.save_parameters(path, model)
     nn.load_parameters(path, twin := Flat())

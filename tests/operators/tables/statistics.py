@@ -38,7 +38,7 @@ def cdist(a, b, p=2.0):
 
 
 CASES = [
-    Case("cdist", cdist, (2, 1, 3, 2), (3, 2, 2)),
+    Case("cdist", cdist, (2, 1, 3, 2), positive(3, 2, 2)),
     *(Case("cdist", cdist, (3, 4), (2, 4), p=p) for p in (0, 1, 2.5, np.inf)),
     Case("cdist", cdist, (2, 0), (3, 0)),
     *spread("var", np.var),
