@@ -47,8 +47,7 @@ class SavedWeight(NamedTuple):
 def read(file: str) -> dict[str, SavedWeight]:
     """The entries in the order of their making. The contents tell the format, not the name."""
     file = shards.file_in(file) if os.path.isdir(file) else file
-    is_index = file.lower().endswith(".json") and os.path.isfile(file)
-    entries = _read_shards(file) if is_index else _reader_of(file)(file)
+    entries = _read_shards(file) if _is_index(file) else _reader_of(file)(file)
     if not entries:
         raise InputError(f"{file!r} holds no weights")
     return {name: _checked(file, name, entry) for name, entry in entries.items()}
@@ -59,6 +58,14 @@ def _start_of(file: str) -> bytes:
         with contextlib.suppress(OSError), open(file, "rb") as stream:
             return stream.read(_SNIFFED_BYTES)
     return b""
+
+
+def _is_index(file: str) -> bool:
+    """Whether it is named as JSON, and has no signature that tells otherwise."""
+    start = _start_of(file)
+    has_signature = start.startswith((b"PK", _HDF5_SIGNATURE, _LFS_SIGNATURE))
+    is_json = os.path.isfile(file) and os.path.splitext(file)[1].lower() == ".json"
+    return is_json and not (has_signature or tensor_file.starts_like_one(start))
 
 
 def _reader_of(file: str) -> Callable[[str], dict[str, SavedWeight]]:
@@ -73,8 +80,6 @@ def _reader_of(file: str) -> Callable[[str], dict[str, SavedWeight]]:
 
 def _read_shards(index: str) -> dict[str, SavedWeight]:
     """All that the shards hold. For a key that several have, the index decides."""
-    if _start_of(index).startswith(_LFS_SIGNATURE):
-        return _read_safetensors(index)  # which says what that is
     entries: dict[str, SavedWeight] = {}
     for shard, keys in shards.shards_of(index).items():
         held = _reader_of(shard)(shard)

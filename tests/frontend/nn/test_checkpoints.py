@@ -255,6 +255,12 @@ def test_shards_and_folders(index, path):
     assert_array_equal(layer.params["weight"].data, TABLE)
 
 
+def test_weights_whose_name_ends_in_json_are_no_index(path):
+    save_file({"weight": TABLE}, path := path.with_suffix(".json"))
+    nn.load_parameters(path, layer := nn.Dense(3, input_size=2, use_bias=False))
+    assert_array_equal(layer.params["weight"].data, TABLE)
+
+
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 

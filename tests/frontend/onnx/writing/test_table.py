@@ -149,3 +149,23 @@ def test_each_operator_in_its_other_dtypes(path, cases):
 def test_each_gradient_at_two_batch_sizes(path, cases):
     pairs = [(case, usual_dtype(case)) for case in first_cases(cases)]
     check(path, pairs, is_open=True, is_gradient=True)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: sym.conv_nd(
+            x, np.ones((1, 2, 4), "f"), use_bias=False, strides=3, padding="same"
+        ),
+        lambda x: sym.avg_pool_nd(x, 3, 2, "same"),
+        lambda x: sym.max_pool_nd(x, 3, 2, "same"),
+        lambda x: sym.pad(x, [(0, 0), (0, 0), (2, 1)], mode="reflect"),
+        lambda x: sym.adaptive_avg_pool_nd(x, 3),
+    ],
+)
+def test_windows_that_follow_an_open_length(path, build):
+    y = build(sym.Variable("x", (1, 2, "length"), "float32"))
+    model, function = saved(path, {"y": y}), sg.compile(y, target="numpy")
+    for length in 2, 6, 7:
+        x = np.random.default_rng(0).normal(size=(1, 2, length)).astype("f")
+        np.testing.assert_allclose(*in_onnxruntime(model, {"x": x}), function(x=x), atol=1e-5)
