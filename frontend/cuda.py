@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from symgrad._functions.arguments import argument_arrays, cast_argument, own_dtype
+from symgrad.eager.interop import exported_source
 from symgrad.ir.errors import InputError
-from symgrad.runtime.cuda import installation
+from symgrad.runtime.cuda import foreign, installation
 from symgrad.runtime.cuda.device import DeviceArray, find_device
 from symgrad.runtime.cuda.nvidia import NvidiaDriver
 
-__all__ = ["DeviceArray", "array", "is_available", "release_memory", "synchronize"]
+__all__ = ["DeviceArray", "array", "from_dlpack", "is_available", "release_memory", "synchronize"]
 
 
 def is_available() -> bool:
@@ -40,6 +41,25 @@ def array(data: Any, device: str = "cuda") -> DeviceArray:
     with argument_arrays({"data": data}, home.name) as arrays:
         (source,) = arrays.values()
         return home.array(cast_argument("data", source, own_dtype("data", source)))
+
+
+def from_dlpack(source: Any, *, copy: bool | None = None) -> DeviceArray:
+    """Shares an array that is on a GPU already.
+
+    Args:
+        source: A tensor or a device array, or another library's array with `__dlpack__`.
+        copy: Whether the result must be a copy, or must not. By default it is one only if `source`
+            is strided or unaligned.
+
+    Returns:
+        A `DeviceArray` on the same GPU, which keeps the memory alive.
+
+    Example:
+        >>> first = sg.cuda.array([1.0, 2.0], "cuda-sim")
+        >>> sg.cuda.from_dlpack(first).address == first.address
+        True
+    """
+    return foreign.adopted(exported_source(source), copy)
 
 
 def synchronize(device: str = "cuda") -> None:

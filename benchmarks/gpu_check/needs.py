@@ -4,17 +4,40 @@ It takes the check's own arguments.
 """
 
 import sys
-from importlib.util import find_spec
+from configparser import ConfigParser
+from importlib import metadata
+from pathlib import Path
 
-_OF_SYMGRAD = "numpy llvmlite ml_dtypes platformdirs networkx click rich safetensors"
-_OF_THE_TESTS = "pytest hypothesis scipy mpmath"
+_OF_THE_TESTS = ["pytest", "hypothesis", "scipy", "mpmath"]
+
+
+def dependencies():
+    """symgrad's own, with the versions that it accepts."""
+    setup = ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    return setup["options"]["install_requires"].strip().splitlines()
+
+
+def unmet(requirements):
+    """Those that are not installed in a version that suits."""
+    try:
+        from packaging.requirements import Requirement
+    except ImportError:
+        return ["pytest"]  # which would have brought it
+
+    def is_met(requirement):
+        try:
+            version = metadata.version(requirement.name)
+        except metadata.PackageNotFoundError:
+            return False
+        return requirement.specifier.contains(version, prereleases=True)
+
+    return [text for text in requirements if not is_met(Requirement(text))]
 
 
 def main(*arguments):
-    needed = f"{_OF_SYMGRAD} {_OF_THE_TESTS}".split()
-    if not any("cuda-sim" in argument for argument in arguments):
-        needed.append("pycuda")
-    if missing := [name for name in needed if find_spec(name) is None]:
+    is_simulated = any("cuda-sim" in argument for argument in arguments)
+    if missing := unmet([*dependencies(), *_OF_THE_TESTS, *([] if is_simulated else ["pycuda"])]):
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}")
 
 

@@ -1,4 +1,4 @@
-"""Gathers the wheels that a GPU machine without a network usually lacks, for this Python.
+"""Gathers pycuda and symgrad's dependencies, for a GPU machine with this Python and no network.
 
 It needs a package index, a C++ compiler and the CUDA toolkit's headers, but no GPU or driver.
 """
@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from configparser import ConfigParser
+import zipfile
 from pathlib import Path
 
-_DOWNLOADED = ("llvmlite", "platformdirs")
+from benchmarks.gpu_check.needs import dependencies
+
 _DRIVER_FUNCTION = re.compile(r"\bCUresult\s+(cu\w+)\s*\(")
 
 
@@ -19,14 +20,20 @@ def _pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "-q", *arguments], check=True)
 
 
-def _requirements():
-    setup = ConfigParser()
-    setup.read("setup.cfg")
-    return [
-        line
-        for line in setup["options"]["install_requires"].split()
-        if line.startswith(_DOWNLOADED)
-    ]
+def _download(destination):
+    """NumPy is left out: the machine has its own, which its other packages were built against."""
+    with tempfile.TemporaryDirectory() as folder:
+        _pip("download", "--only-binary=:all:", "-d", folder, *dependencies())
+        for wheel in Path(folder).iterdir():
+            if not wheel.name.startswith("numpy-"):
+                _recompress(wheel, Path(destination, wheel.name))
+
+
+def _recompress(wheel, target):
+    """LZMA saves a third of LLVM's library. Both pip and `zipfile` unpack it."""
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(target, "w") as new:
+        for member in old.infolist():
+            new.writestr(member, old.read(member), zipfile.ZIP_LZMA)
 
 
 def _link_stub(toolkit, folder):
@@ -61,7 +68,8 @@ def _build_pycuda(toolkit, destination):
 def main(toolkit, destination):
     if not Path(toolkit, "include", "cuda.h").exists():
         sys.exit(f"building pycuda needs cuda.h, which {toolkit} lacks: set CUDA_HOME")
-    _pip("download", "--no-deps", "--only-binary=:all:", "-d", destination, *_requirements())
+    Path(destination).mkdir(exist_ok=True)
+    _download(destination)
     _build_pycuda(toolkit, destination)
 
 

@@ -25,6 +25,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.ops.arithmetic import copy
 from symgrad.ir.types import Dim, Ints, TensorType
 from symgrad.runtime.cuda.device import DeviceArray
+from symgrad.runtime.cuda.foreign import dlpack_gpu
 from symgrad.symbol import Symbol
 
 _NUMBERS = {int: DType.int64, float: DType.float64}
@@ -150,7 +151,7 @@ class Arguments:
 
     def _array(self, value: Any, source: str, name: str, axes: Axes) -> Symbol:
         guards, self.has_arrays = self._guards, True
-        if isinstance(value, DeviceArray) or hasattr(value, "__cuda_array_interface__"):
+        if isinstance(value, DeviceArray) or hasattr(value, "__cuda_array_interface__") or dlpack_gpu(value):
             dtype = as_dtype(str(value.dtype).removeprefix("torch."))
         else:
             if type(value) is not np.ndarray:
@@ -230,7 +231,8 @@ def _is_array(value: Any) -> bool:
     if isinstance(value, np.generic):
         return not isinstance(value, np.str_ | np.bytes_)
     kind = type(value)
-    return hasattr(kind, "__array__") or hasattr(kind, "__cuda_array_interface__")
+    has_interface = hasattr(kind, "__array__") or hasattr(kind, "__cuda_array_interface__")
+    return has_interface or dlpack_gpu(value) is not None
 
 
 def _is_equal(first: Any, second: Any) -> bool:

@@ -99,7 +99,7 @@ class Cell:
             return
         if (checksum := _checksum(self.value)) != self.checksum:
             self.written = tick()
-            self.value.claim()  # a device's copy is now out of date
+            self.value.host(writing=True)  # a device's copy is now out of date
         self.checksum = checksum if self.value.changes.loans else None
 
     def mark_written(self) -> None:

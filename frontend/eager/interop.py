@@ -1,4 +1,4 @@
-"""NumPy's functions on tensors. None may quietly drop a gradient.
+"""Other libraries' GPU arrays, and NumPy's functions, which may not quietly drop a gradient.
 
 A call that would make floats of a tensor that needs a gradient goes to `symgrad.numpy`, or is
 refused. Tests, indices and shapes have no gradient to lose, and are NumPy's own.
@@ -14,9 +14,13 @@ import numpy as np
 from symgrad._expressions import numpy_calls
 from symgrad._expressions.scipy_operands import warn_if_scipy_asks
 from symgrad.eager import modes
-from symgrad.eager.tensor_base import holds_tensors, is_tensor, tensors_in
-from symgrad.ir.dtypes import kind_of
+from symgrad.eager.tensor_base import holds_tensors, is_tensor, leaf_over, tensors_in
+from symgrad.ir.dtypes import as_dtype, kind_of
+from symgrad.ir.errors import InputError
 from symgrad.ir.origin import identify
+from symgrad.runtime.cuda import foreign
+from symgrad.runtime.cuda.device import DeviceArray, find_device
+from symgrad.runtime.storage import Storage
 
 if TYPE_CHECKING:
     from symgrad.eager.tensor import Tensor
@@ -26,6 +30,31 @@ _LIKE = {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 """Functions that read only the type of their first argument."""
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 """Functions that write into their first argument, and give no result."""
+
+
+def gpu_leaf(source: Any, need_grad: bool = False, copy: bool | None = None) -> Tensor | None:
+    """A leaf over a DLPack producer's memory, or None unless that is on a GPU that we can use."""
+    source = exported_source(source)
+    if not isinstance(source, DeviceArray) and not _can_use(foreign.dlpack_gpu(source)):
+        return None
+    array = foreign.adopted(source, copy, to_write=True)
+    storage = Storage(array)
+    storage.share(array.device, for_good=True)
+    with modes.changed(has_device=True, device=modes.chosen_place(array.device)):
+        return leaf_over(storage, as_dtype(array.dtype), need_grad)
+
+
+def exported_source(source: Any) -> Any:
+    """A tensor on a GPU as a device array, since DLPack cannot name a simulated one."""
+    array = source._shared_on_gpu() if is_tensor(source) else None
+    return source if array is None else array
+
+
+def _can_use(gpu: str | None) -> bool:
+    try:
+        return gpu is not None and bool(find_device(gpu))
+    except InputError:
+        return False
 
 
 def note_conversion(tensor: Tensor) -> None:

@@ -22,6 +22,7 @@ from symgrad.ir.graph import Value
 from symgrad.ir.op import find_operator
 from symgrad.ir.types import as_shape, is_static
 from symgrad.runtime import dlpack, recycling
+from symgrad.runtime.cuda.device import DeviceArray, view_of
 from symgrad.runtime.storage import Storage
 from symgrad.symbol import Symbol
 
@@ -91,10 +92,12 @@ class Tensor(_Base):
     def from_dlpack(source: Any, need_grad: bool = False) -> Tensor:
         """A leaf with the values of `source`, another library's array, and with this `need_grad`.
 
-        It shares their memory if that is dense, writable and on the CPU.
+        It is on their GPU if they are on one, and shares their memory if that is dense and writable.
         """
         if not hasattr(source, "__dlpack__"):
             raise TypeError(f"{type(source).__name__} has no __dlpack__: use Tensor(array)")
+        if (leaf := interop.gpu_leaf(source, bool(need_grad))) is not None:
+            return leaf
         array = dlpack.imported(source)
         dtype = own_dtype("source", array)
         leaf = leaf_over(Storage(np.require(array, None, ["C", "A", "W"])), dtype, bool(need_grad))
@@ -389,24 +392,34 @@ class Tensor(_Base):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        options = {
+        options: dict[str, Any] = {
             "stream": stream,
             "max_version": max_version,
             "dl_device": dl_device,
             "copy": copy,
         }
+        if (array := self._shared_on_gpu()) is not None:
+            return array.__dlpack__(**options)
         return dlpack.exported(self._read() if modes.recorder() else self.data, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.HOST
+        place = None if modes.recorder() else self._cell.place
+        return dlpack.HOST if place is None else place.dlpack_device
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        """Lets other CUDA libraries use a GPU tensor's memory."""
+        """Lets other CUDA libraries use a GPU tensor's memory. None says when it is done."""
         if (place := self._cell.place) is None:
             raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
-        interface = value_storage(self).on(place, writing=True).__cuda_array_interface__
+        storage = value_storage(self)
+        interface = storage.on(place).__cuda_array_interface__
+        storage.share(place, for_good=True)
         return {**interface, "shape": self._shape}
+
+    def _shared_on_gpu(self) -> DeviceArray | None:
+        if self._cell.place is None or modes.recorder():
+            return None
+        return view_of(value_storage(self).share(self._cell.place), shape=self._shape)
 
     def __repr__(self) -> str:
         if self._cell.value is None:

@@ -134,7 +134,7 @@ def _assign_to_tensor(x: Tensor, key: Any, value: ArrayLike) -> None:
 def _is_lent(x: Tensor) -> bool:
     """Whether an array of NumPy's, or of another library's, shares its memory."""
     x._cell.notice_writes()
-    return x._cell.checksum is not None
+    return x._cell.checksum is not None or bool(x._cell.value and x._cell.value.is_shared)
 
 
 def _copies_on_write(x: Tensor) -> bool:

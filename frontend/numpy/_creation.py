@@ -15,6 +15,7 @@ import numpy as np
 from symgrad._expressions.expression import Expression
 from symgrad._expressions.lengths import Length
 from symgrad.eager import calls, modes
+from symgrad.eager.interop import gpu_leaf
 from symgrad.eager.tensor import Tensor
 from symgrad.ir.dtypes import DType, as_dtype
 from symgrad.ir.ops.sources import converted
@@ -145,6 +146,8 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         return asarray(x, device=device, copy=copy)
     if isinstance(x, Tensor):
         raise BufferError("DLPack would drop this tensor's gradient: use asarray, or pass its data")
+    if (leaf := gpu_leaf(x, copy=copy)) is not None:
+        return asarray(marked(leaf), device=device, copy=None if copy else copy)
     if copy is False:
         return asarray(np.from_dlpack(x, copy=False), device=device, copy=False)
     return asarray(marked(Tensor.from_dlpack(x)), device=device, copy=copy)

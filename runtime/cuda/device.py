@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from symgrad.ir.dtypes import Array, DType, as_dtype
 from symgrad.ir.errors import InputError
 from symgrad.ir.types import TensorType
+from symgrad.runtime import dlpack
 from symgrad.runtime.buffers import aligned_empty
-from symgrad.runtime.cuda.driver import Driver
+from symgrad.runtime.cuda.driver import Allocation, Driver
 from symgrad.runtime.cuda.nvidia import NvidiaDriver
 from symgrad.runtime.cuda.ptx import ARCHITECTURES
 from symgrad.runtime.locks import ForkSafeLock
@@ -29,14 +30,16 @@ class Device:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def dlpack_device(self) -> tuple[int, int]:
+        """A simulated GPU's memory is the host's."""
+        driver = self.driver
+        return (dlpack.CUDA, driver.number) if isinstance(driver, NvidiaDriver) else dlpack.HOST
+
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         with self.driver.current():
-            return self.allocate(shape, dtype)
-
-    def allocate(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-        """As `empty`, where the device is current already."""
-        memory = self.driver.allocate(math.prod(shape) * dtype.itemsize)
-        return DeviceArray(self, memory.address, shape, dtype.numpy, memory)
+            memory = self.driver.allocate(math.prod(shape) * dtype.itemsize)
+        return new_array(self, memory, shape, dtype.numpy)
 
     def array(self, source: Array | DeviceArray) -> DeviceArray:
         """A copy of an array from the host or from any device."""
@@ -55,6 +58,9 @@ class DeviceArray:
     dtype: np.dtype[np.generic]
     owner: object
     """Keeps the memory alive."""
+    is_writable: bool = True
+    """False for another library's memory that it has not marked as writable."""
+    _element: bytes | None = field(default=None, init=False)
 
     @property
     def nbytes(self) -> int:
@@ -73,23 +79,26 @@ class DeviceArray:
             raise TypeError(f"copy_from takes a NumPy or device array, not {type(source).__name__}")
         if source.shape != self.shape or source.dtype.newbyteorder("=") != self.dtype:
             raise InputError(f"cannot copy {_type_of(source)} into {_type_of(self)}")
+        if not self.is_writable:
+            raise InputError("this array shares read-only memory: copy it with sg.cuda.array")
         driver = self.device.driver
         if isinstance(source, DeviceArray) and source.device is not self.device:
             source = source.numpy()  # through the host, which needs no peer access
+        self._remember(None)
         with driver.current():
             if not isinstance(source, DeviceArray):
                 driver.upload(self.address, np.asarray(source, self.dtype, order="C"))
             elif source.address != self.address:
                 driver.copy(self.address, source.address, self.nbytes)
 
-    def empty_on_host(self) -> Array:
-        """An uninitialised NumPy array of the same shape and dtype."""
-        return aligned_empty(self.shape, as_dtype(self.dtype))
+    def _remember(self, element: bytes | None) -> None:
+        """Keeps a scalar's value for the host to read. Whatever lets it be written passes None."""
+        self.__dict__["_element"] = element
 
     def numpy(self, out: Array | None = None) -> Array:
         """A copy on the host, in `out` if that is given."""
         if out is None:
-            out = self.empty_on_host()
+            out = aligned_empty(self.shape, as_dtype(self.dtype))
         elif (out.shape, out.dtype) != (self.shape, self.dtype) or not (
             out.flags.c_contiguous and out.flags.writeable
         ):
@@ -110,24 +119,76 @@ class DeviceArray:
         return int(self._item())
 
     def _item(self) -> Any:
-        return self.numpy(np.empty(self.shape, self.dtype)).item()  # quicker than an aligned array
+        if (element := self._element) is None:
+            if self.nbytes != self.dtype.itemsize:
+                raise ValueError(f"an array of shape {self.shape} is not one number")
+            driver = self.device.driver
+            with driver.current():
+                (element,) = driver.download((), [(self.address, self.dtype.itemsize)])
+        return np.frombuffer(element, self.dtype).item()
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
+        return bool(self._item())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        here, driver, dtype = self.__dlpack_device__(), self.device.driver, as_dtype(self.dtype)
+        if stream is not None and not (isinstance(stream, int) and (stream > 0 or stream == -1)):
+            raise ValueError(f"a stream is None, -1 or a positive handle, not {stream!r}")
+        if dl_device is not None and tuple(dl_device) != here:
+            if tuple(dl_device) != dlpack.HOST or copy is False:
+                raise BufferError(f"an array on {self.device} leaves it only as a copy on the host")
+            values = self.numpy()
+            memory = dlpack.Memory(values, values.ctypes.data, self.shape, dtype)
+            return dlpack.capsule_of(memory, dlpack.HOST, max_version, is_copy=True)
+        if copy is None and not self.is_writable:
+            copy = max_version is None or max_version[0] < 1  # which cannot say "read-only"
+        array = self.device.array(self) if copy else self
+        array._remember(None)
+        owner = driver.lent(array.owner, stream) if isinstance(driver, NvidiaDriver) else array.owner
+        memory = dlpack.Memory(owner, array.address, self.shape, dtype, None, array.is_writable)
+        return dlpack.capsule_of(memory, here, max_version, is_copy=bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         driver = self.device.driver
         if not isinstance(driver, NvidiaDriver):
             raise AttributeError(f"an array on {self.device} is not in a GPU's memory")
+        self._remember(None)
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
-            "data": (self.address if self.nbytes else 0, False),
+            "data": (self.address if self.nbytes else 0, not self.is_writable),
             "strides": None,
             "stream": driver.stream_handle,
         }
+
+
+def view_of(array: DeviceArray, **changes: Any) -> DeviceArray:
+    """The same memory, with other fields. Either may then be written."""
+    array._remember(None)
+    return replace(array, **changes)
+
+
+def new_array(
+    device: Device, memory: Allocation, shape: tuple[int, ...], dtype: np.dtype[np.generic]
+) -> DeviceArray:
+    """As the constructor, which takes twice as long because the class is frozen."""
+    array = object.__new__(DeviceArray)
+    array.__dict__.update(
+        device=device, address=memory.address, shape=shape, dtype=dtype, owner=memory
+    )
+    return array
 
 
 def _type_of(array: Any) -> str:

@@ -114,8 +114,13 @@ class Driver(Protocol):
     def upload(self, target: int, source: Array) -> None:
         """Queues a copy of a C-contiguous array, which the caller may change at once."""
 
-    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
-        """Waits for all that is queued, and fills each C-contiguous array from its address."""
+    def download(
+        self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()
+    ) -> list[bytes]:
+        """Waits for all that is queued, and fills each C-contiguous array from its address.
+
+        It gives the bytes of a few `scalars`, each an address and a size, which is quicker.
+        """
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """Queues a copy between ranges that do not overlap."""

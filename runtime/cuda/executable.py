@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_dtype
+from symgrad.ir.types import Ints
 from symgrad.runtime import mpi
+from symgrad.runtime.buffers import aligned_empty
 from symgrad.runtime.commands import AllReduce, Callback, nested_commands
 from symgrad.runtime.cuda.binding import binder
-from symgrad.runtime.cuda.device import Device, DeviceArray
+from symgrad.runtime.cuda.device import Device, DeviceArray, new_array
 from symgrad.runtime.cuda.driver import NO_FAULT, Allocation
 from symgrad.runtime.cuda.interpreter import Faulted, Interpreter, download_checked
 from symgrad.runtime.cuda.interrupts import interrupts_held
@@ -21,7 +24,14 @@ from symgrad.runtime.cuda.replay import Replays
 from symgrad.runtime.storage import Residence, Storage
 
 _STATUS_BYTES = 8
+_MOST_SCALARS = 4  # outputs that are fetched with the status, in case the host reads them
 _ARRAY_TYPES = {np.ndarray, DeviceArray}
+
+
+class _Output(NamedTuple):
+    shape: Ints
+    dtype: np.dtype[np.generic]
+    nbytes: int
 
 
 class DeviceExecutable:
@@ -39,6 +49,10 @@ class DeviceExecutable:
         if any(isinstance(command, AllReduce) for command in program.commands):
             mpi.job()  # so that a missing MPI is found now, and not halfway through a call
         self._calls_python = any(isinstance(x, Callback) for x in nested_commands(program.commands))
+        self._latest: tuple[tuple[int, ...] | None, list[_Output]] = None, []
+        """The table of the latest call, and its outputs."""
+        scalars = [at for at, spec in enumerate(program.outputs) if not spec.shape]
+        self._scalars = scalars[:_MOST_SCALARS]
         self._replays = Replays(program, device.driver)
         self._clear_statuses: list[Allocation] = []
         with device.driver.current():
@@ -69,33 +83,60 @@ class DeviceExecutable:
         It waits for predicates and all-reduces, and once for any host outputs and fault's status.
         """
         program, device, driver = self.program, self.device, self.device.driver
+        known, outputs = self._latest
+        if table is not known:
+            outputs = [*self._outputs(table)]
+            self._latest = table, outputs
         with driver.current():
             # Whatever can run out of memory, except a tape, comes before the first kernel.
             addresses, written = parameters.addresses()
             inputs = [
                 x
                 if type(x) is DeviceArray and x.device is device and x.address not in written
-                else device.array(x)
+                else self._copied(x)
                 for x in arguments
             ]
-            outputs: list[Any] = [
-                device.allocate(tuple([table[length] for length in shape]), dtype)
-                for shape, dtype in program.outputs
+            results = [
+                new_array(device, driver.allocate(nbytes), shape, dtype)
+                for shape, dtype, nbytes in outputs
             ]
             arena, status = driver.allocate(table[program.arena_bytes]), self._clear_status()
-            bases = [x.address for x in inputs] + addresses + [y.address for y in outputs]
-            bases += *self._constant_addresses, arena.address, status.address
-            transfers = [(y.empty_on_host(), y.address) for y in outputs] if to_host else []
+            bases = [x.address for x in inputs] + addresses
+            bases += [y.address for y in results]
+            bases += self._constant_addresses
+            bases += arena.address, status.address
+            transfers = [(_empty_like(y), y.address) for y in results] if to_host else ()
             try:
                 if not self._replays.launch(bases, table):
                     self._interpret(bases, table, parameters)
-                if transfers or program.faults:
+                if transfers:
                     download_checked(driver, status.address if program.faults else None, transfers)
+                elif program.faults:
+                    self._check(status.address, results)
             except Faulted:
                 self.sizes[:] = table
                 raise
             self._clear_statuses.append(status)
-        return [array for array, _ in transfers] if to_host else outputs
+        return [array for array, _ in transfers] if to_host else results
+
+    def _outputs(self, table: Sequence[int]) -> Iterator[_Output]:
+        for positions, dtype in self.program.outputs:
+            shape = tuple(table[length] for length in positions)
+            yield _Output(shape, dtype.numpy, math.prod(shape) * dtype.itemsize)
+
+    def _copied(self, argument: Array | DeviceArray) -> Allocation:
+        if isinstance(argument, DeviceArray):
+            return self.device.array(argument)
+        block = self.device.driver.allocate(argument.nbytes)
+        self.device.driver.upload(block.address, np.asarray(argument, order="C"))
+        return block
+
+    def _check(self, status: int, results: Sequence[DeviceArray]) -> None:
+        """Waits for the status. A loss comes with it, so that reading it needs no second wait."""
+        scalars = [(results[at].address, results[at].dtype.itemsize) for at in self._scalars]
+        elements = download_checked(self.device.driver, status, (), scalars)
+        for at in reversed(self._scalars):
+            results[at]._remember(elements.pop())
 
     def _clear_status(self) -> Allocation:
         try:
@@ -119,6 +160,12 @@ class DeviceExecutable:
             interpreter.run(program.overwriting)
 
 
+def _empty_like(array: DeviceArray) -> Array:
+    if not array.shape:
+        return np.empty((), array.dtype)  # far quicker, and no vector will read it
+    return aligned_empty(array.shape, as_dtype(array.dtype))
+
+
 class DeviceCall:
     """Called like `Executable.call`. If any argument is a device array, so are the outputs."""
 
@@ -134,10 +181,10 @@ class DeviceCall:
         self._single_output = single_output
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        executable = self._executable
-        given: list[Any] = [*args, *map(kwargs.get, self._names[len(args) :])]
+        executable, names = self._executable, self._names
+        given = (*args, *map(kwargs.get, names[len(args) :])) if kwargs else args
         kinds = {*map(type, given)}
-        if len(args) + len(kwargs) != len(given) or not kinds <= _ARRAY_TYPES:
+        if len(args) + len(kwargs) != len(names) or not kinds <= _ARRAY_TYPES:
             return NotImplemented
         if (table := executable.table_for(given)) is None:
             return NotImplemented

@@ -45,13 +45,18 @@ class Faulted(Exception):
 
 
 def download_checked(
-    driver: Driver, status: int | None, transfers: list[tuple[Array, int]]
-) -> None:
-    """Fills the arrays, and raises if the status, if there is one, holds a fault. It waits once."""
-    value = np.array(NO_FAULT, np.uint64)
-    driver.download(transfers if status is None else [(value, status), *transfers])
-    if (code := int(value)) != NO_FAULT:
+    driver: Driver,
+    status: int | None,
+    transfers: Sequence[tuple[Array, int]],
+    scalars: Sequence[tuple[int, int]] = (),
+) -> list[bytes]:
+    """As `Driver.download`, but raises if the status, if there is one, holds a fault."""
+    if status is None:
+        return driver.download(transfers, scalars)
+    found = driver.download(transfers, [*scalars, (status, _WORD_BYTES)])
+    if (code := int.from_bytes(found.pop(), "little")) != NO_FAULT:
         raise Faulted(code % ITERATION_TICKETS)
+    return found
 
 
 class Interpreter:

@@ -19,6 +19,7 @@ _WITHOUT_TIMING = 2
 _CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL = 1, 2, 9
 _ERROR_LOG, _ERROR_LOG_BYTES = 5, 6
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
+_WHERE = (c_int * 3)(_CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL)
 _Options = c_uint64 * 5
 
 
@@ -130,9 +131,8 @@ class Libcuda:
     def home_of(self, address: int) -> Home | None:
         """The device and context that own an address, or None for ordinary host memory."""
         answers = context, memory_type, device = c_void_p(), c_uint(), c_int()
-        questions = (c_int * 3)(_CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL)
         places = (c_void_p * 3)(*map(ctypes.addressof, answers))
-        failed = self._library.cuPointerGetAttributes(3, questions, places, address)
+        failed = self._library.cuPointerGetAttributes(3, _WHERE, places, address)
         return None if failed or not memory_type.value else Home(device.value, context.value)
 
     def mark(self, stream: int) -> int:
@@ -186,11 +186,13 @@ class Libcuda:
             raise
 
     def replace_node(self, graph: GraphHandles, position: int, grid: Grid) -> None:
-        node = graph.nodes[position]
-        self._call("cuGraphExecKernelNodeSetParams", graph.executable, node, grid.as_node)
+        replace = self._library.cuGraphExecKernelNodeSetParams
+        if code := replace(graph.executable, graph.nodes[position], grid.as_node):
+            raise DriverError("cuGraphExecKernelNodeSetParams", code)
 
     def launch_graph(self, graph: GraphHandles, stream: int) -> None:
-        self._call("cuGraphLaunch", graph.executable, stream)
+        if code := self._library.cuGraphLaunch(graph.executable, stream):
+            raise DriverError("cuGraphLaunch", code)
 
     def drop_graph(self, graph: GraphHandles) -> None:
         """Launches of it that are queued still run."""

@@ -8,14 +8,14 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError, InputError
-from symgrad.runtime import native
+from symgrad.runtime import dlpack, native
 from symgrad.runtime.cuda import installation
 from symgrad.runtime.cuda.contexts import Current
 from symgrad.runtime.cuda.driver import Allocation, Graph, Kernel, KernelCall
@@ -40,6 +40,7 @@ class NvidiaDriver:
 
     def __init__(self, number: int) -> None:
         self._cuda, self._library, device, self.architecture = installation.find_card(number)
+        self.number = number
         self._name, self.description = f"cuda:{number}", str(device.name())
         try:
             self._context = device.retain_primary_context()
@@ -63,18 +64,24 @@ class NvidiaDriver:
         self._loading = threading.Lock()
         self._loans: deque[tuple[int, object]] = deque()
         self._releasing = threading.RLock()
+        # What finalisers leave here, since they may run in any thread, or after a fork.
+        self._dropped_imports: deque[object] = deque()
+        self._dropped_exports: deque[object] = deque()
 
     def current(self) -> AbstractContextManager[None]:
         return self._current
 
     def allocate(self, nbytes: int) -> Allocation:
-        for is_last_try in (False, True) if nbytes < _MOST_BYTES else ():
+        if self._loans or self._dropped_imports or self._dropped_exports:
+            self._release_shared_memory()
+        if nbytes < _MOST_BYTES:
             try:
                 return self._pool.take(int(nbytes))
             except self._cuda.MemoryError:
-                if not is_last_try:
-                    gc.collect()
-                    self.release_memory()
+                gc.collect()
+                self.release_memory()
+            with suppress(self._cuda.MemoryError):
+                return self._pool.take(int(nbytes))
         free, total = self._cuda.mem_get_info()
         raise MemoryError(
             f"{self._name!r} ({self.description}) has too little memory: {nbytes:,} bytes are "
@@ -84,33 +91,43 @@ class NvidiaDriver:
 
     def release_memory(self) -> None:
         """Returns the pool's idle blocks to the driver."""
+        self._release_shared_memory()
         self._pool.release()
         self._drop_unused_graphs()
 
     def upload(self, target: int, source: Array) -> None:
         if source.nbytes:
-            self._cuda.memcpy_htod_async(target, _as_bytes(source), self._stream)
+            self._cuda.memcpy_htod_async(target, _as_buffer(source), self._stream)
             # Pageable memory is copied at once, but page-locked memory only when the stream gets
             # there.
             if not source.flags.owndata and self._library.home_of(source.ctypes.data):
                 self.synchronize()
 
-    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
+    def download(
+        self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()
+    ) -> list[bytes]:
         """A copy to pageable memory blocks, so small arrays come through page-locked memory."""
-        staged, used = [], 0
+        copy, stream, staging = self._cuda.memcpy_dtoh_async, self._stream, self._staging
+        spaces, staged, used = [], [], 0
         with self._downloading:
+            for source, nbytes in scalars:
+                spaces.append(space := staging[used : used + nbytes])
+                copy(space, source, stream)
+                used += nbytes
             for target, source in transfers:
                 if used + target.nbytes > _STAGING_BYTES:
-                    self._cuda.memcpy_dtoh_async(_as_bytes(target), source, self._stream)
+                    copy(_as_buffer(target), source, stream)
                 elif target.nbytes:
-                    space = self._staging[used : used + target.nbytes]
-                    self._cuda.memcpy_dtoh_async(space, source, self._stream)
-                    staged.append((target, space))
+                    staged.append((target, space := staging[used : used + target.nbytes]))
+                    copy(space, source, stream)
                     used += target.nbytes
-            self._stream.synchronize()
+            stream.synchronize()
             for target, space in staged:
                 target[...] = np.ndarray(target.shape, target.dtype, space)
-        self._release_finished_loans()
+            found = [space.tobytes() for space in spaces]
+        if self._loans or self._dropped_imports:
+            self._release_finished_loans()
+        return found
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         if nbytes:
@@ -209,12 +226,45 @@ class NvidiaDriver:
             with self._current:
                 self.synchronize()
 
-    def _release_finished_loans(self) -> None:
-        if not self._loans:
-            return
+    def lent(self, owner: object, stream: int | None) -> object:
+        """Makes another library's `stream` wait for our work, and gives a handle on our memory.
+
+        A library may drop that while its own work is queued, so the memory is not reused at once.
+        The default stream needs neither step, since ours is always in step with it.
+        """
+        if stream in (*dlpack.DEFAULT_STREAMS, self.stream_handle):
+            return owner
+        if stream != dlpack.UNORDERED:
+            with self._current:
+                self._library.order(self.stream_handle, stream or 0)
+        return _Handle(owner, self._dropped_exports)
+
+    def kept(self, owner: object) -> object:
+        """A handle on another library's memory, which outlives the work queued while it is held."""
+        return _Handle(owner, self._dropped_imports)
+
+    def _release_shared_memory(self) -> None:
         with self._releasing:
+            if count := len(self._dropped_exports):
+                self._context.synchronize()  # the consumer's stream may no longer exist
+                for _ in range(count):
+                    self._dropped_exports.popleft()
+            self._release_finished_loans()
+
+    def _release_finished_loans(self) -> None:
+        with self._releasing:
+            while self._dropped_imports:
+                owner = self._dropped_imports.popleft()
+                self._loans.append((self._library.mark(self.stream_handle), owner))
             while self._loans and self._library.has_happened(self._loans[0][0]):
                 self._library.drop(self._loans.popleft()[0])
+
+
+class _Handle:
+    """Holds an object, and adds it to a queue when it is itself dropped."""
+
+    def __init__(self, held: object, queue: deque[object]) -> None:
+        weakref.finalize(self, queue.append, held)
 
 
 @dataclass(eq=False)
@@ -236,6 +286,6 @@ class _Graph:
         self.library.launch_graph(self.handles, self.stream)
 
 
-def _as_bytes(array: Array) -> Array:
+def _as_buffer(array: Array) -> Array:
     """The buffer protocol does not know bfloat16."""
-    return array.reshape(-1).view(np.uint8)
+    return array if array.dtype.kind != "V" else array.view(np.uint16)

@@ -42,8 +42,11 @@ class Pool:
 
     def take(self, nbytes: int) -> Block:
         size = _rounded(nbytes)
-        is_large = size >= _LARGE_BYTES
-        if found := self._find(size, 2 * size if is_large else size):
+        try:
+            return Block((idle := self._idle[size]).pop(), idle)
+        except IndexError:
+            is_large = size >= _LARGE_BYTES
+        if is_large and (found := self._find(size, 2 * size)):
             return Block(*found)
         if is_large and (found := self._find(_rounded(size // 2), size)):
             self._synchronize()

@@ -7,8 +7,6 @@ output or the arena lies somewhere new, only the nodes that touch it are updated
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -31,16 +29,22 @@ class Replays:
         self._recent: dict[tuple[int, ...], _Replay | int] = {}
         """For each table, oldest first, its graph or else how many calls have had it."""
         self._patience = 2
+        self._latest: tuple[tuple[int, ...], _Replay] | None = None
+        """The last of those, if it has a graph. A long table is slow to hash."""
 
     def launch(self, bases: list[int], table: tuple[int, ...]) -> bool:
         """Queues a call, if it has a graph. `bases` are as for `Interpreter`."""
         with self._lock:
-            entry = self._recent.pop(table, 0)
+            if self._latest and self._latest[0] is table:
+                self._latest[1].launch(bases)
+                return True
+            entry, self._latest = self._recent.pop(table, 0), None
             if isinstance(entry, int):
                 entry = self._counted(entry + 1, bases, table)
             self._recent[table] = entry
             if isinstance(entry, int):
                 return False
+            self._latest = table, entry
             entry.launch(bases)
             return True
 
@@ -87,16 +91,29 @@ class _Replay:
             calls.append(call._replace(status=bases[-1], buffers=buffers))
         self._graph, self._bases = driver.graph(calls), bases
         self._unknown = [-1] * len(bases)
+        self._restless: list[int] = []
+        """The bases that have moved before. Most are parameters, which never do."""
 
     def launch(self, bases: list[int]) -> None:
         if bases != self._bases:
-            moved = itertools.compress(itertools.count(), map(operator.ne, bases, self._bases))
             pointers = [
                 (node, argument, bases[base] + offset)
-                for base in moved
+                for base in self._moved(bases)
                 for node, argument, offset in self._uses[base]
             ]
             self._bases = self._unknown  # in case an interrupt leaves the update half done
             self._graph.repoint(pointers)
             self._bases = bases
         self._graph.launch()
+
+    def _moved(self, bases: list[int]) -> list[int]:
+        expected, moved = self._bases.copy(), []
+        for base in self._restless:
+            if expected[base] != bases[base]:
+                expected[base] = bases[base]
+                moved.append(base)
+        if expected != bases:
+            others = [base for base, address in enumerate(expected) if address != bases[base]]
+            self._restless += others
+            moved += others
+        return moved

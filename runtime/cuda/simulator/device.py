@@ -68,10 +68,13 @@ class Simulator:
         with self._in_use():
             self._memory.view(target, source.nbytes, "an upload's target")[:] = _bytes_of(source)
 
-    def download(self, transfers: Sequence[tuple[Array, int]]) -> None:
+    def download(
+        self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()
+    ) -> list[bytes]:
         with self._in_use():
             for target, at in transfers:
                 _bytes_of(target)[:] = self._memory.view(at, target.nbytes, "a download's source")
+            return [self._memory.view(*scalar, "a download's source").tobytes() for scalar in scalars]
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         with self._in_use():

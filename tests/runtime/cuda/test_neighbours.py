@@ -38,6 +38,34 @@ def test_pytorch(double):
     assert_array_equal(array, MATRIX)
 
 
+def test_pytorch_by_dlpack_on_a_stream_of_its_own(double):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        theirs = torch.zeros(1 << 24, device="cuda")
+        double(theirs)
+        for _ in range(200):  # work that is still queued when we are called
+            theirs += 1
+        ours = sg.cuda.from_dlpack(theirs)
+        result = double(ours)
+        shared = torch.from_dlpack(result)
+        assert (ours.address, shared.data_ptr()) == (theirs.data_ptr(), result.address)
+        assert bool((shared == 400).all())
+    tensor = sg.Tensor.from_dlpack(theirs)
+    assert tensor.device == "cuda:0" and torch.from_dlpack(tensor).data_ptr() == ours.address
+
+
+def test_jax_by_dlpack(double):
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    theirs = jax.numpy.asarray(MATRIX)
+    ours = sg.cuda.from_dlpack(theirs)
+    assert ours.address == theirs.unsafe_buffer_pointer()
+    assert_array_equal(jax.numpy.from_dlpack(double(ours)), 2 * MATRIX)
+
+
 def test_cupy_on_a_stream_of_its_own(double):
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):

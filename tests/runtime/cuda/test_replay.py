@@ -113,11 +113,31 @@ def test_threads_may_share_a_graph(device):
 def test_a_repeated_step_is_one_graph_launch_and_one_wait(machine, name):
     loss, problem = problems.workload(name, "in_symgrad", small=True)
     step = training_step(loss, problem, "cuda")
-    for batch in problem.batches:
-        machine.counts()
-        step(*batch)
-    counts = machine.counts()
-    assert (counts["replay"] + counts["launch"], counts["wait"], counts["instantiate"]) == (1, 1, 0)
+    for batches in (problem.batches, [[*map(sg.cuda.array, x)] for x in problem.batches[:1]]):
+        for batch in batches:
+            machine.counts()
+            step(*batch)
+        counts = machine.counts()
+        launches = counts["replay"] + counts["launch"]
+        assert (launches, counts["wait"], counts["instantiate"]) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.copy_from(np.float32(9)),
+        lambda y: np.from_dlpack(y).fill(9),
+        lambda y: sg.cuda.from_dlpack(y).copy_from(np.float32(9)),
+        lambda y: sg.Tensor.from_dlpack(y).data.fill(9),
+    ],
+)
+def test_a_scalar_that_came_with_the_status_does_not_go_stale(write):
+    i = sym.Variable("i", (), "int64")
+    f = sg.compile([sym.take(FIVE, i), sym.take(-FIVE, i)], [i], target="cuda-sim")
+    first, second = f(sg.cuda.array(np.int64(3), "cuda-sim"))
+    assert (float(first), float(second)) == (3, -3)
+    write(first)
+    assert float(first) == 9
 
 
 def test_only_the_nodes_that_touch_a_moved_array_are_updated(machine):
