@@ -97,7 +97,7 @@ def _recompute(step: Step, backend: Backend[Any]) -> Step:
 
 def _bufferize(step: Step, backend: Backend[Any]) -> Bufferized:
     """Under a memory limit nothing is kept between calls."""
-    return bufferize(step, prepacks=backend.prepacks and step.memory_limit is None)
+    return bufferize(step, backend.prepacks and step.memory_limit is None, backend.reads_halves)
 
 
 def _has_collectives(step: Step) -> bool:

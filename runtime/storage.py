@@ -62,7 +62,9 @@ class Storage:
     @property
     def is_shared(self) -> bool:
         """Whether another library holds a device's copy."""
-        return self._sharing is not None and (self._sharing.is_for_good or bool(self._sharing.loans))
+        return self._sharing is not None and (
+            self._sharing.is_for_good or bool(self._sharing.loans)
+        )
 
     def host(self, writing: bool = False) -> Array:
         """The host's copy, up to date. `writing` marks every other copy stale.

@@ -33,9 +33,11 @@ _SHARES = {
     "tensor-cores": 0.1,
     "timings": 0.2,  # for each contender; last, since a slow peer takes all that it is given
 }
+_SIMULATOR_PATIENCE = 10  # the limits are there to spare a GPU, and to catch a kernel that hangs
 
 
-def _selections(target):
+def _selections(target, small):
+    families = f"{target} and (convolution or losses)" if small else target
     return {
         "runtime": [
             f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "replay", "neighbours")
@@ -44,7 +46,7 @@ def _selections(target):
         "workloads": [_WORKLOADS, "-k", "not tensor_cores"],
         # The table's arrays are too small for vectors, several warps or a split depth.
         "schedules": ["tests/compiler/cuda", "-m", "not exhaustive", "-k", _RUN_ON_THE_DEVICE],
-        "compositions": [f"{_TABLE}::test_compiled_compositions", "-k", target],
+        "compositions": [f"{_TABLE}::test_compiled_compositions", "-k", families],
         "tensor-cores": [f"{_WORKLOADS}::test_tensor_cores"],
     }
 
@@ -73,7 +75,7 @@ def _time(session, peers, seconds, figures):
 @click.option("--target", default="cuda", help="A GPU, or cuda-sim to try this command out.")
 @click.option("--small", is_flag=True, help="Use sizes that the simulator can manage.")
 @click.option("--only", default=",".join(_SHARES), callback=_parse_parts, help="Parts to run.")
-@click.option("--seconds", default=460.0, type=click.FloatRange(min=1), help="For all of it.")
+@click.option("--seconds", default=460.0, type=click.FloatRange(min=1), help="For all, on a GPU.")
 @click.option(
     "--peers", default=sys.executable, type=click.Path(exists=True), help="Python with torch, JAX."
 )
@@ -82,7 +84,8 @@ def main(target, small, only, seconds, peers):
 
     It fails if a check does. Speeds are reported, and not judged.
     """
-    deadline = time.monotonic() + seconds
+    patience = _SIMULATOR_PATIENCE if target.startswith("cuda-sim") else 1
+    deadline = time.monotonic() + seconds * patience
     try:
         device = find_device(target)
     except sg.InputError as problem:
@@ -92,12 +95,12 @@ def main(target, small, only, seconds, peers):
         session = Session(target, "small" if small else "full", cache, deadline)
         for name in only:
             print(f"{name}...", flush=True)
-            limit = _SHARES[name] * seconds
+            limit = _SHARES[name] * seconds * patience
             if name == "timings":
                 verdicts[name] = _time(session, peers, limit, figures)
             else:
                 is_sample = name == "compositions"
-                verdicts[name] = session.test(_selections(target)[name], limit, is_sample)
+                verdicts[name] = session.test(_selections(target, small)[name], limit, is_sample)
             print(f"{name}: {verdicts[name].text}", flush=True)
         if figures and "tensor-cores" in verdicts and verdicts["tensor-cores"].is_good:
             request = sys.executable, "symgrad", ["product"], limit

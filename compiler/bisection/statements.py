@@ -15,7 +15,7 @@ from symgrad.compiler.interpreter import evaluator
 from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.statements import Access, Buffer, Statement
 from symgrad.ir import primitives
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, widened_array
 from symgrad.ir.layout import Layout
 from symgrad.ir.ops.control import RecordedTape
 from symgrad.ir.step import Step
@@ -104,7 +104,8 @@ def _run(statement: Statement, memory: _Memory) -> None:
             with np.errstate(all="ignore"):
                 getattr(np, op.step.name).at(flat, targets, reads[-1])
         case primitives.Contraction():
-            write[..., 0] = op.evaluate(node, [reads[0][..., 0, :], reads[1][..., 0, :, :].mT])
+            left, right = map(widened_array, (reads[0][..., 0, :], reads[1][..., 0, :, :].mT))
+            write[..., 0] = op.evaluate(node, [left, right])
         case _:
             write[...] = op.evaluate(node, reads)
 

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from symgrad.compiler.backend import Backend
-from symgrad.compiler.cuda import costs, scans
+from symgrad.compiler.cuda import concatenations, costs, scans
 from symgrad.compiler.cuda.contraction import Contraction
+from symgrad.compiler.cuda.copies import with_commits
 from symgrad.compiler.cuda.costs import GpuCosts
 from symgrad.compiler.cuda.epilogues import join_epilogues
 from symgrad.compiler.cuda.gpu import Gpu
@@ -46,8 +47,15 @@ from symgrad.runtime.cuda.ptx import to_ptx
 
 def cuda_backend(gpu: Gpu) -> Backend[driver.Kernel]:
     return Backend(
-        rules=[*simplify.RULES, *thin_matmuls.RULES, *tiny_factorisations.RULES, *scans.RULES],
+        rules=[
+            *simplify.RULES,
+            *thin_matmuls.RULES,
+            *tiny_factorisations.RULES,
+            *scans.RULES,
+            *concatenations.RULES,
+        ],
         prepacks=False,
+        reads_halves=True,
         fuse=lambda ir: fuse(ir, gpu),
         schedule=lambda fused: schedule(fused, gpu, joins=not fused.is_frugal),
         peak_memory=lambda plan: plan.nbytes,  # tiles are in shared memory
@@ -78,7 +86,13 @@ def schedule(fused: Fused, gpu: Gpu, joins: bool) -> Plan:
             actions.append(make_control_op(part.statement, bodies))
     copied = {*_copied_updates(fused)}
     plan = make_plan(fused, actions, copied)
-    return make_plan(fused, join_launches(plan), copied) if joins else plan
+    if not joins:
+        return plan
+    if plan.commits:
+        fused, copies = with_commits(fused, plan.commits)
+        actions += [launch for copy in copies for launch in _launches(copy, {*fused.updates}, gpu)]
+        plan = make_plan(fused, actions, copied)
+    return make_plan(fused, join_launches(plan), copied)
 
 
 def _copied_updates(fused: Fused) -> Iterator[Buffer]:

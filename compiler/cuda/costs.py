@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from symgrad.compiler.cuda.block import MOST_THREADS, power_of_two_from
+from symgrad.compiler.cuda.transposes import SHORTEST_SIDE
 from symgrad.compiler.kernel.loops import Schedule
 from symgrad.compiler.kernel.lowering import Scheduler
 from symgrad.compiler.schedule.regions import Cost, Region
@@ -28,6 +29,7 @@ _FEWEST_PARTIALS, _MOST_PARTIALS = 128, 1024
 _PARTIAL_WORK = 4096  # iterations that repay a block for combining its threads' totals
 _FEWEST_TERMS = 8  # in a partial result, so that writing it costs little beside reading them
 _LONGEST_RUN = 32  # of tiles added one after another, beyond which rounding errors pile up
+_LARGE_TRANSPOSE = 1 << 18  # elements; fewer would leave multiprocessors without a patch
 _MOST_GROWTH = 16  # over its typical size, of a tile that is still meant to fit shared memory
 
 
@@ -49,6 +51,8 @@ class GpuCosts:
         outer, inner = math.prod(shape[: tiled.start]), math.prod(shape[tiled.stop :])
         # Neighbouring threads should touch neighbouring addresses.
         multiple = WARP if tiled != UNTILED and inner == 1 and outer > 1 else 1
+        if tiled.stop - 1 in _transposed_axes(statement):
+            multiple = WARP
         if isinstance(statement.op, Cumulation):
             # A thread has a whole line to itself, so a block with few lines is mostly idle.
             length = math.prod(shape[axis] for axis in statement.reduction_axes)
@@ -64,6 +68,18 @@ class GpuCosts:
 
     def traffic(self, buffer: Buffer) -> float:
         return buffer.typical_bytes / 750  # written and read again at 1.5 TB/s
+
+
+def _transposed_axes(statement: Statement) -> set[int]:
+    """The sides of the patches in which a large map transposes, which a tile should not cut."""
+    is_map = statement.op is None or isinstance(statement.op, Elementwise)
+    if not is_map or statement.iterations < _LARGE_TRANSPOSE:
+        return set()
+    last, lengths = len(statement.shape) - 1, typicals(statement.shape)
+    strided = (x.strides for _, x in statement.reads if x.strides[last] not in (0, 1, -1))
+    down = {at for strides in strided for at, stride in enumerate(strides) if stride in (1, -1)}
+    sides = {last, *down} if down else set()
+    return sides if all(lengths[at] >= SHORTEST_SIDE for at in sides) else set()
 
 
 def _weight(statement: Statement) -> float:

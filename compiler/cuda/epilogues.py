@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 from symgrad.compiler.schedule.fuse import ControlFlow, Fused
@@ -22,7 +22,8 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
     parts: dict[int, Region | ControlFlow] = {}
     written: dict[Buffer, int] = {}
     unread: dict[Buffer, Statement] = {}
-    for position, part in enumerate(fused.parts):
+    pieces = (piece for part in fused.parts for piece in _split(part, unread))
+    for position, part in enumerate(pieces):
         if isinstance(part, ControlFlow) and not part.is_tiled:
             bodies = [join_epilogues(body, is_finished_in_registers) for body in part.bodies]
             part = part._replace(bodies=bodies)
@@ -53,6 +54,27 @@ def join_epilogues(fused: Fused, is_finished_in_registers: Callable[[Statement],
         parts[position] = part
         written |= dict.fromkeys(writes, position)
     return replace(fused, parts=[parts[position] for position in sorted(parts)])
+
+
+def _split(part: Region | ControlFlow, unread: Container[Buffer]) -> Iterator[Region | ControlFlow]:
+    """Each stage by itself, if all are independent epilogues, as when matmuls are concatenated."""
+    reads = [{buffer for s in stage for buffer, _ in s.reads} for stage in part.stages]
+    writes = [{buffer for s in stage for buffer, _ in s.writes} for stage in part.stages]
+    products = [[buffer for buffer in read if buffer in unread] for read in reads]
+    written = set[Buffer]().union(*writes)
+    if (
+        len(part.stages) > 1
+        and all(
+            len(x) == 1 and _is_epilogue([s], *x)
+            for s, x in zip(part.stages, products, strict=True)
+        )
+        and len({x for (x,) in products}) == len(products)
+        and not any(buffer.alias_of for buffer in written)
+        and all(written.isdisjoint(read - own) for read, own in zip(reads, writes, strict=True))
+    ):
+        yield from (untiled_region([stage]) for stage in part.stages)
+    else:
+        yield part
 
 
 def _is_epilogue(stages: list[list[Statement]], out: Buffer) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from symgrad.compiler.kernel.loops import RoutinePhase
 from symgrad.compiler.plan.actions import Action, Launch, Plan
 from symgrad.compiler.schedule.statements import Buffer
+from symgrad.ir.ops.views import concatenate
 from symgrad.ir.sizes import typical
 
 _SMALL = 768  # blocks; a larger launch fills the GPU, and should keep its own count of registers
@@ -45,13 +46,16 @@ def _grids(launches: Iterable[Launch], plan: Plan) -> list[list[Launch]]:
     """List scheduling, as soon as possible. Faults keep their order, and precede all updates."""
     grids: list[list[Launch]] = []
     last_write, last_use, last_fault = dict[Buffer, int](), dict[Buffer, int](), -1
+    last_piece = dict[Buffer, int]()  # pieces of one concatenation do not wait for each other
     for launch in launches:
         used, written = (
             {plan.in_place.get(buffer.storage, buffer.storage) for buffer in buffers}
             for buffers in (launch.buffers, launch.kernel.written)
         )
+        pieces = _pieces(launch) & written
         after = max(
             *(last_write.get(buffer, -1) for buffer in used),
+            *(last_piece.get(buffer, -1) for buffer in used - pieces),
             *(last_use.get(buffer, -1) for buffer in written),
             last_fault if plan.writes_parameter(launch) else -1,
             last_fault - 1 if launch.faults else -1,
@@ -61,10 +65,20 @@ def _grids(launches: Iterable[Launch], plan: Plan) -> list[list[Launch]]:
         if (place := next(open_, len(grids))) == len(grids):
             grids.append([])
         grids[place].append(launch)
-        last_write |= dict.fromkeys(written, place)
-        last_use |= {buffer: max(place, last_use.get(buffer, -1)) for buffer in used}
+        last_write |= dict.fromkeys(written - pieces, place)
+        last_use |= {buffer: max(place, last_use.get(buffer, -1)) for buffer in used - pieces}
+        last_piece |= {buffer: max(place, last_piece.get(buffer, -1)) for buffer in pieces}
         last_fault = place if launch.faults else last_fault
     return grids
+
+
+def _pieces(launch: Launch) -> set[Buffer]:
+    """The concatenations that a launch touches only to write some of their pieces."""
+    joins = [s for s in launch.statements if s.node.op is concatenate and not s.op]
+    others = [
+        access for s in launch.statements for access in (s.reads if s in joins else s.accesses)
+    ]
+    return {s.write.buffer.storage for s in joins} - {buffer.storage for buffer, _ in others}
 
 
 def _fit(launches: Sequence[Launch]) -> bool:

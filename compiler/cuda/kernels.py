@@ -13,6 +13,7 @@ from symgrad.compiler.cuda.lengths import known_factor
 from symgrad.compiler.cuda.matmul import emit_matmul
 from symgrad.compiler.cuda.nests import emit_nest
 from symgrad.compiler.cuda.recurrences import iterations
+from symgrad.compiler.cuda.transposes import emit_transpose, find_transpose
 from symgrad.compiler.kernel.loops import COUNT, START, TASK, Kernel, Matmul, Nest, RoutinePhase
 from symgrad.compiler.plan.actions import Launch
 from symgrad.compiler.schedule.memory import Arena, plan_arena
@@ -95,8 +96,11 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
     arena = shared_arena(kernel)
     local = block.shared(arena.nbytes, DType.uint8)
     block.pointers |= {b: (local + offset).to(b.dtype) for b, offset in arena.offsets.items()}
-    reduces = any(nest.reductions for nest in _nests(kernel))
-    exchange = block.shared(reduces * block.threads * driver.VECTOR_BYTES, DType.uint8)
+    nests, room = _nests(kernel), driver.SHARED_BYTES - arena.nbytes
+    transposes = [find_transpose(nest, kernel, room) for nest in nests]
+    needs = [block.threads * driver.VECTOR_BYTES for nest in nests if nest.reductions]
+    needs += [transpose.shared_bytes for transpose in transposes if transpose]
+    exchange = block.shared(max(needs, default=0), DType.uint8)
 
     tile, per_task = kernel.schedule
     # Only what bears on vectors, so that other extents still share the kernel.
@@ -114,7 +118,10 @@ def _emit_tiles(launch: Launch, block: Block) -> None:
         block.variables |= {TASK: task, START: start, COUNT: count}
         if kernel.recurrence:
             tiles.enter_context(iterations(kernel.recurrence, block))
-        for nest in _nests(kernel):
-            emit_nest(nest, block, start.ne(first), exchange)
+        for nest, transpose in zip(nests, transposes, strict=True):
+            if transpose:
+                emit_transpose(nest, transpose, block, exchange)
+            else:
+                emit_nest(nest, block, start.ne(first), exchange)
             if per_task > 1 or kernel.recurrence or nest is not kernel.stages[-1]:
                 block.barrier()

@@ -1,7 +1,7 @@
 """The matmul kernel. A block computes one tile of the result, and then runs the epilogue on it.
 
 The operands pass through shared memory in double-buffered panels, so the next panel is loading from
-global memory while the block multiplies the current one.
+global memory while the block multiplies the current one. A 16-bit operand is widened on the way.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from symgrad.compiler.cuda.lengths import known_factor
 from symgrad.compiler.cuda.multipliers import Multiplier, Panel, RegisterTile, Results
 from symgrad.compiler.cuda.tensor_cores import WarpTile, instruction_for
 from symgrad.compiler.kernel.loops import Axis, Blocking, Load, Matmul, Nest
+from symgrad.compiler.llvm import halves
 from symgrad.compiler.llvm.values import SCALAR, Reg
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
@@ -126,7 +127,8 @@ class _OperandLoader:
     def stash(self, values: Sequence[Reg], step: Reg) -> None:
         """Stores the fetched values in the shared-memory panel for `step`."""
         panel = self.panel(step).start
-        for (_, _, offset), value in zip(self._chunks, values, strict=True):
+        for (_, _, offset), stored in zip(self._chunks, values, strict=True):
+            value = halves.widen(stored) if stored.dtype.is_half else stored
             if self._along_depth and value.lanes:
                 for lane in range(value.lanes):
                     (panel + offset + lane * self._pitch).store(value.lane(lane))

@@ -21,6 +21,7 @@ from symgrad.compiler.kernel.loops import (
     Recurrence,
     Reduce,
     Rows,
+    Scalar,
     Turns,
 )
 from symgrad.compiler.llvm.values import Pointer, Reg
@@ -30,6 +31,7 @@ from symgrad.compiler.schedule.statements import Buffer
 from symgrad.ir.dims import Index
 from symgrad.ir.dtypes import DType
 from symgrad.ir.ops.arithmetic import add, multiply
+from symgrad.ir.ops.conversion import cast
 from symgrad.runtime.cuda.driver import ITERATION_TICKETS, LAUNCH_TICKETS
 
 MOST_ITERATIONS = LAUNCH_TICKETS // ITERATION_TICKETS
@@ -68,11 +70,16 @@ def _as_nest(matmul: Matmul) -> Nest:
 
     rows, columns, depth = matmul.rows, matmul.columns, matmul.depth
     out = element(matmul.out, rows.name, columns.name)
-    left = Load(out.buffer.dtype, element(matmul.left, rows.name, depth.name))
-    right = Load(out.buffer.dtype, element(matmul.right, depth.name, columns.name))
-    term = Apply(out.buffer.dtype, multiply, (left, right), {})
+    dtype, body, factors = out.buffer.dtype, list[Scalar](), []
+    for operand, down, across in ((matmul.left, rows, depth), (matmul.right, depth, columns)):
+        source = element(operand, down.name, across.name)
+        body.append(Load(source.buffer.dtype, source))
+        if source.buffer.dtype is not dtype:
+            body.append(Apply(dtype, cast, (body[-1],), {"dtype": dtype}))
+        factors.append(body[-1])
+    term = Apply(dtype, multiply, (*factors,), {})
     total = Reduce(out, term, add, 0.0, across_tiles=False)
-    return Nest((*matmul.batch, rows, columns, depth), (left, right, term), (), (total,))
+    return Nest((*matmul.batch, rows, columns, depth), (*body, term), (), (total,))
 
 
 @contextmanager

@@ -58,10 +58,10 @@ _Donations = dict[int, int]
 """From the position of a result to that of the input, among arguments and then parameters."""
 
 
-def bufferize(step: Step, prepacks: bool = False) -> Bufferized:
+def bufferize(step: Step, prepacks: bool = False, reads_halves: bool = False) -> Bufferized:
     first_update, first_parameter = len(step.outputs), len(step.arguments)
     wanted = {first_update + at: first_parameter + i for at, i in enumerate(step.updated)}
-    (bufferized,), _ = _donating([_Draft(step, prepacks)], wanted)
+    (bufferized,), _ = _donating([_Draft(step, reads_halves, prepacks)], wanted)
     is_frugal = step.memory_limit is not None or milestone in step.operators
     return replace(bufferized, is_frugal=is_frugal)
 
@@ -80,8 +80,8 @@ def _donating(drafts: Sequence[_Draft], wanted: _Donations) -> tuple[list[Buffer
 class _Draft:
     """A step's statements, before any copy is elided."""
 
-    def __init__(self, step: Step, prepacks: bool = False) -> None:
-        listing = Listing(step)
+    def __init__(self, step: Step, reads_halves: bool, prepacks: bool = False) -> None:
+        listing, self._reads_halves = Listing(step, reads_halves), reads_halves
 
         def buffers(values: Sequence[Value]) -> list[Buffer]:
             return [listing.sources.get(x) or Buffer(x.shape, x.dtype, x.node) for x in values]
@@ -112,7 +112,8 @@ class _Draft:
             yield statement
             return
         node, is_loop = statement.node, statement.op is loop
-        drafts = [_Draft(Step(body.parameters, (), body.results)) for body in node.attrs["bodies"]]
+        steps = (Step(body.parameters, (), body.results) for body in node.attrs["bodies"])
+        drafts = [_Draft(step, self._reads_halves) for step in steps]
         if not drafts:  # a callback, which writes nothing in place
             self._bodies[node] = []
             yield statement

@@ -30,7 +30,8 @@ def _whole(buffer: Buffer) -> Access:
 class Listing:
     """Statements in an order in which they can run, and a buffer of its own for each result."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, reads_halves: bool) -> None:
+        self._reads_halves = reads_halves
         self.phases: list[list[Statement]] = []
         """Each is over before the next begins."""
         self.sources: dict[Value, Buffer] = {}
@@ -125,6 +126,9 @@ class Listing:
                 reads = [_broadcast(access, shape) for access in reads[1:]]
                 self._loops(node, op, shape, reads, Access(buffer, targets))
             case primitives.Contraction():
+                if self._reads_halves:
+                    pairs = zip(node.inputs, reads, strict=True)
+                    reads = [self._before_widening(value) or read for value, read in pairs]
                 matmul = _matmul(node, op, reads[0], reads[1], out)
                 self.phases[-1].append(replace(matmul, is_repeated=node in self._repeated))
             case primitives.Routine() if all(value.size == 0 for value in node.outputs):

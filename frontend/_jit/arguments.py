@@ -151,7 +151,11 @@ class Arguments:
 
     def _array(self, value: Any, source: str, name: str, axes: Axes) -> Symbol:
         guards, self.has_arrays = self._guards, True
-        if isinstance(value, DeviceArray) or hasattr(value, "__cuda_array_interface__") or dlpack_gpu(value):
+        if (
+            isinstance(value, DeviceArray)
+            or hasattr(value, "__cuda_array_interface__")
+            or dlpack_gpu(value)
+        ):
             dtype = as_dtype(str(value.dtype).removeprefix("torch."))
         else:
             if type(value) is not np.ndarray:

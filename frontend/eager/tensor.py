@@ -92,7 +92,7 @@ class Tensor(_Base):
     def from_dlpack(source: Any, need_grad: bool = False) -> Tensor:
         """A leaf with the values of `source`, another library's array, and with this `need_grad`.
 
-        It is on their GPU if they are on one, and shares their memory if that is dense and writable.
+        It shares their memory, on the host or on a GPU, if that is dense and writable.
         """
         if not hasattr(source, "__dlpack__"):
             raise TypeError(f"{type(source).__name__} has no __dlpack__: use Tensor(array)")

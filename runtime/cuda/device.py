@@ -154,7 +154,9 @@ class DeviceArray:
             copy = max_version is None or max_version[0] < 1  # which cannot say "read-only"
         array = self.device.array(self) if copy else self
         array._remember(None)
-        owner = driver.lent(array.owner, stream) if isinstance(driver, NvidiaDriver) else array.owner
+        owner = (
+            driver.lent(array.owner, stream) if isinstance(driver, NvidiaDriver) else array.owner
+        )
         memory = dlpack.Memory(owner, array.address, self.shape, dtype, None, array.is_writable)
         return dlpack.capsule_of(memory, here, max_version, is_copy=bool(copy))
 

@@ -182,7 +182,7 @@ class DeviceCall:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         executable, names = self._executable, self._names
-        given = (*args, *map(kwargs.get, names[len(args) :])) if kwargs else args
+        given: Any = (*args, *map(kwargs.get, names[len(args) :])) if kwargs else args
         kinds = {*map(type, given)}
         if len(args) + len(kwargs) != len(names) or not kinds <= _ARRAY_TYPES:
             return NotImplemented

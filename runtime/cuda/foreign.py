@@ -127,7 +127,10 @@ def adopted(source: Any, copy: bool | None = None, to_write: bool = False) -> De
 
 def _consumed(source: Any, device: Device) -> dlpack.Memory:
     memory = dlpack.consumed(source, _nvidia(device).stream_handle)
-    if 0 not in memory.shape and (holder := _holder("source", memory.address, device)) is not device:
+    if (
+        0 not in memory.shape
+        and (holder := _holder("source", memory.address, device)) is not device
+    ):
         raise BufferError(f"it claims to be on {device}, but its memory is on {holder}")
     return memory
 

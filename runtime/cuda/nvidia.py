@@ -97,7 +97,7 @@ class NvidiaDriver:
 
     def upload(self, target: int, source: Array) -> None:
         if source.nbytes:
-            self._cuda.memcpy_htod_async(target, _as_buffer(source), self._stream)
+            self._cuda.memcpy_htod_async(target, _as_bytes(source), self._stream)
             # Pageable memory is copied at once, but page-locked memory only when the stream gets
             # there.
             if not source.flags.owndata and self._library.home_of(source.ctypes.data):
@@ -116,7 +116,7 @@ class NvidiaDriver:
                 used += nbytes
             for target, source in transfers:
                 if used + target.nbytes > _STAGING_BYTES:
-                    copy(_as_buffer(target), source, stream)
+                    copy(_as_bytes(target), source, stream)
                 elif target.nbytes:
                     staged.append((target, space := staging[used : used + target.nbytes]))
                     copy(space, source, stream)
@@ -286,6 +286,6 @@ class _Graph:
         self.library.launch_graph(self.handles, self.stream)
 
 
-def _as_buffer(array: Array) -> Array:
+def _as_bytes(array: Array) -> Array:
     """The buffer protocol does not know bfloat16."""
-    return array if array.dtype.kind != "V" else array.view(np.uint16)
+    return array.reshape(-1).view(np.uint8)

@@ -74,7 +74,9 @@ class Simulator:
         with self._in_use():
             for target, at in transfers:
                 _bytes_of(target)[:] = self._memory.view(at, target.nbytes, "a download's source")
-            return [self._memory.view(*scalar, "a download's source").tobytes() for scalar in scalars]
+            return [
+                self._memory.view(*scalar, "a download's source").tobytes() for scalar in scalars
+            ]
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         with self._in_use():

@@ -20,7 +20,7 @@ def variables(*shapes):
 
 
 @pytest.mark.parametrize(
-    ("name", "most"), [("rnn", 10), ("cnn", 56), ("transformer", 64), ("pinn", 33)]
+    ("name", "most"), [("rnn", 10), ("cnn", 56), ("transformer", 58), ("pinn", 33)]
 )
 @pytest.mark.exhaustive
 def test_a_training_step_has_few_kernels(name, most):
@@ -44,6 +44,28 @@ def test_independent_launches_share_a_grid():
     a, b = whole((40, 40)), whole((70, 33))
     for pair in zip(run(two_chains, a, b), (a @ a @ a, (b @ b.T).sum(0)), strict=True):
         assert_array_equal(*pair)
+
+
+def test_products_write_straight_into_their_concatenation():
+    def heads(a, b, c):
+        return sym.concatenate([a @ c, b @ c], axis=1).transpose(1, 0, 2).reshape(-1, 4 * 24)
+
+    arrays = a, b, c = whole((4, 40, 20)), whole((4, 70, 20), seed=1), whole((4, 20, 24), seed=2)
+    stages = gpu_stages(heads(*variables(a.shape, b.shape, c.shape)))
+    assert len(stages.code) == 1 and stages.plan.arena.nbytes == 0
+    expected = np.concatenate([a @ c, b @ c], 1).transpose(1, 0, 2).reshape(-1, 4 * 24)
+    assert_array_equal(run(heads, *arrays), expected)
+
+
+def test_an_update_that_must_be_copied_needs_no_grid_of_its_own():
+    start, (x,) = whole((40, 40)), variables((40, 40))
+    w = sym.Variable("w", init=start)
+    outputs, updates = [x @ x @ x], {w: w @ w}
+    stages = gpu_stages(outputs, updates)
+    assert (len(stages.code), stages.plan.commits) == (2, {})
+    step = sg.compile(outputs, [x], updates=updates, target=GPU)
+    step(start)
+    assert_array_equal(step.params["w"], start @ start)
 
 
 def test_large_launches_keep_their_own():

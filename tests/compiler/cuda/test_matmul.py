@@ -49,6 +49,33 @@ def test_float64(sizes):
     check_product(*sizes, flip_b=True, dtype="float64")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("sizes", [(36, 40, 44), (37, 53, 71)], ids=str)
+@pytest.mark.sampled(3)
+def test_16_bit_operands_are_read_as_stored(sizes, dtype):
+    def layer(x, w):
+        return x[1:] @ w.T
+
+    m, n, k = sizes
+    x, w = whole((m + 1, k), dtype), whole((n, k), dtype, seed=1)
+    plan = gpu_stages(
+        layer(sym.Variable("x", x.shape, dtype), sym.Variable("w", w.shape, dtype))
+    ).plan
+    assert len(plan.launches) == 1 and plan.arena.nbytes == 0
+    expected = layer(x.astype(float), w.astype(float)).astype(x.dtype)
+    np.testing.assert_array_equal(run(layer, x, w), expected, strict=True)
+
+
+def test_a_16_bit_state_in_a_persistent_kernel():
+    def recurrent(h, w):
+        return sym.scan(lambda h, _: (sym.clip(h @ w, -3, 3), None), h, length=4)[0]
+
+    h, w = whole((16, 32), "bfloat16"), whole((32, 32), "bfloat16", seed=1)
+    inputs = (sym.Variable(name, x.shape, x.dtype) for name, x in zip("hw", (h, w), strict=True))
+    assert any(launch.kernel.recurrence for launch in gpu_stages(recurrent(*inputs)).plan.launches)
+    np.testing.assert_array_equal(run(recurrent, h, w), run(recurrent, h, w, target="numpy"))
+
+
 _BLOCKINGS = [
     Blocking(128, 128, 8),
     Blocking(128, 32, 16, splits=3),
@@ -101,8 +128,9 @@ def test_bias_and_activation_run_in_the_product_kernel(units):
     np.testing.assert_array_equal(run(layer, *arrays), np.maximum(x @ w.T + b, 0))
 
 
-def test_an_epilogue_does_not_overwrite_a_factor_that_other_blocks_still_read():
-    start = whole((70, 70))
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_an_epilogue_does_not_overwrite_a_factor_that_other_blocks_still_read(dtype):
+    start = whole((70, 70), dtype)
     w = sym.Variable("w", init=start)
     step = sg.compile([], updates={w: w - w @ w}, target=GPU)
     step()
@@ -131,6 +159,15 @@ def test_the_product_kernel_keeps_everything_in_registers(architecture):
     usage = ptxas.assemble(kernels, architecture)
     assert [(each.spilled_bytes, each.stack_bytes) for each in usage] == [(0, 0)] * 4
     assert usage[0].registers <= 128  # so that two blocks share a multiprocessor
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(64, "bfloat16"), (768, "float32")])
+@exhaustive
+def test_attention_keeps_everything_in_registers(length, dtype):
+    q, k, v = (sym.Variable(name, (4, 8, length, 64), dtype) for name in "qkv")
+    y = sym.attention(q, k, v, causal=True)
+    kernels = gpu_kernels([y, *sg.grad(sym.sum(y * y), [q, k, v])])
+    assert {each.spilled_bytes for each in ptxas.assemble(kernels, "sm_90")} == {0}
 
 
 class TestTensorCores:

@@ -32,7 +32,12 @@ class Producer:
     """A GPU array that has only DLPack. It notes each request, and each call of its deleter."""
 
     def __init__(self, gpu, view, flags=0, major=1, code=2):
-        self.gpu, self.address, self.flags, self.major = gpu, Foreign(gpu, view).address, flags, major
+        self.gpu, self.address, self.flags, self.major = (
+            gpu,
+            Foreign(gpu, view).address,
+            flags,
+            major,
+        )
         self.shape, self.dtype, self.streams, self.deleted = view.shape, view.dtype, [], []
         self._deleter = ctypes.CFUNCTYPE(None, _pointer)(self.deleted.append)
         self._axes = np.array([view.shape, np.array(view.strides) // view.itemsize], np.int64)
@@ -62,7 +67,9 @@ def contents(capsule):
     address, flags = _open(capsule, _name(capsule)), None
     if _name(capsule) == VERSIONED:
         flags, address = HEADER.unpack(ctypes.string_at(address, 32))[-1], address + 32
-    data, kind, number, rank, *dtype, shape, _, offset = TENSOR.unpack(ctypes.string_at(address, 48))
+    data, kind, number, rank, *dtype, shape, _, offset = TENSOR.unpack(
+        ctypes.string_at(address, 48)
+    )
     lengths = np.frombuffer(ctypes.string_at(shape, 8 * rank), np.int64)
     return flags, data + offset, (kind, number), (*dtype,), (*lengths,)
 
@@ -74,7 +81,8 @@ def double(target="cuda"):
 
 @pytest.mark.parametrize("version", [None, (1, 2)])
 @pytest.mark.parametrize(
-    ("dtype", "code"), [("float32", 2), ("bfloat16", 4), ("bool", 6), ("complex64", 5), ("uint8", 1)]
+    ("dtype", "code"),
+    [("float32", 2), ("bfloat16", 4), ("bool", 6), ("complex64", 5), ("uint8", 1)],
 )
 def test_a_capsule_describes_the_devices_memory(machine, version, dtype, code):
     array = sg.cuda.array(GRID.astype(DType[dtype].numpy), "cuda:1")
