@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 
 import click
 
@@ -37,12 +38,13 @@ _SIMULATOR_PATIENCE = 10  # the limits are there to spare a GPU, and to catch a 
 
 
 def _selections(target, small):
-    families = f"{target} and (convolution or losses)" if small else target
+    cases = target if find_spec("mpi4py") else f"{target} and not collectives"
+    families = f"{cases} and (convolution or losses)" if small else cases
     return {
         "runtime": [
             f"tests/runtime/cuda/test_{name}.py" for name in ("calls", "replay", "neighbours")
         ],
-        "primitives": [f"{_TABLE}::test_compiled_primitives", "-k", target],
+        "primitives": [f"{_TABLE}::test_compiled_primitives", "-k", cases],
         "workloads": [_WORKLOADS, "-k", "not tensor_cores"],
         # The table's arrays are too small for vectors, several warps or a split depth.
         "schedules": ["tests/compiler/cuda", "-m", "not exhaustive", "-k", _RUN_ON_THE_DEVICE],
@@ -107,6 +109,8 @@ def main(target, small, only, seconds, peers):
             if found := session.figures(*request, SYMGRAD_TENSOR_CORES="1"):
                 figures["symgrad"]["tf32"] = found["product"]
     print(f"\n{device.name}: {device.driver.description}\n\n{report.checks(verdicts)}")
+    if not find_spec("mpi4py") and {"primitives", "compositions"} & {*only}:
+        print("The collectives were skipped: mpi4py is not installed.")
     if figures:
         print(f"\n{report.timings(figures, small)}")
     if not all(each.is_good for each in verdicts.values()):
