@@ -39,14 +39,18 @@ class Pool:
         self._allocate, self._synchronize = allocate, synchronize
         self._memory: dict[int, Any] = {}
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        self._stand_ins: dict[int, list[int]] = {}
+        """For a size, the idle list of the larger block that last served it."""
 
     def take(self, nbytes: int) -> Block:
         size = _rounded(nbytes)
+        idle = self._idle[size] or self._stand_ins.get(size, [])
         try:
-            return Block((idle := self._idle[size]).pop(), idle)
+            return Block(idle.pop(), idle)
         except IndexError:
             is_large = size >= _LARGE_BYTES
         if is_large and (found := self._find(size, 2 * size)):
+            self._stand_ins[size] = found[1]
             return Block(*found)
         if is_large and (found := self._find(_rounded(size // 2), size)):
             self._synchronize()
