@@ -26,6 +26,8 @@ from symgrad.runtime.native import Machine
 _KIB = 1024
 _L1_BYTES = 32 * _KIB
 _DEPTH_BYTES = 2 * _KIB  # of each left row, so that a strip of them stays in L1
+JOINED_DEPTH = 64
+"""To which shallow matmuls that add up are joined. Deeper, their operands would leave L1."""
 # How many strips share the prefetch of a block. One would outrun main memory, and stall.
 _FEWEST_PREFETCHERS, _MOST_PREFETCHERS = 4, 8
 
@@ -142,11 +144,13 @@ class Gemm:
         out_row_stride: Reg | int,
         accumulate: Reg | bool,
         runs: tuple[Reg | int, Reg | int] | None = None,
+        depth_runs: tuple[Reg | int, Reg | int] | None = None,
     ) -> None:
         """Emits a call that computes `out = left @ right`, or `out += ...` if `accumulate`.
 
         A `Pointer` is a packed operand. `out` and an unpacked `right` have unit column stride.
         `runs` is `(length, stride)`, if an unpacked `left` has its rows in equally spaced groups.
+        `depth_runs` is the same for its columns: `JOINED_DEPTH` at most, by an unpacked `right`.
         """
         index, k = out.builder.index, self.packed_depth(k)
         left_tile_stride = left.row_stride if isinstance(left, Matrix) else k
@@ -156,6 +160,7 @@ class Gemm:
         if isinstance(right, Pointer):
             right = Matrix(right, self.columns, 1)
         run, run_stride = map(index, runs or (m, 0))
+        depth_run, depth_run_stride = map(index, depth_runs or (k, 0))
         matmul = GemmArguments(
             rows=index(m),
             columns=index(n),
@@ -173,6 +178,8 @@ class Gemm:
             out_row_stride=index(out_row_stride),
             run=run,
             gap=run_stride - run * left.row_stride,
+            depth_run=depth_run,
+            depth_gap=depth_run_stride - depth_run * left.column_stride,
             accumulate=index(accumulate).to(DType.int64),
         )
         out.builder.call(self._symbol("multiply"), *matmul)
@@ -184,7 +191,7 @@ class Gemm:
         for side, dtype, width in ("left", left, self.rows), ("right", right, self.columns):
             builder = module.function(self._symbol(f"pack_{side}"))
             define_packer(builder, dtype, width, group, self.machine)
-        for kernel in (*self._whole_kernels, *self._ragged_kernels):
+        for kernel in (*self._whole_kernels, *self._ragged_kernels, *self._kernels_of_runs):
             builder = module.function(self._symbol(kernel.name), internal=True)
             kernel.define(builder, self.multiplier, self.machine)
         self._define_multiply(module.function(self._symbol("multiply")))
@@ -201,6 +208,12 @@ class Gemm:
     @property
     def _ragged_kernels(self) -> list[MicroKernel]:
         return [MicroKernel(self.rows, vectors + 1, True) for vectors in range(self._vectors)]
+
+    @property
+    def _kernels_of_runs(self) -> list[MicroKernel]:
+        """For a depth in runs: one for whole tiles, and one for each vector that is left."""
+        kernels = MicroKernel(self.rows, self._vectors, False), MicroKernel(self.rows, 1, True)
+        return [kernel._replace(takes_runs=True) for kernel in kernels if self.dtype.is_float]
 
     def _define_multiply(self, builder: Builder) -> None:
         """Cache blocking: a block of `right` stays in L2 while strips of `left` pass over it."""
@@ -249,13 +262,26 @@ class Gemm:
         builder = strip.out.builder
         spare = strip.columns & (self.columns - 1)
         whole = strip.columns - spare
-        with builder.when(whole > 0):
-            self._dispatch(
-                self._whole_kernels, (strip.rows - 1) >> 1, strip._replace(columns=whole)
-            )
-        with builder.when(spare > 0):
-            edge = strip.from_column(whole, spare)
-            self._dispatch(self._ragged_kernels, (spare - 1) // self._lanes, edge)
+        tiles = strip._replace(columns=whole)
+
+        def plainly() -> None:
+            with builder.when(whole > 0):
+                self._dispatch(self._whole_kernels, (strip.rows - 1) >> 1, tiles)
+            with builder.when(spare > 0):
+                edge = strip.from_column(whole, spare)
+                self._dispatch(self._ragged_kernels, (spare - 1) // self._lanes, edge)
+
+        def in_runs() -> None:
+            wide, narrow = (self._symbol(kernel.name) for kernel in self._kernels_of_runs)
+            builder.call(wide, *tiles)
+            with builder.loop(whole, strip.columns, self._lanes) as column:
+                count = (strip.columns - column).min(self._lanes)
+                builder.call(narrow, *strip.from_column(column, count))
+
+        if self._kernels_of_runs:
+            builder.branch(strip.depth_run < strip.depth, in_runs, plainly)
+        else:
+            plainly()
 
     def _dispatch(self, kernels: Sequence[MicroKernel], choice: Reg, matmul: GemmArguments) -> None:
         builder = choice.builder

@@ -18,6 +18,7 @@ from symgrad.compiler.kernel.loops import (
     TASK,
     Axis,
     Call,
+    Joined,
     Kernel,
     Matmul,
     Nest,
@@ -151,10 +152,13 @@ def _emit_pack(pack: Pack, scope: Scope) -> None:
 
 
 @contextmanager
-def _plain_loops(axes: Sequence[Axis], scope: Scope) -> Iterator[None]:
+def _plain_loops(
+    axes: Sequence[Axis], scope: Scope, joined: Joined | None = None
+) -> Iterator[None]:
     with ExitStack() as nest:
         for axis in axes:
-            loop = scope.builder.loop(0, scope.value(axis.extent))
+            step = scope.value(joined.matmuls) if joined and joined.axis == axis.name else 1
+            loop = scope.builder.loop(0, scope.value(axis.extent), step)
             scope.variables[axis.name] = nest.enter_context(loop)
         yield
 
@@ -175,7 +179,7 @@ def _emit_call(call: Call, scope: Scope) -> None:
 
 
 def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
-    with _plain_loops(matmul.batch, scope):
+    with _plain_loops(matmul.batch, scope, matmul.joined):
         for pack in matmul.packs:
             _emit_pack(pack, scope)
         m, n, k = (scope.value(axis.extent) for axis in (matmul.rows, matmul.columns, matmul.depth))
@@ -189,4 +193,11 @@ def _emit_matmul(matmul: Matmul, scope: Scope) -> None:
                 accumulate |= scope.variables[axis.name].ne(0)
         gemm = Gemm(matmul.dtype, scope.machine)
         runs = matmul.runs and (scope.value(matmul.runs.length), scope.value(matmul.runs.stride))
-        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs)
+        depth_runs = None
+        if matmul.joined:
+            name, most = matmul.joined
+            extent = next(axis.extent for axis in matmul.batch if axis.name == name)
+            remaining = scope.builder.index(scope.value(extent)) - scope.variables[name]
+            depth_runs = k, scope.value(matmul.left.first.at.stride(name))
+            k = remaining.min(scope.value(most)) * k
+        gemm.multiply(m, n, k, left, right, out.start, out.row_stride, accumulate, runs, depth_runs)

@@ -6,12 +6,13 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from symgrad.compiler.cpu.gemm import Gemm
+from symgrad.compiler.cpu.gemm import JOINED_DEPTH, Gemm
 from symgrad.compiler.kernel.loops import (
     COUNT,
     START,
     Axis,
     Element,
+    Joined,
     Kernel,
     Matmul,
     Operand,
@@ -96,6 +97,7 @@ class _Packer:
         self._machine, self._reuse = machine, reuse
         self._extent, self._tile = launch.extent, kernel.schedule.tile
         self._tiles = ceil_div(self._extent, self._tile)
+        self._repeated = {x.node for x in launch.statements if x.is_repeated}
         self.local = set(kernel.local)
         self.ahead: list[Launch] = []
         self._shared: dict[Hashable, Element] = {}
@@ -130,6 +132,8 @@ class _Packer:
             size = gemm.packed_right_size(depth.length, columns.length)
             pack = _pack("right", depth, columns, right, size, gemm)
             right = self._place(pack, columns, depth, readers > 1, gemm, packs)
+        if left.strides and right.strides and matmul.node not in self._repeated:
+            return _with_depths_joined(matmul)
         return replace(matmul, left=left, right=right, packs=(*packs,))
 
     def _prepacked(self, side: Side, matmul: Matmul, gemm: Gemm) -> Operand | None:
@@ -214,6 +218,22 @@ def _with_runs_joined(matmul: Matmul, gemm: Gemm) -> Matmul:
                 out=out,
                 runs=Runs(length, stride),
             )
+    return matmul
+
+
+def _with_depths_joined(matmul: Matmul) -> Matmul:
+    """Merges shallow matmuls that add up, as over the lines of an image, into deeper ones.
+
+    Their sums then stay in registers. That changes the rounding, and needs unpacked operands.
+    """
+    depth, right = matmul.depth.extent.constant, matmul.right
+    assert right.strides
+    if not depth or 2 * depth > JOINED_DEPTH:
+        return matmul
+    for axis in matmul.batch:
+        is_contiguous = right.first.at.stride(axis.name) == Index.of(depth * right.strides[0])
+        if axis.is_reduction and axis.typical > 1 and is_contiguous:
+            return replace(matmul, joined=Joined(axis.name, JOINED_DEPTH // depth))
     return matmul
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from symgrad.compiler.cpu.multipliers import Multiplier
@@ -21,7 +22,8 @@ class GemmArguments(NamedTuple):
 
     The tile whose corner is `(i, j)` reads from `left + i * left_tile_stride` and from `right + j *
     right_tile_stride`. Within a tile, columns are adjacent. After every `run` rows, the left
-    operand skips `gap` elements. For integers, the depth is a whole number of groups.
+    operand skips `gap` elements, and after every `depth_run` steps along the depth, `depth_gap`.
+    The depth is a whole number of such runs, and for integers of groups.
     """
 
     rows: Reg
@@ -40,6 +42,8 @@ class GemmArguments(NamedTuple):
     out_row_stride: Reg
     run: Reg
     gap: Reg
+    depth_run: Reg
+    depth_gap: Reg
     accumulate: Reg  # add to `out` unless this is zero
 
     @classmethod
@@ -65,9 +69,13 @@ class GemmArguments(NamedTuple):
         return self._replace(columns=columns, right=right, out=self.out + column)
 
     def from_depth(self, level: Reg, depth: Reg) -> GemmArguments:
-        """Restricts to a range of the depth. Each range after the first accumulates into `out`."""
+        """Restricts to a range of the depth. Each range after the first accumulates into `out`.
+
+        A depth of several runs must not be cut.
+        """
         return self._replace(
             depth=depth,
+            depth_run=self.depth_run.min(depth),
             left=self.left + level * self.left_depth_stride,
             right=self.right + level * self.right_depth_stride,
             accumulate=self.accumulate | level,
@@ -77,16 +85,19 @@ class GemmArguments(NamedTuple):
 class MicroKernel(NamedTuple):
     """Multiplies at most `rows` rows by a sequence of tiles that are `vectors` vectors wide.
 
-    A `ragged` kernel handles a single edge tile, whose last vector may be partial.
+    A `ragged` kernel handles a single edge tile, whose last vector may be partial. Only one that
+    `takes_runs` heeds `depth_run`, since that would slow the usual matmul by 2%.
     """
 
     rows: int
     vectors: int
     ragged: bool
+    takes_runs: bool = False
 
     @property
     def name(self) -> str:
-        return f"tile_{self.rows}x{self.vectors}{'_ragged' if self.ragged else ''}"
+        suffix = "_ragged" * self.ragged + "_runs" * self.takes_runs
+        return f"tile_{self.rows}x{self.vectors}{suffix}"
 
     def define(self, builder: Builder, multiplier: Multiplier, machine: Machine) -> None:
         matmul = GemmArguments.parameters(builder, multiplier)
@@ -113,7 +124,7 @@ class MicroKernel(NamedTuple):
 
         if self.ragged:
             partial = PartialVector(matmul.columns - (width - lanes), lanes, machine)
-            _multiply(matmul, multiplier, lefts, outs, tile_at(0, partial))
+            _multiply(matmul, multiplier, lefts, outs, tile_at(0, partial), self.takes_runs)
             return
         unroll = 2 if self.rows * self.vectors < _MIN_ACCUMULATORS else 1
         with builder.loop(0, matmul.columns, unroll * width) as first:
@@ -125,7 +136,7 @@ class MicroKernel(NamedTuple):
                 vector for column in columns for vector in tile_at(column, WholeVector(lanes))
             ]
             upcoming = matmul.upcoming + first * matmul.right_tile_stride
-            _multiply(matmul, multiplier, lefts, outs, vectors, upcoming)
+            _multiply(matmul, multiplier, lefts, outs, vectors, self.takes_runs, upcoming)
 
 
 class _Vector(NamedTuple):
@@ -142,14 +153,15 @@ def _multiply(
     lefts: Sequence[Pointer],
     outs: Sequence[Pointer],
     vectors: Sequence[_Vector],
+    takes_runs: bool,
     upcoming: Pointer | None = None,
 ) -> None:
     """`upcoming` is where to start prefetching."""
     builder, lanes = matmul.out.builder, vectors[0].span.lanes
     zero = builder.constant(0, matmul.out.dtype, lanes)
     sums = [[builder.variable(zero) for _ in vectors] for _ in lefts]
-    with builder.loop(0, matmul.depth, multiplier.group, is_hot=True) as level:
-        down, across = level * matmul.right_depth_stride, level * matmul.left_depth_stride
+    with _along_the_depth(matmul, multiplier.group, takes_runs) as (level, across):
+        down = level * matmul.right_depth_stride
         if upcoming:
             (upcoming + level * matmul.upcoming_stride).prefetch(level=2)
         right_vectors = [
@@ -170,6 +182,24 @@ def _multiply(
             total.set(total.get() + span.load(target))
     for span, target, total in results:
         span.store(target, total.get())
+
+
+@contextmanager
+def _along_the_depth(
+    matmul: GemmArguments, group: int, takes_runs: bool
+) -> Iterator[tuple[Reg, Reg]]:
+    """Loops over the depth, and gives each level with its offset in the left operand."""
+    builder = matmul.out.builder
+    if not takes_runs:
+        with builder.loop(0, matmul.depth, group, is_hot=True) as level:
+            yield level, level * matmul.left_depth_stride
+        return
+    skipped = builder.variable(builder.constant(0))
+    with builder.loop(0, matmul.depth, matmul.depth_run) as first:
+        gaps = skipped.get()
+        with builder.loop(first, first + matmul.depth_run, group, is_hot=True) as level:
+            yield level, level * matmul.left_depth_stride + gaps
+        skipped.set(gaps + matmul.depth_gap)
 
 
 def _right_vector(start: Pointer, span: WholeVector | PartialVector, multiplier: Multiplier) -> Reg:

@@ -244,6 +244,13 @@ class Runs(NamedTuple):
     """From the start of one run to that of the next."""
 
 
+class Joined(NamedTuple):
+    """Successive matmuls along a reduction axis of the batch, run as one of greater depth."""
+
+    axis: str
+    matmuls: int
+
+
 @dataclass(frozen=True)
 class Matmul:
     """A matmul for each position along `batch`, after its `packs`.
@@ -263,6 +270,7 @@ class Matmul:
     packs: tuple[Pack, ...] = ()
     blocking: Blocking | None = None
     runs: Runs | None = None
+    joined: Joined | None = None
 
     @property
     def dtype(self) -> DType:

@@ -96,6 +96,8 @@ class _Printer:
                 yield f"  {out} {'+=' if stage.across_tiles else '='} {left} @ {right}, {sizes}"
                 if stage.runs:
                     yield "  with the left rows in runs of {}, {} apart".format(*stage.runs)
+                if stage.joined:
+                    yield "  joined along {}, {} at a time".format(*stage.joined)
                 if stage.blocking:
                     rows, columns, depth, splits = stage.blocking
                     parts = f", with the depth in {splits} parts" * (splits > 1)

@@ -144,3 +144,18 @@ def test_gradients_of_the_same_slice_are_added_before_they_are_joined(cuts):
     functions = (sg.compile(gradient, [x, *weights], target=t) for t in ("llvm", "numpy"))
     found, expected = (function(np.ones(x.shape), *arrays) for function in functions)
     assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("batch", [5, pytest.param("n", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("side", [11, pytest.param(8, marks=pytest.mark.exhaustive)])
+def test_a_convolutions_weight_gradient_takes_several_lines_at_a_time(batch, side):
+    def gradient(batch):
+        x, w = data("x", batch, 5, side, side), data("w", 19, 5, 3, 3)
+        return sg.grad(sym.sum(sym.conv2d(x, w, padding=1, use_bias=False) ** 2), w)
+
+    joined = [x.joined for x in stages(plan_of(gradient(5))) if isinstance(x, Matmul)]
+    assert joined[-1].matmuls == 64 // side
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-2, 3, s).astype("f") for s in [(5, 5, side, side), (19, 5, 3, 3)])
+    ours, expected = (sg.compile(gradient(batch), target=t)(x=x, w=w) for t in ("llvm", "numpy"))
+    np.testing.assert_array_equal(ours, expected)

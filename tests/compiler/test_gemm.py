@@ -80,8 +80,14 @@ class Routines:
         left, right, out = (self._matrix(builder, role) for role in ("left", "right", "out"))
         runs = builder.parameter("length"), builder.parameter("stride")
         gemm.multiply(*sizes, left, right, out.start, out.row_stride, False, runs)
+        builder = module.function("multiply_depth_runs")
+        sizes = list(map(builder.parameter, "mnk"))
+        left, right, out = (self._matrix(builder, role) for role in ("left", "right", "out"))
+        runs = builder.parameter("length"), builder.parameter("stride")
+        gemm.multiply(*sizes, left, right, out.start, out.row_stride, True, depth_runs=runs)
         objects = [object_code(str(each), gemm.machine) for each in (gemm.library(), module)]
-        self._library = Library(objects, ["pack_left", "pack_right", "multiply_runs", *products])
+        exports = ["pack_left", "pack_right", "multiply_runs", "multiply_depth_runs", *products]
+        self._library = Library(objects, exports)
 
     def _matrix(self, builder, name):
         start = builder.pointer_parameter(name, self.gemm.dtype)
@@ -276,6 +282,16 @@ def test_left_rows_in_runs_of_any_length(routines):
         arguments = image[0], right, out, length, (length + 2) * k
         routines._call("multiply_runs", *out.shape, k, *arguments)
         assert np.array_equal(out, image[:, :length].reshape(-1, k) @ right)
+
+
+def test_left_columns_in_runs_of_any_length(routines):
+    widths = 3, routines.gemm.columns, 2 * routines.gemm.columns + 1
+    for m, n, length, count in itertools.product((1, 7, 12), widths, (1, 5, 16), (1, 4)):
+        image, right = routines.integers(count, length + 2, m), routines.integers(count * length, n)
+        out = np.ones((m, n), routines.dtype)
+        arguments = image[0].T, right, out, length, (length + 2) * m
+        routines._call("multiply_depth_runs", m, n, count * length, *arguments)
+        assert np.array_equal(out, image[:, :length].reshape(-1, m).T @ right + 1)
 
 
 @pytest.mark.parametrize("accumulate", [False, True])
