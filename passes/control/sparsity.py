@@ -131,7 +131,8 @@ class _Patterns:
             numbers.append(sum(map(len, rows)) + np.arange(x.size).reshape(x.shape))
             rows.append(self._whole(x).reshape(x.size, self._words))
         (moved,) = node.op.invoke(node, [*numbers, *positions])
-        return np.take(np.concatenate(rows), moved, axis=0)
+        bits: Array = np.take(np.concatenate(rows), moved, axis=0)
+        return bits
 
     def _whole(self, value: Value) -> Array:
         bits = self._found.get(value, _WORD.type(0))
