@@ -48,6 +48,7 @@ from symgrad.params import (
     parameters_behind,
 )
 from symgrad.runtime.cuda import device
+from symgrad.runtime.executable import recycle_outputs
 from symgrad.symbol import Symbol, is_group, outputs_of, values_of
 
 if TYPE_CHECKING:
@@ -327,6 +328,12 @@ def layout_of(function: Function) -> Layout | None:
 
 def definition_of(function: Function) -> Definition:
     return function._definition
+
+
+def with_recycled_outputs(function: Function) -> Function:
+    """For a function with many large results that soon die, as a step's saved activations do."""
+    recycle_outputs(function._specialiser.workspace)
+    return function
 
 
 def gives_one_array(function: Function) -> bool:

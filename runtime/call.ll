@@ -48,7 +48,8 @@
 %Arena = type {
   ptr,        ; 0 data
   i64,        ; 1 its bytes
-  i64         ; 2 the most bytes of outputs that are known to fit beside it
+  i64,        ; 2 the most bytes of outputs that are known to fit beside it
+  ptr         ; 3 a Python function that makes a large output from its port's address, or null
 }
 
 %Binding = type {
@@ -67,6 +68,7 @@
 @name = private constant [5 x i8] c"call\00"
 @method = constant { ptr, ptr, i32, ptr } { ptr @name, ptr @call, i32 128, ptr null } ; METH_FASTCALL
 
+@one_integer = private constant [2 x i8] c"L\00"
 @two_integers = private constant [3 x i8] c"LL\00"
 @outgrown = private constant [69 x i8]
     c"the values that a loop records for its gradient have outgrown memory\00"
@@ -94,6 +96,7 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @llvm.sadd.sat.i64(i64, i64)
 declare i64 @llvm.smul.fix.sat.i64(i64, i64, i32)
 declare i8 @PyArray_EquivTypes(ptr, ptr)
+declare i64 @PyArray_MultiplyList(ptr, i32)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 
 ; `self` is a tuple: the table's address, and then all that the table points at.
@@ -480,7 +483,7 @@ entry:
   br i1 %is.bare, label %one, label %many
 
 one:
-  %only = call ptr @new_output(ptr %ports)
+  %only = call ptr @new_output(ptr %table, ptr %ports)
   ret ptr %only
 
 many:
@@ -495,7 +498,7 @@ next:
 
 allocate:
   %port = getelementptr %Port, ptr %ports, i64 %index
-  %array = call ptr @new_output(ptr %port)
+  %array = call ptr @new_output(ptr %table, ptr %port)
   %no.array = icmp eq ptr %array, null
   br i1 %no.array, label %fail, label %append
 
@@ -512,17 +515,44 @@ fail:
   ret ptr null
 }
 
-define internal ptr @new_output(ptr %port) nounwind {
+define internal ptr @new_output(ptr %table, ptr %port) nounwind {
 entry:
+  %arena.at = getelementptr %Table, ptr %table, i64 0, i32 2
   %dtype.at = getelementptr %Port, ptr %port, i64 0, i32 1
   %rank.at = getelementptr %Port, ptr %port, i64 0, i32 2
   %shape.at = getelementptr %Port, ptr %port, i64 0, i32 3
+  %arena = load ptr, ptr %arena.at
   %dtype = load ptr, ptr %dtype.at
   %rank = load i32, ptr %rank.at
   %shape = load ptr, ptr %shape.at
+  %allocator.at = getelementptr %Arena, ptr %arena, i64 0, i32 3
+  %allocator = load ptr, ptr %allocator.at
+  %has.none = icmp eq ptr %allocator, null
+  br i1 %has.none, label %by.numpy, label %measure
+
+measure:
+  %size = call i64 @PyArray_MultiplyList(ptr %shape, i32 %rank)
+  %is.small = icmp slt i64 %size, 16384
+  br i1 %is.small, label %by.numpy, label %by.allocator
+
+by.allocator:                                     ; signal handlers may run
+  %pool.at = getelementptr %Table, ptr %table, i64 0, i32 3
+  %pool = load ptr, ptr %pool.at
+  %paused.at = getelementptr %Handle, ptr %pool, i64 0, i32 6
+  store i64 1, ptr %paused.at
+  %lent = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+      ptr %allocator, ptr @one_integer, ptr %port)
+  store i64 0, ptr %paused.at
+  br label %check
+
+by.numpy:
   call void @Py_IncRef(ptr %dtype)                ; NumPy takes this reference, even if it fails
-  %array = call ptr @PyArray_NewFromDescr(
+  %owned = call ptr @PyArray_NewFromDescr(
       ptr @ndarray, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null, i32 0, ptr null)
+  br label %check
+
+check:
+  %array = phi ptr [ %lent, %by.allocator ], [ %owned, %by.numpy ]
   %failed = icmp eq ptr %array, null
   br i1 %failed, label %done, label %fill
 

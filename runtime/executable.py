@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symgrad.ir.dtypes import Array
+from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.ir.snapshots import is_paged
-from symgrad.runtime import cache, mpi, native, numpy_abi, pool, resident, signals
+from symgrad.runtime import cache, mpi, native, numpy_abi, pool, recycling, resident, signals
 from symgrad.runtime.buffers import address_of, aligned, checked_size
 from symgrad.runtime.capacity import check_growth, check_room
 from symgrad.runtime.changes import Changes
@@ -150,6 +150,16 @@ class Executable:
         """Whether a program with symbolic lengths takes these, for all the arguments' axes."""
         assert self._binding is not None
         return bool(self._binding.bind((c_int64 * len(lengths))(*lengths), self._binding.sizes))
+
+
+def recycle_outputs(workspace: Workspace) -> None:
+    """Has its programs take their large outputs from the caching allocator."""
+
+    def allocate(address: int) -> Array:
+        port = _Port.from_address(address)
+        return recycling.empty((*port.shape[: port.rank],), as_dtype(port.dtype))
+
+    workspace.arena.allocator = allocate
 
 
 def _binding(bind: int, sizes: Array, arguments: Sequence[ArraySpec], space: Workspace) -> _Binding:

@@ -14,7 +14,12 @@ from symgrad.runtime.buffers import address_of
 OBJECT_HEAD_BYTES = object.__basicsize__
 POINTER_BYTES = ctypes.sizeof(c_void_p)
 
-_API_INDICES = {"ndarray": 2, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
+_API_INDICES = {
+    "ndarray": 2,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_MultiplyList": 158,
+    "PyArray_EquivTypes": 182,
+}
 
 
 class _ArrayFields(ctypes.Structure):

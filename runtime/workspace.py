@@ -25,6 +25,7 @@ class Arena(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("nbytes", ctypes.c_int64),
         ("output_bytes", ctypes.c_int64),
+        ("allocator", ctypes.py_object),
     )
 
 

@@ -74,7 +74,7 @@ class Specialiser:
         self._built: dict[Signature, Specialisation] = {}  # the latest comes last
         self.recent: Sequence[Specialisation] = ()
         """Those that native code can try on a call by itself, the latest first."""
-        self._workspace = Workspace()
+        self.workspace = Workspace()
         # A memory limit is met by a plan for one size, and a NaN is traced at one size.
         fixing = {"the target 'numpy'": target == "numpy", "memory_limit": memory_limit is not None}
         self._open_axes = {} if any(fixing.values()) else definition.open_axes
@@ -179,7 +179,7 @@ class Specialiser:
     def _recall(self, signature: Signature, started: float) -> Specialisation | None:
         """A variant from the disk cache, without inferring its types."""
         cached = self._cached
-        if not (found := cached and cached.find(signature, self._single_output, self._workspace)):
+        if not (found := cached and cached.find(signature, self._single_output, self.workspace)):
             return None
         runner, dtypes, scope = found
         return self._finish(runner, dtypes, signature, started, scope, True, ())
@@ -196,7 +196,7 @@ class Specialiser:
         cached = self._cached if env and step.env and not env.pins else None
         listing = cached and cached.listing_of(step)
         runner = find_target(self._target)(
-            step, names, storage, self._single_output, self._workspace
+            step, names, storage, self._single_output, self.workspace
         )
         if self._debug:
             from symgrad.debugging import watched  # late, as few programs need it

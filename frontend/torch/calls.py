@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from symgrad.function import compile
+from symgrad.function import compile, with_recycled_outputs
 from symgrad.ir.dtypes import Array
 from symgrad.ir.ops.sources import variables
 from symgrad.ir.streams import STREAM_SHAPE, StreamStart, is_stream
@@ -49,6 +49,7 @@ def compiled_call(inputs: Sequence[Input], outputs: Sequence[Output]) -> Callabl
         x.name: np.zeros(STREAM_SHAPE, np.uint64) for x in streams
     }  # or NumPy would draw them
     function = compile(symbols, [*(x.variable for x in inputs), *streams], params=unread)
+    function = with_recycled_outputs(function)
     converters = [x.convert for x in inputs]
 
     def symgrad_segment(*arguments: Any) -> list[Any]:

@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symgrad as sg
+from symgrad import sym
+from symgrad.function import with_recycled_outputs
 from symgrad.ir.dtypes import DType
 from symgrad.runtime import recycling
 from symgrad.runtime.buffers import address_of
@@ -76,3 +78,15 @@ def test_data_taken_from_a_tensor_outlives_it():
     x = sg.Tensor(np.ones(SHAPE, "float32"))
     results = [(x * float(factor)).data[7] for factor in range(1, 5)]
     assert_array_equal(results, np.outer(range(1, 5), np.ones(200)))
+
+
+@pytest.mark.parametrize("rows", [300, "rows"])
+def test_a_function_s_large_outputs_may_be_recycled(rows):
+    x = sym.Variable("x", (rows, 100), "float32")
+    f = with_recycled_outputs(sg.compile([x + 1, sym.sum(x)], [x]))
+    ones = np.ones((300, 100), "float32")
+    (first, total), (second, _) = f(ones), f(2 * ones)
+    assert (first == 2).all() and (second == 3).all() and total.flags.owndata
+    address = first.ctypes.data
+    del first
+    assert f(ones)[0].ctypes.data == address and (second == 3).all()

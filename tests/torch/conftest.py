@@ -4,12 +4,15 @@ from pathlib import Path
 import pytest
 import torch
 
+# About torch's own code. Dynamo causes the last at each graph break.
+TORCH_S_OWN = ":DeprecationWarning", ":FutureWarning", "The .grad attribute"
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
-            for category in "DeprecationWarning", "FutureWarning":  # torch's, about its own code
-                item.add_marker(pytest.mark.filterwarnings(f"ignore::{category}"))
+            for warning in TORCH_S_OWN:
+                item.add_marker(pytest.mark.filterwarnings(f"ignore:{warning}"))
 
 
 @pytest.fixture(autouse=True)

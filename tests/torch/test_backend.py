@@ -86,11 +86,10 @@ def test_memory_is_shared_both_ways(dtype):
 def test_dense_arguments_of_any_order_are_not_copied(monkeypatch):
     seen = []
 
-    def spying(*arguments, **options):
-        function = sg.compile(*arguments, **options)
+    def spying(function):
         return lambda *arrays: seen.extend(arrays) or function(*arrays)
 
-    monkeypatch.setattr(calls, "compile", spying)
+    monkeypatch.setattr(calls, "with_recycled_outputs", spying)
     x = torch.randn(2, 3, 4).permute(2, 0, 1)
     compiled(torch.sin)(x)
     assert [array.ctypes.data for array in seen] == [x.data_ptr()]
@@ -228,7 +227,6 @@ def test_checkpointed_dropout_is_drawn_again_alike():
 
 
 @slow
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo's own, at a graph break
 def test_lengths_that_depend_on_data():
     def function(x):
         kept = x[x > 0]
