@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test test-all test-lowest fuzz lint stubs bench check-models check-platforms
+.PHONY: demo test test-all test-torch test-lowest fuzz lint stubs bench check-models check-platforms
 .PHONY: docs pictures test-browser gpu-check .gpu-site gpu-wheels clean
 
 demo: $(VENV)/.examples
@@ -13,6 +13,15 @@ test: $(VENV)/.test
 
 test-all: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -q -n auto
+
+# A sample of the tests of symgrad.torch. With ARGS= it runs them all.
+test-torch: ARGS ?= -m "not exhaustive"
+test-torch: .venv-torch/.installed
+	.venv-torch/bin/python -m pytest -q -n 2 tests/torch $(ARGS)
+
+.venv-torch/.installed: setup.cfg pyproject.toml | .venv-torch/bin/python
+	.venv-torch/bin/pip install -q -e ".[test-torch]"
+	touch $@
 
 # With the lowest version of each dependency that setup.cfg allows, which pip cannot choose.
 test-lowest: ARGS ?= -n 2
@@ -120,7 +129,7 @@ gpu-wheels:
 clean:
 	rm -rf .venv .venv-* .platforms .gpu-site .gpu-wheels build dist site *.egg-info
 
-$(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint docs peers pytensor gpu):
+$(VENV)/bin/python $(patsubst %,.venv-%/bin/python,lint docs torch peers pytensor gpu):
 	$(PYTHON) -m venv $(@:/bin/python=)
 
 # pip leaves an editable install uncompiled, and tests start hundreds of Pythons.

@@ -20,6 +20,7 @@ from symgrad.compiler.schedule.fuse import Fused
 from symgrad.compiler.schedule.printer import bufferized_text, fused_text
 from symgrad.ir.body import GraphPass, at_every_depth
 from symgrad.ir.errors import CompilerError, GraphError, InputError
+from symgrad.ir.ops import unfolding
 from symgrad.ir.ops.collectives import Collective
 from symgrad.ir.ops.control import loop
 from symgrad.ir.ops.indirect import gather, scatter_sum
@@ -200,7 +201,11 @@ class Compilation(Generic[Code]):
             graph_pass = next(self._pending)
             if graph_pass.applies(self._latest):
                 is_exact = graph_pass is self._passes[0]  # decomposition decides what a graph means
-                with optimising(None if is_exact else self._env), offering(self._backend.routines):
+                with (
+                    optimising(None if is_exact else self._env),
+                    offering(self._backend.routines),
+                    unfolding.allowed(self._backend.stores_patches),
+                ):
                     self._latest = graph_pass(self._latest, self._backend)
                     if self._verified:
                         verify_graph(graph_pass.name, self._latest)

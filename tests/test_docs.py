@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = {
     "adding-an-operator.md",  # which registers operators, and so needs a process of its own
     "pretrained-models.md",  # which needs a tuned classifier
+    "pytorch.md",  # which needs torch
     "tutorial.md",  # whose commands need the files that its program saves
 }
 

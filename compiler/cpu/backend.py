@@ -55,6 +55,7 @@ def cpu_backend(
         rules=[*integer_products.rules_for(machine), *RULES],
         prepacks=True,
         streams_few_rows=True,
+        stores_patches=True,
         fuse=lambda ir: tile_loops(fuse(ir, costs), costs),
         schedule=lambda fused: inline_small_launches(schedule(fused, costs), machine),
         peak_memory=lambda plan: plan.nbytes + plan.scratch_bytes,

@@ -222,7 +222,7 @@ def correlate_adjoint(
     It is a sub-pixel convolution: one of stride 1 that gives each phase as separate channels. So no
     work is spent on the zeros that dilating `cotangent` would insert.
     """
-    if groups == 1 and _pads_phases(cotangent, weight, sweeps):
+    if unfolding.is_allowed() and groups == 1 and _pads_phases(cotangent, weight, sweeps):
         return unfolding.data_gradient(cotangent, weight, sweeps, lengths)
     rank, batch, inputs = len(sweeps), cotangent.shape[0], weight.shape[-2]
     weight = _by_phase(weight, sweeps, groups)
@@ -280,7 +280,7 @@ def _(
     counts: Ints,
     groups: int,
 ) -> Value:
-    if groups == 1 and _has_few_patches(data, weight, g):
+    if unfolding.is_allowed() and groups == 1 and _has_few_patches(data, weight, g):
         return unfolding.weight_gradient(data, weight, g, sweeps)
     return correlate_weight(data, g, sweeps, groups)
 

@@ -5,7 +5,9 @@ The patches take the order in which the weight is stored, so that nothing of its
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
@@ -14,6 +16,19 @@ from symgrad.ir.ops.views import permutation, reshape_to, transpose
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, overlap_add
 from symgrad.ir.types import Ints
+
+_is_allowed = ContextVar("is_allowed", default=False)
+is_allowed = _is_allowed.get
+
+
+@contextmanager
+def allowed(flag: bool) -> Iterator[None]:
+    """A block that says whether the back end that is compiling gains by stored patches."""
+    token = _is_allowed.set(flag)
+    try:
+        yield
+    finally:
+        _is_allowed.reset(token)
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

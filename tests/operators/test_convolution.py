@@ -169,21 +169,25 @@ def test_a_cnn_s_gradient_graph_has_the_same_inputs_and_gives_their_shapes():
 @pytest.mark.parametrize("kernel_layout", ["OIHW", "HWIO", "OHWI", "HWOI"])
 @pytest.mark.parametrize("window", [(2, 1, 1), (1, 1, 1), ((2, 3), (0, 2), (2, 1))])
 def test_gradients_on_stored_patches_match_the_implicit_ones(kernel_layout, window):
-    """With 128 outputs they go through im2col, and in four parts of 32 they do not."""
+    """With 128 outputs the CPU goes through im2col. The interpreter never does."""
     options = dict(zip(("strides", "padding", "dilation"), window, strict=True))
     x = sym.Variable("x", ("batch", 5, 7, 6), "float64")
     lengths = {"O": 128, "I": 5, "H": 3, "W": 2}
     w = sym.Variable("w", [lengths[axis] for axis in kernel_layout], "float64")
 
-    def derivatives(parts):
-        pieces = sym.split(w, parts, axis=kernel_layout.index("O")) if parts > 1 else [w]
-        ys = (
-            sym.conv2d(x, k, use_bias=False, kernel_layout=kernel_layout, **options) for k in pieces
-        )
-        first = sg.grad(sum(sym.sum(sym.sin(y)) for y in ys), [x, w])
-        return [*first, *sg.grad(sum(sym.sum(g * g) for g in first), [x, w])]
-
+    y = sym.conv2d(x, w, use_bias=False, kernel_layout=kernel_layout, **options)
+    first = sg.grad(sym.sum(sym.sin(y)), [x, w])
+    derivatives = [*first, *sg.grad(sum(sym.sum(g * g) for g in first), [x, w])]
     arrays = np.random.randn(3, 5, 7, 6), np.random.randn(*w.shape)
-    expected = sg.compile(derivatives(4), [x, w], target="numpy")(*arrays)
-    for ours, theirs in zip(sg.compile(derivatives(1), [x, w])(*arrays), expected, strict=True):
+    expected = sg.compile(derivatives, [x, w], target="numpy")(*arrays)
+    for ours, theirs in zip(sg.compile(derivatives, [x, w])(*arrays), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(("size", "depth"), [(4, 8 * 4 * 4), (64, 64)])
+def test_a_weight_s_gradient_is_one_deep_matmul_only_where_patches_are_few(size, depth):
+    x = sym.Variable("x", (8, 16, size, size), "float32")
+    g = sym.Variable("g", (8, 128, size, size), "float32")
+    w = sym.Variable("w", (128, 16, 3, 3), "float32")
+    plan = plan_of([sg.grad(sym.conv2d(x, w, use_bias=False, padding=1), w, g)])
+    assert {product.depth.length for product in products(plan)} == {depth}
