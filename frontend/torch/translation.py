@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
+from torch.fx.node import map_arg
 
 from symgrad import sym
 from symgrad.eager import modes
@@ -17,6 +16,7 @@ from symgrad.eager.lifting import lifted
 from symgrad.ir.errors import GraphError, InputError
 from symgrad.symbol import Symbol, value_of
 from symgrad.torch.aten import TABLE, Result, Rule, Unsupported
+from symgrad.torch.aten.rules import in_dtype
 from symgrad.torch.lengths import evaluated
 from symgrad.torch.tensors import DTYPES, obstacle_in
 
@@ -83,9 +83,9 @@ class Translation:
         return evaluated(size.node.expr, self.number) if is_symbolic else size
 
     def note_lengths(self, example: Any, x: Symbol) -> None:
-        """Binds the symbols that are first met as lengths of this tensor."""
+        """Binds the symbols and expressions that are first met as lengths of this tensor."""
         for axis, size in enumerate(example.shape):
-            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+            if isinstance(size, torch.SymInt):
                 self.numbers.setdefault(size.node.expr, x.shape[axis])
 
     def translate(self, node: Any) -> None:
@@ -111,30 +111,32 @@ class Translation:
         dtype = _computing_dtype(node) if rule.promotes else None
 
         def converted(name: str, given: Any) -> Any:
+            if isinstance(given, list | tuple):
+                return [converted(name, each) for each in given]
             if not isinstance(given, torch.fx.Node):
-                return given
+                wraps = dtype and "int" in dtype and name == "other"  # as `uint8_tensor - 300` does
+                return in_dtype(given, str(dtype)) if wraps and not 0 < given < 128 else given
             x = self.value(given)
             if not isinstance(example_of(given), torch.Tensor):
                 return x
-            x = _in_dtype(x, dtype) if dtype and name not in _NEVER_PROMOTED else x
+            x = in_dtype(x, dtype) if dtype and name not in _NEVER_PROMOTED else x
             return x[None] if rule.needs_an_axis and not x.ndim else x
 
-        args, kwargs = [], {}
+        positional, kwargs = [], {}
         for at, formal in enumerate(node.target._schema.arguments):
             name, default = formal.name, formal.default_value
             given = node.args[at] if at < len(node.args) else node.kwargs.get(name, default)
-            given = map_aggregate(given, functools.partial(converted, name))
             if not formal.kwarg_only:
-                args.append(given)
+                positional.append((name, given))
             elif name in rule.parameters:
-                kwargs[name] = given
+                kwargs[name] = converted(name, given)
             elif name not in _SHOWN_BY_THE_RESULT | _HINTS and given is not None:
                 raise Unsupported(f"with a {name}")
         if "result" in rule.parameters:
             kwargs["result"] = Result(DTYPES[examples[0].dtype], examples[0].shape, self.length)
-        if "node" in rule.parameters:
-            kwargs["node"] = node
-        return rule.function(*args, **kwargs)
+        if "examples" in rule.parameters:
+            kwargs["examples"] = map_arg([given for _, given in positional], example_of)
+        return rule.function(*(converted(*pair) for pair in positional), **kwargs)
 
     def _empty(self, example: Any) -> Any:
         if isinstance(example, list | tuple):
@@ -145,9 +147,11 @@ class Translation:
         """A rule's result in torch's dtype, knowing every length that torch knows."""
         if example is None:
             return None
+        if _is_empty(example):
+            return self._empty(example)  # type: ignore[no-any-return]
         if found is None:
             raise Unsupported("with all of its results")
-        x = _in_dtype(Symbol([value_of(found)]), DTYPES[example.dtype])
+        x = in_dtype(Symbol([value_of(found)]), DTYPES[example.dtype])
         if x.shape == (1,) and not example.ndim:
             return x[0]
         wanted = [n if isinstance(n, int) else n.node.maybe_as_int() for n in example.shape]
@@ -162,10 +166,6 @@ class Translation:
 
 def _is_empty(example: Any) -> bool:
     return any(isinstance(n, int) and n == 0 for n in example.shape)
-
-
-def _in_dtype(x: Symbol, dtype: str) -> Symbol:
-    return x if x.dtype == dtype else sym.cast(x, dtype)
 
 
 def _computing_dtype(node: Any) -> str:

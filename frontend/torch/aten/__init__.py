@@ -5,13 +5,18 @@
 
 from symgrad.torch.aten import (  # noqa: F401  (each fills in the table)
     creation,
+    draws,
     elementwise,
+    embeddings,
     indexing,
     layers,
+    linalg,
     products,
     recurrent,
     reductions,
+    resampling,
     shapes,
+    sorting,
     windows,
 )
 from symgrad.torch.aten.rules import TABLE, Result, Rule, Unsupported

@@ -1,16 +1,18 @@
-"""Filled, counted and random tensors."""
+"""Filled and counted tensors."""
 
 from typing import Any
 
+import numpy as np
+
 from symgrad import sym
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, Sizes, Unsupported, rule
+from symgrad.torch.aten.rules import Result, Scalar, in_dtype, rule
 
 
 def filled(value: Scalar, result: Result) -> Symbol:
-    if type(value) in (bool, int) or (type(value) is float and "float" in result.dtype):
+    if type(value) in (int, float) and (value in (0, 1) or "float" in result.dtype):
         return sym.full(result.shape, value, result.dtype)
-    return stretched(sym.cast(value, result.dtype), result)
+    return stretched(in_dtype(value, result.dtype), result)
 
 
 def stretched(x: Symbol, result: Result) -> Symbol:
@@ -43,66 +45,16 @@ def _(end: Scalar, *, result: Result) -> Symbol:
 
 @rule("arange.start_step")
 def _(start: Scalar, end: Scalar, step: Scalar, *, result: Result) -> Any:
-    counter = sym.arange(*result.shape)
-    return start + step * (sym.cast(counter, "float64") if "float" in result.dtype else counter)
+    counted_in = "float64" if "float" in result.dtype else "int64"
+    start, step, counter = (in_dtype(x, counted_in) for x in (start, step, sym.arange(*result.shape)))
+    return start + step * counter
 
 
-def _drawn_in(result: Result) -> str:
-    return "float64" if result.dtype == "float64" else "float32"
+@rule("tril_indices")
+def _(rows: int, columns: int, offset: int) -> Symbol:
+    return sym.constant(np.stack(np.tril_indices(rows, offset, columns)))
 
 
-@rule("rand rand_like")
-def _(like: Any, *, result: Result) -> Symbol:
-    return sym.rand_uniform(shape=result.shape, dtype=result.dtype)
-
-
-@rule("uniform")
-def _(x: Symbol, low: float, high: float, *, result: Result) -> Symbol:
-    return sym.rand_uniform(low, high, result.shape, dtype=result.dtype)
-
-
-@rule("randn randn_like")
-def _(like: Any, *, result: Result) -> Symbol:
-    return sym.randn(shape=result.shape, dtype=_drawn_in(result))
-
-
-@rule("normal_functional")
-def _(x: Symbol, mean: float, std: float, *, result: Result) -> Symbol:
-    return sym.randn(mean, std, result.shape, dtype=_drawn_in(result))
-
-
-@rule("randint randint_like")
-def _(*arguments: Any, result: Result) -> Symbol:
-    high = next(x for x in arguments if not isinstance(x, Symbol))
-    return sym.randint(0, high, result.shape, dtype="int64")
-
-
-@rule("randint.low")
-def _(low: Scalar, high: Scalar, size: Sizes, *, result: Result) -> Symbol:
-    return sym.randint(low, high, result.shape, dtype="int64")
-
-
-@rule("randperm")
-def _(n: Scalar) -> Symbol:
-    return sym.argsort(sym.rand_uniform(shape=(n,), dtype="float64"))
-
-
-@rule("bernoulli.p")
-def _(x: Symbol, p: float, *, result: Result) -> Any:
-    return sym.rand_uniform(shape=result.shape, dtype=_drawn_in(result)) < p
-
-
-@rule("native_dropout", promotes=True)
-def _(x: Symbol, p: float, train: bool | None) -> list[Symbol]:
-    if not isinstance(p, int | float):
-        raise Unsupported("with a rate that varies")
-    ones = sym.ones(x.shape, "float32")
-    if train is False:
-        return [x, ones]
-    is_kept = sym.dropout(ones, p, training=True) > 0
-    return [_survivors(x, is_kept, 1 / (1 - p) if p < 1 else 0), is_kept]
-
-
-@rule("native_dropout_backward", promotes=True)
-def _survivors(x: Symbol, mask: Symbol, scale: float) -> Symbol:
-    return sym.where(mask, x * scale, 0)
+@rule("triu_indices")
+def _(rows: int, columns: int, offset: int) -> Symbol:
+    return sym.constant(np.stack(np.triu_indices(rows, offset, columns)))

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import symgrad.numpy as snp
 from symgrad import special, sym
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, pullback, require, rule
+from symgrad.torch.aten.rules import Result, Scalar, frozen_where, in_dtype, pullback, require, rule, with_gradient_of
 
 _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "acos": sym.arccos,
@@ -16,10 +17,13 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "atan2": sym.arctan2,
     "atanh": sym.arctanh,
     "bitwise_and.Scalar bitwise_and.Tensor": sym.bitwise_and,
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": sym.left_shift,
     "bitwise_not": sym.invert,
     "bitwise_or.Scalar bitwise_or.Tensor": sym.bitwise_or,
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": sym.right_shift,
     "bitwise_xor.Scalar bitwise_xor.Tensor": sym.bitwise_xor,
     "ceil": sym.ceil,
+    "copysign.Scalar copysign.Tensor": snp.copysign,
     "cos": sym.cos,
     "cosh": sym.cosh,
     "digamma": sym.digamma,
@@ -27,10 +31,13 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "erf": sym.erf,
     "erfc": sym.erfc,
     "erfinv": special.erfinv,
+    "exp2": snp.exp2,
     "expm1": sym.expm1,
     "floor": sym.floor,
     "ge.Scalar ge.Tensor": sym.greater_equal,
     "gt.Scalar gt.Tensor": sym.greater,
+    "hypot": snp.hypot,
+    "i0": special.i0,
     "isinf": sym.isinf,
     "isnan": sym.isnan,
     "le.Scalar le.Tensor": sym.less_equal,
@@ -47,18 +54,25 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "maximum": sym.maximum,
     "minimum": sym.minimum,
     "ne.Scalar ne.Tensor": sym.not_equal,
-    "pow.Scalar pow.Tensor_Tensor": sym.power,
     "relu": sym.relu,
     "round": sym.round,
     "rsqrt": sym.rsqrt,
     "sigmoid": sym.sigmoid,
+    "signbit": snp.signbit,
     "silu": sym.silu,
     "sin": sym.sin,
     "sinh": sym.sinh,
+    "special_erfcx": special.erfcx,
+    "special_i0e": special.i0e,
+    "special_i1": special.i1,
+    "special_i1e": special.i1e,
+    "special_ndtri": special.ndtri,
     "sqrt": sym.sqrt,
     "tan": sym.tan,
     "tanh": sym.tanh,
     "trunc": sym.trunc,
+    "__lshift__.Scalar __lshift__.Tensor": sym.left_shift,
+    "__rshift__.Scalar __rshift__.Tensor": sym.right_shift,
 }
 _ALSO_COMPLEX: dict[str, Callable[..., Any]] = {
     "abs": sym.abs,
@@ -130,6 +144,26 @@ def _(x: Symbol, exponent: Scalar) -> Symbol:
     return roots[exponent](x) if exponent in roots else sym.power(x, exponent)
 
 
+@rule("pow.Scalar pow.Tensor_Tensor", promotes=True)
+def _(x: Scalar, exponent: Symbol) -> Symbol:
+    """In `0 ** 0`, torch gives the exponent a gradient of 0."""
+    return sym.power(x, frozen_where(sym.equal(x, 0) & sym.equal(exponent, 0), exponent))
+
+
+@rule("polygamma", promotes=True)
+def _(order: int, x: Symbol) -> Any:
+    return special.polygamma(order, x)
+
+
+@rule("round.decimals", promotes=True)
+def _(x: Symbol, *, decimals: int) -> Any:
+    return snp.round(x, decimals)
+
+
+rule("fmax", promotes=True)(lambda x, y: sym.where((x >= y) | sym.isnan(y), x, y))
+rule("fmin", promotes=True)(lambda x, y: sym.where((x <= y) | sym.isnan(y), x, y))
+
+
 @rule("sign", promotes=True)
 def _(x: Symbol) -> Symbol:
     return x if x.dtype == "bool" else sym.where(sym.isnan(x), 0, sym.sign(x))
@@ -137,6 +171,9 @@ def _(x: Symbol) -> Symbol:
 
 @rule("clamp clamp.Tensor", promotes=True)
 def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
+    """Where the bounds are tensors that meet, torch gives neither any gradient."""
+    if isinstance(low, Symbol) and high is not None:
+        low = frozen_where(sym.equal(low, high), low)
     return sym.clip(x, low, high)
 
 
@@ -148,7 +185,7 @@ def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
 
 @rule("masked_fill.Scalar masked_fill.Tensor", promotes=True)
 def _(x: Symbol, mask: Symbol, value: Scalar) -> Symbol:
-    return sym.where(mask, sym.cast(value, x.dtype), x)
+    return sym.where(mask, in_dtype(value, x.dtype), x)
 
 
 @rule("leaky_relu", promotes=True)

@@ -1,17 +1,19 @@
 """Reading and writing at indices that are tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import symgrad.numpy as snp
 from symgrad import sym
 from symgrad._expressions.indexing import update_item
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, Unsupported, pullback, rule
+from symgrad.torch.aten.rules import Result, Scalar, Sizes, frozen_where, in_dtype, pullback, require, rule, with_gradient_of
 
-_REDUCTIONS = {"amax": "max", "amin": "min"}
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
 
 
-def _not_negative(index: Symbol, length: Scalar) -> Symbol:
+def not_negative(index: Symbol, length: Scalar) -> Symbol:
     """Outside `x[index]`, torch takes a negative index to be out of range."""
     return sym.where(index < 0, length, sym.cast(index, "int64"))
 
@@ -37,32 +39,44 @@ def _(x: Symbol, indices: Sequence[Symbol | None]) -> Symbol:
 
 @rule("index_put _unsafe_index_put")
 def _(x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: bool) -> Any:
+    """Of values that go to one place the last stays, but in torch each gets that place's gradient."""
+    key, values = _key(indices), in_dtype(values, x.dtype)
     if accumulate:
-        return update_item(x, _key(indices), values, "add")
-    return sym.set_item(x, _key(indices), sym.cast(values, x.dtype))
+        return update_item(x, key, values, "add")
+    stored = sym.set_item(x, key, values)
+    if all(isinstance(entry, slice) or entry.dtype == "bool" for entry in key):
+        return stored
+    return with_gradient_of(lambda: update_item(sym.set_item(x, key, 0), key, values, "add"), stored)
 
 
 @rule("index_select", needs_an_axis=True, takes_complex=True)
 def _(x: Symbol, dim: int, index: Symbol) -> Symbol:
-    return sym.take(x, _not_negative(index, x.shape[dim]), dim)
+    return sym.take(x, not_negative(index, x.shape[dim]), dim)
 
 
 @rule("gather", needs_an_axis=True)
 def _(x: Symbol, dim: int, index: Symbol) -> Symbol:
-    return sym.take_along_axis(_corner(x, index, dim), _not_negative(index, x.shape[dim]), dim)
+    return sym.take_along_axis(_corner(x, index, dim), not_negative(index, x.shape[dim]), dim)
 
 
 def _scattered(x: Symbol, dim: int, index: Symbol, source: Scalar) -> tuple[Symbol, Symbol, Symbol]:
     if isinstance(source, Symbol) and source.ndim:
         updates = _corner(source, index)
     else:
-        updates = sym.broadcast_to(sym.cast(source, x.dtype), index.shape)
-    return x, _not_negative(index, x.shape[dim]), updates
+        updates = sym.broadcast_to(in_dtype(source, x.dtype), index.shape)
+    return x, not_negative(index, x.shape[dim]), updates
 
 
 @rule("scatter.src scatter.value", needs_an_axis=True)
 def _(x: Symbol, dim: int, index: Symbol, source: Scalar) -> Symbol:
-    return x if 0 in index.shape else sym.put_along_axis(*_scattered(x, dim, index, source), dim)
+    """As in `index_put`, an update that is overwritten still gets a gradient."""
+    if 0 in index.shape:
+        return x
+    x, index, updates = _scattered(x, dim, index, source)
+    return with_gradient_of(
+        lambda: sym.scatter_reduce(x, index, updates, "sum", dim, include_self=False),
+        sym.put_along_axis(x, index, updates, dim),
+    )
 
 
 @rule("scatter_reduce.two", needs_an_axis=True)
@@ -72,7 +86,29 @@ def _scatter_reduce(
     if 0 in index.shape:
         return x
     how = _REDUCTIONS.get(reduce, reduce)
-    return sym.scatter_reduce(*_scattered(x, dim, index, source), how, dim, include_self)
+    x, index, updates = _scattered(x, dim, index, source)
+    y = sym.scatter_reduce(x, index, updates, how, dim, include_self)
+    if include_self or how not in ("max", "min"):
+        return y
+
+    def with_ties() -> Symbol:
+        """An element that is left out but equals the result takes a share, which torch drops."""
+        is_replaced = sym.put_along_axis(sym.zeros(x.shape, "bool"), index, True, dim)
+        rivals = sym.where(sym.equal(x, y), x, -math.inf if how == "max" else math.inf)
+        return sym.scatter_reduce(frozen_where(is_replaced, rivals), index, updates, how, dim)
+
+    return with_gradient_of(with_ties, y)
+
+
+@rule("scatter.reduce scatter.value_reduce", needs_an_axis=True)
+def _(x: Symbol, dim: int, index: Symbol, source: Scalar, *, reduce: str) -> Symbol:
+    return _scatter_reduce(x, dim, index, source, reduce, include_self=True)
+
+
+@rule("index_reduce", needs_an_axis=True)
+def _(x: Symbol, dim: int, index: Symbol, source: Symbol, how: str, *, include_self: bool) -> Any:
+    index = sym.broadcast_to(index[(..., *[None] * (x.ndim - 1 - dim % x.ndim))], source.shape)
+    return _scatter_reduce(x, dim, index, source, how, include_self=include_self)
 
 
 @rule("scatter_add", needs_an_axis=True)
@@ -86,25 +122,28 @@ def _(x: Symbol, mask: Symbol, source: Symbol, *, result: Result) -> Symbol:
     return sym.bool_scatter(sym.reshape(source, -1), mask, x)
 
 
+@rule("masked_scatter_backward")
+def _(g: Symbol, mask: Symbol, size: Sizes) -> Symbol:
+    mask = sym.broadcast_to(mask, g.shape)
+    source = sym.zeros(size, g.dtype)
+    return pullback(lambda source: sym.bool_scatter(sym.reshape(source, -1), mask), g, source)[0]
+
+
+@rule("masked_select")
+def _(x: Symbol, mask: Symbol) -> Any:
+    x, mask = (sym.reshape(each, -1) for each in snp.broadcast_arrays(x, mask))
+    return x[mask]
+
+
 @rule("nonzero")
 def _(x: Symbol) -> Symbol:
     return sym.argwhere(x)
 
 
-@rule("embedding")
-def _embedding(
-    weight: Symbol, indices: Symbol, padding_idx: int, by_frequency: bool, sparse: bool = False
-) -> Symbol:
-    """The row `padding_idx` is read like any other, but gets no gradient."""
-    if by_frequency:
-        raise Unsupported("with scale_grad_by_freq")
-    rows = sym.embedding(_not_negative(indices, weight.shape[0]), weight)
-    if padding_idx < 0:
-        return rows
-    return sym.where(sym.equal(indices, padding_idx)[..., None], sym.block_grad(rows), rows)
-
-
-@rule("embedding_dense_backward")
-def _(g: Symbol, indices: Symbol, rows: Scalar, padding_idx: int, by_frequency: bool) -> Symbol:
-    table = sym.zeros((rows, g.shape[-1]), g.dtype)
-    return pullback(lambda w: _embedding(w, indices, padding_idx, by_frequency), g, table)[0]
+@rule("repeat_interleave.Tensor")
+def _(repeats: Symbol, *, output_size: Scalar) -> Any:
+    if output_size is None:
+        return snp.repeat(sym.arange(repeats.shape[0]), repeats)
+    ends = require(sym.cumsum(repeats), repeats >= 0, "a count of repeats is negative")
+    ends = require(ends, sym.equal(ends[-1], output_size), "the repeats must sum to output_size")
+    return snp.searchsorted(ends, sym.arange(output_size), "right")

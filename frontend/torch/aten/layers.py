@@ -31,16 +31,23 @@ def _statistics(x: Symbol, axes: Sequence[int], eps: float, keepdims: bool) -> l
     return [sym.mean(x, axes, keepdims), sym.rsqrt(sym.var(x, axes, keepdims) + eps)]
 
 
+def _standardized(x: Symbol, axes: Sequence[int], eps: float) -> Symbol:
+    if eps >= 0:
+        return sym.standardize(x, axes, eps)
+    mean, scale = _statistics(x, axes, eps, keepdims=True)  # torch lets it be negative
+    return (x - mean) * scale
+
+
 @rule("native_layer_norm", promotes=True)
 def _(x: Symbol, shape: Sizes, weight: Symbol | None, bias: Symbol | None, eps: float) -> Any:
     axes = [*range(x.ndim - len(shape), x.ndim)]
-    return [_affine(sym.standardize(x, axes, eps), weight, bias), *_statistics(x, axes, eps, True)]
+    return [_affine(_standardized(x, axes, eps), weight, bias), *_statistics(x, axes, eps, True)]
 
 
 @rule("native_group_norm", promotes=True)
 def _(x: Symbol, weight: Any, bias: Any, n: Any, c: Any, area: Any, groups: int, eps: float) -> Any:
     grouped = sym.reshape(x, (n, groups, c // groups, area))
-    y = sym.reshape(sym.standardize(grouped, (2, 3), eps), x.shape)
+    y = sym.reshape(_standardized(grouped, (2, 3), eps), x.shape)
     return [_affine(y, weight, bias, x.ndim - 2), *_statistics(grouped, (2, 3), eps, False)]
 
 
@@ -59,7 +66,7 @@ def _in_training(
     x: Symbol, weight: Any, bias: Any, training: bool, momentum: Any, eps: float
 ) -> list[Symbol]:
     axes = [0, *range(2, x.ndim)]
-    y = _affine(sym.standardize(x, axes, eps), weight, bias, x.ndim - 2)
+    y = _affine(_standardized(x, axes, eps), weight, bias, x.ndim - 2)
     return [y, *_statistics(x, axes, eps, keepdims=False)]
 
 
@@ -80,6 +87,12 @@ def _(
     pairs = (mean, sym.mean(x, axes)), (variance, sym.var(x, axes, ddof=1))
     moved = [(1 - momentum) * old + momentum * sym.block_grad(batch) for old, batch in pairs]
     return [*_in_training(x, weight, bias, training, momentum, eps), *moved]
+
+
+@rule("_weight_norm_interface_backward", promotes=True)
+def _(g: Symbol, direction: Symbol, size: Symbol, _norms: None, dim: int) -> list[Symbol]:
+    axes = [axis for axis in range(direction.ndim) if axis != dim]
+    return pullback(lambda v, size: v * (size / sym.norm(v, None, axes, True)), g, direction, size)
 
 
 @rule("scaled_dot_product_attention")

@@ -1,11 +1,12 @@
-"""Reductions, running sums and sorting."""
+"""Reductions, and their running forms."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from symgrad import sym
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, at_axis, axes_of, rule
+from symgrad.torch.aten.rules import Result, Scalar, axes_of, rule, selected
 
 _Dims = Sequence[int] | int | None
 
@@ -51,11 +52,17 @@ def _(x: Symbol, order: Scalar, dims: _Dims, keepdim: bool, *, result: Result) -
     if len(axes) == 1:
         return sym.norm(x, order, axes[0], keepdim)
     rest = [axis for axis in range(x.ndim) if axis not in axes]
-    rows = sym.reshape(sym.transpose(x, [*rest, *axes]), [*(x.shape[axis] for axis in rest), -1])
+    shape = [*(x.shape[axis] for axis in rest), math.prod(x.shape[axis] for axis in axes)]
+    rows = sym.reshape(sym.transpose(x, [*rest, *axes]), shape)
     return sym.reshape(sym.norm(rows, order, -1), result.shape)
 
 
-def _extreme(name: str, position_of: Callable[..., Any]) -> None:
+def _running(step: Callable[[Any, Any], Any], first: Any, xs: Any) -> Any:
+    """The states that `step` goes through along axis 0."""
+    return sym.scan(lambda state, x: (step(state, x),) * 2, first, xs)[1]
+
+
+def _extreme(name: str, position_of: Callable[..., Any], beats: Callable[..., Symbol]) -> None:
     @rule(f"arg{name}", needs_an_axis=True)
     def _(x: Symbol, dim: int | None, keepdim: bool) -> Any:
         return position_of(x, dim, keepdim)
@@ -63,13 +70,24 @@ def _extreme(name: str, position_of: Callable[..., Any]) -> None:
     @rule(f"{name}.dim", needs_an_axis=True)
     def _(x: Symbol, dim: int, keepdim: bool) -> list[Symbol]:
         """The first of several equal elements takes the whole gradient."""
-        position = position_of(x, dim, keepdims=True)
-        both = [sym.take_along_axis(x, position, dim), position]
-        return both if keepdim else [sym.squeeze(each, dim) for each in both]
+        return selected(x, position_of(x, dim, keepdims=True), dim, keepdim)
+
+    @rule(f"cum{name}", needs_an_axis=True)
+    def _(x: Symbol, dim: int) -> list[Symbol]:
+        """Here the last of several equal elements does."""
+
+        def step(best: Any, entry: Any) -> Any:
+            is_better = beats(entry[0], best[0]) | sym.isnan(entry[0])
+            return (*(sym.where(is_better, *pair) for pair in zip(entry, best, strict=True)),)
+
+        rows = sym.moveaxis(sym.block_grad(x), dim, 0)
+        first = rows[0], sym.zeros(rows.shape[1:], "int64")
+        _, positions = _running(step, first, (rows, sym.arange(rows.shape[0])))
+        return selected(x, sym.moveaxis(positions, 0, dim), dim)
 
 
-_extreme("max", sym.argmax)
-_extreme("min", sym.argmin)
+_extreme("max", sym.argmax, sym.greater_equal)
+_extreme("min", sym.argmin, sym.less_equal)
 
 
 @rule("cumsum", needs_an_axis=True)
@@ -82,19 +100,7 @@ def _(x: Symbol, dim: int, *, result: Result) -> Symbol:
     return sym.cumprod(sym.cast(x, result.dtype), dim)
 
 
-@rule("sort", needs_an_axis=True)
-def _sort(x: Symbol, dim: int, descending: bool) -> list[Symbol]:
-    order = sym.top_k(x, x.shape[dim], dim)[1] if descending else sym.argsort(x, dim)
-    return [sym.take_along_axis(x, order, dim), order]
-
-
-@rule("sort.stable", needs_an_axis=True)
-def _(x: Symbol, *, stable: bool | None, dim: int, descending: bool) -> list[Symbol]:
-    return _sort(x, dim, descending)
-
-
-@rule("topk", needs_an_axis=True)
-def _(x: Symbol, k: Scalar, dim: int, largest: bool, is_sorted: bool) -> list[Symbol]:
-    if largest:
-        return [*sym.top_k(x, k, dim)]
-    return [each[at_axis(x, dim, slice(k))] for each in _sort(x, dim, descending=False)]
+@rule("logcumsumexp", promotes=True, needs_an_axis=True)
+def _(x: Symbol, dim: int) -> Symbol:
+    rows = sym.moveaxis(x, dim, 0)
+    return sym.moveaxis(_running(sym.logaddexp, sym.full_like(rows[0], -math.inf), rows), 0, dim)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import torch
 
 from symgrad import sym
 from symgrad.ir.graph import toposort
 from symgrad.ir.ops.checks import checked
+from symgrad.ir.ops.surrogate import straight_through
 from symgrad.passes.gradient import Backpropagation
 from symgrad.symbol import Symbol, operand, value_of, values_of
 
@@ -45,8 +47,9 @@ class Result:
 class Rule:
     """`function` takes the operator's arguments as its schema lists them, with defaults filled in.
 
-    It may also ask for the keywords `result`, and `node` for the FX node. It gives a symbol, which
-    is then cast to torch's dtype, or a sequence of them with `None` for any that it cannot give.
+    It may also ask for the keywords `result`, and `examples` for the positional arguments as torch
+    has them: fake tensors and symbolic numbers. It gives a symbol, which is then cast to torch's
+    dtype, or a sequence of them with `None` for any that it cannot give.
     """
 
     function: Callable[..., Any]
@@ -92,6 +95,36 @@ def axes_of(x: Symbol, dims: Sequence[int] | int | None) -> tuple[int, ...]:
 def at_axis(x: Symbol, dim: int, entry: Any) -> tuple[Any, ...]:
     """The key that applies `entry` to one axis."""
     return (*[slice(None)] * (dim % x.ndim), entry)
+
+
+def selected(x: Symbol, positions: Symbol, dim: int, keepdim: bool = True) -> list[Symbol]:
+    """The `values` and `indices` that operators such as `sort` and `max` give."""
+    both = [sym.take_along_axis(x, positions, dim), positions]
+    return both if keepdim else [sym.squeeze(each, dim) for each in both]
+
+
+def in_dtype(x: Scalar, dtype: str) -> Symbol:
+    """Casts as torch does: to a narrow integer, a number wraps round instead of saturating."""
+    if isinstance(x, int | float):
+        return sym.constant(np.array(int(x)).astype(dtype)) if "int" in dtype else sym.cast(x, dtype)
+    if not isinstance(x, Symbol):
+        return sym.cast(x, dtype)
+    if x.dtype == dtype:
+        return x
+    is_narrowed = dtype in ("int8", "uint8", "int16") and "float" in str(x.dtype)
+    return sym.cast(sym.cast(x, "int64") if is_narrowed else x, dtype)
+
+
+def with_gradient_of(source: Callable[[], Symbol], value: Symbol) -> Symbol:
+    """`value`, with the gradient of `source()`, for where torch has a convention of its own."""
+    if "float" not in value.dtype:
+        return value
+    return Symbol([straight_through(value_of(value), value_of(source()))])
+
+
+def frozen_where(condition: Any, x: Symbol) -> Symbol:
+    """`x`, of which the elements that meet the condition get no gradient."""
+    return sym.where(condition, sym.block_grad(x), x)
 
 
 def require(x: Symbol, condition: Any, reason: str) -> Symbol:

@@ -1,20 +1,22 @@
 """Views, copies and joins. A graph's values have no strides, so many are the identity."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from symgrad import sym
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.creation import filled, stretched
-from symgrad.torch.aten.rules import Result, Scalar, Sizes, Unsupported, at_axis, axes_of, rule
-from symgrad.torch.tensors import memory_order
+from symgrad.torch.aten.creation import stretched
+from symgrad.torch.aten.rules import Result, Scalar, Sizes, Unsupported, at_axis, axes_of, pullback, rule, with_gradient_of
+from symgrad.torch.tensors import inverse, memory_order
 
 
 @rule("_to_copy alias clone lift_fresh_copy", takes_complex=True)
-def _(x: Symbol, *, result: Result) -> Symbol:
+def _copied(x: Symbol, *, result: Result) -> Symbol:
     return sym.real(x) if "complex" in x.dtype and "float" in result.dtype else x
 
 
@@ -23,14 +25,19 @@ def _(x: Symbol) -> Symbol:
     return sym.block_grad(x)
 
 
-@rule("copy")
+@rule("copy", takes_complex=True)
 def _(x: Symbol, source: Symbol, non_blocking: bool, *, result: Result) -> Symbol:
-    return stretched(source, result)
+    return stretched(_copied(source, result=result), result)
 
 
 @rule("_unsafe_view squeeze squeeze.dim squeeze.dims view", takes_complex=True)
 def _(x: Symbol, *_: Any, result: Result) -> Symbol:
     return sym.reshape(x, result.shape)
+
+
+@rule("view.dtype")
+def _(x: Symbol, dtype: Any, *, result: Result) -> Symbol:
+    return sym.bitcast(x, result.dtype)
 
 
 @rule("unsqueeze", takes_complex=True)
@@ -73,6 +80,23 @@ def _(x: Symbol, repeats: Sizes) -> Symbol:
 @rule("diagonal")
 def _(x: Symbol, offset: int, first: int, second: int) -> Symbol:
     return sym.diagonal(x, offset, first, second)
+
+
+@rule("diagonal_scatter")
+def _(x: Symbol, part: Symbol, offset: int, first: int, second: int) -> Symbol:
+    steps, axes = sym.arange(part.shape[-1]), (first, second)
+    key = ..., steps + max(-offset, 0), steps + max(offset, 0)
+    stored = sym.set_item(sym.moveaxis(x, axes, (-2, -1)), key, sym.cast(part, x.dtype))
+    return sym.moveaxis(stored, (-2, -1), axes)
+
+
+@rule("unfold")
+def _(x: Symbol, dim: int, size: Scalar, step: Scalar) -> Symbol:
+    if not x.ndim:
+        return x[None]
+    starts = sym.arange((x.shape[dim] - size) // step + 1) * step
+    windows = sym.take(x, starts[:, None] + sym.arange(size), dim)
+    return sym.moveaxis(windows, dim % x.ndim + 1, -1)
 
 
 rule("tril")(lambda x, diagonal: sym.tril(x, diagonal))
@@ -127,34 +151,65 @@ def _padded(x: Symbol, pad: Sizes, **how: Any) -> Symbol:
     return padded[(*(slice(before, -after or None) for before, after in crops),)]
 
 
-@rule("constant_pad_nd")
-def _(x: Symbol, pad: Sizes, value: Scalar, *, node: Any) -> Symbol:
-    if not all(statically_known_true(n.meta["val"] >= 0) for n in node.all_input_nodes[1:]):
+@rule("constant_pad_nd", takes_complex=True)
+def _(x: Symbol, pad: Sizes, value: Scalar, *, examples: Sequence[Any]) -> Symbol:
+    if not all(isinstance(n, int) or statically_known_true(n >= 0) for n in examples[1]):
         raise Unsupported("with a width that may or may not crop")
     return _padded(x, pad, pad_value=value)
 
 
-@rule("reflection_pad1d reflection_pad2d reflection_pad3d")
-def _(x: Symbol, pad: Sizes) -> Symbol:
-    return _padded(x, pad, mode="reflect")
+def _continuing(name: str, mode: str) -> None:
+    @rule(" ".join(f"{name}_pad{rank}d" for rank in (1, 2, 3)))
+    def continued(x: Symbol, pad: Sizes) -> Any:
+        return _padded(x, pad, mode=mode)
+
+    @rule(" ".join(f"{name}_pad{rank}d_backward" for rank in (1, 2, 3)))
+    def _(g: Symbol, x: Symbol, pad: Sizes) -> Symbol:
+        return pullback(lambda x: continued(x, pad), g, x)[0]
 
 
-@rule("replication_pad1d replication_pad2d replication_pad3d")
-def _(x: Symbol, pad: Sizes) -> Symbol:
-    return _padded(x, pad, mode="edge")
+_continuing("reflection", "reflect")
+_continuing("replication", "edge")
 
 
-@rule("as_strided")
-def _(x: Symbol, size: Sizes, stride: Sizes, offset: Scalar, *, result: Result, node: Any) -> Any:
-    """A gather from the elements of `x` in the order of its storage, which it must span."""
-    layout, view = node.args[0].meta["val"], node.meta["val"]
+def _stored(x: Symbol, layout: Any) -> Symbol:
+    """The elements of `x` in the order of its storage."""
     order = memory_order(layout)
-    first = view.storage_offset() - layout.storage_offset()
-    last = first + sum((n - 1) * step for n, step in zip(view.shape, view.stride(), strict=True))
-    is_within = statically_known_true(first >= 0) and statically_known_true(last < layout.numel())
-    if not is_within or not layout.permute(order).is_contiguous():
+    if not layout.permute(order).is_contiguous():
+        raise Unsupported("of a tensor with gaps in its storage")
+    return sym.reshape(sym.transpose(x, order), -1)
+
+
+def _strided(layout: Any, size: Sizes, stride: Sizes, offset: Any, result: Result) -> Symbol:
+    """The positions in `_stored` that a view reads. The arguments hold torch's own numbers."""
+    first = 0 if offset is None else offset - layout.storage_offset()
+    last = first + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
+    if not (statically_known_true(first >= 0) and statically_known_true(last < layout.numel())):
         raise Unsupported("beyond the elements of its operand")
-    positions = filled(result.length(first), Result("int64", (), int))
+    positions = sym.cast(result.length(first), "int64")
     for count, step in zip(size, stride, strict=True):
-        positions = positions[..., None] + sym.arange(count) * step
-    return sym.take(sym.transpose(x, order), positions)
+        positions = positions[..., None] + sym.arange(result.length(count)) * result.length(step)
+    return positions
+
+
+@rule("as_strided as_strided_copy")
+def _(x: Symbol, *_: Any, result: Result, examples: Sequence[Any]) -> Symbol:
+    layout, size, stride, offset = examples
+    return sym.take(_stored(x, layout), _strided(layout, size, stride, offset, result))
+
+
+@rule("as_strided_scatter")
+def _(x: Symbol, part: Symbol, *_: Any, result: Result, examples: Sequence[Any]) -> Symbol:
+    layout, _, size, stride, offset = examples
+    written = sym.set_item(_stored(x, layout), _strided(layout, size, stride, offset, result), part)
+    order = memory_order(layout)
+    return sym.transpose(sym.reshape(written, [x.shape[axis] for axis in order]), inverse(order))
+
+
+@rule("resize")
+def _(x: Symbol, size: Sizes, *, memory_format: Any, examples: Sequence[Any]) -> Symbol:
+    """Elements that torch leaves uninitialised are zeros."""
+    if memory_format not in (None, torch.contiguous_format):
+        raise Unsupported(f"with {memory_format}")
+    count = math.prod(size)
+    return sym.reshape(sym.pad(_stored(x, examples[0]), [(0, count)])[:count], size)

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling."""
+"""Convolution and pooling."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,9 +6,6 @@ from typing import Any
 from symgrad import sym
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.rules import Result, Sizes, pullback, rule
-
-_SAMPLING_MODES = "bilinear", "nearest", "bicubic"
-_SAMPLING_PADDINGS = "zeros", "border", "reflection"
 
 
 def _each(rank: int, *options: Sizes) -> list[Sizes]:
@@ -26,25 +23,28 @@ def _batched(x: Symbol, rank: int, function: Callable[[Symbol], Any]) -> Any:
 
 def _convolve(x: Symbol, w: Symbol, window: Sequence[Sizes], groups: int, size: Any) -> Symbol:
     """`size` is that of the result of a transposed convolution, or else `None`."""
-    strides, padding, dilation = _each(x.ndim - 2, *window)
+    strides, padding, dilation, extra = _each(x.ndim - 2, *window)
     options = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
     if size is None:
         return sym.conv_nd(x, w, use_bias=False, **options)
+    # With dilation, torch lets the output padding exceed the stride, as if the input went on.
+    if any(missing := [n // stride for n, stride in zip(extra, strides, strict=True)]):
+        x = sym.pad(x, [(0, n) for n in (0, 0, *missing)])
     return sym.conv_transpose_nd(x, w, use_bias=False, output_size=size, **options)
 
 
 @rule("convolution")
 def _(x: Symbol, w: Symbol, bias: Symbol | None, *options: Any, result: Result) -> Symbol:
-    *window, is_transposed, _, groups = options
-    y = _convolve(x, w, window, groups, result.shape[2:] if is_transposed else None)
+    *window, is_transposed, extra, groups = options
+    y = _convolve(x, w, [*window, extra or [0]], groups, result.shape[2:] if is_transposed else None)
     return y if bias is None else sym.bias_add(y, bias)
 
 
 @rule("convolution_backward")
 def _(g: Symbol, x: Symbol, w: Symbol, bias_sizes: Any, *options: Any) -> list[Symbol]:
-    *window, is_transposed, _, groups, _ = options
+    *window, is_transposed, extra, groups, _ = options
     size = g.shape[2:] if is_transposed else None
-    gradients = pullback(lambda x, w: _convolve(x, w, window, groups, size), g, x, w)
+    gradients = pullback(lambda x, w: _convolve(x, w, [*window, extra or [0]], groups, size), g, x, w)
     return [*gradients, sym.sum(g, 1, exclude=True)]
 
 
@@ -105,26 +105,6 @@ def _pooling(rank: int) -> None:
 
 for _rank in 1, 2, 3:
     _pooling(_rank)
-
-
-@rule("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec")
-def _(x: Symbol, size: Sizes | None, factors: Sequence[float] | None) -> Symbol:
-    return sym.interpolate(x, size, factors, "nearest")
-
-
-@rule("upsample_bilinear2d.vec", promotes=True)
-def _(x: Symbol, size: Sizes | None, corners: bool, factors: Sequence[float] | None) -> Symbol:
-    return sym.interpolate(x, size, factors, "linear", corners)
-
-
-@rule("grid_sampler_2d")
-def _sampled(x: Symbol, grid: Symbol, mode: int, padding: int, corners: bool) -> Symbol:
-    return sym.grid_sample(x, grid, _SAMPLING_MODES[mode], _SAMPLING_PADDINGS[padding], corners)
-
-
-@rule("grid_sampler_2d_backward")
-def _(g: Symbol, x: Symbol, grid: Symbol, *options: Any) -> list[Symbol]:
-    return pullback(lambda x, grid: _sampled(x, grid, *options[:3]), g, x, grid)
 
 
 @rule("im2col")

@@ -1,0 +1,70 @@
+"""Sorting, order statistics and searching."""
+
+import functools
+import math
+from typing import Any
+
+import symgrad.numpy as snp
+from symgrad import sym
+from symgrad.symbol import Symbol
+from symgrad.torch.aten.rules import Scalar, at_axis, rule, selected, with_gradient_of
+from symgrad._expressions.mapping import vmap
+
+
+@rule("sort", needs_an_axis=True)
+def _sort(x: Symbol, dim: int, descending: bool) -> list[Symbol]:
+    order = sym.top_k(x, x.shape[dim], dim)[1] if descending else sym.argsort(x, dim)
+    return selected(x, order, dim)
+
+
+@rule("sort.stable", needs_an_axis=True)
+def _(x: Symbol, *, stable: bool | None, dim: int, descending: bool) -> list[Symbol]:
+    return _sort(x, dim, descending)
+
+
+@rule("topk", needs_an_axis=True)
+def _(x: Symbol, k: Scalar, dim: int, largest: bool, is_sorted: bool) -> list[Symbol]:
+    if largest:
+        return [*sym.top_k(x, k, dim)]
+    return [each[at_axis(x, dim, slice(k))] for each in _sort(x, dim, descending=False)]
+
+
+def _ranked(x: Symbol, rank: Scalar, dim: int) -> Symbol:
+    return sym.argsort(x, dim)[at_axis(x, dim, slice(rank, rank + 1))]
+
+
+@rule("kthvalue", needs_an_axis=True)
+def _(x: Symbol, k: Scalar, dim: int, keepdim: bool) -> list[Symbol]:
+    return selected(x, _ranked(x, k - 1, dim), dim, keepdim)
+
+
+@rule("median.dim", needs_an_axis=True)
+def _median(x: Symbol, dim: int, keepdim: bool) -> list[Symbol]:
+    """The lower of the two middle elements, or else the first NaN."""
+    is_nan, middle = sym.isnan(x), _ranked(x, (x.shape[dim] - 1) // 2, dim)
+    position = sym.where(sym.any(is_nan, dim, True), sym.argmax(is_nan, dim, True), middle)
+    return selected(x, position, dim, keepdim)
+
+
+@rule("median")
+def _(x: Symbol) -> Symbol:
+    """Without an axis, ties share the gradient."""
+    median, _ = _median(sym.reshape(x, -1), 0, keepdim=False)
+    return with_gradient_of(lambda: sym.max(sym.where(x > median, -math.inf, x)), median)
+
+
+@rule("searchsorted.Tensor")
+def _positions(
+    ordered: Symbol, x: Symbol, *, out_int32: bool, right: bool, side: Any = None, sorter: Any = None
+) -> Any:
+    if sorter is not None:
+        ordered = sym.take_along_axis(ordered, sorter)
+    search: Any = functools.partial(snp.searchsorted, side=side or ("right" if right else "left"))
+    for _ in range(ordered.ndim - 1):
+        search = vmap(search)
+    return search(ordered, x)
+
+
+@rule("bucketize.Tensor")
+def _(x: Symbol, boundaries: Symbol, *, out_int32: bool, right: bool) -> Any:
+    return _positions(boundaries, x, out_int32=out_int32, right=right)
