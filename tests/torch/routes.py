@@ -224,15 +224,15 @@ def assert_match(cases, run, expected, **tolerances):
         in_float64 = functools.cache(lambda call=call: eager([call], torch.float64).results[0])
         for at, pair in enumerate(zip(ours, theirs, strict=True)):
             if error := _mismatch(*pair, lambda at=at, f=in_float64: f()[at], tolerances):
-                values = f"\nours {pair[0]}\ntorch {pair[1]}" if pair[1].numel() <= 24 else ""
+                values = f"\nours {pair[0]}\ntorch {pair[1]}" if pair[1].numel() <= 100 else ""
                 problems.append(f"result {at} of {call}: {error}{values}")
-    assert not problems, f"{len(problems)} results differ\n" + "\n".join(problems[:8])
+    assert not problems, f"{len(problems)} results differ\n" + "\n".join(problems[:20])
 
 
-def check(cases, route, target="numpy", dynamic=False, left_to_torch=(), **tolerances):
+def check(cases, route, target="numpy", dynamic=False, **tolerances):
     """Holds a route to eager torch's values and gradients, and gives its `Run`."""
     expected = eager(cases)
     run = ROUTES[route](cases, expected.cotangents, target, dynamic)
     assert_match(cases, run, expected, **tolerances)
-    assert {*run.left_to_torch} == {*left_to_torch}
+    assert not run.left_to_torch, run.left_to_torch
     return run

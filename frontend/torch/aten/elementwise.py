@@ -14,7 +14,6 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "asin": sym.arcsin,
     "asinh": sym.arcsinh,
     "atan": sym.arctan,
-    "atan2": sym.arctan2,
     "atanh": sym.arctanh,
     "bitwise_and.Scalar bitwise_and.Tensor": sym.bitwise_and,
     "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": sym.left_shift,
@@ -23,7 +22,6 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": sym.right_shift,
     "bitwise_xor.Scalar bitwise_xor.Tensor": sym.bitwise_xor,
     "ceil": sym.ceil,
-    "copysign.Scalar copysign.Tensor": snp.copysign,
     "cos": sym.cos,
     "cosh": sym.cosh,
     "digamma": sym.digamma,
@@ -150,6 +148,22 @@ def _(x: Scalar, exponent: Symbol) -> Symbol:
     return sym.power(x, frozen_where(sym.equal(x, 0) & sym.equal(exponent, 0), exponent))
 
 
+@rule("atan2", promotes=True)
+def _(y: Symbol, x: Symbol) -> Symbol:
+    is_origin = sym.equal(x, 0) & sym.equal(y, 0)
+    return sym.arctan2(frozen_where(is_origin, y), frozen_where(is_origin, x))
+
+
+@rule("copysign.Scalar copysign.Tensor", promotes=True)
+def _(x: Symbol, sign: Scalar) -> Any:
+    return snp.copysign(frozen_where(sym.equal(x, 0), x), sign)
+
+
+@rule("xlogy.Tensor", promotes=True)
+def _(x: Scalar, y: Scalar) -> Any:
+    return special.xlogy(frozen_where(sym.equal(x, 0) & (y <= 0), x), y)
+
+
 @rule("polygamma", promotes=True)
 def _(order: int, x: Symbol) -> Any:
     return special.polygamma(order, x)
@@ -181,6 +195,16 @@ def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
 def _(x: Symbol, low: Scalar, high: Scalar) -> Symbol:
     """Unlike `clamp`, it has no gradient at its bounds."""
     return sym.where(x <= low, low, sym.where(x >= high, high, x))
+
+
+@rule("hardsigmoid", promotes=True)
+def _hardsigmoid(x: Symbol) -> Symbol:
+    return sym.hard_sigmoid(x, 1 / 6)
+
+
+@rule("hardswish", promotes=True)
+def _(x: Symbol) -> Symbol:
+    return x * _hardsigmoid(x)
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor", promotes=True)

@@ -24,6 +24,11 @@ def _corner(x: Symbol, like: Symbol, whole: int | None = None) -> Symbol:
     return sym.slice_like(x, like, axes) if axes else x
 
 
+def _along(vector: Symbol, x: Symbol, dim: int) -> Symbol:
+    """Ready to broadcast against `x`."""
+    return vector[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
+
+
 def _key(indices: Sequence[Symbol | None]) -> tuple[Any, ...]:
     def entry(index: Symbol | None) -> Any:
         is_mask = index is not None and index.dtype == "uint8"
@@ -38,7 +43,7 @@ def _(x: Symbol, indices: Sequence[Symbol | None]) -> Symbol:
 
 
 @rule("index_put _unsafe_index_put")
-def _(x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: bool) -> Any:
+def _index_put(x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: bool) -> Any:
     """Of values that go to one place the last stays, but in torch each gets that place's gradient."""
     key, values = _key(indices), in_dtype(values, x.dtype)
     if accumulate:
@@ -47,6 +52,18 @@ def _(x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: b
     if all(isinstance(entry, slice) or entry.dtype == "bool" for entry in key):
         return stored
     return with_gradient_of(lambda: update_item(sym.set_item(x, key, 0), key, values, "add"), stored)
+
+
+@rule("put")
+def _(x: Symbol, index: Symbol, source: Symbol, accumulate: bool, *, result: Result) -> Symbol:
+    x, index, source = (sym.reshape(each, -1) for each in (x, index, source))
+    return sym.reshape(_index_put(x, [index], source, accumulate), result.shape)
+
+
+@rule("index_fill.int_Scalar index_fill.int_Tensor", needs_an_axis=True)
+def _(x: Symbol, dim: int, index: Symbol, value: Scalar) -> Symbol:
+    is_filled = sym.put_along_axis(sym.zeros((x.shape[dim],), "bool"), index, True, 0)
+    return sym.where(_along(is_filled, x, dim), in_dtype(value, x.dtype), x)
 
 
 @rule("index_select", needs_an_axis=True, takes_complex=True)
@@ -107,7 +124,7 @@ def _(x: Symbol, dim: int, index: Symbol, source: Scalar, *, reduce: str) -> Sym
 
 @rule("index_reduce", needs_an_axis=True)
 def _(x: Symbol, dim: int, index: Symbol, source: Symbol, how: str, *, include_self: bool) -> Any:
-    index = sym.broadcast_to(index[(..., *[None] * (x.ndim - 1 - dim % x.ndim))], source.shape)
+    index = sym.broadcast_to(_along(index, x, dim), source.shape)
     return _scatter_reduce(x, dim, index, source, how, include_self=include_self)
 
 

@@ -15,7 +15,7 @@ rule("linalg_inv")(lambda a: sym.inv(a))
 rule("linalg_det")(lambda a: sym.det(a, on_error="nan"))
 rule("linalg_slogdet")(lambda a: sym.slogdet(a, on_error="nan"))
 rule("linalg_svdvals")(lambda a: sym.svdvals(a))
-rule("linalg_matrix_exp")(lambda a: sym.expm(a))
+rule("linalg_matrix_exp")(lambda a: sym.expm(sym.cast(a, "float64")))  # squaring loses digits
 
 
 def _transposed(a: Symbol) -> Symbol:

@@ -57,6 +57,11 @@ def _(x: Symbol, order: Scalar, dims: _Dims, keepdim: bool, *, result: Result) -
     return sym.reshape(sym.norm(rows, order, -1), result.shape)
 
 
+@rule("dist", promotes=True)
+def _(x: Symbol, y: Symbol, order: Scalar) -> Symbol:
+    return sym.norm(sym.reshape(x - y, -1), order)
+
+
 def _running(step: Callable[[Any, Any], Any], first: Any, xs: Any) -> Any:
     """The states that `step` goes through along axis 0."""
     return sym.scan(lambda state, x: (step(state, x),) * 2, first, xs)[1]

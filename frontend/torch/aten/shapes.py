@@ -30,7 +30,7 @@ def _(x: Symbol, source: Symbol, non_blocking: bool, *, result: Result) -> Symbo
     return stretched(_copied(source, result=result), result)
 
 
-@rule("_unsafe_view squeeze squeeze.dim squeeze.dims view", takes_complex=True)
+@rule("_unsafe_view squeeze squeeze.dim squeeze.dims view view_copy", takes_complex=True)
 def _(x: Symbol, *_: Any, result: Result) -> Symbol:
     return sym.reshape(x, result.shape)
 
@@ -50,7 +50,7 @@ def _(x: Symbol, size: Sizes, *, result: Result) -> Symbol:
     return stretched(x, result)
 
 
-@rule("permute", takes_complex=True)
+@rule("permute permute_copy", takes_complex=True)
 def _(x: Symbol, dims: Sequence[int]) -> Symbol:
     return sym.transpose(x, axes_of(x, dims))
 
@@ -84,10 +84,11 @@ def _(x: Symbol, offset: int, first: int, second: int) -> Symbol:
 
 @rule("diagonal_scatter")
 def _(x: Symbol, part: Symbol, offset: int, first: int, second: int) -> Symbol:
-    steps, axes = sym.arange(part.shape[-1]), (first, second)
+    steps, axes = sym.arange(part.shape[-1]), axes_of(x, (first, second))
+    order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
     key = ..., steps + max(-offset, 0), steps + max(offset, 0)
-    stored = sym.set_item(sym.moveaxis(x, axes, (-2, -1)), key, sym.cast(part, x.dtype))
-    return sym.moveaxis(stored, (-2, -1), axes)
+    stored = sym.set_item(sym.transpose(x, order), key, sym.cast(part, x.dtype))
+    return sym.transpose(stored, inverse(order))
 
 
 @rule("unfold")
