@@ -149,11 +149,11 @@ def _tensors_in(tree: Any) -> list[Any]:
 
 def _custom_functions(outputs: Sequence[Any]) -> list[str]:
     """Export traces the `forward` of an `autograd.Function`, and drops its `backward`."""
-    pending, seen = [y.grad_fn for y in outputs], {None}
+    pending, seen = [y.grad_fn for y in outputs], set[Any]([None])
     for node in pending:
         if node not in seen:
             seen.add(node)
             pending += (following for following, _ in node.next_functions)
-    kinds = {getattr(node, "_forward_cls", None) for node in seen} - {None}
+    kinds = {node._forward_cls for node in seen if hasattr(node, "_forward_cls")}
     names = (kind.__name__ for kind in kinds if not kind.__module__.startswith("torch._library"))
     return sorted(f"the backward of {name}, {_USE_THE_BACK_END}" for name in names)

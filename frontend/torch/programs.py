@@ -74,7 +74,7 @@ class Program(Translation):
 
     def _take(self, weights: Mapping[str, Weight], inputs: Sequence[Any], guards: Any) -> None:
         placeholders = self._exported.graph.find_nodes(op="placeholder")
-        specs, given = self._exported.graph_signature.input_specs, {}
+        specs, given = self._exported.graph_signature.input_specs, dict[Any, Symbol]()
         for spec, node in zip(specs, placeholders, strict=True):
             if spec.kind is InputKind.USER_INPUT:
                 given[node] = inputs[len(given)]

@@ -20,18 +20,20 @@ from symgrad.symbol import Symbol, value_of
 from symgrad.torch.aten import Unsupported
 from symgrad.torch.calls import Input, Output, compiled_call
 from symgrad.torch.origins import origin_of
-from symgrad.torch.tensors import DTYPES, inverse, memory_order
+from symgrad.torch.tensors import DTYPES, inverse, is_dense, memory_order
 from symgrad.torch.translation import (
     SYMBOLIC_NUMBERS,
     Translation,
     building_symbols,
     described,
     example_of,
+    tensors_in,
 )
 
 STORED_AS = "symgrad_order"
 """In a node's `meta`, an order of axes in memory that overrides the one that torch inferred."""
 
+aten = torch.ops.aten
 _log = logging.getLogger("symgrad.torch")
 
 
@@ -45,30 +47,27 @@ def compile_graph(module: Any, keeps_random: bool) -> Any:
 def is_view(node: Any) -> bool:
     node = node.args[0] if node.target is operator.getitem else node
     is_operator = isinstance(node.target, torch._ops.OpOverload)
-    return is_operator and (
-        node.target.is_view or node.target is torch.ops.aten._unsafe_view.default
-    )
+    return is_operator and (node.target.is_view or node.target is aten._unsafe_view.default)
+
+
+def is_number(node: Any) -> bool:
+    return isinstance(example_of(node), (*SYMBOLIC_NUMBERS, int, float))
 
 
 def _is_derived(node: Any) -> bool:
-    is_number = isinstance(example_of(node), (*SYMBOLIC_NUMBERS, int, float))
-    return is_view(node) or (is_number and not _reads_elements(node))
-
-
-def _reads_elements(node: Any) -> bool:
-    """Whether a node that gives a number takes it from data, as `item` does."""
-    return "unbacked_bindings" in node.meta or "_local_scalar_dense" in str(node.target)
+    """Whether it is a view, or a number that is not taken from data as that of `item` is."""
+    reads_data = "unbacked_bindings" in node.meta or node.target is aten._local_scalar_dense.default
+    return node.op == "call_function" and (is_view(node) or (is_number(node) and not reads_data))
 
 
 def _bases(nodes: Iterable[Any]) -> set[Any]:
     """The nodes, with the views and numbers among them traced back to what they derive from."""
     pending, seen = [*nodes], set()
     for node in pending:
-        if node not in seen:
-            seen.add(node)
-            if node.op == "call_function" and _is_derived(node):
-                pending += node.all_input_nodes
-    return {node for node in seen if node.op != "call_function" or not _is_derived(node)}
+        if node not in seen and _is_derived(node):
+            pending += node.all_input_nodes
+        seen.add(node)
+    return {node for node in seen if not _is_derived(node)}
 
 
 class Segment(Translation):
@@ -90,18 +89,20 @@ class Segment(Translation):
         return not _bases(node.all_input_nodes).isdisjoint(self.members)
 
     def value(self, node: Any) -> Any:
-        if node not in self.values and isinstance(example_of(node), torch.Tensor | list | tuple):
-            try:
-                if not is_view(node):
-                    raise Unsupported
-                self.translate(node)
-            except Unsupported:
-                if (is_view(node) and self.reaches(node)) or not isinstance(
-                    example_of(node), torch.Tensor
-                ):
-                    raise
+        if node not in self.values and not is_number(node):
+            if is_view(node):
+                self._derive(node)
+            else:
                 self._take_tensor(node)
         return super().value(node)
+
+    def _derive(self, view: Any) -> None:
+        try:
+            self.translate(view)
+        except Unsupported:
+            if self.reaches(view):
+                raise
+            self._take_tensor(view)
 
     def number(self, symbol: Any) -> Any:
         if symbol not in self.numbers and (source := self._sources.get(symbol)) is not None:
@@ -111,14 +112,12 @@ class Segment(Translation):
                 self._take_number(source, symbol)
         return super().number(symbol)
 
-    def _variable(self, node: Any, shape: Iterable[Any], dtype: str) -> Symbol:
-        return sym.Variable(node.name, (*shape,), dtype)
-
     def _take_tensor(self, node: Any) -> None:
-        example = example_of(node)
-        order = node.meta.get(STORED_AS) or memory_order(example)
+        if not isinstance(example := example_of(node), torch.Tensor):
+            raise Unsupported("of a result of torch's")
+        order = _stored_as(node)
         dims = [n if isinstance(n, int) else _dim(n) for n in example.shape]
-        variable = self._variable(node, (dims[axis] for axis in order), DTYPES[example.dtype])
+        variable = sym.Variable(node.name, [dims[axis] for axis in order], DTYPES[example.dtype])
         self.inputs[node] = Input.of_tensor(variable, order)
         self.values[node] = _transposed(variable, inverse(order))
         self.note_lengths(example, self.values[node])
@@ -127,20 +126,24 @@ class Segment(Translation):
         """One that may be a length comes in as the length of an empty array."""
         example = example_of(node)
         if isinstance(example, torch.SymInt) and statically_known_true(example >= 0):
-            variable = self._variable(node, (str(symbol), 0), "bool")
+            variable = sym.Variable(node.name, (str(symbol), 0), "bool")
             self.inputs[node], self.numbers[symbol] = Input.of_length(variable), variable.shape[0]
         else:
             dtype = "float64" if isinstance(example, torch.SymFloat) else "int64"
-            variable = self._variable(node, (), dtype)
+            variable = sym.Variable(node.name, (), dtype)
             self.inputs[node] = Input.of_number(variable)
             self.numbers[symbol] = as_number(value_of(variable))
 
     def compiled(self, results: Iterable[Any]) -> Callable[..., list[Any]]:
         outputs = []
         for node in results:
-            order = node.meta.get(STORED_AS) or memory_order(example_of(node))
+            order = _stored_as(node)
             outputs.append(Output(_transposed(self.values[node], order), inverse(order)))
         return compiled_call([*self.inputs.values()], outputs)
+
+
+def _stored_as(node: Any) -> list[int]:
+    return node.meta.get(STORED_AS) or memory_order(example_of(node))
 
 
 def _dim(size: Any) -> int | str:
@@ -155,35 +158,34 @@ def _transposed(x: Symbol, order: list[int]) -> Symbol:
 
 def _steps(graph: Any, keeps_random: bool) -> list[Any]:
     """The segments and the nodes that are left to torch, in an order that they can run in."""
+    steps: list[Any] = []
     sources: dict[Any, Any] = {}
-    steps, segment, left = [], Segment(sources), set()
+    segment = Segment(sources)
+    reads_storage = any("as_strided" in str(node.target) for node in graph.nodes)
     for node in graph.nodes:
-        if node.op == "call_function" and not _is_derived(node):
-            is_part = node.target is operator.getitem
+        if _is_derived(node) or node.target is operator.getitem:
+            continue
+        together = [node, *(user for user in node.users if user.target is operator.getitem)]
+        if node.op == "call_function":
             try:
-                if (is_part and node.args[0] in left) or (keeps_random and _is_random(node)):
-                    raise Unsupported
-                if is_part and node.args[0] not in segment.members:
-                    home = next(x for x in steps if node.args[0] in getattr(x, "members", ()))
-                    home.add(node)
-                else:
-                    segment.add(node)
+                if keeps_random and torch.Tag.nondeterministic_seeded in getattr(
+                    node.target, "tags", ()
+                ):
+                    raise Unsupported("for fallback_random")
+                if reads_storage and not all(map(is_dense, tensors_in(example_of(node)))):
+                    raise Unsupported("with gaps in its storage, which as_strided may read")
+                for each in together:
+                    segment.add(each)
             except Unsupported as problem:
-                if not is_part:
-                    _log.info("left to torch: %s", described(node, problem))
+                _log.info("left to torch: %s", described(node, problem))
                 if segment.reaches(node):
                     steps.append(segment)
                     segment = Segment(sources)
-                steps.append(node)
-                left.add(node)
-        if node.op != "call_function" or not _is_derived(node):
-            for symbol in _symbols_of(example_of(node)):
-                sources.setdefault(symbol, node)
+                steps += together
+        for each in together:
+            for symbol in _symbols_of(example_of(each)):
+                sources.setdefault(symbol, each)
     return [*steps, segment]
-
-
-def _is_random(node: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _symbols_of(example: Any) -> list[Any]:

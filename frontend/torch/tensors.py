@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 from torch.utils.dlpack import to_dlpack
 
 from symgrad.ir.dtypes import Array, DType
@@ -24,8 +25,15 @@ def obstacle_in(tensor: Any) -> str | None:
 
 def memory_order(tensor: Any) -> list[int]:
     """Its axes, from the greatest stride to the least."""
-    keys = [(*map(optimization_hint, pair),) for pair in zip(tensor.stride(), tensor.shape)]  # noqa: B905
+    pairs = zip(tensor.stride(), tensor.shape, strict=True)
+    keys = [(*map(optimization_hint, pair),) for pair in pairs]
     return sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements fill its storage from the start, in some order of axes."""
+    starts = statically_known_true(tensor.storage_offset() == 0)
+    return bool(starts and is_non_overlapping_and_dense_or_false(tensor))
 
 
 def inverse(order: Sequence[int]) -> list[int]:
