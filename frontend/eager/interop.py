@@ -6,6 +6,7 @@ refused. Tests, indices and shapes have no gradient to lose, and are NumPy's own
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from symgrad.eager import modes
 from symgrad.eager.tensor_base import holds_tensors, is_tensor, leaf_over, tensors_in
 from symgrad.ir.dtypes import as_dtype, kind_of
 from symgrad.ir.errors import InputError
-from symgrad.ir.origin import identify
+from symgrad.ir.origin import identify, user_frame
 from symgrad.runtime.cuda import foreign
 from symgrad.runtime.cuda.device import DeviceArray, find_device
 from symgrad.runtime.storage import Storage
@@ -62,8 +63,22 @@ def note_conversion(tensor: Tensor) -> None:
     mode = modes.current()
     if mode.conversions is None:
         warn_if_scipy_asks(lambda: _need_gradients(tensor))
+        if _need_gradients(tensor) and _is_for_outer():
+            raise numpy_calls.refusal("outer", _DROPS)
     if mode.conversions is not None and (modes.recorder() or not (mode.no_grad or mode.recording)):
         mode.conversions.append((tensor, identify("conversion", "conversion")[1]))
+
+
+def _is_for_outer() -> bool:
+    """Whether the user's code is in a call of `ufunc.outer`, which converts and tells nobody."""
+    frame, level = user_frame()
+    if level != 4 or "outer" not in frame.f_code.co_names:  # it must have called `__array__` itself
+        return False
+    steps = [x for x in dis.get_instructions(frame.f_code) if x.offset <= frame.f_lasti]
+    starts = [(x.positions.lineno, x.positions.col_offset) for x in steps if x.positions]
+    same = (x.argval for x, start in zip(steps, starts, strict=True) if start == starts[-1])
+    names = [name for name in same if isinstance(name, str) and name]
+    return names[-1:] == ["outer"]
 
 
 def _forget_conversions(operands: Sequence[Any]) -> None:

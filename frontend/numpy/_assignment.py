@@ -28,6 +28,7 @@ from symgrad.symbol import Symbol, value_of
 
 _KINDS = "buifc"  # each can be stored in those after it
 _HOLDS_NO_SYMBOLS = "a tensor cannot hold symbols, or change inside a traced function"
+_ONLY_UNDER_NO_GRAD = "a leaf that needs a gradient can change only under no_grad"
 
 
 def assign(x: Array, key: Any, value: ArrayLike) -> None:
@@ -59,9 +60,8 @@ def in_place(x: Array, result: Array) -> Array:
     elif isinstance(result, Symbol):
         if modes.current().capture is None:
             _retire(x)
-        elif not modes.recorder() or control_flow_start() >= 0:
-            raise _refusal(_HOLDS_NO_SYMBOLS)
-        return result  # under jit, `self.h += y` is an assignment that later calls repeat
+            return result
+        _write_under_jit(x, result)
     elif x._parent is None and (x.need_grad or _is_lent(x)):
         _assign_to_tensor(x, ..., result)
     else:
@@ -114,13 +114,25 @@ def _replace_symbol(x: Symbol, new: Symbol) -> None:
     x._values = new._values
 
 
+def _write_under_jit(x: Any, result: Symbol) -> None:
+    """Every call writes the tensor's storage. It could not read the tensor's views again."""
+    has_views = any(reference() is not None for reference in views_of(x))
+    if not (trace := modes.recorder()) or control_flow_start() >= 0 or has_views:
+        raise _refusal(_HOLDS_NO_SYMBOLS)
+    if x._parent is None and x.need_grad and not modes.current().no_grad:
+        raise _refusal(_ONLY_UNDER_NO_GRAD)
+    trace.set_data(x, result)
+    if not x.need_grad:
+        trace.seen[x] = value_of(result)  # with its gradient, for the rest of the function
+
+
 def _assign_to_tensor(x: Tensor, key: Any, value: ArrayLike) -> None:
     mode = modes.current()
     if mode.auto_forward is False or (
         not mode.no_grad and any(tensor.need_grad for tensor in tensors_in([x, value]))
     ):
         if x._parent is None and x.need_grad:
-            raise _refusal("a leaf that needs a gradient can change only under no_grad")
+            raise _refusal(_ONLY_UNDER_NO_GRAD)
         _become(x, set_item(x, key, value))
         return
     if x._parent is not None or _copies_on_write(x):

@@ -299,3 +299,11 @@ def test_scipys_functions_give_gradients():
     subprocess.run(
         [sys.executable, "-c", SCIPY], env=os.environ | {"SCIPY_ARRAY_API": "1"}, check=True
     )
+
+
+def test_a_ufunc_s_outer_does_not_drop_a_gradient():
+    t = sg.Tensor([1.0, 2.0], need_grad=True)
+    with pytest.raises(TypeError, match="outer would drop"):
+        np.subtract.outer(t, t)
+    converted, dispatched = np.subtract.outer(np.asarray(t), t.data), np.outer(t, t)
+    assert converted.tolist() == [[0, -1], [1, 0]] and dispatched.need_grad

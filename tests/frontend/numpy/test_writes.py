@@ -178,3 +178,23 @@ def test_views_that_only_the_tape_holds_are_not_read_again():
     for _ in range(5):
         u[1:] += u[:-1]
     assert len(u._views) == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, sg.jit], ids=["eager", "jit"])
+def test_an_update_of_a_captured_tensor_shows_under_all_its_names(wrap):
+    with sg.auto_forward():
+        total = snp.zeros(2)
+    totals, w = [total], sg.Tensor([1.0, 2.0], need_grad=True)
+
+    @wrap
+    def add(x):
+        for each in totals:
+            each += x * w
+        snp.sum(total * total).backward()
+        return total * 1
+
+    x = sg.Tensor([1.0, 1.0])
+    assert add(x).data.tolist() == total.data.tolist() == [1, 2]
+    assert w.grad.tolist() == [2, 4]
+    add(x)
+    assert total.data.tolist() == [2, 4]
