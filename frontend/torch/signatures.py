@@ -62,7 +62,7 @@ class Exports:
 
     def __init__(self, module: Any, example: Call) -> None:
         self.module = module
-        self.examples = {path: ArrayType.of(x) for path, x in example.arrays.items()}
+        self.examples = {path: _type_for(module, x) for path, x in example.arrays.items()}
         self._stay_in_evaluation = {x for x in module.modules() if module.training > x.training}
         self._made: dict[Any, Export] = {}
 
@@ -108,3 +108,11 @@ class Exports:
         finally:
             for part, was_training in before.items():
                 part.training = was_training
+
+
+def _type_for(module: Any, example: Any) -> ArrayType:
+    """NumPy's float64 is rarely meant, so such an example takes the dtype of the weights."""
+    own = ArrayType.of(example)
+    weights = (ArrayType.of(x).dtype for x in module.parameters() if x.is_floating_point())
+    is_numpy_s = own.dtype == "float64" and isinstance(example, np.ndarray | np.generic)
+    return own._replace(dtype=next(weights, own.dtype)) if is_numpy_s else own

@@ -215,7 +215,7 @@ def test_lengths_and_numbers_that_depend_on_data():
 
 
 def test_two_models_and_a_copy_have_weights_of_their_own():
-    first, second = (convert(nn.Linear(2, 2), torch.ones(1, 2)) for _ in range(2))
+    first, second = (convert(nn.Linear(2, 2), x) for x in (torch.ones(1, 2), np.ones((1, 2))))
     third, x = copy.deepcopy(first), sym.Variable("x", (1, 2))
     assert len(sg.compile(first(x) + second(x) + third(x), [x]).params) == 6
     third.params["bias"].data += 1
