@@ -112,7 +112,7 @@ BEYOND_CORE = """
     _upsample_bilinear2d_aa adaptive_max_pool2d addmv bilinear binary_cross_entropy
     binary_cross_entropy_with_logits bitwise_left_shift bucketize copysign cosine_similarity
     cross_entropy cummax cumprod diagonal_scatter dist einsum exp2 fft.fft2 fmax glu grid_sampler_3d
-    hardswish hypot i0 index_add index_copy index_reduce.amax instance_norm interpolate.area
+    hardswish histc hypot i0 index_add index_copy index_reduce.amax instance_norm interpolate.area
     interpolate.bicubic interpolate.linear interpolate.nearest-exact interpolate.trilinear kl_div
     kthvalue linalg.solve_triangular linalg.vector_norm logcumsumexp logsumexp masked_select
     matrix_exp max_unpool2d.grad median pad.circular pad.replicate_negative pixel_shuffle

@@ -68,3 +68,14 @@ def _positions(
 @rule("bucketize.Tensor")
 def _(x: Symbol, boundaries: Symbol, *, out_int32: bool, right: bool) -> Any:
     return _positions(boundaries, x, out_int32=out_int32, right=right)
+
+
+@rule("histc", promotes=True)
+def _(x: Symbol, bins: int, low: Scalar, high: Scalar) -> Symbol:
+    """Equal bounds stand for the extremes of `x`, or for 1 on either side of its only value."""
+    x = sym.reshape(x, -1)
+    if low == high:
+        margin = sym.cast(sym.equal(sym.min(x), sym.max(x)), x.dtype)
+        low, high = sym.min(x) - margin, sym.max(x) + margin
+    places = sym.minimum(sym.cast((x - low) * bins / (high - low), "int64"), bins - 1)
+    return sym.segment_sum(sym.cast((x >= low) & (x <= high), "int64"), places, bins, mode="drop")
