@@ -1,4 +1,4 @@
-"""Applies the ATen table to the nodes of an FX graph, and holds each result to torch's type for it."""
+"""Applies the ATen table to the nodes of an FX graph, and holds each result to torch's type."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from symgrad import sym
@@ -165,7 +166,9 @@ class Translation:
 
 
 def _is_empty(example: Any) -> bool:
-    return any(isinstance(n, int) and n == 0 for n in example.shape)
+    """And with no length that only the operator's data can give."""
+    has_zero = any(isinstance(n, int) and n == 0 for n in example.shape)
+    return has_zero and not has_free_unbacked_symbols(example)
 
 
 def _computing_dtype(node: Any) -> str:

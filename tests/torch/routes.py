@@ -42,7 +42,11 @@ class Call:
         self.tensors = [x for x in self._leaves if isinstance(x, torch.Tensor)]
 
     def __call__(self, *tensors):
-        given = iter(tensors)
+        # `convert` traces as if every float required a gradient, which some operators refuse.
+        pairs = zip(tensors, self.tensors, strict=True)
+        given = (
+            x.detach().clone() if x.requires_grad > own.requires_grad else x for x, own in pairs
+        )
         leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
         args, kwargs = self._structure.unflatten(leaves)
         results = _pytree.tree_leaves(self._function(*args, **kwargs))
@@ -62,7 +66,9 @@ class Call:
         copies = [copy.deepcopy(x.detach()) for x in self.tensors]
         if dtype:
             copies = [x.to(dtype) if x.is_floating_point() else x for x in copies]
-        return [x.requires_grad_(y.requires_grad) for x, y in zip(copies, self.tensors, strict=True)]
+        return [
+            x.requires_grad_(y.requires_grad) for x, y in zip(copies, self.tensors, strict=True)
+        ]
 
 
 @dataclass
@@ -143,9 +149,11 @@ def _watched(run):
     level = log.level
     log.setLevel(logging.INFO)
     try:
-        with mock.patch.object(Translation, "translate", translate):
-            with mock.patch.object(log, "handle", note):
-                yield
+        with (
+            mock.patch.object(Translation, "translate", translate),
+            mock.patch.object(log, "handle", note),
+        ):
+            yield
     finally:
         log.setLevel(level)
 
@@ -185,7 +193,9 @@ def through_convert(cases, cotangents, target, dynamic=False):
     with _watched(run):
         outputs = convert(_Together(cases), *tensors)(*variables)
     pairs = zip(outputs, (g for own in cotangents for g in own), strict=True)
-    terms = [sym.sum(sym.cast(y, "float64") * g.double().numpy()) for y, g in pairs if g is not None]
+    terms = [
+        sym.sum(sym.cast(y, "float64") * g.double().numpy()) for y, g in pairs if g is not None
+    ]
     wanted = [v for v, x in zip(variables, tensors, strict=True) if x.requires_grad]
     terms += [sym.sum(sym.cast(sym.block_grad(x), "float64")) for x in wanted]
     gradients = sg.grad(sym.elemwise_sum(*terms), wanted) if wanted else []

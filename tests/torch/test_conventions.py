@@ -1,4 +1,4 @@
-"""Where torch and symgrad differ by convention, a torch model gets torch's answer on both routes."""
+"""Where torch and symgrad differ by convention, both routes give torch's answer."""
 
 import itertools
 from math import inf, nan
@@ -51,7 +51,10 @@ def repeated_indices():
     x, source, index = coarse(3, 4), coarse(6, 4), torch.randint(2, (6, 4))
     reductions = itertools.product(["amax", "amin", "prod", "mean"], [True, False])
     return [
-        *(Call(torch.scatter_reduce, x, 0, index, source, how, include_self=s) for how, s in reductions),
+        *(
+            Call(torch.scatter_reduce, x, 0, index, source, how, include_self=s)
+            for how, s in reductions
+        ),
         Call(torch.scatter, x, 0, index, source),
         Call(torch.index_put, x, [index[:, 0]], source),
         Call(torch.index_reduce, x, 0, index[:, 0], source, "amax", include_self=False),
@@ -117,7 +120,9 @@ def special_values():
     rows = torch.tensor([[1, nan, 3], [-inf, -inf, -inf], [inf, 0, inf], [-inf, 2, 1]])
     unary = "abs sign relu sigmoid tanh exp log log1p sqrt rsqrt reciprocal round floor erf atanh"
     unary += " nan_to_num isfinite logical_not signbit"
-    binary = "maximum minimum fmax pow fmod remainder floor_divide atan2 eq le logical_and logaddexp"
+    binary = (
+        "maximum minimum fmax pow fmod remainder floor_divide atan2 eq le logical_and logaddexp"
+    )
     along = "max min amax argmax argmin sort median cummax sum any softmax logsumexp var"
     return [
         *(Call(getattr(torch, name), x) for name in unary.split()),
@@ -169,7 +174,10 @@ def rounding():
         *(Call(f, z) for z in (x, whole[0]) for f in (torch.round, torch.trunc, torch.ceil)),
         Call(torch.round, x * 0.1, decimals=1),
         Call(torch.pow, whole[1], whole[0]),
-        *(Call(f, whole[0], torch.tensor([0, 3, 70])) for f in (torch.Tensor.__lshift__, torch.Tensor.__rshift__)),
+        *(
+            Call(f, whole[0], torch.tensor([0, 3, 70]))
+            for f in (torch.Tensor.__lshift__, torch.Tensor.__rshift__)
+        ),
     ]
 
 
@@ -315,7 +323,10 @@ def test_what_torch_refuses_is_an_error(function, error, route):
 def test_recurrent_layers(make):
     model = make()
     shapes = {n: (n, 4, 3) if model.batch_first else (4, n, 3) for n in (2, 5, "batch")}
-    converted, x = convert(model, torch.randn(shapes[2])), sym.Variable("x", shapes["batch"], "float32")
+    converted, x = (
+        convert(model, torch.randn(shapes[2])),
+        sym.Variable("x", shapes["batch"], "float32"),
+    )
     outputs = torch.utils._pytree.tree_leaves(converted(x))
     weights = [*converted.named_parameters().values()]
     gradients = sg.grad(sum(sym.sum(y * y) for y in outputs), weights)
@@ -327,7 +338,7 @@ def test_recurrent_layers(make):
 
 
 class Shaping(torch.nn.Module):
-    """Operators whose arguments or results follow from the lengths of `(batch, 2, height, width)`."""
+    """Operators whose arguments or results follow from the lengths of some images."""
 
     def forward(self, x):
         batch, _, height, width = x.shape
@@ -336,6 +347,7 @@ class Shaping(torch.nn.Module):
             resized.flatten(2),
             F.interpolate(x, (height + 3, 5)),
             F.pad(x, (0, -width % 4, 1, -1)),
+            F.pad(x, (width - height - 3, 0), value=2),
             F.pad(x, (2, 1, 0, 1), "reflect"),
             F.max_pool2d(x, 3, 2, ceil_mode=True).flatten(1),
             F.adaptive_avg_pool2d(x, (2, 3)),
@@ -354,7 +366,7 @@ class Shaping(torch.nn.Module):
 @exhaustive
 @on_both_routes
 def test_open_lengths(route, left_to_torch):
-    model, shapes = Shaping(), [(3, 2, 7, 9), (4, 2, 10, 12)]
+    model, shapes = Shaping(), [(3, 2, 7, 9), (4, 2, 10, 15)]
     if route == "convert":
         x = sym.Variable("x", ("batch", 2, "height", "width"), "float32")
         ys = convert(model, torch.randn(shapes[0]))(x)

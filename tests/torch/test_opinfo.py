@@ -40,9 +40,15 @@ ON_TWO_TENSORS = "add sub mul eq ge gt le lt ne fmod remainder bitwise_and bitwi
 CORE = {
     **{name: name for name in NAMESAKES.split()},
     **{name: f"{name}.Tensor" for name in ON_TWO_TENSORS.split()},
-    **{f"scatter_reduce.{x}": "scatter_reduce.two" for x in ("sum", "prod", "mean", "amax", "amin")},
-    **{f"conv{kind}{rank}d": "convolution convolution_backward" for kind in ("", "_transpose") for rank in (1, 2, 3)},
-    "__getitem__": "index.Tensor alias",
+    **{
+        f"scatter_reduce.{x}": "scatter_reduce.two" for x in ("sum", "prod", "mean", "amax", "amin")
+    },
+    **{
+        f"conv{kind}{rank}d": "convolution convolution_backward"
+        for kind in ("", "_transpose")
+        for rank in (1, 2, 3)
+    },
+    "__getitem__": "index.Tensor",
     "__rpow__": "pow.Tensor_Tensor",
     "_native_batch_norm_legit": "_native_batch_norm_legit _native_batch_norm_legit.no_stats",
     "adaptive_avg_pool2d": "_adaptive_avg_pool2d _adaptive_avg_pool2d_backward",
@@ -63,6 +69,8 @@ CORE = {
     "fft.irfftn": "_fft_c2r",
     "fft.rfftn": "_fft_r2c",
     "fill": "fill.Scalar",
+    "group_norm": "native_group_norm_backward",
+    "alias_copy": "alias",
     "interpolate.bilinear": "upsample_bilinear2d.vec",
     "interpolate.nearest": "upsample_nearest2d.vec",
     "log_softmax": "_log_softmax",
@@ -71,7 +79,7 @@ CORE = {
     "max_pool3d": "max_pool3d_with_indices",
     "mean": "mean mean.dim",
     "min.reduction_with_dim": "min.dim",
-    "native_group_norm": "native_group_norm native_group_norm_backward",
+    "native_group_norm": "native_group_norm",
     "native_layer_norm": "native_layer_norm native_layer_norm_backward",
     "nn.functional.unfold": "col2im",
     "pad.reflect": "reflection_pad1d reflection_pad2d reflection_pad3d",
@@ -130,9 +138,11 @@ DYNAMIC = """
     linalg.vector_norm masked_scatter max_pool2d native_layer_norm repeat scatter_reduce.amax select
     slice slice_scatter split_with_sizes squeeze topk
 """
+FIXING_A_LENGTH = "as_strided conv1d expand native_layer_norm split_with_sizes"
+"""Their samples' arguments hold for one size, so `convert` refuses a name for it."""
 
 KEPT = {
-    "_upsample_bilinear2d_aa": lambda s: not s.args[1],  # see the page
+    "_upsample_bilinear2d_aa": lambda s: not s.kwargs["align_corners"],  # see the page
     "embedding_bag": lambda s: not (s.kwargs.get("sparse") or s.kwargs.get("scale_grad_by_freq")),
     "masked_select": lambda s: s.args[0].numel() <= s.input.numel(),  # or torch's trace is wrong
     "scaled_dot_product_attention": lambda s: not s.kwargs.get("dropout_p"),  # random
@@ -149,7 +159,10 @@ def samples(name, limit):
     """In int64 for an operator that takes no floats."""
     op = OPINFOS[name]
     is_float = torch.float32 in op.supported_dtypes("cpu")
-    dtype, needs_gradient = torch.float32 if is_float else torch.int64, is_float and op.supports_autograd
+    dtype, needs_gradient = (
+        torch.float32 if is_float else torch.int64,
+        is_float and op.supports_autograd,
+    )
     found = [*filter(KEPT.get(name), op.sample_inputs_func(op, "cpu", dtype, needs_gradient))]
     return random.Random(0).sample(found, min(limit, len(found)))
 
@@ -211,7 +224,7 @@ def adapted(overload):
     for sample in samples(ADAPTED[overload], 4):
         x, number = sample.input, 2.5 if sample.input.is_floating_point() else 6
         if overload == "copy":
-            calls.append(Call(op, torch.empty(x.shape).expand(2, *x.shape).clone(), x))
+            calls.append(Call(lambda y, x: y.clone().copy_(x), torch.zeros(2, *x.shape), x))
         elif overload == "atan2.out":
             x = x.detach()
             calls.append(Call(lambda x: op(x, 1 - x, out=torch.empty_like(x)), x))
@@ -244,7 +257,7 @@ def test_beyond_core(name, record_property):
 @pytest.mark.parametrize("name", DYNAMIC.split())
 def test_dynamic_shapes(name, record_property):
     calls = cases(name, 2)
-    for route in ROUTES:
+    for route in ["back end"] if name in FIXING_A_LENGTH.split() else ROUTES:
         check(calls, route, dynamic=True, **tolerances(name))
     record_property("samples", len(calls))
 
@@ -286,9 +299,9 @@ def test_random_operators(route):
     for at, (ours, theirs) in enumerate(zip(run.results[0], expected.results[0], strict=True)):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), at
         ours, theirs = ours.double(), theirs.double()
-        for moment in lambda y: y, lambda y, mean=theirs.mean(): (y - mean) ** 2:
-            error = moment(theirs).std() * (2 / 4096) ** 0.5
-            assert abs(moment(ours).mean() - moment(theirs).mean()) <= 5 * error, at
+        for power in 1, 2:
+            own, wanted = ((y - theirs.mean()) ** power for y in (ours, theirs))
+            assert abs(own.mean() - wanted.mean()) <= 5 * wanted.std() * (2 / 4096) ** 0.5, at
         if theirs.unique().numel() < 20:
             torch.testing.assert_close(ours.unique(), theirs.unique(), rtol=1e-6, atol=0)
         elif theirs.min() >= 0:

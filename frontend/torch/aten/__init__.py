@@ -1,6 +1,6 @@
 """The table from torch's ATen operators to ours. A rule translates arguments, and owns no maths.
 
-`convert` differentiates what a rule builds, so that must have torch's gradient as well as its value.
+`convert` differentiates what a rule builds, so that needs torch's gradient as well as its value.
 """
 
 from symgrad.torch.aten import (  # noqa: F401  (each fills in the table)
@@ -11,12 +11,14 @@ from symgrad.torch.aten import (  # noqa: F401  (each fills in the table)
     indexing,
     layers,
     linalg,
+    padding,
     products,
     recurrent,
     reductions,
     resampling,
     shapes,
     sorting,
+    storage,
     windows,
 )
 from symgrad.torch.aten.rules import TABLE, Result, Rule, Unsupported

@@ -46,7 +46,9 @@ def _(end: Scalar, *, result: Result) -> Symbol:
 @rule("arange.start_step")
 def _(start: Scalar, end: Scalar, step: Scalar, *, result: Result) -> Any:
     counted_in = "float64" if "float" in result.dtype else "int64"
-    start, step, counter = (in_dtype(x, counted_in) for x in (start, step, sym.arange(*result.shape)))
+    start, step, counter = (
+        in_dtype(x, counted_in) for x in (start, step, sym.arange(*result.shape))
+    )
     return start + step * counter
 
 

@@ -32,7 +32,7 @@ def _(x: Symbol, mean: float, std: float, *, result: Result) -> Symbol:
 
 
 @rule("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor", promotes=True)
-def _(mean: Scalar, std: Scalar, *, result: Result) -> Symbol:
+def _(mean: Scalar, std: Scalar, *, result: Result) -> Any:
     return sym.block_grad(mean + std * sym.randn(shape=result.shape, dtype=_drawn_in(result)))
 
 
@@ -42,7 +42,7 @@ def _(x: Symbol, rate: float, *, result: Result) -> Symbol:
 
 
 @rule("randint.low")
-def _between(low: Scalar, high: Scalar, size: Sizes) -> Symbol:
+def _between(low: Scalar, high: Scalar, size: Sizes) -> Any:
     return sym.randint(low, high, size, dtype="int64")
 
 

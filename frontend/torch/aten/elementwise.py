@@ -6,7 +6,15 @@ from typing import Any
 import symgrad.numpy as snp
 from symgrad import special, sym
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, frozen_where, in_dtype, pullback, require, rule, with_gradient_of
+from symgrad.torch.aten.rules import (
+    Result,
+    Scalar,
+    frozen_where,
+    in_dtype,
+    pullback,
+    require,
+    rule,
+)
 
 _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
     "acos": sym.arccos,
@@ -75,7 +83,7 @@ _AS_THEY_ARE: dict[str, Callable[..., Any]] = {
 _ALSO_COMPLEX: dict[str, Callable[..., Any]] = {
     "abs": sym.abs,
     "angle": sym.angle,
-    "div.Scalar div.Tensor": sym.divide,
+    "div.Scalar div.Tensor true_divide.Tensor": sym.divide,
     "exp": sym.exp,
     "neg": sym.negative,
     "where.self": sym.where,

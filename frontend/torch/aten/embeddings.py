@@ -6,7 +6,15 @@ import symgrad.numpy as snp
 from symgrad import sym
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.indexing import not_negative
-from symgrad.torch.aten.rules import Result, Scalar, Unsupported, frozen_where, pullback, rule, with_gradient_of
+from symgrad.torch.aten.rules import (
+    Result,
+    Scalar,
+    Unsupported,
+    frozen_where,
+    pullback,
+    rule,
+    with_gradient_of,
+)
 
 _SUM, _MEAN, _MAX = range(3)
 

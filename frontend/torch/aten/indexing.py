@@ -8,7 +8,17 @@ import symgrad.numpy as snp
 from symgrad import sym
 from symgrad._expressions.indexing import update_item
 from symgrad.symbol import Symbol
-from symgrad.torch.aten.rules import Result, Scalar, Sizes, frozen_where, in_dtype, pullback, require, rule, with_gradient_of
+from symgrad.torch.aten.rules import (
+    Result,
+    Scalar,
+    Sizes,
+    frozen_where,
+    in_dtype,
+    pullback,
+    require,
+    rule,
+    with_gradient_of,
+)
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
 
@@ -43,19 +53,28 @@ def _(x: Symbol, indices: Sequence[Symbol | None]) -> Symbol:
 
 
 @rule("index_put _unsafe_index_put")
-def _index_put(x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: bool) -> Any:
-    """Of values that go to one place the last stays, but in torch each gets that place's gradient."""
+def _index_put(
+    x: Symbol, indices: Sequence[Symbol | None], values: Symbol, accumulate: bool
+) -> Any:
+    """Of values that go to one place the last stays, but in torch each gets its gradient."""
     key, values = _key(indices), in_dtype(values, x.dtype)
     if accumulate:
         return update_item(x, key, values, "add")
     stored = sym.set_item(x, key, values)
     if all(isinstance(entry, slice) or entry.dtype == "bool" for entry in key):
         return stored
-    return with_gradient_of(lambda: update_item(sym.set_item(x, key, 0), key, values, "add"), stored)
+    return with_gradient_of(
+        lambda: update_item(sym.set_item(x, key, 0), key, values, "add"), stored
+    )
+
+
+@rule("take")
+def _(x: Symbol, index: Symbol) -> Symbol:
+    return sym.take(x, index)
 
 
 @rule("put")
-def _(x: Symbol, index: Symbol, source: Symbol, accumulate: bool, *, result: Result) -> Symbol:
+def _(x: Symbol, index: Symbol, source: Symbol, accumulate: bool, *, result: Result) -> Any:
     x, index, source = (sym.reshape(each, -1) for each in (x, index, source))
     return sym.reshape(_index_put(x, [index], source, accumulate), result.shape)
 
@@ -102,7 +121,7 @@ def _scatter_reduce(
 ) -> Symbol:
     if 0 in index.shape:
         return x
-    how = _REDUCTIONS.get(reduce, reduce)
+    how: Any = _REDUCTIONS.get(reduce, reduce)
     x, index, updates = _scattered(x, dim, index, source)
     y = sym.scatter_reduce(x, index, updates, how, dim, include_self)
     if include_self or how not in ("max", "min"):

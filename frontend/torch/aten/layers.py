@@ -1,5 +1,6 @@
 """Normalisation, softmax, attention and the classification loss."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -137,7 +138,8 @@ def _(
     scale: Scalar,
 ) -> list[Symbol]:
     """torch takes this kernel only without dropout."""
-    return pullback(lambda *qkv: _attention(*qkv, attn_mask, 0.0, causal, scale=scale), g, q, k, v)
+    attend = functools.partial(_attention, mask=attn_mask, dropout=0.0, causal=causal, scale=scale)
+    return pullback(attend, g, q, k, v)
 
 
 @rule("nll_loss_backward")

@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 from symgrad import sym
 from symgrad.numpy import fft
@@ -11,7 +11,7 @@ from symgrad.symbol import Symbol
 from symgrad.torch.aten.elementwise import times
 from symgrad.torch.aten.rules import Result, Scalar, pullback, rule, with_gradient_of
 
-_FORWARD_NORMS = "backward", "ortho", "forward"
+_FORWARD_NORMS: Final = "backward", "ortho", "forward"
 """NumPy's names for a forward transform that is divided by 1, by `sqrt(n)` and by `n`."""
 
 
@@ -31,7 +31,9 @@ def _(bias: Symbol, a: Symbol, b: Symbol, *, beta: Scalar, alpha: Scalar) -> Any
 def _(a: Symbol, b: Symbol, c: Symbol, *options: Any) -> Symbol:
     """`options` list the axes that each operand lacks, and then those that are summed over."""
     letters = string.ascii_lowercase[: a.ndim + len(options[0])]
-    *operands, kept = ("".join(x for at, x in enumerate(letters) if at not in absent) for absent in options[:4])
+    *operands, kept = (
+        "".join(x for at, x in enumerate(letters) if at not in absent) for absent in options[:4]
+    )
     return sym.einsum(f"{','.join(operands)}->{kept}", a, b, c)
 
 

@@ -21,11 +21,13 @@ def _in_our_order(weights: Sequence[Symbol], order: Sequence[int]) -> list[Symbo
 def _lstm(x: Symbol, state: _State, weights: Sequence[Symbol]) -> _State:
     has_projection = len(weights) % 2
     w, wr, *biases = _in_our_order(weights[: len(weights) - has_projection], (2, 1, 0, 3))
+    (h, c), bias = state, sum(biases) if biases else None
     if not has_projection:
-        return (*sym.lstm_cell(x, *state, w, wr, sum(biases) if biases else None),)
-    both, stacked = sym.concatenate(x, state[0], axis=1), sym.concatenate(w, wr, axis=0)
-    unread = sym.zeros((state[1].shape[1], w.shape[1]), x.dtype)
-    h, c = sym.lstm_cell(both, None, state[1], stacked, unread, sum(biases) if biases else None)
+        return (*sym.lstm_cell(x, h, c, w, wr, bias),)
+    # A projected `h` is narrower than our cell takes, so it goes in as part of the input.
+    both, stacked = sym.concatenate(x, h, axis=1), sym.concatenate(w, wr, axis=0)
+    unread = sym.zeros((c.shape[1], w.shape[1]), x.dtype)
+    h, c = sym.lstm_cell(both, None, c, stacked, unread, bias)
     return h @ weights[-1].T, c
 
 
@@ -66,7 +68,8 @@ def _stacked(name: str, cell: _Cell) -> None:
         firsts, directions = [first] if isinstance(first, Symbol) else first, 1 + bidirectional
         count, lasts = len(weights) // (layers * directions), []
         for layer in range(layers):
-            xs, outputs = sym.dropout(xs, dropout, train and bool(layer and dropout)), []
+            xs = sym.dropout(xs, dropout, train and bool(layer and dropout))
+            outputs: list[Symbol] = []
             for at in range(layer * directions, (layer + 1) * directions):
                 own, state = weights[at * count :][:count], (*(x[at] for x in firsts),)
                 last, ys = _along(cell, xs, state, own, reverse=bool(outputs))

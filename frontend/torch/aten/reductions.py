@@ -106,6 +106,6 @@ def _(x: Symbol, dim: int, *, result: Result) -> Symbol:
 
 
 @rule("logcumsumexp", promotes=True, needs_an_axis=True)
-def _(x: Symbol, dim: int) -> Symbol:
+def _(x: Symbol, dim: int) -> Any:
     rows = sym.moveaxis(x, dim, 0)
     return sym.moveaxis(_running(sym.logaddexp, sym.full_like(rows[0], -math.inf), rows), 0, dim)

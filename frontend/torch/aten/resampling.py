@@ -1,14 +1,14 @@
 """Resizing, and sampling at the points of a grid."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 from symgrad import sym
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.rules import Result, Scalar, Sizes, Unsupported, pullback, rule
 
-_SAMPLING_MODES = "bilinear", "nearest", "bicubic"
-_SAMPLING_PADDINGS = "zeros", "border", "reflection"
+_SAMPLING_MODES: Final = "bilinear", "nearest", "bicubic"
+_SAMPLING_PADDINGS: Final = "zeros", "border", "reflection"
 
 
 def _nearest(x: Symbol, axis: int, new: Scalar, factor: float | None, centre: float) -> Symbol:

@@ -77,8 +77,11 @@ def rule(names: str, **facts: bool) -> Callable[[_Function], _Function]:
 
     def enter(function: _Function) -> _Function:
         for name in names.split():
+            space, _, name = name.rpartition("::")
             packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            op = getattr(
+                getattr(getattr(torch.ops, space or "aten"), packet), overload or "default"
+            )
             TABLE[op] = Rule(function, **facts)
         return function
 
@@ -106,13 +109,13 @@ def selected(x: Symbol, positions: Symbol, dim: int, keepdim: bool = True) -> li
 def in_dtype(x: Scalar, dtype: str) -> Symbol:
     """Casts as torch does: to a narrow integer, a number wraps round instead of saturating."""
     if isinstance(x, int | float):
-        return sym.constant(np.array(int(x)).astype(dtype)) if "int" in dtype else sym.cast(x, dtype)
-    if not isinstance(x, Symbol):
-        return sym.cast(x, dtype)
-    if x.dtype == dtype:
+        return (
+            sym.constant(np.array(int(x)).astype(dtype)) if "int" in dtype else sym.cast(x, dtype)
+        )
+    if isinstance(x, Symbol) and x.dtype == dtype:
         return x
-    is_narrowed = dtype in ("int8", "uint8", "int16") and "float" in str(x.dtype)
-    return sym.cast(sym.cast(x, "int64") if is_narrowed else x, dtype)
+    is_narrowed = dtype in ("int8", "uint8", "int16") and "float" in str(getattr(x, "dtype", ""))
+    return Symbol([value_of(sym.cast(sym.cast(x, "int64") if is_narrowed else x, dtype))])
 
 
 def with_gradient_of(source: Callable[[], Symbol], value: Symbol) -> Symbol:

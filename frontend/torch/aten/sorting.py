@@ -6,9 +6,9 @@ from typing import Any
 
 import symgrad.numpy as snp
 from symgrad import sym
+from symgrad._expressions.mapping import vmap
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.rules import Scalar, at_axis, rule, selected, with_gradient_of
-from symgrad._expressions.mapping import vmap
 
 
 @rule("sort", needs_an_axis=True)
@@ -55,7 +55,13 @@ def _(x: Symbol) -> Symbol:
 
 @rule("searchsorted.Tensor")
 def _positions(
-    ordered: Symbol, x: Symbol, *, out_int32: bool, right: bool, side: Any = None, sorter: Any = None
+    ordered: Symbol,
+    x: Symbol,
+    *,
+    out_int32: bool,
+    right: bool,
+    side: Any = None,
+    sorter: Any = None,
 ) -> Any:
     if sorter is not None:
         ordered = sym.take_along_axis(ordered, sorter)
@@ -71,7 +77,7 @@ def _(x: Symbol, boundaries: Symbol, *, out_int32: bool, right: bool) -> Any:
 
 
 @rule("histc", promotes=True)
-def _(x: Symbol, bins: int, low: Scalar, high: Scalar) -> Symbol:
+def _(x: Symbol, bins: int, low: Scalar, high: Scalar) -> Any:
     """Equal bounds stand for the extremes of `x`, or for 1 on either side of its only value."""
     x = sym.reshape(x, -1)
     if low == high:

@@ -24,7 +24,7 @@ def _batched(x: Symbol, rank: int, function: Callable[[Symbol], Any]) -> Any:
 def _convolve(x: Symbol, w: Symbol, window: Sequence[Sizes], groups: int, size: Any) -> Symbol:
     """`size` is that of the result of a transposed convolution, or else `None`."""
     strides, padding, dilation, extra = _each(x.ndim - 2, *window)
-    options = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
+    options: Any = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
     if size is None:
         return sym.conv_nd(x, w, use_bias=False, **options)
     # With dilation, torch lets the output padding exceed the stride, as if the input went on.
@@ -36,7 +36,9 @@ def _convolve(x: Symbol, w: Symbol, window: Sequence[Sizes], groups: int, size: 
 @rule("convolution")
 def _(x: Symbol, w: Symbol, bias: Symbol | None, *options: Any, result: Result) -> Symbol:
     *window, is_transposed, extra, groups = options
-    y = _convolve(x, w, [*window, extra or [0]], groups, result.shape[2:] if is_transposed else None)
+    y = _convolve(
+        x, w, [*window, extra or [0]], groups, result.shape[2:] if is_transposed else None
+    )
     return y if bias is None else sym.bias_add(y, bias)
 
 
@@ -44,7 +46,9 @@ def _(x: Symbol, w: Symbol, bias: Symbol | None, *options: Any, result: Result) 
 def _(g: Symbol, x: Symbol, w: Symbol, bias_sizes: Any, *options: Any) -> list[Symbol]:
     *window, is_transposed, extra, groups, _ = options
     size = g.shape[2:] if is_transposed else None
-    gradients = pullback(lambda x, w: _convolve(x, w, [*window, extra or [0]], groups, size), g, x, w)
+    gradients = pullback(
+        lambda x, w: _convolve(x, w, [*window, extra or [0]], groups, size), g, x, w
+    )
     return [*gradients, sym.sum(g, 1, exclude=True)]
 
 
@@ -62,7 +66,7 @@ def _pooling(rank: int) -> None:
 
     @rule(f"avg_pool{rank}d")
     def avg_pool(x: Symbol, size: Sizes, stride: Sizes, padding: Sizes, *options: Any) -> Any:
-        window = *_each(rank, size, stride or size, padding), 1, _rounding(options[0])
+        window: Any = *_each(rank, size, stride or size, padding), 1, _rounding(options[0])
         return _batched(x, rank, lambda x: sym.avg_pool_nd(x, *window, *options[1:]))
 
     @rule(f"_adaptive_avg_pool{rank}d" if rank > 1 else "adaptive_avg_pool1d")
