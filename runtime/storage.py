@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import weakref
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from symgrad.ir.dtypes import Array, as_dtype
 from symgrad.runtime.buffers import aligned_empty
@@ -154,6 +155,22 @@ class Storage:
         return next(self._copies[place] for place in self._current if place is not None)
 
 
+class Ranges:
+    """The memory of some device arrays. Other libraries' views may cover any part of it."""
+
+    def __init__(self, arrays: Iterable[DeviceArray]) -> None:
+        ranges = sorted((array.address, array.address + array.nbytes) for array in arrays)
+        self._starts = [start for start, _ in ranges]
+        self._reaches = [0, *itertools.accumulate((stop for _, stop in ranges), max)]
+
+    def miss(self, address: int, nbytes: int) -> bool:
+        """Whether none of those bytes is in any of the arrays."""
+        return self._reaches[bisect.bisect_left(self._starts, address + nbytes)] <= address
+
+
+_NOWHERE = Ranges(())
+
+
 class Residence:
     """Keeps a program's parameters on its device. It looks at them only if some storage moved."""
 
@@ -162,17 +179,18 @@ class Residence:
     ) -> None:
         self._storages, self._written, self._device = storages, written, device
         self._stamp: int | None = None
-        self._addresses: tuple[list[int], set[int]] = [], set()
+        self._addresses: tuple[list[int], Ranges] = [], _NOWHERE
         self._copies: list[DeviceArray] = []
 
-    def addresses(self) -> tuple[list[int], set[int]]:
-        """Those of all the parameters, up to date, and those of the ones that are to be written."""
-        if (stamp := _latest_move) != self._stamp:
+    def addresses(self) -> tuple[list[int], Ranges]:
+        """Those of all the parameters, up to date, and the memory that is to be written."""
+        if self._storages and (stamp := _latest_move) != self._stamp:
             device, is_written = self._device, self._written.__contains__
             arrays = [x.on(device, is_written(i)) for i, x in enumerate(self._storages)]
-            written = {x.address for i, x in enumerate(arrays) if is_written(i)}
+            written = Ranges(x for i, x in enumerate(arrays) if is_written(i))
             # One that is both written and, in another place, read gets a copy for each call.
-            shared = [i for i, x in enumerate(arrays) if x.address in written and not is_written(i)]
+            read = ((i, x) for i, x in enumerate(arrays) if not is_written(i))
+            shared = [i for i, x in read if not written.miss(x.address, x.nbytes)]
             for position in shared:
                 arrays[position] = device.array(arrays[position])
             self._addresses, self._copies = ([x.address for x in arrays], written), arrays

@@ -50,12 +50,12 @@ def device_runner(
     program = executable.program
 
     def run(arguments: Sequence[Storage], parameters: Sequence[Storage]) -> list[Storage]:
-        table = executable.table_for(arguments)
-        if table is None or not _fit(parameters, program.parameters):
+        sizes = executable.sizes_for(arguments)
+        if sizes is None or not _fit(parameters, program.parameters):
             raise ValueError("the arrays are not of the step's shapes and dtypes")
         arrays = [argument.on(device) for argument in arguments]
         try:
-            return [*map(Storage, executable.run(arrays, executable.residence(parameters), table))]
+            return [*map(Storage, executable.run(arrays, executable.residence(parameters), sizes))]
         except Faulted as faulted:
             raise failures[faulted.fault]() from None
 
@@ -80,5 +80,5 @@ def _loaded(
         program = device_program(step, compilation.plan, compilation.code, origins)
         cache.store_program(key, program)
     executable = DeviceExecutable(program, device)
-    failures = programs.failures_of(program.faults, origins, executable.sizes)
+    failures = programs.failures_of(program.faults, origins, executable.failed_table)
     return executable, failures, cached is not None

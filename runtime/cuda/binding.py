@@ -26,24 +26,16 @@ def binder(program: DeviceProgram) -> Binder:
 
 
 class _SymbolicBinder:
-    """Threads may share one, since it never changes a table that it has given out."""
-
     def __init__(self, binding: Binding, ranks: list[int]) -> None:
         code = cache.compiled_object(binding.source, native.host(), persist=True)
         self._library = native.Library([code], [BIND_POINT])
         self._bind, self._ranks = _Bind(self._library.address(BIND_POINT)), ranks
         self._Lengths = ctypes.c_int64 * sum(ranks)
         self._Table = ctypes.c_int64 * binding.table_length
-        self._latest: tuple[list[Ints], tuple[int, ...] | None] = [], None
 
     def __call__(self, shapes: list[Ints]) -> tuple[int, ...] | None:
-        known, table = self._latest
-        if shapes != known:
-            table = self._evaluated(shapes) if [*map(len, shapes)] == self._ranks else None
-            self._latest = shapes, table
-        return table
-
-    def _evaluated(self, shapes: list[Ints]) -> tuple[int, ...] | None:
+        if [*map(len, shapes)] != self._ranks:
+            return None
         table = self._Table(-1)  # no length matches that, so it is filled afresh
         is_served = self._bind(self._Lengths(*itertools.chain(*shapes)), table)
         return tuple(table[:]) if is_served else None

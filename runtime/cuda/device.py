@@ -187,9 +187,9 @@ def new_array(
 ) -> DeviceArray:
     """As the constructor, which takes twice as long because the class is frozen."""
     array = object.__new__(DeviceArray)
-    array.__dict__.update(
-        device=device, address=memory.address, shape=shape, dtype=dtype, owner=memory
-    )
+    fields = array.__dict__
+    fields["device"], fields["address"], fields["owner"] = device, memory.address, memory
+    fields["shape"], fields["dtype"] = shape, dtype
     return array
 
 

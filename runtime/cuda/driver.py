@@ -24,6 +24,7 @@ from symgrad.ir.dtypes import Array
 
 WARP = 32
 VECTOR_BYTES = 16
+ALLOCATION_ALIGNMENT = 256
 SHARED_BYTES = 48 << 10
 """The shared memory that a block may declare on any GPU."""
 NO_FAULT = 2**64 - 1
@@ -67,7 +68,7 @@ def tabulated(
 
 
 class Allocation(Protocol):
-    """Device memory, aligned to 256 bytes. It is freed when this object is dropped."""
+    """Device memory, aligned to `ALLOCATION_ALIGNMENT`. It is freed when this object is dropped."""
 
     @property
     def address(self) -> int: ...
@@ -92,8 +93,11 @@ class KernelCall(NamedTuple):
 class Graph(Protocol):
     """Launches that run one after another, and are queued together. It keeps no memory alive."""
 
-    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
-        """Sets each launch's numbered argument to an address. Queued work keeps the old ones."""
+    def repoint(self, pointers: Iterable[tuple[int, int, int]], base: int) -> None:
+        """Each pointer is a launch, its numbered argument, and the offset from `base` to give that.
+
+        Queued work keeps the old addresses.
+        """
 
     def launch(self) -> None: ...
 
@@ -113,6 +117,12 @@ class Driver(Protocol):
 
     def upload(self, target: int, source: Array) -> None:
         """Queues a copy of a C-contiguous array, which the caller may change at once."""
+
+    def start_upload(self, target: int, source: Array) -> None:
+        """A quicker `upload`, whose array is in use until a wait, or until `finish_uploads`."""
+
+    def finish_uploads(self, sources: Iterable[Array]) -> None:
+        """Waits, if the copy of any of these arrays may not have read it yet."""
 
     def download(
         self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()

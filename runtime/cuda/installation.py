@@ -13,8 +13,8 @@ from symgrad.runtime.cuda.ptx import ARCHITECTURES
 _LEAST_CUDA = 11, 8  # the first to read our PTX
 _WITHOUT_A_GPU = "The target 'llvm' needs no GPU, and 'cuda-sim' runs the CUDA kernels on the host"
 
-_owner: int | None = None
-"""The process that started the driver."""
+_is_started = _is_forked = False
+"""Whether the driver has been started, and whether that was before a fork made this process."""
 
 
 class Card(NamedTuple):
@@ -25,8 +25,17 @@ class Card(NamedTuple):
     architecture: str
 
 
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = _is_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
 def check_process() -> None:
-    if _owner is not None and _owner != os.getpid():
+    if _is_forked:
         raise InputError(
             "this process was forked after CUDA was started, and so cannot use it: start workers "
             "with multiprocessing's 'spawn' method, or fork before the first use of a GPU"
@@ -91,7 +100,7 @@ def _pycuda() -> Any:
 
 def _start(cuda: Any) -> int:
     """The number of GPUs, which is at least one."""
-    global _owner
+    global _is_started
     try:
         cuda.init()
         count, reason = int(cuda.Device.count()), "it lists none"
@@ -103,7 +112,7 @@ def _start(cuda: Any) -> int:
             f"lists one, and that this process was not forked from one that uses CUDA. "
             f"{_WITHOUT_A_GPU}"
         )
-    _owner = os.getpid()
+    _is_started = True
     return count
 
 

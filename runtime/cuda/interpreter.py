@@ -34,6 +34,7 @@ from symgrad.runtime.cuda.driver import (
 from symgrad.runtime.cuda.program import DeviceProgram
 
 _WORD_BYTES = 8
+_CLEAR_STATUS = NO_FAULT.to_bytes(_WORD_BYTES, "little")
 _LAST_TICKET = 2**64 - 2 * LAUNCH_TICKETS
 
 
@@ -44,19 +45,19 @@ class Faulted(Exception):
         self.fault = fault
 
 
+def check_status(status: bytes) -> None:
+    if status != _CLEAR_STATUS:
+        raise Faulted(int.from_bytes(status, "little") % ITERATION_TICKETS)
+
+
 def download_checked(
-    driver: Driver,
-    status: int | None,
-    transfers: Sequence[tuple[Array, int]],
-    scalars: Sequence[tuple[int, int]] = (),
-) -> list[bytes]:
+    driver: Driver, status: int | None, transfers: Sequence[tuple[Array, int]]
+) -> None:
     """As `Driver.download`, but raises if the status, if there is one, holds a fault."""
     if status is None:
-        return driver.download(transfers, scalars)
-    found = driver.download(transfers, [*scalars, (status, _WORD_BYTES)])
-    if (code := int.from_bytes(found.pop(), "little")) != NO_FAULT:
-        raise Faulted(code % ITERATION_TICKETS)
-    return found
+        driver.download(transfers)
+    else:
+        check_status(*driver.download(transfers, [(status, _WORD_BYTES)]))
 
 
 class Interpreter:

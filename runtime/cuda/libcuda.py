@@ -8,12 +8,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
+UPDATE_NODE, LAUNCH_GRAPH = "cuGraphExecKernelNodeSetParams", "cuGraphLaunch"
 OUT_OF_MEMORY, _NOT_READY = 2, 600
 _WITHOUT_TIMING = 2
 _CONTEXT, _MEMORY_TYPE, _DEVICE_ORDINAL = 1, 2, 9
@@ -36,7 +37,7 @@ class NodeParameters(ctypes.Structure):
     )
 
 
-_SIGNATURES = {
+_SIGNATURES: dict[str, list[Any] | None] = {
     "cuDriverGetVersion": [POINTER(c_int)],
     "cuPointerGetAttributes": [c_uint, POINTER(c_int), POINTER(c_void_p), c_uint64],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
@@ -50,10 +51,11 @@ _SIGNATURES = {
     "cuGraphCreate": [POINTER(c_void_p), c_uint],
     "cuGraphAddKernelNode": [POINTER(c_void_p), c_void_p, c_void_p, c_size_t, c_void_p],
     "cuGraphInstantiateWithFlags": [POINTER(c_void_p), c_void_p, c_uint64],
-    "cuGraphExecKernelNodeSetParams": [c_void_p, c_void_p, c_void_p],
-    "cuGraphLaunch": [c_void_p, c_void_p],
     "cuGraphExecDestroy": [c_void_p],
     "cuGraphDestroy": [c_void_p],
+    # Every step calls these, so their arguments are converted once, and not by each call.
+    UPDATE_NODE: None,
+    LAUNCH_GRAPH: None,
 }
 
 
@@ -95,6 +97,11 @@ class Home(NamedTuple):
     device: int
     context: int | None
     """None for memory that every context can reach."""
+
+
+def _pointer(handle: int) -> Any:
+    """A handle in the form that ctypes passes without converting it."""
+    return byref(ctypes.c_char.from_address(handle))
 
 
 def load() -> Any:
@@ -178,21 +185,25 @@ class Libcuda:
         graph, nodes = self._new("cuGraphCreate", 0), list[int]()
         try:
             for grid in grids:
-                after = (c_void_p * 1)(*nodes[-1:]), len(nodes[-1:])
+                after = ((c_void_p * 1)(nodes[-1]), 1) if nodes else (None, 0)
                 nodes.append(self._new("cuGraphAddKernelNode", graph, *after, grid.as_node))
             return GraphHandles(graph, self._new("cuGraphInstantiateWithFlags", graph, 0), nodes)
         except DriverError:
             self._call("cuGraphDestroy", graph)
             raise
 
-    def replace_node(self, graph: GraphHandles, position: int, grid: Grid) -> None:
-        replace = self._library.cuGraphExecKernelNodeSetParams
-        if code := replace(graph.executable, graph.nodes[position], grid.as_node):
-            raise DriverError("cuGraphExecKernelNodeSetParams", code)
+    def node_updates(self, graph: GraphHandles, grids: Sequence[Grid]) -> list[Callable[[], int]]:
+        """For each node, a call that gives it its grid's present arguments, and returns a code."""
+        update, executable = getattr(self._library, UPDATE_NODE), _pointer(graph.executable)
+        return [
+            functools.partial(update, executable, _pointer(node), grid.as_node)
+            for node, grid in zip(graph.nodes, grids, strict=True)
+        ]
 
-    def launch_graph(self, graph: GraphHandles, stream: int) -> None:
-        if code := self._library.cuGraphLaunch(graph.executable, stream):
-            raise DriverError("cuGraphLaunch", code)
+    def graph_launch(self, graph: GraphHandles, stream: int) -> Callable[[], int]:
+        """A call that queues the graph, and returns a code."""
+        launch = getattr(self._library, LAUNCH_GRAPH)
+        return functools.partial(launch, _pointer(graph.executable), _pointer(stream))
 
     def drop_graph(self, graph: GraphHandles) -> None:
         """Launches of it that are queued still run."""

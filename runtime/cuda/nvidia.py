@@ -9,18 +9,20 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from symgrad.ir.dtypes import Array
 from symgrad.ir.errors import CompilerError, InputError
 from symgrad.runtime import dlpack, native
+from symgrad.runtime.buffers import address_of
 from symgrad.runtime.cuda import installation
 from symgrad.runtime.cuda.contexts import Current
 from symgrad.runtime.cuda.driver import Allocation, Graph, Kernel, KernelCall
 from symgrad.runtime.cuda.libcuda import (
+    LAUNCH_GRAPH,
     OUT_OF_MEMORY,
+    UPDATE_NODE,
     DriverError,
     GraphHandles,
     Grid,
@@ -55,8 +57,7 @@ class NvidiaDriver:
         with self._current:
             # A stream without flags synchronises with the default stream, which most libraries use.
             self._stream = self._cuda.Stream()
-            self._staging = self._cuda.pagelocked_empty(_STAGING_BYTES, np.uint8)
-        self._downloading = threading.Lock()
+            self._idle_stagings = [self._new_staging()]
         self.stream_handle = int(self._stream.handle)
         self._pool = Pool(self._cuda.mem_alloc, self.synchronize)
         self._functions: dict[Kernel, int] = {}
@@ -67,6 +68,11 @@ class NvidiaDriver:
         # What finalisers leave here, since they may run in any thread, or after a fork.
         self._dropped_imports: deque[object] = deque()
         self._dropped_exports: deque[object] = deque()
+
+    def _new_staging(self) -> memoryview:
+        staging = self._cuda.pagelocked_empty(_STAGING_BYTES, np.uint8)
+        native.keep_forever(staging)
+        return memoryview(staging)
 
     def current(self) -> AbstractContextManager[None]:
         return self._current
@@ -96,35 +102,55 @@ class NvidiaDriver:
         self._drop_unused_graphs()
 
     def upload(self, target: int, source: Array) -> None:
-        if source.nbytes:
-            self._cuda.memcpy_htod_async(target, _as_bytes(source), self._stream)
-            # Pageable memory is copied at once, but page-locked memory only when the stream gets
-            # there.
-            if not source.flags.owndata and self._library.home_of(source.ctypes.data):
-                self.synchronize()
+        try:
+            self.start_upload(target, source)
+        finally:
+            self.finish_uploads([source])
+
+    def start_upload(self, target: int, source: Array) -> None:
+        if source.size:
+            self._cuda.memcpy_htod_async(target, source, self._stream)
+
+    def finish_uploads(self, sources: Iterable[Array]) -> None:
+        """Pageable memory is read at once, but page-locked memory only when the stream gets there.
+
+        Only the driver can tell which is which, since any array may be locked where it lies.
+        """
+        if any(x.size and self._library.home_of(address_of(x)) for x in sources):
+            self.synchronize()
 
     def download(
         self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()
     ) -> list[bytes]:
-        """A copy to pageable memory blocks, so small arrays come through page-locked memory."""
-        copy, stream, staging = self._cuda.memcpy_dtoh_async, self._stream, self._staging
+        """A copy to pageable memory blocks, so small arrays come through page-locked memory.
+
+        Each download has its own. With a lock, a signal handler that saves a checkpoint during the
+        wait would deadlock.
+        """
+        copy, stream = self._cuda.memcpy_dtoh_async, self._stream
         spaces, staged, used = [], [], 0
-        with self._downloading:
+        try:
+            staging = self._idle_stagings.pop()
+        except IndexError:
+            staging = self._new_staging()
+        try:
             for source, nbytes in scalars:
                 spaces.append(space := staging[used : used + nbytes])
                 copy(space, source, stream)
                 used += nbytes
             for target, source in transfers:
-                if used + target.nbytes > _STAGING_BYTES:
-                    copy(_as_bytes(target), source, stream)
-                elif target.nbytes:
-                    staged.append((target, space := staging[used : used + target.nbytes]))
+                if used + (nbytes := target.nbytes) > _STAGING_BYTES:
+                    copy(target, source, stream)
+                elif nbytes:
+                    staged.append((target, space := staging[used : used + nbytes]))
                     copy(space, source, stream)
-                    used += target.nbytes
+                    used += nbytes
             stream.synchronize()
             for target, space in staged:
                 target[...] = np.ndarray(target.shape, target.dtype, space)
             found = [space.tobytes() for space in spaces]
+        finally:
+            self._idle_stagings.append(staging)
         if self._loans or self._dropped_imports:
             self._release_finished_loans()
         return found
@@ -267,25 +293,26 @@ class _Handle:
         weakref.finalize(self, queue.append, held)
 
 
-@dataclass(eq=False)
 class _Graph:
-    library: Libcuda
-    handles: GraphHandles
-    stream: int
-    grids: list[Grid]
+    def __init__(
+        self, library: Libcuda, handles: GraphHandles, stream: int, grids: list[Grid]
+    ) -> None:
+        self._arguments = [grid.arguments for grid in grids]
+        self._updates = library.node_updates(handles, grids)
+        self._launch = library.graph_launch(handles, stream)
+        self._changed: set[int] = set()
+        """The nodes whose new arguments the driver has not been given yet."""
 
-    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
-        changed = {}
-        for position, argument, address in pointers:
-            grid = changed[position] = self.grids[position]
-            grid.arguments[argument] = address
-        for position, grid in changed.items():
-            self.library.replace_node(self.handles, position, grid)
+    def repoint(self, pointers: Iterable[tuple[int, int, int]], base: int) -> None:
+        for position, argument, offset in pointers:
+            self._arguments[position][argument] = base + offset
+            self._changed.add(position)
 
     def launch(self) -> None:
-        self.library.launch_graph(self.handles, self.stream)
-
-
-def _as_bytes(array: Array) -> Array:
-    """The buffer protocol does not know bfloat16."""
-    return array.reshape(-1).view(np.uint8)
+        if self._changed:
+            for position in self._changed:
+                if code := self._updates[position]():
+                    raise DriverError(UPDATE_NODE, code)
+            self._changed.clear()
+        if code := self._launch():
+            raise DriverError(LAUNCH_GRAPH, code)

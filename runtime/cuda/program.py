@@ -9,6 +9,7 @@ counts and message lengths. So a new shape needs only a new table.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,3 +50,14 @@ class DeviceProgram:
     def commands(self) -> Commands:
         """They have no `Copy`: kernels make those, since only a kernel can look at the status."""
         return self.computing + self.overwriting
+
+    def in_slot_order(
+        self, transient: Sequence[int], parameters: Sequence[int], constants: Sequence[int]
+    ) -> list[int]:
+        """The addresses of the slots, the arena and the status.
+
+        `transient` has those that may change with every call: the arguments', the outputs', the
+        arena's and the status's.
+        """
+        count = len(self.arguments)
+        return [*transient[:count], *parameters, *transient[count:-2], *constants, *transient[-2:]]

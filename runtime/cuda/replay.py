@@ -7,6 +7,7 @@ output or the arena lies somewhere new, only the nodes that touch it are updated
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -19,42 +20,46 @@ from symgrad.runtime.locks import ForkSafeLock
 _MOST_NODES = 1 << 14
 _MOST_TABLES = 32
 _SPACING = 1 << 64  # between the stand-ins for bases, so that an address tells its base
+_TRANSIENT, _PARAMETERS = 0, 1  # groups of bases, in the order of `in_slot_order`'s arguments
 
 
 class Replays:
     """A program's graphs. A table gets one when it has come often enough: at first, twice."""
 
-    def __init__(self, program: DeviceProgram, driver: Driver) -> None:
-        self._program, self._driver, self._lock = program, driver, ForkSafeLock()
+    def __init__(self, program: DeviceProgram, driver: Driver, constants: list[int]) -> None:
+        self._program, self._driver, self._constants = program, driver, constants
+        self._lock = ForkSafeLock()
         self._recent: dict[tuple[int, ...], _Replay | int] = {}
         """For each table, oldest first, its graph or else how many calls have had it."""
         self._patience = 2
         self._latest: tuple[tuple[int, ...], _Replay] | None = None
         """The last of those, if it has a graph. A long table is slow to hash."""
 
-    def launch(self, bases: list[int], table: tuple[int, ...]) -> bool:
-        """Queues a call, if it has a graph. `bases` are as for `Interpreter`."""
+    def launch(self, transient: list[int], parameters: list[int], table: tuple[int, ...]) -> bool:
+        """Queues a call, if it has a graph. The lists are of addresses, and must never change."""
         with self._lock:
-            if self._latest and self._latest[0] is table:
-                self._latest[1].launch(bases)
+            if (latest := self._latest) and latest[0] is table:
+                latest[1].launch(transient, parameters)
                 return True
             entry, self._latest = self._recent.pop(table, 0), None
             if isinstance(entry, int):
-                entry = self._counted(entry + 1, bases, table)
+                entry = self._counted(entry + 1, [transient, parameters, self._constants], table)
             self._recent[table] = entry
             if isinstance(entry, int):
                 return False
             self._latest = table, entry
-            entry.launch(bases)
+            entry.launch(transient, parameters)
             return True
 
-    def _counted(self, calls: int, bases: list[int], table: tuple[int, ...]) -> _Replay | int:
+    def _counted(
+        self, calls: int, groups: list[list[int]], table: tuple[int, ...]
+    ) -> _Replay | int:
         if len(self._recent) == _MOST_TABLES:
             oldest = self._recent.pop(next(iter(self._recent)))
             self._patience += isinstance(oldest, _Replay)  # too many lengths vary to keep them all
         if calls >= self._patience and 1 < _launches(self._program.commands, table) <= _MOST_NODES:
             with suppress(MemoryError):
-                return _Replay(self._program, self._driver, bases, table)
+                return _Replay(self._program, self._driver, groups, table)
         return calls
 
 
@@ -76,44 +81,37 @@ def _launches(commands: Commands, table: Sequence[int]) -> int:
 
 class _Replay:
     def __init__(
-        self, program: DeviceProgram, driver: Driver, bases: list[int], table: Sequence[int]
+        self, program: DeviceProgram, driver: Driver, groups: list[list[int]], table: Sequence[int]
     ) -> None:
-        traced, stand_ins = list[KernelCall](), range(0, len(bases) * _SPACING, _SPACING)
-        Interpreter(program, driver, stand_ins, table, traced.append).run(program.commands)
-        self._uses: list[list[tuple[int, int, int]]] = [[] for _ in bases]
-        """For each base, the nodes and arguments that point into it, and how far."""
-        calls = []
+        bases, stand_ins = [*itertools.chain(*groups)], itertools.count(0, _SPACING)
+        slots = program.in_slot_order(*([next(stand_ins) for _ in group] for group in groups))
+        traced, calls = list[KernelCall](), []
+        Interpreter(program, driver, slots, table, traced.append).run(program.commands)
+        uses: list[list[tuple[int, int, int]]] = [[] for _ in bases]
         for node, call in enumerate(traced):
-            places = [divmod(address, _SPACING) for address in call.buffers]
-            for argument, (base, offset) in [(0, (-1, 0)), *enumerate(places, start=2)]:
-                self._uses[base].append((node, argument, offset))
-            buffers = [bases[base] + offset for base, offset in places]
-            calls.append(call._replace(status=bases[-1], buffers=buffers))
-        self._graph, self._bases = driver.graph(calls), bases
+            places = [divmod(address, _SPACING) for address in (call.status, *call.buffers)]
+            # The ticket is the argument between those.
+            for argument, (base, offset) in [(0, places[0]), *enumerate(places[1:], start=2)]:
+                uses[base].append((node, argument, offset))
+            status, *buffers = (bases[base] + offset for base, offset in places)
+            calls.append(call._replace(status=status, buffers=buffers))
+        self._graph, self._groups = driver.graph(calls), groups
         self._unknown = [-1] * len(bases)
-        self._restless: list[int] = []
-        """The bases that have moved before. Most are parameters, which never do."""
+        in_order = iter(uses)
+        self._uses = [[next(in_order) for _ in group] for group in groups]
+        """For each base of a group, the nodes and arguments that point into it, and how far."""
 
-    def launch(self, bases: list[int]) -> None:
-        if bases != self._bases:
-            pointers = [
-                (node, argument, bases[base] + offset)
-                for base in self._moved(bases)
-                for node, argument, offset in self._uses[base]
-            ]
-            self._bases = self._unknown  # in case an interrupt leaves the update half done
-            self._graph.repoint(pointers)
-            self._bases = bases
+    def launch(self, transient: list[int], parameters: list[int]) -> None:
+        if transient != self._groups[_TRANSIENT]:
+            self._repoint(_TRANSIENT, transient)
+        if parameters is not self._groups[_PARAMETERS]:  # they are many, and seldom move
+            self._repoint(_PARAMETERS, parameters)
         self._graph.launch()
 
-    def _moved(self, bases: list[int]) -> list[int]:
-        expected, moved = self._bases.copy(), []
-        for base in self._restless:
-            if expected[base] != bases[base]:
-                expected[base] = bases[base]
-                moved.append(base)
-        if expected != bases:
-            others = [base for base, address in enumerate(expected) if address != bases[base]]
-            self._restless += others
-            moved += others
-        return moved
+    def _repoint(self, group: int, addresses: list[int]) -> None:
+        known, uses, graph = self._groups[group], self._uses[group], self._graph
+        self._groups[group] = self._unknown  # in case an interrupt leaves the update half done
+        for base, address in enumerate(addresses):
+            if address != known[base]:
+                graph.repoint(uses[base], address)
+        self._groups[group] = addresses

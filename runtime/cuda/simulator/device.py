@@ -17,6 +17,7 @@ from symgrad.runtime.cuda.simulator.reports import MAX_THREADS, Region, Simulato
 from symgrad.runtime.locks import ForkSafeLock
 
 _MAX_BLOCKS = 2**31 - 1
+_MAX_ARGUMENTS = 4096 // 8
 _STATUS_BYTES = 8
 
 
@@ -68,6 +69,11 @@ class Simulator:
         with self._in_use():
             self._memory.view(target, source.nbytes, "an upload's target")[:] = _bytes_of(source)
 
+    start_upload = upload
+
+    def finish_uploads(self, sources: Iterable[Array]) -> None:
+        self._in_use()
+
     def download(
         self, transfers: Sequence[tuple[Array, int]], scalars: Sequence[tuple[int, int]] = ()
     ) -> list[bytes]:
@@ -115,6 +121,8 @@ class Simulator:
             f"{title} takes {len(names)} buffers and {code.thread.sizes} sizes, "
             f"and is given {len(addresses)} and {len(sizes)}",
         )
+        count = len(call.arguments)
+        _require(count <= _MAX_ARGUMENTS, f"{title} cannot have {count} arguments")
         blocks, numbers = table[blocks], [table[size] for size in sizes]
         _require(0 < blocks <= _MAX_BLOCKS, f"{title} cannot have a grid of {blocks} blocks")
         status = Region(status_name, status_address, _STATUS_BYTES, True)
@@ -141,11 +149,11 @@ class _Graph:
     def __init__(self, simulator: Simulator, calls: Sequence[KernelCall]) -> None:
         self._simulator, self._calls = simulator, [*map(_by_value, calls)]
 
-    def repoint(self, pointers: Iterable[tuple[int, int, int]]) -> None:
-        for position, argument, address in pointers:
+    def repoint(self, pointers: Iterable[tuple[int, int, int]], base: int) -> None:
+        for position, argument, offset in pointers:
             call = self._calls[position]
             arguments = [call.status, call.ticket, *call.buffers]
-            arguments[argument] = address
+            arguments[argument] = base + offset
             status, ticket, *buffers = arguments
             self._calls[position] = KernelCall(call.setup, status, ticket, buffers, call.table)
 

@@ -11,9 +11,9 @@ import numpy as np
 from symgrad.ir.dtypes import Array
 from symgrad.runtime.buffers import address_of
 from symgrad.runtime.capacity import check_room
+from symgrad.runtime.cuda.driver import ALLOCATION_ALIGNMENT
 from symgrad.runtime.cuda.simulator.reports import SimulatorError
 
-_ALIGNMENT = 256
 _JUNK = 0x7FFB  # repeated, it is a NaN of every float type, and a huge index
 
 
@@ -39,8 +39,8 @@ class Memory:
             left = self._capacity - self._used
             raise MemoryError(f"{nbytes:,} bytes are needed, and the device has {left:,} left")
         check_room(nbytes, "a buffer of the simulated GPU")
-        space = np.full((nbytes + _ALIGNMENT + 1) // 2, _JUNK, np.uint16).view(np.uint8)
-        start = -address_of(space) % _ALIGNMENT
+        space = np.full((nbytes + ALLOCATION_ALIGNMENT + 1) // 2, _JUNK, np.uint16).view(np.uint8)
+        start = -address_of(space) % ALLOCATION_ALIGNMENT
         block = Block(address_of(space) + start)
         self._live[block.address] = space[start : start + nbytes]
         bisect.insort(self._addresses, block.address)

@@ -74,7 +74,7 @@ class Machine:
         monkeypatch.setitem(sys.modules, "pycuda.driver", _pycuda(self))
         monkeypatch.setattr(libcuda, "load", lambda: _library(self))
         monkeypatch.setattr(nvidia, "to_ptx", to_ptx)
-        monkeypatch.setattr(installation, "_owner", None)
+        monkeypatch.setattr(installation, "_is_started", False)
         monkeypatch.setattr(device, "OPENED", {})
         return self
 
@@ -86,6 +86,7 @@ class Gpu:
         self.machine, self.number, self.handle = machine, number, 0x1000 + number
         self.simulator = Simulator()
         self.allocations, self.queue, self.finished = {}, collections.deque(), 0
+        self._working = threading.RLock()  # a stream does one thing at a time, whoever waits
 
     def name(self):
         return "Fake H100"
@@ -111,7 +112,7 @@ class Gpu:
         self.catch_up()
 
     def catch_up(self):
-        with self.simulator.current():
+        with self._working, self.simulator.current():
             while self.queue:
                 self.queue.popleft()()
                 self.finished += 1
@@ -167,6 +168,11 @@ def _launch(machine, function, grid, block, shared_bytes, arguments, extra):
     return gpu, run
 
 
+def _handles(*pointers):
+    """As a function without `argtypes` gets them. It would cut a Python integer to 32 bits."""
+    return [ctypes.addressof(pointer._obj) for pointer in pointers]
+
+
 def _kernels_and_graphs(machine):
     graphs = machine.graphs
 
@@ -194,7 +200,7 @@ def _kernels_and_graphs(machine):
         return _launch(machine, *(getattr(parameters._obj, f) for f, _ in parameters._obj._fields_))
 
     def add(out, graph, after, count, parameters):
-        assert after[:count] == [*graphs[graph]][-1:]
+        assert (after[:count] if after else []) == [*graphs[graph]][-1:]
         new(out, graphs[graph], node(parameters))
 
     def instantiate(out, graph, flags):
@@ -203,10 +209,12 @@ def _kernels_and_graphs(machine):
 
     def update(executable, handle, parameters):
         machine.enter("update")
+        executable, handle = _handles(executable, handle)
         assert handle in graphs[executable]
         graphs[executable][handle] = node(parameters)
 
     def replay(executable, stream):
+        executable, stream = _handles(executable, stream)
         gpus, runs = zip(*graphs[executable].values(), strict=True)
         assert stream == gpus[0].handle
         gpus[0].enqueue("replay", gpus[0], lambda: [run() for run in runs])
@@ -238,10 +246,10 @@ def _pycuda(machine):
 
     def queued(call, method):
         def enqueue(*args):
-            *operands, stream = args
+            *operands, stream = (np.asarray(x) if type(x) is memoryview else x for x in args)
             _ints(*(each for each in operands if not isinstance(each, np.ndarray)))
             for array in (each for each in operands if isinstance(each, np.ndarray)):
-                assert memoryview(array).c_contiguous and array.nbytes
+                assert array.flags.c_contiguous and array.nbytes
             if call == "upload" and operands[1].ctypes.data not in machine.pinned:
                 operands[1] = operands[1].copy()
             stream.enqueue(call, stream, lambda: method(stream.simulator, *operands))

@@ -13,7 +13,7 @@ from symgrad.compiler.cuda import target as cuda_target
 from symgrad.cuda import DeviceArray
 from symgrad.function import definition_of
 from symgrad.ir.dtypes import DType
-from symgrad.runtime.cuda.device import find_device
+from symgrad.runtime.cuda.device import find_device, view_of
 from symgrad.runtime.cuda.interpreter import Interpreter
 from symgrad.runtime.storage import Storage
 from tests.gpus import GPU
@@ -248,6 +248,18 @@ def test_a_step_runs_on_any_storages(device):
     assert_allclose([product.host(), weights.host()], [FIVE * FIVE, np.full(5, 4)])
     with pytest.raises(ValueError, match="shapes and dtypes"):
         run([Storage(FIVE[:4])], [weights])
+
+
+def test_an_argument_may_be_a_part_of_an_updated_parameter(device):
+    """As another library's slice of a shared parameter is."""
+    values = np.arange(1024, dtype=np.float32).reshape(2, 512)
+    x, w = sym.Variable("x", (512,), "float32"), sym.Variable("w", init=values)
+    function = sg.compile([], updates={w: w + x[::-1]}, target="numpy")
+    run = cuda_target.device_runner(definition_of(function).declared_step(), device)
+    whole = sg.cuda.array(values, device)
+    half = view_of(whole, address=whole.address + 2048, shape=(512,))
+    run([Storage(half)], [Storage(whole)])
+    assert_array_equal(whole, values + values[1, ::-1])
 
 
 @pytest.mark.parametrize("name", ["cuda:", "cuda:-1", "cuda:x", "cuda-sim:1.0", "cuda:0:0"])

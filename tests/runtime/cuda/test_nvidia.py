@@ -1,5 +1,6 @@
 """What the runtime asks of pycuda, and what it says when something is missing."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -15,6 +16,7 @@ from symgrad import sym
 from symgrad.ir.dtypes import DType
 from symgrad.runtime.cuda import contexts, installation, libcuda
 from symgrad.runtime.cuda.device import find_device
+from symgrad.runtime.cuda.nvidia import NvidiaDriver
 from tests.runtime.cuda.fake_pycuda import Foreign, Machine
 from tests.runtime.cuda.test_calls import FIVE, counter
 
@@ -85,13 +87,22 @@ def test_contexts_nest_and_are_popped_even_if_a_block_is_never_left(machine):
     assert machine.stack == []
 
 
-def test_use_after_a_fork(machine, monkeypatch):
-    f, parent = counter("cuda"), os.getpid()
-    monkeypatch.setattr(os, "getpid", lambda: parent + 1)
-    with pytest.raises(sg.InputError, match=r"forked.*'spawn'"):
-        f(FIVE)
-    assert "forked" in refusal("cuda:1")
-    assert not sg.cuda.is_available()
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_use_after_a_fork(machine):
+    f = counter("cuda")
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            with pytest.raises(sg.InputError, match=r"forked.*'spawn'"):
+                f(FIVE)
+            assert "forked" in refusal("cuda:1")
+            assert not sg.cuda.is_available()
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_array_equal(f(FIVE), FIVE)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +124,9 @@ def test_ptx_that_the_driver_rejects_is_our_fault(machine):
 def test_too_little_memory_commits_nothing(machine):
     x, w = sym.Variable("x"), sym.Variable("w", init=np.float32(0))
     f = sg.compile(x + w, [x], updates={w: w + 1}, target="cuda")
-    with pytest.raises(MemoryError, match=r"Fake H100.*600,000 bytes are needed.*smaller batch"):
+    with pytest.raises(
+        MemoryError, match=r"Fake H100.*1,200,[0-9]{3} bytes are needed.*smaller batch"
+    ):
         f(np.zeros(150_000, np.float32))
     assert_array_equal(f(FIVE), FIVE)
 
@@ -182,12 +195,46 @@ def test_the_host_waits_only_for_predicates_and_faults(machine, build, waits):
 
 @pytest.mark.parametrize("is_pinned", [False, True])
 def test_the_caller_may_change_an_array_that_it_has_passed(machine, is_pinned):
-    source = FIVE.copy()[:]
+    source = FIVE.copy()
     if is_pinned:
         machine.pinned.add(source.ctypes.data)
     array = sg.cuda.array(source)
     source[:] = -1
     assert_array_equal(array, FIVE)
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+@pytest.mark.parametrize("ending", ["an output", "no output", "an interrupt"])
+def test_the_caller_may_change_an_argument_however_a_call_ends(
+    machine, monkeypatch, is_pinned, ending
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    x, w = sym.Variable("x", (5,), "float32"), sym.Variable("w", init=0 * FIVE)
+    f = sg.compile([] if ending == "no output" else x + x, [x], updates={w: w + x}, target="cuda")
+    source = FIVE.copy()
+    if is_pinned:
+        machine.pinned.add(source.ctypes.data)
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        if ending == "an interrupt":
+            patch.setattr(NvidiaDriver, "download", interrupt)
+        f(source)
+    assert machine.counts()["wait"] == (is_pinned or ending == "an output")
+    source[:] = -1
+    assert_array_equal(f.params["w"], FIVE)
+
+
+def test_a_signal_handler_may_read_an_array_during_a_wait(machine):
+    gpu, first, second, seen = machine.gpus[0], sg.cuda.array(FIVE), sg.cuda.array(-FIVE), []
+
+    def wait_and_handle():
+        del gpu.synchronize
+        gpu.synchronize()
+        seen.append(second.numpy())
+
+    gpu.synchronize = wait_and_handle
+    assert_array_equal([first.numpy(), *seen], [FIVE, -FIVE])
 
 
 def test_our_arrays_describe_themselves(machine):
@@ -205,7 +252,7 @@ def test_our_arrays_describe_themselves(machine):
 
 def test_a_foreign_array_is_read_where_it_lies_and_in_its_streams_order(machine):
     f, ours = counter("cuda"), machine.gpus[0].handle
-    f(FIVE)
+    f(sg.cuda.array(FIVE))
     machine.counts()
     result = f(Foreign(machine.gpus[0], FIVE, stream=77))
     calls = [*dict.fromkeys(call for call in machine.log if call not in ("event", "locate"))]

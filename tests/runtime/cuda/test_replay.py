@@ -12,7 +12,6 @@ from benchmarks.frameworks.with_symgrad import training_step
 from benchmarks.gpu_check import problems
 from symgrad import optim, sym
 from symgrad.runtime.cuda import replay
-from symgrad.runtime.cuda.libcuda import Libcuda
 from tests.runtime.cuda.test_calls import FIVE, device  # noqa: F401
 from tests.runtime.cuda.test_nvidia import machine  # noqa: F401
 
@@ -150,18 +149,26 @@ def test_only_the_nodes_that_touch_a_moved_array_are_updated(machine):
     assert machine.counts() == {"update": 1, "replay": 1}
 
 
+def test_numpy_arguments_move_no_node(machine):
+    f = products("cuda")
+    for i in range(3):
+        machine.counts()
+        assert_array_equal(f(MATRIX + i), expected(MATRIX + i))
+    assert machine.log == ["upload", "replay", "download", "wait"]
+
+
 def test_an_interrupted_update_is_made_again(machine, monkeypatch):
     x = sym.Variable("x", (40, 40), "float32")
     f, first = sg.compile(x @ MATRIX @ x, [x], target="cuda"), sg.cuda.array(MATRIX)
     f(first), f(first)
-    replace_node, calls = Libcuda.replace_node, []
+    enter, calls = machine.enter, []
 
-    def interrupted(*arguments):
-        if calls.append(1) or len(calls) == 2:
+    def interrupted(call):
+        if call == "update" and (calls.append(1) or len(calls) == 2):
             raise KeyboardInterrupt
-        replace_node(*arguments)
+        return enter(call)
 
-    monkeypatch.setattr(Libcuda, "replace_node", interrupted)
+    monkeypatch.setattr(machine, "enter", interrupted)
     with pytest.raises(KeyboardInterrupt):
         f(sg.cuda.array(0 * MATRIX))
     assert_array_equal(f(first), MATRIX @ MATRIX @ MATRIX)
