@@ -123,9 +123,9 @@ BEYOND_CORE = """
     hardswish histc hypot i0 index_add index_copy index_reduce.amax instance_norm interpolate.area
     interpolate.bicubic interpolate.linear interpolate.nearest-exact interpolate.trilinear kl_div
     kthvalue linalg.solve_triangular linalg.vector_norm logcumsumexp logsumexp masked_select
-    matrix_exp max_unpool2d.grad median pad.circular pad.replicate_negative pixel_shuffle
+    matrix_exp max_unpool2d.grad median pad.circular pad.replicate_negative pixel_shuffle polar
     polygamma.polygamma_n_1 prelu repeat_interleave rms_norm roll round.decimals_3
-    scaled_dot_product_attention searchsorted special.erfcx special.i1e special.ndtri std stft take
+    scaled_dot_product_attention searchsorted sgn special.erfcx special.i1e special.ndtri std stft take
     tril_indices unfold xlogy
 """
 CONVERT_ONLY = """
@@ -206,7 +206,8 @@ def assert_reached(wanted, calls, translated):
 @pytest.mark.parametrize("name", CORE)
 def test_core(name, record_property):
     calls = cases(name, LIMIT)
-    runs = [check(calls, route, **tolerances(name)) for route in ROUTES]
+    graphs = [calls[at : at + 40] for at in range(0, len(calls), 40)]
+    runs = [check(each, route, **tolerances(name)) for each in graphs for route in ROUTES]
     assert_reached(overloads(CORE[name]), calls, {x for run in runs for x in run.operators})
     record_property("samples", len(calls))
 
@@ -317,6 +318,15 @@ def test_arguments_that_are_left_to_torch(option):
     run = ROUTES["back end"]([call], expected.cotangents, "numpy")
     torch.testing.assert_close(run.results, expected.results)
     assert run.left_to_torch
+
+
+@pytest.mark.exhaustive
+def test_item_is_left_to_torch_by_the_back_end_alone():
+    call = Call(lambda x: x * x.max().item(), torch.randn(3))
+    check([call], "convert")
+    run = ROUTES["back end"]([call], [[None]], "numpy")
+    torch.testing.assert_close(run.results, eager([call]).results)
+    assert run.left_to_torch == ["aten._local_scalar_dense.default"]
 
 
 def test_every_core_operator_is_checked_or_listed():

@@ -21,7 +21,7 @@ def stretched(x: Symbol, result: Result) -> Symbol:
 
 @rule(
     "empty.memory_format empty_like empty_permuted empty_strided new_empty new_empty_strided"
-    " new_zeros zeros zeros_like",
+    " new_zeros zeros zeros_like _efficientzerotensor",
     takes_complex=True,
 )
 def _(*_: Any, result: Result) -> Symbol:
@@ -33,7 +33,7 @@ def _(*_: Any, result: Result) -> Symbol:
     return filled(1, result)
 
 
-@rule("fill.Scalar fill.Tensor full full_like new_full scalar_tensor")
+@rule("fill.Scalar fill.Tensor full full_like new_full scalar_tensor", takes_complex=True)
 def _(*arguments: Any, result: Result) -> Symbol:
     return filled(arguments[-1], result)
 
