@@ -156,7 +156,7 @@ def masked_attention():
 def without_an_opinfo():
     def written_through_a_view(x):
         y = x * 2
-        y.as_strided((2, 2), (3, 1), 1).mul_(x[:2, :2])
+        y.as_strided((2, 3), (1, 2), 1).mul_(x[:2])
         return y
 
     v = randn(3, 4, 2)
@@ -165,11 +165,18 @@ def without_an_opinfo():
         Call(torch._weight_norm, v, randn(1, 1, 2), 2),
         Call(torch._weight_norm, v, randn(1, 4, 1), 1),
         Call(written_through_a_view, randn(3, 3)),
-        Call(lambda x: x.clone().resize_(4, 3)[:2], torch.randn(2, 3)),
+        Call(lambda x: torch.ops.aten.resize(x, (4, 3))[:2], torch.randn(2, 3)),
         Call(torch.repeat_interleave, v, torch.tensor([2, 0, 3]), 0, output_size=5),
         Call(torch.searchsorted, v.detach().sort(-1).values, torch.randn(3, 4, 5), right=True),
         Call(torch.histc, torch.tensor([0.0, 3, 3, 7, 9]), 8, 0, 7),
-        Call(F.embedding_bag, torch.tensor([1, 0, 0, 2]), v[..., 0].detach().requires_grad_(), torch.tensor([0, 0, 1, 3]), mode="mean", padding_idx=0),
+        Call(
+            F.embedding_bag,
+            torch.tensor([1, 0, 0, 2]),
+            v[..., 0].detach().requires_grad_(),
+            torch.tensor([0, 0, 1, 3]),
+            mode="mean",
+            padding_idx=0,
+        ),
     ]
 
 

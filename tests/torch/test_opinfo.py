@@ -322,7 +322,7 @@ def test_arguments_that_are_left_to_torch(option):
 
 @pytest.mark.exhaustive
 def test_item_is_left_to_torch_by_the_back_end_alone():
-    call = Call(lambda x: x * x.max().item(), torch.randn(3))
+    call = Call(lambda x: x * x.max().item(), torch.arange(3))
     check([call], "convert")
     run = ROUTES["back end"]([call], [[None]], "numpy")
     torch.testing.assert_close(run.results, eager([call]).results)
