@@ -154,17 +154,11 @@ def masked_attention():
 
 
 def without_an_opinfo():
-    def written_through_a_view(x):
-        y = x * 2
-        y.as_strided((2, 3), (1, 2), 1).mul_(x[:2])
-        return y
-
     v = randn(3, 4, 2)
     return [
         Call(torch._weight_norm, v, randn(3, 1, 1), 0),
         Call(torch._weight_norm, v, randn(1, 1, 2), 2),
         Call(torch._weight_norm, v, randn(1, 4, 1), 1),
-        Call(written_through_a_view, randn(3, 3)),
         Call(lambda x: torch.ops.aten.resize(x, (4, 3))[:2], torch.randn(2, 3)),
         Call(torch.repeat_interleave, v, torch.tensor([2, 0, 3]), 0, output_size=5),
         Call(torch.searchsorted, v.detach().sort(-1).values, torch.randn(3, 4, 5), right=True),
@@ -304,6 +298,20 @@ OTHERS = [
 @pytest.mark.parametrize("cases", [*QUICK, *(pytest.param(x, marks=exhaustive) for x in OTHERS)])
 def test_convention(cases, route):
     check(cases(), route, "llvm")
+
+
+@exhaustive
+@on_both_routes
+def test_a_write_through_a_strided_view(route):
+    """The back end leaves a copy in its gradient to torch."""
+
+    def written(x):
+        y = x * 2
+        y.as_strided((2, 2), (3, 1), 1).mul_(x[:2, :2])
+        return y
+
+    expected = eager(cases := [Call(written, randn(3, 3))])
+    assert_match(cases, ROUTES[route](cases, expected.cotangents, "llvm"), expected)
 
 
 @exhaustive

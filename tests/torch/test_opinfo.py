@@ -125,8 +125,8 @@ BEYOND_CORE = """
     kthvalue linalg.solve_triangular linalg.vector_norm logcumsumexp logsumexp masked_select
     matrix_exp max_unpool2d.grad median pad.circular pad.replicate_negative pixel_shuffle polar
     polygamma.polygamma_n_1 prelu repeat_interleave rms_norm roll round.decimals_3
-    scaled_dot_product_attention searchsorted sgn special.erfcx special.i1e special.ndtri std stft take
-    tril_indices unfold xlogy
+    scaled_dot_product_attention searchsorted sgn special.erfcx special.i1e special.ndtri std stft
+    take tril_indices unfold xlogy
 """
 CONVERT_ONLY = """
     index_fill linalg.cholesky linalg.det linalg.eigvalsh linalg.inv linalg.slogdet linalg.solve
