@@ -15,10 +15,11 @@ from functorch.compile import make_boxed_func
 from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 
 from symgrad.ir.errors import InputError
 from symgrad.torch.aten import TABLE, Unsupported
-from symgrad.torch.segments import STORED_AS, compile_graph, is_view
+from symgrad.torch.segments import STORED_AS, compile_graph, is_view, translates
 from symgrad.torch.translation import example_of, rule_for
 
 aten = torch.ops.aten
@@ -48,6 +49,9 @@ def backend(
     keeps_random = bool(options.get("fallback_random"))
 
     def compiler(module: Any, _: Sequence[Any]) -> Any:
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            # We write to no saved tensor, and torch would forbid `retain_graph` in case we did.
+            context.fw_metadata.bw_donated_idxs = []
         return make_boxed_func(compile_graph(module, keeps_random).forward)
 
     settings = {"decompositions": _decompositions(keeps_random), "partition_fn": _partition}
@@ -87,8 +91,11 @@ def _drop_needless_edges(graph: Any) -> None:
         if node.target is aten.detach.default:
             node.replace_all_uses_with(node.args[0], lambda user: user is not output)
         elif _is_ours(node) and "backward" in node.target.__name__:
+            arguments = node.args
             for position in TABLE[node.target].ignored:
                 node.update_arg(position, None)
+            if node.args != arguments and not translates(node):  # torch's kernel reads them all
+                node.args = arguments
     graph.eliminate_dead_code()
 
 

@@ -44,6 +44,18 @@ def compile_graph(module: Any, keeps_random: bool) -> Any:
         return torch.fx.GraphModule(module, _assembled(module.graph, steps))
 
 
+def translates(node: Any) -> bool:
+    """Whether the node's rule takes it, as a trial shows."""
+    nodes = reversed(node.graph.nodes)
+    sources = {symbol: each for each in nodes for symbol in _symbols_of(example_of(each))}
+    try:
+        with building_symbols():
+            Segment(sources).add(node)
+    except Unsupported:
+        return False
+    return True
+
+
 def is_view(node: Any) -> bool:
     node = node.args[0] if node.target is operator.getitem else node
     is_operator = isinstance(node.target, torch._ops.OpOverload)
@@ -178,7 +190,7 @@ def _steps(graph: Any, keeps_random: bool) -> list[Any]:
                     segment.add(each)
             except Unsupported as problem:
                 _log.info("left to torch: %s", described(node, problem))
-                if segment.reaches(node):
+                if segment.reaches(node) or _writes(node):
                     steps.append(segment)
                     segment = Segment(sources)
                 steps += together
@@ -186,6 +198,11 @@ def _steps(graph: Any, keeps_random: bool) -> list[Any]:
             for symbol in _symbols_of(example_of(each)):
                 sources.setdefault(symbol, each)
     return [*steps, segment]
+
+
+def _writes(node: Any) -> bool:
+    """To an input of the graph, which the segment may have yet to read."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def _symbols_of(example: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import symgrad as sg
 from symgrad.torch import calls
+from symgrad.torch.aten import TABLE, Rule, Unsupported
 from symgrad.torch.tensors import as_array, as_tensor
 
 slow = pytest.mark.exhaustive
@@ -261,3 +262,45 @@ def test_two_forward_calls_before_their_backward():
         for f in (compiled(model), model)
     )
     assert_close(*gradients)
+
+
+def test_the_graph_can_be_retained_at_any_time():
+    function, x = compiled(lambda x: (x @ x).tanh() @ x), torch.randn(3, 3, requires_grad=True)
+    (expected,) = torch.autograd.grad(function(x).sum(), x)
+    (y := function(x).sum()).backward(retain_graph=True)
+    y.backward()
+    assert_close(x.grad, 2 * expected)
+
+
+@slow
+def test_a_write_in_backward_comes_after_the_reads():
+    class Remembering(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, scale):
+            ctx.save_for_backward(scale)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, g):
+            (scale,) = ctx.saved_tensors
+            scaled = g * scale
+            scale.copy_(torch.special.bessel_j0(g.detach()).detach())
+            return scaled, None
+
+    x, scale = torch.ones(3, requires_grad=True), torch.full((3,), 5.0)
+    compiled(lambda x, scale: Remembering.apply(x, scale))(x, scale).sum().backward()
+    assert x.grad.tolist() == [5] * 3
+    assert_close(scale, torch.special.bessel_j0(torch.ones(3)))
+
+
+@slow
+def test_a_backward_operator_that_falls_back_keeps_its_arguments(monkeypatch, left_to_torch):
+    op = torch.ops.aten.max_pool2d_with_indices_backward.default
+
+    def refusing(g, x, size, stride, padding, dilation, ceil_mode, _indices):
+        raise Unsupported
+
+    monkeypatch.setitem(TABLE, op, Rule(refusing))
+    images, filters = torch.randn(2, 3, 6, 6), torch.randn(4, 3, 3, 3)
+    check(lambda x, w: F.max_pool2d(F.conv2d(x, w).tanh(), 2), (images, filters))
+    assert left_to_torch() == [str(op)]
