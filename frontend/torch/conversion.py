@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +22,7 @@ from symgrad.ir.origin import fresh_name
 from symgrad.jitting import Jitted, jit
 from symgrad.nn.module import Module
 from symgrad.symbol import Symbol, value_of
+from symgrad.torch.attributes import weights_of
 from symgrad.torch.exporting import Export
 from symgrad.torch.programs import Program
 from symgrad.torch.signatures import ArrayType, Call, Exports
@@ -42,6 +45,8 @@ def convert(module: Any, /, *example_args: Any, **example_kwargs: Any) -> Conver
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"convert takes a torch.nn.Module, not {type(module).__name__}")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise TypeError("convert cannot trace TorchScript: give it the module before scripting")
     module = getattr(module, "_orig_mod", module)  # which `torch.compile` wraps
     return Converted(module, Call.of(module, example_args, example_kwargs))
 
@@ -58,6 +63,7 @@ class Converted(Module):
         self.training = module.training
         self._exports, self._unsaved = Exports(module, example), _Unsaved()
         self._copy_weights(module)
+        _refuse_shared_memory(module)
         types = [*self._exports.examples.values()]
         with _unwatched():  # a trial, to report now what is lacking
             exported = self._exports.fetch(example, types, module.training)
@@ -77,19 +83,19 @@ class Converted(Module):
         """Copies the weights and buffers back into the torch module, and returns that module."""
         weights = self._weights_by_name()
         with torch.no_grad():
-            for name, tensor in _state_of(self._exports.module).items():
+            for name, tensor in weights_of(self._exports.module).items():
                 tensor.copy_(as_tensor(np.array(weights[name].data)))
         return self._exports.module
 
     def _copy_weights(self, module: Any) -> None:
         saved, first_names, aliases = module.state_dict().keys(), dict[int, str](), {}
-        for name, tensor in _state_of(module).items():
+        for name, tensor in weights_of(module).items():
             if obstacle := obstacle_in(tensor):
                 raise InputError(f"{name} cannot be converted {obstacle}")
             array, is_parameter = as_array(tensor), isinstance(tensor, torch.nn.Parameter)
             if (first := first_names.setdefault(id(tensor), name)) != name:
                 aliases[name] = first
-            elif name in saved:
+            elif is_parameter or name in saved:
                 weight = self.param(
                     name, array.shape, array, is_parameter, dtype=DTYPES[tensor.dtype]
                 )
@@ -160,6 +166,13 @@ def _converts(dtype: Any, wanted: str) -> bool:
     return bool(np.can_cast(have.numpy, want.numpy))
 
 
-def _state_of(module: Any) -> dict[str, Any]:
-    every = {"remove_duplicate": False}
-    return dict([*module.named_parameters(**every), *module.named_buffers(**every)])
+def _refuse_shared_memory(module: Any) -> None:
+    """Training one weight would change the other in torch, and not among our copies."""
+    by_storage = collections.defaultdict(list)
+    for name, x in *module.named_parameters(), *module.named_buffers():
+        by_storage[x.untyped_storage()].append((name, x))
+    for group in by_storage.values():
+        for (name, x), (other, y) in itertools.combinations(group, 2):
+            if x.requires_grad | y.requires_grad and np.shares_memory(as_array(x), as_array(y)):
+                advice = "make them one Parameter, or clone one of them"
+                raise InputError(f"{name} and {other} share their memory: {advice}")

@@ -1,24 +1,26 @@
-"""Runs `torch.export` for one kind of call, and keeps what that alone would lose of gradients."""
+"""Runs `torch.export` for one kind of call, on a module that is left as it was."""
 
 from __future__ import annotations
 
 import contextlib
+import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
 from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree
 
+from symgrad.ir.errors import GraphError
 from symgrad.torch.aten import TABLE
+from symgrad.torch.attributes import Snapshot, carried_over, replace_weights, restored, weights_of
 from symgrad.torch.guards import Guards
+from symgrad.torch.interception import Interception, custom_functions, gradient_hooks
 
-PREFIX = "model."
-"""Of the names of weights in an exported program."""
-
-_USE_THE_BACK_END = 'which only torch.compile(model, backend="symgrad") can follow'
+_ADVICE = 'torch.compile(model, backend="symgrad") leaves such things to torch'
 
 
 class Untraced:
@@ -39,7 +41,11 @@ class Untraced:
 @dataclass
 class Export:
     program: Any = None
-    """It takes the call's tensors, and gives those among the result's leaves."""
+    """It takes the call's tensors, and gives those among the result's leaves, then `assigned`."""
+    names: dict[str, str] = field(default_factory=dict)
+    """From the program's name for each weight to the module's."""
+    assigned: list[str] = field(default_factory=list)
+    """The buffers to which the call assigns a new tensor."""
     leaves: list[Any] = field(default_factory=list)
     """Those of the result, with `torch.Tensor` in the place of each tensor."""
     structure: Any = None
@@ -55,36 +61,130 @@ class Export:
 
 def export(
     module: Any,
+    set_mode: Callable[[], None],
     call: Callable[..., Any],
     examples: Sequence[Any],
     open_axes: Sequence[Sequence[int]],
 ) -> Export:
-    """Traces `call(*examples)`, which uses the weights of `module`."""
-    found = Export()
+    """Traces `set_mode()` and `call(*examples)`, which use the weights of `module`."""
+    holder = _Holder(module, set_mode, examples, open_axes)
+    found, changes = Export(names=holder.names, obstacles=gradient_hooks(module)), set[str]()
 
-    def forward(_: Any, tensors: list[Any]) -> list[Any]:
+    def once(run: _Run, tensors: list[Any]) -> list[Any]:
         if any(open_axes):
             found.guards = Guards(tensors[0].fake_mode.shape_env)
-        with _Detaching(found.obstacles), found.guards or contextlib.nullcontext():
+        before = run.snapshot()
+        with run.mode, found.guards or contextlib.nullcontext():
             result = call(*(x.clone() for x in tensors))  # our arguments are never written
         leaves, found.structure = _pytree.tree_flatten(result)
-        outputs = [x for x in leaves if isinstance(x, torch.Tensor)]
+        outputs = [run.mode.current(x) for x in leaves if isinstance(x, torch.Tensor)]
         found.leaves = [*map(_placeholder, leaves)]
-        found.obstacles += _custom_functions(outputs)
-        return outputs
+        found.obstacles += custom_functions(outputs)
+        assigned = run.take_assigned()
+        found.assigned += assigned
+        changes.update(run.snapshot().changes_since(before))
+        return [*outputs, *assigned.values()]
 
-    wrapper = type("Exported", (torch.nn.Module,), {"forward": forward})()
-    wrapper.model = module
-    shapes = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in open_axes]
+    def twice(run: _Run, tensors: list[Any]) -> list[Any]:
+        def step() -> None:
+            with run.mode:
+                call(*(x.clone() for x in tensors))
+            run.take_assigned()
+
+        varying = [*tensors, *(module.parameters() if module.training else ())]
+        carried = carried_over(step, run.snapshot, varying)
+        found.obstacles += (f"{name}, which one call changes for the next" for name in carried)
+        return []
+
     decompositions = torch.export.default_decompositions()
     for op in TABLE:
         decompositions.pop(op, None)
-    # By default torch would take an open length to be at least 2, and simplify by that.
-    with _all_trainable(module), shape_config.patch(backed_size_oblivious=True), _quietly():
-        options = {"dynamic_shapes": (shapes,)} if any(shapes) else {}
-        program = torch.export.export(wrapper, ([*examples],), strict=False, **options)
-        found.program = program.run_decompositions(decompositions)
+    with _settings():
+        program = holder.export(once, found.obstacles)
+        if changes:
+            holder.export(twice, found.obstacles)
+        try:
+            found.program = program.run_decompositions(decompositions)
+        except RuntimeError:
+            refuse(found.obstacles)  # which name the likely cause
+            raise
     return found
+
+
+def refuse(obstacles: Sequence[str]) -> None:
+    if obstacles:
+        listed = "".join(f"\n  {obstacle}" for obstacle in dict.fromkeys(obstacles))
+        raise GraphError(f"the model uses what symgrad lacks:{listed}\n{_ADVICE}")
+
+
+class _Holder:
+    """Exports a bare module that holds each weight once, and lends the model their stand-ins.
+
+    Given the model itself, export would fail on a shared buffer and drop assignments to buffers.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        set_mode: Callable[[], None],
+        examples: Sequence[Any],
+        open_axes: Sequence[Sequence[int]],
+    ) -> None:
+        self._module, self._set_mode, self._examples = module, set_mode, [*examples]
+        self._shapes = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in open_axes]
+        weights = {x: name for name, x in weights_of(module).items()}
+        self._weights = {f"weight_{at}": x for at, x in enumerate(weights)}
+        self.names = {key: weights[x] for key, x in self._weights.items()}
+
+    def export(self, body: Callable[[_Run, list[Any]], list[Any]], obstacles: list[str]) -> Any:
+        def forward(bare: Any, tensors: list[Any]) -> list[Any]:
+            stand_ins = {x: getattr(bare, key) for key, x in self._weights.items()}
+            run = _Run(self._module, stand_ins, obstacles)
+            with run.mode:  # since `train` may write to weights
+                self._set_mode()
+            return body(run, tensors)
+
+        bare = type("Exported", (torch.nn.Module,), {"forward": forward})()
+        for key, x in self._weights.items():
+            if isinstance(x, torch.nn.Parameter):  # trainable, to show each path of a gradient
+                bare.register_parameter(key, torch.nn.Parameter(x.detach(), x.is_floating_point()))
+            else:
+                bare.register_buffer(key, x.detach())
+        options = {"dynamic_shapes": (self._shapes,)} if any(self._shapes) else {}
+        with restored(self._module):
+            return torch.export.export(bare, (self._examples,), strict=False, **options)
+
+
+class _Run:
+    """A module whose weights are replaced by their stand-ins."""
+
+    def __init__(self, module: Any, stand_ins: Mapping[Any, Any], obstacles: list[str]) -> None:
+        self.mode = Interception(stand_ins, obstacles)
+        replace_weights(module, stand_ins.get)
+        self._module, self._weights = module, weights_of(module)
+        self._known = {*stand_ins, *stand_ins.values()}
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._module, self._known, self.mode.current)
+
+    def take_assigned(self) -> dict[str, Any]:
+        """The tensors that have replaced buffers and can be their next values, by name."""
+        now = {name: self.mode.current(x) for name, x in weights_of(self._module).items()}
+        replaced = {x for name, x in self._weights.items() if now.get(name) is not x}
+        assigned = {}
+        for old in replaced:
+            names = [name for name, x in self._weights.items() if x is old]
+            new, *others = {now.get(name) for name in names}
+            if not others and new is not None and _type_of(new) == _type_of(old):
+                assigned[names[0]] = new.detach()
+                self._known.add(new)
+        self._weights |= {name: x for name, x in now.items() if x in self._known}
+        return dict(sorted(assigned.items()))
+
+
+def _type_of(tensor: Any) -> str:
+    """As text, since comparing an open length would add a guard."""
+    return f"{tensor.dtype}{tensor.shape}"
 
 
 def _placeholder(leaf: Any) -> Any:
@@ -94,66 +194,14 @@ def _placeholder(leaf: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
+def _settings() -> Iterator[None]:
+    # By default torch would take an open length to be at least 2, and simplify by that.
+    oblivious = shape_config.patch(backed_size_oblivious=True)
+    with oblivious, torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's, about its own code
-        yield
-
-
-@contextlib.contextmanager
-def _all_trainable(module: Any) -> Iterator[None]:
-    """So that the trace shows every path that a gradient may take, once a weight is unfrozen."""
-    frozen = [x for x in module.parameters() if x.is_floating_point() and not x.requires_grad]
-    try:
-        for weight in frozen:
-            weight.requires_grad = True
-        with torch.enable_grad():
+        try:
             yield
-    finally:
-        for weight in frozen:
-            weight.requires_grad = False
-
-
-class _Detaching(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Spells `no_grad` as `detach`, which survives export. It notes what no graph can express."""
-
-    def __init__(self, obstacles: list[str]) -> None:
-        super().__init__()
-        self._obstacles = obstacles
-        self._watched: set[Any] = set()
-        """The storages of the tensors that need a gradient."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, arguments = getattr(func, "__name__", ""), (args, kwargs or {})
-        self._watched |= {x.untyped_storage() for x in _tensors_in(arguments) if x.requires_grad}
-        if getattr(func, "__self__", None) is torch.Tensor.data:  # which export cannot trace
-            name, func = "data", torch.Tensor.detach if name == "__get__" else torch.Tensor.copy_
-            arguments = [x.detach() for x in args], {}
-        if name == "register_hook":
-            self._obstacles.append(f"a hook on a tensor's gradient, {_USE_THE_BACK_END}")
-        if not torch.is_grad_enabled() and name not in ("__get__", "__set__"):
-            arguments = _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
-        unseen = [x for x in _tensors_in(arguments) if not x.requires_grad]
-        versions = {x: x._version for x in unseen if x.untyped_storage() in self._watched}
-        result = func(*arguments[0], **arguments[1])
-        if any(x._version != version for x, version in versions.items()):
-            problem = f"{name} writes behind autograd's back to a tensor that needs a gradient"
-            self._obstacles.append(f"{problem}, {_USE_THE_BACK_END}")
-        return result
-
-
-def _tensors_in(tree: Any) -> list[Any]:
-    leaves = _pytree.tree_leaves(tree)
-    return [x for x in leaves if isinstance(x, torch.Tensor) and x.layout == torch.strided]
-
-
-def _custom_functions(outputs: Sequence[Any]) -> list[str]:
-    """Export traces the `forward` of an `autograd.Function`, and drops its `backward`."""
-    pending, seen = [y.grad_fn for y in outputs], set[Any]([None])
-    for node in pending:
-        if node not in seen:
-            seen.add(node)
-            pending += (following for following, _ in node.next_functions)
-    kinds = {node._forward_cls for node in seen if hasattr(node, "_forward_cls")}
-    names = (kind.__name__ for kind in kinds if not kind.__module__.startswith("torch._library"))
-    return sorted(f"the backward of {name}, {_USE_THE_BACK_END}" for name in names)
+        except GuardOnDataDependentSymNode as error:
+            *_, at = (x for x in traceback.extract_tb(error.__traceback__) if x.name == "forward")
+            problem = f"Python needs the elements of a tensor at {at.filename}:{at.lineno}"
+            raise GraphError(f"{problem}: {at.line}\n{_ADVICE}") from error

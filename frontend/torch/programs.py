@@ -18,7 +18,7 @@ from symgrad.ir.ops.effects import with_effect
 from symgrad.symbol import Symbol, block_if_no_grad, value_of
 from symgrad.torch.aten import Unsupported
 from symgrad.torch.aten.rules import require
-from symgrad.torch.exporting import PREFIX, Export
+from symgrad.torch.exporting import Export, refuse
 from symgrad.torch.lengths import evaluated
 from symgrad.torch.origins import origin_of
 from symgrad.torch.tensors import DTYPES, as_array
@@ -45,21 +45,24 @@ class Program(Translation):
         super().__init__()
         self._exported, self._obstacles = export.program, [*export.obstacles]
         self._assertions: list[tuple[Any, str]] = []
+        self._weights = {key: weights[name] for key, name in export.names.items()}
         signature, graph = export.program.graph_signature, export.program.graph
         with building_symbols():
-            self._take(weights, inputs, export.guards.conditions() if export.guards else [])
+            self._take(inputs, export.guards.conditions() if export.guards else [])
             for node in graph.nodes:
                 if node.op == "call_function":
                     with origin_of(node):
                         self._add(node)
-            self._refuse_obstacles()
+            refuse(self._obstacles)
             self.outputs: list[Symbol] = []
             self.changes: dict[Weight, Symbol] = {}
             for spec, node in zip(signature.output_specs, graph.output_node().args[0], strict=True):
                 if spec.kind is OutputKind.USER_OUTPUT:
                     self.outputs.append(_required(self.values[node], self._assertions))
                 else:
-                    self.changes[weights[spec.target.removeprefix(PREFIX)]] = self.values[node]
+                    self.changes[self._weights[spec.target]] = self.values[node]
+            for name in reversed(export.assigned):
+                self.changes[weights[name]] = self.outputs.pop()
 
     def committed(self) -> list[Symbol]:
         """The outputs, with the buffers updated whenever they are computed."""
@@ -72,7 +75,7 @@ class Program(Translation):
                 outputs = [Symbol([with_effect(value_of(y), effect)]) for y in outputs]
         return [*map(block_if_no_grad, outputs)]
 
-    def _take(self, weights: Mapping[str, Weight], inputs: Sequence[Any], guards: Any) -> None:
+    def _take(self, inputs: Sequence[Any], guards: Any) -> None:
         placeholders = self._exported.graph.find_nodes(op="placeholder")
         specs, given = self._exported.graph_signature.input_specs, dict[Any, Symbol]()
         for spec, node in zip(specs, placeholders, strict=True):
@@ -82,7 +85,7 @@ class Program(Translation):
             elif spec.kind is InputKind.CONSTANT_TENSOR:
                 self.values[node] = sym.constant(as_array(self._exported.constants[spec.target]))
             elif spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
-                self.values[node] = Symbol([value_of(weights[spec.target.removeprefix(PREFIX)])])
+                self.values[node] = Symbol([value_of(self._weights[spec.target])])
             else:
                 self._obstacles.append(f"an input of the kind {spec.kind.name.lower()}")
         try:
@@ -134,12 +137,6 @@ class Program(Translation):
         x = sym.Variable("unknown", (*shape,), DTYPES.get(example.dtype, "float32"))
         self.note_lengths(example, x)
         return x
-
-    def _refuse_obstacles(self) -> None:
-        if self._obstacles:
-            listed = "".join(f"\n  {obstacle}" for obstacle in dict.fromkeys(self._obstacles))
-            advice = 'torch.compile(model, backend="symgrad") leaves such things to torch'
-            raise GraphError(f"the model uses what symgrad lacks:{listed}\n{advice}")
 
 
 def _required(x: Symbol, conditions: Sequence[tuple[Any, str]]) -> Symbol:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import enum
 import functools
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,13 @@ import torch
 from torch.utils import _pytree
 
 from symgrad.eager.tensor import Tensor
+from symgrad.ir.errors import InputError
 from symgrad.ir.types import Shape
 from symgrad.symbol import Symbol
 from symgrad.torch.exporting import Export, export
 
 _ARRAYS = torch.Tensor, np.ndarray, np.generic, Tensor, Symbol
+_CONSTANTS = int | float | complex | str | bytes | enum.Enum | torch.dtype | torch.device | None
 _USUAL_LENGTH = 4  # at which an open axis is traced, if its example is too short to vary
 
 
@@ -34,6 +36,10 @@ class Call(NamedTuple):
     def of(cls, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
         found, structure = _pytree.tree_flatten_with_path(dict(bound))
+        for path, x in found:
+            if not (isinstance(x, (*_ARRAYS, _CONSTANTS)) or inspect.isroutine(x)):
+                problem = f"cannot look inside the {type(x).__name__} given as {path[0].key}"
+                raise InputError(f"a converted model {problem}: pass tuples, lists or dicts")
         arrays = {_pytree.keystr(path): x for path, x in found if isinstance(x, _ARRAYS)}
         leaves = (torch.Tensor if isinstance(x, _ARRAYS) else x for _, x in found)
         return cls(arrays, (*leaves,), structure)
@@ -63,7 +69,7 @@ class Exports:
     def __init__(self, module: Any, example: Call) -> None:
         self.module = module
         self.examples = {path: _type_for(module, x) for path, x in example.arrays.items()}
-        self._stay_in_evaluation = {x for x in module.modules() if module.training > x.training}
+        self._modes = {part: part.training for part in module.modules()}
         self._made: dict[Any, Export] = {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Exports:
@@ -74,9 +80,9 @@ class Exports:
         if key not in self._made:
             examples = self._tensors(dict(zip(call.arrays, types, strict=True)))
             axes = [[at for at, n in enumerate(x.shape) if type(n) is not int] for x in types]
-            with self._in_mode(is_training):
-                run = functools.partial(call.made_on, self.module)
-                self._made[key] = export(self.module, run, examples, axes)
+            set_mode = functools.partial(self._set_mode, is_training)
+            run = functools.partial(call.made_on, self.module)
+            self._made[key] = export(self.module, set_mode, run, examples, axes)
         return self._made[key]
 
     def _tensors(self, types: Mapping[str, ArrayType]) -> list[Any]:
@@ -97,16 +103,11 @@ class Exports:
             tensors.append(x.requires_grad_(x.is_floating_point()))
         return tensors
 
-    @contextlib.contextmanager
-    def _in_mode(self, is_training: bool) -> Iterator[None]:
-        before = {part: part.training for part in self.module.modules()}
-        try:
-            self.module.train(is_training)
-            for part in self._stay_in_evaluation:
-                part.training = False
-            yield
-        finally:
-            for part, was_training in before.items():
+    def _set_mode(self, is_training: bool) -> None:
+        """In the mode that the module was converted in, each part is as it was then."""
+        self.module.train(is_training)
+        if is_training == self._modes[self.module]:
+            for part, was_training in self._modes.items():
                 part.training = was_training
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.utils import _pytree
 from torch.utils.dlpack import to_dlpack
 
 from symgrad.ir.dtypes import Array, DType
@@ -21,6 +22,11 @@ def obstacle_in(tensor: Any) -> str | None:
     if tensor.layout != torch.strided or tensor.is_nested:
         return "on sparse or nested tensors"
     return None if tensor.dtype in DTYPES else f"in {tensor.dtype}"
+
+
+def tensors_among(tree: Any) -> list[Any]:
+    leaves = _pytree.tree_leaves(tree)
+    return [x for x in leaves if isinstance(x, torch.Tensor) and x.layout == torch.strided]
 
 
 def memory_order(tensor: Any) -> list[int]:
