@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree
@@ -71,10 +72,9 @@ def export(
     found, changes = Export(names=holder.names, obstacles=gradient_hooks(module)), set[str]()
 
     def once(run: _Run, tensors: list[Any]) -> list[Any]:
-        if any(open_axes):
-            found.guards = Guards(tensors[0].fake_mode.shape_env)
+        found.guards = Guards(detect_fake_mode().shape_env)
         before = run.snapshot()
-        with run.mode, found.guards or contextlib.nullcontext():
+        with run.mode, found.guards:
             result = call(*(x.clone() for x in tensors))  # our arguments are never written
         leaves, found.structure = _pytree.tree_flatten(result)
         outputs = [run.mode.current(x) for x in leaves if isinstance(x, torch.Tensor)]

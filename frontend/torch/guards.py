@@ -9,6 +9,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 
 class Guards(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -29,7 +30,9 @@ class Guards(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         super().__exit__(*exception)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._is_in_operator = getattr(func, "__name__", "") not in ("squeeze", "squeeze_")
+        if getattr(func, "__name__", "") in ("squeeze", "squeeze_", "squeeze_copy"):
+            _guard_squeeze(*args, **kwargs or {})
+        self._is_in_operator = True
         try:
             return func(*args, **kwargs or {})
         finally:
@@ -48,6 +51,17 @@ class Guards(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             *filter(_says_more_than_not_1, recorded),
         ]
         return [*dict.fromkeys(kept)]
+
+
+def _guard_squeeze(input: Any, dim: Any = None, *more: int, axis: Any = None) -> None:
+    """`squeeze` itself assumes, without a guard, that no open length is 1."""
+    dims = axis if dim is None else dim
+    dims = range(input.ndim) if dims is None else [dims, *more] if isinstance(dims, int) else dims
+    for length in (input.shape[at] for at in dims if input.ndim):
+        if has_free_unbacked_symbols(length):
+            torch._check(length != 1)
+        else:
+            bool(length == 1)
 
 
 def _says_more_than_not_1(guard: Any) -> bool:

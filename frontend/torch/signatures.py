@@ -78,11 +78,12 @@ class Exports:
     def fetch(self, call: Call, types: Sequence[ArrayType], is_training: bool) -> Export:
         key = is_training, call.structure, *((type(x), x) for x in call.leaves), *types
         if key not in self._made:
-            examples = self._tensors(dict(zip(call.arrays, types, strict=True)))
             axes = [[at for at, n in enumerate(x.shape) if type(n) is not int] for x in types]
             set_mode = functools.partial(self._set_mode, is_training)
             run = functools.partial(call.made_on, self.module)
-            self._made[key] = export(self.module, set_mode, run, examples, axes)
+            with torch.inference_mode(False):
+                examples = self._tensors(dict(zip(call.arrays, types, strict=True)))
+                self._made[key] = export(self.module, set_mode, run, examples, axes)
         return self._made[key]
 
     def _tensors(self, types: Mapping[str, ArrayType]) -> list[Any]:

@@ -173,6 +173,34 @@ def test_a_length_of_1_is_not_taken_for_any_other():
         f(np.ones((1, 4)))
 
 
+@pytest.mark.parametrize(
+    "squeeze", [torch.squeeze, pytest.param(lambda x: x.squeeze(dim=0), marks=slow)]
+)
+def test_a_length_that_squeeze_has_kept_cannot_be_1(squeeze):
+    model = convert(Lambda(lambda w, x: squeeze(x * w).sum(0)), torch.ones(3, 4))
+    f = sg.compile(model(x := sym.Variable("x", ("n", 4))), [x])
+    assert f(np.ones((2, 4))).shape == (4,)
+    with pytest.raises(ValueError, match="holds only where"):
+        f(np.ones((1, 4)))
+
+
+@slow
+def test_nor_can_one_that_depends_on_data():
+    model = convert(Lambda(lambda w, x: x[x > 0].squeeze().sum() * w), torch.ones(3))
+    with sg.no_grad():
+        assert model(np.array([1.0, 1, 0])).shape == (4,)
+        with pytest.raises(ValueError, match="assertion failed"):
+            model(np.array([1.0, 0, 0]))
+
+
+@slow
+def test_torch_s_inference_mode_does_not_matter():
+    module, x = nn.Linear(4, 2), torch.ones(4)
+    with torch.inference_mode():
+        y = convert(module, x)(x)
+    assert_close(y, module(x))
+
+
 def test_a_batch_of_1_is_served_where_only_operators_ask():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     model = convert(layer, torch.ones(3, 5, 8))
