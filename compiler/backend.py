@@ -33,7 +33,7 @@ class Backend(Generic[Code]):
     streams_few_rows: bool = False
     """Whether its loops beat its matrix kernel on a matmul with few rows."""
     stores_patches: bool = False
-    """Whether some gradients of convolutions are faster on it by im2col."""
+    """Whether some convolutions are faster on it by im2col."""
     reads_halves: bool = False
     """Whether its matrix kernel takes 16-bit operands as they are stored."""
     fuse: Callable[[Bufferized], Fused]

@@ -204,7 +204,9 @@ class Compilation(Generic[Code]):
                 with (
                     optimising(None if is_exact else self._env),
                     offering(self._backend.routines),
-                    unfolding.allowed(self._backend.stores_patches),
+                    unfolding.allowed(
+                        self._latest.changing if self._backend.stores_patches else None
+                    ),
                 ):
                     self._latest = graph_pass(self._latest, self._backend)
                     if self._verified:

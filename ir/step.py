@@ -29,6 +29,11 @@ class Step:
     """The most bytes that its plan may take."""
 
     @property
+    def changing(self) -> set[Value]:
+        """The inputs that may differ from one call to the next."""
+        return {*self.arguments, *(self.parameters[at] for at in self.updated)}
+
+    @property
     def outputs(self) -> Sequence[Value]:
         return self.results[: len(self.results) - len(self.updated)]
 

@@ -49,6 +49,11 @@ class Storage:
         else:
             self._host = value
 
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        """The pickles of 0.1.0 have no `_sharing`."""
+        for name, value in {"_sharing": None, **state[1]}.items():
+            setattr(self, name, value)
+
     @property
     def changes(self) -> Changes:
         """The write counters of the host's copy."""

@@ -2,7 +2,7 @@
 
 Data is (batch, *spatial, channels), and a weight (*taps, inputs of a group, outputs). The
 convolution, its adjoint and its weight's gradient are one another's gradients, so derivatives of
-any order store patches only where those are few.
+any order store patches only where `unfolding` pays.
 """
 
 import math
@@ -97,6 +97,14 @@ def _times(patches: Value, operand: Value) -> Value:
     return product_term(patches, operand) if patches.dtype.is_float else patches * operand
 
 
+def _outweighs_patches(weight: Value, positions: Ints) -> bool:
+    """Whether the patches would be cheaper to reorder than the weight."""
+    if not unfolding.is_reordered_in_each_call(weight) or math.prod(weight.shape[:-2]) == 1:
+        return False
+    outputs, patches = typical(weight.shape[-1]), typical(math.prod(positions))
+    return 0 not in (*weight.shape, *positions) and max(patches, _MANY_OUTPUTS) <= outputs
+
+
 def _correlated(data: Shape, weight: Shape, counts: Ints, **_: Any) -> Shape:
     return (data[0], *counts, weight[-1])
 
@@ -118,6 +126,8 @@ def correlate(
         operand = contiguous(reshape_to(weight, (*weight.shape[:-2], groups)))
         terms = _times(_windows(data, sweeps, counts), operand)
         return reshape_to(reduce_sum(terms, range(data.ndim - 1, terms.ndim - 1)), result.shape)
+    if groups == 1 and _outweighs_patches(weight, (data.shape[0], *counts)):
+        return unfolding.forward(data, weight, sweeps, counts)
     patches = _Patches(data, sweeps, counts, groups)
     outputs, units = weight.shape[-1] // groups, (1,) * len(patches.position_axes)
     operand = contiguous(_groups_first(weight, groups))
@@ -206,7 +216,12 @@ def _pads_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs) -> bool:
     """Whether equal phases would waste work, as 3 taps in 2 do, and the patches barely overlap."""
     is_uneven = any(spec.stride < spec.span and spec.span % spec.stride for spec in sweeps)
     is_wide = typical(weight.shape[-1]) >= _MANY_OUTPUTS and 0 not in cotangent.shape + weight.shape
-    return is_uneven and is_wide and all(spec.size <= 2 * spec.stride for spec in sweeps)
+    return (
+        unfolding.is_allowed()
+        and is_uneven
+        and is_wide
+        and all(spec.size <= 2 * spec.stride for spec in sweeps)
+    )
 
 
 def _adjoint_shape(cotangent: Shape, weight: Shape, lengths: Ints, groups: int, **_: Any) -> Shape:
@@ -222,7 +237,8 @@ def correlate_adjoint(
     It is a sub-pixel convolution: one of stride 1 that gives each phase as separate channels. So no
     work is spent on the zeros that dilating `cotangent` would insert.
     """
-    if unfolding.is_allowed() and groups == 1 and _pads_phases(cotangent, weight, sweeps):
+    is_small = _outweighs_patches(weight, cotangent.shape[:-1])
+    if groups == 1 and (is_small or _pads_phases(cotangent, weight, sweeps)):
         return unfolding.data_gradient(cotangent, weight, sweeps, lengths)
     rank, batch, inputs = len(sweeps), cotangent.shape[0], weight.shape[-2]
     weight = _by_phase(weight, sweeps, groups)

@@ -1,11 +1,11 @@
-"""A convolution's gradients as one matmul each, on patches that are stored (im2col and col2im).
+"""A convolution and its gradients as one matmul each, on stored patches (im2col and col2im).
 
 The arguments are those of `ir/ops/correlation.py`, which says when these beat its implicit GEMMs.
 The patches take the order in which the weight is stored, so that nothing of its size is reordered.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -17,18 +17,28 @@ from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, overlap_add
 from symgrad.ir.types import Ints
 
-_is_allowed = ContextVar("is_allowed", default=False)
-is_allowed = _is_allowed.get
+_changing: ContextVar[Container[Value] | None] = ContextVar("changing", default=None)
 
 
 @contextmanager
-def allowed(flag: bool) -> Iterator[None]:
-    """A block that says whether the back end that is compiling gains by stored patches."""
-    token = _is_allowed.set(flag)
+def allowed(changing: Container[Value] | None) -> Iterator[None]:
+    """A block for a back end that gains by stored patches, unless given `None`.
+
+    `changing` has the variables that cannot be prepacked, since calls give or update them.
+    """
+    token = _changing.set(changing)
     try:
         yield
     finally:
-        _is_allowed.reset(token)
+        _changing.reset(token)
+
+
+def is_allowed() -> bool:
+    return _changing.get() is not None
+
+
+def is_reordered_in_each_call(weight: Value) -> bool:
+    return weight.node.op is transpose and weight.node.inputs[0] in (_changing.get() or ())
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -55,13 +65,24 @@ def _within_patches(patches: Value, order: Sequence[int]) -> Value:
     return transpose(patches, [*range(rank), *(rank + axis for axis in order)])
 
 
+def _patches(data: Value, weight: Value, specs: Sequence[WindowSpec], counts: Ints) -> Value:
+    windows = slid(contiguous(covered(data, specs, counts)), specs)
+    return _as_matrix(contiguous(_within_patches(windows, _depth_axes(weight))), data.ndim - 1)
+
+
+def _outputs_first(weight: Value) -> Value:
+    return transpose(weight, [weight.ndim - 1, *_depth_axes(weight)])
+
+
+def forward(data: Value, weight: Value, specs: Sequence[WindowSpec], counts: Ints) -> Value:
+    matrix = transpose(_as_matrix(_outputs_first(weight), 1))
+    product = contract(_patches(data, weight, specs, counts), matrix)
+    return reshape_to(product, (data.shape[0], *counts, weight.shape[-1]))
+
+
 def weight_gradient(data: Value, weight: Value, g: Value, specs: Sequence[WindowSpec]) -> Value:
     depth, last = _depth_axes(weight), weight.ndim - 1
-    windows = slid(contiguous(covered(data, specs, g.shape[1:-1])), specs)
-    patches, rows = (
-        _as_matrix(contiguous(_within_patches(windows, depth)), last),
-        _as_matrix(g, last),
-    )
+    patches, rows = _patches(data, weight, specs, g.shape[1:-1]), _as_matrix(g, last)
     if _storage_order(weight)[0] == last:
         order, product = [last, *depth], contract(transpose(rows), patches)
     else:
@@ -70,9 +91,8 @@ def weight_gradient(data: Value, weight: Value, g: Value, specs: Sequence[Window
 
 
 def data_gradient(g: Value, weight: Value, specs: Sequence[WindowSpec], lengths: Ints) -> Value:
-    depth, last = _depth_axes(weight), weight.ndim - 1
-    stored = transpose(weight, [last, *depth])
-    product = contract(_as_matrix(g, last), _as_matrix(stored, 1))
+    depth, stored = _depth_axes(weight), _outputs_first(weight)
+    product = contract(_as_matrix(g, g.ndim - 1), _as_matrix(stored, 1))
     patches = reshape_to(product, (*g.shape[:-1], *stored.shape[1:]))
     sizes, steps, dilations, before, _ = zip(*specs, strict=True)
     shape = g.shape[0], *map(WindowSpec.reach, specs, g.shape[1:-1]), weight.shape[-2]

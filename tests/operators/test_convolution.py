@@ -177,7 +177,7 @@ def test_gradients_on_stored_patches_match_the_implicit_ones(kernel_layout, wind
 
     y = sym.conv2d(x, w, use_bias=False, kernel_layout=kernel_layout, **options)
     first = sg.grad(sym.sum(sym.sin(y)), [x, w])
-    derivatives = [*first, *sg.grad(sum(sym.sum(g * g) for g in first), [x, w])]
+    derivatives = [y, *first, *sg.grad(sum(sym.sum(g * g) for g in first), [x, w])]
     arrays = np.random.randn(3, 5, 7, 6), np.random.randn(*w.shape)
     expected = sg.compile(derivatives, [x, w], target="numpy")(*arrays)
     for ours, theirs in zip(sg.compile(derivatives, [x, w])(*arrays), expected, strict=True):
@@ -190,4 +190,12 @@ def test_a_weight_s_gradient_is_one_deep_matmul_only_where_patches_are_few(size,
     g = sym.Variable("g", (8, 128, size, size), "float32")
     w = sym.Variable("w", (128, 16, 3, 3), "float32")
     plan = plan_of([sg.grad(sym.conv2d(x, w, use_bias=False, padding=1), w, g)])
+    assert {product.depth.length for product in products(plan)} == {depth}
+
+
+@pytest.mark.parametrize(("init", "depth"), [(None, 16 * 3 * 3), (1.0, 16 * 3)])
+def test_only_a_weight_that_cannot_be_prepacked_is_read_in_its_own_order(init, depth):
+    x = sym.Variable("x", (2, 16, 4, 4), "float32")
+    w = sym.Variable("w", (128, 16, 3, 3), "float32", init=init)
+    plan = plan_of([sym.conv2d(x, w, use_bias=False, padding=1)])
     assert {product.depth.length for product in products(plan)} == {depth}
