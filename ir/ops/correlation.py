@@ -23,7 +23,7 @@ from symgrad.ir.ops.views import broadcast, place, reshape_to, slice_axis, trans
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, contract_sum, product_term
 from symgrad.ir.shape_rules import forwards
-from symgrad.ir.sizes import ceil_div, typical
+from symgrad.ir.sizes import ceil_div, typical, typicals
 from symgrad.ir.types import Ints, Shape, TensorType, is_known
 
 _ENOUGH_ROWS = 8  # to fill a matrix kernel's register tile
@@ -99,7 +99,10 @@ def _times(patches: Value, operand: Value) -> Value:
 
 def _outweighs_patches(weight: Value, positions: Ints) -> bool:
     """Whether the patches would be cheaper to reorder than the weight."""
-    if not unfolding.is_reordered_in_each_call(weight) or math.prod(weight.shape[:-2]) == 1:
+    if (
+        not unfolding.is_reordered_in_each_call(weight)
+        or typical(math.prod(weight.shape[:-2])) == 1
+    ):
         return False
     outputs, patches = typical(weight.shape[-1]), typical(math.prod(positions))
     return 0 not in (*weight.shape, *positions) and max(patches, _MANY_OUTPUTS) <= outputs
@@ -214,14 +217,12 @@ def _depthwise_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs, cou
 
 def _pads_phases(cotangent: Value, weight: Value, sweeps: _WindowSpecs) -> bool:
     """Whether equal phases would waste work, as 3 taps in 2 do, and the patches barely overlap."""
-    is_uneven = any(spec.stride < spec.span and spec.span % spec.stride for spec in sweeps)
-    is_wide = typical(weight.shape[-1]) >= _MANY_OUTPUTS and 0 not in cotangent.shape + weight.shape
-    return (
-        unfolding.is_allowed()
-        and is_uneven
-        and is_wide
-        and all(spec.size <= 2 * spec.stride for spec in sweeps)
-    )
+    if not unfolding.is_allowed() or typical(weight.shape[-1]) < _MANY_OUTPUTS:
+        return False
+    windows = [typicals((spec.size, spec.span, spec.stride)) for spec in sweeps]
+    is_uneven = any(stride < span and span % stride for _, span, stride in windows)
+    barely_overlap = all(size <= 2 * stride for size, _, stride in windows)
+    return is_uneven and barely_overlap and 0 not in cotangent.shape + weight.shape
 
 
 def _adjoint_shape(cotangent: Shape, weight: Shape, lengths: Ints, groups: int, **_: Any) -> Shape:
@@ -282,7 +283,7 @@ def _(
 def _has_few_patches(data: Value, weight: Value, g: Value) -> bool:
     """If so, an implicit GEMM would go over a large result many times, each with a short depth."""
     outputs, patches = typical(g.shape[-1]), typical(math.prod(g.shape[:-1]))
-    is_plain = math.prod(weight.shape[:-2]) == 1 or 0 in data.shape + g.shape
+    is_plain = typical(math.prod(weight.shape[:-2])) == 1 or 0 in data.shape + g.shape
     return not is_plain and outputs >= 2 * _MANY_OUTPUTS and patches <= _MOST_PATCHES * outputs
 
 
