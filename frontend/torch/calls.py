@@ -45,9 +45,8 @@ class Output(NamedTuple):
 def compiled_call(inputs: Sequence[Input], outputs: Sequence[Output]) -> Callable[..., list[Any]]:
     symbols, orders = [y.symbol for y in outputs], [y.axes for y in outputs]
     streams = [Symbol([x.out]) for x in variables(values_of(symbols)) if is_stream(x)]
-    unread = {
-        x.name: np.zeros(STREAM_SHAPE, np.uint64) for x in streams
-    }  # or NumPy would draw them
+    # Without first values, the streams would draw theirs from NumPy's generator.
+    unread = {x.name: np.zeros(STREAM_SHAPE, np.uint64) for x in streams}
     function = compile(symbols, [*(x.variable for x in inputs), *streams], params=unread)
     function = with_recycled_outputs(function)
     converters = [x.convert for x in inputs]

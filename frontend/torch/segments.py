@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,11 +16,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from symgrad import sym
 from symgrad._expressions.numbers import as_number
+from symgrad.ir.ops.views import inverse_permutation
 from symgrad.symbol import Symbol, value_of
 from symgrad.torch.aten import Unsupported
 from symgrad.torch.calls import Input, Output, compiled_call
 from symgrad.torch.origins import origin_of
-from symgrad.torch.tensors import DTYPES, inverse, is_dense, memory_order
+from symgrad.torch.tensors import DTYPES, is_dense, memory_order
 from symgrad.torch.translation import (
     SYMBOLIC_NUMBERS,
     Translation,
@@ -131,7 +132,7 @@ class Segment(Translation):
         dims = [n if isinstance(n, int) else _dim(n) for n in example.shape]
         variable = sym.Variable(node.name, [dims[axis] for axis in order], DTYPES[example.dtype])
         self.inputs[node] = Input.of_tensor(variable, order)
-        self.values[node] = _transposed(variable, inverse(order))
+        self.values[node] = _transposed(variable, inverse_permutation(order))
         self.note_lengths(example, self.values[node])
 
     def _take_number(self, node: Any, symbol: Any) -> None:
@@ -150,7 +151,9 @@ class Segment(Translation):
         outputs = []
         for node in results:
             order = _stored_as(node)
-            outputs.append(Output(_transposed(self.values[node], order), inverse(order)))
+            outputs.append(
+                Output(_transposed(self.values[node], order), inverse_permutation(order))
+            )
         return compiled_call([*self.inputs.values()], outputs)
 
 
@@ -164,8 +167,8 @@ def _dim(size: Any) -> int | str:
     return str(size.node.expr) if number is None else number
 
 
-def _transposed(x: Symbol, order: list[int]) -> Symbol:
-    return x if order == sorted(order) else sym.transpose(x, order)
+def _transposed(x: Symbol, order: Sequence[int]) -> Symbol:
+    return x if [*order] == sorted(order) else sym.transpose(x, order)
 
 
 def _steps(graph: Any, keeps_random: bool) -> list[Any]:

@@ -1,6 +1,5 @@
 """torch's tensors as NumPy arrays and back, over the same memory."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +39,6 @@ def is_dense(tensor: Any) -> bool:
     """Whether its elements fill its storage from the start, in some order of axes."""
     starts = statically_known_true(tensor.storage_offset() == 0)
     return bool(starts and is_non_overlapping_and_dense_or_false(tensor))
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 class _Capsule:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from symgrad.ir.graph import Value
 from symgrad.ir.ops.conversion import full
 from symgrad.ir.ops.products import contract
-from symgrad.ir.ops.views import permutation, reshape_to, transpose
+from symgrad.ir.ops.views import inverse_permutation, permutation, reshape_to, transpose
 from symgrad.ir.ops.window_specs import WindowSpec, covered, framed, slid
 from symgrad.ir.ops.windows import contiguous, overlap_add
 from symgrad.ir.types import Ints
@@ -41,14 +41,10 @@ def is_reordered_in_each_call(weight: Value) -> bool:
     return weight.node.op is transpose and weight.node.inputs[0] in (_changing.get() or ())
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-def _storage_order(weight: Value) -> list[int]:
+def _storage_order(weight: Value) -> Sequence[int]:
     if weight.node.op is not transpose:
         return [*range(weight.ndim)]
-    return _inverse(permutation(weight.node.attrs["axes"], weight.ndim))
+    return inverse_permutation(permutation(weight.node.attrs["axes"], weight.ndim))
 
 
 def _depth_axes(weight: Value) -> list[int]:
@@ -87,7 +83,9 @@ def weight_gradient(data: Value, weight: Value, g: Value, specs: Sequence[Window
         order, product = [last, *depth], contract(transpose(rows), patches)
     else:
         order, product = [*depth, last], contract(transpose(patches), rows)
-    return transpose(reshape_to(product, [weight.shape[axis] for axis in order]), _inverse(order))
+    return transpose(
+        reshape_to(product, [weight.shape[axis] for axis in order]), inverse_permutation(order)
+    )
 
 
 def data_gradient(g: Value, weight: Value, specs: Sequence[WindowSpec], lengths: Ints) -> Value:
@@ -96,6 +94,6 @@ def data_gradient(g: Value, weight: Value, specs: Sequence[WindowSpec], lengths:
     patches = reshape_to(product, (*g.shape[:-1], *stored.shape[1:]))
     sizes, steps, dilations, before, _ = zip(*specs, strict=True)
     shape = g.shape[0], *map(WindowSpec.reach, specs, g.shape[1:-1]), weight.shape[-2]
-    zeros, patches = full(shape, 0, g.dtype), _within_patches(patches, _inverse(depth))
+    zeros, patches = full(shape, 0, g.dtype), _within_patches(patches, inverse_permutation(depth))
     sums = overlap_add(zeros, patches, 1, sizes, steps, dilations)
     return framed(sums, [-width for width in before], lengths)

@@ -78,7 +78,7 @@ def permutation(axes: Ints, rank: int) -> Ints:
     return axis_indices(axes or reversed(range(rank)), rank)
 
 
-def _inverse(order: Ints) -> Ints:
+def inverse_permutation(order: Sequence[int]) -> Ints:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
@@ -87,7 +87,7 @@ def _transposed(t: Typing) -> None:
     if data.shape is not None:
         t.out.unify_shape(tuple(data.shape[a] for a in permutation(axes, len(data.shape))))
     if t.out.shape is not None:
-        undo = _inverse(permutation(axes, len(t.out.shape)))
+        undo = inverse_permutation(permutation(axes, len(t.out.shape)))
         data.unify_shape(tuple(t.out.shape[axis] for axis in undo))
 
 
@@ -109,7 +109,7 @@ def transpose(data: Array, axes: Ints = ()) -> Array:
 
 @transpose.gradient_of("data")
 def _(g: Value, out: Value, data: Value, axes: Ints) -> Value:
-    return transpose(g, _inverse(permutation(axes, len(axes))))
+    return transpose(g, inverse_permutation(permutation(axes, len(axes))))
 
 
 def _slices(starts: Ints, steps: Ints, shape: Ints) -> tuple[slice, ...]:

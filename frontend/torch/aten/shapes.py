@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symgrad import sym
+from symgrad.ir.ops.views import inverse_permutation
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.creation import stretched
 from symgrad.torch.aten.rules import (
@@ -15,7 +16,6 @@ from symgrad.torch.aten.rules import (
     axes_of,
     rule,
 )
-from symgrad.torch.tensors import inverse
 
 
 @rule("_to_copy alias clone lift_fresh_copy prims::convert_element_type", takes_complex=True)
@@ -91,7 +91,7 @@ def _(x: Symbol, part: Symbol, offset: int, first: int, second: int) -> Symbol:
     order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
     key = ..., steps + max(-offset, 0), steps + max(offset, 0)
     stored = sym.set_item(sym.transpose(x, order), key, sym.cast(part, x.dtype))
-    return sym.transpose(stored, inverse(order))
+    return sym.transpose(stored, inverse_permutation(order))
 
 
 @rule("unfold")

@@ -8,9 +8,10 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from symgrad import sym
+from symgrad.ir.ops.views import inverse_permutation
 from symgrad.symbol import Symbol
 from symgrad.torch.aten.rules import Result, Sizes, Unsupported, rule
-from symgrad.torch.tensors import inverse, memory_order
+from symgrad.torch.tensors import memory_order
 
 
 def _stored(x: Symbol, layout: Any) -> Symbol:
@@ -44,7 +45,9 @@ def _(x: Symbol, part: Symbol, *_: Any, result: Result, examples: Sequence[Any])
     layout, _, size, stride, offset = examples
     written = sym.set_item(_stored(x, layout), _strided(layout, size, stride, offset, result), part)
     order = memory_order(layout)
-    return sym.transpose(sym.reshape(written, [x.shape[axis] for axis in order]), inverse(order))
+    return sym.transpose(
+        sym.reshape(written, [x.shape[axis] for axis in order]), inverse_permutation(order)
+    )
 
 
 @rule("resize")
